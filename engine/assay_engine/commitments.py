@@ -1,0 +1,64 @@
+"""Roots of tensors, lists and programs, as in contracts/referee/Roots.sol.
+
+Each kind has its own tag, and seals the shape of its tree, so a root opens in only one way.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+from assay_engine.encoding import encode_instruction, encode_signature, encode_spec
+from assay_engine.merkle import Root, Tree, fold, leaf_hash
+from assay_engine.program import Program
+from assay_engine.tensor import Array, Bundle, Bundles, Spec, raw_bytes
+
+CHUNK_BYTES = 1024
+
+_LIST, _TENSOR, _PROGRAM = b"\x02", b"\x03", b"\x04"
+
+
+def chunk_hashes(array: Array) -> list[Root]:
+    data = raw_bytes(array)
+    return [leaf_hash(data[start : start + CHUNK_BYTES]) for start in range(0, len(data), CHUNK_BYTES)]
+
+
+def tensor_root(array: Array) -> Root:
+    return Root(sha256(_TENSOR + encode_spec(Spec.of(array)) + fold(chunk_hashes(array))).digest())
+
+
+def list_root(roots: Sequence[Root]) -> Root:
+    return Root(sha256(_LIST + struct.pack(">Q", len(roots)) + fold(roots)).digest())
+
+
+def bundle_root(bundle: Bundle) -> Root:
+    return list_root([tensor_root(array) for array in bundle])
+
+
+def state_root(bundles: Bundles) -> Root:
+    return list_root([bundle_root(bundle) for bundle in bundles])
+
+
+@dataclass(frozen=True)
+class ProgramCommitment:
+    signature: Root
+    instructions: Tree
+    sizes: tuple[int, ...]
+    """The number of instructions in the body, then in each result bundle."""
+
+    @staticmethod
+    def of(program: Program) -> "ProgramCommitment":
+        return ProgramCommitment(
+            signature=leaf_hash(encode_signature(program.state) + encode_signature(program.inputs)),
+            instructions=Tree([leaf_hash(encode_instruction(each)) for each in program.instructions]),
+            sizes=(len(program.body), *map(len, program.results)),
+        )
+
+    @property
+    def root(self) -> Root:
+        sizes = b"".join(size.to_bytes(32, "big") for size in self.sizes)
+        return Root(sha256(_PROGRAM + self.signature + self.instructions.top + sizes).digest())
+
+
+def program_root(program: Program) -> Root:
+    return ProgramCommitment.of(program).root

@@ -1,0 +1,1 @@
+"""The `cpu` back end: programs fused into kernels, compiled for this processor by LLVM."""

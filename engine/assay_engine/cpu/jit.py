@@ -1,0 +1,111 @@
+"""Compiles kernels with LLVM, and runs lists of them on threads."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+
+import llvmlite.binding as llvm
+
+from assay_engine.cpu.ir import Kernel
+from assay_engine.cpu.target import Target
+
+# A call is five words: kernel, places, items, whether threads share it, and whether they meet after it.
+CALL_WORDS = 5
+
+_DRIVER = """
+declare i32 @sched_yield()
+
+define void @drive(ptr %calls, i64 %count, i64 %thread, i64 %threads, ptr %arrivals, ptr %scratch) {
+entry:
+  br label %next
+next:
+  %number = phi i64 [0, %entry], [%following, %ran], [%following, %wait]
+  %expected = phi i64 [0, %entry], [%expected, %ran], [%everyone, %wait]
+  %more = icmp slt i64 %number, %count
+  br i1 %more, label %run, label %done
+run:
+  %address = getelementptr {ptr, ptr, i64, i64, i64}, ptr %calls, i64 %number
+  %call = load {ptr, ptr, i64, i64, i64}, ptr %address
+  %kernel = extractvalue {ptr, ptr, i64, i64, i64} %call, 0
+  %places = extractvalue {ptr, ptr, i64, i64, i64} %call, 1
+  %items = extractvalue {ptr, ptr, i64, i64, i64} %call, 2
+  %shared = extractvalue {ptr, ptr, i64, i64, i64} %call, 3
+  %meets = extractvalue {ptr, ptr, i64, i64, i64} %call, 4
+  %is.shared = icmp ne i64 %shared, 0
+  %parts = select i1 %is.shared, i64 %threads, i64 1
+  %low = mul i64 %items, %thread
+  %high = add i64 %low, %items
+  %begin = udiv i64 %low, %parts
+  %unbounded = udiv i64 %high, %parts
+  %inside = icmp ult i64 %unbounded, %items
+  %end = select i1 %inside, i64 %unbounded, i64 %items
+  call void %kernel(ptr %places, i64 %begin, i64 %end, ptr %scratch)
+  br label %ran
+ran:
+  %following = add i64 %number, 1
+  %must.meet = icmp ne i64 %meets, 0
+  br i1 %must.meet, label %arrive, label %next
+arrive:
+  %everyone = add i64 %expected, %threads
+  %before = atomicrmw add ptr %arrivals, i64 1 acq_rel
+  br label %wait
+wait:
+  %arrived = load atomic i64, ptr %arrivals acquire, align 8
+  %all = icmp sge i64 %arrived, %everyone
+  br i1 %all, label %next, label %yield
+yield:
+  %ignored = call i32 @sched_yield()
+  br label %wait
+done:
+  ret void
+}
+"""
+_DRIVER_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)
+
+
+class Jit:
+    """Owns the machine code of every kernel that it has compiled."""
+
+    def __init__(self, target: Target) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self._target = target
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_DRIVER), self._machine())
+        self._engine.finalize_object()
+        self._addresses: dict[str, int] = {}
+        self.drive: Callable[[int, int, int, int, int, int], None] = _DRIVER_TYPE(
+            self._engine.get_function_address("drive")
+        )
+
+    def _machine(self) -> llvm.TargetMachine:
+        features = ",".join(f"+{feature}" for feature in self._target.features)
+        return llvm.Target.from_default_triple().create_target_machine(features=features, opt=2, jit=True)
+
+    def addresses(self, kernels: Sequence[Kernel]) -> list[int]:
+        fresh = {kernel.text: kernel for kernel in kernels if kernel.text not in self._addresses}
+        names = {text: f"kernel{len(self._addresses) + number}" for number, text in enumerate(fresh)}
+        if fresh:
+            declarations = sorted({line for kernel in fresh.values() for line in kernel.declarations})
+            self._add("\n".join([*declarations, *(_function(name, text) for text, name in names.items())]))
+            self._addresses |= {text: self._engine.get_function_address(name) for text, name in names.items()}
+        return [self._addresses[kernel.text] for kernel in kernels]
+
+    def _add(self, source: str) -> None:
+        module = llvm.parse_assembly(source)
+        machine = self._machine()
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        # Kernels are vectorised and unrolled as written, so a few clean-up passes do all that -O2 would.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_new_gvn_pass()
+        passes.add_loop_rotate_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
+        self._engine.add_module(module)
+        self._engine.finalize_object()
+
+
+def _function(name: str, body: str) -> str:
+    parameters = "ptr noalias %places, i64 %begin, i64 %end, ptr %scratch"
+    return f"define void @{name}({parameters}) nounwind {{\n{body}\n}}"

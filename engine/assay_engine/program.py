@@ -1,0 +1,73 @@
+"""A program: a straight-line list of instructions from a state and inputs to result bundles."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.tensor import Signature, Spec, row_major
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The body computes the trace. Results read it and are never read, so each value is committed once."""
+
+    state: Signature
+    inputs: Signature
+    body: tuple[Instruction, ...]
+    results: tuple[tuple[Instruction, ...], ...]
+
+    @cached_property
+    def instructions(self) -> tuple[Instruction, ...]:
+        """The body, then the results bundle by bundle: the order of execution and of commitment."""
+        return self.body + tuple(instruction for bundle in self.results for instruction in bundle)
+
+    @cached_property
+    def result_signature(self) -> Signature:
+        return tuple(tuple(instruction.spec for instruction in bundle) for bundle in self.results)
+
+    @cached_property
+    def last_reads(self) -> tuple[tuple[int, ...], ...]:
+        """For each instruction, the body values that nothing after it needs."""
+        last = list(range(len(self.body)))
+        for position, instruction in enumerate(self.instructions):
+            for index in instruction.trace_reads:
+                last[index] = position
+        freed: list[list[int]] = [[] for _ in self.instructions]
+        for index, position in enumerate(last):
+            freed[position].append(index)
+        return tuple(map(tuple, freed))
+
+    def spec_behind(self, operand: Operand) -> Spec:
+        if operand.source is Source.TRACE:
+            return self.body[operand.index].spec
+        signature = self.state if operand.source is Source.STATE else self.inputs
+        return signature[operand.bundle][operand.index]
+
+    def probe(self, indices: Sequence[int]) -> "Program":
+        """The smallest program whose one result bundle holds these body values."""
+        results = (tuple(copy_of(index, self.body[index].spec) for index in indices),)
+        return replace(self, results=results).pruned()[0]
+
+    def pruned(self) -> tuple["Program", dict[int, int]]:
+        """This program without the body values that no result needs, and where each of the rest moved."""
+        needed = {index for bundle in self.results for result in bundle for index in result.trace_reads}
+        for index in reversed(range(len(self.body))):
+            if index in needed:
+                needed.update(self.body[index].trace_reads)
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        body = _renumbered((self.body[index] for index in moved), moved)
+        results = tuple(_renumbered(bundle, moved) for bundle in self.results)
+        return replace(self, body=body, results=results), moved
+
+
+def copy_of(index: int, spec: Spec) -> Instruction:
+    operand = Operand(Source.TRACE, spec.dtype, 0, index, 0, row_major(spec.shape))
+    return Instruction(Op.COPY, spec.dtype, spec.shape, (operand,))
+
+
+def _renumbered(instructions: Iterable[Instruction], moved: dict[int, int]) -> tuple[Instruction, ...]:
+    def follow(operand: Operand) -> Operand:
+        return replace(operand, index=moved[operand.index]) if operand.source is Source.TRACE else operand
+
+    return tuple(replace(each, operands=tuple(map(follow, each.operands))) for each in instructions)

@@ -1,0 +1,183 @@
+"""The specification of every primitive, in plain NumPy. Back ends and the referee match it bit for bit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.program import Program
+from assay_engine.tensor import Array, Bundles, DType, canonical
+from assay_engine.validation import check_arguments
+
+Evaluate = Callable[[int, Instruction, Sequence[Array]], Array]
+"""Computes the instruction at an index from the tensors behind its operands."""
+
+
+def evaluate(instruction: Instruction, tensors: Sequence[Array]) -> Array:
+    """The result of a valid instruction, given the whole tensor behind each operand."""
+    views = [_view(instruction, position, tensor) for position, tensor in enumerate(tensors)]
+    with np.errstate(all="ignore"):
+        result = np.asarray(_compute(instruction, views))
+    assert (result.dtype, result.shape) == (instruction.dtype.numpy, instruction.shape)
+    return canonical(np.require(result, requirements="C"))
+
+
+def _view(instruction: Instruction, position: int, tensor: Array) -> Array:
+    operand = instruction.operands[position]
+    shape, strides = instruction.window(position)
+    if operand.source is Source.LITERAL:
+        return np.broadcast_to(tensor, shape)
+    start = np.ascontiguousarray(tensor).reshape(-1)[operand.offset :]
+    return as_strided(start, shape, [stride * tensor.itemsize for stride in strides], writeable=False)
+
+
+def _compute(instruction: Instruction, x: Sequence[Array]) -> Array:
+    dtype = instruction.dtype
+    match instruction.op:
+        case Op.COPY:
+            return x[0].copy()
+        case Op.IOTA:
+            return np.arange(instruction.count).astype(dtype.numpy).reshape(instruction.shape)
+        case Op.ADD:
+            return x[0] + x[1]
+        case Op.SUB:
+            return x[0] - x[1]
+        case Op.MUL:
+            return x[0] * x[1]
+        case Op.DIV:
+            return x[0] / x[1] if dtype is DType.F32 else _truncating_divide(x[0], x[1])
+        case Op.SQRT:
+            return np.sqrt(x[0])
+        case Op.LESS:
+            return (x[0] < x[1]).astype(np.int8)
+        case Op.EQUAL:
+            return np.equal(x[0], x[1]).astype(np.int8)
+        case Op.SELECT:
+            return np.where(x[0] != 0, x[1], x[2])
+        case Op.CONVERT:
+            return _nearest_integer(x[0], dtype) if x[0].dtype == np.float32 else x[0].astype(dtype.numpy)
+        case Op.BITCAST:
+            return canonical(x[0].copy()).view(dtype.numpy)
+        case Op.SHIFT_LEFT:
+            return x[0] << (x[1] & (dtype.bits - 1))
+        case Op.SHIFT_RIGHT:
+            return x[0] >> (x[1] & (dtype.bits - 1))
+        case Op.AND:
+            return x[0] & x[1]
+        case Op.OR:
+            return x[0] | x[1]
+        case Op.XOR:
+            return x[0] ^ x[1]
+        case Op.GATHER:
+            return _gather(x[0], x[1])
+        case Op.UPDATE:
+            return _update(x[0], x[1], int(x[2].flat[0]), instruction.axis)
+        case Op.SUM:
+            return np.asarray(x[0].sum(axis=-1, dtype=np.int64))
+        case Op.MAX:
+            return np.asarray(x[0].max(axis=-1))
+        case Op.DOT:
+            return _dot(x[0][..., :, 0, :], x[1][..., 0, :, :])
+        case Op.SCATTER_ADD:
+            return _scatter_add(x[0], x[1], instruction.axis)
+
+
+def _truncating_divide(a: Array, b: Array) -> Array:
+    """Rounds towards zero. Division by zero gives zero, and the one overflow wraps."""
+    divisor = np.where((b == 0) | (b == -1), np.ones_like(b), b)
+    quotient = (a - np.fmod(a, divisor)) // divisor
+    return np.where(b == 0, np.zeros_like(a), np.where(b == -1, -a, quotient))
+
+
+def _nearest_integer(x: Array, dtype: DType) -> Array:
+    """Ties go to even, values out of range saturate, and NaN gives zero."""
+    limit = np.float32(2.0 ** (dtype.bits - 1))
+    rounded = np.rint(x)
+    result = np.where(np.abs(rounded) < limit, rounded, np.float32(0)).astype(dtype.numpy)
+    result[rounded >= limit] = np.iinfo(dtype.numpy).max
+    result[rounded <= -limit] = np.iinfo(dtype.numpy).min
+    return result
+
+
+def _gather(choices: Array, indices: Array) -> Array:
+    """An index out of range gives zero."""
+    in_range = (indices >= 0) & (indices.astype(np.int64) < choices.shape[-1])
+    picked = np.take_along_axis(choices, np.where(in_range, indices, 0)[..., None], axis=-1)[..., 0]
+    return np.where(in_range, picked, np.zeros((), choices.dtype))
+
+
+def _update(base: Array, patch: Array, start: int, axis: int) -> Array:
+    """The part of the patch that falls outside the base is dropped."""
+    result = base.copy()
+    low, high = max(start, 0), min(start + patch.shape[axis], base.shape[axis])
+    if low < high:
+        np.moveaxis(result, axis, 0)[low:high] = np.moveaxis(patch, axis, 0)[low - start : high - start]
+    return result
+
+
+def _dot(a: Array, b: Array) -> Array:
+    # Every partial sum is an integer of at most 2^24, so f64 is exact in any order.
+    return (a.astype(np.float64) @ b.astype(np.float64).swapaxes(-1, -2)).astype(np.int32)
+
+
+def _scatter_add(values: Array, keys: Array, axis: int) -> Array:
+    """A key out of range adds nothing."""
+    values, keys = np.moveaxis(values, axis, 0), np.moveaxis(keys, axis, 0)
+    result = np.zeros(values.shape[:-1], np.int64)
+    hits = np.nonzero((keys[0] >= 0) & (keys[0].astype(np.int64) < len(result)))
+    np.add.at(result, (keys[0][hits], *hits[:-1]), values[0][hits].astype(np.int64))
+    return np.moveaxis(result, 0, axis)
+
+
+@dataclass(frozen=True)
+class Executed:
+    """One instruction's result, with the tensors that it read."""
+
+    index: int
+    tensors: Sequence[Array]
+    result: Array
+
+
+def _evaluate_at(_: int, instruction: Instruction, tensors: Sequence[Array]) -> Array:
+    return evaluate(instruction, tensors)
+
+
+def interpret(
+    program: Program, state: Bundles, inputs: Bundles, evaluate_at: Evaluate = _evaluate_at
+) -> Iterator[Executed]:
+    """Runs a valid program one instruction at a time, and lets go of each value after its last use."""
+    check_arguments(program, state, inputs)
+    live: dict[int, Array] = {}
+
+    def behind(operand: Operand) -> Array:
+        if operand.source is Source.LITERAL:
+            return operand.literal
+        if operand.source is Source.TRACE:
+            return live[operand.index]
+        return (state if operand.source is Source.STATE else inputs)[operand.bundle][operand.index]
+
+    for index, instruction in enumerate(program.instructions):
+        tensors = [behind(operand) for operand in instruction.operands]
+        result = evaluate_at(index, instruction, tensors)
+        if index < len(program.body):
+            live[index] = result
+        for dead in program.last_reads[index]:
+            del live[dead]
+        yield Executed(index, tensors, result)
+
+
+def results_of(program: Program, execution: Iterator[Executed]) -> Bundles:
+    results = (executed.result for executed in execution if executed.index >= len(program.body))
+    return [[next(results) for _ in bundle] for bundle in program.results]
+
+
+class ReferenceBackend:
+    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> Bundles:
+        for _ in range(steps):
+            state = results_of(program, interpret(program, state, inputs))
+        return state
+
+    def prepare(self, program: Program) -> None:
+        """The interpreter has nothing to compile."""
