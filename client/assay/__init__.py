@@ -1,0 +1,1 @@
+"""Assay: bit-exact training among strangers."""

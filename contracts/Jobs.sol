@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {BASIS_POINTS, Terms} from "./Types.sol";
+import {Vault} from "./Vault.sol";
+import {Role} from "./interfaces/IGate.sol";
+
+/// @notice The builder's side of the market: a job's terms, its late-bound inputs and its money.
+abstract contract Jobs {
+    struct Job {
+        address builder;
+        uint40 postedAt;
+        bool closed;
+        /// @dev Attempts that are leased or claimed.
+        uint32 unsettled;
+        /// @dev The builder's tokens that no lease has reserved.
+        uint128 escrow;
+        /// @dev Slashed tokens that may pay for reruns, and for nothing else.
+        uint128 repairs;
+    }
+
+    struct Binding {
+        bytes32 root;
+        bool exists;
+    }
+
+    /// @dev No time in a job is longer, so no deadline overflows and no stake is tied up for good.
+    uint256 public constant MAX_PERIOD = 365 days;
+
+    Vault public immutable vault;
+    /// @notice The least that a job may set for its challenge window, dispute clock and audit time.
+    uint32 public immutable minPeriod;
+
+    uint256 public jobCount;
+    mapping(uint256 job => Job) public jobs;
+    mapping(uint256 job => mapping(uint32 slot => Binding)) public bindings;
+    mapping(uint256 job => Terms) internal _terms;
+
+    event Posted(uint256 indexed job, address indexed builder, Terms terms, uint256 time, string cid);
+    event Funded(uint256 indexed job, uint256 amount);
+    event Bound(uint256 indexed job, uint32 slot, bytes32 root, string cid);
+    event Closed(uint256 indexed job, uint256 refund);
+
+    error BadTerms();
+    error NotBuilder(address caller);
+    error JobNotOpen(uint256 job);
+    error AlreadyBound(uint32 slot);
+    error NotAdmitted(address owner);
+    error NotEnoughEscrow(uint256 escrow, uint256 needed);
+
+    constructor(Vault vault_, uint32 minPeriod_) {
+        (vault, minPeriod) = (vault_, minPeriod_);
+    }
+
+    /// @notice Posts a plan by its root, so the cost does not depend on the plan's size. Jobs count from 1.
+    /// @param cid Where nodes find the plan, its programs and its constants.
+    function post(Terms calldata terms, uint128 escrow, string calldata cid) external returns (uint256 job) {
+        if (!_isPeriod(terms.window) || !_isPeriod(terms.clock) || !_isPeriod(terms.auditTime)) revert BadTerms();
+        if (terms.deadline <= block.timestamp || terms.deadline > block.timestamp + MAX_PERIOD) revert BadTerms();
+        if (terms.auditRate > BASIS_POINTS || terms.auditSegments == 0) revert BadTerms();
+        if (terms.minVerifiers == 0 || terms.verifierStake == 0) revert BadTerms();
+        if (terms.tasks == 0 || address(terms.referee).code.length == 0) revert BadTerms();
+
+        job = ++jobCount;
+        _terms[job] = terms;
+        (jobs[job].builder, jobs[job].postedAt) = (msg.sender, uint40(block.timestamp));
+        emit Posted(job, msg.sender, terms, block.timestamp, cid);
+        fund(job, escrow);
+    }
+
+    /// @notice Adds to a job's escrow. Whatever is left over goes to its builder.
+    function fund(uint256 job, uint128 amount) public {
+        _open(job).escrow += amount;
+        emit Funded(job, amount);
+        vault.collect(msg.sender, amount);
+    }
+
+    /// @notice Supplies, once, an input that was not known at posting.
+    function bind(uint256 job, uint32 slot, bytes32 root, string calldata cid) external {
+        if (msg.sender != _open(job).builder) revert NotBuilder(msg.sender);
+        if (bindings[job][slot].exists) revert AlreadyBound(slot);
+        bindings[job][slot] = Binding(root, true);
+        emit Bound(job, slot, root, cid);
+    }
+
+    /// @notice Ends leasing and refunds the escrow. Work already leased is still paid.
+    /// @dev The builder may at any time, and anyone after the deadline.
+    function close(uint256 job) external {
+        Job storage state = jobs[job];
+        if (state.builder == address(0) || state.closed) revert JobNotOpen(job);
+        if (msg.sender != state.builder && block.timestamp <= _terms[job].deadline) revert NotBuilder(msg.sender);
+
+        (uint128 escrow, uint128 repairs) = (state.escrow, state.repairs);
+        (state.closed, state.escrow, state.repairs) = (true, 0, 0);
+        emit Closed(job, escrow);
+        _restore(job, escrow, false);
+        _restore(job, repairs, true);
+    }
+
+    function termsOf(uint256 job) external view returns (Terms memory) {
+        return _terms[job];
+    }
+
+    /// @notice Reverts unless the job is open, and its gate admits `owner`.
+    function checkAdmission(uint256 job, address owner, Role role) public view {
+        _open(job);
+        Terms storage terms = _terms[job];
+        if (address(terms.gate) != address(0) && !terms.gate.admits(job, owner, role)) revert NotAdmitted(owner);
+    }
+
+    /// @dev Sets tokens aside for one attempt. A rerun is paid from the repair fund if that covers it.
+    function _reserve(uint256 job, uint128 amount, bool isRerun) internal returns (bool isRepair) {
+        Job storage state = jobs[job];
+        isRepair = isRerun && amount <= state.repairs;
+        if (isRepair) state.repairs -= amount;
+        else if (amount <= state.escrow) state.escrow -= amount;
+        else revert NotEnoughEscrow(state.escrow, amount);
+    }
+
+    /// @dev Puts tokens back where they came from. Repair funds never reach the builder, even after closing.
+    function _restore(uint256 job, uint128 amount, bool isRepair) internal {
+        Job storage state = jobs[job];
+        if (amount == 0) return;
+        if (state.closed && isRepair) vault.burn(amount);
+        else if (state.closed) vault.refund(state.builder, amount);
+        else if (isRepair) state.repairs += amount;
+        else state.escrow += amount;
+    }
+
+    function _open(uint256 job) private view returns (Job storage state) {
+        state = jobs[job];
+        if (state.closed || block.timestamp > _terms[job].deadline) revert JobNotOpen(job);
+    }
+
+    function _isPeriod(uint256 period) private view returns (bool) {
+        return period >= minPeriod && period <= MAX_PERIOD;
+    }
+}

@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
+import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
+import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
+
+/// @notice Holds every token of a deployment: stakes, the pool of escrows and bonds, and credits.
+/// @dev Payments are credits that their holder withdraws, so nobody can block a settlement by refusing one.
+/// Burned tokens stay here for good, which works with any ERC-20.
+contract Vault is ReentrancyGuardTransient {
+    using SafeCast for uint256;
+    using SafeERC20 for IERC20;
+
+    struct Stake {
+        uint128 free;
+        /// @dev Backs a lease, a claim, an attestation or a verifier's seat.
+        uint128 locked;
+        uint128 exiting;
+        uint40 exitAt;
+    }
+
+    IERC20 public immutable token;
+    uint32 public immutable exitDelay;
+    address public immutable market;
+    address public immutable audits;
+    address public immutable disputes;
+
+    /// @notice Escrows, repair funds, reserved prices and bonds. The other contracts know whose they are.
+    uint256 public pool;
+    uint256 public burned;
+    mapping(address owner => Stake) public stakes;
+    mapping(address account => uint256) public credits;
+    mapping(address owner => mapping(address worker => bool)) private _workers;
+    mapping(address owner => address) private _payees;
+
+    event Staked(address indexed owner, uint256 amount);
+    event ExitRequested(address indexed owner, uint256 amount, uint256 exitAt);
+    event Exited(address indexed owner, uint256 amount);
+    event Seized(address indexed owner, uint256 amount);
+    event Credited(address indexed account, uint256 amount);
+    event Burned(uint256 amount);
+    event Withdrawn(address indexed account, address to, uint256 amount);
+    event WorkerSet(address indexed owner, address indexed worker, bool allowed);
+    event PayeeSet(address indexed owner, address payee);
+
+    error NotProtocol(address caller);
+    error NotEnoughStake(uint256 free, uint256 needed);
+    error ExitPending(uint256 exitAt);
+    error InexactTransfer(uint256 sent, uint256 received);
+
+    modifier onlyProtocol() {
+        if (msg.sender != market && msg.sender != audits && msg.sender != disputes) revert NotProtocol(msg.sender);
+        _;
+    }
+
+    constructor(IERC20 token_, uint32 exitDelay_, address market_, address audits_, address disputes_) {
+        (token, exitDelay, market, audits, disputes) = (token_, exitDelay_, market_, audits_, disputes_);
+    }
+
+    // Owners
+
+    function stake(uint128 amount) external {
+        stakes[msg.sender].free += amount;
+        emit Staked(msg.sender, amount);
+        _pull(msg.sender, amount);
+    }
+
+    /// @notice Starts the delay for stake that backs nothing. It restarts for any that was already waiting.
+    function requestExit(uint128 amount) external {
+        Stake storage account = stakes[msg.sender];
+        if (amount > account.free) revert NotEnoughStake(account.free, amount);
+        account.free -= amount;
+        account.exiting += amount;
+        account.exitAt = (block.timestamp + exitDelay).toUint40();
+        emit ExitRequested(msg.sender, amount, account.exitAt);
+    }
+
+    /// @notice Turns stake that has waited out the delay into the owner's own credit.
+    function exit() external {
+        Stake storage account = stakes[msg.sender];
+        if (block.timestamp < account.exitAt) revert ExitPending(account.exitAt);
+        uint256 amount = account.exiting;
+        account.exiting = 0;
+        credits[msg.sender] += amount;
+        emit Exited(msg.sender, amount);
+    }
+
+    function withdraw(address to) external nonReentrant {
+        uint256 amount = credits[msg.sender];
+        credits[msg.sender] = 0;
+        emit Withdrawn(msg.sender, to, amount);
+        token.safeTransfer(to, amount);
+    }
+
+    /// @notice A worker can put the owner's stake to work and defend it, and cannot take it or its earnings.
+    function setWorker(address worker, bool allowed) external {
+        _workers[msg.sender][worker] = allowed;
+        emit WorkerSet(msg.sender, worker, allowed);
+    }
+
+    /// @notice Sends the owner's future earnings to `payee`, or to the owner again if that is zero.
+    function setPayee(address payee) external {
+        _payees[msg.sender] = payee;
+        emit PayeeSet(msg.sender, payee);
+    }
+
+    function worksFor(address worker, address owner) external view returns (bool) {
+        return worker == owner || _workers[owner][worker];
+    }
+
+    function payeeOf(address owner) public view returns (address) {
+        address payee = _payees[owner];
+        return payee == address(0) ? owner : payee;
+    }
+
+    // The market, the audits and the disputes
+
+    function collect(address from, uint256 amount) external onlyProtocol {
+        pool += amount;
+        _pull(from, amount);
+    }
+
+    function lock(address owner, uint128 amount) external onlyProtocol {
+        Stake storage account = stakes[owner];
+        if (amount > account.free) revert NotEnoughStake(account.free, amount);
+        account.free -= amount;
+        account.locked += amount;
+    }
+
+    function unlock(address owner, uint128 amount) external onlyProtocol {
+        stakes[owner].locked -= amount;
+        stakes[owner].free += amount;
+    }
+
+    /// @notice Moves locked stake into the pool.
+    function seize(address owner, uint128 amount) external onlyProtocol {
+        stakes[owner].locked -= amount;
+        pool += amount;
+        emit Seized(owner, amount);
+    }
+
+    /// @notice Credits `account` from the pool.
+    function refund(address account, uint256 amount) public onlyProtocol {
+        pool -= amount;
+        credits[account] += amount;
+        emit Credited(account, amount);
+    }
+
+    /// @notice Credits the payee of `owner` from the pool.
+    function reward(address owner, uint256 amount) external {
+        refund(payeeOf(owner), amount);
+    }
+
+    function burn(uint256 amount) external onlyProtocol {
+        pool -= amount;
+        burned += amount;
+        emit Burned(amount);
+    }
+
+    /// @dev Callers book the tokens first. Nothing can leave until they have arrived, as `withdraw` shares the guard.
+    function _pull(address from, uint256 amount) private nonReentrant {
+        uint256 held = token.balanceOf(address(this));
+        token.safeTransferFrom(from, address(this), amount);
+        uint256 received = token.balanceOf(address(this)) - held;
+        if (received != amount) revert InexactTransfer(amount, received);
+    }
+}

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+enum Role {
+    Solver,
+    Verifier
+}
+
+/// @notice Decides who may work on a job. It has no say over challenges, or over work already taken.
+interface IGate {
+    function admits(uint256 job, address owner, Role role) external view returns (bool);
+}
