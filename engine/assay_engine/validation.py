@@ -39,7 +39,7 @@ TYPINGS: dict[Op, list[tuple[DType, ...]]] = {
 
 def validate(program: Program) -> None:
     """Raises InvalidProgramError unless every read is in bounds and every element can be refereed."""
-    _require(0 < len(program.body), "the body is empty")
+    _require(len(program.body) > 0, "the body is empty")
     _require(len(program.instructions) <= MAX_INSTRUCTIONS, f"more than {MAX_INSTRUCTIONS} instructions")
     _require(len(program.results) > 0, "there are no results")
     _check_signature("state", program.state, MAX_RESULT_BUNDLES)

@@ -84,8 +84,7 @@ def cases(op: Op) -> Iterator[Case]:
 
 def _case(op: Op, dtype: DType, shape: Shape, views: Sequence[tuple[Array, Shape]], **fields: int) -> Case:
     operands = tuple(
-        Operand(Source.INPUT, DType.of(tensor), 0, index, 0, strides)
-        for index, (tensor, strides) in enumerate(views)
+        Operand(Source.INPUT, DType.of(tensor), 0, index, 0, strides) for index, (tensor, strides) in enumerate(views)
     )
     return Case(Instruction(op, dtype, shape, operands, **fields), [tensor for tensor, _ in views])
 

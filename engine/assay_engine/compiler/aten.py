@@ -86,7 +86,9 @@ def _expand(call: Call, x: Value, *_: Any, **__: Any) -> Value:
 
 
 @rule("slice")
-def _slice(call: Call, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Value:
+def _slice(
+    call: Call, x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Value:
     return x.slice(dim, *slice(start, end, step).indices(x.shape[dim]))
 
 
@@ -250,7 +252,9 @@ def _log_softmax(call: Call, x: Value, dim: int, _half_to_float: bool) -> Value:
 
 
 @rule("native_layer_norm")
-def _layer_norm(call: Call, x: Value, shape: Shape, weight: Value | None, bias: Value | None, eps: float) -> list[Value]:
+def _layer_norm(
+    call: Call, x: Value, shape: Shape, weight: Value | None, bias: Value | None, eps: float
+) -> list[Value]:
     axes = range(-len(shape), 0)
     mean = reductions.mean(x, axes)
     centred = x - mean

@@ -36,7 +36,10 @@ class CausalLm:
         return [each.detach().numpy().copy() for each in self.weights.values()]
 
     def constant_arrays(self) -> list[Array]:
-        return [(each.to(torch.int8) if each.dtype is torch.bool else each).detach().numpy() for each in self._frozen.values()]
+        return [
+            (each.to(torch.int8) if each.dtype is torch.bool else each).detach().numpy()
+            for each in self._frozen.values()
+        ]
 
     def loss(self, weights: Sequence[Value], constants: Sequence[Value], batch: Batch, precision: Precision) -> Value:
         """The mean cross-entropy of the counted targets, in nats."""

@@ -89,7 +89,9 @@ class Value:
     # Views
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "Value":
-        return Value(self.graph, tuple(shape), replace(self.view, strides=tuple(strides), offset=self.view.offset + skip))
+        return Value(
+            self.graph, tuple(shape), replace(self.view, strides=tuple(strides), offset=self.view.offset + skip)
+        )
 
     def permute(self, axes: Sequence[int]) -> "Value":
         return self.strided([self.shape[axis] for axis in axes], [self.view.strides[axis] for axis in axes])

@@ -10,7 +10,10 @@ from assay_engine.tensor import CANONICAL_NAN, DType
 _FLOAT = {Op.ADD: "fadd", Op.SUB: "fsub", Op.MUL: "fmul", Op.DIV: "fdiv", Op.LESS: "fcmp olt", Op.EQUAL: "fcmp oeq"}
 _INTEGER = {
     **{op: op.name.lower() for op in (Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR)},
-    **{Op.LESS: "icmp slt", Op.EQUAL: "icmp eq", Op.SHIFT_LEFT: "shl", Op.SHIFT_RIGHT: "ashr"},
+    Op.LESS: "icmp slt",
+    Op.EQUAL: "icmp eq",
+    Op.SHIFT_LEFT: "shl",
+    Op.SHIFT_RIGHT: "ashr",
 }
 
 

@@ -240,8 +240,5 @@ class Function:
         for bit in (1 << power for power in range(size.bit_length() - 1)):
             low = [size + lane - bit if lane & bit else lane for lane in range(size)]
             high = [size + lane if lane & bit else lane + bit for lane in range(size)]
-            rows = [
-                self.shuffle(rows[row & ~bit], rows[row | bit], high if row & bit else low)
-                for row in range(size)
-            ]
+            rows = [self.shuffle(rows[row & ~bit], rows[row | bit], high if row & bit else low) for row in range(size)]
         return rows

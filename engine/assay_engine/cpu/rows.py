@@ -207,9 +207,7 @@ class _RowWriter:
     def _addresses(self, dims: Dims, span: _Span) -> Vector:
         return self._f.ramp(*self._locate(dims, span), span.lanes)
 
-    def _load(
-        self, operand: Operand, dims: Dims, span: _Span, shift: Index = 0, mask: Vector | None = None
-    ) -> Vector:
+    def _load(self, operand: Operand, dims: Dims, span: _Span, shift: Index = 0, mask: Vector | None = None) -> Vector:
         f, element = self._f, ELEMENT[operand.dtype]
         first, step = self._locate(dims, span)
         pointer = f.at(f.pointer(Place.read_by(operand)), element, f.add(first, shift))

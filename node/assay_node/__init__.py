@@ -1,0 +1,1 @@
+"""The daemon loop, and the solver."""
