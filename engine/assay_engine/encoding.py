@@ -34,6 +34,14 @@ def encode_instruction(instruction: Instruction) -> bytes:
     return b"".join(parts)
 
 
+def decode_instruction(data: bytes) -> Instruction:
+    """Decodes only: whether an instruction is valid depends on the program around it."""
+    reader = _Reader(data)
+    instruction = reader.instruction()
+    reader.finish()
+    return instruction
+
+
 def encode_program(program: Program) -> bytes:
     def listed(instructions: Sequence[Instruction]) -> bytes:
         return _listed([encode_instruction(instruction) for instruction in instructions])
