@@ -1,0 +1,203 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Jobs} from "../../contracts/Jobs.sol";
+import {ClaimId, Status, Terms} from "../../contracts/Types.sol";
+import {Vault} from "../../contracts/Vault.sol";
+import {Role} from "../../contracts/interfaces/IGate.sol";
+import {IReferee} from "../../contracts/interfaces/IReferee.sol";
+import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
+import {ListGate, Wallet} from "./support/Fakes.sol";
+import {Staged} from "./support/Staged.sol";
+import "./support/Values.sol";
+
+contract JobsTest is Staged {
+    function setUp() external {
+        _deploy(2);
+    }
+
+    function test_PostingEscrowsTheBuildersTokensUnderItsTerms() external {
+        eq(scene.post(ESCROW), 1);
+        holds(keccak256(abi.encode(market.termsOf(1))) == keccak256(abi.encode(scene.terms())));
+        _jobHolds(ESCROW, 0);
+        eq(vault.pool(), ESCROW);
+        eq(scene.token().balanceOf(BUILDER), STAKED - ESCROW);
+    }
+
+    function test_EachBadTermIsRefused() external {
+        for (uint256 fault; fault < 14; ++fault) {
+            Terms memory terms = scene.terms();
+            uint32 period = fault % 2 == 0 ? MIN_PERIOD - 1 : 365 days + 1;
+            if (fault < 2) terms.window = period;
+            else if (fault < 4) terms.clock = period;
+            else if (fault < 6) terms.auditTime = period;
+            else if (fault < 8) terms.deadline = uint40(fault == 6 ? time() : time() + period);
+            else if (fault == 8) terms.auditRate = 10_001;
+            else if (fault == 9) terms.auditSegments = 0;
+            else if (fault == 10) terms.minVerifiers = 0;
+            else if (fault == 11) terms.verifierStake = 0;
+            else if (fault == 12) terms.tasks = 0;
+            else terms.referee = IReferee(STRANGER);
+            refuses(Jobs.BadTerms.selector);
+            _post(terms);
+        }
+    }
+
+    function test_TermsAtTheirLimitsAreAccepted() external {
+        Terms memory terms = scene.terms();
+        (terms.window, terms.clock, terms.auditRate) = (MIN_PERIOD, 365 days, 10_000);
+        terms.deadline = uint40(time() + 365 days);
+        _post(terms);
+        eq(market.jobCount(), 1);
+    }
+
+    function test_PostingCostsTheSameForAnySizeOfPlan() external {
+        // The first post warms the slots that all jobs share.
+        Terms memory terms = scene.terms();
+        uint32[3] memory sizes = [uint32(1), 10, 100_000];
+        uint256[3] memory costs;
+        for (uint256 i; i < sizes.length; ++i) {
+            terms.tasks = sizes[i];
+            costs[i] = _post(terms);
+        }
+        eq(costs[2], costs[1]);
+    }
+
+    function test_AnyoneMayFundAndOnlyTheBuilderIsRefunded() external {
+        scene.post(ESCROW);
+        vm.prank(RIVAL);
+        market.fund(1, 7);
+        scene.close();
+        _hasCredit(BUILDER, ESCROW + 7);
+        _jobHolds(0, 0);
+        eq(vault.pool(), 0);
+    }
+
+    function test_OnlyTheBuilderBindsAndOnlyOnce() external {
+        scene.post(ESCROW);
+        refuses(Jobs.NotBuilder.selector, uint160(address(this)));
+        market.bind(1, 3, 0, "");
+        vm.prank(BUILDER);
+        market.bind(1, 3, 0, "");
+        refuses(Jobs.AlreadyBound.selector, 3);
+        scene.bind(3);
+    }
+
+    function test_AnyoneRefundsTheEscrowAfterTheDeadline() external {
+        scene.start();
+        wait(LIFETIME);
+        scene.lease(0, SOLVER);
+        refuses(Jobs.NotBuilder.selector, uint160(address(this)));
+        market.close(1);
+
+        wait(1);
+        _isNotOpen();
+        market.close(1);
+        _hasCredit(BUILDER, ESCROW - PRICE - FEE);
+    }
+
+    function test_AClosedOrUnknownJobTakesNothing() external {
+        scene.start();
+        scene.close();
+        for (uint256 job = 1; job <= 2; ++job) {
+            scene.select(job);
+            _isNotOpen();
+            refuses(Jobs.JobNotOpen.selector, job);
+            scene.close();
+        }
+    }
+
+    function test_ClosingStillPaysWorkAlreadyLeased() external {
+        scene.start();
+        ClaimId id = scene.lease(0, SOLVER);
+        scene.close();
+        holds(!market.isFinished(1));
+        scene.claim(id);
+        scene.ripen(id);
+        holds(market.isFinished(1));
+        _hasCredit(SOLVER, PRICE);
+        _hasCredit(BUILDER, ESCROW - PRICE);
+    }
+
+    function test_ALeaseSpendsOnlyItsOwnJobsEscrow() external {
+        scene.start();
+        scene.post(2 * (PRICE + FEE) - 1);
+        scene.enlist(VERIFIER, SEAT);
+        scene.lease(0, SOLVER);
+        refuses(Jobs.NotEnoughEscrow.selector, PRICE + FEE - 1, PRICE + FEE);
+        scene.lease(1, SOLVER);
+        vm.prank(BUILDER);
+        market.fund(2, 1);
+        scene.lease(1, SOLVER);
+        _jobHolds(0, 0);
+    }
+
+    function test_AGateAdmitsByRoleAndCannotStopPayOrAChallenge() external {
+        ListGate gate = ListGate(vm.deployCode("Fakes.sol:ListGate", ""));
+        scene.setGate(gate);
+        gate.set(1, SOLVER, Role.Solver, true);
+        gate.set(1, VERIFIER, Role.Verifier, true);
+        scene.start();
+        refuses(Jobs.NotAdmitted.selector, uint160(SOLVER));
+        scene.enlist(SOLVER, SEAT);
+        refuses(Jobs.NotAdmitted.selector, uint160(VERIFIER));
+        scene.lease(0, VERIFIER);
+
+        (ClaimId honest, ClaimId wrong) = (scene.lease(0, SOLVER), scene.solve(1, SOLVER));
+        gate.set(1, SOLVER, Role.Solver, false);
+        scene.convict(wrong);
+        scene.claim(honest);
+        scene.ripen(honest);
+        _is(wrong, Status.Convicted);
+        _hasCredit(SOLVER, PRICE);
+    }
+
+    function test_ABuilderAnOwnerAndAPayeeMayAllBeContracts() external {
+        (address builder, address owner, address payee) = (_wallet(), _wallet(), _wallet());
+        _run(builder, address(market), abi.encodeCall(Jobs.post, (scene.terms(), ESCROW, "")));
+        _run(owner, address(vault), abi.encodeCall(Vault.setWorker, (STRANGER, true)));
+        _run(owner, address(vault), abi.encodeCall(Vault.setPayee, (payee)));
+        scene.select(1);
+        scene.enlist(VERIFIER, SEAT);
+
+        ClaimId id = scene.leaseAs(STRANGER, 0, owner, 0, false);
+        scene.claimAs(STRANGER, id, 3, 2);
+        scene.ripen(id);
+        _run(builder, address(market), abi.encodeCall(Jobs.close, (1)));
+        _run(builder, address(vault), abi.encodeCall(Vault.withdraw, (builder)));
+        _run(payee, address(vault), abi.encodeCall(Vault.withdraw, (payee)));
+
+        eq(scene.token().balanceOf(builder), STAKED - PRICE);
+        eq(scene.token().balanceOf(payee), STAKED + PRICE);
+        eq(market.settledWork(1, owner), WORK);
+        _hasStake(owner, STAKED, 0);
+    }
+
+    function _isNotOpen() private {
+        uint256 job = scene.job();
+        refuses(Jobs.JobNotOpen.selector, job);
+        market.fund(job, 0);
+        refuses(Jobs.JobNotOpen.selector, job);
+        scene.bind(0);
+        refuses(Jobs.JobNotOpen.selector, job);
+        scene.lease(1, SOLVER);
+        refuses(Jobs.JobNotOpen.selector, job);
+        scene.enlist(RIVAL, SEAT);
+    }
+
+    function _post(Terms memory terms) private returns (uint256 cost) {
+        vm.prank(BUILDER);
+        uint256 before = gasleft();
+        market.post(terms, ESCROW, "");
+        return before - gasleft();
+    }
+
+    function _wallet() private returns (address wallet) {
+        wallet = vm.deployCode("Fakes.sol:Wallet", "");
+        scene.endow(wallet);
+    }
+
+    function _run(address wallet, address target, bytes memory data) private {
+        Wallet(wallet).run(target, data);
+    }
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+/// @notice The cheat codes that these tests use.
+interface Vm {
+    function assertEq(uint256 actual, uint256 expected) external pure;
+    function assertLe(uint256 actual, uint256 most) external pure;
+    function assertTrue(bool condition) external pure;
+    function computeCreateAddress(address deployer, uint256 nonce) external pure returns (address);
+    function deployCode(string calldata artifact, bytes calldata arguments) external returns (address);
+    function expectRevert(bytes calldata data) external;
+    function getBlockNumber() external view returns (uint256);
+    function getBlockTimestamp() external view returns (uint256);
+    function getNonce(address account) external view returns (uint64);
+    function prank(address sender) external;
+    function roll(uint256 number) external;
+    function setBlockhash(uint256 number, bytes32 blockHash) external;
+    function warp(uint256 time) external;
+}
+
+Vm constant vm = Vm(address(uint160(uint256(keccak256("hevm cheat code")))));
+
+function eq(uint256 actual, uint256 expected) pure {
+    vm.assertEq(actual, expected);
+}
+
+function holds(bool condition) pure {
+    vm.assertTrue(condition);
+}
+
+/// @notice The next call must revert with exactly this error.
+function refuses(bytes4 selector) {
+    vm.expectRevert(abi.encodeWithSelector(selector));
+}
+
+function refuses(bytes4 selector, uint256 value) {
+    vm.expectRevert(abi.encodeWithSelector(selector, value));
+}
+
+function refuses(bytes4 selector, uint256 first, uint256 second) {
+    vm.expectRevert(abi.encodeWithSelector(selector, first, second));
+}
+
+/// @dev The optimiser assumes that `block.timestamp` never changes within a call, and a warp breaks that.
+function time() view returns (uint256) {
+    return vm.getBlockTimestamp();
+}
+
+function wait(uint256 duration) {
+    vm.warp(time() + duration);
+}

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Audits} from "../../../contracts/Audits.sol";
+import {Disputes} from "../../../contracts/Disputes.sol";
+import {Market} from "../../../contracts/Market.sol";
+import {ClaimId, Standing, Status} from "../../../contracts/Types.sol";
+import {Vault} from "../../../contracts/Vault.sol";
+import {eq, vm} from "./Checks.sol";
+import {Scene} from "./Scene.sol";
+
+/// @notice The base of a test that needs a whole deployment.
+abstract contract Staged {
+    Scene internal scene;
+    Vault internal vault;
+    Market internal market;
+    Audits internal audits;
+    Disputes internal disputes;
+
+    function _deploy(uint256 tasks) internal {
+        scene = Scene(vm.deployCode("Scene.sol:Scene", ""));
+        (vault, market, audits, disputes) = (scene.vault(), scene.market(), scene.audits(), scene.disputes());
+        scene.addTasks(tasks);
+    }
+
+    function _is(ClaimId id, Status status) internal view {
+        eq(scene.status(id), uint256(status));
+    }
+
+    function _is(ClaimId id, Standing standing) internal view {
+        eq(scene.standing(id), uint256(standing));
+    }
+
+    function _is(ClaimId id, Audits.Stage stage) internal view {
+        eq(scene.stage(id), uint256(stage));
+    }
+
+    function _hasCredit(address account, uint256 amount) internal view {
+        eq(vault.credits(account), amount);
+    }
+
+    function _hasStake(address owner, uint256 free, uint256 locked) internal view {
+        eq(scene.free(owner), free);
+        eq(scene.locked(owner), locked);
+    }
+
+    function _jobHolds(uint256 escrow, uint256 repairs) internal view {
+        eq(scene.escrow(), escrow);
+        eq(scene.repairs(), repairs);
+    }
+
+    function _hasBurned(uint256 amount) internal view {
+        eq(vault.burned(), amount);
+    }
+}
