@@ -4,9 +4,10 @@ import logging
 from typing import Protocol
 
 from assay_engine.errors import BackendError
+from assay_engine.floating_point import require_exact_mode
 from assay_engine.program import Program
 from assay_engine.reference import ReferenceBackend
-from assay_engine.selftest import failures, keeps_subnormals
+from assay_engine.selftest import failures
 from assay_engine.tensor import Bundles
 
 BACKENDS = ("reference", "cpu")
@@ -25,8 +26,7 @@ class Backend(Protocol):
 def open_backend(name: str, threads: int = 1) -> Backend:
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose {' or '.join(BACKENDS)}")
-    if not keeps_subnormals():
-        raise BackendError("a library has set this process to flush subnormals to zero, so no result is exact")
+    require_exact_mode()
     if name == "reference":
         return ReferenceBackend()
 

@@ -47,7 +47,7 @@ class Tree:
 
     def subtrees(self, start: int, count: int, span: int) -> list[Root]:
         """The tops of the subtrees of `span` leaves, a power of two, that cover `count` leaves from `start`."""
-        level = self._levels[span.bit_length() - 1]
+        level = self._levels[min(span.bit_length(), len(self._levels)) - 1]
         return list(level[start // span : -(-(start + count) // span)])
 
     def proof(self, first: int, count: int = 1) -> list[Root]:

@@ -1,25 +1,35 @@
 """The specification of every primitive, in plain NumPy. Back ends and the referee match it bit for bit."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakSet
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from assay_engine.floating_point import require_exact_mode
 from assay_engine.isa import Instruction, Op, Operand, Source
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundles, DType, canonical
-from assay_engine.validation import check_arguments
+from assay_engine.validation import check_arguments, validate
 
 Evaluate = Callable[[int, Instruction, Sequence[Array]], Array]
 """Computes the instruction at an index from the tensors behind its operands."""
+
+# A view can repeat a small tensor any number of times, so no more of one than this is expanded at once.
+_SLAB_ELEMENTS = 1 << 22
 
 
 def evaluate(instruction: Instruction, tensors: Sequence[Array]) -> Array:
     """The result of a valid instruction, given the whole tensor behind each operand."""
     views = [_view(instruction, position, tensor) for position, tensor in enumerate(tensors)]
     with np.errstate(all="ignore"):
-        result = np.asarray(_compute(instruction, views))
+        if instruction.op in (Op.DOT, Op.SCATTER_ADD):
+            result = np.empty(instruction.shape, instruction.dtype.numpy)
+            _fill_in_slabs(result, instruction, *views)
+        else:
+            result = np.asarray(_compute(instruction, views))
     assert (result.dtype, result.shape) == (instruction.dtype.numpy, instruction.shape)
     return canonical(np.require(result, requirements="C"))
 
@@ -31,6 +41,20 @@ def _view(instruction: Instruction, position: int, tensor: Array) -> Array:
         return np.broadcast_to(tensor, shape)
     start = np.ascontiguousarray(tensor).reshape(-1)[operand.offset :]
     return as_strided(start, shape, [stride * tensor.itemsize for stride in strides], writeable=False)
+
+
+def _fill_in_slabs(result: Array, instruction: Instruction, a: Array, b: Array) -> None:
+    """Halves the work until its temporaries are small. Each element is still computed whole."""
+    sizes = list(result.shape)
+    if instruction.op is Op.SCATTER_ADD:
+        sizes[instruction.axis] = 1
+    runs = math.prod(sizes) // (min(sizes[-2:]) if instruction.op is Op.DOT else 1)
+    if max(runs * instruction.extent, math.prod(sizes)) <= _SLAB_ELEMENTS:
+        result[...] = _compute(instruction, [a, b])
+        return
+    halves = [np.array_split(each, 2, axis=sizes.index(max(sizes))) for each in (result, a, b)]
+    for part, left, right in zip(*halves, strict=True):
+        _fill_in_slabs(part, instruction, left, right)
 
 
 def _compute(instruction: Instruction, x: Sequence[Array]) -> Array:
@@ -61,9 +85,9 @@ def _compute(instruction: Instruction, x: Sequence[Array]) -> Array:
         case Op.BITCAST:
             return canonical(x[0].copy()).view(dtype.numpy)
         case Op.SHIFT_LEFT:
-            return x[0] << (x[1] & (dtype.bits - 1))
+            return np.asarray(x[0] << (x[1] & (dtype.bits - 1)))
         case Op.SHIFT_RIGHT:
-            return x[0] >> (x[1] & (dtype.bits - 1))
+            return np.asarray(x[0] >> (x[1] & (dtype.bits - 1)))
         case Op.AND:
             return x[0] & x[1]
         case Op.OR:
@@ -149,6 +173,7 @@ def interpret(
 ) -> Iterator[Executed]:
     """Runs a valid program one instruction at a time, and lets go of each value after its last use."""
     check_arguments(program, state, inputs)
+    require_exact_mode()
     live: dict[int, Array] = {}
 
     def behind(operand: Operand) -> Array:
@@ -174,10 +199,18 @@ def results_of(program: Program, execution: Iterator[Executed]) -> Bundles:
 
 
 class ReferenceBackend:
+    def __init__(self) -> None:
+        self._validated: WeakSet[Program] = WeakSet()
+
     def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> Bundles:
+        self.prepare(program)
+        check_arguments(program, state, inputs, steps)
         for _ in range(steps):
             state = results_of(program, interpret(program, state, inputs))
         return state
 
     def prepare(self, program: Program) -> None:
-        """The interpreter has nothing to compile."""
+        if program not in self._validated:
+            # Strided views check no bounds.
+            validate(program)
+            self._validated.add(program)

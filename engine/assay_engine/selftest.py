@@ -5,19 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from assay_engine.floating_point import keeps_subnormals
 from assay_engine.isa import Instruction, Op, Operand, Source
 from assay_engine.program import Program, copy_of
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundles, DType, raw_bytes, specs_of
 from assay_engine.vectors import cases
 
+__all__ = ["Run", "failures", "keeps_subnormals"]
+
 Run = Callable[[Program, Bundles, Bundles], Bundles]
-
-
-def keeps_subnormals() -> bool:
-    """The reference interpreter shares the processor's flags, so comparing with it cannot reveal this."""
-    least = np.array([1], np.int32).view(np.float32)
-    return int((least + least).view(np.int32)[0]) == 2
 
 
 def failures(run: Run) -> list[str]:

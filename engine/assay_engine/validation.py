@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from assay_engine.errors import InvalidProgramError
 from assay_engine.isa import MAX_ELEMENTS, MAX_RANK, REDUCTIONS, Instruction, Op, Operand, Source, max_run
 from assay_engine.program import Program
-from assay_engine.tensor import Bundles, DType, Signature, Spec, signature_of
+from assay_engine.tensor import Bundles, DType, Signature, Spec
 
 MAX_INSTRUCTIONS = 1 << 20
 MAX_RESULT_BUNDLES = 15  # With the trace, the sixteen children that one dispute move opens.
@@ -55,10 +55,16 @@ def validate(program: Program) -> None:
 
 
 def check_arguments(program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> None:
-    assert steps > 0
+    _require(steps > 0, "a run takes at least one step")
     _require(steps == 1 or program.result_signature == program.state, "its results cannot be its next state")
-    _require(signature_of(state) == program.state, "the state does not have the program's types and shapes")
-    _require(signature_of(inputs) == program.inputs, "the inputs do not have the program's types and shapes")
+    _require(_fits(state, program.state), "the state does not have the program's types and shapes")
+    _require(_fits(inputs, program.inputs), "the inputs do not have the program's types and shapes")
+
+
+def _fits(bundles: Bundles, signature: Signature) -> bool:
+    """Compares NumPy's types, as an argument may have one that programs lack."""
+    given = [[(array.dtype, array.shape) for array in bundle] for bundle in bundles]
+    return given == [[(spec.dtype.numpy, spec.shape) for spec in bundle] for bundle in signature]
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,8 @@ def _check_instruction(instruction: Instruction) -> None:
     max_extent = MAX_ELEMENTS if op in (Op.GATHER, Op.UPDATE) else 0
     if op in REDUCTIONS:
         max_extent = max_run(operands[0].dtype)
-    _require(min(1, max_extent) <= instruction.extent <= max_extent, f"its extent may be at most {max_extent}")
+    _require(instruction.extent <= max_extent, f"its extent may be at most {max_extent}")
+    _require(instruction.extent >= min(1, max_extent), "its extent is too small")
     _require(0 <= instruction.pitch <= (MAX_ELEMENTS if op is Op.GATHER else 0), "its pitch is out of range")
     axes = rank if op in (Op.UPDATE, Op.SCATTER_ADD) else 1
     _require(0 <= instruction.axis < axes, "its axis is out of range")

@@ -93,7 +93,7 @@ def _pattern(dtype: DType, shape: Shape, salt: int = 0) -> Array:
     """Integers that use every bit, the same with any version of NumPy."""
     mixed = (np.arange(np.prod(shape), dtype=np.uint64) + np.uint64(salt + 1)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
-    return (mixed.view(np.int64) >> (64 - dtype.bits)).astype(dtype.numpy).reshape(shape)
+    return np.asarray(mixed.view(np.int64) >> (64 - dtype.bits), dtype.numpy).reshape(shape)
 
 
 def _unary_values(op: Op, dtype: DType) -> Array:
@@ -152,8 +152,8 @@ def _dots() -> Iterator[Case]:
     for run in (1, 1023, 1024):
         views = [(_extreme_rows(DType.I8, run), (run, 0)), (_extreme_rows(DType.I8, run, 7), (0, run))]
         yield _case(Op.DOT, DType.I32, (3, 3), views, extent=run)
-    views = [(_pattern(DType.I8, (2, 7, 22)), (154, 22, 0)), (_pattern(DType.I8, (19, 22), 9), (0, 0, 22))]
-    yield _case(Op.DOT, DType.I32, (2, 7, 19), views, extent=22)
+    batched = [(_pattern(DType.I8, (2, 7, 22)), (154, 22, 0)), (_pattern(DType.I8, (19, 22), 9), (0, 0, 22))]
+    yield _case(Op.DOT, DType.I32, (2, 7, 19), batched, extent=22)
 
 
 def _scatter_adds() -> Iterator[Case]:

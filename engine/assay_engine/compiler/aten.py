@@ -58,9 +58,18 @@ def _flag(x: Value) -> Value:
 # Views and constants
 
 
-@rule("alias", "clone", "detach", "lift_fresh_copy", "view", "_unsafe_view", "squeeze", "unsqueeze")
+@rule("alias", "clone", "detach", "lift_fresh_copy", "_unsafe_view", "squeeze", "unsqueeze")
 def _same_elements(call: Call, x: Value, *_: Any, **__: Any) -> Value:
     return x
+
+
+@rule("view")
+def _view(call: Call, x: Value, *_: Any, **__: Any) -> Value:
+    """torch gives this name to a change of shape, and to reading the same bits as another type."""
+    if call.dtype is x.dtype:
+        return x
+    _require(call.dtype.bits == x.dtype.bits, "between types of different sizes")
+    return x.bitcast()
 
 
 @rule("_to_copy")
@@ -291,6 +300,9 @@ def _gather(call: Call, x: Value, dim: int, indices: Value, **_: Any) -> Value:
 def _scatter(call: Call, x: Value, dim: int, indices: Value, value: Operable) -> Value:
     one_each = indices.shape == tuple(1 if axis == dim % x.rank else size for axis, size in enumerate(x.shape))
     _require(one_each, "with other than one index for each row")
+    if isinstance(value, Value):
+        # The source may be larger than the indices, and only its leading corner counts.
+        value = value.strided(indices.shape, value.view.strides)
     along_dim = (x.shape[dim],) + (1,) * (x.rank - 1 - dim % x.rank)
     positions = call.graph.iota(x.shape[dim], indices.dtype).reshape(along_dim)
     return positions.equals(indices).where(call.typed(value), x)

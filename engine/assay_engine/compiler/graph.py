@@ -34,7 +34,11 @@ class Graph:
         return Value(self, spec.shape, Operand(source, spec.dtype, bundle, index, 0, row_major(spec.shape)))
 
     def emit(self, op: Op, dtype: DType, shape: Shape, values: Sequence["Value"], **fields: int) -> "Value":
-        instruction = Instruction(op, dtype, shape, tuple(_operand(value) for value in values), **fields)
+        instruction = Instruction(op, dtype, shape, tuple(value.view for value in values), **fields)
+        # An update's patch has a shape of its own, so each operand is judged by its window.
+        windows = (instruction.window(position)[0][: len(shape)] for position in range(len(values)))
+        operands = (_operand(Value(self, window, each.view)) for window, each in zip(windows, values, strict=True))
+        instruction = replace(instruction, operands=tuple(operands))
         index = self._body.setdefault(instruction, len(self._body))
         return self._whole(Source.TRACE, 0, index, instruction.spec)
 

@@ -71,6 +71,8 @@ def _sine(x: Value, quarter_turns: int) -> Value:
     n = (x * (2 / math.pi)).to(DType.I32)
     whole = n.to(DType.F32)
     rest = x - whole * _HALF_PI[0] - whole * _HALF_PI[1] - whole * _HALF_PI[2]
+    # Turns an infinity into NaN, and changes nothing else.
+    rest = rest + x * 0.0
     sine = rest * _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k + 1) for k in range(5)])
     cosine = _polynomial(rest * rest, [(-1) ** k / math.factorial(2 * k) for k in range(6)])
     quadrant = n + quarter_turns

@@ -55,7 +55,7 @@ def fixed_point(x: Value) -> tuple[Value, Value]:
 
 def _as_rows(x: Value, axes: Sequence[int]) -> tuple[Value, tuple[int, ...]]:
     """Moves the reduced axes last and joins them. Also returns the result's shape, with those axes as ones."""
-    reduced = sorted(axis % x.rank for axis in axes)
+    reduced = sorted(axis % x.rank for axis in axes) if x.rank else []
     kept = [axis for axis in range(x.rank) if axis not in reduced]
     shape = (*(x.shape[axis] for axis in kept), math.prod(x.shape[axis] for axis in reduced))
     return x.permute(kept + reduced).reshape(shape), tuple(x.shape[a] if a in kept else 1 for a in range(x.rank))
@@ -80,7 +80,8 @@ def total_of_all(x: Value) -> Value:
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
-    return total(x, axes) / math.prod(x.shape[axis] for axis in axes)
+    sums = total(x, axes)
+    return sums / (math.prod(x.shape) // math.prod(sums.shape))
 
 
 def maximum(x: Value, axes: Sequence[int]) -> Value:

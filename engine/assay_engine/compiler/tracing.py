@@ -1,5 +1,6 @@
 """Traces a torch function, gradients and all, and writes what it does into a graph."""
 
+import inspect
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from assay_engine.compiler.aten import RULES, Call
+from assay_engine.compiler.aten import RULES, Call, Rule
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
 from assay_engine.errors import UnsupportedModelError
@@ -73,9 +74,20 @@ def _constant(graph: Graph, tensor: torch.Tensor) -> Value:
     return graph.full(tensor.item(), _dtype(tensor), tuple(tensor.shape))
 
 
+def _check_form(name: str, rule: Rule, args: Sequence[Any], kwargs: Any) -> None:
+    """One rule serves every overload of its operator, and some have arguments that it does not know."""
+    try:
+        inspect.signature(rule).bind(*args, **kwargs)
+    except TypeError:
+        raise UnsupportedModelError(f"with {', '.join(kwargs) or 'these arguments'}") from None
+    if name != "slice_scatter" and any(isinstance(each, Value) and 0 in each.shape for each in args):
+        raise UnsupportedModelError("on an empty tensor")
+
+
 def _lower(graph: Graph, precision: Precision, node: Node, args: Any, kwargs: Any) -> Value | Sequence[Value]:
     operation = str(node.target)
-    rule = RULES.get(operation.split(".")[1]) if operation.startswith("aten.") else None
+    name = operation.split(".")[1] if operation.startswith("aten.") else ""
+    rule = RULES.get(name)
     if rule is None:
         raise UnsupportedModelError(f"the model uses {operation}, which has no exact form yet")
     traced = node.meta["val"]
@@ -84,6 +96,7 @@ def _lower(graph: Graph, precision: Precision, node: Node, args: Any, kwargs: An
     if first is traced and not first.numel():
         return graph.full(0, call.dtype, call.shape)
     try:
+        _check_form(name, rule, (call, *args), kwargs)
         result = rule(call, *args, **kwargs)
     except UnsupportedModelError as form:
         raise UnsupportedModelError(f"the model uses {operation} {form}, which has no exact form yet") from None

@@ -10,6 +10,7 @@ from assay_engine.cpu.ir import Place
 from assay_engine.cpu.jit import CALL_WORDS, Jit
 from assay_engine.cpu.schedule import ALIGNMENT, schedule
 from assay_engine.cpu.target import Target
+from assay_engine.floating_point import require_exact_mode
 from assay_engine.isa import Source
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundles, Spec
@@ -20,28 +21,35 @@ _SHARED_WORK = 1 << 16
 
 
 class CpuBackend:
-    """One run at a time: all programs share one arena."""
+    """All programs share one arena, so callers on different threads take turns."""
 
     def __init__(self, target: Target, threads: int = 1) -> None:
         self.target, self._threads = target, threads
         self._jit = Jit(target)
         self._executables: WeakKeyDictionary[Program, _Executable] = WeakKeyDictionary()
         self._arena = _aligned(0)
+        self._turn = threading.Lock()
 
     def prepare(self, program: Program) -> None:
-        if program not in self._executables:
-            # Kernels check no bounds, so nothing is compiled that has not been validated.
-            validate(program)
-            self._executables[program] = _Executable(program, self.target, self._jit, self._threads)
+        with self._turn:
+            if program not in self._executables:
+                # Kernels check no bounds, so nothing is compiled that has not been validated.
+                validate(program)
+                self._executables[program] = _Executable(program, self.target, self._jit, self._threads)
 
     def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> Bundles:
         self.prepare(program)
         check_arguments(program, state, inputs, steps)
+        require_exact_mode()
+        with self._turn:
+            return self._run(program, state, inputs, steps)
+
+    def _run(self, program: Program, state: Bundles, inputs: Bundles, steps: int) -> Bundles:
         executable = self._executables[program]
         if len(self._arena) < executable.arena_bytes:
             self._arena = _aligned(executable.arena_bytes)
-        constants = [np.require(array, requirements="CA") for bundle in inputs for array in bundle]
-        current = [np.require(array, requirements="CA") for bundle in state for array in bundle]
+        constants = [np.require(array, requirements=("C", "A")) for bundle in inputs for array in bundle]
+        current = [np.require(array, requirements=("C", "A")) for bundle in state for array in bundle]
         # Steps write to two sets of results in turn, as fresh pages cost more than arithmetic.
         specs = [spec for bundle in program.result_signature for spec in bundle]
         buffers = [[_empty(spec) for spec in specs] for _ in range(min(steps, 2))]

@@ -86,7 +86,7 @@ class _Fuser:
             for read in instruction.trace_reads:
                 readers[read].append(index)
         root_of: dict[int, int] = {}
-        trees = defaultdict(list)
+        trees: defaultdict[int, list[int]] = defaultdict(list)
         for index in reversed(range(len(self._code))):
             roots = {root_of[reader] for reader in readers[index]}
             root = roots.pop() if len(roots) == 1 else None
