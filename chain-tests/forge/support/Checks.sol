@@ -8,13 +8,16 @@ interface Vm {
     function assertTrue(bool condition) external pure;
     function computeCreateAddress(address deployer, uint256 nonce) external pure returns (address);
     function deployCode(string calldata artifact, bytes calldata arguments) external returns (address);
+    function expectPartialRevert(bytes4 selector) external;
     function expectRevert(bytes calldata data) external;
     function getBlockNumber() external view returns (uint256);
     function getBlockTimestamp() external view returns (uint256);
     function getNonce(address account) external view returns (uint64);
     function prank(address sender) external;
+    function revertToState(uint256 snapshot) external returns (bool);
     function roll(uint256 number) external;
     function setBlockhash(uint256 number, bytes32 blockHash) external;
+    function snapshotState() external returns (uint256);
     function warp(uint256 time) external;
 }
 
@@ -39,6 +42,10 @@ function refuses(bytes4 selector, uint256 value) {
 
 function refuses(bytes4 selector, uint256 first, uint256 second) {
     vm.expectRevert(abi.encodeWithSelector(selector, first, second));
+}
+
+function refusesAnyValue(bytes4 selector) {
+    vm.expectPartialRevert(selector);
 }
 
 /// @dev The optimiser assumes that `block.timestamp` never changes within a call, and a warp breaks that.

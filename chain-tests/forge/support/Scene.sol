@@ -83,10 +83,10 @@ contract Scene is Planner {
         (draft.plan, draft.tasks, draft.deadline) = (_planRoot(), uint32(_tasks.length), uint40(time() + LIFETIME));
     }
 
-    function post(uint128 escrow) public returns (uint256) {
+    function post(uint128 amount) public returns (uint256) {
         Terms memory draft = terms();
         vm.prank(BUILDER);
-        return job = market.post(draft, escrow, "plan");
+        return job = market.post(draft, amount, "plan");
     }
 
     /// @notice Posts the plan and seats one verifier, so that leasing can begin.
@@ -301,7 +301,7 @@ contract Scene is Planner {
     function _statement(ClaimId id) private view returns (Statement memory statement) {
         Memo storage memo = _memos[id];
         (statement.recipe, statement.inputs, statement.presence) =
-            (_tasks[memo.task].recipe, memo.inputs, memo.presence);
+        (_tasks[memo.task].recipe, memo.inputs, memo.presence);
         statement.checkpoints = _roots(id, "checkpoint", _tasks[memo.task].segments - 1);
         statement.outputs = _roots(id, "output", _tasks[memo.task].outputs);
     }

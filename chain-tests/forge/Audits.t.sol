@@ -1,0 +1,301 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Audits} from "../../contracts/Audits.sol";
+import {Market} from "../../contracts/Market.sol";
+import {ClaimId, Status} from "../../contracts/Types.sol";
+import {Vault} from "../../contracts/Vault.sol";
+import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
+import {Staged} from "./support/Staged.sol";
+import "./support/Values.sol";
+
+contract AuditsTest is Staged {
+    uint96 private constant FINE = PRICE / 4;
+
+    ClaimId private id;
+
+    function setUp() external {
+        _deploy(1);
+    }
+
+    // Seats
+
+    function test_ASeatNeedsItsOwnersConsentAndEnoughStake() external {
+        scene.start();
+        refuses(Audits.NotWorker.selector, uint160(address(this)), uint160(RIVAL));
+        audits.enlist(1, RIVAL, SEAT);
+        refuses(Audits.StakeTooSmall.selector, SEAT);
+        scene.enlist(RIVAL, SEAT - 1);
+        refuses(Vault.NotEnoughStake.selector, 0, SEAT);
+        scene.enlist(STRANGER, SEAT);
+        refuses(Audits.AlreadyEnlisted.selector);
+        scene.enlist(VERIFIER, SEAT);
+        _hasStake(VERIFIER, STAKED - SEAT, SEAT);
+    }
+
+    function test_ASeatsStakeStaysUntilTheJobHasFinished() external {
+        _claim(0, 1);
+        scene.close();
+        refuses(Audits.JobRunning.selector);
+        audits.vacate(1, VERIFIER);
+        scene.ripen(id);
+        audits.vacate(1, VERIFIER);
+        _hasStake(VERIFIER, STAKED, 0);
+        refuses(Audits.NotEnlisted.selector);
+        audits.vacate(1, VERIFIER);
+    }
+
+    function test_OnlyPeersOpenOrConvict() external {
+        refuses(Audits.NotPeer.selector, uint160(address(this)));
+        audits.open(id);
+        refuses(Audits.NotPeer.selector, uint160(address(market)));
+        vm.prank(address(market));
+        audits.convict(id, FINDER);
+    }
+
+    // Draws
+
+    function test_TheSeedComesFromALaterBlockAndIsDrawnOnce() external {
+        _claim(10_000, 1);
+        uint256 seedBlock = vm.getBlockNumber() + 1;
+        vm.roll(seedBlock);
+        refuses(Audits.SeedNotMined.selector, seedBlock);
+        audits.draw(id);
+        scene.draw(id, 0);
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Drawn));
+        scene.draw(id, 1);
+    }
+
+    function test_AnUnauditedClaimReturnsItsFee() external {
+        _claim(0, 1);
+        scene.draw(id, 0);
+        _is(id, Audits.Stage.Closed);
+        _jobHolds(ESCROW - PRICE, 0);
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Closed));
+        audits.conclude(id);
+    }
+
+    function test_AMissedSeedMeansAFullAudit() external {
+        _claim(0, 1);
+        vm.roll(vm.getBlockNumber() + 10_000);
+        audits.draw(id);
+        refuses(Audits.SeedNotMined.selector, vm.getBlockNumber() + 1);
+        audits.draw(id);
+        scene.draw(id, 0);
+        _is(id, Audits.Stage.Drawn);
+        eq(scene.sample(id), 15);
+    }
+
+    function test_DrawsFollowTheRateAndTheStakeSeatedAtTheClaim() external {
+        scene.setAudits(5000, 1, 1);
+        scene.start();
+        scene.enlist(RIVAL, 3 * SEAT);
+        scene.enlist(BUILDER, 4 * SEAT);
+        id = scene.solve(0, SOLVER);
+        scene.enlist(FINDER, 1000 * SEAT);
+
+        uint256[5] memory draws;
+        uint256[9] memory samples;
+        uint256 claimed = vm.snapshotState();
+        for (uint256 luck; luck < 800; ++luck) {
+            scene.draw(id, luck);
+            uint256 sample = scene.sample(id);
+            ++samples[sample];
+            if (sample != 0) ++draws[uint160(scene.drawn(id)) - uint160(BUILDER)];
+            vm.revertToState(claimed);
+        }
+        _isAbout(samples[0], 400);
+        for (uint256 segment; segment < 4; ++segment) {
+            _isAbout(samples[1 << segment], 100);
+        }
+        _isAbout(draws[0], 200);
+        _isAbout(draws[2], 150);
+        _isAbout(draws[3], 50);
+        eq(draws[4], 0);
+    }
+
+    /// forge-config: default.fuzz.runs = 64
+    function testFuzz_ASampleHasAsManySegmentsAsItsFeePaysFor(uint8 lastSegment, uint8 extra, uint256 luck) external {
+        (uint16 segments, uint16 wanted) = (uint16(lastSegment) + 1, uint16(extra) + 1);
+        scene.setShape(0, segments, 2, 8, DURATION);
+        _claim(10_000, wanted);
+        scene.draw(id, luck);
+
+        uint256 sample = scene.sample(id);
+        uint256 count;
+        for (uint256 segment; segment < segments; ++segment) {
+            count += (sample >> segment) & 1;
+        }
+        eq(sample >> segments, 0);
+        eq(count, wanted < segments ? wanted : segments);
+        _jobHolds(ESCROW - PRICE - PRICE * count / segments, 0);
+    }
+
+    function test_ALateDrawStillGivesTheVerifierTimeToChallenge() external {
+        _claim(10_000, 1);
+        wait(2 * WINDOW);
+        scene.draw(id, 0);
+        eq(scene.deadline(id), time() + AUDIT_TIME);
+        wait(AUDIT_TIME);
+        scene.convict(id);
+        _is(id, Status.Convicted);
+    }
+
+    // Attestations
+
+    function test_OnlyTheDrawnVerifierAttestsWithAWitnessForEachSegment() external {
+        _claim(10_000, 2);
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Pending));
+        scene.attest(id, VERIFIER, 2);
+        scene.draw(id, 0);
+        refuses(Audits.NotWorker.selector, uint160(SOLVER), uint160(VERIFIER));
+        scene.attest(id, SOLVER, 2);
+        refuses(Audits.WrongWitnesses.selector);
+        scene.attest(id, VERIFIER, 1);
+
+        scene.attest(id, VERIFIER, 2);
+        _hasStake(VERIFIER, STAKED - SEAT - STAKE, SEAT + STAKE);
+        eq(scene.deadline(id), time() + AUDIT_TIME);
+    }
+
+    function test_AnAttestationIsPaidOnceAfterAWindowOfItsOwn() external {
+        _drawn();
+        wait(AUDIT_TIME);
+        scene.attest(id, VERIFIER, 1);
+        wait(WINDOW);
+        refuses(Audits.NotOver.selector);
+        audits.conclude(id);
+        refuses(Market.StillChallengeable.selector);
+        scene.settle(id);
+
+        wait(1);
+        audits.conclude(id);
+        scene.settle(id);
+        _hasCredit(VERIFIER, FEE);
+        _hasStake(VERIFIER, STAKED - SEAT, SEAT);
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Closed));
+        audits.conclude(id);
+    }
+
+    function test_AnAttesterLosesNothingInADisputeThatItDidNotDefend() external {
+        _drawn();
+        scene.attest(id, VERIFIER, 1);
+        scene.convict(id);
+        wait(WINDOW + 1);
+        audits.conclude(id);
+        _hasStake(VERIFIER, STAKED - SEAT, SEAT);
+    }
+
+    // Absences
+
+    function test_AnAbsentVerifierIsFinedAndTheAuditIsDrawnAgain() external {
+        _drawn();
+        wait(AUDIT_TIME);
+        refuses(Audits.NotOver.selector);
+        audits.redraw(id);
+        wait(1);
+        refuses(Audits.NotOver.selector);
+        audits.conclude(id);
+        refuses(Market.StillChallengeable.selector);
+        scene.settle(id);
+
+        audits.redraw(id);
+        _is(id, Audits.Stage.Pending);
+        _hasStake(VERIFIER, STAKED - SEAT, SEAT - FINE);
+        _hasBurned(FINE);
+    }
+
+    function test_AnAbsenceNeverLetsAClaimEscapeItsAudit() external {
+        _claim(5000, 1);
+        uint256 claimed = vm.snapshotState();
+        uint256 redraws;
+        for (uint256 luck; luck < 40; ++luck) {
+            scene.draw(id, luck);
+            if (scene.sample(id) != 0) {
+                _absent();
+                scene.draw(id, luck + 100);
+                _is(id, Audits.Stage.Drawn);
+                ++redraws;
+            }
+            vm.revertToState(claimed);
+        }
+        holds(redraws >= 10);
+    }
+
+    function test_PayNeverWaitsOnMoreThanThreeAbsences() external {
+        _claim(10_000, 1);
+        for (uint256 luck; luck < 3; ++luck) {
+            scene.draw(id, luck);
+            _absent();
+        }
+        scene.settle(id);
+        scene.close();
+        audits.vacate(1, VERIFIER);
+        _hasCredit(SOLVER, PRICE);
+        _hasCredit(BUILDER, ESCROW - PRICE);
+        _hasStake(VERIFIER, STAKED - 3 * FINE, 0);
+    }
+
+    function test_AFineNeverReachesBeyondTheSeat() external {
+        scene.setWork(0, 50 * WORK, EXPOSURE * 50);
+        _drawn();
+        _absent();
+        _hasStake(VERIFIER, STAKED - SEAT, 0);
+    }
+
+    function test_AVerifierWhoChallengesIsNotAbsent() external {
+        _drawn();
+        wait(AUDIT_TIME);
+        uint256 dispute = scene.challenge(id, VERIFIER, 0);
+        wait(CLOCK + 1);
+        refuses(Audits.NotOver.selector);
+        audits.redraw(id);
+        disputes.finish(dispute);
+        refuses(Audits.ClaimConvicted.selector);
+        audits.redraw(id);
+        audits.conclude(id);
+        _hasCredit(VERIFIER, BOND + STAKE / 4 + FEE);
+    }
+
+    // Convicted claims
+
+    function test_ADrawnVerifierKeepsItsFeeWhenAnotherFindsTheFault() external {
+        _drawn();
+        scene.convict(id);
+        refuses(Audits.ClaimConvicted.selector);
+        scene.attest(id, VERIFIER, 1);
+        audits.conclude(id);
+        _hasCredit(VERIFIER, FEE);
+    }
+
+    function test_AClaimConvictedBeforeItsDrawReturnsItsFee() external {
+        _claim(10_000, 1);
+        scene.convict(id);
+        refuses(Audits.ClaimConvicted.selector);
+        scene.draw(id, 0);
+        audits.conclude(id);
+        _jobHolds(ESCROW, STAKE / 4);
+    }
+
+    function _claim(uint16 rate, uint16 segments) private {
+        scene.setAudits(rate, segments, 1);
+        scene.start();
+        id = scene.solve(0, SOLVER);
+    }
+
+    function _drawn() private {
+        _claim(10_000, 1);
+        scene.draw(id, 0);
+    }
+
+    function _absent() private {
+        wait(AUDIT_TIME + 1);
+        audits.redraw(id);
+    }
+
+    /// @dev Within three standard deviations, taking the mean as the variance.
+    function _isAbout(uint256 count, uint256 mean) private pure {
+        uint256 gap = count > mean ? count - mean : mean - count;
+        vm.assertLe(gap * gap, 9 * mean);
+    }
+}

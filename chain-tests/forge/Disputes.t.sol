@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Audits} from "../../contracts/Audits.sol";
+import {Disputes} from "../../contracts/Disputes.sol";
+import {Market} from "../../contracts/Market.sol";
+import {ClaimId, Status} from "../../contracts/Types.sol";
+import {Verdict} from "../../contracts/interfaces/IReferee.sol";
+import {eq, refuses, time, vm, wait} from "./support/Checks.sol";
+import {ScriptedReferee} from "./support/Fakes.sol";
+import {Staged} from "./support/Staged.sol";
+import "./support/Values.sol";
+
+/// @dev Every test starts from one claim, of whose four segments an audit would replay two.
+contract DisputesTest is Staged {
+    ClaimId private id;
+
+    function setUp() external {
+        _deploy(2);
+        scene.setAudits(10_000, 2, 1);
+        scene.start();
+        id = scene.solve(0, SOLVER);
+    }
+
+    // Challenges
+
+    function test_AClaimIsChallengeableForItsWindowAndNoLonger() external {
+        ClaimId leased = scene.lease(1, SOLVER);
+        refuses(Disputes.NotChallengeable.selector);
+        scene.challenge(leased, FINDER, 0);
+        wait(WINDOW);
+        _challenge();
+        eq(scene.token().balanceOf(FINDER), STAKED - BOND);
+        wait(1);
+        refuses(Disputes.NotChallengeable.selector);
+        _challenge();
+    }
+
+    function test_AChallengeNamesWhatWasClaimed() external {
+        refuses(ScriptedReferee.IllegalMove.selector);
+        scene.challenge(id, FINDER, 4);
+        uint8[3][3] memory forgeries = [[5, 2, 8], [4, 3, 8], [4, 2, 9]];
+        for (uint256 i; i < forgeries.length; ++i) {
+            scene.setShape(0, forgeries[i][0], forgeries[i][1], forgeries[i][2], DURATION);
+            refuses(Disputes.WrongStatement.selector);
+            _challenge();
+        }
+    }
+
+    function test_StakeStaysWhileADisputeIsOpen() external {
+        _attest();
+        wait(AUDIT_TIME);
+        uint256 dispute = _challenge();
+        wait(1);
+        refuses(Market.StillChallengeable.selector);
+        scene.settle(id);
+        scene.open(dispute, SOLVER, Verdict.Right);
+        scene.settle(id);
+        _hasStake(SOLVER, STAKED, 0);
+    }
+
+    // Turns and clocks
+
+    function test_EachSideMovesOnlyInItsTurn() external {
+        uint256 dispute = _challenge();
+        _nobodyMoves(dispute, FINDER, FINDER);
+        scene.open(dispute, SOLVER, Verdict.Undecided);
+        _nobodyMoves(dispute, SOLVER, SOLVER);
+        scene.pick(dispute, FINDER, 0);
+        scene.open(dispute, SOLVER, Verdict.Right);
+        _nobodyMoves(dispute, SOLVER, FINDER);
+        refuses(Disputes.NotOpen.selector);
+        disputes.finish(dispute);
+    }
+
+    function test_WorkersMoveForTheirOwners() external {
+        vm.prank(SOLVER);
+        vault.setWorker(STRANGER, true);
+        vm.prank(FINDER);
+        vault.setWorker(RIVAL, true);
+        uint256 dispute = _challenge();
+        scene.open(dispute, STRANGER, Verdict.Undecided);
+        scene.pick(dispute, RIVAL, 0);
+        scene.open(dispute, STRANGER, Verdict.Right);
+        _hasCredit(SOLVER, BOND / 2);
+    }
+
+    function test_AMoveAnswersOnlyThePositionThatItNames() external {
+        uint256 dispute = _challenge();
+        bytes memory earlier = abi.encode(scene.positions(dispute));
+        scene.open(dispute, SOLVER, Verdict.Undecided);
+        refuses(Disputes.WrongPosition.selector);
+        vm.prank(FINDER);
+        disputes.pick(dispute, earlier, 0);
+    }
+
+    function test_AnIllegalMoveRevertsAndIsNeverAVerdict() external {
+        uint256 dispute = _challenge();
+        bytes memory position = abi.encode(scene.positions(dispute));
+        refuses(ScriptedReferee.IllegalMove.selector);
+        vm.prank(SOLVER);
+        disputes.open(dispute, position, "");
+        scene.open(dispute, SOLVER, Verdict.Undecided);
+        refuses(ScriptedReferee.IllegalMove.selector);
+        scene.pick(dispute, FINDER, 1);
+        _is(id, Status.Claimed);
+    }
+
+    function testFuzz_EachSideSpendsOnlyItsOwnClockAndCanAlwaysReply(uint16[8] calldata delays) external {
+        uint256 dispute = _challenge();
+        uint256[2] memory left = [uint256(CLOCK), CLOCK];
+        for (uint256 move; move < delays.length; ++move) {
+            uint256 allowed = left[move % 2] > MOVE_TIME ? left[move % 2] : MOVE_TIME;
+            eq(scene.moveDeadline(dispute), time() + allowed);
+            uint256 delay = allowed - delays[move] % (allowed + 1);
+            wait(delay);
+            left[move % 2] = allowed - delay;
+            if (move % 2 == 0) scene.open(dispute, SOLVER, Verdict.Undecided);
+            else scene.pick(dispute, FINDER, 0);
+        }
+    }
+
+    function test_ALateDefenderIsConvicted() external {
+        uint256 dispute = _challenge();
+        _runOutTheClock(dispute);
+        scene.open(dispute, SOLVER, Verdict.Right);
+        disputes.finish(dispute);
+        _is(id, Status.Convicted);
+        _hasCredit(FINDER, BOND + STAKE / 4);
+    }
+
+    function test_ALateChallengerLosesItsBondHalfOfItBurned() external {
+        uint256 dispute = _challenge();
+        scene.open(dispute, SOLVER, Verdict.Undecided);
+        _runOutTheClock(dispute);
+        scene.pick(dispute, FINDER, 0);
+        disputes.finish(dispute);
+        _is(id, Status.Claimed);
+        _hasCredit(FINDER, 0);
+        _hasCredit(SOLVER, BOND / 2);
+        _hasBurned(BOND - BOND / 2);
+    }
+
+    // Several disputes
+
+    function test_AThrownDisputeClearsNothing() external {
+        (uint256 thrown, uint256 real) = (scene.challenge(id, RIVAL, 0), _challenge());
+        scene.open(thrown, SOLVER, Verdict.Right);
+        scene.open(real, SOLVER, Verdict.Wrong);
+        _is(id, Status.Convicted);
+        _hasCredit(FINDER, BOND + STAKE / 4);
+    }
+
+    function test_OneConvictionMakesOtherDisputesMootAndReturnsTheirBonds() external {
+        for (uint256 i; i < 4; ++i) {
+            scene.challenge(id, RIVAL, i);
+        }
+        scene.open(4, SOLVER, Verdict.Undecided);
+        scene.convict(id);
+        refuses(Disputes.NotChallengeable.selector);
+        _challenge();
+
+        disputes.finish(1);
+        scene.open(2, SOLVER, Verdict.Right);
+        scene.open(3, SOLVER, Verdict.Wrong);
+        wait(CLOCK + 1);
+        disputes.finish(4);
+        _hasCredit(RIVAL, 4 * BOND);
+        _hasCredit(SOLVER, 0);
+        _hasStake(SOLVER, STAKED - STAKE, 0);
+    }
+
+    // Attestations
+
+    function test_EachSampledSegmentIsDisputedWithItsOwnWitness() external {
+        _attest();
+        uint256 sample = scene.sample(id);
+        uint256 rank;
+        for (uint256 segment; segment < 5; ++segment) {
+            bool sampled = (sample >> segment) & 1 == 1;
+            if (!sampled) refuses(Audits.NotSampled.selector, segment);
+            uint256 dispute = scene.challengeAttestation(id, FINDER, segment, sampled ? rank++ : 0, 2);
+            if (sampled) scene.open(dispute, VERIFIER, Verdict.Right);
+        }
+        _hasCredit(VERIFIER, 2 * (BOND / 2));
+    }
+
+    function test_AnAttestationIsChallengeableAsMadeAndForItsWindow() external {
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Pending));
+        scene.challengeAttestation(id, FINDER, 0, 0, 2);
+        uint256 segment = _attest();
+        refuses(Audits.WrongWitnesses.selector);
+        scene.challengeAttestation(id, FINDER, segment, 0, 1);
+
+        wait(WINDOW);
+        uint256 dispute = _challengeAttestation(segment);
+        wait(1);
+        refuses(Disputes.NotChallengeable.selector);
+        _challengeAttestation(segment);
+        refuses(Audits.NotOver.selector);
+        audits.conclude(id);
+        _nobodyMoves(dispute, SOLVER, FINDER);
+    }
+
+    function test_ARubberStampCostsItsAttesterAndNotTheSolver() external {
+        uint256 segment = _attest();
+        (uint256 first, uint256 second) = (_challengeAttestation(segment), _challengeAttestation(segment));
+        scene.open(first, VERIFIER, Verdict.Wrong);
+        disputes.finish(second);
+
+        _hasStake(VERIFIER, STAKED - SEAT - STAKE, SEAT);
+        _hasCredit(FINDER, 2 * BOND + STAKE / 4);
+        _hasBurned(STAKE - STAKE / 4);
+        _is(id, Status.Claimed);
+        _hasStake(SOLVER, STAKED - STAKE - DEPOSIT, STAKE + DEPOSIT);
+    }
+
+    function test_AWrongClaimAndItsAttestationAreEachConvicted() external {
+        uint256 dispute = _challengeAttestation(_attest());
+        scene.convict(id);
+        _runOutTheClock(dispute);
+        scene.open(dispute, VERIFIER, Verdict.Right);
+        disputes.finish(dispute);
+        _is(id, Audits.Stage.Convicted);
+        _hasCredit(FINDER, 2 * (BOND + STAKE / 4));
+        _jobHolds(ESCROW, STAKE / 4);
+    }
+
+    function _challenge() private returns (uint256) {
+        return scene.challenge(id, FINDER, 0);
+    }
+
+    function _challengeAttestation(uint256 segment) private returns (uint256) {
+        return scene.challengeAttestation(id, FINDER, segment, 0, 2);
+    }
+
+    function _attest() private returns (uint256 firstSampled) {
+        scene.draw(id, 0);
+        scene.attest(id, VERIFIER, 2);
+        while ((scene.sample(id) >> firstSampled) & 1 == 0) ++firstSampled;
+    }
+
+    /// @dev Leaves the next call expected to be too late.
+    function _runOutTheClock(uint256 dispute) private {
+        wait(CLOCK);
+        refuses(Disputes.ClockRunning.selector, time());
+        disputes.finish(dispute);
+        wait(1);
+        refuses(Disputes.ClockRanOut.selector, time() - 1);
+    }
+
+    function _nobodyMoves(uint256 dispute, address opener, address picker) private {
+        refuses(Disputes.NotYourTurn.selector);
+        scene.open(dispute, opener, Verdict.Right);
+        refuses(Disputes.NotYourTurn.selector);
+        scene.pick(dispute, picker, 0);
+    }
+}

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Inputs} from "../../contracts/Inputs.sol";
+import {Market} from "../../contracts/Market.sol";
+import {ClaimId, Need, Origin, Standing, Status} from "../../contracts/Types.sol";
+import {refuses, refusesAnyValue, time, wait} from "./support/Checks.sol";
+import {Staged} from "./support/Staged.sol";
+import "./support/Values.sol";
+
+/// @dev A bid names the roots that it expects, so each lease that succeeds confirms what the task runs on.
+/// Task 3 is under test. Its input 0 is a constant, and the masks below name the inputs linked after it.
+contract InputsTest is Staged {
+    uint64 private constant FIRST = 2;
+    uint64 private constant THIRD = 8;
+
+    function setUp() external {
+        _deploy(4);
+    }
+
+    function test_ALeaseOnOtherInputsThanExpectedReverts() external {
+        scene.start();
+        _changed(1);
+        _leases(SOLVER, 0, false);
+    }
+
+    function test_ARequiredBindingIsWaitedFor() external {
+        scene.addInput(3, Origin.Bound, Need.Required, false, 7);
+        scene.start();
+        scene.bind(6);
+        refuses(Inputs.InputMissing.selector, 1);
+        scene.lease(3, SOLVER);
+        scene.bind(7);
+        _leases(SOLVER, 0, false);
+    }
+
+    function test_AnOptionalBindingFallsBackToItsDefault() external {
+        scene.addInput(3, Origin.Bound, Need.Optional, false, 7);
+        scene.start();
+        _opensIn(PATIENCE, SOLVER, FIRST, false);
+    }
+
+    function test_ARequiredOutputIsUsableFromItsClaimUntilItsConviction() external {
+        scene.link(3, 0, Need.Required, false);
+        scene.start();
+        ClaimId parent = scene.lease(0, RIVAL);
+        refuses(Inputs.InputMissing.selector, 1);
+        scene.lease(3, SOLVER);
+        scene.claim(parent);
+        ClaimId child = _leases(SOLVER, 0, false);
+
+        scene.convict(parent);
+        scene.review(child);
+        refuses(Inputs.InputMissing.selector, 1);
+        scene.lease(3, SOLVER);
+    }
+
+    function test_ABidMustShowItsParentsClaimedOutputs() external {
+        scene.link(3, 0, Need.Required, false);
+        scene.start();
+        scene.solve(0, RIVAL);
+        refuses(Inputs.WrongOutputs.selector, 1);
+        scene.leaseAs(SOLVER, 3, SOLVER, FIRST, false);
+    }
+
+    function test_APlanCannotHoldACycle() external {
+        scene.link(1, 1, Need.Optional, false);
+        scene.link(2, 3, Need.Required, false);
+        scene.start();
+        scene.solve(3, RIVAL);
+        for (uint32 task = 1; task <= 2; ++task) {
+            refuses(Inputs.BadTask.selector);
+            scene.lease(task, SOLVER);
+        }
+    }
+
+    function test_TheLastOfSixtyFourInputsHasItsOwnPresenceBit() external {
+        for (uint256 i = 1; i < 64; ++i) {
+            scene.addInput(3, i < 63 ? Origin.Constant : Origin.Bound, Need.Optional, false, 0);
+        }
+        scene.start();
+        _opensIn(PATIENCE, SOLVER, 1 << 63, false);
+    }
+
+    function test_AMergeStartsAtOnceWhenEveryUpdateIsIn() external {
+        _merge(3);
+        _leases(SOLVER, 0, false);
+    }
+
+    function test_AMergeNeverStartsWithoutItsQuorum() external {
+        _merge(1);
+        wait(10 * PATIENCE);
+        refuses(Inputs.NoQuorum.selector, 1, 2);
+        scene.leaseAs(SOLVER, 3, SOLVER, 4 | THIRD, false);
+    }
+
+    function test_AQuorumWaitsOutItsPatienceForStragglers() external {
+        _merge(1);
+        wait(PATIENCE);
+        scene.solve(1, RIVAL);
+        wait(PATIENCE - 1);
+        refuses(Inputs.NoQuorum.selector, 1, 2);
+        scene.leaseAs(SOLVER, 3, SOLVER, THIRD, false);
+        wait(1);
+        _leases(SOLVER, THIRD, false);
+    }
+
+    function test_AMergerCannotLeaveOutAStandingUpdate() external {
+        _merge(3);
+        wait(PATIENCE);
+        refuses(Inputs.WrongOutputs.selector, 3);
+        scene.leaseAs(SOLVER, 3, SOLVER, THIRD, false);
+    }
+
+    function test_ARerunReusesTheSetAndNeedNotWait() external {
+        _merge(2);
+        wait(PATIENCE);
+        ClaimId merge = _leases(SOLVER, THIRD, false);
+        scene.claim(merge);
+        scene.solve(2, RIVAL);
+        scene.convict(merge);
+        _changed(0);
+        _leases(SOLVER, THIRD, false);
+    }
+
+    function test_ARerunDropsAConvictedUpdate() external {
+        ClaimId first = _merge(3);
+        ClaimId merge = scene.solve(3, SOLVER);
+        wait(PATIENCE);
+        scene.convict(first);
+        scene.review(merge);
+        _is(merge, Standing.Stale);
+        _leases(SOLVER, FIRST, false);
+    }
+
+    function test_ALeaseThatIsNeverClaimedExcludesNobody() external {
+        _merge(2);
+        wait(PATIENCE);
+        ClaimId merge = _leases(SOLVER, THIRD, false);
+        scene.solve(2, RIVAL);
+        wait(DURATION + 1);
+        market.expire(merge);
+        _leases(SOLVER, 0, false);
+    }
+
+    function test_AnOvertakenLeaseDoesNotFixTheSet() external {
+        ClaimId first = _merge(3);
+        ClaimId overtaken = scene.lease(3, SOLVER);
+        wait(PATIENCE);
+        scene.convict(first);
+        scene.review(overtaken);
+        ClaimId successor = _leases(RIVAL, FIRST, false);
+        scene.claim(overtaken);
+
+        wait(DURATION + 1);
+        market.expire(successor);
+        scene.solve(0, RIVAL);
+        _leases(SOLVER, 0, false);
+    }
+
+    function test_ALanesHolderTakesItsNextTaskAtOnce() external {
+        _lane();
+        _leases(SOLVER, 0, false);
+    }
+
+    function test_OthersTakeOverALaneOnlyAfterFirstRefusal() external {
+        _lane();
+        _opensIn(PATIENCE, RIVAL, 0, false);
+    }
+
+    function test_ACarryRestartsOnlyAfterFirstRefusal() external {
+        _lane();
+        _opensIn(PATIENCE, RIVAL, FIRST, true);
+    }
+
+    function test_ALaneWhoseCarryWasConvictedRestartsFromTheDefault() external {
+        scene.convict(_lane());
+        _opensIn(PATIENCE, RIVAL, FIRST, false);
+    }
+
+    /// @dev Task 3 merges tasks 0 to 2 with a quorum of two, and the first `updates` of them are claimed.
+    function _merge(uint32 updates) private returns (ClaimId first) {
+        for (uint32 task; task < 3; ++task) {
+            scene.link(3, task, Need.Optional, false);
+        }
+        scene.setQuorum(3, 2);
+        scene.start();
+        first = scene.solve(0, RIVAL);
+        for (uint32 task = 1; task < updates; ++task) {
+            scene.solve(task, RIVAL);
+        }
+    }
+
+    /// @dev Task 3 takes its carry from task 0 and its weights from task 1, which has only now been claimed.
+    function _lane() private returns (ClaimId carry) {
+        scene.link(3, 0, Need.Carry, false);
+        scene.link(3, 1, Need.Required, true);
+        scene.start();
+        carry = scene.solve(0, SOLVER);
+        wait(2 * PATIENCE);
+        scene.solve(1, RIVAL);
+    }
+
+    function _opensIn(uint256 delay, address solver, uint64 absent, bool restart) private {
+        wait(delay - 1);
+        refuses(Inputs.TooEarly.selector, time() + 1);
+        scene.leaseAs(solver, 3, solver, absent, restart);
+        wait(1);
+        _leases(solver, absent, restart);
+    }
+
+    function _leases(address solver, uint64 absent, bool restart) private returns (ClaimId id) {
+        id = scene.leaseAs(solver, 3, solver, absent, restart);
+        _is(id, Status.Leased);
+    }
+
+    function _changed(uint64 absent) private {
+        refusesAnyValue(Market.InputsChanged.selector);
+        scene.leaseAs(SOLVER, 3, SOLVER, absent, false);
+    }
+}
