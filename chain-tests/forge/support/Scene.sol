@@ -1,16 +1,16 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
-import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
-
 import {Audits} from "../../../contracts/Audits.sol";
 import {Disputes} from "../../../contracts/Disputes.sol";
 import {Market} from "../../../contracts/Market.sol";
+import {Token} from "../../../contracts/Token.sol";
 import {Attempt, ClaimId, Edge, Input, Need, Origin, Terms, claimId} from "../../../contracts/Types.sol";
 import {Vault} from "../../../contracts/Vault.sol";
 import {IGate} from "../../../contracts/interfaces/IGate.sol";
-import {IReferee, Statement, Verdict} from "../../../contracts/interfaces/IReferee.sol";
+import {Statement, Verdict} from "../../../contracts/interfaces/IReferee.sol";
 import {time, vm, wait} from "./Checks.sol";
+import {ScriptedReferee} from "./Fakes.sol";
 import {PlainMerkle} from "./PlainMerkle.sol";
 import {Planner} from "./Planner.sol";
 import "./Values.sol";
@@ -25,7 +25,7 @@ contract Scene is Planner {
         Edge[] edges;
     }
 
-    IERC20 public token;
+    Token public token;
     Vault public vault;
     Market public market;
     Audits public audits;
@@ -39,7 +39,7 @@ contract Scene is Planner {
 
     constructor() {
         vm.warp(1_000_000);
-        token = IERC20(vm.deployCode("Token.sol:Token", abi.encode(this, 100 * STAKED)));
+        token = Token(vm.deployCode("Token.sol:Token", abi.encode(this, 100 * STAKED)));
         uint256 nonce = vm.getNonce(address(this));
         vault = Vault(vm.computeCreateAddress(address(this), nonce));
         market = Market(vm.computeCreateAddress(address(this), nonce + 1));
@@ -50,7 +50,7 @@ contract Scene is Planner {
         vm.deployCode("Audits.sol:Audits", abi.encode(vault, market, disputes));
         vm.deployCode("Disputes.sol:Disputes", abi.encode(vault, market, audits, MOVE_TIME));
 
-        _terms.referee = IReferee(vm.deployCode("Fakes.sol:ScriptedReferee", ""));
+        _terms.referee = ScriptedReferee(vm.deployCode("Fakes.sol:ScriptedReferee", ""));
         (_terms.rate, _terms.bond, _terms.verifierStake) = (RATE, GAS_BOND, SEAT);
         (_terms.window, _terms.clock, _terms.auditTime) = (WINDOW, CLOCK, AUDIT_TIME);
         (_terms.auditSegments, _terms.minVerifiers) = (1, 1);
