@@ -1,0 +1,128 @@
+"""A plan being written, with the programs and constants behind its roots. Methods write these."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from assay_engine.commitments import bundle_root, program_root
+from assay_engine.merkle import Root
+from assay_engine.program import Program
+from assay_engine.tensor import Bundle, Spec
+from assay_engine.validation import signature_bytes
+from assay_protocol.computation import Stages
+from assay_protocol.plan import (
+    MAX_SEGMENTS,
+    NO_DEFAULT,
+    Input,
+    Need,
+    Origin,
+    Plan,
+    Stage,
+    Task,
+    encode_recipe,
+    validate_plan,
+)
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of
+
+# Half of a slashed stake is burned, so at this ratio a cheat loses on average even if one claim in nine is audited.
+STAKE_PER_WORK = 20
+# A quarter of a slashed stake funds reruns, so it takes this much stake to cover work that a claim can void.
+STAKE_PER_VOIDABLE_WORK = 4
+
+LEAST_SEGMENT_STEPS = 16
+# A segment runs for at least this many operations for each byte of its checkpoint, so hashing stays a small share.
+_OPERATIONS_PER_CHECKPOINT_BYTE = 8000
+_LEAST_DURATION_S = 1800
+
+
+class Output(NamedTuple):
+    task: int
+    number: int
+
+    def required(self, tolerant: bool = False) -> Input:
+        return Input(Origin.OUTPUT, Need.REQUIRED, tolerant, self.task, self.number, NO_DEFAULT)
+
+    def optional(self, default: Root, tolerant: bool = False) -> Input:
+        return Input(Origin.OUTPUT, Need.OPTIONAL, tolerant, self.task, self.number, default)
+
+    def carried(self, default: Root) -> Input:
+        return Input(Origin.OUTPUT, Need.CARRY, False, self.task, self.number, default)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    stages: Stages
+    encoded: bytes
+    segments: int
+    demand: Demand
+
+
+class Blueprint:
+    def __init__(self) -> None:
+        self.programs: dict[Root, Program] = {}
+        self.constants: dict[Root, Bundle] = {}
+        self.recipes: dict[bytes, Recipe] = {}
+        self.tasks: list[Task] = []
+        self.labels: list[str] = []
+
+    def constant(self, bundle: Bundle) -> Input:
+        root = bundle_root(bundle)
+        self.constants.setdefault(root, bundle)
+        return Input(Origin.CONSTANT, root=root)
+
+    def recipe(self, stages: Stages, segments: int | None = None) -> Recipe:
+        roots = [program_root(program) for program, _ in stages]
+        self.programs |= {root: program for root, (program, _) in zip(roots, stages, strict=True)}
+        encoded = encode_recipe([Stage(root, steps) for root, (_, steps) in zip(roots, stages, strict=True)])
+        segments = segments or _segments_for(stages)
+        self.recipes[encoded] = Recipe(stages, encoded, segments, demand_of(stages, segments))
+        return self.recipes[encoded]
+
+    def task(
+        self,
+        label: str,
+        recipe: Recipe,
+        inputs: Sequence[Input],
+        *,
+        quorum: int = 0,
+        voidable_work: int = 0,
+        after: Output | None = None,
+    ) -> list[Output]:
+        """Adds a task, which waits until the task of `after` has settled."""
+        index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
+        duration_s = max(_LEAST_DURATION_S, math.ceil(work / LEAST_UNITS_PER_SECOND))
+        parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
+        task = Task(
+            index=index,
+            work=work,
+            exposure=STAKE_PER_WORK * work + STAKE_PER_VOIDABLE_WORK * voidable_work,
+            duration_s=duration_s,
+            # A merge waits for a late lane, so it is the parents' duration that counts.
+            patience_s=max([duration_s, *(parent.duration_s for parent in parents)]),
+            anchor=after.task + 1 if after else 0,
+            segments=recipe.segments,
+            outputs=outputs,
+            quorum=quorum,
+            recipe=recipe.encoded,
+            inputs=tuple(inputs),
+        )
+        self.tasks.append(task)
+        self.labels.append(label)
+        return [Output(index, number) for number in range(outputs)]
+
+    def specs_of(self, output: Output) -> tuple[Spec, ...]:
+        last_program, _ = self.recipes[self.tasks[output.task].recipe].stages[-1]
+        return last_program.result_signature[output.number]
+
+    def plan(self) -> Plan:
+        plan = Plan(tuple(self.tasks))
+        validate_plan(plan)
+        return plan
+
+
+def _segments_for(stages: Stages) -> int:
+    operations = demand_of(stages, 1).work * OPERATIONS_PER_UNIT
+    checkpoint_bytes = max(signature_bytes(program.result_signature) for program, _ in stages)
+    affordable = operations // (checkpoint_bytes * _OPERATIONS_PER_CHECKPOINT_BYTE)
+    return max(1, min(affordable, sum(steps for _, steps in stages) // LEAST_SEGMENT_STEPS, MAX_SEGMENTS))

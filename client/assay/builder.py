@@ -1,0 +1,71 @@
+"""A builder's dealings with the market: publish a plan, fund it, and fetch what it made."""
+
+import math
+
+from eth_account.signers.local import LocalAccount
+
+from assay.blueprint import Blueprint, Output
+from assay_engine.merkle import Root
+from assay_engine.tensor import Bundle
+from assay_node.workbench import encoded_bytes
+from assay_protocol.chain import Call, Chain
+from assay_protocol.ipfs import Cid
+from assay_protocol.plan import MAX_PERIOD_S, MAX_SEGMENTS, Plan
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
+from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
+from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
+
+_LEAST_PERIOD_S = 3600
+_LEAST_JOB_S = 30 * 24 * 3600
+_BOND = 10**18
+
+
+def fully_audited_terms(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int) -> Terms:
+    """Terms under which a verifier replays every segment of every claim."""
+    longest_s = max(task.duration_s for task in plan.tasks)
+    dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
+    period_s = max(_LEAST_PERIOD_S, 2 * longest_s)
+    job_s = min(max(_LEAST_JOB_S, 4 * period_s * len(plan.tasks)), MAX_PERIOD_S - _LEAST_PERIOD_S)
+    return Terms(
+        plan=plan.root,
+        referee=chain.deployment.address("Referee"),
+        rate=rate,
+        gate=NOBODY,
+        tasks=len(plan.tasks),
+        deadline=chain.block().time + job_s,
+        audit_rate=BASIS_POINTS,
+        audit_segments=MAX_SEGMENTS,
+        min_verifiers=1,
+        verifier_stake=rate * max(task.exposure for task in plan.tasks),
+        window_s=period_s,
+        clock_s=max(_LEAST_PERIOD_S, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND)),
+        audit_time_s=period_s,
+        bond=_BOND,
+    )
+
+
+def price_of(plan: Plan, terms: Terms) -> int:
+    """The pay for every task once, and the fee for auditing it."""
+    prices = [(task.work * terms.rate, task.segments) for task in plan.tasks]
+    return sum(price + price * min(terms.audit_segments, segments) // segments for price, segments in prices)
+
+
+def publish(store: Store, blueprint: Blueprint, plan: Plan) -> Cid:
+    roots = [store.put(PLAN, plan)]
+    roots += [store.put(PROGRAM, program) for program in blueprint.programs.values()]
+    roots += [store.put(BUNDLE, bundle) for bundle in blueprint.constants.values()]
+    return store.publish(roots)
+
+
+def post(chain: Chain, builder: LocalAccount, terms: Terms, escrow: int, catalogue: Cid) -> int:
+    """Returns the job's number."""
+    receipt = chain.send(builder, Call("Market", "post", (terms, escrow, catalogue)))
+    events = chain.events(receipt["blockNumber"], receipt["blockNumber"])
+    mine = (each for each in events if each.name == "Posted" and each.transaction == receipt["transactionHash"])
+    return int(next(mine).fields["job"])
+
+
+def fetch(store: Store, blueprint: Blueprint, attempt: Attempt, output: int) -> tuple[Bundle, Root]:
+    """An output of a claim, checked against the root on chain."""
+    root, specs = attempt.claim.result.outputs[output], blueprint.specs_of(Output(attempt.id.task, output))
+    return store.get(BUNDLE, root, attempt.claim.catalogue, encoded_bytes((specs,))), root

@@ -1,0 +1,97 @@
+"""The command line: a thin layer over the library. Heavy imports wait until their command runs."""
+
+import logging
+import os
+import signal
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from assay import terminal
+from assay.errors import InputError
+from assay.jobfile import load_job
+from assay_engine.errors import AssayError
+from assay_node.processes import exit_on_termination
+
+_MAX_THREADS = 1024
+
+app = typer.Typer(
+    help="Bit-exact neural-network training among strangers, refereed by a contract.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+job_app = typer.Typer(help="Work with a job file.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(job_app, name="job")
+
+
+class Cheat(StrEnum):
+    NONE = "none"
+    FLIP = "flip"
+
+
+class BackendName(StrEnum):
+    CPU = "cpu"
+    REFERENCE = "reference"
+
+
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the trained model here.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Ask for no confirmation.")]
+
+
+@app.command()
+def demo(
+    job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A job file, in place of the sample.")] = None,
+    out: Out = None,
+    cheat: Annotated[Cheat, typer.Option(help="What one of the solvers does wrong.")] = Cheat.FLIP,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Train a job on a private chain and IPFS, with a cheat among the solvers."""
+    say, loaded = terminal.progress(), load_job(job) if job else None
+    say("Loading PyTorch")
+    from assay.demo.run import run_demo
+
+    report = run_demo(loaded, out, cheat.value, say)
+    say(f"The model is in {out}" if out else "The model was not kept. To keep it, add --out DIR")
+    (terminal.print_json if as_json else terminal.print_demo)(report)
+
+
+@job_app.command("run")
+def run(
+    job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")],
+    out: Out = None,
+    backend: Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")] = BackendName.CPU,
+    threads: Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[default: one a core]")] = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Run a job's whole plan on this machine, with no chain. It gives the same bits as the network."""
+    say, loaded = terminal.progress(), load_job(job)
+    from assay.training import run_job
+
+    report = run_job(loaded, out, backend.value, threads or _cores(), say)
+    if out:
+        say(f"The model is in {out}")
+    (terminal.print_json if as_json else terminal.print_training)(report)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    exit_on_termination()
+    # A shell starts background jobs with this signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        app(prog_name="assay")
+    except (AssayError, OSError) as error:
+        print(f"error: {terminal.printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

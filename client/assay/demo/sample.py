@@ -1,0 +1,43 @@
+"""The demo's own job: a small Llama, from scratch, on the bytes of the Python reference that ships with Python."""
+
+import json
+from pathlib import Path
+from pydoc_data.topics import topics
+
+_CONFIG = {
+    "model_type": "llama",
+    "vocab_size": 256,
+    "hidden_size": 128,
+    "intermediate_size": 384,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 64,
+    "bos_token_id": None,
+    "eos_token_id": None,
+}
+
+_JOB = """\
+[model]
+base = "model"
+
+[data]
+train = "python.txt"
+sequence_length = 64
+
+[training]
+method = "diloco"
+lanes = 2
+rounds = 4
+steps = 48
+batch_size = 12
+learning_rate = 3e-3
+outer_momentum = 0.5
+"""
+
+
+def write_sample_job(folder: Path) -> Path:
+    (folder / "model").mkdir(parents=True)
+    (folder / "model" / "config.json").write_text(json.dumps(_CONFIG))
+    (folder / "python.txt").write_text("\n".join(topics[name] for name in sorted(topics)), encoding="utf-8")
+    (folder / "job.toml").write_text(_JOB)
+    return folder / "job.toml"

@@ -1,0 +1,24 @@
+"""Where Assay keeps its state."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from assay.errors import InputError
+
+
+def home() -> Path:
+    folder = Path(os.environ.get("ASSAY_HOME") or "~/.assay").expanduser().absolute()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{folder}: {error.strerror}. Set ASSAY_HOME to a folder that you can write to") from error
+    return folder
+
+
+@contextmanager
+def scratch_folder(purpose: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix=f"{purpose}-", dir=home(), ignore_cleanup_errors=True) as name:
+        yield Path(name)

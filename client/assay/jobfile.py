@@ -1,0 +1,135 @@
+"""The job file: its keys, their defaults and their limits."""
+
+import difflib
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+
+from assay.errors import InputError
+from assay.text import read_text
+
+MAX_JOB_FILE_BYTES = 1 << 20
+MAX_LANES = 62  # With the weights and the momentum, a merge's 64 inputs.
+MAX_LANE_ROUNDS = 1 << 16
+MAX_JOB_ROWS = 1 << 28
+
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class ModelTable(_Table):
+    base: str = Field(min_length=1)
+
+
+class DataTable(_Table):
+    train: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)]
+    sequence_length: int = Field(default=128, ge=1, le=1 << 17)
+    encoding: str | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str) -> str:
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError("use the name of a text encoding, such as utf-8, cp1251 or shift_jis") from None
+        return encoding
+
+
+class TrainingTable(_Table):
+    method: Literal["diloco", "lofi"] = "diloco"
+    lanes: int = Field(default=2, ge=1, le=MAX_LANES)
+    rounds: int = Field(default=4, ge=1, le=MAX_LANE_ROUNDS)
+    steps: int = Field(default=10, ge=1, le=1 << 20)
+    batch_size: int = Field(default=4, ge=1, le=1 << 16)
+    learning_rate: Positive = 3e-4
+    warmup_steps: int | None = Field(default=None, ge=0)
+    weight_decay: Fraction = 0.1
+    outer_learning_rate: Positive = 0.7
+    outer_momentum: Fraction = 0.9
+    precision: Literal["precise", "fast"] = "precise"
+    seed: int = Field(default=0, ge=0, lt=1 << 63)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _lofi_has_one_lane(cls, table: Any) -> Any:
+        return {"lanes": 1, **table} if isinstance(table, dict) and table.get("method") == "lofi" else table
+
+    @model_validator(mode="after")
+    def _is_within_limits(self) -> Self:
+        if self.method == "lofi" and self.lanes != 1:
+            raise ValueError('"lofi" runs on one lane only. Set lanes = 1, or method = "diloco"')
+        if self.lanes * self.rounds > MAX_LANE_ROUNDS:
+            raise ValueError(f"lanes times rounds may be {MAX_LANE_ROUNDS:,} at most. Use fewer, longer rounds")
+        if self.lanes * self.rounds * self.steps * self.batch_size > MAX_JOB_ROWS:
+            raise ValueError(f"all batches together may have {MAX_JOB_ROWS:,} rows at most. Train for fewer steps")
+        return self
+
+
+class PaymentTable(_Table):
+    price: float = Field(default=0.01, ge=1e-12, le=1000)
+
+    @property
+    def rate(self) -> int:
+        """The price in the token's smallest units."""
+        return int(Decimal(str(self.price)) * 10**18)
+
+
+class _Tables(_Table):
+    model: ModelTable
+    data: DataTable
+    training: TrainingTable = TrainingTable()
+    payment: PaymentTable = PaymentTable()
+
+
+class JobFile(_Tables):
+    path: Path
+
+    def resolve(self, name: str) -> Path:
+        return self.path.parent / Path(name).expanduser()
+
+    def error(self, key: str, message: str) -> InputError:
+        return InputError(f"{self.path}: {key}: {message}")
+
+
+def load_job(path: Path) -> JobFile:
+    try:
+        tables = _Tables.model_validate(tomllib.loads(read_text(path, MAX_JOB_FILE_BYTES)))
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the misspelling is the better thing to be told.
+        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {_explain(first)}") from None
+    except RecursionError:
+        raise InputError(f"{path}: its values nest too deeply. A job file needs only flat lists") from None
+    except ValueError as error:
+        raise InputError(f"{path}: this is not valid TOML: {error}. Correct that line") from None
+    return JobFile(path=path, **dict(tables))
+
+
+def _explain(error: Any) -> str:
+    if error["type"] == "extra_forbidden":
+        return f"there is no such key. {_suggestion(*error['loc'])}"
+    if error["type"] == "missing":
+        return "it is required. Add it"
+    if error["type"] == "model_type":
+        return f"it must be a table. Write [{error['loc'][0]}] on a line of its own, with its keys below"
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    return f"{error['msg'].replace('Input should', 'it must', 1)}, not {repr(error['input'])[:60]}"
+
+
+def _suggestion(*place: str) -> str:
+    tables: dict[str, Any] = {name: field.annotation for name, field in _Tables.model_fields.items()}
+    siblings = list(tables[place[0]].model_fields if place[1:] else tables)
+    if close := difflib.get_close_matches(place[-1].lower(), siblings, n=1):
+        return f"Did you mean {close[0]}?"
+    if homes := [name for name, table in tables.items() if place[-1] in table.model_fields]:
+        return f"Move it under [{homes[0]}]"
+    return f"The keys here are {', '.join(siblings)}"

@@ -1,0 +1,65 @@
+"""Runs a whole plan on this machine with no chain. With every input present, it gives the network's bits."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from assay.blueprint import Blueprint, Output
+from assay_engine.commitments import bundle_root, state_root
+from assay_engine.merkle import Root
+from assay_engine.tensor import Bundle, Bundles
+from assay_protocol.computation import Computation, Machine, segment_ends
+from assay_protocol.plan import Origin, Task
+from assay_protocol.statements import Result
+
+
+@dataclass(frozen=True)
+class LocalRun:
+    bundle: Bundle
+    root: Root
+    seconds: float
+    """In tasks and their commitments, and not in compiling."""
+
+
+def run_plan(
+    blueprint: Blueprint,
+    machine: Machine,
+    wanted: Output,
+    on_task: Callable[[Task, Bundles], None] = lambda *_: None,
+) -> LocalRun:
+    last_reader = {
+        Output(each.source, each.output): task.index
+        for task in blueprint.tasks
+        for each in task.inputs
+        if each.origin is Origin.OUTPUT
+    } | {wanted: len(blueprint.tasks)}
+    live: dict[Output, Bundle] = {}
+    results, seconds = [], 0.0
+    for task in blueprint.tasks:
+        inputs = _inputs(task, blueprint.constants, live)
+        computation = Computation.of(blueprint.recipes[task.recipe].stages, inputs, presence=-1)
+        machine.prepare(computation)
+        started = time.perf_counter()
+        result, outputs = _solve(machine, computation, task.segments)
+        seconds += time.perf_counter() - started
+        results.append(result)
+        on_task(task, outputs)
+        live |= {Output(task.index, number): bundle for number, bundle in enumerate(outputs)}
+        live = {output: bundle for output, bundle in live.items() if last_reader.get(output, 0) > task.index}
+        del inputs, computation, outputs
+    return LocalRun(live[wanted], results[wanted.task].outputs[wanted.number], seconds)
+
+
+def _inputs(task: Task, constants: Mapping[Root, Bundle], live: Mapping[Output, Bundle]) -> Sequence[Bundle]:
+    return [
+        live[Output(each.source, each.output)] if each.origin is Origin.OUTPUT else constants[each.root]
+        for each in task.inputs
+    ]
+
+
+def _solve(machine: Machine, computation: Computation, segments: int) -> tuple[Result, Bundles]:
+    """Commits to all that a solver would, so that the time taken here is the time that a solver takes."""
+    ends = segment_ends(machine, computation, segments)
+    checkpoints = tuple(state_root(next(ends)) for _ in range(segments - 1))
+    outputs = next(ends)
+    return Result(checkpoints, tuple(map(bundle_root, outputs))), outputs

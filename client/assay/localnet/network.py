@@ -1,0 +1,69 @@
+"""A whole private network: a chain with the contracts on it, IPFS, and a tap for funds."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from eth_account import Account
+from eth_account.signers.local import LocalAccount
+from web3 import Web3
+from web3.types import RPCEndpoint
+
+from assay.localnet import servers
+from assay.localnet.artifacts import compile_contracts
+from assay.localnet.deploy import Parameters, deploy
+from assay.localnet.tools import provision
+from assay_protocol.chain import Call, Chain, connect
+
+_GAS_MONEY_WEI = 1000 * 10**18
+
+
+@dataclass(frozen=True)
+class Localnet:
+    rpc_url: str
+    ipfs_address: str
+    chain: Chain
+    treasury: LocalAccount
+
+    def account(self, tokens: int) -> LocalAccount:
+        """A new key with gas money and tokens, which the vault may draw on."""
+        account = _new_account(self.chain.web3)
+        self.chain.send(self.treasury, Call("Token", "transfer", (account.address, tokens)))
+        self.chain.send(account, Call("Token", "approve", (self.chain.deployment.address("Vault"), 2**256 - 1)))
+        return account
+
+    def mine(self, blocks: int = 1) -> None:
+        self.chain.web3.manager.request_blocking(RPCEndpoint("anvil_mine"), [hex(blocks)])
+
+    def skip(self, seconds: int) -> None:
+        """Moves the chain's clock on."""
+        self.chain.web3.manager.request_blocking(RPCEndpoint("evm_increaseTime"), [hex(seconds)])
+        self.mine()
+
+
+@contextmanager
+def localnet(
+    folder: Path, block_time_s: float | None = None, report: Callable[[str], None] = lambda _: None
+) -> Iterator[Localnet]:
+    _bypass_proxies()
+    tools = provision(report)
+    artifacts = compile_contracts(tools, report)
+    with servers.anvil(tools, folder / "anvil", block_time_s) as rpc_url, servers.kubo(tools, folder / "kubo") as ipfs:
+        web3 = connect(rpc_url)
+        treasury = _new_account(web3)
+        yield Localnet(rpc_url, ipfs, Chain(rpc_url, deploy(web3, treasury, artifacts, Parameters())), treasury)
+
+
+def _new_account(web3: Web3) -> LocalAccount:
+    account: LocalAccount = Account.create()
+    web3.manager.request_blocking(RPCEndpoint("anvil_setBalance"), [account.address, hex(_GAS_MONEY_WEI)])
+    return account
+
+
+def _bypass_proxies() -> None:
+    """Otherwise this process and its children would send loopback requests to any proxy that the user has set."""
+    exempt = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
+    if "127.0.0.1" not in exempt and "*" not in exempt:
+        os.environ["no_proxy"] = ",".join(filter(None, [*exempt, "127.0.0.1"]))

@@ -1,0 +1,92 @@
+"""A job's `transformers` model and its tokenizer. No pickled weights and no remote code are ever loaded."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+import torch
+import transformers
+
+from assay.exact_init import ExactInit
+from assay.jobfile import JobFile
+
+_BYTE_VALUES = 256
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
+_OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
+_OPTIONS = {"attn_implementation": "eager", "dtype": torch.float32, "trust_remote_code": False}
+
+
+@dataclass(frozen=True)
+class Model:
+    module: Any
+    tokenizer: Any
+    reads_bytes: bool
+    """Whether each UTF-8 byte is its own token."""
+
+
+def load_model(job: JobFile) -> Model:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    folder = job.resolve(job.model.base)
+    is_local = _is_local(job, folder)
+    is_scratch = is_local and not _has_weights(job, folder)
+    reads_bytes = is_local and not any((folder / name).exists() for name in _TOKENIZER_FILES)
+    source = str(folder) if is_local else job.model.base
+    try:
+        with ExactInit(job.training.seed):
+            module = _from_scratch(source) if is_scratch else _pretrained(source)
+        tokenizer = _byte_tokenizer() if reads_bytes else _tokenizer(source)
+    except Exception as error:  # A bad configuration can raise anything, from deep inside the model's constructor.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        remedy = "Correct its files" if is_local else f"Check the name, or make the folder {folder}"
+        raise job.error("model.base", f"{source} does not load as a language model: {reason}. {remedy}") from error
+
+    vocabulary = module.get_input_embeddings().num_embeddings
+    if reads_bytes and (vocabulary < _BYTE_VALUES or (vocabulary > 2 * _BYTE_VALUES and not is_scratch)):
+        raise job.error("model.base", f"{folder} has no tokenizer. Add one, or train on bytes with a vocab_size of 256")
+    longest = getattr(module.config, "max_position_embeddings", None)
+    if longest and job.data.sequence_length > longest:
+        raise job.error("data.sequence_length", f"the model reads {longest} tokens at most. Set it to that or less")
+    return Model(module.eval(), tokenizer, reads_bytes)
+
+
+def _is_local(job: JobFile, folder: Path) -> bool:
+    name = job.model.base
+    if (folder / "config.json").is_file():
+        return True
+    if folder.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name:
+        raise job.error("model.base", f"there is no {folder / 'config.json'}. Name a model's folder, or a hub model")
+    return False
+
+
+def _has_weights(job: JobFile, folder: Path) -> bool:
+    if any(folder.glob("*.safetensors*")):
+        return True
+    for pattern in _OTHER_WEIGHTS:
+        for path in folder.glob(pattern):
+            raise job.error("model.base", f"{path} is not loaded, as only safetensors are. Convert it, or remove it")
+    return False
+
+
+def _from_scratch(source: str) -> Any:
+    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    return transformers.AutoModelForCausalLM.from_config(config, **_OPTIONS)
+
+
+def _pretrained(source: str) -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(source, use_safetensors=True, **_OPTIONS)
+
+
+def _tokenizer(source: str) -> Any:
+    return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+
+
+def _byte_tokenizer() -> Any:
+    """Saved with the trained model, so that stock pipelines feed it bytes too."""
+    vocabulary = {f"<0x{value:02X}>": value for value in range(_BYTE_VALUES)}
+    inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    inner.decoder = tokenizers.decoders.ByteFallback()
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=inner, model_input_names=["input_ids", "attention_mask"]
+    )

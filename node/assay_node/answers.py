@@ -1,0 +1,136 @@
+"""The answers that decisions rest on, and the worker processes that find the missing ones."""
+
+import logging
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO, Any, Protocol, TypeAlias, TypeVar
+
+from assay_node.processes import spawn, stop
+from assay_node.questions import Question
+from assay_node.worker import NoAnswerError, WorkerSettings, decode_reply, encode_question
+
+A = TypeVar("A")
+_Replies: TypeAlias = queue.SimpleQueue[tuple["_Worker", bytes | None]]
+"""Each line that a worker writes, and None when it has ended."""
+
+_KEEP_S = 60
+_FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
+
+log = logging.getLogger(__name__)
+
+
+class Answers(Protocol):
+    def get(self, question: Question[A]) -> A | None:
+        """None until there is an answer. Asking is what gets it computed, in the order of asking."""
+
+    def has_failed(self, question: Question[Any]) -> bool:
+        """Whether its last try failed. It is tried again for as long as it is asked."""
+
+
+@dataclass
+class _Entry:
+    asked_at: float
+    answer: Any = None
+    failures: int = 0
+    retry_at: float = 0
+
+
+class Workers:
+    """One worker for urgent questions and one for the rest. Each starts when needed, and again if it dies."""
+
+    def __init__(self, module: Sequence[str], settings: WorkerSettings) -> None:
+        """`module` is the Python module that a worker runs, and its arguments."""
+        self._replies: _Replies = queue.SimpleQueue()
+        self._workers = {is_urgent: _Worker(module, settings, self._replies) for is_urgent in (False, True)}
+        self._entries: dict[Question[Any], _Entry] = {}
+        self._asked: list[Question[Any]] = []
+
+    def get(self, question: Question[A]) -> A | None:
+        entry = self._entries.setdefault(question, _Entry(0))
+        entry.asked_at = time.monotonic()
+        self._asked.append(question)
+        answer: A | None = entry.answer
+        return answer
+
+    def has_failed(self, question: Question[Any]) -> bool:
+        entry = self._entries.get(question)
+        return entry is not None and entry.answer is None and entry.failures > 0
+
+    def dispatch(self) -> None:
+        """Starts on the questions asked since the last call, and forgets those that nobody asks any more."""
+        now, asked, self._asked = time.monotonic(), self._asked, []
+        for question in asked:
+            entry, worker = self._entries[question], self._workers[question.is_urgent]
+            if entry.answer is None and entry.retry_at <= now and worker.question is None:
+                worker.ask(question)
+        kept = {*asked, *(worker.question for worker in self._workers.values())}
+        self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
+
+    def wait(self, timeout_s: float) -> None:
+        """Takes in the next reply, if one comes in time."""
+        try:
+            worker, line = self._replies.get(timeout=timeout_s)
+        except queue.Empty:
+            return
+        question, worker.question = worker.question, None
+        if line is None:
+            worker.close()
+        if question is None:
+            return
+        entry = self._entries[question]
+        try:
+            if line is None:
+                raise NoAnswerError("its worker died")
+            entry.answer = decode_reply(question, line)
+        except NoAnswerError as error:
+            # The reason may quote a stranger, so it is logged in escaped form.
+            log.warning("%s failed: %r", type(question).__name__, str(error))
+            doublings = 0 if question.is_urgent else min(entry.failures, 16)
+            entry.retry_at = time.monotonic() + min(_FIRST_RETRY_S * 2**doublings, _LAST_RETRY_S)
+            entry.failures += 1
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+
+class _Worker:
+    def __init__(self, module: Sequence[str], settings: WorkerSettings, replies: _Replies) -> None:
+        self._module, self._settings, self._replies = module, settings, replies
+        self._process: subprocess.Popen[bytes] | None = None
+        self.question: Question[Any] | None = None
+
+    def ask(self, question: Question[Any]) -> None:
+        lines = encode_question(question)
+        if self._process is None:
+            command = [sys.executable, "-P", "-m", *self._module]
+            self._process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            threading.Thread(target=self._relay, args=(self._process.stdout,), daemon=True).start()
+            lines = self._settings.model_dump_json().encode() + b"\n" + lines
+        assert self._process.stdin is not None
+        self.question = question
+        try:
+            self._process.stdin.write(lines)
+            self._process.stdin.flush()
+        except BrokenPipeError:
+            log.warning("a worker has died")
+
+    def close(self) -> None:
+        if self._process is not None:
+            process, self._process = self._process, None
+            stop(process)
+
+    def _relay(self, output: IO[bytes]) -> None:
+        try:
+            for line in output:
+                # A worker that is killed in mid-reply leaves half a line.
+                if line.endswith(b"\n"):
+                    self._replies.put((self, line))
+        except ValueError:
+            log.debug("a worker's pipe was closed")
+        self._replies.put((self, None))

@@ -1,0 +1,105 @@
+"""What a worker process computes with: a store, a machine, and whatever it used last."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+from assay_engine.commitments import state_root
+from assay_engine.encoding import encode_signature
+from assay_engine.merkle import Root
+from assay_engine.program import Program
+from assay_engine.tensor import Bundle, Bundles, Signature, signature_of
+from assay_engine.validation import signature_bytes
+from assay_protocol.computation import Computation, Machine, Stages
+from assay_protocol.errors import InvalidPlanError, UnavailableError
+from assay_protocol.ipfs import Cid
+from assay_protocol.ledger import Snapshot
+from assay_protocol.plan import decode_recipe
+from assay_protocol.player import Player
+from assay_protocol.records import Attempt
+from assay_protocol.rules import sources_of
+from assay_protocol.statements import Assignment, Result
+from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Store
+
+
+@dataclass(frozen=True)
+class Brief:
+    """An assignment, and the catalogues that list its programs and each of its inputs."""
+
+    assignment: Assignment
+    programs: Cid
+    sources: tuple[Cid, ...]
+
+    @staticmethod
+    def of(state: Snapshot, attempt: Attempt) -> "Brief":
+        job, parents = state.jobs[attempt.id.job], [state.attempts[edge.parent] for edge in attempt.edges]
+        return Brief(attempt.assignment, job.catalogue, sources_of(job, attempt.assignment, parents))
+
+
+@dataclass(frozen=True)
+class Exhibit:
+    """A claim, with all that it takes to replay it."""
+
+    brief: Brief
+    result: Result
+    catalogue: Cid
+
+    @staticmethod
+    def of(state: Snapshot, attempt: Attempt) -> "Exhibit":
+        return Exhibit(Brief.of(state, attempt), attempt.claim.result, attempt.claim.catalogue)
+
+    @property
+    def segments(self) -> int:
+        return len(self.result.checkpoints) + 1
+
+
+class Workbench:
+    def __init__(self, store: Store, machine: Machine, memory_bytes: int) -> None:
+        self.store, self.machine, self.memory_bytes = store, machine, memory_bytes
+        # A back end keeps a program's compiled form for as long as the program is kept here.
+        self._program = lru_cache(maxsize=64)(self._fetch_program)
+        self._bundles: dict[Root, Bundle] = {}
+        self.player = lru_cache(maxsize=2)(self._new_player)
+
+    def stages(self, recipe: bytes, catalogue: Cid) -> Stages:
+        return [(self._program(stage.program, catalogue), stage.steps) for stage in decode_recipe(recipe)]
+
+    def load(self, brief: Brief) -> Computation:
+        assignment = brief.assignment
+        stages = self.stages(assignment.recipe, brief.programs)
+        signature = stages[0][0].inputs[:-1]
+        if len(signature) != len(assignment.inputs):
+            raise InvalidPlanError("the task and its programs differ in their number of inputs")
+        self._bundles = {root: bundle for root, bundle in self._bundles.items() if root in assignment.inputs}
+        for root, source, specs in zip(assignment.inputs, brief.sources, signature, strict=True):
+            if root not in self._bundles:
+                self._bundles[root] = self.store.get(BUNDLE, root, source, encoded_bytes((specs,)))
+        return Computation.of(stages, [self._bundles[root] for root in assignment.inputs], assignment.presence)
+
+    def checkpoint(self, exhibit: Exhibit, computation: Computation, segment: int) -> Bundles | None:
+        """The claimed state at the start of a segment, unless it cannot be had or is no state of this task."""
+        if segment == 0:
+            return []
+        signature = computation.program_at(computation.segment(segment, exhibit.segments).start).state
+        try:
+            root = exhibit.result.boundaries[segment]
+            state = self.store.get(STATE, root, exhibit.catalogue, encoded_bytes(signature))
+        except UnavailableError:
+            return None
+        return state if signature_of(state) == signature else None
+
+    def _fetch_program(self, root: Root, catalogue: Cid) -> Program:
+        return self.store.get(PROGRAM, root, catalogue, MAX_PROGRAM_BYTES)
+
+    def _new_player(self, exhibit: Exhibit, segment: int) -> Player:
+        computation = self.load(exhibit.brief)
+        first_step = computation.segment(segment, exhibit.segments).start
+        state = self.checkpoint(exhibit, computation, segment)
+        if state is None:
+            state = self.machine.advance(computation, [], range(first_step))
+            if state_root(state) != exhibit.result.boundaries[segment]:
+                raise UnavailableError(f"the checkpoint before segment {segment} is lost, and a replay gives another")
+        return Player(self.machine, computation, first_step, state)
+
+
+def encoded_bytes(signature: Signature) -> int:
+    return len(encode_signature(signature)) + signature_bytes(signature)

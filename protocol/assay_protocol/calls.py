@@ -1,0 +1,80 @@
+"""The transactions that roles send, built from their records."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+
+from assay_engine.merkle import Root
+from assay_protocol.chain import Call
+from assay_protocol.ipfs import Cid
+from assay_protocol.plan import Plan
+from assay_protocol.records import Attempt, Dispute
+from assay_protocol.rules import Offer
+from assay_protocol.statements import Address, ClaimId, Result
+
+
+def lease(job: int, plan: Plan, offer: Offer, owner: Address) -> Call:
+    outputs = tuple(parent.claim.result.outputs if parent else () for parent in offer.parents)
+    proof = tuple(plan.proof(offer.task.index))
+    bid = (job, owner, astuple(offer.task), proof, outputs, offer.restart, offer.assignment.hash)
+    return Call("Market", "lease", (bid,))
+
+
+def claim(attempt: ClaimId, result: Result, catalogue: Cid) -> Call:
+    return Call("Market", "claim", (attempt.packed, result.checkpoints, result.outputs, catalogue))
+
+
+def expire(attempt: ClaimId) -> Call:
+    return Call("Market", "expire", (attempt.packed,))
+
+
+def review(attempt: Attempt) -> Call:
+    return Call("Market", "review", (attempt.id.packed, _edges(attempt)))
+
+
+def settle(attempt: Attempt) -> Call:
+    return Call("Market", "settle", (attempt.id.packed, _edges(attempt)))
+
+
+def draw(attempt: ClaimId) -> Call:
+    return Call("Audits", "draw", (attempt.packed,))
+
+
+def redraw(attempt: ClaimId) -> Call:
+    return Call("Audits", "redraw", (attempt.packed,))
+
+
+def attest(attempt: ClaimId, witnesses: Sequence[Root]) -> Call:
+    return Call("Audits", "attest", (attempt.packed, tuple(witnesses)))
+
+
+def conclude(attempt: ClaimId) -> Call:
+    return Call("Audits", "conclude", (attempt.packed,))
+
+
+def challenge(attempt: Attempt, segment: int) -> Call:
+    return Call("Disputes", "challenge", (attempt.id.packed, _statement(attempt), segment))
+
+
+def challenge_attestation(attempt: Attempt, segment: int) -> Call:
+    witnesses = attempt.claim.audit.witnesses
+    return Call("Disputes", "challengeAttestation", (attempt.id.packed, _statement(attempt), segment, witnesses))
+
+
+def open_node(dispute: Dispute, opening: bytes) -> Call:
+    return Call("Disputes", "open", (dispute.id, dispute.positions[-1], opening))
+
+
+def pick(dispute: Dispute, child: int) -> Call:
+    return Call("Disputes", "pick", (dispute.id, dispute.positions[-1], child))
+
+
+def finish(dispute: Dispute) -> Call:
+    return Call("Disputes", "finish", (dispute.id,))
+
+
+def _edges(attempt: Attempt) -> tuple[tuple[int, bool, bool], ...]:
+    return tuple((edge.parent.packed, edge.optional, edge.tolerant) for edge in attempt.edges)
+
+
+def _statement(attempt: Attempt) -> tuple[object, ...]:
+    return (*astuple(attempt.assignment), *astuple(attempt.claim.result))

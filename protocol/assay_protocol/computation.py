@@ -1,0 +1,115 @@
+"""A task with its programs and inputs in memory, and the machine that steps it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from assay_engine.backends import Backend
+from assay_engine.program import Program
+from assay_engine.reference import Executed, interpret
+from assay_engine.tensor import Array, Bundles, DType, Signature, Spec, signature_of
+from assay_protocol.errors import InvalidPlanError
+
+Stages: TypeAlias = Sequence[tuple[Program, int]]
+"""Each program of a recipe, with its number of steps."""
+
+
+def with_presence(inputs: Signature) -> Signature:
+    """What a task's programs read: its inputs, then one flag for each that says whether it is present."""
+    return (*inputs, (Spec(DType.I8, (len(inputs),)),))
+
+
+def check_stages(stages: Stages, inputs: Signature) -> None:
+    """Raises InvalidPlanError unless the programs chain from an empty state, on these inputs."""
+    state: Signature = ()
+    for number, (program, steps) in enumerate(stages):
+        if program.inputs != with_presence(inputs):
+            raise InvalidPlanError(f"the inputs do not have the types and shapes that stage {number} reads")
+        if program.state != state or (steps > 1 and program.result_signature != state):
+            raise InvalidPlanError(f"stage {number} does not get the state that it reads")
+        state = program.result_signature
+
+
+@dataclass(frozen=True, eq=False)
+class Computation:
+    stages: Stages
+    inputs: Bundles
+    """With the presence flags."""
+
+    @staticmethod
+    def of(stages: Stages, inputs: Bundles, presence: int) -> "Computation":
+        check_stages(stages, signature_of(inputs))
+        flags = np.array([(presence >> each) & 1 for each in range(len(inputs))], np.int8)
+        return Computation(stages, [*inputs, [flags]])
+
+    @property
+    def steps(self) -> int:
+        return sum(steps for _, steps in self.stages)
+
+    def segment(self, index: int, segments: int) -> range:
+        return range(index * self.steps // segments, (index + 1) * self.steps // segments)
+
+    def runs(self, steps: range) -> Iterator[tuple[Program, int]]:
+        """The programs that these steps run, each with how often."""
+        first = 0
+        for program, count in self.stages:
+            overlap = min(steps.stop, first + count) - max(steps.start, first)
+            if overlap > 0:
+                yield program, overlap
+            first += count
+
+    def program_at(self, step: int) -> Program:
+        return next(self.runs(range(step, step + 1)))[0]
+
+
+class Machine(Protocol):
+    def prepare(self, computation: Computation) -> None: ...
+
+    def advance(self, computation: Computation, state: Bundles, steps: range) -> Bundles:
+        """The state after these steps, from the state before them."""
+
+    def trace(self, computation: Computation, state: Bundles, step: int) -> Iterator[Executed]:
+        """Every instruction of one step, holding no value past its last use."""
+
+    def probe(self, computation: Computation, state: Bundles, step: int, indices: Sequence[int]) -> Sequence[Array]:
+        """The results of some instructions of one step."""
+
+
+class ExactMachine:
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
+    def prepare(self, computation: Computation) -> None:
+        for program, _ in computation.stages:
+            self._backend.prepare(program)
+
+    def advance(self, computation: Computation, state: Bundles, steps: range) -> Bundles:
+        for program, count in computation.runs(steps):
+            state = self._backend.run(program, state, computation.inputs, count)
+        return state
+
+    def trace(self, computation: Computation, state: Bundles, step: int) -> Iterator[Executed]:
+        return interpret(computation.program_at(step), state, computation.inputs)
+
+    def probe(self, computation: Computation, state: Bundles, step: int, indices: Sequence[int]) -> Sequence[Array]:
+        return self._backend.run(_probe(computation.program_at(step), indices), state, computation.inputs)[0]
+
+
+def segment_ends(machine: Machine, computation: Computation, segments: int) -> Iterator[Bundles]:
+    """The state after each segment. The last is the task's outputs."""
+    state: Bundles = []
+    for index in range(segments):
+        state = machine.advance(computation, state, computation.segment(index, segments))
+        yield state
+
+
+def _probe(program: Program, indices: Sequence[int]) -> Program:
+    from dataclasses import replace
+
+    from assay_engine.program import copy_of
+
+    code = program.instructions
+    wanted = tuple(copy_of(index, code[index].spec) if index < len(program.body) else code[index] for index in indices)
+    return replace(program, results=(wanted, (copy_of(0, code[0].spec),))).pruned()[0]

@@ -1,0 +1,171 @@
+"""The market's state, folded from its events. The chain is a node's only memory."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from assay_protocol.chain import Block, Chain, Event
+from assay_protocol.plan import MAX_SEGMENTS
+from assay_protocol.records import (
+    Attempt,
+    Audit,
+    AuditStage,
+    Claim,
+    Dispute,
+    Edge,
+    Job,
+    Outcome,
+    Standing,
+    Status,
+    Terms,
+    Turn,
+)
+from assay_protocol.statements import Address, Assignment, ClaimId, Result
+
+# Public endpoints refuse wider ranges.
+_MAX_BLOCKS_PER_READ = 2000
+
+
+@dataclass
+class Snapshot:
+    """Everything as of one block."""
+
+    block: Block
+    jobs: dict[int, Job] = field(default_factory=dict)
+    attempts: dict[ClaimId, Attempt] = field(default_factory=dict)
+    disputes: dict[int, Dispute] = field(default_factory=dict)
+    credits: dict[Address, int] = field(default_factory=dict)
+
+    @property
+    def now(self) -> int:
+        return self.block.time
+
+    def open_disputes(self) -> list[Dispute]:
+        return [dispute for dispute in self.disputes.values() if dispute.outcome is None]
+
+    def unsettled(self) -> list[Attempt]:
+        return [each for each in self.attempts.values() if each.status in (Status.LEASED, Status.CLAIMED)]
+
+    def is_disputed(self, claim: ClaimId, on_attestation: bool = False) -> bool:
+        return any((each.claim, each.on_attestation) == (claim, on_attestation) for each in self.open_disputes())
+
+
+class Ledger:
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self.snapshot = self._empty()
+
+    def sync(self) -> list[Event]:
+        """Catches up, and returns the new events. After a reorganisation, that is all of them."""
+        head, known = self._chain.block(), self.snapshot.block
+        if head == known:
+            return []
+        starts = range(known.number + 1, head.number + 1, _MAX_BLOCKS_PER_READ)
+        events = [
+            event
+            for start in starts
+            for event in self._chain.events(start, min(start + _MAX_BLOCKS_PER_READ - 1, head.number))
+        ]
+        # Checked after reading, so that no events of two branches are mixed.
+        if not starts or self._chain.block(known.number) != known or self._chain.block(head.number) != head:
+            self.snapshot = self._empty()
+            return self.sync()
+        for event in events:
+            apply(self.snapshot, event)
+        self.snapshot.block = head
+        return events
+
+    def _empty(self) -> Snapshot:
+        return Snapshot(self._chain.block(self._chain.deployment.first_block - 1))
+
+
+def apply(state: Snapshot, event: Event) -> None:
+    if "dispute" in event.fields:
+        _apply_to_dispute(state, event)
+    elif "claim" in event.fields:
+        _apply_to_attempt(state, event.name, event.fields)
+    elif "job" in event.fields:
+        _apply_to_job(state, event.name, event.fields)
+    elif event.name in ("Credited", "Exited"):
+        account = event.fields["account" if event.name == "Credited" else "owner"]
+        state.credits[account] = state.credits.get(account, 0) + event.fields["amount"]
+    elif event.name == "Withdrawn":
+        state.credits.pop(event.fields["account"], None)
+
+
+def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
+    if name == "Posted":
+        terms = Terms(*fields["terms"].values())
+        state.jobs[fields["job"]] = Job(fields["job"], fields["builder"], terms, fields["time"], fields["cid"])
+    job = state.jobs[fields["job"]]
+    match name:
+        case "Bound":
+            job.bindings[fields["slot"]] = fields["root"], fields["cid"]
+        case "Closed":
+            job.closed = True
+        case "Enlisted":
+            job.seats.add(fields["verifier"])
+        case "Vacated":
+            job.seats.remove(fields["verifier"])
+
+
+def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
+    claim = ClaimId.unpack(fields["claim"])
+    job = state.jobs[claim.job]
+    if name == "Leased":
+        assignment = Assignment(fields["recipe"], tuple(fields["inputs"]), fields["presence"])
+        edges = tuple(Edge(ClaimId.unpack(e["parent"]), e["optional"], e["tolerant"]) for e in fields["edges"])
+        attempt = Attempt(claim, fields["solver"], assignment, edges, fields["deadline"])
+        state.attempts[claim] = job.latest[claim.task] = attempt
+    attempt = state.attempts[claim]
+    match name:
+        case "Claimed":
+            result = Result(tuple(fields["checkpoints"]), tuple(fields["outputs"]))
+            attempt.claim = Claim(fields["time"], result, fields["cid"], Audit(seed_block=0))
+            attempt.status, attempt.deadline = Status.CLAIMED, fields["deadline"]
+            if attempt.standing is Standing.CURRENT:
+                job.claimed_presence[claim.task] = attempt.assignment.presence
+        case "Extended":
+            attempt.deadline = fields["deadline"]
+        case "Expired":
+            attempt.status = Status.EXPIRED
+        case "Demoted":
+            attempt.standing = Standing(fields["standing"])
+        case "Settled":
+            attempt.status = Status.SETTLED
+        case "Convicted":
+            attempt.status = Status.CONVICTED
+            job.convicts.add(attempt.solver)
+        case _ if attempt.was_claimed:
+            _apply_to_audit(attempt.claim.audit, name, fields)
+
+
+def _apply_to_audit(audit: Audit, name: str, fields: Any) -> None:
+    match name:
+        case "Seeded":
+            audit.stage, audit.seed_block = AuditStage.PENDING, fields["seedBlock"]
+        case "Drawn":
+            audit.stage, audit.verifier, audit.seed = AuditStage.DRAWN, fields["verifier"], fields["seed"]
+            audit.segments = tuple(each for each in range(MAX_SEGMENTS) if fields["sample"] >> each & 1)
+            audit.deadline = fields["deadline"]
+        case "Attested":
+            audit.stage, audit.deadline = AuditStage.ATTESTED, fields["deadline"]
+            audit.witnesses = tuple(fields["witnesses"])
+        case "AuditClosed":
+            audit.stage = AuditStage.CLOSED
+        case "AttesterConvicted":
+            audit.stage = AuditStage.CONVICTED
+
+
+def _apply_to_dispute(state: Snapshot, event: Event) -> None:
+    fields, number = event.fields, event.fields["dispute"]
+    if event.name == "Challenged":
+        subject = ClaimId.unpack(fields["claim"]), fields["onAttestation"], fields["segment"]
+        state.disputes[number] = Dispute(number, *subject, fields["challenger"], fields["defender"])
+        return
+    dispute = state.disputes[number]
+    dispute.transactions.append(event.transaction)
+    if event.name == "Moved":
+        dispute.turn, dispute.deadline = Turn(fields["turn"]), fields["deadline"]
+        dispute.positions.append(fields["position"])
+    else:
+        dispute.turn, dispute.outcome, dispute.finding = Turn.NOBODY, Outcome(fields["outcome"]), fields["finding"]

@@ -1,0 +1,168 @@
+"""A job's graph of tasks, as in contracts/Types.sol."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import eth_abi
+from eth_abi.exceptions import DecodingError
+
+from assay_engine.errors import MalformedError
+from assay_engine.merkle import Root, Tree, leaf_hash
+from assay_protocol.errors import InvalidPlanError
+
+MAX_TASKS = 1 << 17
+MAX_INPUTS = 64
+MAX_OUTPUTS = 15
+MAX_SEGMENTS = 256
+MAX_STAGES = 31
+MAX_PERIOD_S = 365 * 24 * 3600
+MAX_PLAN_BYTES = 1 << 28
+
+NO_DEFAULT = Root(bytes(32))
+"""Fills the `root` of an input that is never absent. Nothing reads it."""
+
+_RECIPE_ABI = "(bytes32,uint64)[]"
+_INPUT_ABI = "(uint8,uint8,bool,uint32,uint8,bytes32)"
+_TASK_ABI = f"(uint32,uint64,uint64,uint32,uint32,uint32,uint16,uint8,uint8,bytes,{_INPUT_ABI}[])"
+
+
+class Origin(IntEnum):
+    CONSTANT = 0
+    BOUND = 1
+    OUTPUT = 2
+
+
+class Need(IntEnum):
+    REQUIRED = 0
+    OPTIONAL = 1
+    CARRY = 2
+
+
+@dataclass(frozen=True)
+class Input:
+    origin: Origin
+    need: Need = Need.REQUIRED
+    tolerant: bool = False
+    source: int = 0
+    output: int = 0
+    root: Root = NO_DEFAULT
+
+
+@dataclass(frozen=True)
+class Stage:
+    program: Root
+    steps: int
+
+
+def encode_recipe(stages: Sequence[Stage]) -> bytes:
+    return eth_abi.encode([_RECIPE_ABI], [[astuple(stage) for stage in stages]])
+
+
+def decode_recipe(recipe: bytes) -> tuple[Stage, ...]:
+    try:
+        stages = tuple(Stage(*fields) for fields in eth_abi.decode([_RECIPE_ABI], recipe)[0])
+    except (DecodingError, OverflowError) as error:
+        raise MalformedError("a recipe is not a list of stages") from error
+    # Two decoders must never read one recipe in two ways.
+    if encode_recipe(stages) != recipe:
+        raise MalformedError("a recipe is not in its canonical form")
+    return stages
+
+
+@dataclass(frozen=True)
+class Task:
+    index: int
+    work: int
+    exposure: int
+    duration_s: int
+    patience_s: int
+    anchor: int
+    segments: int
+    outputs: int
+    quorum: int
+    recipe: bytes
+    inputs: tuple[Input, ...]
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return decode_recipe(self.recipe)
+
+    def encode(self) -> bytes:
+        return eth_abi.encode([_TASK_ABI], [astuple(self)])
+
+
+@dataclass(frozen=True)
+class Plan:
+    tasks: tuple[Task, ...]
+
+    @cached_property
+    def _leaves(self) -> list[bytes]:
+        return [task.encode() for task in self.tasks]
+
+    @cached_property
+    def _tree(self) -> Tree:
+        return Tree([leaf_hash(leaf) for leaf in self._leaves])
+
+    @property
+    def root(self) -> Root:
+        return self._tree.top
+
+    def proof(self, index: int) -> list[Root]:
+        return self._tree.proof(index)
+
+    def encode(self) -> bytes:
+        return b"".join(struct.pack(">H", len(leaf)) + leaf for leaf in self._leaves)
+
+    @staticmethod
+    def decode(data: bytes) -> "Plan":
+        """Decodes and validates."""
+        tasks: list[Task] = []
+        start = 0
+        while start < len(data) and len(tasks) <= MAX_TASKS:
+            end = start + 2 + int.from_bytes(data[start : start + 2], "big")
+            tasks.append(_decode_task(data[start + 2 : end]))
+            start = end
+        plan = Plan(tuple(tasks))
+        validate_plan(plan)
+        return plan
+
+
+def _decode_task(leaf: bytes) -> Task:
+    try:
+        index, work, exposure, duration_s, patience_s, anchor, segments, outputs, quorum, recipe, fields = (
+            eth_abi.decode([_TASK_ABI], leaf)[0]
+        )
+        inputs = tuple(Input(Origin(origin), Need(need), *rest) for origin, need, *rest in fields)
+    except (DecodingError, OverflowError, ValueError) as error:
+        raise MalformedError("a plan holds something that is not a task") from error
+    return Task(index, work, exposure, duration_s, patience_s, anchor, segments, outputs, quorum, recipe, inputs)
+
+
+def validate_plan(plan: Plan) -> None:
+    """Raises InvalidPlanError unless every task could be leased once those before it stand."""
+    if not 0 < len(plan.tasks) <= MAX_TASKS:
+        raise InvalidPlanError(f"a plan has 1 to {MAX_TASKS:,} tasks")
+    for index, task in enumerate(plan.tasks):
+        parents = [each for each in task.inputs if each.origin is Origin.OUTPUT]
+        stages = task.stages
+        rules = {
+            "is not at its own index": task.index == index,
+            f"needs 1 to {MAX_INPUTS} inputs": 0 < len(task.inputs) <= MAX_INPUTS,
+            f"needs 1 to {MAX_OUTPUTS} outputs": 0 < task.outputs <= MAX_OUTPUTS,
+            f"needs 1 to {MAX_SEGMENTS} segments": 0 < task.segments <= MAX_SEGMENTS,
+            f"needs 1 to {MAX_STAGES} stages": 0 < len(stages) <= MAX_STAGES,
+            "has a stage with no steps": all(stage.steps for stage in stages),
+            "has more segments than steps": task.segments <= sum(stage.steps for stage in stages),
+            "lasts more than a year": task.duration_s <= MAX_PERIOD_S,
+            "is anchored to a task that does not come before it": task.anchor <= index,
+            "has a quorum above its optional inputs": task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs),
+            "reads an output that no earlier task has": all(
+                each.source < index and each.output < plan.tasks[each.source].outputs for each in parents
+            ),
+        }
+        for fault, holds in rules.items():
+            if not holds:
+                raise InvalidPlanError(f"task {index} {fault}")

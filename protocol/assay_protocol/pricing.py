@@ -1,0 +1,55 @@
+"""Counted work: what a task is paid by, and what its deadlines are judged against."""
+
+import math
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from assay_engine.program import Program
+from assay_engine.validation import Cost, cost_of, signature_bytes
+from assay_protocol.computation import Stages
+
+OPERATIONS_PER_UNIT = 10**9
+# An int8 product counts as one operation. Any other element costs about as much as this many of them.
+_ELEMENT_OPERATIONS = 16
+# Even an instruction with one element takes time to dispatch.
+_INSTRUCTION_OPERATIONS = 10_000
+# Tracing a step instruction by instruction and hashing every value, against running it fused.
+_TRACE_SLOWDOWN = 100
+
+LEAST_UNITS_PER_SECOND = 10.0
+"""The speed that deadlines allow for: a fraction of one recent core's."""
+
+_costs: WeakKeyDictionary[Program, Cost] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a task asks of a machine."""
+
+    work: int
+    dispute_work: int
+    """One side's part in the longest dispute over it."""
+    memory_bytes: int
+
+
+def demand_of(stages: Stages, segments: int) -> Demand:
+    units = [_units(program) for program, _ in stages]
+    work = sum(each * steps for each, (_, steps) in zip(units, stages, strict=True))
+    segment_steps = math.ceil(sum(steps for _, steps in stages) / segments)
+    # A party that has lost its checkpoints replays up to the segment, then narrows it, then traces one step.
+    dispute_work = work + max(units) * (2 * segment_steps + _TRACE_SLOWDOWN)
+    # Beside the step itself, a dispute keeps the agreed state and the one that it is advancing.
+    memory_bytes = max(_cost(program).peak_bytes + 2 * signature_bytes(program.state) for program, _ in stages)
+    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes)
+
+
+def _cost(program: Program) -> Cost:
+    if program not in _costs:
+        _costs[program] = cost_of(program)
+    return _costs[program]
+
+
+def _units(program: Program) -> float:
+    cost = _cost(program)
+    overhead = _INSTRUCTION_OPERATIONS * len(program.instructions)
+    return (cost.products + _ELEMENT_OPERATIONS * cost.elements + overhead) / OPERATIONS_PER_UNIT

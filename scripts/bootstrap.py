@@ -1,0 +1,130 @@
+"""Makes .venv and installs Assay and its tools there, then runs the command. It needs only the standard library."""
+
+import ctypes
+import fcntl
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENV = ROOT / ".venv"
+PYTHON = VENV / "bin" / "python"
+
+TORCH = "torch==2.13.0"
+TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+
+# What the wheels load from the system, with its package on Debian and on Fedora.
+LIBRARIES = {
+    "libstdc++.so.6": ("libstdc++6", "libstdc++"),
+    "libgcc_s.so.1": ("libgcc-s1", "libgcc"),
+    "libz.so.1": ("zlib1g", "zlib"),
+}
+
+
+class SetupError(Exception):
+    pass
+
+
+def say(line: str) -> None:
+    print(f"[set-up] {line}", file=sys.stderr, flush=True)
+
+
+def attempt(command: list[str]) -> str | None:
+    """Runs a command, and shows that it is still going. Returns the end of its output if it fails."""
+    started = time.monotonic()
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as process:
+        while True:
+            try:
+                output, _ = process.communicate(timeout=15)
+            except subprocess.TimeoutExpired:
+                say(f"  still going, after {time.monotonic() - started:.0f} s")
+            else:
+                return "\n".join(output.splitlines()[-15:]) if process.returncode else None
+
+
+def require(command: list[str], failure: str) -> None:
+    if (output := attempt(command)) is not None:
+        raise SetupError(f"{failure}\n{output}")
+
+
+def loads(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def install_system_packages() -> None:
+    manager = next(filter(shutil.which, ("apt-get", "dnf")), None)
+    missing = [names[manager == "dnf"] for library, names in LIBRARIES.items() if not loads(library)]
+    if not importlib.util.find_spec("ensurepip"):
+        missing.append("python3-pip" if manager == "dnf" else f"python3.{sys.version_info.minor}-venv")
+    if not missing:
+        return
+    sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
+    if manager and (not sudo or (shutil.which("sudo") and attempt([*sudo, "true"]) is None)):
+        say(f"Installing {', '.join(missing)}")
+        if manager == "apt-get":
+            attempt([*sudo, manager, "update"])
+        if attempt([*sudo, manager, "install", "-y", *missing]) is None:
+            return
+    command = f"sudo {manager or 'apt-get'} install {' '.join(missing)}"
+    raise SetupError(f"this system lacks {', '.join(missing)}. Run `{command}` or its like, then try again")
+
+
+def install_torch(pip: list[str]) -> None:
+    has_gpu = shutil.which("nvidia-smi") is not None and attempt(["nvidia-smi", "-L"]) is None
+    # On Linux the default build brings gigabytes of CUDA libraries.
+    if sys.platform == "linux" and not has_gpu:
+        say("Installing PyTorch, for the CPU")
+        for source in ([], ["--index-url", TORCH_CPU_INDEX, "--retries", "1", "--timeout", "20"]):
+            if attempt([*pip, *source, f"{TORCH}+cpu"]) is None:
+                return
+        say("The CPU build cannot be reached from here, so the larger default build stands in")
+    else:
+        say("Installing PyTorch")
+    require([*pip, TORCH], "PyTorch could not be installed. Check the network and the disk, then try again")
+
+
+def set_up(extras: str) -> None:
+    """Does nothing if this very set-up has been done. One that was interrupted starts again."""
+    wanted = hashlib.sha256(repr((ROOT, TORCH)).encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    stamp = VENV / "installed"
+    if PYTHON.exists() and stamp.exists() and stamp.read_text() in (wanted + extras, wanted + "[dev]"):
+        return
+    if sys.platform == "linux":
+        install_system_packages()
+    say("Making .venv")
+    require([sys.executable, "-m", "venv", str(VENV)], ".venv could not be made")
+    pip = [str(PYTHON), "-m", "pip", "install", "--disable-pip-version-check"]
+    install_torch(pip)
+    say("Installing Assay and its libraries")
+    require([*pip, "--editable", f"{ROOT}{extras}"], "Assay could not be installed")
+    stamp.write_text(wanted + extras)
+
+
+def main(arguments: list[str]) -> None:
+    is_test = arguments[:1] == ["test"]
+    try:
+        VENV.mkdir(exist_ok=True)
+        with (VENV / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            set_up("[dev]" if is_test else "")
+    except (SetupError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    command = [str(ROOT / "scripts" / "check.py"), *arguments[1:]] if is_test else ["-P", "-m", "assay", *arguments]
+    os.execv(PYTHON, [str(PYTHON), *command])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
