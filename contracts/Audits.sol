@@ -127,7 +127,8 @@ contract Audits is IAudits {
     }
 
     /// @notice Decides, from a block that did not exist at the claim, whether and by whom it is audited.
-    /// @dev Anyone may call it, and the solver must, as its claim cannot settle before.
+    /// @dev Anyone may call it, and the solver must: its claim cannot settle before, and a seed that expires
+    /// undrawn costs it the lease's deposit.
     function draw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.Pending);
         Attempt memory attempt = _unconvicted(claim);
@@ -136,7 +137,8 @@ contract Audits is IAudits {
         if (blockHash == 0) {
             // Letting an unwelcome seed expire must never be the better choice.
             (audit.forced, audit.full) = (true, true);
-            return _seed(claim);
+            _seed(claim);
+            return market.burnDeposit(claim);
         }
 
         Terms memory terms = market.termsOf(claim.jobOf());
@@ -146,7 +148,8 @@ contract Audits is IAudits {
         (audit.stage, audit.seed) = (Stage.Drawn, seed);
         audit.seat = _pickSeat(seats[claim.jobOf()], audit.seats, uint256(keccak256(abi.encode(seed))));
         audit.sample = _sample(seed, attempt.segments, audit.full ? attempt.segments : terms.auditSegments);
-        audit.deadline = uint40(block.timestamp + terms.auditTime);
+        uint256 periods = Math.ceilDiv(_countBits(audit.sample), terms.auditSegments);
+        audit.deadline = uint40(block.timestamp + periods * terms.auditTime);
         emit Drawn(claim, _seatOf(claim).owner, seed, audit.sample, audit.deadline);
         market.extend(claim, audit.deadline);
     }

@@ -147,7 +147,7 @@ contract Disputes is IDisputes {
         (dispute.claim, dispute.onAttestation, dispute.referee) = (claim, witness.exists, terms.referee);
         (dispute.challenger, dispute.defender) = (msg.sender, defender);
         // Capped, so that no choice of terms makes a claim impossible to challenge by overflow.
-        dispute.bond = uint96(Math.min(uint256(terms.bond) + attempt.price, type(uint96).max));
+        dispute.bond = uint96(Math.min(2 * (uint256(terms.bond) + attempt.price), type(uint96).max));
         (dispute.deadline, dispute.waitingClock) = (uint40(block.timestamp + terms.clock), terms.clock);
         ++_openCount[claim][witness.exists];
 

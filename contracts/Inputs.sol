@@ -6,7 +6,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Jobs} from "./Jobs.sol";
 import {Attempt, ClaimId, Edge, Input, Need, Origin, Progress, Standing, Status, Task, claimId} from "./Types.sol";
 
-/// @notice Decides what a task runs on. A solver chooses nothing but whether to restart a carry that is overdue.
+/// @notice Decides what a task runs on. A solver's only choice is to restart a carry that it cannot fetch.
 abstract contract Inputs is Jobs {
     struct Resolution {
         bytes32[] roots;
@@ -18,13 +18,13 @@ abstract contract Inputs is Jobs {
 
     /// @dev What decides whether a task may start yet.
     struct Tally {
+        /// @dev When the last thing that the task cannot go without arrived: its anchor, an input or a carry.
         uint256 readyAt;
         uint256 arrived;
         /// @dev Optional inputs that arrived at least the task's patience ago.
         uint256 seasoned;
         bool mustWait;
         bool lacksOptional;
-        uint256 edges;
     }
 
     mapping(uint256 job => mapping(uint32 task => Progress)) public progress;
@@ -42,56 +42,9 @@ abstract contract Inputs is Jobs {
         view
         returns (Resolution memory found)
     {
-        found.roots = new bytes32[](task.inputs.length);
-        Edge[] memory edges = new Edge[](task.inputs.length);
-        uint64 excluded = progress[job][task.index].excluded;
-        Tally memory tally;
-        tally.readyAt = jobs[job].postedAt;
-
-        for (uint256 i; i < task.inputs.length; ++i) {
-            Input calldata input = task.inputs[i];
-            uint64 bit = uint64(2 ** i);
-            bool present = excluded & bit == 0 && !(restart && input.need == Need.Carry);
-            uint256 arrivedAt = jobs[job].postedAt;
-            found.roots[i] = input.root;
-
-            if (input.origin == Origin.Bound) {
-                Binding storage binding = bindings[job][input.source];
-                present = present && binding.exists;
-                if (present) found.roots[i] = binding.root;
-            } else if (input.origin == Origin.Output) {
-                // Parents come first in the plan, so it has no cycles.
-                if (input.source >= task.index) revert BadTask();
-                (ClaimId id, Attempt storage parent) = _latest(job, input.source);
-                present = present && _stands(parent);
-                if (present) {
-                    if (keccak256(abi.encode(parentOutputs[i])) != parent.outputsHash) revert WrongOutputs(i);
-                    (found.roots[i], arrivedAt) = (parentOutputs[i][input.output], parent.claimedAt);
-                    bool isCarry = input.need == Need.Carry;
-                    edges[tally.edges++] = Edge(id, input.need == Need.Optional, input.tolerant && !isCarry);
-                    if (isCarry && parent.solver != owner) tally.mustWait = true;
-                }
-            }
-
-            if (present) found.presence |= bit;
-            if (input.need == Need.Optional) {
-                if (present) _countOptional(tally, arrivedAt + task.patience);
-                else found.skipped |= bit;
-            } else if (present) {
-                tally.readyAt = Math.max(tally.readyAt, arrivedAt);
-            } else if (input.need == Need.Carry) {
-                tally.mustWait = true;
-            } else {
-                revert InputMissing(i);
-            }
-        }
-
-        tally.lacksOptional = found.skipped != excluded;
+        Tally memory tally = _select(job, task, owner, restart, found);
+        _gather(job, task.inputs, parentOutputs, found);
         _checkTiming(task, tally);
-        found.edges = new Edge[](tally.edges);
-        for (uint256 i; i < tally.edges; ++i) {
-            found.edges[i] = edges[i];
-        }
     }
 
     function _latest(uint256 job, uint32 task) internal view returns (ClaimId id, Attempt storage attempt) {
@@ -103,6 +56,91 @@ abstract contract Inputs is Jobs {
     function _stands(Attempt storage attempt) internal view returns (bool) {
         Status status = attempt.status;
         return (status == Status.Claimed || status == Status.Settled) && attempt.standing == Standing.Current;
+    }
+
+    /// @dev Fills in which inputs are present, and which optional ones are skipped.
+    function _select(uint256 job, Task calldata task, address owner, bool restart, Resolution memory found)
+        private
+        view
+        returns (Tally memory tally)
+    {
+        uint64 excluded = progress[job][task.index].excluded;
+        tally.readyAt = _unblockedAt(job, task.anchor);
+        for (uint256 i; i < task.inputs.length; ++i) {
+            Input calldata input = task.inputs[i];
+            // Parents come first in the plan, so it has no cycles.
+            if (input.origin == Origin.Output && input.source >= task.index) revert BadTask();
+            uint256 arrivedAt = _arrivedAt(job, input);
+            uint64 bit = uint64(2 ** i);
+
+            if (input.need == Need.Optional) {
+                if (arrivedAt == 0 || excluded & bit != 0) {
+                    found.skipped |= bit;
+                    continue;
+                }
+                _countOptional(tally, arrivedAt + task.patience);
+            } else {
+                // A restarted carry counts too, or a restart would be a way around first refusal.
+                if (arrivedAt == 0) revert InputMissing(i);
+                tally.readyAt = Math.max(tally.readyAt, arrivedAt);
+            }
+            if (input.need == Need.Carry) {
+                if (restart || _isAnothers(job, input, owner)) tally.mustWait = true;
+                if (restart) continue;
+            }
+            found.presence |= bit;
+        }
+        tally.lacksOptional = found.skipped != excluded;
+    }
+
+    /// @dev Fills in each input's root, and an edge for each present one that another task supplies.
+    function _gather(uint256 job, Input[] calldata inputs, bytes32[][] calldata parentOutputs, Resolution memory found)
+        private
+        view
+    {
+        found.roots = new bytes32[](inputs.length);
+        Edge[] memory edges = new Edge[](inputs.length);
+        uint256 count;
+        for (uint256 i; i < inputs.length; ++i) {
+            Input calldata input = inputs[i];
+            if (input.origin == Origin.Constant || (found.presence >> i) & 1 == 0) {
+                found.roots[i] = input.root;
+            } else if (input.origin == Origin.Bound) {
+                found.roots[i] = bindings[job][input.source].root;
+            } else {
+                (ClaimId id, Attempt storage parent) = _latest(job, input.source);
+                if (keccak256(abi.encode(parentOutputs[i])) != parent.outputsHash) revert WrongOutputs(i);
+                found.roots[i] = parentOutputs[i][input.output];
+                edges[count++] = Edge(id, input.need == Need.Optional, input.tolerant && input.need != Need.Carry);
+            }
+        }
+
+        found.edges = new Edge[](count);
+        for (uint256 i; i < count; ++i) {
+            found.edges[i] = edges[i];
+        }
+    }
+
+    /// @dev When the job was posted, or when the anchor settled. The caller has checked that it did.
+    function _unblockedAt(uint256 job, uint32 anchor) private view returns (uint256) {
+        if (anchor == 0) return jobs[job].postedAt;
+        (, Attempt storage attempt) = _latest(job, anchor - 1);
+        return attempt.settledAt;
+    }
+
+    /// @dev Zero if the input is not there.
+    function _arrivedAt(uint256 job, Input calldata input) private view returns (uint256) {
+        if (input.origin == Origin.Constant) return jobs[job].postedAt;
+        if (input.origin == Origin.Bound) return bindings[job][input.source].boundAt;
+        (, Attempt storage parent) = _latest(job, input.source);
+        return _stands(parent) ? parent.claimedAt : 0;
+    }
+
+    /// @dev Whether a solver other than `owner` made the input.
+    function _isAnothers(uint256 job, Input calldata input, address owner) private view returns (bool) {
+        if (input.origin != Origin.Output) return false;
+        (, Attempt storage parent) = _latest(job, input.source);
+        return parent.solver != owner;
     }
 
     function _countOptional(Tally memory tally, uint256 seasonedAt) private view {

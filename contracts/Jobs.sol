@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
 import {BASIS_POINTS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
@@ -21,10 +23,11 @@ abstract contract Jobs {
 
     struct Binding {
         bytes32 root;
-        bool exists;
+        /// @dev Zero until it is bound.
+        uint40 boundAt;
     }
 
-    /// @dev No time in a job is longer, so no deadline overflows and no stake is tied up for good.
+    /// @dev No period in a job is longer, so no deadline overflows and no stake is tied up for good.
     uint256 public constant MAX_PERIOD = 365 days;
 
     Vault public immutable vault;
@@ -38,7 +41,7 @@ abstract contract Jobs {
 
     event Posted(uint256 indexed job, address indexed builder, Terms terms, uint256 time, string cid);
     event Funded(uint256 indexed job, uint256 amount);
-    event Bound(uint256 indexed job, uint32 slot, bytes32 root, string cid);
+    event Bound(uint256 indexed job, uint32 slot, bytes32 root, uint256 time, string cid);
     event Closed(uint256 indexed job, uint256 refund);
 
     error BadTerms();
@@ -78,9 +81,9 @@ abstract contract Jobs {
     /// @notice Supplies, once, an input that was not known at posting.
     function bind(uint256 job, uint32 slot, bytes32 root, string calldata cid) external {
         if (msg.sender != _open(job).builder) revert NotBuilder(msg.sender);
-        if (bindings[job][slot].exists) revert AlreadyBound(slot);
-        bindings[job][slot] = Binding(root, true);
-        emit Bound(job, slot, root, cid);
+        if (bindings[job][slot].boundAt != 0) revert AlreadyBound(slot);
+        bindings[job][slot] = Binding(root, uint40(block.timestamp));
+        emit Bound(job, slot, root, block.timestamp, cid);
     }
 
     /// @notice Ends leasing and refunds the escrow. Work already leased is still paid.
@@ -93,8 +96,7 @@ abstract contract Jobs {
         (uint128 escrow, uint128 repairs) = (state.escrow, state.repairs);
         (state.closed, state.escrow, state.repairs) = (true, 0, 0);
         emit Closed(job, escrow);
-        _restore(job, escrow, false);
-        _restore(job, repairs, true);
+        _restore(job, escrow, repairs);
     }
 
     function termsOf(uint256 job) external view returns (Terms memory) {
@@ -108,23 +110,27 @@ abstract contract Jobs {
         if (address(terms.gate) != address(0) && !terms.gate.admits(job, owner, role)) revert NotAdmitted(owner);
     }
 
-    /// @dev Sets tokens aside for one attempt. A rerun is paid from the repair fund if that covers it.
-    function _reserve(uint256 job, uint128 amount, bool isRerun) internal returns (bool isRepair) {
+    /// @dev Sets tokens aside for one attempt. A rerun is paid from the repair fund as far as that goes.
+    function _reserve(uint256 job, uint128 amount, bool isRerun) internal returns (uint128 fromRepairs) {
         Job storage state = jobs[job];
-        isRepair = isRerun && amount <= state.repairs;
-        if (isRepair) state.repairs -= amount;
-        else if (amount <= state.escrow) state.escrow -= amount;
-        else revert NotEnoughEscrow(state.escrow, amount);
+        if (isRerun) fromRepairs = uint128(Math.min(state.repairs, amount));
+        uint128 fromEscrow = amount - fromRepairs;
+        if (fromEscrow > state.escrow) revert NotEnoughEscrow(state.escrow, fromEscrow);
+        state.repairs -= fromRepairs;
+        state.escrow -= fromEscrow;
     }
 
-    /// @dev Puts tokens back where they came from. Repair funds never reach the builder, even after closing.
-    function _restore(uint256 job, uint128 amount, bool isRepair) internal {
+    /// @dev Puts tokens back in a job's two funds. Repair funds are never refunded, even after closing, though a
+    /// builder can earn them as anyone can: by solving a rerun.
+    function _restore(uint256 job, uint128 escrow, uint128 repairs) internal {
         Job storage state = jobs[job];
-        if (amount == 0) return;
-        if (state.closed && isRepair) vault.burn(amount);
-        else if (state.closed) vault.refund(state.builder, amount);
-        else if (isRepair) state.repairs += amount;
-        else state.escrow += amount;
+        if (state.closed) {
+            if (escrow > 0) vault.refund(state.builder, escrow);
+            if (repairs > 0) vault.burn(repairs);
+        } else {
+            state.escrow += escrow;
+            state.repairs += repairs;
+        }
     }
 
     function _open(uint256 job) private view returns (Job storage state) {

@@ -39,7 +39,7 @@ contract Market is Inputs {
         Task task;
         bytes32[] proof;
         bytes32[][] parentOutputs;
-        /// @dev Whether to start every carry from its default.
+        /// @dev Whether to start every carry from its default, for when one cannot be fetched.
         bool restart;
         /// @dev The `assignmentHash` that the solver has checked and fetched.
         bytes32 expected;
@@ -69,7 +69,7 @@ contract Market is Inputs {
     event Extended(ClaimId indexed claim, uint256 deadline);
     event Expired(ClaimId indexed claim, uint256 forfeit);
     event Demoted(ClaimId indexed claim, Standing standing);
-    event Settled(ClaimId indexed claim, uint256 reward);
+    event Settled(ClaimId indexed claim, uint256 time, uint256 reward);
     event Convicted(ClaimId indexed claim, address indexed finder, uint256 slashed, uint256 bounty);
 
     error NotInPlan();
@@ -114,7 +114,7 @@ contract Market is Inputs {
         attempt.deadline = uint40(block.timestamp + task.duration);
         (attempt.edgesHash, attempt.statementHash) = (keccak256(abi.encode(inputs.edges)), assignment);
         _price(attempt, _terms[job], task, record.expiries);
-        attempt.isRepair = _reserve(job, uint128(attempt.price) + attempt.auditFee, record.wasClaimed);
+        attempt.fromRepairs = _reserve(job, uint128(attempt.price) + attempt.auditFee, record.wasClaimed);
         ++jobs[job].unsettled;
 
         emit Leased(
@@ -148,11 +148,12 @@ contract Market is Inputs {
 
     /// @notice Ends a lease that has no claim: by its solver at any time, and by anyone once it is overdue.
     /// @dev It costs the deposit and doubles the next one, unless the lease's inputs have fallen.
-    function expire(ClaimId id) external {
+    function expire(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _inStatus(id, Status.Leased);
         if (block.timestamp <= attempt.deadline && !vault.worksFor(msg.sender, attempt.solver)) {
             revert LeaseRunning(attempt.deadline);
         }
+        review(id, edges);
         uint96 forfeit;
         if (attempt.standing == Standing.Current) {
             forfeit = attempt.deposit;
@@ -162,12 +163,13 @@ contract Market is Inputs {
 
         emit Expired(id, forfeit);
         _end(id, attempt, Status.Expired, forfeit);
-        _restore(id.jobOf(), _unpaidPrice(attempt) + attempt.auditFee, attempt.isRepair);
+        _restorePrice(id, attempt);
+        _restoreFee(id, attempt);
         vault.burn(forfeit);
     }
 
     /// @notice Passes a parent's fall on to an attempt, which reopens its task. Anyone may call it.
-    /// @dev Only speed depends on this call: `settle` makes the same check.
+    /// @dev Only speed depends on this call: `settle` and `expire` make the same check.
     function review(ClaimId id, Edge[] calldata edges) public {
         Attempt storage attempt = _attempts[id];
         if (attempt.status != Status.Leased && attempt.status != Status.Claimed) revert WrongStatus(attempt.status);
@@ -182,10 +184,11 @@ contract Market is Inputs {
 
         attempt.standing = standing;
         emit Demoted(id, standing);
-        if (standing == Standing.Void) _restore(id.jobOf(), attempt.price, attempt.isRepair);
     }
 
     /// @notice Frees a claim's stake and credits its reward, once neither it nor any parent can be convicted.
+    /// @dev Its standing does not matter. Otherwise a builder could throw a dispute over a correct parent, and
+    /// keep the work built on it for nothing.
     function settle(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _inStatus(id, Status.Claimed);
         if (block.timestamp <= attempt.deadline || !audits.isAnswered(id) || disputes.isDisputed(id, false)) {
@@ -196,14 +199,12 @@ contract Market is Inputs {
             if (_attempts[edges[i].parent].status == Status.Claimed) revert ParentUnsettled(edges[i].parent);
         }
 
-        uint128 reward = _unpaidPrice(attempt);
-        if (attempt.standing != Standing.Void) {
-            settledWork[id.jobOf()][attempt.solver] += attempt.work;
-            totalSettledWork[id.jobOf()] += attempt.work;
-        }
-        emit Settled(id, reward);
+        attempt.settledAt = uint40(block.timestamp);
+        settledWork[id.jobOf()][attempt.solver] += attempt.work;
+        totalSettledWork[id.jobOf()] += attempt.work;
+        emit Settled(id, block.timestamp, attempt.price);
         _end(id, attempt, Status.Settled, 0);
-        vault.reward(attempt.solver, reward);
+        vault.reward(attempt.solver, attempt.price);
     }
 
     function attemptOf(ClaimId id) external view returns (Attempt memory) {
@@ -217,15 +218,15 @@ contract Market is Inputs {
 
     // The other contracts
 
-    /// @dev A quarter of the stake goes to the finder and a quarter to the job's repair fund. The rest is burned,
-    /// as only that part deters a cheat who challenges itself.
+    /// @dev A quarter of the stake goes to the finder and a quarter to the job's repair fund, which pays for the
+    /// reruns. The rest is burned, as only that part deters a cheat who challenges itself.
     function convict(ClaimId id, address finder) external only(address(disputes)) {
         Attempt storage attempt = _inStatus(id, Status.Claimed);
         uint96 quarter = attempt.stake / 4;
         emit Convicted(id, finder, attempt.stake, quarter);
         _end(id, attempt, Status.Convicted, attempt.stake);
-        _restore(id.jobOf(), _unpaidPrice(attempt), attempt.isRepair);
-        _restore(id.jobOf(), quarter, true);
+        _restorePrice(id, attempt);
+        _restore(id.jobOf(), 0, quarter);
         vault.reward(finder, quarter);
         vault.burn(attempt.stake - 2 * quarter);
     }
@@ -237,10 +238,20 @@ contract Market is Inputs {
         emit Extended(id, deadline);
     }
 
+    /// @dev The cost of letting a claim's seed expire. After the first time there is nothing left to burn.
+    function burnDeposit(ClaimId id) external only(address(audits)) {
+        Attempt storage attempt = _inStatus(id, Status.Claimed);
+        uint96 deposit = attempt.deposit;
+        if (deposit == 0) return;
+        attempt.deposit = 0;
+        vault.seize(attempt.solver, deposit);
+        vault.burn(deposit);
+    }
+
     /// @dev Called once for each claim. The fee goes to `verifier`, or back to the job if that is zero.
     function releaseAuditFee(ClaimId id, address verifier) external only(address(audits)) {
         Attempt storage attempt = _attempts[id];
-        if (verifier == address(0)) _restore(id.jobOf(), attempt.auditFee, attempt.isRepair);
+        if (verifier == address(0)) _restoreFee(id, attempt);
         else vault.reward(verifier, attempt.auditFee);
     }
 
@@ -256,6 +267,7 @@ contract Market is Inputs {
         if (task.outputs == 0 || task.outputs > MAX_OUTPUTS) revert BadTask();
         if (task.segments == 0 || task.segments > MAX_SEGMENTS) revert BadTask();
         if (task.recipe.length > MAX_RECIPE_BYTES || task.duration > MAX_PERIOD) revert BadTask();
+        if (task.exposure < task.work) revert BadTask();
         if (audits.seatCount(job) < terms.minVerifiers) revert TooFewVerifiers();
 
         (ClaimId id, Attempt storage last) = _latest(job, task.index);
@@ -287,9 +299,14 @@ contract Market is Inputs {
         return Standing.Current;
     }
 
-    /// @dev A void attempt's price has already gone back to the job.
-    function _unpaidPrice(Attempt storage attempt) private view returns (uint128) {
-        return attempt.standing == Standing.Void ? 0 : attempt.price;
+    function _restorePrice(ClaimId id, Attempt storage attempt) private {
+        uint128 repairs = uint128(Math.min(attempt.fromRepairs, attempt.price));
+        _restore(id.jobOf(), attempt.price - repairs, repairs);
+    }
+
+    function _restoreFee(ClaimId id, Attempt storage attempt) private {
+        uint128 repairs = uint128(Math.saturatingSub(attempt.fromRepairs, attempt.price));
+        _restore(id.jobOf(), attempt.auditFee - repairs, repairs);
     }
 
     function _end(ClaimId id, Attempt storage attempt, Status status, uint96 seized) private {

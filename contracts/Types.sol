@@ -45,9 +45,10 @@ struct Terms {
     uint32 window;
     /// @dev Each side's time for a whole dispute.
     uint32 clock;
-    /// @dev A drawn verifier's time to answer.
+    /// @dev A drawn verifier's time to answer, for each `auditSegments` segments that it must replay.
     uint32 auditTime;
-    /// @dev A challenger's bond is this, for the defender's gas, plus the task's price, for its replay.
+    /// @dev A defender who wins gets this, for its gas, plus the task's price, for its replay. The challenger's
+    /// bond is twice that sum.
     uint96 bond;
 }
 
@@ -62,7 +63,8 @@ enum Need {
     Required,
     /// @dev Taken if it has arrived. The task goes without it once a quorum has waited out its patience.
     Optional,
-    /// @dev A lane's own state. Its maker has first refusal, and after that a solver may restart from the default.
+    /// @dev A lane's own state. The task waits for it, and its maker has first refusal. After that, a solver who
+    /// cannot fetch it may restart from the default.
     Carry
 }
 
@@ -83,7 +85,7 @@ struct Task {
     uint32 index;
     /// @dev The price, in units of work.
     uint64 work;
-    /// @dev The stake that backs a claim, in units of work.
+    /// @dev The stake that backs a claim, in units of work. At least `work`.
     uint64 exposure;
     /// @dev Seconds from lease to claim.
     uint32 duration;
@@ -121,7 +123,7 @@ enum Standing {
     Current,
     /// @dev A strict input was replaced. The work is still paid if it holds, and the task is open again.
     Stale,
-    /// @dev It rests on a wrong computation. It is not paid, and the task is open again.
+    /// @dev It rests on a wrong computation. As `Stale`, but it also passes through tolerant edges.
     Void
 }
 
@@ -135,12 +137,14 @@ struct Attempt {
     uint96 price;
     uint96 stake;
     uint64 work;
+    /// @dev Zero once a missed seed has burned it.
     uint96 deposit;
     uint96 auditFee;
     uint16 segments;
     uint8 outputs;
-    /// @dev Whether the price and fee came from the job's repair fund, not its escrow.
-    bool isRepair;
+    uint40 settledAt;
+    /// @dev How much of the price, and then of the fee, came from the job's repair fund. The rest was escrow.
+    uint128 fromRepairs;
     bytes32 edgesHash;
     /// @dev `assignmentHash` while leased, then `statementHash`.
     bytes32 statementHash;

@@ -94,7 +94,8 @@ contract Vault is ReentrancyGuardTransient {
         token.safeTransfer(to, amount);
     }
 
-    /// @notice A worker can put the owner's stake to work and defend it, and cannot take it or its earnings.
+    /// @notice A worker can put the owner's stake to work and defend it. It cannot withdraw the stake or its
+    /// earnings, but it can get the stake slashed and be the finder, so it must be trusted with all of the stake.
     function setWorker(address worker, bool allowed) external {
         _workers[msg.sender][worker] = allowed;
         emit WorkerSet(msg.sender, worker, allowed);

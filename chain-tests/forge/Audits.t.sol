@@ -77,13 +77,42 @@ contract AuditsTest is Staged {
 
     function test_AMissedSeedMeansAFullAudit() external {
         _claim(0, 1);
-        vm.roll(vm.getBlockNumber() + 10_000);
-        audits.draw(id);
+        scene.missSeed(id);
         refuses(Audits.SeedNotMined.selector, vm.getBlockNumber() + 1);
         audits.draw(id);
         scene.draw(id, 0);
         _is(id, Audits.Stage.Drawn);
         eq(scene.sample(id), 15);
+    }
+
+    function test_AMissedSeedBurnsTheDepositOnce() external {
+        _claim(0, 1);
+        for (uint256 misses; misses < 2; ++misses) {
+            scene.missSeed(id);
+            _hasStake(SOLVER, STAKED - STAKE - DEPOSIT, STAKE);
+            _hasBurned(DEPOSIT);
+        }
+        scene.draw(id, 0);
+        scene.attest(id, VERIFIER, 4);
+        wait(4 * AUDIT_TIME + 1);
+        scene.settle(id);
+        _hasStake(SOLVER, STAKED - DEPOSIT, 0);
+        _hasCredit(SOLVER, PRICE);
+    }
+
+    function test_AFullAuditHasTimeForEverySegment() external {
+        uint8[5] memory periods = [4, 2, 2, 1, 1];
+        for (uint16 wanted = 1; wanted <= periods.length; ++wanted) {
+            _claim(0, wanted);
+            scene.missSeed(id);
+            scene.draw(id, 0);
+            eq(scene.deadline(id), time() + uint256(periods[wanted - 1]) * AUDIT_TIME);
+            wait(scene.deadline(id) - time());
+            refuses(Audits.NotOver.selector);
+            audits.redraw(id);
+            wait(1);
+            audits.redraw(id);
+        }
     }
 
     function test_DrawsFollowTheRateAndTheStakeSeatedAtTheClaim() external {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {IERC20Errors} from "@openzeppelin/contracts/interfaces/draft-IERC6093.sol";
+
 import {Audits} from "../../contracts/Audits.sol";
 import {Disputes} from "../../contracts/Disputes.sol";
 import {Market} from "../../contracts/Market.sol";
@@ -45,6 +47,22 @@ contract DisputesTest is Staged {
             refuses(Disputes.WrongStatement.selector);
             _challenge();
         }
+    }
+
+    function test_ADefenderWhoWinsIsPaidForItsGasAndItsReplay() external {
+        scene.open(_challenge(), SOLVER, Verdict.Right);
+        _hasCredit(SOLVER, GAS_BOND + PRICE);
+        _hasBurned(GAS_BOND + PRICE);
+    }
+
+    function test_ABondIsCappedAndNeverOverflows() external {
+        scene.setBond(2 ** 95);
+        scene.start();
+        id = scene.solve(0, SOLVER);
+        vm.expectRevert(
+            abi.encodeWithSelector(IERC20Errors.ERC20InsufficientBalance.selector, FINDER, STAKED, type(uint96).max)
+        );
+        _challenge();
     }
 
     function test_StakeStaysWhileADisputeIsOpen() external {

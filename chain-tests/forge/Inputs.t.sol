@@ -40,6 +40,20 @@ contract InputsTest is Staged {
         _opensIn(PATIENCE, SOLVER, FIRST, false);
     }
 
+    function test_AnOptionalBindingIsSeasonedFromWhenItIsBound() external {
+        scene.addInput(3, Origin.Bound, Need.Optional, false, 6);
+        scene.addInput(3, Origin.Bound, Need.Optional, false, 7);
+        scene.setQuorum(3, 1);
+        scene.start();
+        wait(2 * PATIENCE);
+        scene.bind(7);
+        wait(PATIENCE - 1);
+        refuses(Inputs.NoQuorum.selector, 0, 1);
+        scene.leaseAs(SOLVER, 3, SOLVER, FIRST, false);
+        wait(1);
+        _leases(SOLVER, FIRST, false);
+    }
+
     function test_ARequiredOutputIsUsableFromItsClaimUntilItsConviction() external {
         scene.link(3, 0, Need.Required, false);
         scene.start();
@@ -139,7 +153,7 @@ contract InputsTest is Staged {
         ClaimId merge = _leases(SOLVER, THIRD, false);
         scene.solve(2, RIVAL);
         wait(DURATION + 1);
-        market.expire(merge);
+        scene.expire(merge, STRANGER);
         _leases(SOLVER, 0, false);
     }
 
@@ -153,7 +167,7 @@ contract InputsTest is Staged {
         scene.claim(overtaken);
 
         wait(DURATION + 1);
-        market.expire(successor);
+        scene.expire(successor, STRANGER);
         scene.solve(0, RIVAL);
         _leases(SOLVER, 0, false);
     }
@@ -173,9 +187,78 @@ contract InputsTest is Staged {
         _opensIn(PATIENCE, RIVAL, FIRST, true);
     }
 
-    function test_ALaneWhoseCarryWasConvictedRestartsFromTheDefault() external {
+    function test_ALanesHolderAlsoWaitsToRestart() external {
+        _lane();
+        _opensIn(PATIENCE, SOLVER, FIRST, true);
+    }
+
+    function test_ALaneWhoseCarryWasConvictedWaitsForItsRerun() external {
         scene.convict(_lane());
-        _opensIn(PATIENCE, RIVAL, FIRST, false);
+        wait(PATIENCE);
+        _carryIsMissing();
+        scene.solve(0, RIVAL);
+        _leases(RIVAL, 0, false);
+    }
+
+    function test_ARestartWaitsForTheCarryAndThenForFirstRefusal() external {
+        scene.link(3, 0, Need.Carry, false);
+        scene.start();
+        wait(PATIENCE);
+        _carryIsMissing();
+        ClaimId carry = scene.lease(0, SOLVER);
+        _carryIsMissing();
+        scene.claim(carry);
+        _opensIn(PATIENCE, RIVAL, FIRST, true);
+    }
+
+    function test_ABoundCarryIsWaitedForToo() external {
+        scene.addInput(3, Origin.Bound, Need.Carry, false, 7);
+        scene.start();
+        wait(PATIENCE);
+        _carryIsMissing();
+        scene.bind(7);
+        _opensIn(PATIENCE, RIVAL, FIRST, true);
+    }
+
+    function test_RestartingAConstantCarryWaitsToo() external {
+        scene.addInput(3, Origin.Constant, Need.Carry, false, 0);
+        scene.start();
+        _opensIn(PATIENCE, RIVAL, FIRST, true);
+    }
+
+    function test_ARestartWithNoCarryChangesNothing() external {
+        scene.start();
+        _leases(SOLVER, 0, true);
+    }
+
+    function test_ARestartedCarryIsNoParent() external {
+        ClaimId carry = _lane();
+        wait(PATIENCE);
+        ClaimId restarted = _leases(RIVAL, FIRST, true);
+        scene.convict(carry);
+        scene.review(restarted);
+        _is(restarted, Standing.Current);
+    }
+
+    function test_FirstRefusalRunsFromALateBinding() external {
+        scene.link(3, 0, Need.Carry, false);
+        scene.addInput(3, Origin.Bound, Need.Required, false, 7);
+        scene.start();
+        scene.solve(0, SOLVER);
+        wait(2 * PATIENCE);
+        scene.bind(7);
+        _opensIn(PATIENCE, RIVAL, 0, false);
+    }
+
+    function test_FirstRefusalRunsFromTheAnchorsSettlement() external {
+        scene.link(3, 0, Need.Carry, false);
+        scene.setAnchor(3, 1);
+        scene.start();
+        scene.solve(0, SOLVER);
+        ClaimId anchor = scene.solve(1, RIVAL);
+        wait(2 * PATIENCE);
+        scene.ripen(anchor);
+        _opensIn(PATIENCE, RIVAL, 0, false);
     }
 
     /// @dev Task 3 merges tasks 0 to 2 with a quorum of two, and the first `updates` of them are claimed.
@@ -212,6 +295,13 @@ contract InputsTest is Staged {
     function _leases(address solver, uint64 absent, bool restart) private returns (ClaimId id) {
         id = scene.leaseAs(solver, 3, solver, absent, restart);
         _is(id, Status.Leased);
+    }
+
+    function _carryIsMissing() private {
+        for (uint256 restart; restart < 2; ++restart) {
+            refuses(Inputs.InputMissing.selector, 1);
+            scene.leaseAs(RIVAL, 3, RIVAL, FIRST, restart == 1);
+        }
     }
 
     function _changed(uint64 absent) private {

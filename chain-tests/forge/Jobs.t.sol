@@ -77,6 +77,9 @@ contract JobsTest is Staged {
         scene.post(ESCROW);
         refuses(Jobs.NotBuilder.selector, uint160(address(this)));
         market.bind(1, 3, 0, "");
+        wait(7);
+        vm.expectEmit(address(market));
+        emit Jobs.Bound(1, 3, 0, time(), "");
         vm.prank(BUILDER);
         market.bind(1, 3, 0, "");
         refuses(Jobs.AlreadyBound.selector, 3);

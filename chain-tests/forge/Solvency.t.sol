@@ -99,7 +99,7 @@ contract SolvencyTest is Crowd {
         }
         for (uint256 i; i < attempts.length; ++i) {
             (Attempt memory attempt, Audits.Stage stage) = _read(attempts[i]);
-            if (_isLive(attempt) && attempt.standing != Standing.Void) owed += attempt.price;
+            if (_isLive(attempt)) owed += attempt.price;
             if (attempt.status != Status.Expired && stage <= Audits.Stage.Attested) owed += attempt.auditFee;
         }
         for (uint256 id = disputes.disputeCount(); id > 0; --id) {
@@ -130,10 +130,10 @@ contract SolvencyTest is Crowd {
 
     function _windUp(ClaimId id) private {
         for (uint256 moves; moves < 12; ++moves) {
-            wait(AUDIT_TIME + 1);
+            wait(4 * AUDIT_TIME + 1);
             (Attempt memory attempt, Audits.Stage stage) = _read(id);
             bool isCutShort = attempt.status == Status.Convicted && stage < Audits.Stage.Attested;
-            if (attempt.status == Status.Leased) market.expire(id);
+            if (attempt.status == Status.Leased) scene.expire(id, STRANGER);
             else if (stage == Audits.Stage.Attested || isCutShort) audits.conclude(id);
             else if (stage == Audits.Stage.Pending) scene.draw(id, moves);
             else if (stage == Audits.Stage.Drawn) audits.redraw(id);

@@ -95,15 +95,14 @@ abstract contract Crowd is Staged {
             scene.review(id);
         } else if (stage == Audits.Stage.None) {
             if (kind < 4) scene.claim(id);
-            else market.expire(id);
+            else scene.expire(id, STRANGER);
         } else if (kind < 3) {
             scene.challenge(id, _party(random), 0);
         } else if (scene.status(id) == uint256(Status.Convicted) && stage < Audits.Stage.Attested) {
             audits.conclude(id);
         } else if (stage == Audits.Stage.Pending) {
-            if (kind > 3) return scene.draw(id, random);
-            vm.roll(vm.getBlockNumber() + 10_000);
-            audits.draw(id);
+            if (kind > 3) scene.draw(id, random);
+            else scene.missSeed(id);
         } else if (stage == Audits.Stage.Drawn) {
             if (kind < 5) audits.redraw(id);
             else scene.attest(id, scene.drawn(id), _witnesses(id));

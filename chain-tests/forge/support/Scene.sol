@@ -74,6 +74,10 @@ contract Scene is Planner {
         (_terms.auditRate, _terms.auditSegments, _terms.minVerifiers) = (rate, segments, minVerifiers);
     }
 
+    function setBond(uint96 bond) external {
+        _terms.bond = bond;
+    }
+
     function setGate(IGate gate) external {
         _terms.gate = gate;
     }
@@ -146,6 +150,11 @@ contract Scene is Planner {
         claim(id = lease(task, solver));
     }
 
+    function expire(ClaimId id, address caller) external {
+        vm.prank(caller);
+        market.expire(id, _memos[id].edges);
+    }
+
     function review(ClaimId id) external {
         market.review(id, _memos[id].edges);
     }
@@ -173,6 +182,12 @@ contract Scene is Planner {
         uint256 seedBlock = auditOf(id).seedBlock;
         if (vm.getBlockNumber() <= seedBlock) vm.roll(seedBlock + 1);
         vm.setBlockhash(seedBlock, keccak256(abi.encode(luck)));
+        audits.draw(id);
+    }
+
+    /// @notice Lets the claim's seed expire, and draws.
+    function missSeed(ClaimId id) external {
+        vm.roll(vm.getBlockNumber() + 10_000);
         audits.draw(id);
     }
 

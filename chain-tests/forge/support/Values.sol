@@ -22,7 +22,7 @@ uint96 constant FEE = 250;
 uint96 constant DEPOSIT = 250;
 uint96 constant STAKE = 8000;
 uint96 constant GAS_BOND = 61;
-uint96 constant BOND = GAS_BOND + PRICE;
+uint96 constant BOND = 2 * (GAS_BOND + PRICE);
 
 // No two periods are equal, so a test notices one used in place of another.
 uint32 constant MOVE_TIME = 30;

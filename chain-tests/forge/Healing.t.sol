@@ -1,0 +1,264 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Jobs} from "../../contracts/Jobs.sol";
+import {Market} from "../../contracts/Market.sol";
+import {ClaimId, Edge, Need, Standing, Status, claimId} from "../../contracts/Types.sol";
+import {Verdict} from "../../contracts/interfaces/IReferee.sol";
+import {eq, refuses, vm, wait} from "./support/Checks.sol";
+import {Staged} from "./support/Staged.sol";
+import "./support/Values.sol";
+
+/// @dev What a conviction costs, who pays for the rerun, and what becomes of the work built on it.
+contract HealingTest is Staged {
+    function setUp() external {
+        _deploy(3);
+    }
+
+    // Convictions
+
+    function test_AConvictionBurnsHalfPaysTheFinderAndFundsTheRerun() external {
+        scene.start();
+        ClaimId wrong = scene.solve(0, RIVAL);
+        scene.convict(wrong);
+        audits.conclude(wrong);
+        _hasStake(RIVAL, STAKED - STAKE, 0);
+        _hasCredit(FINDER, BOND + STAKE / 4);
+        _hasBurned(STAKE / 2);
+        _jobHolds(ESCROW, STAKE / 4);
+
+        scene.ripen(scene.solve(0, SOLVER));
+        _jobHolds(ESCROW, STAKE / 4 - PRICE);
+        _hasCredit(SOLVER, PRICE);
+        eq(market.settledWork(1, RIVAL), 0);
+    }
+
+    function test_RepairsPayOnlyForRerunsAndAreNeverRefunded() external {
+        scene.start();
+        scene.convict(scene.solve(0, RIVAL));
+        scene.lease(1, SOLVER);
+        _jobHolds(ESCROW - FEE - PRICE - FEE, STAKE / 4);
+
+        ClaimId rerun = scene.lease(0, SOLVER);
+        scene.close();
+        wait(DURATION + 1);
+        scene.expire(rerun, STRANGER);
+        _hasCredit(BUILDER, ESCROW - FEE - PRICE - FEE);
+        _hasBurned(STAKE / 2 + STAKE / 4 + DEPOSIT);
+    }
+
+    function test_AConvictionInAClosedJobBurnsTheRepairShare() external {
+        scene.start();
+        ClaimId wrong = scene.solve(0, RIVAL);
+        scene.close();
+        scene.convict(wrong);
+        audits.conclude(wrong);
+        _hasCredit(BUILDER, ESCROW);
+        _hasBurned(STAKE - STAKE / 4);
+        eq(vault.pool(), 0);
+    }
+
+    function test_AWorkerCanGetItsOwnersStakeSlashedAndBeTheFinder() external {
+        vm.prank(SOLVER);
+        vault.setWorker(RIVAL, true);
+        scene.start();
+        ClaimId id = scene.leaseAs(RIVAL, 0, SOLVER, 0, false);
+        scene.claimAs(RIVAL, id, 3, 2);
+        scene.open(scene.challenge(id, RIVAL, 0), RIVAL, Verdict.Wrong);
+        _hasStake(SOLVER, STAKED - STAKE, 0);
+        _hasCredit(RIVAL, BOND + STAKE / 4);
+    }
+
+    // Reruns
+
+    function test_ARerunTakesWhatRepairsLackFromEscrow() external {
+        scene.setWork(0, WORK, 4 * WORK);
+        scene.setAudits(10_000, 1, 1);
+        scene.post(PRICE + FEE);
+        scene.enlist(VERIFIER, SEAT);
+        ClaimId wrong = scene.solve(0, RIVAL);
+        scene.draw(wrong, 0);
+        scene.convict(wrong);
+        audits.conclude(wrong);
+        _jobHolds(PRICE, PRICE);
+        scene.lease(0, SOLVER);
+        _jobHolds(PRICE - FEE, 0);
+    }
+
+    function test_ARerunThatBothFundsCannotCoverIsRefused() external {
+        scene.setWork(0, WORK, 2 * WORK);
+        scene.setWork(1, 60, EXPOSURE);
+        scene.post(PRICE + FEE);
+        scene.enlist(VERIFIER, SEAT);
+        scene.convict(scene.solve(0, RIVAL));
+        scene.lease(1, SOLVER);
+        _jobHolds(250, PRICE / 2);
+        refuses(Jobs.NotEnoughEscrow.selector, 250, PRICE / 2 + FEE);
+        scene.lease(0, SOLVER);
+    }
+
+    function test_WhatARerunDoesNotSpendGoesBackWhereItCameFrom() external {
+        // Repairs that cover part of the price, the price exactly, part of the fee too, and more than both.
+        uint64[4] memory exposures = [uint64(200), 400, 440, 800];
+        for (uint256 i; i < exposures.length; ++i) {
+            uint256 repairs = exposures[i] * RATE / 4;
+            scene.setWork(0, WORK, exposures[i]);
+            scene.start();
+            _convictUndrawn();
+            _jobHolds(ESCROW, repairs);
+            scene.expire(scene.lease(0, SOLVER), SOLVER);
+            _jobHolds(ESCROW, repairs);
+            _convictUndrawn();
+            _jobHolds(ESCROW, 2 * repairs);
+        }
+    }
+
+    function test_RepairsGoToARerunsPriceBeforeItsFee() external {
+        scene.setWork(0, WORK, 2 * WORK);
+        scene.start();
+        _convictUndrawn();
+        scene.ripen(scene.solve(0, SOLVER));
+        _jobHolds(ESCROW - PRICE / 2, 0);
+    }
+
+    function test_AClosedJobRefundsOnlyTheEscrowThatARerunHeld() external {
+        scene.setWork(0, WORK, 2 * WORK);
+        scene.start();
+        _convictUndrawn();
+        ClaimId rerun = scene.lease(0, SOLVER);
+        scene.close();
+        scene.expire(rerun, SOLVER);
+        _hasCredit(BUILDER, ESCROW);
+        _hasBurned(PRICE + PRICE / 2 + DEPOSIT);
+    }
+
+    // Descendants
+
+    function test_AConvictionReachesAChildAsItsEdgeSays() external {
+        _fanOut(0);
+        ClaimId wrong = scene.solve(0, RIVAL);
+        _leaseFan();
+        scene.convict(wrong);
+        _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
+    }
+
+    function test_AVoidParentReachesAChildAsAConvictionDoes() external {
+        _fallOfAGrandparent(Need.Required);
+        _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
+    }
+
+    function test_AStaleParentPassesOnlyAlongStrictEdgesAndCarries() external {
+        _fallOfAGrandparent(Need.Optional);
+        _fanIs([Standing.Stale, Standing.Current, Standing.Stale, Standing.Current, Standing.Stale, Standing.Stale]);
+    }
+
+    function test_AThrownDisputeDoesNotGetABuilderWorkForNothing() external {
+        scene.link(1, 0, Need.Required, true);
+        scene.start();
+        (ClaimId own, ClaimId honest) = (scene.solve(0, BUILDER), scene.solve(1, SOLVER));
+        uint256 dispute = scene.challenge(own, BUILDER, 0);
+        wait(CLOCK + 1);
+        disputes.finish(dispute);
+        scene.ripen(honest);
+        _is(honest, Standing.Void);
+        _hasCredit(SOLVER, PRICE);
+        _hasStake(SOLVER, STAKED, 0);
+        eq(market.settledWork(1, SOLVER), WORK);
+        eq(market.totalSettledWork(1), WORK);
+    }
+
+    function test_AVoidPriceStaysReservedUntilItsOwnConviction() external {
+        ClaimId child = _orphan(Need.Required, true);
+        scene.review(child);
+        _jobHolds(ESCROW - PRICE - 2 * FEE, STAKE / 4);
+        scene.convict(child);
+        _jobHolds(ESCROW - 2 * FEE, STAKE / 2);
+    }
+
+    function test_AVoidLeaseMayStillClaimAndRepairsPayForItsRerun() external {
+        ClaimId child = _orphan(Need.Required, false);
+        scene.review(child);
+        scene.claim(child);
+        scene.ripen(child);
+        _hasCredit(SOLVER, PRICE);
+        _jobHolds(ESCROW - FEE - PRICE, STAKE / 4);
+
+        scene.ripen(scene.solve(0, RIVAL));
+        scene.ripen(scene.solve(1, RIVAL));
+        _jobHolds(ESCROW - FEE - PRICE, 0);
+        _hasCredit(RIVAL, 2 * PRICE);
+    }
+
+    function test_StaleWorkIsPaidAndRunsAgainAndIsNoAnchor() external {
+        scene.setAnchor(2, 1);
+        ClaimId child = _orphan(Need.Optional, true);
+        scene.ripen(child);
+        _hasCredit(SOLVER, PRICE);
+        refuses(Market.AnchorUnsettled.selector, 1);
+        scene.lease(2, SOLVER);
+        _is(scene.leaseAs(SOLVER, 1, SOLVER, 2, false), Status.Leased);
+    }
+
+    function test_ALeaseWhoseInputFellEndsForFreeEvenUnreviewed() external {
+        ClaimId child = _orphan(Need.Required, false);
+        wait(DURATION + 1);
+        refuses(Market.WrongEdges.selector);
+        market.expire(child, new Edge[](0));
+        scene.expire(child, STRANGER);
+        _hasStake(SOLVER, STAKED, 0);
+        _jobHolds(ESCROW - FEE, STAKE / 4);
+
+        scene.solve(0, RIVAL);
+        scene.lease(1, SOLVER);
+        eq(scene.locked(SOLVER), STAKE + DEPOSIT);
+    }
+
+    /// @dev Convicts a new claim on task 0, so that both its price and its fee go back to the job.
+    function _convictUndrawn() private {
+        ClaimId wrong = scene.solve(0, RIVAL);
+        scene.convict(wrong);
+        audits.conclude(wrong);
+    }
+
+    /// @dev An attempt at task 1, whose strict parent has just been convicted.
+    function _orphan(Need need, bool claimed) private returns (ClaimId child) {
+        scene.link(1, 0, need, false);
+        scene.start();
+        ClaimId parent = scene.solve(0, RIVAL);
+        child = scene.lease(1, SOLVER);
+        if (claimed) scene.claim(child);
+        scene.convict(parent);
+    }
+
+    /// @dev Tasks 3 to 8 take `parent` as required, optional and carry, each strict and then tolerant.
+    function _fanOut(uint32 parent) private {
+        scene.addTasks(6);
+        for (uint32 i; i < 6; ++i) {
+            scene.link(3 + i, parent, Need(i / 2), i % 2 == 1);
+        }
+        scene.start();
+    }
+
+    function _leaseFan() private {
+        for (uint32 i; i < 6; ++i) {
+            scene.lease(3 + i, RIVAL);
+        }
+    }
+
+    function _fallOfAGrandparent(Need need) private {
+        scene.link(1, 0, need, false);
+        _fanOut(1);
+        (ClaimId wrong, ClaimId parent) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
+        _leaseFan();
+        scene.convict(wrong);
+        scene.review(parent);
+    }
+
+    function _fanIs(Standing[6] memory expected) private {
+        for (uint32 i; i < 6; ++i) {
+            ClaimId child = claimId(1, 3 + i, 1);
+            scene.review(child);
+            _is(child, expected[i]);
+        }
+    }
+}
