@@ -88,18 +88,21 @@ class Blueprint:
         quorum: int = 0,
         voidable_work: int = 0,
         after: Output | None = None,
+        patience_s: int | None = None,
     ) -> list[Output]:
         """Adds a task, which waits until the task of `after` has settled."""
         index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
         duration_s = max(_LEAST_DURATION_S, math.ceil(work / LEAST_UNITS_PER_SECOND))
         parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
+        if patience_s is None:
+            # A merge waits for a late lane, so it is the parents' duration that counts.
+            patience_s = max([duration_s, *(parent.duration_s for parent in parents)])
         task = Task(
             index=index,
             work=work,
             exposure=STAKE_PER_WORK * work + STAKE_PER_VOIDABLE_WORK * voidable_work,
             duration_s=duration_s,
-            # A merge waits for a late lane, so it is the parents' duration that counts.
-            patience_s=max([duration_s, *(parent.duration_s for parent in parents)]),
+            patience_s=patience_s,
             anchor=after.task + 1 if after else 0,
             segments=recipe.segments,
             outputs=outputs,

@@ -18,6 +18,7 @@ from assay_engine.errors import UnsupportedModelError
 from assay_engine.program import Program
 from assay_engine.tensor import Bundle, Signature, signature_of
 from assay_engine.validation import signature_bytes
+from assay_protocol.errors import InvalidPlanError
 from assay_protocol.plan import Plan
 
 _METHODS = {"diloco": (diloco.publish, diloco.write), "lofi": (lofi.publish, lofi.write)}
@@ -73,7 +74,11 @@ def compile_job(job: JobFile) -> CompiledJob:
     except UnsupportedModelError as error:
         raise job.error("model.base", f"{error}. Choose another architecture") from error
     outcome = write(blueprint, lanes, job.training)
-    return CompiledJob(job, model, corpus, blueprint, blueprint.plan(), lanes, outcome)
+    try:
+        plan = blueprint.plan()
+    except InvalidPlanError as error:
+        raise job.error("training.steps", f"{error}. Use more rounds of fewer steps") from error
+    return CompiledJob(job, model, corpus, blueprint, plan, lanes, outcome)
 
 
 def check_memory(compiled: CompiledJob, memory_bytes: int) -> None:

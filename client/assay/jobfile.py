@@ -1,6 +1,7 @@
 """The job file: its keys, their defaults and their limits."""
 
 import difflib
+import re
 import tomllib
 from decimal import Decimal
 from pathlib import Path
@@ -15,6 +16,9 @@ MAX_JOB_FILE_BYTES = 1 << 20
 MAX_LANES = 62  # With the weights and the momentum, a merge's 64 inputs.
 MAX_LANE_ROUNDS = 1 << 16
 MAX_JOB_ROWS = 1 << 28
+
+# The parser's memory grows with the square of a dotted key's depth.
+_DEEP_KEY = re.compile(r"""(\.[ \t]*([\w-]+|"[^"\n]{0,64}"|'[^'\n]{0,64}')[ \t]*){32}""")
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -100,8 +104,11 @@ class JobFile(_Tables):
 
 
 def load_job(path: Path) -> JobFile:
+    text = read_text(path, MAX_JOB_FILE_BYTES)
     try:
-        tables = _Tables.model_validate(tomllib.loads(read_text(path, MAX_JOB_FILE_BYTES)))
+        if _DEEP_KEY.search(text):
+            raise RecursionError
+        tables = _Tables.model_validate(tomllib.loads(text))
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the better thing to be told.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")

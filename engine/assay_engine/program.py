@@ -45,9 +45,12 @@ class Program:
         return signature[operand.bundle][operand.index]
 
     def probe(self, indices: Sequence[int]) -> "Program":
-        """The smallest program whose one result bundle holds these body values."""
-        results = (tuple(copy_of(index, self.body[index].spec) for index in indices),)
-        return replace(self, results=results).pruned()[0]
+        """The smallest program whose one result bundle holds the results of these instructions."""
+        code = self.instructions
+        wanted = tuple(copy_of(index, code[index].spec) if index < len(self.body) else code[index] for index in indices)
+        # The second bundle keeps the body from being empty.
+        program, _ = replace(self, results=(wanted, (copy_of(0, code[0].spec),))).pruned()
+        return replace(program, results=program.results[:1])
 
     def pruned(self) -> tuple["Program", dict[int, int]]:
         """This program without the body values that no result needs, and where each of the rest moved."""

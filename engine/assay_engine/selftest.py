@@ -5,14 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from assay_engine.floating_point import keeps_subnormals
 from assay_engine.isa import Instruction, Op, Operand, Source
 from assay_engine.program import Program, copy_of
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundles, DType, raw_bytes, specs_of
 from assay_engine.vectors import cases
-
-__all__ = ["Run", "failures", "keeps_subnormals"]
 
 Run = Callable[[Program, Bundles, Bundles], Bundles]
 

@@ -32,6 +32,16 @@ class Answers(Protocol):
         """Whether its last try failed. It is tried again for as long as it is asked."""
 
 
+class Pool(Answers, Protocol):
+    def dispatch(self) -> None:
+        """Starts on the questions asked since the last call, and forgets those that nobody asks any more."""
+
+    def wait(self, timeout_s: float) -> None:
+        """Takes in the next reply, if one comes in time."""
+
+    def close(self) -> None: ...
+
+
 @dataclass
 class _Entry:
     asked_at: float
@@ -62,7 +72,6 @@ class Workers:
         return entry is not None and entry.answer is None and entry.failures > 0
 
     def dispatch(self) -> None:
-        """Starts on the questions asked since the last call, and forgets those that nobody asks any more."""
         now, asked, self._asked = time.monotonic(), self._asked, []
         for question in asked:
             entry, worker = self._entries[question], self._workers[question.is_urgent]
@@ -72,7 +81,6 @@ class Workers:
         self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
 
     def wait(self, timeout_s: float) -> None:
-        """Takes in the next reply, if one comes in time."""
         try:
             worker, line = self._replies.get(timeout=timeout_s)
         except queue.Empty:

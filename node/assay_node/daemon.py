@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from eth_account.signers.local import LocalAccount
 
-from assay_node.answers import Workers
+from assay_node.answers import Pool
 from assay_node.view import Decide, View
 from assay_protocol.chain import Call, Chain
 from assay_protocol.errors import ChainError, RevertError
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Daemon:
-    def __init__(self, chain: Chain, account: LocalAccount, decide: Decide, workers: Workers) -> None:
+    def __init__(self, chain: Chain, account: LocalAccount, decide: Decide, workers: Pool) -> None:
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
         self._ledger = Ledger(chain)
         self._refused_until: dict[Call, float] = {}

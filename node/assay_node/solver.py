@@ -37,7 +37,7 @@ def decide(view: View) -> Iterator[Call]:
 
 def _fulfil(view: View, lease: Attempt) -> Iterator[Call]:
     if lease.standing is not Standing.CURRENT:
-        yield calls.expire(lease.id)
+        yield calls.expire(lease)
     elif view.state.now <= lease.deadline and (plan := view.plan_of(view.state.jobs[lease.id.job])):
         solved = view.answers.get(Solve(Brief.of(view.state, lease), plan.tasks[lease.id.task].segments))
         if solved:

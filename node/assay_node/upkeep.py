@@ -41,7 +41,7 @@ def withdrawal(state: Snapshot, me: Address, is_expecting_more: bool) -> Iterato
 def _due(state: Snapshot, attempt: Attempt) -> Iterator[tuple[Call, Address, int]]:
     """Each call, who gains by it, and since when it has been possible."""
     if attempt.status is Status.LEASED and state.now > attempt.deadline:
-        yield calls.expire(attempt.id), attempt.solver, attempt.deadline
+        yield calls.expire(attempt), attempt.solver, attempt.deadline
     if not attempt.was_claimed:
         return
     audit, is_convicted = attempt.claim.audit, attempt.status is Status.CONVICTED

@@ -23,8 +23,8 @@ def claim(attempt: ClaimId, result: Result, catalogue: Cid) -> Call:
     return Call("Market", "claim", (attempt.packed, result.checkpoints, result.outputs, catalogue))
 
 
-def expire(attempt: ClaimId) -> Call:
-    return Call("Market", "expire", (attempt.packed,))
+def expire(attempt: Attempt) -> Call:
+    return Call("Market", "expire", (attempt.id.packed, _edges(attempt)))
 
 
 def review(attempt: Attempt) -> Call:

@@ -94,7 +94,7 @@ class ExactMachine:
         return interpret(computation.program_at(step), state, computation.inputs)
 
     def probe(self, computation: Computation, state: Bundles, step: int, indices: Sequence[int]) -> Sequence[Array]:
-        return self._backend.run(_probe(computation.program_at(step), indices), state, computation.inputs)[0]
+        return self._backend.run(computation.program_at(step).probe(indices), state, computation.inputs)[0]
 
 
 def segment_ends(machine: Machine, computation: Computation, segments: int) -> Iterator[Bundles]:
@@ -103,13 +103,3 @@ def segment_ends(machine: Machine, computation: Computation, segments: int) -> I
     for index in range(segments):
         state = machine.advance(computation, state, computation.segment(index, segments))
         yield state
-
-
-def _probe(program: Program, indices: Sequence[int]) -> Program:
-    from dataclasses import replace
-
-    from assay_engine.program import copy_of
-
-    code = program.instructions
-    wanted = tuple(copy_of(index, code[index].spec) if index < len(program.body) else code[index] for index in indices)
-    return replace(program, results=(wanted, (copy_of(0, code[0].spec),))).pruned()[0]

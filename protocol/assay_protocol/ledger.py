@@ -9,6 +9,7 @@ from assay_protocol.records import (
     Attempt,
     Audit,
     AuditStage,
+    Binding,
     Claim,
     Dispute,
     Edge,
@@ -99,7 +100,7 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
     job = state.jobs[fields["job"]]
     match name:
         case "Bound":
-            job.bindings[fields["slot"]] = fields["root"], fields["cid"]
+            job.bindings[fields["slot"]] = Binding(fields["root"], fields["time"], fields["cid"])
         case "Closed":
             job.closed = True
         case "Enlisted":
@@ -131,7 +132,7 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         case "Demoted":
             attempt.standing = Standing(fields["standing"])
         case "Settled":
-            attempt.status = Status.SETTLED
+            attempt.status, attempt.settled_at = Status.SETTLED, fields["time"]
         case "Convicted":
             attempt.status = Status.CONVICTED
             job.convicts.add(attempt.solver)

@@ -156,6 +156,7 @@ def validate_plan(plan: Plan) -> None:
             f"needs 1 to {MAX_STAGES} stages": 0 < len(stages) <= MAX_STAGES,
             "has a stage with no steps": all(stage.steps for stage in stages),
             "has more segments than steps": task.segments <= sum(stage.steps for stage in stages),
+            "puts less stake at risk than it pays": task.exposure >= task.work,
             "lasts more than a year": task.duration_s <= MAX_PERIOD_S,
             "is anchored to a task that does not come before it": task.anchor <= index,
             "has a quorum above its optional inputs": task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs),

@@ -100,6 +100,7 @@ class Attempt:
     """While leased, the last second to claim. Then, the last second to challenge."""
     status: Status = Status.LEASED
     standing: Standing = Standing.CURRENT
+    settled_at: int = 0
     _claim: Claim | None = None
 
     @property
@@ -121,6 +122,12 @@ class Attempt:
         return self.status in (Status.CLAIMED, Status.SETTLED) and self.standing is Standing.CURRENT
 
 
+class Binding(NamedTuple):
+    root: Root
+    time: int
+    catalogue: Cid
+
+
 @dataclass
 class Job:
     id: int
@@ -129,7 +136,7 @@ class Job:
     posted_at: int
     catalogue: Cid
     closed: bool = False
-    bindings: dict[int, tuple[Root, Cid]] = field(default_factory=dict)
+    bindings: dict[int, Binding] = field(default_factory=dict)
     seats: set[Address] = field(default_factory=set)
     latest: dict[int, Attempt] = field(default_factory=dict)
     """Each task's last attempt."""

@@ -1,6 +1,7 @@
 """What the market would answer, worked out from a snapshot. These mirror contracts/Inputs.sol and Market.sol."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
@@ -22,43 +23,55 @@ class Offer:
     opens_at: int
 
 
+class _Supply(NamedTuple):
+    root: Root
+    arrived_at: int
+    parent: Attempt | None = None
+
+
 def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Offer | None:
     """None if the task is taken, or waits for something other than time."""
     if _is_taken(job, task) or not _is_anchored(job, task) or len(job.seats) < job.terms.min_verifiers:
         return None
-    roots, parents, presence, arrivals = [], [], 0, []
-    ready_at, must_wait, lacks_optional = job.posted_at, False, False
+    taken: list[_Supply | None] = []
+    arrivals, must_wait, lacks_optional = [], False, False
+    ready_at = job.latest[task.anchor - 1].settled_at if task.anchor else job.posted_at
     for position, wanted in enumerate(task.inputs):
-        is_excluded = wanted.need is Need.OPTIONAL and not job.claimed_presence.get(task.index, -1) >> position & 1
-        root, parent = (None, None) if is_excluded or (restart and wanted.need is Need.CARRY) else _supply(job, wanted)
-        roots.append(wanted.root if root is None else root)
-        parents.append(parent)
-        presence |= (root is not None) << position
-        arrived_at = parent.claim.time if parent else job.posted_at
+        supply = _supply(job, wanted)
         if wanted.need is Need.OPTIONAL:
-            arrivals += [] if root is None else [arrived_at]
-            lacks_optional |= root is None and not is_excluded
-        elif root is None and wanted.need is Need.REQUIRED:
+            is_allowed = bool(job.claimed_presence.get(task.index, -1) >> position & 1)
+            lacks_optional |= is_allowed and supply is None
+            arrivals += [supply.arrived_at] if supply and is_allowed else []
+            taken.append(supply if is_allowed else None)
+            continue
+        if supply is None:
             return None
-        else:
-            ready_at = max(ready_at, arrived_at)
-            must_wait |= wanted.need is Need.CARRY and (root is None or (parent is not None and parent.solver != owner))
+        ready_at = max(ready_at, supply.arrived_at)
+        is_carry = wanted.need is Need.CARRY
+        must_wait |= is_carry and (restart or (supply.parent is not None and supply.parent.solver != owner))
+        taken.append(None if is_carry and restart else supply)
 
     if len(arrivals) < task.quorum:
         return None
     if lacks_optional and task.quorum:
         ready_at = max(ready_at, sorted(arrivals)[task.quorum - 1])
+    roots = tuple((supply or wanted).root for supply, wanted in zip(taken, task.inputs, strict=True))
+    presence = sum(1 << position for position, supply in enumerate(taken) if supply)
+    parents = tuple(supply.parent if supply else None for supply in taken)
     opens_at = ready_at + task.patience_s if must_wait or lacks_optional else job.posted_at
-    return Offer(task, Assignment(task.recipe, tuple(roots), presence), tuple(parents), restart, opens_at)
+    return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at)
 
 
-def _supply(job: Job, wanted: Input) -> tuple[Root | None, Attempt | None]:
+def _supply(job: Job, wanted: Input) -> _Supply | None:
     if wanted.origin is Origin.CONSTANT:
-        return wanted.root, None
+        return _Supply(wanted.root, job.posted_at)
     if wanted.origin is Origin.BOUND:
-        return (job.bindings[wanted.source][0] if wanted.source in job.bindings else None), None
+        binding = job.bindings.get(wanted.source)
+        return _Supply(binding.root, binding.time) if binding else None
     parent = job.latest.get(wanted.source)
-    return (parent.claim.result.outputs[wanted.output], parent) if parent and parent.stands else (None, None)
+    if parent is None or not parent.stands:
+        return None
+    return _Supply(parent.claim.result.outputs[wanted.output], parent.claim.time, parent)
 
 
 def _is_taken(job: Job, task: Task) -> bool:
@@ -73,7 +86,7 @@ def _is_anchored(job: Job, task: Task) -> bool:
 
 def sources_of(job: Job, assignment: Assignment, parents: list[Attempt]) -> tuple[Cid, ...]:
     """For each input, the catalogue of whoever undertook to serve it."""
-    known = dict(job.bindings.values())
+    known = {binding.root: binding.catalogue for binding in job.bindings.values()}
     known |= {root: parent.claim.catalogue for parent in parents for root in parent.claim.result.outputs}
     return tuple(known.get(root, job.catalogue) for root in assignment.inputs)
 

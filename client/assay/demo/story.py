@@ -57,7 +57,7 @@ class Story:
             case "Attested":
                 return f"{self._names[attempt.claim.audit.verifier]} has replayed {task}, and attests"
             case "Demoted" if fields["standing"] == Standing.VOID:
-                return f"{solver}'s work on {task} rests on the false claim. It is void, and will be run again"
+                return f"{solver}'s work on {task} rests on the false claim. It will be run again"
             case "Demoted":
                 return f"{solver}'s work on {task} has lost an input. It will be run again"
             case "Expired":

@@ -1,0 +1,71 @@
+"""Plans that take milliseconds to run."""
+
+import numpy as np
+
+from assay.blueprint import Blueprint
+from assay.cheats.liar import Liar, Lie, flip_bit
+from assay_engine.compiler.graph import Graph
+from assay_engine.tensor import DType, Spec
+from assay_protocol.computation import with_presence
+from marketplace import honest
+
+VECTOR = (Spec(DType.F32, (4,)),)
+
+
+def vector(*values):
+    return [np.array(values, np.float32)]
+
+
+def program(function, inputs, state=()):
+    """`function` takes the state's bundles, the input bundles and the presence flags, and returns result bundles."""
+    graph = Graph(state, with_presence(inputs))
+    return graph.finish(function(*graph.state, *graph.inputs[:-1], graph.inputs[-1][0]))
+
+
+def liar(step, instruction, element=0, bit=0, when=lambda computation: True):
+    lie = Lie(step, instruction, lambda result: flip_bit(result, element, bit))
+    return Liar(honest(), lambda computation: lie if when(computation) else None)
+
+
+def long_task(steps=40, segments=3, width=5000, chain=20):
+    """One task with enough steps, instructions and chunks to take a dispute through every phase."""
+    specs = (Spec(DType.I32, (width,)),)
+
+    def step(state, data, presence):
+        x = state[0] + data[0]
+        for number in range(chain):
+            x = x * (2 * number + 3)
+        return [[x + presence.at(0, 0).to(DType.I32)]]
+
+    blueprint = Blueprint()
+    stages = [(program(lambda data, _: [data], [specs]), 1), (program(step, [specs], [specs]), steps - 1)]
+    data = blueprint.constant([np.arange(width, dtype=np.int32)])
+    blueprint.task("the task", blueprint.recipe(stages, segments), [data])
+    return blueprint
+
+
+def lanes_and_merges(lanes=2, rounds=3, tolerant=True, quorum=None):
+    """The shape of DiLoCo. Returns the blueprint and the last merge's output."""
+    blueprint = Blueprint()
+    zeros = blueprint.constant(vector(0, 0, 0, 0))
+
+    def train(weights, carry, target, _):
+        return [[(target[0] - weights[0]) * 0.25 + carry[0]], [carry[0] + 0.125]]
+
+    def merge(weights, *updates):
+        return [[sum((update[0] for update in updates[:-1]), start=weights[0])]]
+
+    train_recipe = blueprint.recipe([(program(train, [VECTOR] * 3), 1)])
+    merge_recipe = blueprint.recipe([(program(merge, [VECTOR] * (1 + lanes)), 1)])
+    merged, carries = None, [zeros] * lanes
+    for round_ in range(rounds):
+        updates = []
+        for lane in range(lanes):
+            target = blueprint.constant(vector(round_, lane, 1, 2))
+            inputs = [merged.required(tolerant) if merged else zeros, carries[lane], target]
+            update, carry = blueprint.task(f"{round_}.{lane}", train_recipe, inputs, voidable_work=9)
+            updates.append(update.optional(zeros.root))
+            carries[lane] = carry.carried(zeros.root)
+        inputs = [merged.required() if merged else zeros, *updates]
+        (merged,) = blueprint.task(f"{round_}", merge_recipe, inputs, quorum=quorum or lanes, voidable_work=9)
+    return blueprint, merged

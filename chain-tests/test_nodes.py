@@ -1,0 +1,234 @@
+from dataclasses import replace
+
+import pytest
+
+from assay.local import run_plan
+from assay_engine.tensor import raw_bytes
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.errors import RevertError, UnavailableError
+from assay_protocol.ledger import Ledger
+from assay_protocol.records import AuditStage, Outcome, Standing, Status
+from assay_protocol.rules import offer_of
+from marketplace import Marketplace, honest
+from small_plans import lanes_and_merges, liar, long_task
+
+
+class Withholding:
+    """An IPFS whose peers have none of what `is_withheld` picks out."""
+
+    def __init__(self, real, is_withheld):
+        self.add, self._real, self._is_withheld = real.add, real, is_withheld
+
+    def cat(self, cid, max_bytes):
+        if self._is_withheld(cid):
+            raise UnavailableError("withheld")
+        return self._real.cat(cid, max_bytes)
+
+
+def has_claim(market, task):
+    return lambda: task in market.job.latest and market.job.latest[task].was_claimed
+
+
+def is_clean(market, model):
+    return raw_bytes(market.output(model)[0]) == raw_bytes(run_plan(market.blueprint, honest(), model).bundle[0])
+
+
+def test_an_honest_job_gives_the_bits_of_one_machine_and_leaves_no_token_behind(network, tmp_path):
+    blueprint, model = lanes_and_merges()
+    market = Marketplace(network, tmp_path, blueprint)
+    nodes = market.verifier(), market.solver(), market.solver()
+    market.finish(*nodes)
+    network.chain.send(market.builder, Call("Market", "close", (market.number,)))
+    market.run(*nodes)
+
+    assert is_clean(market, model)
+    assert [node.net > 0 for node in nodes] == [True] * 3
+    assert network.chain.read(Call("Vault", "pool")) == network.chain.read(Call("Vault", "burned")) == 0
+    assert [network.chain.read(Call("Vault", "stakes", (node.address,)))[1] for node in nodes] == [0] * 3
+    assert set(market.state.credits) == {market.builder.address}
+    for lane in (0, 1):
+        assert len({market.job.latest[task].solver for task in (lane, lane + 3, lane + 6)}) == 1
+
+
+@pytest.mark.parametrize("tolerant", [True, False])
+def test_a_late_conviction_heals_the_job(network, tmp_path, tolerant):
+    blueprint, model = lanes_and_merges(tolerant=tolerant)
+    market = Marketplace(network, tmp_path, blueprint)
+
+    def is_first_task(computation):
+        return len(computation.stages[0][0].results) == 2 and computation.inputs[2][0].tolist() == [0, 0, 1, 2]
+
+    verifier, cheat, solver = market.verifier(), market.solver(liar(0, 0, 3, 22, is_first_task)), market.solver()
+    market.run(verifier)
+    market.run(cheat, solver)
+    assert not is_clean(market, model)
+    market.finish(verifier, cheat, solver)
+
+    attempts = [market.job.latest[task].id.attempt for task in range(9)]
+    assert attempts == ([2, 1, 2] * 3 if tolerant else [2, 1, 2] + [2] * 6)
+    assert tolerant or is_clean(market, model)
+    assert not market.state.unsettled()
+    assert cheat.net < 0
+    assert solver.net == market.terms.rate * sum(
+        market.plan.tasks[each.id.task].work for each in market.state.attempts.values() if each.solver == solver.address
+    )
+
+
+def test_a_false_merge_voids_even_tolerant_work(network, tmp_path):
+    blueprint, model = lanes_and_merges(rounds=2)
+    market = Marketplace(network, tmp_path, blueprint)
+    verifier, solver, cheat = market.verifier(), market.solver(), market.solver(liar(0, 0, 3, 22))
+    market.run(verifier)
+    market.run(solver, until=has_claim(market, 1))
+    market.run(cheat, until=has_claim(market, 2))
+    market.run(solver)
+    built_on_it = [market.job.latest[task].id for task in (3, 4, 5)]
+    market.finish(verifier, cheat, solver)
+
+    assert [market.state.attempts[each].standing for each in built_on_it] == [Standing.VOID] * 3
+    assert is_clean(market, model)
+
+
+def test_a_lease_that_is_never_claimed_costs_its_deposit_and_passes_on(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, leaver, solver = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, leaver, until=lambda: bool(market.job.latest))
+    market.run(solver)
+    assert market.job.latest[0].solver == leaver.address
+
+    network.skip(market.plan.tasks[0].duration_s + 600)
+    market.finish(verifier, solver)
+    assert (market.job.latest[0].solver, market.job.latest[0].status) == (solver.address, Status.SETTLED)
+    assert leaver.net == -market.plan.tasks[0].work * market.terms.rate // 4
+
+
+def test_a_merge_goes_ahead_on_a_quorum_once_its_patience_is_over(network, tmp_path):
+    blueprint, _ = lanes_and_merges(lanes=3, rounds=1, quorum=2)
+    blueprint.tasks[0] = replace(blueprint.tasks[0], duration_s=10**6)
+    market = Marketplace(network, tmp_path, blueprint)
+    verifier, slow, solver = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, slow, until=lambda: bool(market.job.latest))
+    market.run(solver, verifier)
+
+    offer = offer_of(market.job, market.plan.tasks[3], solver.address)
+    network.skip(offer.opens_at - market.state.now - 30)
+    with pytest.raises(RevertError, match="NoQuorum"):
+        solver.send(calls.lease(market.number, market.plan, offer, solver.address))
+    network.skip(30)
+    market.run(solver)
+    assert market.job.latest[3].assignment.presence == 0b1101
+
+
+@pytest.mark.parametrize("can_fetch", [True, False])
+def test_a_lane_is_taken_over_after_first_refusal_with_its_carry_if_that_can_be_had(network, tmp_path, can_fetch):
+    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, blueprint)
+    verifier, holder = market.verifier(), market.solver()
+    market.run(verifier, holder, until=has_claim(market, 1))
+    lost = set() if can_fetch else {market.job.latest[0].claim.catalogue}
+    heir = market.solver(blobs=Withholding(market.ipfs, lost.__contains__))
+
+    market.run(heir, verifier)
+    assert 2 not in market.job.latest
+    offer = offer_of(market.job, market.plan.tasks[2], heir.address)
+    with pytest.raises(RevertError, match="TooEarly") as refusal:
+        heir.send(calls.lease(market.number, market.plan, offer, heir.address))
+    assert refusal.value.values == (offer.opens_at,)
+
+    network.skip(offer.opens_at - market.state.now)
+    market.run(heir, verifier)
+    assert market.job.latest[2].assignment.presence == (0b111 if can_fetch else 0b101)
+    assert is_clean(market, model) == can_fetch
+
+
+def test_withheld_checkpoints_do_not_hide_a_lie(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=40, segments=20), audit_segments=1)
+
+    def is_the_claims(cid):
+        return has_claim(market, 0)() and cid == market.job.latest[0].claim.catalogue
+
+    verifier = market.verifier(blobs=Withholding(market.ipfs, is_the_claims))
+    market.run(verifier, market.solver(liar(1, 3)))
+    assert [(each.segment, each.outcome) for each in market.state.disputes.values()] == [(0, Outcome.DEFENDER_WRONG)]
+
+
+def test_a_sampled_audit_starts_from_the_solvers_checkpoints(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=40, segments=20), audit_segments=2)
+    stepped = []
+
+    class Counting:
+        probe = staticmethod(honest().probe)
+
+        def advance(self, computation, state, steps):
+            stepped.extend(steps)
+            return honest().advance(computation, state, steps)
+
+    market.run(market.verifier(Counting()), market.solver())
+    audit = market.job.latest[0].claim.audit
+    assert audit.stage is AuditStage.ATTESTED
+    assert stepped == [2 * segment + offset for segment in audit.segments for offset in (0, 1)]
+
+
+def test_a_defender_that_restarts_with_an_empty_disk_and_no_copies_still_wins(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    accuser, solver = market.verifier(liar(30, 7)), market.solver()
+    market.run(accuser, solver, until=lambda: any(len(d.positions) == 7 for d in market.state.disputes.values()))
+    blobs = Withholding(market.ipfs, market.job.latest[0].claim.catalogue.__eq__)
+    market.run(accuser, market.solver(account=solver.account, blobs=blobs))
+    assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
+
+
+@pytest.mark.parametrize(
+    ("change", "memory_bytes", "reason"),
+    [
+        ({}, 1000, "needs"),
+        ({"work": 1, "exposure": 1}, 1 << 30, "pays for 1 units"),
+        ({"duration_s": 0}, 1 << 30, "might not be done"),
+        ({"outputs": 2}, 1 << 30, "differ in their inputs or outputs"),
+    ],
+)
+def test_nodes_keep_out_of_a_job_that_they_could_not_see_through(network, tmp_path, change, memory_bytes, reason):
+    blueprint = long_task(steps=4000)
+    blueprint.tasks[0] = replace(blueprint.tasks[0], **change)
+    market = Marketplace(network, tmp_path, blueprint)
+    verifier = market.verifier(memory_bytes=memory_bytes)
+    market.run(verifier)
+    assert not market.job.seats
+    assert [reason in str(each) for each in verifier.workers.failures.values()] == [True]
+
+
+def test_nodes_keep_out_of_a_job_that_is_too_big_to_defend_in_time(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=4_000_000), clock_s=600)
+    verifier = market.verifier()
+    market.run(verifier)
+    assert ["might not be defended" in str(each) for each in verifier.workers.failures.values()] == [True]
+
+
+def test_nodes_keep_out_of_a_job_with_another_referee(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), referee=network.chain.deployment.address("Token"))
+    verifier, solver = market.verifier(), market.solver()
+    market.run(verifier)
+    assert not market.job.seats
+    verifier.send(Call("Audits", "enlist", (market.number, verifier.address, market.terms.verifier_stake)))
+    market.run(solver)
+    assert not market.job.latest
+
+
+@pytest.mark.parametrize("new_blocks", [0, 30])
+def test_a_reorganisation_is_one_more_read(network, tmp_path, new_blocks):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, solver = market.verifier(), market.solver()
+    market.run(verifier)
+    fork = market.state.block.number
+    market.run(solver)
+    assert market.job.latest
+
+    network.chain.web3.manager.request_blocking("anvil_rollback", [market.state.block.number - fork])
+    network.mine(new_blocks)
+    assert not market.job.latest
+    market.finish(verifier, solver)
+    fresh = Ledger(network.chain)
+    fresh.sync()
+    assert fresh.snapshot == market.state
+    assert market.job.latest[0].status is Status.SETTLED

@@ -1,0 +1,131 @@
+"""Plans of other shapes than the shipped methods', on the same contracts and nodes."""
+
+import numpy as np
+import pytest
+
+from assay.blueprint import Blueprint
+from assay_engine.compiler.matmul import Precision, matmul
+from assay_engine.tensor import DType, Spec
+from assay_node.questions import Solve
+from assay_node.workbench import Brief
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.plan import Input, Origin
+from assay_protocol.records import Status
+from assay_protocol.rules import offer_of
+from assay_protocol.store import BUNDLE
+from marketplace import Marketplace
+from small_plans import VECTOR, program, vector
+
+MATRIX = (Spec(DType.F32, (4, 4)),)
+RATE = 0.05
+
+
+def product(a, b):
+    return matmul(a, b, Precision.PRECISE)
+
+
+def pipeline(first, second, targets, batches):
+    """Two linear stages that learn by gradient descent. The builder binds each batch later."""
+
+    def forward(weights, batch, _):
+        return [[product(batch[0], weights[0])]]
+
+    def last_stage(weights, hidden, target, _):
+        error = product(hidden[0], weights[0]) - target[0]
+        return [[weights[0] - product(hidden[0].swap(0, 1), error) * RATE], [product(error, weights[0].swap(0, 1))]]
+
+    def backward(weights, batch, error, _):
+        return [[weights[0] - product(batch[0].swap(0, 1), error[0]) * RATE]]
+
+    blueprint = Blueprint()
+    recipes = [
+        blueprint.recipe([(program(function, [MATRIX] * inputs), 1)])
+        for function, inputs in ((forward, 2), (last_stage, 3), (backward, 3))
+    ]
+    stages, target = [blueprint.constant([first]), blueprint.constant([second])], blueprint.constant([targets])
+    for slot in range(batches):
+        batch = Input(Origin.BOUND, source=slot)
+        (hidden,) = blueprint.task("forward", recipes[0], [stages[0], batch])
+        new_second, error = blueprint.task("last stage", recipes[1], [stages[1], hidden.required(), target])
+        (new_first,) = blueprint.task("backward", recipes[2], [stages[0], batch, error.required()])
+        stages = [new_first.required(), new_second.required()]
+    return blueprint, (new_first, new_second)
+
+
+def test_a_two_stage_pipeline_trains_on_batches_that_are_bound_late(network, tmp_path):
+    first, second, targets, *batches = np.random.default_rng(0).normal(0, 0.5, (5, 4, 4)).astype(np.float32)
+    blueprint, outputs = pipeline(first, second, targets, len(batches))
+    market = Marketplace(network, tmp_path, blueprint)
+    nodes = market.verifier(), market.solver(), market.solver()
+
+    for slot, batch in enumerate(batches):
+        market.run(*nodes)
+        assert len(market.job.latest) == 3 * slot
+        root = market.store.put(BUNDLE, [batch])
+        network.chain.send(
+            market.builder, Call("Market", "bind", (market.number, slot, root, market.store.publish([root])))
+        )
+        error = batch @ first @ second - targets
+        first, second = first - RATE * batch.T @ error @ second.T, second - RATE * (batch @ first).T @ error
+    market.finish(*nodes)
+
+    assert [attempt.status for attempt in market.state.attempts.values()] == [Status.SETTLED] * 6
+    np.testing.assert_allclose([market.output(each)[0] for each in outputs], [first, second], atol=1e-4)
+    work = [network.chain.read(Call("Market", "settledWork", (market.number, node.address))) for node in nodes[1:]]
+    assert sum(work) == sum(task.work for task in market.plan.tasks)
+    assert [node.net for node in nodes[1:]] == [each * market.terms.rate for each in work]
+
+
+def asynchronous(lengths):
+    """Lanes of unequal length. Merge k starts on the k-th arrival, and folds in whichever update is new to it."""
+    blueprint, flags = Blueprint(), (Spec(DType.I8, (len(lengths),)),)
+    zeros = blueprint.constant(vector(0, 0, 0, 0))
+    begin = program(lambda data, _: [data], [VECTOR])
+    step = program(lambda state, data, _: [[state[0] + data[0]]], [VECTOR], [VECTOR])
+
+    def merge(weights, seen, *rest):
+        *updates, presence = rest
+        result, arrived = weights[0], presence.slice(0, 2, 2 + len(updates))
+        for lane, update in enumerate(updates):
+            result = (arrived.at(0, lane) > seen[0].at(0, lane)).where(result * 0.5 + update[0], result)
+        return [[result], [arrived]]
+
+    updates = []
+    for lane, steps in enumerate(lengths):
+        recipe = blueprint.recipe([(begin, 1), (step, steps - 1)])
+        updates += blueprint.task(f"lane {lane}", recipe, [blueprint.constant(vector(1, lane, 0, -1))])
+    recipe = blueprint.recipe([(program(merge, [VECTOR, flags, *[VECTOR] * len(lengths)]), 1)])
+    state = [zeros, blueprint.constant([flags[0].zeros()])]
+    for count in range(1, len(lengths) + 1):
+        inputs = [*state, *(update.optional(zeros.root) for update in updates)]
+        outputs = blueprint.task("merge", recipe, inputs, quorum=count, patience_s=0)
+        state = [output.required() for output in outputs]
+    return blueprint, outputs[0]
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
+def test_merges_take_updates_as_they_arrive(network, tmp_path, order):
+    lengths = (2, 9, 30)
+    blueprint, model = asynchronous(lengths)
+    market = Marketplace(network, tmp_path, blueprint)
+    verifier, merger, trainers = market.verifier(), market.solver(), [market.solver() for _ in lengths]
+    market.run(verifier)
+    for task, trainer in zip(market.plan.tasks, trainers, strict=False):
+        trainer.send(
+            calls.lease(market.number, market.plan, offer_of(market.job, task, trainer.address), trainer.address)
+        )
+
+    expected = np.zeros(4, np.float32)
+    for count, lane in enumerate(order, start=1):
+        lease = market.job.latest[lane]
+        solved = Solve(Brief.of(market.state, lease), market.plan.tasks[lane].segments).answer(trainers[lane].bench)
+        trainers[lane].send(calls.claim(lease.id, *solved))
+        market.run(merger, verifier)
+        assert len(market.job.latest) == 3 + count
+        assert market.job.latest[2 + count].assignment.presence >> 2 == sum(1 << each for each in order[:count])
+        expected = expected / 2 + lengths[lane] * vector(1, lane, 0, -1)[0]
+    market.finish(verifier, merger, *trainers)
+
+    assert market.output(model)[0].tolist() == expected.tolist()
+    assert not market.state.unsettled()

@@ -1,0 +1,25 @@
+import os
+
+import pytest
+
+from assay.localnet.network import localnet
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_home(tmp_path_factory):
+    os.environ["ASSAY_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def _shared_network(tmp_path_factory):
+    with localnet(tmp_path_factory.mktemp("network")) as network:
+        yield network
+
+
+@pytest.fixture
+def network(_shared_network):
+    """A real anvil with the contracts, and a real kubo. The chain is put back after each test."""
+    rpc = _shared_network.chain.web3.manager.request_blocking
+    snapshot = rpc("evm_snapshot", [])
+    yield _shared_network
+    rpc("evm_revert", [snapshot])

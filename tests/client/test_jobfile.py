@@ -1,0 +1,85 @@
+import codecs
+
+import pytest
+
+from assay.errors import InputError
+from assay.jobfile import load_job
+from assay.terminal import printable
+from assay.text import read_text
+
+LEAST = '[model]\nbase = "m"\n[data]\ntrain = "t.txt"\n'
+TEXT = "Café “naïve” – £5\n\n  indented\ttab\nlast\n"
+
+
+def load(tmp_path, text):
+    (tmp_path / "job.toml").write_text(text)
+    return load_job(tmp_path / "job.toml")
+
+
+def test_only_the_model_and_the_data_are_required(tmp_path):
+    job = load(tmp_path, LEAST)
+    assert (job.training.method, job.training.lanes, job.training.precision) == ("diloco", 2, "precise")
+    assert job.resolve(job.data.train[0]) == tmp_path / "t.txt"
+    assert load(tmp_path, LEAST + '[training]\nmethod = "lofi"\nlearning_rate = 1').training.lanes == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "model: it is required"),
+        ("[model\n", "not valid TOML.*line 1"),
+        ('model = "m"\n[data]\ntrain = "t.txt"', r"model: it must be a table. Write \[model\]"),
+        (LEAST.replace("base", "bases"), "model.bases: .*Did you mean base"),
+        (LEAST + "[trainig]", "Did you mean training"),
+        (LEAST + "lanes = 2", r"data.lanes: .*under \[training\]"),
+        (LEAST + "colour = 2", "The keys here are train"),
+        (LEAST + 'encoding = "rot13"', "data.encoding: use the name of a text encoding"),
+        (LEAST.replace('"t.txt"', "[]"), "data.train"),
+        (LEAST + "[training]\nlanes = 0", "training.lanes: it must be greater than or equal to 1, not 0"),
+        (LEAST + "[training]\nlanes = true", "training.lanes: it must be a valid integer"),
+        (LEAST + '[training]\nsteps = "10"', "training.steps: it must be a valid integer"),
+        (LEAST + "[training]\nlearning_rate = nan", "training.learning_rate"),
+        (LEAST + '[training]\nmethod = "sgd"', "training.method: it must be 'diloco' or 'lofi'"),
+        (LEAST + '[training]\nmethod = "lofi"\nlanes = 2', "one lane only"),
+        (LEAST + "[training]\nrounds = 60000", "65,536 at most"),
+        (LEAST + "[training]\nsteps = 1000000\nbatch_size = 1000", "rows at most"),
+        (LEAST + "x = " + "[" * 200_000, "nest too deeply"),
+        (LEAST + "a." * 100_000 + "a = 1", "nest too deeply"),
+        (LEAST + "#" * (1 << 20), "limit of 1 MiB"),
+    ],
+    ids=lambda each: each[-30:],
+)
+def test_a_mistake_is_named_with_its_file_and_key(tmp_path, text, message):
+    with pytest.raises(InputError, match=f"job.toml.*{message}"):
+        load(tmp_path, text)
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
+    (tmp_path / "t.txt").write_bytes(TEXT.replace("\n", ending).encode(encoding))
+    assert read_text(tmp_path / "t.txt", 1 << 20) == TEXT
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ("é\n\n".encode() + b"\xff", "line 3: this is not valid utf-8"),
+        ("ok\nПривет".encode("cp1251"), "line 2: this is not valid utf-8"),
+        (codecs.BOM_UTF16_LE + b"a\0b", "not valid utf-16"),
+        (b"plain text\nand a \0 byte", "line 2: it has a zero byte"),
+    ],
+)
+def test_text_that_could_be_misread_is_refused(tmp_path, data, message):
+    (tmp_path / "t.txt").write_bytes(data)
+    with pytest.raises(InputError, match=message):
+        read_text(tmp_path / "t.txt", 1 << 20)
+
+
+def test_a_named_encoding_is_used(tmp_path):
+    (tmp_path / "t.txt").write_bytes("Привет".encode("cp1251"))
+    assert read_text(tmp_path / "t.txt", 1 << 20, "cp1251") == "Привет"
+
+
+def test_text_cannot_steer_the_terminal():
+    assert printable("é\x1b[2J\u202e\r\n") == "é\\x1b[2J\\u202e\\r\n"

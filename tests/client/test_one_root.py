@@ -1,0 +1,42 @@
+"""One job gives one model, wherever and however it runs."""
+
+import pytest
+
+from assay.jobfile import load_job
+from assay.training import run_job
+from tiny_jobs import report_of, write_job
+
+AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+OLDEST = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "ONEDNN_MAX_CPU_ISA": "SSE41"}
+# Big enough for threads to share, with more rounds than may be unsettled at once.
+SHAPE = {"rounds": 9, "steps": 2, "batch_size": 16}
+
+
+@pytest.fixture(scope="module")
+def job(tmp_path_factory):
+    return write_job(tmp_path_factory.mktemp("job"), **SHAPE)
+
+
+@pytest.fixture(scope="module")
+def expected(job):
+    return run_job(load_job(job), backend="reference")
+
+
+@pytest.mark.parametrize(
+    ("threads", "environment"),
+    [(2, {}), (1, {}), (2, AVX2 | {"ASSAY_MAX_CPU_ISA": "avx2"}), (2, OLDEST | {"ASSAY_MAX_CPU_ISA": "portable"})],
+    ids=["two threads", "one thread", "avx2", "no vector extensions"],
+)
+def test_every_processor_gives_the_interpreters_root(job, expected, threads, environment):
+    report = report_of("job", "run", job, "--threads", threads, OMP_NUM_THREADS=str(threads), **environment)
+    assert (report["model_root"], report["eval_loss_end"]) == (expected.model_root, expected.eval_loss_end)
+
+
+def test_the_network_gives_the_same_root(job, expected):
+    report = report_of("demo", job, "--cheat", "none")
+    assert (report["model_root"], report["disputes"], report["burned"]) == (expected.model_root, [], 0)
+    assert all(account["honest"] for account in report["accounts"])
+
+
+def test_another_seed_gives_another_root(tmp_path, expected):
+    assert run_job(load_job(write_job(tmp_path, seed=1, **SHAPE))).model_root != expected.model_root

@@ -1,0 +1,88 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import psutil
+import pytest
+
+from assay import builder
+from assay_node.answers import Workers
+from assay_node.questions import Open, Solve, Survey
+from assay_node.solver import WORKER
+from assay_node.workbench import Brief, Exhibit, Workbench
+from assay_node.worker import WorkerSettings
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.statements import Assignment, Result
+from assay_protocol.store import Store
+from marketplace import honest
+from small_plans import long_task
+
+
+@pytest.fixture
+def workers(network, tmp_path):
+    settings = WorkerSettings(folder=tmp_path / "worker", ipfs_address=network.ipfs_address, memory_bytes=1 << 30)
+    pool = Workers(WORKER, settings)
+    yield pool
+    pool.close()
+
+
+@pytest.fixture
+def store(network, tmp_path):
+    return Store(tmp_path / "builder", Ipfs(network.ipfs_address))
+
+
+def published(store, **shape):
+    blueprint = long_task(**shape)
+    plan = blueprint.plan()
+    catalogue, (task,) = builder.publish(store, blueprint, plan), plan.tasks
+    return plan, Brief(Assignment(task.recipe, (task.inputs[0].root,), 1), catalogue, (catalogue,))
+
+
+def ask(workers, question, until=lambda: False):
+    for _ in range(1200):
+        if (answer := workers.get(question)) is not None or until():
+            return answer
+        workers.dispatch()
+        workers.wait(0.1)
+    raise AssertionError("no answer came")
+
+
+def worker_processes():
+    return [child for child in psutil.Process().children() if WORKER[0] in child.cmdline()]
+
+
+def test_a_worker_process_answers_as_this_one_would(workers, store):
+    plan, brief = published(store)
+    assert ask(workers, Survey(plan.root, 1, brief.programs, 3600)) == plan
+    assert ask(workers, Solve(brief, 3)) == Solve(brief, 3).answer(Workbench(store, honest(), 1 << 30))
+
+
+def test_a_killed_worker_is_replaced_and_its_question_asked_again(workers, store):
+    question = Solve(published(store)[1], 3)
+    workers.get(question)
+    workers.dispatch()
+    (process,) = worker_processes()
+    process.kill()
+
+    assert ask(workers, question, until=lambda: workers.has_failed(question)) is None
+    result, _ = ask(workers, question)
+    assert len(result.checkpoints) == 2
+
+
+def test_an_endless_task_does_not_hold_up_a_move(workers, store, caplog):
+    _, brief = published(store, steps=10**9)
+    workers.get(Solve(brief, 1))
+    move = Open(Exhibit(replace(brief, assignment=replace(brief.assignment, recipe=b"")), Result((), ()), ""), 0, ())
+    ask(workers, move, until=lambda: workers.has_failed(move))
+    assert len(worker_processes()) == 2
+    assert "not a list of stages" in caplog.text
+
+
+def test_a_child_dies_with_its_parent_even_if_that_is_killed():
+    script = "from assay_node.processes import spawn; print(spawn(['sleep', '600']).pid, flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
+        child = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+        # The child holds the other end of this pipe.
+        assert parent.stdout.read() == b""
+    assert child.pid != parent.pid

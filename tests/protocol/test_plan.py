@@ -1,0 +1,60 @@
+import random
+from dataclasses import replace
+
+import pytest
+
+from assay_engine.errors import MalformedError
+from assay_protocol.errors import InvalidPlanError
+from assay_protocol.plan import Input, Need, Origin, Plan, Stage, decode_recipe, encode_recipe
+from small_plans import lanes_and_merges
+
+PLAN = lanes_and_merges(rounds=2)[0].plan()
+
+
+def test_a_plan_survives_its_encoding():
+    assert Plan.decode(PLAN.encode()) == PLAN
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"index": 2}, "own index"),
+        ({"inputs": ()}, "1 to 64 inputs"),
+        ({"inputs": (Input(Origin.CONSTANT),) * 65}, "1 to 64 inputs"),
+        ({"inputs": (Input(Origin.OUTPUT, source=3),)}, "no earlier task"),
+        ({"inputs": (Input(Origin.OUTPUT, Need.CARRY, output=2),)}, "no earlier task"),
+        ({"outputs": 16}, "1 to 15 outputs"),
+        ({"segments": 0}, "1 to 256 segments"),
+        ({"segments": 2}, "more segments than steps"),
+        ({"recipe": encode_recipe([])}, "1 to 31 stages"),
+        ({"recipe": encode_recipe([Stage(bytes(32), 0), Stage(bytes(32), 1)])}, "no steps"),
+        ({"exposure": 0}, "less stake"),
+        ({"duration_s": 2**31}, "more than a year"),
+        ({"anchor": 4}, "anchored"),
+        ({"quorum": 1}, "quorum"),
+    ],
+)
+def test_a_task_that_could_never_be_leased_is_named(change, reason):
+    tasks = [replace(task, **change) if task.index == 3 else task for task in PLAN.tasks]
+    with pytest.raises(InvalidPlanError, match=f"task 3 .*{reason}"):
+        Plan.decode(Plan(tuple(tasks)).encode())
+
+
+def test_a_recipe_has_one_encoding():
+    with pytest.raises(MalformedError, match="canonical"):
+        decode_recipe(PLAN.tasks[0].recipe + bytes(32))
+
+
+def test_damaged_bytes_are_refused_or_give_another_root():
+    generator, refused = random.Random(0), 0
+    for _ in range(300):
+        data = bytearray(PLAN.encode())
+        data[generator.randrange(len(data))] ^= generator.choice([1, 0x20, 0xFF])
+        try:
+            assert (
+                Plan.decode(bytes(data[: generator.choice([len(data), generator.randrange(len(data))])])).root
+                != PLAN.root
+            )
+        except (MalformedError, InvalidPlanError):
+            refused += 1
+    assert refused > 100

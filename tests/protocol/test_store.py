@@ -1,0 +1,88 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from assay_engine.errors import MalformedError
+from assay_protocol import codec
+from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.store import BUNDLE, STATE, Store
+
+VALUE = [np.arange(300_000, dtype=np.float32), np.ones((2, 3), np.int8)]
+LIMIT = 1 << 21
+NOBODY_HAS = "bafkreigh2akiscaildcqabsyg3dfr6chu3fgpregiymsck7e7aqa4s52zy"
+
+
+@pytest.fixture
+def ipfs(network):
+    return Ipfs(network.ipfs_address, patience_s=0.5)
+
+
+@pytest.fixture
+def published(ipfs, tmp_path):
+    writer = Store(tmp_path / "writer", ipfs)
+    root = writer.put(BUNDLE, VALUE)
+    return Store(tmp_path / "reader", ipfs), root, writer.publish([root])
+
+
+def test_a_value_passes_through_ipfs_and_then_stays_on_disk(published):
+    reader, root, catalogue = published
+    for source in (catalogue, "no catalogue"):
+        assert [each.tobytes() for each in reader.get(BUNDLE, root, source, LIMIT)] == [v.tobytes() for v in VALUE]
+
+
+def test_a_damaged_copy_on_disk_is_fetched_again(published, tmp_path):
+    reader, root, catalogue = published
+    reader.get(BUNDLE, root, catalogue, LIMIT)
+    path = tmp_path / "reader" / root.hex()
+    path.write_bytes(path.read_bytes()[:-1] + b"\x02")
+    assert reader.get(BUNDLE, root, catalogue, LIMIT)[1].tolist() == VALUE[1].tolist()
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-1] + b"\x02", lambda b: b[:1000], lambda b: b"junk" + b])
+def test_bytes_that_do_not_match_their_root_count_as_withheld(published, ipfs, tmp_path, damage):
+    reader, root, _ = published
+    stored = damage((tmp_path / "writer" / root.hex()).read_bytes())
+    catalogue = ipfs.add(codec.pack(json.dumps({root.hex(): {"cid": ipfs.add(stored), "size": len(stored)}}).encode()))
+    with pytest.raises(UnavailableError, match="is not the bundle"):
+        reader.get(BUNDLE, root, catalogue, LIMIT)
+    assert not list((tmp_path / "reader").iterdir())
+
+
+def test_a_value_is_refused_if_too_big_unlisted_or_of_another_kind(published):
+    reader, root, catalogue = published
+    with pytest.raises(UnavailableError, match="over 1,000"):
+        reader.get(BUNDLE, root, catalogue, 1000)
+    with pytest.raises(UnavailableError, match="does not list"):
+        reader.get(BUNDLE, bytes(32), catalogue, LIMIT)
+    with pytest.raises(UnavailableError, match="is not the checkpoint"):
+        reader.get(STATE, root, catalogue, LIMIT)
+
+
+@pytest.mark.parametrize("plain", [b"[]", b"{", b'{"00": {"cid": 1, "size": 1}}', b"[" * 100_000, b"\xff"], ids=len)
+def test_a_malformed_catalogue_is_refused(published, ipfs, plain):
+    reader, root, _ = published
+    with pytest.raises(UnavailableError, match="not a catalogue"):
+        reader.get(BUNDLE, root, ipfs.add(codec.pack(plain)), LIMIT)
+
+
+def test_a_read_is_bounded_in_size_and_time(ipfs):
+    assert len(ipfs.cat(ipfs.add(random.Random(0).randbytes(1 << 20)), 1000)) == 1000
+    with pytest.raises(UnavailableError, match="could not fetch"):
+        ipfs.cat(NOBODY_HAS, 1000)
+
+
+@pytest.mark.parametrize("name", ["", "/ipns/name", f"{NOBODY_HAS}/part", f"{NOBODY_HAS}\n", "--help"])
+def test_only_a_plain_cid_is_ever_passed_to_ipfs(ipfs, name):
+    with pytest.raises(UnavailableError, match="not a version 1 CID"):
+        ipfs.cat(name, 10)
+
+
+def test_the_codec_names_a_format_that_it_does_not_know():
+    assert codec.pack(b"plain") == b"ASSAY\x01\x00plain"
+    with pytest.raises(MalformedError, match="later Assay"):
+        codec.unpack(b"ASSAY\x02\x00plain")
+    with pytest.raises(MalformedError, match="not written by Assay"):
+        codec.unpack(b"ASSAY")
