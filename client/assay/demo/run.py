@@ -99,7 +99,7 @@ class _Director:
         stake = 2 * self._terms.rate * sum(task.exposure + task.work for task in compiled.plan.tasks)
         auditor = cast.add("The verifier", "verifier", 2 * stake + 4 * self._terms.bond)
         rogue = None if cheat == "none" else cast.add("The cheat", "solver", stake, is_honest=False)
-        count = max(2, min(compiled.job.training.lanes, os.cpu_count() or 1))
+        count = max(1, min(compiled.job.training.lanes - bool(rogue), max(os.cpu_count() or 1, 2)))
         solvers = [cast.add(f"Solver {number + 1}", "solver", stake) for number in range(count)]
 
         catalogue = builder.publish(self.store, compiled.blueprint, compiled.plan)

@@ -26,9 +26,9 @@ sequence_length = 64
 
 [training]
 method = "diloco"
-lanes = 2
+lanes = 3
 rounds = 4
-steps = 48
+steps = 32
 batch_size = 12
 learning_rate = 3e-3
 outer_momentum = 0.5
