@@ -4,9 +4,9 @@ from functools import cache
 import pytest
 
 from assay_engine.cpu import backend as cpu
-from assay_engine.cpu.fusion import ROW_REDUCTIONS, fuse, is_transpose
 from assay_engine.cpu.schedule import schedule
 from assay_engine.cpu.target import TARGETS, host_targets
+from assay_engine.fusion import ROW_REDUCTIONS, fuse, is_transpose
 from assay_engine.isa import Op
 from assay_engine.reference import ReferenceBackend
 from assay_engine.validation import TYPINGS, validate

@@ -2,9 +2,9 @@
 
 import math
 
-from assay_engine.cpu.fusion import dims_of
 from assay_engine.cpu.ir import Function, Kernel, Place, ceil_div, constant
 from assay_engine.cpu.target import Target
+from assay_engine.fusion import dims_of
 from assay_engine.isa import Instruction
 from assay_engine.tensor import coalesce, row_major
 

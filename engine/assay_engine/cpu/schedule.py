@@ -4,11 +4,11 @@ from bisect import insort
 from dataclasses import dataclass
 
 from assay_engine.cpu.dot import dot_kernel
-from assay_engine.cpu.fusion import Group, fuse
 from assay_engine.cpu.ir import Kernel, ceil_div
 from assay_engine.cpu.movement import scatter_add_kernel, transpose_kernel
 from assay_engine.cpu.rows import row_kernel
 from assay_engine.cpu.target import Target
+from assay_engine.fusion import Group, fuse
 from assay_engine.isa import Op
 from assay_engine.program import Program
 

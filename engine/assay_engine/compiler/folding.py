@@ -1,0 +1,89 @@
+"""Computes once, on the builder's machine, whatever a program would derive from its constants at every step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from assay_engine.backends import Backend
+from assay_engine.isa import Instruction, Operand, Source
+from assay_engine.program import Program
+from assay_engine.tensor import Bundle, Spec
+
+
+@dataclass(frozen=True)
+class Folding:
+    """A program split in two. Frozen weights, for one, reach solvers already quantised."""
+
+    program: Program
+    """Gives the original's results, with the folded bundle in place of the constants."""
+    derivation: Program | None
+    """From the constants alone to the tensors that are new in the folded bundle, if there are any."""
+    kept: tuple[int, ...]
+    """The constants that start the folded bundle as they are."""
+    moved: dict[int, int]
+    """Where each remaining body instruction went."""
+
+    def bundle(self, constants: Bundle, backend: Backend) -> Bundle:
+        derived = backend.run(self.derivation, [], [constants])[0] if self.derivation else []
+        return [*(constants[index] for index in self.kept), *derived]
+
+
+def fold_constants(program: Program, bundle: int) -> Folding:
+    """Folds what depends on input `bundle` alone, unless it is larger than the constants that it comes from."""
+
+    def is_constant(operand: Operand) -> bool:
+        return operand.source is Source.INPUT and operand.bundle == bundle
+
+    largest: dict[int, int] = {}
+
+    def origin_count(operand: Operand) -> int:
+        """The elements of the largest constant behind an operand, or zero if it depends on anything else."""
+        if operand.source is Source.TRACE:
+            return largest.get(operand.index, 0)
+        return program.spec_behind(operand).count if is_constant(operand) else 0
+
+    for index, instruction in enumerate(program.body):
+        counts = [origin_count(each) for each in instruction.operands if each.source is not Source.LITERAL]
+        if all(counts) and instruction.count <= max(counts, default=0):
+            largest[index] = max(counts)
+
+    reads = [
+        operand for index, each in enumerate(program.instructions) if index not in largest for operand in each.operands
+    ]
+    # A bundle may not be empty.
+    kept = tuple(sorted({operand.index for operand in reads if is_constant(operand)})) or (
+        _smallest(program.inputs[bundle]),
+    )
+    derived = sorted({each.index for each in reads if each.source is Source.TRACE and each.index in largest})
+    if len(largest) == len(program.body):
+        kept, derived = tuple(range(len(program.inputs[bundle]))), []
+    places = {(Source.INPUT, index): place for place, index in enumerate(kept)}
+    places |= {(Source.TRACE, index): place for place, index in enumerate(derived, start=len(kept))}
+
+    def redirect(operand: Operand) -> Operand:
+        if not is_constant(operand) and operand.source is not Source.TRACE:
+            return operand
+        place = places.get((operand.source, operand.index))
+        return operand if place is None else replace(operand, source=Source.INPUT, bundle=bundle, index=place)
+
+    def rewritten(instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:
+        return tuple(replace(each, operands=tuple(map(redirect, each.operands))) for each in instructions)
+
+    specs = (*(program.inputs[bundle][index] for index in kept), *(program.body[index].spec for index in derived))
+    inputs = (*program.inputs[:bundle], specs, *program.inputs[bundle + 1 :])
+    folded, moved = Program(
+        program.state, inputs, rewritten(program.body), tuple(map(rewritten, program.results))
+    ).pruned()
+    return Folding(folded, _derivation(program, bundle, derived) if derived else None, kept, moved)
+
+
+def _smallest(specs: Sequence[Spec]) -> int:
+    return min(range(len(specs)), key=lambda index: specs[index].size_bytes)
+
+
+def _derivation(program: Program, bundle: int, indices: Sequence[int]) -> Program:
+    probe = program.probe(indices)
+
+    def rebased(instruction: Instruction) -> Instruction:
+        return replace(instruction, operands=tuple(replace(each, bundle=0) for each in instruction.operands))
+
+    return Program((), (program.inputs[bundle],), tuple(map(rebased, probe.body)), probe.results)
