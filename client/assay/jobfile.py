@@ -30,6 +30,15 @@ class _Table(BaseModel):
 
 class ModelTable(_Table):
     base: str = Field(min_length=1)
+    lora_rank: int | None = Field(default=None, ge=1)
+    lora_alpha: Positive | None = None
+    lora_dropout: Fraction = 0.0
+
+    @model_validator(mode="after")
+    def _adapters_have_a_rank(self) -> Self:
+        if self.lora_rank is None and (given := sorted(self.model_fields_set & {"lora_alpha", "lora_dropout"})):
+            raise ValueError(f"{given[0]} does nothing without lora_rank. Set that too, or leave it out")
+        return self
 
 
 class DataTable(_Table):

@@ -10,6 +10,7 @@ import transformers
 
 from assay.exact_init import ExactInit
 from assay.jobfile import JobFile
+from assay.lora import with_adapters
 
 _BYTE_VALUES = 256
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
@@ -23,6 +24,8 @@ class Model:
     tokenizer: Any
     reads_bytes: bool
     """Whether each UTF-8 byte is its own token."""
+    is_scratch: bool
+    has_adapters: bool
 
 
 def load_model(job: JobFile) -> Model:
@@ -32,9 +35,10 @@ def load_model(job: JobFile) -> Model:
     is_local = _is_local(job, folder)
     is_scratch = is_local and not _has_weights(job, folder)
     reads_bytes = is_local and not any((folder / name).exists() for name in _TOKENIZER_FILES)
-    source = str(folder) if is_local else job.model.base
+    source = str(folder.resolve()) if is_local else job.model.base
+    exactly = ExactInit(job.training.seed)
     try:
-        with ExactInit(job.training.seed):
+        with exactly:
             module = _from_scratch(source) if is_scratch else _pretrained(source)
         tokenizer = _byte_tokenizer() if reads_bytes else _tokenizer(source)
     except Exception as error:  # A bad configuration can raise anything, from deep inside the model's constructor.
@@ -48,13 +52,18 @@ def load_model(job: JobFile) -> Model:
     longest = getattr(module.config, "max_position_embeddings", None)
     if longest and job.data.sequence_length > longest:
         raise job.error("data.sequence_length", f"the model reads {longest} tokens at most. Set it to that or less")
-    return Model(module.eval(), tokenizer, reads_bytes)
+    has_adapters = job.model.lora_rank is not None
+    if has_adapters:
+        module = with_adapters(job, module, exactly)
+    return Model(module.eval(), tokenizer, reads_bytes, is_scratch, has_adapters)
 
 
 def _is_local(job: JobFile, folder: Path) -> bool:
     name = job.model.base
     if (folder / "config.json").is_file():
         return True
+    if (folder / "adapter_config.json").is_file():
+        raise job.error("model.base", f"{folder} holds only an adapter. Merge it into its model with peft first")
     if folder.exists() or name.startswith((".", "/", "~")) or name.count("/") > 1 or "\\" in name:
         raise job.error("model.base", f"there is no {folder / 'config.json'}. Name a model's folder, or a hub model")
     return False

@@ -9,18 +9,24 @@ import numpy as np
 from assay.blueprint import Blueprint, Output
 from assay.data import Stream, window_starts
 from assay.jobfile import JobFile
+from assay_engine.backends import open_backend
 from assay_engine.compiler.adamw import AdamW
 from assay_engine.compiler.causal_lm import Batch, CausalLm
+from assay_engine.compiler.folding import Folding, fold_constants
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
 from assay_engine.program import Program
+from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundle, DType, Signature, Spec, specs_of
+from assay_engine.validation import cost_of
 from assay_protocol.computation import with_presence
 from assay_protocol.plan import Input
 
 MAX_UNSETTLED_ROUNDS = 8
 SCHEDULE_INPUT = 2
+_FROZEN_INPUT = 4
 
+_INTERPRETED_ELEMENTS = 1 << 26
 _FINAL_RATE_SHARE = 0.1
 _MAX_WARMUP_STEPS = 1000
 _PROGRESS = (Spec(DType.I64, ()), Spec(DType.F32, ()))
@@ -51,6 +57,12 @@ def frozen_bundle(model: CausalLm) -> Bundle:
     return [*model.constant_arrays(), np.zeros(1, np.int8)]
 
 
+def _folded(folding: Folding, frozen: Bundle) -> Bundle:
+    """Compiling kernels takes longer than interpreting a small derivation. The bits are the same."""
+    is_large = folding.derivation and cost_of(folding.derivation).elements > _INTERPRETED_ELEMENTS
+    return folding.bundle(frozen, open_backend("cpu") if is_large else ReferenceBackend())
+
+
 class Lanes:
     """A task reads weights, a carry, its schedule, the data and the model's constants.
 
@@ -71,12 +83,15 @@ class Lanes:
         carry = self._optimiser.state_specs(self.weight_specs)
         self.first_weights = blueprint.constant(weights)
         self._fresh_carry = blueprint.constant([spec.zeros() for spec in carry])
-        self._constants = [blueprint.constant(data.bundle), blueprint.constant(frozen)]
         self._state: Signature = (self.weight_specs, carry, _PROGRESS)
         fixed = map(specs_of, (self._schedule(0, 0), data.bundle, frozen))
         self._inputs = with_presence((self.weight_specs, carry, *fixed))
 
-        step, self.gradient_indices = self._step()
+        unfolded, gradients = self._step()
+        folding = fold_constants(unfolded, _FROZEN_INPUT)
+        step, self._inputs = folding.program, folding.program.inputs
+        self.gradient_indices = [folding.moved[index] for index in gradients if index in folding.moved]
+        self._constants = [blueprint.constant(data.bundle), blueprint.constant(_folded(folding, frozen))]
         self.recipe = blueprint.recipe([(self._begin(), 1), (step, training.steps), (self._end(publish), 1)])
         self._carries: dict[int, Output] = {}
         self.losses: list[Output] = []

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from assay_engine.backends import Backend
 from assay_engine.isa import Instruction, Operand, Source
-from assay_engine.program import Program
+from assay_engine.program import Program, copy_of
 from assay_engine.tensor import Bundle, Spec
 
 
@@ -81,9 +81,10 @@ def _smallest(specs: Sequence[Spec]) -> int:
 
 
 def _derivation(program: Program, bundle: int, indices: Sequence[int]) -> Program:
-    probe = program.probe(indices)
+    copies = tuple(copy_of(index, program.body[index].spec) for index in indices)
+    needed, _ = replace(program, results=(copies,)).pruned()
 
     def rebased(instruction: Instruction) -> Instruction:
         return replace(instruction, operands=tuple(replace(each, bundle=0) for each in instruction.operands))
 
-    return Program((), (program.inputs[bundle],), tuple(map(rebased, probe.body)), probe.results)
+    return Program((), (program.inputs[bundle],), tuple(map(rebased, needed.body)), needed.results)
