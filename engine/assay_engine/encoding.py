@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from functools import cache, lru_cache
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +17,9 @@ from assay_engine.validation import MAX_BUNDLE_TENSORS, MAX_INPUT_BUNDLES, MAX_I
 T = TypeVar("T")
 E = TypeVar("E", bound=IntEnum)
 
+_HEAD_BYTES = struct.calcsize(">BBBBBQQ")
+_OPERAND_LAYOUTS = [struct.Struct(f">BBBIQ{rank}Q") for rank in range(MAX_RANK + 1)]
+
 
 def encode_spec(spec: Spec) -> bytes:
     return struct.pack(f">BB{len(spec.shape)}Q", spec.dtype, len(spec.shape), *spec.shape)
@@ -26,11 +30,11 @@ def encode_signature(signature: Signature) -> bytes:
 
 
 def encode_instruction(instruction: Instruction) -> bytes:
-    fields = (instruction.op, len(instruction.operands), instruction.axis, instruction.extent, instruction.pitch)
-    parts = [encode_spec(instruction.spec), struct.pack(">BBBQQ", *fields)]
-    for operand in instruction.operands:
-        place = (operand.source, operand.dtype, operand.bundle, operand.index, operand.offset)
-        parts.append(struct.pack(f">BBBIQ{len(operand.strides)}Q", *place, *operand.strides))
+    x, rank = instruction, len(instruction.shape)
+    parts = [struct.pack(f">BB{rank}QBBBQQ", x.dtype, rank, *x.shape, x.op, len(x.operands), x.axis, x.extent, x.pitch)]
+    for each in x.operands:
+        layout = f">BBBIQ{len(each.strides)}Q"
+        parts.append(struct.pack(layout, each.source, each.dtype, each.bundle, each.index, each.offset, *each.strides))
     return b"".join(parts)
 
 
@@ -82,16 +86,16 @@ class _Reader:
     """Allocates only for bytes that are really there."""
 
     def __init__(self, data: bytes) -> None:
-        self._rest = memoryview(data)
+        self._data, self._at = memoryview(data), 0
 
     def take(self, size_bytes: int) -> memoryview:
-        if size_bytes > len(self._rest):
+        start, self._at = self._at, self._at + size_bytes
+        if self._at > len(self._data):
             raise MalformedError("the data ends too early")
-        taken, self._rest = self._rest[:size_bytes], self._rest[size_bytes:]
-        return taken
+        return self._data[start : self._at]
 
     def finish(self) -> None:
-        if len(self._rest):
+        if self._at < len(self._data):
             raise MalformedError("the data goes on past its end")
 
     def numbers(self, layout: str) -> tuple[int, ...]:
@@ -120,16 +124,27 @@ class _Reader:
         return np.frombuffer(self.take(spec.size_bytes), spec.dtype.numpy).reshape(spec.shape).copy()
 
     def instruction(self) -> Instruction:
-        spec = self.spec()
-        op, arity, axis, extent, pitch = self.numbers(">BBBQQ")
-        operands = tuple(self.operand(len(spec.shape)) for _ in range(arity))
-        return Instruction(_member(Op, op), spec.dtype, spec.shape, operands, axis, extent, pitch)
+        # Layers repeat one another, so most heads have been decoded before.
+        rank = self._data[self._at + 1] if self._at + 1 < len(self._data) else 0
+        op, spec, arity, axis, extent, pitch = _head(bytes(self.take(_HEAD_BYTES + 8 * min(rank, MAX_RANK))))
+        layout = _OPERAND_LAYOUTS[rank]
+        operands = [
+            Operand(_member(Source, x[0]), _member(DType, x[1]), x[2], x[3], x[4], x[5:])
+            for x in layout.iter_unpack(self.take(arity * layout.size))
+        ]
+        return Instruction(op, spec.dtype, spec.shape, tuple(operands), axis, extent, pitch)
 
-    def operand(self, rank: int) -> Operand:
-        source, dtype, bundle, index, offset, *strides = self.numbers(f">BBBIQ{rank}Q")
-        return Operand(_member(Source, source), _member(DType, dtype), bundle, index, offset, tuple(strides))
+
+@lru_cache(maxsize=1 << 12)
+def _head(data: bytes) -> tuple[Op, Spec, int, int, int, int]:
+    """An instruction up to its operands."""
+    reader = _Reader(data)
+    spec = reader.spec()
+    op, arity, axis, extent, pitch = reader.numbers(">BBBQQ")
+    return _member(Op, op), spec, arity, axis, extent, pitch
 
 
+@cache
 def _member(kind: type[E], code: int) -> E:
     try:
         return kind(code)

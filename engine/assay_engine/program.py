@@ -1,6 +1,6 @@
 """A program: a straight-line list of instructions from a state and inputs to result bundles."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -59,8 +59,8 @@ class Program:
             if index in needed:
                 needed.update(self.body[index].trace_reads)
         moved = {old: new for new, old in enumerate(sorted(needed))}
-        body = _renumbered((self.body[index] for index in moved), moved)
-        results = tuple(_renumbered(bundle, moved) for bundle in self.results)
+        body = tuple([renumbered(self.body[index], moved) for index in moved])
+        results = tuple(tuple(renumbered(each, moved) for each in bundle) for bundle in self.results)
         return replace(self, body=body, results=results), moved
 
 
@@ -69,8 +69,15 @@ def copy_of(index: int, spec: Spec) -> Instruction:
     return Instruction(Op.COPY, spec.dtype, spec.shape, (operand,))
 
 
-def _renumbered(instructions: Iterable[Instruction], moved: dict[int, int]) -> tuple[Instruction, ...]:
-    def follow(operand: Operand) -> Operand:
-        return replace(operand, index=moved[operand.index]) if operand.source is Source.TRACE else operand
+def renumbered(instruction: Instruction, moved: Mapping[int, int]) -> Instruction:
+    """The same instruction, in a program whose body values have moved."""
+    operands = [
+        Operand(x.source, x.dtype, x.bundle, moved[x.index], x.offset, x.strides) if x.source is Source.TRACE else x
+        for x in instruction.operands
+    ]
+    return with_operands(instruction, operands)
 
-    return tuple(replace(each, operands=tuple(map(follow, each.operands))) for each in instructions)
+
+def with_operands(old: Instruction, operands: Sequence[Operand]) -> Instruction:
+    # Several times quicker than `dataclasses.replace`, which counts in a pass over a large program.
+    return Instruction(old.op, old.dtype, old.shape, tuple(operands), old.axis, old.extent, old.pitch)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from assay_engine.errors import InvalidProgramError
 from assay_engine.isa import MAX_ELEMENTS, MAX_RANK, REDUCTIONS, Instruction, Op, Operand, Source, max_run
@@ -36,22 +37,47 @@ TYPINGS: dict[Op, list[tuple[DType, ...]]] = {
 }
 """For each primitive, the types that it takes: the result's, then each operand's."""
 
+# A program never changes, and the decoder, the node and the back end each ask about it.
+_valid: WeakSet[Program] = WeakSet()
+
 
 def validate(program: Program) -> None:
     """Raises InvalidProgramError unless every read is in bounds and every element can be refereed."""
+    if program in _valid:
+        return
     _require(len(program.body) > 0, "the body is empty")
     _require(len(program.instructions) <= MAX_INSTRUCTIONS, f"more than {MAX_INSTRUCTIONS} instructions")
     _require(len(program.results) > 0, "there are no results")
     _check_signature("state", program.state, MAX_RESULT_BUNDLES)
     _check_signature("input", program.inputs, MAX_INPUT_BUNDLES)
     _check_signature("result", program.result_signature, MAX_RESULT_BUNDLES)
+    passed: set[object] = set()
     for index, instruction in enumerate(program.instructions):
         try:
+            readable = min(index, len(program.body))
+            # Layers repeat one another, so most instructions have the form of one that has passed.
+            form = _form(program, instruction, readable)
+            if form in passed:
+                continue
             _check_instruction(instruction)
             for position in range(len(instruction.operands)):
-                _check_operand(program, instruction, position, readable=min(index, len(program.body)))
+                _check_operand(program, instruction, position, readable)
+            passed.add(form)
         except InvalidProgramError as error:
             raise InvalidProgramError(f"instruction {index} ({instruction.op.name}): {error}") from None
+    _valid.add(program)
+
+
+def _form(program: Program, instruction: Instruction, readable: int) -> tuple[object, ...]:
+    """All that the checks look at: the instruction, with a type and shape in place of each earlier value's index."""
+    x = instruction
+    form: list[object] = [x.op, x.dtype, x.shape, x.axis, x.extent, x.pitch]
+    for each in x.operands:
+        origin: object = each.index
+        if each.source is Source.TRACE and 0 <= each.index < readable:
+            origin = program.body[each.index].dtype, program.body[each.index].shape
+        form += each.source, each.dtype, each.bundle, origin, each.offset, each.strides
+    return tuple(form)
 
 
 def check_arguments(program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> None:
@@ -82,7 +108,8 @@ class Cost:
 def cost_of(program: Program) -> Cost:
     live = peak = signature_bytes(program.state) + signature_bytes(program.inputs)
     products = elements = 0
-    for instruction, freed in zip(program.instructions, program.last_reads, strict=True):
+    sizes = [each.count * each.dtype.size_bytes for each in program.instructions]
+    for instruction, size_bytes, freed in zip(program.instructions, sizes, program.last_reads, strict=True):
         if instruction.op is Op.DOT:
             products += instruction.count * instruction.extent
         elif instruction.op is Op.SCATTER_ADD:
@@ -90,9 +117,9 @@ def cost_of(program: Program) -> Cost:
             elements += instruction.count + runs * instruction.extent
         else:
             elements += instruction.count * (instruction.extent if instruction.op in REDUCTIONS else 1)
-        live += instruction.spec.size_bytes
+        live += size_bytes
         peak = max(peak, live)
-        live -= sum(program.body[index].spec.size_bytes for index in freed)
+        live -= sum([sizes[index] for index in freed])
     return Cost(products, elements, peak)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from assay_engine.backends import Backend
 from assay_engine.isa import Instruction, Operand, Source
-from assay_engine.program import Program, copy_of
+from assay_engine.program import Program, copy_of, with_operands
 from assay_engine.tensor import Bundle, Spec
 
 
@@ -66,7 +66,7 @@ def fold_constants(program: Program, bundle: int) -> Folding:
         return operand if place is None else replace(operand, source=Source.INPUT, bundle=bundle, index=place)
 
     def rewritten(instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:
-        return tuple(replace(each, operands=tuple(map(redirect, each.operands))) for each in instructions)
+        return tuple([with_operands(each, [redirect(x) for x in each.operands]) for each in instructions])
 
     specs = (*(program.inputs[bundle][index] for index in kept), *(program.body[index].spec for index in derived))
     inputs = (*program.inputs[:bundle], specs, *program.inputs[bundle + 1 :])

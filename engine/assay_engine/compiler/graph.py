@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
 
 from assay_engine.isa import Instruction, Op, Operand, Source
-from assay_engine.program import Program
+from assay_engine.program import Program, copy_of, renumbered
 from assay_engine.tensor import DType, Shape, Signature, Spec, coalesce, row_major
 from assay_engine.validation import validate
 
 Operable: TypeAlias = "Value | int | float"
+
+_REMEMBERED_SHAPES = 1 << 12
 
 
 class Graph:
@@ -20,7 +23,8 @@ class Graph:
 
     def __init__(self, state: Signature = (), inputs: Signature = ()) -> None:
         self._signatures = state, inputs
-        self._body: dict[Instruction, int] = {}
+        self._body: list[Instruction] = []
+        self._indices: dict[Instruction, int] = {}
         self.state = self._arguments(Source.STATE, state)
         self.inputs = self._arguments(Source.INPUT, inputs)
 
@@ -34,18 +38,37 @@ class Graph:
         return Value(self, spec.shape, Operand(source, spec.dtype, bundle, index, 0, row_major(spec.shape)))
 
     def emit(self, op: Op, dtype: DType, shape: Shape, values: Sequence["Value"], **fields: int) -> "Value":
-        instruction = Instruction(op, dtype, shape, tuple(value.view for value in values), **fields)
-        # An update's patch has a shape of its own, so each operand is judged by its window.
-        windows = (instruction.window(position)[0][: len(shape)] for position in range(len(values)))
-        operands = (_operand(Value(self, window, each.view)) for window, each in zip(windows, values, strict=True))
-        instruction = replace(instruction, operands=tuple(operands))
-        index = self._body.setdefault(instruction, len(self._body))
-        return self._whole(Source.TRACE, 0, index, instruction.spec)
+        windows = [shape] * len(values)
+        if op is Op.UPDATE:
+            windows[1] = (*shape[: fields["axis"]], fields["extent"], *shape[fields["axis"] + 1 :])
+        operands = tuple([_operand(window, each.view) for window, each in zip(windows, values, strict=True)])
+        index = self._record(Instruction(op, dtype, shape, operands, **fields))
+        return Value(self, shape, Operand(Source.TRACE, dtype, 0, index, 0, _dense(shape)))
+
+    def _record(self, instruction: Instruction) -> int:
+        index = self._indices.setdefault(instruction, len(self._body))
+        if index == len(self._body):
+            self._body.append(instruction)
+        return index
 
     def full(self, value: int | float, dtype: DType, shape: Shape = ()) -> "Value":
         with np.errstate(over="ignore"):
             bits = int.from_bytes(np.array(value, dtype.numpy).tobytes(), "little")
         return Value(self, shape, Operand(Source.LITERAL, dtype, 0, 0, bits, (0,) * len(shape)))
+
+    def standalone(self, value: "Value") -> Program | None:
+        """A program with no arguments that computes a value, unless the value depends on some."""
+        last = value.copy().view.index
+        needed, pending = {last}, [last]
+        while pending:
+            instruction = self._body[pending.pop()]
+            if any(each.source in (Source.STATE, Source.INPUT) for each in instruction.operands):
+                return None
+            pending += set(instruction.trace_reads) - needed
+            needed.update(instruction.trace_reads)
+        moved = {old: new for new, old in enumerate(sorted(needed))}
+        body = tuple(renumbered(self._body[index], moved) for index in moved)
+        return Program((), (), body, ((copy_of(moved[last], body[-1].spec),),))
 
     def iota(self, count: int, dtype: DType = DType.I32) -> "Value":
         return self.emit(Op.IOTA, dtype, (count,), [])
@@ -57,7 +80,7 @@ class Graph:
         self, results: Sequence[Sequence["Value"]], marked: Sequence["Value"]
     ) -> tuple[Program, list[int]]:
         """The validated program, and the body instruction behind each marked value that it needs."""
-        copies = [[Instruction(Op.COPY, each.dtype, each.shape, (_operand(each),)) for each in b] for b in results]
+        copies = [[Instruction(Op.COPY, x.dtype, x.shape, (_operand(x.shape, x.view),)) for x in b] for b in results]
         if not any(copy.trace_reads for bundle in copies for copy in bundle):
             return self.finish_with_indices([[results[0][0].copy(), *results[0][1:]], *results[1:]], marked)
         program, moved = Program(*self._signatures, tuple(self._body), tuple(map(tuple, copies))).pruned()
@@ -66,13 +89,47 @@ class Graph:
         return program, [moved[index] for index in traced if index in moved]
 
 
-def _operand(value: "Value") -> Operand:
+def _operand(shape: Shape, view: Operand) -> Operand:
     """Strides of axes of size one are zeroed, so that equal views are equal operands."""
-    strides = tuple(stride * (size > 1) for size, stride in zip(value.shape, value.view.strides, strict=True))
-    return replace(value.view, strides=strides)
+    if 1 not in shape:
+        return view
+    strides = _broadcast_strides(shape, view.strides, len(shape))
+    return Operand(view.source, view.dtype, view.bundle, view.index, view.offset, strides)
 
 
-@dataclass(frozen=True, eq=False)
+def _with_strides(view: Operand, strides: Shape, skip: int = 0) -> Operand:
+    if strides == view.strides and not skip:
+        return view
+    return Operand(view.source, view.dtype, view.bundle, view.index, view.offset + skip, strides)
+
+
+# Every layer of a model asks the same few questions about shapes.
+_dense = lru_cache(maxsize=_REMEMBERED_SHAPES)(row_major)
+
+
+@lru_cache(maxsize=_REMEMBERED_SHAPES)
+def _broadcast_strides(shape: Shape, strides: Shape, rank: int) -> Shape:
+    return (0,) * (rank - len(shape)) + tuple(step * (size > 1) for size, step in zip(shape, strides, strict=True))
+
+
+@lru_cache(maxsize=_REMEMBERED_SHAPES)
+def _broadcast_shape(*shapes: Shape) -> Shape:
+    return np.broadcast_shapes(*shapes)
+
+
+@lru_cache(maxsize=_REMEMBERED_SHAPES)
+def _elementwise_layout(*views: tuple[Shape, Shape]) -> tuple[Shape, Shape, list[Shape], Shape]:
+    """The result's shape, the part of it to compute, each operand's strides, and the result's strides.
+
+    Along an axis on which no operand varies, one element is computed and the result repeats it.
+    """
+    shape = _broadcast_shape(*(each for each, _ in views))
+    strides = [_broadcast_strides(*view, len(shape)) for view in views]
+    varying = tuple(size if any(each[axis] for each in strides) else 1 for axis, size in enumerate(shape))
+    return shape, varying, strides, _broadcast_strides(varying, row_major(varying), len(shape))
+
+
+@dataclass(eq=False, slots=True)
 class Value:
     graph: Graph
     shape: Shape
@@ -93,9 +150,7 @@ class Value:
     # Views
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "Value":
-        return Value(
-            self.graph, tuple(shape), replace(self.view, strides=tuple(strides), offset=self.view.offset + skip)
-        )
+        return Value(self.graph, tuple(shape), _with_strides(self.view, tuple(strides), skip))
 
     def permute(self, axes: Sequence[int]) -> "Value":
         return self.strided([self.shape[axis] for axis in axes], [self.view.strides[axis] for axis in axes])
@@ -106,8 +161,8 @@ class Value:
         return self.permute(axes)
 
     def expand(self, shape: Sequence[int]) -> "Value":
-        assert np.broadcast_shapes(self.shape, tuple(shape)) == tuple(shape)
-        return self.strided(shape, (0,) * (len(shape) - self.rank) + _operand(self).strides)
+        assert _broadcast_shape(self.shape, tuple(shape)) == tuple(shape)
+        return self.strided(shape, _broadcast_strides(self.shape, self.view.strides, len(shape)))
 
     def slice(self, axis: int, start: int, stop: int, step: int = 1) -> "Value":
         shape, strides = list(self.shape), list(self.view.strides)
@@ -125,7 +180,7 @@ class Value:
 
     def reshape(self, shape: Sequence[int]) -> "Value":
         assert math.prod(shape) == math.prod(self.shape)
-        strides = _restride(self.shape, self.view.strides, shape)
+        strides = _restride(self.shape, self.view.strides, tuple(shape))
         return self.copy().reshape(shape) if strides is None else self.strided(shape, strides)
 
     def copy(self) -> "Value":
@@ -145,12 +200,10 @@ class Value:
         return other if isinstance(other, Value) else self.graph.full(other, self.dtype)
 
     def _apply(self, op: Op, dtype: DType, *values: "Value") -> "Value":
-        shape = np.broadcast_shapes(*(value.shape for value in values))
-        # Along an axis on which no operand varies, one element is computed and the result repeats it.
-        views = [value.expand(shape) for value in values]
-        varying = [size if any(each.view.strides[axis] for each in views) else 1 for axis, size in enumerate(shape)]
-        operands = [each.strided(varying, each.view.strides) for each in views]
-        return self.graph.emit(op, dtype, tuple(varying), operands).expand(shape)
+        shape, varying, steps, result_steps = _elementwise_layout(*[(x.shape, x.view.strides) for x in values])
+        operands = tuple([_with_strides(x.view, strides) for x, strides in zip(values, steps, strict=True)])
+        index = self.graph._record(Instruction(op, dtype, varying, operands))
+        return Value(self.graph, shape, Operand(Source.TRACE, dtype, 0, index, 0, result_steps))
 
     def _binary(self, op: Op, other: Operable) -> "Value":
         return self._apply(op, self.dtype, self, self.like(other))
@@ -259,7 +312,8 @@ def concatenate(parts: Sequence[Value], axis: int) -> Value:
     return result
 
 
-def _restride(shape: Shape, strides: Shape, wanted: Sequence[int]) -> list[int] | None:
+@lru_cache(maxsize=_REMEMBERED_SHAPES)
+def _restride(shape: Shape, strides: Shape, wanted: Shape) -> list[int] | None:
     """Strides that show the same elements in another shape, if there are any."""
     dims = list(coalesce(shape, strides))
     result = []
