@@ -8,6 +8,7 @@ from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
 from assay_node import solver
 from assay_node.daemon import Daemon
+from assay_node.policy import Policy
 from assay_node.workbench import Workbench
 from assay_protocol.chain import Call
 from assay_protocol.computation import ExactMachine
@@ -53,7 +54,7 @@ class Node:
             self.send(Call("Vault", "stake", (STAKE,)))
         self.bench = Workbench(market.new_store(blobs), machine or honest(), memory_bytes)
         self.workers = InlineWorkers(self.bench)
-        self.daemon = Daemon(self.chain, self.account, decide, self.workers)
+        self.daemon = Daemon(self.chain, self.account, decide, self.workers, Policy())
 
     def send(self, call):
         return self.chain.send(self.account, call)

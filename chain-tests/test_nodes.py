@@ -105,7 +105,7 @@ def test_a_lease_that_is_never_claimed_costs_its_deposit_and_passes_on(network, 
 
 def test_a_merge_goes_ahead_on_a_quorum_once_its_patience_is_over(network, tmp_path):
     blueprint, _ = lanes_and_merges(lanes=3, rounds=1, quorum=2)
-    blueprint.tasks[0] = replace(blueprint.tasks[0], duration_s=10**6)
+    blueprint.tasks[0] = replace(blueprint.tasks[0], duration_s=10**5)
     market = Marketplace(network, tmp_path, blueprint)
     verifier, slow, solver = market.verifier(), market.solver(), market.solver()
     market.run(verifier, slow, until=lambda: bool(market.job.latest))
@@ -184,7 +184,7 @@ def test_a_defender_that_restarts_with_an_empty_disk_and_no_copies_still_wins(ne
     [
         ({}, 1000, "needs"),
         ({"work": 1, "exposure": 1}, 1 << 30, "pays for 1 units"),
-        ({"duration_s": 0}, 1 << 30, "might not be done"),
+        ({"duration_s": 600}, 1 << 30, "might not be done"),
         ({"outputs": 2}, 1 << 30, "differ in their inputs or outputs"),
     ],
 )

@@ -64,7 +64,7 @@ def test_a_two_stage_pipeline_trains_on_batches_that_are_bound_late(network, tmp
         assert len(market.job.latest) == 3 * slot
         root = market.store.put(BUNDLE, [batch])
         network.chain.send(
-            market.builder, Call("Market", "bind", (market.number, slot, root, market.store.publish([root])))
+            market.builder, Call("Market", "bind", (market.number, slot, root, market.store.publish([root]).encode()))
         )
         error = batch @ first @ second - targets
         first, second = first - RATE * batch.T @ error @ second.T, second - RATE * (batch @ first).T @ error

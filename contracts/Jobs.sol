@@ -5,7 +5,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {BASIS_POINTS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
-import {Role} from "./interfaces/IGate.sol";
+import {IGate, Role} from "./interfaces/IGate.sol";
 
 /// @notice The builder's side of the market: a job's terms, its late-bound inputs and its money.
 abstract contract Jobs {
@@ -29,9 +29,10 @@ abstract contract Jobs {
 
     /// @dev No period in a job is longer, so no deadline overflows and no stake is tied up for good.
     uint256 public constant MAX_PERIOD = 365 days;
+    uint256 public constant GATE_GAS = 200_000;
 
     Vault public immutable vault;
-    /// @notice The least that a job may set for its challenge window, dispute clock and audit time.
+    /// @notice The least that a job may set for its leases, challenge window, dispute clock and audit time.
     uint32 public immutable minPeriod;
 
     uint256 public jobCount;
@@ -39,9 +40,9 @@ abstract contract Jobs {
     mapping(uint256 job => mapping(uint32 slot => Binding)) public bindings;
     mapping(uint256 job => Terms) internal _terms;
 
-    event Posted(uint256 indexed job, address indexed builder, Terms terms, uint256 time, string cid);
+    event Posted(uint256 indexed job, address indexed builder, Terms terms, uint256 time, bytes cid);
     event Funded(uint256 indexed job, uint256 amount);
-    event Bound(uint256 indexed job, uint32 slot, bytes32 root, uint256 time, string cid);
+    event Bound(uint256 indexed job, uint32 slot, bytes32 root, uint256 time, bytes cid);
     event Closed(uint256 indexed job, uint256 refund);
 
     error BadTerms();
@@ -57,7 +58,7 @@ abstract contract Jobs {
 
     /// @notice Posts a plan by its root, so the cost does not depend on the plan's size. Jobs count from 1.
     /// @param cid Where nodes find the plan, its programs and its constants.
-    function post(Terms calldata terms, uint128 escrow, string calldata cid) external returns (uint256 job) {
+    function post(Terms calldata terms, uint128 escrow, bytes calldata cid) external returns (uint256 job) {
         if (!_isPeriod(terms.window) || !_isPeriod(terms.clock) || !_isPeriod(terms.auditTime)) revert BadTerms();
         if (terms.deadline <= block.timestamp || terms.deadline > block.timestamp + MAX_PERIOD) revert BadTerms();
         if (terms.auditRate > BASIS_POINTS || terms.auditSegments == 0) revert BadTerms();
@@ -79,7 +80,7 @@ abstract contract Jobs {
     }
 
     /// @notice Supplies, once, an input that was not known at posting.
-    function bind(uint256 job, uint32 slot, bytes32 root, string calldata cid) external {
+    function bind(uint256 job, uint32 slot, bytes32 root, bytes calldata cid) external {
         if (msg.sender != _open(job).builder) revert NotBuilder(msg.sender);
         if (bindings[job][slot].boundAt != 0) revert AlreadyBound(slot);
         bindings[job][slot] = Binding(root, uint40(block.timestamp));
@@ -106,8 +107,18 @@ abstract contract Jobs {
     /// @notice Reverts unless the job is open, and its gate admits `owner`.
     function checkAdmission(uint256 job, address owner, Role role) public view {
         _open(job);
-        Terms storage terms = _terms[job];
-        if (address(terms.gate) != address(0) && !terms.gate.admits(job, owner, role)) revert NotAdmitted(owner);
+        address gate = address(_terms[job].gate);
+        if (gate == address(0)) return;
+
+        // A gate is a stranger's code. It may not spend the caller's gas, or choose what the caller's error says.
+        bytes memory question = abi.encodeCall(IGate.admits, (job, owner, role));
+        bool admits;
+        assembly ("memory-safe") {
+            mstore(0, 0)
+            let answered := staticcall(GATE_GAS, gate, add(question, 32), mload(question), 0, 32)
+            admits := and(answered, eq(mload(0), 1))
+        }
+        if (!admits) revert NotAdmitted(owner);
     }
 
     /// @dev Sets tokens aside for one attempt. A rerun is paid from the repair fund as far as that goes.
@@ -138,7 +149,7 @@ abstract contract Jobs {
         if (state.closed || block.timestamp > _terms[job].deadline) revert JobNotOpen(job);
     }
 
-    function _isPeriod(uint256 period) private view returns (bool) {
+    function _isPeriod(uint256 period) internal view returns (bool) {
         return period >= minPeriod && period <= MAX_PERIOD;
     }
 }

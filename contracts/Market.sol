@@ -64,7 +64,7 @@ contract Market is Inputs {
         Edge[] edges
     );
     event Claimed(
-        ClaimId indexed claim, uint256 time, uint256 deadline, bytes32[] checkpoints, bytes32[] outputs, string cid
+        ClaimId indexed claim, uint256 time, uint256 deadline, bytes32[] checkpoints, bytes32[] outputs, bytes cid
     );
     event Extended(ClaimId indexed claim, uint256 deadline);
     event Expired(ClaimId indexed claim, uint256 forfeit);
@@ -125,7 +125,7 @@ contract Market is Inputs {
 
     /// @notice Commits to a leased task's checkpoints and outputs. Later tasks may start from them at once.
     /// @param cid Where the data behind these roots is listed.
-    function claim(ClaimId id, bytes32[] calldata checkpoints, bytes32[] calldata outputs, string calldata cid)
+    function claim(ClaimId id, bytes32[] calldata checkpoints, bytes32[] calldata outputs, bytes calldata cid)
         external
     {
         Attempt storage attempt = _inStatus(id, Status.Leased);
@@ -266,7 +266,7 @@ contract Market is Inputs {
         if (task.inputs.length == 0 || task.inputs.length > MAX_INPUTS) revert BadTask();
         if (task.outputs == 0 || task.outputs > MAX_OUTPUTS) revert BadTask();
         if (task.segments == 0 || task.segments > MAX_SEGMENTS) revert BadTask();
-        if (task.recipe.length > MAX_RECIPE_BYTES || task.duration > MAX_PERIOD) revert BadTask();
+        if (task.recipe.length > MAX_RECIPE_BYTES || !_isPeriod(task.duration)) revert BadTask();
         if (task.exposure < task.work) revert BadTask();
         if (audits.seatCount(job) < terms.minVerifiers) revert TooFewVerifiers();
 

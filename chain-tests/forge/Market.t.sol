@@ -53,6 +53,15 @@ contract MarketTest is Staged {
         _is(scene.solve(8, SOLVER), Status.Claimed);
     }
 
+    function test_NoLeaseIsTooShortToMeet() external {
+        scene.setShape(0, 1, 1, 8, MIN_PERIOD - 1);
+        scene.setShape(1, 1, 1, 8, MIN_PERIOD);
+        scene.start();
+        refuses(Inputs.BadTask.selector);
+        scene.lease(0, SOLVER);
+        _is(scene.lease(1, SOLVER), Status.Leased);
+    }
+
     function test_AClaimIsBackedByAtLeastItsPrice() external {
         scene.setWork(0, WORK, WORK - 1);
         scene.setWork(1, WORK, WORK);

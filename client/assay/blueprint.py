@@ -10,6 +10,7 @@ from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.tensor import Bundle, Spec
 from assay_engine.validation import signature_bytes
+from assay_node.policy import MARGIN_S
 from assay_protocol.computation import Stages
 from assay_protocol.plan import (
     MAX_SEGMENTS,
@@ -92,7 +93,7 @@ class Blueprint:
     ) -> list[Output]:
         """Adds a task, which waits until the task of `after` has settled."""
         index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
-        duration_s = max(_LEAST_DURATION_S, math.ceil(work / LEAST_UNITS_PER_SECOND))
+        duration_s = max(_LEAST_DURATION_S, math.ceil(work / LEAST_UNITS_PER_SECOND) + MARGIN_S)
         parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
         if patience_s is None:
             # A merge waits for a late lane, so it is the parents' duration that counts.

@@ -7,6 +7,7 @@ from eth_account.signers.local import LocalAccount
 from assay.blueprint import Blueprint, Output
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
+from assay_node.policy import MARGIN_S
 from assay_node.workbench import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.ipfs import Cid
@@ -38,7 +39,7 @@ def fully_audited_terms(chain: Chain, blueprint: Blueprint, plan: Plan, rate: in
         min_verifiers=1,
         verifier_stake=rate * max(task.exposure for task in plan.tasks),
         window_s=period_s,
-        clock_s=max(_LEAST_PERIOD_S, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND)),
+        clock_s=max(_LEAST_PERIOD_S, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
         audit_time_s=period_s,
         bond=_BOND,
     )
@@ -59,7 +60,7 @@ def publish(store: Store, blueprint: Blueprint, plan: Plan) -> Cid:
 
 def post(chain: Chain, builder: LocalAccount, terms: Terms, escrow: int, catalogue: Cid) -> int:
     """Returns the job's number."""
-    receipt = chain.send(builder, Call("Market", "post", (terms, escrow, catalogue)))
+    receipt = chain.send(builder, Call("Market", "post", (terms, escrow, catalogue.encode())))
     events = chain.events(receipt["blockNumber"], receipt["blockNumber"])
     mine = (each for each in events if each.name == "Posted" and each.transaction == receipt["transactionHash"])
     return int(next(mine).fields["job"])

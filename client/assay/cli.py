@@ -71,7 +71,7 @@ def run(
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
-    """Run a job's whole plan on this machine, with no chain. It gives the same bits as the network."""
+    """Run a job's whole plan on this machine, with no chain. A network with no fault gives the same bits."""
     say, loaded = terminal.progress(), load_job(job)
     from assay.training import run_job
 

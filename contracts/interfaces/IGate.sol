@@ -7,6 +7,7 @@ enum Role {
 }
 
 /// @notice Decides who may work on a job. It has no say over challenges, or over work already taken.
+/// @dev It gets 200,000 gas, and any failure counts as a refusal.
 interface IGate {
     function admits(uint256 job, address owner, Role role) external view returns (bool);
 }

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import IO, Any, Protocol, TypeAlias, TypeVar
 
 from assay_node.processes import spawn, stop
-from assay_node.questions import Question
+from assay_node.questions import Desk, Question
 from assay_node.worker import NoAnswerError, WorkerSettings, decode_reply, encode_question
 
 A = TypeVar("A")
@@ -51,12 +51,16 @@ class _Entry:
 
 
 class Workers:
-    """One worker for urgent questions and one for the rest. Each starts when needed, and again if it dies."""
+    """One worker for each desk. Each starts when needed, and again if it dies."""
 
-    def __init__(self, module: Sequence[str], settings: WorkerSettings) -> None:
-        """`module` is the Python module that a worker runs, and its arguments."""
+    def __init__(self, module: Sequence[str], settings: WorkerSettings, abandon_s: float = 30) -> None:
+        """`module` is the Python module that a worker runs, and its arguments.
+
+        A worker is killed for a question that waits, once its own has gone unasked for `abandon_s`.
+        """
+        self._abandon_s = abandon_s
         self._replies: _Replies = queue.SimpleQueue()
-        self._workers = {is_urgent: _Worker(module, settings, self._replies) for is_urgent in (False, True)}
+        self._workers = {desk: _Worker(module, settings, self._replies) for desk in Desk}
         self._entries: dict[Question[Any], _Entry] = {}
         self._asked: list[Question[Any]] = []
 
@@ -74,9 +78,13 @@ class Workers:
     def dispatch(self) -> None:
         now, asked, self._asked = time.monotonic(), self._asked, []
         for question in asked:
-            entry, worker = self._entries[question], self._workers[question.is_urgent]
-            if entry.answer is None and entry.retry_at <= now and worker.question is None:
+            entry, worker = self._entries[question], self._workers[question.desk]
+            if entry.answer is not None or entry.retry_at > now:
+                continue
+            if worker.question is None:
                 worker.ask(question)
+            elif now > worker.deadline or now > self._entries[worker.question].asked_at + self._abandon_s:
+                worker.kill()
         kept = {*asked, *(worker.question for worker in self._workers.values())}
         self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
 
@@ -93,12 +101,12 @@ class Workers:
         entry = self._entries[question]
         try:
             if line is None:
-                raise NoAnswerError("its worker died")
+                raise NoAnswerError("its worker died, or was stopped")
             entry.answer = decode_reply(question, line)
         except NoAnswerError as error:
             # The reason may quote a stranger, so it is logged in escaped form.
             log.warning("%s failed: %r", type(question).__name__, str(error))
-            doublings = 0 if question.is_urgent else min(entry.failures, 16)
+            doublings = 0 if question.desk is Desk.MOVES else min(entry.failures, 16)
             entry.retry_at = time.monotonic() + min(_FIRST_RETRY_S * 2**doublings, _LAST_RETRY_S)
             entry.failures += 1
 
@@ -112,6 +120,7 @@ class _Worker:
         self._module, self._settings, self._replies = module, settings, replies
         self._process: subprocess.Popen[bytes] | None = None
         self.question: Question[Any] | None = None
+        self.deadline = 0.0
 
     def ask(self, question: Question[Any]) -> None:
         lines = encode_question(question)
@@ -121,12 +130,17 @@ class _Worker:
             threading.Thread(target=self._relay, args=(self._process.stdout,), daemon=True).start()
             lines = self._settings.model_dump_json().encode() + b"\n" + lines
         assert self._process.stdin is not None
-        self.question = question
+        self.question, self.deadline = question, time.monotonic() + question.limit_s
         try:
             self._process.stdin.write(lines)
             self._process.stdin.flush()
         except BrokenPipeError:
             log.warning("a worker has died")
+
+    def kill(self) -> None:
+        """Its end comes back as a reply."""
+        if self._process is not None:
+            self._process.kill()
 
     def close(self) -> None:
         if self._process is not None:

@@ -1,10 +1,13 @@
 """What a daemon asks of its workers. Each question says all that its answer depends on."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import ClassVar, Generic, TypeVar
 
 from assay_engine.merkle import Root
+from assay_node.policy import MARGIN_S
 from assay_node.workbench import Brief, Exhibit, Workbench
 from assay_protocol.computation import Stages, check_stages, segment_ends
 from assay_protocol.errors import InvalidPlanError
@@ -19,9 +22,17 @@ from assay_protocol.store import BUNDLE, PLAN, STATE
 A = TypeVar("A")
 
 
+class Desk(Enum):
+    """Each has a worker to itself, so that no stranger's job delays a task, and no task delays a move."""
+
+    SURVEYS = auto()
+    TASKS = auto()
+    MOVES = auto()
+
+
 class Question(ABC, Generic[A]):
-    is_urgent: ClassVar[bool] = False
-    """Urgent questions have a worker to themselves, so a long task never costs a move."""
+    desk: ClassVar[Desk] = Desk.TASKS
+    limit_s: ClassVar[float] = math.inf
 
     @abstractmethod
     def answer(self, bench: Workbench) -> A: ...
@@ -30,6 +41,9 @@ class Question(ABC, Generic[A]):
 @dataclass(frozen=True)
 class Survey(Question[Plan]):
     """A job's plan, if this machine could run and defend every task in it."""
+
+    desk: ClassVar[Desk] = Desk.SURVEYS
+    limit_s: ClassVar[float] = 600
 
     plan: Root
     tasks: int
@@ -44,10 +58,14 @@ class Survey(Question[Plan]):
         plan = bench.store.get(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES)
         if len(plan.tasks) != self.tasks:
             raise InvalidPlanError("the plan and the job's terms differ in their number of tasks")
+        demands: dict[tuple[bytes, int, int, int], Demand] = {}
         for task in plan.tasks:
-            stages = bench.stages(task.recipe, self.catalogue)
-            _check_programs(task, stages)
-            self._check_demand(task, demand_of(stages, task.segments), bench.memory_bytes)
+            kind = task.recipe, task.segments, len(task.inputs), task.outputs
+            if kind not in demands:
+                stages = bench.stages(task.recipe, self.catalogue)
+                _check_programs(task, stages)
+                demands[kind] = demand_of(stages, task.segments)
+            self._check_demand(task, demands[kind], bench.memory_bytes)
         return plan
 
     def _check_demand(self, task: Task, demand: Demand, memory_bytes: int) -> None:
@@ -55,9 +73,9 @@ class Survey(Question[Plan]):
             raise InvalidPlanError(f"task {task.index} needs {demand.memory_bytes:,} bytes, over {memory_bytes:,}")
         if demand.work > task.work:
             raise InvalidPlanError(f"task {task.index} pays for {task.work:,} units of work, and has {demand.work:,}")
-        if demand.work > task.duration_s * LEAST_UNITS_PER_SECOND:
+        if demand.work > (task.duration_s - MARGIN_S) * LEAST_UNITS_PER_SECOND:
             raise InvalidPlanError(f"task {task.index} might not be done in its {task.duration_s:,} s")
-        if demand.dispute_work > self.clock_s * LEAST_UNITS_PER_SECOND:
+        if demand.dispute_work > (self.clock_s - MARGIN_S) * LEAST_UNITS_PER_SECOND:
             raise InvalidPlanError(f"task {task.index} might not be defended in the job's {self.clock_s:,} s")
 
 
@@ -93,7 +111,7 @@ class Solve(Question[tuple[Result, Cid]]):
 
 @dataclass(frozen=True)
 class Move(Question[A]):
-    is_urgent: ClassVar[bool] = True
+    desk: ClassVar[Desk] = Desk.MOVES
 
     exhibit: Exhibit
     segment: int

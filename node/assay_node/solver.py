@@ -24,8 +24,8 @@ def decide(view: View) -> Iterator[Call]:
     for lease in leases:
         yield from _fulfil(view, lease)
 
-    # A conviction means that this machine computes wrongly, and more work on that job would only cost more.
-    jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicts]
+    # Whatever made this machine wrong or late on a job would do so again, and cost more each time.
+    jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.barred]
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: reviews(state, job) for job in sorted(involved)}
     yield from (call for job_calls in due.values() for call in job_calls)
@@ -51,6 +51,8 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]]) -> Iterator[Call]:
         preparation, call = _preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
         is_ready = view.answers.get(preparation)
         if view.answers.has_failed(preparation) or call in view.refused:
+            continue
+        if offer.task.exposure * job.terms.rate > view.purse.stake * view.policy.greatest_share:
             continue
         if is_ready:
             yield call

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from assay_node.answers import Answers
+from assay_node.policy import Policy, Purse
 from assay_node.questions import Survey
 from assay_protocol.chain import Call
 from assay_protocol.ledger import Snapshot
@@ -19,6 +20,8 @@ class View:
     me: Address
     referees: Container[Address]
     """The referees whose rules this node knows. Under any other, its stake would be the builder's to take."""
+    policy: Policy
+    purse: Purse
     answers: Answers
     refused: Container[Call] = ()
     """Calls that have just reverted."""
@@ -28,8 +31,8 @@ class View:
 
     def open_jobs(self) -> list[tuple[Job, Plan]]:
         """Those that this node has surveyed, and found fit to stake on."""
-        jobs = [j for j in self.state.jobs.values() if j.is_open(self.state.now) and j.terms.referee in self.referees]
-        return [(job, plan) for job in jobs if (plan := self.plan_of(job))]
+        jobs = (job for job in self.state.jobs.values() if job.is_open(self.state.now) and self.policy.accepts(job))
+        return [(job, plan) for job in jobs if job.terms.referee in self.referees and (plan := self.plan_of(job))]
 
 
 Decide: TypeAlias = Callable[[View], Iterator[Call]]

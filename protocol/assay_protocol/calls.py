@@ -20,7 +20,7 @@ def lease(job: int, plan: Plan, offer: Offer, owner: Address) -> Call:
 
 
 def claim(attempt: ClaimId, result: Result, catalogue: Cid) -> Call:
-    return Call("Market", "claim", (attempt.packed, result.checkpoints, result.outputs, catalogue))
+    return Call("Market", "claim", (attempt.packed, result.checkpoints, result.outputs, catalogue.encode()))
 
 
 def expire(attempt: Attempt) -> Call:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import eth_abi
 import requests
+from eth_abi.exceptions import DecodingError
 from eth_account.signers.local import LocalAccount
 from eth_typing import ChecksumAddress
 from eth_utils.abi import event_abi_to_log_topic, function_abi_to_4byte_selector, get_abi_input_types
@@ -135,16 +136,20 @@ class Chain:
     def _bind(self, call: Call) -> ContractFunction:
         return self._contracts[call.contract].functions[call.function](*call.arguments)
 
+    def _decode_error(self, text: str) -> tuple[str, tuple[object, ...]]:
+        try:
+            data = bytes.fromhex(text.removeprefix("0x"))
+            entry = self._errors[data[:4]]
+            return entry["name"], eth_abi.decode(get_abi_input_types(entry), data[4:])
+        except (ValueError, KeyError, DecodingError):
+            return "UnknownError", (text[:74],)
+
     @contextmanager
     def _translating(self, action: str) -> Iterator[None]:
         try:
             yield
         except ContractCustomError as error:
-            data = bytes.fromhex(str(error.data).removeprefix("0x"))
-            entry = self._errors.get(data[:4])
-            if entry is None:
-                raise RevertError(action, f"0x{data[:4].hex()}") from error
-            raise RevertError(action, entry["name"], eth_abi.decode(get_abi_input_types(entry), data[4:])) from error
+            raise RevertError(action, *self._decode_error(str(error.data))) from error
         except ContractLogicError as error:
             raise RevertError(action, "Error", (error.message,)) from error
         except (Web3Exception, requests.RequestException) as error:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from assay_protocol.chain import Block, Chain, Event
+from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_SEGMENTS
 from assay_protocol.records import (
     Attempt,
@@ -96,11 +97,13 @@ def apply(state: Snapshot, event: Event) -> None:
 def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
     if name == "Posted":
         terms = Terms(*fields["terms"].values())
-        state.jobs[fields["job"]] = Job(fields["job"], fields["builder"], terms, fields["time"], fields["cid"])
+        state.jobs[fields["job"]] = Job(fields["job"], fields["builder"], terms, fields["time"], _cid(fields))
     job = state.jobs[fields["job"]]
     match name:
         case "Bound":
-            job.bindings[fields["slot"]] = Binding(fields["root"], fields["time"], fields["cid"])
+            job.bindings[fields["slot"]] = Binding(fields["root"], fields["time"], _cid(fields))
+        case "Funded":
+            job.funded += fields["amount"]
         case "Closed":
             job.closed = True
         case "Enlisted":
@@ -121,7 +124,7 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
     match name:
         case "Claimed":
             result = Result(tuple(fields["checkpoints"]), tuple(fields["outputs"]))
-            attempt.claim = Claim(fields["time"], result, fields["cid"], Audit(seed_block=0))
+            attempt.claim = Claim(fields["time"], result, _cid(fields), Audit(seed_block=0))
             attempt.status, attempt.deadline = Status.CLAIMED, fields["deadline"]
             if attempt.standing is Standing.CURRENT:
                 job.claimed_presence[claim.task] = attempt.assignment.presence
@@ -129,13 +132,15 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
             attempt.deadline = fields["deadline"]
         case "Expired":
             attempt.status = Status.EXPIRED
+            if fields["forfeit"]:
+                job.barred.add(attempt.solver)
         case "Demoted":
             attempt.standing = Standing(fields["standing"])
         case "Settled":
             attempt.status, attempt.settled_at = Status.SETTLED, fields["time"]
         case "Convicted":
             attempt.status = Status.CONVICTED
-            job.convicts.add(attempt.solver)
+            job.barred.add(attempt.solver)
         case _ if attempt.was_claimed:
             _apply_to_audit(attempt.claim.audit, name, fields)
 
@@ -170,3 +175,8 @@ def _apply_to_dispute(state: Snapshot, event: Event) -> None:
         dispute.positions.append(fields["position"])
     else:
         dispute.turn, dispute.outcome, dispute.finding = Turn.NOBODY, Outcome(fields["outcome"]), fields["finding"]
+
+
+def _cid(fields: Any) -> Cid:
+    """Whatever a stranger wrote. It is checked when it is fetched."""
+    return Cid(fields["cid"][:256].decode("ascii", "replace"))

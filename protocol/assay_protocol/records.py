@@ -135,6 +135,7 @@ class Job:
     terms: Terms
     posted_at: int
     catalogue: Cid
+    funded: int = 0
     closed: bool = False
     bindings: dict[int, Binding] = field(default_factory=dict)
     seats: set[Address] = field(default_factory=set)
@@ -142,7 +143,8 @@ class Job:
     """Each task's last attempt."""
     claimed_presence: dict[int, int] = field(default_factory=dict)
     """The inputs that each task's last claim had. A rerun takes no other optional ones."""
-    convicts: set[Address] = field(default_factory=set)
+    barred: set[Address] = field(default_factory=set)
+    """Solvers who have lost stake or a deposit in it. The contracts would let them go on; their own nodes do not."""
 
     def is_open(self, now: int) -> bool:
         return not self.closed and now <= self.terms.deadline

@@ -90,6 +90,18 @@ def test_an_interrupted_demo_leaves_no_process_behind(tmp_path, number, cue):
     assert not processes_under(tmp_path / "home")
 
 
+@pytest.mark.full
+def test_a_demo_whose_ipfs_dies_stops_and_says_so(tmp_path):
+    environment = os.environ | {"ASSAY_HOME": str(tmp_path / "home")}
+    arguments = command("demo", write_job(tmp_path))
+    with subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True) as demo:
+        assert any("stakes" in line for line in demo.stderr)
+        next(child for child in psutil.Process(demo.pid).children() if child.name() == "ipfs").kill()
+        assert "error: kubo stopped" in demo.stderr.read()
+    assert demo.returncode == 1
+    assert not processes_under(tmp_path / "home")
+
+
 @pytest.mark.parametrize("verb", [("demo",), ("job", "run")])
 def test_bad_input_exits_2_with_one_message(tmp_path, verb):
     done = assay(*verb, write_job(tmp_path, lernin_rate=1))

@@ -21,7 +21,7 @@ from small_plans import long_task
 @pytest.fixture
 def workers(network, tmp_path):
     settings = WorkerSettings(folder=tmp_path / "worker", ipfs_address=network.ipfs_address, memory_bytes=1 << 30)
-    pool = Workers(WORKER, settings)
+    pool = Workers(WORKER, settings, abandon_s=0.5)
     yield pool
     pool.close()
 
@@ -76,6 +76,20 @@ def test_an_endless_task_does_not_hold_up_a_move(workers, store, caplog):
     ask(workers, move, until=lambda: workers.has_failed(move))
     assert len(worker_processes()) == 2
     assert "not a list of stages" in caplog.text
+
+
+def test_a_task_that_nobody_wants_any_more_gives_way(workers, store):
+    workers.get(Solve(published(store, steps=10**9)[1], 1))
+    workers.dispatch()
+    result, _ = ask(workers, Solve(published(store)[1], 3))
+    assert len(result.outputs) == 1
+
+
+def test_a_job_that_cannot_be_fetched_does_not_hold_up_a_task(workers, store):
+    survey = Survey(bytes(32), 1, "bafkreigh2akiscaildcqabsyg3dfr6chu3fgpregiymsck7e7aqa4s52zy", 3600)
+    workers.get(survey)
+    ask(workers, Solve(published(store)[1], 3))
+    assert not workers.has_failed(survey)
 
 
 def test_a_child_dies_with_its_parent_even_if_that_is_killed():

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from assay_node.defence import defend, is_moot
+from assay_node.policy import seat_commitment
 from assay_node.upkeep import upkeep, withdrawal
 from assay_node.view import View
 from assay_node.workbench import Exhibit
@@ -30,9 +31,7 @@ def decide(view: View) -> Iterator[Call]:
         if attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED:
             yield from _audit(view, attempt)
 
-    for job, _ in view.open_jobs():
-        if view.me not in job.seats:
-            yield Call("Audits", "enlist", (job.id, view.me, job.terms.verifier_stake))
+    yield from _enlist(view)
     seated = {job.id for job in state.jobs.values() if view.me in job.seats}
     yield from upkeep(state, view.me, seated | {attempt.id.job for attempt in mine})
     yield from _leave(view, seated)
@@ -64,6 +63,16 @@ def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
         yield calls.attest(attempt.id, finding.witnesses)
     elif finding and finding.wrong_segment is not None:
         yield calls.challenge(attempt, finding.wrong_segment)
+
+
+def _enlist(view: View) -> Iterator[Call]:
+    held = [(job, view.plan_of(job)) for job in view.state.jobs.values() if view.me in job.seats]
+    if not all(plan for _, plan in held):
+        return
+    committed = sum(seat_commitment(job, plan) for job, plan in held if plan)
+    for job, plan in view.open_jobs():
+        if view.me not in job.seats and view.policy.can_audit(job, plan, view.purse, committed):
+            yield Call("Audits", "enlist", (job.id, view.me, job.terms.verifier_stake))
 
 
 def _leave(view: View, seated: set[int]) -> Iterator[Call]:

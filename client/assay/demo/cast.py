@@ -43,7 +43,7 @@ class Cast:
         self._deployment = folder / "deployment.json"
         self._deployment.write_text(network.chain.deployment.model_dump_json())
         self.members: list[Member] = []
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._processes = dict(network.servers)
 
     def add(
         self, name: str, role: Literal["builder", "solver", "verifier"], funds: int, is_honest: bool = True

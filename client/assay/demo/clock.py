@@ -23,7 +23,7 @@ def idle_until(state: Snapshot, job: Job, plan: Plan, workers: Sequence[Address]
     ):
         return None
 
-    solvers = [worker for worker in workers if worker not in job.seats | job.convicts]
+    solvers = [worker for worker in workers if worker not in job.seats | job.barred]
     offers = (offer_of(job, task, solver) for task in plan.tasks for solver in solvers)
     opens_at = min((offer.opens_at for offer in offers if offer), default=None)
     deadlines = [attempt.deadline for attempt in unsettled]

@@ -3,6 +3,7 @@
 import logging
 import sys
 import threading
+from fractions import Fraction
 from pathlib import Path
 from typing import Literal
 
@@ -12,12 +13,16 @@ from pydantic import BaseModel
 from assay_node import solver
 from assay_node.answers import Workers
 from assay_node.daemon import Daemon
+from assay_node.policy import Policy
 from assay_node.processes import exit_on_termination
 from assay_node.worker import WorkerSettings
 from assay_protocol.chain import Chain, Deployment
+from assay_protocol.plan import MAX_PERIOD_S
 from assay_verifier import verifier
 
 _POLL_S = 0.15
+# There is one job, and waiting costs nothing.
+_POLICY = Policy(longest_window_s=MAX_PERIOD_S, longest_job_s=MAX_PERIOD_S, greatest_share=Fraction(1))
 
 
 class Orders(BaseModel):
@@ -41,7 +46,7 @@ def main() -> None:
     listener = threading.Thread(target=open(0, "rb", buffering=0, closefd=False).read, daemon=True)  # noqa: SIM115
     listener.start()
     decide = solver.decide if orders.role == "solver" else verifier.decide
-    daemon = Daemon(chain, account, decide, Workers(orders.worker, orders.settings))
+    daemon = Daemon(chain, account, decide, Workers(orders.worker, orders.settings), _POLICY)
     daemon.run(_POLL_S, should_stop=lambda: not listener.is_alive())
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from assay import builder
 from assay.cheats import flip
 from assay.compiled import CompiledJob
-from assay.demo.cast import Cast, Member
+from assay.demo.cast import Cast, DemoError, Member
 from assay.demo.clock import idle_until
 from assay.demo.sample import write_sample_job
 from assay.demo.story import Story
@@ -97,7 +97,7 @@ class _Director:
         compiled, cast = self._compiled, self._cast
         # Enough to back every task twice, so that no node ever waits for stake.
         stake = 2 * self._terms.rate * sum(task.exposure + task.work for task in compiled.plan.tasks)
-        auditor = cast.add("The verifier", "verifier", 2 * stake + 4 * self._terms.bond)
+        auditor = cast.add("The verifier", "verifier", 3 * stake + 4 * self._terms.bond)
         rogue = None if cheat == "none" else cast.add("The cheat", "solver", stake, is_honest=False)
         count = max(1, min(compiled.job.training.lanes - bool(rogue), max(os.cpu_count() or 1, 2)))
         solvers = [cast.add(f"Solver {number + 1}", "solver", stake) for number in range(count)]
@@ -163,13 +163,17 @@ class _Director:
         members = self._cast.members
         story = Story({each.address: each.name for each in members}, self._compiled.blueprint.labels, self._loss_of)
         workers = [each.address for each in members if each.role != "builder"]
+        last_news = time.monotonic()
         while True:
+            self._cast.check_alive()
             events, state = self._ledger.sync(), self._ledger.snapshot
+            last_news = time.monotonic() if events else last_news
             for line in filter(None, (story.tell(state, event) for event in events)):
                 self._say(line)
             if is_done():
                 return
-            self._cast.check_alive()
+            if time.monotonic() > last_news + max(self._terms.clock_s, self._terms.window_s) / 2:
+                raise DemoError("the job has stalled. The nodes' warnings above should say why")
             if until := idle_until(state, self.job, self._compiled.plan, workers):
                 self._say(f"All are waiting, so the clock moves on {(until - state.now) / 60:,.0f} minutes")
                 self._network.skip(until - state.now)

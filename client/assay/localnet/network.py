@@ -1,7 +1,8 @@
 """A whole private network: a chain with the contracts on it, IPFS, and a tap for funds."""
 
 import os
-from collections.abc import Callable, Iterator
+import subprocess
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ class Localnet:
     ipfs_address: str
     chain: Chain
     treasury: LocalAccount
+    servers: Mapping[str, subprocess.Popen[bytes]]
 
     def account(self, tokens: int) -> LocalAccount:
         """A new key with gas money and tokens, which the vault may draw on."""
@@ -50,10 +52,11 @@ def localnet(
     _bypass_proxies()
     tools = provision(report)
     artifacts = compile_contracts(tools, report)
-    with servers.anvil(tools, folder / "anvil", block_time_s) as rpc_url, servers.kubo(tools, folder / "kubo") as ipfs:
-        web3 = connect(rpc_url)
+    with servers.anvil(tools, folder / "anvil", block_time_s) as anvil, servers.kubo(tools, folder / "kubo") as kubo:
+        web3 = connect(anvil.address)
         treasury = _new_account(web3)
-        yield Localnet(rpc_url, ipfs, Chain(rpc_url, deploy(web3, treasury, artifacts, Parameters())), treasury)
+        chain = Chain(anvil.address, deploy(web3, treasury, artifacts, Parameters()))
+        yield Localnet(anvil.address, kubo.address, chain, treasury, {"anvil": anvil.process, "kubo": kubo.process})
 
 
 def _new_account(web3: Web3) -> LocalAccount:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from assay.localnet.tools import ToolError, Tools
 from assay_node.processes import supervised
@@ -15,9 +16,14 @@ from assay_node.processes import supervised
 _START_TIMEOUT_S = 60
 
 
+class Server(NamedTuple):
+    address: str
+    process: subprocess.Popen[bytes]
+
+
 @contextmanager
-def anvil(tools: Tools, folder: Path, block_time_s: float | None = None) -> Iterator[str]:
-    """Yields its URL. Each transaction is mined at once, and with a block time, empty blocks are too."""
+def anvil(tools: Tools, folder: Path, block_time_s: float | None = None) -> Iterator[Server]:
+    """Its address is a URL. Each transaction is mined at once, and with a block time, empty blocks are too."""
     folder.mkdir(parents=True)
     command = [str(tools.anvil), "--host", "127.0.0.1", "--port", "0", "--accounts", "0", "--cache-path", str(folder)]
     command += ["--hardfork", "osaka", "--enable-tx-gas-limit"]
@@ -33,8 +39,8 @@ def anvil(tools: Tools, folder: Path, block_time_s: float | None = None) -> Iter
 
 
 @contextmanager
-def kubo(tools: Tools, folder: Path) -> Iterator[str]:
-    """Yields its API's multiaddress. It dials nobody and announces nothing."""
+def kubo(tools: Tools, folder: Path) -> Iterator[Server]:
+    """Its address is its API's multiaddress. It dials nobody and announces nothing."""
     folder.mkdir(parents=True)
     repository, log = folder / "repository", folder / "log"
     environment = {**os.environ, "IPFS_PATH": str(repository), "IPFS_TELEMETRY": "off"}
@@ -62,10 +68,10 @@ def _keep_private(path: Path) -> None:
     path.write_text(json.dumps(config))
 
 
-def _await(name: str, process: subprocess.Popen[bytes], log: Path, address: Callable[[], str | None]) -> str:
+def _await(name: str, process: subprocess.Popen[bytes], log: Path, address: Callable[[], str | None]) -> Server:
     deadline = time.monotonic() + _START_TIMEOUT_S
     while process.poll() is None and time.monotonic() < deadline:
         if found := address():
-            return found
+            return Server(found, process)
         time.sleep(0.02)
     raise ToolError(f"{name} did not start:\n{log.read_text().strip()}")

@@ -1,0 +1,114 @@
+"""Anyone can post a job. None may crash a node, or draw it into losing its stake."""
+
+from dataclasses import replace
+
+import pytest
+
+from assay import builder
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.errors import RevertError
+from assay_protocol.records import Status
+from assay_protocol.statements import Result
+from marketplace import RATE, STAKE, Marketplace
+from small_plans import long_task
+
+DAY_S = 24 * 3600
+
+
+def seat_by_hand(market):
+    verifier = market.verifier()
+    verifier.send(Call("Audits", "enlist", (market.number, verifier.address, market.terms.verifier_stake)))
+    return verifier
+
+
+@pytest.mark.parametrize("cid", [b"\xff\xff", b"", b"\x1b[2J" * 2000], ids=len)
+def test_nodes_work_on_beside_any_bytes_that_pass_for_a_cid(network, tmp_path, cid):
+    market = Marketplace(network, tmp_path, long_task())
+    stranger = network.account(1)
+    network.chain.send(stranger, Call("Market", "post", (market.terms, 1, cid)))
+    network.chain.send(stranger, Call("Market", "bind", (market.number + 1, 0, bytes(32), cid)))
+    market.finish(market.verifier(), market.solver())
+    assert market.job.latest[0].status is Status.SETTLED
+
+
+@pytest.mark.parametrize(
+    "code",
+    ["0x5b5f56", "0x60015f5260205ffd", "0x634e487b7160e01b5f52609960045260245ffd", "0x60025f5260205ff3", "0x00", "0x"],
+    ids=["spins", "reverts with true", "panics oddly", "returns two", "returns nothing", "has no code"],
+)
+def test_a_broken_gate_is_only_a_refusal(network, tmp_path, code):
+    gate = network.account(0).address
+    network.chain.web3.manager.request_blocking("anvil_setCode", [gate, code])
+    market = Marketplace(network, tmp_path, long_task(), gate=gate)
+    with pytest.raises(RevertError, match="NotAdmitted"):
+        seat_by_hand(market)
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        {"verifier_stake": STAKE},
+        {"rate": 0},
+        {"window_s": 300 * DAY_S},
+        {"audit_time_s": 600},
+        {"bond": STAKE},
+        {"deadline": 300 * DAY_S},
+    ],
+    ids=lambda terms: next(iter(terms)),
+)
+def test_a_verifier_takes_no_seat_on_terms_that_could_cost_it(network, tmp_path, terms):
+    if "deadline" in terms:
+        terms = {"deadline": network.chain.block().time + terms["deadline"]}
+    market = Marketplace(network, tmp_path, long_task(), **terms)
+    market.run(market.verifier())
+    assert not market.job.seats
+
+
+def test_a_verifier_takes_no_seat_in_a_job_that_cannot_pay(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    unfunded = builder.post(network.chain, network.account(1), market.terms, 1, market.job.catalogue)
+    market.run(market.verifier())
+    assert [bool(market.state.jobs[number].seats) for number in (market.number, unfunded)] == [True, False]
+
+
+def test_a_verifier_takes_no_more_seats_than_its_stake_can_honour(network, tmp_path):
+    blueprint = long_task()
+    blueprint.tasks[0] = replace(blueprint.tasks[0], exposure=STAKE // RATE * 2 // 5)
+    markets = [Marketplace(network, tmp_path / str(each), blueprint, verifier_stake=1) for each in range(3)]
+    markets[0].run(markets[0].verifier())
+    assert [bool(market.job.seats) for market in markets] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("change", "terms"),
+    [({"exposure": STAKE // RATE * 3 // 4}, {}), ({}, {"rate": 0}), ({}, {"window_s": 300 * DAY_S})],
+)
+def test_a_solver_takes_no_lease_that_ties_it_up_or_pays_nothing(network, tmp_path, change, terms):
+    blueprint = long_task()
+    blueprint.tasks[0] = replace(blueprint.tasks[0], **change)
+    market = Marketplace(network, tmp_path, blueprint, verifier_stake=1, **terms)
+    seat_by_hand(market)
+    market.run(market.solver())
+    assert not market.job.latest
+
+
+def test_a_solver_that_misses_a_lease_loses_one_deposit_and_no_more(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    solver = market.solver()
+    market.run(market.verifier(), solver, until=lambda: bool(market.job.latest))
+    network.skip(market.plan.tasks[0].duration_s + 10)
+    market.run(solver)
+    assert [attempt.status for attempt in market.state.attempts.values()] == [Status.EXPIRED]
+
+
+def test_a_claim_of_roots_with_nothing_behind_them_is_convicted(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, cheat = market.verifier(), market.solver()
+    market.run(verifier, cheat, until=lambda: bool(market.job.latest))
+    cheat.send(calls.claim(market.job.latest[0].id, Result((bytes(32),) * 2, (bytes(32),)), "nowhere"))
+    network.skip(600)
+    market.run(verifier)
+    network.skip(market.terms.clock_s + 10)
+    market.run(verifier)
+    assert market.job.latest[0].status is Status.CONVICTED
