@@ -40,7 +40,9 @@ def test_large_programs_match_the_interpreter(seed):
 
 
 def test_large_programs_are_shared_between_threads():
-    kernels = [each for seed in range(4) for each in schedule(random_program(seed, True).program, TARGETS[0]).kernels]
+    kernels = [
+        each for seed in range(4) for each in schedule(random_program(seed, True).program, TARGETS[0], 2).kernels
+    ]
     assert sum(each.items > 2 and each.work >= cpu._SHARED_WORK for each in kernels) >= 10
 
 

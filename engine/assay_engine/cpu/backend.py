@@ -37,25 +37,28 @@ class CpuBackend:
                 validate(program)
                 self._executables[program] = _Executable(program, self.target, self._jit, self._threads)
 
-    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> Bundles:
+    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
         self.prepare(program)
         check_arguments(program, state, inputs, steps)
         require_exact_mode()
         with self._turn:
-            return self._run(program, state, inputs, steps)
+            return self._run(program, state, inputs, steps, spend)
 
-    def _run(self, program: Program, state: Bundles, inputs: Bundles, steps: int) -> Bundles:
+    def _run(self, program: Program, state: Bundles, inputs: Bundles, steps: int, spend: bool) -> Bundles:
         executable = self._executables[program]
         if len(self._arena) < executable.arena_bytes:
             self._arena = _aligned(executable.arena_bytes)
         constants = [np.require(array, requirements=("C", "A")) for bundle in inputs for array in bundle]
         current = [np.require(array, requirements=("C", "A")) for bundle in state for array in bundle]
-        # Steps write to two sets of results in turn, as fresh pages cost more than arithmetic.
         specs = [spec for bundle in program.result_signature for spec in bundle]
-        buffers = [[_empty(spec) for spec in specs] for _ in range(min(steps, 2))]
+        # A result overwrites its state where it can, and otherwise the one before: fresh pages cost more than sums.
+        spare: dict[int, Array] = {}
         for step in range(steps):
-            executable.run([self._arena, *current, *constants, *buffers[step % 2]])
-            current = buffers[step % 2]
+            owned = {n: array for n, array in enumerate(current) if step or (spend and array.flags.writeable)}
+            usable = spare | {n: owned[n] for n, may in enumerate(executable.in_place) if may and n in owned}
+            written = [usable[n] if n in usable else _empty(spec) for n, spec in enumerate(specs)]
+            executable.run([self._arena, *current, *constants, *written])
+            spare, current = owned, written
         results = iter(current)
         return [[next(results) for _ in bundle] for bundle in program.results]
 
@@ -64,7 +67,8 @@ class _Executable:
     """The calls of one program. Addresses are relative to its blocks: arena, state, inputs and results."""
 
     def __init__(self, program: Program, target: Target, jit: Jit, threads: int) -> None:
-        plan = schedule(program, target)
+        plan = schedule(program, target, threads)
+        program, self.in_place = plan.program, plan.in_place
         self.arena_bytes, self._jit = plan.arena_bytes, jit
         keys = [
             (source, bundle, index)

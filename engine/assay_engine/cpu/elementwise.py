@@ -63,6 +63,14 @@ def _float(value: float, width: int) -> Vector:
 
 def _nearest_integer(f: Function, x: Vector, dtype: DType) -> Vector:
     element, limit = ELEMENT[dtype], 1 << (dtype.bits - 1)
+    if dtype is DType.I32 and x.width == f.target.lanes == 16:
+        # This instruction gives the least integer for anything out of range, and zero where it is masked off.
+        is_number = "i16 " + f.let(f"bitcast {f.binary('fcmp ord', x, x)} to i16")
+        zero = constant("i32", 16, 0)
+        converted = Vector(
+            "i32", 16, f.call(zero.type, "llvm.x86.avx512.mask.cvtps2dq.512", x, zero, is_number, "i32 4")
+        )
+        return f.select(f.binary("fcmp oge", x, _float(limit, 16)), constant("i32", 16, limit - 1), converted)
     rounded = f.intrinsic("rint", x)
     result = f.cast("fptosi", rounded, element)
     for comparison, bound, saturated in (("oge", limit, limit - 1), ("ole", -limit, -limit), ("uno", 0, 0)):

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from assay_engine.cpu.target import Target
 from assay_engine.isa import Operand, Source
 from assay_engine.tensor import Dims, DType
 
@@ -47,6 +48,12 @@ class Kernel:
     work: int
     """A rough count of element operations, to tell whether threads are worth their synchronisation."""
     scratch_bytes: int
+
+
+@dataclass(frozen=True)
+class Helper:
+    name: str
+    declarations: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -89,7 +96,8 @@ def runs(length: int, step: int) -> list[tuple[int, int, int]]:
 class Function:
     """The body of `void kernel(ptr places, i64 begin, i64 end, ptr scratch)`."""
 
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: set[str] = set()
@@ -100,6 +108,20 @@ class Function:
     def finish(self, items: int, work: int) -> Kernel:
         text = "\n".join([*self._entry, *self._lines, "ret void"])
         return Kernel(text, frozenset(self._declarations), tuple(self._pointers), items, work, self._scratch_bytes)
+
+    def define(self, name: str, parameters: str) -> Helper:
+        """This body as a function that kernels call, so that it is compiled once."""
+        body = "\n".join([*self._entry, *self._lines, "ret void"])
+        text = f"define internal void @{name}({parameters}) noinline nounwind {{\n{body}\n}}"
+        return Helper(name, frozenset({text, *self._declarations}))
+
+    def invoke(self, helper: Helper, *arguments: str) -> None:
+        self._declarations |= helper.declarations
+        self.do(f"call void @{helper.name}({', '.join(arguments)})")
+
+    def prefetch(self, pointer: str, locality: int = 2, to_write: bool = False) -> None:
+        """A hint, which never faults."""
+        self.call("void", "llvm.prefetch.p0", f"ptr {pointer}", f"i32 {to_write:d}", f"i32 {locality}", "i32 1")
 
     def do(self, statement: str) -> None:
         self._lines.append(statement)
@@ -137,6 +159,9 @@ class Function:
         self._scratch_bytes += ceil_div(size_bytes, 64) * 64
         return self._assign(self._entry, f"getelementptr i8, ptr %scratch, i64 {start}")
 
+    def array(self, words: int) -> str:
+        return self._assign(self._entry, f"alloca i32, i64 {words}, align 64")
+
     def variable(self, initial: Vector) -> str:
         cell = self._assign(self._entry, f"alloca {initial.type}")
         self.store(initial, cell)
@@ -148,10 +173,13 @@ class Function:
     def add(self, a: Index, b: Index) -> Index:
         return a + b if isinstance(a, int) and isinstance(b, int) else self.let(f"add i64 {a}, {b}")
 
-    def mul(self, a: Index, b: int) -> Index:
-        return a * b if isinstance(a, int) else self.let(f"mul i64 {a}, {b}")
+    def sub(self, a: Index, b: Index) -> Index:
+        return self.add(a, self.mul(b, -1))
 
-    def at_most(self, a: Index, limit: int) -> str:
+    def mul(self, a: Index, b: Index) -> Index:
+        return a * b if isinstance(a, int) and isinstance(b, int) else self.let(f"mul i64 {a}, {b}")
+
+    def at_most(self, a: Index, limit: Index) -> str:
         return self.let(f"select i1 {self.let(f'icmp slt i64 {a}, {limit}')}, i64 {a}, i64 {limit}")
 
     def divmod(self, a: Index, b: int) -> tuple[str, str]:
@@ -229,10 +257,6 @@ class Function:
             self.do(f"store {value}, ptr {pointer}, align 1")
         else:
             self.call("void", f"llvm.masked.store.{value.suffix}.p0", value, f"ptr align 1 {pointer}", mask)
-
-    def below(self, start: Index, limit: int, width: int) -> Vector | None:
-        """The mask of the lanes from `start` that are under `limit`, or None if whole vectors reach it."""
-        return None if limit % width == 0 else self.binary("icmp slt", self.ramp(start, 1, width), limit)
 
     def transpose(self, rows: Sequence[Vector]) -> Sequence[Vector]:
         """Each round swaps one bit of the row number with that bit of the lane number."""

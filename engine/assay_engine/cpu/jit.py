@@ -49,9 +49,14 @@ arrive:
   %before = atomicrmw add ptr %arrivals, i64 1 acq_rel
   br label %wait
 wait:
+  %spins = phi i64 [0, %arrive], [%spun, %spin], [%spun, %yield]
   %arrived = load atomic i64, ptr %arrivals acquire, align 8
   %all = icmp sge i64 %arrived, %everyone
-  br i1 %all, label %next, label %yield
+  br i1 %all, label %next, label %spin
+spin:
+  %spun = add i64 %spins, 1
+  %is.long = icmp sgt i64 %spun, 20000
+  br i1 %is.long, label %yield, label %wait
 yield:
   %ignored = call i32 @sched_yield()
   br label %wait

@@ -1,11 +1,12 @@
 """The kernel of a fused group: for each row, one pass along it per chain of dependent reductions."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from assay_engine.cpu import elementwise
 from assay_engine.cpu.ir import ELEMENT, Function, Index, Kernel, Place, Vector, constant, runs
+from assay_engine.cpu.target import Target
 from assay_engine.fusion import ROW_REDUCTIONS, Group, axis_dims, dims_of, domain
 from assay_engine.isa import Instruction, Op, Operand, Source
 from assay_engine.program import Program
@@ -14,9 +15,11 @@ from assay_engine.tensor import Dims, DType
 _LANES = 16
 
 
-def row_kernel(program: Program, group: Group, stored: Container[int]) -> Kernel:
-    """Values in `stored` are written to memory; the rest live in registers or a row of scratch."""
-    return _RowWriter(program, group, stored).kernel()
+def row_kernel(program: Program, group: Group, stored: Container[int], target: Target) -> Kernel:
+    f = Function(target)
+    with f.loop("%begin", "%end") as row:
+        RowWriter(f, program, group, stored).write(row)
+    return f.finish(group.rows, work=group.rows * group.width * len(group.members))
 
 
 @dataclass
@@ -29,9 +32,11 @@ class _Span:
     values: dict[int, Vector] = field(default_factory=dict)
 
 
-class _RowWriter:
-    def __init__(self, program: Program, group: Group, stored: Container[int]) -> None:
-        self._f = Function()
+class RowWriter:
+    """Values in `stored` are written to memory; the rest live in registers or a row of scratch."""
+
+    def __init__(self, f: Function, program: Program, group: Group, stored: Container[int]) -> None:
+        self._f = f
         self._code, self._body_size = program.instructions, len(program.body)
         self._group, self._stored = group, stored
         self._members = set(group.members)
@@ -39,6 +44,7 @@ class _RowWriter:
         self._row: Index = 0
         self._per_row = _Span(0, 1, 1)
         self._kept: dict[int, str] = {}
+        self._columns: tuple[Index, Index] | None = None
         self._uniform: dict[tuple[Place, Dims], Vector] = {}
 
     def _is_reduction(self, index: int) -> bool:
@@ -58,16 +64,22 @@ class _RowWriter:
             passes[index] = max(ready, default=0)
         return passes
 
-    def kernel(self) -> Kernel:
-        group = self._group
-        with self._f.loop("%begin", "%end") as self._row:
-            for number in range(max(self._pass.values()) + 1):
-                members = [index for index in group.members if self._pass[index] == number]
-                for index in members:
-                    if not self._is_wide(index):
-                        self._define(index, self._compute(index, self._per_row), self._per_row)
-                self._sweep([index for index in members if self._is_wide(index)])
-        return self._f.finish(group.rows, work=group.rows * group.width * len(group.members))
+    def write(
+        self, row: Index, staged: Mapping[int, str] | None = None, columns: tuple[Index, Index] | None = None
+    ) -> None:
+        """One row, or some of its columns from a multiple of 16. `staged` says where this row of other values starts."""
+        self._row, self._kept, self._columns = row, dict(staged or {}), columns
+        for number in range(max(self._pass.values(), default=-1) + 1):
+            members = [index for index in self._group.members if self._pass[index] == number]
+            for index in members:
+                if not self._is_wide(index):
+                    self._define(index, self._compute(index, self._per_row), self._per_row)
+            self._sweep([index for index in members if self._is_wide(index)])
+
+    def _bounds(self, start: int, stop: int) -> tuple[Index, Index]:
+        if self._columns is None:
+            return start, stop
+        return start or self._columns[0], self._f.at_most(self._columns[1], stop)
 
     def _sweep(self, members: list[int]) -> None:
         if not members:
@@ -78,7 +90,7 @@ class _RowWriter:
         totals: dict[int, list[Vector]] = {index: [] for index in reductions}
         for start, stop, lanes in runs(width, _LANES):
             cells = {index: f.variable(self._identity(index, lanes)) for index in reductions}
-            with f.loop(start, stop, lanes) as column:
+            with f.loop(*self._bounds(start, stop), lanes) as column:
                 span = _Span(column, lanes, width)
                 for index in members:
                     if index in cells:
@@ -178,7 +190,7 @@ class _RowWriter:
     # Operands
 
     def _is_in_memory(self, operand: Operand) -> bool:
-        is_member = operand.source is Source.TRACE and operand.index in self._members
+        is_member = operand.source is Source.TRACE and (operand.index in self._members or operand.index in self._kept)
         return not is_member and operand.source is not Source.LITERAL
 
     def _read(self, instruction: Instruction, position: int, span: _Span) -> Vector:
