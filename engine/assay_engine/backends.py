@@ -1,6 +1,9 @@
 """Back ends by name, each proved on worst-case vectors before it is handed out."""
 
 import logging
+import platform
+from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 from assay_engine.errors import BackendError
@@ -10,7 +13,10 @@ from assay_engine.reference import ReferenceBackend
 from assay_engine.selftest import failures
 from assay_engine.tensor import Bundles
 
-BACKENDS = ("reference", "cpu")
+BACKENDS = ("reference", "cpu", "torch", "cuda", "auto")
+
+# The drivers of NVIDIA, of AMD, and of any GPU under WSL.
+_GPU_DRIVERS = (Path("/dev/nvidiactl"), Path("/dev/kfd"), Path("/dev/dxg"))
 
 log = logging.getLogger(__name__)
 
@@ -19,17 +25,61 @@ class Backend(Protocol):
     def prepare(self, program: Program) -> None:
         """Does whatever makes the first run as quick as the rest."""
 
-    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> Bundles:
-        """The results of a valid program, in new arrays. Each step's results are the next one's state."""
+    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
+        """The results of a valid program. Each step's results are the next one's state.
+
+        With `spend`, the caller no longer needs `state`, which may be overwritten. Otherwise results are new arrays.
+        """
 
 
 def open_backend(name: str, threads: int = 1) -> Backend:
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose {' or '.join(BACKENDS)}")
     require_exact_mode()
-    if name == "reference":
-        return ReferenceBackend()
+    match name:
+        case "reference":
+            return ReferenceBackend()
+        case "cpu":
+            return _open_cpu(threads)
+        case "torch":
+            return _attempt(name, lambda: _open_torch(threads))
+        case "cuda":
+            return _attempt(name, _open_cuda)
+        case _:
+            return _open_quickest(threads)
 
+
+def _open_quickest(threads: int) -> Backend:
+    if _may_have_gpu():
+        for name, opener in (("cuda", _open_cuda), ("torch", _open_torch_on_gpu)):
+            try:
+                return _attempt(name, opener)
+            except BackendError as error:
+                log.warning("%s; trying the next", error)
+    return _open_cpu(threads)
+
+
+def _may_have_gpu() -> bool:
+    """Asks without importing torch, which takes seconds."""
+    return any(path.exists() for path in _GPU_DRIVERS) or (platform.system(), platform.machine()) == ("Darwin", "arm64")
+
+
+def _attempt(name: str, opener: Callable[[], Backend]) -> Backend:
+    try:
+        return opener()
+    # Drivers, compilers and devices that lack an operation raise errors of every type.
+    except Exception as error:
+        cause = error if isinstance(error, BackendError) else f"{type(error).__name__}: {error}"
+        raise BackendError(f"the {name} back end cannot run here: {cause}") from error
+
+
+def _proved(backend: Backend) -> Backend:
+    if wrong := failures(backend.run, deep=True):
+        raise BackendError(f"it failed its self-test ({', '.join(wrong)})")
+    return backend
+
+
+def _open_cpu(threads: int) -> Backend:
     from assay_engine.cpu.backend import CpuBackend
     from assay_engine.cpu.target import host_targets
 
@@ -40,3 +90,37 @@ def open_backend(name: str, threads: int = 1) -> Backend:
             return backend
         log.warning("the %s kernels are inexact here (%s); trying slower ones", target.name, ", ".join(wrong))
     raise BackendError("the cpu back end failed its self-test on this machine: use --backend reference")
+
+
+def _open_cuda() -> Backend:
+    from assay_engine.cuda.backend import CudaBackend
+    from assay_engine.cuda.gpu import Gpu
+
+    return _proved(CudaBackend(Gpu()))
+
+
+def _open_torch_on_gpu() -> Backend:
+    """Never with emulated floats, which take dozens of passes over memory for each operation."""
+    from assay_engine.eager.backend import TorchBackend, gpu
+
+    device = gpu()
+    if device is None:
+        raise BackendError("torch finds no GPU")
+    return _proved(TorchBackend(device))
+
+
+def _open_torch(threads: int) -> Backend:
+    import torch
+
+    from assay_engine.eager.backend import TorchBackend, gpu
+    from assay_engine.eager.floats import EMULATED
+
+    device = gpu()
+    if device is None:
+        device = torch.device("cpu")
+        torch.set_num_threads(threads)
+    backend = TorchBackend(device)
+    if wrong := failures(backend.run, deep=True):
+        log.warning("torch is inexact on %s (%s); trying floats made of integers", device, ", ".join(wrong))
+        return _proved(TorchBackend(device, EMULATED))
+    return backend

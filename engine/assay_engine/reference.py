@@ -202,7 +202,7 @@ class ReferenceBackend:
     def __init__(self) -> None:
         self._validated: WeakSet[Program] = WeakSet()
 
-    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1) -> Bundles:
+    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
         self.prepare(program)
         check_arguments(program, state, inputs, steps)
         for _ in range(steps):

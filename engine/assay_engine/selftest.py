@@ -1,22 +1,26 @@
 """The check that a back end passes before anyone stakes on its results."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from assay_engine.isa import Instruction, Op, Operand, Source
 from assay_engine.program import Program, copy_of
 from assay_engine.reference import ReferenceBackend
-from assay_engine.tensor import Array, Bundles, DType, raw_bytes, specs_of
-from assay_engine.vectors import cases
+from assay_engine.tensor import Array, Bundles, DType, Shape, raw_bytes, specs_of
+from assay_engine.vectors import Case, cases
 
 Run = Callable[[Program, Bundles, Bundles], Bundles]
 
 
-def failures(run: Run) -> list[str]:
-    """The primitives for which `run` differs from the reference interpreter in any bit."""
-    program, tensors = _every_case()
+def failures(run: Run, deep: bool = False) -> list[str]:
+    """The primitives for which `run` differs from the reference interpreter in any bit.
+
+    `deep` is for back ends whose arithmetic comes from a library or a compiler that we do not control.
+    """
+    program, tensors = probe(deep)
     (expected,) = ReferenceBackend().run(program, [], [tensors])
     (actual,) = run(program, [], [tensors])
     ops = [program.body[result.operands[0].index].op for result in program.results[0]]
@@ -24,10 +28,11 @@ def failures(run: Run) -> list[str]:
     return sorted({op.name for op, ours, theirs in pairs if raw_bytes(ours) != raw_bytes(theirs)})
 
 
-def _every_case() -> tuple[Program, list[Array]]:
+def probe(deep: bool = False) -> tuple[Program, list[Array]]:
+    """The self-test as one program, and its one input bundle."""
     body: list[Instruction] = []
     tensors: list[Array] = []
-    for case in (case for op in Op for case in cases(op)):
+    for case in chain(*map(cases, Op), _bulk_cases() if deep else ()):
         operands = tuple(
             replace(each, index=each.index + len(tensors)) if each.source is Source.INPUT else each
             for each in case.instruction.operands
@@ -41,7 +46,61 @@ def _every_case() -> tuple[Program, list[Array]]:
     one = Operand(Source.LITERAL, DType.F32, 0, 0, 0x3F800000, (0,))
     tensors.append(np.full(32, 1 + 2.0**-12, np.float32))
     body += [Instruction(Op.MUL, DType.F32, (32,), (x, x)), Instruction(Op.SUB, DType.F32, (32,), (square, one))]
+    if deep:
+        body += _chain(len(body))
 
-    shown = [index for index in range(len(body)) if index != square.index]
+    # A value that is shown is written to memory, which could stop a fusion that is under test.
+    read = {index for instruction in body for index in instruction.trace_reads}
+    shown = [index for index in range(len(body)) if index not in read]
     results = tuple(copy_of(index, body[index].spec) for index in shown)
     return Program((), (specs_of(tensors),), tuple(body), (results,)), tensors
+
+
+def _bulk_cases() -> Iterator[Case]:
+    """Enough values to show a rounding that is rarely wrong, and shapes that reach a GPU's large tiles."""
+    generator = np.random.default_rng(0)
+
+    def noise(dtype: DType, count: int) -> Array:
+        return np.frombuffer(generator.bytes(count * dtype.size_bytes), dtype.numpy)
+
+    count = 1 << 14
+    floats = [(noise(DType.F32, count), (1,)) for _ in range(2)]
+    for op in (Op.ADD, Op.SUB, Op.MUL, Op.DIV):
+        yield _case(op, DType.F32, (count,), floats)
+    yield _case(Op.SQRT, DType.F32, (count,), floats[:1])
+    yield _case(Op.CONVERT, DType.I64, (count,), floats[:1])
+    wide = noise(DType.I64, count)
+    yield _case(Op.CONVERT, DType.F32, (count,), [(wide, (1,))])
+    yield _case(Op.DIV, DType.I64, (count,), [(wide, (1,)), (wide[::-1] >> (np.arange(count) % 64), (1,))])
+    yield _case(Op.COPY, DType.I8, (128, 192), [(noise(DType.I8, 128 * 192), (1, 128))])
+    for height, width, run in ((128, 256, 1024), (130, 67, 333), (64, 64, 64), (32, 128, 96)):
+        a, b = noise(DType.I8, height * run).copy(), noise(DType.I8, width * run).copy()
+        # Sums near 2^24 whose last bits are set show an accumulator that is too short.
+        a[: 2 * run] |= 0x7C
+        a[: 2 * run] &= 0x7F
+        b[:run] = 127
+        yield _case(Op.DOT, DType.I32, (height, width), [(a, (run, 0)), (b, (0, run))], run)
+
+
+def _case(op: Op, dtype: DType, shape: Shape, views: Sequence[tuple[Array, Shape]], extent: int = 0) -> Case:
+    operands = tuple(Operand(Source.INPUT, DType.of(each), 0, at, 0, steps) for at, (each, steps) in enumerate(views))
+    return Case(Instruction(op, dtype, shape, operands, extent=extent), [tensor for tensor, _ in views])
+
+
+def _chain(first: int) -> list[Instruction]:
+    """Quotients of consecutive negative numbers, which tempt a compiler, each less the greatest in its row."""
+    rows, width = shape = 8, 256
+
+    def value(step: int, strides: Shape = (width, 1)) -> Operand:
+        return Operand(Source.TRACE, DType.I32, 0, first + step, 0, strides)
+
+    def literal(bits: int) -> Operand:
+        return Operand(Source.LITERAL, DType.I32, 0, 0, bits, (0, 0))
+
+    return [
+        Instruction(Op.IOTA, DType.I32, shape, ()),
+        Instruction(Op.SUB, DType.I32, shape, (value(0), literal(1024))),
+        Instruction(Op.DIV, DType.I32, shape, (value(1), literal(16))),
+        Instruction(Op.MAX, DType.I32, (rows,), (value(2, (width,)),), extent=width),
+        Instruction(Op.SUB, DType.I32, shape, (value(2), value(3, (1, 0)))),
+    ]

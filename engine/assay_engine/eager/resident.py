@@ -1,0 +1,98 @@
+"""What the back ends on torch devices share: a run whose tensors stay on the device from first step to last.
+
+On a device, a tensor is flat and a float is its 32 bits in an integer, so only arithmetic can change one.
+"""
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from assay_engine.errors import BackendError
+from assay_engine.floating_point import require_exact_mode
+from assay_engine.isa import Operand, Source
+from assay_engine.program import Program
+from assay_engine.tensor import Array, Bundles, DType, Spec
+from assay_engine.validation import check_arguments, validate
+
+STORAGE = {DType.F32: torch.int32, DType.I8: torch.int8, DType.I32: torch.int32, DType.I64: torch.int64}
+
+Name: TypeAlias = tuple[Source, int, int]
+"""A tensor's source, bundle and index. Results go on from the body's numbers, as if they were in the trace."""
+Memory: TypeAlias = dict[Name, Tensor]
+Step: TypeAlias = Callable[[Memory], None]
+"""Adds a program's results to a memory that holds its arguments. It must not keep the program alive."""
+
+
+def name_of(operand: Operand) -> Name:
+    return operand.source, operand.bundle, operand.index
+
+
+def traced(index: int) -> Name:
+    return Source.TRACE, 0, index
+
+
+def literal_bits(operand: Operand) -> int:
+    """A literal as the signed integer that a device holds."""
+    return int.from_bytes(operand.literal.tobytes(), "little", signed=True)
+
+
+class ResidentBackend(ABC):
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        self._steps: WeakKeyDictionary[Program, Step] = WeakKeyDictionary()
+        self._turn = threading.Lock()
+
+    @abstractmethod
+    def _compile(self, program: Program) -> Step:
+        """One step of a valid program."""
+
+    def prepare(self, program: Program) -> None:
+        with self._turn:
+            if program not in self._steps:
+                # Kernels check no bounds, so nothing is compiled that has not been validated.
+                validate(program)
+                self._steps[program] = self._compile(program)
+
+    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
+        self.prepare(program)
+        check_arguments(program, state, inputs, steps)
+        require_exact_mode()
+        try:
+            with self._turn:
+                return self._run(program, state, inputs, steps)
+        except torch.OutOfMemoryError as error:
+            raise BackendError(f"the program does not fit in the memory of {self.device}: use --backend cpu") from error
+
+    def _run(self, program: Program, state: Bundles, inputs: Bundles, steps: int) -> Bundles:
+        constants = _named(Source.INPUT, self._upload(inputs))
+        current = self._upload(state)
+        for _ in range(steps):
+            memory = constants | _named(Source.STATE, current)
+            self._steps[program](memory)
+            indices = iter(range(len(program.body), len(program.instructions)))
+            current = [[memory.pop(traced(next(indices))) for _ in bundle] for bundle in program.results]
+        bundles = zip(current, program.result_signature, strict=True)
+        return [list(map(_download, tensors, specs)) for tensors, specs in bundles]
+
+    def _upload(self, bundles: Bundles) -> list[list[Tensor]]:
+        return [[torch.tensor(_flat_bits(array), device=self.device) for array in bundle] for bundle in bundles]
+
+
+def _named(source: Source, bundles: list[list[Tensor]]) -> Memory:
+    return {(source, at, index): each for at, bundle in enumerate(bundles) for index, each in enumerate(bundle)}
+
+
+def _flat_bits(array: Array) -> Array:
+    # Through a buffer, as NumPy calls one element with a negative stride contiguous and torch refuses it.
+    flat = np.require(array, requirements=("C", "A")).reshape(-1)
+    return np.frombuffer(flat.data, f"<i{array.itemsize}")
+
+
+def _download(tensor: Tensor, spec: Spec) -> Array:
+    return tensor.cpu().numpy().view(spec.dtype.numpy).reshape(spec.shape)

@@ -1,0 +1,122 @@
+"""Which back end a name opens. Stand-ins play the GPU, so that every machine tests every outcome."""
+
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from assay_engine import backends
+from assay_engine.backends import open_backend
+from assay_engine.cpu.backend import CpuBackend
+from assay_engine.cuda import gpu
+from assay_engine.cuda.backend import CudaBackend
+from assay_engine.eager import backend as eager
+from assay_engine.eager import soft_floats
+from assay_engine.eager.floats import EMULATED, NATIVE
+from assay_engine.errors import BackendError
+from assay_engine.isa import Op
+from assay_engine.selftest import failures
+from triton_interpreter import Interpreter
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(autouse=True)
+def _a_driver_and_no_gpu(monkeypatch, tmp_path):
+    monkeypatch.setattr(backends, "_GPU_DRIVERS", (tmp_path,))
+    monkeypatch.setattr(torch.version, "cuda", None)
+    monkeypatch.setattr(eager, "gpu", lambda: None)
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
+def flush_products(monkeypatch):
+    exact = NATIVE.binary[Op.MUL]
+    monkeypatch.setitem(NATIVE.binary, Op.MUL, lambda a, b: exact(a.masked_fill(a & 0x7F800000 == 0, 0), b))
+
+
+def test_auto_imports_no_torch_without_a_sign_of_a_gpu():
+    script = """
+import platform, sys
+from assay_engine import backends
+backends._GPU_DRIVERS, platform.system = (), lambda: "Linux"
+print(type(backends.open_backend("auto")).__name__, "torch" in sys.modules, "triton" in sys.modules)
+"""
+    output = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert output.split() == ["CpuBackend", "False", "False"]
+
+
+def test_auto_prefers_cuda(monkeypatch):
+    monkeypatch.setattr(gpu, "Gpu", Interpreter)
+    monkeypatch.setattr(eager, "gpu", lambda: CPU)
+    assert isinstance(open_backend("auto"), CudaBackend)
+
+
+def test_inexact_kernels_give_way_to_torch(monkeypatch, caplog):
+    class Faulty(Interpreter):
+        def load(self, kernel):
+            return super().load(replace(kernel, source=kernel.source.replace("tl.sqrt_rn", "1 / tl.rsqrt")))
+
+    monkeypatch.setattr(gpu, "Gpu", Faulty)
+    monkeypatch.setattr(eager, "gpu", lambda: CPU)
+    assert isinstance(open_backend("auto"), eager.TorchBackend)
+    assert "the cuda back end cannot run here: it failed its self-test (SQRT)" in caplog.text
+
+
+@pytest.mark.parametrize(("device", "cause"), [(None, "torch finds no GPU"), (CPU, "it failed its self-test (MUL)")])
+def test_auto_ends_at_the_cpu_and_says_why(monkeypatch, caplog, device, cause):
+    monkeypatch.setattr(eager, "gpu", lambda: device)
+    flush_products(monkeypatch)
+    assert isinstance(open_backend("auto"), CpuBackend)
+    assert "built without CUDA" in caplog.text
+    assert f"the torch back end cannot run here: {cause}" in caplog.text
+
+
+def test_torch_by_name_falls_back_to_emulated_floats_and_then_to_an_error(monkeypatch, caplog):
+    backend = open_backend("torch")
+    assert (backend.device, backend.floats) == (CPU, NATIVE)
+    flush_products(monkeypatch)
+    assert open_backend("torch").floats is EMULATED
+    assert "torch is inexact on cpu (MUL)" in caplog.text
+    monkeypatch.setattr(soft_floats, "square_root", torch.clone)
+    with pytest.raises(BackendError, match=r"torch back end cannot run here: it failed its self-test \(SQRT\)"):
+        open_backend("torch")
+
+
+@pytest.mark.parametrize(
+    ("version", "available", "capability", "cause"),
+    [
+        (None, False, None, "built without CUDA"),
+        ("13.0", False, None, "no NVIDIA GPU"),
+        ("13.0", True, (7, 5), "sm_75, and sm_80 or later is needed"),
+        ("13.0", True, (9, 0), "Triton is not installed"),
+    ],
+)
+def test_cuda_by_name_says_what_is_missing(monkeypatch, version, available, capability, cause):
+    monkeypatch.setattr(torch.version, "cuda", version)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: available)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(gpu, "find_spec", lambda _: None)
+    with pytest.raises(BackendError, match=f"the cuda back end cannot run here: .*{cause}"):
+        open_backend("cuda")
+
+
+def test_any_failure_of_a_driver_is_a_clear_error(monkeypatch):
+    class Broken(Interpreter):
+        def load(self, kernel):
+            raise OSError("libcuda.so is missing")
+
+    monkeypatch.setattr(gpu, "Gpu", Broken)
+    with pytest.raises(BackendError, match=r"cannot run here: OSError: libcuda\.so is missing"):
+        open_backend("cuda")
+
+
+def test_the_deep_self_test_finds_a_rounding_that_is_rarely_wrong(monkeypatch):
+    exact = NATIVE.binary[Op.DIV]
+    monkeypatch.setitem(NATIVE.binary, Op.DIV, lambda a, b: exact(a, b) ^ (a & 0x3FF == 0x155))
+    run = eager.TorchBackend(CPU).run
+    assert (failures(run), failures(run, deep=True)) == ([], ["DIV"])
