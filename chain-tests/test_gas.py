@@ -5,10 +5,9 @@ from pathlib import Path
 import pytest
 
 from assay.localnet.artifacts import SETTINGS
-from assay_engine.commitments import CHUNK_BYTES
 from assay_engine.encoding import encode_spec
 from assay_engine.isa import MAX_ELEMENTS, Instruction, Op, Operand, Source, max_run
-from assay_engine.merkle import leaf_hash
+from assay_engine.merkle import CHUNK_BYTES, leaf_hash
 from assay_engine.tensor import Spec
 from assay_engine.validation import MAX_BUNDLE_TENSORS, MAX_INPUT_BUNDLES, TYPINGS
 from assay_protocol.evidence import OperandProof

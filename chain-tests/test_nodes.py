@@ -160,9 +160,9 @@ def test_a_sampled_audit_starts_from_the_solvers_checkpoints(network, tmp_path):
     class Counting:
         probe = staticmethod(honest().probe)
 
-        def advance(self, computation, state, steps):
+        def advance(self, computation, state, steps, spend=False):
             stepped.extend(steps)
-            return honest().advance(computation, state, steps)
+            return honest().advance(computation, state, steps, spend)
 
     market.run(market.verifier(Counting()), market.solver())
     audit = market.job.latest[0].claim.audit

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from hashlib import sha256
 
 from assay_engine.encoding import encode_instruction, encode_signature, encode_spec
-from assay_engine.merkle import Root, Tree, fold, leaf_hash
+from assay_engine.merkle import CHUNK_BYTES, Root, Tree, fold, leaf_hash
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundle, Bundles, Spec, raw_bytes
 
-CHUNK_BYTES = 1024
-
+_QUICK_BYTES = 32 * CHUNK_BYTES
 _LIST, _TENSOR, _PROGRAM = b"\x02", b"\x03", b"\x04"
 
 
@@ -24,7 +23,16 @@ def chunk_hashes(array: Array) -> list[Root]:
 
 
 def tensor_root(array: Array) -> Root:
-    return Root(sha256(_TENSOR + encode_spec(Spec.of(array)) + fold(chunk_hashes(array))).digest())
+    return Root(sha256(_TENSOR + encode_spec(Spec.of(array)) + _top(array)).digest())
+
+
+def _top(array: Array) -> Root:
+    if array.nbytes >= _QUICK_BYTES:
+        from assay_engine.cpu.sha256 import quick_top
+
+        if top := quick_top():
+            return top(raw_bytes(array))
+    return fold(chunk_hashes(array))
 
 
 def list_root(roots: Sequence[Root]) -> Root:

@@ -65,6 +65,22 @@ def is_transpose(instruction: Instruction) -> bool:
     return len(dims) > 1 and dims[-1][1] > 1 and any(stride == 1 for _, stride in dims)
 
 
+def reads_in_step(program: Program, reader: Instruction, position: int, repeats: int) -> bool:
+    """Whether an operand takes its whole tensor in order, each element `repeats` times."""
+    operand = reader.operands[position]
+    if operand.offset or (reader.op, position) in ((Op.GATHER, 0), (Op.UPDATE, 1), (Op.UPDATE, 2)):
+        return False
+    return dims_of(reader, operand) == coalesce((program.spec_behind(operand).count, repeats), (1, 0))
+
+
+def granule(instruction: Instruction) -> int:
+    """Rows of any width that divides this advance every operand by a constant stride."""
+    views = [dims_of(instruction, operand) for operand in instruction.operands]
+    if instruction.op is Op.UPDATE:
+        views.append(axis_dims(instruction))
+    return math.gcd(math.prod(domain(instruction)), *(dims[-1][0] for dims in views if dims))
+
+
 def fuse(program: Program, staging: bool = False) -> list[Group]:
     """Groups in an order that runs each after all that it reads."""
     return _Fuser(program, staging).groups()
@@ -72,7 +88,7 @@ def fuse(program: Program, staging: bool = False) -> list[Group]:
 
 class _Fuser:
     def __init__(self, program: Program, staging: bool) -> None:
-        self._code, self._body_size, self._staging = program.instructions, len(program.body), staging
+        self._program, self._code, self._staging = program, program.instructions, staging
         self._alone = [
             each.op in (Op.DOT, Op.SCATTER_ADD) or (index < len(program.body) and is_transpose(each))
             for index, each in enumerate(self._code)
@@ -81,7 +97,7 @@ class _Fuser:
         for index, instruction in enumerate(self._code):
             for read in instruction.trace_reads:
                 self._readers[read].append(index)
-        self._granules = [self._granule(each) for each in self._code]
+        self._granules = list(map(granule, self._code))
         self._groups: list[Group] = []
         self._home: dict[int, int] = {}
 
@@ -153,26 +169,11 @@ class _Fuser:
 
     def _is_read_in_step(self, index: int) -> bool:
         return all(
-            not self._alone[reader] and self._reads_in_step(self._code[reader], position, repeats=1)
+            not self._alone[reader] and reads_in_step(self._program, self._code[reader], position, repeats=1)
             for reader in self._readers[index]
             for position, operand in enumerate(self._code[reader].operands)
             if operand.source is Source.TRACE and operand.index == index
         )
-
-    def _reads_in_step(self, reader: Instruction, position: int, repeats: int) -> bool:
-        """Whether an operand takes its whole tensor in order, each element `repeats` times."""
-        operand = reader.operands[position]
-        if (reader.op, position) in ((Op.GATHER, 0), (Op.UPDATE, 1), (Op.UPDATE, 2)):
-            return False
-        in_order = coalesce((self._code[operand.index].count, repeats), (1, 0))
-        return operand.offset == 0 and dims_of(reader, operand) == in_order
-
-    def _granule(self, instruction: Instruction) -> int:
-        """Rows of any width that divides this advance every operand by a constant stride."""
-        views = [dims_of(instruction, operand) for operand in instruction.operands]
-        if instruction.op is Op.UPDATE:
-            views.append(axis_dims(instruction))
-        return math.gcd(math.prod(domain(instruction)), *(dims[-1][0] for dims in views if dims))
 
     def _group_for(self, root: int) -> Group:
         instruction = self._code[root]
@@ -192,7 +193,7 @@ class _Fuser:
             return
         reads = (read for index in tree.members for read in self._code[index].trace_reads)
         latest = max((self._home[read] for read in reads if read in self._home), default=-1)
-        is_result = tree.members[0] >= self._body_size and len(tree.members) == 1
+        is_result = tree.members[0] >= len(self._program.body) and len(tree.members) == 1
         if latest >= 0 and (is_result or latest >= len(self._groups) - _RECENT_GROUPS):
             yield latest
         yield len(self._groups) - 1
@@ -215,5 +216,9 @@ class _Fuser:
         for at, operand in enumerate(instruction.operands):
             if fits and operand.source is Source.TRACE and self._home.get(operand.index) == position:
                 repeats, uneven = divmod(points, self._code[operand.index].count)
-                fits = not uneven and repeats in (1, group.width) and self._reads_in_step(instruction, at, repeats)
+                fits = (
+                    not uneven
+                    and repeats in (1, group.width)
+                    and reads_in_step(self._program, instruction, at, repeats)
+                )
         return fits

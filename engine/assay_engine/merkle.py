@@ -10,16 +10,17 @@ from typing import NewType
 
 Root = NewType("Root", bytes)
 
-_LEAF, _NODE = b"\x00", b"\x01"
+CHUNK_BYTES = 1024
+LEAF_TAG, NODE_TAG = b"\x00", b"\x01"
 
 
 def leaf_hash(data: bytes | memoryview) -> Root:
-    return Root(sha256(_LEAF + data).digest())
+    return Root(sha256(LEAF_TAG + data).digest())
 
 
 def _parents(level: Sequence[Root]) -> list[Root]:
     pairs = zip(level[::2], level[1::2], strict=False)
-    parents = [Root(sha256(_NODE + left + right).digest()) for left, right in pairs]
+    parents = [Root(sha256(NODE_TAG + left + right).digest()) for left, right in pairs]
     return [*parents, level[-1]] if len(level) % 2 else parents
 
 

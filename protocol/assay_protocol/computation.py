@@ -67,8 +67,8 @@ class Computation:
 class Machine(Protocol):
     def prepare(self, computation: Computation) -> None: ...
 
-    def advance(self, computation: Computation, state: Bundles, steps: range) -> Bundles:
-        """The state after these steps, from the state before them."""
+    def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
+        """The state after these steps, from the state before them. With `spend`, that may be overwritten."""
 
     def trace(self, computation: Computation, state: Bundles, step: int) -> Iterator[Executed]:
         """Every instruction of one step, holding no value past its last use."""
@@ -85,9 +85,9 @@ class ExactMachine:
         for program, _ in computation.stages:
             self._backend.prepare(program)
 
-    def advance(self, computation: Computation, state: Bundles, steps: range) -> Bundles:
+    def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
         for program, count in computation.runs(steps):
-            state = self._backend.run(program, state, computation.inputs, count)
+            state, spend = self._backend.run(program, state, computation.inputs, count, spend), True
         return state
 
     def trace(self, computation: Computation, state: Bundles, step: int) -> Iterator[Executed]:
@@ -98,8 +98,8 @@ class ExactMachine:
 
 
 def segment_ends(machine: Machine, computation: Computation, segments: int) -> Iterator[Bundles]:
-    """The state after each segment. The last is the task's outputs."""
+    """The state after each segment. Each overwrites the one before, and the last is the task's outputs."""
     state: Bundles = []
     for index in range(segments):
-        state = machine.advance(computation, state, computation.segment(index, segments))
+        state = machine.advance(computation, state, computation.segment(index, segments), spend=True)
         yield state

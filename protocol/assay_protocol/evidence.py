@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assay_engine.commitments import CHUNK_BYTES, chunk_hashes, list_root, tensor_root
+from assay_engine.commitments import chunk_hashes, list_root, tensor_root
 from assay_engine.encoding import encode_spec
 from assay_engine.isa import REDUCTIONS, Instruction, Op, Operand, Source
-from assay_engine.merkle import Root, Tree
+from assay_engine.merkle import CHUNK_BYTES, Root, Tree
 from assay_engine.tensor import Array, Bundles, Spec, raw_bytes
 
 PROOFS_ABI = "(bytes,bytes,bytes32[],uint256,bytes32[],uint256,bytes32[])[]"

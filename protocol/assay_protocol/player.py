@@ -6,10 +6,10 @@ from itertools import accumulate, pairwise
 
 import eth_abi
 
-from assay_engine.commitments import CHUNK_BYTES, ProgramCommitment, chunk_hashes, list_root, state_root, tensor_root
+from assay_engine.commitments import ProgramCommitment, chunk_hashes, list_root, state_root, tensor_root
 from assay_engine.encoding import encode_instruction
 from assay_engine.isa import Operand, Source
-from assay_engine.merkle import Root, Tree
+from assay_engine.merkle import CHUNK_BYTES, Root, Tree
 from assay_engine.reference import Executed
 from assay_engine.tensor import Array, Bundles, raw_bytes
 from assay_protocol.computation import Computation, Machine

@@ -96,7 +96,7 @@ def setups():
 @each_model
 @pytest.mark.parametrize(("precision", "target"), list(setups()))
 def test_the_cpu_gives_the_interpreters_bits(name, precision, target, monkeypatch):
-    monkeypatch.setattr("assay_engine.cpu.backend._SHARED_WORK", 2000)
+    monkeypatch.setattr("assay_engine.cpu.executable.SHARED_WORK", 2000)
     on_cpu = ours(name, precision, CpuBackend(target, threads=2), positions=PACKED)
     assert bits(on_cpu) == bits(ours(name, precision, positions=PACKED))
 

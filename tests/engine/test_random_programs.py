@@ -3,7 +3,8 @@ from functools import cache
 
 import pytest
 
-from assay_engine.cpu import backend as cpu
+from assay_engine.cpu import executable
+from assay_engine.cpu.backend import CpuBackend
 from assay_engine.cpu.schedule import schedule
 from assay_engine.cpu.target import TARGETS, host_targets
 from assay_engine.fusion import ROW_REDUCTIONS, fuse, is_transpose
@@ -12,7 +13,7 @@ from assay_engine.reference import ReferenceBackend
 from assay_engine.validation import TYPINGS, validate
 from random_programs import random_program
 
-backend = cache(cpu.CpuBackend)
+backend = cache(CpuBackend)
 
 
 def differing(seed, large=False):
@@ -30,7 +31,7 @@ def seeds(quick, full):
 @pytest.mark.parametrize("seed", seeds(24, 200))
 def test_small_programs_match_the_interpreter(seed, monkeypatch):
     # Threads then share kernels with fewer items than there are threads, and ones that end at once.
-    monkeypatch.setattr(cpu, "_SHARED_WORK", 100 * (seed % 3))
+    monkeypatch.setattr(executable, "SHARED_WORK", 100 * (seed % 3))
     assert differing(seed) == []
 
 
@@ -43,7 +44,7 @@ def test_large_programs_are_shared_between_threads():
     kernels = [
         each for seed in range(4) for each in schedule(random_program(seed, True).program, TARGETS[0], 2).kernels
     ]
-    assert sum(each.items > 2 and each.work >= cpu._SHARED_WORK for each in kernels) >= 10
+    assert sum(each.items > 2 and each.work >= executable.SHARED_WORK for each in kernels) >= 10
 
 
 def test_random_programs_are_valid_and_reach_every_kind_of_kernel():

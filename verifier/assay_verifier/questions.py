@@ -36,7 +36,7 @@ class Replay(Question[Finding]):
                 # A dispute starts from this state, so it must not depend on the solver's serving it.
                 bench.store.put(STATE, state)
                 steps = computation.segment(segment, exhibit.segments)
-                before_last = machine.advance(computation, state, steps[:-1])
+                before_last = machine.advance(computation, state, steps[:-1], spend=True)
                 state = machine.advance(computation, before_last, steps[-1:])
                 if state_root(state) != exhibit.result.boundaries[segment + 1]:
                     return Finding(wrong_segment=segment)

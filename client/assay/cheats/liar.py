@@ -29,10 +29,10 @@ class Liar:
     def prepare(self, computation: Computation) -> None:
         self._honest.prepare(computation)
 
-    def advance(self, computation: Computation, state: Bundles, steps: range) -> Bundles:
+    def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
         lie = self._lie_in(computation)
         if lie is None or lie.step not in steps:
-            return self._honest.advance(computation, state, steps)
+            return self._honest.advance(computation, state, steps, spend)
         state = self._honest.advance(computation, state, range(steps.start, lie.step))
         state = results_of(computation.program_at(lie.step), self.trace(computation, state, lie.step))
         return self._honest.advance(computation, state, range(lie.step + 1, steps.stop))

@@ -7,21 +7,23 @@ transposed, and their scales, which now vary along the contraction, are multipli
 
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import reduce
+from itertools import starmap
 
 import numpy as np
 
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.reductions import blocks, magnitude_bits
-from assay_engine.isa import Op, Source
+from assay_engine.isa import MAX_RUN, Op, Source
 from assay_engine.tensor import DType
 
 # A row of up to this length has one scale. A longer one, such as a vocabulary's, is cut into blocks with a scale each,
 # or its many tiny values would round to zero beside one large one.
 MAX_SCALED_ROW = 4096
-_LONG_ROW_BLOCK = 1024
+_LONG_ROW_BLOCK = 256
 # An operand this many times smaller than the other is cheaper to quantise again than to borrow.
 _SMALL = 8
 
@@ -41,6 +43,10 @@ class _Quantised:
     low: Value | None
     scale: Value | None
 
+    def block(self, number: int) -> "_Quantised":
+        low, scale = (each and each.at(-2, number) for each in (self.low, self.scale))
+        return _Quantised(self.high.at(-2, number), low, scale)
+
     def slice(self, start: int, stop: int) -> "_Quantised":
         return _Quantised(self.high.slice(-1, start, stop), self.low and self.low.slice(-1, start, stop), self.scale)
 
@@ -54,20 +60,31 @@ def matmul(a: Value, b: Value, precision: Precision) -> Value:
         borrowed[side], scales = _borrow(operands[side], precision)
         operands[1 - side] = operands[1 - side].contiguous_rows() * scales
 
-    def part(start: int, stop: int) -> Value:
-        left, right = (
-            borrowed[at].slice(start, stop) if at in borrowed else _quantise(_rows(each, start, stop), precision)
-            for at, each in enumerate(operands)
-        )
-        return _product(left, right)
-
-    ranges = [(0, length)] if length <= MAX_SCALED_ROW else blocks(length, _LONG_ROW_BLOCK)
-    result: Value = reduce(operator.add, (part(*each) for each in ranges))
+    ranges = _scaled_ranges(length, is_along_rows=a.view.strides[-1] == 1)
+    left, right = (
+        list(starmap(borrowed[at].slice, ranges)) if at in borrowed else _quantise_ranges(x, ranges, precision)
+        for at, x in enumerate(operands)
+    )
+    result: Value = reduce(operator.add, map(_product, left, right))
     return result
 
 
-def _rows(x: Value, start: int, stop: int) -> Value:
-    return x.slice(-1, start, stop).contiguous_rows()
+def _scaled_ranges(length: int, is_along_rows: bool) -> list[tuple[int, int]]:
+    if length <= MAX_SCALED_ROW:
+        return [(0, length)]
+    # Across rows the contraction is over a batch, whose values are of one size.
+    size = _LONG_ROW_BLOCK if is_along_rows else MAX_RUN
+    return [(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+def _quantise_ranges(x: Value, ranges: list[tuple[int, int]], precision: Precision) -> Iterator[_Quantised]:
+    size = ranges[0][1]
+    together = x.shape[-1] // size if len(ranges) > 1 and x.view.strides[-1] == 1 else 0
+    if together:
+        whole = _quantise(x.slice(-1, 0, together * size).reshape((*x.shape[:-1], together, size)), precision)
+        yield from map(whole.block, range(together))
+    for start, stop in ranges[together:]:
+        yield _quantise(x.slice(-1, start, stop).contiguous_rows(), precision)
 
 
 def _side_to_borrow(a: Value, b: Value) -> int | None:

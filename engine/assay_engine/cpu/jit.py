@@ -1,7 +1,8 @@
 """Compiles kernels with LLVM, and runs lists of them on threads."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from hashlib import sha256
 
 import llvmlite.binding as llvm
 
@@ -68,33 +69,47 @@ _DRIVER_TYPE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 6)
 
 
 class Jit:
-    """Owns the machine code of every kernel that it has compiled."""
+    """Owns the machine code of every kernel that it has compiled or loaded."""
 
     def __init__(self, target: Target) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         self._target = target
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_DRIVER), self._machine())
-        self._engine.finalize_object()
+        self._engines: list[llvm.ExecutionEngine] = []
         self._addresses: dict[str, int] = {}
-        self.drive: Callable[[int, int, int, int, int, int], None] = _DRIVER_TYPE(
-            self._engine.get_function_address("drive")
-        )
+        self.load(self._machine().emit_object(self._optimised(_DRIVER)), ["drive"])
+        self.drive: Callable[[int, int, int, int, int, int], None] = _DRIVER_TYPE(self.address_of("drive"))
+
+    def address_of(self, name: str) -> int:
+        return self._addresses[name]
+
+    def addresses(self, kernels: Sequence[Kernel]) -> list[int]:
+        """Compiles those that are new."""
+        names = list(map(kernel_name, kernels))
+        fresh = {name: kernel for name, kernel in zip(names, kernels, strict=True) if name not in self._addresses}
+        if fresh:
+            self.load(self.compile(fresh.values()), fresh)
+        return list(map(self.address_of, names))
+
+    def compile(self, kernels: Iterable[Kernel]) -> bytes:
+        """An object file that needs no other."""
+        distinct = {kernel.text: kernel for kernel in kernels}.values()
+        declarations = sorted({line for kernel in distinct for line in kernel.declarations})
+        module = self._optimised("\n".join([*declarations, *map(_function, distinct)]))
+        return bytes(self._machine().emit_object(module))
+
+    def load(self, code: bytes, names: Iterable[str]) -> None:
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        self._engines.append(engine)
+        self._addresses |= {name: engine.get_function_address(name) for name in names}
 
     def _machine(self) -> llvm.TargetMachine:
         features = ",".join(f"+{feature}" for feature in self._target.features)
         return llvm.Target.from_default_triple().create_target_machine(features=features, opt=2, jit=True)
 
-    def addresses(self, kernels: Sequence[Kernel]) -> list[int]:
-        fresh = {kernel.text: kernel for kernel in kernels if kernel.text not in self._addresses}
-        names = {text: f"kernel{len(self._addresses) + number}" for number, text in enumerate(fresh)}
-        if fresh:
-            declarations = sorted({line for kernel in fresh.values() for line in kernel.declarations})
-            self._add("\n".join([*declarations, *(_function(name, text) for text, name in names.items())]))
-            self._addresses |= {text: self._engine.get_function_address(name) for text, name in names.items()}
-        return [self._addresses[kernel.text] for kernel in kernels]
-
-    def _add(self, source: str) -> None:
+    def _optimised(self, source: str) -> llvm.ModuleRef:
         module = llvm.parse_assembly(source)
         machine = self._machine()
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -107,10 +122,13 @@ class Jit:
         passes.add_loop_rotate_pass()
         passes.add_simplify_cfg_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2)))
-        self._engine.add_module(module)
-        self._engine.finalize_object()
+        return module
 
 
-def _function(name: str, body: str) -> str:
+def kernel_name(kernel: Kernel) -> str:
+    return f"kernel.{sha256(kernel.text.encode()).hexdigest()[:32]}"
+
+
+def _function(kernel: Kernel) -> str:
     parameters = "ptr noalias %places, i64 %begin, i64 %end, ptr %scratch"
-    return f"define void @{name}({parameters}) nounwind {{\n{body}\n}}"
+    return f"define void @{kernel_name(kernel)}({parameters}) nounwind {{\n{kernel.text}\n}}"

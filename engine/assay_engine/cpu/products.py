@@ -4,14 +4,15 @@ An item is a block of rows and columns. It packs its part of each B once. Then, 
 product and runs the group's members on the sums.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import replace
+from itertools import accumulate
 
 from assay_engine.cpu import tiles
 from assay_engine.cpu.ir import Function, Index, Kernel, Place, ceil_div, runs
 from assay_engine.cpu.rows import RowWriter
 from assay_engine.cpu.target import Target
-from assay_engine.fusion import Group
+from assay_engine.fusion import Group, dims_of
 from assay_engine.isa import Op, Operand, Source
 from assay_engine.program import Program
 from assay_engine.tensor import coalesce
@@ -92,19 +93,35 @@ class _ProductWriter:
         group = self._group
         return any(self._code[index].count == group.rows for index in group.members)
 
+    def _streams(self) -> list[Place]:
+        """The large tensors of four-byte elements that the members read or write, row for row."""
+        members, whole = self._group.members, self._batches * self._m * self._n
+        local = {*members, *self._sums}
+        wide = [index for index in members if self._code[index].count == whole]
+        written = (i for i in wide or self._sums if i in self._stored and self._code[i].dtype.size_bytes == 4)
+        read = (
+            operand
+            for index in wide
+            for operand in self._code[index].operands
+            if operand.dtype.size_bytes == 4
+            and not (operand.source is Source.TRACE and operand.index in local)
+            and dims_of(self._code[index], operand) == ((whole, 1),)
+        )
+        return list(dict.fromkeys([*map(Place.read_by, read), *map(Place.written_by, written)]))
+
     def kernel(self) -> Kernel:
         f, pitch = self._f, self._block_panels * self._panel
-        packed_tiles = {side: f.scratch(self._tile_rows * tiles.TILE_PITCH) for side in self._lefts}
-        panels = {side: f.scratch(self._block_panels * self._panel_bytes(side)) for side in self._rights}
+        self._tiles = {side: f.scratch(self._tile_rows * tiles.TILE_PITCH) for side in self._lefts}
+        self._panels = {side: f.scratch(self._block_panels * self._panel_bytes(side)) for side in self._rights}
         sums = {index: f.scratch(self._tile_rows * pitch * 4) for index in self._sums}
         with f.loop("%begin", "%end") as item:
             rest, column_block = f.divmod(item, self._column_blocks)
             batch, row_block = f.divmod(rest, self._row_blocks)
             left, top = f.mul(column_block, pitch), f.mul(row_block, self._block_rows)
             columns = left, f.at_most(f.add(left, pitch), self._n)
-            self._pack_columns(batch, columns, panels)
+            self._pack_columns(batch, columns)
             with f.loop(top, f.at_most(f.add(top, self._block_rows), self._m), self._tile_rows) as row:
-                self._multiply(batch, row, columns, packed_tiles, panels, sums)
+                self._multiply(batch, row, columns, sums)
                 with f.loop(row, f.at_most(f.add(row, self._tile_rows), self._m)) as each:
                     start = f.sub(f.mul(f.sub(each, row), pitch), left)
                     staged = {index: f.at(pointer, "i32", start) for index, pointer in sums.items()}
@@ -128,39 +145,45 @@ class _ProductWriter:
     def _panel_at(self, pointer: str, side: _Side, column: Index, left: Index) -> str:
         return self._f.at(pointer, "i8", self._f.mul(self._f.sub(column, left), self._panel_bytes(side) // self._panel))
 
-    def _pack_columns(self, batch: Index, columns: tuple[Index, Index], panels: dict[_Side, str]) -> None:
+    def _pack_columns(self, batch: Index, columns: tuple[Index, Index]) -> None:
         f = self._f
         for side, index in self._rights.items():
             with f.loop(*columns, self._panel) as column:
                 source, stride = self._row_of(index, 1, batch, column)
-                packed = self._panel_at(panels[side], side, column, columns[0])
+                packed = self._panel_at(self._panels[side], side, column, columns[0])
                 arguments = f"ptr {source}", f"i64 {stride}", f"i64 {f.sub(self._n - 1, column)}", f"ptr {packed}"
                 f.invoke(tiles.pack_panel(self._target, side[1], self._vectors), *arguments)
 
-    def _multiply(
-        self,
-        batch: Index,
-        row: Index,
-        columns: tuple[Index, Index],
-        packed_tiles: dict[_Side, str],
-        panels: dict[_Side, str],
-        sums: dict[int, str],
-    ) -> None:
+    def _fetching(self, row: Index) -> Iterator[tuple[str, ...]]:
+        """For each product in turn, its share of the rows that the members will want."""
+        f = self._f
+        rows = [(place, each) for place in self._streams() for each in range(self._tile_rows)]
+        wanted = f.scratch(8 * len(rows))
+        for number, (place, each) in enumerate(rows):
+            start = f.at(f.pointer(place), "i32", f.mul(f.add(row, each), self._n))
+            f.do(f"store ptr {start}, ptr {f.at(wanted, 'ptr', number)}")
+        lines = [ceil_div(self._code[index].extent, 4 * tiles.LINE_WORDS) for index in self._products]
+        pace = ceil_div(len(rows), sum(lines))
+        for before in accumulate(lines, initial=0):
+            yield f"ptr {f.at(wanted, 'ptr', before * pace)}", f"i64 {len(rows) - before * pace}", f"i64 {pace}"
+
+    def _multiply(self, batch: Index, row: Index, columns: tuple[Index, Index], sums: dict[int, str]) -> None:
         f, pitch, ahead = self._f, self._block_panels * self._panel, {}
         for side, index in self._lefts.items():
             source, stride = self._row_of(index, 0, batch, row)
-            arguments = f"ptr {source}", f"i64 {stride}", f"i64 {f.sub(self._m - 1, row)}", f"ptr {packed_tiles[side]}"
+            arguments = f"ptr {source}", f"i64 {stride}", f"i64 {f.sub(self._m - 1, row)}", f"ptr {self._tiles[side]}"
             f.invoke(tiles.pack_tile(self._target, side[1], self._tile_rows), *arguments)
             ahead[side] = f"ptr {f.at(source, 'i8', self._tile_rows * stride)}", f"i64 {stride}"
+        fetching = dict(zip(self._products, self._fetching(f.add(f.mul(batch, self._m), row)), strict=False))
         with f.loop(*columns, self._panel) as column:
             for total, terms in self._sums.items():
                 c = f"ptr {f.at(sums[total], 'i32', f.sub(column, columns[0]))}", f"i64 {pitch}"
                 for number, index in enumerate(terms):
                     a, b = self._side(index, 0), self._side(index, 1)
-                    panel = self._panel_at(panels[b], b, column, columns[0])
-                    operands = f"ptr {packed_tiles[a]}", f"ptr {panel}", f"i64 {ceil_div(a[1], 4)}"
+                    panel = self._panel_at(self._panels[b], b, column, columns[0])
+                    operands = f"ptr {self._tiles[a]}", f"ptr {panel}", f"i64 {ceil_div(a[1], 4)}"
                     helper = tiles.multiply_tile(self._target, self._tile_rows, self._vectors, number > 0)
-                    f.invoke(helper, *operands, *c, *ahead[a])
+                    f.invoke(helper, *operands, *c, *ahead[a], *fetching[index], f"i64 {f.mul(column, 4)}")
 
     def _finish_row(self, row: Index, staged: dict[int, str], columns: tuple[Index, Index]) -> None:
         f = self._f

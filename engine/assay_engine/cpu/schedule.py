@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from assay_engine.cpu.ir import Kernel, ceil_div
 from assay_engine.cpu.products import product_kernel
+from assay_engine.cpu.recompute import outside_reads, recompute
 from assay_engine.cpu.rows import row_kernel
 from assay_engine.cpu.scatter import scatter_add_kernel
 from assay_engine.cpu.target import Target
@@ -36,13 +37,15 @@ def schedule(program: Program, target: Target, threads: int) -> Schedule:
     program = join_reductions(program)
     groups = fuse(program, staging=True)
     home = {index: number for number, group in enumerate(groups) for index in group.members + group.staged}
+    recompute(program, groups)
     last_use = {index: home[index] for index in home if index >= len(program.body) or not groups[home[index]].width}
-    for index, instruction in enumerate(program.instructions):
-        for read in instruction.trace_reads:
-            if home[read] != home[index]:
-                last_use[read] = max(last_use.get(read, 0), home[index])
-    kernels = [_kernel(program, group, last_use, target, threads) for group in groups]
-    return Schedule(program, groups, kernels, *_place(program, groups, last_use), _in_place(program, groups, home))
+    last_use |= {read: number for number, group in enumerate(groups) for read in outside_reads(program, group)}
+    written = [
+        [index for index in group.members if index in last_use and home[index] == number]
+        for number, group in enumerate(groups)
+    ]
+    kernels = [_kernel(program, *each, target, threads) for each in zip(groups, map(set, written), strict=True)]
+    return Schedule(program, groups, kernels, *_place(program, written, last_use), _in_place(program, groups, home))
 
 
 def _kernel(program: Program, group: Group, stored: Container[int], target: Target, threads: int) -> Kernel:
@@ -55,14 +58,14 @@ def _kernel(program: Program, group: Group, stored: Container[int], target: Targ
     return (scatter_add_kernel if instruction.op is Op.SCATTER_ADD else transpose_kernel)(instruction, index, target)
 
 
-def _place(program: Program, groups: list[Group], last_use: dict[int, int]) -> tuple[dict[int, int], int]:
+def _place(program: Program, written: list[list[int]], last_use: dict[int, int]) -> tuple[dict[int, int], int]:
     """First fit: the lowest free addresses are the likeliest to be in the cache."""
     offsets: dict[int, int] = {}
     holes, size_bytes = [(0, 1 << 62)], 0
     freed = defaultdict(list)
-    for number, group in enumerate(groups):
-        for index in group.members:
-            if index not in last_use or index >= len(program.body):
+    for number, values in enumerate(written):
+        for index in values:
+            if index >= len(program.body):
                 continue
             needed = ceil_div(program.body[index].spec.size_bytes, ALIGNMENT) * ALIGNMENT
             at = next(at for at, (start, end) in enumerate(holes) if end - start >= needed)

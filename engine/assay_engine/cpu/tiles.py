@@ -12,7 +12,7 @@ from assay_engine.isa import MAX_RUN
 
 # The extra line keeps the rows of a packed tile in different sets of the cache.
 TILE_PITCH = MAX_RUN + 64
-_LINE_WORDS = 16
+LINE_WORDS = 16
 
 
 def load_words(f: Function, pointer: str, size_bytes: int, words: int) -> Vector:
@@ -74,16 +74,25 @@ def panel_bytes(target: Target, run: int, vectors: int) -> int:
 
 @cache
 def multiply_tile(target: Target, rows: int, vectors: int, accumulates: bool) -> Helper:
-    """A packed tile times a packed panel, into C or on top of it. Meanwhile it fetches A's next rows from `ahead`."""
+    """A packed tile times a packed panel, into C or on top of it.
+
+    Meanwhile it fetches into the cache A's next rows, from `ahead`, and a panel's width of floats at `shift` bytes
+    from each of the `wanted` addresses. Memory then works while the products do.
+    """
     f, lanes = Function(target), target.lanes
     starts = [f.load(f.at("%b", "i32", slot * lanes), "i32", lanes) for slot in range(vectors)]
     cells = [[f.variable(start) for start in starts] for _ in range(rows)]
-    with f.loop(0, "%words", _LINE_WORDS) as line:
+    with f.loop(0, "%words", LINE_WORDS) as line:
         ahead = f.at("%ahead", "i32", line)
         for _ in range(rows):
             f.prefetch(ahead)
             ahead = f.at(ahead, "i8", "%stride")
-        with f.loop(line, f.at_most(f.add(line, _LINE_WORDS), "%words")) as word:
+        first = f.mul(f.let(f"lshr i64 {line}, 4"), "%pace")
+        with f.loop(first, f.at_most(f.add(first, "%pace"), "%count")) as number:
+            place = f.at(f.let(f"load ptr, ptr {f.at('%wanted', 'ptr', number)}"), "i8", "%shift")
+            for offset in range(0, 4 * vectors * lanes, 64):
+                f.prefetch(f.at(place, "i8", offset))
+        with f.loop(line, f.at_most(f.add(line, LINE_WORDS), "%words")) as word:
             a, b = f.at("%a", "i32", word), f.at("%b", "i32", f.mul(word, vectors * lanes))
             panel = [f.load(f.at(b, "i32", (vectors + slot) * lanes), "i32", lanes) for slot in range(vectors)]
             for row, row_cells in enumerate(cells):
@@ -95,7 +104,8 @@ def multiply_tile(target: Target, rows: int, vectors: int, accumulates: bool) ->
             place, total = f.at("%c", "i32", f.add(f.mul("%pitch", row), slot * lanes)), f.load(cell, "i32", lanes)
             f.store(f.binary("add", total, f.load(place, "i32", lanes)) if accumulates else total, place)
     parameters = "ptr %a, ptr %b, i64 %words, ptr noalias %c, i64 %pitch, ptr %ahead, i64 %stride"
-    return f.define(f"multiply_tile.{rows}.{vectors}.{accumulates:d}", parameters)
+    fetching = "ptr %wanted, i64 %count, i64 %pace, i64 %shift"
+    return f.define(f"multiply_tile.{rows}.{vectors}.{accumulates:d}", f"{parameters}, {fetching}")
 
 
 def _multiply_add(f: Function, total: Vector, a: Vector, b: Vector) -> Vector:

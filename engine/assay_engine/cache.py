@@ -1,0 +1,10 @@
+"""Where a back end may keep what took it long to compile."""
+
+from typing import Protocol
+
+
+class Cache(Protocol):
+    def get(self, key: str) -> bytes | None:
+        """Exactly what was put, or None. A back end runs it as machine code, so damage must never get through."""
+
+    def put(self, key: str, data: bytes) -> None: ...
