@@ -28,11 +28,11 @@ _MODEL_FILES = (
 
 def check_destination(job: JobFile, out: Path) -> None:
     """Refuses, before any training, a folder that cannot be written or that holds someone else's model."""
-    if out.resolve() == job.resolve(job.model.base).resolve():
+    if os.path.realpath(out) == os.path.realpath(job.resolve(job.model.base)):
         raise InputError(f"--out: {out} holds the model that the job starts from. Name another folder")
     if not (out / RECORD).exists() and any(any(out.glob(each)) for each in (*_MODEL_FILES, "*.safetensors", BASE)):
         raise InputError(f"--out: {out} holds a model that Assay did not write. Name another folder")
-    nearest = next(each for each in (out, *out.absolute().parents) if each.exists())
+    nearest = next(each for each in (out, *out.absolute().parents) if os.path.lexists(each))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"--out: {nearest} is not a folder that you can write to. Name another")
 

@@ -1,13 +1,23 @@
 """The job file: its keys, their defaults and their limits."""
 
 import difflib
+import os
 import re
 import tomllib
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from assay.errors import InputError
 from assay.text import read_text
@@ -16,10 +26,29 @@ MAX_JOB_FILE_BYTES = 1 << 20
 MAX_LANES = 62  # With the weights and the momentum, a merge's 64 inputs.
 MAX_LANE_ROUNDS = 1 << 16
 MAX_JOB_ROWS = 1 << 28
+MAX_BATCH_TOKENS = 1 << 17
+_MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
 
 # The parser's memory grows with the square of a dotted key's depth.
 _DEEP_KEY = re.compile(r"""(\.[ \t]*([\w-]+|"[^"\n]{0,64}"|'[^'\n]{0,64}')[ \t]*){32}""")
 
+
+def _usable_path(name: str) -> str:
+    encoded = name.encode()
+    if not name or "\0" in name:
+        raise ValueError("a path cannot be empty or hold a zero byte. Correct it")
+    if len(encoded) > _MAX_PATH_BYTES or any(len(part) > _MAX_NAME_BYTES for part in encoded.split(b"/")):
+        raise ValueError(f"a path has {_MAX_PATH_BYTES:,} bytes at most, and each name in it {_MAX_NAME_BYTES}")
+    return name
+
+
+def _one_or_more(names: Any) -> Any:
+    if names == []:
+        raise ValueError("the list is empty. Name at least one file")
+    return [names] if isinstance(names, str) else names
+
+
+PathName = Annotated[str, AfterValidator(_usable_path)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -29,7 +58,7 @@ class _Table(BaseModel):
 
 
 class ModelTable(_Table):
-    base: str = Field(min_length=1)
+    base: PathName
     lora_rank: int | None = Field(default=None, ge=1)
     lora_alpha: Positive | None = None
     lora_dropout: Fraction = 0.0
@@ -42,7 +71,7 @@ class ModelTable(_Table):
 
 
 class DataTable(_Table):
-    train: Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v), Field(min_length=1)]
+    train: Annotated[list[PathName], BeforeValidator(_one_or_more)]
     sequence_length: int = Field(default=128, ge=1, le=1 << 17)
     encoding: str | None = None
 
@@ -62,6 +91,8 @@ class TrainingTable(_Table):
     rounds: int = Field(default=4, ge=1, le=MAX_LANE_ROUNDS)
     steps: int = Field(default=10, ge=1, le=1 << 20)
     batch_size: int = Field(default=4, ge=1, le=1 << 16)
+    accumulation: int = Field(default=1, ge=1, le=1 << 16)
+    recompute: bool = False
     learning_rate: Positive = 3e-4
     warmup_steps: int | None = Field(default=None, ge=0)
     weight_decay: Fraction = 0.1
@@ -81,8 +112,10 @@ class TrainingTable(_Table):
             raise ValueError('"lofi" runs on one lane only. Set lanes = 1, or method = "diloco"')
         if self.lanes * self.rounds > MAX_LANE_ROUNDS:
             raise ValueError(f"lanes times rounds may be {MAX_LANE_ROUNDS:,} at most. Use fewer, longer rounds")
-        if self.lanes * self.rounds * self.steps * self.batch_size > MAX_JOB_ROWS:
+        if self.lanes * self.rounds * self.steps * self.accumulation * self.batch_size > MAX_JOB_ROWS:
             raise ValueError(f"all batches together may have {MAX_JOB_ROWS:,} rows at most. Train for fewer steps")
+        if (self.warmup_steps or 0) > self.rounds * self.steps:
+            raise ValueError(f"warmup_steps is more than the job's {self.rounds * self.steps:,} steps. Lower it")
         return self
 
 
@@ -106,7 +139,7 @@ class JobFile(_Tables):
     path: Path
 
     def resolve(self, name: str) -> Path:
-        return self.path.parent / Path(name).expanduser()
+        return self.path.parent / os.path.expanduser(name)  # noqa: PTH111 - pathlib's raises on "~$notes.txt".
 
     def error(self, key: str, message: str) -> InputError:
         return InputError(f"{self.path}: {key}: {message}")
@@ -126,7 +159,11 @@ def load_job(path: Path) -> JobFile:
         raise InputError(f"{path}: its values nest too deeply. A job file needs only flat lists") from None
     except ValueError as error:
         raise InputError(f"{path}: this is not valid TOML: {error}. Correct that line") from None
-    return JobFile(path=path, **dict(tables))
+    job = JobFile(path=path, **dict(tables))
+    if job.training.batch_size * job.data.sequence_length > MAX_BATCH_TOKENS:
+        limit = f"a batch may have {MAX_BATCH_TOKENS:,} tokens at most"
+        raise job.error("training.batch_size", f"{limit}. Lower it, and raise accumulation")
+    return job
 
 
 def _explain(error: Any) -> str:

@@ -1,5 +1,7 @@
 """A job's `transformers` model and its tokenizer. No pickled weights and no remote code are ever loaded."""
 
+import codecs
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +15,17 @@ from assay.jobfile import JobFile
 from assay.lora import with_adapters
 
 _BYTE_VALUES = 256
+_MAX_REASON = 400
+_BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
 _OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
-_OPTIONS = {"attn_implementation": "eager", "dtype": torch.float32, "trust_remote_code": False}
+# These two implementations have shapes that do not depend on the data.
+_OPTIONS = {
+    "attn_implementation": "eager",
+    "experts_implementation": "batched_mm",
+    "dtype": torch.float32,
+    "trust_remote_code": False,
+}
 
 
 @dataclass(frozen=True)
@@ -39,10 +49,11 @@ def load_model(job: JobFile) -> Model:
     exactly = ExactInit(job.training.seed)
     try:
         with exactly:
-            module = _from_scratch(source) if is_scratch else _pretrained(source)
-        tokenizer = _byte_tokenizer() if reads_bytes else _tokenizer(source)
+            config = _config(source, is_local)
+            module = _from_scratch(config) if is_scratch else _pretrained(source, config)
+        tokenizer = _byte_tokenizer() if reads_bytes else _tokenizer(source, config)
     except Exception as error:  # A bad configuration can raise anything, from deep inside the model's constructor.
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = " ".join(str(error).split())[:_MAX_REASON].rstrip(".") or type(error).__name__
         remedy = "Correct its files" if is_local else f"Check the name, or make the folder {folder}"
         raise job.error("model.base", f"{source} does not load as a language model: {reason}. {remedy}") from error
 
@@ -78,17 +89,31 @@ def _has_weights(job: JobFile, folder: Path) -> bool:
     return False
 
 
-def _from_scratch(source: str) -> Any:
-    config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+def _config(source: str, is_local: bool) -> Any:
+    # transformers rejects the byte-order mark that some editors write.
+    if is_local and (text := Path(source, "config.json").read_bytes()).startswith(_BYTE_ORDER_MARKS):
+        return transformers.AutoConfig.for_model(**json.loads(text))
+    return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+
+
+def _from_scratch(config: Any) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config, **_OPTIONS)
 
 
-def _pretrained(source: str) -> Any:
-    return transformers.AutoModelForCausalLM.from_pretrained(source, use_safetensors=True, **_OPTIONS)
+def _pretrained(source: str, config: Any) -> Any:
+    """transformers fills what the files lack with random numbers, and only logs it."""
+    module, report = transformers.AutoModelForCausalLM.from_pretrained(
+        source, config=config, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **_OPTIONS
+    )
+    for name, stored, wanted in sorted(report["mismatched_keys"]):
+        raise ValueError(f"{name} is {list(stored)} in its weights, and {list(wanted)} by its configuration")
+    if missing := sorted(report["missing_keys"]):
+        raise ValueError(f"its weights lack {len(missing)} of the configuration's tensors, such as {missing[0]}")
+    return module
 
 
-def _tokenizer(source: str) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+def _tokenizer(source: str, config: Any) -> Any:
+    return transformers.AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False)
 
 
 def _byte_tokenizer() -> Any:

@@ -38,7 +38,8 @@ def read_text(path: Path, max_bytes: int, encoding: str | None = None) -> str:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InputError(f"{path}, line {line}: this is not valid {encoding}. Save the file as UTF-8") from error
+        remedy = "Save the file as UTF-8, or for training text name its encoding in data.encoding"
+        raise InputError(f"{path}, line {line}: this is not valid {encoding}. {remedy}") from error
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path}, line {line}: it has a zero byte, so this is not text. Save it as UTF-8 text")

@@ -66,7 +66,7 @@ def conclude(
         model_root=f"0x{root.hex()}",
         eval_loss_start=compiled.held_out_loss(backend, compiled.first_weights),
         eval_loss_end=compiled.held_out_loss(backend, weights),
-        tokens_trained=compiled.lanes.tokens_trained,
+        tokens_trained=compiled.tokens_trained,
         train_seconds=seconds,
         update_bytes=compiled.update_bytes,
     )

@@ -65,7 +65,7 @@ def test_text_reads_the_same_however_it_was_saved(tmp_path, encoding, ending):
     ("data", "message"),
     [
         ("é\n\n".encode() + b"\xff", "line 3: this is not valid utf-8"),
-        ("ok\nПривет".encode("cp1251"), "line 2: this is not valid utf-8"),
+        ("ok\nПривет".encode("cp1251"), "line 2: this is not valid utf-8.*data.encoding"),
         (codecs.BOM_UTF16_LE + b"a\0b", "not valid utf-16"),
         (b"plain text\nand a \0 byte", "line 2: it has a zero byte"),
     ],

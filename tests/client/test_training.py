@@ -11,9 +11,12 @@ from assay.errors import InputError
 from assay.jobfile import load_job
 from assay.local import run_plan
 from assay.methods.lane import MAX_UNSETTLED_ROUNDS, SCHEDULE_INPUT, learning_rates
+from assay.models import load_model
 from assay.training import run_job
 from marketplace import honest
 from tiny_jobs import CONFIG, TEXT, write_job
+
+BLOOM = {"model_type": "bloom", "vocab_size": 256, "hidden_size": 16, "n_layer": 1, "n_head": 2}
 
 
 def stock_adamw(module):
@@ -25,8 +28,8 @@ def stock_adamw(module):
 
 
 def stock_task(compiled, task, module, optimiser):
-    starts, rates = compiled.blueprint.constants[compiled.plan.tasks[task].inputs[SCHEDULE_INPUT].root]
-    for batch, rate in zip(starts, rates, strict=True):
+    starts, rates, _ = compiled.blueprint.constants[compiled.plan.tasks[task].inputs[SCHEDULE_INPUT].root]
+    for batch, rate in zip(starts.reshape(len(rates), -1), rates, strict=True):
         windows = torch.from_numpy(compiled.corpus.train.tokens[batch[:, None] + np.arange(17)]).long()
         for group in optimiser.param_groups:
             group["lr"] = float(rate)
@@ -44,8 +47,9 @@ def distance_from(compiled, module):
     return np.linalg.norm(flat[0] - theirs) / np.linalg.norm(theirs - flat[1])
 
 
-def test_lofi_is_stock_adamw(tmp_path):
-    compiled = compile_job(load_job(write_job(tmp_path, method="lofi")))
+@pytest.mark.parametrize("accumulation", [1, 3])
+def test_lofi_is_stock_adamw(tmp_path, accumulation):
+    compiled = compile_job(load_job(write_job(tmp_path, method="lofi", accumulation=accumulation)))
     module = copy.deepcopy(compiled.model.module)
     optimiser = stock_adamw(module)
     for task in range(2):
@@ -87,7 +91,7 @@ def test_the_exported_model_has_the_reported_loss_in_stock_transformers(tmp_path
 
 
 def test_the_learning_rate_warms_up_and_decays_along_a_cosine(tmp_path):
-    rates = learning_rates(load_job(write_job(tmp_path, rounds=4, steps=25, learning_rate=1)))
+    rates = learning_rates(load_job(write_job(tmp_path, rounds=4, steps=25, learning_rate=1)).training)
     cosine = 0.1 + 0.45 * (1 + np.cos(np.pi * np.arange(90) / 90))
     np.testing.assert_allclose(rates, [*np.arange(1, 11) / 10, *cosine], rtol=1e-6)
 
@@ -129,12 +133,42 @@ def test_a_long_job_caps_what_one_conviction_can_void(tmp_path):
         ({"config": CONFIG | {"vocab_size": 100}}, "vocab_size of 256"),
         ({"config": CONFIG | {"model_type": "unheard-of"}}, "does not load"),
         ({"config": CONFIG | {"num_attention_heads": 0}}, "does not load"),
+        ({"config": CONFIG | {"num_attention_heads": 3}}, "not a multiple"),
+        ({"data": {"train": "~$text.txt"}}, "No such file"),
+        ({"data": {"train": "~nobody-at-all/x.txt"}}, "No such file"),
+        ({"data": {"train": "a\0.txt"}}, "data.train.0: .*zero byte"),
+        ({"data": {"train": []}}, "data.train: the list is empty"),
+        ({"model": {"base": "x" * 300}}, "model.base: .*255"),
+        ({"warmup_steps": 7}, "warmup_steps is more than the job's 6 steps"),
+        ({"batch_size": 65536}, "training.batch_size: .*131,072 tokens"),
+        ({"config": BLOOM, "data": {"train": ["text.txt"] * 2}}, "data.train: .*keep documents apart"),
         ({"config": {"model_type": "x", "auto_map": {"AutoConfig": "own.Config"}}}, "custom code"),
     ],
 )
 def test_a_job_that_cannot_run_is_refused_with_its_cause(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         compile_job(load_job(write_job(tmp_path, **options)))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"num_hidden_layers": 2}, "lack 9 of .* such as model.layers.1"),
+        ({"intermediate_size": 40}, r"is \[32, 48\] in"),
+    ],
+)
+def test_weights_that_do_not_fit_the_configuration_are_not_replaced_by_random_ones(tmp_path, change, message):
+    load_model(load_job(write_job(tmp_path))).module.save_pretrained(tmp_path / "model")
+    with pytest.raises(InputError, match=message):
+        load_model(load_job(write_job(tmp_path, CONFIG | change)))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_configuration_may_start_with_a_byte_order_mark(tmp_path, encoding):
+    job, config = load_job(write_job(tmp_path)), tmp_path / "model" / "config.json"
+    load_model(job).module.save_pretrained(config.parent)
+    config.write_text(config.read_text(), encoding)
+    assert load_model(job).module.config.intermediate_size == 48
 
 
 def test_pickled_weights_are_neither_loaded_nor_passed_over(tmp_path):
@@ -150,10 +184,19 @@ def test_a_job_too_big_for_this_machine_is_refused(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("out", "message"), [("model", "starts from"), ("other", "did not write"), ("text.txt/x", "not a folder")]
+    ("out", "message"),
+    [
+        ("model", "starts from"),
+        ("other", "did not write"),
+        ("text.txt/x", "not a folder"),
+        ("dangling", "not a folder"),
+        ("loop", "not a folder"),
+    ],
 )
 def test_no_model_is_overwritten_and_no_training_is_wasted(tmp_path, out, message):
     write_job(tmp_path / "elsewhere")
+    (tmp_path / "dangling").symlink_to("nowhere")
+    (tmp_path / "loop").symlink_to("loop")
     (tmp_path / "elsewhere" / "model").rename(tmp_path / "other")
     with pytest.raises(InputError, match=message):
         run_job(load_job(write_job(tmp_path)), tmp_path / out, say=pytest.fail)

@@ -10,11 +10,25 @@ from graph_runs import computed
 
 X = np.random.default_rng(0).normal(0, 2, (4, 6)).astype(np.float32)
 X[0, :4] = 0, 2, -1.5, 2.5
+OUTSIDE = torch.ones(1000)
 INDICES = np.array([[5], [0], [2], [2]])
 
 
 def traced(function):
     return computed(lambda *values: trace(lambda xs: [function(*xs)], values, Precision.PRECISE)[0], X, INDICES)
+
+
+def written(x):
+    y = x.clone()
+    row, turned, apart = y[1], y.t(), y.t().reshape(-1)
+    y[:, ::2] *= 2
+    turned[1:3].relu_()
+    y.view(2, 12)[1].add_(1)
+    y[y > 3] = -1
+    y.split(2)[1].zero_()[0, 0] = 7
+    constant = torch.tensor(2.0)
+    constant += 1
+    return y + row + apart.view(4, 6) * constant
 
 
 FUNCTIONS = {
@@ -42,6 +56,29 @@ FUNCTIONS = {
     "scatter": lambda x, i: x.scatter(1, i, 9.0) + x.scatter(-1, i, x[:, :1]),
     "scatter from a wider source": lambda x, i: x.scatter(1, i, -x),
     "embedding": lambda x, i: functional.embedding(i, x.t()),
+    "pad": lambda x, i: functional.pad(x, (2, -1, 0, 3), value=0.5),
+    "repeat and flip": lambda x, i: x.repeat(2, 1, 3).flip(0, -1).roll(2, 1).repeat_interleave(2, 1),
+    "stepped slice scatter": lambda x, i: x.slice_scatter(-x[:, :2], 1, 1, 5, 3),
+    "cumsum": lambda x, i: x.cumsum(1) + (x > 0).cumsum(0),
+    "rounding": lambda x, i: torch.stack([x.floor(), x.ceil(), x.round(), x.trunc(), x.sign(), (x * 1e9).floor()]),
+    "integer division": lambda x, i: torch.stack([(i - 3) // 2, (i - 3) % -4, (i - 3).div(2, rounding_mode="trunc")]),
+    "near zero": lambda x, i: torch.stack([(x * 1e-6).log1p() * 1e6, (x * 1e-6).expm1() * 1e6, x.abs().log1p()]),
+    "tensor powers": lambda x, i: x**i + 2.0**x + x.abs() ** x.abs(),
+    "more activations": lambda x, i: functional.softplus(x) + functional.elu(x) + functional.hardswish(x),
+    "variance": lambda x, i: x.var(0) + x.std(1, correction=0, keepdim=True) + x.norm(),
+    "any and all": lambda x, i: (x > 2).any(0) ^ (x > -2).all(1, keepdim=True) ^ x.isnan(),
+    "greatest and least": lambda x, i: x.max(1).values + x.min() + x.amin(1) + x.argmax(1) + x.argmin(),
+    "top k": lambda x, i: x.topk(3).values + x.topk(3, largest=False).indices,
+    "ties": lambda x, i: x.round().clamp(-1, 1).sort(stable=True).indices + x.round().argmax(0),
+    "triangles": lambda x, i: x.tril() + x.triu(2) + torch.eye(4, 6),
+    "two indices": lambda x, i: x[torch.arange(4)[:, None], i - 3] + x[:, i[:, 0]],
+    "indices apart": lambda x, i: x.reshape(2, 2, 3, 2)[:, i % 2, :, i.t() % 2],
+    "index select": lambda x, i: x.index_select(1, i[:, 0]).index_add(1, i[:, 0] % 4, x[:, :4]),
+    "scatter add": lambda x, i: x.scatter_add(1, torch.cat([i, i, 5 - i], 1), x),
+    "small constants": lambda x, i: x + torch.tensor([1.0, 2, 3, 4, 5, 6]),
+    "a branch on shapes": lambda x, i: x * int(torch.arange(x.shape[1]).max()),
+    "an unused operator with no form": lambda x, i: (x.lgamma().double(), x)[1],
+    "writes through views": lambda x, i: written(x),
     "index put": lambda x, i: x.t().index_put((i[:, 0] - 3,), x[:, :4], accumulate=True),
 }
 
@@ -56,16 +93,17 @@ def test_a_traced_function_computes_what_torch_does(name):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, i: x.cumsum(0), r"aten\.cumsum"),
-        (lambda x, i: torch.rand_like(x), r"aten\.rand"),
-        (lambda x, i: x**x, r"aten\.pow\S* with a tensor as its exponent"),
-        (lambda x, i: torch.div(i, 2, rounding_mode="floor"), r"aten\.div\S* with a rounding mode"),
+        (lambda x, i: x.lgamma(), r"aten\.lgamma"),
+        (lambda x, i: torch.rand_like(x), r"aten\.rand\S* outside training"),
+        (lambda x, i: x[x > 0], "a shape that depends on the data"),
+        (lambda x, i: x.add_(1), "changes a parameter or a buffer"),
+        (lambda x, i: (x + 1)[:1].expand(1, 6).add_(1)._base, r"aten\.expand\S* to write through"),
         (lambda x, i: x.scatter(1, i, 2.0, reduce="add"), r"aten\.scatter\S* with reduce"),
         (lambda x, i: x.view(torch.int64), r"aten\.view\S* between types of different sizes"),
         (lambda x, i: x[:, :0] @ x[:0], r"aten\.mm\S* on an empty tensor"),
         (lambda x, i: x[:, :0].sum(1), r"aten\.sum\S* on an empty tensor"),
         (lambda x, i: x.double(), r"torch\.float64"),
-        (lambda x, i: x + torch.tensor([1.0, 2, 3, 4, 5, 6]), "neither a parameter nor a buffer"),
+        (lambda x, i: x.sum() + OUTSIDE, "neither a parameter nor a buffer"),
         (lambda x, i: x if x.sum() > 0 else -x, "cannot be traced into a fixed program"),
     ],
 )

@@ -1,35 +1,35 @@
 """What all methods share: a task of AdamW steps on one lane's batches."""
 
 import math
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 
 import numpy as np
 
 from assay.blueprint import Blueprint, Output
-from assay.data import Stream, window_starts
-from assay.jobfile import JobFile
+from assay.jobfile import TrainingTable
+from assay.methods.step import compile_step, state_signature
+from assay.methods.workload import Workload
 from assay_engine.backends import open_backend
-from assay_engine.compiler.adamw import AdamW
-from assay_engine.compiler.causal_lm import Batch, CausalLm
-from assay_engine.compiler.folding import Folding, fold_constants
+from assay_engine.compiler.folding import Folding
 from assay_engine.compiler.graph import Graph, Value
-from assay_engine.compiler.matmul import Precision
+from assay_engine.compiler.learner import Learner
+from assay_engine.compiler.noise import KEY
 from assay_engine.program import Program
 from assay_engine.reference import ReferenceBackend
-from assay_engine.tensor import Array, Bundle, DType, Signature, Spec, specs_of
+from assay_engine.tensor import Array, Bundle, specs_of
 from assay_engine.validation import cost_of
 from assay_protocol.computation import with_presence
 from assay_protocol.plan import Input
 
 MAX_UNSETTLED_ROUNDS = 8
 SCHEDULE_INPUT = 2
-_FROZEN_INPUT = 4
 
 _INTERPRETED_ELEMENTS = 1 << 26
 _FINAL_RATE_SHARE = 0.1
 _MAX_WARMUP_STEPS = 1000
-_PROGRESS = (Spec(DType.I64, ()), Spec(DType.F32, ()))
 
 Publish = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
 """What a lane hands on, from the weights that it started with and those that it ended with."""
@@ -43,16 +43,7 @@ class Outcome:
     updates: list[Output]
 
 
-def batch_at(stream: Sequence[Value], starts: Value, length: int) -> Batch:
-    """The windows of a stream that begin at `starts`. Past its end there is nothing to learn, as the mask reads 0."""
-    tokens, loss_mask, positions = stream
-    columns = starts.graph.iota(length, DType.I64)
-    places = starts.unsqueeze(-1) + columns
-    in_window = positions.take(places).at_most(columns.to(DType.I32))
-    return Batch(tokens.take(places), tokens.take(places + 1), loss_mask.take(places + 1), in_window)
-
-
-def frozen_bundle(model: CausalLm) -> Bundle:
+def frozen_bundle(model: Learner) -> Bundle:
     """The model's constants, and then one byte, as no bundle may be empty."""
     return [*model.constant_arrays(), np.zeros(1, np.int8)]
 
@@ -69,30 +60,23 @@ class Lanes:
     It outputs what the method publishes, the carry, and its mean loss.
     """
 
-    def __init__(self, blueprint: Blueprint, job: JobFile, model: CausalLm, data: Stream, publish: Publish) -> None:
-        self._blueprint, self._training, self._model = blueprint, job.training, model
-        self._length, self._optimiser = job.data.sequence_length, AdamW(weight_decay=job.training.weight_decay)
-        training = job.training
-        shape = (training.rounds, training.steps, training.lanes, training.batch_size)
-        self._starts = window_starts(len(data), self._length, math.prod(shape), training.seed).reshape(shape)
-        self._rates = learning_rates(job).reshape(shape[:2])
-        self.tokens_trained = data.counted(self._starts, self._length)
+    def __init__(self, blueprint: Blueprint, training: TrainingTable, workload: Workload, publish: Publish) -> None:
+        self._blueprint, self._training, self._batches = blueprint, training, training.steps * training.accumulation
+        shape = (training.rounds, self._batches, training.lanes, training.batch_size)
+        self.places = workload.order(math.prod(shape), training.seed).reshape(shape)
+        self._rates = learning_rates(training).reshape(training.rounds, training.steps)
 
-        weights, frozen = model.weight_arrays(), frozen_bundle(model)
+        weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
         self.weight_specs = specs_of(weights)
-        carry = self._optimiser.state_specs(self.weight_specs)
-        self.first_weights = blueprint.constant(weights)
-        self._fresh_carry = blueprint.constant([spec.zeros() for spec in carry])
-        self._state: Signature = (self.weight_specs, carry, _PROGRESS)
-        fixed = map(specs_of, (self._schedule(0, 0), data.bundle, frozen))
-        self._inputs = with_presence((self.weight_specs, carry, *fixed))
+        self._state = state_signature(self.weight_specs, training)
+        fixed = map(specs_of, (self._schedule(0, 0), workload.data, frozen))
+        step = compile_step(workload, training, with_presence((*self._state[:2], *fixed)))
+        self._inputs, self.gradient_indices = step.program.inputs, step.gradient_indices
 
-        unfolded, gradients = self._step()
-        folding = fold_constants(unfolded, _FROZEN_INPUT)
-        step, self._inputs = folding.program, folding.program.inputs
-        self.gradient_indices = [folding.moved[index] for index in gradients if index in folding.moved]
-        self._constants = [blueprint.constant(data.bundle), blueprint.constant(_folded(folding, frozen))]
-        self.recipe = blueprint.recipe([(self._begin(), 1), (step, training.steps), (self._end(publish), 1)])
+        self.first_weights = blueprint.constant(weights)
+        self._fresh_carry = blueprint.constant([spec.zeros() for spec in self._state[1]])
+        self._constants = [blueprint.constant(workload.data), blueprint.constant(_folded(step.folding, frozen))]
+        self.recipe = blueprint.recipe([(self._begin(), 1), (step.program, self._batches), (self._end(publish), 1)])
         self._carries: dict[int, Output] = {}
         self.losses: list[Output] = []
 
@@ -111,26 +95,19 @@ class Lanes:
         return min(self._training.rounds - 1 - round_, MAX_UNSETTLED_ROUNDS - 1)
 
     def _schedule(self, round_: int, lane: int) -> Bundle:
-        return [np.ascontiguousarray(self._starts[round_, :, lane]), self._rates[round_]]
+        """Each batch's rows, each step's learning rate, and the key of the task's random numbers."""
+        key = sha256(struct.pack(">QQQ", self._training.seed, lane, round_)).digest()[: KEY.size_bytes]
+        rows = np.ascontiguousarray(self.places[round_, :, lane])
+        return [rows, self._rates[round_], np.frombuffer(key, KEY.dtype.numpy).copy()]
 
     def _begin(self) -> Program:
         graph = Graph((), self._inputs)
-        return graph.finish([graph.inputs[0], graph.inputs[1], [graph.full(0, spec.dtype) for spec in _PROGRESS]])
-
-    def _step(self) -> tuple[Program, list[int]]:
-        graph = Graph(self._state, self._inputs)
-        weights, carry, (step, loss_sum) = graph.state
-        _, _, (starts, rates), data, frozen, _ = graph.inputs
-        batch = batch_at(data, starts.take(step), self._length)
-        precision = Precision(self._training.precision)
-        loss, gradients = self._model.loss_and_gradients(weights, frozen[:-1], batch, precision)
-        weights, carry = self._optimiser.step(weights, gradients, carry, rates.take(step))
-        return graph.finish_with_indices([weights, carry, [step + 1, loss_sum + loss]], gradients)
+        return graph.finish([*graph.inputs[:2], [graph.full(0, spec.dtype, spec.shape) for spec in self._state[2]]])
 
     def _end(self, publish: Publish) -> Program:
         graph = Graph(self._state, self._inputs)
-        weights, carry, (_, loss_sum) = graph.state
-        return graph.finish([publish(graph.inputs[0], weights), carry, [loss_sum / self._training.steps]])
+        weights, carry, (_, loss_sum, *_) = graph.state
+        return graph.finish([publish(graph.inputs[0], weights), carry, [loss_sum / self._batches]])
 
 
 def anchor_among(rounds: Sequence[Output]) -> Output | None:
@@ -138,9 +115,8 @@ def anchor_among(rounds: Sequence[Output]) -> Output | None:
     return rounds[-MAX_UNSETTLED_ROUNDS] if len(rounds) >= MAX_UNSETTLED_ROUNDS else None
 
 
-def learning_rates(job: JobFile) -> Array:
+def learning_rates(training: TrainingTable) -> Array:
     """A linear warm-up, then half a cosine down to a tenth."""
-    training = job.training
     total = training.rounds * training.steps
     warmup = min(total // 10, _MAX_WARMUP_STEPS) if training.warmup_steps is None else training.warmup_steps
     steps = np.arange(total, dtype=np.float64)

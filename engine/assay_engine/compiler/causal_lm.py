@@ -1,18 +1,17 @@
-"""The loss of any `transformers` causal language model, and its gradient, as graph values."""
+"""The loss of any `transformers` causal language model. The model builds its own attention masks, as in stock use."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 
 from assay_engine.compiler.graph import Value
-from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.tracing import trace
-from assay_engine.tensor import Array, DType
+from assay_engine.compiler.learner import Learner
+from assay_engine.errors import UnsupportedModelError
+
+_PROBE_DOCUMENTS = (3, 4)
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     """Four tensors of [rows, length]."""
 
     tokens: Value
@@ -20,56 +19,77 @@ class Batch:
     loss_mask: Value
     """Nonzero where the target counts towards the loss."""
     positions: Value
-    """Each token's place in its document. Attention stops at the last 0, so packed documents stay apart."""
+    """Each token's place in its document, by which a model keeps packed documents apart."""
 
 
-class CausalLm:
-    """Splits a model's tensors into the weights that train, and the constants that do not."""
+class CausalLm(Learner):
+    """Its loss is the mean cross-entropy of the counted targets, in nats.
 
-    def __init__(self, module: torch.nn.Module) -> None:
-        self.module = module
-        self.weights = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        frozen = {name: each for name, each in module.named_parameters() if not each.requires_grad}
-        self._frozen = {name: each for name, each in (frozen | dict(module.named_buffers())).items() if each.numel()}
+    Unless `is_packed`, each row is one piece of one document, and the batch's positions are not read.
+    """
 
-    def weight_arrays(self) -> list[Array]:
-        return [each.detach().numpy().copy() for each in self.weights.values()]
+    def __init__(self, module: torch.nn.Module, is_packed: bool = True) -> None:
+        super().__init__(module, self._cross_entropy)
+        self.is_packed = is_packed
 
-    def constant_arrays(self) -> list[Array]:
-        return [
-            (each.to(torch.int8) if each.dtype is torch.bool else each).detach().numpy()
-            for each in self._frozen.values()
-        ]
+    def check(self, length: int) -> None:
+        """Runs the stock model on a few tokens, and refuses it if training here would mean something else."""
+        sizes = _PROBE_DOCUMENTS if length >= sum(_PROBE_DOCUMENTS) else (1, 1)[:length]
+        vocabulary = self.module.get_input_embeddings().weight.shape[0]  # type: ignore[operator]
+        tokens = (torch.arange(sum(sizes))[None] * 7 + vocabulary // 3) % vocabulary
+        with self.in_mode(training=False), torch.no_grad():
+            try:
+                if length > 1:
+                    self._check_loss(tokens)
+                if self.is_packed:
+                    self._check_packing(tokens, sizes)
+            except UnsupportedModelError:
+                raise
+            except Exception as error:  # A model's own code can raise anything.
+                reason = str(error).strip().partition("\n")[0] or type(error).__name__
+                raise UnsupportedModelError(f"the model does not run: {reason}") from error
 
-    def loss(self, weights: Sequence[Value], constants: Sequence[Value], batch: Batch, precision: Precision) -> Value:
-        """The mean cross-entropy of the counted targets, in nats."""
-        return trace(lambda tensors: [self._loss(tensors)], _arguments(weights, constants, batch), precision)[0]
+    def _check_loss(self, tokens: torch.Tensor) -> None:
+        stock = self.module(tokens, labels=tokens, use_cache=False)
+        logits = stock.logits[0]
+        # Some models shift the labels, and some leave that to their caller.
+        pairs = ((logits[:-1], tokens[0, 1:]), (logits, tokens[0]))
+        plain = [torch.nn.functional.cross_entropy(*pair) for pair in pairs]
+        if stock.loss is not None and not any(stock.loss.isclose(each, 1e-5, 1e-6, equal_nan=True) for each in plain):
+            raise UnsupportedModelError("the model's own loss is more than cross-entropy, as with a router's loss")
 
-    def loss_and_gradients(
-        self, weights: Sequence[Value], constants: Sequence[Value], batch: Batch, precision: Precision
-    ) -> tuple[Value, list[Value]]:
-        def both(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-            loss = self._loss(tensors)
-            return [loss, *torch.autograd.grad(loss, tensors[: len(weights)], materialize_grads=True)]
+    def _check_packing(self, tokens: torch.Tensor, sizes: tuple[int, ...]) -> None:
+        positions = torch.cat([torch.arange(size) for size in sizes])[None]
+        packed = self.module(tokens, position_ids=positions, use_cache=False).logits
+        alone = torch.cat([self.module(each, use_cache=False).logits for each in tokens.split(sizes, 1)], 1)
+        if (packed - alone).norm() > 1e-4 * alone.norm():
+            raise PackingError("the model cannot keep documents apart in one sequence")
 
-        loss, *gradients = trace(both, _arguments(weights, constants, batch), precision, len(weights))
-        return loss, gradients
-
-    def _loss(self, tensors: list[torch.Tensor]) -> torch.Tensor:
-        *own, tokens, targets, loss_mask, positions = tensors
-        originals = self.weights | self._frozen
-        named = {name: given.to(each.dtype) for (name, each), given in zip(originals.items(), own, strict=True)}
-        columns = torch.arange(tokens.shape[1])
-        distance = columns[:, None] - columns[None, :]
-        visible = (distance >= 0) & (distance <= positions[:, :, None])
-        attention_mask = torch.where(visible, 0.0, torch.finfo(torch.float32).min)[:, None]
-        options = {"position_ids": positions, "attention_mask": attention_mask, "use_cache": False}
-        logits = torch.func.functional_call(self.module, named, (tokens,), options).logits
-        losses = torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none")
-        counted = (loss_mask.flatten() != 0).float()
+    def _cross_entropy(self, module: torch.nn.Module, *batch: torch.Tensor) -> torch.Tensor:
+        tokens, targets, loss_mask, positions = batch
+        packing = {"position_ids": positions.long()} if self.is_packed else {}
+        logits = module(tokens.long(), use_cache=False, **packing).logits
+        losses: torch.Tensor = _CrossEntropy.apply(logits.flatten(0, 1), targets.reshape(-1, 1))
+        counted = (loss_mask.reshape(-1, 1) != 0).float()
         return (losses * counted).sum() / counted.sum().clamp(min=1)
 
 
-def _arguments(weights: Sequence[Value], constants: Sequence[Value], batch: Batch) -> list[Value]:
-    tokens, targets, positions = (each.to(DType.I64) for each in (batch.tokens, batch.targets, batch.positions))
-    return [*weights, *constants, tokens, targets, batch.loss_mask, positions]
+class PackingError(UnsupportedModelError):
+    """A model that trains on one document, but not on several."""
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Autograd's own gradient sums over the whole vocabulary, only to find the one target again."""
+
+    @staticmethod
+    def forward(context: Any, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        logarithms = logits.log_softmax(-1)
+        context.save_for_backward(logarithms, targets)
+        return -logarithms.gather(-1, targets.long())
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> tuple[torch.Tensor, None]:
+        logarithms, targets = context.saved_tensors
+        chances = logarithms.exp()
+        is_target = torch.arange(chances.shape[-1], dtype=targets.dtype) == targets
+        return torch.where(is_target, chances - 1, chances) * gradients[0], None

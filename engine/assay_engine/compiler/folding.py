@@ -19,16 +19,17 @@ class Folding:
     """From the constants alone to the tensors that are new in the folded bundle, if there are any."""
     kept: tuple[int, ...]
     """The constants that start the folded bundle as they are."""
-    moved: dict[int, int]
-    """Where each remaining body instruction went."""
 
     def bundle(self, constants: Bundle, backend: Backend) -> Bundle:
         derived = backend.run(self.derivation, [], [constants])[0] if self.derivation else []
         return [*(constants[index] for index in self.kept), *derived]
 
 
-def fold_constants(program: Program, bundle: int) -> Folding:
-    """Folds what depends on input `bundle` alone, unless it is larger than the constants that it comes from."""
+def fold_constants(program: Program, bundle: int) -> tuple[Folding, dict[int, int]]:
+    """Folds what depends on input `bundle` alone, unless it is larger than the constants that it comes from.
+
+    Also returns where each remaining body instruction went.
+    """
 
     def is_constant(operand: Operand) -> bool:
         return operand.source is Source.INPUT and operand.bundle == bundle
@@ -73,7 +74,7 @@ def fold_constants(program: Program, bundle: int) -> Folding:
     folded, moved = Program(
         program.state, inputs, rewritten(program.body), tuple(map(rewritten, program.results))
     ).pruned()
-    return Folding(folded, _derivation(program, bundle, derived) if derived else None, kept, moved)
+    return Folding(folded, _derivation(program, bundle, derived) if derived else None, kept), moved
 
 
 def _smallest(specs: Sequence[Spec]) -> int:

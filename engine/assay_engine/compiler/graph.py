@@ -8,10 +8,11 @@ from typing import TypeAlias
 
 import numpy as np
 
+from assay_engine.errors import InvalidProgramError
 from assay_engine.isa import Instruction, Op, Operand, Source
 from assay_engine.program import Program, copy_of, renumbered
 from assay_engine.tensor import DType, Shape, Signature, Spec, coalesce, row_major
-from assay_engine.validation import validate
+from assay_engine.validation import MAX_INSTRUCTIONS, validate
 
 Operable: TypeAlias = "Value | int | float"
 
@@ -49,6 +50,9 @@ class Graph:
         index = self._indices.setdefault(instruction, len(self._body))
         if index == len(self._body):
             self._body.append(instruction)
+            # Pruning and folding come later, but neither removes half.
+            if index > 2 * MAX_INSTRUCTIONS:
+                raise InvalidProgramError(f"more than {MAX_INSTRUCTIONS} instructions")
         return index
 
     def full(self, value: int | float, dtype: DType, shape: Shape = ()) -> "Value":

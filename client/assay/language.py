@@ -1,0 +1,72 @@
+"""A job file's model and text as a workload, and its loss on the held-out text."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from assay.cache import Traced, cached
+from assay.data import Corpus, window_starts
+from assay.jobfile import JobFile
+from assay.methods.lane import frozen_bundle
+from assay.models import Model
+from assay_engine.backends import Backend
+from assay_engine.compiler.causal_lm import Batch, CausalLm
+from assay_engine.compiler.graph import Graph, Value
+from assay_engine.compiler.matmul import Precision
+from assay_engine.compiler.reductions import total_of_all
+from assay_engine.encoding import encode_signature
+from assay_engine.program import Program
+from assay_engine.tensor import Array, Bundle, DType, Signature, signature_of
+
+
+class LanguageWorkload:
+    def __init__(self, job: JobFile, model: Model, corpus: Corpus) -> None:
+        self._corpus, self._length, self._rows = corpus, job.data.sequence_length, job.training.batch_size
+        is_packed = not all(each.positions[1:].all() for each in (corpus.train, corpus.held_out))
+        self.learner, self.data = CausalLm(model.module, is_packed), corpus.train.bundle
+        self.description = {
+            "config": {key: each for key, each in model.module.config.to_dict().items() if key != "_name_or_path"},
+            "tensors": [list(self.learner.weights), list(self.learner.constants)],
+            "adapters": job.model.model_dump(exclude={"base"}),
+            "sequences": [self._length, is_packed],
+        }
+        self._loss_program: Program | None = None
+
+    def check(self) -> None:
+        self.learner.check(self._length)
+
+    def order(self, count: int, seed: int) -> Array:
+        return window_starts(len(self._corpus.train), self._length, count, seed)
+
+    def batch(self, data: Sequence[Value], places: Value) -> Batch:
+        """The windows that begin at `places`. Past the stream's end there is nothing to learn, as the mask reads 0."""
+        tokens, loss_mask, positions = data
+        columns = places.graph.iota(self._length, DType.I64)
+        window = places.unsqueeze(-1) + columns
+        in_window = positions.take(window).at_most(columns.to(DType.I32))
+        return Batch(tokens.take(window), tokens.take(window + 1), loss_mask.take(window + 1), in_window)
+
+    def share(self, batch: Sequence[Value]) -> Value:
+        return total_of_all(Batch(*batch).loss_mask.equals(0) ^ 1).to(DType.F32)
+
+    def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
+        """The mean cross-entropy in nats, over consecutive windows of the held-out tokens."""
+        stream, frozen = self._corpus.held_out, frozen_bundle(self.learner)
+        total, count = 0.0, 0
+        for first in range(0, len(stream) - 1, self._rows * self._length):
+            starts = first + self._length * np.arange(self._rows, dtype=np.int64)
+            inputs = [weights, frozen, stream.bundle, [starts]]
+            self._loss_program = self._loss_program or self._compile_loss(signature_of(inputs))
+            counted = stream.counted(starts, self._length)
+            total += float(backend.run(self._loss_program, [], inputs)[0][0]) * counted
+            count += counted
+        return total / max(count, 1)
+
+    def _compile_loss(self, inputs: Signature) -> Program:
+        def build() -> Traced:
+            graph = Graph((), inputs)
+            weights, frozen, stream, (starts,) = graph.inputs
+            loss = self.learner.loss(weights, frozen[:-1], self.batch(stream, starts), Precision.PRECISE)
+            return Traced([graph.finish([[loss]])], [])
+
+        return cached(["loss", self.description, encode_signature(inputs).hex()], build).programs[0]

@@ -1,0 +1,96 @@
+"""The program that a lane repeats: one batch's gradient, and AdamW."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from assay.cache import Traced, cached
+from assay.jobfile import TrainingTable
+from assay.methods.workload import Workload
+from assay_engine.compiler.adamw import AdamW
+from assay_engine.compiler.folding import Folding, fold_constants
+from assay_engine.compiler.graph import Graph, Value
+from assay_engine.compiler.matmul import Precision
+from assay_engine.compiler.recompute import recomputing
+from assay_engine.encoding import encode_signature
+from assay_engine.isa import Source
+from assay_engine.program import Program
+from assay_engine.tensor import DType, Signature, Spec
+from assay_engine.validation import cost_of, validate
+
+FROZEN_INPUT = 4
+
+_PROGRESS = (Spec(DType.I64, ()), Spec(DType.F32, ()))
+
+
+@dataclass(frozen=True)
+class Step:
+    folding: Folding
+    gradient_indices: list[int]
+
+    @property
+    def program(self) -> Program:
+        return self.folding.program
+
+
+def state_signature(weights: tuple[Spec, ...], training: TrainingTable) -> Signature:
+    """The weights, the carry, and then what starts each task at zero.
+
+    That is the batches done and their summed loss, and with accumulation the sums of gradients and of their shares.
+    """
+    sums = (*weights, Spec(DType.F32, ())) if training.accumulation > 1 else ()
+    return weights, AdamW().state_specs(weights), (*_PROGRESS, *sums)
+
+
+def compile_step(workload: Workload, training: TrainingTable, inputs: Signature) -> Step:
+    def build() -> Traced:
+        return _trace(workload, training, inputs)
+
+    # The other options reach the program as inputs or shapes, or not at all.
+    options = training.model_dump(include={"accumulation", "precision", "recompute", "weight_decay"})
+    description = ["step", workload.description, options, encode_signature(inputs).hex()]
+    traced = build() if workload.description is None else cached(description, build)
+    (program, *derivation), (kept, gradients) = traced.programs, traced.indices
+    return Step(Folding(program, derivation[0] if derivation else None, tuple(kept)), gradients)
+
+
+def _trace(workload: Workload, training: TrainingTable, inputs: Signature) -> Traced:
+    workload.check()
+    unfolded, marked = _unfolded(workload, training, inputs)
+    folding, moved = fold_constants(unfolded, FROZEN_INPUT)
+    program, (loss, *gradients) = folding.program, [moved[index] for index in marked if index in moved]
+    if training.recompute:
+        leaner, moved = recomputing(program, forward=loss + 1)
+        if cost_of(leaner).peak_bytes < cost_of(program).peak_bytes:
+            program, gradients = leaner, [moved[index] for index in gradients]
+    validate(program)
+    return Traced([program, *filter(None, [folding.derivation])], [list(folding.kept), gradients])
+
+
+def _unfolded(workload: Workload, training: TrainingTable, inputs: Signature) -> tuple[Program, list[int]]:
+    """With the instructions behind the loss and the gradients."""
+    graph = Graph(state_signature(inputs[0], training), inputs)
+    weights, carry, (done, loss_sum, *sums) = graph.state
+    _, _, (places, rates, task_key), data, frozen, _ = graph.inputs
+    batch, key = workload.batch(data, places.take(done)), task_key + done.to(DType.I32)
+    precision, optimiser = Precision(training.precision), AdamW(weight_decay=training.weight_decay)
+    loss, gradients = workload.learner.loss_and_gradients(weights, frozen[:-1], batch, precision, key)
+    loss = loss if loss.view.source is Source.TRACE else loss.copy()
+    progress = [done + 1, loss_sum + loss]
+    if training.accumulation == 1:
+        results = [*optimiser.step(weights, gradients, carry, rates.take(done)), progress]
+        return graph.finish_with_indices(results, [loss, *gradients])
+
+    # Every batch runs the same program and only a step's last takes effect, so that neither the program nor a dispute
+    # over it grows with the number of batches.
+    step, share = done / training.accumulation, workload.share(batch)
+    is_last = (done + 1).equals((step + 1) * training.accumulation)
+    sums = [*(old + new * share for old, new in zip(sums, gradients, strict=False)), sums[-1] + share]
+    means = [each * (1.0 / sums[-1].at_least(1.0)) for each in sums[:-1]]
+    new_weights, new_carry = optimiser.step(weights, means, carry, rates.take(step))
+    progress += [is_last.where(0.0, each) for each in sums]
+    results = [_chosen(is_last, new_weights, weights), _chosen(is_last, new_carry, carry), progress]
+    return graph.finish_with_indices(results, [loss, *gradients])
+
+
+def _chosen(flag: Value, new: Sequence[Value], old: Sequence[Value]) -> list[Value]:
+    return [flag.where(*pair) for pair in zip(new, old, strict=True)]

@@ -1,0 +1,31 @@
+"""What a method trains: a model with a loss, and data to cut batches from."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from assay_engine.compiler.graph import Value
+from assay_engine.compiler.learner import Learner
+from assay_engine.tensor import Array, Bundle
+
+
+class Workload(Protocol):
+    @property
+    def learner(self) -> Learner: ...
+
+    @property
+    def data(self) -> Bundle: ...
+
+    @property
+    def description(self) -> object:
+        """Plain data that decides how the model and its batches are traced, or None if only their code does."""
+
+    def check(self) -> None:
+        """Raises UnsupportedModelError if a program would not mean what the model does."""
+
+    def order(self, count: int, seed: int) -> Array:
+        """The i64 place in the data of each of `count` rows, in the order of training."""
+
+    def batch(self, data: Sequence[Value], places: Value) -> Sequence[Value]: ...
+
+    def share(self, batch: Sequence[Value]) -> Value:
+        """How many terms a batch's loss is the mean of, as an f32."""

@@ -1,0 +1,6 @@
+"""How ATen operators are written in primitives. Importing a module here registers its rules."""
+
+from assay_engine.compiler.aten import elementwise, indexing, random, reducing, views, windows
+from assay_engine.compiler.aten.rules import RULES, Call, Rule
+
+__all__ = ["RULES", "Call", "Rule", "elementwise", "indexing", "random", "reducing", "views", "windows"]

@@ -1,0 +1,140 @@
+"""Model families against stock autograd. The compiler has no code for any of them."""
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from assay_engine.compiler.causal_lm import CausalLm, PackingError
+from assay_engine.compiler.graph import Graph
+from assay_engine.compiler.matmul import Precision
+from assay_engine.errors import UnsupportedModelError
+from assay_engine.reference import ReferenceBackend
+from assay_engine.tensor import signature_of
+
+ROWS, LENGTH, VOCABULARY = 3, 13, 53
+# Large weights, so that attention is far from uniform and a wrong mask shows.
+SHARED = {"vocab_size": VOCABULARY, "initializer_range": 0.2, "bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 1}
+SIZES = {"hidden_size": 36, "num_hidden_layers": 2, "num_attention_heads": 6}
+WIDE = SIZES | {"intermediate_size": 47}
+GROUPED = WIDE | {"num_key_value_heads": 2, "head_dim": 10, "tie_word_embeddings": True}
+WINDOWED = GROUPED | {"sliding_window": 4}
+ALTERNATING = WINDOWED | {"layer_types": ["sliding_attention", "full_attention"]}
+EXPERTS = {"num_experts_per_tok": 2, "num_local_experts": 3}
+MAIN = {
+    "gpt2": SIZES | {"n_inner": 47, "n_positions": LENGTH},
+    "llama": GROUPED,
+    "qwen3": GROUPED,
+    "gpt_neox": WIDE | {"tie_word_embeddings": True, "rotary_pct": 0.7},
+}
+OTHERS = {
+    "mistral": WINDOWED,
+    "gemma2": ALTERNATING | {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0},
+    "gemma3_text": ALTERNATING,
+    "phi": WIDE | {"partial_rotary_factor": 0.7},
+    "phi3": WIDE,
+    "qwen2": GROUPED,
+    "olmo": WIDE | {"clip_qkv": 2.5},
+    "olmo2": WIDE,
+    "opt": SIZES | {"ffn_dim": 47, "word_embed_proj_dim": 20, "init_std": 0.2},
+    "bloom": SIZES,
+    "falcon": SIZES,
+    "mpt": SIZES,
+    "gptj": SIZES | {"rotary_dim": 4, "n_positions": LENGTH},
+    "gpt_neo": SIZES | {"attention_types": [[["global", "local"], 1]], "window_size": 4, "max_position_embeddings": 16},
+    "gpt_bigcode": SIZES,
+    "mixtral": GROUPED | EXPERTS,
+    "qwen3_moe": GROUPED | EXPERTS | {"moe_intermediate_size": 11},
+}
+# These pass no positions to their masks.
+UNPACKABLE = ("bloom", "mpt")
+
+TOKENS, TARGETS = np.random.default_rng(0).integers(0, VOCABULARY, (2, ROWS, LENGTH), np.int32)
+WHOLE = [(row, 0, LENGTH) for row in range(ROWS)]
+DOCUMENTS = [(0, 0, 2), (0, 2, 13), (1, 0, 1), (1, 1, 9), (1, 9, 13), (2, 0, 13)]
+
+
+def quick_among(names):
+    quick = ("gpt2", "mistral", "bloom", "opt", "mixtral")
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.full) for name in names]
+
+
+def build(name, **changes):
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(name, **SHARED | (MAIN | OTHERS)[name] | changes)
+    options = {"attn_implementation": "eager", "experts_implementation": "batched_mm"}
+    return AutoModelForCausalLM.from_config(config, **options).eval()
+
+
+def with_lora(module):
+    import peft
+
+    # Random on both sides, as a zero B would hide every fault in A's gradient.
+    config = peft.LoraConfig(r=3, lora_alpha=6, target_modules="all-linear", init_lora_weights=False)
+    return peft.get_peft_model(module, config).eval()
+
+
+def program_and_inputs(model, documents, key=()):
+    positions = np.concatenate([np.arange(stop - start, dtype=np.int32) for _, start, stop in documents])
+    batch = [TOKENS, TARGETS, np.ones((ROWS, LENGTH), np.int8), positions.reshape(ROWS, LENGTH)]
+    inputs = [[*batch, *model.constant_arrays()], [*model.weight_arrays(), *key]]
+    graph = Graph(inputs=signature_of(inputs))
+    (data, weights), count = graph.inputs, len(model.weights)
+    loss, gradients = model.loss_and_gradients(weights[:count], data[4:], data[:4], Precision.PRECISE, *weights[count:])
+    return graph.finish([[loss, *gradients]]), inputs
+
+
+def error_against_autograd(model, documents, key=()):
+    """Stock runs each document alone. Returns the worst tensor's relative error."""
+    model.check(LENGTH)
+    program, inputs = program_and_inputs(model, documents, key)
+    ours = ReferenceBackend().run(program, [], inputs)[0]
+    tokens, targets, loss = torch.tensor(TOKENS).long(), torch.tensor(TARGETS).long(), 0
+    for row, start, stop in documents:
+        logits = model.module(tokens[None, row, start:stop]).logits[0]
+        loss += torch.nn.functional.cross_entropy(logits, targets[row, start:stop], reduction="sum") / TOKENS.size
+    stock = [each.detach().numpy() for each in (loss, *torch.autograd.grad(loss, [*model.weights.values()]))]
+    # A key's bias has a gradient of zero, and so no relative error.
+    floor = 1e-2 * np.median([np.linalg.norm(each) for each in stock])
+    return max(np.linalg.norm(a - b) / max(np.linalg.norm(b), floor) for a, b in zip(ours, stock, strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+@pytest.mark.parametrize("adapted", [False, True], ids=["full", "lora"])
+@pytest.mark.parametrize("name", MAIN)
+def test_the_main_families_match_autograd(name, adapted):
+    module = with_lora(build(name)) if adapted else build(name)
+    assert error_against_autograd(CausalLm(module), DOCUMENTS) < 3e-3
+
+
+@pytest.mark.parametrize("name", quick_among(OTHERS))
+def test_other_families_match_autograd_or_refuse_to_pack(name):
+    if name in UNPACKABLE:
+        with pytest.raises(PackingError):
+            CausalLm(build(name)).check(LENGTH)
+    else:
+        assert error_against_autograd(CausalLm(build(name)), DOCUMENTS) < 3e-3
+
+
+@pytest.mark.parametrize("name", quick_among([*MAIN, *OTHERS]))
+def test_training_mode_without_dropout_matches_autograd_on_whole_rows(name):
+    module = build(name)
+    module = build(name, **{key: 0.0 for key in module.config.to_dict() if key.endswith(("dropout", "pdrop"))})
+    assert error_against_autograd(CausalLm(module, is_packed=False), WHOLE, key=[np.zeros(2, np.int32)]) < 3e-3
+    assert not any(each.training for each in module.modules())
+
+
+def test_a_loss_with_more_in_it_than_cross_entropy_is_refused():
+    with pytest.raises(UnsupportedModelError, match="more than cross-entropy"):
+        CausalLm(build("mixtral", output_router_logits=True)).check(LENGTH)
+
+
+def test_a_model_that_rounds_to_bfloat16_is_refused():
+    with pytest.raises(UnsupportedModelError, match=r"transformer \(FalconModel\) uses .* in torch\.bfloat16"):
+        program_and_inputs(CausalLm(build("falcon", alibi=True), is_packed=False), WHOLE)
+
+
+def test_frequencies_that_follow_packed_positions_are_refused():
+    model = CausalLm(build("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0}))
+    with pytest.raises(UnsupportedModelError, match=r"model\.rotary_emb \(LlamaRotaryEmbedding\) cannot be traced"):
+        program_and_inputs(model, DOCUMENTS)
