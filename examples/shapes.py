@@ -34,10 +34,10 @@ def classifier() -> nn.Module:
         nn.Conv2d(8, 16, 3, padding=1),
         nn.GroupNorm(4, 16),
         nn.ReLU(),
-        nn.AvgPool2d(3),
+        nn.MaxPool2d(6),
         nn.Flatten(),
         nn.Dropout(0.1),
-        nn.Linear(64, len(SHAPES)),
+        nn.Linear(16, len(SHAPES)),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from assay.disk_cache import DiskCache
 from assay.errors import InputError
 
 
@@ -16,6 +17,11 @@ def home() -> Path:
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Set ASSAY_HOME to a folder that you can write to") from error
     return folder
+
+
+def compile_cache() -> DiskCache:
+    """Traced programs, and the machine code that back ends make of them."""
+    return DiskCache(home() / "cache")
 
 
 @contextmanager

@@ -108,15 +108,19 @@ class Cost:
 def cost_of(program: Program) -> Cost:
     live = peak = signature_bytes(program.state) + signature_bytes(program.inputs)
     products = elements = 0
-    sizes = [each.count * each.dtype.size_bytes for each in program.instructions]
-    for instruction, size_bytes, freed in zip(program.instructions, sizes, program.last_reads, strict=True):
+    widths = [each.size_bytes for each in DType]
+    counts = [math.prod(each.shape) for each in program.instructions]
+    sizes = [count * widths[each.dtype] for count, each in zip(counts, program.instructions, strict=True)]
+    for instruction, count, size_bytes, freed in zip(
+        program.instructions, counts, sizes, program.last_reads, strict=True
+    ):
         if instruction.op is Op.DOT:
-            products += instruction.count * instruction.extent
+            products += count * instruction.extent
         elif instruction.op is Op.SCATTER_ADD:
-            runs = instruction.count // instruction.shape[instruction.axis]
-            elements += instruction.count + runs * instruction.extent
+            runs = count // instruction.shape[instruction.axis]
+            elements += count + runs * instruction.extent
         else:
-            elements += instruction.count * (instruction.extent if instruction.op in REDUCTIONS else 1)
+            elements += count * (instruction.extent if instruction.op in REDUCTIONS else 1)
         live += size_bytes
         peak = max(peak, live)
         live -= sum([sizes[index] for index in freed])

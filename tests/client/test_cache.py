@@ -7,6 +7,7 @@ import pytest
 from assay import cache
 from assay.cache import Traced, cached
 from assay.compiled import compile_job
+from assay.disk_cache import DiskCache
 from assay.jobfile import load_job
 from assay_engine.encoding import encode_program
 from assay_engine.reference import ReferenceBackend
@@ -19,7 +20,7 @@ PROGRAM = compiled(lambda x: [x * x], np.zeros(3, np.float32))
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ASSAY_HOME", str(tmp_path / "home"))
-    return tmp_path / "home" / "programs"
+    return tmp_path / "home" / "cache"
 
 
 def was_built(description):
@@ -89,7 +90,8 @@ def test_what_was_used_longest_ago_makes_room(folder, monkeypatch):
         was_built(name)
     for path in folder.iterdir():
         os.utime(path, (1, 1))
-    monkeypatch.setattr(cache, "MAX_CACHE_BYTES", 2 * path.stat().st_size)
+    small = DiskCache(folder, max_bytes=2 * path.stat().st_size)
+    monkeypatch.setattr(cache, "compile_cache", lambda: small)
     assert [was_built("a"), was_built("d"), was_built("a")] == [False, True, False]
     assert len(list(folder.iterdir())) == 2
 
