@@ -22,9 +22,9 @@ def program(function, inputs, state=()):
     return graph.finish(function(*graph.state, *graph.inputs[:-1], graph.inputs[-1][0]))
 
 
-def liar(step, instruction, element=0, bit=0, when=lambda computation: True):
+def liar(step, instruction, element=0, bit=0, when=lambda computation: True, backend="reference"):
     lie = Lie(step, instruction, lambda result: flip_bit(result, element, bit))
-    return Liar(honest(), lambda computation: lie if when(computation) else None)
+    return Liar(honest(backend), lambda computation: lie if when(computation) else None)
 
 
 def long_task(steps=40, segments=3, width=5000, chain=20):

@@ -27,6 +27,8 @@ app = typer.Typer(
 )
 job_app = typer.Typer(help="Work with a job file.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(job_app, name="job")
+bench_app = typer.Typer(help="Measure this machine.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(bench_app, name="bench")
 
 
 class Cheat(StrEnum):
@@ -35,8 +37,17 @@ class Cheat(StrEnum):
 
 
 class BackendName(StrEnum):
-    CPU = "cpu"
+    AUTO = "auto"
     REFERENCE = "reference"
+    CPU = "cpu"
+    TORCH = "torch"
+    CUDA = "cuda"
+
+
+class ShapeName(StrEnum):
+    SMALL = "256"
+    LARGE = "768"
+    SMOLLM2 = "smollm2"
 
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the trained model here.")]
@@ -66,7 +77,7 @@ def demo(
 def run(
     job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")],
     out: Out = None,
-    backend: Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")] = BackendName.CPU,
+    backend: Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")] = BackendName.AUTO,
     threads: Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[default: one a core]")] = None,
     as_json: AsJson = False,
     yes: Yes = False,
@@ -79,6 +90,25 @@ def run(
     if out:
         say(f"The model is in {out}")
     (terminal.print_json if as_json else terminal.print_training)(report)
+
+
+@bench_app.command()
+def engine(
+    shape: Annotated[list[ShapeName] | None, typer.Option(help="May be repeated. [default: all]")] = None,
+    turns: Annotated[int, typer.Option(min=1, max=100, help="Steps that each contender is timed for.")] = 5,
+    with_compile: Annotated[bool, typer.Option("--compile/--no-compile", help="Time torch.compile too.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Time exact training beside stock PyTorch, on the CPU. Run nothing else meanwhile."""
+    say = terminal.progress()
+    from assay.bench.engine import bench_engine
+    from assay.bench.table import engine_table
+
+    report = bench_engine([each.value for each in shape or ShapeName], turns, with_compile, say)
+    if as_json:
+        terminal.print_json(report)
+    else:
+        print(terminal.printable(engine_table(report)))
 
 
 def _cores() -> int:

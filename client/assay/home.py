@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from assay.disk_cache import DiskCache
 from assay.errors import InputError
+from assay_protocol.disk_cache import DiskCache
 
 
 def home() -> Path:

@@ -26,6 +26,7 @@ def run_plan(
     machine: Machine,
     wanted: Output,
     on_task: Callable[[Task, Bundles], None] = lambda *_: None,
+    threads: int = 1,
 ) -> LocalRun:
     last_reader = {
         Output(each.source, each.output): task.index
@@ -40,7 +41,7 @@ def run_plan(
         computation = Computation.of(blueprint.recipes[task.recipe].stages, inputs, presence=-1)
         machine.prepare(computation)
         started = time.perf_counter()
-        result, outputs = _solve(machine, computation, task.segments)
+        result, outputs = _solve(machine, computation, task.segments, threads)
         seconds += time.perf_counter() - started
         results.append(result)
         on_task(task, outputs)
@@ -57,9 +58,9 @@ def _inputs(task: Task, constants: Mapping[Root, Bundle], live: Mapping[Output, 
     ]
 
 
-def _solve(machine: Machine, computation: Computation, segments: int) -> tuple[Result, Bundles]:
+def _solve(machine: Machine, computation: Computation, segments: int, threads: int) -> tuple[Result, Bundles]:
     """Commits to all that a solver would, so that the time taken here is the time that a solver takes."""
     ends = segment_ends(machine, computation, segments)
-    checkpoints = tuple(state_root(next(ends)) for _ in range(segments - 1))
+    checkpoints = tuple(state_root(next(ends), threads) for _ in range(segments - 1))
     outputs = next(ends)
-    return Result(checkpoints, tuple(map(bundle_root, outputs))), outputs
+    return Result(checkpoints, tuple(bundle_root(each, threads) for each in outputs)), outputs

@@ -8,6 +8,7 @@ import psutil
 
 from assay.compiled import CompiledJob, check_memory, compile_job
 from assay.export import check_destination, export
+from assay.home import compile_cache
 from assay.jobfile import JobFile
 from assay.local import run_plan
 from assay_engine.backends import Backend, open_backend
@@ -32,7 +33,7 @@ class TrainingReport:
 def run_job(
     job: JobFile, out: Path | None = None, backend: str = "cpu", threads: int = 1, say: Say = lambda _: None
 ) -> TrainingReport:
-    engine = open_backend(backend, threads)
+    engine = open_backend(backend, threads, compile_cache())
     compiled = prepare(job, out, say)
     losses = dict(compiled.lanes.losses)
 
@@ -40,7 +41,7 @@ def run_job(
         loss = f": loss {float(outputs[losses[task.index]][0]):.3f}" if task.index in losses else ""
         say(f"Ran {compiled.blueprint.labels[task.index]}{loss}")
 
-    run = run_plan(compiled.blueprint, ExactMachine(engine), compiled.outcome.model, on_task)
+    run = run_plan(compiled.blueprint, ExactMachine(engine), compiled.outcome.model, on_task, threads)
     return conclude(compiled, engine, run.bundle, run.root, run.seconds, out)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
 
+from assay_engine.cache import Cache
 from assay_engine.errors import BackendError
 from assay_engine.floating_point import require_exact_mode
 from assay_engine.program import Program
@@ -32,7 +33,7 @@ class Backend(Protocol):
         """
 
 
-def open_backend(name: str, threads: int = 1) -> Backend:
+def open_backend(name: str, threads: int = 1, cache: Cache | None = None) -> Backend:
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose {' or '.join(BACKENDS)}")
     require_exact_mode()
@@ -40,23 +41,23 @@ def open_backend(name: str, threads: int = 1) -> Backend:
         case "reference":
             return ReferenceBackend()
         case "cpu":
-            return _open_cpu(threads)
+            return _open_cpu(threads, cache)
         case "torch":
             return _attempt(name, lambda: _open_torch(threads))
         case "cuda":
             return _attempt(name, _open_cuda)
         case _:
-            return _open_quickest(threads)
+            return _open_quickest(threads, cache)
 
 
-def _open_quickest(threads: int) -> Backend:
+def _open_quickest(threads: int, cache: Cache | None) -> Backend:
     if _may_have_gpu():
         for name, opener in (("cuda", _open_cuda), ("torch", _open_torch_on_gpu)):
             try:
                 return _attempt(name, opener)
             except BackendError as error:
                 log.warning("%s; trying the next", error)
-    return _open_cpu(threads)
+    return _open_cpu(threads, cache)
 
 
 def _may_have_gpu() -> bool:
@@ -79,12 +80,12 @@ def _proved(backend: Backend) -> Backend:
     return backend
 
 
-def _open_cpu(threads: int) -> Backend:
+def _open_cpu(threads: int, cache: Cache | None) -> Backend:
     from assay_engine.cpu.backend import CpuBackend
     from assay_engine.cpu.target import host_targets
 
     for target in host_targets():
-        backend = CpuBackend(target, threads)
+        backend = CpuBackend(target, threads, cache)
         wrong = failures(backend.run)
         if not wrong:
             return backend

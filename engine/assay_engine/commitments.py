@@ -5,6 +5,7 @@ Each kind has its own tag, and seals the shape of its tree, so a root opens in o
 
 import struct
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -14,6 +15,8 @@ from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundle, Bundles, Spec, raw_bytes
 
 _QUICK_BYTES = 32 * CHUNK_BYTES
+# Smaller tensors are hashed mostly in Python, where threads only get in one another's way.
+_SHARED_BYTES = 1 << 17
 _LIST, _TENSOR, _PROGRAM = b"\x02", b"\x03", b"\x04"
 
 
@@ -39,12 +42,15 @@ def list_root(roots: Sequence[Root]) -> Root:
     return Root(sha256(_LIST + struct.pack(">Q", len(roots)) + fold(roots)).digest())
 
 
-def bundle_root(bundle: Bundle) -> Root:
-    return list_root([tensor_root(array) for array in bundle])
+def bundle_root(bundle: Bundle, threads: int = 1) -> Root:
+    if threads == 1 or sum(array.nbytes for array in bundle) < _SHARED_BYTES * len(bundle):
+        return list_root(list(map(tensor_root, bundle)))
+    with ThreadPoolExecutor(threads) as pool:
+        return list_root(list(pool.map(tensor_root, bundle)))
 
 
-def state_root(bundles: Bundles) -> Root:
-    return list_root([bundle_root(bundle) for bundle in bundles])
+def state_root(bundles: Bundles, threads: int = 1) -> Root:
+    return list_root([bundle_root(bundle, threads) for bundle in bundles])
 
 
 @dataclass(frozen=True)

@@ -67,11 +67,15 @@ def decode_program(data: bytes) -> Program:
 
 
 def encode_bundles(bundles: Bundles) -> bytes:
-    elements = [raw_bytes(array) for bundle in bundles for array in bundle]
-    return b"".join([encode_signature(signature_of(bundles)), *elements])
+    return b"".join(bundle_parts(bundles))
 
 
-def decode_bundles(data: bytes) -> Bundles:
+def bundle_parts(bundles: Bundles) -> list[bytes | memoryview]:
+    """The encoding in pieces that share the tensors' memory."""
+    return [encode_signature(signature_of(bundles)), *(raw_bytes(array) for bundle in bundles for array in bundle)]
+
+
+def decode_bundles(data: bytes | memoryview) -> Bundles:
     reader = _Reader(data)
     bundles = [[reader.array(spec) for spec in bundle] for bundle in reader.signature()]
     reader.finish()
@@ -85,7 +89,7 @@ def _listed(items: Sequence[bytes]) -> bytes:
 class _Reader:
     """Allocates only for bytes that are really there."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | memoryview) -> None:
         self._data, self._at = memoryview(data), 0
 
     def take(self, size_bytes: int) -> memoryview:

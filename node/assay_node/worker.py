@@ -15,6 +15,7 @@ from assay_engine.errors import AssayError
 from assay_node.questions import Open, Prepare, Question, Solve, Survey
 from assay_node.workbench import Workbench
 from assay_protocol.computation import ExactMachine, Machine
+from assay_protocol.disk_cache import DiskCache
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 
@@ -23,9 +24,10 @@ SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open)
 
 class WorkerSettings(BaseModel):
     folder: Path
+    cache: Path
     ipfs_address: str
     memory_bytes: int
-    backend: str = "cpu"
+    backend: str = "auto"
     threads: int = 1
 
 
@@ -62,7 +64,7 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
     os.dup2(2, 1)
     kinds = {kind.__name__.encode(): kind for kind in questions}
     settings = WorkerSettings.model_validate_json(sys.stdin.buffer.readline())
-    machine = machine_from(ExactMachine(open_backend(settings.backend, settings.threads)))
+    machine = machine_from(ExactMachine(open_backend(settings.backend, settings.threads, DiskCache(settings.cache))))
     bench = Workbench(Store(settings.folder, Ipfs(settings.ipfs_address)), machine, settings.memory_bytes)
     for line in sys.stdin.buffer:
         name, _, body = line.partition(b" ")

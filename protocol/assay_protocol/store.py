@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, PositiveInt, TypeAdapter, ValidationError
 
 from assay_engine.commitments import bundle_root, program_root, state_root
-from assay_engine.encoding import decode_bundles, decode_program, encode_bundles, encode_program
+from assay_engine.encoding import bundle_parts, decode_bundles, decode_program, encode_program
 from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
 from assay_engine.program import Program
@@ -31,22 +31,26 @@ MAX_PROGRAM_BYTES = 1 << 28
 @dataclass(frozen=True)
 class Kind(Generic[T]):
     name: str
-    encode: Callable[[T], bytes]
-    decode: Callable[[bytes], T]
+    encode: Callable[[T], codec.Parts]
+    decode: Callable[[memoryview], T]
     root_of: Callable[[T], Root]
 
 
-def _decode_bundle(data: bytes) -> Bundle:
+def _decode_bundle(data: memoryview) -> Bundle:
     bundles = decode_bundles(data)
     if len(bundles) != 1:
         raise MalformedError("the data is not one bundle")
     return bundles[0]
 
 
-BUNDLE: Kind[Bundle] = Kind("bundle", lambda bundle: encode_bundles([bundle]), _decode_bundle, bundle_root)
-STATE: Kind[Bundles] = Kind("checkpoint", encode_bundles, decode_bundles, state_root)
-PROGRAM: Kind[Program] = Kind("program", encode_program, decode_program, program_root)
-PLAN: Kind[Plan] = Kind("plan", Plan.encode, Plan.decode, lambda plan: plan.root)
+BUNDLE: Kind[Bundle] = Kind("bundle", lambda bundle: bundle_parts([bundle]), _decode_bundle, bundle_root)
+STATE: Kind[Bundles] = Kind("checkpoint", bundle_parts, decode_bundles, state_root)
+PROGRAM: Kind[Program] = Kind(
+    "program", lambda program: [encode_program(program)], lambda data: decode_program(bytes(data)), program_root
+)
+PLAN: Kind[Plan] = Kind(
+    "plan", lambda plan: [plan.encode()], lambda data: Plan.decode(bytes(data)), lambda plan: plan.root
+)
 
 
 class _Link(BaseModel):
@@ -69,7 +73,7 @@ class Store:
 
     def put(self, kind: Kind[T], value: T) -> Root:
         root = kind.root_of(value)
-        self._write(root, codec.pack(kind.encode(value)))
+        self._write(root, codec.pack_parts(kind.encode(value)))
         return root
 
     def publish(self, roots: Iterable[Root]) -> Cid:
@@ -96,7 +100,7 @@ class Store:
             value = _checked(kind, root, stored)
         except AssayError as error:
             raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
-        self._write(root, stored)
+        self._write(root, [stored])
         return value
 
     def _fetch_catalogue(self, cid: Cid) -> dict[str, _Link]:
@@ -108,15 +112,16 @@ class Store:
     def _path(self, root: Root) -> Path:
         return self._folder / root.hex()
 
-    def _write(self, root: Root, stored: bytes) -> None:
+    def _write(self, root: Root, stored: codec.Parts) -> None:
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             partial = Path(scratch, "partial")
-            partial.write_bytes(stored)
+            with partial.open("wb") as file:
+                file.writelines(stored)
             partial.replace(self._path(root))
 
 
 def _checked(kind: Kind[T], root: Root, stored: bytes) -> T:
-    value = kind.decode(codec.unpack(stored))
+    value = kind.decode(codec.view(stored))
     if kind.root_of(value) != root:
         raise MalformedError("it has another root")
     return value

@@ -7,10 +7,10 @@ import pytest
 from assay import cache
 from assay.cache import Traced, cached
 from assay.compiled import compile_job
-from assay.disk_cache import DiskCache
 from assay.jobfile import load_job
 from assay_engine.encoding import encode_program
 from assay_engine.reference import ReferenceBackend
+from assay_protocol.disk_cache import DiskCache
 from graph_runs import compiled
 from tiny_jobs import CONFIG, write_job
 

@@ -104,9 +104,6 @@ def test_a_state_is_overwritten_only_if_it_is_spent(seed):
 class Shelf(dict):
     put = dict.__setitem__
 
-    def __bool__(self):
-        return True
-
 
 def test_a_cached_program_is_not_compiled_again(monkeypatch):
     sample, shelf, target = random_graph(1), Shelf(), host_targets()[0]

@@ -20,7 +20,9 @@ from small_plans import long_task
 
 @pytest.fixture
 def workers(network, tmp_path):
-    settings = WorkerSettings(folder=tmp_path / "worker", ipfs_address=network.ipfs_address, memory_bytes=1 << 30)
+    settings = WorkerSettings(
+        folder=tmp_path / "worker", cache=tmp_path / "cache", ipfs_address=network.ipfs_address, memory_bytes=1 << 30
+    )
     pool = Workers(WORKER, settings, abandon_s=0.5)
     yield pool
     pool.close()

@@ -47,5 +47,11 @@ class Liar:
         return interpret(computation.program_at(step), state, computation.inputs, evaluate_at)
 
     def probe(self, computation: Computation, state: Bundles, step: int, indices: Sequence[int]) -> Sequence[Array]:
+        lie = self._lie_in(computation)
+        if lie is None or lie.step != step or max(indices) <= lie.instruction:
+            values = zip(indices, self._honest.probe(computation, state, step, indices), strict=True)
+            return [
+                lie.alter(each) if lie and (lie.step, lie.instruction) == (step, at) else each for at, each in values
+            ]
         found = {each.index: each.result for each in self.trace(computation, state, step) if each.index in indices}
         return [found[index] for index in indices]

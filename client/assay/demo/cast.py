@@ -11,6 +11,7 @@ import psutil
 from eth_account.signers.local import LocalAccount
 
 from assay.demo.node import Orders
+from assay.home import compile_cache
 from assay.localnet.network import Localnet
 from assay_engine.errors import AssayError
 from assay_node.processes import supervised
@@ -55,13 +56,14 @@ class Cast:
         self._network.chain.send(member.account, Call("Vault", "stake", (amount,)))
 
     def start(self, member: Member, worker: tuple[str, ...]) -> None:
-        """Each node has a cache of its own, so all that it gets from another passes through IPFS."""
+        """Each node has a store of its own, so all that it gets from another passes through IPFS."""
         assert member.role != "builder"
         network, command = self._network, [sys.executable, "-P", "-m", "assay.demo.node"]
         process = self._stack.enter_context(supervised(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL))
         self._processes[member.name], pipe = process, process.stdin
         settings = WorkerSettings(
             folder=self._folder / member.address,
+            cache=compile_cache().folder,
             ipfs_address=network.ipfs_address,
             memory_bytes=psutil.virtual_memory().total,
         )

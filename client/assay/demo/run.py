@@ -14,7 +14,7 @@ from assay.demo.cast import Cast, DemoError, Member
 from assay.demo.clock import idle_until
 from assay.demo.sample import write_sample_job
 from assay.demo.story import Story
-from assay.home import scratch_folder
+from assay.home import compile_cache, scratch_folder
 from assay.jobfile import JobFile, load_job
 from assay.localnet.network import Localnet, localnet
 from assay.methods.lane import SCHEDULE_INPUT
@@ -61,6 +61,10 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str, say: Say) -> Dem
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder("demo"))
         compiled = prepare(job or load_job(write_sample_job(folder / "job")), out, say)
+        # Compiled once here, and not by every node at the same time.
+        backend = open_backend("auto", cache=compile_cache())
+        for program in compiled.blueprint.programs.values():
+            backend.prepare(program)
         network = stack.enter_context(localnet(folder, _BLOCK_TIME_S, say))
         say(f"anvil is at {network.rpc_url}, kubo at {network.ipfs_address}, and the contracts are deployed")
         say("This demo audits every claim in full, and moves the chain's clock past each wait")
@@ -72,7 +76,7 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str, say: Say) -> Dem
         director.close()
         disputes, accounts = director.disputes(cheat), director.accounts()
         burned = network.chain.read(Call("Vault", "burned")) / 10**18
-    training = conclude(compiled, open_backend("cpu"), weights, root, seconds, out)
+    training = conclude(compiled, backend, weights, root, seconds, out)
     return DemoReport(**asdict(training), disputes=disputes, accounts=accounts, burned=burned)
 
 

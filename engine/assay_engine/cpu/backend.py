@@ -40,7 +40,7 @@ class CpuBackend:
         if program not in self._executables:
             # Kernels check no bounds, so nothing is compiled that has not been validated.
             validate(program)
-            tables = self._load(program, kept) if kept else self._compile(program)
+            tables = self._load(program, kept) if kept is not None else self._compile(program)
             self._executables[program] = Executable(tables, self._jit, self._threads)
         return self._executables[program]
 

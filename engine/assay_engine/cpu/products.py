@@ -70,7 +70,7 @@ class _ProductWriter:
     def _choose_tile(self) -> None:
         lanes, accumulators = self._target.lanes, self._target.accumulators
         vectors = ceil_div(self._n, lanes)
-        self._vectors = ceil_div(vectors, ceil_div(vectors, 4 if accumulators > 8 else 2))
+        self._vectors = ceil_div(vectors, ceil_div(vectors, self._target.tile_vectors))
         self._panel = self._vectors * lanes
         self._tile_rows = ceil_div(self._m, ceil_div(self._m, min(_MAX_TILE_ROWS, accumulators // self._vectors)))
 

@@ -67,7 +67,7 @@ class RowWriter:
     def write(
         self, row: Index, staged: Mapping[int, str] | None = None, columns: tuple[Index, Index] | None = None
     ) -> None:
-        """One row, or some of its columns from a multiple of 16. `staged` says where this row of other values starts."""
+        """One row, or some of its columns from a multiple of 16. `staged` has this row of other values."""
         self._row, self._kept, self._columns = row, dict(staged or {}), columns
         for number in range(max(self._pass.values(), default=-1) + 1):
             members = [index for index in self._group.members if self._pass[index] == number]

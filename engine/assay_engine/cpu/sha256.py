@@ -64,7 +64,7 @@ def quick_top() -> Callable[[memoryview], Root] | None:
 
 
 def _kernel(target: Target, tag: int, size_bytes: int) -> Kernel:
-    """Item i is the hash of the tag and then the i-th `size_bytes` of place 0. Whole sixteens are written to place 1."""
+    """Item i is the hash of the tag and then the i-th `size_bytes` of place 0. Place 1 is written in sixteens."""
     f = Function(target)
     source, result = (f.let(f"load ptr, ptr {f.at('%places', 'ptr', each)}") for each in range(2))
     state, block, carry = f.array(8 * _LANES), f.array(16 * _LANES), f.variable(_word(0))

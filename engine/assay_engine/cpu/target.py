@@ -27,6 +27,11 @@ class Target:
     accumulators: int
     """The registers that a matrix product's tile may fill."""
 
+    @property
+    def tile_vectors(self) -> int:
+        """The most registers across a tile."""
+        return 4 if self.accumulators > 8 else 2
+
 
 _AVX512 = ("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
 
