@@ -21,6 +21,8 @@ class Interpreter:
     def load(self, kernel):
         self.loaded.append(kernel)
         with defined(kernel) as function:
+            # The interpreter takes over the modules that a kernel can see, and `tl.max` calls into this one.
+            function.__globals__["core"] = tl.core
             interpreted = InterpretedFunction(function)
             interpreted.rewrite()
 

@@ -44,8 +44,10 @@ def probe(deep: bool = False) -> tuple[Program, list[Array]]:
     x = Operand(Source.INPUT, DType.F32, 0, len(tensors), 0, (1,))
     square = Operand(Source.TRACE, DType.F32, 0, len(body), 0, (1,))
     one = Operand(Source.LITERAL, DType.F32, 0, 0, 0x3F800000, (0,))
-    tensors.append(np.full(32, 1 + 2.0**-12, np.float32))
-    body += [Instruction(Op.MUL, DType.F32, (32,), (x, x)), Instruction(Op.SUB, DType.F32, (32,), (square, one))]
+    # Some GPUs have other instructions for a thread that holds several elements.
+    shape = (4096 if deep else 32,)
+    tensors.append(np.full(shape, 1 + 2.0**-12, np.float32))
+    body += [Instruction(Op.MUL, DType.F32, shape, (x, x)), Instruction(Op.SUB, DType.F32, shape, (square, one))]
     if deep:
         body += _chain(len(body))
 

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -17,6 +18,7 @@ from assay_engine.eager import soft_floats
 from assay_engine.eager.floats import EMULATED, NATIVE
 from assay_engine.errors import BackendError
 from assay_engine.isa import Op
+from assay_engine.reference import evaluate, interpret, results_of
 from assay_engine.selftest import failures
 from triton_interpreter import Interpreter
 
@@ -120,3 +122,19 @@ def test_the_deep_self_test_finds_a_rounding_that_is_rarely_wrong(monkeypatch):
     monkeypatch.setitem(NATIVE.binary, Op.DIV, lambda a, b: exact(a, b) ^ (a & 0x3FF == 0x155))
     run = eager.TorchBackend(CPU).run
     assert (failures(run), failures(run, deep=True)) == ([], ["DIV"])
+
+
+def test_the_deep_self_test_finds_a_fusion_in_long_tensors_only():
+    def run(program, state, inputs):
+        factors = {}
+
+        def evaluate_at(index, instruction, tensors):
+            if instruction.op is Op.MUL and instruction.count > 1024:
+                factors[index] = tensors
+            if instruction.op is Op.SUB and (pair := factors.get(min(instruction.trace_reads, default=None))):
+                return (pair[0].astype(np.float64) * pair[1] - tensors[1]).astype(np.float32)
+            return evaluate(instruction, tensors)
+
+        return results_of(program, interpret(program, state, inputs, evaluate_at))
+
+    assert (failures(run), failures(run, deep=True)) == ([], ["SUB"])

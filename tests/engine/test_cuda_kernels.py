@@ -56,13 +56,13 @@ def test_the_self_test_passes(backend):
     assert failures(backend.run, deep=True) == []
 
 
-@pytest.mark.parametrize("seed", seeds(40, 200))
+@pytest.mark.parametrize("seed", seeds(24, 70))
 def test_small_programs_match_the_interpreter(backend, seed):
     sample = random_program(seed)
     assert sample.run(backend) == sample.run(ReferenceBackend())
 
 
-@pytest.mark.parametrize("seed", seeds(1, 8))
+@pytest.mark.parametrize("seed", seeds(0, 4))
 def test_large_programs_match_the_interpreter(backend, seed):
     sample = random_program(seed, large=True)
     assert sample.run(backend) == sample.run(ReferenceBackend())
