@@ -57,6 +57,7 @@ class LanguageWorkload:
             starts = first + self._length * np.arange(self._rows, dtype=np.int64)
             inputs = [weights, frozen, stream.bundle, [starts]]
             self._loss_program = self._loss_program or self._compile_loss(signature_of(inputs))
+            backend.prepare(self._loss_program)
             counted = stream.counted(starts, self._length)
             total += float(backend.run(self._loss_program, [], inputs)[0][0]) * counted
             count += counted

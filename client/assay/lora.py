@@ -32,7 +32,7 @@ def with_adapters(job: JobFile, module: torch.nn.Module, exactly: ExactInit) -> 
     with warnings.catch_warnings(), exactly:
         # peft corrects this setting for each layer of a model that has both kinds, and says so.
         warnings.filterwarnings("ignore", "fan_in_fan_out")
-        return peft.get_peft_model(module, config)  # type: ignore[arg-type]
+        return peft.get_peft_model(module, config)
 
 
 def _linear_layers_in_blocks(module: torch.nn.Module) -> dict[str, torch.nn.Linear | Conv1D]:

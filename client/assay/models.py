@@ -102,9 +102,10 @@ def _from_scratch(config: Any) -> Any:
 
 def _pretrained(source: str, config: Any) -> Any:
     """transformers fills what the files lack with random numbers, and only logs it."""
-    module, report = transformers.AutoModelForCausalLM.from_pretrained(
+    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
         source, config=config, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **_OPTIONS
     )
+    module, report = loaded
     for name, stored, wanted in sorted(report["mismatched_keys"]):
         raise ValueError(f"{name} is {list(stored)} in its weights, and {list(wanted)} by its configuration")
     if missing := sorted(report["missing_keys"]):

@@ -11,6 +11,7 @@ import torch
 
 from assay.blueprint import Blueprint, Output
 from assay.errors import InputError
+from assay.home import compile_cache
 from assay.jobfile import TrainingTable
 from assay.local import run_plan
 from assay.methods.planning import write_tasks
@@ -53,7 +54,8 @@ class ModuleJob:
             if task.index in numbers:
                 losses.append(float(outputs[numbers[task.index]][0]))
 
-        run = run_plan(self.blueprint, ExactMachine(open_backend(backend, threads)), self.model, on_task)
+        machine = ExactMachine(open_backend(backend, threads, compile_cache()))
+        run = run_plan(self.blueprint, machine, self.model, on_task, threads)
         return ModuleRun(self.with_weights(run.bundle), f"0x{run.root.hex()}", losses, run.seconds)
 
     def with_weights(self, weights: Bundle) -> torch.nn.Module:

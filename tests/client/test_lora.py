@@ -18,9 +18,9 @@ GPT2 = {"model_type": "gpt2", "vocab_size": 256, "n_embd": 32, "n_layer": 1, "n_
 RANK = {"lora_rank": 2}
 
 
-def held_out_loss(model):
-    tokens = torch.tensor(list(TEXT.encode()))[-(len(TEXT.encode()) // 10) :]
-    windows = [tokens[start : start + 17] for start in range(0, len(tokens) - 1, 16)]
+def held_out_loss(model, tokens, length):
+    tokens = tokens[-(len(tokens) // 10) :]
+    windows = [tokens[start : start + length + 1] for start in range(0, len(tokens) - 1, length)]
     losses = (torch.nn.functional.cross_entropy(model(w[None, :-1]).logits[0], w[1:], reduction="sum") for w in windows)
     return sum(each.item() for each in losses) / (len(tokens) - 1)
 
@@ -38,12 +38,25 @@ def test_stock_peft_loads_the_export_and_finds_the_reported_loss(tmp_path, confi
     report = run_job(load_job(job), out, backend="reference")
 
     model = peft.AutoPeftModelForCausalLM.from_pretrained(out)
-    assert report.eval_loss_end == pytest.approx(held_out_loss(model), abs=1e-3)
+    assert report.eval_loss_end == pytest.approx(held_out_loss(model, torch.tensor(list(TEXT.encode())), 16), abs=1e-3)
     assert report.eval_loss_end < report.eval_loss_start - 0.02
     assert sum("lora_A" in name for name, _ in model.named_parameters()) == layers
     assert json.loads((out / "adapter_config.json").read_text())["lora_alpha"] == 4
     assert not (out / "config.json").exists()
     assert not (out / "model.safetensors").exists()
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("base", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"])
+def test_a_hub_model_learns_and_its_adapters_load(tmp_path, base):
+    options = {"method": "lofi", "rounds": 1, "steps": 8, "learning_rate": 2e-3, "recompute": True}
+    job = load_job(write_job(tmp_path, model={"base": base, "lora_rank": 8}, data={"sequence_length": 64}, **options))
+    report = run_job(job, tmp_path / "out")
+    assert report.eval_loss_end < report.eval_loss_start - 0.05
+
+    model = peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "out", dtype=torch.float32)
+    tokens = torch.tensor(transformers.AutoTokenizer.from_pretrained(tmp_path / "out")(TEXT)["input_ids"])
+    assert report.eval_loss_end == pytest.approx(held_out_loss(model, tokens, 64), abs=1e-2)
 
 
 def test_solvers_get_frozen_weights_quantised_and_nothing_that_they_do_not_read(tmp_path):

@@ -134,6 +134,11 @@ def test_a_model_that_rounds_to_bfloat16_is_refused():
         program_and_inputs(CausalLm(build("falcon", alibi=True), is_packed=False), WHOLE)
 
 
+def test_layers_that_are_dropped_at_random_are_refused():
+    with pytest.raises(UnsupportedModelError, match=r"\(OPTDecoder\) cannot be traced"):
+        program_and_inputs(CausalLm(build("opt", layerdrop=0.1)), WHOLE, key=[np.zeros(2, np.int32)])
+
+
 def test_frequencies_that_follow_packed_positions_are_refused():
     model = CausalLm(build("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0}))
     with pytest.raises(UnsupportedModelError, match=r"model\.rotary_emb \(LlamaRotaryEmbedding\) cannot be traced"):

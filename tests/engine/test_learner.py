@@ -56,6 +56,9 @@ LAYERS = {
     "in place": lambda: nn.Sequential(nn.ReLU(inplace=True), nn.MaxPool2d(2), nn.SiLU(inplace=True)),
     "in place on a view": lambda: Apply(lambda x: x[:, 1:3].mul_(2).sum() + x),
     "group norm": lambda: nn.GroupNorm(2, 4),
+    "rms norm": lambda: nn.RMSNorm(7),
+    "adaptive pool on one axis": lambda: nn.Sequential(nn.Flatten(2), nn.AdaptiveAvgPool1d(5)),
+    "average on three axes": lambda: nn.AvgPool3d(2, 1),
     "batch norm": lambda: nn.BatchNorm2d(4, track_running_stats=False),
     "attention": lambda: nn.Sequential(nn.Flatten(0, 1), nn.TransformerEncoderLayer(7, 1, 5, 0.0, "gelu")),
 }
@@ -94,6 +97,7 @@ class Averager(nn.Module):
         (Apply(Lgamma.apply), r"^the gradient of 1\.0 \(Apply\) uses aten\.lgamma"),
         (Apply(lambda x: x if x.sum() > 0 else -x), r"^1\.0 \(Apply\) cannot be traced .* branches on"),
         (nn.ConvTranspose2d(4, 4, 2), r"^1\.0 \(ConvTranspose2d\) uses aten\.convolution\.default transposed"),
+        (Apply(lambda x: x + torch.randn_like(x)), r"^1\.0 \(Apply\) uses aten\.randn_like"),
         (nn.BatchNorm2d(4), r"^1\.0 \(BatchNorm2d\) changes a parameter or a buffer"),
         (nn.InstanceNorm2d(4, track_running_stats=True), r"^1\.0 \(InstanceNorm2d\) changes a parameter or a buffer"),
         (Averager(), r"^1\.0\.mean is replaced"),

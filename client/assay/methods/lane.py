@@ -9,6 +9,7 @@ from hashlib import sha256
 import numpy as np
 
 from assay.blueprint import Blueprint, Output
+from assay.home import compile_cache
 from assay.jobfile import TrainingTable
 from assay.methods.step import compile_step, state_signature
 from assay.methods.workload import Workload
@@ -51,7 +52,7 @@ def frozen_bundle(model: Learner) -> Bundle:
 def _folded(folding: Folding, frozen: Bundle) -> Bundle:
     """Compiling kernels takes longer than interpreting a small derivation. The bits are the same."""
     is_large = folding.derivation and cost_of(folding.derivation).elements > _INTERPRETED_ELEMENTS
-    return folding.bundle(frozen, open_backend("cpu") if is_large else ReferenceBackend())
+    return folding.bundle(frozen, open_backend("cpu", cache=compile_cache()) if is_large else ReferenceBackend())
 
 
 class Lanes:

@@ -1,5 +1,6 @@
 """The loss of any `transformers` causal language model. The model builds its own attention masks, as in stock use."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -29,7 +30,7 @@ class CausalLm(Learner):
     """
 
     def __init__(self, module: torch.nn.Module, is_packed: bool = True) -> None:
-        super().__init__(module, self._cross_entropy)
+        super().__init__(module, self._mean_loss)
         self.is_packed = is_packed
 
     def check(self, length: int) -> None:
@@ -65,11 +66,11 @@ class CausalLm(Learner):
         if (packed - alone).norm() > 1e-4 * alone.norm():
             raise PackingError("the model cannot keep documents apart in one sequence")
 
-    def _cross_entropy(self, module: torch.nn.Module, *batch: torch.Tensor) -> torch.Tensor:
+    def _mean_loss(self, module: torch.nn.Module, *batch: torch.Tensor) -> torch.Tensor:
         tokens, targets, loss_mask, positions = batch
         packing = {"position_ids": positions.long()} if self.is_packed else {}
         logits = module(tokens.long(), use_cache=False, **packing).logits
-        losses: torch.Tensor = _CrossEntropy.apply(logits.flatten(0, 1), targets.reshape(-1, 1))
+        losses = _cross_entropy(logits.flatten(0, 1), targets.reshape(-1, 1))
         counted = (loss_mask.reshape(-1, 1) != 0).float()
         return (losses * counted).sum() / counted.sum().clamp(min=1)
 
@@ -93,3 +94,6 @@ class _CrossEntropy(torch.autograd.Function):
         chances = logarithms.exp()
         is_target = torch.arange(chances.shape[-1], dtype=targets.dtype) == targets
         return torch.where(is_target, chances - 1, chances) * gradients[0], None
+
+
+_cross_entropy: Callable[..., torch.Tensor] = _CrossEntropy.apply

@@ -1,12 +1,15 @@
 """Computes once, on the builder's machine, whatever a program would derive from its constants at every step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
 
 from assay_engine.backends import Backend
 from assay_engine.isa import Instruction, Operand, Source
 from assay_engine.program import Program, copy_of, with_operands
 from assay_engine.tensor import Bundle, Spec
+
+_PARTS, _LEAST_PART_BYTES = 8, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,20 @@ class Folding:
     """The constants that start the folded bundle as they are."""
 
     def bundle(self, constants: Bundle, backend: Backend) -> Bundle:
-        derived = backend.run(self.derivation, [], [constants])[0] if self.derivation else []
-        return [*(constants[index] for index in self.kept), *derived]
+        folded = [constants[index] for index in self.kept]
+        for part in _in_parts(self.derivation) if self.derivation else ():
+            backend.prepare(part)
+            folded += backend.run(part, [], [constants])[0]
+        return folded
+
+
+def _in_parts(derivation: Program) -> Iterator[Program]:
+    """Results come last in a program, so one run would hold everything twice."""
+    (results,) = derivation.results
+    ends = list(accumulate(each.spec.size_bytes for each in results))
+    part_bytes = max(ends[-1] // _PARTS + 1, _LEAST_PART_BYTES)
+    for _, part in groupby(range(len(results)), key=lambda index: ends[index] // part_bytes):
+        yield replace(derivation, results=(tuple(results[index] for index in part),)).pruned()[0]
 
 
 def fold_constants(program: Program, bundle: int) -> tuple[Folding, dict[int, int]]:

@@ -68,7 +68,8 @@ class Learner:
 
         with self.in_mode(training=key is not None):
             arguments = [*weights, *constants, *batch]
-            loss, *gradients = trace(both, arguments, precision, len(weights), key and Noise(key), self.module)
+            noise = Noise(key) if key else None
+            loss, *gradients = trace(both, arguments, precision, len(weights), noise, self.module)
         return loss, gradients
 
     @contextmanager

@@ -97,7 +97,8 @@ class Lowering(TorchDispatchMode):
             return _wrapped(layouts, results)
 
         def read(parent: Content) -> Content:
-            return self._results(func, name, layouts, (parent, *args[1:]), kwargs)[0]
+            content: Content = self._results(func, name, layouts, (parent, *args[1:]), kwargs)[0]
+            return content
 
         def write(parent: Content, content: Content) -> Content:
             return self._written_back(func, name, parent, content, args[1:])
@@ -161,7 +162,7 @@ class Lowering(TorchDispatchMode):
     def _decompose(self, func: OpOverload, args: Arguments, kwargs: Options) -> Any:
         layouts = _result_layouts(func, args, kwargs)
         decomposition = getattr(func, "prim_impl", None) or _DECOMPOSITIONS.get(func) or decomposition_table.get(func)
-        results = NotImplemented
+        results: Any = NotImplemented
         # torch defines some operators and their primitives in terms of each other.
         if decomposition and func not in self._decomposing:
             self._decomposing.append(func)

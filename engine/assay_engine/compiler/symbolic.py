@@ -19,6 +19,8 @@ FROM_TORCH = {
 }
 TO_TORCH = {dtype: kind for kind, dtype in FROM_TORCH.items() if kind is not torch.bool}
 
+_CPU = torch.device("cpu")
+
 Content = Value | UnsupportedModelError
 """What cannot be lowered is an error only if a result depends on it, so the error flows like a value."""
 
@@ -74,16 +76,16 @@ class Symbolic(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __new__(cls, cell: Cell, form: Layout) -> Self:
-        tensor = torch.Tensor._make_wrapper_subclass(cls, form.shape, form.strides, dtype=form.dtype, device="cpu")
+        tensor = torch.Tensor._make_wrapper_subclass(cls, form.shape, form.strides, dtype=form.dtype, device=_CPU)
         tensor.cell, tensor.form = cell, form
         return tensor
 
     def __init__(self, cell: Cell, form: Layout) -> None:
         pass
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"Symbolic({self.form.shape}, {self.form.dtype})"
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, *_: Any, **__: Any) -> Any:
         raise UnsupportedModelError("the model kept a tensor from one call to the next, outside its own modules")

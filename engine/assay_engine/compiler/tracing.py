@@ -38,7 +38,7 @@ def trace(
         callers.watching(),
         # Libraries ask for this flag, and then leave out checks and short cuts that look at the data.
         torch.compiler._compile_session_context(),
-        torch.autograd._force_original_view_tracking(True),
+        torch.autograd.grad_mode._force_original_view_tracking(True),
         torch.enable_grad(),
         sdpa_kernel(SDPBackend.MATH),
         Lowering(arguments[0].graph, precision, noise, callers),
