@@ -75,7 +75,7 @@ def _attempt(name: str, opener: Callable[[], Backend]) -> Backend:
 
 
 def _proved(backend: Backend) -> Backend:
-    if wrong := failures(backend.run, deep=True):
+    if wrong := failures(backend.run):
         raise BackendError(f"it failed its self-test ({', '.join(wrong)})")
     return backend
 
@@ -121,7 +121,7 @@ def _open_torch(threads: int) -> Backend:
         device = torch.device("cpu")
         torch.set_num_threads(threads)
     backend = TorchBackend(device)
-    if wrong := failures(backend.run, deep=True):
+    if wrong := failures(backend.run):
         log.warning("torch is inexact on %s (%s); trying floats made of integers", device, ", ".join(wrong))
         return _proved(TorchBackend(device, EMULATED))
     return backend

@@ -15,12 +15,9 @@ from assay_engine.vectors import Case, cases
 Run = Callable[[Program, Bundles, Bundles], Bundles]
 
 
-def failures(run: Run, deep: bool = False) -> list[str]:
-    """The primitives for which `run` differs from the reference interpreter in any bit.
-
-    `deep` is for back ends whose arithmetic comes from a library or a compiler that we do not control.
-    """
-    program, tensors = probe(deep)
+def failures(run: Run) -> list[str]:
+    """The primitives for which `run` differs from the reference interpreter in any bit."""
+    program, tensors = probe()
     (expected,) = ReferenceBackend().run(program, [], [tensors])
     (actual,) = run(program, [], [tensors])
     ops = [program.body[result.operands[0].index].op for result in program.results[0]]
@@ -28,11 +25,11 @@ def failures(run: Run, deep: bool = False) -> list[str]:
     return sorted({op.name for op, ours, theirs in pairs if raw_bytes(ours) != raw_bytes(theirs)})
 
 
-def probe(deep: bool = False) -> tuple[Program, list[Array]]:
+def probe() -> tuple[Program, list[Array]]:
     """The self-test as one program, and its one input bundle."""
     body: list[Instruction] = []
     tensors: list[Array] = []
-    for case in chain(*map(cases, Op), _bulk_cases() if deep else ()):
+    for case in chain(*map(cases, Op), _bulk_cases()):
         operands = tuple(
             replace(each, index=each.index + len(tensors)) if each.source is Source.INPUT else each
             for each in case.instruction.operands
@@ -45,11 +42,10 @@ def probe(deep: bool = False) -> tuple[Program, list[Array]]:
     square = Operand(Source.TRACE, DType.F32, 0, len(body), 0, (1,))
     one = Operand(Source.LITERAL, DType.F32, 0, 0, 0x3F800000, (0,))
     # Some GPUs have other instructions for a thread that holds several elements.
-    shape = (4096 if deep else 32,)
+    shape = (4096,)
     tensors.append(np.full(shape, 1 + 2.0**-12, np.float32))
     body += [Instruction(Op.MUL, DType.F32, shape, (x, x)), Instruction(Op.SUB, DType.F32, shape, (square, one))]
-    if deep:
-        body += _chain(len(body))
+    body += _chain(len(body))
 
     # A value that is shown is written to memory, which could stop a fusion that is under test.
     read = {index for instruction in body for index in instruction.trace_reads}

@@ -44,7 +44,7 @@ class Policy:
             # Withheld checkpoints can make any audit a replay of its whole task.
             and heaviest / LEAST_UNITS_PER_SECOND + MARGIN_S <= terms.audit_time_s
             and 2 * (terms.bond + terms.rate * heaviest) <= purse.tokens
-            and seat_commitment(job, plan) <= min(purse.stake * self.greatest_share, purse.stake - committed)
+            and seat_commitment(job, plan) <= min(int(purse.stake * self.greatest_share), purse.stake - committed)
         )
 
 

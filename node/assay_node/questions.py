@@ -90,6 +90,8 @@ def _check_programs(task: Task, stages: Stages) -> None:
 class Prepare(Question[bool]):
     """Fetches and compiles all that a task needs, before any stake is locked on it."""
 
+    limit_s: ClassVar[float] = 3600
+
     brief: Brief
 
     def answer(self, bench: Workbench) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from assay_engine.backends import BACKENDS, open_backend
+from assay_engine.backends import open_backend
 from assay_engine.compiler.graph import Graph
 from assay_engine.cpu import target as targets
 from assay_engine.cpu.backend import CpuBackend
@@ -23,7 +23,7 @@ from random_programs import random_program
 PORTABLE = targets.TARGETS[-1]
 
 
-@pytest.fixture(params=BACKENDS)
+@pytest.fixture(params=["reference", "cpu"])
 def backend(request):
     return ReferenceBackend() if request.param == "reference" else CpuBackend(PORTABLE)
 

@@ -117,14 +117,14 @@ def test_any_failure_of_a_driver_is_a_clear_error(monkeypatch):
         open_backend("cuda")
 
 
-def test_the_deep_self_test_finds_a_rounding_that_is_rarely_wrong(monkeypatch):
+def test_the_self_test_finds_a_rounding_that_is_rarely_wrong(monkeypatch):
     exact = NATIVE.binary[Op.DIV]
     monkeypatch.setitem(NATIVE.binary, Op.DIV, lambda a, b: exact(a, b) ^ (a & 0x3FF == 0x155))
     run = eager.TorchBackend(CPU).run
-    assert (failures(run), failures(run, deep=True)) == ([], ["DIV"])
+    assert failures(run) == ["DIV"]
 
 
-def test_the_deep_self_test_finds_a_fusion_in_long_tensors_only():
+def test_the_self_test_finds_a_fusion_in_long_tensors_only():
     def run(program, state, inputs):
         factors = {}
 
@@ -137,4 +137,4 @@ def test_the_deep_self_test_finds_a_fusion_in_long_tensors_only():
 
         return results_of(program, interpret(program, state, inputs, evaluate_at))
 
-    assert (failures(run), failures(run, deep=True)) == ([], ["SUB"])
+    assert failures(run) == ["SUB"]

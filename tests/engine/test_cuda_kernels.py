@@ -53,7 +53,7 @@ def test_kernels_give_the_stored_bits(backend, op):
 
 
 def test_the_self_test_passes(backend):
-    assert failures(backend.run, deep=True) == []
+    assert failures(backend.run) == []
 
 
 @pytest.mark.parametrize("seed", seeds(24, 70))

@@ -104,7 +104,7 @@ def test_products_run_on_int8_tensor_cores(architecture, shape):
 @pytest.mark.full
 @each_architecture
 def test_every_kernel_of_the_self_test_compiles_without_hazards(architecture):
-    seen = set().union(*(audit(kernel, architecture) for kernel in kernels(probe(deep=True)[0])))
+    seen = set().union(*(audit(kernel, architecture) for kernel in kernels(probe()[0])))
     assert {"sub.rn.f32", "cvt.rn.f32.s64", "cvt.rzi.s64.f32", "setp.eq.f32"} <= seen
 
 

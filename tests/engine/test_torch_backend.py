@@ -56,7 +56,7 @@ def test_the_vectors_and_the_self_test_pass(backend):
     for case, expected in (each for op in Op for each in load(op)):
         ((actual,),) = backend.run(case.program, [], case.inputs)
         assert (Spec.of(actual), actual.tobytes()) == (Spec.of(expected), expected.tobytes()), case.instruction
-    assert failures(backend.run, deep=True) == []
+    assert failures(backend.run) == []
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_autocast_and_loose_products_change_nothing(backend):
     torch.set_float32_matmul_precision("medium")
     try:
         with torch.autocast(backend.device.type, torch.bfloat16):
-            assert failures(backend.run, deep=True) == []
+            assert failures(backend.run) == []
     finally:
         torch.set_float32_matmul_precision(before)
 
