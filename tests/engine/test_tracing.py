@@ -96,6 +96,8 @@ def test_a_traced_function_computes_what_torch_does(name):
         (lambda x, i: x.lgamma(), r"aten\.lgamma"),
         (lambda x, i: torch.rand_like(x), r"aten\.rand\S* outside training"),
         (lambda x, i: x[x > 0], "a shape that depends on the data"),
+        (lambda x, i: (x + 1).diagonal().zero_()._base, r"aten\.diagonal"),
+        (lambda x, i: (x + 1).fill_diagonal_(0), r"aten\.as_strided"),
         (lambda x, i: x.add_(1), "changes a parameter or a buffer"),
         (lambda x, i: (x + 1)[:1].expand(1, 6).add_(1)._base, r"aten\.expand\S* to write through"),
         (lambda x, i: x.scatter(1, i, 2.0, reduce="add"), r"aten\.scatter\S* with reduce"),

@@ -172,7 +172,10 @@ class Lowering(TorchDispatchMode):
             finally:
                 self._decomposing.pop()
         if results is NotImplemented:
-            return _wrapped(layouts, [self._refusal(func)] * len(_listed(layouts)))
+            fault = self._refusal(func)
+            # A write through such a view spoils the tensor behind it too.
+            view = View(args[0].cell, lambda _: fault, lambda *_: fault) if func.is_view else None
+            return _mapped(lambda layout: Symbolic(Cell(fault, view), layout), Layout, layouts)
         # A decomposition may hand back its own argument, which a later write must not reach.
         return results if func.is_view else _mapped(lambda x: Symbolic(Cell(x.cell.read()), x.form), Symbolic, results)
 
