@@ -95,7 +95,7 @@ def run(
 @bench_app.command()
 def engine(
     shape: Annotated[list[ShapeName] | None, typer.Option(help="May be repeated. [default: all]")] = None,
-    turns: Annotated[int, typer.Option(min=1, max=100, help="Steps that each contender is timed for.")] = 5,
+    turns: Annotated[int, typer.Option(min=1, max=100, help="Steps that each contender is timed for.")] = 7,
     with_compile: Annotated[bool, typer.Option("--compile/--no-compile", help="Time torch.compile too.")] = True,
     as_json: AsJson = False,
 ) -> None:

@@ -35,3 +35,16 @@ def test_steps_follow_torch_with_and_without_clipping(optimiser):
         for ours, parameter in zip(state[0], parameters, strict=True):
             np.testing.assert_allclose(ours, parameter.detach(), rtol=2e-6, atol=2e-6)
     assert clipped == {True, False}
+
+
+def test_the_moments_of_a_weight_with_no_gradient_end_at_zero_and_are_never_subnormal():
+    specs = SPECS[1:2]
+    graph = Graph((specs, AdamW().state_specs(specs)))
+    zeros, rate = [graph.full(0, DType.F32, (7,))], graph.full(1e-3, DType.F32)
+    program = graph.finish(AdamW().step(graph.state[0], zeros, graph.state[1], rate))
+    state = [[np.full(spec.shape, 1e-20, np.float32) for spec in bundle] for bundle in program.state]
+    for _ in range(20):
+        state = ReferenceBackend().run(program, state, [], steps=20)
+        moments = np.abs(state[1][:2])
+        assert not ((moments > 0) & (moments < np.finfo(np.float32).tiny)).any()
+    assert not moments.any()

@@ -10,6 +10,7 @@ from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.matmul import Precision
 from assay_engine.cpu.backend import CpuBackend
 from assay_engine.cpu.target import host_targets
+from assay_engine.isa import Op
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import signature_of
 
@@ -129,3 +130,12 @@ def test_packed_documents_train_as_if_each_were_alone(name):
     expected = autograd(name, DOCUMENTS)
     assert worst_error(ours(name, positions=PACKED), expected) < 1e-3
     assert worst_error(ours(name, positions=UNPACKED), expected) > 0.5
+
+
+@each_model
+def test_a_short_vocabularys_head_is_precise_in_a_fast_program(name):
+    def head_products(precision):
+        products = (each for each in program(name, precision).body if each.op is Op.DOT)
+        return sum(VOCABULARY in (*each.shape, each.extent) for each in products)
+
+    assert head_products(Precision.FAST) == head_products(Precision.PRECISE) == 9

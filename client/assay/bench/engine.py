@@ -2,7 +2,6 @@
 
 import logging
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -104,14 +103,14 @@ def _measure(shape: Shape, folder: Path, turns: int, with_compile: bool, say: Sa
     torch.set_num_threads(1)
     stock = {"f32": stock_step(jobs["fast"]), "bfloat16": stock_step(jobs["fast"], bfloat16=True)}
     if with_compile:
-        stock |= _compiled(jobs["fast"], _median_ms(stock, turns=1))
+        stock |= _compiled(jobs["fast"], _best_ms(stock, turns=1))
     trainers = {precision: _Trainer(job) for precision, job in jobs.items()}
     contenders = {**stock, "f32 two": _on_two_threads(stock["f32"])}
     for name, trainer in trainers.items():
         contenders |= {name: trainer.step, f"{name} two": partial(trainer.step, 2)}
         contenders |= {f"{name} commit": trainer.commit, f"{name} commit two": partial(trainer.commit, 2)}
     say(f"{shape.title}: timing")
-    ms = _median_ms(contenders, turns)
+    ms = _best_ms(contenders, turns)
 
     say(f"{shape.title}: compile time and memory")
     exact = {}
@@ -153,15 +152,15 @@ def _on_two_threads(step: Callable[[], None]) -> Callable[[], None]:
     return wrapped
 
 
-def _median_ms(contenders: Mapping[str, Callable[[], None]], turns: int) -> dict[str, float]:
-    """The first turn warms up, and does not count."""
+def _best_ms(contenders: Mapping[str, Callable[[], None]], turns: int) -> dict[str, float]:
+    """The first turn warms up, and does not count. Other programs only ever add time, so the least is the truest."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + turns):
         for name, contender in contenders.items():
             started = time.perf_counter()
             contender()
             times[name].append(1e3 * (time.perf_counter() - started))
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
+    return {name: min(each[1:]) for name, each in times.items()}
 
 
 def _apart(measure: str, job: JobFile) -> float:

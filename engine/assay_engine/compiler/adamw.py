@@ -10,6 +10,7 @@ from assay_engine.compiler.reductions import total_of_all
 from assay_engine.tensor import DType, Spec
 
 _SCALAR = Spec(DType.F32, ())
+_NEGLIGIBLE = 2.0**-90
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,13 @@ class AdamW:
         new_weights, firsts, seconds = [], [], []
         for index, (weight, gradient) in enumerate(zip(weights, gradients, strict=True)):
             clipped = gradient * clip
-            firsts.append(state[index] * beta1 + clipped * (1 - beta1))
-            seconds.append(state[count + index] * beta2 + clipped * clipped * (1 - beta2))
+            firsts.append(_flushed(state[index] * beta1 + clipped * (1 - beta1)))
+            seconds.append(_flushed(state[count + index] * beta2 + clipped * clipped * (1 - beta2)))
             decayed = weight * retained if weight.rank > 1 else weight
             new_weights.append(decayed - firsts[-1] * step_size / (seconds[-1].sqrt() * unbias + self.epsilon))
         return new_weights, [*firsts, *seconds, *corrections]
+
+
+def _flushed(moment: Value) -> Value:
+    """A rare token's moments would decay into subnormals and stay there, where processors are many times slower."""
+    return ((moment < _NEGLIGIBLE) & (moment > -_NEGLIGIBLE)).where(0.0, moment)

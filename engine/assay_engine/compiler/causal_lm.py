@@ -7,6 +7,7 @@ import torch
 
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
+from assay_engine.compiler.matmul import MAX_SCALED_ROW
 from assay_engine.errors import UnsupportedModelError
 
 _PROBE_DOCUMENTS = (3, 4)
@@ -30,7 +31,11 @@ class CausalLm(Learner):
     """
 
     def __init__(self, module: torch.nn.Module, is_packed: bool = True) -> None:
-        super().__init__(module, self._mean_loss)
+        # In 8 bits, most probabilities round to zero beside a large one. A long vocabulary is scaled in blocks, which
+        # confines that, and a short one is cheap to make precise.
+        head = module.get_output_embeddings()  # type: ignore[operator]
+        is_short = head is not None and head.weight.shape[0] <= MAX_SCALED_ROW
+        super().__init__(module, self._mean_loss, delicate=[head] if is_short else [])
         self.is_packed = is_packed
 
     def check(self, length: int) -> None:

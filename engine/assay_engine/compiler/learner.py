@@ -20,8 +20,8 @@ Loss = Callable[..., torch.Tensor]
 class Learner:
     """Splits a module's tensors into the weights that train, and the constants that do not."""
 
-    def __init__(self, module: torch.nn.Module, loss: Loss) -> None:
-        self.module, self._objective = module, _Objective(module, loss)
+    def __init__(self, module: torch.nn.Module, loss: Loss, delicate: Sequence[torch.nn.Module] = ()) -> None:
+        self.module, self._objective, self._delicate = module, _Objective(module, loss), delicate
         self.weights = {name: each for name, each in module.named_parameters() if each.requires_grad}
         frozen = {name: each for name, each in module.named_parameters() if not each.requires_grad}
         self.constants = {name: each for name, each in (frozen | dict(module.named_buffers())).items() if each.numel()}
@@ -69,7 +69,7 @@ class Learner:
         with self.in_mode(training=key is not None):
             arguments = [*weights, *constants, *batch]
             noise = Noise(key) if key else None
-            loss, *gradients = trace(both, arguments, precision, len(weights), noise, self.module)
+            loss, *gradients = trace(both, arguments, precision, len(weights), noise, self.module, self._delicate)
         return loss, gradients
 
     @contextmanager

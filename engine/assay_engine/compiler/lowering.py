@@ -41,7 +41,7 @@ _DECOMPOSITIONS = {torch.ops.aten.split_with_sizes.default: _split}
 
 
 class Lowering(TorchDispatchMode):
-    def __init__(self, graph: Graph, precision: Precision, noise: Noise | None, callers: Callers) -> None:
+    def __init__(self, graph: Graph, precision: Callable[[], Precision], noise: Noise | None, callers: Callers) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._graph, self._precision, self._noise, self._callers = graph, precision, noise, callers
         self._decomposing: list[OpOverload] = []
@@ -128,14 +128,14 @@ class Lowering(TorchDispatchMode):
 
     def _call(self, result: Layout) -> Call:
         dtype = FROM_TORCH[result.dtype]
-        return Call(self._graph, self._precision, self._noise, result.shape, dtype, result.dtype is torch.bool)
+        return Call(self._graph, self._precision(), self._noise, result.shape, dtype, result.dtype is torch.bool)
 
     def _written_back(self, func: OpOverload, name: str, old: Content, part: Content, args: Arguments) -> Content:
         if not isinstance(old, Value) or not isinstance(part, Value):
             return part if isinstance(old, Value) else old
         if name in _RESHAPES and part.dtype is old.dtype:
             return part.reshape(old.shape)
-        call = Call(self._graph, self._precision, None, old.shape, old.dtype, is_boolean=False)
+        call = Call(self._graph, self._precision(), None, old.shape, old.dtype, is_boolean=False)
         if name in ("slice", "select"):
             result = RULES[f"{name}_scatter"](call, old, part, *args)
         elif name in ("t", "transpose"):

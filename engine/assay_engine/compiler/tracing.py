@@ -1,6 +1,6 @@
 """Runs a torch function, gradients and all, on tensors that write what it does into a graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -22,10 +22,11 @@ def trace(
     differentiable: int = 0,
     noise: Noise | None = None,
     module: torch.nn.Module | None = None,
+    delicate: Container[torch.nn.Module | None] = (),
 ) -> list[Value]:
     """The function's results on `arguments`. It may take gradients with respect to the first few of them.
 
-    An error names the part of `module` that caused it.
+    An error names the part of `module` that caused it. The products of `delicate` parts are always precise.
     """
     tensors: list[torch.Tensor] = [
         Symbolic(Cell(each, is_writable=False), Layout(each.shape, row_major(each.shape), TO_TORCH[each.dtype]))
@@ -34,6 +35,10 @@ def trace(
     for each in tensors[:differentiable]:
         each.requires_grad_()
     callers = Callers(module)
+
+    def current_precision() -> Precision:
+        return Precision.PRECISE if delicate and callers.module() in delicate else precision
+
     with (
         callers.watching(),
         # Libraries ask for this flag, and then leave out checks and short cuts that look at the data.
@@ -41,7 +46,7 @@ def trace(
         torch.autograd.grad_mode._force_original_view_tracking(True),
         torch.enable_grad(),
         sdpa_kernel(SDPBackend.MATH),
-        Lowering(arguments[0].graph, precision, noise, callers),
+        Lowering(arguments[0].graph, current_precision, noise, callers),
     ):
         try:
             results = [each.clone() for each in function(tensors)]

@@ -76,11 +76,11 @@ class Executable:
     def run(self, blocks: Sequence[Array]) -> None:
         bases = np.array([block.ctypes.data for block in blocks], np.int64)
         np.add(bases[self._blocks], self._offsets, out=self._places)
-        arrivals = np.zeros(1, np.int64)
+        counters = np.zeros((1 + len(self._calls) * len(self._scratch), 8), np.int64)
 
         def drive(thread: int, _keep_alive: Sequence[Array] = blocks) -> None:
             calls, scratch = self._calls.ctypes.data, self._scratch[thread].ctypes.data
-            self._jit.drive(calls, len(self._calls), thread, len(self._scratch), arrivals.ctypes.data, scratch)
+            self._jit.drive(calls, len(self._calls), thread, len(self._scratch), counters.ctypes.data, scratch)
 
         # Daemons, so that an interrupt which leaves them waiting for this thread cannot block the exit.
         helpers = [threading.Thread(target=drive, args=(each,), daemon=True) for each in range(1, len(self._scratch))]

@@ -15,6 +15,43 @@ CALL_WORDS = 5
 _DRIVER = """
 declare i32 @sched_yield()
 
+; Each thread takes its own part of the items, a few at a time, and then helps with the others' parts.
+define internal void @share(ptr %kernel, ptr %places, i64 %items, i64 %thread, i64 %threads, ptr %taken, ptr %scratch) {
+entry:
+  %pieces = mul i64 %threads, 16
+  %fraction = udiv i64 %items, %pieces
+  %few = add i64 %fraction, 1
+  br label %part
+part:
+  %turn = phi i64 [0, %entry], [%next.turn, %exhausted]
+  %unwrapped = add i64 %thread, %turn
+  %owner = urem i64 %unwrapped, %threads
+  %counter = getelementptr [8 x i64], ptr %taken, i64 %owner
+  %low = mul i64 %items, %owner
+  %high = add i64 %low, %items
+  %first = udiv i64 %low, %threads
+  %last = udiv i64 %high, %threads
+  br label %take
+take:
+  %before = atomicrmw add ptr %counter, i64 %few monotonic
+  %begin = add i64 %first, %before
+  %is.left = icmp slt i64 %begin, %last
+  br i1 %is.left, label %work, label %exhausted
+work:
+  %unbounded = add i64 %begin, %few
+  %inside = icmp slt i64 %unbounded, %last
+  %end = select i1 %inside, i64 %unbounded, i64 %last
+  call void %kernel(ptr %places, i64 %begin, i64 %end, ptr %scratch)
+  br label %take
+exhausted:
+  %next.turn = add i64 %turn, 1
+  %more = icmp slt i64 %next.turn, %threads
+  br i1 %more, label %part, label %done
+done:
+  ret void
+}
+
+; The counters are a cache line each: one for arrivals, then one for each call and thread.
 define void @drive(ptr %calls, i64 %count, i64 %thread, i64 %threads, ptr %arrivals, ptr %scratch) {
 entry:
   br label %next
@@ -32,14 +69,18 @@ run:
   %shared = extractvalue {ptr, ptr, i64, i64, i64} %call, 3
   %meets = extractvalue {ptr, ptr, i64, i64, i64} %call, 4
   %is.shared = icmp ne i64 %shared, 0
-  %parts = select i1 %is.shared, i64 %threads, i64 1
-  %low = mul i64 %items, %thread
-  %high = add i64 %low, %items
-  %begin = udiv i64 %low, %parts
-  %unbounded = udiv i64 %high, %parts
-  %inside = icmp ult i64 %unbounded, %items
-  %end = select i1 %inside, i64 %unbounded, i64 %items
-  call void %kernel(ptr %places, i64 %begin, i64 %end, ptr %scratch)
+  br i1 %is.shared, label %together, label %apart
+together:
+  %earlier = mul i64 %number, %threads
+  %line = add i64 %earlier, 1
+  %taken = getelementptr [8 x i64], ptr %arrivals, i64 %line
+  call void @share(ptr %kernel, ptr %places, i64 %items, i64 %thread, i64 %threads, ptr %taken, ptr %scratch)
+  br label %ran
+apart:
+  %is.first = icmp eq i64 %thread, 0
+  br i1 %is.first, label %alone, label %ran
+alone:
+  call void %kernel(ptr %places, i64 0, i64 %items, ptr %scratch)
   br label %ran
 ran:
   %following = add i64 %number, 1

@@ -48,7 +48,8 @@ class _Planner:
     def _recipe(self, value: int) -> tuple[set[int], set[int]] | None:
         """The instructions that make a value from others that are in memory anyway, and the large ones among those."""
         count = self._code[value].count
-        steps, sources, pending = set(), set(), [value]
+        steps: set[int] = set()
+        sources, pending = set(), [value]
         while pending:
             index = pending.pop()
             instruction = self._code[index]

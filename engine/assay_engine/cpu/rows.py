@@ -92,6 +92,8 @@ class RowWriter:
             cells = {index: f.variable(self._identity(index, lanes)) for index in reductions}
             with f.loop(*self._bounds(start, stop), lanes) as column:
                 span = _Span(column, lanes, width)
+                if self._pass[members[0]] == 1 and lanes == _LANES and not self._group.depth:
+                    self._fetch_next_row(span)
                 for index in members:
                     if index in cells:
                         self._accumulate(index, cells[index], span)
@@ -103,6 +105,15 @@ class RowWriter:
                 totals[index].append(f.lift(lanewise.element, f.call(lanewise.element, name, lanewise)))
         for index, parts in totals.items():
             self._define(index, self._combine(index, *parts) if parts[1:] else parts[0], self._per_row)
+
+    def _fetch_next_row(self, span: _Span) -> None:
+        """The second pass finds its values in the cache, so memory can meanwhile serve the next row's first."""
+        f, whole = self._f, ((self._group.rows * span.row_width, 1),)
+        first_pass = (self._code[index] for index in self._group.members if self._pass[index] == 0)
+        dense = (x for each in first_pass for x in each.operands if self._is_in_memory(x) and dims_of(each, x) == whole)
+        ahead = f.add(f.mul(f.add(self._row, 1), span.row_width), span.column)
+        for place, dtype in dict.fromkeys((Place.read_by(each), each.dtype) for each in dense):
+            f.prefetch(f.at(f.pointer(place), ELEMENT[dtype], ahead))
 
     def _prepare(self, members: list[int]) -> None:
         """Before the loop: loads what is constant along the row, and finds room for what later passes read."""

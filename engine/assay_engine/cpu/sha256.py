@@ -18,7 +18,7 @@ _PRIMES = [n for n in range(2, 312) if all(n % divisor for divisor in range(2, n
 
 
 def _cube_root(n: int) -> int:
-    near = round(n ** (1 / 3))
+    near: int = round(n ** (1 / 3))
     return max(each for each in (near - 1, near, near + 1) if each**3 <= n)
 
 

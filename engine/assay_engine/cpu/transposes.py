@@ -104,8 +104,8 @@ def _byte_tile(target: Target, rows: int, columns: int) -> Helper:
         lines = [
             _load_line(f, f.at_most(f.add(f.mul(quad, 4), each), columns - 1), rows, 4 * lanes) for each in range(4)
         ]
-        for byte, words in enumerate(_transpose_bytes(f, lines)):
-            f.store(words, f.at(between, "i32", f.mul(f.add(quad, byte * lanes), lanes)))
+        for number, words in enumerate(_transpose_bytes(f, lines)):
+            f.store(words, f.at(between, "i32", f.mul(f.add(quad, number * lanes), lanes)))
     with f.loop(0, min(rows, 4)) as byte:
         part = f.at(between, "i32", f.mul(byte, lanes * lanes))
         transposed = f.transpose([f.load(f.at(part, "i32", each * lanes), "i32", lanes) for each in range(lanes)])
