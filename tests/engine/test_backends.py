@@ -51,7 +51,7 @@ def test_the_self_test_catches_a_fused_multiply_and_subtract():
     unrounded = {}
 
     def evaluate_at(index, instruction, tensors):
-        if instruction.op is Op.MUL and instruction.shape == (32,):
+        if instruction.op is Op.MUL and instruction.shape == (4096,):
             unrounded[index] = tensors[0].astype(np.float64) * tensors[1]
         if instruction.op is Op.SUB and unrounded.keys() & instruction.trace_reads:
             return (unrounded[instruction.trace_reads[0]] - tensors[1]).astype(np.float32)
