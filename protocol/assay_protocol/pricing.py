@@ -15,6 +15,8 @@ _ELEMENT_OPERATIONS = 16
 _INSTRUCTION_OPERATIONS = 10_000
 # Tracing a step instruction by instruction and hashing every value, against running it fused.
 _TRACE_SLOWDOWN = 100
+# Python, the compiler and the interpreter's temporaries.
+_PROCESS_BYTES = 1 << 29
 
 LEAST_UNITS_PER_SECOND = 10.0
 """The speed that deadlines allow for: a fraction of one recent core's."""
@@ -40,7 +42,7 @@ def demand_of(stages: Stages, segments: int) -> Demand:
     dispute_work = work + max(units) * (2 * segment_steps + _TRACE_SLOWDOWN)
     # Beside the step itself, a dispute keeps the agreed state and the one that it is advancing.
     memory_bytes = max(_cost(program).peak_bytes + 2 * signature_bytes(program.state) for program, _ in stages)
-    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes)
+    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + _PROCESS_BYTES)
 
 
 def _cost(program: Program) -> Cost:

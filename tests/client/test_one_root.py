@@ -4,10 +4,9 @@ import pytest
 
 from assay.jobfile import load_job
 from assay.training import run_job
+from cpu_settings import each_setting
 from tiny_jobs import report_of, write_job
 
-AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
-OLDEST = {"ATEN_CPU_CAPABILITY": "default", "MKL_CBWR": "COMPATIBLE", "ONEDNN_MAX_CPU_ISA": "SSE41"}
 # Big enough for threads to share, with more rounds than may be unsettled at once.
 SHAPE = {"rounds": 9, "steps": 2, "batch_size": 16}
 
@@ -22,11 +21,7 @@ def expected(job):
     return run_job(load_job(job), backend="reference")
 
 
-@pytest.mark.parametrize(
-    ("threads", "environment"),
-    [(2, {}), (1, {}), (2, AVX2 | {"ASSAY_MAX_CPU_ISA": "avx2"}), (2, OLDEST | {"ASSAY_MAX_CPU_ISA": "portable"})],
-    ids=["two threads", "one thread", "avx2", "no vector extensions"],
-)
+@each_setting
 def test_every_processor_gives_the_interpreters_root(job, expected, threads, environment):
     report = report_of("job", "run", job, "--threads", threads, OMP_NUM_THREADS=str(threads), **environment)
     assert (report["model_root"], report["eval_loss_end"]) == (expected.model_root, expected.eval_loss_end)

@@ -41,7 +41,9 @@ class ExactFigures:
     segment_steps: int
     commitment_share: float
     int8_gops: float
+    units_per_second: float
     peak_mb: float
+    predicted_mb: float
     compile_cold_s: float
     compile_cached_s: float
 
@@ -87,6 +89,8 @@ class _Trainer:
         self._machines = {threads: ExactMachine(open_backend("cpu", threads)) for threads in (1, 2)}
         self._state = self._machines[1].advance(self._computation, [], range(1))
         self.segment_steps = self._computation.steps // task.segments
+        self.demand = compiled.lanes.recipe.demand
+        self.step_work = self.demand.work / self._computation.steps
         self.operations = 2 * cost_of(self._computation.program_at(1)).products
 
     def step(self, threads: int = 1) -> None:
@@ -123,7 +127,9 @@ def _measure(shape: Shape, folder: Path, turns: int, with_compile: bool, say: Sa
             segment_steps=trainer.segment_steps,
             commitment_share=commit / (ms[name] + commit),
             int8_gops=trainer.operations / ms[name] / 1e6,
+            units_per_second=1e3 * trainer.step_work / ms[name],
             peak_mb=peak / 1e6,
+            predicted_mb=trainer.demand.memory_bytes / 1e6,
             compile_cold_s=cold,
             compile_cached_s=cached,
         )

@@ -43,5 +43,7 @@ _EXACT_CELLS: dict[str, Callable[[ShapeFigures, ExactFigures], str]] = {
     ", int8 work": lambda _, ours: f"{ours.int8_gops:,.0f} Gop/s",
     ", commitments": lambda _, ours: f"{ours.commitment_share:.1%}, every {ours.segment_steps} steps",
     ", peak memory over stock f32": lambda shape, ours: f"{ours.peak_mb / shape.stock_peak_mb:.2f}x",
+    ", peak memory over predicted": lambda _, ours: f"{ours.peak_mb / ours.predicted_mb:.2f}x",
+    ", units of work a second": lambda _, ours: f"{ours.units_per_second:,.0f}",
     ", compiling cold and cached": lambda _, ours: f"{ours.compile_cold_s:.1f} s, {ours.compile_cached_s:.1f} s",
 }
