@@ -15,6 +15,7 @@ from assay_protocol.computation import Stages
 from assay_protocol.plan import (
     MAX_SEGMENTS,
     NO_DEFAULT,
+    NO_SCREEN,
     Input,
     Need,
     Origin,
@@ -26,10 +27,11 @@ from assay_protocol.plan import (
 )
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of
 
-# Half of a slashed stake is burned, so at this ratio a cheat loses on average even if one claim in nine is audited.
-STAKE_PER_WORK = 20
-# A quarter of a slashed stake funds reruns, so it takes this much stake to cover work that a claim can void.
-STAKE_PER_VOIDABLE_WORK = 4
+# Half of a slashed stake is burned. With a tenth of all work replayed, and a third of the verifiers in league with
+# the cheat, that must still be more than the work saved: 32 / 2 x 1/10 x 2/3 > 1.
+STAKE_PER_WORK = 32
+# A quarter of a slashed stake funds reruns, so this much covers the work that a claim can void, and its audits.
+STAKE_PER_VOIDABLE_WORK = 5
 
 LEAST_SEGMENT_STEPS = 16
 # A segment runs for at least this many operations for each byte of its checkpoint, so hashing stays a small share.
@@ -72,10 +74,13 @@ class Blueprint:
         self.constants.setdefault(root, bundle)
         return Input(Origin.CONSTANT, root=root)
 
+    def program(self, program: Program) -> Root:
+        root = program_root(program)
+        self.programs[root] = program
+        return root
+
     def recipe(self, stages: Stages, segments: int | None = None) -> Recipe:
-        roots = [program_root(program) for program, _ in stages]
-        self.programs |= {root: program for root, (program, _) in zip(roots, stages, strict=True)}
-        encoded = encode_recipe([Stage(root, steps) for root, (_, steps) in zip(roots, stages, strict=True)])
+        encoded = encode_recipe([Stage(self.program(program), steps) for program, steps in stages])
         segments = segments or _segments_for(stages)
         self.recipes[encoded] = Recipe(stages, encoded, segments, demand_of(stages, segments))
         return self.recipes[encoded]
@@ -90,6 +95,7 @@ class Blueprint:
         voidable_work: int = 0,
         after: Output | None = None,
         patience_s: int | None = None,
+        screen: Root = NO_SCREEN,
     ) -> list[Output]:
         """Adds a task, which waits until the task of `after` has settled."""
         index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
@@ -108,6 +114,7 @@ class Blueprint:
             segments=recipe.segments,
             outputs=outputs,
             quorum=quorum,
+            screen=screen,
             recipe=recipe.encoded,
             inputs=tuple(inputs),
         )

@@ -11,6 +11,7 @@ from eth_abi.exceptions import DecodingError
 
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root, Tree, leaf_hash
+from assay_engine.tensor import DType, Spec
 from assay_protocol.errors import InvalidPlanError
 
 MAX_TASKS = 1 << 17
@@ -18,15 +19,18 @@ MAX_INPUTS = 64
 MAX_OUTPUTS = 15
 MAX_SEGMENTS = 256
 MAX_STAGES = 31
+MAX_WORK = (1 << 48) - 1
 MAX_PERIOD_S = 365 * 24 * 3600
 MAX_PLAN_BYTES = 1 << 28
 
 NO_DEFAULT = Root(bytes(32))
 """Fills the `root` of an input that is never absent. Nothing reads it."""
+NO_SCREEN = Root(bytes(32))
+SCREEN_KEY = Spec(DType.I32, (2,))
 
 _RECIPE_ABI = "(bytes32,uint64)[]"
 _INPUT_ABI = "(uint8,uint8,bool,uint32,uint8,bytes32)"
-_TASK_ABI = f"(uint32,uint64,uint64,uint32,uint32,uint32,uint16,uint8,uint8,bytes,{_INPUT_ABI}[])"
+_TASK_ABI = f"(uint32,uint48,uint48,uint32,uint32,uint32,uint16,uint8,uint8,bytes32,bytes,{_INPUT_ABI}[])"
 
 
 class Origin(IntEnum):
@@ -83,6 +87,9 @@ class Task:
     segments: int
     outputs: int
     quorum: int
+    screen: Root
+    """A program that says whether the outputs look harmful, or NO_SCREEN. It reads the task's inputs, their presence
+    flags, its outputs and one more bundle, which holds a verifier's secret SCREEN_KEY. Its result is one i8."""
     recipe: bytes
     inputs: tuple[Input, ...]
 
@@ -132,13 +139,11 @@ class Plan:
 
 def _decode_task(leaf: bytes) -> Task:
     try:
-        index, work, exposure, duration_s, patience_s, anchor, segments, outputs, quorum, recipe, fields = (
-            eth_abi.decode([_TASK_ABI], leaf)[0]
-        )
+        *head, fields = eth_abi.decode([_TASK_ABI], leaf)[0]
         inputs = tuple(Input(Origin(origin), Need(need), *rest) for origin, need, *rest in fields)
     except (DecodingError, OverflowError, ValueError) as error:
         raise MalformedError("a plan holds something that is not a task") from error
-    return Task(index, work, exposure, duration_s, patience_s, anchor, segments, outputs, quorum, recipe, inputs)
+    return Task(*head, inputs=inputs)  # type: ignore[misc]
 
 
 def validate_plan(plan: Plan) -> None:
@@ -157,6 +162,7 @@ def validate_plan(plan: Plan) -> None:
             "has a stage with no steps": all(stage.steps for stage in stages),
             "has more segments than steps": task.segments <= sum(stage.steps for stage in stages),
             "puts less stake at risk than it pays": task.exposure >= task.work,
+            f"puts more than {MAX_WORK:,} units of work at risk": task.exposure <= MAX_WORK,
             "lasts more than a year": task.duration_s <= MAX_PERIOD_S,
             "is anchored to a task that does not come before it": task.anchor <= index,
             "has a quorum above its optional inputs": task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs),
