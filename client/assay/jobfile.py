@@ -23,7 +23,7 @@ from assay.errors import InputError
 from assay.text import read_text
 
 MAX_JOB_FILE_BYTES = 1 << 20
-MAX_LANES = 62  # With the weights and the momentum, a merge's 64 inputs.
+MAX_LANES = 1 << 10
 MAX_LANE_ROUNDS = 1 << 16
 MAX_JOB_ROWS = 1 << 28
 MAX_BATCH_TOKENS = 1 << 17
