@@ -2,155 +2,98 @@
 pragma solidity 0.8.37;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
-import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
 import {Market} from "./Market.sol";
+import {Seats} from "./Seats.sol";
 import {Attempt, BASIS_POINTS, ClaimId, Status, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
-import {Role} from "./interfaces/IGate.sol";
-import {IAudits, IDisputes} from "./interfaces/IPeers.sol";
+import {IDisputes} from "./interfaces/IPeers.sol";
 import {Witness} from "./interfaces/IReferee.sol";
 
 /// @notice Draws verifiers to replay sampled segments of claims, and holds them to what they attest.
-contract Audits is IAudits {
-    /// @notice A verifier's place in one job. Its stake stays until the job ends, so no draw can be dodged.
-    struct Seat {
-        address owner;
-        uint96 stake;
-        /// @dev The stake that this seat and all before it enlisted with.
-        uint128 cumulative;
-    }
-
+contract Audits is Seats {
     enum Stage {
+        /// @dev Nothing is stored for a claim that awaits its first draw, or that the draw passed over.
         None,
+        /// @dev It will be audited, whatever the next seed says.
         Pending,
         Drawn,
         Attested,
-        Closed,
-        Convicted
+        Closed
     }
 
     struct Audit {
         Stage stage;
-        /// @dev Set once a seed or a verifier was missed: the claim is then audited whatever the next seed says.
-        bool forced;
         /// @dev Set once a seed was missed: the audit then covers every segment.
         bool full;
-        uint8 absences;
-        uint64 seedBlock;
-        /// @dev The seats that existed when the claim was made. Only they are drawn.
-        uint32 seats;
-        uint32 seat;
+        /// @dev Draws that ended in an absence or a conviction. An attestation's number is one more.
+        uint8 failures;
         /// @dev While drawn, the last second to answer. Then, the last second to challenge the attestation.
         uint40 deadline;
+        address verifier;
+        /// @dev While pending, the seed's block.
         bytes32 seed;
         /// @dev Bit i is set if segment i is sampled.
         uint256 sample;
         bytes32 witnessesHash;
     }
 
-    /// @notice After this many verifiers fail to answer, a claim settles unaudited: pay never waits on others.
-    uint256 public constant MAX_ABSENCES = 3;
+    /// @notice After this many draws have failed, a claim settles unaudited: pay never waits on others for good.
+    uint256 public constant MAX_FAILURES = 3;
 
-    Vault public immutable vault;
-    Market public immutable market;
     IDisputes public immutable disputes;
+    address public immutable hearings;
 
-    mapping(uint256 job => Seat[]) public seats;
-    /// @notice One more than the index of an owner's seat, or zero.
-    mapping(uint256 job => mapping(address owner => uint256)) public seatNumber;
     mapping(ClaimId => Audit) public audits;
 
-    event Enlisted(uint256 indexed job, address indexed verifier, uint256 stake);
-    event Vacated(uint256 indexed job, address indexed verifier);
     event Seeded(ClaimId indexed claim, uint256 seedBlock);
+    /// @param verifier Zero if every seat tried was retired. The audit is then drawn again after its deadline.
     event Drawn(ClaimId indexed claim, address indexed verifier, bytes32 seed, uint256 sample, uint256 deadline);
-    event Absent(ClaimId indexed claim, address indexed verifier, uint256 fine);
-    event Attested(ClaimId indexed claim, uint256 deadline, bytes32[] witnesses);
+    event Adjourned(ClaimId indexed claim, uint256 deadline);
+    event Attested(ClaimId indexed claim, uint8 attestation, uint256 deadline, bytes32[] witnesses);
     event AuditClosed(ClaimId indexed claim, address paid);
-    event AttesterConvicted(ClaimId indexed claim, address indexed finder, uint256 slashed, uint256 bounty);
+    event AttesterConvicted(ClaimId indexed claim, address indexed verifier, uint256 slashed);
 
     error NotPeer(address caller);
-    error NotWorker(address caller, address owner);
-    error AlreadyEnlisted();
-    error NotEnlisted();
-    error StakeTooSmall(uint256 least);
-    error JobRunning();
     error WrongStage(Stage stage);
     error SeedNotMined(uint256 seedBlock);
-    error ClaimConvicted();
+    error ClaimFallen();
     error WrongWitnesses();
     error NotSampled(uint256 segment);
     error NotOver();
 
-    constructor(Vault vault_, Market market_, IDisputes disputes_) {
-        (vault, market, disputes) = (vault_, market_, disputes_);
-    }
-
-    // Seats
-
-    /// @notice Opts in to a job. Draws are in proportion to `stake`, which also pays the fines for absence.
-    function enlist(uint256 job, address owner, uint96 stake) external {
-        _checkWorker(owner);
-        market.checkAdmission(job, owner, Role.Verifier);
-        if (seatNumber[job][owner] != 0) revert AlreadyEnlisted();
-        uint256 least = market.termsOf(job).verifierStake;
-        if (stake < least) revert StakeTooSmall(least);
-
-        Seat[] storage taken = seats[job];
-        taken.push(Seat(owner, stake, (taken.length == 0 ? 0 : taken[taken.length - 1].cumulative) + stake));
-        seatNumber[job][owner] = taken.length;
-        emit Enlisted(job, owner, stake);
-        vault.lock(owner, stake);
-    }
-
-    /// @notice Frees a seat's stake once its job has finished. Anyone may call it.
-    function vacate(uint256 job, address owner) external {
-        uint256 number = seatNumber[job][owner];
-        if (number == 0) revert NotEnlisted();
-        if (!market.isFinished(job)) revert JobRunning();
-        delete seatNumber[job][owner];
-        emit Vacated(job, owner);
-        vault.unlock(owner, seats[job][number - 1].stake);
-    }
-
-    function seatCount(uint256 job) external view returns (uint256) {
-        return seats[job].length;
-    }
-
-    // One audit
-
-    function open(ClaimId claim) external {
-        if (msg.sender != address(market)) revert NotPeer(msg.sender);
-        audits[claim].seats = SafeCast.toUint32(seats[claim.jobOf()].length);
-        _seed(claim);
+    constructor(Vault vault_, Market market_, IDisputes disputes_, address hearings_) Seats(vault_, market_) {
+        (disputes, hearings) = (disputes_, hearings_);
     }
 
     /// @notice Decides, from a block that did not exist at the claim, whether and by whom it is audited.
     /// @dev Anyone may call it, and the solver must: its claim cannot settle before, and a seed that expires
     /// undrawn costs it the lease's deposit.
     function draw(ClaimId claim) external {
-        Audit storage audit = _inStage(claim, Stage.Pending);
-        Attempt memory attempt = _unconvicted(claim);
-        if (block.number <= audit.seedBlock) revert SeedNotMined(audit.seedBlock);
-        bytes32 blockHash = blockhash(audit.seedBlock);
+        Audit storage audit = audits[claim];
+        uint256 seedBlock = _seedBlock(claim);
+        if (seedBlock == 0) revert WrongStage(audit.stage);
+        if (block.number <= seedBlock) revert SeedNotMined(seedBlock);
+        bytes32 blockHash = blockhash(seedBlock);
+        bytes32 seed = keccak256(abi.encode(blockHash, claim));
+        bool isSpared = uint256(seed) % BASIS_POINTS >= market.auditRateOf(claim.jobOf());
+        if (blockHash != 0 && audit.stage == Stage.None && isSpared) return _close(claim, address(0));
+
+        Attempt memory attempt = _claimed(claim);
         if (blockHash == 0) {
             // Letting an unwelcome seed expire must never be the better choice.
-            (audit.forced, audit.full) = (true, true);
+            audit.full = true;
             _seed(claim);
             return market.burnDeposit(claim);
         }
 
         Terms memory terms = market.termsOf(claim.jobOf());
-        bytes32 seed = keccak256(abi.encode(blockHash, claim));
-        if (!audit.forced && uint256(seed) % BASIS_POINTS >= terms.auditRate) return _close(claim, address(0));
-
-        (audit.stage, audit.seed) = (Stage.Drawn, seed);
-        audit.seat = _pickSeat(seats[claim.jobOf()], audit.seats, uint256(keccak256(abi.encode(seed))));
-        audit.sample = _sample(seed, attempt.segments, audit.full ? attempt.segments : terms.auditSegments);
-        uint256 periods = Math.ceilDiv(_countBits(audit.sample), terms.auditSegments);
-        audit.deadline = uint40(block.timestamp + periods * terms.auditTime);
-        emit Drawn(claim, _seatOf(claim).owner, seed, audit.sample, audit.deadline);
+        uint256 sample = _sample(seed, attempt.segments, audit.full ? attempt.segments : terms.auditSegments);
+        uint256 allowed = Math.ceilDiv(_countBits(sample), terms.auditSegments) * terms.auditTime;
+        (audit.stage, audit.seed, audit.sample) = (Stage.Drawn, seed, sample);
+        audit.verifier = drawSeat(claim.jobOf(), seedBlock, seed);
+        audit.deadline = uint40(Math.max(audit.deadline, block.timestamp + allowed));
+        emit Drawn(claim, audit.verifier, seed, sample, audit.deadline);
         market.extend(claim, audit.deadline);
     }
 
@@ -158,58 +101,53 @@ contract Audits is IAudits {
     /// @param witnesses One for each sampled segment, in order.
     function attest(ClaimId claim, bytes32[] calldata witnesses) external {
         Audit storage audit = _inStage(claim, Stage.Drawn);
-        Attempt memory attempt = _unconvicted(claim);
-        address verifier = _seatOf(claim).owner;
-        _checkWorker(verifier);
+        _claimed(claim);
+        vault.checkWorker(msg.sender, audit.verifier);
         if (witnesses.length != _countBits(audit.sample)) revert WrongWitnesses();
 
         (audit.stage, audit.witnessesHash) = (Stage.Attested, keccak256(abi.encode(witnesses)));
         audit.deadline = uint40(block.timestamp + market.termsOf(claim.jobOf()).window);
-        emit Attested(claim, audit.deadline, witnesses);
+        emit Attested(claim, audit.failures + 1, audit.deadline, witnesses);
         market.extend(claim, audit.deadline);
-        vault.lock(verifier, attempt.stake);
+        vault.lock(audit.verifier, market.amountsOf(claim).stake);
     }
 
-    /// @notice Fines a verifier who has not answered in time, and draws again.
+    /// @notice Fines and retires a verifier who has not answered in time, and draws again.
     /// @dev Not while the claim is in dispute, as a challenge is an answer too.
     function redraw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.Drawn);
-        Attempt memory attempt = _unconvicted(claim);
-        if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, false)) revert NotOver();
-
-        Seat storage seat = _seatOf(claim);
-        uint96 fine = uint96(Math.min(seat.stake, Math.ceilDiv(attempt.price, 4)));
-        seat.stake -= fine;
-        audit.forced = true;
-        emit Absent(claim, seat.owner, fine);
-        if (++audit.absences < MAX_ABSENCES) _seed(claim);
-        else _close(claim, address(0));
-        vault.seize(seat.owner, fine);
-        vault.burn(fine);
+        _claimed(claim);
+        if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, 0)) revert NotOver();
+        address absentee = audit.verifier;
+        _fail(claim, true);
+        if (absentee != address(0)) _retire(claim.jobOf(), absentee, Math.ceilDiv(market.amountsOf(claim).price, 4));
     }
 
-    /// @notice Pays an attestation that has outlasted its window, or ends the audit of a convicted claim.
+    /// @notice Pays an attestation that has outlasted its window, or ends the audit of a claim that has fallen.
     function conclude(ClaimId claim) external {
         Audit storage audit = audits[claim];
-        Attempt memory attempt = market.attemptOf(claim);
         if (audit.stage == Stage.Attested) {
-            if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, true)) revert NotOver();
-            _close(claim, _seatOf(claim).owner);
-            vault.unlock(_seatOf(claim).owner, attempt.stake);
-        } else if (audit.stage == Stage.Pending || audit.stage == Stage.Drawn) {
-            if (attempt.status != Status.Convicted) revert NotOver();
+            if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, audit.failures + 1)) revert NotOver();
+            _close(claim, audit.verifier);
+            vault.unlock(audit.verifier, market.amountsOf(claim).stake);
+        } else if (audit.stage == Stage.Drawn || _seedBlock(claim) != 0) {
+            if (market.attemptOf(claim).status == Status.Claimed) revert NotOver();
             // The drawn verifier has its fee whoever was the finder: it may have replayed, and been outrun.
-            _close(claim, audit.stage == Stage.Drawn ? _seatOf(claim).owner : address(0));
+            _close(claim, audit.verifier);
         } else {
             revert WrongStage(audit.stage);
         }
     }
 
-    function isAnswered(ClaimId claim) external view returns (bool) {
-        return audits[claim].stage >= Stage.Attested;
+    /// @notice The verifier who is drawn for a claim and has not yet answered, or zero.
+    function drawnVerifier(ClaimId claim) external view returns (address) {
+        return audits[claim].stage == Stage.Drawn ? audits[claim].verifier : address(0);
     }
 
-    // The disputes
+    /// @notice The number of the claim's attestation that is neither paid nor convicted yet, or zero.
+    function liveAttestation(ClaimId claim) public view returns (uint8) {
+        return audits[claim].stage == Stage.Attested ? audits[claim].failures + 1 : 0;
+    }
 
     /// @notice Who must defend an attestation, until when it can be challenged, and what it says of one segment.
     function attestationOf(ClaimId claim, uint256 segment, bytes32[] calldata witnesses)
@@ -220,47 +158,60 @@ contract Audits is IAudits {
         Audit storage audit = _inStage(claim, Stage.Attested);
         if (keccak256(abi.encode(witnesses)) != audit.witnessesHash) revert WrongWitnesses();
         if ((audit.sample >> segment) & 1 == 0) revert NotSampled(segment);
-        (verifier, deadline) = (_seatOf(claim).owner, audit.deadline);
+        (verifier, deadline) = (audit.verifier, audit.deadline);
         bytes32 root = witnesses[_countBits(audit.sample % 2 ** segment)];
         witness = Witness(true, keccak256(abi.encode(audit.seed, verifier, segment)), root);
     }
 
-    function isConvicted(ClaimId claim) external view returns (bool) {
-        return audits[claim].stage == Stage.Convicted;
+    // The other contracts
+
+    /// @dev The caller hands out a quarter of the stake, and the rest is burned. The claim has still had no audit.
+    function convict(ClaimId claim) external returns (uint128 bounty) {
+        if (msg.sender != address(disputes)) revert NotPeer(msg.sender);
+        address verifier = _inStage(claim, Stage.Attested).verifier;
+        uint128 stake = market.amountsOf(claim).stake;
+        bounty = stake / 4;
+        emit AttesterConvicted(claim, verifier, stake);
+        _fail(claim, market.attemptOf(claim).status == Status.Claimed);
+        // The seat has gone if its job has finished.
+        if (seatNumber[claim.jobOf()][verifier] != 0) _retire(claim.jobOf(), verifier, 0);
+        vault.seize(verifier, stake);
+        vault.burn(stake - bounty);
     }
 
-    /// @dev A quarter of the stake goes to the finder, and the rest is burned.
-    function convict(ClaimId claim, address finder) external {
-        if (msg.sender != address(disputes)) revert NotPeer(msg.sender);
-        _inStage(claim, Stage.Attested).stage = Stage.Convicted;
-        uint96 stake = market.attemptOf(claim).stake;
-        emit AttesterConvicted(claim, finder, stake, stake / 4);
-        market.releaseAuditFee(claim, address(0));
-        vault.seize(_seatOf(claim).owner, stake);
-        vault.reward(finder, stake / 4);
-        vault.burn(stake - stake / 4);
+    /// @dev A verifier is not absent while a hearing decides whether the data can be had.
+    function adjourn(ClaimId claim, uint40 deadline) external {
+        if (msg.sender != hearings) revert NotPeer(msg.sender);
+        Audit storage audit = audits[claim];
+        if (audit.stage >= Stage.Attested || deadline <= audit.deadline) return;
+        audit.deadline = deadline;
+        emit Adjourned(claim, deadline);
     }
 
     // Rules
 
+    /// @dev Zero unless a draw is due.
+    function _seedBlock(ClaimId claim) private view returns (uint256) {
+        Audit storage audit = audits[claim];
+        if (audit.stage == Stage.None) return market.seedBlockOf(claim);
+        return audit.stage == Stage.Pending ? uint256(audit.seed) : 0;
+    }
+
     function _seed(ClaimId claim) private {
-        (audits[claim].stage, audits[claim].seedBlock) = (Stage.Pending, uint64(block.number + 1));
+        Audit storage audit = audits[claim];
+        (audit.stage, audit.verifier, audit.seed) = (Stage.Pending, address(0), bytes32(block.number + 1));
         emit Seeded(claim, block.number + 1);
     }
 
-    function _close(ClaimId claim, address paid) private {
-        audits[claim].stage = Stage.Closed;
-        emit AuditClosed(claim, paid);
-        market.releaseAuditFee(claim, paid);
+    function _fail(ClaimId claim, bool isWorthAnother) private {
+        if (++audits[claim].failures < MAX_FAILURES && isWorthAnother) _seed(claim);
+        else _close(claim, address(0));
     }
 
-    function _pickSeat(Seat[] storage taken, uint32 count, uint256 random) private view returns (uint32 low) {
-        uint256 ticket = random % taken[count - 1].cumulative;
-        for (uint32 high = count - 1; low < high;) {
-            uint32 middle = low + (high - low) / 2;
-            if (taken[middle].cumulative > ticket) high = middle;
-            else low = middle + 1;
-        }
+    function _close(ClaimId claim, address paid) private {
+        if (audits[claim].stage != Stage.None) audits[claim].stage = Stage.Closed;
+        emit AuditClosed(claim, paid);
+        market.endAudit(claim, paid);
     }
 
     /// @dev Floyd's algorithm: every set of `wanted` segments is as likely as any other.
@@ -277,22 +228,14 @@ contract Audits is IAudits {
         }
     }
 
-    function _seatOf(ClaimId claim) private view returns (Seat storage) {
-        return seats[claim.jobOf()][audits[claim].seat];
-    }
-
     function _inStage(ClaimId claim, Stage stage) private view returns (Audit storage audit) {
         audit = audits[claim];
         if (audit.stage != stage) revert WrongStage(audit.stage);
     }
 
-    /// @dev A claim cannot settle before its audit is answered, so until then it is claimed or convicted.
-    function _unconvicted(ClaimId claim) private view returns (Attempt memory attempt) {
+    /// @dev A claim cannot settle before its audit has ended, so until then it is claimed, dropped or convicted.
+    function _claimed(ClaimId claim) private view returns (Attempt memory attempt) {
         attempt = market.attemptOf(claim);
-        if (attempt.status == Status.Convicted) revert ClaimConvicted();
-    }
-
-    function _checkWorker(address owner) private view {
-        if (!vault.worksFor(msg.sender, owner)) revert NotWorker(msg.sender, owner);
+        if (attempt.status != Status.Claimed) revert ClaimFallen();
     }
 }

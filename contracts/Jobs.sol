@@ -9,14 +9,16 @@ import {IGate, Role} from "./interfaces/IGate.sol";
 
 /// @notice The builder's side of the market: a job's terms, its late-bound inputs and its money.
 abstract contract Jobs {
+    /// @dev The first slot is all that a task's life changes.
     struct Job {
-        address builder;
-        uint40 postedAt;
-        bool closed;
-        /// @dev Attempts that are leased or claimed.
-        uint32 unsettled;
         /// @dev The builder's tokens that no lease has reserved.
         uint128 escrow;
+        uint88 settledWork;
+        /// @dev Attempts that still have stake locked.
+        uint32 unsettled;
+        bool closed;
+        address builder;
+        uint40 postedAt;
         /// @dev Slashed tokens that may pay for reruns, and for nothing else.
         uint128 repairs;
     }
@@ -104,6 +106,10 @@ abstract contract Jobs {
         return _terms[job];
     }
 
+    function auditRateOf(uint256 job) external view returns (uint256) {
+        return _terms[job].auditRate;
+    }
+
     /// @notice Reverts unless the job is open, and its gate admits `owner`.
     function checkAdmission(uint256 job, address owner, Role role) public view {
         _open(job);
@@ -124,10 +130,12 @@ abstract contract Jobs {
     /// @dev Sets tokens aside for one attempt. A rerun is paid from the repair fund as far as that goes.
     function _reserve(uint256 job, uint128 amount, bool isRerun) internal returns (uint128 fromRepairs) {
         Job storage state = jobs[job];
-        if (isRerun) fromRepairs = uint128(Math.min(state.repairs, amount));
+        if (isRerun) {
+            fromRepairs = uint128(Math.min(state.repairs, amount));
+            state.repairs -= fromRepairs;
+        }
         uint128 fromEscrow = amount - fromRepairs;
         if (fromEscrow > state.escrow) revert NotEnoughEscrow(state.escrow, fromEscrow);
-        state.repairs -= fromRepairs;
         state.escrow -= fromEscrow;
     }
 
@@ -140,13 +148,17 @@ abstract contract Jobs {
             if (repairs > 0) vault.burn(repairs);
         } else {
             state.escrow += escrow;
-            state.repairs += repairs;
+            if (repairs > 0) state.repairs += repairs;
         }
     }
 
-    function _open(uint256 job) private view returns (Job storage state) {
-        state = jobs[job];
-        if (state.closed || block.timestamp > _terms[job].deadline) revert JobNotOpen(job);
+    function _isOpen(uint256 job) internal view returns (bool) {
+        return !jobs[job].closed && block.timestamp <= _terms[job].deadline;
+    }
+
+    function _open(uint256 job) private view returns (Job storage) {
+        if (!_isOpen(job)) revert JobNotOpen(job);
+        return jobs[job];
     }
 
     function _isPeriod(uint256 period) internal view returns (bool) {

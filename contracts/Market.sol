@@ -2,83 +2,40 @@
 pragma solidity 0.8.37;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
-import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
-import {Inputs} from "./Inputs.sol";
 import {Jobs} from "./Jobs.sol";
-import {
-    Attempt,
-    ClaimId,
-    Edge,
-    MAX_INPUTS,
-    MAX_OUTPUTS,
-    MAX_RECIPE_BYTES,
-    MAX_SEGMENTS,
-    Progress,
-    Standing,
-    Status,
-    Task,
-    Terms,
-    assignmentHash,
-    claimId,
-    statementHash
-} from "./Types.sol";
+import {Leases} from "./Leases.sol";
+import {Amounts, Attempt, ClaimId, Edge, Standing, Status, statementHash} from "./Types.sol";
 import {Vault} from "./Vault.sol";
-import {Role} from "./interfaces/IGate.sol";
-import {IAudits, IDisputes} from "./interfaces/IPeers.sol";
-import {Merkle} from "./libraries/Merkle.sol";
+import {IAudits} from "./interfaces/IPeers.sol";
 
-/// @notice The life of a task: lease, claim, and then settlement or conviction.
-contract Market is Inputs {
-    using SafeCast for uint256;
-
-    /// @notice A solver's request for a task.
-    struct Bid {
-        uint256 job;
-        address owner;
-        Task task;
-        bytes32[] proof;
-        bytes32[][] parentOutputs;
-        /// @dev Whether to start every carry from its default, for when one cannot be fetched.
-        bool restart;
-        /// @dev The `assignmentHash` that the solver has checked and fetched.
-        bytes32 expected;
-    }
-
-    uint256 private constant MAX_DOUBLINGS = 16;
-
-    IAudits public immutable audits;
-    IDisputes public immutable disputes;
+/// @notice What becomes of a lease: its claim, and then its settlement, its drop or its conviction.
+contract Market is Leases {
+    address public immutable disputes;
+    address public immutable hearings;
 
     mapping(uint256 job => mapping(address owner => uint256)) public settledWork;
-    mapping(uint256 job => uint256) public totalSettledWork;
 
-    event Leased(
-        ClaimId indexed claim,
-        address indexed solver,
-        address worker,
-        uint256 deadline,
-        bytes recipe,
-        bytes32[] inputs,
-        uint64 presence,
-        Edge[] edges
-    );
+    /// @dev Its audit is decided by the hash of `seedBlock`.
     event Claimed(
-        ClaimId indexed claim, uint256 time, uint256 deadline, bytes32[] checkpoints, bytes32[] outputs, bytes cid
+        ClaimId indexed claim,
+        uint256 time,
+        uint256 deadline,
+        uint256 seedBlock,
+        bytes32[] checkpoints,
+        bytes32[] outputs,
+        bytes cid
     );
     event Extended(ClaimId indexed claim, uint256 deadline);
-    event Expired(ClaimId indexed claim, uint256 forfeit);
+    event Expired(ClaimId indexed claim);
+    event Forfeited(ClaimId indexed claim, uint256 deposit);
     event Demoted(ClaimId indexed claim, Standing standing);
     event Settled(ClaimId indexed claim, uint256 time, uint256 reward);
-    event Convicted(ClaimId indexed claim, address indexed finder, uint256 slashed, uint256 bounty);
+    event Dropped(ClaimId indexed claim);
+    event Released(ClaimId indexed claim);
+    event Convicted(ClaimId indexed claim, uint256 slashed);
 
-    error NotInPlan();
-    error NotWorker(address caller, address owner);
     error NotPeer(address caller);
-    error TooFewVerifiers();
-    error TaskTaken(ClaimId claim);
-    error AnchorUnsettled(uint32 task);
-    error InputsChanged(bytes32 actual);
     error WrongStatus(Status status);
     error LeaseOver(uint256 deadline);
     error LeaseRunning(uint256 deadline);
@@ -86,45 +43,23 @@ contract Market is Inputs {
     error WrongEdges();
     error StillChallengeable();
     error ParentUnsettled(ClaimId parent);
+    error RerunUnsettled();
 
-    modifier only(address peer) {
-        if (msg.sender != peer) revert NotPeer(msg.sender);
+    /// @dev The other contracts are fixed at deployment, and are trusted as this one is.
+    modifier onlyPeers() {
+        _checkPeer();
         _;
     }
 
-    constructor(Vault vault_, IAudits audits_, IDisputes disputes_, uint32 minPeriod_) Jobs(vault_, minPeriod_) {
-        (audits, disputes) = (audits_, disputes_);
-    }
-
-    /// @notice Takes a task, fixing its inputs, reserving its pay, and locking the owner's stake and deposit.
-    function lease(Bid calldata bid) external returns (ClaimId id) {
-        (uint256 job, Task calldata task) = (bid.job, bid.task);
-        _checkWorker(bid.owner);
-        checkAdmission(job, bid.owner, Role.Solver);
-        _checkTask(job, task, bid.proof);
-        Resolution memory inputs = _resolve(job, task, bid.parentOutputs, bid.owner, bid.restart);
-        bytes32 assignment = assignmentHash(task.recipe, inputs.roots, inputs.presence);
-        if (assignment != bid.expected) revert InputsChanged(assignment);
-
-        Progress storage record = progress[job][task.index];
-        record.skipped = inputs.skipped;
-        id = claimId(job, task.index, ++record.attempts);
-        Attempt storage attempt = _attempts[id];
-        (attempt.solver, attempt.status) = (bid.owner, Status.Leased);
-        attempt.deadline = uint40(block.timestamp + task.duration);
-        (attempt.edgesHash, attempt.statementHash) = (keccak256(abi.encode(inputs.edges)), assignment);
-        _price(attempt, _terms[job], task, record.expiries);
-        attempt.fromRepairs = _reserve(job, uint128(attempt.price) + attempt.auditFee, record.wasClaimed);
-        ++jobs[job].unsettled;
-
-        emit Leased(
-            id, bid.owner, msg.sender, attempt.deadline, task.recipe, inputs.roots, inputs.presence, inputs.edges
-        );
-        vault.lock(bid.owner, uint128(attempt.stake) + attempt.deposit);
+    constructor(Vault vault_, IAudits audits_, address disputes_, address hearings_, uint32 minPeriod_)
+        Jobs(vault_, minPeriod_)
+        Leases(audits_)
+    {
+        (disputes, hearings) = (disputes_, hearings_);
     }
 
     /// @notice Commits to a leased task's checkpoints and outputs. Later tasks may start from them at once.
-    /// @param cid Where the data behind these roots is listed.
+    /// @param cid Where the data behind these roots is listed, with the task's inputs and programs.
     function claim(ClaimId id, bytes32[] calldata checkpoints, bytes32[] calldata outputs, bytes calldata cid)
         external
     {
@@ -133,17 +68,12 @@ contract Market is Inputs {
         if (block.timestamp > attempt.deadline) revert LeaseOver(attempt.deadline);
         if (checkpoints.length + 1 != attempt.segments || outputs.length != attempt.outputs) revert WrongRootCount();
 
+        uint40 deadline = uint40(block.timestamp + _terms[id.jobOf()].window);
         (attempt.status, attempt.claimedAt) = (Status.Claimed, uint40(block.timestamp));
-        attempt.deadline = uint40(block.timestamp + _terms[id.jobOf()].window);
+        attempt.outputsHash = bytes25(keccak256(abi.encodePacked(outputs)));
+        (attempt.deadline, attempt.seedBlock, attempt.holds) = (deadline, uint40(block.number + 1), 1);
         attempt.statementHash = statementHash(attempt.statementHash, checkpoints, outputs);
-        attempt.outputsHash = keccak256(abi.encode(outputs));
-        Progress storage record = _progressOf(id);
-        record.wasClaimed = true;
-        // A demoted lease may have been overtaken, and then `skipped` is its successor's.
-        if (attempt.standing == Standing.Current) record.excluded = record.skipped;
-
-        emit Claimed(id, block.timestamp, attempt.deadline, checkpoints, outputs, cid);
-        audits.open(id);
+        emit Claimed(id, block.timestamp, deadline, block.number + 1, checkpoints, outputs, cid);
     }
 
     /// @notice Ends a lease that has no claim: by its solver at any time, and by anyone once it is overdue.
@@ -153,62 +83,55 @@ contract Market is Inputs {
         if (block.timestamp <= attempt.deadline && !vault.worksFor(msg.sender, attempt.solver)) {
             revert LeaseRunning(attempt.deadline);
         }
-        review(id, edges);
-        uint96 forfeit;
-        if (attempt.standing == Standing.Current) {
-            forfeit = attempt.deposit;
-            Progress storage record = _progressOf(id);
-            if (record.expiries < MAX_DOUBLINGS) ++record.expiries;
-        }
+        _review(id, attempt, edges);
+        Amounts memory amounts = amountsOf(id);
+        if (attempt.standing == Standing.Current) vault.burn(_forfeit(id));
 
-        emit Expired(id, forfeit);
-        _end(id, attempt, Status.Expired, forfeit);
-        _restorePrice(id, attempt);
-        _restoreFee(id, attempt);
-        vault.burn(forfeit);
+        emit Expired(id);
+        _restorePrice(id, amounts);
+        _restoreFee(id, amounts);
+        _end(id, Status.Expired, amounts, 0);
     }
 
     /// @notice Passes a parent's fall on to an attempt, which reopens its task. Anyone may call it.
     /// @dev Only speed depends on this call: `settle` and `expire` make the same check.
-    function review(ClaimId id, Edge[] calldata edges) public {
+    function review(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _attempts[id];
         if (attempt.status != Status.Leased && attempt.status != Status.Claimed) revert WrongStatus(attempt.status);
-        if (keccak256(abi.encode(edges)) != attempt.edgesHash) revert WrongEdges();
-
-        Standing standing = attempt.standing;
-        for (uint256 i; i < edges.length; ++i) {
-            Standing inherited = _inherit(edges[i]);
-            if (inherited > standing) standing = inherited;
-        }
-        if (standing == attempt.standing) return;
-
-        attempt.standing = standing;
-        emit Demoted(id, standing);
+        _review(id, attempt, edges);
     }
 
-    /// @notice Frees a claim's stake and credits its reward, once neither it nor any parent can be convicted.
+    /// @notice Frees a claim's stake and credits its reward, once neither it nor any parent can fall.
     /// @dev Its standing does not matter. Otherwise a builder could throw a dispute over a correct parent, and
     /// keep the work built on it for nothing.
     function settle(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _inStatus(id, Status.Claimed);
-        if (block.timestamp <= attempt.deadline || !audits.isAnswered(id) || disputes.isDisputed(id, false)) {
-            revert StillChallengeable();
-        }
-        review(id, edges);
-        for (uint256 i; i < edges.length; ++i) {
-            if (_attempts[edges[i].parent].status == Status.Claimed) revert ParentUnsettled(edges[i].parent);
-        }
+        _checkOver(attempt);
+        ClaimId unsettled = _review(id, attempt, edges);
+        if (ClaimId.unwrap(unsettled) != 0) revert ParentUnsettled(unsettled);
 
-        attempt.settledAt = uint40(block.timestamp);
+        Amounts memory amounts = amountsOf(id);
+        attempt.deadline = uint40(block.timestamp);
         settledWork[id.jobOf()][attempt.solver] += attempt.work;
-        totalSettledWork[id.jobOf()] += attempt.work;
-        emit Settled(id, block.timestamp, attempt.price);
-        _end(id, attempt, Status.Settled, 0);
-        vault.reward(attempt.solver, attempt.price);
+        jobs[id.jobOf()].settledWork += attempt.work;
+        emit Settled(id, block.timestamp, amounts.price);
+        _end(id, Status.Settled, amounts, 0);
+        vault.reward(attempt.solver, amounts.price);
     }
 
-    function attemptOf(ClaimId id) external view returns (Attempt memory) {
-        return _attempts[id];
+    /// @notice Frees the stake behind a dropped claim, once its task has been run again or never will be.
+    /// @dev Until then, whoever reruns it can compare roots and challenge. Withholding hides no false claim.
+    function release(ClaimId id) external {
+        Attempt storage attempt = _inStatus(id, Status.Dropped);
+        _checkOver(attempt);
+        (, Attempt storage rerun) = _latest(id.jobOf(), id.taskOf());
+        if (rerun.status != Status.Settled && _isOpen(id.jobOf())) revert RerunUnsettled();
+        emit Released(id);
+        _end(id, Status.Released, amountsOf(id), 0);
+    }
+
+    function seedBlockOf(ClaimId id) external view returns (uint256) {
+        return _attempts[id].seedBlock;
     }
 
     /// @notice Whether a job is closed, with nothing left to audit or settle.
@@ -218,102 +141,114 @@ contract Market is Inputs {
 
     // The other contracts
 
-    /// @dev A quarter of the stake goes to the finder and a quarter to the job's repair fund, which pays for the
-    /// reruns. The rest is burned, as only that part deters a cheat who challenges itself.
-    function convict(ClaimId id, address finder) external only(address(disputes)) {
-        Attempt storage attempt = _inStatus(id, Status.Claimed);
-        uint96 quarter = attempt.stake / 4;
-        emit Convicted(id, finder, attempt.stake, quarter);
-        _end(id, attempt, Status.Convicted, attempt.stake);
-        _restorePrice(id, attempt);
-        _restore(id.jobOf(), 0, quarter);
-        vault.reward(finder, quarter);
-        vault.burn(attempt.stake - 2 * quarter);
+    /// @dev A quarter of the stake goes to the job's repair fund, which pays for the reruns, and the caller hands
+    /// out another. The rest is burned, as only that part deters a cheat who challenges itself.
+    function convict(ClaimId id) external onlyPeers returns (uint128 bounty) {
+        Amounts memory amounts = amountsOf(id);
+        if (_attempts[id].status != Status.Dropped) {
+            _inStatus(id, Status.Claimed);
+            _restorePrice(id, amounts);
+        }
+        bounty = amounts.stake / 4;
+        emit Convicted(id, amounts.stake);
+        _end(id, Status.Convicted, amounts, amounts.stake);
+        _restore(id.jobOf(), 0, bounty);
+        vault.burn(amounts.stake - 2 * bounty);
     }
 
-    /// @dev Keeps a claim open to challenge for as long as its audit needs.
-    function extend(ClaimId id, uint40 deadline) external only(address(audits)) {
+    /// @dev Takes away a claim's place, its pay and its deposit. The caller hands out the deposit.
+    function drop(ClaimId id) external onlyPeers returns (uint128 deposit) {
+        _inStatus(id, Status.Claimed).status = Status.Dropped;
+        emit Dropped(id);
+        _restorePrice(id, amountsOf(id));
+        return _forfeit(id);
+    }
+
+    /// @dev The cost of letting a claim's seed expire.
+    function burnDeposit(ClaimId id) external onlyPeers {
+        vault.burn(_forfeit(id));
+    }
+
+    /// @dev Keeps a claim open to challenge for as long as its audit or a hearing needs.
+    function extend(ClaimId id, uint40 deadline) external onlyPeers {
         if (deadline <= _attempts[id].deadline) return;
         _attempts[id].deadline = deadline;
         emit Extended(id, deadline);
     }
 
-    /// @dev The cost of letting a claim's seed expire. After the first time there is nothing left to burn.
-    function burnDeposit(ClaimId id) external only(address(audits)) {
-        Attempt storage attempt = _inStatus(id, Status.Claimed);
-        uint96 deposit = attempt.deposit;
-        if (deposit == 0) return;
-        attempt.deposit = 0;
-        vault.seize(attempt.solver, deposit);
-        vault.burn(deposit);
+    function hold(ClaimId id, bool isHeld) external onlyPeers {
+        if (isHeld) ++_attempts[id].holds;
+        else --_attempts[id].holds;
     }
 
     /// @dev Called once for each claim. The fee goes to `verifier`, or back to the job if that is zero.
-    function releaseAuditFee(ClaimId id, address verifier) external only(address(audits)) {
-        Attempt storage attempt = _attempts[id];
-        if (verifier == address(0)) _restoreFee(id, attempt);
-        else vault.reward(verifier, attempt.auditFee);
+    function endAudit(ClaimId id, address verifier) external onlyPeers {
+        _attempts[id].seedBlock = 0;
+        --_attempts[id].holds;
+        Amounts memory amounts = amountsOf(id);
+        if (verifier == address(0)) _restoreFee(id, amounts);
+        else vault.reward(verifier, amounts.auditFee);
     }
 
     // Rules
 
-    function _checkTask(uint256 job, Task calldata task, bytes32[] calldata proof) private view {
-        Terms storage terms = _terms[job];
-        // A proof fixes its leaf's place, so a plan cannot hold two tasks with one index.
-        if (Merkle.climb(Merkle.leaf(abi.encode(task)), task.index, terms.tasks, proof) != terms.plan) {
-            revert NotInPlan();
+    /// @return unsettled A parent that can still fall, or zero.
+    function _review(ClaimId id, Attempt storage attempt, Edge[] calldata edges) private returns (ClaimId unsettled) {
+        if (bytes20(keccak256(abi.encodePacked(edges))) != attempt.edgesHash) revert WrongEdges();
+        Standing standing = attempt.standing;
+        for (uint256 i; i < edges.length; ++i) {
+            Edge edge = edges[i];
+            Attempt storage maker = _attempts[edge.parent()];
+            (Status status, Standing its) = (maker.status, maker.standing);
+            if (status == Status.Claimed) unsettled = edge.parent();
+
+            // A wrong or withheld result voids whatever needed it. An optional input was not needed, so its fall
+            // is only a change of input, like a stale parent's, and a tolerant edge lets that pass.
+            bool hasFallen = status >= Status.Convicted || its == Standing.Void;
+            if (!hasFallen && its == Standing.Current) continue;
+            if (hasFallen && !edge.isOptional()) standing = Standing.Void;
+            else if (!edge.isTolerant() && standing == Standing.Current) standing = Standing.Stale;
         }
-        if (task.inputs.length == 0 || task.inputs.length > MAX_INPUTS) revert BadTask();
-        if (task.outputs == 0 || task.outputs > MAX_OUTPUTS) revert BadTask();
-        if (task.segments == 0 || task.segments > MAX_SEGMENTS) revert BadTask();
-        if (task.recipe.length > MAX_RECIPE_BYTES || !_isPeriod(task.duration)) revert BadTask();
-        if (task.exposure < task.work) revert BadTask();
-        if (audits.seatCount(job) < terms.minVerifiers) revert TooFewVerifiers();
-
-        (ClaimId id, Attempt storage last) = _latest(job, task.index);
-        if (_stands(last) || (last.status == Status.Leased && last.standing == Standing.Current)) {
-            revert TaskTaken(id);
-        }
-        if (task.anchor != 0) {
-            (, Attempt storage anchor) = _latest(job, task.anchor - 1);
-            if (anchor.status != Status.Settled || !_stands(anchor)) revert AnchorUnsettled(task.anchor - 1);
+        if (standing != attempt.standing) {
+            attempt.standing = standing;
+            emit Demoted(id, standing);
         }
     }
 
-    function _price(Attempt storage attempt, Terms storage terms, Task calldata task, uint8 expiries) private {
-        uint256 price = uint256(task.work) * terms.rate;
-        (attempt.price, attempt.work) = (price.toUint96(), task.work);
-        attempt.stake = (uint256(task.exposure) * terms.rate).toUint96();
-        attempt.deposit = (Math.ceilDiv(price, 4) << expiries).toUint96();
-        attempt.auditFee = uint96(price * Math.min(terms.auditSegments, task.segments) / task.segments);
-        (attempt.segments, attempt.outputs) = (task.segments, task.outputs);
+    /// @dev Moves the deposit into the pool, unless it has gone already.
+    function _forfeit(ClaimId id) private returns (uint128 deposit) {
+        Attempt storage attempt = _attempts[id];
+        if (attempt.lostDeposit) return 0;
+        attempt.lostDeposit = true;
+        deposit = amountsOf(id).deposit;
+        emit Forfeited(id, deposit);
+        vault.seize(attempt.solver, deposit);
     }
 
-    /// @dev A wrong computation voids whatever needed it. An optional input was not needed, so its fall is only
-    /// a change of input, like a stale parent's, and a tolerant edge lets that pass.
-    function _inherit(Edge calldata edge) private view returns (Standing) {
-        Attempt storage parent = _attempts[edge.parent];
-        bool isWrong = parent.status == Status.Convicted || parent.standing == Standing.Void;
-        if (isWrong && !edge.optional) return Standing.Void;
-        if ((isWrong || parent.standing == Standing.Stale) && !edge.tolerant) return Standing.Stale;
-        return Standing.Current;
+    function _restorePrice(ClaimId id, Amounts memory amounts) private {
+        uint128 repairs = uint128(Math.min(_fromRepairs(id), amounts.price));
+        _restore(id.jobOf(), amounts.price - repairs, repairs);
     }
 
-    function _restorePrice(ClaimId id, Attempt storage attempt) private {
-        uint128 repairs = uint128(Math.min(attempt.fromRepairs, attempt.price));
-        _restore(id.jobOf(), attempt.price - repairs, repairs);
+    function _restoreFee(ClaimId id, Amounts memory amounts) private {
+        uint128 repairs = uint128(Math.saturatingSub(_fromRepairs(id), amounts.price));
+        _restore(id.jobOf(), amounts.auditFee - repairs, repairs);
     }
 
-    function _restoreFee(ClaimId id, Attempt storage attempt) private {
-        uint128 repairs = uint128(Math.saturatingSub(attempt.fromRepairs, attempt.price));
-        _restore(id.jobOf(), attempt.auditFee - repairs, repairs);
+    function _fromRepairs(ClaimId id) private view returns (uint128) {
+        return id.attemptNumber() == 1 ? 0 : _extras[id].fromRepairs;
     }
 
-    function _end(ClaimId id, Attempt storage attempt, Status status, uint96 seized) private {
+    function _end(ClaimId id, Status status, Amounts memory amounts, uint128 seized) private {
+        Attempt storage attempt = _attempts[id];
         attempt.status = status;
         --jobs[id.jobOf()].unsettled;
         if (seized > 0) vault.seize(attempt.solver, seized);
-        vault.unlock(attempt.solver, uint128(attempt.stake) + attempt.deposit - seized);
+        vault.unlock(attempt.solver, amounts.stake - seized + (attempt.lostDeposit ? 0 : amounts.deposit));
+    }
+
+    function _checkOver(Attempt storage attempt) private view {
+        if (block.timestamp <= attempt.deadline || attempt.holds != 0) revert StillChallengeable();
     }
 
     function _inStatus(ClaimId id, Status status) private view returns (Attempt storage attempt) {
@@ -321,11 +256,9 @@ contract Market is Inputs {
         if (attempt.status != status) revert WrongStatus(attempt.status);
     }
 
-    function _progressOf(ClaimId id) private view returns (Progress storage) {
-        return progress[id.jobOf()][uint32(ClaimId.unwrap(id) >> 32)];
-    }
-
-    function _checkWorker(address owner) private view {
-        if (!vault.worksFor(msg.sender, owner)) revert NotWorker(msg.sender, owner);
+    function _checkPeer() private view {
+        if (msg.sender != address(audits) && msg.sender != disputes && msg.sender != hearings) {
+            revert NotPeer(msg.sender);
+        }
     }
 }

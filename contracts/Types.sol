@@ -15,7 +15,15 @@ function jobOf(ClaimId id) pure returns (uint256) {
     return ClaimId.unwrap(id) >> 64;
 }
 
-using {jobOf} for ClaimId global;
+function taskOf(ClaimId id) pure returns (uint32) {
+    return uint32(ClaimId.unwrap(id) >> 32);
+}
+
+function attemptNumber(ClaimId id) pure returns (uint32) {
+    return uint32(ClaimId.unwrap(id));
+}
+
+using {jobOf, taskOf, attemptNumber} for ClaimId global;
 
 uint256 constant MAX_INPUTS = 64;
 uint256 constant MAX_OUTPUTS = 15;
@@ -45,7 +53,8 @@ struct Terms {
     uint32 window;
     /// @dev Each side's time for a whole dispute.
     uint32 clock;
-    /// @dev A drawn verifier's time to answer, for each `auditSegments` segments that it must replay.
+    /// @dev A drawn verifier's time to answer, for each `auditSegments` segments that it must replay. A hearing
+    /// lasts as long.
     uint32 auditTime;
     /// @dev A defender who wins gets this, for its gas, plus the task's price, for its replay. The challenger's
     /// bond is twice that sum.
@@ -68,25 +77,40 @@ enum Need {
     Carry
 }
 
-struct Input {
-    Origin origin;
-    Need need;
-    /// @dev Whether the task keeps its place when this input is replaced. A carry is never tolerant.
-    bool tolerant;
-    /// @dev The binding's slot, or the index of an earlier task.
-    uint32 source;
-    uint8 output;
-    /// @dev The constant, or the default of an input that may be absent.
-    bytes32 root;
+/// @notice Where an input comes from, in one word: `source << 16 | output << 8 | tolerant << 4 | need << 2 | origin`.
+type Input is uint256;
+
+function origin(Input input) pure returns (Origin) {
+    return Origin(Input.unwrap(input) & 3);
 }
+
+function need(Input input) pure returns (Need) {
+    return Need((Input.unwrap(input) >> 2) & 3);
+}
+
+/// @dev Whether the task keeps its place when this input is replaced. A carry is never tolerant.
+function tolerates(Input input) pure returns (bool) {
+    return Input.unwrap(input) & 16 != 0 && need(input) != Need.Carry;
+}
+
+function output(Input input) pure returns (uint8) {
+    return uint8(Input.unwrap(input) >> 8);
+}
+
+/// @dev The binding's slot, or the index of an earlier task.
+function source(Input input) pure returns (uint32) {
+    return uint32(Input.unwrap(input) >> 16);
+}
+
+using {origin, need, tolerates, output, source} for Input global;
 
 /// @notice A leaf of a plan. Its place in the tree is its index.
 struct Task {
     uint32 index;
     /// @dev The price, in units of work.
-    uint64 work;
+    uint48 work;
     /// @dev The stake that backs a claim, in units of work. At least `work`.
-    uint64 exposure;
+    uint48 exposure;
     /// @dev Seconds from lease to claim.
     uint32 duration;
     /// @dev Seconds that first refusal lasts, and that a quorum waits for the other optional inputs.
@@ -96,17 +120,35 @@ struct Task {
     uint16 segments;
     uint8 outputs;
     uint8 quorum;
+    /// @dev A program with which verifiers look for harmful outputs, or zero. It decides nothing here.
+    bytes32 screen;
     /// @dev What to compute, in the referee's own format.
     bytes recipe;
     Input[] inputs;
+    /// @dev For each input, the constant, or the default of one that may be absent.
+    bytes32[] roots;
 }
 
-/// @notice The attempt that one input really came from.
-struct Edge {
-    ClaimId parent;
-    bool optional;
-    bool tolerant;
+/// @notice The attempt that one input really came from, in one word: `parent << 2 | optional << 1 | tolerant`.
+type Edge is uint256;
+
+function edgeFrom(ClaimId id, bool optional, bool tolerant) pure returns (Edge) {
+    return Edge.wrap(ClaimId.unwrap(id) << 2 | (optional ? 2 : 0) | (tolerant ? 1 : 0));
 }
+
+function parent(Edge edge) pure returns (ClaimId) {
+    return ClaimId.wrap(Edge.unwrap(edge) >> 2);
+}
+
+function isOptional(Edge edge) pure returns (bool) {
+    return Edge.unwrap(edge) & 2 != 0;
+}
+
+function isTolerant(Edge edge) pure returns (bool) {
+    return Edge.unwrap(edge) & 1 != 0;
+}
+
+using {parent, isOptional, isTolerant} for Edge global;
 
 enum Status {
     None,
@@ -114,7 +156,11 @@ enum Status {
     Claimed,
     Settled,
     Expired,
-    Convicted
+    Convicted,
+    /// @dev A committee found its data withheld. It is not paid, and it can still be convicted.
+    Dropped,
+    /// @dev Dropped, and its stake is free again.
+    Released
 }
 
 /// @notice What has become of an attempt's inputs. It only ever gets worse.
@@ -127,48 +173,67 @@ enum Standing {
     Void
 }
 
+/// @dev Four slots, as each costs a twentieth of a task's gas. The first is all that a child reads. No hash is cut
+/// below 160 bits, nor below 200 where the solver chooses what is hashed.
 struct Attempt {
-    address solver;
     Status status;
     Standing standing;
-    /// @dev While leased, the last second to claim. Then, the last second to challenge.
-    uint40 deadline;
     uint40 claimedAt;
-    uint96 price;
-    uint96 stake;
-    uint64 work;
-    /// @dev Zero once a missed seed has burned it.
-    uint96 deposit;
-    uint96 auditFee;
+    bytes25 outputsHash;
+    //
+    address solver;
+    /// @dev While leased, the last second to claim. Then, the last second to challenge. Then, when it settled.
+    uint40 deadline;
+    /// @dev The block whose hash decides on its audit. Zero once that has been drawn.
+    uint40 seedBlock;
+    /// @dev One for an audit that has not ended, and one for open disputes.
+    uint8 holds;
+    bool lostDeposit;
+    //
+    uint48 work;
+    uint48 exposure;
+    bytes20 edgesHash;
+    //
     uint16 segments;
     uint8 outputs;
-    uint40 settledAt;
-    /// @dev How much of the price, and then of the fee, came from the job's repair fund. The rest was escrow.
-    uint128 fromRepairs;
-    bytes32 edgesHash;
+    /// @dev How often the deposit was doubled.
+    uint8 doublings;
     /// @dev `assignmentHash` while leased, then `statementHash`.
-    bytes32 statementHash;
-    bytes32 outputsHash;
+    bytes28 statementHash;
 }
 
-/// @notice What the market remembers of a task across its attempts.
-struct Progress {
-    uint32 attempts;
-    uint8 expiries;
-    bool wasClaimed;
-    /// @dev The optional inputs that its last claim went without. Reruns go without them too.
-    uint64 excluded;
-    /// @dev The same for its last lease, which may never be claimed.
+/// @notice The tokens that hang on an attempt. They follow from its task and its job's terms.
+struct Amounts {
+    uint128 price;
+    uint128 stake;
+    uint128 deposit;
+    uint128 auditFee;
+}
+
+/// @notice What only a few attempts need stored.
+struct Extras {
+    /// @dev How much of the price, and then of the fee, came from the job's repair fund. The rest was escrow.
+    uint128 fromRepairs;
+    /// @dev The optional inputs that it went without.
     uint64 skipped;
 }
 
-function assignmentHash(bytes calldata recipe, bytes32[] memory inputs, uint64 presence) pure returns (bytes32) {
-    return keccak256(abi.encode(recipe, inputs, presence));
+/// @notice What the market remembers of a task whose first attempt has fallen.
+struct Retries {
+    uint32 count;
+    uint8 doublings;
+    bool wasClaimed;
+    /// @dev The optional inputs that its last claim went without. Reruns go without them too.
+    uint64 excluded;
 }
 
-function statementHash(bytes32 assignment, bytes32[] calldata checkpoints, bytes32[] calldata outputs)
+function assignmentHash(bytes calldata recipe, bytes32[] memory inputs, uint64 presence) pure returns (bytes28) {
+    return bytes28(keccak256(abi.encode(recipe, inputs, presence)));
+}
+
+function statementHash(bytes28 assignment, bytes32[] calldata checkpoints, bytes32[] calldata outputs)
     pure
-    returns (bytes32)
+    returns (bytes28)
 {
-    return keccak256(abi.encode(assignment, checkpoints, outputs));
+    return bytes28(keccak256(abi.encode(assignment, checkpoints, outputs)));
 }

@@ -26,6 +26,7 @@ contract Vault is ReentrancyGuardTransient {
     address public immutable market;
     address public immutable audits;
     address public immutable disputes;
+    address public immutable hearings;
 
     /// @notice Escrows, repair funds, reserved prices and bonds. The other contracts know whose they are.
     uint256 public pool;
@@ -46,17 +47,26 @@ contract Vault is ReentrancyGuardTransient {
     event PayeeSet(address indexed owner, address payee);
 
     error NotProtocol(address caller);
+    error NotWorker(address caller, address owner);
     error NotEnoughStake(uint256 free, uint256 needed);
     error ExitPending(uint256 exitAt);
     error InexactTransfer(uint256 sent, uint256 received);
 
     modifier onlyProtocol() {
-        if (msg.sender != market && msg.sender != audits && msg.sender != disputes) revert NotProtocol(msg.sender);
+        _checkProtocol();
         _;
     }
 
-    constructor(IERC20 token_, uint32 exitDelay_, address market_, address audits_, address disputes_) {
-        (token, exitDelay, market, audits, disputes) = (token_, exitDelay_, market_, audits_, disputes_);
+    constructor(
+        IERC20 token_,
+        uint32 exitDelay_,
+        address market_,
+        address audits_,
+        address disputes_,
+        address hearings_
+    ) {
+        (token, exitDelay) = (token_, exitDelay_);
+        (market, audits, disputes, hearings) = (market_, audits_, disputes_, hearings_);
     }
 
     // Owners
@@ -95,7 +105,7 @@ contract Vault is ReentrancyGuardTransient {
     }
 
     /// @notice A worker can put the owner's stake to work and defend it. It cannot withdraw the stake or its
-    /// earnings, but it can get the stake slashed and be the finder, so it must be trusted with all of the stake.
+    /// earnings. A stolen key can still lose the stake on purpose, and its thief can win up to half of what is lost.
     function setWorker(address worker, bool allowed) external {
         _workers[msg.sender][worker] = allowed;
         emit WorkerSet(msg.sender, worker, allowed);
@@ -107,8 +117,16 @@ contract Vault is ReentrancyGuardTransient {
         emit PayeeSet(msg.sender, payee);
     }
 
-    function worksFor(address worker, address owner) external view returns (bool) {
+    function worksFor(address worker, address owner) public view returns (bool) {
         return worker == owner || _workers[owner][worker];
+    }
+
+    function checkWorker(address worker, address owner) external view {
+        if (!worksFor(worker, owner)) revert NotWorker(worker, owner);
+    }
+
+    function covers(address owner, uint256 amount) external view returns (bool) {
+        return stakes[owner].free >= amount;
     }
 
     function payeeOf(address owner) public view returns (address) {
@@ -116,11 +134,24 @@ contract Vault is ReentrancyGuardTransient {
         return payee == address(0) ? owner : payee;
     }
 
-    // The market, the audits and the disputes
+    // The other contracts
 
     function collect(address from, uint256 amount) external onlyProtocol {
         pool += amount;
         _pull(from, amount);
+    }
+
+    /// @notice A bond comes from the owner's free stake if that `covers` it, so a worker's key need hold no tokens.
+    function takeBond(address owner, address payer, uint128 amount, bool fromStake) external onlyProtocol {
+        pool += amount;
+        if (fromStake) stakes[owner].free -= amount;
+        else _pull(payer, amount);
+    }
+
+    function returnBond(address owner, uint128 amount, bool toStake) external onlyProtocol {
+        if (!toStake) return refund(owner, amount);
+        pool -= amount;
+        stakes[owner].free += amount;
     }
 
     function lock(address owner, uint128 amount) external onlyProtocol {
@@ -158,6 +189,12 @@ contract Vault is ReentrancyGuardTransient {
         pool -= amount;
         burned += amount;
         emit Burned(amount);
+    }
+
+    function _checkProtocol() private view {
+        if (msg.sender != market && msg.sender != audits && msg.sender != disputes && msg.sender != hearings) {
+            revert NotProtocol(msg.sender);
+        }
     }
 
     /// @dev Callers book the tokens first. Nothing can leave until they have arrived, as `withdraw` shares the guard.

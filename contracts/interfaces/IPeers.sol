@@ -5,12 +5,11 @@ import {ClaimId} from "../Types.sol";
 
 /// @notice What the market needs of the audits.
 interface IAudits {
-    function open(ClaimId claim) external;
-    function isAnswered(ClaimId claim) external view returns (bool);
-    function seatCount(uint256 job) external view returns (uint256);
+    function activeSeats(uint256 job) external view returns (uint256);
 }
 
-/// @notice What the market and the audits need of the disputes.
+/// @notice What the audits need of the disputes.
 interface IDisputes {
-    function isDisputed(ClaimId claim, bool onAttestation) external view returns (bool);
+    /// @param attestation Zero for the claim itself, or else the number of one of its attestations.
+    function isDisputed(ClaimId claim, uint8 attestation) external view returns (bool);
 }

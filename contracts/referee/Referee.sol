@@ -83,7 +83,7 @@ contract Referee is IReferee {
         p.roots.inputs = _inputsRoot(statement);
         p.roots.state = segment == 0 ? Roots.list(new bytes32[](0)) : statement.checkpoints[segment - 1];
         p.result = segment + 1 == segments ? Roots.list(statement.outputs) : statement.checkpoints[segment];
-        (p.witness, p.witnessStep) = (witness, p.start + p.count - 1);
+        (p.witness, p.witnessStep) = (witness, _witnessStep(p.stages, p.start, p.start + p.count));
         return abi.encode(p);
     }
 
@@ -236,6 +236,18 @@ contract Referee is IReferee {
     function _sum(uint256[] memory sizes, uint256 end) private pure returns (uint256 total) {
         for (uint256 i; i < end; ++i) {
             total += sizes[i];
+        }
+    }
+
+    /// @dev The last step of the stage that runs longest in the segment. A short closing stage would not do: its
+    /// values can be worked out from the published outputs.
+    function _witnessStep(Stage[] memory stages, uint256 from, uint256 to) private pure returns (uint256 step) {
+        (uint256 first, uint256 longest) = (0, 1);
+        for (uint256 i; i < stages.length; ++i) {
+            uint256 end = Math.min(first + stages[i].steps, to);
+            uint256 length = Math.saturatingSub(end, Math.max(first, from));
+            if (length >= longest) (longest, step) = (length, end - 1);
+            first += stages[i].steps;
         }
     }
 

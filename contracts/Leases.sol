@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
+
+import {Inputs} from "./Inputs.sol";
+import {
+    Amounts,
+    Attempt,
+    ClaimId,
+    Edge,
+    Extras,
+    MAX_INPUTS,
+    MAX_OUTPUTS,
+    MAX_RECIPE_BYTES,
+    MAX_SEGMENTS,
+    Retries,
+    Standing,
+    Status,
+    Task,
+    Terms,
+    assignmentHash,
+    claimId
+} from "./Types.sol";
+import {Role} from "./interfaces/IGate.sol";
+import {IAudits} from "./interfaces/IPeers.sol";
+import {Merkle} from "./libraries/Merkle.sol";
+
+/// @notice How an attempt begins: who may take which task, and what is set aside for it.
+abstract contract Leases is Inputs {
+    using SafeCast for uint256;
+
+    uint256 private constant MAX_DOUBLINGS = 16;
+
+    IAudits public immutable audits;
+
+    mapping(ClaimId => Extras) internal _extras;
+
+    event Leased(
+        ClaimId indexed claim,
+        address indexed solver,
+        address worker,
+        uint256 deadline,
+        bytes recipe,
+        bytes32[] inputs,
+        uint64 presence,
+        Edge[] edges
+    );
+
+    error NotInPlan();
+    error TooFewVerifiers();
+    error TaskTaken(ClaimId claim);
+    error InputsChanged(bytes28 actual);
+
+    constructor(IAudits audits_) {
+        audits = audits_;
+    }
+
+    /// @notice Takes a task, fixing its inputs, reserving its pay, and locking the owner's stake and deposit.
+    function lease(Bid calldata bid) external returns (ClaimId id) {
+        (uint256 job, Task calldata task) = (bid.job, bid.task);
+        _checkWorker(bid.owner);
+        checkAdmission(job, bid.owner, Role.Solver);
+        _checkTask(job, task, bid.proof);
+        Retries memory past;
+        (id, past) = _nextAttempt(job, task.index);
+        Resolution memory inputs = _resolve(bid, past.excluded);
+        bytes28 assignment = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
+        if (assignment != bid.expected) revert InputsChanged(assignment);
+
+        Attempt storage attempt = _attempts[id];
+        attempt.status = Status.Leased;
+        (attempt.solver, attempt.deadline) = (bid.owner, uint40(block.timestamp + task.duration));
+        (attempt.work, attempt.exposure) = (task.work, task.exposure);
+        attempt.edgesHash = bytes20(keccak256(abi.encodePacked(inputs.edges)));
+        (attempt.segments, attempt.outputs, attempt.doublings) = (task.segments, task.outputs, past.doublings);
+        attempt.statementHash = assignment;
+
+        Amounts memory amounts = amountsOf(id);
+        uint128 fromRepairs = _reserve(job, amounts.price + amounts.auditFee, past.wasClaimed);
+        if (fromRepairs != 0 || inputs.skipped != 0) _extras[id] = Extras(fromRepairs, uint64(inputs.skipped));
+        ++jobs[job].unsettled;
+        _announce(id, bid, inputs);
+        vault.lock(bid.owner, amounts.stake + amounts.deposit);
+    }
+
+    function attemptOf(ClaimId id) external view returns (Attempt memory) {
+        return _attempts[id];
+    }
+
+    /// @dev No amount but a doubled deposit passes 96 bits, so sums of them cannot overflow.
+    function amountsOf(ClaimId id) public view returns (Amounts memory amounts) {
+        (Attempt storage attempt, Terms storage terms) = (_attempts[id], _terms[id.jobOf()]);
+        uint256 segments = attempt.segments;
+        if (segments == 0) return amounts;
+        amounts.stake = (uint256(attempt.exposure) * terms.rate).toUint96();
+        amounts.price = uint128(attempt.work) * terms.rate;
+        amounts.deposit = uint128(Math.ceilDiv(amounts.price, 4) << attempt.doublings);
+        amounts.auditFee = uint128(amounts.price * Math.min(terms.auditSegments, segments) / segments);
+    }
+
+    function _checkWorker(address owner) internal view {
+        if (msg.sender != owner) vault.checkWorker(msg.sender, owner);
+    }
+
+    function _checkTask(uint256 job, Task calldata task, bytes32[] calldata proof) private view {
+        Terms storage terms = _terms[job];
+        // A proof fixes its leaf's place, so a plan cannot hold two tasks with one index.
+        if (Merkle.climb(Merkle.leaf(abi.encode(task)), task.index, terms.tasks, proof) != terms.plan) {
+            revert NotInPlan();
+        }
+        uint256 inputs = task.inputs.length;
+        if (inputs == 0 || inputs > MAX_INPUTS || inputs != task.roots.length) revert BadTask();
+        if (task.outputs == 0 || task.outputs > MAX_OUTPUTS) revert BadTask();
+        if (task.segments == 0 || task.segments > MAX_SEGMENTS) revert BadTask();
+        if (task.recipe.length > MAX_RECIPE_BYTES || !_isPeriod(task.duration)) revert BadTask();
+        if (task.exposure < task.work) revert BadTask();
+        if (audits.activeSeats(job) < terms.minVerifiers) revert TooFewVerifiers();
+    }
+
+    /// @dev Numbers a new attempt, and works out what it inherits from the one that fell before it.
+    function _nextAttempt(uint256 job, uint32 task) private returns (ClaimId, Retries memory past) {
+        ClaimId id = claimId(job, task, 1);
+        if (_attempts[id].status == Status.None) return (id, past);
+
+        Attempt storage last;
+        (id, last) = _latest(job, task);
+        if (_stands(last) || (last.status == Status.Leased && last.standing == Standing.Current)) revert TaskTaken(id);
+        past = retries[job][task];
+        if (last.claimedAt != 0) (past.wasClaimed, past.excluded) = (true, _extras[id].skipped);
+        // Whoever holds a task up again pays twice what the last did.
+        if (last.lostDeposit && past.doublings < MAX_DOUBLINGS) ++past.doublings;
+        ++past.count;
+        retries[job][task] = past;
+        return (claimId(job, task, 1 + past.count), past);
+    }
+
+    function _announce(ClaimId id, Bid calldata bid, Resolution memory inputs) private {
+        uint256 deadline = _attempts[id].deadline;
+        emit Leased(
+            id, bid.owner, msg.sender, deadline, bid.task.recipe, inputs.roots, uint64(inputs.presence), inputs.edges
+        );
+    }
+}

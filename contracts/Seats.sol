@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
+import {Market} from "./Market.sol";
+import {Vault} from "./Vault.sol";
+import {Role} from "./interfaces/IGate.sol";
+import {IAudits} from "./interfaces/IPeers.sol";
+
+/// @notice The verifiers who have opted in to each job, and the draw among them by stake.
+abstract contract Seats is IAudits {
+    /// @notice A verifier's place in one job. Its stake stays until the job ends, so no draw can be dodged.
+    struct Seat {
+        address owner;
+        /// @dev What it enlisted with, less its fines.
+        uint96 stake;
+        /// @dev The stake that this seat and all before it enlisted with.
+        uint128 cumulative;
+        uint40 enlistedIn;
+        /// @dev The block since which it has been active, or zero while it is retired.
+        uint40 activeSince;
+    }
+
+    /// @dev A draw that lands on a retired seat is made again, this often at most.
+    uint256 private constant MAX_TRIES = 16;
+
+    Vault public immutable vault;
+    Market public immutable market;
+
+    mapping(uint256 job => Seat[]) public seats;
+    /// @notice One more than the index of an owner's seat, or zero.
+    mapping(uint256 job => mapping(address owner => uint256)) public seatNumber;
+    mapping(uint256 job => uint256) public activeSeats;
+
+    event Enlisted(uint256 indexed job, address indexed verifier, uint256 stake);
+    event Retired(uint256 indexed job, address indexed verifier, uint256 fine);
+    event Resumed(uint256 indexed job, address indexed verifier);
+    event Vacated(uint256 indexed job, address indexed verifier);
+
+    error AlreadyEnlisted();
+    error NotEnlisted();
+    error NotRetired();
+    error StakeTooSmall(uint256 least);
+    error JobRunning();
+
+    constructor(Vault vault_, Market market_) {
+        (vault, market) = (vault_, market_);
+    }
+
+    /// @notice Opts in to a job. Draws are in proportion to `stake`, which also pays the fines for absence.
+    function enlist(uint256 job, address owner, uint96 stake) external {
+        vault.checkWorker(msg.sender, owner);
+        market.checkAdmission(job, owner, Role.Verifier);
+        if (seatNumber[job][owner] != 0) revert AlreadyEnlisted();
+        uint256 least = market.termsOf(job).verifierStake;
+        if (stake < least) revert StakeTooSmall(least);
+
+        Seat[] storage taken = seats[job];
+        uint128 cumulative = _cumulative(taken, taken.length) + stake;
+        taken.push(Seat(owner, stake, cumulative, uint40(block.number), uint40(block.number)));
+        seatNumber[job][owner] = taken.length;
+        ++activeSeats[job];
+        emit Enlisted(job, owner, stake);
+        vault.lock(owner, stake);
+    }
+
+    /// @notice Makes up a retired seat's fines, and puts it back in the draw for seeds that are still to come.
+    function resume(uint256 job, address owner) external {
+        vault.checkWorker(msg.sender, owner);
+        market.checkAdmission(job, owner, Role.Verifier);
+        uint256 index = _indexOf(job, owner);
+        Seat storage seat = seats[job][index];
+        if (seat.activeSince != 0) revert NotRetired();
+
+        uint96 fines = uint96(seat.cumulative - _cumulative(seats[job], index)) - seat.stake;
+        seat.stake += fines;
+        seat.activeSince = uint40(block.number);
+        ++activeSeats[job];
+        emit Resumed(job, owner);
+        vault.lock(owner, fines);
+    }
+
+    /// @notice Frees a seat's stake once its job has finished. Anyone may call it.
+    function vacate(uint256 job, address owner) external {
+        uint256 index = _indexOf(job, owner);
+        if (!market.isFinished(job)) revert JobRunning();
+        delete seatNumber[job][owner];
+        emit Vacated(job, owner);
+        vault.unlock(owner, seats[job][index].stake);
+    }
+
+    /// @notice Draws among the seats that were active before `seedBlock`, so stake that has seen the seed has no say.
+    /// @return The seat's owner, or zero if none was found.
+    function drawSeat(uint256 job, uint256 seedBlock, bytes32 seed) public view returns (address) {
+        Seat[] storage taken = seats[job];
+        uint256 count = _enlistedBefore(taken, seedBlock);
+        for (uint256 tries; count > 0 && tries < MAX_TRIES; ++tries) {
+            uint256 ticket = uint256(keccak256(abi.encode("seat", seed, tries))) % _cumulative(taken, count);
+            Seat storage seat = taken[_holderOf(taken, count, ticket)];
+            if (seat.activeSince != 0 && seat.activeSince < seedBlock) return seat.owner;
+        }
+        return address(0);
+    }
+
+    /// @dev Takes a seat out of the draw, so that a verifier who has gone holds up few audits and pays few fines.
+    function _retire(uint256 job, address owner, uint256 fine) internal {
+        Seat storage seat = seats[job][_indexOf(job, owner)];
+        uint96 paid = uint96(Math.min(seat.stake, fine));
+        if (seat.activeSince != 0) --activeSeats[job];
+        (seat.stake, seat.activeSince) = (seat.stake - paid, 0);
+        emit Retired(job, owner, paid);
+        vault.seize(owner, paid);
+        vault.burn(paid);
+    }
+
+    function _indexOf(uint256 job, address owner) private view returns (uint256) {
+        uint256 number = seatNumber[job][owner];
+        if (number == 0) revert NotEnlisted();
+        return number - 1;
+    }
+
+    function _cumulative(Seat[] storage taken, uint256 count) private view returns (uint128) {
+        return count == 0 ? 0 : taken[count - 1].cumulative;
+    }
+
+    function _enlistedBefore(Seat[] storage taken, uint256 seedBlock) private view returns (uint256 low) {
+        for (uint256 high = taken.length; low < high;) {
+            uint256 middle = (low + high) / 2;
+            if (taken[middle].enlistedIn < seedBlock) low = middle + 1;
+            else high = middle;
+        }
+    }
+
+    function _holderOf(Seat[] storage taken, uint256 count, uint256 ticket) private view returns (uint256 low) {
+        for (uint256 high = count - 1; low < high;) {
+            uint256 middle = (low + high) / 2;
+            if (taken[middle].cumulative > ticket) high = middle;
+            else low = middle + 1;
+        }
+    }
+}
