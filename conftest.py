@@ -19,7 +19,6 @@ def _shared_network(tmp_path_factory):
 @pytest.fixture
 def network(_shared_network):
     """A real anvil with the contracts, and a real kubo. The chain is put back after each test."""
-    rpc = _shared_network.chain.web3.manager.request_blocking
-    snapshot = rpc("evm_snapshot", [])
+    snapshot = _shared_network.chain.request("evm_snapshot")
     yield _shared_network
-    rpc("evm_revert", [snapshot])
+    _shared_network.chain.request("evm_revert", snapshot)

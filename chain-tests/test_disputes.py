@@ -149,7 +149,7 @@ def attested(network, tmp_path, rubber_stamp):
         attester.send(calls.attest(market.job.latest[0].id, [b"\x07" * 32] * 3))
     market.run(attester)
     whistleblower = market.verifier()
-    whistleblower.send(calls.challenge_attestation(market.job.latest[0], 1))
+    whistleblower.send(calls.challenge_attestation(market.job.latest[0], 1, whistleblower.address))
     market.run(attester, whistleblower)
     return market, attester
 
@@ -157,7 +157,7 @@ def attested(network, tmp_path, rubber_stamp):
 def test_an_honest_attester_defends_its_witness(network, tmp_path):
     market, _ = attested(network, tmp_path, rubber_stamp=False)
     assert only_dispute(market).outcome is Outcome.DEFENDER_RIGHT
-    assert any(Position.decode(each).witness_seed for each in only_dispute(market).positions)
+    assert any(Position.decode(each).witness for each in only_dispute(market).positions)
 
 
 def test_an_attester_who_did_not_replay_cannot_defend_even_a_true_claim(network, tmp_path):
@@ -167,6 +167,7 @@ def test_an_attester_who_did_not_replay_cannot_defend_even_a_true_claim(network,
 
     network.skip(market.terms.clock_s + 60)
     attester.send(calls.finish(dispute))
-    assert market.job.latest[0].claim.audit.stage is AuditStage.CONVICTED
+    assert market.state.convicted == {dispute.subject}
+    assert market.job.latest[0].claim.audit.stage is AuditStage.PENDING
     assert market.job.latest[0].status is Status.CLAIMED
     assert -STAKE < attester.net < 0

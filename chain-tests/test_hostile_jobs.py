@@ -39,7 +39,7 @@ def test_nodes_work_on_beside_any_bytes_that_pass_for_a_cid(network, tmp_path, c
 )
 def test_a_broken_gate_is_only_a_refusal(network, tmp_path, code):
     gate = network.account(0).address
-    network.chain.web3.manager.request_blocking("anvil_setCode", [gate, code])
+    network.chain.request("anvil_setCode", gate, code)
     market = Marketplace(network, tmp_path, long_task(), gate=gate)
     with pytest.raises(RevertError, match="NotAdmitted"):
         seat_by_hand(market)

@@ -26,10 +26,6 @@ class Withholding:
         return self._real.cat(cid, max_bytes)
 
 
-def has_claim(market, task):
-    return lambda: task in market.job.latest and market.job.latest[task].was_claimed
-
-
 def is_clean(market, model):
     return raw_bytes(market.output(model)[0]) == raw_bytes(run_plan(market.blueprint, honest(), model).bundle[0])
 
@@ -80,8 +76,8 @@ def test_a_false_merge_voids_even_tolerant_work(network, tmp_path):
     market = Marketplace(network, tmp_path, blueprint)
     verifier, solver, cheat = market.verifier(), market.solver(), market.solver(liar(0, 0, 3, 22))
     market.run(verifier)
-    market.run(solver, until=has_claim(market, 1))
-    market.run(cheat, until=has_claim(market, 2))
+    market.run(solver, until=market.has_claim(1))
+    market.run(cheat, until=market.has_claim(2))
     market.run(solver)
     built_on_it = [market.job.latest[task].id for task in (3, 4, 5)]
     market.finish(verifier, cheat, solver)
@@ -125,9 +121,9 @@ def test_a_lane_is_taken_over_after_first_refusal_with_its_carry_if_that_can_be_
     blueprint, model = lanes_and_merges(lanes=1, rounds=2)
     market = Marketplace(network, tmp_path, blueprint)
     verifier, holder = market.verifier(), market.solver()
-    market.run(verifier, holder, until=has_claim(market, 1))
+    market.run(verifier, holder, until=market.has_claim(1))
     lost = set() if can_fetch else {market.job.latest[0].claim.catalogue}
-    heir = market.solver(blobs=Withholding(market.ipfs, lost.__contains__))
+    heir = market.solver(blobs=Withholding(market.blobs, lost.__contains__))
 
     market.run(heir, verifier)
     assert 2 not in market.job.latest
@@ -146,9 +142,9 @@ def test_withheld_checkpoints_do_not_hide_a_lie(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task(steps=40, segments=20), audit_segments=1)
 
     def is_the_claims(cid):
-        return has_claim(market, 0)() and cid == market.job.latest[0].claim.catalogue
+        return market.has_claim(0)() and cid == market.job.latest[0].claim.catalogue
 
-    verifier = market.verifier(blobs=Withholding(market.ipfs, is_the_claims))
+    verifier = market.verifier(blobs=Withholding(market.blobs, is_the_claims))
     market.run(verifier, market.solver(liar(1, 3)))
     assert [(each.segment, each.outcome) for each in market.state.disputes.values()] == [(0, Outcome.DEFENDER_WRONG)]
 
@@ -174,7 +170,7 @@ def test_a_defender_that_restarts_with_an_empty_disk_and_no_copies_still_wins(ne
     market = Marketplace(network, tmp_path, long_task())
     accuser, solver = market.verifier(liar(30, 7)), market.solver()
     market.run(accuser, solver, until=lambda: any(len(d.positions) == 7 for d in market.state.disputes.values()))
-    blobs = Withholding(market.ipfs, market.job.latest[0].claim.catalogue.__eq__)
+    blobs = Withholding(market.blobs, market.job.latest[0].claim.catalogue.__eq__)
     market.run(accuser, market.solver(account=solver.account, blobs=blobs))
     assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
 
@@ -224,7 +220,7 @@ def test_a_reorganisation_is_one_more_read(network, tmp_path, new_blocks):
     market.run(solver)
     assert market.job.latest
 
-    network.chain.web3.manager.request_blocking("anvil_rollback", [market.state.block.number - fork])
+    network.chain.request("anvil_rollback", market.state.block.number - fork)
     network.mine(new_blocks)
     assert not market.job.latest
     market.finish(verifier, solver)

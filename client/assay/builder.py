@@ -1,17 +1,19 @@
 """A builder's dealings with the market: publish a plan, fund it, and fetch what it made."""
 
 import math
+from dataclasses import dataclass
 
 from eth_account.signers.local import LocalAccount
 
 from assay.blueprint import Blueprint, Output
+from assay.jobfile import DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
 from assay_node.policy import MARGIN_S
 from assay_node.workbench import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import MAX_PERIOD_S, MAX_SEGMENTS, Plan
+from assay_protocol.plan import MAX_PERIOD_S, Plan
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
@@ -21,8 +23,29 @@ _LEAST_JOB_S = 30 * 24 * 3600
 _BOND = 10**18
 
 
-def fully_audited_terms(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int) -> Terms:
-    """Terms under which a verifier replays every segment of every claim."""
+@dataclass(frozen=True)
+class Scrutiny:
+    """How much checking a builder buys."""
+
+    share: float = DEFAULT_REPLAYED_SHARE
+    """The chance that any one segment is replayed. At 1, all of them are."""
+    verifiers: int = DEFAULT_VERIFIERS
+
+    def audits(self, segments: int) -> tuple[int, int]:
+        """The audit rate in basis points and the segments in an audit, for a plan whose longest task has `segments`.
+
+        An audit takes half a task or more. That finds a wholly false claim twice as often as replaying whole tasks
+        would, and smaller audits would spend more on gas than on replays.
+        """
+        sampled = math.ceil(segments * max(self.share, 1 / 2))
+        return min(math.ceil(round(BASIS_POINTS * self.share * segments / sampled, 6)), BASIS_POINTS), sampled
+
+
+FULL_REPLAY = Scrutiny(share=1, verifiers=1)
+
+
+def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutiny: Scrutiny) -> Terms:
+    audit_rate, audit_segments = scrutiny.audits(max(task.segments for task in plan.tasks))
     longest_s = max(task.duration_s for task in plan.tasks)
     dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
     period_s = max(_LEAST_PERIOD_S, 2 * longest_s)
@@ -34,9 +57,9 @@ def fully_audited_terms(chain: Chain, blueprint: Blueprint, plan: Plan, rate: in
         gate=NOBODY,
         tasks=len(plan.tasks),
         deadline=chain.block().time + job_s,
-        audit_rate=BASIS_POINTS,
-        audit_segments=MAX_SEGMENTS,
-        min_verifiers=1,
+        audit_rate=audit_rate,
+        audit_segments=audit_segments,
+        min_verifiers=scrutiny.verifiers,
         verifier_stake=rate * max(task.exposure for task in plan.tasks),
         window_s=period_s,
         clock_s=max(_LEAST_PERIOD_S, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
@@ -46,7 +69,7 @@ def fully_audited_terms(chain: Chain, blueprint: Blueprint, plan: Plan, rate: in
 
 
 def price_of(plan: Plan, terms: Terms) -> int:
-    """The pay for every task once, and the fee for auditing it."""
+    """The pay for every task once, and the fee for auditing it. Each lease reserves that until its draw."""
     prices = [(task.work * terms.rate, task.segments) for task in plan.tasks]
     return sum(price + price * min(terms.audit_segments, segments) // segments for price, segments in prices)
 
@@ -61,8 +84,8 @@ def publish(store: Store, blueprint: Blueprint, plan: Plan) -> Cid:
 def post(chain: Chain, builder: LocalAccount, terms: Terms, escrow: int, catalogue: Cid) -> int:
     """Returns the job's number."""
     receipt = chain.send(builder, Call("Market", "post", (terms, escrow, catalogue.encode())))
-    events = chain.events(receipt["blockNumber"], receipt["blockNumber"])
-    mine = (each for each in events if each.name == "Posted" and each.transaction == receipt["transactionHash"])
+    events = chain.events(receipt.block, receipt.block)
+    mine = (each for each in events if each.name == "Posted" and each.transaction == receipt.transaction)
     return int(next(mine).fields["job"])
 
 

@@ -1,6 +1,7 @@
 """The command line: a thin layer over the library. Heavy imports wait until their command runs."""
 
 import logging
+import math
 import os
 import signal
 import sys
@@ -33,7 +34,13 @@ app.add_typer(bench_app, name="bench")
 
 class Cheat(StrEnum):
     NONE = "none"
+    SKIP = "skip"
     FLIP = "flip"
+    POISON = "poison"
+    COPY = "copy"
+    WITHHOLD = "withhold"
+    BAD_MERGE = "bad-merge"
+    LAZY_VERIFIER = "lazy-verifier"
 
 
 class BackendName(StrEnum):
@@ -52,6 +59,8 @@ class ShapeName(StrEnum):
 
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the trained model here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Backend = Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[default: one a core]")]
 Yes = Annotated[bool, typer.Option("--yes", help="Ask for no confirmation.")]
 
 
@@ -59,11 +68,11 @@ Yes = Annotated[bool, typer.Option("--yes", help="Ask for no confirmation.")]
 def demo(
     job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A job file, in place of the sample.")] = None,
     out: Out = None,
-    cheat: Annotated[Cheat, typer.Option(help="What one of the solvers does wrong.")] = Cheat.FLIP,
+    cheat: Annotated[Cheat, typer.Option(help="What one of the nodes does wrong.")] = Cheat.FLIP,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
-    """Train a job on a private chain and IPFS, with a cheat among the solvers."""
+    """Train a job on a private chain and IPFS, with a cheat among the nodes."""
     say, loaded = terminal.progress(), load_job(job) if job else None
     say("Loading PyTorch")
     from assay.demo.run import run_demo
@@ -77,8 +86,8 @@ def demo(
 def run(
     job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")],
     out: Out = None,
-    backend: Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")] = BackendName.AUTO,
-    threads: Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[default: one a core]")] = None,
+    backend: Backend = BackendName.AUTO,
+    threads: Threads = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
@@ -90,6 +99,28 @@ def run(
     if out:
         say(f"The model is in {out}")
     (terminal.print_json if as_json else terminal.print_training)(report)
+
+
+@app.command()
+def whistleblow(
+    deployment: Annotated[Path, typer.Option(envvar="ASSAY_DEPLOYMENT", help="The contracts' addresses and ABIs.")],
+    keystore: Annotated[Path, typer.Option(envvar="ETH_KEYSTORE", help="A version 3 file. Its account pays bonds.")],
+    password_file: Annotated[Path, typer.Option(envvar="ETH_PASSWORD")],
+    rpc_url: Annotated[str, typer.Option(envvar="ETH_RPC_URL")] = "http://127.0.0.1:8545",
+    ipfs: Annotated[str, typer.Option(help="The multiaddress of kubo's API.")] = "/ip4/127.0.0.1/tcp/5001",
+    share: Annotated[float, typer.Option(min=0, max=1, help="Of claims and attestations, to replay.")] = 1.0,
+    backend: Backend = BackendName.AUTO,
+    threads: Threads = None,
+) -> None:
+    """Check claims and attestations with no stake and no draw, and challenge false ones for the bounty."""
+    from assay import whistleblow as daemon
+
+    if math.isnan(share):
+        raise InputError("--share: it must be a number from 0 to 1")
+    for name in ("assay", "assay_node"):
+        logging.getLogger(name).setLevel(logging.INFO)
+    access = daemon.Access(rpc_url, deployment, keystore, password_file, ipfs)
+    daemon.whistleblow(access, share, backend.value, threads or _cores())
 
 
 @bench_app.command()

@@ -27,6 +27,7 @@ MAX_LANES = 1 << 10
 MAX_LANE_ROUNDS = 1 << 16
 MAX_JOB_ROWS = 1 << 28
 MAX_BATCH_TOKENS = 1 << 17
+DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS = 0.1, 3
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
 
 # The parser's memory grows with the square of a dotted key's depth.
@@ -128,11 +129,18 @@ class PaymentTable(_Table):
         return int(Decimal(str(self.price)) * 10**18)
 
 
+class VerificationTable(_Table):
+    # The stake behind a claim deters cheating at the default share, and at none below it.
+    share: float = Field(default=DEFAULT_REPLAYED_SHARE, ge=DEFAULT_REPLAYED_SHARE, le=1)
+    verifiers: int = Field(default=DEFAULT_VERIFIERS, ge=1, le=1000)
+
+
 class _Tables(_Table):
     model: ModelTable
     data: DataTable
     training: TrainingTable = TrainingTable()
     payment: PaymentTable = PaymentTable()
+    verification: VerificationTable = VerificationTable()
 
 
 class JobFile(_Tables):

@@ -48,6 +48,8 @@ def print_demo(report: "DemoReport") -> None:
     print_training(report)
     for dispute in report.disputes:
         print(f"Dispute         the {dispute.winner} won, in {dispute.moves} moves and {dispute.gas:,} gas")
+    if report.dropped_claims:
+        print(f"Dropped claims  {report.dropped_claims}")
     table = Table("Account", box=None, pad_edge=False)
     table.add_column("Net ASY", justify="right")
     for account in report.accounts:

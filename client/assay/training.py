@@ -45,12 +45,12 @@ def run_job(
     return conclude(compiled, engine, run.bundle, run.root, run.seconds, out)
 
 
-def prepare(job: JobFile, out: Path | None, say: Say) -> CompiledJob:
+def prepare(job: JobFile, out: Path | None, say: Say, screened: bool = False) -> CompiledJob:
     """Everything that can be refused before training starts."""
     if out:
         check_destination(job, out)
     say("Tracing the model, its gradient and AdamW")
-    compiled = compile_job(job)
+    compiled = compile_job(job, screened=screened)
     check_memory(compiled, psutil.virtual_memory().total)
     parameters = sum(spec.count for spec in compiled.lanes.weight_specs)
     instructions = len(compiled.lanes.recipe.stages[1][0].instructions)

@@ -33,8 +33,11 @@ class Answers(Protocol):
 
 
 class Pool(Answers, Protocol):
-    def dispatch(self) -> None:
-        """Starts on the questions asked since the last call, and forgets those that nobody asks any more."""
+    def dispatch(self) -> bool:
+        """Starts on the questions asked since the last call, and forgets those that nobody asks any more.
+
+        Returns whether any of them has yet to be answered or to fail.
+        """
 
     def wait(self, timeout_s: float) -> None:
         """Takes in the next reply, if one comes in time."""
@@ -75,7 +78,7 @@ class Workers:
         entry = self._entries.get(question)
         return entry is not None and entry.answer is None and entry.failures > 0
 
-    def dispatch(self) -> None:
+    def dispatch(self) -> bool:
         now, asked, self._asked = time.monotonic(), self._asked, []
         for question in asked:
             entry, worker = self._entries[question], self._workers[question.desk]
@@ -87,6 +90,7 @@ class Workers:
                 worker.kill()
         kept = {*asked, *(worker.question for worker in self._workers.values())}
         self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
+        return any(self._entries[each].answer is None and not self._entries[each].failures for each in asked)
 
     def wait(self, timeout_s: float) -> None:
         try:

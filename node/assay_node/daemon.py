@@ -1,36 +1,55 @@
 """Read, decide, send. A daemon keeps nothing that it could not read again, so a restart is one more read."""
 
+import hmac
 import logging
-import time
 from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
 
 from eth_account.signers.local import LocalAccount
 
 from assay_node.answers import Pool
-from assay_node.policy import Policy, Purse
+from assay_node.policy import Policy
 from assay_node.view import Decide, View
 from assay_protocol.chain import Call, Chain
 from assay_protocol.errors import ChainError, RevertError
-from assay_protocol.ledger import Ledger
+from assay_protocol.ledger import Ledger, Snapshot
 from assay_protocol.statements import Address
 
 _REFUSAL_S = 5
-# Tokens can arrive with no event of the market's.
-_PURSE_S = 60
 
 log = logging.getLogger(__name__)
 
 
-class Daemon:
-    def __init__(self, chain: Chain, account: LocalAccount, decide: Decide, workers: Pool, policy: Policy) -> None:
-        self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
-        self._ledger, self._policy, self._me = Ledger(chain), policy, Address(account.address)
-        self._purse, self._purse_until = Purse(0, 0), 0.0
-        self._refused_until: dict[Call, float] = {}
+class Rest(NamedTuple):
+    """A daemon has seen this many events by this time, and has nothing to do before the next event or its alarm."""
 
-    def run(self, poll_s: float, should_stop: Callable[[], bool] = lambda: False) -> None:
+    events: int
+    now: int
+    alarm: int | None
+
+
+class Daemon:
+    def __init__(
+        self,
+        chain: Chain,
+        account: LocalAccount,
+        decide: Decide,
+        workers: Pool,
+        policy: Policy,
+        owner: Address | None = None,
+    ) -> None:
+        """`account` signs. It is the stake's `owner`, unless another is named who has made it a worker."""
+        self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
+        self._ledger, self._policy, self._me = Ledger(chain), policy, owner or Address(account.address)
+        self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
+        self._stake = cache(self._read_stake)
+        self._refused_until: dict[Call, int] = {}
+        self.rest: Rest | None = None
+
+    def run(self, poll_s: float, goes_on: Callable[[], bool] = lambda: True) -> None:
         try:
-            while not should_stop():
+            while goes_on():
                 try:
                     is_busy = self.step()
                 except ChainError as error:
@@ -42,14 +61,28 @@ class Daemon:
 
     def step(self) -> bool:
         """Tries the most pressing call, if there is one. After it, the chain is read afresh."""
-        has_news, now = bool(self._ledger.sync()), time.monotonic()
-        self._refused_until = {} if has_news else {c: until for c, until in self._refused_until.items() if until > now}
-        if has_news or now > self._purse_until:
-            self._purse, self._purse_until = self._read_purse(), now + _PURSE_S
-        referees, state = {self._chain.deployment.address("Referee")}, self._ledger.snapshot
-        view = View(state, self._me, referees, self._policy, self._purse, self._workers, self._refused_until)
+        self.rest = None
+        has_news = bool(self._ledger.sync())
+        return self.act(self._ledger.snapshot, has_news)
+
+    def act(self, state: Snapshot, has_news: bool) -> bool:
+        if has_news:
+            self._stake.cache_clear()
+        self._refused_until = {} if has_news else {c: at for c, at in self._refused_until.items() if at > state.now}
+        view = View(
+            state=state,
+            me=self._me,
+            worker=Address(self._account.address),
+            referees={self._chain.deployment.address("Referee")},
+            policy=self._policy,
+            answers=self._workers,
+            stake=self._stake,
+            secret=self._secret,
+            refused=self._refused_until,
+        )
         calls = [call for call in self._decide(view) if call not in self._refused_until]
-        self._workers.dispatch()
+        is_computing = self._workers.dispatch()
+        self.rest = None if calls or is_computing else Rest(state.events, state.now, min(view.alarms, default=None))
         if not calls:
             return False
         try:
@@ -57,9 +90,9 @@ class Daemon:
             log.info("sent %s", calls[0])
         except RevertError as error:
             log.info("%s", error)
-            self._refused_until[calls[0]] = now + _REFUSAL_S
+            self._refused_until[calls[0]] = state.now + _REFUSAL_S
         return True
 
-    def _read_purse(self) -> Purse:
+    def _read_stake(self) -> int:
         free, locked, *_ = self._chain.read(Call("Vault", "stakes", (self._me,)))
-        return Purse(free + locked, self._chain.read(Call("Token", "balanceOf", (self._me,))))
+        return int(free + locked)

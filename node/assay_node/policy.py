@@ -1,23 +1,21 @@
 """Which jobs a node will put its stake into. Anyone can post a job, so none is taken on trust."""
 
+import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from assay_protocol.plan import Plan
+from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
-from assay_protocol.records import Job
+from assay_protocol.records import BASIS_POINTS, Job
+from assay_protocol.rules import bond_for
+from assay_protocol.statements import Address
 
 _DAY_S = 24 * 3600
 
 MARGIN_S = 600
 """What a deadline must leave beyond the work itself, for fetching, publishing and being mined."""
-
-
-@dataclass(frozen=True)
-class Purse:
-    stake: int
-    """Free and locked."""
-    tokens: int
+MAX_MISSES = 3
+"""A node leaves a job in which it has lost this many deposits, or missed this many audits."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +27,20 @@ class Policy:
     """A seat is locked until its job ends."""
     greatest_share: Fraction = Fraction(1, 2)
     """Of the node's stake, for one job's seat and attestations, or for one lease."""
+    spot_checks: Fraction = Fraction(1, 8)
+    """The share of other verifiers' attestations that a verifier replays, unpaid but for the bounty."""
+    watched_share: Fraction = Fraction(1)
+    """The share of claims and of attestations that a whistleblower replays."""
 
     def accepts(self, job: Job) -> bool:
         terms = job.terms
         periods = terms.window_s, terms.clock_s, terms.audit_time_s
         return job.funded > 0 and terms.rate >= self.least_rate and max(periods) <= self.longest_window_s
 
-    def can_audit(self, job: Job, plan: Plan, purse: Purse, committed: int) -> bool:
+    def can_lease(self, job: Job, task: Task, stake: int) -> bool:
+        return task.exposure * job.terms.rate <= stake * self.greatest_share
+
+    def can_audit(self, job: Job, plan: Plan, stake: int, committed: int) -> bool:
         """Whether a seat could be honoured in the worst case, beside the stake that is committed to other seats."""
         terms, heaviest = job.terms, max(task.work for task in plan.tasks)
         return (
@@ -43,11 +48,20 @@ class Policy:
             and terms.deadline - job.posted_at <= self.longest_job_s
             # Withheld checkpoints can make any audit a replay of its whole task.
             and heaviest / LEAST_UNITS_PER_SECOND + MARGIN_S <= terms.audit_time_s
-            and 2 * (terms.bond + terms.rate * heaviest) <= purse.tokens
-            and seat_commitment(job, plan) <= min(int(purse.stake * self.greatest_share), purse.stake - committed)
+            and seat_commitment(job, plan) <= min(int(stake * self.greatest_share), stake - committed)
         )
 
 
+def is_barred(job: Job, solver: Address, task: int) -> bool:
+    """Whatever made a machine wrong or late would do so again, and cost more each time. The contracts would let it."""
+    forfeits = [each for owner, each in job.forfeits if owner == solver]
+    return solver in job.convicted or task in forfeits or len(forfeits) >= MAX_MISSES
+
+
 def seat_commitment(job: Job, plan: Plan) -> int:
-    """The seat, and an attestation on every task at once."""
-    return job.terms.verifier_stake + job.terms.rate * sum(task.exposure for task in plan.tasks)
+    """The seat, a bond, and the attestations that it may have open at once."""
+    terms, exposures = job.terms, sorted((task.exposure for task in plan.tasks), reverse=True)
+    # Three standard deviations above the count for a verifier who gets every audit in the job.
+    expected = len(exposures) * terms.audit_rate / BASIS_POINTS
+    attestations = exposures[: math.ceil(expected + 3 * math.sqrt(expected)) + 1]
+    return terms.verifier_stake + max(bond_for(job, task) for task in plan.tasks) + terms.rate * sum(attestations)

@@ -12,7 +12,7 @@ from assay_node.workbench import Brief, Exhibit, Workbench
 from assay_protocol.computation import Stages, check_stages, segment_ends
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task
+from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task, decode_recipe
 from assay_protocol.position import Position
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of
 from assay_protocol.records import Job
@@ -108,7 +108,9 @@ class Solve(Question[tuple[Result, Cid]]):
         ends = segment_ends(bench.machine, bench.load(self.brief), self.segments)
         checkpoints = tuple(bench.store.put(STATE, next(ends)) for _ in range(self.segments - 1))
         outputs = tuple(bench.store.put(BUNDLE, bundle) for bundle in next(ends))
-        return Result(checkpoints, outputs), bench.store.publish([*checkpoints, *outputs])
+        # The inputs and programs too, so that nobody else's absence can shield this claim from a replay.
+        given = *self.brief.assignment.inputs, *(stage.program for stage in decode_recipe(self.brief.assignment.recipe))
+        return Result(checkpoints, outputs), bench.store.publish([*checkpoints, *outputs, *given])
 
 
 @dataclass(frozen=True)

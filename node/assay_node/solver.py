@@ -2,7 +2,11 @@
 
 from collections.abc import Iterator
 
+from assay_node.checks import Replay
 from assay_node.defence import defend
+from assay_node.hearings import complain
+from assay_node.policy import is_barred
+from assay_node.prosecution import inspect, prosecute
 from assay_node.questions import Prepare, Solve
 from assay_node.upkeep import reviews, upkeep, withdrawal
 from assay_node.view import View
@@ -11,28 +15,33 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.plan import Need, Plan
 from assay_protocol.records import Attempt, Job, Standing, Status
-from assay_protocol.rules import Offer, offer_of, sources_of
+from assay_protocol.rules import Offer, live_subjects, offer_of, sources_of
+from assay_protocol.statements import Subject
 
 WORKER = ("assay_node.worker",)
+
+_CHEAP_SHARE = 1 / 4
+"""A solver replays a task's parents before it builds on them, if that costs no more than this share of the task."""
 
 
 def decide(view: View) -> Iterator[Call]:
     state = view.state
     mine = [attempt for attempt in state.unsettled() if attempt.solver == view.me]
-    leases = [attempt for attempt in mine if attempt.status is Status.LEASED]
+    leases = [attempt for attempt in mine if attempt.status is Status.LEASED and attempt.worker == view.worker]
     yield from defend(view)
+    yield from prosecute(view)
     for lease in leases:
         yield from _fulfil(view, lease)
+    yield from _compare_reruns(view)
 
-    # Whatever made this machine wrong or late on a job would do so again, and cost more each time.
-    jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.barred]
+    jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: reviews(state, job) for job in sorted(involved)}
     yield from (call for job_calls in due.values() for call in job_calls)
     if not leases:
         yield from _take_work(view, [(job, plan) for job, plan in jobs if not due[job.id]])
-    yield from upkeep(state, view.me, involved)
-    yield from withdrawal(state, view.me, is_expecting_more=bool(mine))
+    yield from upkeep(view, involved)
+    yield from withdrawal(view, is_expecting_more=bool(mine))
 
 
 def _fulfil(view: View, lease: Attempt) -> Iterator[Call]:
@@ -44,17 +53,33 @@ def _fulfil(view: View, lease: Attempt) -> Iterator[Call]:
             yield calls.claim(lease.id, *solved)
 
 
+def _compare_reruns(view: View) -> Iterator[Call]:
+    """A dropped claim whose roots are not those of this node's rerun may have been withheld to hide a fault."""
+    for dropped in (each for each in view.state.unsettled() if each.status is Status.DROPPED):
+        rerun = view.state.jobs[dropped.id.job].latest[dropped.id.task]
+        if rerun.worker == view.worker and rerun.was_claimed and rerun.claim.result != dropped.claim.result:
+            yield from inspect(view, dropped)
+
+
 def _take_work(view: View, jobs: list[tuple[Job, Plan]]) -> Iterator[Call]:
     """Pursues the best offer that has not already failed."""
     offers = [(job, plan, offer) for job, plan in jobs for offer in _offers(view, job, plan)]
     for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
+        if not view.policy.can_lease(job, offer.task, view.stake()):
+            continue
         preparation, call = _preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
         is_ready = view.answers.get(preparation)
-        if view.answers.has_failed(preparation) or call in view.refused:
+        if view.answers.has_failed(preparation):
+            for parent in _parents(offer):
+                yield from complain(view, parent)
             continue
-        if offer.task.exposure * job.terms.rate > view.purse.stake * view.policy.greatest_share:
+        replays = [(each, Replay.whole(view.state, each)) for each in _worth_replaying(view, plan, offer)]
+        findings = [view.answers.get(replay) for _, replay in replays]
+        for parent, _ in replays:
+            yield from inspect(view, parent)
+        if call in view.refused or any(each and each.wrong_segment is not None for each in findings):
             continue
-        if is_ready:
+        if is_ready and all(view.answers.get(each) or view.answers.has_failed(each) for _, each in replays):
             yield call
         return
 
@@ -62,21 +87,34 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]]) -> Iterator[Call]:
 def _offers(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
     for task in plan.tasks:
         offer = offer_of(job, task, view.me)
-        if offer is None or offer.opens_at > view.state.now:
+        if offer is None or is_barred(job, view.me, task.index) or not view.is_past(offer.opens_at - 1):
             continue
         yield offer
         # The lane restarts its carry only if that cannot be fetched.
         if any(each.need is Need.CARRY for each in task.inputs) and view.answers.has_failed(_preparation(job, offer)):
             fresh = offer_of(job, task, view.me, restart=True)
-            if fresh and fresh.opens_at <= view.state.now:
+            if fresh and view.is_past(fresh.opens_at - 1):
                 yield fresh
+
+
+def _parents(offer: Offer) -> list[Attempt]:
+    return list({parent.id: parent for parent in offer.parents if parent}.values())
+
+
+def _worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
+    """Merges, in the shipped methods. So each is checked by every lane that follows it."""
+    budget, chosen = offer.task.work * _CHEAP_SHARE, []
+    for parent in sorted(_parents(offer), key=lambda each: plan.tasks[each.id.task].work):
+        if parent.solver != view.me and Subject(parent.id) in live_subjects(view.state, parent):
+            budget -= plan.tasks[parent.id.task].work
+            chosen += [parent] * (budget >= 0)
+    return chosen
 
 
 def _continues_my_lane(view: View, offer: Offer) -> bool:
     pairs = zip(offer.task.inputs, offer.parents, strict=True)
-    return any(wanted.need is Need.CARRY and parent and parent.solver == view.me for wanted, parent in pairs)
+    return any(wanted.need is Need.CARRY and parent and parent.worker == view.worker for wanted, parent in pairs)
 
 
 def _preparation(job: Job, offer: Offer) -> Prepare:
-    parents = [parent for parent in offer.parents if parent]
-    return Prepare(Brief(offer.assignment, job.catalogue, sources_of(job, offer.assignment, parents)))
+    return Prepare(Brief(offer.assignment, job.catalogue, sources_of(job, offer.assignment, _parents(offer))))

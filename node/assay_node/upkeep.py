@@ -5,54 +5,90 @@ payment waits on a counterparty.
 """
 
 from collections.abc import Container, Iterator
+from typing import NamedTuple
 
+from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.ledger import Snapshot
-from assay_protocol.records import Attempt, AuditStage, Status
-from assay_protocol.rules import can_settle, inherited_standing
-from assay_protocol.statements import Address
+from assay_protocol.records import NOBODY, Attempt, AuditStage, Status
+from assay_protocol.rules import deadline_of, inherited_standing, is_held
+from assay_protocol.statements import Address, Subject
 
 GRACE_S = 120
+# A seed lasts for this many blocks, which on a quick chain is less than the grace.
+_SEED_BLOCKS, _GRACE_BLOCKS = 256, 64
+
+
+class _Chore(NamedTuple):
+    call: Call
+    owner: Address
+    after: int
+    seed_block: int | None = None
 
 
 def reviews(state: Snapshot, job: int) -> list[Call]:
     """Until these are made, work that rests on a fallen claim still looks fit to build on."""
-    live = (each for each in state.unsettled() if each.id.job == job)
+    live = (each for each in state.unsettled() if each.id.job == job and each.status is not Status.DROPPED)
     return [calls.review(each) for each in live if inherited_standing(state, each) > each.standing]
 
 
-def upkeep(state: Snapshot, me: Address, jobs: Container[int]) -> Iterator[Call]:
+def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
+    """This node's own chores, and those that others have left in `jobs`."""
+    for job, (call, owner, after, seed_block) in _chores(view.state):
+        if owner != view.me and job not in jobs:
+            continue
+        if seed_block is None:
+            is_due = view.is_past(after + (0 if owner == view.me else GRACE_S))
+        else:
+            is_mine = owner == view.me or view.state.block.number > seed_block + _GRACE_BLOCKS
+            is_due = (is_mine or view.is_past(after + GRACE_S)) and view.has_hash(seed_block)
+        if is_due:
+            yield call
+
+
+def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:
+    """Only an owner's own key can."""
+    if view.worker == view.me and view.state.credits.get(view.me) and not is_expecting_more:
+        yield Call("Vault", "withdraw", (view.me,))
+
+
+def _chores(state: Snapshot) -> Iterator[tuple[int, _Chore]]:
     for attempt in state.attempts.values():
-        if attempt.id.job in jobs:
-            for call, owner, since in _due(state, attempt):
-                if owner == me or state.now > since + GRACE_S:
-                    yield call
+        if attempt.status is Status.LEASED:
+            yield attempt.id.job, _Chore(calls.expire(attempt), attempt.solver, attempt.deadline)
+        elif attempt.was_claimed and attempt.status is not Status.SETTLED:
+            yield from ((attempt.id.job, chore) for chore in _of_claim(state, attempt))
+        if attempt.was_claimed:
+            yield from ((attempt.id.job, chore) for chore in _of_hearing(state, attempt))
     for dispute in state.open_disputes():
-        if dispute.claim.job in jobs and state.now > dispute.deadline + GRACE_S:
-            yield calls.finish(dispute)
+        is_moot = dispute.subject in state.convicted
+        after = dispute.moved_at if is_moot else deadline_of(state, dispute)
+        # The winner makes this call as a part of its dispute.
+        yield dispute.claim.job, _Chore(calls.finish(dispute), NOBODY, after)
 
 
-def withdrawal(state: Snapshot, me: Address, is_expecting_more: bool) -> Iterator[Call]:
-    if state.credits.get(me) and not is_expecting_more:
-        yield Call("Vault", "withdraw", (me,))
+def _of_claim(state: Snapshot, attempt: Attempt) -> Iterator[_Chore]:
+    audit = attempt.claim.audit
+    if audit.stage in (AuditStage.PENDING, AuditStage.DRAWN) and attempt.has_fallen:
+        yield _Chore(calls.conclude(attempt.id), audit.verifier, attempt.claim.time - 1)
+    elif audit.stage is AuditStage.PENDING:
+        yield _Chore(calls.draw(attempt.id), attempt.solver, attempt.claim.time, audit.seed_block)
+    elif audit.stage is AuditStage.DRAWN and not state.is_disputed(Subject(attempt.id)):
+        yield _Chore(calls.redraw(attempt.id), attempt.solver, audit.deadline)
+    elif audit.stage is AuditStage.ATTESTED and not state.is_disputed(Subject(attempt.id, audit.attestation)):
+        yield _Chore(calls.conclude(attempt.id), audit.verifier, audit.deadline)
+    elif attempt.status in (Status.CLAIMED, Status.DROPPED) and not is_held(state, attempt):
+        call = calls.settle(attempt) if attempt.status is Status.CLAIMED else calls.release(attempt.id)
+        yield _Chore(call, attempt.solver, attempt.deadline)
 
 
-def _due(state: Snapshot, attempt: Attempt) -> Iterator[tuple[Call, Address, int]]:
-    """Each call, who gains by it, and since when it has been possible."""
-    if attempt.status is Status.LEASED and state.now > attempt.deadline:
-        yield calls.expire(attempt), attempt.solver, attempt.deadline
-    if not attempt.was_claimed:
+def _of_hearing(state: Snapshot, attempt: Attempt) -> Iterator[_Chore]:
+    if (hearing := attempt.claim.open_hearing) is None:
         return
-    audit, is_convicted = attempt.claim.audit, attempt.status is Status.CONVICTED
-    is_over = state.now > audit.deadline
-    if audit.stage in (AuditStage.PENDING, AuditStage.DRAWN) and is_convicted:
-        yield calls.conclude(attempt.id), audit.verifier, attempt.claim.time
-    elif audit.stage is AuditStage.PENDING and state.block.number > audit.seed_block:
-        yield calls.draw(attempt.id), attempt.solver, max(attempt.claim.time, audit.deadline)
-    elif audit.stage is AuditStage.DRAWN and is_over and not state.is_disputed(attempt.id):
-        yield calls.redraw(attempt.id), attempt.solver, audit.deadline
-    elif audit.stage is AuditStage.ATTESTED and is_over and not state.is_disputed(attempt.id, on_attestation=True):
-        yield calls.conclude(attempt.id), audit.verifier, audit.deadline
-    if can_settle(state, attempt):
-        yield calls.settle(attempt), attempt.solver, attempt.deadline
+    began = hearing.deadline - state.jobs[attempt.id.job].terms.audit_time_s
+    is_moot = attempt.status is Status.CONVICTED
+    yield _Chore(calls.dismiss(attempt.id), hearing.complainant, began - 1 if is_moot else hearing.deadline)
+    has_seed = state.block.number < hearing.seed_block + _SEED_BLOCKS
+    if not hearing.committee and not is_moot and has_seed and state.now <= hearing.deadline:
+        yield _Chore(calls.convene(attempt.id), hearing.complainant, began, hearing.seed_block)

@@ -1,11 +1,13 @@
 """All that a decision may look at."""
 
+import hmac
 from collections.abc import Callable, Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import TypeAlias
 
 from assay_node.answers import Answers
-from assay_node.policy import Policy, Purse
+from assay_node.policy import Policy
 from assay_node.questions import Survey
 from assay_protocol.chain import Call
 from assay_protocol.ledger import Snapshot
@@ -18,21 +20,49 @@ from assay_protocol.statements import Address
 class View:
     state: Snapshot
     me: Address
+    """The owner of the stake."""
+    worker: Address
+    """The key that signs. It may be the owner's own."""
     referees: Container[Address]
     """The referees whose rules this node knows. Under any other, its stake would be the builder's to take."""
     policy: Policy
-    purse: Purse
     answers: Answers
+    stake: Callable[[], int]
+    """Free and locked."""
+    secret: bytes = field(repr=False)
     refused: Container[Call] = ()
     """Calls that have just reverted."""
+    alarms: list[int] = field(default_factory=list)
+    """The times at which a decision that was put off would change."""
+
+    def is_past(self, time: int) -> bool:
+        if self.state.now <= time:
+            self.alarms.append(time + 1)
+        return self.state.now > time
+
+    def has_hash(self, block: int) -> bool:
+        """Whether a contract could read that block's hash yet."""
+        if self.state.block.number <= block:
+            self.alarms.append(self.state.now)
+        return self.state.block.number > block
+
+    def salt(self, *purpose: object) -> bytes:
+        """Bytes that nobody else can foresee, and that a restart gives again."""
+        return hmac.digest(self.secret, repr(purpose).encode(), "sha256")
+
+    def is_chosen(self, share: Fraction, *purpose: object) -> bool:
+        return int.from_bytes(self.salt("choice", *purpose), "big") < share * 2**256
 
     def plan_of(self, job: Job) -> Plan | None:
         return self.answers.get(Survey.of(job))
 
+    def fit_plan(self, job: Job) -> Plan | None:
+        """The plan of a job that this node has surveyed, and found fit to risk tokens in."""
+        return self.plan_of(job) if job.terms.referee in self.referees and self.policy.accepts(job) else None
+
     def open_jobs(self) -> list[tuple[Job, Plan]]:
-        """Those that this node has surveyed, and found fit to stake on."""
-        jobs = (job for job in self.state.jobs.values() if job.is_open(self.state.now) and self.policy.accepts(job))
-        return [(job, plan) for job in jobs if job.terms.referee in self.referees and (plan := self.plan_of(job))]
+        jobs = (job for job in self.state.jobs.values() if job.is_open(self.state.now))
+        return [(job, plan) for job in jobs if (plan := self.fit_plan(job))]
 
 
 Decide: TypeAlias = Callable[[View], Iterator[Call]]

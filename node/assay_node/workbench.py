@@ -1,13 +1,14 @@
 """What a worker process computes with: a store, a machine, and whatever it used last."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import TypeVar
 
 from assay_engine.commitments import state_root
 from assay_engine.encoding import encode_signature
 from assay_engine.merkle import Root
 from assay_engine.program import Program
-from assay_engine.tensor import Bundle, Bundles, Signature, signature_of
+from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
 from assay_engine.validation import signature_bytes
 from assay_protocol.computation import Computation, Machine, Stages
 from assay_protocol.errors import InvalidPlanError, UnavailableError
@@ -18,7 +19,11 @@ from assay_protocol.player import Player
 from assay_protocol.records import Attempt
 from assay_protocol.rules import sources_of
 from assay_protocol.statements import Assignment, Result
-from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Store
+from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Kind, Store
+
+T = TypeVar("T")
+
+_KEPT_PROGRAMS = 64
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Brief:
     assignment: Assignment
     programs: Cid
     sources: tuple[Cid, ...]
+    fallback: Cid | None = None
+    """A claim's own catalogue, which lists them all again."""
 
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "Brief":
@@ -45,7 +52,8 @@ class Exhibit:
 
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "Exhibit":
-        return Exhibit(Brief.of(state, attempt), attempt.claim.result, attempt.claim.catalogue)
+        catalogue = attempt.claim.catalogue
+        return Exhibit(replace(Brief.of(state, attempt), fallback=catalogue), attempt.claim.result, catalogue)
 
     @property
     def segments(self) -> int:
@@ -56,23 +64,30 @@ class Workbench:
     def __init__(self, store: Store, machine: Machine, memory_bytes: int) -> None:
         self.store, self.machine, self.memory_bytes = store, machine, memory_bytes
         # A back end keeps a program's compiled form for as long as the program is kept here.
-        self._program = lru_cache(maxsize=64)(self._fetch_program)
+        self._programs: dict[Root, Program] = {}
         self._bundles: dict[Root, Bundle] = {}
         self.player = lru_cache(maxsize=2)(self._new_player)
 
-    def stages(self, recipe: bytes, catalogue: Cid) -> Stages:
-        return [(self._program(stage.program, catalogue), stage.steps) for stage in decode_recipe(recipe)]
+    def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
+        program = self._programs.pop(root, None) or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
+        self._programs = {**dict(list(self._programs.items())[1 - _KEPT_PROGRAMS :]), root: program}
+        return program
+
+    def bundle(self, root: Root, specs: tuple[Spec, ...], catalogue: Cid, fallback: Cid | None = None) -> Bundle:
+        return self._bundles.get(root) or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
+
+    def stages(self, recipe: bytes, catalogue: Cid, fallback: Cid | None = None) -> Stages:
+        return [(self.program(stage.program, catalogue, fallback), stage.steps) for stage in decode_recipe(recipe)]
 
     def load(self, brief: Brief) -> Computation:
         assignment = brief.assignment
-        stages = self.stages(assignment.recipe, brief.programs)
+        stages = self.stages(assignment.recipe, brief.programs, brief.fallback)
         signature = stages[0][0].inputs[:-1]
         if len(signature) != len(assignment.inputs):
             raise InvalidPlanError("the task and its programs differ in their number of inputs")
         self._bundles = {root: bundle for root, bundle in self._bundles.items() if root in assignment.inputs}
         for root, source, specs in zip(assignment.inputs, brief.sources, signature, strict=True):
-            if root not in self._bundles:
-                self._bundles[root] = self.store.get(BUNDLE, root, source, encoded_bytes((specs,)))
+            self._bundles[root] = self.bundle(root, specs, source, brief.fallback)
         return Computation.of(stages, [self._bundles[root] for root in assignment.inputs], assignment.presence)
 
     def checkpoint(self, exhibit: Exhibit, computation: Computation, segment: int) -> Bundles | None:
@@ -87,8 +102,13 @@ class Workbench:
             return None
         return state if signature_of(state) == signature else None
 
-    def _fetch_program(self, root: Root, catalogue: Cid) -> Program:
-        return self.store.get(PROGRAM, root, catalogue, MAX_PROGRAM_BYTES)
+    def _get(self, kind: Kind[T], root: Root, catalogue: Cid, fallback: Cid | None, max_bytes: int) -> T:
+        try:
+            return self.store.get(kind, root, catalogue, max_bytes)
+        except UnavailableError:
+            if fallback is None:
+                raise
+            return self.store.get(kind, root, fallback, max_bytes)
 
     def _new_player(self, exhibit: Exhibit, segment: int) -> Player:
         computation = self.load(exhibit.brief)

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
+from assay_node.checks import IsServed, Pick, Replay
 from assay_node.questions import Open, Prepare, Question, Solve, Survey
 from assay_node.workbench import Workbench
 from assay_protocol.computation import ExactMachine, Machine
@@ -19,7 +20,7 @@ from assay_protocol.disk_cache import DiskCache
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 
-SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open)
+SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed)
 
 
 class WorkerSettings(BaseModel):
@@ -29,6 +30,7 @@ class WorkerSettings(BaseModel):
     memory_bytes: int
     backend: str = "auto"
     threads: int = 1
+    ipfs_patience_s: float = 20
 
 
 class NoAnswerError(AssayError):
@@ -65,7 +67,8 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
     kinds = {kind.__name__.encode(): kind for kind in questions}
     settings = WorkerSettings.model_validate_json(sys.stdin.buffer.readline())
     machine = machine_from(ExactMachine(open_backend(settings.backend, settings.threads, DiskCache(settings.cache))))
-    bench = Workbench(Store(settings.folder, Ipfs(settings.ipfs_address)), machine, settings.memory_bytes)
+    store = Store(settings.folder, Ipfs(settings.ipfs_address, settings.ipfs_patience_s))
+    bench = Workbench(store, machine, settings.memory_bytes)
     for line in sys.stdin.buffer:
         name, _, body = line.partition(b" ")
         question = _adapter(kinds[name]).validate_json(body)[0]

@@ -7,15 +7,15 @@ from assay_engine.merkle import Root
 from assay_protocol.chain import Call
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
-from assay_protocol.records import Attempt, Dispute
+from assay_protocol.records import Attempt, Dispute, Hearing
 from assay_protocol.rules import Offer
-from assay_protocol.statements import Address, ClaimId, Result
+from assay_protocol.statements import Address, ClaimId, Result, Subject
 
 
 def lease(job: int, plan: Plan, offer: Offer, owner: Address) -> Call:
     outputs = tuple(parent.claim.result.outputs if parent else () for parent in offer.parents)
     proof = tuple(plan.proof(offer.task.index))
-    bid = (job, owner, astuple(offer.task), proof, outputs, offer.restart, offer.assignment.hash)
+    bid = (job, owner, offer.task.packed, proof, outputs, offer.restart, offer.assignment.hash)
     return Call("Market", "lease", (bid,))
 
 
@@ -35,6 +35,10 @@ def settle(attempt: Attempt) -> Call:
     return Call("Market", "settle", (attempt.id.packed, _edges(attempt)))
 
 
+def release(attempt: ClaimId) -> Call:
+    return Call("Market", "release", (attempt.packed,))
+
+
 def draw(attempt: ClaimId) -> Call:
     return Call("Audits", "draw", (attempt.packed,))
 
@@ -51,13 +55,37 @@ def conclude(attempt: ClaimId) -> Call:
     return Call("Audits", "conclude", (attempt.packed,))
 
 
-def challenge(attempt: Attempt, segment: int) -> Call:
-    return Call("Disputes", "challenge", (attempt.id.packed, _statement(attempt), segment))
+def demand(attempt: ClaimId, owner: Address) -> Call:
+    return Call("Hearings", "demand", (attempt.packed, owner))
 
 
-def challenge_attestation(attempt: Attempt, segment: int) -> Call:
-    witnesses = attempt.claim.audit.witnesses
-    return Call("Disputes", "challengeAttestation", (attempt.id.packed, _statement(attempt), segment, witnesses))
+def convene(attempt: ClaimId) -> Call:
+    return Call("Hearings", "convene", (attempt.packed,))
+
+
+def vote(attempt: ClaimId, hearing: Hearing, member: Address, is_withheld: bool) -> Call:
+    return Call("Hearings", "vote", (attempt.packed, member, is_withheld, hearing.committee))
+
+
+def dismiss(attempt: ClaimId) -> Call:
+    return Call("Hearings", "dismiss", (attempt.packed,))
+
+
+def seal(owner: Address, digest: bytes, bond: int) -> Call:
+    return Call("Disputes", "seal", (owner, digest, bond))
+
+
+def unseal(subject: Subject, owner: Address, salt: bytes) -> Call:
+    return Call("Disputes", "unseal", (subject.claim.packed, subject.attestation, owner, salt))
+
+
+def challenge(attempt: Attempt, segment: int, owner: Address, salt: bytes = bytes(32)) -> Call:
+    return Call("Disputes", "challenge", (attempt.id.packed, _statement(attempt), segment, owner, salt))
+
+
+def challenge_attestation(attempt: Attempt, segment: int, owner: Address, salt: bytes = bytes(32)) -> Call:
+    arguments = attempt.id.packed, _statement(attempt), segment, attempt.claim.audit.witnesses, owner, salt
+    return Call("Disputes", "challengeAttestation", arguments)
 
 
 def open_node(dispute: Dispute, opening: bytes) -> Call:
@@ -72,8 +100,8 @@ def finish(dispute: Dispute) -> Call:
     return Call("Disputes", "finish", (dispute.id,))
 
 
-def _edges(attempt: Attempt) -> tuple[tuple[int, bool, bool], ...]:
-    return tuple((edge.parent.packed, edge.optional, edge.tolerant) for edge in attempt.edges)
+def _edges(attempt: Attempt) -> tuple[int, ...]:
+    return tuple(edge.packed for edge in attempt.edges)
 
 
 def _statement(attempt: Attempt) -> tuple[object, ...]:

@@ -1,30 +1,27 @@
 """A deployment of the contracts, behind calls, transactions and events."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self, get_args
 
-import eth_abi
 import requests
-from eth_abi.exceptions import DecodingError
 from eth_account.signers.local import LocalAccount
-from eth_typing import ChecksumAddress
-from eth_utils.abi import event_abi_to_log_topic, function_abi_to_4byte_selector, get_abi_input_types
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 from web3 import HTTPProvider, Web3
-from web3.contract.contract import ContractFunction
-from web3.exceptions import ContractCustomError, ContractLogicError, Web3Exception
-from web3.types import BlockIdentifier, TxParams, TxReceipt, Wei
+from web3.exceptions import Web3Exception
+from web3.types import RPCEndpoint
 
+from assay_protocol.abi import Interface, checksummed, decode_error
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.statements import Address
 
-ContractName = Literal["Token", "Vault", "Market", "Audits", "Disputes", "Referee"]
+ContractName = Literal["Token", "Vault", "Market", "Audits", "Disputes", "Hearings", "Referee"]
 
 MAX_GAS = 1 << 24
 _RPC_TIMEOUT_S = 30
 _RECEIPT_TIMEOUT_S = 120
+_FIRST_POLL_S, _LAST_POLL_S = 0.0005, 1.0
 
 
 class Deployed(BaseModel):
@@ -36,6 +33,12 @@ class Deployment(BaseModel):
     chain_id: int
     first_block: int
     contracts: dict[ContractName, Deployed]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if missing := set(get_args(ContractName)) - set(self.contracts):
+            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
+        return self
 
     def address(self, name: ContractName) -> Address:
         return self.contracts[name].address
@@ -65,92 +68,119 @@ class Event:
     transaction: bytes
 
 
+@dataclass(frozen=True)
+class Receipt:
+    transaction: bytes
+    block: int
+    gas: int
+    succeeded: bool
+    created: Address | None
+
+
+class _ExecutionError(ChainError):
+    def __init__(self, message: str, data: bytes) -> None:
+        super().__init__(message)
+        self.data = data
+
+
 def connect(rpc_url: str) -> Web3:
     provider = HTTPProvider(rpc_url, {"timeout": _RPC_TIMEOUT_S}, exception_retry_configuration=None)
     return Web3(provider, middleware=[])
 
 
-def transact(web3: Web3, account: LocalAccount, fields: TxParams) -> TxReceipt:
+def request(web3: Web3, method: str, *parameters: Any) -> Any:
+    try:
+        reply: Any = web3.provider.make_request(RPCEndpoint(method), parameters)
+    except (Web3Exception, requests.RequestException, OSError, ValueError) as error:
+        raise ChainError(f"{method} failed: {error}") from error
+    if (failure := reply.get("error")) is None:
+        return reply.get("result")
+    message, data = f"{method} failed: {str(failure.get('message'))[:200]!r}", failure.get("data")
+    if failure.get("code") == 3 or "revert" in message:
+        raise _ExecutionError(message, _bytes(data) if isinstance(data, str) and data.startswith("0x") else b"")
+    raise ChainError(message)
+
+
+def transact(web3: Web3, account: LocalAccount, chain_id: int, fields: Mapping[str, str]) -> Receipt:
     """Sends a transaction that succeeds in simulation, and waits until it is mined."""
-    estimate = web3.eth.estimate_gas({**fields, "from": account.address})
-    tip = web3.eth.max_priority_fee
+    estimate = int(request(web3, "eth_estimateGas", {**fields, "from": account.address}), 16)
+    tip = int(request(web3, "eth_maxPriorityFeePerGas"), 16)
     transaction: dict[str, Any] = {
         **fields,
-        "chainId": web3.eth.chain_id,
-        "nonce": web3.eth.get_transaction_count(account.address, "pending"),
+        "chainId": chain_id,
+        "nonce": int(request(web3, "eth_getTransactionCount", account.address, "pending"), 16),
         # Another transaction may come first and send this one down a dearer path.
         "gas": min(estimate * 3 // 2 + 200_000, MAX_GAS),
         "maxPriorityFeePerGas": tip,
-        "maxFeePerGas": Wei(2 * web3.eth.get_block("latest")["baseFeePerGas"] + tip),
+        "maxFeePerGas": 2 * int(request(web3, "eth_getBlockByNumber", "latest", False)["baseFeePerGas"], 16) + tip,
     }
-    sent = web3.eth.send_raw_transaction(account.sign_transaction(transaction).raw_transaction)
-    return web3.eth.wait_for_transaction_receipt(sent, _RECEIPT_TIMEOUT_S, poll_latency=0.01)
+    sent = request(web3, "eth_sendRawTransaction", account.sign_transaction(transaction).raw_transaction.to_0x_hex())
+    deadline, poll_s = time.monotonic() + _RECEIPT_TIMEOUT_S, _FIRST_POLL_S
+    while (found := request(web3, "eth_getTransactionReceipt", sent)) is None:
+        if time.monotonic() > deadline:
+            raise ChainError(f"transaction {sent} was not mined in {_RECEIPT_TIMEOUT_S} s")
+        time.sleep(poll_s)
+        poll_s = min(1.5 * poll_s, _LAST_POLL_S)
+    block, gas, status = (int(found[key], 16) for key in ("blockNumber", "gasUsed", "status"))
+    created = Address(checksummed(found["contractAddress"])) if found.get("contractAddress") else None
+    return Receipt(_bytes(sent), block, gas, bool(status), created)
 
 
 class Chain:
-    def __init__(self, rpc_url: str, deployment: Deployment) -> None:
-        self.web3, self.deployment = connect(rpc_url), deployment
-        self._contracts = {
-            name: self.web3.eth.contract(Web3.to_checksum_address(each.address), abi=each.abi)
-            for name, each in deployment.contracts.items()
-        }
-        entries = [(name, entry) for name, each in deployment.contracts.items() for entry in each.abi]
-        self._errors = {
-            function_abi_to_4byte_selector(entry): entry for _, entry in entries if entry["type"] == "error"
-        }
-        self._events = {
-            (self._contracts[name].address, event_abi_to_log_topic(entry)): self._contracts[name].events[entry["name"]]
-            for name, entry in entries
-            if entry["type"] == "event" and name != "Token"
+    def __init__(self, web3: Web3, deployment: Deployment) -> None:
+        self.web3, self.deployment = web3, deployment
+        self._interfaces = {name: Interface(each.abi) for name, each in deployment.contracts.items()}
+        self._emitters = {
+            deployment.address(name).lower(): interface
+            for name, interface in self._interfaces.items()
+            if name != "Token"
         }
 
-    def read(self, call: Call, block: BlockIdentifier = "latest") -> Any:
-        with self._translating(str(call)):
-            return self._bind(call).call(block_identifier=block)
+    def request(self, method: str, *parameters: Any) -> Any:
+        return request(self.web3, method, *parameters)
 
-    def send(self, account: LocalAccount, call: Call) -> TxReceipt:
-        with self._translating(str(call)):
-            contract = self._contracts[call.contract]
-            data = contract.encode_abi(call.function, call.arguments)
-            receipt = transact(self.web3, account, {"to": contract.address, "data": data})
-        if not receipt["status"]:
+    def read(self, call: Call) -> Any:
+        try:
+            reply = self.request("eth_call", self.encode(call), "latest")
+        except _ExecutionError as error:
+            raise self._refusal(call, error) from error
+        values = self._interfaces[call.contract].functions[call.function].outputs.decode(_bytes(reply))
+        return values[0] if len(values) == 1 else values
+
+    def send(self, account: LocalAccount, call: Call) -> Receipt:
+        try:
+            receipt = transact(self.web3, account, self.deployment.chain_id, self.encode(call))
+        except _ExecutionError as error:
+            raise self._refusal(call, error) from error
+        if not receipt.succeeded:
             raise RevertError(str(call), "Overtaken")
         return receipt
 
-    def block(self, number: BlockIdentifier = "latest") -> Block:
-        with self._translating("reading a block"):
-            found = self.web3.eth.get_block(number)
-        return Block(found["number"], bytes(found["hash"]), found["timestamp"])
+    def encode(self, call: Call) -> dict[str, str]:
+        data = self._interfaces[call.contract].encode_call(call.function, call.arguments)
+        return {"to": self.deployment.address(call.contract), "data": f"0x{data.hex()}"}
+
+    def block(self, number: int | None = None) -> Block:
+        found = self.request("eth_getBlockByNumber", "latest" if number is None else hex(number), False)
+        if found is None:
+            raise ChainError(f"the chain has no block {number}")
+        return Block(int(found["number"], 16), _bytes(found["hash"]), int(found["timestamp"], 16))
 
     def events(self, first_block: int, last_block: int) -> list[Event]:
-        addresses: list[ChecksumAddress] = sorted({address for address, _ in self._events})
-        with self._translating("reading events"):
-            logs = self.web3.eth.get_logs({"fromBlock": first_block, "toBlock": last_block, "address": addresses})
-        decoded = (self._events[log["address"], bytes(log["topics"][0])].process_log(log) for log in logs)
-        return [Event(each["event"], each["args"], bytes(each["transactionHash"])) for each in decoded]
+        wanted = {"fromBlock": hex(first_block), "toBlock": hex(last_block), "address": list(self._emitters)}
+        return [self._event(log) for log in self.request("eth_getLogs", wanted)]
 
     def gas_used(self, transaction: bytes) -> int:
-        with self._translating("reading a receipt"):
-            return self.web3.eth.get_transaction_receipt(Web3.to_hex(transaction))["gasUsed"]
+        return int(self.request("eth_getTransactionReceipt", f"0x{transaction.hex()}")["gasUsed"], 16)
 
-    def _bind(self, call: Call) -> ContractFunction:
-        return self._contracts[call.contract].functions[call.function](*call.arguments)
+    def _event(self, log: Mapping[str, Any]) -> Event:
+        interface = self._emitters[log["address"].lower()]
+        name, fields = interface.decode_event([_bytes(topic) for topic in log["topics"]], _bytes(log["data"]))
+        return Event(name, fields, _bytes(log["transactionHash"]))
 
-    def _decode_error(self, text: str) -> tuple[str, tuple[object, ...]]:
-        try:
-            data = bytes.fromhex(text.removeprefix("0x"))
-            entry = self._errors[data[:4]]
-            return entry["name"], eth_abi.decode(get_abi_input_types(entry), data[4:])
-        except (ValueError, KeyError, DecodingError):
-            return "UnknownError", (text[:74],)
+    def _refusal(self, call: Call, error: _ExecutionError) -> RevertError:
+        return RevertError(str(call), *decode_error(list(self._interfaces.values()), error.data))
 
-    @contextmanager
-    def _translating(self, action: str) -> Iterator[None]:
-        try:
-            yield
-        except ContractCustomError as error:
-            raise RevertError(action, *self._decode_error(str(error.data))) from error
-        except ContractLogicError as error:
-            raise RevertError(action, "Error", (error.message,)) from error
-        except (Web3Exception, requests.RequestException) as error:
-            raise ChainError(f"{action} failed: {error}") from error
+
+def _bytes(text: str) -> bytes:
+    return bytes.fromhex(text[2:])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Protocol, TypeAlias
 
 import numpy as np
@@ -59,6 +60,12 @@ class Computation:
             if overlap > 0:
                 yield program, overlap
             first += count
+
+    def witness_step(self, steps: range) -> int:
+        """The last step of the longest run. The values of a short closing stage follow from the published outputs."""
+        counts = [count for _, count in self.runs(steps)]
+        _, stop = max(zip(counts, accumulate(counts), strict=True))
+        return steps.start + stop - 1
 
     def program_at(self, step: int) -> Program:
         return next(self.runs(range(step, step + 1)))[0]

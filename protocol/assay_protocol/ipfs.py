@@ -29,7 +29,10 @@ class Blobs(Protocol):
 
 class Ipfs:
     def __init__(self, multiaddress: str, patience_s: float = 20) -> None:
-        self._client = ipfshttpclient.Client(multiaddress)
+        try:
+            self._client = ipfshttpclient.Client(multiaddress)
+        except (*_FAILURES, ValueError) as error:
+            raise UnavailableError(f"{multiaddress[:80]!r} is not the multiaddress of an IPFS API") from error
         self._patience_s = patience_s
 
     def add(self, data: bytes) -> Cid:
@@ -43,6 +46,8 @@ class Ipfs:
             raise UnavailableError(f"{cid[:80]!r} is not a version 1 CID in base 32")
         timeout_s = self._timeout_s(max_bytes)
         try:
+            # A large file may take long, but one that nobody has should not.
+            self._client.block.stat(cid, opts={"timeout": f"{self._patience_s:.1f}s"}, timeout=self._patience_s + 5)
             limits = {"length": max_bytes, "timeout": f"{timeout_s:.1f}s"}
             return bytes(self._client.cat(cid, opts=limits, timeout=timeout_s + 5))
         except _FAILURES as error:

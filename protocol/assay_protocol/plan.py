@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields
 from enum import IntEnum
 from functools import cached_property
 
@@ -29,8 +29,7 @@ NO_SCREEN = Root(bytes(32))
 SCREEN_KEY = Spec(DType.I32, (2,))
 
 _RECIPE_ABI = "(bytes32,uint64)[]"
-_INPUT_ABI = "(uint8,uint8,bool,uint32,uint8,bytes32)"
-_TASK_ABI = f"(uint32,uint48,uint48,uint32,uint32,uint32,uint16,uint8,uint8,bytes32,bytes,{_INPUT_ABI}[])"
+_TASK_ABI = "(uint32,uint48,uint48,uint32,uint32,uint32,uint16,uint8,uint8,bytes32,bytes,uint256[],bytes32[])"
 
 
 class Origin(IntEnum):
@@ -54,6 +53,14 @@ class Input:
     output: int = 0
     root: Root = NO_DEFAULT
 
+    @property
+    def packed(self) -> int:
+        return self.source << 16 | self.output << 8 | self.tolerant << 4 | self.need << 2 | self.origin
+
+    @staticmethod
+    def unpack(word: int, root: Root) -> "Input":
+        return Input(Origin(word & 3), Need(word >> 2 & 3), bool(word & 16), word >> 16, word >> 8 & 255, root)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -67,7 +74,7 @@ def encode_recipe(stages: Sequence[Stage]) -> bytes:
 
 def decode_recipe(recipe: bytes) -> tuple[Stage, ...]:
     try:
-        stages = tuple(Stage(*fields) for fields in eth_abi.decode([_RECIPE_ABI], recipe)[0])
+        stages = tuple(Stage(*each) for each in eth_abi.decode([_RECIPE_ABI], recipe)[0])
     except (DecodingError, OverflowError) as error:
         raise MalformedError("a recipe is not a list of stages") from error
     # Two decoders must never read one recipe in two ways.
@@ -97,8 +104,14 @@ class Task:
     def stages(self) -> tuple[Stage, ...]:
         return decode_recipe(self.recipe)
 
+    @property
+    def packed(self) -> tuple[object, ...]:
+        """As the contracts take it."""
+        *head, _ = (getattr(self, each.name) for each in fields(self))
+        return (*head, tuple(each.packed for each in self.inputs), tuple(each.root for each in self.inputs))
+
     def encode(self) -> bytes:
-        return eth_abi.encode([_TASK_ABI], [astuple(self)])
+        return eth_abi.encode([_TASK_ABI], [self.packed])
 
 
 @dataclass(frozen=True)
@@ -116,6 +129,12 @@ class Plan:
     @property
     def root(self) -> Root:
         return self._tree.top
+
+    @cached_property
+    def results(self) -> frozenset[int]:
+        """The tasks that no other reads."""
+        read = {each.source for task in self.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
+        return frozenset(range(len(self.tasks))) - read
 
     def proof(self, index: int) -> list[Root]:
         return self._tree.proof(index)
@@ -139,8 +158,8 @@ class Plan:
 
 def _decode_task(leaf: bytes) -> Task:
     try:
-        *head, fields = eth_abi.decode([_TASK_ABI], leaf)[0]
-        inputs = tuple(Input(Origin(origin), Need(need), *rest) for origin, need, *rest in fields)
+        *head, words, roots = eth_abi.decode([_TASK_ABI], leaf)[0]
+        inputs = tuple(Input.unpack(word, root) for word, root in zip(words, roots, strict=True))
     except (DecodingError, OverflowError, ValueError) as error:
         raise MalformedError("a plan holds something that is not a task") from error
     return Task(*head, inputs=inputs)  # type: ignore[misc]
@@ -165,6 +184,7 @@ def validate_plan(plan: Plan) -> None:
             f"puts more than {MAX_WORK:,} units of work at risk": task.exposure <= MAX_WORK,
             "lasts more than a year": task.duration_s <= MAX_PERIOD_S,
             "is anchored to a task that does not come before it": task.anchor <= index,
+            "reads a slot that cannot be bound": all(each.source < 1 << 32 for each in task.inputs),
             "has a quorum above its optional inputs": task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs),
             "reads an output that no earlier task has": all(
                 each.source < index and each.output < plan.tasks[each.source].outputs for each in parents

@@ -34,7 +34,7 @@ class Player:
         step = self._step_of(history)
         match position.phase:
             case Phase.STEP:
-                return step.opening(position.witness_seed)
+                return step.opening(position.witness.seed if position.witness else None)
             case Phase.TENSOR:
                 instruction = encode_instruction(step.program.instructions[position.index])
                 parts = [instruction, step.code.instructions.proof(position.index), step.children(position)]
@@ -50,12 +50,21 @@ class Player:
         """The challenger's move: the first child that differs. If none does, the fault can only be in the last."""
         position = history[-1]
         if position.phase is Phase.STEPS:
-            return _first_difference(self._states_within(position), position.children, len(position.children))
+            return self._pick_steps(position)
         step = self._step_of(history)
         if position.phase is Phase.CHUNK:
             size = step.program.instructions[position.index].dtype.size_bytes
             return _first_difference(step.chunk(position), position.chunk, len(position.chunk) - 1) // size
         return _first_difference(step.children(position), position.children, len(position.children) - 1)
+
+    def _pick_steps(self, position: Position) -> int:
+        last = len(position.children)
+        child = _first_difference(self._states_within(position), position.children, last)
+        witnessed = (position.witness.step - position.start) // span_of(position.count) if position.witness else last
+        if child < last or witnessed == last:
+            return child
+        # If the steps end where they should too, all that is left to be false is the witness.
+        return witnessed if state_root(self._state_at(position.start + position.count)) == position.result else last
 
     def _state_at(self, step: int) -> Bundles:
         # A reorganisation can send a dispute back.

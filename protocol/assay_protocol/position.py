@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import eth_abi
 
@@ -26,6 +27,13 @@ class Phase(IntEnum):
     ELEMENT = 7
 
 
+class Witness(NamedTuple):
+    """The opening of this step must show an attester's witness."""
+
+    step: int
+    seed: bytes
+
+
 @dataclass(frozen=True)
 class Position:
     """The fields that a player needs."""
@@ -35,17 +43,18 @@ class Position:
     count: int
     children: tuple[Root, ...]
     chunk: bytes
-    witness_seed: bytes | None
-    """Set if the step in dispute starts here, and its opening must show an attester's witness."""
+    result: Root
+    """The state that the steps in dispute are claimed to end in."""
+    witness: Witness | None
     index: int
     instruction: bytes
 
     @staticmethod
     def decode(data: bytes) -> "Position":
         fields = eth_abi.decode([_POSITION_ABI], data)[0]
-        phase, start, count, _, children, chunk, _, _, _, witness, witness_step, _, _, index, instruction, _ = fields
-        seed = witness[1] if witness[0] and start == witness_step else None
-        return Position(Phase(phase), start, count, children, chunk, seed, index, instruction)
+        phase, start, count, _, children, chunk, _, result, _, (exists, seed, _), step, _, _, index, code, _ = fields
+        witness = Witness(step, seed) if exists and start <= step < start + count else None
+        return Position(Phase(phase), start, count, children, chunk, result, witness, index, code)
 
 
 def span_of(count: int) -> int:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
-from assay_protocol.statements import Address, Assignment, ClaimId, Result
+from assay_protocol.statements import Address, Assignment, ClaimId, Result, Subject
 
 NOBODY = Address("0x" + "00" * 20)
 BASIS_POINTS = 10_000
+MAX_HEARINGS = 4
 
 
 class Terms(NamedTuple):
@@ -35,6 +36,8 @@ class Status(Enum):
     SETTLED = auto()
     EXPIRED = auto()
     CONVICTED = auto()
+    DROPPED = auto()
+    RELEASED = auto()
 
 
 class Standing(IntEnum):
@@ -48,7 +51,6 @@ class AuditStage(Enum):
     DRAWN = auto()
     ATTESTED = auto()
     CLOSED = auto()
-    CONVICTED = auto()
 
 
 class Turn(IntEnum):
@@ -65,10 +67,24 @@ class Outcome(IntEnum):
     MOOT = 4
 
 
+class Finding(IntEnum):
+    SERVED = 0
+    WITHHELD = 1
+    MOOT = 2
+
+
 class Edge(NamedTuple):
     parent: ClaimId
     optional: bool
     tolerant: bool
+
+    @property
+    def packed(self) -> int:
+        return self.parent.packed << 2 | self.optional << 1 | self.tolerant
+
+    @staticmethod
+    def unpack(word: int) -> "Edge":
+        return Edge(ClaimId.unpack(word >> 2), bool(word & 2), bool(word & 1))
 
 
 @dataclass
@@ -79,7 +95,19 @@ class Audit:
     seed: bytes = b""
     segments: tuple[int, ...] = ()
     deadline: int = 0
+    attestation: int = 0
+    """The number of the last one."""
     witnesses: tuple[Root, ...] = ()
+
+
+@dataclass
+class Hearing:
+    complainant: Address
+    seed_block: int
+    deadline: int
+    committee: tuple[Address, ...] = ()
+    voters: set[Address] = field(default_factory=set)
+    finding: Finding | None = None
 
 
 @dataclass
@@ -88,6 +116,11 @@ class Claim:
     result: Result
     catalogue: Cid
     audit: Audit
+    hearings: list[Hearing] = field(default_factory=list)
+
+    @property
+    def open_hearing(self) -> Hearing | None:
+        return self.hearings[-1] if self.hearings and self.hearings[-1].finding is None else None
 
 
 @dataclass
@@ -101,6 +134,7 @@ class Attempt:
     status: Status = Status.LEASED
     standing: Standing = Standing.CURRENT
     settled_at: int = 0
+    worker: Address = NOBODY
     _claim: Claim | None = None
 
     @property
@@ -121,6 +155,16 @@ class Attempt:
         """Whether other tasks may build on it."""
         return self.status in (Status.CLAIMED, Status.SETTLED) and self.standing is Standing.CURRENT
 
+    @property
+    def has_fallen(self) -> bool:
+        return self.status in (Status.CONVICTED, Status.DROPPED, Status.RELEASED)
+
+
+@dataclass
+class Seat:
+    is_active: bool = True
+    retirements: int = 0
+
 
 class Binding(NamedTuple):
     root: Root
@@ -138,13 +182,18 @@ class Job:
     funded: int = 0
     closed: bool = False
     bindings: dict[int, Binding] = field(default_factory=dict)
-    seats: set[Address] = field(default_factory=set)
+    seats: dict[Address, Seat] = field(default_factory=dict)
     latest: dict[int, Attempt] = field(default_factory=dict)
     """Each task's last attempt."""
     claimed_presence: dict[int, int] = field(default_factory=dict)
-    """The inputs that each task's last claim had. A rerun takes no other optional ones."""
-    barred: set[Address] = field(default_factory=set)
-    """Solvers who have lost stake or a deposit in it. The contracts would let them go on; their own nodes do not."""
+    """The inputs that each task had in its last claim before `latest`. A rerun takes no other optional ones."""
+    convicted: set[Address] = field(default_factory=set)
+    forfeits: list[tuple[Address, int]] = field(default_factory=list)
+    """Each solver who has lost a deposit, with the task."""
+
+    @property
+    def active_seats(self) -> int:
+        return sum(seat.is_active for seat in self.seats.values())
 
     def is_open(self, now: int) -> bool:
         return not self.closed and now <= self.terms.deadline
@@ -153,14 +202,22 @@ class Job:
 @dataclass
 class Dispute:
     id: int
-    claim: ClaimId
-    on_attestation: bool
+    subject: Subject
     segment: int
     challenger: Address
     defender: Address
     turn: Turn = Turn.DEFENDER
+    moved_at: int = 0
     deadline: int = 0
     positions: list[bytes] = field(default_factory=list)
     transactions: list[bytes] = field(default_factory=list)
     outcome: Outcome | None = None
     finding: bytes = b""
+
+    @property
+    def claim(self) -> ClaimId:
+        return self.subject.claim
+
+    @property
+    def has_convicted(self) -> bool:
+        return self.outcome in (Outcome.DEFENDER_WRONG, Outcome.DEFENDER_LATE)

@@ -1,4 +1,4 @@
-"""What the market would answer, worked out from a snapshot. These mirror contracts/Inputs.sol and Market.sol."""
+"""What the market would answer, worked out from a snapshot. These mirror the contracts."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,8 +7,8 @@ from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
 from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import Input, Need, Origin, Task
-from assay_protocol.records import Attempt, AuditStage, Edge, Job, Standing, Status
-from assay_protocol.statements import Address, Assignment
+from assay_protocol.records import Attempt, AuditStage, Dispute, Edge, Job, Standing, Status, Turn
+from assay_protocol.statements import Address, Assignment, Subject
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,17 @@ class _Supply(NamedTuple):
 
 def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Offer | None:
     """None if the task is taken, or waits for something other than time."""
-    if _is_taken(job, task) or not _is_anchored(job, task) or len(job.seats) < job.terms.min_verifiers:
+    if _is_taken(job, task) or not _is_anchored(job, task) or job.active_seats < job.terms.min_verifiers:
         return None
     taken: list[_Supply | None] = []
     arrivals, must_wait, lacks_optional = [], False, False
     ready_at = job.latest[task.anchor - 1].settled_at if task.anchor else job.posted_at
+    last = job.latest.get(task.index)
+    allowed = last.assignment.presence if last and last.was_claimed else job.claimed_presence.get(task.index, -1)
     for position, wanted in enumerate(task.inputs):
         supply = _supply(job, wanted)
         if wanted.need is Need.OPTIONAL:
-            is_allowed = bool(job.claimed_presence.get(task.index, -1) >> position & 1)
+            is_allowed = bool(allowed >> position & 1)
             lacks_optional |= is_allowed and supply is None
             arrivals += [supply.arrived_at] if supply and is_allowed else []
             taken.append(supply if is_allowed else None)
@@ -97,7 +99,7 @@ def inherited_standing(state: Snapshot, attempt: Attempt) -> Standing:
 
 
 def _inherit(parent: Attempt, edge: Edge) -> Standing:
-    is_wrong = parent.status is Status.CONVICTED or parent.standing is Standing.VOID
+    is_wrong = parent.has_fallen or parent.standing is Standing.VOID
     if is_wrong and not edge.optional:
         return Standing.VOID
     if (is_wrong or parent.standing is Standing.STALE) and not edge.tolerant:
@@ -105,11 +107,33 @@ def _inherit(parent: Attempt, edge: Edge) -> Standing:
     return Standing.CURRENT
 
 
-def can_settle(state: Snapshot, attempt: Attempt) -> bool:
-    return (
-        attempt.status is Status.CLAIMED
-        and state.now > attempt.deadline
-        and attempt.claim.audit.stage not in (AuditStage.PENDING, AuditStage.DRAWN)
-        and not state.is_disputed(attempt.id)
-        and all(state.attempts[edge.parent].status is not Status.CLAIMED for edge in attempt.edges)
-    )
+def is_held(state: Snapshot, attempt: Attempt) -> bool:
+    """Whether something other than time keeps a claim from settling, or a dropped one from being released."""
+    if attempt.claim.audit.stage is not AuditStage.CLOSED or state.is_disputed(Subject(attempt.id)):
+        return True
+    if attempt.status is Status.DROPPED:
+        job = state.jobs[attempt.id.job]
+        return job.is_open(state.now) and job.latest[attempt.id.task].status is not Status.SETTLED
+    return any(state.attempts[edge.parent].status is Status.CLAIMED for edge in attempt.edges)
+
+
+def deadline_of(state: Snapshot, dispute: Dispute) -> int:
+    """The last second for the next move. A conviction in the job ends a defender's allowance."""
+    job = state.jobs[dispute.claim.job]
+    if dispute.turn is Turn.DEFENDER and dispute.defender in job.convicted:
+        return min(dispute.deadline, dispute.moved_at + job.terms.clock_s)
+    return dispute.deadline
+
+
+def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
+    """What can be challenged now: the claim, its attestation, both or neither."""
+    if not attempt.was_claimed:
+        return []
+    audit = attempt.claim.audit
+    is_open = attempt.status is Status.DROPPED or (attempt.status is Status.CLAIMED and state.now <= attempt.deadline)
+    is_attested = audit.stage is AuditStage.ATTESTED and state.now <= audit.deadline
+    return [Subject(attempt.id)] * is_open + [Subject(attempt.id, audit.attestation)] * is_attested
+
+
+def bond_for(job: Job, task: Task) -> int:
+    return min(2 * (job.terms.bond + job.terms.rate * task.work), 2**96 - 1)

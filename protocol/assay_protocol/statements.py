@@ -26,6 +26,14 @@ class ClaimId(NamedTuple):
         return self.job << 64 | self.task << 32 | self.attempt
 
 
+class Subject(NamedTuple):
+    """What a dispute is about."""
+
+    claim: ClaimId
+    attestation: int = 0
+    """Zero for the claim itself, or else the number of one of its attestations."""
+
+
 @dataclass(frozen=True)
 class Assignment:
     recipe: bytes
@@ -35,7 +43,7 @@ class Assignment:
 
     @property
     def hash(self) -> bytes:
-        return keccak(eth_abi.encode(["bytes", "bytes32[]", "uint64"], [self.recipe, self.inputs, self.presence]))
+        return keccak(eth_abi.encode(["bytes", "bytes32[]", "uint64"], [self.recipe, self.inputs, self.presence]))[:28]
 
 
 @dataclass(frozen=True)
@@ -49,10 +57,15 @@ class Result:
         return (list_root([]), *self.checkpoints, list_root(self.outputs))
 
 
+def seal_digest(owner: Address, subject: Subject, salt: bytes) -> bytes:
+    values = [owner, subject.claim.packed, subject.attestation, salt]
+    return keccak(eth_abi.encode(["address", "uint256", "uint8", "bytes32"], values))
+
+
 def witness_seed(audit_seed: bytes, verifier: Address, segment: int) -> bytes:
     return keccak(eth_abi.encode(["bytes32", "address", "uint256"], [audit_seed, verifier, segment]))
 
 
 def witness_index(seed: bytes, body_size: int) -> int:
-    """The body instruction, in a segment's last step, whose result an attester must commit to."""
+    """The body instruction, in a segment's witness step, whose result an attester must commit to."""
     return int.from_bytes(seed, "big") % body_size

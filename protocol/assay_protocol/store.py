@@ -69,6 +69,7 @@ class Store:
     def __init__(self, folder: Path, blobs: Blobs) -> None:
         self._folder, self._blobs = folder, blobs
         self._catalogue = lru_cache(maxsize=256)(self._fetch_catalogue)
+        self._published: dict[Root, dict[str, object]] = {}
         folder.mkdir(parents=True, exist_ok=True)
 
     def put(self, kind: Kind[T], value: T) -> Root:
@@ -78,10 +79,7 @@ class Store:
 
     def publish(self, roots: Iterable[Root]) -> Cid:
         """Adds values that were put here to IPFS, and returns their catalogue."""
-        links = {}
-        for root in sorted(set(roots)):
-            stored = self._path(root).read_bytes()
-            links[root.hex()] = {"cid": self._blobs.add(stored), "size": len(stored)}
+        links = {root.hex(): self._published.get(root) or self._add(root) for root in sorted(set(roots))}
         return self._blobs.add(codec.pack(json.dumps(links, separators=(",", ":")).encode()))
 
     def get(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
@@ -89,7 +87,10 @@ class Store:
         # A damaged copy on disk is fetched again: computing on it would cost stake.
         with suppress(FileNotFoundError, AssayError):
             return _checked(kind, root, self._path(root).read_bytes())
+        return self.fetch(kind, root, catalogue, max_bytes)
 
+    def fetch(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
+        """As `get`, but as a stranger would, with no copy of its own."""
         link = self._catalogue(catalogue).get(root.hex())
         if link is None:
             raise UnavailableError(f"catalogue {catalogue} does not list the {kind.name} {root.hex()}")
@@ -102,6 +103,15 @@ class Store:
             raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
         self._write(root, [stored])
         return value
+
+    def check_connection(self) -> None:
+        """Raises UnavailableError if this machine's own IPFS node is down, which is no stranger's fault."""
+        self._blobs.add(b"")
+
+    def _add(self, root: Root) -> dict[str, object]:
+        stored = self._path(root).read_bytes()
+        self._published[root] = {"cid": self._blobs.add(stored), "size": len(stored)}
+        return self._published[root]
 
     def _fetch_catalogue(self, cid: Cid) -> dict[str, _Link]:
         try:

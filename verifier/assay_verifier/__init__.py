@@ -1,1 +1,1 @@
-"""Audits and challenges."""
+"""Audits, and the checks that nobody is drawn for."""

@@ -1,17 +1,20 @@
-"""The verifier's decisions: take a seat, replay what it is drawn for, and attest or challenge."""
+"""The verifier's decisions: take a seat, replay what it is drawn for, attest or challenge, and keep watch."""
 
 from collections.abc import Iterator
+from fractions import Fraction
 
-from assay_node.defence import defend, is_moot
-from assay_node.policy import seat_commitment
+from assay_node.checks import Replay
+from assay_node.defence import defend
+from assay_node.hearings import complain, vote
+from assay_node.policy import MAX_MISSES, seat_commitment
+from assay_node.prosecution import accuse, prosecute
 from assay_node.upkeep import upkeep, withdrawal
 from assay_node.view import View
-from assay_node.workbench import Exhibit
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.records import Attempt, AuditStage, Status, Turn
-from assay_protocol.statements import witness_seed
-from assay_verifier.questions import Pick, Replay
+from assay_protocol.records import Attempt, AuditStage, Job, Status
+from assay_protocol.statements import Subject
+from assay_verifier.watch import watch
 
 WORKER = ("assay_verifier.worker",)
 
@@ -25,60 +28,51 @@ def decide(view: View) -> Iterator[Call]:
         if attempt.claim.audit.verifier == view.me
         and attempt.claim.audit.stage in (AuditStage.DRAWN, AuditStage.ATTESTED)
     ]
+    seated = [job for job in state.jobs.values() if view.me in job.seats]
     yield from defend(view)
-    yield from _prosecute(view)
+    yield from prosecute(view)
     for attempt in sorted(mine, key=lambda each: each.claim.audit.deadline):
         if attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED:
             yield from _audit(view, attempt)
+    yield from vote(view)
+    for job in seated:
+        if plan := view.fit_plan(job):
+            yield from watch(view, job, plan, Fraction(0), view.policy.spot_checks)
 
-    yield from _enlist(view)
-    seated = {job.id for job in state.jobs.values() if view.me in job.seats}
-    yield from upkeep(state, view.me, seated | {attempt.id.job for attempt in mine})
+    yield from _enlist(view, seated)
+    yield from upkeep(view, {job.id for job in seated})
     yield from _leave(view, seated)
-    yield from withdrawal(state, view.me, is_expecting_more=bool(mine))
-
-
-def _prosecute(view: View) -> Iterator[Call]:
-    state = view.state
-    for dispute in state.open_disputes():
-        if dispute.challenger != view.me:
-            continue
-        if is_moot(state, dispute) or (dispute.turn is Turn.DEFENDER and state.now > dispute.deadline):
-            yield calls.finish(dispute)
-        elif dispute.turn is Turn.CHALLENGER and state.now <= dispute.deadline:
-            exhibit = Exhibit.of(state, state.attempts[dispute.claim])
-            child = view.answers.get(Pick(exhibit, dispute.segment, tuple(dispute.positions)))
-            if child is not None:
-                yield calls.pick(dispute, child)
+    yield from withdrawal(view, is_expecting_more=bool(mine))
 
 
 def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
-    # One challenge for each claim: a second would lose its bond in the same way as the first.
-    if any((each.claim, each.challenger) == (attempt.id, view.me) for each in view.state.disputes.values()):
-        return
-    audit = attempt.claim.audit
-    sample = tuple((segment, witness_seed(audit.seed, view.me, segment)) for segment in audit.segments)
-    finding = view.answers.get(Replay(Exhibit.of(view.state, attempt), sample))
-    if finding and finding.wrong_segment is None:
-        yield calls.attest(attempt.id, finding.witnesses)
-    elif finding and finding.wrong_segment is not None:
-        yield calls.challenge(attempt, finding.wrong_segment)
+    question = Replay.audit(view.state, attempt)
+    found = view.answers.get(question)
+    if found and found.wrong_segment is None:
+        yield calls.attest(attempt.id, found.witnesses)
+    elif found and found.wrong_segment is not None:
+        yield from accuse(view, Subject(attempt.id), found.wrong_segment)
+    elif view.answers.has_failed(question):
+        yield from complain(view, attempt)
 
 
-def _enlist(view: View) -> Iterator[Call]:
-    held = [(job, view.plan_of(job)) for job in view.state.jobs.values() if view.me in job.seats]
+def _enlist(view: View, seated: list[Job]) -> Iterator[Call]:
+    held = [(job, view.plan_of(job)) for job in seated]
     if not all(plan for _, plan in held):
         return
     committed = sum(seat_commitment(job, plan) for job, plan in held if plan)
     for job, plan in view.open_jobs():
-        if view.me not in job.seats and view.policy.can_audit(job, plan, view.purse, committed):
+        seat = job.seats.get(view.me)
+        if seat is None and view.policy.can_audit(job, plan, view.stake(), committed):
             yield Call("Audits", "enlist", (job.id, view.me, job.terms.verifier_stake))
+        elif seat and not seat.is_active and seat.retirements < MAX_MISSES and view.me not in job.convicted:
+            yield Call("Audits", "resume", (job.id, view.me))
 
 
-def _leave(view: View, seated: set[int]) -> Iterator[Call]:
+def _leave(view: View, seated: list[Job]) -> Iterator[Call]:
     running = {attempt.id.job for attempt in view.state.unsettled()}
-    for job in (view.state.jobs[number] for number in sorted(seated)):
-        if not job.closed and view.state.now > job.terms.deadline:
+    for job in seated:
+        if not job.closed and view.is_past(job.terms.deadline):
             yield Call("Market", "close", (job.id,))
         elif job.closed and job.id not in running:
             yield Call("Audits", "vacate", (job.id, view.me))

@@ -1,10 +1,11 @@
-"""A verifier's worker process."""
+"""The worker process of a verifier or a whistleblower."""
 
+from assay_node.checks import IsServed, Pick, Replay
 from assay_node.questions import Open, Survey
 from assay_node.worker import serve
-from assay_verifier.questions import Pick, Replay
+from assay_verifier.screen import LooksHarmful
 
-VERIFIER_QUESTIONS = (Survey, Replay, Open, Pick)
+VERIFIER_QUESTIONS = (Survey, Replay, Open, Pick, IsServed, LooksHarmful)
 
 if __name__ == "__main__":
     serve(VERIFIER_QUESTIONS)

@@ -1,5 +1,6 @@
 """The demo's accounts, and the processes behind those that work."""
 
+import json
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -14,10 +15,16 @@ from assay.demo.node import Orders
 from assay.home import compile_cache
 from assay.localnet.network import Localnet
 from assay_engine.errors import AssayError
+from assay_node.daemon import Rest
 from assay_node.processes import supervised
 from assay_node.worker import WorkerSettings
 from assay_protocol.chain import Call
 from assay_protocol.statements import Address
+
+Role = Literal["builder", "solver", "verifier", "whistleblower"]
+
+# All data is on the one kubo, so whatever is not found at once is nowhere.
+IPFS_PATIENCE_S = 4
 
 
 class DemoError(AssayError):
@@ -27,7 +34,7 @@ class DemoError(AssayError):
 @dataclass
 class Member:
     name: str
-    role: Literal["builder", "solver", "verifier"]
+    role: Role
     is_honest: bool
     account: LocalAccount
     funds: int
@@ -44,20 +51,28 @@ class Cast:
         self._deployment = folder / "deployment.json"
         self._deployment.write_text(network.chain.deployment.model_dump_json())
         self.members: list[Member] = []
+        self.names: dict[Address, str] = {}
         self._processes = dict(network.servers)
+        self._rest_files: list[Path] = []
 
-    def add(
-        self, name: str, role: Literal["builder", "solver", "verifier"], funds: int, is_honest: bool = True
-    ) -> Member:
+    def add(self, name: str, role: Role, funds: int, is_honest: bool = True) -> Member:
         self.members.append(Member(name, role, is_honest, self._network.account(funds), funds))
+        self.names[self.members[-1].address] = name
         return self.members[-1]
 
     def stake(self, member: Member, amount: int) -> None:
         self._network.chain.send(member.account, Call("Vault", "stake", (amount,)))
 
-    def start(self, member: Member, worker: tuple[str, ...]) -> None:
-        """Each node has a store of its own, so all that it gets from another passes through IPFS."""
-        assert member.role != "builder"
+    def start(self, member: Member, part: str, worker_arguments: tuple[str, ...] = (), poll_s: float = 0.15) -> None:
+        """Each node has a store of its own, so all that it gets from another passes through IPFS.
+
+        A node with a stake signs with a worker's key, which holds no tokens and cannot withdraw.
+        """
+        key = member.account
+        if member.role != "whistleblower":
+            key = self._network.account(0)
+            self._network.chain.send(member.account, Call("Vault", "setWorker", (key.address, True)))
+        self._rest_files.append(self._folder / f"{member.address}.rest")
         network, command = self._network, [sys.executable, "-P", "-m", "assay.demo.node"]
         process = self._stack.enter_context(supervised(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL))
         self._processes[member.name], pipe = process, process.stdin
@@ -66,15 +81,19 @@ class Cast:
             cache=compile_cache().folder,
             ipfs_address=network.ipfs_address,
             memory_bytes=psutil.virtual_memory().total,
+            ipfs_patience_s=IPFS_PATIENCE_S,
         )
         orders = Orders(
             name=member.name,
-            role=member.role,
-            key=member.account.key.hex(),
+            part=part,
+            worker_arguments=worker_arguments,
+            key=key.key.hex(),
+            owner=member.address,
             rpc_url=network.rpc_url,
             deployment=self._deployment,
-            worker=worker,
             settings=settings,
+            poll_s=poll_s,
+            rest_file=self._rest_files[-1],
         )
         assert pipe is not None
         pipe.write(orders.model_dump_json().encode() + b"\n")
@@ -85,9 +104,10 @@ class Cast:
             if process.poll() is not None:
                 raise DemoError(f"{name} stopped with status {process.returncode}")
 
+    def rests(self) -> list[Rest] | None:
+        """None unless every node has said that it is idle."""
+        reports = [json.loads(each.read_text()) if each.exists() else None for each in self._rest_files]
+        return [Rest(*each) for each in reports] if all(reports) else None
+
     def net(self, member: Member) -> int:
-        """The change in its tokens, wherever they are held."""
-        chain, who = self._network.chain, (member.address,)
-        free, locked, exiting, _ = chain.read(Call("Vault", "stakes", who))
-        held = chain.read(Call("Token", "balanceOf", who)) + chain.read(Call("Vault", "credits", who))
-        return int(held + free + locked + exiting - member.funds)
+        return self._network.worth(member.address) - member.funds

@@ -4,14 +4,13 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from assay import builder
-from assay.cheats import flip
 from assay.compiled import CompiledJob
-from assay.demo.cast import Cast, DemoError, Member
-from assay.demo.clock import idle_until
+from assay.demo.cast import IPFS_PATIENCE_S, Cast, DemoError, Member
+from assay.demo.parts import PARTS
 from assay.demo.sample import write_sample_job
 from assay.demo.story import Story
 from assay.home import compile_cache, scratch_folder
@@ -20,17 +19,17 @@ from assay.localnet.network import Localnet, localnet
 from assay.methods.lane import SCHEDULE_INPUT
 from assay.training import Say, TrainingReport, conclude, prepare
 from assay_engine.backends import open_backend
-from assay_node import solver
 from assay_protocol.chain import Call
+from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.ledger import Ledger
-from assay_protocol.records import Attempt, Job, Outcome
+from assay_protocol.ledger import Ledger, Snapshot
+from assay_protocol.records import Attempt, AuditStage, Finding, Job
 from assay_protocol.store import Store
-from assay_verifier import verifier
 
 _BLOCK_TIME_S = 0.5
 _POLL_S = 0.2
-_DEFENDER_WINS = (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE)
+# Deadlines that fall close together are passed in one go.
+_OVERSHOOT_S = 60
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,7 @@ class AccountReport:
 @dataclass(frozen=True)
 class DemoReport(TrainingReport):
     disputes: list[DisputeReport]
+    dropped_claims: int
     accounts: list[AccountReport]
     burned: float
 
@@ -60,14 +60,18 @@ class DemoReport(TrainingReport):
 def run_demo(job: JobFile | None, out: Path | None, cheat: str, say: Say) -> DemoReport:
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder("demo"))
-        compiled = prepare(job or load_job(write_sample_job(folder / "job")), out, say)
+        job = job or load_job(write_sample_job(folder / "job"))
+        _check_cheat(job, cheat)
+        compiled = prepare(job, out, say, screened=_scrutiny(job).share < 1)
         # Compiled once here, and not by every node at the same time.
         backend = open_backend("auto", cache=compile_cache())
         for program in compiled.blueprint.programs.values():
             backend.prepare(program)
         network = stack.enter_context(localnet(folder, _BLOCK_TIME_S, say))
         say(f"anvil is at {network.rpc_url}, kubo at {network.ipfs_address}, and the contracts are deployed")
-        say("This demo audits every claim in full, and moves the chain's clock past each wait")
+        say(
+            f"This demo has {_scrutiny(job).share:.0%} of the work replayed, and moves the chain's clock past each wait"
+        )
         director = _Director(compiled, network, Cast(network, folder, stack), folder, say)
         director.open(cheat)
         seconds = director.train()
@@ -75,46 +79,68 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str, say: Say) -> Dem
         weights, root = builder.fetch(director.store, compiled.blueprint, director.job.latest[task], output)
         director.close()
         disputes, accounts = director.disputes(cheat), director.accounts()
+        dropped = director.dropped_claims()
         burned = network.chain.read(Call("Vault", "burned")) / 10**18
     training = conclude(compiled, backend, weights, root, seconds, out)
-    return DemoReport(**asdict(training), disputes=disputes, accounts=accounts, burned=burned)
+    return DemoReport(**asdict(training), disputes=disputes, dropped_claims=dropped, accounts=accounts, burned=burned)
+
+
+def _scrutiny(job: JobFile) -> builder.Scrutiny:
+    """A full replay by one verifier, so that no cheat gets away, unless the job file asks for something else."""
+    return replace(builder.FULL_REPLAY, **job.verification.model_dump(exclude_unset=True))
+
+
+def _check_cheat(job: JobFile, cheat: str) -> None:
+    if cheat == "copy" and job.training.lanes == 1:
+        raise job.error("training.lanes", "--cheat copy needs another lane to copy. Use two or more")
+    if cheat == "bad-merge" and job.training.method == "lofi":
+        raise job.error("training.method", '--cheat bad-merge needs a method that merges. Use "diloco"')
 
 
 class _Director:
     def __init__(self, compiled: CompiledJob, network: Localnet, cast: Cast, folder: Path, say: Say) -> None:
         self._compiled, self._network, self._cast, self._say = compiled, network, cast, say
         self._ledger, self._losses = Ledger(network.chain), dict(compiled.lanes.losses)
-        self.store = Store(folder / "builder", Ipfs(network.ipfs_address))
-        blueprint, plan = compiled.blueprint, compiled.plan
-        self._terms = builder.fully_audited_terms(network.chain, blueprint, plan, compiled.job.payment.rate)
+        self.store = Store(folder / "builder", Ipfs(network.ipfs_address, IPFS_PATIENCE_S))
+        blueprint, plan, job = compiled.blueprint, compiled.plan, compiled.job
+        self._terms = builder.terms_for(network.chain, blueprint, plan, job.payment.rate, _scrutiny(job))
         # Half of it is a reserve for reruns, and comes back.
         self._escrow = 2 * builder.price_of(plan, self._terms)
         self._builder = cast.add("The builder", "builder", self._escrow)
-        self._number = 0
+        self._number, self._skipped_to = 0, 0
+        self._story = Story(cast.names, blueprint.labels, self._loss_of)
 
     @property
     def job(self) -> Job:
         return self._ledger.snapshot.jobs[self._number]
 
     def open(self, cheat: str) -> None:
-        """Posts the job and starts the nodes. A cheat stakes first, so that it gets a task to cheat in."""
-        compiled, cast = self._compiled, self._cast
+        """Posts the job and starts the nodes. A cheat stakes first, so that it gets something to cheat in."""
+        compiled, cast, terms = self._compiled, self._cast, self._terms
         # Enough to back every task twice, so that no node ever waits for stake.
-        stake = 2 * self._terms.rate * sum(task.exposure + task.work for task in compiled.plan.tasks)
-        auditor = cast.add("The verifier", "verifier", 3 * stake + 4 * self._terms.bond)
-        rogue = None if cheat == "none" else cast.add("The cheat", "solver", stake, is_honest=False)
-        count = max(1, min(compiled.job.training.lanes - bool(rogue), max(os.cpu_count() or 1, 2)))
-        solvers = [cast.add(f"Solver {number + 1}", "solver", stake) for number in range(count)]
+        stake = 2 * terms.rate * sum(task.exposure + task.work for task in compiled.plan.tasks)
+        stake += terms.verifier_stake + 4 * terms.bond * len(compiled.plan.tasks)
+        is_lazy = cheat == "lazy-verifier"
+        has_lane = cheat not in ("none", "bad-merge", "lazy-verifier")
+        count = max(1, min(compiled.job.training.lanes - has_lane, max(os.cpu_count() or 1, 2)))
+        verifiers = [cast.add(name, "verifier", stake) for name in _names("verifier", terms.min_verifiers)]
+        solvers = [cast.add(name, "solver", stake) for name in _names("solver", count)]
+        rogues = [cast.add("The cheat", "verifier" if is_lazy else "solver", stake, False)] if cheat != "none" else []
+        watchers = [cast.add("The whistleblower", "whistleblower", stake)] if is_lazy else []
 
         catalogue = builder.publish(self.store, compiled.blueprint, compiled.plan)
-        self._number = builder.post(self._network.chain, self._builder.account, self._terms, self._escrow, catalogue)
-        cast.stake(auditor, stake + self._terms.verifier_stake)
-        cast.start(auditor, verifier.WORKER)
-        for member in solvers:
-            cast.start(member, solver.WORKER)
-        if rogue:
-            self._start_cheat(rogue, stake)
-        for member in solvers:
+        self._number = builder.post(self._network.chain, self._builder.account, terms, self._escrow, catalogue)
+        for member in (*verifiers, *solvers, *watchers):
+            cast.start(member, member.role)
+        for member in rogues:
+            self._start_cheat(member, cheat)
+        # Whoever the cheat competes with waits until it has struck.
+        last = verifiers[-1:] if is_lazy else solvers if has_lane else []
+        for member in (each for each in (*rogues, *verifiers, *solvers) if each not in last):
+            cast.stake(member, stake)
+        if last:
+            self._watch(lambda: any(self._has_struck(each, rogues[0]) for each in self.job.latest.values()))
+        for member in last:
             cast.stake(member, stake)
 
     def train(self) -> float:
@@ -136,55 +162,80 @@ class _Director:
     def close(self) -> None:
         chain, account = self._network.chain, self._builder.account
         chain.send(account, Call("Market", "close", (self._number,)))
-        chain.send(account, Call("Vault", "withdraw", (account.address,)))
-        self._watch(lambda: not self.job.seats and not any(self._ledger.snapshot.credits.values()))
+        self._watch(lambda: not self.job.seats)
+        for member in self._cast.members:
+            if member.role != "whistleblower" and self._ledger.snapshot.credits.get(member.address):
+                chain.send(member.account, Call("Vault", "withdraw", (member.address,)))
+        self._watch(lambda: not any(self._ledger.snapshot.credits.values()))
+
+    def dropped_claims(self) -> int:
+        claims = (each.claim for each in self._ledger.snapshot.attempts.values() if each.was_claimed)
+        return sum(hearing.finding is Finding.WITHHELD for claim in claims for hearing in claim.hearings)
 
     def disputes(self, cheat: str) -> list[DisputeReport]:
+        state = self._ledger.snapshot
         return [
             DisputeReport(
                 cheat=cheat,
-                winner="defender" if each.outcome in _DEFENDER_WINS else "challenger",
+                winner="challenger" if each.subject in state.convicted else "defender",
                 moves=len(each.transactions),
                 gas=sum(map(self._network.chain.gas_used, each.transactions)),
             )
-            for each in self._ledger.snapshot.disputes.values()
+            for each in state.disputes.values()
         ]
 
     def accounts(self) -> list[AccountReport]:
         cast = self._cast
         return [AccountReport(m.name, m.role, m.is_honest, cast.net(m) / 10**18, shares=0) for m in cast.members]
 
-    def _start_cheat(self, member: Member, stake: int) -> None:
+    def _start_cheat(self, member: Member, cheat: str) -> None:
+        self._say(f"The cheat will {PARTS[cheat].plot}. No other node is told")
         schedule = self._compiled.plan.tasks[0].inputs[SCHEDULE_INPUT].root
         gradients = self._compiled.lanes.gradient_indices
-        self._say(f"The cheat will flip bit {flip.FLIPPED_BIT} of one number in one gradient. No other node is told")
-        self._cast.stake(member, stake)
-        self._cast.start(member, flip.worker(SCHEDULE_INPUT, schedule, gradients[len(gradients) // 2]))
-        self._watch(lambda: bool(self.job.latest))
+        target = str(SCHEDULE_INPUT), schedule.hex(), str(gradients[len(gradients) // 2])
+        self._cast.start(member, cheat, target if cheat == "flip" else (), 0.01 if cheat == "bad-merge" else 0.15)
+
+    @staticmethod
+    def _has_struck(attempt: Attempt, cheat: Member) -> bool:
+        """With sampled audits a lazy verifier may never be drawn, so the first draw has to do."""
+        is_drawn = attempt.was_claimed and attempt.claim.audit.stage is not AuditStage.PENDING
+        return is_drawn if cheat.role == "verifier" else attempt.solver == cheat.address
 
     def _watch(self, is_done: Callable[[], bool]) -> None:
         """Tells the story, and moves the clock when all are waiting, until the condition holds."""
-        members = self._cast.members
-        story = Story({each.address: each.name for each in members}, self._compiled.blueprint.labels, self._loss_of)
-        workers = [each.address for each in members if each.role != "builder"]
-        last_news = time.monotonic()
         while True:
             self._cast.check_alive()
             events, state = self._ledger.sync(), self._ledger.snapshot
-            last_news = time.monotonic() if events else last_news
-            for line in filter(None, (story.tell(state, event) for event in events)):
+            for line in filter(None, (self._story.tell(state, event) for event in events)):
                 self._say(line)
             if is_done():
                 return
-            if time.monotonic() > last_news + max(self._terms.clock_s, self._terms.window_s) / 2:
-                raise DemoError("the job has stalled. The nodes' warnings above should say why")
-            if until := idle_until(state, self.job, self._compiled.plan, workers):
-                self._say(f"All are waiting, so the clock moves on {(until - state.now) / 60:,.0f} minutes")
-                self._network.skip(until - state.now)
+            self._skip_a_wait(state)
             time.sleep(_POLL_S)
+
+    def _skip_a_wait(self, state: Snapshot) -> None:
+        """Only if every node has seen all that there is to see, and waits for nothing but time."""
+        rests = self._cast.rests()
+        if rests is None or any(each.events != state.events or each.now < self._skipped_to for each in rests):
+            return
+        alarm = min((each.alarm for each in rests if each.alarm), default=None)
+        if alarm is None or alarm > self._terms.deadline:
+            raise DemoError("the job has stalled: no node has anything left that it can do")
+        if alarm > state.now:
+            if alarm - state.now > 2 * _OVERSHOOT_S:
+                self._say(f"All are waiting, so the clock moves on {(alarm - state.now) / 60:,.0f} minutes")
+            self._skipped_to = alarm + _OVERSHOOT_S
+            self._network.skip(self._skipped_to - self._network.chain.block().time)
 
     def _loss_of(self, attempt: Attempt) -> float | None:
         if attempt.id.task not in self._losses:
             return None
-        (loss,), _ = builder.fetch(self.store, self._compiled.blueprint, attempt, self._losses[attempt.id.task])
+        try:
+            (loss,), _ = builder.fetch(self.store, self._compiled.blueprint, attempt, self._losses[attempt.id.task])
+        except UnavailableError:
+            return None
         return float(loss)
+
+
+def _names(role: str, count: int) -> list[str]:
+    return [f"The {role}"] if count == 1 else [f"{role.title()} {number + 1}" for number in range(count)]

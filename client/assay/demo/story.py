@@ -10,8 +10,14 @@ from assay_engine.isa import Instruction
 from assay_protocol.chain import Event
 from assay_protocol.ledger import Snapshot
 from assay_protocol.position import Phase, Position
-from assay_protocol.records import Attempt, Dispute, Outcome, Standing, Turn
+from assay_protocol.records import Attempt, Dispute, Finding, Outcome, Standing, Turn
 from assay_protocol.statements import Address, ClaimId
+
+_ENDINGS = {
+    Outcome.DEFENDER_LATE: "The defender has made no legal move, and its clock runs out",
+    Outcome.CHALLENGER_LATE: "The challenger's clock runs out",
+    Outcome.MOOT: "Another dispute has convicted already, so this one ends",
+}
 
 
 def tokens(amount: int) -> str:
@@ -23,6 +29,7 @@ class Story:
         self, names: Mapping[Address, str], labels: list[str], loss_of: Callable[[Attempt], float | None]
     ) -> None:
         self._names, self._labels, self._loss_of = names, labels, loss_of
+        self._drawn: dict[ClaimId, str] = {}
 
     def tell(self, state: Snapshot, event: Event) -> str | None:
         fields = event.fields
@@ -35,6 +42,10 @@ class Story:
                 return f"{self._names[fields['owner']]} stakes {tokens(fields['amount'])}"
             case "Enlisted":
                 return f"{self._names[fields['verifier']]} takes a seat in the job"
+            case "Retired":
+                return f"{self._names[fields['verifier']]} is taken out of the job's draws"
+            case "Sealed":
+                return f"{self._names[fields['owner']]} posts a sealed bond, so that nobody can copy its challenge"
             case "Funded":
                 return f"The builder puts {tokens(fields['amount'])} in escrow"
             case "Closed":
@@ -55,28 +66,47 @@ class Story:
                 loss = self._loss_of(attempt)
                 return f"{solver} claims {task}" + ("" if loss is None else f", with loss {loss:.3f}")
             case "Attested":
-                return f"{self._names[attempt.claim.audit.verifier]} has replayed {task}, and attests"
+                return f"{self._drawn[attempt.id]} attests to {task}"
+            case "Drawn":
+                self._drawn[attempt.id] = self._names.get(fields["verifier"], "Nobody")
+            case "AttesterConvicted":
+                return f"{self._names[fields['verifier']]} is convicted, and slashed {tokens(fields['slashed'])}"
+            case "Demanded":
+                return f"{self._names[fields['complainant']]} cannot fetch {task}, and demands a hearing"
+            case "Voted":
+                verdict = "cannot fetch it either" if fields["isWithheld"] else "can fetch it"
+                return f"  {self._names[fields['member']]}, drawn for the committee, {verdict}"
+            case "Decided" if fields["finding"] == Finding.SERVED:
+                return f"  The complaint about {task} fails"
+            case "Dropped":
+                return f"{solver}'s claim on {task} is dropped. Its stake stays locked until the task is run again"
+            case "Forfeited":
+                return f"{solver} loses its deposit of {tokens(fields['deposit'])}"
+            case "Released":
+                return f"The rerun of {task} has settled, and {solver}'s stake is free"
             case "Demoted" if fields["standing"] == Standing.VOID:
-                return f"{solver}'s work on {task} rests on the false claim. It will be run again"
+                return f"{solver}'s work on {task} rests on the fallen claim. It will be run again"
             case "Demoted":
                 return f"{solver}'s work on {task} has lost an input. It will be run again"
             case "Expired":
                 return f"{solver} lets go of {task}"
             case "Convicted":
-                bounty = f"{tokens(fields['bounty'])} of it goes to {self._names[fields['finder']]}"
-                return f"{solver} is convicted, and slashed {tokens(fields['slashed'])}. {bounty}"
+                return f"{solver} is convicted, and slashed {tokens(fields['slashed'])}"
         return None
 
     def _of_dispute(self, dispute: Dispute, event: Event) -> str | None:
         challenger, fields = self._names[dispute.challenger], event.fields
         if event.name == "Challenged":
             subject = f"segment {dispute.segment + 1} of {self._label(dispute.claim)}"
-            return f"{challenger} gets other bits for {subject}, and challenges {self._names[dispute.defender]}"
+            defender = self._names[dispute.defender] + ("'s attestation" if dispute.subject.attestation else "")
+            return f"{challenger} gets other bits for {subject}, and challenges {defender}"
+        if event.name == "Rewarded":
+            return f"  {self._names[fields['finder']]} gets {tokens(fields['bounty'])} of that"
         if event.name == "Moved":
             is_narrower = fields["turn"] == Turn.DEFENDER
             return f"  In dispute: {_subject(Position.decode(fields['position']))}" if is_narrower else None
         if not dispute.finding:
-            return f"  The dispute ends: {Outcome(fields['outcome']).name.lower().replace('_', ' ')}"
+            return f"  {_ENDINGS[Outcome(fields['outcome'])]}"
         instruction = decode_instruction(Position.decode(dispute.positions[-1]).instruction)
         claimed, right = (_number(bits, instruction) for bits in eth_abi.decode(["uint256"] * 2, dispute.finding))
         return f"  The contract recomputes it: {right}. The claim has {claimed}"

@@ -26,27 +26,28 @@ def deploy(
     web3: Web3, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
 ) -> Deployment:
     """The deployer receives the whole supply of a new token."""
-    names: list[ContractName] = ["Token", "Referee", "Vault", "Market", "Audits", "Disputes"]
+    names: list[ContractName] = ["Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings"]
     first_block, nonce = web3.eth.block_number + 1, web3.eth.get_transaction_count(deployer.address, "pending")
     # The contracts name each other for good, so their addresses are worked out before any exists.
     addresses = [_created_by(deployer, nonce + offset) for offset in range(len(names))]
-    token, _, vault, market, audits, disputes = addresses
+    token, _, vault, market, audits, disputes, hearings = addresses
     arguments: list[tuple[object, ...]] = [
         (deployer.address, parameters.token_supply),
         (),
-        (token, parameters.exit_delay_s, market, audits, disputes),
-        (vault, audits, disputes, parameters.min_period_s),
-        (vault, market, disputes),
+        (token, parameters.exit_delay_s, market, audits, disputes, hearings),
+        (vault, audits, disputes, hearings, parameters.min_period_s),
+        (vault, market, disputes, hearings),
         (vault, market, audits, parameters.move_time_s),
+        (vault, market, audits),
     ]
-    contracts = {}
+    contracts, chain_id = {}, web3.eth.chain_id
     for name, address, values in zip(names, addresses, arguments, strict=True):
         factory = web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
-        receipt = transact(web3, deployer, {"data": factory.constructor(*values).data_in_transaction})
-        if not receipt["status"] or receipt["contractAddress"].lower() != address.lower():  # type: ignore[union-attr]
+        receipt = transact(web3, deployer, chain_id, {"data": factory.constructor(*values).data_in_transaction})
+        if not receipt.succeeded or receipt.created != address:
             raise ChainError(f"{name} was not deployed at {address}. Send nothing else from the deployer, and retry")
         contracts[name] = Deployed(address=address, abi=artifacts[name].abi)
-    return Deployment(chain_id=web3.eth.chain_id, first_block=first_block, contracts=contracts)
+    return Deployment(chain_id=chain_id, first_block=first_block, contracts=contracts)
 
 
 def _created_by(deployer: LocalAccount, nonce: int) -> Address:

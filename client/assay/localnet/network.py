@@ -10,13 +10,13 @@ from pathlib import Path
 from eth_account import Account
 from eth_account.signers.local import LocalAccount
 from web3 import Web3
-from web3.types import RPCEndpoint
 
 from assay.localnet import servers
 from assay.localnet.artifacts import compile_contracts
 from assay.localnet.deploy import Parameters, deploy
 from assay.localnet.tools import provision
-from assay_protocol.chain import Call, Chain, connect
+from assay_protocol.chain import Call, Chain, connect, request
+from assay_protocol.statements import Address
 
 _GAS_MONEY_WEI = 1000 * 10**18
 
@@ -36,12 +36,21 @@ class Localnet:
         self.chain.send(account, Call("Token", "approve", (self.chain.deployment.address("Vault"), 2**256 - 1)))
         return account
 
+    def worth(self, owner: Address) -> int:
+        """Its tokens, wherever they are held, but for open bonds."""
+        free, locked, exiting, _ = self.chain.read(Call("Vault", "stakes", (owner,)))
+        held = (
+            self.chain.read(Call("Token", "balanceOf", (owner,))),
+            self.chain.read(Call("Vault", "credits", (owner,))),
+        )
+        return int(sum(held) + free + locked + exiting)
+
     def mine(self, blocks: int = 1) -> None:
-        self.chain.web3.manager.request_blocking(RPCEndpoint("anvil_mine"), [hex(blocks)])
+        self.chain.request("anvil_mine", hex(blocks))
 
     def skip(self, seconds: int) -> None:
         """Moves the chain's clock on."""
-        self.chain.web3.manager.request_blocking(RPCEndpoint("evm_increaseTime"), [hex(seconds)])
+        self.chain.request("evm_increaseTime", hex(seconds))
         self.mine()
 
 
@@ -55,13 +64,13 @@ def localnet(
     with servers.anvil(tools, folder / "anvil", block_time_s) as anvil, servers.kubo(tools, folder / "kubo") as kubo:
         web3 = connect(anvil.address)
         treasury = _new_account(web3)
-        chain = Chain(anvil.address, deploy(web3, treasury, artifacts, Parameters()))
+        chain = Chain(web3, deploy(web3, treasury, artifacts, Parameters()))
         yield Localnet(anvil.address, kubo.address, chain, treasury, {"anvil": anvil.process, "kubo": kubo.process})
 
 
 def _new_account(web3: Web3) -> LocalAccount:
     account: LocalAccount = Account.create()
-    web3.manager.request_blocking(RPCEndpoint("anvil_setBalance"), [account.address, hex(_GAS_MONEY_WEI)])
+    request(web3, "anvil_setBalance", account.address, hex(_GAS_MONEY_WEI))
     return account
 
 

@@ -1,0 +1,112 @@
+"""Cheats that change what a node says. Each runs the honest decisions, and feeds them false answers."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias, TypeVar
+
+from assay_engine.merkle import Root
+from assay_node.answers import Answers
+from assay_node.checks import IsServed, Replay, Replayed
+from assay_node.policy import Policy
+from assay_node.questions import Open, Prepare, Question, Solve
+from assay_node.view import Decide, View
+from assay_protocol.ipfs import Cid
+from assay_protocol.plan import Task
+from assay_protocol.records import Job
+
+A = TypeVar("A")
+Fabricate: TypeAlias = Callable[[View, Any], Any]
+"""From the honest view and a question to the answer that the cheat prefers."""
+
+NOWHERE = Cid("bafkrei" + "a" * 52)
+"""A well-formed name for a file that nobody has."""
+
+
+@dataclass(frozen=True)
+class _Doctored:
+    view: View
+    kinds: dict[type, Fabricate]
+
+    def get(self, question: Question[A]) -> A | None:
+        fabricate = self.kinds.get(type(question))
+        answer: A | None = fabricate(self.view, question) if fabricate else self.view.answers.get(question)
+        return answer
+
+    def has_failed(self, question: Question[Any]) -> bool:
+        return self.view.answers.has_failed(question)
+
+
+def answering(decide: Decide, kinds: dict[type, Fabricate]) -> Decide:
+    def doctored(view: View) -> View:
+        answers: Answers = _Doctored(view, kinds)
+        return replace(view, answers=answers)
+
+    return lambda view: decide(doctored(view))
+
+
+@dataclass(frozen=True)
+class _Choosy(Policy):
+    wants: Callable[[Task], bool] = field(default=lambda _: True)
+
+    def can_lease(self, job: Job, task: Task, stake: int) -> bool:
+        return self.wants(task) and super().can_lease(job, task, stake)
+
+
+def taking(decide: Decide, wants: Callable[[View, Task], bool]) -> Decide:
+    """A solver that leases only the tasks that it `wants`."""
+
+    def choosy(view: View) -> View:
+        earlier = getattr(view.policy, "wants", lambda _: True)
+        limits = {name: value for name, value in vars(view.policy).items() if name != "wants"}
+        return replace(view, policy=_Choosy(**limits, wants=lambda task: earlier(task) and wants(view, task)))
+
+    return lambda view: decide(choosy(view))
+
+
+def once(decide: Decide) -> Decide:
+    """It makes one claim, so that no honest earnings hide what the cheating costs."""
+    return taking(
+        decide, lambda view, _: not any(a.solver == view.me and a.was_claimed for a in view.state.attempts.values())
+    )
+
+
+def merging(decide: Decide) -> Decide:
+    """It takes only merges, and beats the others to them by fetching nothing first."""
+    return answering(taking(decide, lambda _, task: task.quorum > 0), {Prepare: lambda *_: True})
+
+
+def copying(decide: Decide) -> Decide:
+    """It waits for another lane of its round, and claims that lane's result as its own."""
+
+    def copy(view: View, question: Solve) -> Any:
+        mine = question.brief.assignment
+        for other in view.state.attempts.values():
+            is_sibling = (other.assignment.recipe, other.assignment.inputs[0]) == (mine.recipe, mine.inputs[0])
+            if is_sibling and other.was_claimed and other.assignment != mine:
+                return other.claim.result, other.claim.catalogue
+        return None
+
+    return answering(decide, {Solve: copy})
+
+
+def withholding(decide: Decide) -> Decide:
+    """It claims what its machine gives, and serves none of it."""
+
+    def hide(view: View, question: Solve) -> Any:
+        solved = view.answers.get(question)
+        return solved and (solved[0], NOWHERE)
+
+    return answering(decide, {Solve: hide})
+
+
+def rubber_stamping(decide: Decide) -> Decide:
+    """It replays nothing, attests to everything with witnesses that it makes up, and finds all data served."""
+
+    def stamp(view: View, question: Replay) -> Replayed | None:
+        mine = (each for each in view.state.attempts.values() if each.was_claimed)
+        if not any(a.claim.audit.verifier == view.me and Replay.audit(view.state, a) == question for a in mine):
+            return None
+        return Replayed(witnesses=tuple(Root(hashlib.sha256(seed or b"").digest()) for _, seed in question.sample))
+
+    return answering(decide, {Replay: stamp, Open: lambda *_: None, IsServed: lambda *_: True})

@@ -1,0 +1,100 @@
+"""What a daemon asks its workers about other people's claims."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from assay_engine.commitments import state_root, tensor_root
+from assay_engine.merkle import Root
+from assay_engine.tensor import Bundles, specs_of
+from assay_node.questions import Desk, Move, Question
+from assay_node.workbench import Exhibit, Workbench, encoded_bytes
+from assay_protocol.errors import UnavailableError
+from assay_protocol.ledger import Snapshot
+from assay_protocol.plan import decode_recipe
+from assay_protocol.records import Attempt
+from assay_protocol.statements import witness_index, witness_seed
+from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
+
+
+@dataclass(frozen=True)
+class Replayed:
+    wrong_segment: int | None = None
+    witnesses: tuple[Root, ...] = ()
+
+
+@dataclass(frozen=True)
+class Replay(Question[Replayed]):
+    """Replays segments of a claim. Where a checkpoint is withheld, it replays its way there."""
+
+    exhibit: Exhibit
+    sample: tuple[tuple[int, bytes | None], ...]
+    """Each segment, in order, with the seed of its witness if one is wanted."""
+
+    @staticmethod
+    def whole(state: Snapshot, attempt: Attempt) -> "Replay":
+        exhibit = Exhibit.of(state, attempt)
+        return Replay(exhibit, tuple((segment, None) for segment in range(exhibit.segments)))
+
+    @staticmethod
+    def audit(state: Snapshot, attempt: Attempt) -> "Replay":
+        """What the claim's drawn verifier must replay."""
+        audit = attempt.claim.audit
+        sample = tuple((segment, witness_seed(audit.seed, audit.verifier, segment)) for segment in audit.segments)
+        return Replay(Exhibit.of(state, attempt), sample)
+
+    def answer(self, bench: Workbench) -> Replayed:
+        exhibit, machine, computation = self.exhibit, bench.machine, bench.load(self.exhibit.brief)
+        state: Bundles = []
+        reached, witnesses = 0, []
+        for sampled, seed in self.sample:
+            if sampled > reached and (fetched := bench.checkpoint(exhibit, computation, sampled)):
+                reached, state = sampled, fetched
+            for segment in range(reached, sampled + 1):
+                # A dispute starts from this state, so it must not depend on the solver's serving it.
+                bench.store.put(STATE, state)
+                steps = computation.segment(segment, exhibit.segments)
+                if seed and segment == sampled:
+                    step = computation.witness_step(steps)
+                    state = machine.advance(computation, state, range(steps.start, step), spend=True)
+                    index = witness_index(seed, len(computation.program_at(step).body))
+                    witnesses.append(tensor_root(machine.probe(computation, state, step, [index])[0]))
+                    steps = range(step, steps.stop)
+                state = machine.advance(computation, state, steps, spend=True)
+                if state_root(state) != exhibit.result.boundaries[segment + 1]:
+                    return Replayed(wrong_segment=segment)
+            reached = sampled + 1
+        return Replayed(witnesses=tuple(witnesses))
+
+
+class Pick(Move[int]):
+    def answer(self, bench: Workbench) -> int:
+        return bench.player(self.exhibit, self.segment).pick(self.history)
+
+
+@dataclass(frozen=True)
+class IsServed(Question[bool]):
+    """Whether a claim's own catalogue yields its outputs, and all that it takes to replay it."""
+
+    desk: ClassVar[Desk] = Desk.SURVEYS
+
+    exhibit: Exhibit
+    occasion: int
+    """The answer can change, so each time of asking has a number."""
+
+    def answer(self, bench: Workbench) -> bool:
+        try:
+            return self._fetch(bench)
+        except UnavailableError:
+            bench.store.check_connection()
+            return False
+
+    def _fetch(self, bench: Workbench) -> bool:
+        assignment, catalogue, fetch = self.exhibit.brief.assignment, self.exhibit.catalogue, bench.store.fetch
+        stages = decode_recipe(assignment.recipe)
+        programs = [fetch(PROGRAM, stage.program, catalogue, MAX_PROGRAM_BYTES) for stage in stages]
+        roots = (*self.exhibit.result.outputs, *assignment.inputs)
+        signature = (*programs[-1].result_signature, *programs[0].inputs[:-1])
+        return len(roots) == len(signature) and all(
+            specs_of(fetch(BUNDLE, root, catalogue, encoded_bytes((specs,)))) == specs
+            for root, specs in zip(roots, signature, strict=True)
+        )

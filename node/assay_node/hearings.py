@@ -1,0 +1,46 @@
+"""What nodes do about data that cannot be fetched: demand a hearing, and vote in one."""
+
+from collections.abc import Iterator
+
+from assay_node.checks import IsServed
+from assay_node.view import View
+from assay_node.workbench import Exhibit
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.records import MAX_HEARINGS, Attempt, Status
+
+SERVING_S = 300
+"""How long new data may take to be found on IPFS."""
+
+_BEFORE, _AT_START, _HALF_WAY = range(3)
+
+
+def complain(view: View, attempt: Attempt) -> Iterator[Call]:
+    """Demands a hearing, once, if the claim's data cannot be had."""
+    claim = attempt.claim
+    if attempt.status is not Status.CLAIMED or view.state.now > attempt.deadline or attempt.solver == view.me:
+        return
+    if claim.open_hearing or len(claim.hearings) == MAX_HEARINGS:
+        return
+    if any(hearing.complainant == view.me for hearing in claim.hearings):
+        return
+    if view.is_past(claim.time + SERVING_S) and _is_served(view, attempt, _BEFORE) is False:
+        yield calls.demand(attempt.id, view.me)
+
+
+def vote(view: View) -> Iterator[Call]:
+    """A solver has half of the hearing to bring its data back, so a short outage costs it nothing."""
+    for attempt in view.state.unsettled():
+        hearing = attempt.claim.open_hearing if attempt.status is Status.CLAIMED else None
+        if hearing is None or view.me not in hearing.committee or view.me in hearing.voters:
+            continue
+        is_served = _is_served(view, attempt, _AT_START)
+        if not is_served:
+            half_way = hearing.deadline - view.state.jobs[attempt.id.job].terms.audit_time_s // 2
+            is_served = _is_served(view, attempt, _HALF_WAY) if view.is_past(half_way) else None
+        if is_served is not None and view.state.now <= hearing.deadline:
+            yield calls.vote(attempt.id, hearing, view.me, is_withheld=not is_served)
+
+
+def _is_served(view: View, attempt: Attempt, moment: int) -> bool | None:
+    return view.answers.get(IsServed(Exhibit.of(view.state, attempt), 3 * len(attempt.claim.hearings) + moment))

@@ -1,0 +1,71 @@
+"""A contract's functions, events and errors, with their types worked out once. web3 does that on every call."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import eth_abi
+from eth_abi.exceptions import DecodingError
+from eth_utils.abi import collapse_if_tuple
+from eth_utils.address import to_checksum_address
+from eth_utils.crypto import keccak
+
+checksummed = lru_cache(maxsize=4096)(to_checksum_address)
+
+
+class Fields:
+    def __init__(self, fields: Sequence[Any]) -> None:
+        self.names = [each["name"] for each in fields]
+        self.types = [collapse_if_tuple(each) for each in fields]
+
+    def decode(self, data: bytes) -> list[Any]:
+        values = zip(self.types, eth_abi.decode(self.types, data), strict=True)
+        return [_with_checksums(value) if "address" in kind else value for kind, value in values]
+
+
+class Function(NamedTuple):
+    selector: bytes
+    inputs: Fields
+    outputs: Fields
+
+
+class Interface:
+    def __init__(self, abi: Sequence[Any]) -> None:
+        self.functions: dict[str, Function] = {}
+        self.errors: dict[bytes, tuple[str, Fields]] = {}
+        self._events: dict[bytes, tuple[str, Fields, Fields]] = {}
+        for entry in (each for each in abi if "name" in each):
+            name, inputs = entry["name"], Fields(entry["inputs"])
+            digest = keccak(text=f"{name}({','.join(inputs.types)})")
+            if entry["type"] == "function":
+                self.functions[name] = Function(digest[:4], inputs, Fields(entry["outputs"]))
+            elif entry["type"] == "error":
+                self.errors[digest[:4]] = name, inputs
+            else:
+                topics, data = ([each for each in entry["inputs"] if each["indexed"] is flag] for flag in (True, False))
+                self._events[digest] = name, Fields(topics), Fields(data)
+
+    def encode_call(self, name: str, arguments: Sequence[Any]) -> bytes:
+        function = self.functions[name]
+        return function.selector + eth_abi.encode(function.inputs.types, arguments)
+
+    def decode_event(self, topics: Sequence[bytes], data: bytes) -> tuple[str, dict[str, Any]]:
+        name, indexed, rest = self._events[topics[0]]
+        values = indexed.decode(b"".join(topics[1:])) + rest.decode(data)
+        return name, dict(zip(indexed.names + rest.names, values, strict=True))
+
+
+def decode_error(interfaces: Sequence[Interface], data: bytes) -> tuple[str, tuple[object, ...]]:
+    """A call can revert with the error of any contract that it reaches."""
+    for name, fields in (each.errors[data[:4]] for each in interfaces if data[:4] in each.errors):
+        try:
+            return name, tuple(fields.decode(data[4:]))
+        except DecodingError:
+            break
+    return "UnknownError", (f"0x{data[:36].hex()}",)
+
+
+def _with_checksums(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_with_checksums, value))
+    return checksummed(value) if isinstance(value, str) else value

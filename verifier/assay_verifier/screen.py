@@ -1,0 +1,51 @@
+"""Runs a task's screen: the builder's quick test of whether a claim's outputs do harm."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay_engine.isa import Source
+from assay_engine.merkle import Root
+from assay_engine.tensor import DType, Spec, signature_of
+from assay_node.questions import Question
+from assay_node.workbench import Exhibit, Workbench
+from assay_protocol.computation import Computation
+from assay_protocol.errors import InvalidPlanError
+from assay_protocol.plan import SCREEN_KEY
+from assay_protocol.pricing import demand_of
+
+
+@dataclass(frozen=True)
+class LooksHarmful(Question[bool]):
+    exhibit: Exhibit
+    screen: Root
+    key: bytes
+    """This verifier's secret, which chooses the data. So no update can be tuned to pass."""
+    most_work: int
+
+    def answer(self, bench: Workbench) -> bool:
+        brief, catalogue, outputs = self.exhibit.brief, self.exhibit.catalogue, self.exhibit.result.outputs
+        program, count = bench.program(self.screen, brief.programs), len(brief.sources)
+        demand = demand_of([(program, 1)], 1)
+        if demand.work > self.most_work or demand.memory_bytes > bench.memory_bytes:
+            raise InvalidPlanError("the task's screen costs too much to run unpaid")
+        is_sound = len(program.inputs) == count + len(outputs) + 2 and not program.state
+        if not is_sound or program.result_signature != ((Spec(DType.I8, ()),),):
+            raise InvalidPlanError("the task's screen does not take its inputs and outputs, and give one flag")
+
+        # Only what the screen reads is fetched. A lane's carry is twice the size of its update.
+        read = {o.bundle for each in program.instructions for o in each.operands if o.source is Source.INPUT}
+        places = dict(enumerate(zip(brief.assignment.inputs, brief.sources, strict=True)))
+        places |= {count + 1 + number: (root, catalogue) for number, root in enumerate(outputs)}
+        inputs = [
+            bench.bundle(places[at][0], specs, places[at][1], catalogue)
+            if at in read and at in places
+            else [spec.zeros() for spec in specs]
+            for at, specs in enumerate(program.inputs)
+        ]
+        inputs[count] = [np.array([brief.assignment.presence >> each & 1 for each in range(count)], np.int8)]
+        inputs[-1] = [np.frombuffer(self.key[: SCREEN_KEY.size_bytes], SCREEN_KEY.dtype.numpy).copy()]
+        # Outputs of the wrong shape are no honest run's.
+        if signature_of(inputs) != program.inputs:
+            return True
+        return bool(bench.machine.advance(Computation([(program, 1)], inputs), [], range(1))[0][0])

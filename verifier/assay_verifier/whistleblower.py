@@ -1,0 +1,22 @@
+"""The whistleblower's decisions. It has no stake and no seat: it replays what it likes, for the bounties."""
+
+from collections.abc import Iterator
+
+from assay_node.prosecution import prosecute
+from assay_node.upkeep import upkeep, withdrawal
+from assay_node.view import View
+from assay_protocol.chain import Call
+from assay_protocol.rules import live_subjects
+from assay_verifier.watch import watch
+
+
+def decide(view: View) -> Iterator[Call]:
+    state, share = view.state, view.policy.watched_share
+    yield from prosecute(view)
+    live = {attempt.id.job for attempt in state.attempts.values() if live_subjects(state, attempt)}
+    for job in (state.jobs[number] for number in sorted(live)):
+        if plan := view.fit_plan(job):
+            yield from watch(view, job, plan, share, share)
+    yield from upkeep(view, jobs=())
+    # Its bonds come back as credits, and it needs them in hand for the next challenge.
+    yield from withdrawal(view, is_expecting_more=False)
