@@ -6,6 +6,7 @@ from assay.blueprint import Blueprint
 from assay.data import Corpus, read_documents, tokenise
 from assay.jobfile import JobFile
 from assay.language import LanguageWorkload
+from assay.methods.diloco import MAX_FAN_IN
 from assay.methods.lane import Lanes, Outcome
 from assay.methods.planning import write_tasks
 from assay.models import Model, load_model
@@ -45,13 +46,14 @@ class CompiledJob:
         return self.workload.held_out_loss(backend, weights)
 
 
-def compile_job(job: JobFile) -> CompiledJob:
+def compile_job(job: JobFile, *, screened: bool = False, fan_in: int = MAX_FAN_IN) -> CompiledJob:
+    """A plan that is to be posted should be `screened`. That takes longer, and gives the same model."""
     documents = read_documents(job)
     model = load_model(job)
     corpus, blueprint = tokenise(job, model, documents), Blueprint()
     try:
         workload = LanguageWorkload(job, model, corpus)
-        lanes, outcome = write_tasks(blueprint, workload, job.training)
+        lanes, outcome = write_tasks(blueprint, workload, job.training, screened=screened, fan_in=fan_in)
         plan = blueprint.plan()
     except PackingError as error:
         raise job.error("data.train", f"{error}. Join the files into one") from error

@@ -24,6 +24,7 @@ class LanguageWorkload:
         self._corpus, self._length, self._rows = corpus, job.data.sequence_length, job.training.batch_size
         is_packed = not all(each.positions[1:].all() for each in (corpus.train, corpus.held_out))
         self.learner, self.data = CausalLm(model.module, is_packed), corpus.train.bundle
+        self.place_count = len(corpus.train) - self._length
         self.description = {
             "config": {key: each for key, each in model.module.config.to_dict().items() if key != "_name_or_path"},
             "tensors": [list(self.learner.weights), list(self.learner.constants)],

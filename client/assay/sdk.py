@@ -70,14 +70,20 @@ class ModuleJob:
 
 
 def compile_module(
-    module: torch.nn.Module, loss: Loss, data: Sequence[torch.Tensor], training: TrainingTable | None = None
+    module: torch.nn.Module,
+    loss: Loss,
+    data: Sequence[torch.Tensor],
+    training: TrainingTable | None = None,
+    *,
+    screened: bool = False,
 ) -> ModuleJob:
     """Traces `loss(module, *batch)`, which returns the batch's mean loss, and writes a plan that minimises it.
 
     A batch is the same rows of each tensor in `data`. The module and the data are copied, and never changed.
+    A plan that is to be posted should be `screened`, which also traces the loss in evaluation mode.
     """
     blueprint, workload = Blueprint(), _Rows(Learner(copy.deepcopy(module), loss), _columns(data))
-    lanes, outcome = write_tasks(blueprint, workload, training or TrainingTable())
+    lanes, outcome = write_tasks(blueprint, workload, training or TrainingTable(), screened=screened)
     return ModuleJob(blueprint, blueprint.plan(), outcome.model, workload.learner, lanes.losses)
 
 
@@ -100,6 +106,10 @@ class _Rows:
     data: Bundle
     # A builder's code can change in ways that no key would see, so it is traced every time.
     description: None = None
+
+    @property
+    def place_count(self) -> int:
+        return len(self.data[0])
 
     def check(self) -> None:
         """The builder's loss is the definition, so there is nothing to compare it with."""

@@ -2,8 +2,8 @@
 
 import math
 import struct
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from hashlib import sha256
 
 import numpy as np
@@ -11,11 +11,12 @@ import numpy as np
 from assay.blueprint import Blueprint, Output
 from assay.home import compile_cache
 from assay.jobfile import TrainingTable
+from assay.methods.screen import compile_screen
 from assay.methods.step import compile_step, state_signature
-from assay.methods.workload import Workload
+from assay.methods.workload import WeightMap, Workload
 from assay_engine.backends import open_backend
 from assay_engine.compiler.folding import Folding
-from assay_engine.compiler.graph import Graph, Value
+from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.learner import Learner
 from assay_engine.compiler.noise import KEY
 from assay_engine.program import Program
@@ -23,7 +24,7 @@ from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundle, specs_of
 from assay_engine.validation import cost_of
 from assay_protocol.computation import with_presence
-from assay_protocol.plan import Input
+from assay_protocol.plan import NO_SCREEN, Input
 
 MAX_UNSETTLED_ROUNDS = 8
 SCHEDULE_INPUT = 2
@@ -32,8 +33,15 @@ _INTERPRETED_ELEMENTS = 1 << 26
 _FINAL_RATE_SHARE = 0.1
 _MAX_WARMUP_STEPS = 1000
 
-Publish = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
-"""What a lane hands on, from the weights that it started with and those that it ended with."""
+
+@dataclass(frozen=True)
+class Exchange:
+    """How a method's lanes hand their work on."""
+
+    publish: WeightMap
+    """What a lane outputs, given the weights that it ended with."""
+    implied: WeightMap
+    """The weights that such an output stands for."""
 
 
 @dataclass(frozen=True)
@@ -61,23 +69,34 @@ class Lanes:
     It outputs what the method publishes, the carry, and its mean loss.
     """
 
-    def __init__(self, blueprint: Blueprint, training: TrainingTable, workload: Workload, publish: Publish) -> None:
+    def __init__(
+        self, blueprint: Blueprint, training: TrainingTable, workload: Workload, exchange: Exchange, screened: bool
+    ) -> None:
         self._blueprint, self._training, self._batches = blueprint, training, training.steps * training.accumulation
         shape = (training.rounds, self._batches, training.lanes, training.batch_size)
         self.places = workload.order(math.prod(shape), training.seed).reshape(shape)
-        self._rates = learning_rates(training).reshape(training.rounds, training.steps)
+        self.rates = learning_rates(training).reshape(training.rounds, training.steps)
 
         weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
         self.weight_specs = specs_of(weights)
         self._state = state_signature(self.weight_specs, training)
         fixed = map(specs_of, (self._schedule(0, 0), workload.data, frozen))
-        step = compile_step(workload, training, with_presence((*self._state[:2], *fixed)))
-        self._inputs, self.gradient_indices = step.program.inputs, step.gradient_indices
+        self._inputs = with_presence((*self._state[:2], *fixed))
+        step = compile_step(workload, training, self._inputs)
+        program, folded, self._screen = step.program, _folded(step.folding, frozen), NO_SCREEN
+        if screened:
+            task = (*self._inputs, *self._end(exchange.publish).result_signature)
+            screen = compile_screen(workload, training, exchange.implied, step.folding, task)
+            self._screen = blueprint.program(screen.program)
+            if screen.added:
+                folded = [*folded, *(frozen[index] for index in screen.added)]
+                program = replace(program, inputs=screen.program.inputs[: len(self._inputs)])
+        self._inputs, self.gradient_indices = program.inputs, step.gradient_indices
 
         self.first_weights = blueprint.constant(weights)
         self._fresh_carry = blueprint.constant([spec.zeros() for spec in self._state[1]])
-        self._constants = [blueprint.constant(workload.data), blueprint.constant(_folded(step.folding, frozen))]
-        self.recipe = blueprint.recipe([(self._begin(), 1), (step.program, self._batches), (self._end(publish), 1)])
+        self._constants = [blueprint.constant(workload.data), blueprint.constant(folded)]
+        self.recipe = blueprint.recipe([(self._begin(), 1), (program, self._batches), (self._end(exchange.publish), 1)])
         self._carries: dict[int, Output] = {}
         self.losses: list[Output] = []
 
@@ -86,8 +105,9 @@ class Lanes:
         carry = last.carried(default=self._fresh_carry.root) if last else self._fresh_carry
         inputs = [weights, carry, self._blueprint.constant(self._schedule(round_, lane)), *self._constants]
         label = f"round {round_ + 1}, lane {lane + 1}"
-        outputs = self._blueprint.task(label, self.recipe, inputs, voidable_work=voidable_work, after=after)
-        published, self._carries[lane], loss = outputs
+        published, self._carries[lane], loss = self._blueprint.task(
+            label, self.recipe, inputs, voidable_work=voidable_work, after=after, screen=self._screen
+        )
         self.losses.append(loss)
         return published
 
@@ -99,13 +119,13 @@ class Lanes:
         """Each batch's rows, each step's learning rate, and the key of the task's random numbers."""
         key = sha256(struct.pack(">QQQ", self._training.seed, lane, round_)).digest()[: KEY.size_bytes]
         rows = np.ascontiguousarray(self.places[round_, :, lane])
-        return [rows, self._rates[round_], np.frombuffer(key, KEY.dtype.numpy).copy()]
+        return [rows, self.rates[round_], np.frombuffer(key, KEY.dtype.numpy).copy()]
 
     def _begin(self) -> Program:
         graph = Graph((), self._inputs)
         return graph.finish([*graph.inputs[:2], [graph.full(0, spec.dtype, spec.shape) for spec in self._state[2]]])
 
-    def _end(self, publish: Publish) -> Program:
+    def _end(self, publish: WeightMap) -> Program:
         graph = Graph(self._state, self._inputs)
         weights, carry, (_, loss_sum, *_) = graph.state
         return graph.finish([publish(graph.inputs[0], weights), carry, [loss_sum / self._batches]])

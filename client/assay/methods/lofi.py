@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from assay.blueprint import Blueprint, Output
 from assay.jobfile import TrainingTable
-from assay.methods.lane import Lanes, Outcome, anchor_among
+from assay.methods.lane import Exchange, Lanes, Outcome, anchor_among
 from assay_engine.compiler.graph import Value
 
 
-def publish(start: Sequence[Value], end: Sequence[Value]) -> list[Value]:
+def _whole(start: Sequence[Value], end: Sequence[Value]) -> list[Value]:
     return list(end)
+
+
+EXCHANGE = Exchange(publish=_whole, implied=_whole)
 
 
 def write(blueprint: Blueprint, lanes: Lanes, training: TrainingTable) -> Outcome:

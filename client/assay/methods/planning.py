@@ -1,22 +1,35 @@
 """From a workload to a plan, by any method."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from assay.blueprint import Blueprint
 from assay.jobfile import TrainingTable
 from assay.methods import diloco, lofi
-from assay.methods.lane import Lanes, Outcome
+from assay.methods.lane import Exchange, Lanes, Outcome
 from assay.methods.workload import Workload
 
-_METHODS = {"diloco": (diloco.publish, diloco.write), "lofi": (lofi.publish, lofi.write)}
+_Write = Callable[[Blueprint, Lanes, TrainingTable], Outcome]
 
 
-def write_tasks(blueprint: Blueprint, workload: Workload, training: TrainingTable) -> tuple[Lanes, Outcome]:
-    publish, write = _METHODS[training.method]
+def write_tasks(
+    blueprint: Blueprint,
+    workload: Workload,
+    training: TrainingTable,
+    *,
+    screened: bool = False,
+    fan_in: int = diloco.MAX_FAN_IN,
+) -> tuple[Lanes, Outcome]:
+    """With `screened`, each lane task gets a screen for verifiers. `fan_in` is the most updates in one merge."""
+    methods: dict[str, tuple[Exchange, _Write]] = {
+        "diloco": (diloco.EXCHANGE, partial(diloco.write, fan_in=fan_in)),
+        "lofi": (lofi.EXCHANGE, lofi.write),
+    }
+    exchange, write = methods[training.method]
     with _collector_paused():
-        lanes = Lanes(blueprint, training, workload, publish)
+        lanes = Lanes(blueprint, training, workload, exchange, screened)
         return lanes, write(blueprint, lanes, training)
 
 

@@ -1,11 +1,14 @@
 """What a method trains: a model with a loss, and data to cut batches from."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
 from assay_engine.tensor import Array, Bundle
+
+WeightMap = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
+"""From the weights that a task started with, and one more bundle, to another."""
 
 
 class Workload(Protocol):
@@ -14,6 +17,10 @@ class Workload(Protocol):
 
     @property
     def data(self) -> Bundle: ...
+
+    @property
+    def place_count(self) -> int:
+        """A whole row starts at each place below this."""
 
     @property
     def description(self) -> object:

@@ -43,12 +43,18 @@ class Learner:
         ]
 
     def loss(
-        self, weights: Sequence[Value], constants: Sequence[Value], batch: Sequence[Value], precision: Precision
+        self,
+        weights: Sequence[Value],
+        constants: Sequence[Value],
+        batch: Sequence[Value],
+        precision: Precision,
+        key: Value | None = None,
     ) -> Value:
-        """In evaluation mode, so with no dropout."""
+        """In evaluation mode, so with no dropout. The key is for a loss that draws random numbers even then."""
         with self.in_mode(training=False):
             arguments = [*weights, *constants, *batch]
-            return trace(lambda tensors: [self._loss(tensors)], arguments, precision, module=self.module)[0]
+            noise = Noise(key) if key else None
+            return trace(lambda x: [self._loss(x)], arguments, precision, 0, noise, self.module, self._delicate)[0]
 
     def loss_and_gradients(
         self,

@@ -31,6 +31,10 @@ class Noise:
         self._uniforms.add(result.view)
         return result
 
+    def integers(self, shape: Shape, bound: int) -> Value:
+        """I64s in [0, bound), for a bound of up to 2^32."""
+        return (((self._words(shape) >> 1) + 2**30).to(DType.I64) * bound) >> 31
+
     def drew(self, value: Value) -> bool:
         return value.view in self._uniforms
 

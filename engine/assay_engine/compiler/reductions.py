@@ -8,7 +8,7 @@ from functools import reduce
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.maths import ABS_MASK, exp, log
 from assay_engine.isa import MAX_RUN, Op, max_run
-from assay_engine.tensor import DType
+from assay_engine.tensor import DType, Shape
 
 _EXPONENT_MASK = 0x7F800000
 # The bits of 2^-96. Scales stop here, so that their reciprocals stay finite.
@@ -77,6 +77,16 @@ def total_of_all(x: Value) -> Value:
     """Row by row first, so that the work fuses with whatever made the rows."""
     rows = total(x, [-1]) if x.rank > 1 else x
     return total(rows, range(rows.rank)).reshape(())
+
+
+def norm_of_all(tensors: Sequence[Value]) -> Value:
+    """The L2 norm of floats. It is not finite if an element is not, or if the sum of their squares overflows."""
+    # Layers repeat one another, and adding tensors takes far fewer instructions than summing each of them.
+    squares: dict[Shape, Value] = {}
+    for x in tensors:
+        squares[x.shape] = squares[x.shape] + x * x if x.shape in squares else x * x
+    result: Value = reduce(operator.add, map(total_of_all, squares.values()))
+    return result.sqrt()
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:

@@ -1,6 +1,7 @@
 """Runs a torch function, gradients and all, on tensors that write what it does into a graph."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -46,6 +47,7 @@ def trace(
         torch.autograd.grad_mode._force_original_view_tracking(True),
         torch.enable_grad(),
         sdpa_kernel(SDPBackend.MATH),
+        _no_fused_layers(),
         Lowering(arguments[0].graph, current_precision, noise, callers),
     ):
         try:
@@ -58,6 +60,17 @@ def trace(
                 f"{callers.current()} cannot be traced into a fixed program: {reason}"
             ) from error
     return [_value(each) for each in results]
+
+
+@contextmanager
+def _no_fused_layers() -> Iterator[None]:
+    """In evaluation mode, torch would run its attention layers as single operators."""
+    was_enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
 def _value(tensor: torch.Tensor) -> Value:

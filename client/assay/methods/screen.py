@@ -1,0 +1,76 @@
+"""A lane task's screen: does the published output make the loss clearly worse, on rows that its solver cannot know?"""
+
+import math
+from dataclasses import dataclass
+
+from assay.cache import Traced, cached
+from assay.jobfile import TrainingTable
+from assay.methods.step import FROZEN_INPUT
+from assay.methods.workload import WeightMap, Workload
+from assay_engine.commitments import program_root
+from assay_engine.compiler.folding import Folding
+from assay_engine.compiler.graph import Graph
+from assay_engine.compiler.maths import absolute
+from assay_engine.compiler.matmul import Precision
+from assay_engine.compiler.noise import Noise
+from assay_engine.compiler.reductions import norm_of_all
+from assay_engine.encoding import encode_signature
+from assay_engine.errors import UnsupportedModelError
+from assay_engine.program import Program
+from assay_engine.tensor import Signature
+from assay_engine.validation import validate
+from assay_protocol.plan import SCREEN_KEY
+
+MARGIN = 0.01
+"""The share by which the loss may rise. A builder's loss has no fixed unit."""
+_NEARBY_SHARE, _NEARBY_MARGIN = 1 / 64, MARGIN / 4
+
+
+@dataclass(frozen=True)
+class Screen:
+    program: Program
+    added: list[int]
+    """Constants that only evaluation reads, which must follow the step's in the task's input."""
+
+
+def compile_screen(
+    workload: Workload, training: TrainingTable, implied: WeightMap, folding: Folding, task: Signature
+) -> Screen:
+    """`task` is a lane task's inputs, with the constants not yet folded, its presence flags and its outputs."""
+
+    def build() -> Traced:
+        try:
+            # Three losses, for the price of two batches.
+            unfolded = _unfolded(workload, training, implied, task, rows=max(2 * training.batch_size // 3, 1))
+        except UnsupportedModelError:
+            # A builder's loss may be written for one size of batch.
+            unfolded = _unfolded(workload, training, implied, task, rows=training.batch_size)
+        program, added = folding.share(unfolded, FROZEN_INPUT)
+        validate(program)
+        return Traced([program], [added])
+
+    folded = [folding.kept, folding.derivation and program_root(folding.derivation).hex()]
+    options = training.model_dump(include={"method", "precision"})
+    description = ["screen", workload.description, options, folded, encode_signature(task).hex()]
+    traced = build() if workload.description is None else cached(description, build)
+    return Screen(traced.programs[0], traced.indices[0])
+
+
+def _unfolded(workload: Workload, training: TrainingTable, implied: WeightMap, task: Signature, rows: int) -> Program:
+    graph = Graph((), (*task, (SCREEN_KEY,)))
+    start, _, _, data, frozen, _, published, _, _, (key,) = graph.inputs
+    # Every loss sees the same rows, so most of the luck of the draw cancels.
+    batch = workload.batch(data, Noise(key).integers((rows,), workload.place_count))
+    end = implied(start, published)
+    # Random first weights are nearly symmetric, so an update and its negation can both end at a lower loss. Only
+    # the negation starts uphill.
+    nearby = [old + (new - old) * _NEARBY_SHARE for old, new in zip(start, end, strict=True)]
+    before, *afterwards = (
+        workload.learner.loss(weights, frozen[:-1], batch, Precision(training.precision), key + 1)
+        for weights in (start, nearby, end)
+    )
+    # No comparison holds of a NaN. The norm covers the weights that these rows do not reach.
+    is_harmless = norm_of_all(published) < math.inf
+    for after, margin in zip(afterwards, (_NEARBY_MARGIN, MARGIN), strict=True):
+        is_harmless &= (absolute(after) < math.inf) & ((after > before + absolute(before) * margin) ^ 1)
+    return graph.finish([[is_harmless ^ 1]])
