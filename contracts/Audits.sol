@@ -5,7 +5,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
 import {Seats} from "./Seats.sol";
-import {Attempt, BASIS_POINTS, ClaimId, Status, Terms} from "./Types.sol";
+import {BASIS_POINTS, ClaimId, Status} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {IDisputes} from "./interfaces/IPeers.sol";
 import {Witness} from "./interfaces/IReferee.sol";
@@ -71,15 +71,14 @@ contract Audits is Seats {
     /// undrawn costs it the lease's deposit.
     function draw(ClaimId claim) external {
         Audit storage audit = audits[claim];
-        uint256 seedBlock = _seedBlock(claim);
+        (uint256 seedBlock, uint256 auditRate) = _odds(claim);
         if (seedBlock == 0) revert WrongStage(audit.stage);
         if (block.number <= seedBlock) revert SeedNotMined(seedBlock);
         bytes32 blockHash = blockhash(seedBlock);
         bytes32 seed = keccak256(abi.encode(blockHash, claim));
-        bool isSpared = uint256(seed) % BASIS_POINTS >= market.auditRateOf(claim.jobOf());
-        if (blockHash != 0 && audit.stage == Stage.None && isSpared) return _close(claim, address(0));
+        if (blockHash != 0 && uint256(seed) % BASIS_POINTS >= auditRate) return _close(claim, address(0));
 
-        Attempt memory attempt = _claimed(claim);
+        (uint256 segments, uint256 sampled,) = _scope(claim);
         if (blockHash == 0) {
             // Letting an unwelcome seed expire must never be the better choice.
             audit.full = true;
@@ -87,9 +86,8 @@ contract Audits is Seats {
             return market.burnDeposit(claim);
         }
 
-        Terms memory terms = market.termsOf(claim.jobOf());
-        uint256 sample = _sample(seed, attempt.segments, audit.full ? attempt.segments : terms.auditSegments);
-        uint256 allowed = Math.ceilDiv(_countBits(sample), terms.auditSegments) * terms.auditTime;
+        uint256 sample = _sample(seed, segments, audit.full ? segments : sampled);
+        uint256 allowed = Math.ceilDiv(_countBits(sample), sampled) * market.auditTimeOf(claim.jobOf());
         (audit.stage, audit.seed, audit.sample) = (Stage.Drawn, seed, sample);
         audit.verifier = drawSeat(claim.jobOf(), seedBlock, seed);
         audit.deadline = uint40(Math.max(audit.deadline, block.timestamp + allowed));
@@ -101,12 +99,12 @@ contract Audits is Seats {
     /// @param witnesses One for each sampled segment, in order.
     function attest(ClaimId claim, bytes32[] calldata witnesses) external {
         Audit storage audit = _inStage(claim, Stage.Drawn);
-        _claimed(claim);
+        (,, uint256 window) = _scope(claim);
         vault.checkWorker(msg.sender, audit.verifier);
         if (witnesses.length != _countBits(audit.sample)) revert WrongWitnesses();
 
         (audit.stage, audit.witnessesHash) = (Stage.Attested, keccak256(abi.encode(witnesses)));
-        audit.deadline = uint40(block.timestamp + market.termsOf(claim.jobOf()).window);
+        audit.deadline = uint40(block.timestamp + window);
         emit Attested(claim, audit.failures + 1, audit.deadline, witnesses);
         market.extend(claim, audit.deadline);
         vault.lock(audit.verifier, market.amountsOf(claim).stake);
@@ -116,7 +114,7 @@ contract Audits is Seats {
     /// @dev Not while the claim is in dispute, as a challenge is an answer too.
     function redraw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.Drawn);
-        _claimed(claim);
+        _scope(claim);
         if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, 0)) revert NotOver();
         address absentee = audit.verifier;
         _fail(claim, true);
@@ -130,13 +128,13 @@ contract Audits is Seats {
             if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, audit.failures + 1)) revert NotOver();
             _close(claim, audit.verifier);
             vault.unlock(audit.verifier, market.amountsOf(claim).stake);
-        } else if (audit.stage == Stage.Drawn || _seedBlock(claim) != 0) {
-            if (market.attemptOf(claim).status == Status.Claimed) revert NotOver();
-            // The drawn verifier has its fee whoever was the finder: it may have replayed, and been outrun.
-            _close(claim, audit.verifier);
-        } else {
-            revert WrongStage(audit.stage);
+            return;
         }
+        (uint256 seedBlock,) = _odds(claim);
+        if (audit.stage != Stage.Drawn && seedBlock == 0) revert WrongStage(audit.stage);
+        if (market.attemptOf(claim).status == Status.Claimed) revert NotOver();
+        // The drawn verifier has its fee whoever was the finder: it may have replayed, and been outrun.
+        _close(claim, audit.verifier);
     }
 
     /// @notice The verifier who is drawn for a claim and has not yet answered, or zero.
@@ -190,11 +188,11 @@ contract Audits is Seats {
 
     // Rules
 
-    /// @dev Zero unless a draw is due.
-    function _seedBlock(ClaimId claim) private view returns (uint256) {
+    /// @return seedBlock Zero unless a draw is due.
+    function _odds(ClaimId claim) private view returns (uint256 seedBlock, uint256 auditRate) {
         Audit storage audit = audits[claim];
-        if (audit.stage == Stage.None) return market.seedBlockOf(claim);
-        return audit.stage == Stage.Pending ? uint256(audit.seed) : 0;
+        if (audit.stage == Stage.None) return market.oddsOf(claim);
+        return (audit.stage == Stage.Pending ? uint256(audit.seed) : 0, BASIS_POINTS);
     }
 
     function _seed(ClaimId claim) private {
@@ -234,8 +232,9 @@ contract Audits is Seats {
     }
 
     /// @dev A claim cannot settle before its audit has ended, so until then it is claimed, dropped or convicted.
-    function _claimed(ClaimId claim) private view returns (Attempt memory attempt) {
-        attempt = market.attemptOf(claim);
-        if (attempt.status != Status.Claimed) revert ClaimFallen();
+    function _scope(ClaimId claim) private view returns (uint256 segments, uint256 sampled, uint256 window) {
+        Status status;
+        (status, segments, sampled, window) = market.scopeOf(claim);
+        if (status != Status.Claimed) revert ClaimFallen();
     }
 }

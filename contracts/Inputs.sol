@@ -12,11 +12,10 @@ import {
     Need,
     Origin,
     Retries,
-    Standing,
-    Status,
     Task,
     claimId,
-    edgeFrom
+    edgeFrom,
+    outputsHashOf
 } from "./Types.sol";
 
 /// @notice Decides what a task runs on. A solver's only choice is to restart a carry that it cannot fetch.
@@ -36,9 +35,12 @@ abstract contract Inputs is Jobs {
     }
 
     struct Resolution {
+        /// @dev From the bid, as calldata is dear to read again for each input.
+        uint256 job;
+        address owner;
+        bool restart;
         bytes32[] roots;
         Edge[] edges;
-        uint256 edgeCount;
         uint256 presence;
         /// @dev The optional inputs that are absent, and those of them that are barred from the start.
         uint256 skipped;
@@ -77,75 +79,86 @@ abstract contract Inputs is Jobs {
     }
 
     /// @dev Whether other tasks may build on it.
-    function _stands(Attempt storage attempt) internal view returns (bool) {
-        (Status status, Standing standing) = (attempt.status, attempt.standing);
-        return (status == Status.Claimed || status == Status.Settled) && standing == Standing.Current;
+    function _stands(Attempt storage attempt) internal view returns (bool stands) {
+        // The lowest byte is Claimed or Settled, which are 2 and 3, and the next is Current, which is 0.
+        assembly ("memory-safe") {
+            stands := eq(and(sload(attempt.slot), 0xfffe), 2)
+        }
+    }
+
+    /// @dev Whether it stands for good.
+    function _isFinal(Attempt storage attempt) internal view returns (bool isFinal) {
+        assembly ("memory-safe") {
+            isFinal := eq(and(sload(attempt.slot), 0xffff), 3)
+        }
     }
 
     function _resolve(Bid calldata bid, uint64 excluded) internal view returns (Resolution memory found) {
         Task calldata task = bid.task;
-        (Input[] calldata inputs, bytes32[][] calldata parentOutputs) = (task.inputs, bid.parentOutputs);
-        (found.roots, found.edges, found.excluded) = (task.roots, new Edge[](inputs.length), excluded);
+        (found.job, found.owner, found.restart) = (bid.job, bid.owner, bid.restart);
+        (found.roots, found.excluded) = (task.roots, excluded);
         found.readyAt = _unblockedAt(bid.job, task.anchor);
         found.seasonedBy = Math.saturatingSub(block.timestamp, task.patience);
-
-        uint256 index = task.index;
-        for (uint256 i; i < inputs.length; ++i) {
-            Input input = inputs[i];
-            if (input.origin() != Origin.Output) {
-                _takeGiven(bid, input, i, found);
-                continue;
-            }
-            // Parents come first in the plan, so it has no cycles.
-            if (input.source() >= index) revert BadTask();
-            _takeOutput(bid, input, i, parentOutputs, found);
-        }
-
-        Edge[] memory edges = found.edges;
-        uint256 count = found.edgeCount;
-        assembly ("memory-safe") {
-            mstore(edges, count)
-        }
+        found.edges = _takeAll(task.index, task.inputs, bid.parentOutputs, found);
         _checkTiming(task, found);
     }
 
-    function _takeGiven(Bid calldata bid, Input input, uint256 i, Resolution memory found) private view {
-        if (input.origin() == Origin.Constant) {
-            _admit(bid, input.need(), i, jobs[bid.job].postedAt, found);
-            return;
-        }
-        Binding storage binding = bindings[bid.job][input.source()];
-        if (_admit(bid, input.need(), i, binding.boundAt, found)) found.roots[i] = binding.root;
-    }
-
-    function _takeOutput(
-        Bid calldata bid,
-        Input input,
-        uint256 i,
+    /// @dev A wide merge spends most of its gas in this loop. `found.roots` and `edges` are as long as `inputs`.
+    function _takeAll(
+        uint256 index,
+        Input[] calldata inputs,
         bytes32[][] calldata parentOutputs,
         Resolution memory found
-    ) private view {
-        (ClaimId id, Attempt storage maker) = _latest(bid.job, input.source());
-        Need needed = input.need();
-        if (needed == Need.Carry && maker.solver != bid.owner) found.mustWait = true;
-        if (!_admit(bid, needed, i, _stands(maker) ? maker.claimedAt : 0, found)) return;
-
-        bytes32[] calldata outputs = parentOutputs[i];
-        if (bytes25(keccak256(abi.encodePacked(outputs))) != maker.outputsHash) revert WrongOutputs(i);
-        found.roots[i] = outputs[input.output()];
-        found.edges[found.edgeCount] = edgeFrom(id, needed == Need.Optional, input.tolerates());
-        unchecked {
-            ++found.edgeCount;
+    ) private view returns (Edge[] memory edges) {
+        edges = new Edge[](inputs.length);
+        assembly ("memory-safe") {
+            mstore(edges, 0)
         }
+        for (uint256 i; i < inputs.length; ++i) {
+            Input input = inputs[i];
+            if (!input.isOutput()) {
+                _takeGiven(input, i, found);
+                continue;
+            }
+            // Parents come first in the plan, so it has no cycles.
+            uint32 task = input.source();
+            if (task >= index) revert BadTask();
+            ClaimId id = claimId(found.job, task, 1);
+            Attempt storage maker = _attempts[id];
+            bool stands = _stands(maker);
+            if (!stands) {
+                (id, maker) = _latest(found.job, task);
+                stands = _stands(maker);
+            }
+            (uint256 claimedAt, bytes25 outputsHash) = (maker.claimedAt, maker.outputsHash);
+            Need needed = input.need();
+            if (needed == Need.Carry && maker.solver != found.owner) found.mustWait = true;
+            if (!_admit(needed, i, stands ? claimedAt : 0, found)) continue;
+
+            bytes32[] calldata outputs = parentOutputs[i];
+            if (outputsHashOf(outputs) != outputsHash) revert WrongOutputs(i);
+            (bytes32 root, bytes32[] memory roots) = (outputs[input.output()], found.roots);
+            Edge edge = edgeFrom(id, needed == Need.Optional, needed != Need.Carry && input.isTolerated());
+            assembly ("memory-safe") {
+                mstore(add(roots, shl(5, add(i, 1))), root)
+                mstore(edges, add(mload(edges), 1))
+                mstore(add(edges, shl(5, mload(edges))), edge)
+            }
+        }
+    }
+
+    function _takeGiven(Input input, uint256 i, Resolution memory found) private view {
+        if (input.origin() == Origin.Constant) {
+            _admit(input.need(), i, jobs[found.job].postedAt, found);
+            return;
+        }
+        Binding storage binding = bindings[found.job][input.source()];
+        if (_admit(input.need(), i, binding.boundAt, found)) found.roots[i] = binding.root;
     }
 
     /// @dev Counts input `i`, and says whether the task takes it.
     /// @param arrivedAt Zero if the input is not there.
-    function _admit(Bid calldata bid, Need needed, uint256 i, uint256 arrivedAt, Resolution memory found)
-        private
-        pure
-        returns (bool)
-    {
+    function _admit(Need needed, uint256 i, uint256 arrivedAt, Resolution memory found) private pure returns (bool) {
         uint256 bit = uint256(1) << i;
         if (needed == Need.Optional) {
             if (arrivedAt == 0 || found.excluded & bit != 0) {
@@ -160,7 +173,7 @@ abstract contract Inputs is Jobs {
             // A restarted carry counts too, or a restart would be a way around first refusal.
             if (arrivedAt == 0) revert InputMissing(i);
             found.readyAt = Math.max(found.readyAt, arrivedAt);
-            if (needed == Need.Carry && bid.restart) {
+            if (needed == Need.Carry && found.restart) {
                 found.mustWait = true;
                 return false;
             }
@@ -173,7 +186,7 @@ abstract contract Inputs is Jobs {
     function _unblockedAt(uint256 job, uint32 anchor) private view returns (uint256) {
         if (anchor == 0) return jobs[job].postedAt;
         (, Attempt storage attempt) = _latest(job, anchor - 1);
-        if (attempt.status != Status.Settled || !_stands(attempt)) revert AnchorUnsettled(anchor - 1);
+        if (!_isFinal(attempt)) revert AnchorUnsettled(anchor - 1);
         return attempt.deadline;
     }
 

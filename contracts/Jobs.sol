@@ -106,8 +106,8 @@ abstract contract Jobs {
         return _terms[job];
     }
 
-    function auditRateOf(uint256 job) external view returns (uint256) {
-        return _terms[job].auditRate;
+    function auditTimeOf(uint256 job) external view returns (uint256) {
+        return _terms[job].auditTime;
     }
 
     /// @notice Reverts unless the job is open, and its gate admits `owner`.

@@ -21,7 +21,8 @@ import {
     Task,
     Terms,
     assignmentHash,
-    claimId
+    claimId,
+    edgesHashOf
 } from "./Types.sol";
 import {Role} from "./interfaces/IGate.sol";
 import {IAudits} from "./interfaces/IPeers.sol";
@@ -73,7 +74,7 @@ abstract contract Leases is Inputs {
         attempt.status = Status.Leased;
         (attempt.solver, attempt.deadline) = (bid.owner, uint40(block.timestamp + task.duration));
         (attempt.work, attempt.exposure) = (task.work, task.exposure);
-        attempt.edgesHash = bytes20(keccak256(abi.encodePacked(inputs.edges)));
+        attempt.edgesHash = edgesHashOf(inputs.edges);
         (attempt.segments, attempt.outputs, attempt.doublings) = (task.segments, task.outputs, past.doublings);
         attempt.statementHash = assignment;
 

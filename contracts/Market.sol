@@ -5,7 +5,18 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Jobs} from "./Jobs.sol";
 import {Leases} from "./Leases.sol";
-import {Amounts, Attempt, ClaimId, Edge, Standing, Status, statementHash} from "./Types.sol";
+import {
+    Amounts,
+    Attempt,
+    ClaimId,
+    Edge,
+    Standing,
+    Status,
+    Terms,
+    edgesHashOf,
+    outputsHashOf,
+    statementHash
+} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {IAudits} from "./interfaces/IPeers.sol";
 
@@ -70,7 +81,7 @@ contract Market is Leases {
 
         uint40 deadline = uint40(block.timestamp + _terms[id.jobOf()].window);
         (attempt.status, attempt.claimedAt) = (Status.Claimed, uint40(block.timestamp));
-        attempt.outputsHash = bytes25(keccak256(abi.encodePacked(outputs)));
+        attempt.outputsHash = outputsHashOf(outputs);
         (attempt.deadline, attempt.seedBlock, attempt.holds) = (deadline, uint40(block.number + 1), 1);
         attempt.statementHash = statementHash(attempt.statementHash, checkpoints, outputs);
         emit Claimed(id, block.timestamp, deadline, block.number + 1, checkpoints, outputs, cid);
@@ -130,8 +141,15 @@ contract Market is Leases {
         _end(id, Status.Released, amountsOf(id), 0);
     }
 
-    function seedBlockOf(ClaimId id) external view returns (uint256) {
-        return _attempts[id].seedBlock;
+    /// @notice All that decides whether a claim is audited.
+    function oddsOf(ClaimId id) external view returns (uint256 seedBlock, uint256 auditRate) {
+        return (_attempts[id].seedBlock, _terms[id.jobOf()].auditRate);
+    }
+
+    /// @notice What an audit needs to know, for less gas than `attemptOf` and `termsOf`.
+    function scopeOf(ClaimId id) external view returns (Status, uint256 segments, uint256 sampled, uint256 window) {
+        Terms storage terms = _terms[id.jobOf()];
+        return (_attempts[id].status, _attempts[id].segments, terms.auditSegments, terms.window);
     }
 
     /// @notice Whether a job is closed, with nothing left to audit or settle.
@@ -194,20 +212,21 @@ contract Market is Leases {
 
     /// @return unsettled A parent that can still fall, or zero.
     function _review(ClaimId id, Attempt storage attempt, Edge[] calldata edges) private returns (ClaimId unsettled) {
-        if (bytes20(keccak256(abi.encodePacked(edges))) != attempt.edgesHash) revert WrongEdges();
+        if (edgesHashOf(edges) != attempt.edgesHash) revert WrongEdges();
         Standing standing = attempt.standing;
         for (uint256 i; i < edges.length; ++i) {
             Edge edge = edges[i];
             Attempt storage maker = _attempts[edge.parent()];
+            if (_isFinal(maker)) continue;
             (Status status, Standing its) = (maker.status, maker.standing);
             if (status == Status.Claimed) unsettled = edge.parent();
 
             // A wrong or withheld result voids whatever needed it. An optional input was not needed, so its fall
             // is only a change of input, like a stale parent's, and a tolerant edge lets that pass.
             bool hasFallen = status >= Status.Convicted || its == Standing.Void;
-            if (!hasFallen && its == Standing.Current) continue;
             if (hasFallen && !edge.isOptional()) standing = Standing.Void;
-            else if (!edge.isTolerant() && standing == Standing.Current) standing = Standing.Stale;
+            bool hasChanged = (hasFallen || its == Standing.Stale) && !edge.isTolerant();
+            if (hasChanged && standing == Standing.Current) standing = Standing.Stale;
         }
         if (standing != attempt.standing) {
             attempt.standing = standing;

@@ -32,13 +32,11 @@ uint256 constant MAX_RECIPE_BYTES = 2048;
 uint256 constant BASIS_POINTS = 10_000;
 
 /// @notice What a builder fixes when it posts a job. Times are in seconds.
+/// @dev Every call in a task's life reads the second slot, and most read no other.
 struct Terms {
     bytes32 plan;
-    IReferee referee;
     /// @dev Tokens for each unit of work.
     uint96 rate;
-    /// @dev The zero address admits everyone.
-    IGate gate;
     uint32 tasks;
     /// @dev No lease starts after this, and anyone may then refund the escrow.
     uint40 deadline;
@@ -47,10 +45,13 @@ struct Terms {
     /// @dev How many of a claim's segments an audit replays.
     uint16 auditSegments;
     uint16 minVerifiers;
-    /// @dev The least stake that a verifier enlists with.
-    uint96 verifierStake;
     /// @dev How long a claim or an attestation can be challenged.
     uint32 window;
+    /// @dev The zero address admits everyone.
+    IGate gate;
+    /// @dev The least stake that a verifier enlists with.
+    uint96 verifierStake;
+    IReferee referee;
     /// @dev Each side's time for a whole dispute.
     uint32 clock;
     /// @dev A drawn verifier's time to answer, for each `auditSegments` segments that it must replay. A hearing
@@ -88,9 +89,13 @@ function need(Input input) pure returns (Need) {
     return Need((Input.unwrap(input) >> 2) & 3);
 }
 
-/// @dev Whether the task keeps its place when this input is replaced. A carry is never tolerant.
-function tolerates(Input input) pure returns (bool) {
-    return Input.unwrap(input) & 16 != 0 && need(input) != Need.Carry;
+/// @dev Whether the task keeps its place when this input is replaced. It is ignored for a carry.
+function isTolerated(Input input) pure returns (bool) {
+    return Input.unwrap(input) & 16 != 0;
+}
+
+function isOutput(Input input) pure returns (bool) {
+    return Input.unwrap(input) & 3 == uint256(Origin.Output);
 }
 
 function output(Input input) pure returns (uint8) {
@@ -102,7 +107,7 @@ function source(Input input) pure returns (uint32) {
     return uint32(Input.unwrap(input) >> 16);
 }
 
-using {origin, need, tolerates, output, source} for Input global;
+using {origin, need, isTolerated, isOutput, output, source} for Input global;
 
 /// @notice A leaf of a plan. Its place in the tree is its index.
 struct Task {
@@ -227,8 +232,32 @@ struct Retries {
     uint64 excluded;
 }
 
+// These three hash an array's words where they lie. `abi.encodePacked` would copy them one by one.
+
+function outputsHashOf(bytes32[] calldata outputs) pure returns (bytes25) {
+    bytes32 digest;
+    assembly ("memory-safe") {
+        let size := shl(5, outputs.length)
+        calldatacopy(mload(0x40), outputs.offset, size)
+        digest := keccak256(mload(0x40), size)
+    }
+    return bytes25(digest);
+}
+
+function edgesHashOf(Edge[] memory edges) pure returns (bytes20) {
+    bytes32 digest;
+    assembly ("memory-safe") {
+        digest := keccak256(add(edges, 32), shl(5, mload(edges)))
+    }
+    return bytes20(digest);
+}
+
 function assignmentHash(bytes calldata recipe, bytes32[] memory inputs, uint64 presence) pure returns (bytes28) {
-    return bytes28(keccak256(abi.encode(recipe, inputs, presence)));
+    bytes32 digest;
+    assembly ("memory-safe") {
+        digest := keccak256(add(inputs, 32), shl(5, mload(inputs)))
+    }
+    return bytes28(keccak256(abi.encode(recipe, digest, presence)));
 }
 
 function statementHash(bytes28 assignment, bytes32[] calldata checkpoints, bytes32[] calldata outputs)

@@ -21,6 +21,13 @@ contract Vault is ReentrancyGuardTransient {
         uint40 exitAt;
     }
 
+    struct Purse {
+        uint240 credits;
+        bool hasPayee;
+        /// @dev Set by staking. It keeps the slot in use, so a payment never bears the cost of a new one.
+        bool isOpen;
+    }
+
     IERC20 public immutable token;
     uint32 public immutable exitDelay;
     address public immutable market;
@@ -32,7 +39,7 @@ contract Vault is ReentrancyGuardTransient {
     uint256 public pool;
     uint256 public burned;
     mapping(address owner => Stake) public stakes;
-    mapping(address account => uint256) public credits;
+    mapping(address account => Purse) private _purses;
     mapping(address owner => mapping(address worker => bool)) private _workers;
     mapping(address owner => address) private _payees;
 
@@ -73,6 +80,7 @@ contract Vault is ReentrancyGuardTransient {
 
     function stake(uint128 amount) external {
         stakes[msg.sender].free += amount;
+        _purses[msg.sender].isOpen = true;
         emit Staked(msg.sender, amount);
         _pull(msg.sender, amount);
     }
@@ -91,15 +99,15 @@ contract Vault is ReentrancyGuardTransient {
     function exit() external {
         Stake storage account = stakes[msg.sender];
         if (block.timestamp < account.exitAt) revert ExitPending(account.exitAt);
-        uint256 amount = account.exiting;
+        uint128 amount = account.exiting;
         account.exiting = 0;
-        credits[msg.sender] += amount;
+        _purses[msg.sender].credits += amount;
         emit Exited(msg.sender, amount);
     }
 
     function withdraw(address to) external nonReentrant {
-        uint256 amount = credits[msg.sender];
-        credits[msg.sender] = 0;
+        uint256 amount = credits(msg.sender);
+        _purses[msg.sender].credits = 0;
         emit Withdrawn(msg.sender, to, amount);
         token.safeTransfer(to, amount);
     }
@@ -113,7 +121,7 @@ contract Vault is ReentrancyGuardTransient {
 
     /// @notice Sends the owner's future earnings to `payee`, or to the owner again if that is zero.
     function setPayee(address payee) external {
-        _payees[msg.sender] = payee;
+        (_payees[msg.sender], _purses[msg.sender].hasPayee) = (payee, payee != address(0));
         emit PayeeSet(msg.sender, payee);
     }
 
@@ -130,8 +138,11 @@ contract Vault is ReentrancyGuardTransient {
     }
 
     function payeeOf(address owner) public view returns (address) {
-        address payee = _payees[owner];
-        return payee == address(0) ? owner : payee;
+        return _purses[owner].hasPayee ? _payees[owner] : owner;
+    }
+
+    function credits(address account) public view returns (uint256) {
+        return _purses[account].credits;
     }
 
     // The other contracts
@@ -176,7 +187,7 @@ contract Vault is ReentrancyGuardTransient {
     /// @notice Credits `account` from the pool.
     function refund(address account, uint256 amount) public onlyProtocol {
         pool -= amount;
-        credits[account] += amount;
+        _purses[account].credits += amount.toUint240();
         emit Credited(account, amount);
     }
 

@@ -20,6 +20,7 @@ from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 
 _LEAST_PERIOD_S = 3600
 _LEAST_JOB_S = 30 * 24 * 3600
+_AUDIT_SEGMENTS = 16
 _BOND = 10**18
 
 
@@ -34,10 +35,10 @@ class Scrutiny:
     def audits(self, segments: int) -> tuple[int, int]:
         """The audit rate in basis points and the segments in an audit, for a plan whose longest task has `segments`.
 
-        An audit takes half a task or more. That finds a wholly false claim twice as often as replaying whole tasks
-        would, and smaller audits would spend more on gas than on replays.
+        Few, large audits cost the least gas, and a cheat's best odds are the same. Only a long task is sampled, so
+        that no one audit holds up its claim for long.
         """
-        sampled = math.ceil(segments * max(self.share, 1 / 2))
+        sampled = max(min(segments, _AUDIT_SEGMENTS), math.ceil(segments * self.share))
         return min(math.ceil(round(BASIS_POINTS * self.share * segments / sampled, 6)), BASIS_POINTS), sampled
 
 

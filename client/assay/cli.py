@@ -142,6 +142,22 @@ def engine(
         print(terminal.printable(engine_table(report)))
 
 
+@bench_app.command()
+def gas(
+    with_dispute: Annotated[bool, typer.Option("--dispute/--no-dispute", help="Play one out on a 135M model.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Measure the gas of a task, a dispute and a job, on a private chain."""
+    say = terminal.progress()
+    from assay.bench.gas.report import bench_gas, gas_table
+
+    report = bench_gas(with_dispute, say)
+    if as_json:
+        terminal.print_json(report)
+    else:
+        print(terminal.printable(gas_table(report)))
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 

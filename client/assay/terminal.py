@@ -12,7 +12,8 @@ from rich.console import Console
 from rich.table import Table
 
 if TYPE_CHECKING:
-    from assay.bench.engine import EngineReport
+    from _typeshed import DataclassInstance
+
     from assay.demo.run import DemoReport
     from assay.training import TrainingReport
 
@@ -27,7 +28,7 @@ def progress() -> Callable[[str], None]:
     return lambda line: print(f"{time.monotonic() - started:6.1f} s  {printable(line)}", file=sys.stderr, flush=True)
 
 
-def print_json(report: "TrainingReport | EngineReport") -> None:
+def print_json(report: "DataclassInstance") -> None:
     """JSON has no NaN, so the loss of a run that diverged is null."""
     fields: dict[str, Any] = asdict(report)
     finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in fields.items()}

@@ -19,9 +19,16 @@ library Merkle {
 
     /// @notice The top of a tree of `count` leaves that has `node` at `index`.
     function climb(bytes32 node, uint256 index, uint256 count, bytes32[] memory proof) internal pure returns (bytes32) {
-        bytes32[] memory nodes = new bytes32[](1);
-        nodes[0] = node;
-        return climb(nodes, index, count, proof);
+        if (index >= count) revert BadProof();
+        uint256 used;
+        unchecked {
+            for (; count > 1; (index, count) = (index / 2, (count + 1) / 2)) {
+                if (index % 2 == 1) node = _node(_sibling(proof, used++), node);
+                else if (index + 1 < count) node = _node(node, _sibling(proof, used++));
+            }
+        }
+        if (used != proof.length) revert BadProof();
+        return node;
     }
 
     /// @notice The top of a tree of `count` leaves that has `leaves` from `first` on.

@@ -15,16 +15,16 @@ MAX_HEARINGS = 4
 
 class Terms(NamedTuple):
     plan: Root
-    referee: Address
     rate: int
-    gate: Address
     tasks: int
     deadline: int
     audit_rate: int
     audit_segments: int
     min_verifiers: int
-    verifier_stake: int
     window_s: int
+    gate: Address
+    verifier_stake: int
+    referee: Address
     clock_s: int
     audit_time_s: int
     bond: int

@@ -43,7 +43,8 @@ class Assignment:
 
     @property
     def hash(self) -> bytes:
-        return keccak(eth_abi.encode(["bytes", "bytes32[]", "uint64"], [self.recipe, self.inputs, self.presence]))[:28]
+        values = [self.recipe, keccak(b"".join(self.inputs)), self.presence]
+        return keccak(eth_abi.encode(["bytes", "bytes32", "uint64"], values))[:28]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,66 @@
+"""A whole dispute over one flipped bit in a LoRA step of a pretrained model, between the real nodes."""
+
+import json
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from pydoc_data.topics import topics
+
+from assay.cheats.liar import Liar, Lie, flip_bit
+from assay.compiled import compile_job
+from assay.home import compile_cache
+from assay.jobfile import load_job
+from assay.localnet.marketplace import Marketplace
+from assay.localnet.network import Localnet
+from assay_engine.backends import open_backend
+from assay_engine.errors import AssayError
+from assay_protocol.computation import ExactMachine
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.position import Position
+from assay_protocol.records import Outcome, Turn
+
+MODEL = "HuggingFaceTB/SmolLM2-135M"
+
+_ELEMENT, _BIT, _MEMORY_BYTES = 100, 20, 8 << 30
+
+
+@dataclass(frozen=True)
+class DisputeGas:
+    moves: int
+    gas: int
+    """Both sides', and the challenger's seal."""
+    challenger_seconds: float
+    clock_seconds: int
+
+
+def dispute_gas(network: Localnet, folder: Path, model: str = MODEL) -> DisputeGas:
+    """One step has 512 tokens."""
+    (folder / "text.txt").write_text(topics["specialnames"], encoding="utf-8")
+    (folder / "job.toml").write_text(
+        f'[model]\nbase = {json.dumps(model)}\nlora_rank = 8\n[data]\ntrain = "text.txt"\n'
+        '[training]\nmethod = "lofi"\nrounds = 1\nsteps = 2\n'
+    )
+    compiled = compile_job(load_job(folder / "job.toml"))
+    gradient = compiled.lanes.gradient_indices[len(compiled.lanes.gradient_indices) // 2]
+    machine, blobs = ExactMachine(open_backend("cpu", cache=compile_cache())), Ipfs(network.ipfs_address)
+    market = Marketplace(network, folder, compiled.blueprint, machine, blobs, rate=10**15, verifier_stake=1)
+    del compiled
+    liar = Liar(machine, lambda _: Lie(2, gradient, lambda result: flip_bit(result, _ELEMENT, _BIT)))
+    verifier, cheat = market.verifier(memory_bytes=_MEMORY_BYTES), market.solver(liar, memory_bytes=_MEMORY_BYTES)
+    market.run(verifier, cheat, until=lambda: bool(market.state.seals))
+    (sealing,) = (each for each in network.chain.events(0, market.state.block.number) if each.name == "Sealed")
+    market.run(verifier, until=lambda: bool(market.state.disputes))
+
+    seconds = 0.0
+    while disputes := market.state.open_disputes():
+        node, started = cheat if disputes[0].turn is Turn.DEFENDER else verifier, time.perf_counter()
+        if not node.daemon.step():
+            raise AssayError("a party to the dispute has no move")
+        seconds += (time.perf_counter() - started) * (node is verifier)
+
+    (dispute,) = market.state.disputes.values()
+    last = Position.decode(dispute.positions[-1])
+    if (dispute.outcome, last.index, last.start) != (Outcome.DEFENDER_WRONG, gradient, _ELEMENT):
+        raise AssayError("the dispute did not end in a conviction at the flipped bit")
+    gas = sum(map(network.chain.gas_used, [sealing.transaction, *dispute.transactions]))
+    return DisputeGas(len(dispute.transactions), gas, seconds, market.terms.clock_s)

@@ -1,0 +1,60 @@
+"""Runs every gas measurement on a private chain, and sets the results beside their limits."""
+
+from dataclasses import dataclass
+
+from assay.bench.gas.dispute import MODEL, DisputeGas, dispute_gas
+from assay.bench.gas.referee import referee_gas
+from assay.bench.gas.tasks import FEW_INPUTS, PLAN_TASKS, Life, TaskGas, posting_gas, task_gas
+from assay.errors import InputError
+from assay.home import scratch_folder
+from assay.localnet.network import localnet
+from assay.training import Say
+
+TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT, DISPUTE_LIMIT = 450_000, 10_000, 1_000_000, 3_000_000
+
+
+@dataclass(frozen=True)
+class GasReport:
+    task: TaskGas
+    mean_task: int
+    referee: dict[str, int]
+    posting: dict[int, int]
+    dispute: DisputeGas | None
+    unmeasured: dict[str, str]
+
+
+def bench_gas(with_dispute: bool, say: Say) -> GasReport:
+    with scratch_folder("bench") as folder, localnet(folder, report=say) as network:
+        say("Tasks, posting and the referee")
+        task, posting = task_gas(network), posting_gas(network, (10, PLAN_TASKS))
+        referee, dispute, unmeasured = referee_gas(network.chain), None, {}
+        if with_dispute:
+            say(f"A dispute on {MODEL}, which takes a few minutes")
+            try:
+                dispute = dispute_gas(network, folder)
+            except InputError as error:
+                unmeasured["the dispute"] = str(error)
+    return GasReport(task, task.mean, referee, posting, dispute, unmeasured)
+
+
+def gas_table(report: GasReport) -> str:
+    task, worst = report.task, max(report.referee, key=report.referee.__getitem__)
+    rows = [
+        (f"A task with {FEW_INPUTS} inputs, not audited: {_parts(task.unaudited)}", task.unaudited.total, TASK_LIMIT),
+        ("The same, as a solver's first in the job", task.first.total, TASK_LIMIT),
+        (f"The same, audited: {_parts(task.audited)}", task.audited.total, None),
+        (f"The mean, with {task.audit_rate:.0%} audited as by default", task.mean, TASK_LIMIT),
+        ("Each further input", task.further_input, INPUT_LIMIT),
+        (f"The referee's worst case, a {worst}", report.referee[worst], REFEREE_LIMIT),
+        *((f"Posting a job of {tasks:,} tasks", gas, None) for tasks, gas in report.posting.items()),
+    ]
+    notes = [f"Not measured: {name}: {why}" for name, why in report.unmeasured.items()]
+    if dispute := report.dispute:
+        rows.append((f"A dispute on {MODEL}: {dispute.moves} moves and a seal", dispute.gas, DISPUTE_LIMIT))
+        notes.append(f"The challenger used {dispute.challenger_seconds:,.0f} s of its {dispute.clock_seconds:,} s.")
+    lines = [f"| {title} | {gas:,} | {f'{limit:,}' if limit else ''} |" for title, gas, limit in rows]
+    return "\n".join(["| | Gas | At most |", "|---|---|---|", *lines, "", *notes]).rstrip()
+
+
+def _parts(life: Life) -> str:
+    return ", ".join(f"{name} {gas / 1000:.0f}k" for name, gas in vars(life).items() if gas)

@@ -1,0 +1,167 @@
+"""The gas of a task's life, and of posting a job. The contracts see only roots, so none of these tasks is run."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from eth_account.signers.local import LocalAccount
+
+from assay import builder
+from assay.localnet.network import Localnet
+from assay_engine.merkle import Root
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.ipfs import Cid
+from assay_protocol.ledger import Ledger
+from assay_protocol.plan import MAX_INPUTS, Input, Need, Origin, Plan, Stage, Task, encode_recipe
+from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
+from assay_protocol.rules import offer_of
+from assay_protocol.statements import Address, Result
+
+PLAN_TASKS, SEGMENTS, OUTPUTS, FEW_INPUTS = 100_000, 8, 3, 4
+
+_FUNDS, _PERIOD_S = 10**27, 3600
+_CID = Cid("bafkrei" + "q" * 52)
+
+
+@dataclass(frozen=True)
+class Life:
+    lease: int
+    claim: int
+    draw: int
+    settle: int
+    audit: int
+    """The verifier's attestation and its payment, if it was drawn."""
+
+    @property
+    def total(self) -> int:
+        return self.lease + self.claim + self.draw + self.settle + self.audit
+
+
+class _LongPlan(Plan):
+    """Its proofs are those of a plan of PLAN_TASKS."""
+
+    @cached_property
+    def _leaves(self) -> list[bytes]:
+        return [task.encode() for task in self.tasks] + [b""] * (PLAN_TASKS - len(self.tasks))
+
+
+class Lives:
+    """A job shaped like DiLoCo's at its dearest: every input is another task's output, and a worker key signs."""
+
+    def __init__(self, network: Localnet, is_audited: bool, widths: tuple[int, ...]) -> None:
+        self._network, self._chain, self._random = network, network.chain, random.Random(0)
+        self._ledger, self._is_audited = Ledger(network.chain), is_audited
+        self._parents = max(widths)
+        self._plan = _LongPlan(tuple(self._tasks(widths)))
+        terms = _terms(network, self._plan.root, PLAN_TASKS)._replace(audit_rate=BASIS_POINTS * is_audited)
+        self._job = builder.post(self._chain, network.account(_FUNDS), terms, _FUNDS, _CID)
+        self._verifiers = dict(self._staked() for _ in range(terms.min_verifiers))
+        for owner, key in self._verifiers.items():
+            self._chain.send(key, Call("Audits", "enlist", (self._job, owner, terms.verifier_stake)))
+
+    def measure(self) -> list[Life]:
+        """One life for each width. One solver runs them all, so only the first starts its accounts."""
+        self._run(self._plan.tasks[: self._parents], *self._staked())
+        solver = self._staked()
+        return [self._run((task,), *solver)[0] for task in self._plan.tasks[self._parents :]]
+
+    def _tasks(self, widths: tuple[int, ...]) -> Iterator[Task]:
+        recipe = encode_recipe([Stage(self._root(), steps) for steps in (1, 128, 1)])
+        given = (Input(Origin.CONSTANT, root=self._root()),)
+        task = Task(0, 5000, 160_000, _PERIOD_S, _PERIOD_S, 0, SEGMENTS, OUTPUTS, 0, self._root(), recipe, given)
+        yield from (replace(task, index=index) for index in range(self._parents))
+        for index, width in enumerate(widths, self._parents):
+            inputs = tuple(Input(Origin.OUTPUT, Need.OPTIONAL, False, n, 0, self._root()) for n in range(width))
+            yield replace(task, index=index, inputs=inputs, anchor=1, quorum=width)
+
+    def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[Life]:
+        claimed = [self._claim(task, owner, key) for task in tasks]
+        self._network.mine(2)
+        draws = [self._chain.send(key, calls.draw(self._attempt(task).id)).gas for task in tasks]
+        audits = [self._attest(self._attempt(task)) for task in tasks]
+        self._network.skip(2 * _PERIOD_S)
+        return [
+            Life(*start, draw, audit=audit + self._conclude(task), settle=self._settle(task, key))
+            for task, start, draw, audit in zip(tasks, claimed, draws, audits, strict=True)
+        ]
+
+    def _claim(self, task: Task, owner: Address, key: LocalAccount) -> tuple[int, int]:
+        self._ledger.sync()
+        offer = offer_of(self._ledger.snapshot.jobs[self._job], task, owner)
+        assert offer is not None
+        lease = self._chain.send(key, calls.lease(self._job, self._plan, offer, owner))
+        result = Result(*(tuple(self._root() for _ in range(count)) for count in (SEGMENTS - 1, OUTPUTS)))
+        return lease.gas, self._chain.send(key, calls.claim(self._attempt(task).id, result, _CID)).gas
+
+    def _attest(self, attempt: Attempt) -> int:
+        if not self._is_audited:
+            return 0
+        audit = attempt.claim.audit
+        witnesses = [self._root() for _ in audit.segments]
+        return self._chain.send(self._verifiers[audit.verifier], calls.attest(attempt.id, witnesses)).gas
+
+    def _conclude(self, task: Task) -> int:
+        attempt = self._attempt(task)
+        key = self._verifiers.get(attempt.claim.audit.verifier)
+        return self._chain.send(key, calls.conclude(attempt.id)).gas if key else 0
+
+    def _settle(self, task: Task, key: LocalAccount) -> int:
+        return self._chain.send(key, calls.settle(self._attempt(task))).gas
+
+    def _attempt(self, task: Task) -> Attempt:
+        self._ledger.sync()
+        return self._ledger.snapshot.jobs[self._job].latest[task.index]
+
+    def _staked(self) -> tuple[Address, LocalAccount]:
+        owner, key = self._network.account(_FUNDS), self._network.account(0)
+        self._chain.send(owner, Call("Vault", "stake", (_FUNDS,)))
+        self._chain.send(owner, Call("Vault", "setWorker", (key.address, True)))
+        return Address(owner.address), key
+
+    def _root(self) -> Root:
+        return Root(self._random.randbytes(32))
+
+
+@dataclass(frozen=True)
+class TaskGas:
+    first: Life
+    """A solver's first task in a job, which also opens its accounts."""
+    unaudited: Life
+    audited: Life
+    audit_rate: float
+    further_input: int
+
+    @property
+    def mean(self) -> int:
+        return round(self.unaudited.total + self.audit_rate * (self.audited.total - self.unaudited.total))
+
+
+def task_gas(network: Localnet, widest: int = MAX_INPUTS) -> TaskGas:
+    first, few, many = Lives(network, False, (FEW_INPUTS, FEW_INPUTS, widest)).measure()
+    _, audited = Lives(network, True, (FEW_INPUTS, FEW_INPUTS)).measure()
+    rate = builder.Scrutiny().audits(SEGMENTS)[0] / BASIS_POINTS
+    return TaskGas(first, few, audited, rate, round((many.total - few.total) / (widest - FEW_INPUTS)))
+
+
+def posting_gas(network: Localnet, sizes: tuple[int, ...]) -> dict[int, int]:
+    """By the number of tasks. Only the calldata's zero bytes differ."""
+    poster = network.account(_FUNDS)
+
+    def post(tasks: int) -> int:
+        terms = _terms(network, Root(b"\xab" * 32), tasks)
+        return network.chain.send(poster, Call("Market", "post", (terms, 10**18, _CID.encode()))).gas
+
+    # A deployment's first job also opens the vault's accounts.
+    post(1)
+    return {tasks: post(tasks) for tasks in sizes}
+
+
+def _terms(network: Localnet, plan: Root, tasks: int) -> Terms:
+    scrutiny, referee = builder.Scrutiny(), network.chain.deployment.address("Referee")
+    # No byte of it is zero, whatever the time.
+    deadline = (network.chain.block().time + 100 * 24 * 3600) | 0x010101
+    rate, sampled = scrutiny.audits(SEGMENTS)
+    audits = rate, sampled, scrutiny.verifiers
+    return Terms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, NOBODY, 10**21, referee, _PERIOD_S, _PERIOD_S, 1)
