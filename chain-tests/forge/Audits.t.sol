@@ -5,57 +5,21 @@ import {Audits} from "../../contracts/Audits.sol";
 import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
+import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
 contract AuditsTest is Staged {
-    uint96 private constant FINE = PRICE / 4;
-
     ClaimId private id;
 
     function setUp() external {
         _deploy(1);
     }
 
-    // Seats
-
-    function test_ASeatNeedsItsOwnersConsentAndEnoughStake() external {
-        scene.start();
-        refuses(Audits.NotWorker.selector, uint160(address(this)), uint160(RIVAL));
-        audits.enlist(1, RIVAL, SEAT);
-        refuses(Audits.StakeTooSmall.selector, SEAT);
-        scene.enlist(RIVAL, SEAT - 1);
-        refuses(Vault.NotEnoughStake.selector, 0, SEAT);
-        scene.enlist(STRANGER, SEAT);
-        refuses(Audits.AlreadyEnlisted.selector);
-        scene.enlist(VERIFIER, SEAT);
-        _hasStake(VERIFIER, STAKED - SEAT, SEAT);
-    }
-
-    function test_ASeatsStakeStaysUntilTheJobHasFinished() external {
-        _claim(0, 1);
-        scene.close();
-        refuses(Audits.JobRunning.selector);
-        audits.vacate(1, VERIFIER);
-        scene.ripen(id);
-        audits.vacate(1, VERIFIER);
-        _hasStake(VERIFIER, STAKED, 0);
-        refuses(Audits.NotEnlisted.selector);
-        audits.vacate(1, VERIFIER);
-    }
-
-    function test_OnlyPeersOpenOrConvict() external {
-        refuses(Audits.NotPeer.selector, uint160(address(this)));
-        audits.open(id);
-        refuses(Audits.NotPeer.selector, uint160(address(market)));
-        vm.prank(address(market));
-        audits.convict(id, FINDER);
-    }
-
     // Draws
 
-    function test_TheSeedComesFromALaterBlockAndIsDrawnOnce() external {
+    function test_Promise4_TheSeedComesFromALaterBlockAndIsDrawnOnce() external {
         _claim(10_000, 1);
         uint256 seedBlock = vm.getBlockNumber() + 1;
         vm.roll(seedBlock);
@@ -66,16 +30,33 @@ contract AuditsTest is Staged {
         scene.draw(id, 1);
     }
 
+    function test_Promise4_ALaterDrawGivesTheSameSample() external {
+        scene.setShape(0, 256, 2, 8, DURATION);
+        _claim(10_000, 8);
+        scene.mine(scene.seedBlock(id), 7);
+        uint256 mined = vm.snapshotState();
+        audits.draw(id);
+        uint256 sample = scene.sample(id);
+
+        vm.revertToState(mined);
+        scene.mine(scene.seedBlock(id) + 200, 8);
+        wait(WINDOW);
+        vm.prank(SOLVER);
+        audits.draw(id);
+        eq(scene.sample(id), sample);
+    }
+
     function test_AnUnauditedClaimReturnsItsFee() external {
         _claim(0, 1);
         scene.draw(id, 0);
-        _is(id, Audits.Stage.Closed);
         _jobHolds(ESCROW - PRICE, 0);
-        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Closed));
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.None));
         audits.conclude(id);
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.None));
+        audits.draw(id);
     }
 
-    function test_AMissedSeedMeansAFullAudit() external {
+    function test_Attack_ExpiredSeed_AMissedSeedMeansAFullAudit() external {
         _claim(0, 1);
         scene.missSeed(id);
         refuses(Audits.SeedNotMined.selector, vm.getBlockNumber() + 1);
@@ -85,7 +66,7 @@ contract AuditsTest is Staged {
         eq(scene.sample(id), 15);
     }
 
-    function test_AMissedSeedBurnsTheDepositOnce() external {
+    function test_Attack_ExpiredSeed_AMissedSeedBurnsTheDepositOnce() external {
         _claim(0, 1);
         for (uint256 misses; misses < 2; ++misses) {
             scene.missSeed(id);
@@ -95,6 +76,7 @@ contract AuditsTest is Staged {
         scene.draw(id, 0);
         scene.attest(id, VERIFIER, 4);
         wait(4 * AUDIT_TIME + 1);
+        audits.conclude(id);
         scene.settle(id);
         _hasStake(SOLVER, STAKED - DEPOSIT, 0);
         _hasCredit(SOLVER, PRICE);
@@ -115,12 +97,13 @@ contract AuditsTest is Staged {
         }
     }
 
-    function test_DrawsFollowTheRateAndTheStakeSeatedAtTheClaim() external {
+    function test_Attack_MovedStake_DrawsFollowTheRateAndTheStakeSeatedAtTheClaim() external {
         scene.setAudits(5000, 1, 1);
         scene.start();
         scene.enlist(RIVAL, 3 * SEAT);
         scene.enlist(BUILDER, 4 * SEAT);
         id = scene.solve(0, SOLVER);
+        vm.roll(vm.getBlockNumber() + 1);
         scene.enlist(FINDER, 1000 * SEAT);
 
         uint256[5] memory draws;
@@ -160,7 +143,7 @@ contract AuditsTest is Staged {
         _jobHolds(ESCROW - PRICE - PRICE * count / segments, 0);
     }
 
-    function test_ALateDrawStillGivesTheVerifierTimeToChallenge() external {
+    function test_Promise2_ALateDrawStillGivesTheVerifierTimeToChallenge() external {
         _claim(10_000, 1);
         wait(2 * WINDOW);
         scene.draw(id, 0);
@@ -174,10 +157,10 @@ contract AuditsTest is Staged {
 
     function test_OnlyTheDrawnVerifierAttestsWithAWitnessForEachSegment() external {
         _claim(10_000, 2);
-        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Pending));
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.None));
         scene.attest(id, VERIFIER, 2);
         scene.draw(id, 0);
-        refuses(Audits.NotWorker.selector, uint160(SOLVER), uint160(VERIFIER));
+        refuses(Vault.NotWorker.selector, SOLVER, VERIFIER);
         scene.attest(id, SOLVER, 2);
         refuses(Audits.WrongWitnesses.selector);
         scene.attest(id, VERIFIER, 1);
@@ -187,7 +170,7 @@ contract AuditsTest is Staged {
         eq(scene.deadline(id), time() + AUDIT_TIME);
     }
 
-    function test_AnAttestationIsPaidOnceAfterAWindowOfItsOwn() external {
+    function test_Promise8_AnAttestationIsPaidOnceAfterAWindowOfItsOwn() external {
         _drawn();
         wait(AUDIT_TIME);
         scene.attest(id, VERIFIER, 1);
@@ -206,7 +189,7 @@ contract AuditsTest is Staged {
         audits.conclude(id);
     }
 
-    function test_AnAttesterLosesNothingInADisputeThatItDidNotDefend() external {
+    function test_Attack_ThrownDispute_AnAttesterLosesNothingInADisputeThatItDidNotDefend() external {
         _drawn();
         scene.attest(id, VERIFIER, 1);
         scene.convict(id);
@@ -217,7 +200,7 @@ contract AuditsTest is Staged {
 
     // Absences
 
-    function test_AnAbsentVerifierIsFinedAndTheAuditIsDrawnAgain() external {
+    function test_Promise7_AnAbsentVerifierIsFinedAndTheAuditIsDrawnAgain() external {
         _drawn();
         wait(AUDIT_TIME);
         refuses(Audits.NotOver.selector);
@@ -234,14 +217,14 @@ contract AuditsTest is Staged {
         _hasBurned(FINE);
     }
 
-    function test_AnAbsenceNeverLetsAClaimEscapeItsAudit() external {
+    function test_Promise4_AnAbsenceNeverLetsAClaimEscapeItsAudit() external {
         _claim(5000, 1);
         uint256 claimed = vm.snapshotState();
         uint256 redraws;
         for (uint256 luck; luck < 40; ++luck) {
             scene.draw(id, luck);
             if (scene.sample(id) != 0) {
-                _absent();
+                scene.absent(id);
                 scene.draw(id, luck + 100);
                 _is(id, Audits.Stage.Drawn);
                 ++redraws;
@@ -251,11 +234,12 @@ contract AuditsTest is Staged {
         holds(redraws >= 10);
     }
 
-    function test_PayNeverWaitsOnMoreThanThreeAbsences() external {
+    function test_Promise3_PayNeverWaitsOnMoreThanThreeAbsences() external {
         _claim(10_000, 1);
         for (uint256 luck; luck < 3; ++luck) {
             scene.draw(id, luck);
-            _absent();
+            scene.absent(id);
+            scene.resume(VERIFIER);
         }
         scene.settle(id);
         scene.close();
@@ -268,7 +252,7 @@ contract AuditsTest is Staged {
     function test_AFineNeverReachesBeyondTheSeat() external {
         scene.setWork(0, 50 * WORK, EXPOSURE * 50);
         _drawn();
-        _absent();
+        scene.absent(id);
         _hasStake(VERIFIER, STAKED - SEAT, 0);
     }
 
@@ -280,30 +264,47 @@ contract AuditsTest is Staged {
         refuses(Audits.NotOver.selector);
         audits.redraw(id);
         disputes.finish(dispute);
-        refuses(Audits.ClaimConvicted.selector);
+        refuses(Audits.ClaimFallen.selector);
         audits.redraw(id);
         audits.conclude(id);
-        _hasCredit(VERIFIER, BOND + STAKE / 4 + FEE);
+        _hasCredit(VERIFIER, BOUNTY + FEE);
     }
 
     // Convicted claims
 
-    function test_ADrawnVerifierKeepsItsFeeWhenAnotherFindsTheFault() external {
+    function test_ADrawnVerifierKeepsItsFeeAndHalfTheBountyWhenAnotherFindsTheFault() external {
         _drawn();
         scene.convict(id);
-        refuses(Audits.ClaimConvicted.selector);
+        refuses(Audits.ClaimFallen.selector);
         scene.attest(id, VERIFIER, 1);
         audits.conclude(id);
-        _hasCredit(VERIFIER, FEE);
+        _hasCredit(VERIFIER, FEE + BOUNTY / 2);
+        _hasCredit(FINDER, BOUNTY / 2);
     }
 
     function test_AClaimConvictedBeforeItsDrawReturnsItsFee() external {
         _claim(10_000, 1);
         scene.convict(id);
-        refuses(Audits.ClaimConvicted.selector);
+        refuses(Audits.ClaimFallen.selector);
         scene.draw(id, 0);
         audits.conclude(id);
         _jobHolds(ESCROW, STAKE / 4);
+    }
+
+    function test_AMissedSeedCostsAFallenClaimNothingMore() external {
+        _claim(10_000, 1);
+        scene.convict(id);
+        refuses(Audits.ClaimFallen.selector);
+        scene.missSeed(id);
+    }
+
+    function test_Attack_SelfChallenge_TheDrawnVerifiersShareIsReserved() external {
+        _drawn();
+        scene.open(scene.challenge(id, SOLVER, 0), SOLVER, Verdict.Wrong);
+        audits.conclude(id);
+        _hasCredit(VERIFIER, FEE + BOUNTY / 2);
+        _hasCredit(SOLVER, BOUNTY / 2);
+        _hasBurned(STAKE / 2);
     }
 
     function _claim(uint16 rate, uint16 segments) private {
@@ -315,11 +316,6 @@ contract AuditsTest is Staged {
     function _drawn() private {
         _claim(10_000, 1);
         scene.draw(id, 0);
-    }
-
-    function _absent() private {
-        wait(AUDIT_TIME + 1);
-        audits.redraw(id);
     }
 
     /// @dev Within three standard deviations, taking the mean as the variance.

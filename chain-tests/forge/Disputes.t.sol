@@ -26,19 +26,19 @@ contract DisputesTest is Staged {
 
     // Challenges
 
-    function test_AClaimIsChallengeableForItsWindowAndNoLonger() external {
+    function test_Promise2_AClaimIsChallengeableForItsWindowAndNoLonger() external {
         ClaimId leased = scene.lease(1, SOLVER);
         refuses(Disputes.NotChallengeable.selector);
         scene.challenge(leased, FINDER, 0);
         wait(WINDOW);
         _challenge();
-        eq(scene.token().balanceOf(FINDER), STAKED - BOND);
+        _hasStake(FINDER, STAKED - BOND, 0);
         wait(1);
         refuses(Disputes.NotChallengeable.selector);
         _challenge();
     }
 
-    function test_AChallengeNamesWhatWasClaimed() external {
+    function test_Attack_FalseCheckpoint_AChallengeNamesWhatWasClaimed() external {
         refuses(ScriptedReferee.IllegalMove.selector);
         scene.challenge(id, FINDER, 4);
         uint8[3][3] memory forgeries = [[5, 2, 8], [4, 3, 8], [4, 2, 9]];
@@ -49,13 +49,13 @@ contract DisputesTest is Staged {
         }
     }
 
-    function test_ADefenderWhoWinsIsPaidForItsGasAndItsReplay() external {
+    function test_Attack_FiftyChallengers_ADefenderWhoWinsIsPaidForItsGasAndItsReplay() external {
         scene.open(_challenge(), SOLVER, Verdict.Right);
         _hasCredit(SOLVER, GAS_BOND + PRICE);
         _hasBurned(GAS_BOND + PRICE);
     }
 
-    function test_ABondIsCappedAndNeverOverflows() external {
+    function test_Promise2_ABondIsCappedAndNeverOverflows() external {
         scene.setBond(2 ** 95);
         scene.start();
         id = scene.solve(0, SOLVER);
@@ -65,9 +65,23 @@ contract DisputesTest is Staged {
         _challenge();
     }
 
-    function test_StakeStaysWhileADisputeIsOpen() external {
+    function test_ABondComesFromStakeOrElseFromTheCallersTokens() external {
+        scene.hire(STRANGER, HOLDER);
+        (uint256 staked, uint256 paid) = (_challenge(), scene.challengeAs(HOLDER, id, STRANGER, 0));
+        _hasStake(FINDER, STAKED - BOND, 0);
+        eq(scene.token().balanceOf(FINDER), STAKED);
+        eq(scene.token().balanceOf(HOLDER), STAKED - BOND);
+
+        scene.open(staked, SOLVER, Verdict.Wrong);
+        disputes.finish(paid);
+        _hasStake(FINDER, STAKED, 0);
+        _hasCredit(STRANGER, BOND);
+    }
+
+    function test_Promise8_StakeStaysWhileADisputeIsOpen() external {
         _attest();
         wait(AUDIT_TIME);
+        audits.conclude(id);
         uint256 dispute = _challenge();
         wait(1);
         refuses(Market.StillChallengeable.selector);
@@ -79,7 +93,7 @@ contract DisputesTest is Staged {
 
     // Turns and clocks
 
-    function test_EachSideMovesOnlyInItsTurn() external {
+    function test_Promise11_EachSideMovesOnlyInItsTurn() external {
         uint256 dispute = _challenge();
         _nobodyMoves(dispute, FINDER, FINDER);
         scene.open(dispute, SOLVER, Verdict.Undecided);
@@ -91,19 +105,7 @@ contract DisputesTest is Staged {
         disputes.finish(dispute);
     }
 
-    function test_WorkersMoveForTheirOwners() external {
-        vm.prank(SOLVER);
-        vault.setWorker(STRANGER, true);
-        vm.prank(FINDER);
-        vault.setWorker(RIVAL, true);
-        uint256 dispute = _challenge();
-        scene.open(dispute, STRANGER, Verdict.Undecided);
-        scene.pick(dispute, RIVAL, 0);
-        scene.open(dispute, STRANGER, Verdict.Right);
-        _hasCredit(SOLVER, BOND / 2);
-    }
-
-    function test_AMoveAnswersOnlyThePositionThatItNames() external {
+    function test_Attack_Reorganisation_AMoveAnswersOnlyThePositionThatItNames() external {
         uint256 dispute = _challenge();
         bytes memory earlier = abi.encode(scene.positions(dispute));
         scene.open(dispute, SOLVER, Verdict.Undecided);
@@ -112,7 +114,7 @@ contract DisputesTest is Staged {
         disputes.pick(dispute, earlier, 0);
     }
 
-    function test_AnIllegalMoveRevertsAndIsNeverAVerdict() external {
+    function test_Attack_NoPreimage_AnIllegalMoveRevertsAndIsNeverAVerdict() external {
         uint256 dispute = _challenge();
         bytes memory position = abi.encode(scene.positions(dispute));
         refuses(ScriptedReferee.IllegalMove.selector);
@@ -124,12 +126,14 @@ contract DisputesTest is Staged {
         _is(id, Status.Claimed);
     }
 
-    function testFuzz_EachSideSpendsOnlyItsOwnClockAndCanAlwaysReply(uint16[8] calldata delays) external {
+    function testFuzz_Attack_LastSecond_EachSideSpendsOnlyItsOwnClockAndCanAlwaysReply(uint16[8] calldata delays)
+        external
+    {
         uint256 dispute = _challenge();
         uint256[2] memory left = [uint256(CLOCK), CLOCK];
         for (uint256 move; move < delays.length; ++move) {
             uint256 allowed = left[move % 2] > MOVE_TIME ? left[move % 2] : MOVE_TIME;
-            eq(scene.moveDeadline(dispute), time() + allowed);
+            eq(disputes.deadlineOf(dispute), time() + allowed);
             uint256 delay = allowed - delays[move] % (allowed + 1);
             wait(delay);
             left[move % 2] = allowed - delay;
@@ -138,16 +142,16 @@ contract DisputesTest is Staged {
         }
     }
 
-    function test_ALateDefenderIsConvicted() external {
+    function test_Promise2_ALateDefenderIsConvicted() external {
         uint256 dispute = _challenge();
         _runOutTheClock(dispute);
         scene.open(dispute, SOLVER, Verdict.Right);
         disputes.finish(dispute);
         _is(id, Status.Convicted);
-        _hasCredit(FINDER, BOND + STAKE / 4);
+        _hasCredit(FINDER, BOUNTY);
     }
 
-    function test_ALateChallengerLosesItsBondHalfOfItBurned() external {
+    function test_Promise7_ALateChallengerLosesItsBondHalfOfItBurned() external {
         uint256 dispute = _challenge();
         scene.open(dispute, SOLVER, Verdict.Undecided);
         _runOutTheClock(dispute);
@@ -161,12 +165,12 @@ contract DisputesTest is Staged {
 
     // Several disputes
 
-    function test_AThrownDisputeClearsNothing() external {
+    function test_Attack_ThrownDispute_AThrownDisputeClearsNothing() external {
         (uint256 thrown, uint256 real) = (scene.challenge(id, RIVAL, 0), _challenge());
         scene.open(thrown, SOLVER, Verdict.Right);
         scene.open(real, SOLVER, Verdict.Wrong);
         _is(id, Status.Convicted);
-        _hasCredit(FINDER, BOND + STAKE / 4);
+        _hasCredit(FINDER, BOUNTY);
     }
 
     function test_OneConvictionMakesOtherDisputesMootAndReturnsTheirBonds() external {
@@ -183,7 +187,7 @@ contract DisputesTest is Staged {
         scene.open(3, SOLVER, Verdict.Wrong);
         wait(CLOCK + 1);
         disputes.finish(4);
-        _hasCredit(RIVAL, 4 * BOND);
+        _hasStake(RIVAL, STAKED, 0);
         _hasCredit(SOLVER, 0);
         _hasStake(SOLVER, STAKED - STAKE, 0);
     }
@@ -203,8 +207,8 @@ contract DisputesTest is Staged {
         _hasCredit(VERIFIER, 2 * (BOND / 2));
     }
 
-    function test_AnAttestationIsChallengeableAsMadeAndForItsWindow() external {
-        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Pending));
+    function test_Promise8_AnAttestationIsChallengeableAsMadeAndForItsWindow() external {
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.None));
         scene.challengeAttestation(id, FINDER, 0, 0, 2);
         uint256 segment = _attest();
         refuses(Audits.WrongWitnesses.selector);
@@ -220,14 +224,14 @@ contract DisputesTest is Staged {
         _nobodyMoves(dispute, SOLVER, FINDER);
     }
 
-    function test_ARubberStampCostsItsAttesterAndNotTheSolver() external {
+    function test_Promise5_ARubberStampCostsItsAttesterAndNotTheSolver() external {
         uint256 segment = _attest();
         (uint256 first, uint256 second) = (_challengeAttestation(segment), _challengeAttestation(segment));
         scene.open(first, VERIFIER, Verdict.Wrong);
         disputes.finish(second);
 
         _hasStake(VERIFIER, STAKED - SEAT - STAKE, SEAT);
-        _hasCredit(FINDER, 2 * BOND + STAKE / 4);
+        _hasCredit(FINDER, BOUNTY);
         _hasBurned(STAKE - STAKE / 4);
         _is(id, Status.Claimed);
         _hasStake(SOLVER, STAKED - STAKE - DEPOSIT, STAKE + DEPOSIT);
@@ -239,9 +243,37 @@ contract DisputesTest is Staged {
         _runOutTheClock(dispute);
         scene.open(dispute, VERIFIER, Verdict.Right);
         disputes.finish(dispute);
-        _is(id, Audits.Stage.Convicted);
-        _hasCredit(FINDER, 2 * (BOND + STAKE / 4));
+        _is(id, Audits.Stage.Closed);
+        _hasCredit(FINDER, 2 * BOUNTY);
         _jobHolds(ESCROW, STAKE / 4);
+    }
+
+    function test_AConvictedAttestationIsDrawnAgainAndItsDisputesNeverReachTheNext() external {
+        uint256 segment = _attest();
+        uint256 stale = _challengeAttestation(segment);
+        scene.open(_challengeAttestation(segment), VERIFIER, Verdict.Wrong);
+        _is(id, Audits.Stage.Pending);
+        eq(audits.activeSeats(1), 0);
+
+        scene.enlist(RIVAL, SEAT);
+        scene.draw(id, 1);
+        scene.attest(id, RIVAL, 2);
+        eq(audits.liveAttestation(id), 2);
+        scene.open(stale, VERIFIER, Verdict.Wrong);
+        wait(WINDOW + 1);
+        audits.conclude(id);
+        _hasCredit(RIVAL, 2 * FEE);
+        _hasStake(RIVAL, STAKED - SEAT, SEAT);
+    }
+
+    function test_Promise8_AnAttestersStakeOutlastsItsJobAndItsSeat() external {
+        uint256 dispute = _challengeAttestation(_attest());
+        scene.convict(id);
+        scene.close();
+        audits.vacate(1, VERIFIER);
+        _hasStake(VERIFIER, STAKED - STAKE, STAKE);
+        scene.open(dispute, VERIFIER, Verdict.Wrong);
+        _hasStake(VERIFIER, STAKED - STAKE, 0);
     }
 
     function _challenge() private returns (uint256) {
@@ -255,7 +287,7 @@ contract DisputesTest is Staged {
     function _attest() private returns (uint256 firstSampled) {
         scene.draw(id, 0);
         scene.attest(id, VERIFIER, 2);
-        while ((scene.sample(id) >> firstSampled) & 1 == 0) ++firstSampled;
+        return scene.firstSampled(id);
     }
 
     /// @dev Leaves the next call expected to be too late.

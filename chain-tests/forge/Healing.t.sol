@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Inputs} from "../../contracts/Inputs.sol";
 import {Jobs} from "../../contracts/Jobs.sol";
 import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Edge, Need, Standing, Status, claimId} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
-import {eq, refuses, vm, wait} from "./support/Checks.sol";
+import {eq, refuses, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -17,13 +18,13 @@ contract HealingTest is Staged {
 
     // Convictions
 
-    function test_AConvictionBurnsHalfPaysTheFinderAndFundsTheRerun() external {
+    function test_Promise5_AConvictionBurnsHalfPaysTheFinderAndFundsTheRerun() external {
         scene.start();
         ClaimId wrong = scene.solve(0, RIVAL);
         scene.convict(wrong);
         audits.conclude(wrong);
         _hasStake(RIVAL, STAKED - STAKE, 0);
-        _hasCredit(FINDER, BOND + STAKE / 4);
+        _hasCredit(FINDER, BOUNTY);
         _hasBurned(STAKE / 2);
         _jobHolds(ESCROW, STAKE / 4);
 
@@ -33,7 +34,7 @@ contract HealingTest is Staged {
         eq(market.settledWork(1, RIVAL), 0);
     }
 
-    function test_RepairsPayOnlyForRerunsAndAreNeverRefunded() external {
+    function test_Attack_BuilderSlashes_RepairsPayOnlyForRerunsAndAreNeverRefunded() external {
         scene.start();
         scene.convict(scene.solve(0, RIVAL));
         scene.lease(1, SOLVER);
@@ -47,7 +48,7 @@ contract HealingTest is Staged {
         _hasBurned(STAKE / 2 + STAKE / 4 + DEPOSIT);
     }
 
-    function test_AConvictionInAClosedJobBurnsTheRepairShare() external {
+    function test_Attack_BuilderSlashes_AConvictionInAClosedJobBurnsTheRepairShare() external {
         scene.start();
         ClaimId wrong = scene.solve(0, RIVAL);
         scene.close();
@@ -59,14 +60,13 @@ contract HealingTest is Staged {
     }
 
     function test_AWorkerCanGetItsOwnersStakeSlashedAndBeTheFinder() external {
-        vm.prank(SOLVER);
-        vault.setWorker(RIVAL, true);
+        scene.hire(SOLVER, RIVAL);
         scene.start();
         ClaimId id = scene.leaseAs(RIVAL, 0, SOLVER, 0, false);
         scene.claimAs(RIVAL, id, 3, 2);
         scene.open(scene.challenge(id, RIVAL, 0), RIVAL, Verdict.Wrong);
         _hasStake(SOLVER, STAKED - STAKE, 0);
-        _hasCredit(RIVAL, BOND + STAKE / 4);
+        _hasCredit(RIVAL, BOUNTY);
     }
 
     // Reruns
@@ -99,7 +99,7 @@ contract HealingTest is Staged {
 
     function test_WhatARerunDoesNotSpendGoesBackWhereItCameFrom() external {
         // Repairs that cover part of the price, the price exactly, part of the fee too, and more than both.
-        uint64[4] memory exposures = [uint64(200), 400, 440, 800];
+        uint48[4] memory exposures = [uint48(200), 400, 440, 800];
         for (uint256 i; i < exposures.length; ++i) {
             uint256 repairs = exposures[i] * RATE / 4;
             scene.setWork(0, WORK, exposures[i]);
@@ -134,7 +134,7 @@ contract HealingTest is Staged {
 
     // Descendants
 
-    function test_AConvictionReachesAChildAsItsEdgeSays() external {
+    function test_Attack_FalseMerge_AConvictionReachesAChildAsItsEdgeSays() external {
         _fanOut(0);
         ClaimId wrong = scene.solve(0, RIVAL);
         _leaseFan();
@@ -142,17 +142,25 @@ contract HealingTest is Staged {
         _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
     }
 
-    function test_AVoidParentReachesAChildAsAConvictionDoes() external {
+    function test_ADropReachesAChildAsAConvictionDoes() external {
+        _fanOut(0);
+        ClaimId withheld = scene.solve(0, RIVAL);
+        _leaseFan();
+        scene.drop(withheld);
+        _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
+    }
+
+    function test_Attack_FalseMerge_AVoidParentReachesAChildAsAConvictionDoes() external {
         _fallOfAGrandparent(Need.Required);
         _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
     }
 
-    function test_AStaleParentPassesOnlyAlongStrictEdgesAndCarries() external {
+    function test_Attack_PoisonedCarry_AStaleParentPassesOnlyAlongStrictEdgesAndCarries() external {
         _fallOfAGrandparent(Need.Optional);
         _fanIs([Standing.Stale, Standing.Current, Standing.Stale, Standing.Current, Standing.Stale, Standing.Stale]);
     }
 
-    function test_AThrownDisputeDoesNotGetABuilderWorkForNothing() external {
+    function test_Attack_BuilderSlashes_AThrownDisputeDoesNotGetABuilderWorkForNothing() external {
         scene.link(1, 0, Need.Required, true);
         scene.start();
         (ClaimId own, ClaimId honest) = (scene.solve(0, BUILDER), scene.solve(1, SOLVER));
@@ -164,7 +172,7 @@ contract HealingTest is Staged {
         _hasCredit(SOLVER, PRICE);
         _hasStake(SOLVER, STAKED, 0);
         eq(market.settledWork(1, SOLVER), WORK);
-        eq(market.totalSettledWork(1), WORK);
+        eq(scene.settledWork(), WORK);
     }
 
     function test_AVoidPriceStaysReservedUntilItsOwnConviction() external {
@@ -194,12 +202,12 @@ contract HealingTest is Staged {
         ClaimId child = _orphan(Need.Optional, true);
         scene.ripen(child);
         _hasCredit(SOLVER, PRICE);
-        refuses(Market.AnchorUnsettled.selector, 1);
+        refuses(Inputs.AnchorUnsettled.selector, 1);
         scene.lease(2, SOLVER);
         _is(scene.leaseAs(SOLVER, 1, SOLVER, 2, false), Status.Leased);
     }
 
-    function test_ALeaseWhoseInputFellEndsForFreeEvenUnreviewed() external {
+    function test_Promise1_ALeaseWhoseInputFellEndsForFreeEvenUnreviewed() external {
         ClaimId child = _orphan(Need.Required, false);
         wait(DURATION + 1);
         refuses(Market.WrongEdges.selector);

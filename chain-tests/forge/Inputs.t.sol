@@ -2,9 +2,9 @@
 pragma solidity 0.8.37;
 
 import {Inputs} from "../../contracts/Inputs.sol";
-import {Market} from "../../contracts/Market.sol";
+import {Leases} from "../../contracts/Leases.sol";
 import {ClaimId, Need, Origin, Standing, Status} from "../../contracts/Types.sol";
-import {refuses, refusesAnyValue, time, wait} from "./support/Checks.sol";
+import {refuses, refusesAnyValue, time, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -18,7 +18,7 @@ contract InputsTest is Staged {
         _deploy(4);
     }
 
-    function test_ALeaseOnOtherInputsThanExpectedReverts() external {
+    function test_Promise9_ALeaseOnOtherInputsThanExpectedReverts() external {
         scene.start();
         _changed(1);
         _leases(SOLVER, 0, false);
@@ -69,7 +69,7 @@ contract InputsTest is Staged {
         scene.lease(3, SOLVER);
     }
 
-    function test_ABidMustShowItsParentsClaimedOutputs() external {
+    function test_Promise9_ABidMustShowItsParentsClaimedOutputs() external {
         scene.link(3, 0, Need.Required, false);
         scene.start();
         scene.solve(0, RIVAL);
@@ -77,7 +77,7 @@ contract InputsTest is Staged {
         scene.leaseAs(SOLVER, 3, SOLVER, FIRST, false);
     }
 
-    function test_APlanCannotHoldACycle() external {
+    function test_Attack_HiddenCycles_APlanCannotHoldACycle() external {
         scene.link(1, 1, Need.Optional, false);
         scene.link(2, 3, Need.Required, false);
         scene.start();
@@ -101,14 +101,14 @@ contract InputsTest is Staged {
         _leases(SOLVER, 0, false);
     }
 
-    function test_AMergeNeverStartsWithoutItsQuorum() external {
+    function test_Attack_PickedFriends_AMergeNeverStartsWithoutItsQuorum() external {
         _merge(1);
         wait(10 * PATIENCE);
         refuses(Inputs.NoQuorum.selector, 1, 2);
         scene.leaseAs(SOLVER, 3, SOLVER, 4 | THIRD, false);
     }
 
-    function test_AQuorumWaitsOutItsPatienceForStragglers() external {
+    function test_Attack_PickedFriends_AQuorumWaitsOutItsPatienceForStragglers() external {
         _merge(1);
         wait(PATIENCE);
         scene.solve(1, RIVAL);
@@ -119,14 +119,14 @@ contract InputsTest is Staged {
         _leases(SOLVER, THIRD, false);
     }
 
-    function test_AMergerCannotLeaveOutAStandingUpdate() external {
+    function test_Attack_PickedFriends_AMergerCannotLeaveOutAStandingUpdate() external {
         _merge(3);
         wait(PATIENCE);
         refuses(Inputs.WrongOutputs.selector, 3);
         scene.leaseAs(SOLVER, 3, SOLVER, THIRD, false);
     }
 
-    function test_ARerunReusesTheSetAndNeedNotWait() external {
+    function test_Attack_PickedFriends_ARerunReusesTheSetAndNeedNotWait() external {
         _merge(2);
         wait(PATIENCE);
         ClaimId merge = _leases(SOLVER, THIRD, false);
@@ -145,6 +145,29 @@ contract InputsTest is Staged {
         scene.review(merge);
         _is(merge, Standing.Stale);
         _leases(SOLVER, FIRST, false);
+    }
+
+    function test_Attack_PickedFriends_AMergerIsNeverBoundToAnUpdateThatItHasNotSeen() external {
+        _merge(2);
+        wait(PATIENCE);
+        Inputs.Bid memory bid = scene.bidFor(3, THIRD);
+        scene.solve(2, RIVAL);
+        bid.parentOutputs = scene.bidFor(3, 0).parentOutputs;
+        bid.owner = SOLVER;
+        refusesAnyValue(Leases.InputsChanged.selector);
+        vm.prank(SOLVER);
+        market.lease(bid);
+    }
+
+    function test_Attack_ServeNothing_ADroppedClaimIsRerunOnTheSameInputs() external {
+        _merge(2);
+        wait(PATIENCE);
+        ClaimId merge = _leases(SOLVER, THIRD, false);
+        scene.claim(merge);
+        scene.solve(2, RIVAL);
+        scene.drop(merge);
+        _changed(0);
+        _leases(RIVAL, THIRD, false);
     }
 
     function test_ALeaseThatIsNeverClaimedExcludesNobody() external {
@@ -305,7 +328,7 @@ contract InputsTest is Staged {
     }
 
     function _changed(uint64 absent) private {
-        refusesAnyValue(Market.InputsChanged.selector);
+        refusesAnyValue(Leases.InputsChanged.selector);
         scene.leaseAs(SOLVER, 3, SOLVER, absent, false);
     }
 }

@@ -4,10 +4,10 @@ pragma solidity 0.8.37;
 import {Jobs} from "../../contracts/Jobs.sol";
 import {ClaimId, Status, Terms} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
-import {Role} from "../../contracts/interfaces/IGate.sol";
+import {IGate, Role} from "../../contracts/interfaces/IGate.sol";
 import {IReferee} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
-import {ListGate, Wallet} from "./support/Fakes.sol";
+import {HostileGate, ListGate, Wallet} from "./support/Fakes.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -24,7 +24,7 @@ contract JobsTest is Staged {
         eq(scene.token().balanceOf(BUILDER), STAKED - ESCROW);
     }
 
-    function test_EachBadTermIsRefused() external {
+    function test_Attack_ShortClocks_EachBadTermIsRefused() external {
         for (uint256 fault; fault < 14; ++fault) {
             Terms memory terms = scene.terms();
             uint32 period = fault % 2 == 0 ? MIN_PERIOD - 1 : 365 days + 1;
@@ -75,7 +75,7 @@ contract JobsTest is Staged {
 
     function test_OnlyTheBuilderBindsAndOnlyOnce() external {
         scene.post(ESCROW);
-        refuses(Jobs.NotBuilder.selector, uint160(address(this)));
+        refuses(Jobs.NotBuilder.selector, address(this));
         market.bind(1, 3, 0, "");
         wait(7);
         vm.expectEmit(address(market));
@@ -86,11 +86,11 @@ contract JobsTest is Staged {
         scene.bind(3);
     }
 
-    function test_AnyoneRefundsTheEscrowAfterTheDeadline() external {
+    function test_Promise7_AnyoneRefundsTheEscrowAfterTheDeadline() external {
         scene.start();
         wait(LIFETIME);
         scene.lease(0, SOLVER);
-        refuses(Jobs.NotBuilder.selector, uint160(address(this)));
+        refuses(Jobs.NotBuilder.selector, address(this));
         market.close(1);
 
         wait(1);
@@ -110,7 +110,7 @@ contract JobsTest is Staged {
         }
     }
 
-    function test_ClosingStillPaysWorkAlreadyLeased() external {
+    function test_Promise3_ClosingStillPaysWorkAlreadyLeased() external {
         scene.start();
         ClaimId id = scene.lease(0, SOLVER);
         scene.close();
@@ -122,7 +122,7 @@ contract JobsTest is Staged {
         _hasCredit(BUILDER, ESCROW - PRICE);
     }
 
-    function test_ALeaseSpendsOnlyItsOwnJobsEscrow() external {
+    function test_Attack_HiddenPrices_ALeaseSpendsOnlyItsOwnJobsEscrow() external {
         scene.start();
         scene.post(2 * (PRICE + FEE) - 1);
         scene.enlist(VERIFIER, SEAT);
@@ -135,15 +135,15 @@ contract JobsTest is Staged {
         _jobHolds(0, 0);
     }
 
-    function test_AGateAdmitsByRoleAndCannotStopPayOrAChallenge() external {
+    function test_Promise11_AGateAdmitsByRoleAndCannotStopPayOrAChallenge() external {
         ListGate gate = ListGate(vm.deployCode("Fakes.sol:ListGate", ""));
         scene.setGate(gate);
         gate.set(1, SOLVER, Role.Solver, true);
         gate.set(1, VERIFIER, Role.Verifier, true);
         scene.start();
-        refuses(Jobs.NotAdmitted.selector, uint160(SOLVER));
+        refuses(Jobs.NotAdmitted.selector, SOLVER);
         scene.enlist(SOLVER, SEAT);
-        refuses(Jobs.NotAdmitted.selector, uint160(VERIFIER));
+        refuses(Jobs.NotAdmitted.selector, VERIFIER);
         scene.lease(0, VERIFIER);
 
         (ClaimId honest, ClaimId wrong) = (scene.lease(0, SOLVER), scene.solve(1, SOLVER));
@@ -155,7 +155,23 @@ contract JobsTest is Staged {
         _hasCredit(SOLVER, PRICE);
     }
 
-    function test_ABuilderAnOwnerAndAPayeeMayAllBeContracts() external {
+    function test_AHostileGateChoosesNoErrorAndSpendsLittleGas() external {
+        HostileGate gate = HostileGate(vm.deployCode("Fakes.sol:HostileGate", ""));
+        scene.setGate(IGate(address(gate)));
+        scene.start();
+        for (uint256 trick = 1; trick <= 3; ++trick) {
+            gate.set(trick);
+            uint256 before = gasleft();
+            refuses(Jobs.NotAdmitted.selector, SOLVER);
+            market.checkAdmission(1, SOLVER, Role.Solver);
+            vm.assertLe(before - gasleft(), 250_000);
+        }
+        scene.setGate(IGate(STRANGER));
+        refuses(Jobs.NotAdmitted.selector, VERIFIER);
+        scene.start();
+    }
+
+    function test_Promise3_ABuilderAnOwnerAndAPayeeMayAllBeContracts() external {
         (address builder, address owner, address payee) = (_wallet(), _wallet(), _wallet());
         _run(builder, address(market), abi.encodeCall(Jobs.post, (scene.terms(), ESCROW, "")));
         _run(owner, address(vault), abi.encodeCall(Vault.setWorker, (STRANGER, true)));
@@ -197,7 +213,7 @@ contract JobsTest is Staged {
 
     function _wallet() private returns (address wallet) {
         wallet = vm.deployCode("Fakes.sol:Wallet", "");
-        scene.endow(wallet);
+        scene.endow(wallet, STAKED);
     }
 
     function _run(address wallet, address target, bytes memory data) private {

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
+
 import {Inputs} from "../../contracts/Inputs.sol";
+import {Leases} from "../../contracts/Leases.sol";
 import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Edge, Need, Origin, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
@@ -25,15 +28,31 @@ contract MarketTest is Staged {
         _hasStake(SOLVER, STAKED - STAKE - DEPOSIT, STAKE + DEPOSIT);
     }
 
-    function test_ATaskCannotBeChangedAfterPosting() external {
+    function test_Promise9_ATaskCannotBeChangedAfterPosting() external {
         scene.start();
         scene.setWork(0, WORK + 1, EXPOSURE);
-        refuses(Market.NotInPlan.selector);
+        refuses(Leases.NotInPlan.selector);
+        scene.lease(0, SOLVER);
+    }
+
+    function test_Attack_HiddenTwins_ALeafIsLeasedOnlyUnderItsOwnIndex() external {
+        scene.setIndex(1, 0);
+        scene.start();
+        refuses(Leases.NotInPlan.selector);
+        scene.lease(1, SOLVER);
+        _is(scene.lease(0, SOLVER), Status.Leased);
+    }
+
+    function test_NoStakeIsSoLargeThatItsSumsCouldOverflow() external {
+        scene.setRate(2 ** 95);
+        scene.setWork(0, 1, 2);
+        scene.start();
+        refuses(SafeCast.SafeCastOverflowedUintDowncast.selector, 96, 2 ** 96);
         scene.lease(0, SOLVER);
     }
 
     function test_ATaskBeyondAnyLimitIsRefusedAndOneAtThemIsNot() external {
-        scene.addTasks(6);
+        scene.addTasks(7);
         scene.setShape(0, 0, 2, 8, DURATION);
         scene.setShape(1, 257, 2, 8, DURATION);
         scene.setShape(2, 4, 0, 8, DURATION);
@@ -44,16 +63,17 @@ contract MarketTest is Staged {
         for (uint256 i; i < 64; ++i) {
             scene.addInput(7, Origin.Constant, Need.Required, false, 0);
         }
-        scene.setShape(8, 256, 15, 2048, 365 days);
+        scene.addRoot(8);
+        scene.setShape(9, 256, 15, 2048, 365 days);
         scene.start();
-        for (uint32 task; task < 8; ++task) {
+        for (uint32 task; task < 9; ++task) {
             refuses(Inputs.BadTask.selector);
             scene.lease(task, SOLVER);
         }
-        _is(scene.solve(8, SOLVER), Status.Claimed);
+        _is(scene.solve(9, SOLVER), Status.Claimed);
     }
 
-    function test_NoLeaseIsTooShortToMeet() external {
+    function test_Attack_ShortClocks_NoLeaseIsTooShortToMeet() external {
         scene.setShape(0, 1, 1, 8, MIN_PERIOD - 1);
         scene.setShape(1, 1, 1, 8, MIN_PERIOD);
         scene.start();
@@ -62,7 +82,7 @@ contract MarketTest is Staged {
         _is(scene.lease(1, SOLVER), Status.Leased);
     }
 
-    function test_AClaimIsBackedByAtLeastItsPrice() external {
+    function test_Attack_VoidedWork_AClaimIsBackedByAtLeastItsPrice() external {
         scene.setWork(0, WORK, WORK - 1);
         scene.setWork(1, WORK, WORK);
         scene.start();
@@ -75,16 +95,16 @@ contract MarketTest is Staged {
     function test_ALeaseNeedsVerifiersAndTheOwnersConsentAndStake() external {
         scene.setAudits(0, 1, 2);
         scene.start();
-        refuses(Market.TooFewVerifiers.selector);
+        refuses(Leases.TooFewVerifiers.selector);
         scene.lease(0, SOLVER);
         scene.enlist(FINDER, SEAT);
-        refuses(Market.NotWorker.selector, uint160(RIVAL), uint160(SOLVER));
+        refuses(Vault.NotWorker.selector, RIVAL, SOLVER);
         scene.leaseAs(RIVAL, 0, SOLVER, 0, false);
         refuses(Vault.NotEnoughStake.selector, 0, STAKE + DEPOSIT);
         scene.lease(0, STRANGER);
     }
 
-    function test_ATaskHasOneLiveAttempt() external {
+    function test_Attack_Squatting_ATaskHasOneLiveAttempt() external {
         scene.start();
         ClaimId id = scene.lease(0, SOLVER);
         _isTakenBy(id);
@@ -94,17 +114,17 @@ contract MarketTest is Staged {
         _isTakenBy(id);
     }
 
-    function test_AnAnchorMustHaveSettled() external {
+    function test_Attack_VoidedWork_AnAnchorMustHaveSettled() external {
         scene.setAnchor(2, 1);
         scene.start();
         ClaimId anchor = scene.solve(1, SOLVER);
-        refuses(Market.AnchorUnsettled.selector, 1);
+        refuses(Inputs.AnchorUnsettled.selector, 1);
         scene.lease(2, SOLVER);
         scene.ripen(anchor);
         _is(scene.lease(2, SOLVER), Status.Leased);
     }
 
-    function test_AMissedLeaseCostsOnlyItsDeposit() external {
+    function test_Promise1_AMissedLeaseCostsOnlyItsDeposit() external {
         scene.start();
         ClaimId id = scene.lease(0, SOLVER);
         wait(DURATION);
@@ -122,7 +142,7 @@ contract MarketTest is Staged {
         scene.expire(id, STRANGER);
     }
 
-    function test_EachExpiryDoublesTheDepositSixteenTimes() external {
+    function test_Attack_Squatting_EachExpiryDoublesTheDepositSixteenTimes() external {
         scene.start();
         for (uint256 expiries; expiries < 18; ++expiries) {
             ClaimId id = scene.lease(0, SOLVER);
@@ -137,7 +157,7 @@ contract MarketTest is Staged {
         scene.start();
         ClaimId id = scene.lease(0, SOLVER);
         wait(DURATION);
-        refuses(Market.NotWorker.selector, uint160(RIVAL), uint160(SOLVER));
+        refuses(Vault.NotWorker.selector, RIVAL, SOLVER);
         scene.claimAs(RIVAL, id, 3, 2);
         refuses(Market.WrongRootCount.selector);
         scene.claimAs(SOLVER, id, 4, 2);
@@ -150,7 +170,7 @@ contract MarketTest is Staged {
         scene.claim(id);
     }
 
-    function test_AClaimIsPaidOnceAfterItsDrawAndItsWindow() external {
+    function test_Promise8_AClaimIsPaidOnceAfterItsDrawAndItsWindow() external {
         scene.start();
         (ClaimId id, ClaimId undrawn) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
         scene.draw(id, 0);
@@ -178,11 +198,11 @@ contract MarketTest is Staged {
         scene.solve(2, SOLVER);
         eq(market.settledWork(1, SOLVER), WORK);
         eq(market.settledWork(1, RIVAL), 7);
-        eq(market.totalSettledWork(1), WORK + 7);
-        eq(market.totalSettledWork(2), 0);
+        eq(scene.settledWork(), WORK + 7);
+        eq(market.settledWork(2, SOLVER), 0);
     }
 
-    function test_AChildSettlesOnlyAfterItsParentAndOnItsTrueEdges() external {
+    function test_Promise9_AChildSettlesOnlyAfterItsParentAndOnItsTrueEdges() external {
         scene.link(1, 0, Need.Optional, true);
         scene.start();
         (ClaimId parent, ClaimId child) = (scene.solve(0, RIVAL), scene.solve(1, SOLVER));
@@ -200,26 +220,8 @@ contract MarketTest is Staged {
         scene.review(child);
     }
 
-    function test_OnlyPeersConvictExtendBurnDepositsOrReleaseFees() external {
-        scene.start();
-        ClaimId id = scene.solve(0, SOLVER);
-        _callsAs(address(audits));
-        market.convict(id, FINDER);
-        _callsAs(address(disputes));
-        market.extend(id, type(uint40).max);
-        _callsAs(address(disputes));
-        market.burnDeposit(id);
-        _callsAs(STRANGER);
-        market.releaseAuditFee(id, STRANGER);
-    }
-
     function _isTakenBy(ClaimId id) private {
-        refuses(Market.TaskTaken.selector, ClaimId.unwrap(id));
+        refuses(Leases.TaskTaken.selector, ClaimId.unwrap(id));
         scene.lease(0, RIVAL);
-    }
-
-    function _callsAs(address impostor) private {
-        refuses(Market.NotPeer.selector, uint160(impostor));
-        vm.prank(impostor);
     }
 }

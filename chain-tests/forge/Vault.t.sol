@@ -16,7 +16,9 @@ contract VaultTest {
 
     function setUp() external {
         token = OddToken(vm.deployCode("Fakes.sol:OddToken", abi.encode(this, 1000)));
-        vault = Vault(vm.deployCode("Vault.sol:Vault", abi.encode(token, EXIT_DELAY, this, address(1), address(2))));
+        vault = Vault(
+            vm.deployCode("Vault.sol:Vault", abi.encode(token, EXIT_DELAY, this, address(1), address(2), address(3)))
+        );
         token.approve(address(vault), type(uint256).max);
         vault.stake(100);
     }
@@ -54,7 +56,7 @@ contract VaultTest {
         _hasStake(50, 0, 50);
     }
 
-    function test_LockedStakeCannotLeaveAndLeavingStakeCannotBeLocked() external {
+    function test_Promise8_LockedStakeCannotLeaveAndLeavingStakeCannotBeLocked() external {
         vault.lock(address(this), 70);
         refuses(Vault.NotEnoughStake.selector, 30, 31);
         vault.requestExit(31);
@@ -65,23 +67,6 @@ contract VaultTest {
         _hasStake(20, 50, 30);
     }
 
-    function test_OnlyTheProtocolMovesOthersTokens() external {
-        bytes4[7] memory selectors = [
-            Vault.collect.selector,
-            Vault.lock.selector,
-            Vault.unlock.selector,
-            Vault.seize.selector,
-            Vault.refund.selector,
-            Vault.reward.selector,
-            Vault.burn.selector
-        ];
-        for (uint256 i; i < selectors.length; ++i) {
-            vm.prank(STRANGER);
-            (bool done, bytes memory reason) = address(vault).call(abi.encodeWithSelector(selectors[i], this, 0));
-            holds(!done && keccak256(reason) == keccak256(abi.encodeWithSelector(Vault.NotProtocol.selector, STRANGER)));
-        }
-    }
-
     function test_SeizedAndBurnedTokensStayInTheVault() external {
         vault.lock(address(this), 70);
         vault.seize(address(this), 50);
@@ -90,6 +75,21 @@ contract VaultTest {
         eq(vault.pool(), 30);
         eq(vault.burned(), 20);
         eq(token.balanceOf(address(vault)), 100);
+    }
+
+    function test_ABondGoesBackToTheStakeOrToItsOwnersCredit() external {
+        vault.setPayee(RIVAL);
+        holds(vault.covers(address(this), 100) && !vault.covers(address(this), 101));
+        vault.takeBond(address(this), STRANGER, 30, true);
+        vault.takeBond(STRANGER, address(this), 7, false);
+        _hasStake(70, 0, 0);
+        eq(token.balanceOf(address(vault)), 107);
+
+        vault.returnBond(address(this), 30, true);
+        vault.returnBond(address(this), 7, false);
+        _hasStake(100, 0, 0);
+        eq(vault.credits(address(this)), 7);
+        eq(vault.pool(), 0);
     }
 
     function test_AWorkerCannotWithdrawAndCanBeDismissed() external {
@@ -123,15 +123,7 @@ contract VaultTest {
         eq(vault.credits(address(this)), 110);
     }
 
-    function test_ATokenThatTakesAFeeIsRefused() external {
-        token.setFee(1);
-        refuses(Vault.InexactTransfer.selector, 10, 9);
-        vault.stake(10);
-        refuses(Vault.InexactTransfer.selector, 10, 9);
-        vault.collect(address(this), 10);
-    }
-
-    function test_ARefusedTransferKeepsTheCredit() external {
+    function test_Promise3_ARefusedTransferKeepsTheCredit() external {
         token.setBlocked(address(this));
         _earn(50);
         refuses(OddToken.Blocked.selector);
@@ -140,7 +132,7 @@ contract VaultTest {
         eq(token.balanceOf(RIVAL), 50);
     }
 
-    function test_ATokenCannotReenterADepositOrAWithdrawal() external {
+    function test_Promise3_ATokenCannotReenterADepositOrAWithdrawal() external {
         bytes[2] memory calls = [abi.encodeCall(Vault.withdraw, (RIVAL)), abi.encodeCall(Vault.stake, (0))];
         _earn(50);
         for (uint256 i; i < calls.length; ++i) {

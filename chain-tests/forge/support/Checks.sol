@@ -4,6 +4,7 @@ pragma solidity 0.8.37;
 /// @notice The cheat codes that these tests use.
 interface Vm {
     function assertEq(uint256 actual, uint256 expected) external pure;
+    function assertEq(uint256 actual, uint256 expected, string calldata what) external pure;
     function assertLe(uint256 actual, uint256 most) external pure;
     function assertTrue(bool condition) external pure;
     function computeCreateAddress(address deployer, uint256 nonce) external pure returns (address);
@@ -43,6 +44,14 @@ function refuses(bytes4 selector, uint256 value) {
 
 function refuses(bytes4 selector, uint256 first, uint256 second) {
     vm.expectRevert(abi.encodeWithSelector(selector, first, second));
+}
+
+function refuses(bytes4 selector, address account) {
+    refuses(selector, uint160(account));
+}
+
+function refuses(bytes4 selector, address first, address second) {
+    refuses(selector, uint160(first), uint160(second));
 }
 
 function refusesAnyValue(bytes4 selector) {

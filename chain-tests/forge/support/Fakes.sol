@@ -17,7 +17,7 @@ contract ScriptedReferee is IReferee {
         returns (bytes memory)
     {
         if (segment > statement.checkpoints.length) revert IllegalMove();
-        return abi.encode(keccak256(abi.encode(segment, witness.root)));
+        return abi.encode(keccak256(abi.encode(segment, witness.root, witness.seed)));
     }
 
     function open(bytes calldata position, bytes calldata opening) external pure returns (bytes memory, Verdict) {
@@ -39,6 +39,21 @@ contract ListGate is IGate {
     }
 }
 
+/// @notice Admits everyone, or else reverts, answers what is no boolean, or spends all the gas that it gets.
+contract HostileGate {
+    uint256 private _trick;
+
+    function set(uint256 trick) external {
+        _trick = trick;
+    }
+
+    function admits(uint256, address, Role) external view returns (uint256) {
+        require(_trick != 1, "Send your key to the builder");
+        while (_trick == 3) {}
+        return _trick == 2 ? 2 : 1;
+    }
+}
+
 /// @notice An account that is a contract. It makes the calls that it is given, and answers no others.
 contract Wallet {
     function run(address target, bytes calldata data) external {
@@ -46,10 +61,11 @@ contract Wallet {
     }
 }
 
-/// @notice A token that can be told to take a fee, to refuse a recipient, or to call out during a transfer.
+/// @notice A token that can be told to take a fee, to refuse a recipient or one transfer in three, or to call out.
 contract OddToken is ERC20("Odd", "ODD") {
     uint256 private _fee;
     address private _blocked;
+    bool private _isFlaky;
     address private _target;
     bytes private _call;
 
@@ -67,12 +83,17 @@ contract OddToken is ERC20("Odd", "ODD") {
         _blocked = blocked;
     }
 
+    function setFlaky(bool isFlaky) external {
+        _isFlaky = isFlaky;
+    }
+
     function setCallback(address target, bytes calldata data) external {
         (_target, _call) = (target, data);
     }
 
     function _update(address from, address to, uint256 amount) internal override {
         if (to == _blocked) revert Blocked();
+        if (_isFlaky && uint256(keccak256(abi.encode(block.timestamp, to, amount))) % 3 == 0) revert Blocked();
         if (_target != address(0)) Address.functionCall(_target, _call);
         if (_fee > 0) super._update(from, address(0), _fee);
         super._update(from, to, amount - _fee);

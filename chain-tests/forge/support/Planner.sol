@@ -25,12 +25,23 @@ abstract contract Planner {
     }
 
     function addInput(uint32 task, Origin origin, Need need, bool tolerant, uint32 source) public {
-        Input[] storage inputs = _tasks[task].inputs;
-        inputs.push(Input(origin, need, tolerant, source, 1, keccak256(abi.encode(task, inputs.length))));
+        uint256 flags = (tolerant ? 16 : 0) | uint256(need) << 2 | uint256(origin);
+        _tasks[task].inputs.push(Input.wrap(uint256(source) << 16 | 1 << 8 | flags));
+        _tasks[task].roots.push(keccak256(abi.encode(task, _tasks[task].roots.length)));
     }
 
     function dropInput(uint32 task) external {
         _tasks[task].inputs.pop();
+        _tasks[task].roots.pop();
+    }
+
+    function addRoot(uint32 task) external {
+        _tasks[task].roots.push();
+    }
+
+    /// @notice Makes the leaf at one place claim to be the task at another.
+    function setIndex(uint32 task, uint32 index) external {
+        _tasks[task].index = index;
     }
 
     function setShape(uint32 task, uint16 segments, uint8 outputs, uint256 recipeBytes, uint32 duration) public {
@@ -39,7 +50,7 @@ abstract contract Planner {
         entry.recipe = new bytes(recipeBytes);
     }
 
-    function setWork(uint32 task, uint64 work, uint64 exposure) external {
+    function setWork(uint32 task, uint48 work, uint48 exposure) external {
         (_tasks[task].work, _tasks[task].exposure) = (work, exposure);
     }
 

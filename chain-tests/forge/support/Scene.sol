@@ -1,23 +1,20 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
-import {Audits} from "../../../contracts/Audits.sol";
-import {Disputes} from "../../../contracts/Disputes.sol";
-import {Market} from "../../../contracts/Market.sol";
-import {Token} from "../../../contracts/Token.sol";
-import {Attempt, ClaimId, Edge, Input, Need, Origin, Terms, claimId} from "../../../contracts/Types.sol";
-import {Vault} from "../../../contracts/Vault.sol";
+import {Inputs} from "../../../contracts/Inputs.sol";
+import {Attempt, ClaimId, Edge, Input, Need, Origin, Terms} from "../../../contracts/Types.sol";
 import {IGate} from "../../../contracts/interfaces/IGate.sol";
 import {Statement, Verdict} from "../../../contracts/interfaces/IReferee.sol";
 import {time, vm, wait} from "./Checks.sol";
+import {Deployment} from "./Deployment.sol";
 import {ScriptedReferee} from "./Fakes.sol";
 import {PlainMerkle} from "./PlainMerkle.sol";
 import {Planner} from "./Planner.sol";
 import "./Values.sol";
 
-/// @notice A deployment, and each party's moves in it with what a node would remember between them.
+/// @notice Each party's moves in a deployment, with what a node would remember between them.
 /// @dev Tests call it and do not inherit it, so that its encoders are compiled once.
-contract Scene is Planner {
+contract Scene is Deployment, Planner {
     struct Memo {
         uint32 task;
         uint64 presence;
@@ -25,53 +22,26 @@ contract Scene is Planner {
         Edge[] edges;
     }
 
-    Token public token;
-    Vault public vault;
-    Market public market;
-    Audits public audits;
-    Disputes public disputes;
-
-    /// @notice The job that leases go to.
-    uint256 public job;
     Terms private _terms;
     mapping(ClaimId => Memo) private _memos;
     mapping(uint256 dispute => bytes32) public positions;
+    mapping(ClaimId => address[15]) public committees;
 
-    constructor() {
-        vm.warp(1_000_000);
-        token = Token(vm.deployCode("Token.sol:Token", abi.encode(this, 100 * STAKED)));
-        uint256 nonce = vm.getNonce(address(this));
-        vault = Vault(vm.computeCreateAddress(address(this), nonce));
-        market = Market(vm.computeCreateAddress(address(this), nonce + 1));
-        audits = Audits(vm.computeCreateAddress(address(this), nonce + 2));
-        disputes = Disputes(vm.computeCreateAddress(address(this), nonce + 3));
-        vm.deployCode("Vault.sol:Vault", abi.encode(token, EXIT_DELAY, market, audits, disputes));
-        vm.deployCode("Market.sol:Market", abi.encode(vault, audits, disputes, MIN_PERIOD));
-        vm.deployCode("Audits.sol:Audits", abi.encode(vault, market, disputes));
-        vm.deployCode("Disputes.sol:Disputes", abi.encode(vault, market, audits, MOVE_TIME));
-
+    constructor(string memory tokenArtifact) Deployment(tokenArtifact) {
         _terms.referee = ScriptedReferee(vm.deployCode("Fakes.sol:ScriptedReferee", ""));
         (_terms.rate, _terms.bond, _terms.verifierStake) = (RATE, GAS_BOND, SEAT);
         (_terms.window, _terms.clock, _terms.auditTime) = (WINDOW, CLOCK, AUDIT_TIME);
         (_terms.auditSegments, _terms.minVerifiers) = (1, 1);
-        for (uint160 account = uint160(BUILDER); account <= uint160(FINDER); ++account) {
-            endow(address(account));
-        }
-    }
-
-    /// @notice Gives `account` a stake, and as much again in tokens.
-    function endow(address account) public {
-        token.transfer(account, 2 * STAKED);
-        vm.prank(account);
-        token.approve(address(vault), type(uint256).max);
-        vm.prank(account);
-        vault.stake(STAKED);
     }
 
     // The builder
 
     function setAudits(uint16 rate, uint16 segments, uint16 minVerifiers) external {
         (_terms.auditRate, _terms.auditSegments, _terms.minVerifiers) = (rate, segments, minVerifiers);
+    }
+
+    function setRate(uint96 rate) external {
+        _terms.rate = rate;
     }
 
     function setBond(uint96 bond) external {
@@ -119,12 +89,12 @@ contract Scene is Planner {
         return leaseAs(solver, task, solver, 0, false);
     }
 
-    /// @param absent The inputs that the bid expects to be defaults. The lease reverts if the market disagrees.
-    function leaseAs(address worker, uint32 task, address owner, uint64 absent, bool restart)
+    /// @param missing The inputs that the bid expects to be defaults. The lease reverts if the market disagrees.
+    function leaseAs(address worker, uint32 task, address owner, uint64 missing, bool restart)
         public
         returns (ClaimId id)
     {
-        (Market.Bid memory bid, Edge[] memory edges, bytes32[] memory roots, uint64 presence) = _bid(task, absent);
+        (Inputs.Bid memory bid, Edge[] memory edges, bytes32[] memory roots, uint64 presence) = _bid(task, missing);
         (bid.owner, bid.restart) = (owner, restart);
         vm.prank(worker);
         id = market.lease(bid);
@@ -132,8 +102,12 @@ contract Scene is Planner {
         Memo storage memo = _memos[id];
         (memo.task, memo.presence, memo.inputs) = (task, presence, roots);
         for (uint256 i; i < edges.length; ++i) {
-            if (ClaimId.unwrap(edges[i].parent) != 0) memo.edges.push(edges[i]);
+            if (Edge.unwrap(edges[i]) != 0) memo.edges.push(edges[i]);
         }
+    }
+
+    function bidFor(uint32 task, uint64 missing) external view returns (Inputs.Bid memory bid) {
+        (bid,,,) = _bid(task, missing);
     }
 
     function claim(ClaimId id) public {
@@ -177,12 +151,20 @@ contract Scene is Planner {
         audits.enlist(job, verifier, stake);
     }
 
+    function resume(address verifier) external {
+        vm.prank(verifier);
+        audits.resume(job, verifier);
+    }
+
     /// @notice Mines the claim's seed block, with a hash made from `luck`, and draws.
     function draw(ClaimId id, uint256 luck) public {
-        uint256 seedBlock = auditOf(id).seedBlock;
-        if (vm.getBlockNumber() <= seedBlock) vm.roll(seedBlock + 1);
-        vm.setBlockhash(seedBlock, keccak256(abi.encode(luck)));
+        mine(seedBlock(id), luck);
         audits.draw(id);
+    }
+
+    function mine(uint256 number, uint256 luck) public returns (bytes32 blockHash) {
+        if (vm.getBlockNumber() <= number) vm.roll(number + 1);
+        vm.setBlockhash(number, blockHash = keccak256(abi.encode(luck)));
     }
 
     /// @notice Lets the claim's seed expire, and draws.
@@ -196,24 +178,73 @@ contract Scene is Planner {
         audits.attest(id, _roots(id, "witness", witnesses));
     }
 
-    // Disputes
-
-    function challenge(ClaimId id, address challenger, uint256 segment) public returns (uint256 dispute) {
-        Statement memory statement = _statement(id);
-        vm.prank(challenger);
-        dispute = disputes.challenge(id, statement, segment);
-        positions[dispute] = keccak256(abi.encode(segment, 0));
+    /// @notice Lets the drawn verifier's time run out, and redraws.
+    function absent(ClaimId id) external {
+        vm.warp(auditOf(id).deadline + 1);
+        audits.redraw(id);
     }
 
-    /// @param rank Which of the `witnesses` the referee should be given. No move is accepted if it got another.
+    // Hearings
+
+    function demand(ClaimId id, address complainant) public {
+        vm.prank(complainant);
+        hearings.demand(id, complainant);
+    }
+
+    function convene(ClaimId id, uint256 luck) public {
+        uint256 number = hearingOf(id).seedBlock;
+        bytes32 blockHash = mine(number, luck);
+        hearings.convene(id);
+        for (uint256 i; i < 15; ++i) {
+            committees[id][i] = audits.drawSeat(id.jobOf(), number, keccak256(abi.encode(blockHash, id, i)));
+        }
+    }
+
+    function vote(ClaimId id, address worker, address member, bool isWithheld) public {
+        vm.prank(worker);
+        hearings.vote(id, member, isWithheld, committees[id]);
+    }
+
+    /// @notice A whole hearing, at `FINDER`'s demand, in which every member finds the data withheld.
+    function drop(ClaimId id) external {
+        demand(id, FINDER);
+        convene(id, 0);
+        for (uint256 i; i < 15 && hearingOf(id).complainant != address(0); ++i) {
+            address member = committees[id][i];
+            if (member != address(0) && (hearingOf(id).withheld >> i) & 1 == 0) vote(id, member, member, true);
+        }
+    }
+
+    // Disputes
+
+    function seal(ClaimId id, uint8 attestation, address owner, uint128 bond) external returns (bytes32 digest) {
+        digest = disputes.digestOf(owner, id, attestation, SALT);
+        vm.prank(owner);
+        disputes.seal(owner, digest, bond);
+    }
+
+    function challenge(ClaimId id, address challenger, uint256 segment) public returns (uint256) {
+        return challengeAs(challenger, id, challenger, segment);
+    }
+
+    function challengeAs(address worker, ClaimId id, address owner, uint256 segment) public returns (uint256 dispute) {
+        Statement memory statement = _statement(id);
+        vm.prank(worker);
+        dispute = disputes.challenge(id, statement, segment, owner, SALT);
+        positions[dispute] = keccak256(abi.encode(segment, 0, 0));
+    }
+
+    /// @param rank Which of the `witnesses` the referee should be given. No move is accepted if it got another,
+    /// or a seed that is not the attester's own.
     function challengeAttestation(ClaimId id, address challenger, uint256 segment, uint256 rank, uint256 witnesses)
         external
         returns (uint256 dispute)
     {
         (Statement memory statement, bytes32[] memory roots) = (_statement(id), _roots(id, "witness", witnesses));
+        bytes32 seed = keccak256(abi.encode(auditOf(id).seed, auditOf(id).verifier, segment));
         vm.prank(challenger);
-        dispute = disputes.challengeAttestation(id, statement, segment, roots);
-        positions[dispute] = keccak256(abi.encode(segment, roots[rank]));
+        dispute = disputes.challengeAttestation(id, statement, segment, roots, challenger, SALT);
+        positions[dispute] = keccak256(abi.encode(segment, roots[rank], seed));
     }
 
     function open(uint256 dispute, address worker, Verdict verdict) public {
@@ -230,87 +261,29 @@ contract Scene is Planner {
         open(challenge(id, FINDER, 0), attemptOf(id).solver, Verdict.Wrong);
     }
 
-    // Readings
-
-    function attemptOf(ClaimId id) public view returns (Attempt memory) {
-        return market.attemptOf(id);
-    }
-
-    function auditOf(ClaimId id) public view returns (Audits.Audit memory) {
-        return abi.decode(_read(address(audits), audits.audits.selector, ClaimId.unwrap(id)), (Audits.Audit));
-    }
-
-    function disputeOf(uint256 id) public view returns (Disputes.Dispute memory) {
-        return abi.decode(_read(address(disputes), disputes.disputes.selector, id), (Disputes.Dispute));
-    }
-
-    function status(ClaimId id) external view returns (uint256) {
-        return uint256(attemptOf(id).status);
-    }
-
-    function standing(ClaimId id) external view returns (uint256) {
-        return uint256(attemptOf(id).standing);
-    }
-
-    function deadline(ClaimId id) external view returns (uint256) {
-        return attemptOf(id).deadline;
-    }
-
-    function stage(ClaimId id) external view returns (uint256) {
-        return uint256(auditOf(id).stage);
-    }
-
-    function sample(ClaimId id) external view returns (uint256) {
-        return auditOf(id).sample;
-    }
-
-    function drawn(ClaimId id) external view returns (address verifier) {
-        (verifier,,) = audits.seats(id.jobOf(), auditOf(id).seat);
-    }
-
-    function moveDeadline(uint256 dispute) external view returns (uint256) {
-        return disputeOf(dispute).deadline;
-    }
-
-    function escrow() external view returns (uint256 amount) {
-        (,,,, amount,) = market.jobs(job);
-    }
-
-    function repairs() external view returns (uint256 amount) {
-        (,,,,, amount) = market.jobs(job);
-    }
-
-    function free(address owner) external view returns (uint256 amount) {
-        (amount,,,) = vault.stakes(owner);
-    }
-
-    function locked(address owner) external view returns (uint256 amount) {
-        (, amount,,) = vault.stakes(owner);
-    }
-
-    function _bid(uint32 task, uint64 absent)
+    function _bid(uint32 task, uint64 missing)
         private
         view
-        returns (Market.Bid memory bid, Edge[] memory edges, bytes32[] memory roots, uint64 presence)
+        returns (Inputs.Bid memory bid, Edge[] memory edges, bytes32[] memory roots, uint64 presence)
     {
         (bid.job, bid.task, bid.proof) = (job, _task(task), PlainMerkle.prove(_leaves(), task, task));
         uint256 count = bid.task.inputs.length;
         (bid.parentOutputs, edges, roots) = (new bytes32[][](count), new Edge[](count), new bytes32[](count));
         for (uint256 i; i < count; ++i) {
-            Input memory input = bid.task.inputs[i];
-            roots[i] = input.root;
-            if ((absent >> i) & 1 == 1) continue;
+            Input input = bid.task.inputs[i];
+            roots[i] = bid.task.roots[i];
+            if ((missing >> i) & 1 == 1) continue;
             presence |= uint64(2 ** i);
-            if (input.origin == Origin.Bound) roots[i] = _boundRoot(input.source);
-            if (input.origin != Origin.Output) continue;
+            if (input.origin() == Origin.Bound) roots[i] = _boundRoot(input.source());
+            if (input.origin() != Origin.Output) continue;
 
-            (uint32 attempts,,,,) = market.progress(job, input.source);
-            ClaimId parent = claimId(job, input.source, attempts);
+            ClaimId parent = market.latest(job, input.source());
             bid.parentOutputs[i] = _roots(parent, "output", 2);
-            roots[i] = bid.parentOutputs[i][input.output];
-            edges[i] = Edge(parent, input.need == Need.Optional, input.tolerant && input.need != Need.Carry);
+            roots[i] = bid.parentOutputs[i][input.output()];
+            uint256 flags = (input.need() == Need.Optional ? 2 : 0) | (input.isTolerated() && input.need() != Need.Carry ? 1 : 0);
+            edges[i] = Edge.wrap(ClaimId.unwrap(parent) << 2 | flags);
         }
-        bid.expected = keccak256(abi.encode(bid.task.recipe, roots, presence));
+        bid.expected = bytes28(keccak256(abi.encode(bid.task.recipe, keccak256(abi.encodePacked(roots)), presence)));
     }
 
     function _statement(ClaimId id) private view returns (Statement memory statement) {
@@ -324,10 +297,6 @@ contract Scene is Planner {
     function _advance(uint256 dispute) private returns (bytes memory position) {
         position = abi.encode(positions[dispute]);
         positions[dispute] = keccak256(position);
-    }
-
-    function _read(address target, bytes4 getter, uint256 key) private view returns (bytes memory data) {
-        (, data) = target.staticcall(abi.encodeWithSelector(getter, key));
     }
 
     function _boundRoot(uint32 slot) private pure returns (bytes32) {

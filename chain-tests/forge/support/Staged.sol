@@ -3,6 +3,7 @@ pragma solidity 0.8.37;
 
 import {Audits} from "../../../contracts/Audits.sol";
 import {Disputes} from "../../../contracts/Disputes.sol";
+import {Hearings} from "../../../contracts/Hearings.sol";
 import {Market} from "../../../contracts/Market.sol";
 import {ClaimId, Standing, Status} from "../../../contracts/Types.sol";
 import {Vault} from "../../../contracts/Vault.sol";
@@ -16,10 +17,15 @@ abstract contract Staged {
     Market internal market;
     Audits internal audits;
     Disputes internal disputes;
+    Hearings internal hearings;
 
     function _deploy(uint256 tasks) internal {
-        scene = Scene(vm.deployCode("Scene.sol:Scene", ""));
-        (vault, market, audits, disputes) = (scene.vault(), scene.market(), scene.audits(), scene.disputes());
+        _deploy(tasks, "Token.sol:Token");
+    }
+
+    function _deploy(uint256 tasks, string memory token) internal {
+        scene = Scene(vm.deployCode("Scene.sol:Scene", abi.encode(token)));
+        (vault, market, audits, disputes, hearings) = scene.contracts();
         scene.addTasks(tasks);
     }
 

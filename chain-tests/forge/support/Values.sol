@@ -6,8 +6,12 @@ address constant SOLVER = address(0xB1);
 address constant RIVAL = address(0xB2);
 address constant VERIFIER = address(0xB3);
 address constant FINDER = address(0xB4);
+/// @dev Has tokens and no stake.
+address constant HOLDER = address(0xB5);
 /// @dev Has no tokens and no stake.
-address constant STRANGER = address(0xB5);
+address constant STRANGER = address(0xB6);
+
+bytes32 constant SALT = "salt";
 
 uint128 constant STAKED = 1_000_000_000;
 uint128 constant ESCROW = 100_000;
@@ -15,12 +19,14 @@ uint96 constant SEAT = 5000;
 
 // Of the usual task: 100 units of work in four segments, of which an audit replays one.
 uint96 constant RATE = 10;
-uint64 constant WORK = 100;
-uint64 constant EXPOSURE = 800;
+uint48 constant WORK = 100;
+uint48 constant EXPOSURE = 800;
 uint96 constant PRICE = 1000;
 uint96 constant FEE = 250;
 uint96 constant DEPOSIT = 250;
 uint96 constant STAKE = 8000;
+uint96 constant BOUNTY = STAKE / 4;
+uint96 constant FINE = PRICE / 4;
 uint96 constant GAS_BOND = 61;
 uint96 constant BOND = 2 * (GAS_BOND + PRICE);
 
