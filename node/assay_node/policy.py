@@ -27,7 +27,7 @@ class Policy:
     """A seat is locked until its job ends."""
     greatest_share: Fraction = Fraction(1, 2)
     """Of the node's stake, for one job's seat and attestations, or for one lease."""
-    spot_checks: Fraction = Fraction(1, 8)
+    spot_checks: Fraction = Fraction(1, 12)
     """The share of other verifiers' attestations that a verifier replays, unpaid but for the bounty."""
     watched_share: Fraction = Fraction(1)
     """The share of claims and of attestations that a whistleblower replays."""
