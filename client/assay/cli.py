@@ -158,6 +158,24 @@ def gas(
         print(terminal.printable(gas_table(report)))
 
 
+@bench_app.command()
+def economics(
+    samples: Annotated[int, typer.Option(min=500, max=100_000, help="Tries of each chance on the contracts.")] = 1000,
+    with_runs: Annotated[bool, typer.Option("--runs/--no-runs", help="Check the model on a private chain.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Work out what each cheat earns and what audits cost, and check that against the contracts."""
+    say = terminal.progress()
+    from assay.bench.economics.report import bench_economics
+    from assay.bench.economics.table import economics_table
+
+    report = bench_economics(samples if with_runs else 0, say)
+    if as_json:
+        terminal.print_json(report)
+    else:
+        print(terminal.printable(economics_table(report)))
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 

@@ -1,0 +1,123 @@
+"""One branch of a play, acted out on the contracts. Chance is steered, and the real nodes do all the rest."""
+
+from collections.abc import Sequence
+from itertools import zip_longest
+
+from assay.bench.economics.arena import Arena
+from assay.bench.economics.model import Event, Opening, Play
+from assay.cheats.roles import rubber_stamping, withholding
+from assay_node import solver
+from assay_node.view import Decide
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.ipfs import Cid
+from assay_protocol.records import AuditStage
+from assay_protocol.rules import offer_of
+from assay_verifier import verifier
+
+_SEED_BLOCKS = 256
+
+
+def act_out(arena: Arena, play: Play, path: Sequence[Event]) -> float:
+    """What the coalition has won once the job has come to rest. The chain is then put back."""
+    with arena.undone():
+        episode = Episode(arena, play, path)
+        episode.act()
+        arena.market.finish(*episode.seats)
+        return arena.winnings
+
+
+class Episode:
+    def __init__(self, arena: Arena, play: Play, path: Sequence[Event]) -> None:
+        self._arena, self._market, self._play, self._path = arena, arena.market, play, path
+        self.seats = arena.honest_seats(spot_checks=Event.CHECKED in path)
+        self._catalogues: list[Cid] = []
+
+    def act(self) -> None:
+        self._open()
+        for event, following in zip_longest(self._path, self._path[1:]):
+            self._enact(event, following)
+
+    def _open(self) -> None:
+        arena, opening = self._arena, self._play.opening
+        node = arena.stranger if opening in (Opening.STAMP, Opening.FRAME) else arena.cheat
+        decide = withholding(solver.decide) if opening in (Opening.WITHHOLD, Opening.SELF_DROP) else solver.decide
+        self._catalogues.append(arena.claim(node, decide, 0, self._play.false_segments))
+        if opening is Opening.STAMP:
+            self._enact(Event.OWN_MISS, Event.STAMP)
+        elif opening in (Opening.FRAME, Opening.SELF_DROP):
+            self._spare(0)
+            for task in self._market.plan.tasks[1:]:
+                self._catalogues.append(arena.claim(node, solver.decide, task.index))
+                self._spare(task.index)
+            arena.accomplice.send(calls.demand(arena.attempt.id, arena.accomplice.address))
+
+    def _enact(self, event: Event, following: Event | None) -> None:
+        arena, attempt = self._arena, self._arena.attempt
+        match event:
+            case Event.SPARED | Event.HONEST_HIT | Event.HONEST_MISS | Event.OWN_HIT | Event.OWN_MISS:
+                arena.mine_seed(lambda: arena.draw_event(attempt, self._play.false_segments) is event)
+                # Until the draw is made, no part of the bounty is kept for an honest verifier.
+                if following is not Event.EXPIRE and (event, following) != (Event.HONEST_HIT, Event.CONFESS):
+                    arena.cheat.send(calls.draw(attempt.id))
+            case Event.EXPIRE:
+                arena.network.mine(_SEED_BLOCKS + 1)
+                arena.cheat.send(calls.draw(attempt.id))
+            case Event.ABSENT:
+                arena.network.skip(attempt.claim.audit.deadline + 1 - self._market.state.now)
+                resume = Call("Audits", "resume", (self._market.number, arena.colluder.address))
+                arena.send_together(arena.colluder, calls.redraw(attempt.id), resume)
+            case Event.ATTEST | Event.STAMP:
+                self._attest(rubber_stamping(verifier.decide) if event is Event.STAMP else verifier.decide)
+            case Event.CHECKED:
+                self._market.run(*self.seats, until=lambda: bool(self._market.state.seals))
+            case Event.CAPTURED | Event.OUTVOTED:
+                self._hear(event)
+            case Event.CONFESS:
+                self._confess()
+            case Event.COPY:
+                self._copy()
+
+    def _attest(self, decide: Decide) -> None:
+        colluder = self._arena.cast(self._arena.colluder, decide)
+        self._market.run(colluder, until=lambda: self._arena.attempt.claim.audit.stage is AuditStage.ATTESTED)
+
+    def _spare(self, task: int) -> None:
+        attempt = self._market.job.latest[task]
+        self._arena.mine_seed(lambda: self._arena.draw_event(attempt, 0) is Event.SPARED)
+        self._arena.cheat.send(calls.draw(attempt.id))
+
+    def _hear(self, event: Event) -> None:
+        arena = self._arena
+        self._market.finish(*self.seats, until=lambda: bool(arena.attempt.claim.hearings))
+        attempt = arena.attempt
+        arena.mine_seed(lambda: arena.committee_event(attempt) is event)
+        arena.accomplice.send(calls.convene(attempt.id))
+        if event is Event.CAPTURED:
+            hearing, wants_drop = arena.attempt.claim.hearings[-1], self._play.opening is not Opening.WITHHOLD
+            arena.colluder.send(calls.vote(attempt.id, hearing, arena.colluder.address, wants_drop))
+
+    def _confess(self) -> None:
+        """The accomplice challenges whatever is false, and its friends do not answer. Nobody else moves meanwhile."""
+        arena, attempt, accomplice = self._arena, self._arena.attempt, self._arena.accomplice
+        if self._play.false_segments:
+            accomplice.send(calls.challenge(attempt, 0, accomplice.address))
+        if Event.STAMP in self._path:
+            accomplice.send(calls.challenge_attestation(attempt, attempt.claim.audit.segments[0], accomplice.address))
+        arena.network.skip(self._market.terms.clock_s + 1)
+        for dispute in self._market.state.open_disputes():
+            accomplice.send(calls.finish(dispute))
+
+    def _copy(self) -> None:
+        """Claims each fallen task again, with the roots that are on chain already. Nothing is computed."""
+        market, copier = self._market, self._arena.accomplice
+        market.finish(*self.seats, until=lambda: self._arena.attempt.has_fallen)
+        earlier = list(market.job.latest.values())
+        for attempt in earlier[1:]:
+            copier.send(calls.review(attempt))
+        for task, attempt, catalogue in zip(market.plan.tasks, earlier, self._catalogues, strict=True):
+            offer = offer_of(market.job, task, copier.address)
+            assert offer is not None
+            copier.send(calls.lease(market.number, market.plan, offer, copier.address))
+            copier.send(calls.claim(market.job.latest[task.index].id, attempt.claim.result, catalogue))
+            self._spare(task.index)
