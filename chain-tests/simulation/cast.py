@@ -1,0 +1,240 @@
+"""Who takes part in a seed's job. Each entry of CHEATS adds one cheat, or a few who work together."""
+
+from dataclasses import replace
+
+from assay.cheats import roles
+from assay.cheats.forgers import Poisoner, Skipper, later_half
+from assay.cheats.liar import Liar, Lie, flip_bit
+from assay_node import solver
+from assay_node.checks import IsServed, Pick, Replay, Replayed
+from assay_node.prosecution import prosecute
+from assay_node.questions import Open, Solve
+from assay_node.upkeep import upkeep, withdrawal
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.records import Status, Turn
+from assay_protocol.rules import live_subjects
+from assay_verifier import verifier, whistleblower
+from marketplace import honest
+from simulation.plans import POISON
+
+_LAST_MOMENT_S = 100
+
+
+def draw_cast(world):
+    random = world.random
+    for _ in range(random.randint(1, 2)):
+        host = world.hire("solver", solver.decide, is_honest=True)
+        if host.owner != host.account.address and random.random() < 0.3:
+            world.hire("solver", solver.decide, is_honest=True, owner=host.owner)
+    for _ in range(random.randint(world.terms.min_verifiers, 2)):
+        world.hire("verifier", verifier.decide, is_honest=True)
+    if random.random() < 0.5:
+        world.hire("whistleblower", whistleblower.decide, is_honest=True, stakes=False)
+    for cheat in random.choices(CHEATS, k=random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4])):
+        cheat(world)
+        world.counts[f"cast: {cheat.__name__.replace('_', ' ')}"] += 1
+    if not all(host.is_honest for host in world.hosts) and random.random() < 0.25:
+        world.front_runner = world.hire("front-runner", _outsider(lambda _: ()), stakes=False)
+
+
+def building(cancels_after, closes):
+    """The builder closes its job after that many leases, or when all has settled, or leaves that to the deadline."""
+
+    def decide(view):
+        (job,) = view.state.jobs.values()
+        is_done = sum(each.stands and each.status is Status.SETTLED for each in job.latest.values()) == job.terms.tasks
+        if not job.closed and (len(view.state.attempts) >= cancels_after or (closes and is_done)):
+            yield Call("Market", "close", (job.id,))
+        yield from withdrawal(view, is_expecting_more=False)
+
+    return decide
+
+
+# Liars
+
+
+def _lying_machine(random):
+    step, instruction = random.randrange(1000), random.randrange(1000)
+
+    def lie_in(computation):
+        at = step % computation.steps
+        index = instruction % len(computation.program_at(at).instructions)
+        return Lie(at, index, lambda result: flip_bit(result, 0, 22 if result.itemsize == 4 else 0))
+
+    return Liar(honest(), lie_in)
+
+
+def _false_machine(random):
+    return random.choice([_lying_machine(random), Skipper(honest(), later_half), Poisoner(honest(), POISON)])
+
+
+def _cheating_solver(world, name, machine=None, decide=solver.decide):
+    """Half of them check nobody else's work: a false machine would have them challenge what is right."""
+    random, first = world.random, world.random.choice([0, 0, 1, 2, 3])
+    decide = roles.taking(decide, lambda _, task: task.index >= first % world.terms.tasks)
+    if random.random() < 0.5:
+        decide = roles.answering(decide, {Replay: lambda *_: Replayed()})
+    return world.hire(name, roles.once(decide) if random.random() < 0.4 else decide, machine)
+
+
+def liar(world):
+    return _cheating_solver(world, "liar", _lying_machine(world.random))
+
+
+def skipper(world):
+    return _cheating_solver(world, "skipper", Skipper(honest(), later_half))
+
+
+def poisoner(world):
+    return _cheating_solver(world, "poisoner", Poisoner(honest(), POISON))
+
+
+def copier(world):
+    return _cheating_solver(world, "copier", decide=roles.copying(solver.decide))
+
+
+def true_withholder(world):
+    return _cheating_solver(world, "withholder", decide=roles.withholding(solver.decide))
+
+
+def false_withholder(world):
+    return _cheating_solver(world, "withholder", _false_machine(world.random), roles.withholding(solver.decide))
+
+
+def false_merger(world):
+    return _cheating_solver(world, "merger", _lying_machine(world.random), roles.merging(solver.decide))
+
+
+def lazy_verifier(world):
+    world.hire("lazy", roles.rubber_stamping(verifier.decide))
+
+
+def faulty_verifier(world):
+    world.hire("faulty", verifier.decide, _lying_machine(world.random))
+
+
+# Stallers
+
+
+def _nothing(*_):
+    return None
+
+
+def _outsider(moves, pick=None, is_slow=False):
+    """One with no seat and no lease, who makes `moves` and plays its disputes with `pick`, or else honestly."""
+
+    def decide(view):
+        mine = [each for each in view.state.open_disputes() if each.challenger == view.me]
+        waits = [view.is_past(each.deadline - _LAST_MOMENT_S) for each in mine if each.turn is Turn.CHALLENGER]
+        if not is_slow or any(waits) or not waits:
+            yield from prosecute(view)
+        yield from moves(view)
+        yield from upkeep(view, jobs=())
+
+    return roles.answering(decide, {Pick: pick} if pick else {})
+
+
+def _challenging(is_target, budget):
+    """Challenges with no seal: at the first wrong segment, or at any if none is wrong."""
+
+    def moves(view):
+        state = view.state
+        tried = [each.subject for each in state.disputes.values() if each.challenger == view.me]
+        for attempt in state.attempts.values() if len(tried) < budget else ():
+            for subject in live_subjects(state, attempt):
+                if subject in tried or not is_target(view, attempt, subject):
+                    continue
+                if subject.attestation:
+                    yield calls.challenge_attestation(attempt, attempt.claim.audit.segments[-1], view.me)
+                elif found := view.answers.get(Replay.whole(state, attempt)):
+                    anywhere = view.salt(subject)[0] % (len(attempt.claim.result.checkpoints) + 1)
+                    segment = anywhere if found.wrong_segment is None else found.wrong_segment
+                    yield calls.challenge(attempt, segment, view.me)
+
+    return moves
+
+
+def squatter(world):
+    _cheating_solver(world, "squatter", decide=roles.answering(solver.decide, {Solve: _nothing}))
+
+
+def absent_verifier(world):
+    world.hire("absent", roles.answering(verifier.decide, {Replay: _nothing, IsServed: _nothing}))
+
+
+def false_challenger(world):
+    random = world.random
+    moves = _challenging(lambda view, _, subject: view.is_chosen(0.5, subject), random.randint(1, 3))
+    pick = random.choice([_nothing, _nothing, lambda *_: 0, None])
+    world.hire("challenger", _outsider(moves, pick, is_slow=random.random() < 0.5), stakes=random.random() < 0.5)
+
+
+def frivolous_complainant(world):
+    budget = world.random.randint(1, 5)
+
+    def moves(view):
+        claims = [each for each in view.state.attempts.values() if each.was_claimed]
+        if sum(hearing.complainant == view.me for each in claims for hearing in each.claim.hearings) < budget:
+            for each in claims:
+                is_open = each.status is Status.CLAIMED and view.state.now < each.deadline
+                if is_open and not each.claim.open_hearing and view.is_chosen(0.5, each.id):
+                    yield calls.demand(each.id, view.me)
+
+    world.hire("complainant", _outsider(moves), stakes=world.random.random() < 0.5)
+
+
+# Colluders
+
+
+def _any_liar(world):
+    return world.random.choice([liar, liar, skipper, poisoner, false_withholder, false_merger])(world)
+
+
+def _accomplice(world, partner, pick, is_slow=False):
+    moves = _challenging(lambda _, attempt, subject: attempt.solver == partner.owner and not subject.attestation, 2)
+    world.hire("accomplice", _outsider(moves, pick, is_slow), stakes=False)
+
+
+def vouching_verifier(world):
+    """It replays its partner's claims on its partner's machine, finds them served, and may find all others withheld."""
+    partner, is_spiteful = _any_liar(world), world.random.random() < 0.5
+    partners_workers = world.spare_workers(partner.machine)
+
+    def is_partners(view, question):
+        mine = (each for each in view.state.attempts.values() if each.solver == partner.owner and each.was_claimed)
+        return any(each.claim.result == question.exhibit.result for each in mine)
+
+    def compute(view, question):
+        return (partners_workers if is_partners(view, question) else view.answers).get(question)
+
+    def is_served(view, question):
+        return is_partners(view, question) or (not is_spiteful and view.answers.get(question))
+
+    world.hire("voucher", roles.answering(verifier.decide, {Replay: compute, Open: compute, IsServed: is_served}))
+
+
+def thrown_by_challenger(world):
+    """To keep real challengers away until the window has closed."""
+    _accomplice(world, _any_liar(world), world.random.choice([_nothing, lambda *_: 0]), world.random.random() < 0.5)
+
+
+def thrown_by_defender(world):
+    """To harm whoever vouched for its correct claim, or built on it."""
+    _accomplice(world, _cheating_solver(world, "martyr", decide=roles.answering(solver.decide, {Open: _nothing})), None)
+
+
+def self_challenge(world):
+    _accomplice(world, _any_liar(world), None, world.random.random() < 0.3)
+
+
+def copy_of(call, owner):
+    """The same challenge, in another's name."""
+    return replace(call, arguments=(*call.arguments[:-2], owner, call.arguments[-1]))
+
+
+CHEATS = (
+    *(liar, skipper, poisoner, copier, true_withholder, false_withholder, false_merger, lazy_verifier, faulty_verifier),
+    *(squatter, absent_verifier, false_challenger, frivolous_complainant),
+    *(vouching_verifier, thrown_by_challenger, thrown_by_defender, self_challenge),
+)

@@ -1,0 +1,93 @@
+"""An anvil whose every block follows from the calls made to it, so that a seed's draws come out the same each time."""
+
+import json
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+from eth_account import Account
+from web3 import Web3
+from web3.providers import BaseProvider
+
+from assay.localnet.artifacts import compile_contracts
+from assay.localnet.deploy import Parameters, deploy
+from assay.localnet.network import Localnet
+from assay.localnet.tools import ToolError, provision
+from assay_node.processes import supervised
+from assay_protocol.abi import decode_error
+from assay_protocol.chain import MAX_GAS, Chain, Receipt, request
+from assay_protocol.errors import ChainError, RevertError
+
+BLOCK_S = 2
+
+_FLAGS = (
+    "--host 127.0.0.1 --port 0 --accounts 0 --hardfork osaka --enable-tx-gas-limit --threads 1 --prune-history 64"
+    " --timestamp 1700000000 --block-base-fee-per-gas 0 --gas-price 0 --disable-min-priority-fee --auto-impersonate"
+)
+_TIMEOUT_S = 60
+
+
+class _Pipe(BaseProvider):
+    """A call takes a tenth of the time that it does over HTTP."""
+
+    def __init__(self, connection):
+        super().__init__()
+        self._connection, self._replies = connection, connection.makefile("rb")
+
+    def make_request(self, method, params):
+        self._connection.sendall(json.dumps({"jsonrpc": "2.0", "id": 0, "method": method, "params": params}).encode())
+        return json.loads(self._replies.readline())
+
+
+class UnsignedChain(Chain):
+    """Mines each call at once, with no signature. One that reverts leaves no block, as if its estimate had failed."""
+
+    def send(self, account, call):
+        fields = {**self.encode(call), "from": account.address, "gas": hex(MAX_GAS), "gasPrice": "0x0"}
+        found = self._receipt(self.request("eth_sendTransaction", fields))
+        if found["status"] == "0x1":
+            block, gas = int(found["blockNumber"], 16), int(found["gasUsed"], 16)
+            return Receipt(bytes.fromhex(found["transactionHash"][2:]), block, gas, True, None)
+        self.request("anvil_rollback", 1)
+        refusal = self.web3.provider.make_request("eth_call", [fields, "pending"]).get("error", {})
+        interfaces, data = list(self._interfaces.values()), bytes.fromhex(refusal.get("data", "0x")[2:])
+        raise RevertError(str(call), *decode_error(interfaces, data))
+
+    def time_of(self, event):
+        return self._receipt(f"0x{event.transaction.hex()}")["blockTimestamp"]
+
+    def _receipt(self, transaction):
+        # Polled, as eth_sendTransactionSync sometimes misses its own block.
+        deadline = time.monotonic() + _TIMEOUT_S
+        while (found := self.request("eth_getTransactionReceipt", transaction)) is None:
+            if time.monotonic() > deadline:
+                raise ChainError(f"transaction {transaction} was not mined")
+            time.sleep(0.0002)
+        return found
+
+
+@contextmanager
+def repeatable_network(folder):
+    """A Localnet with no kubo."""
+    tools, path = provision(), folder / "ipc"
+    artifacts = compile_contracts(tools)
+    command = [tools.anvil, *_FLAGS.split(), "--ipc", path, "--cache-path", folder, "--quiet"]
+    with supervised(command, stdout=subprocess.DEVNULL) as process, socket.socket(socket.AF_UNIX) as connection:
+        _connect(connection, path, process)
+        web3, treasury = Web3(_Pipe(connection), middleware=[]), Account.from_key(b"\1" * 32)
+        request(web3, "anvil_setBlockTimestampInterval", BLOCK_S)
+        request(web3, "anvil_setBalance", treasury.address, hex(10**21))
+        chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, Parameters()))
+        yield Localnet(str(path), "", chain, treasury, {"anvil": process})
+
+
+def _connect(connection, path, process):
+    deadline = time.monotonic() + _TIMEOUT_S
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(FileNotFoundError, ConnectionRefusedError):
+            connection.connect(str(path))
+            connection.settimeout(_TIMEOUT_S)
+            return
+        time.sleep(0.02)
+    raise ToolError("anvil did not start")

@@ -1,0 +1,254 @@
+"""What must hold once a seed has run its course."""
+
+from collections import Counter
+from contextlib import suppress
+
+from assay.local import run_plan
+from assay_engine.commitments import bundle_root, state_root
+from assay_engine.errors import AssayError
+from assay_protocol import codec
+from assay_protocol.chain import Call
+from assay_protocol.computation import Computation, segment_ends
+from assay_protocol.ledger import Ledger, apply
+from assay_protocol.records import BASIS_POINTS, NOBODY, AuditStage, Finding, Outcome, Standing, Status
+from assay_protocol.statements import ClaimId, Result
+from assay_protocol.store import BUNDLE
+from marketplace import honest
+from simulation.books import check_books, require
+from simulation.world import BRIEF_S, FUNDS
+
+_COUNTED = {
+    "Leased": "leases",
+    "Claimed": "claims",
+    "Settled": "claims settled",
+    "Convicted": "claims convicted",
+    "Dropped": "claims dropped",
+    "Released": "dropped claims released",
+    "Expired": "leases expired",
+    "Attested": "attestations",
+    "AttesterConvicted": "attesters convicted",
+    "Seeded": "redraws",
+    "Retired": "seats retired",
+    "Resumed": "seats resumed",
+    "Sealed": "seals",
+}
+
+
+class Verdict:
+    """Reads the final chain from its first event, beside a recomputation of every claim."""
+
+    def __init__(self, world):
+        self._world, self._counts, self._job = world, world.counts, world.state.jobs[world.number]
+        self._names = {host.owner: host.name for host in world.hosts}
+        self._honest = {host.owner for host in world.hosts if host.is_honest}
+        self._wrong = self._first_wrong_segments()
+        self._is_watched = any(self._was_always_there(each) for each in self._named("whistleblower"))
+        self._due, self._leased, self._drawn, self._misjudged = Counter(), {}, {}, set()
+
+    def check(self):
+        world = self._world
+        check_books(world)
+        state = Ledger(world.chain).snapshot
+        for event in world.chain.events(world.deployment.first_block, world.state.block.number):
+            if "claim" in event.fields:
+                self._judge_claim_event(state, event, ClaimId.unpack(event.fields["claim"]))
+            elif event.name in ("Ended", "Rewarded"):
+                self._judge_dispute_event(state.disputes[event.fields["dispute"]], event)
+            elif event.name == "Retired" and event.fields["fine"]:
+                self._judge_fine(event)
+            apply(state, event)
+            self._counts[_COUNTED.get(event.name, "other events")] += 1
+        state.block = world.state.block
+        require(state == world.state, "a ledger that lived through the reorganisations equals a new one")
+        self._check_wound_up()
+        self._check_results()
+        self._check_progress()
+
+    # Events, each seen with the state before it
+
+    def _judge_claim_event(self, state, event, claim):
+        fields, attempt = event.fields, state.attempts.get(claim)
+        match event.name:
+            case "Leased":
+                self._leased[claim] = event
+            case "Drawn":
+                self._drawn[claim] = self._drawn["last"] = event
+            case "Seeded" | "AuditClosed" if attempt.claim.audit.stage is AuditStage.DRAWN:
+                self._drawn["last"] = self._drawn[claim]
+            case "Settled":
+                self._due[attempt.solver] += fields["reward"]
+            case "Demoted":
+                self._counts[f"attempts made {Standing(fields['standing']).name.lower()}"] += 1
+            case "Convicted" | "AttesterConvicted":
+                loser = fields.get("verifier", attempt.solver)
+                require(loser not in self._honest, "no honest party is slashed", self._names[loser], claim)
+            case "Forfeited" if attempt.solver in self._honest:
+                self._judge_forfeit(attempt, event)
+            case "Decided":
+                self._counts[f"hearings: {Finding(fields['finding']).name.lower()}"] += 1
+                if fields["finding"] == Finding.SERVED and attempt.claim.hearings[-1].complainant in self._honest:
+                    self._judge_lost_complaint(attempt, event)
+        if (
+            event.name == "AuditClosed"
+            and fields["paid"] != NOBODY
+            and attempt.claim.audit.stage is AuditStage.ATTESTED
+        ):
+            self._judge_paid_attestation(attempt)
+
+    def _judge_dispute_event(self, dispute, event):
+        if event.name == "Rewarded":
+            finder = self._names[event.fields["finder"]]
+            require(not finder.startswith("front-runner"), "a copied challenge gets no bounty", dispute.subject)
+            return
+        outcome = Outcome(event.fields["outcome"])
+        self._counts[f"disputes: {outcome.name.lower().replace('_', ' ')}"] += 1
+        if outcome in (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE):
+            require(dispute.challenger not in self._honest, "no honest party loses a bond", dispute.id, outcome.name)
+
+    def _judge_paid_attestation(self, attempt):
+        audit = attempt.claim.audit
+        if self._names[audit.verifier].startswith("lazy") or self._wrong.get(attempt.id) in audit.segments:
+            require(not self._is_watched, "no rubber stamp is paid under a whistleblower", attempt.id)
+            self._counts["rubber stamps paid, with no whistleblower"] += 1
+
+    def _judge_forfeit(self, attempt, event):
+        start, end = (self._world.chain.time_of(each) for each in (self._leased[attempt.id], event))
+        hosts = [each for each in self._world.hosts if each.account.address == attempt.worker]
+        hearing = attempt.claim.hearings[-1] if attempt.status is Status.DROPPED else None
+        causes = {
+            "its own outage": self._was_out(hosts, start, end),
+            "a packed committee": hearing and self._is_majority(hearing, lambda each: each not in self._honest),
+        }
+        self._excuse(attempt.solver, event.fields["deposit"], "lease deposit", attempt.id, causes)
+
+    def _judge_fine(self, event):
+        owner, drawn = event.fields["verifier"], self._drawn["last"]
+        if owner in self._honest:
+            start, end = (self._world.chain.time_of(each) for each in (drawn, event))
+            claim = ClaimId.unpack(drawn.fields["claim"])
+            causes = {
+                "its own outage": self._was_out(self._of(owner), start, end),
+                "a committee with no honest majority": claim in self._misjudged,
+            }
+            self._excuse(owner, event.fields["fine"], "fine", claim, causes)
+
+    def _judge_lost_complaint(self, attempt, event):
+        hearing, end = attempt.claim.hearings[-1], self._world.chain.time_of(event)
+        start = hearing.deadline - self._job.terms.audit_time_s
+
+        def is_reliable(member):
+            return member in self._honest and not self._was_out(self._of(member), start, end)
+
+        if is_misjudged := hearing.committee and not self._is_majority(hearing, is_reliable):
+            self._misjudged.add(attempt.id)
+        causes = {
+            "its own outage": self._was_out(self._of(hearing.complainant), start, end),
+            "data that came back": any(each.downtime(attempt.claim.time, start + 1) for each in self._world.hosts),
+            "a committee with no honest majority": is_misjudged,
+        }
+        price = self._world.plan.tasks[attempt.id.task].work * self._job.terms.rate
+        deposit = -(-price // 4) << len(attempt.claim.hearings) - 1
+        self._excuse(hearing.complainant, deposit, "hearing deposit", attempt.id, causes)
+
+    def _excuse(self, owner, amount, kind, claim, causes):
+        cause = next((name for name, applies in causes.items() if applies), None)
+        require(cause, f"no honest party loses a {kind} without cause", self._names[owner], claim)
+        self._due[owner] -= amount
+        self._counts[f"honest {kind} lost to {cause}"] += 1
+
+    # The end
+
+    def _check_wound_up(self):
+        world = self._world
+        require(self._job.closed and not world.state.unsettled(), "every attempt ends", world.state.unsettled()[:1])
+        require(not world.state.seals, "every seal is used", [self._names[owner] for owner, _ in world.state.seals])
+        require(world.read(Call("Vault", "pool")) == 0, "the pool empties")
+        for owner, name in self._names.items():
+            require(world.read(Call("Vault", "stakes", (owner,)))[1] == 0, "all stake is unlocked", name)
+            if owner in self._honest and owner != world.builder.owner:
+                gain = world.network.worth(owner) - FUNDS
+                require(gain >= self._due[owner], "an honest party has its pay, less only those losses", name, gain)
+
+    def _check_results(self):
+        world, terms = self._world, self._job.terms
+        is_all_sampled = terms.audit_segments >= max(task.segments for task in world.plan.tasks)
+        seated = [each for each in world.hosts if any(e.fields["verifier"] == each.owner for e in self._drawn.values())]
+        is_all_audited = terms.audit_rate == BASIS_POINTS and is_all_sampled
+        is_complete = self._is_watched or (is_all_audited and all(map(self._was_always_there, seated)))
+        self._counts["seeds with complete checking"] += is_complete
+        for claim in self._wrong:
+            status = world.state.attempts[claim].status
+            self._counts[f"wrong claims {status.name.lower()}"] += 1
+            require(not is_complete or status is not Status.SETTLED, "no wrong claim settles", claim)
+            require(not self._is_watched or status is Status.CONVICTED, "a whistleblower convicts each lie", claim)
+            require(world.state.attempts[claim].solver not in self._honest, "honest claims are right", claim)
+        for attempt in (each for each in self._job.latest.values() if each.stands):
+            for edge in attempt.edges:
+                parent = world.state.attempts[edge.parent]
+                is_sound = not parent.has_fallen and parent.standing is not Standing.VOID
+                holds = parent.stands or (edge.tolerant and (is_sound or edge.optional))
+                require(holds, "no standing result rests on a fallen one", attempt.id, edge)
+
+    def _check_progress(self):
+        world, latest = self._world, self._job.latest
+        is_finished = sum(each.stands and each.status is Status.SETTLED for each in latest.values()) == len(
+            world.plan.tasks
+        )
+        if not is_finished:
+            losers = {owner for owner, _ in self._job.forfeits}
+            causes = {
+                "cancelled": len(world.state.attempts) >= world.cancels_after,
+                "left with no solver": all(each.owner in losers for each in self._named("solver")),
+            }
+            cause = next((name for name, applies in causes.items() if applies), None)
+            require(cause, "the job finishes while enough honest nodes stay")
+            self._counts[f"jobs {cause}"] += 1
+            return
+        root = latest[world.model.task].claim.result.outputs[world.model.number]
+        is_clean = root == run_plan(world.blueprint, honest(), world.model).root
+        has_fault = not all(each.is_honest and not each.outages for each in world.hosts)
+        require(is_clean or has_fault, "with no fault, the model has the bits of one machine")
+        self._counts["jobs finished"] += 1
+        self._counts["jobs finished with the bits of one machine"] += is_clean
+        self._counts["jobs finished with no fault"] += not has_fault
+
+    # Facts
+
+    def _first_wrong_segments(self):
+        """For each claim that a recomputation from its recorded inputs contradicts."""
+        world, bundles, wrong = self._world, {}, {}
+        for stored in world.swarm.files.values():
+            with suppress(AssayError):
+                bundle = BUNDLE.decode(codec.view(stored))
+                bundles[bundle_root(bundle)] = bundle
+        for attempt in (each for each in world.state.attempts.values() if each.was_claimed):
+            given, segments = attempt.assignment, world.plan.tasks[attempt.id.task].segments
+            stages = world.blueprint.recipes[given.recipe].stages
+            computation = Computation.of(stages, [bundles[root] for root in given.inputs], given.presence)
+            ends = segment_ends(honest(), computation, segments)
+            checkpoints = tuple(state_root(next(ends)) for _ in range(segments - 1))
+            ours, theirs = Result(checkpoints, tuple(map(bundle_root, next(ends)))), attempt.claim.result
+            if ours != theirs:
+                wrong[attempt.id] = next(
+                    n for n in range(segments) if ours.boundaries[n + 1] != theirs.boundaries[n + 1]
+                )
+        return wrong
+
+    def _named(self, role):
+        return [each for each in self._world.hosts if each.name.startswith(role)]
+
+    def _of(self, owner):
+        return [each for each in self._world.hosts if each.owner == owner]
+
+    @staticmethod
+    def _was_always_there(host):
+        return host.is_honest and host.downtime() <= BRIEF_S
+
+    @staticmethod
+    def _was_out(hosts, start, end):
+        has_lost_data = any(each.loses_ipfs and start <= each.start <= end for host in hosts for each in host.outages)
+        return has_lost_data or any(host.downtime(start, end) > BRIEF_S for host in hosts)
+
+    @staticmethod
+    def _is_majority(hearing, counts):
+        return 2 * sum(each != NOBODY and counts(each) for each in hearing.committee) > len(hearing.committee)

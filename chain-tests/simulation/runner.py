@@ -1,0 +1,47 @@
+"""Runs seeds one after another on one anvil."""
+
+import tempfile
+import traceback
+from collections import Counter
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from simulation.network import repeatable_network
+from simulation.promises import Verdict
+from simulation.world import World
+
+# Waiting for a disk would take a third of the time.
+_MEMORY = "/dev/shm" if Path("/dev/shm").is_dir() else None
+
+
+class Run(NamedTuple):
+    counts: Counter
+    last_block: bytes
+    """Its hash covers the whole run."""
+    failure: str | None
+
+
+@contextmanager
+def simulator():
+    """Yields the function that runs a seed."""
+    # A socket's path must be short.
+    with tempfile.TemporaryDirectory(prefix="assay") as folder, repeatable_network(Path(folder)) as network:
+        yield lambda seed, log=lambda _: None: _run(network, seed, log)
+
+
+def _run(network, seed, log):
+    snapshot, counts, failure = network.chain.request("evm_snapshot"), Counter(), None
+    with tempfile.TemporaryDirectory(prefix="assay", dir=_MEMORY) as folder:
+        try:
+            world = World(network, Path(folder), seed, log)
+            counts = world.counts
+            world.run()
+            Verdict(world).check()
+        except Exception as error:
+            log(traceback.format_exc())
+            replay = f"cd chain-tests && python -m simulation {seed} --trace"
+            failure = f"seed {seed}: {type(error).__name__}: {str(error)[:300]}\n    replay it with: {replay}"
+    last_block = network.chain.block().hash
+    network.chain.request("evm_revert", snapshot)
+    return Run(counts, last_block, failure)

@@ -1,0 +1,267 @@
+"""One seed's run: who acts next, when time passes, and when a crash or a reorganisation strikes."""
+
+import math
+import random as randomness
+from collections import Counter, defaultdict, deque
+from contextlib import suppress
+
+from eth_account import Account
+
+from assay import builder
+from assay.localnet.marketplace import RATE, STAKE, InlineWorkers
+from assay_node.workbench import Workbench
+from assay_protocol.chain import Call
+from assay_protocol.errors import RevertError
+from assay_protocol.ledger import Ledger
+from assay_protocol.store import Store
+from marketplace import honest
+from simulation.books import check_books, require
+from simulation.cast import building, copy_of, draw_cast
+from simulation.hosts import Host, Outage, Peer, Swarm
+from simulation.network import BLOCK_S
+from simulation.plans import draw_plan
+
+FUNDS = 2 * STAKE
+BRIEF_S = 300
+"""An outage this short must cost its host nothing. One who is in a dispute, or has sealed, is back within it."""
+
+_MAX_TURNS = 20_000
+_MAX_REORGANISED = 8
+_BLACKOUT_BLOCKS = 260
+_RETRY_S = 6
+
+
+class World:
+    """It stands between the daemons and the chain, so it sees each call before that is mined."""
+
+    def __init__(self, network, folder, seed, log=lambda _: None):
+        self.network, self.chain, self._folder, self._log = network, network.chain, folder, log
+        self.deployment, self.read, self.block = self.chain.deployment, self.chain.read, self.chain.block
+        self.random = random = randomness.Random(seed)
+        self.swarm, self.hosts, self.counts, self.front_runner = Swarm(), [], Counter(), None
+        self._owners = {}
+        self.blueprint, self.model, shape = draw_plan(random)
+        self.plan, self._has_worker_keys = self.blueprint.plan(), random.random() < 0.4
+        scrutiny = builder.Scrutiny(random.choice([0.1, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
+        self.terms = builder.terms_for(self.chain, self.blueprint, self.plan, RATE, scrutiny)
+        draw_cast(self)
+        self._post()
+        self._faults = self._draw_faults()
+        self.ledger, self._version, self._sent = Ledger(self.chain), 0, 0
+        self._unread, self._recent, self._actor = [], [], None
+        """Who has sent since the ledger was read, and the latest blocks, as (account, call) or (None, None)."""
+        log(f"{shape} {scrutiny} worker_keys={self._has_worker_keys} cancels_after={self.cancels_after}")
+        log(f"{[host.name for host in self.hosts]} {dict(sorted(self._faults.items()))}")
+
+    # Setting up
+
+    def hire(self, role, decide, machine=None, *, is_honest=False, stakes=True, owner=None):
+        """With an `owner`, it is one more worker for that stake."""
+        key = account = self._owners[owner] if owner else self._new_owner(stakes)
+        if stakes and self._has_worker_keys:
+            key = Account.from_key(self.random.randbytes(32))
+            self.chain.send(account, Call("Vault", "setWorker", (key.address, True)))
+        self.hosts.append(
+            Host(f"{role}{len(self.hosts)}", decide, machine or honest(), key, account.address, is_honest)
+        )
+        return self.hosts[-1]
+
+    def spare_workers(self, machine):
+        name = f"spare{len(self.hosts)}"
+        return InlineWorkers(Workbench(Store(self._folder / name, Peer(self.swarm, name)), machine, 1 << 30))
+
+    def _new_owner(self, stakes):
+        account = Account.from_key(self.random.randbytes(32))
+        self._owners[account.address] = account
+        self.chain.send(self.network.treasury, Call("Token", "transfer", (account.address, FUNDS)))
+        self.chain.send(account, Call("Token", "approve", (self.deployment.address("Vault"), 2**256 - 1)))
+        if stakes:
+            self.chain.send(account, Call("Vault", "stake", (STAKE,)))
+        return account
+
+    def _post(self):
+        random = self.random
+        self.cancels_after = random.randint(1, self.terms.tasks) if random.random() < 0.12 else math.inf
+        decide = building(self.cancels_after, closes=random.random() < 0.8)
+        self.builder = self.hire("builder", decide, is_honest=True, stakes=False)
+        store = Store(self._folder / "job", Peer(self.swarm, "job"))
+        catalogue = builder.publish(store, self.blueprint, self.plan)
+        escrow = 20 * builder.price_of(self.plan, self.terms)
+        self.number = builder.post(self.chain, self.builder.account, self.terms, escrow, catalogue)
+
+    def _draw_faults(self):
+        """Each strikes after its number of transactions."""
+        random, faults = self.random, {}
+        kinds = ["crash"] * random.choice([0, 0, 1, 2, 3]) + ["reorganise"] * random.choice([0, 0, 1, 4, 12])
+        for kind in kinds + ["blackout"] * (random.random() < 0.08):
+            faults[random.randint(2, 20 + 8 * self.terms.tasks)] = kind
+        return faults
+
+    # Running
+
+    @property
+    def state(self):
+        return self.ledger.snapshot
+
+    def run(self):
+        """Until nobody has anything left to do, or to wait for."""
+        random, host = self.random, None
+        for each in self.hosts:
+            each.start(self, self.swarm, self._folder)
+        self._sync()
+        for _ in range(_MAX_TURNS):
+            due = [each for each in self.hosts if self._is_due(each)]
+            if not due and not self._unread and not self._wait():
+                return
+            if due:
+                host = host if host in due and random.random() < 0.6 else random.choice(due)
+                self._take_turn(host)
+            # Sometimes the next to act has not seen the last blocks, so that calls race.
+            if self._unread and (not due or random.random() < 0.75):
+                self._sync()
+            if struck := [at for at in self._faults if at <= self._sent]:
+                self._sync()
+                getattr(self, f"_{self._faults.pop(min(struck))}")()
+        require(False, "the nodes come to rest")
+
+    def send(self, account, call):
+        """What a daemon takes for the chain's."""
+        host, is_racing = self._actor, bool(self._unread)
+        if self.front_runner and host.is_honest and call.function.startswith("challenge"):
+            with suppress(RevertError):
+                self._mine(self.front_runner.account, copy_of(call, self.front_runner.owner))
+                self.counts["challenges copied"] += 1
+        try:
+            return self._mine(account, call)
+        except RevertError as error:
+            if host.is_honest:
+                self.counts["races lost" if is_racing else f"honest call refused: {call} {error.name}"] += 1
+                host.alarm = self.state.now + _RETRY_S
+            raise
+
+    def _mine(self, account, call):
+        name = next(each.name for each in self.hosts if each.account is account)
+        try:
+            receipt = self.chain.send(account, call)
+        except RevertError as error:
+            self._log(f"    {name}: {error}")
+            raise
+        self._log(f"{receipt.block} {name}: {call}")
+        self._sent += 1
+        self._unread.append(account)
+        self._recent.append((account, call))
+        return receipt
+
+    def _is_due(self, host):
+        if host.daemon is None or host.account in self._unread:
+            return False
+        return host.seen != (self._version, self.swarm.changes) or host.alarm < self.state.now
+
+    def _take_turn(self, host):
+        has_news, self._actor = host.seen is None or host.seen[0] != self._version, host
+        retry_at = host.alarm if host.alarm > self.state.now and not has_news else math.inf
+        host.seen, host.alarm = (self._version, self.swarm.changes), math.inf
+        host.daemon.act(self.state, has_news)
+        if (rest := host.daemon.rest) is None:
+            host.seen = (self._version, -1)
+        else:
+            host.alarm = min(retry_at, rest.alarm or math.inf)
+
+    def _sync(self):
+        before, self._unread = self.state, []
+        events = self.ledger.sync()
+        self._version += bool(events) or self.state is not before
+        if self.state is before:
+            for event in events:
+                self._log(f"        +{self.state.now - self.terms.deadline + 30 * 86400} {self._describe(event)}")
+        for host in (each for each in self.hosts if each.daemon is None):
+            outage = host.outages[-1]
+            if self._has_much_at_stake(host):
+                outage.end = min(outage.end, self.state.now + BRIEF_S)
+            if outage.end <= self.state.now:
+                self._log(f"{host.name} restarts")
+                host.start(self, self.swarm, self._folder)
+        if events and self.random.random() < 0.03:
+            check_books(self)
+
+    def _has_much_at_stake(self, host):
+        parties = [party for each in self.state.open_disputes() for party in (each.defender, each.challenger)]
+        return host.owner in parties + [owner for owner, _ in self.state.seals]
+
+    def _wait(self):
+        alarm = min(host.alarm if host.daemon else host.outages[-1].end for host in self.hosts)
+        if alarm == math.inf:
+            return False
+        if alarm > self.state.now + BLOCK_S:
+            self.chain.request("evm_setNextBlockTimestamp", alarm + self.random.choice([0, 1, 10, 30]))
+            # A reorganisation undoes seconds, and never a wait.
+            self._recent = []
+        else:
+            self._recent.append((None, None))
+        self.network.mine()
+        self._sync()
+        return True
+
+    # Faults
+
+    def _crash(self):
+        random = self.random
+        hosts = [each for each in self.hosts if each.is_honest and each.daemon and len(each.outages) < 2]
+        busy = [each for each in hosts if self._has_much_at_stake(each)]
+        if hosts := [each for each in busy or hosts if each is not self.builder]:
+            seconds = random.choice([random.randint(1, BRIEF_S), random.randint(2000, 12_000)])
+            self._stop(random.choice(hosts), seconds, loses_ipfs=random.random() < 0.25)
+            self.counts["crashes"] += 1
+            self._sync()
+
+    def _stop(self, host, seconds, loses_ipfs=False):
+        self._log(f"{host.name} crashes for {seconds} s, {loses_ipfs=}")
+        host.crash(self.swarm, Outage(self.state.now, self.state.now + seconds, loses_ipfs))
+
+    def _blackout(self):
+        """Nobody reaches the chain until every pending seed has expired."""
+        if any(self._has_much_at_stake(host) for host in self.hosts):
+            return
+        for host in (each for each in self.hosts if each.daemon):
+            self._stop(host, _BLACKOUT_BLOCKS * BLOCK_S)
+        self.counts["blackouts"] += 1
+        self.network.mine(_BLACKOUT_BLOCKS)
+        self._recent = []
+        self._sync()
+
+    def _reorganise(self):
+        """Undoes some blocks. Most of their calls are mined again, in much the same order, before anyone notices."""
+        random = self.random
+        if not self._recent:
+            return
+        depth = random.randint(1, min(len(self._recent), _MAX_REORGANISED))
+        self._recent, orphans = self._recent[:-depth], self._recent[-depth:]
+        self._log(f"the last {depth} blocks are undone")
+        self.counts["reorganisations"] += 1
+        self.chain.request("anvil_rollback", depth)
+        self.chain.request("evm_setNextBlockTimestamp", self.state.now + BLOCK_S)
+        self.network.mine()
+        self._recent.append((None, None))
+
+        # Nonces keep each account's calls in order, so losing one holds back the rest.
+        queues, loss = defaultdict(deque), random.choice([0, 0.2, 1])
+        for account, call in orphans:
+            queues[account].append(call)
+        for _, (account, _) in sorted(enumerate(orphans), key=lambda each: each[0] + random.uniform(0, 2)):
+            if random.random() < loss:
+                queues[account].clear()
+            if account is None:
+                self.network.mine()
+                self._recent.append((None, None))
+            elif queues[account]:
+                with suppress(RevertError):
+                    self._mine(account, queues[account].popleft())
+                    self.counts["calls mined again on another branch"] += 1
+        self._sync()
+
+    def _describe(self, event):
+        names = {host.owner: host.name for host in self.hosts}
+        fields = {key: names.get(value, value) for key, value in event.fields.items() if isinstance(value, int | str)}
+        if "claim" in fields:
+            fields["claim"] = f"{fields['claim'] >> 32 & 0xFFFFFFFF}.{fields['claim'] & 0xFFFFFFFF}"
+        return " ".join([event.name, *(f"{key}={value}" for key, value in fields.items())])
