@@ -36,7 +36,7 @@ contract MerkleTest {
         holds(Merkle.climb(leaves[index], index, count, proof) == top);
 
         uint256 elsewhere = (index + 1 + b % (count - 1)) % count;
-        try this.climb(_leaves(seed, index, index), elsewhere, count, proof) returns (bytes32 other) {
+        try this.climbOne(leaves[index], elsewhere, count, proof) returns (bytes32 other) {
             holds(other != top);
         } catch (bytes memory reason) {
             holds(bytes4(reason) == Merkle.BadProof.selector);
@@ -49,6 +49,9 @@ contract MerkleTest {
         for (uint256 i; i < shapes.length; ++i) {
             refuses(Merkle.BadProof.selector);
             this.climb(new bytes32[](shapes[i][0]), shapes[i][1], 4, new bytes32[](shapes[i][2]));
+            if (shapes[i][0] != 1) continue;
+            refuses(Merkle.BadProof.selector);
+            this.climbOne(0, shapes[i][1], 4, new bytes32[](shapes[i][2]));
         }
     }
 
@@ -72,6 +75,14 @@ contract MerkleTest {
         returns (bytes32)
     {
         return Merkle.climb(leaves, first, count, proof);
+    }
+
+    function climbOne(bytes32 node, uint256 index, uint256 count, bytes32[] memory proof)
+        external
+        pure
+        returns (bytes32)
+    {
+        return Merkle.climb(node, index, count, proof);
     }
 
     function _leaves(bytes32 seed, uint256 first, uint256 last) private pure returns (bytes32[] memory leaves) {

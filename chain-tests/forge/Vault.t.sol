@@ -5,7 +5,7 @@ import {IERC20Errors} from "@openzeppelin/contracts/interfaces/draft-IERC6093.so
 import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
 
 import {Vault} from "../../contracts/Vault.sol";
-import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
+import {deployed, eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
 import {OddToken} from "./support/Fakes.sol";
 import "./support/Values.sol";
 
@@ -16,9 +16,7 @@ contract VaultTest {
 
     function setUp() external {
         token = OddToken(vm.deployCode("Fakes.sol:OddToken", abi.encode(this, 1000)));
-        vault = Vault(
-            vm.deployCode("Vault.sol:Vault", abi.encode(token, EXIT_DELAY, this, address(1), address(2), address(3)))
-        );
+        vault = Vault(deployed("Vault", abi.encode(token, EXIT_DELAY, this, address(1), address(2), address(3))));
         token.approve(address(vault), type(uint256).max);
         vault.stake(100);
     }

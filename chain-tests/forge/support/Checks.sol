@@ -25,6 +25,11 @@ interface Vm {
 
 Vm constant vm = Vm(address(uint160(uint256(keccak256("hevm cheat code")))));
 
+/// @notice Deploys one of contracts/, compiled as for a real deployment.
+function deployed(string memory name, bytes memory arguments) returns (address) {
+    return vm.deployCode(string.concat(".forge/out/", name, ".sol/", name, ".json"), arguments);
+}
+
 function eq(uint256 actual, uint256 expected) pure {
     vm.assertEq(actual, expected);
 }

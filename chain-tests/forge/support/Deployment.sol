@@ -8,7 +8,7 @@ import {Market} from "../../../contracts/Market.sol";
 import {Token} from "../../../contracts/Token.sol";
 import {Attempt, ClaimId} from "../../../contracts/Types.sol";
 import {Vault} from "../../../contracts/Vault.sol";
-import {vm} from "./Checks.sol";
+import {deployed, vm} from "./Checks.sol";
 import "./Values.sol";
 
 /// @notice The contracts, the parties who use them, and readings of their state.
@@ -32,11 +32,11 @@ abstract contract Deployment {
         audits = Audits(vm.computeCreateAddress(address(this), nonce + 2));
         disputes = Disputes(vm.computeCreateAddress(address(this), nonce + 3));
         hearings = Hearings(vm.computeCreateAddress(address(this), nonce + 4));
-        vm.deployCode("Vault.sol:Vault", abi.encode(token, EXIT_DELAY, market, audits, disputes, hearings));
-        vm.deployCode("Market.sol:Market", abi.encode(vault, audits, disputes, hearings, MIN_PERIOD));
-        vm.deployCode("Audits.sol:Audits", abi.encode(vault, market, disputes, hearings));
-        vm.deployCode("Disputes.sol:Disputes", abi.encode(vault, market, audits, MOVE_TIME));
-        vm.deployCode("Hearings.sol:Hearings", abi.encode(vault, market, audits));
+        deployed("Vault", abi.encode(token, EXIT_DELAY, market, audits, disputes, hearings));
+        deployed("Market", abi.encode(vault, audits, disputes, hearings, MIN_PERIOD));
+        deployed("Audits", abi.encode(vault, market, disputes, hearings));
+        deployed("Disputes", abi.encode(vault, market, audits, MOVE_TIME));
+        deployed("Hearings", abi.encode(vault, market, audits));
 
         for (uint160 account = uint160(BUILDER); account <= uint160(FINDER); ++account) {
             endow(address(account), STAKED);

@@ -280,7 +280,8 @@ contract Scene is Deployment, Planner {
             ClaimId parent = market.latest(job, input.source());
             bid.parentOutputs[i] = _roots(parent, "output", 2);
             roots[i] = bid.parentOutputs[i][input.output()];
-            uint256 flags = (input.need() == Need.Optional ? 2 : 0) | (input.isTolerated() && input.need() != Need.Carry ? 1 : 0);
+            uint256 flags =
+                (input.need() == Need.Optional ? 2 : 0) | (input.isTolerated() && input.need() != Need.Carry ? 1 : 0);
             edges[i] = Edge.wrap(ClaimId.unwrap(parent) << 2 | flags);
         }
         bid.expected = bytes28(keccak256(abi.encode(bid.task.recipe, keccak256(abi.encodePacked(roots)), presence)));

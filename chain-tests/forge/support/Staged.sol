@@ -20,7 +20,7 @@ abstract contract Staged {
     Hearings internal hearings;
 
     function _deploy(uint256 tasks) internal {
-        _deploy(tasks, "Token.sol:Token");
+        _deploy(tasks, ".forge/out/Token.sol/Token.json");
     }
 
     function _deploy(uint256 tasks, string memory token) internal {
