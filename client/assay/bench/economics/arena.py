@@ -35,6 +35,8 @@ from assay_verifier import verifier
 VERIFIERS, COLLUDING = 3, 1 / 3
 
 _SEGMENT_STEPS = 2
+# It outlasts every absence, so a cheat can always convict itself before a draw, as the model allows.
+_WINDOW_S = 24 * 3600
 # Each try is a second later, and all of them must fit in a challenge window.
 _MAX_SEEDS = 2000
 
@@ -75,7 +77,8 @@ class Arena:
     def __init__(self, network: Localnet, folder: Path, segments: int, followers: int = 0) -> None:
         self.network, self.chain, machine = network, network.chain, ExactMachine(ReferenceBackend())
         blueprint, scrutiny = _chain_of_tasks(segments, followers), Scrutiny(verifiers=VERIFIERS)
-        self.market = market = Marketplace(network, folder, blueprint, machine, _Prompt(network.ipfs_address), scrutiny)
+        blobs = _Prompt(network.ipfs_address)
+        self.market = market = Marketplace(network, folder, blueprint, machine, blobs, scrutiny, window_s=_WINDOW_S)
         self.colluder, *self.verifiers = (market.verifier() for _ in range(VERIFIERS))
         self.cheat, self.accomplice, self.stranger = (market.solver() for _ in range(3))
         market.run(self.colluder, *self.verifiers)

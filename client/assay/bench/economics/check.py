@@ -51,9 +51,9 @@ def setting_of(arena: Arena) -> Setting:
     return replace(Setting.shipped(first.segments, COLLUDING, Scrutiny(verifiers=VERIFIERS)), voidable=len(followers))
 
 
-def payoffs(arena: Arena, strategies: Iterable[str], colluding: float = COLLUDING) -> Iterator[Payoff]:
-    """Acts out every branch of each strategy's best play at this share. A branch that two have is acted once."""
-    setting, seen = replace(setting_of(arena), colluding=colluding), set()
+def payoffs(arena: Arena, strategies: Iterable[str], setting: Setting | None = None) -> Iterator[Payoff]:
+    """Acts out every branch of each strategy's best play. A branch that two have is acted once."""
+    setting, seen = setting or setting_of(arena), set()
     for strategy in strategies:
         play = best_play(strategy, setting)
         for path, _, tokens in play.tree.branches():

@@ -21,7 +21,7 @@ BOUNTY_SHARE = 1 / 4
 HEARING_REWARD = DEPOSIT / 4
 TICKETS, MAJORITY, MAX_FAILURES = 15, 8, 3
 
-_SHARE_STEPS = 200
+_SHARE_STEPS, _STRIDE = 200, 20
 
 
 class Event(StrEnum):
@@ -290,8 +290,13 @@ def profit(strategy: str, setting: Setting) -> float:
 
 def pays_from(cheat: str, setting: Setting) -> float | None:
     """The least colluding share at which a cheat no longer loses, to half a percent. None if it always does."""
-    shares = (each / _SHARE_STEPS for each in range(_SHARE_STEPS + 1))
-    return next((each for each in shares if profit(cheat, replace(setting, colluding=each)) >= 0), None)
+
+    def first(steps: range) -> int | None:
+        pays = (each for each in steps if profit(cheat, replace(setting, colluding=each / _SHARE_STEPS)) >= 0)
+        return next(pays, None)
+
+    rough = first(range(0, _SHARE_STEPS + 1, _STRIDE))
+    return rough and (first(range(rough - _STRIDE + 1, rough)) or rough) / _SHARE_STEPS
 
 
 def pays_from_voidable(cheat: str, setting: Setting) -> float | None:

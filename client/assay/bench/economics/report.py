@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from assay.bench.economics.arena import Arena
-from assay.bench.economics.check import Frequency, Payoff, frequencies, payoffs
+from assay.bench.economics.check import Frequency, Payoff, frequencies, payoffs, setting_of
 from assay.bench.economics.model import CHEATS, STRATEGIES, Setting, pays_from, pays_from_voidable, profit
 from assay.bench.economics.overhead import Overhead, overhead_of
 from assay.builder import Scrutiny
@@ -18,11 +18,11 @@ from assay.localnet.network import localnet
 PROMISED_SHARE = 1 / 3
 LONG_ROUND_STEPS = 128
 LOWER_COST = 1 / 2
+SIZES = 1, 32
+"""Segments in a task. An audit replays all of a short one, and a sample of a long one."""
 
 _COLLUDING = 0, 0.1, 0.2, PROMISED_SHARE, 0.5, 2 / 3
 _REPLAYED = 0.02, 0.05, 0.2, 1
-# Only a coalition this large does best by staying absent until the audit lapses.
-_LAPSING_SHARE = 0.9
 _FOLLOWERS = 2
 _MAX_EXPIRIES = 64
 
@@ -79,9 +79,9 @@ def bench_economics(samples: int, say: Say) -> EconomicsReport:
         say("Compiling the sample job, and counting its work")
         sample, long_rounds = sample_overheads(Path(scratch, "job"))
         say("Working out the model")
-        sizes, shares = (1, long_rounds.segments), sorted({*_REPLAYED, Scrutiny().share})
-        sweeps = [_sweep(segments, share) for segments in sizes for share in shares]
-        paid, counted = _run(Path(scratch), sizes, samples, say) if samples else ([], [])
+        shares = sorted({*_REPLAYED, Scrutiny().share})
+        sweeps = [_sweep(segments, share) for segments in SIZES for share in shares]
+        paid, counted = _run(Path(scratch), samples, say) if samples else ([], [])
     shipped = Setting.shipped(1, PROMISED_SHARE)
     agrees = all(each.agrees for each in paid) and all(each.agrees for each in counted)
     return EconomicsReport(
@@ -89,7 +89,7 @@ def bench_economics(samples: int, say: Say) -> EconomicsReport:
         verifiers=shipped.verifiers,
         spot_checks=shipped.spot_checks,
         colluding_shares=_COLLUDING,
-        at_a_third=at_a_third(sizes),
+        at_a_third=at_a_third(SIZES),
         sweeps=sweeps,
         long_rounds=long_rounds,
         sample=sample,
@@ -139,15 +139,18 @@ def _sweep(segments: int, share: float) -> Sweep:
     )
 
 
-def _run(folder: Path, sizes: tuple[int, ...], samples: int, say: Say) -> tuple[list[Payoff], list[Frequency]]:
+def _run(folder: Path, samples: int, say: Say) -> tuple[list[Payoff], list[Frequency]]:
     paid: list[Payoff] = []
     counted: list[Frequency] = []
     with localnet(folder / "network", report=say) as network:
-        for segments in sizes:
+        for segments in SIZES:
             with Arena.open(network, folder, segments) as arena:
-                say(f"Acting out every branch on the contracts, for a {segments}-segment task")
+                say(f"Acting out every branch on the contracts, for tasks of {segments} segment{'s' * (segments > 1)}")
                 paid += payoffs(arena, STRATEGIES)
-                paid += payoffs(arena, ["collude"], _LAPSING_SHARE) if segments == 1 else []
+                if segments == 1:
+                    # Odds change no payoff. At these, it is best to stay absent until the audit lapses.
+                    lapsing = replace(setting_of(arena), colluding=0.9, spot_checks=1, expiries=0)
+                    paid += payoffs(arena, ["collude"], lapsing)
                 say(f"Trying each chance {samples:,} times")
                 counted += frequencies(arena, samples)
         with Arena.open(network, folder, 1, _FOLLOWERS) as arena:
