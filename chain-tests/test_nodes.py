@@ -2,32 +2,14 @@ from dataclasses import replace
 
 import pytest
 
-from assay.local import run_plan
-from assay_engine.tensor import raw_bytes
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.errors import RevertError, UnavailableError
+from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
 from assay_protocol.records import AuditStage, Outcome, Standing, Status
 from assay_protocol.rules import offer_of
-from marketplace import Marketplace, honest
+from marketplace import Marketplace, Withholding, honest
 from small_plans import lanes_and_merges, liar, long_task
-
-
-class Withholding:
-    """An IPFS whose peers have none of what `is_withheld` picks out."""
-
-    def __init__(self, real, is_withheld):
-        self.add, self._real, self._is_withheld = real.add, real, is_withheld
-
-    def cat(self, cid, max_bytes):
-        if self._is_withheld(cid):
-            raise UnavailableError("withheld")
-        return self._real.cat(cid, max_bytes)
-
-
-def is_clean(market, model):
-    return raw_bytes(market.output(model)[0]) == raw_bytes(run_plan(market.blueprint, honest(), model).bundle[0])
 
 
 def test_an_honest_job_gives_the_bits_of_one_machine_and_leaves_no_token_behind(network, tmp_path):
@@ -38,7 +20,7 @@ def test_an_honest_job_gives_the_bits_of_one_machine_and_leaves_no_token_behind(
     network.chain.send(market.builder, Call("Market", "close", (market.number,)))
     market.run(*nodes)
 
-    assert is_clean(market, model)
+    assert market.is_clean(model)
     assert [node.net > 0 for node in nodes] == [True] * 3
     assert network.chain.read(Call("Vault", "pool")) == network.chain.read(Call("Vault", "burned")) == 0
     assert [network.chain.read(Call("Vault", "stakes", (node.address,)))[1] for node in nodes] == [0] * 3
@@ -58,12 +40,12 @@ def test_a_late_conviction_heals_the_job(network, tmp_path, tolerant):
     verifier, cheat, solver = market.verifier(), market.solver(liar(0, 0, 3, 22, is_first_task)), market.solver()
     market.run(verifier)
     market.run(cheat, solver)
-    assert not is_clean(market, model)
+    assert not market.is_clean(model)
     market.finish(verifier, cheat, solver)
 
     attempts = [market.job.latest[task].id.attempt for task in range(9)]
     assert attempts == ([2, 1, 2] * 3 if tolerant else [2, 1, 2] + [2] * 6)
-    assert tolerant or is_clean(market, model)
+    assert tolerant or market.is_clean(model)
     assert not market.state.unsettled()
     assert cheat.net < 0
     assert solver.net == market.terms.rate * sum(
@@ -83,7 +65,7 @@ def test_a_false_merge_voids_even_tolerant_work(network, tmp_path):
     market.finish(verifier, cheat, solver)
 
     assert [market.state.attempts[each].standing for each in built_on_it] == [Standing.VOID] * 3
-    assert is_clean(market, model)
+    assert market.is_clean(model)
 
 
 def test_a_lease_that_is_never_claimed_costs_its_deposit_and_passes_on(network, tmp_path):
@@ -135,7 +117,7 @@ def test_a_lane_is_taken_over_after_first_refusal_with_its_carry_if_that_can_be_
     network.skip(offer.opens_at - market.state.now)
     market.run(heir, verifier)
     assert market.job.latest[2].assignment.presence == (0b111 if can_fetch else 0b101)
-    assert is_clean(market, model) == can_fetch
+    assert market.is_clean(model) == can_fetch
 
 
 def test_withheld_checkpoints_do_not_hide_a_lie(network, tmp_path):

@@ -1,7 +1,6 @@
 """The command line: a thin layer over the library. Heavy imports wait until their command runs."""
 
 import logging
-import math
 import os
 import signal
 import sys
@@ -115,8 +114,6 @@ def whistleblow(
     """Check claims and attestations with no stake and no draw, and challenge false ones for the bounty."""
     from assay import whistleblow as daemon
 
-    if math.isnan(share):
-        raise InputError("--share: it must be a number from 0 to 1")
     for name in ("assay", "assay_node"):
         logging.getLogger(name).setLevel(logging.INFO)
     access = daemon.Access(rpc_url, deployment, keystore, password_file, ipfs)

@@ -130,12 +130,6 @@ class Plan:
     def root(self) -> Root:
         return self._tree.top
 
-    @cached_property
-    def results(self) -> frozenset[int]:
-        """The tasks that no other reads."""
-        read = {each.source for task in self.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
-        return frozenset(range(len(self.tasks))) - read
-
     def proof(self, index: int) -> list[Root]:
         return self._tree.proof(index)
 

@@ -9,7 +9,10 @@ import pytest
 import torch
 import transformers
 
+from assay.demo.run import run_demo
 from assay.demo.sample import write_sample_job
+from assay.errors import InputError
+from assay.jobfile import load_job
 from tiny_jobs import assay, command, report_of, write_job
 
 
@@ -28,10 +31,12 @@ def best_bigram_loss(train, held_out):
     return min(-np.log(table[held_out[:-1], held_out[1:]]).mean() for table in tables)
 
 
-def check_the_cheat_paid(report):
-    (dispute,), accounts = report["disputes"], report["accounts"]
-    assert (dispute["cheat"], dispute["winner"]) == ("flip", "challenger")
-    assert dispute["gas"] < 3_000_000
+def check_the_cheat_paid(report, cheat="flip"):
+    disputes, accounts = report["disputes"], report["accounts"]
+    expected = set() if cheat == "withhold" else {(cheat, "challenger")}
+    assert {(each["cheat"], each["winner"]) for each in disputes} == expected
+    assert report["dropped_claims"] == (cheat == "withhold")
+    assert all(each["gas"] < 3_000_000 for each in disputes)
     assert [account["net"] < 0 for account in accounts if not account["honest"]] == [True]
     assert all(account["net"] >= 0 for account in accounts if account["honest"] and account["role"] != "builder")
     assert any(account["net"] > 0 for account in accounts if account["honest"] and account["role"] == "solver")
@@ -63,6 +68,29 @@ def test_the_demo_convicts_the_cheat_and_trains_a_model_that_beats_a_bigram(tmp_
 )
 def test_the_demo_takes_any_job(tmp_path, training):
     check_the_cheat_paid(report_of("demo", write_job(tmp_path, **training)))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("cheat", ["skip", "poison", "copy", "withhold", "bad-merge", "lazy-verifier"])
+def test_each_cheat_ends_poorer_and_the_model_learns(tmp_path, cheat):
+    report = report_of("demo", write_job(tmp_path, rounds=3, steps=8), "--cheat", cheat)
+    check_the_cheat_paid(report, cheat)
+    assert report["eval_loss_end"] < 0.8 * report["eval_loss_start"]
+
+
+@pytest.mark.full
+def test_the_demo_samples_its_audits_if_the_job_file_asks(tmp_path):
+    job = write_job(tmp_path)
+    job.write_text(job.read_text() + "[verification]\nshare = 0.1\nverifiers = 2\n")
+    report = report_of("demo", job, "--cheat", "none")
+    assert [each["role"] for each in report["accounts"]].count("verifier") == 2
+    assert report["model_root"] == report_of("job", "run", job)["model_root"]
+
+
+@pytest.mark.parametrize(("cheat", "key"), [("copy", "training.lanes"), ("bad-merge", "training.method")])
+def test_a_cheat_that_the_job_has_no_room_for_is_refused(tmp_path, cheat, key):
+    with pytest.raises(InputError, match=key):
+        run_demo(load_job(write_job(tmp_path, method="lofi")), None, cheat, print)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,15 @@ _MAX_SCREEN_SHARE = Fraction(1, 4)
 def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_share: Fraction) -> Iterator[Call]:
     """Checks these shares of a job, chosen in secret, and whatever else gives cause."""
     state, false_alarms = view.state, 0
-    for attempt in (each for each in state.attempts.values() if each.id.job == job.id):
+    attempts = [each for each in state.attempts.values() if each.id.job == job.id]
+    used = {
+        edge.parent
+        for child in attempts
+        if child.was_claimed and not child.claim.hearings
+        for edge in child.edges
+        if state.attempts[edge.parent].solver != child.solver
+    }
+    for attempt in attempts:
         for subject in live_subjects(state, attempt):
             if subject.attestation:
                 has_cause = attempt.status is Status.CONVICTED
@@ -41,8 +49,9 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
                     false_alarms += found is not None and found.wrong_segment is None
                 elif view.answers.has_failed(question):
                     yield from complain(view, attempt)
-            # No solver needs these outputs, so none would notice if they were withheld.
-            if not subject.attestation and attempt.id.task in plan.results:
+            # Until another solver has built on a claim, nothing shows that its outputs can be had.
+            is_unused = not subject.attestation and attempt.id not in used
+            if is_unused and view.is_past(attempt.claim.time + job.terms.window_s // 2):
                 yield from complain(view, attempt)
 
 

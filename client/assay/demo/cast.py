@@ -107,7 +107,7 @@ class Cast:
     def rests(self) -> list[Rest] | None:
         """None unless every node has said that it is idle."""
         reports = [json.loads(each.read_text()) if each.exists() else None for each in self._rest_files]
-        return [Rest(*each) for each in reports] if all(reports) else None
+        return [Rest(*each) for each in reports if each] if all(reports) else None
 
     def net(self, member: Member) -> int:
         return self._network.worth(member.address) - member.funds

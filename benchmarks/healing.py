@@ -1,0 +1,79 @@
+"""Poisons one lane in round 2 of 8 on a private chain, convicts it in round 5, and lets the nodes heal the job.
+
+.venv/bin/python benchmarks/healing.py [FACTOR]
+
+The cheat multiplies its update by FACTOR, and holds its lane until the conviction.
+"""
+
+import sys
+from pathlib import Path
+
+from assay.cheats.forgers import Poisoner
+from assay.cheats.roles import taking
+from assay.compiled import CompiledJob, compile_job
+from assay.demo.sample import write_sample_job
+from assay.home import compile_cache, scratch_folder
+from assay.jobfile import load_job
+from assay.local import run_plan
+from assay.localnet.marketplace import Marketplace
+from assay.localnet.network import localnet
+from assay.methods.lane import SCHEDULE_INPUT
+from assay_engine.backends import open_backend
+from assay_engine.commitments import bundle_root
+from assay_engine.tensor import Bundle
+from assay_node import solver
+from assay_protocol.computation import Computation, ExactMachine, Machine
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.records import Status
+
+LANES, ROUNDS, POISONED_ROUND, CONVICTED_ROUND = 4, 8, 2, 5
+TASKS_A_ROUND = LANES + 1
+
+
+def heal(compiled: CompiledJob, honest: Machine, poisoner: Machine, folder: Path) -> tuple[Bundle, float, float]:
+    """The model, and the shares that were kept and were paid of the honest work done before the conviction."""
+    with localnet(folder) as network:
+        market = Marketplace(network, folder, compiled.blueprint, honest, Ipfs(network.ipfs_address), rate=10**15)
+        last = CONVICTED_ROUND * TASKS_A_ROUND - 1
+        in_lane = taking(solver.decide, lambda _, task: task.index % TASKS_A_ROUND == 0 and task.index < last)
+        verifier, cheat, worker = market.verifier(), market.solver(poisoner, in_lane), market.solver()
+        market.run(verifier)
+        market.run(cheat, worker, until=lambda: last in market.job.latest and market.job.latest[last].was_claimed)
+        held = [each for each in market.state.attempts.values() if each.solver == cheat.address]
+        earlier = [each.id for each in market.state.attempts.values() if each.solver == worker.address]
+        market.run(verifier, cheat)
+        market.finish(verifier, cheat, until=lambda: bool(market.state.convicted))
+        market.finish(verifier, worker)
+
+        attempts = market.state.attempts
+        assert len(held) == CONVICTED_ROUND
+        assert [each.claim.task for each in market.state.convicted] == [(POISONED_ROUND - 1) * TASKS_A_ROUND]
+        work = {each: compiled.plan.tasks[each.task].work for each in earlier}
+        kept = sum(units for each, units in work.items() if attempts[each].stands)
+        paid = sum(units for each, units in work.items() if attempts[each].status is Status.SETTLED)
+        return market.output(compiled.outcome.model), kept / sum(work.values()), paid / sum(work.values())
+
+
+def main(factor: float, folder: Path) -> None:
+    job = load_job(write_sample_job(folder / "job"))
+    training = job.training.model_copy(update={"lanes": LANES, "rounds": ROUNDS})
+    compiled = compile_job(job.model_copy(update={"training": training}))
+    backend = open_backend("cpu", cache=compile_cache())
+    schedule = compiled.plan.tasks[(POISONED_ROUND - 1) * TASKS_A_ROUND].inputs[SCHEDULE_INPUT].root
+
+    def is_target(computation: Computation) -> bool:
+        return computation.steps > 1 and bundle_root(computation.inputs[SCHEDULE_INPUT]) == schedule
+
+    honest = ExactMachine(backend)
+    poisoner = Poisoner(honest, factor, is_target)
+    clean, unhealed = (run_plan(compiled.blueprint, each, compiled.outcome.model).bundle for each in (honest, poisoner))
+    healed, kept, paid = heal(compiled, honest, poisoner, folder)
+    print(f"Of the honest work before the conviction, {kept:.1%} was kept and {paid:.1%} was paid")
+    losses = [compiled.held_out_loss(backend, each) for each in (clean, healed, unhealed)]
+    for name, loss in zip(("clean", "healed", "unhealed"), losses, strict=True):
+        print(f"Held-out loss, {name}: {loss:.4f} ({loss / losses[0] - 1:+.2%})")
+
+
+if __name__ == "__main__":
+    with scratch_folder("healing") as scratch:
+        main(float(sys.argv[1]) if sys.argv[1:] else -4, scratch)

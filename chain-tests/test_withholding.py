@@ -1,0 +1,130 @@
+"""Withheld data: the hearing, the dropped claim and the rerun."""
+
+from assay.cheats import roles
+from assay_node import solver
+from assay_protocol import calls
+from assay_protocol.errors import UnavailableError
+from assay_protocol.records import Finding, Outcome, Status
+from marketplace import Marketplace, Withholding
+from small_plans import lanes_and_merges, liar, long_task
+
+WITHHOLDER = roles.withholding(roles.once(solver.decide))
+
+
+def findings(attempt):
+    return [each.finding for each in attempt.claim.hearings]
+
+
+def test_a_withheld_update_is_dropped_and_run_again_and_costs_only_the_deposit(network, tmp_path):
+    blueprint, model = lanes_and_merges(rounds=2)
+    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    verifiers, cheat, worker = [market.verifier() for _ in range(3)], market.solver(decide=WITHHOLDER), market.solver()
+    market.run(*verifiers, cheat)
+    withheld = market.job.latest[0]
+    market.finish(*verifiers, cheat, worker)
+
+    assert (findings(withheld), withheld.status) == ([Finding.WITHHELD], Status.RELEASED)
+    assert cheat.net == -market.terms.rate * market.plan.tasks[0].work // 4
+    assert all(each.net >= 0 for each in (*verifiers, worker))
+    assert market.is_clean(model)
+
+
+def test_skipping_the_work_and_serving_nothing_ends_in_a_conviction_by_the_rerunner(network, tmp_path):
+    blueprint, model = lanes_and_merges(rounds=1)
+    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    verifier, cheat, worker = market.verifier(), market.solver(liar(0, 0, 3, 22), WITHHOLDER), market.solver()
+    market.run(verifier, cheat)
+    withheld = market.job.latest[0]
+    market.finish(verifier, worker, until=lambda: market.state and withheld.status is Status.DROPPED)
+    market.finish(cheat, worker)
+
+    (dispute,) = market.state.disputes.values()
+    assert (dispute.challenger, dispute.outcome) == (worker.address, Outcome.DEFENDER_WRONG)
+    assert cheat.net < -market.terms.rate * market.plan.tasks[0].exposure
+    assert market.is_clean(model)
+
+
+def test_a_verifier_replays_a_dropped_claim_that_nobody_reruns(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    verifier, cheat = market.verifier(), market.solver(liar(5, 5), WITHHOLDER)
+    market.finish(verifier, cheat)
+    assert findings(market.job.latest[0]) == [Finding.WITHHELD]
+    assert market.job.latest[0].status is Status.CONVICTED
+
+
+def test_data_that_does_not_match_its_root_counts_as_withheld(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+
+    class Swapping:
+        cat = staticmethod(market.blobs.cat)
+
+        def add(self, data):
+            is_output = len(data) > 20_000 and data.count(0) < 5000
+            return market.blobs.add(data[:-1] + bytes([data[-1] ^ 1]) if is_output else data)
+
+    market.finish(market.verifier(), market.solver(blobs=Swapping(), decide=roles.once(solver.decide)))
+    assert findings(market.job.latest[0]) == [Finding.WITHHELD]
+
+
+def test_a_solver_must_serve_its_inputs_so_a_builder_cannot_shield_it(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    is_gone = False
+    verifier = market.verifier(blobs=Withholding(market.blobs, lambda cid: is_gone and cid == market.job.catalogue))
+    market.run(verifier)
+    is_gone = True
+    verifier.bench.store._catalogue.cache_clear()
+    market.run(verifier, market.solver(liar(5, 5)))
+    assert market.job.latest[0].status is Status.CONVICTED
+
+
+def test_a_withholder_cannot_hide_behind_its_own_merge_and_its_auditor_is_not_fined(network, tmp_path):
+    blueprint, _ = lanes_and_merges(lanes=1, rounds=1)
+    market = Marketplace(network, tmp_path, blueprint)
+    verifier, cheat = market.verifier(), market.solver(decide=roles.withholding(solver.decide))
+    market.finish(verifier, cheat)
+    assert [each.has_fallen for each in market.job.latest.values()] == [True, True]
+    assert market.job.seats[verifier.address].retirements == 0
+    assert verifier.net > 0 > cheat.net
+
+
+def test_a_false_complaint_costs_the_complainant_and_not_the_solver(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, worker, pest = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, worker)
+    pest.send(calls.demand(market.job.latest[0].id, pest.address))
+    market.finish(verifier, worker)
+
+    price = market.terms.rate * market.plan.tasks[0].work
+    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([Finding.SERVED], Status.SETTLED)
+    assert (worker.net, pest.net) == (price, -price // 4)
+
+
+def test_a_solver_that_is_back_within_half_the_hearing_keeps_its_claim(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    is_down = True
+
+    def is_withheld(cid):
+        return is_down and market.has_claim(0)() and cid == market.job.latest[0].claim.catalogue
+
+    verifier, worker = market.verifier(blobs=Withholding(market.blobs, is_withheld)), market.solver()
+    market.finish(verifier, worker, until=lambda: market.has_claim(0)() and bool(market.job.latest[0].claim.hearings))
+    market.run(verifier, worker)
+    is_down = False
+    market.finish(verifier, worker)
+    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([Finding.SERVED], Status.SETTLED)
+
+
+def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    verifier, worker = market.verifier(), market.solver()
+    market.run(verifier, worker)
+
+    class Down:
+        def add(self, *_):
+            raise UnavailableError("no connection")
+
+        cat = add
+
+    verifier.bench.store._blobs = Down()
+    market.finish(verifier, worker)
+    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([], Status.SETTLED)
