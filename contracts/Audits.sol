@@ -9,6 +9,7 @@ import {BASIS_POINTS, ClaimId, Status} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {IDisputes} from "./interfaces/IPeers.sol";
 import {Witness} from "./interfaces/IReferee.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice Draws verifiers to replay sampled segments of claims, and holds them to what they attest.
 contract Audits is Seats {
@@ -98,6 +99,7 @@ contract Audits is Seats {
     /// @notice The drawn verifier vouches for the sampled segments, with as much stake as the solver has on them.
     /// @param witnesses One for each sampled segment, in order.
     function attest(ClaimId claim, bytes32[] calldata witnesses) external {
+        Branch.check();
         Audit storage audit = _inStage(claim, Stage.Drawn);
         (,, uint256 window) = _scope(claim);
         vault.checkWorker(msg.sender, audit.verifier);

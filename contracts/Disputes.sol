@@ -10,6 +10,7 @@ import {Attempt, ClaimId, Status, Terms, assignmentHash, statementHash} from "./
 import {Vault} from "./Vault.sol";
 import {IDisputes} from "./interfaces/IPeers.sol";
 import {IReferee, Statement, Verdict, Witness} from "./interfaces/IReferee.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice Keeps the turns, clocks and bonds of disputes. The job's referee supplies the rules.
 /// @dev Disputes are independent: a defender's win clears nothing, and stake is lost only by who defends it.
@@ -191,6 +192,7 @@ contract Disputes is Seals, IDisputes {
         private
         returns (uint256 id)
     {
+        Branch.check();
         vault.checkWorker(msg.sender, challenger);
         id = ++disputeCount;
         Dispute storage dispute = disputes[id];

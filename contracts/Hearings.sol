@@ -7,6 +7,7 @@ import {Audits} from "./Audits.sol";
 import {Market} from "./Market.sol";
 import {Attempt, ClaimId, Status, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice Withheld data cannot be proved, so a drawn committee decides on it. It can drop a claim, which costs the
 /// reward and the lease's deposit. It can never touch the stake.
@@ -67,6 +68,7 @@ contract Hearings {
     /// @notice Says that a claim's data cannot be fetched. Anyone may, with a deposit that doubles each time.
     /// @dev The claim's window and its audit start afresh after the hearing, so serving late gains no time.
     function demand(ClaimId claim, address owner) external {
+        Branch.check();
         vault.checkWorker(msg.sender, owner);
         Attempt memory attempt = market.attemptOf(claim);
         if (attempt.status != Status.Claimed || block.timestamp > attempt.deadline) revert NotChallengeable();

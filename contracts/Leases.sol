@@ -26,6 +26,7 @@ import {
 } from "./Types.sol";
 import {Role} from "./interfaces/IGate.sol";
 import {IAudits} from "./interfaces/IPeers.sol";
+import {Branch} from "./libraries/Branch.sol";
 import {Merkle} from "./libraries/Merkle.sol";
 
 /// @notice How an attempt begins: who may take which task, and what is set aside for it.
@@ -60,6 +61,7 @@ abstract contract Leases is Inputs {
 
     /// @notice Takes a task, fixing its inputs, reserving its pay, and locking the owner's stake and deposit.
     function lease(Bid calldata bid) external returns (ClaimId id) {
+        Branch.check();
         (uint256 job, Task calldata task) = (bid.job, bid.task);
         _checkWorker(bid.owner);
         checkAdmission(job, bid.owner, Role.Solver);

@@ -3,6 +3,7 @@ pragma solidity 0.8.37;
 
 import {ClaimId} from "./Types.sol";
 import {Vault} from "./Vault.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice A finder posts its bond under a hash before it challenges. The bounty goes to the earliest seal, so a
 /// copy of the challenge gains nothing by being mined first.
@@ -38,6 +39,7 @@ abstract contract Seals {
     /// @param digest The `digestOf` what will be challenged.
     /// @param bond At least the challenge's bond. Any more comes back at the challenge, so the sum need not tell.
     function seal(address owner, bytes32 digest, uint128 bond) external {
+        Branch.check();
         vault.checkWorker(msg.sender, owner);
         if (seals[owner][digest].rank != 0) revert AlreadySealed();
         bool fromStake = vault.covers(owner, bond);

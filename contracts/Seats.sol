@@ -7,6 +7,7 @@ import {Market} from "./Market.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
 import {IAudits} from "./interfaces/IPeers.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice The verifiers who have opted in to each job, and the draw among them by stake.
 abstract contract Seats is IAudits {
@@ -50,6 +51,7 @@ abstract contract Seats is IAudits {
 
     /// @notice Opts in to a job. Draws are in proportion to `stake`, which also pays the fines for absence.
     function enlist(uint256 job, address owner, uint96 stake) external {
+        Branch.check();
         vault.checkWorker(msg.sender, owner);
         market.checkAdmission(job, owner, Role.Verifier);
         if (seatNumber[job][owner] != 0) revert AlreadyEnlisted();

@@ -68,7 +68,8 @@ class LateWorkers:
         for question in (each for each in asked if self._failed_at.get(each) != self._swarm.changes):
             try:
                 self._answers[question] = question.answer(self._bench)
-                self._failed_at.pop(question, None)
+                # It may have brought what another question lacked.
+                self._failed_at = dict.fromkeys(each for each in self._failed_at if each != question)
                 has_news = True
             except AssayError:
                 has_news |= question not in self._failed_at

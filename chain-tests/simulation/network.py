@@ -17,7 +17,7 @@ from assay.localnet.tools import ToolError, provision
 from assay_node.processes import supervised
 from assay_protocol.abi import decode_error
 from assay_protocol.chain import MAX_GAS, Chain, Receipt, request
-from assay_protocol.errors import ChainError, RevertError
+from assay_protocol.errors import RevertError
 
 BLOCK_S = 2
 
@@ -43,9 +43,12 @@ class _Pipe(BaseProvider):
 class UnsignedChain(Chain):
     """Mines each call at once, with no signature. One that reverts leaves no block, as if its estimate had failed."""
 
-    def send(self, account, call):
+    def send(self, account, call, seen=None):
         fields = {**self.encode(call), "from": account.address, "gas": hex(MAX_GAS), "gasPrice": "0x0"}
-        found = self._receipt(self.request("eth_sendTransaction", fields))
+        fields["data"] += seen.pin_for(call).hex() if seen else ""
+        sent = self.request("eth_sendTransaction", fields)
+        self.request("evm_mine")
+        found = self.request("eth_getTransactionReceipt", sent)
         if found["status"] == "0x1":
             block, gas = int(found["blockNumber"], 16), int(found["gasUsed"], 16)
             return Receipt(bytes.fromhex(found["transactionHash"][2:]), block, gas, True, None)
@@ -55,16 +58,7 @@ class UnsignedChain(Chain):
         raise RevertError(str(call), *decode_error(interfaces, data))
 
     def time_of(self, event):
-        return self._receipt(f"0x{event.transaction.hex()}")["blockTimestamp"]
-
-    def _receipt(self, transaction):
-        # Polled, as eth_sendTransactionSync sometimes misses its own block.
-        deadline = time.monotonic() + _TIMEOUT_S
-        while (found := self.request("eth_getTransactionReceipt", transaction)) is None:
-            if time.monotonic() > deadline:
-                raise ChainError(f"transaction {transaction} was not mined")
-            time.sleep(0.0002)
-        return found
+        return self.request("eth_getTransactionReceipt", f"0x{event.transaction.hex()}")["blockTimestamp"]
 
 
 @contextmanager
@@ -79,6 +73,8 @@ def repeatable_network(folder):
         request(web3, "anvil_setBlockTimestampInterval", BLOCK_S)
         request(web3, "anvil_setBalance", treasury.address, hex(10**21))
         chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, Parameters()))
+        # Left to mine by itself, anvil now and then overlooks a transaction that follows a rollback.
+        chain.request("evm_setAutomine", False)
         yield Localnet(str(path), "", chain, treasury, {"anvil": process})
 
 

@@ -1,11 +1,14 @@
 """What must hold once a seed has run its course."""
 
+import math
 from collections import Counter
 from contextlib import suppress
 
+from assay.cheats.roles import NOWHERE
 from assay.local import run_plan
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.errors import AssayError
+from assay_node.policy import MAX_MISSES
 from assay_protocol import codec
 from assay_protocol.chain import Call
 from assay_protocol.computation import Computation, segment_ends
@@ -43,7 +46,8 @@ class Verdict:
         self._honest = {host.owner for host in world.hosts if host.is_honest}
         self._wrong = self._first_wrong_segments()
         self._is_watched = any(self._was_always_there(each) for each in self._named("whistleblower"))
-        self._due, self._leased, self._drawn, self._misjudged = Counter(), {}, {}, set()
+        self._due, self._misses, self._auditors, self._misjudged = Counter(), Counter(), set(), set()
+        self._leased, self._drawn, self._last_draw = {}, {}, None
 
     def check(self):
         world = self._world
@@ -54,7 +58,8 @@ class Verdict:
                 self._judge_claim_event(state, event, ClaimId.unpack(event.fields["claim"]))
             elif event.name in ("Ended", "Rewarded"):
                 self._judge_dispute_event(state.disputes[event.fields["dispute"]], event)
-            elif event.name == "Retired" and event.fields["fine"]:
+            elif event.name == "Retired":
+                self._misses[event.fields["verifier"]] += 1
                 self._judge_fine(event)
             apply(state, event)
             self._counts[_COUNTED.get(event.name, "other events")] += 1
@@ -72,9 +77,10 @@ class Verdict:
             case "Leased":
                 self._leased[claim] = event
             case "Drawn":
-                self._drawn[claim] = self._drawn["last"] = event
+                self._drawn[claim] = event
+                self._auditors.add(fields["verifier"])
             case "Seeded" | "AuditClosed" if attempt.claim.audit.stage is AuditStage.DRAWN:
-                self._drawn["last"] = self._drawn[claim]
+                self._last_draw = self._drawn[claim]
             case "Settled":
                 self._due[attempt.solver] += fields["reward"]
             case "Demoted":
@@ -97,8 +103,10 @@ class Verdict:
 
     def _judge_dispute_event(self, dispute, event):
         if event.name == "Rewarded":
-            finder = self._names[event.fields["finder"]]
-            require(not finder.startswith("front-runner"), "a copied challenge gets no bounty", dispute.subject)
+            if self._names[event.fields["finder"]].startswith("front-runner"):
+                was_undone = any((each, dispute.claim.packed) in self._world.undone_challenges for each in self._honest)
+                require(was_undone, "a copied challenge gets no bounty", dispute.subject)
+                self._counts["copies paid, after a reorganisation undid the original"] += 1
             return
         outcome = Outcome(event.fields["outcome"])
         self._counts[f"disputes: {outcome.name.lower().replace('_', ' ')}"] += 1
@@ -108,6 +116,9 @@ class Verdict:
     def _judge_paid_attestation(self, attempt):
         audit = attempt.claim.audit
         if self._names[audit.verifier].startswith("lazy") or self._wrong.get(attempt.id) in audit.segments:
+            if self._cannot_be_replayed(attempt):
+                self._counts["rubber stamps paid, on inputs that only their maker had"] += 1
+                return
             require(not self._is_watched, "no rubber stamp is paid under a whistleblower", attempt.id)
             self._counts["rubber stamps paid, with no whistleblower"] += 1
 
@@ -122,8 +133,8 @@ class Verdict:
         self._excuse(attempt.solver, event.fields["deposit"], "lease deposit", attempt.id, causes)
 
     def _judge_fine(self, event):
-        owner, drawn = event.fields["verifier"], self._drawn["last"]
-        if owner in self._honest:
+        owner, drawn = event.fields["verifier"], self._last_draw
+        if owner in self._honest and event.fields["fine"]:
             start, end = (self._world.chain.time_of(each) for each in (drawn, event))
             claim = ClaimId.unpack(drawn.fields["claim"])
             causes = {
@@ -172,22 +183,28 @@ class Verdict:
     def _check_results(self):
         world, terms = self._world, self._job.terms
         is_all_sampled = terms.audit_segments >= max(task.segments for task in world.plan.tasks)
-        seated = [each for each in world.hosts if any(e.fields["verifier"] == each.owner for e in self._drawn.values())]
+        seated = [each for each in world.hosts if each.owner in self._auditors]
         is_all_audited = terms.audit_rate == BASIS_POINTS and is_all_sampled
         is_complete = self._is_watched or (is_all_audited and all(map(self._was_always_there, seated)))
         self._counts["seeds with complete checking"] += is_complete
         for claim in self._wrong:
-            status = world.state.attempts[claim].status
+            attempt = world.state.attempts[claim]
+            status = attempt.status
+            require(attempt.solver not in self._honest, "honest claims are right", claim)
+            if status is not Status.CONVICTED and self._cannot_be_replayed(attempt):
+                require(not is_complete or not attempt.stands, "no wrong claim stands", claim)
+                self._counts[f"wrong claims {status.name.lower()}, on inputs that only their maker had"] += 1
+                continue
             self._counts[f"wrong claims {status.name.lower()}"] += 1
             require(not is_complete or status is not Status.SETTLED, "no wrong claim settles", claim)
             require(not self._is_watched or status is Status.CONVICTED, "a whistleblower convicts each lie", claim)
-            require(world.state.attempts[claim].solver not in self._honest, "honest claims are right", claim)
         for attempt in (each for each in self._job.latest.values() if each.stands):
             for edge in attempt.edges:
                 parent = world.state.attempts[edge.parent]
-                is_sound = not parent.has_fallen and parent.standing is not Standing.VOID
-                holds = parent.stands or (edge.tolerant and (is_sound or edge.optional))
-                require(holds, "no standing result rests on a fallen one", attempt.id, edge)
+                is_sound = parent.status is not Status.CONVICTED and parent.standing is not Standing.VOID
+                is_current = is_sound and parent.standing is Standing.CURRENT
+                holds = is_current or (edge.tolerant and (is_sound or edge.optional))
+                require(holds, "no standing result rests on a convicted or replaced one", attempt.id, edge)
 
     def _check_progress(self):
         world, latest = self._world, self._job.latest
@@ -196,8 +213,13 @@ class Verdict:
         )
         if not is_finished:
             losers = {owner for owner, _ in self._job.forfeits}
+            verifiers = [each for each in self._named("verifier") if self._misses[each.owner] < MAX_MISSES]
             causes = {
-                "cancelled": len(world.state.attempts) >= world.cancels_after,
+                "left with too few verifiers": len(verifiers) < self._job.terms.min_verifiers,
+                "cancelled": world.cancels_after < math.inf and world.state.now < self._job.terms.deadline,
+                "stalled by a wrong result that settled unseen": any(
+                    each.status is Status.SETTLED and self._is_beyond_reach(each) for each in latest.values()
+                ),
                 "left with no solver": all(each.owner in losers for each in self._named("solver")),
             }
             cause = next((name for name, applies in causes.items() if applies), None)
@@ -233,6 +255,15 @@ class Verdict:
                     n for n in range(segments) if ours.boundaries[n + 1] != theirs.boundaries[n + 1]
                 )
         return wrong
+
+    def _is_beyond_reach(self, attempt):
+        """Whether its outputs were never served, and no honest run can give them."""
+        return attempt.claim.catalogue == NOWHERE and (attempt.id in self._wrong or self._cannot_be_replayed(attempt))
+
+    def _cannot_be_replayed(self, attempt):
+        """A committee is the only remedy for such a claim."""
+        parents = (self._world.state.attempts[edge.parent] for edge in attempt.edges)
+        return attempt.claim.catalogue == NOWHERE and any(map(self._is_beyond_reach, parents))
 
     def _named(self, role):
         return [each for each in self._world.hosts if each.name.startswith(role)]

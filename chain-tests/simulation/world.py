@@ -39,7 +39,7 @@ class World:
         self.deployment, self.read, self.block = self.chain.deployment, self.chain.read, self.chain.block
         self.random = random = randomness.Random(seed)
         self.swarm, self.hosts, self.counts, self.front_runner = Swarm(), [], Counter(), None
-        self._owners = {}
+        self._owners, self.undone_challenges = {}, set()
         self.blueprint, self.model, shape = draw_plan(random)
         self.plan, self._has_worker_keys = self.blueprint.plan(), random.random() < 0.4
         scrutiny = builder.Scrutiny(random.choice([0.1, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
@@ -49,7 +49,7 @@ class World:
         self._faults = self._draw_faults()
         self.ledger, self._version, self._sent = Ledger(self.chain), 0, 0
         self._unread, self._recent, self._actor = [], [], None
-        """Who has sent since the ledger was read, and the latest blocks, as (account, call) or (None, None)."""
+        """Who has sent since the ledger was read, and the latest blocks, each with its sender and what that sent."""
         log(f"{shape} {scrutiny} worker_keys={self._has_worker_keys} cancels_after={self.cancels_after}")
         log(f"{[host.name for host in self.hosts]} {dict(sorted(self._faults.items()))}")
 
@@ -124,32 +124,32 @@ class World:
                 getattr(self, f"_{self._faults.pop(min(struck))}")()
         require(False, "the nodes come to rest")
 
-    def send(self, account, call):
+    def send(self, account, call, seen):
         """What a daemon takes for the chain's."""
         host, is_racing = self._actor, bool(self._unread)
         if self.front_runner and host.is_honest and call.function.startswith("challenge"):
             with suppress(RevertError):
-                self._mine(self.front_runner.account, copy_of(call, self.front_runner.owner))
+                self._mine(self.front_runner.account, copy_of(call, self.front_runner.owner), None)
                 self.counts["challenges copied"] += 1
         try:
-            return self._mine(account, call)
+            return self._mine(account, call, seen)
         except RevertError as error:
             if host.is_honest:
                 self.counts["races lost" if is_racing else f"honest call refused: {call} {error.name}"] += 1
                 host.alarm = self.state.now + _RETRY_S
             raise
 
-    def _mine(self, account, call):
+    def _mine(self, account, call, seen):
         name = next(each.name for each in self.hosts if each.account is account)
         try:
-            receipt = self.chain.send(account, call)
+            receipt = self.chain.send(account, call, seen)
         except RevertError as error:
             self._log(f"    {name}: {error}")
             raise
         self._log(f"{receipt.block} {name}: {call}")
         self._sent += 1
         self._unread.append(account)
-        self._recent.append((account, call))
+        self._recent.append((account, (call, seen)))
         return receipt
 
     def _is_due(self, host):
@@ -247,6 +247,8 @@ class World:
         queues, loss = defaultdict(deque), random.choice([0, 0.2, 1])
         for account, call in orphans:
             queues[account].append(call)
+            if call and call[0].function.startswith("challenge"):
+                self.undone_challenges.add((call[0].arguments[-2], call[0].arguments[0]))
         for _, (account, _) in sorted(enumerate(orphans), key=lambda each: each[0] + random.uniform(0, 2)):
             if random.random() < loss:
                 queues[account].clear()
@@ -255,7 +257,7 @@ class World:
                 self._recent.append((None, None))
             elif queues[account]:
                 with suppress(RevertError):
-                    self._mine(account, queues[account].popleft())
+                    self._mine(account, *queues[account].popleft())
                     self.counts["calls mined again on another branch"] += 1
         self._sync()
 

@@ -7,7 +7,8 @@ from assay_engine.commitments import state_root, tensor_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundles, specs_of
 from assay_node.questions import Desk, Move, Question
-from assay_node.workbench import Exhibit, Workbench, encoded_bytes
+from assay_node.workbench import Brief, Exhibit, Workbench, encoded_bytes
+from assay_protocol.computation import segment_ends
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import decode_recipe
@@ -66,6 +67,18 @@ class Replay(Question[Replayed]):
         return Replayed(witnesses=tuple(witnesses))
 
 
+@dataclass(frozen=True)
+class Rebuild(Question[bool]):
+    """Puts a task's true outputs on this machine's disk. They are not published, as nobody has paid for them."""
+
+    brief: Brief
+
+    def answer(self, bench: Workbench) -> bool:
+        for bundle in next(segment_ends(bench.machine, bench.load(self.brief), 1)):
+            bench.store.put(BUNDLE, bundle)
+        return True
+
+
 class Pick(Move[int]):
     def answer(self, bench: Workbench) -> int:
         return bench.player(self.exhibit, self.segment).pick(self.history)
@@ -78,8 +91,8 @@ class IsServed(Question[bool]):
     desk: ClassVar[Desk] = Desk.SURVEYS
 
     exhibit: Exhibit
-    occasion: int
-    """The answer can change, so each time of asking has a number."""
+    occasion: tuple[int, ...]
+    """The answer can change, so each time of asking has its numbers. A rerun can have the very same exhibit."""
 
     def answer(self, bench: Workbench) -> bool:
         try:

@@ -86,7 +86,7 @@ class Daemon:
         if not calls:
             return False
         try:
-            self._chain.send(self._account, calls[0])
+            self._chain.send(self._account, calls[0], state.block)
             log.info("sent %s", calls[0])
         except RevertError as error:
             log.info("%s", error)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from assay_node.questions import Open
+from assay_node.recovery import ask_about
 from assay_node.view import View
 from assay_node.workbench import Exhibit
 from assay_protocol import calls
@@ -19,6 +20,7 @@ def defend(view: View) -> Iterator[Call]:
         if dispute.turn is Turn.CHALLENGER and view.is_past(dispute.deadline):
             yield calls.finish(dispute)
         elif dispute.turn is Turn.DEFENDER and state.now <= dispute.deadline:
-            exhibit = Exhibit.of(state, state.attempts[dispute.claim])
-            if opening := view.answers.get(Open(exhibit, dispute.segment, tuple(dispute.positions))):
+            attempt = state.attempts[dispute.claim]
+            question = Open(Exhibit.of(state, attempt), dispute.segment, tuple(dispute.positions))
+            if opening := ask_about(view, attempt, question):
                 yield calls.open_node(dispute, opening)

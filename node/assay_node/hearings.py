@@ -43,4 +43,5 @@ def vote(view: View) -> Iterator[Call]:
 
 
 def _is_served(view: View, attempt: Attempt, moment: int) -> bool | None:
-    return view.answers.get(IsServed(Exhibit.of(view.state, attempt), 3 * len(attempt.claim.hearings) + moment))
+    occasion = attempt.id.packed, len(attempt.claim.hearings), moment
+    return view.answers.get(IsServed(Exhibit.of(view.state, attempt), occasion))

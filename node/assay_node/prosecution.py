@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from assay_node.checks import Pick, Replay
 from assay_node.hearings import complain
 from assay_node.policy import MARGIN_S
+from assay_node.recovery import ask_about
 from assay_node.view import View
 from assay_node.workbench import Exhibit
 from assay_protocol import calls
@@ -24,8 +25,9 @@ def prosecute(view: View) -> Iterator[Call]:
         if dispute.subject in state.convicted or (is_waiting and view.is_past(deadline_of(state, dispute))):
             yield calls.finish(dispute)
         elif not is_waiting and state.now <= dispute.deadline:
-            exhibit = Exhibit.of(state, state.attempts[dispute.claim])
-            child = view.answers.get(Pick(exhibit, dispute.segment, tuple(dispute.positions)))
+            attempt = state.attempts[dispute.claim]
+            question = Pick(Exhibit.of(state, attempt), dispute.segment, tuple(dispute.positions))
+            child = ask_about(view, attempt, question)
             if child is not None:
                 yield calls.pick(dispute, child)
 
@@ -40,7 +42,7 @@ def prosecute(view: View) -> Iterator[Call]:
 def inspect(view: View, attempt: Attempt) -> Iterator[Call]:
     """Replays a whole claim, and acts on what that shows."""
     question = Replay.whole(view.state, attempt)
-    found = view.answers.get(question)
+    found = ask_about(view, attempt, question)
     if found and found.wrong_segment is not None:
         yield from accuse(view, Subject(attempt.id), found.wrong_segment)
     elif view.answers.has_failed(question):

@@ -8,6 +8,7 @@ from assay_node.hearings import complain
 from assay_node.policy import is_barred
 from assay_node.prosecution import inspect, prosecute
 from assay_node.questions import Prepare, Solve
+from assay_node.recovery import ask_about, recover
 from assay_node.upkeep import reviews, upkeep, withdrawal
 from assay_node.view import View
 from assay_node.workbench import Brief
@@ -48,7 +49,7 @@ def _fulfil(view: View, lease: Attempt) -> Iterator[Call]:
     if lease.standing is not Standing.CURRENT:
         yield calls.expire(lease)
     elif view.state.now <= lease.deadline and (plan := view.plan_of(view.state.jobs[lease.id.job])):
-        solved = view.answers.get(Solve(Brief.of(view.state, lease), plan.tasks[lease.id.task].segments))
+        solved = ask_about(view, lease, Solve(Brief.of(view.state, lease), plan.tasks[lease.id.task].segments))
         if solved:
             yield calls.claim(lease.id, *solved)
 
@@ -72,6 +73,8 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]]) -> Iterator[Call]:
         if view.answers.has_failed(preparation):
             for parent in _parents(offer):
                 yield from complain(view, parent)
+            # No hearing can drop a settled claim, and the job would wait for its data for ever.
+            recover(view, (each for each in _parents(offer) if each.status is Status.SETTLED))
             continue
         replays = [(each, Replay.whole(view.state, each)) for each in _worth_replaying(view, plan, offer)]
         findings = [view.answers.get(replay) for _, replay in replays]

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
-from assay_node.checks import IsServed, Pick, Replay
+from assay_node.checks import IsServed, Pick, Rebuild, Replay
 from assay_node.questions import Open, Prepare, Question, Solve, Survey
 from assay_node.workbench import Workbench
 from assay_protocol.computation import ExactMachine, Machine
@@ -20,7 +20,7 @@ from assay_protocol.disk_cache import DiskCache
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 
-SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed)
+SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed, Rebuild)
 
 
 class WorkerSettings(BaseModel):

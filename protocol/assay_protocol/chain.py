@@ -22,6 +22,8 @@ MAX_GAS = 1 << 24
 _RPC_TIMEOUT_S = 30
 _RECEIPT_TIMEOUT_S = 120
 _FIRST_POLL_S, _LAST_POLL_S = 0.0005, 1.0
+# The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
+_PINNED = {"enlist", "lease", "claim", "expire", "attest", "demand", "seal", "challenge", "challengeAttestation"}
 
 
 class Deployed(BaseModel):
@@ -59,6 +61,10 @@ class Block:
     number: int
     hash: bytes
     time: int
+
+    def pin_for(self, call: Call) -> bytes:
+        """What to append to a call, so that it reverts on any branch that lacks this block."""
+        return self.hash[:11] + bytes([self.number % 256]) if call.function in _PINNED else b""
 
 
 @dataclass(frozen=True)
@@ -101,12 +107,14 @@ def request(web3: Web3, method: str, *parameters: Any) -> Any:
     raise ChainError(message)
 
 
-def transact(web3: Web3, account: LocalAccount, chain_id: int, fields: Mapping[str, str]) -> Receipt:
+def transact(web3: Web3, account: LocalAccount, chain_id: int, fields: Mapping[str, str], pin: bytes = b"") -> Receipt:
     """Sends a transaction that succeeds in simulation, and waits until it is mined."""
     estimate = int(request(web3, "eth_estimateGas", {**fields, "from": account.address}), 16)
     tip = int(request(web3, "eth_maxPriorityFeePerGas"), 16)
     transaction: dict[str, Any] = {
         **fields,
+        # Left out of the simulation, which may run in the very block that it names, and could not read that hash.
+        "data": fields["data"] + pin.hex(),
         "chainId": chain_id,
         "nonce": int(request(web3, "eth_getTransactionCount", account.address, "pending"), 16),
         # Another transaction may come first and send this one down a dearer path.
@@ -147,9 +155,11 @@ class Chain:
         values = self._interfaces[call.contract].functions[call.function].outputs.decode(_bytes(reply))
         return values[0] if len(values) == 1 else values
 
-    def send(self, account: LocalAccount, call: Call) -> Receipt:
+    def send(self, account: LocalAccount, call: Call, seen: Block | None = None) -> Receipt:
+        """`seen` is the block that the call was decided on. It must be among the last 256 when the call is mined."""
+        pin = seen.pin_for(call) if seen else b""
         try:
-            receipt = transact(self.web3, account, self.deployment.chain_id, self.encode(call))
+            receipt = transact(self.web3, account, self.deployment.chain_id, self.encode(call), pin)
         except _ExecutionError as error:
             raise self._refusal(call, error) from error
         if not receipt.succeeded:

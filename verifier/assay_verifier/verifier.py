@@ -8,6 +8,7 @@ from assay_node.defence import defend
 from assay_node.hearings import complain, vote
 from assay_node.policy import MAX_MISSES, seat_commitment
 from assay_node.prosecution import accuse, prosecute
+from assay_node.recovery import ask_about
 from assay_node.upkeep import upkeep, withdrawal
 from assay_node.view import View
 from assay_protocol import calls
@@ -47,7 +48,7 @@ def decide(view: View) -> Iterator[Call]:
 
 def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
     question = Replay.audit(view.state, attempt)
-    found = view.answers.get(question)
+    found = ask_about(view, attempt, question)
     if found and found.wrong_segment is None:
         yield calls.attest(attempt.id, found.witnesses)
     elif found and found.wrong_segment is not None:

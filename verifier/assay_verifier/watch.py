@@ -6,6 +6,7 @@ from fractions import Fraction
 from assay_node.checks import Replay
 from assay_node.hearings import complain
 from assay_node.prosecution import accuse, inspect
+from assay_node.recovery import ask_about
 from assay_node.view import View
 from assay_node.workbench import Exhibit
 from assay_protocol.chain import Call
@@ -64,7 +65,7 @@ def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:
 
 
 def _check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
-    audit, found = attempt.claim.audit, view.answers.get(Replay.audit(view.state, attempt))
+    audit, found = attempt.claim.audit, ask_about(view, attempt, Replay.audit(view.state, attempt))
     if found is None:
         return
     if found.wrong_segment is None:

@@ -1,0 +1,146 @@
+"""Faults that the simulation found, each set up directly."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from assay.cheats import roles
+from assay_node import solver
+from assay_node.hearings import SERVING_S
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.errors import RevertError
+from assay_protocol.records import AuditStage, Outcome, Status
+from assay_protocol.rules import offer_of
+from assay_protocol.statements import Result
+from assay_verifier import verifier as verifier_role
+from marketplace import Marketplace, Withholding
+from small_plans import lanes_and_merges, liar, long_task
+
+WITHHOLDER = roles.withholding(solver.decide)
+
+
+def fork(network, block):
+    """Leaves a chain that is as long as before, and has only empty blocks after `block`."""
+    head = network.chain.block()
+    network.chain.request("anvil_rollback", head.number - block)
+    network.chain.request("evm_setNextBlockTimestamp", head.time + 1)
+    network.mine(head.number - block)
+
+
+def retrying(market, *nodes, rounds=3):
+    """Real workers try a failed question again."""
+    for _ in range(rounds):
+        market.run(*nodes)
+        for node in nodes:
+            node.workers.failures.clear()
+
+
+def test_an_attestation_cannot_be_mined_again_under_another_draw(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, worker = market.verifier(), market.solver()
+    market.run(verifier, worker)
+    attempt, head = market.job.latest[0], network.chain.block()
+    assert attempt.claim.audit.stage is AuditStage.ATTESTED
+    signed = network.chain.request("eth_getRawTransactionByBlockNumberAndIndex", hex(head.number), "0x0")
+
+    fork(network, attempt.claim.audit.seed_block - 1)
+    market.run(worker)
+    assert market.job.latest[0].claim.audit.seed != attempt.claim.audit.seed
+    network.chain.web3.eth.wait_for_transaction_receipt(network.chain.request("eth_sendRawTransaction", signed))
+    assert market.job.latest[0].claim.audit.stage is AuditStage.DRAWN
+
+    market.finish(verifier, worker, market.whistleblower())
+    assert (market.job.latest[0].status, market.state.disputes) == (Status.SETTLED, {})
+
+
+def test_every_call_that_puts_tokens_at_risk_reverts_on_another_branch(network, tmp_path):
+    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=2, rounds=1)[0])
+    verifier, worker, other = market.verifier(), market.solver(), market.solver()
+
+    def attempt():
+        return market.job.latest[0]
+
+    def lease(task):
+        offer = offer_of(market.job, market.plan.tasks[task], worker.address)
+        return calls.lease(market.number, market.plan, offer, worker.address)
+
+    def send_on_both_branches(node, call):
+        network.mine()
+        seen = network.chain.block()
+        fork(network, seen.number - 1)
+        with pytest.raises(RevertError, match="Overtaken"):
+            network.chain.send(node.account, call, seen)
+        network.chain.send(node.account, call, network.chain.block())
+
+    enlist = Call("Audits", "enlist", (market.number, verifier.address, market.terms.verifier_stake))
+    send_on_both_branches(verifier, enlist)
+    send_on_both_branches(worker, lease(1))
+    send_on_both_branches(worker, calls.expire(market.job.latest[1]))
+    send_on_both_branches(worker, lease(0))
+    send_on_both_branches(worker, calls.claim(attempt().id, Result((), (bytes(32),) * 2), roles.NOWHERE))
+    network.mine(2)
+    worker.send(calls.draw(attempt().id))
+    send_on_both_branches(verifier, calls.attest(attempt().id, [bytes(32)]))
+    send_on_both_branches(other, calls.demand(attempt().id, other.address))
+    send_on_both_branches(other, calls.seal(other.address, bytes(32), 1))
+    send_on_both_branches(other, calls.challenge(attempt(), 0, other.address))
+    send_on_both_branches(other, calls.challenge_attestation(attempt(), 0, other.address))
+
+
+@pytest.mark.parametrize(("age", "is_mined"), [(0, True), (255, True), (256, False)])
+def test_a_pin_lasts_as_long_as_its_blocks_hash(network, age, is_mined):
+    account, seen = network.account(1), network.chain.block()
+    network.mine(age)
+    with nullcontext() if is_mined else pytest.raises(RevertError, match="Overtaken"):
+        network.chain.send(account, calls.seal(account.address, bytes(32), 1), seen)
+
+
+def test_a_job_goes_on_when_results_that_nobody_serves_have_settled(network, tmp_path):
+    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    verifier, cheat = market.verifier(), market.solver(decide=roles.taking(WITHHOLDER, lambda _, task: task.index < 3))
+    market.finish(verifier, cheat)
+    assert [each.status for each in market.job.latest.values()] == [Status.SETTLED] * 3
+
+    retrying(market, market.solver(), rounds=5)
+    assert market.is_clean(model)
+
+
+def test_withheld_inputs_do_not_shield_a_lie_from_one_who_can_compute_them(network, tmp_path):
+    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0], audit_rate=0)
+    machine = liar(0, 0, 3, 22, when=lambda computation: len(computation.inputs) == 3)
+    friend = market.verifier(decide=roles.rubber_stamping(verifier_role.decide))
+    cheat, watcher = market.solver(machine, WITHHOLDER), market.whistleblower()
+    market.run(friend, cheat)
+    network.skip(SERVING_S + 1)
+    retrying(market, friend, cheat, watcher)
+    assert market.state.attempts[market.number, 1, 1].status is Status.CONVICTED
+
+
+def test_a_challenger_that_loses_its_disk_computes_the_withheld_inputs_again(network, tmp_path):
+    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0])
+    machine = liar(0, 0, 3, 22, when=lambda computation: len(computation.inputs) == 3)
+    verifier, cheat = market.verifier(), market.solver(machine)
+    market.run(verifier, cheat, until=lambda: bool(market.state.disputes))
+    gone = {each.claim.catalogue for each in market.job.latest.values()}
+    restarted = market.verifier(account=verifier.account, blobs=Withholding(market.blobs, gone.__contains__))
+    network.skip(SERVING_S + 1)
+    retrying(market, cheat, restarted)
+    assert market.state.disputes[1].outcome is Outcome.DEFENDER_WRONG
+
+
+def test_a_rerun_with_the_same_roots_is_not_dropped_for_the_first_solvers_absence(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    is_down = True
+
+    def is_withheld(cid):
+        return is_down and cid in {each.claim.catalogue for each in market.job.latest.values() if each.was_claimed}
+
+    verifier = market.verifier(blobs=Withholding(market.blobs, is_withheld))
+    market.finish(verifier, market.solver())
+    first, is_down = market.job.latest[0], False
+    market.finish(verifier, market.solver())
+    rerun = market.job.latest[0]
+    assert (first.has_fallen, rerun.claim.catalogue) == (True, first.claim.catalogue)
+    assert (rerun.status, rerun.claim.hearings) == (Status.SETTLED, [])
