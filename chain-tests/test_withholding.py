@@ -1,5 +1,7 @@
 """Withheld data: the hearing, the dropped claim and the rerun."""
 
+import pytest
+
 from assay.cheats import roles
 from assay_node import solver
 from assay_protocol import calls
@@ -128,3 +130,27 @@ def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):
     verifier.bench.store._blobs = Down()
     market.finish(verifier, worker)
     assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([], Status.SETTLED)
+
+
+@pytest.mark.parametrize("is_false", [False, True])
+def test_work_built_on_a_dropped_claim_is_paid_once_and_falls_only_with_a_conviction(network, tmp_path, is_false):
+    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+
+    def is_withheld(cid):
+        return market.has_claim(0)() and cid == market.job.latest[0].claim.catalogue == first[0]
+
+    first = [None]
+    auditor = market.verifier(blobs=Withholding(market.blobs, is_withheld))
+    machine = liar(0, 0, 3, 22, lambda _: not market.has_claim(0)()) if is_false else None
+    holder, worker = market.solver(machine), market.solver()
+    market.run(auditor, holder)
+    first[0], later = market.job.latest[0].claim.catalogue, [market.job.latest[task] for task in (1, 2, 3)]
+    market.finish(auditor, holder, until=lambda: market.job.latest[0].status is Status.DROPPED)
+    market.finish(auditor, holder, until=lambda: market.state.now > later[-1].deadline + 600 or market.state.convicted)
+    assert later[1].status is Status.CLAIMED
+    market.finish(auditor, holder, worker)
+
+    assert [each.stands for each in later] == [not is_false] * 3
+    assert not market.state.unsettled()
+    assert market.is_clean(model)

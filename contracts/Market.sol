@@ -19,6 +19,7 @@ import {
 } from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {IAudits} from "./interfaces/IPeers.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice What becomes of a lease: its claim, and then its settlement, its drop or its conviction.
 contract Market is Leases {
@@ -74,6 +75,7 @@ contract Market is Leases {
     function claim(ClaimId id, bytes32[] calldata checkpoints, bytes32[] calldata outputs, bytes calldata cid)
         external
     {
+        Branch.check();
         Attempt storage attempt = _inStatus(id, Status.Leased);
         _checkWorker(attempt.solver);
         if (block.timestamp > attempt.deadline) revert LeaseOver(attempt.deadline);
@@ -90,6 +92,7 @@ contract Market is Leases {
     /// @notice Ends a lease that has no claim: by its solver at any time, and by anyone once it is overdue.
     /// @dev It costs the deposit and doubles the next one, unless the lease's inputs have fallen.
     function expire(ClaimId id, Edge[] calldata edges) external {
+        Branch.check();
         Attempt storage attempt = _inStatus(id, Status.Leased);
         if (block.timestamp <= attempt.deadline && !vault.worksFor(msg.sender, attempt.solver)) {
             revert LeaseRunning(attempt.deadline);
@@ -105,10 +108,10 @@ contract Market is Leases {
     }
 
     /// @notice Passes a parent's fall on to an attempt, which reopens its task. Anyone may call it.
-    /// @dev Only speed depends on this call: `settle` and `expire` make the same check.
+    /// @dev Only speed depends on this call: `settle`, `release` and `expire` make the same check.
     function review(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _attempts[id];
-        if (attempt.status != Status.Leased && attempt.status != Status.Claimed) revert WrongStatus(attempt.status);
+        if (attempt.status != Status.Leased && !_canFall(attempt.status)) revert WrongStatus(attempt.status);
         _review(id, attempt, edges);
     }
 
@@ -117,9 +120,7 @@ contract Market is Leases {
     /// keep the work built on it for nothing.
     function settle(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _inStatus(id, Status.Claimed);
-        _checkOver(attempt);
-        ClaimId unsettled = _review(id, attempt, edges);
-        if (ClaimId.unwrap(unsettled) != 0) revert ParentUnsettled(unsettled);
+        _checkOver(id, attempt, edges);
 
         Amounts memory amounts = amountsOf(id);
         attempt.deadline = uint40(block.timestamp);
@@ -132,9 +133,8 @@ contract Market is Leases {
 
     /// @notice Frees the stake behind a dropped claim, once its task has been run again or never will be.
     /// @dev Until then, whoever reruns it can compare roots and challenge. Withholding hides no false claim.
-    function release(ClaimId id) external {
-        Attempt storage attempt = _inStatus(id, Status.Dropped);
-        _checkOver(attempt);
+    function release(ClaimId id, Edge[] calldata edges) external {
+        _checkOver(id, _inStatus(id, Status.Dropped), edges);
         (, Attempt storage rerun) = _latest(id.jobOf(), id.taskOf());
         if (rerun.status != Status.Settled && _isOpen(id.jobOf())) revert RerunUnsettled();
         emit Released(id);
@@ -174,7 +174,9 @@ contract Market is Leases {
         vault.burn(amounts.stake - 2 * bounty);
     }
 
-    /// @dev Takes away a claim's place, its pay and its deposit. The caller hands out the deposit.
+    /// @dev Takes away a claim's place, its pay and its deposit. The caller hands out the deposit. Work already built
+    /// on it stands unless it is convicted: if that work were run again, a solver could drop its own claim to be paid
+    /// twice.
     function drop(ClaimId id) external onlyPeers returns (uint128 deposit) {
         _inStatus(id, Status.Claimed).status = Status.Dropped;
         emit Dropped(id);
@@ -219,11 +221,11 @@ contract Market is Leases {
             Attempt storage maker = _attempts[edge.parent()];
             if (_isFinal(maker)) continue;
             (Status status, Standing its) = (maker.status, maker.standing);
-            if (status == Status.Claimed) unsettled = edge.parent();
+            if (_canFall(status)) unsettled = edge.parent();
 
-            // A wrong or withheld result voids whatever needed it. An optional input was not needed, so its fall
+            // A wrong result voids whatever needed it. An optional input was not needed, so its fall
             // is only a change of input, like a stale parent's, and a tolerant edge lets that pass.
-            bool hasFallen = status >= Status.Convicted || its == Standing.Void;
+            bool hasFallen = status == Status.Convicted || its == Standing.Void;
             if (hasFallen && !edge.isOptional()) standing = Standing.Void;
             bool hasChanged = (hasFallen || its == Standing.Stale) && !edge.isTolerant();
             if (hasChanged && standing == Standing.Current) standing = Standing.Stale;
@@ -266,8 +268,14 @@ contract Market is Leases {
         vault.unlock(attempt.solver, amounts.stake - seized + (attempt.lostDeposit ? 0 : amounts.deposit));
     }
 
-    function _checkOver(Attempt storage attempt) private view {
+    function _checkOver(ClaimId id, Attempt storage attempt, Edge[] calldata edges) private {
         if (block.timestamp <= attempt.deadline || attempt.holds != 0) revert StillChallengeable();
+        ClaimId unsettled = _review(id, attempt, edges);
+        if (ClaimId.unwrap(unsettled) != 0) revert ParentUnsettled(unsettled);
+    }
+
+    function _canFall(Status status) private pure returns (bool) {
+        return status == Status.Claimed || status == Status.Dropped;
     }
 
     function _inStatus(ClaimId id, Status status) private view returns (Attempt storage attempt) {

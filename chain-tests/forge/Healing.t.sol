@@ -142,12 +142,35 @@ contract HealingTest is Staged {
         _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
     }
 
-    function test_ADropReachesAChildAsAConvictionDoes() external {
+    function test_Attack_SelfDrop_ADropReachesNoChildUntilItIsConvicted() external {
         _fanOut(0);
         ClaimId withheld = scene.solve(0, RIVAL);
         _leaseFan();
         scene.drop(withheld);
+        Standing same = Standing.Current;
+        _fanIs([same, same, same, same, same, same]);
+        scene.convict(withheld);
         _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
+    }
+
+    function test_Promise9_ADroppedClaimHoldsItsChildAndPassesOnItsParentsFall() external {
+        scene.link(1, 0, Need.Required, false);
+        scene.link(2, 1, Need.Required, false);
+        scene.start();
+        (ClaimId first, ClaimId withheld) = (scene.solve(0, RIVAL), scene.solve(1, RIVAL));
+        ClaimId child = scene.solve(2, SOLVER);
+        scene.draw(child, 0);
+        scene.drop(withheld);
+        audits.conclude(withheld);
+        scene.convict(first);
+        scene.close();
+        wait(WINDOW + 4 * AUDIT_TIME);
+
+        refuses(Market.ParentUnsettled.selector, ClaimId.unwrap(withheld));
+        scene.settle(child);
+        scene.release(withheld);
+        scene.settle(child);
+        eq(scene.standing(child), uint256(Standing.Void));
     }
 
     function test_Attack_FalseMerge_AVoidParentReachesAChildAsAConvictionDoes() external {

@@ -176,7 +176,7 @@ contract HearingsTest is Staged {
         wait(LIFETIME + 1);
         refuses(Market.WrongStatus.selector, uint256(Status.Dropped));
         scene.settle(id);
-        market.release(id);
+        scene.release(id);
         _hasStake(SOLVER, STAKED - DEPOSIT, 0);
         _hasCredit(SOLVER, 0);
     }
@@ -234,7 +234,7 @@ contract HearingsTest is Staged {
 
     function test_Promise8_ADroppedClaimIsReleasedOnceItsRerunHasSettledAndNoDisputeIsOpen() external {
         refuses(Market.WrongStatus.selector, uint256(Status.Claimed));
-        market.release(id);
+        scene.release(id);
         _drop();
         ClaimId rerun = scene.solve(0, RIVAL);
         scene.draw(rerun, 0);
@@ -245,9 +245,9 @@ contract HearingsTest is Staged {
 
         uint256 dispute = scene.challenge(id, FINDER, 0);
         refuses(Market.StillChallengeable.selector);
-        market.release(id);
+        scene.release(id);
         scene.open(dispute, SOLVER, Verdict.Right);
-        market.release(id);
+        scene.release(id);
         _is(id, Status.Released);
         refuses(Disputes.NotChallengeable.selector);
         scene.challenge(id, FINDER, 0);
@@ -258,9 +258,9 @@ contract HearingsTest is Staged {
         scene.close();
         wait(2 * AUDIT_TIME);
         refuses(Market.StillChallengeable.selector);
-        market.release(id);
+        scene.release(id);
         wait(1);
-        market.release(id);
+        scene.release(id);
         eq(scene.locked(SOLVER), 0);
     }
 
@@ -271,7 +271,7 @@ contract HearingsTest is Staged {
 
     function _awaitsItsRerun() private {
         refuses(Market.RerunUnsettled.selector);
-        market.release(id);
+        scene.release(id);
     }
 
     /// @dev Convenes a committee in which `VERIFIER` holds seven tickets, and `RIVAL` eight.

@@ -29,7 +29,7 @@ class _Chore(NamedTuple):
 
 def reviews(state: Snapshot, job: int) -> list[Call]:
     """Until these are made, work that rests on a fallen claim still looks fit to build on."""
-    live = (each for each in state.unsettled() if each.id.job == job and each.status is not Status.DROPPED)
+    live = (each for each in state.unsettled() if each.id.job == job)
     return [calls.review(each) for each in live if inherited_standing(state, each) > each.standing]
 
 
@@ -79,7 +79,7 @@ def _of_claim(state: Snapshot, attempt: Attempt) -> Iterator[_Chore]:
     elif audit.stage is AuditStage.ATTESTED and not state.is_disputed(Subject(attempt.id, audit.attestation)):
         yield _Chore(calls.conclude(attempt.id), audit.verifier, audit.deadline)
     elif attempt.status in (Status.CLAIMED, Status.DROPPED) and not is_held(state, attempt):
-        call = calls.settle(attempt) if attempt.status is Status.CLAIMED else calls.release(attempt.id)
+        call = calls.settle(attempt) if attempt.status is Status.CLAIMED else calls.release(attempt)
         yield _Chore(call, attempt.solver, attempt.deadline)
 
 

@@ -35,8 +35,8 @@ def settle(attempt: Attempt) -> Call:
     return Call("Market", "settle", (attempt.id.packed, _edges(attempt)))
 
 
-def release(attempt: ClaimId) -> Call:
-    return Call("Market", "release", (attempt.packed,))
+def release(attempt: Attempt) -> Call:
+    return Call("Market", "release", (attempt.id.packed, _edges(attempt)))
 
 
 def draw(attempt: ClaimId) -> Call:

@@ -99,7 +99,7 @@ def inherited_standing(state: Snapshot, attempt: Attempt) -> Standing:
 
 
 def _inherit(parent: Attempt, edge: Edge) -> Standing:
-    is_wrong = parent.has_fallen or parent.standing is Standing.VOID
+    is_wrong = parent.status is Status.CONVICTED or parent.standing is Standing.VOID
     if is_wrong and not edge.optional:
         return Standing.VOID
     if (is_wrong or parent.standing is Standing.STALE) and not edge.tolerant:
@@ -111,10 +111,11 @@ def is_held(state: Snapshot, attempt: Attempt) -> bool:
     """Whether something other than time keeps a claim from settling, or a dropped one from being released."""
     if attempt.claim.audit.stage is not AuditStage.CLOSED or state.is_disputed(Subject(attempt.id)):
         return True
-    if attempt.status is Status.DROPPED:
-        job = state.jobs[attempt.id.job]
-        return job.is_open(state.now) and job.latest[attempt.id.task].status is not Status.SETTLED
-    return any(state.attempts[edge.parent].status is Status.CLAIMED for edge in attempt.edges)
+    job = state.jobs[attempt.id.job]
+    awaits_rerun = job.is_open(state.now) and job.latest[attempt.id.task].status is not Status.SETTLED
+    if attempt.status is Status.DROPPED and awaits_rerun:
+        return True
+    return any(state.attempts[edge.parent].status in (Status.CLAIMED, Status.DROPPED) for edge in attempt.edges)
 
 
 def deadline_of(state: Snapshot, dispute: Dispute) -> int:

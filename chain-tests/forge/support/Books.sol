@@ -121,7 +121,7 @@ contract Books is Crowd {
             else if (scene.seedBlock(id) != 0) scene.draw(id, moves);
             else if (isDue) audits.redraw(id);
             else if (status == Status.Claimed) scene.settle(id);
-            else if (status == Status.Dropped) market.release(id);
+            else if (status == Status.Dropped) scene.release(id);
             else return;
         }
     }

@@ -189,7 +189,7 @@ abstract contract Crowd is Staged {
             _did(Feat.Redraw);
         } else if (status == Status.Dropped) {
             _outlast(id, isPatient);
-            market.release(id);
+            scene.release(id);
             _did(Feat.Release);
         } else {
             _outlast(id, isPatient);

@@ -133,6 +133,10 @@ contract Scene is Deployment, Planner {
         market.review(id, _memos[id].edges);
     }
 
+    function release(ClaimId id) external {
+        market.release(id, _memos[id].edges);
+    }
+
     function settle(ClaimId id) public {
         market.settle(id, _memos[id].edges);
     }

@@ -31,7 +31,7 @@ class Episode:
     def __init__(self, arena: Arena, play: Play, path: Sequence[Event]) -> None:
         self._arena, self._market, self._play, self._path = arena, arena.market, play, path
         self.seats = arena.honest_seats(spot_checks=Event.CHECKED in path)
-        self._catalogues: list[Cid] = []
+        self._catalogue = Cid("")
 
     def act(self) -> None:
         self._open()
@@ -42,13 +42,13 @@ class Episode:
         arena, opening = self._arena, self._play.opening
         node = arena.stranger if opening in (Opening.STAMP, Opening.FRAME) else arena.cheat
         decide = withholding(solver.decide) if opening in (Opening.WITHHOLD, Opening.SELF_DROP) else solver.decide
-        self._catalogues.append(arena.claim(node, decide, 0, self._play.false_segments))
+        self._catalogue = arena.claim(node, decide, 0, self._play.false_segments)
         if opening is Opening.STAMP:
             self._enact(Event.OWN_MISS, Event.STAMP)
         elif opening in (Opening.FRAME, Opening.SELF_DROP):
             self._spare(0)
             for task in self._market.plan.tasks[1:]:
-                self._catalogues.append(arena.claim(node, solver.decide, task.index))
+                arena.claim(node, solver.decide, task.index)
                 self._spare(task.index)
             arena.accomplice.send(calls.demand(arena.attempt.id, arena.accomplice.address))
 
@@ -109,15 +109,11 @@ class Episode:
             accomplice.send(calls.finish(dispute))
 
     def _copy(self) -> None:
-        """Claims each fallen task again, with the roots that are on chain already. Nothing is computed."""
+        """Claims the dropped task again, with the roots that are on chain already. Nothing is computed."""
         market, copier = self._market, self._arena.accomplice
         market.finish(*self.seats, until=lambda: self._arena.attempt.has_fallen)
-        earlier = list(market.job.latest.values())
-        for attempt in earlier[1:]:
-            copier.send(calls.review(attempt))
-        for task, attempt, catalogue in zip(market.plan.tasks, earlier, self._catalogues, strict=True):
-            offer = offer_of(market.job, task, copier.address)
-            assert offer is not None
-            copier.send(calls.lease(market.number, market.plan, offer, copier.address))
-            copier.send(calls.claim(market.job.latest[task.index].id, attempt.claim.result, catalogue))
-            self._spare(task.index)
+        dropped, offer = market.job.latest[0], offer_of(market.job, market.plan.tasks[0], copier.address)
+        assert offer is not None
+        copier.send(calls.lease(market.number, market.plan, offer, copier.address))
+        copier.send(calls.claim(market.job.latest[0].id, dropped.claim.result, self._catalogue))
+        self._spare(0)

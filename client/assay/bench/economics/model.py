@@ -251,18 +251,17 @@ def _rubber_stamp(setting: Setting) -> list[Play]:
     return [Play(Opening.STAMP, 0, 0, _move(Event.STAMP, stamped))]
 
 
-def _copied(setting: Setting, rewards: int) -> Tree:
-    """A dropped claim and all that was built on it are open again, and their results are known."""
-    return _move(Event.COPY, _end(1 + setting.voidable), rewards * HEARING_REWARD)
+def _copied(rewards: int) -> Tree:
+    """A dropped claim's task is open again, and its result is known. What was built on it stands."""
+    return _move(Event.COPY, _end(1), rewards * HEARING_REWARD)
 
 
 def _frame(setting: Setting) -> list[Play]:
-    return [Play(Opening.FRAME, 0, 0, _hearing(setting, _copied(setting, 2), _end(-DEPOSIT)), _ballots(setting))]
+    return [Play(Opening.FRAME, 0, 0, _hearing(setting, _copied(2), _end(-DEPOSIT)), _ballots(setting))]
 
 
 def _self_drop(setting: Setting) -> list[Play]:
-    # Voided work is still paid, so it is paid twice.
-    hearing = _hearing(setting, _copied(setting, 2), _copied(setting, 1))
+    hearing = _hearing(setting, _copied(2), _copied(1))
     tree = _fork(*hearing.arms, tokens=setting.voidable - DEPOSIT)
     return [Play(Opening.SELF_DROP, 0, 1 + setting.voidable, tree, _ballots(setting))]
 
@@ -297,9 +296,3 @@ def pays_from(cheat: str, setting: Setting) -> float | None:
 
     rough = first(range(0, _SHARE_STEPS + 1, _STRIDE))
     return rough and (first(range(rough - _STRIDE + 1, rough)) or rough) / _SHARE_STEPS
-
-
-def pays_from_voidable(cheat: str, setting: Setting) -> float | None:
-    """The work built on a claim at which a cheat no longer loses. None if that makes no difference."""
-    without, with_one = (profit(cheat, replace(setting, voidable=each)) for each in (0, 1))
-    return max(-without / (with_one - without), 0) if with_one > without else None

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from assay.bench.economics.arena import Arena
 from assay.bench.economics.check import Frequency, Payoff, frequencies, payoffs, setting_of
-from assay.bench.economics.model import CHEATS, STRATEGIES, Setting, pays_from, pays_from_voidable, profit
+from assay.bench.economics.model import CHEATS, STRATEGIES, Setting, pays_from, profit
 from assay.bench.economics.overhead import Overhead, overhead_of
 from assay.builder import Scrutiny
 from assay.compiled import compile_job
@@ -48,11 +48,8 @@ class AtAThird:
 
     profits: dict[str, float]
     every_cheat_loses: bool
-    """While nothing is built on the claim."""
     lower_cost: float
     profits_at_lower_cost: dict[str, float]
-    pays_from_voidable: dict[str, float]
-    """The cheats that pay once this many prices of work are built on the claim."""
     pays_from_expiries: int | None
     """Colluding pays if honest nodes let this many seeds of one claim expire."""
 
@@ -115,13 +112,11 @@ def at_a_third(sizes: tuple[int, ...]) -> AtAThird:
         return max(profit(strategy, replace(each, cost=cost, expiries=expiries)) for each in settings)
 
     profits = {each: best(each) for each in STRATEGIES}
-    voidable = {each: pays_from_voidable(each, settings[0]) for each in CHEATS}
     return AtAThird(
         profits=profits,
         every_cheat_loses=all(profits[each] < 0 for each in CHEATS),
         lower_cost=LOWER_COST,
         profits_at_lower_cost={each: best(each, cost=LOWER_COST) for each in STRATEGIES},
-        pays_from_voidable={cheat: work for cheat, work in voidable.items() if work is not None},
         pays_from_expiries=next((each for each in range(_MAX_EXPIRIES) if best("collude", expiries=each) >= 0), None),
     )
 

@@ -43,12 +43,10 @@ def _paragraphs(report: EconomicsReport) -> Iterator[str]:
 
     lower, verdict = third.profits_at_lower_cost, "every cheat loses" if third.every_cheat_loses else "a cheat pays"
     lines = [
-        f"With a third colluding and nothing built on the claim, {verdict}.",
+        f"With a third colluding, {verdict}.",
         f"If compute costs {third.lower_cost:.0%} of the price, honest work earns {lower['honest']:+.2f}"
         f" and the best cheat {max(lower[each] for each in CHEATS):+.2f}.",
     ]
-    for cheat, work in third.pays_from_voidable.items():
-        lines.append(f"{cheat} pays once {work:.2f} prices of work are built on the claim.")
     if third.pays_from_expiries is not None:
         lines.append(f"collude pays if honest nodes let {third.pays_from_expiries} seeds of one claim expire.")
     yield "\n".join(lines)
