@@ -138,14 +138,14 @@ def test_work_built_on_a_dropped_claim_is_paid_once_and_falls_only_with_a_convic
     market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
 
     def is_withheld(cid):
-        return market.has_claim(0)() and cid == market.job.latest[0].claim.catalogue == first[0]
+        claims = [each for each in market.state.attempts.values() if each.id.task == 0 and each.was_claimed]
+        return [each.claim.catalogue for each in claims] == [cid]
 
-    first = [None]
     auditor = market.verifier(blobs=Withholding(market.blobs, is_withheld))
     machine = liar(0, 0, 3, 22, lambda _: not market.has_claim(0)()) if is_false else None
     holder, worker = market.solver(machine), market.solver()
     market.run(auditor, holder)
-    first[0], later = market.job.latest[0].claim.catalogue, [market.job.latest[task] for task in (1, 2, 3)]
+    later = [market.job.latest[task] for task in (1, 2, 3)]
     market.finish(auditor, holder, until=lambda: market.job.latest[0].status is Status.DROPPED)
     market.finish(auditor, holder, until=lambda: market.state.now > later[-1].deadline + 600 or market.state.convicted)
     assert later[1].status is Status.CLAIMED
