@@ -19,7 +19,7 @@ from tiny_jobs import command
 
 def options(network, folder, account):
     (folder / "key.json").write_text(json.dumps(Account.encrypt(account.key, "päss word", "pbkdf2", 2)))
-    (folder / "password").write_bytes("päss word\r\n".encode())
+    (folder / "password").write_bytes("päss word \r\n".encode())
     (folder / "deployment.json").write_text(network.chain.deployment.model_dump_json())
     files = {"--keystore": "key.json", "--password-file": "password", "--deployment": "deployment.json"}
     return {"--rpc-url": network.rpc_url, "--ipfs": network.ipfs_address} | {

@@ -65,7 +65,7 @@ def whistleblow(access: Access, share: float, backend: str, threads: int) -> Non
 
 
 def _unlock(keystore: Path, password_file: Path) -> LocalAccount:
-    text, password = read_text(keystore, _MAX_FILE_BYTES), read_text(password_file, _MAX_FILE_BYTES).rstrip("\n")
+    text, password = read_text(keystore, _MAX_FILE_BYTES), read_text(password_file, _MAX_FILE_BYTES).rstrip()
     try:
         account: LocalAccount = Account.from_key(Account.decrypt(json.loads(text), password))
     except (ValueError, KeyError, TypeError, AttributeError, NotImplementedError, RecursionError) as error:
