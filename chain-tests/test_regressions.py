@@ -10,14 +10,22 @@ from assay_node.hearings import SERVING_S
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
-from assay_protocol.records import AuditStage, Outcome, Status
+from assay_protocol.records import AuditStage, Outcome, Standing, Status
 from assay_protocol.rules import offer_of
 from assay_protocol.statements import Result
 from assay_verifier import verifier as verifier_role
 from marketplace import Marketplace, Withholding
+from simulation.cast import laundering
 from small_plans import lanes_and_merges, liar, long_task
 
 WITHHOLDER = roles.withholding(solver.decide)
+
+
+def posted(network, folder, blueprint, **terms):
+    """A market whose nodes do not wait for a file that nobody has."""
+    market = Marketplace(network, folder, blueprint, **terms)
+    market.blobs = Withholding(market.blobs, roles.NOWHERE.__eq__)
+    return market
 
 
 def fork(network, block):
@@ -37,7 +45,7 @@ def retrying(market, *nodes, rounds=3):
 
 
 def test_an_attestation_cannot_be_mined_again_under_another_draw(network, tmp_path):
-    market = Marketplace(network, tmp_path, long_task())
+    market = posted(network, tmp_path, long_task())
     verifier, worker = market.verifier(), market.solver()
     market.run(verifier, worker)
     attempt, head = market.job.latest[0], network.chain.block()
@@ -55,7 +63,7 @@ def test_an_attestation_cannot_be_mined_again_under_another_draw(network, tmp_pa
 
 
 def test_every_call_that_puts_tokens_at_risk_reverts_on_another_branch(network, tmp_path):
-    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=2, rounds=1)[0])
+    market = posted(network, tmp_path, lanes_and_merges(lanes=2, rounds=1)[0])
     verifier, worker, other = market.verifier(), market.solver(), market.solver()
 
     def attempt():
@@ -98,9 +106,10 @@ def test_a_pin_lasts_as_long_as_its_blocks_hash(network, age, is_mined):
 
 def test_a_job_goes_on_when_results_that_nobody_serves_have_settled(network, tmp_path):
     blueprint, model = lanes_and_merges(lanes=1, rounds=2)
-    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    market = posted(network, tmp_path, blueprint, audit_rate=0)
     verifier, cheat = market.verifier(), market.solver(decide=roles.taking(WITHHOLDER, lambda _, task: task.index < 3))
-    market.finish(verifier, cheat)
+    market.run(verifier)
+    market.finish(cheat)
     assert [each.status for each in market.job.latest.values()] == [Status.SETTLED] * 3
 
     retrying(market, market.solver(), rounds=5)
@@ -108,7 +117,7 @@ def test_a_job_goes_on_when_results_that_nobody_serves_have_settled(network, tmp
 
 
 def test_withheld_inputs_do_not_shield_a_lie_from_one_who_can_compute_them(network, tmp_path):
-    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0], audit_rate=0)
+    market = posted(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0], audit_rate=0)
     machine = liar(0, 0, 3, 22, when=lambda computation: len(computation.inputs) == 3)
     friend = market.verifier(decide=roles.rubber_stamping(verifier_role.decide))
     cheat, watcher = market.solver(machine, WITHHOLDER), market.whistleblower()
@@ -119,7 +128,7 @@ def test_withheld_inputs_do_not_shield_a_lie_from_one_who_can_compute_them(netwo
 
 
 def test_a_challenger_that_loses_its_disk_computes_the_withheld_inputs_again(network, tmp_path):
-    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0])
+    market = posted(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0])
     machine = liar(0, 0, 3, 22, when=lambda computation: len(computation.inputs) == 3)
     verifier, cheat = market.verifier(), market.solver(machine)
     market.run(verifier, cheat, until=lambda: bool(market.state.disputes))
@@ -131,7 +140,7 @@ def test_a_challenger_that_loses_its_disk_computes_the_withheld_inputs_again(net
 
 
 def test_a_rerun_with_the_same_roots_is_not_dropped_for_the_first_solvers_absence(network, tmp_path):
-    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    market = posted(network, tmp_path, long_task(), audit_rate=0)
     is_down = True
 
     def is_withheld(cid):
@@ -144,3 +153,31 @@ def test_a_rerun_with_the_same_roots_is_not_dropped_for_the_first_solvers_absenc
     rerun = market.job.latest[0]
     assert (first.has_fallen, rerun.claim.catalogue) == (True, first.claim.catalogue)
     assert (rerun.status, rerun.claim.hearings) == (Status.SETTLED, [])
+
+
+def test_a_finder_seals_even_while_another_holds_a_dispute_open(network, tmp_path):
+    market = posted(network, tmp_path, long_task(), audit_rate=0)
+    verifier, finder = market.verifier(), market.whistleblower()
+    cheat, accomplice = market.solver(liar(5, 5)), market.solver()
+    market.run(verifier, cheat)
+    accomplice.send(calls.challenge(market.job.latest[0], 0, accomplice.address))
+    market.finish(finder, until=lambda: bool(market.state.seals) or len(market.state.disputes) > 1)
+    assert ([owner for owner, _ in market.state.seals], len(market.state.disputes)) == ([finder.address], 1)
+
+
+def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_edge(network, tmp_path):
+    blueprint, _ = lanes_and_merges(lanes=2, rounds=2)
+    market = posted(network, tmp_path, blueprint)
+    decide, machine = laundering(market.plan.tasks[0].inputs[0].root)
+    verifier, worker, cheat = market.verifier(), market.solver(), market.solver(machine, decide)
+    market.run(verifier, worker, until=market.has_claim(0))
+    market.run(cheat)
+    network.skip(market.plan.tasks[3].patience_s + 1)
+    market.run(cheat)
+    laundered = market.job.latest[3]
+    assert (laundered.solver, laundered.stands) == (cheat.address, True)
+
+    market.finish(verifier, worker)
+    update, merge = (market.state.attempts[market.number, task, 1] for task in (1, 2))
+    assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.RELEASED, Standing.STALE)
+    assert laundered.standing is Standing.VOID

@@ -226,6 +226,8 @@ contract Market is Leases {
             // A wrong result voids whatever needed it. An optional input was not needed, so its fall
             // is only a change of input, like a stale parent's, and a tolerant edge lets that pass.
             bool hasFallen = status == Status.Convicted || its == Standing.Void;
+            // A dropped claim that has gone stale counts as wrong. Nobody may have its inputs, so nobody could convict.
+            if (status >= Status.Dropped && its == Standing.Stale) hasFallen = true;
             if (hasFallen && !edge.isOptional()) standing = Standing.Void;
             bool hasChanged = (hasFallen || its == Standing.Stale) && !edge.isTolerant();
             if (hasChanged && standing == Standing.Current) standing = Standing.Stale;

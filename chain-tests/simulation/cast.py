@@ -5,6 +5,7 @@ from dataclasses import replace
 from assay.cheats import roles
 from assay.cheats.forgers import Poisoner, Skipper, later_half
 from assay.cheats.liar import Liar, Lie, flip_bit
+from assay_engine.commitments import bundle_root
 from assay_node import solver
 from assay_node.checks import IsServed, Pick, Replay, Replayed
 from assay_node.prosecution import prosecute
@@ -38,13 +39,16 @@ def draw_cast(world):
         world.front_runner = world.hire("front-runner", _outsider(lambda _: ()), stakes=False)
 
 
+def is_finished(job):
+    return sum(each.stands and each.status is Status.SETTLED for each in job.latest.values()) == job.terms.tasks
+
+
 def building(cancels_after, closes):
     """The builder closes its job after that many leases, or when all has settled, or leaves that to the deadline."""
 
     def decide(view):
         (job,) = view.state.jobs.values()
-        is_done = sum(each.stands and each.status is Status.SETTLED for each in job.latest.values()) == job.terms.tasks
-        if not job.closed and (len(view.state.attempts) >= cancels_after or (closes and is_done)):
+        if not job.closed and (len(view.state.attempts) >= cancels_after or (closes and is_finished(job))):
             yield Call("Market", "close", (job.id,))
         yield from withdrawal(view, is_expecting_more=False)
 
@@ -104,6 +108,22 @@ def false_withholder(world):
 
 def false_merger(world):
     return _cheating_solver(world, "merger", _lying_machine(world.random), roles.merging(solver.decide))
+
+
+def laundering(first_weights):
+    """The decisions and the machine of one who hides a false first round, and then trains correctly on its merge."""
+    hiding = roles.withholding(solver.decide)
+
+    def decide(view):
+        leases = (each for each in view.state.unsettled() if each.solver == view.me and not each.was_claimed)
+        is_first = any(each.assignment.inputs[0] == first_weights for each in leases)
+        return (hiding if is_first else solver.decide)(view)
+
+    return decide, Poisoner(honest(), 2, lambda computation: bundle_root(computation.inputs[0]) == first_weights)
+
+
+def launderer(world):
+    world.hire("launderer", *laundering(world.plan.tasks[0].inputs[0].root))
 
 
 def lazy_verifier(world):
@@ -234,7 +254,7 @@ def copy_of(call, owner):
 
 
 CHEATS = (
-    *(liar, skipper, poisoner, copier, true_withholder, false_withholder, false_merger, lazy_verifier, faulty_verifier),
-    *(squatter, absent_verifier, false_challenger, frivolous_complainant),
+    *(liar, skipper, poisoner, copier, true_withholder, false_withholder, false_merger, launderer),
+    *(lazy_verifier, faulty_verifier, squatter, absent_verifier, false_challenger, frivolous_complainant),
     *(vouching_verifier, thrown_by_challenger, thrown_by_defender, self_challenge),
 )

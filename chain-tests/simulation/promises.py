@@ -8,7 +8,7 @@ from assay.cheats.roles import NOWHERE
 from assay.local import run_plan
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.errors import AssayError
-from assay_node.policy import MAX_MISSES
+from assay_node.policy import MAX_MISSES, is_barred
 from assay_protocol import codec
 from assay_protocol.chain import Call
 from assay_protocol.computation import Computation, segment_ends
@@ -18,6 +18,7 @@ from assay_protocol.statements import ClaimId, Result
 from assay_protocol.store import BUNDLE
 from marketplace import honest
 from simulation.books import check_books, require
+from simulation.cast import is_finished
 from simulation.world import BRIEF_S, FUNDS
 
 _COUNTED = {
@@ -154,7 +155,9 @@ class Verdict:
             self._misjudged.add(attempt.id)
         causes = {
             "its own outage": self._was_out(self._of(hearing.complainant), start, end),
-            "data that came back": any(each.downtime(attempt.claim.time, start + 1) for each in self._world.hosts),
+            "data that came back": any(
+                each.downtime(attempt.claim.time, start + 1) for each in self._of(attempt.solver)
+            ),
             "a committee with no honest majority": is_misjudged,
         }
         price = self._world.plan.tasks[attempt.id.task].work * self._job.terms.rate
@@ -205,14 +208,16 @@ class Verdict:
                 is_current = is_sound and parent.standing is Standing.CURRENT
                 holds = is_current or (edge.tolerant and (is_sound or edge.optional))
                 require(holds, "no standing result rests on a convicted or replaced one", attempt.id, edge)
+                if is_complete and edge.parent in self._wrong:
+                    was_passed = edge.parent in self._misjudged and self._cannot_be_replayed(parent)
+                    require(was_passed, "no standing result rests on a wrong one", attempt.id, edge)
+                    self._counts["results standing on a wrong one that a dishonest committee passed"] += 1
 
     def _check_progress(self):
         world, latest = self._world, self._job.latest
-        is_finished = sum(each.stands and each.status is Status.SETTLED for each in latest.values()) == len(
-            world.plan.tasks
-        )
-        if not is_finished:
-            losers = {owner for owner, _ in self._job.forfeits}
+        if not is_finished(self._job):
+            solvers = [each.owner for each in self._named("solver")]
+            undone = [task for task in range(len(world.plan.tasks)) if task not in latest or not latest[task].stands]
             verifiers = [each for each in self._named("verifier") if self._misses[each.owner] < MAX_MISSES]
             causes = {
                 "left with too few verifiers": len(verifiers) < self._job.terms.min_verifiers,
@@ -220,7 +225,9 @@ class Verdict:
                 "stalled by a wrong result that settled unseen": any(
                     each.status is Status.SETTLED and self._is_beyond_reach(each) for each in latest.values()
                 ),
-                "left with no solver": all(each.owner in losers for each in self._named("solver")),
+                "left with no solver": any(
+                    all(is_barred(self._job, each, task) for each in solvers) for task in undone
+                ),
             }
             cause = next((name for name, applies in causes.items() if applies), None)
             require(cause, "the job finishes while enough honest nodes stay")

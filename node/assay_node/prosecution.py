@@ -57,10 +57,12 @@ def accuse(view: View, subject: Subject, segment: int) -> Iterator[Call]:
         return
     if _sealed_segments(view, subject):
         return
-    if view.is_past(_last_second(view, subject) - MARGIN_S):
-        # There is no time to seal. Nor can another's dispute be relied on any longer, as it may be thrown.
+    last_second = _last_second(view, subject)
+    # Another's dispute may be thrown, so it is relied on only while that leaves time to seal.
+    is_in_hand = state.is_disputed(subject) and not view.is_past(last_second - 2 * MARGIN_S)
+    if view.is_past(last_second - MARGIN_S):
         yield _challenge(view, subject, segment)
-    elif not state.is_disputed(subject) and (plan := view.plan_of(job)):
+    elif not is_in_hand and (plan := view.plan_of(job)):
         digest = seal_digest(view.me, subject, _salt(view, subject, segment))
         yield calls.seal(view.me, digest, bond_for(job, plan.tasks[subject.claim.task]))
 

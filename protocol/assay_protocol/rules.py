@@ -100,6 +100,7 @@ def inherited_standing(state: Snapshot, attempt: Attempt) -> Standing:
 
 def _inherit(parent: Attempt, edge: Edge) -> Standing:
     is_wrong = parent.status is Status.CONVICTED or parent.standing is Standing.VOID
+    is_wrong |= parent.has_fallen and parent.standing is Standing.STALE
     if is_wrong and not edge.optional:
         return Standing.VOID
     if (is_wrong or parent.standing is Standing.STALE) and not edge.tolerant:
