@@ -181,3 +181,25 @@ def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_e
     update, merge = (market.state.attempts[market.number, task, 1] for task in (1, 2))
     assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.RELEASED, Standing.STALE)
     assert laundered.standing is Standing.VOID
+
+
+def test_the_lead_of_a_thrown_dispute_passes_to_the_earliest_seal_and_not_to_a_copy(network, tmp_path):
+    market = posted(network, tmp_path, long_task(), audit_rate=0)
+    verifier, finder = market.verifier(), market.whistleblower()
+    cheat, accomplice, copier = market.solver(liar(5, 5)), market.solver(), market.solver()
+    market.run(verifier, cheat)
+    attempt = market.job.latest[0]
+    accomplice.send(calls.challenge(attempt, 0, accomplice.address))
+    market.run(cheat)
+    market.finish(finder, until=lambda: bool(market.state.seals))
+    copier.send(calls.challenge(attempt, 0, copier.address))
+    market.run(finder)
+
+    network.skip(4 * market.terms.clock_s)
+    thrown, copied, _ = market.state.disputes.values()
+    copier.send(calls.finish(thrown))
+    copier.send(calls.finish(copied))
+    market.run(finder)
+    outcomes = [each.outcome for each in market.state.disputes.values()]
+    assert outcomes == [Outcome.CHALLENGER_LATE, Outcome.DEFENDER_LATE, Outcome.MOOT]
+    assert finder.net > 0 == copier.net

@@ -59,6 +59,8 @@ contract Disputes is Seals, IDisputes {
         /// @dev The open dispute with the earliest rank, as far as is known. Its challenger is the finder.
         uint64 leader;
         bool convicted;
+        /// @dev Its first MAX_HEIRS disputes. When the leader loses, the earliest of them that is open takes the lead.
+        uint64[] heirs;
     }
 
     /// @notice What one account has to answer in one job.
@@ -69,6 +71,8 @@ contract Disputes is Seals, IDisputes {
 
     /// @dev No clock is longer, however many disputes are open.
     uint256 private constant MAX_CLOCK = type(uint32).max;
+    /// @dev Bounded, so that no crowd can make a defender's last move too dear to send.
+    uint256 private constant MAX_HEIRS = 16;
 
     Market public immutable market;
     Audits public immutable audits;
@@ -198,6 +202,7 @@ contract Disputes is Seals, IDisputes {
         Dispute storage dispute = disputes[id];
         (dispute.claim, dispute.attestation, dispute.bond) = (claim, attestation, bondFor(claim));
         (dispute.challenger, dispute.defender) = (challenger, defender);
+        if (_subjectOf(dispute).heirs.length < MAX_HEIRS) _subjectOf(dispute).heirs.push(uint64(id));
         if (++_subjectOf(dispute).open == 1 && attestation == 0) market.hold(claim, true);
 
         // One more clock for each dispute that the defender already has in this job, so a crowd cannot swamp it.
@@ -244,6 +249,13 @@ contract Disputes is Seals, IDisputes {
         if (subject.leader == 0 || disputes[id].rank < disputes[subject.leader].rank) subject.leader = uint64(id);
     }
 
+    function _passLead(Subject storage subject) private {
+        uint64[] memory heirs = subject.heirs;
+        for (uint256 i; i < heirs.length; ++i) {
+            if (disputes[heirs[i]].turn != Turn.Nobody) _contend(heirs[i]);
+        }
+    }
+
     /// @dev A move names the position that it answers, so a reorganisation cannot aim it at another.
     function _toMove(uint256 id, Turn turn, bytes calldata position) private view returns (Dispute storage dispute) {
         dispute = disputes[id];
@@ -269,6 +281,7 @@ contract Disputes is Seals, IDisputes {
         (Dispute memory dispute, address finder) = (disputes[id], disputes[subject.leader].challenger);
         delete disputes[id];
         if (subject.leader == id) subject.leader = 0;
+        if (subject.leader == 0) _passLead(subject);
         --docket.open;
         emit Ended(id, outcome, finding);
         if (--subject.open == 0 && dispute.attestation == 0) market.hold(dispute.claim, false);
