@@ -5,13 +5,16 @@ from dataclasses import replace
 import pytest
 
 from assay import builder
+from assay_node.policy import Policy
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
-from assay_protocol.records import Status
+from assay_protocol.plan import Input, Origin
+from assay_protocol.records import LONGEST_STAY_S, Status
+from assay_protocol.rules import offer_of
 from assay_protocol.statements import Result
 from marketplace import RATE, STAKE, Marketplace
-from small_plans import long_task
+from small_plans import lanes_and_merges, long_task
 
 DAY_S = 24 * 3600
 
@@ -53,9 +56,12 @@ def test_a_broken_gate_is_only_a_refusal(network, tmp_path, code):
         {"window_s": 300 * DAY_S},
         {"audit_time_s": 600},
         {"bond": STAKE},
+        {"bond": 0},
+        {"gate": "0x" + "12" * 20},
+        {"verifier_stake": STAKE // 10},
         {"deadline": 300 * DAY_S},
     ],
-    ids=lambda terms: next(iter(terms)),
+    ids=str,
 )
 def test_a_verifier_takes_no_seat_on_terms_that_could_cost_it(network, tmp_path, terms):
     if "deadline" in terms:
@@ -74,7 +80,7 @@ def test_a_verifier_takes_no_seat_in_a_job_that_cannot_pay(network, tmp_path):
 
 def test_a_verifier_takes_no_more_seats_than_its_stake_can_honour(network, tmp_path):
     blueprint = long_task()
-    blueprint.tasks[0] = replace(blueprint.tasks[0], exposure=STAKE // RATE * 2 // 5)
+    blueprint.tasks[0] = replace(blueprint.tasks[0], work=5000, exposure=STAKE // RATE * 2 // 5)
     markets = [Marketplace(network, tmp_path / str(each), blueprint, verifier_stake=1) for each in range(3)]
     markets[0].run(markets[0].verifier())
     assert [bool(market.job.seats) for market in markets] == [True, True, False]
@@ -82,7 +88,14 @@ def test_a_verifier_takes_no_more_seats_than_its_stake_can_honour(network, tmp_p
 
 @pytest.mark.parametrize(
     ("change", "terms"),
-    [({"exposure": STAKE // RATE * 3 // 4}, {}), ({}, {"rate": 0}), ({}, {"window_s": 300 * DAY_S})],
+    [
+        ({"work": 10_000, "exposure": STAKE // RATE * 3 // 4}, {}),
+        ({"exposure": 1000}, {}),
+        ({"duration_s": 300 * DAY_S}, {"window_s": 3600, "audit_time_s": 3600}),
+        ({}, {"rate": 0}),
+        ({}, {"window_s": 300 * DAY_S}),
+        ({}, {"audit_time_s": 600}),
+    ],
 )
 def test_a_solver_takes_no_lease_that_ties_it_up_or_pays_nothing(network, tmp_path, change, terms):
     blueprint = long_task()
@@ -112,3 +125,39 @@ def test_a_claim_of_roots_with_nothing_behind_them_is_convicted(network, tmp_pat
     network.skip(market.terms.clock_s + 10)
     market.run(verifier)
     assert market.job.latest[0].status is Status.CONVICTED
+
+
+def test_a_job_whose_every_task_fails_does_not_keep_a_solver_from_the_next(network, tmp_path):
+    blueprint = long_task()
+    missing = (Input(Origin.CONSTANT, root=bytes([number]) * 32) for number in range(40))
+    blueprint.tasks[:] = [replace(blueprint.tasks[0], index=n, inputs=(each,)) for n, each in enumerate(missing)]
+    seat_by_hand(Marketplace(network, tmp_path / "hostile", blueprint))
+    market = Marketplace(network, tmp_path, long_task())
+    solver = market.solver()
+    market.run(market.verifier(), solver)
+    assert market.job.latest[0].was_claimed
+    assert len(solver.workers.failures) == 8
+
+
+def test_a_seat_leaves_long_after_the_deadline_however_the_job_is_spun_out(network, tmp_path):
+    blueprint = long_task()
+    market = Marketplace(network, tmp_path, blueprint, window_s=300 * DAY_S)
+    verifier, solver = seat_by_hand(market), market.solver(policy=Policy(longest_window_s=300 * DAY_S))
+    market.run(solver, verifier)
+    network.skip(market.terms.deadline + LONGEST_STAY_S + 10 - market.state.now)
+    market.run(verifier)
+    assert (market.job.latest[0].status, market.job.seats) == (Status.CLAIMED, {})
+
+
+def test_nothing_can_be_built_on_a_doomed_claim_before_its_review(network, tmp_path):
+    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1)[0], audit_rate=0)
+    cheat = market.solver()
+    market.run(market.verifier(), cheat, until=market.has_claim(3))
+    bid = calls.lease(
+        market.number, market.plan, offer_of(market.job, market.plan.tasks[4], cheat.address), cheat.address
+    )
+    cheat.send(calls.challenge(market.job.latest[1], 0, cheat.address))
+    network.skip(market.terms.clock_s + 10)
+    cheat.send(calls.finish(market.state.disputes[1]))
+    with pytest.raises(RevertError, match="ParentUnreviewed"):
+        cheat.send(bid)

@@ -15,7 +15,7 @@ from assay_protocol.records import Status
 from assay_protocol.rules import offer_of
 from assay_protocol.store import BUNDLE
 from marketplace import Marketplace
-from small_plans import VECTOR, program, vector
+from small_plans import VECTOR, lanes_and_merges, program, vector
 
 MATRIX = (Spec(DType.F32, (4, 4)),)
 RATE = 0.05
@@ -129,3 +129,12 @@ def test_merges_take_updates_as_they_arrive(network, tmp_path, order):
 
     assert market.output(model)[0].tolist() == expected.tolist()
     assert not market.state.unsettled()
+
+
+def test_holding_up_a_cheap_task_costs_a_share_of_the_work_that_waits_on_it(network, tmp_path):
+    blueprint, _ = lanes_and_merges()
+    market = Marketplace(network, tmp_path, blueprint)
+    squatter = market.solver()
+    market.run(market.verifier(), squatter, until=lambda: bool(market.job.latest))
+    squatter.send(calls.expire(market.job.latest[0]))
+    assert squatter.net == -market.terms.rate * market.plan.tasks[0].exposure // 128 < -market.terms.rate // 4

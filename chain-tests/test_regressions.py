@@ -179,7 +179,7 @@ def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_e
 
     market.finish(verifier, worker)
     update, merge = (market.state.attempts[market.number, task, 1] for task in (1, 2))
-    assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.RELEASED, Standing.STALE)
+    assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.RELEASED, Standing.VOID)
     assert laundered.standing is Standing.VOID
 
 

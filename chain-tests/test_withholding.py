@@ -5,8 +5,10 @@ import pytest
 from assay.cheats import roles
 from assay_node import solver
 from assay_protocol import calls
+from assay_protocol.chain import Call
 from assay_protocol.errors import UnavailableError
 from assay_protocol.records import Finding, Outcome, Status
+from assay_protocol.rules import deposit_for
 from marketplace import Marketplace, Withholding
 from small_plans import lanes_and_merges, liar, long_task
 
@@ -26,7 +28,7 @@ def test_a_withheld_update_is_dropped_and_run_again_and_costs_only_the_deposit(n
     market.finish(*verifiers, cheat, worker)
 
     assert (findings(withheld), withheld.status) == ([Finding.WITHHELD], Status.RELEASED)
-    assert cheat.net == -market.terms.rate * market.plan.tasks[0].work // 4
+    assert cheat.net == -deposit_for(market.job, market.plan.tasks[0])
     assert all(each.net >= 0 for each in (*verifiers, worker))
     assert market.is_clean(model)
 
@@ -154,3 +156,13 @@ def test_work_built_on_a_dropped_claim_is_paid_once_and_falls_only_with_a_convic
     assert [each.stands for each in later] == [not is_false] * 3
     assert not market.state.unsettled()
     assert market.is_clean(model)
+
+
+def test_a_dropped_claim_pays_no_audit_fee_so_the_quote_covers_its_rerun(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, cheat, worker = market.verifier(), market.solver(decide=WITHHOLDER), market.solver()
+    market.run(verifier, cheat)
+    assert market.job.latest[0].claim.audit.witnesses
+    market.finish(verifier, cheat, worker)
+    assert market.job.latest[0].solver == worker.address
+    assert network.chain.read(Call("Market", "jobs", (market.number,)))[0] == market.escrow // 2

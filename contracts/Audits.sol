@@ -120,7 +120,7 @@ contract Audits is Seats {
         if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, 0)) revert NotOver();
         address absentee = audit.verifier;
         _fail(claim, true);
-        if (absentee != address(0)) _retire(claim.jobOf(), absentee, Math.ceilDiv(market.amountsOf(claim).price, 4));
+        _retire(claim.jobOf(), absentee, Math.ceilDiv(market.amountsOf(claim).price, 4));
     }
 
     /// @notice Pays an attestation that has outlasted its window, or ends the audit of a claim that has fallen.
@@ -128,15 +128,14 @@ contract Audits is Seats {
         Audit storage audit = audits[claim];
         if (audit.stage == Stage.Attested) {
             if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, audit.failures + 1)) revert NotOver();
-            _close(claim, audit.verifier);
+            _close(claim, _payee(claim));
             vault.unlock(audit.verifier, market.amountsOf(claim).stake);
             return;
         }
         (uint256 seedBlock,) = _odds(claim);
         if (audit.stage != Stage.Drawn && seedBlock == 0) revert WrongStage(audit.stage);
         if (market.attemptOf(claim).status == Status.Claimed) revert NotOver();
-        // The drawn verifier has its fee whoever was the finder: it may have replayed, and been outrun.
-        _close(claim, audit.verifier);
+        _close(claim, _payee(claim));
     }
 
     /// @notice The verifier who is drawn for a claim and has not yet answered, or zero.
@@ -173,17 +172,16 @@ contract Audits is Seats {
         bounty = stake / 4;
         emit AttesterConvicted(claim, verifier, stake);
         _fail(claim, market.attemptOf(claim).status == Status.Claimed);
-        // The seat has gone if its job has finished.
-        if (seatNumber[claim.jobOf()][verifier] != 0) _retire(claim.jobOf(), verifier, 0);
+        _retire(claim.jobOf(), verifier, 0);
         vault.seize(verifier, stake);
         vault.burn(stake - bounty);
     }
 
-    /// @dev A verifier is not absent while a hearing decides whether the data can be had.
+    /// @dev A verifier is neither absent nor paid while a hearing decides whether the data can be had.
     function adjourn(ClaimId claim, uint40 deadline) external {
         if (msg.sender != hearings) revert NotPeer(msg.sender);
         Audit storage audit = audits[claim];
-        if (audit.stage >= Stage.Attested || deadline <= audit.deadline) return;
+        if (audit.stage == Stage.Closed || deadline <= audit.deadline) return;
         audit.deadline = deadline;
         emit Adjourned(claim, deadline);
     }
@@ -195,6 +193,13 @@ contract Audits is Seats {
         Audit storage audit = audits[claim];
         if (audit.stage == Stage.None) return market.oddsOf(claim);
         return (audit.stage == Stage.Pending ? uint256(audit.seed) : 0, BASIS_POINTS);
+    }
+
+    /// @dev The drawn verifier has its fee whoever convicts: it may have replayed, and been outrun. A dropped claim
+    /// pays none, as its rerun needs the fee, and a solver could drop its own claim to get its verifier two.
+    function _payee(ClaimId claim) private view returns (address) {
+        (Status status,,,) = market.scopeOf(claim);
+        return status == Status.Dropped ? address(0) : audits[claim].verifier;
     }
 
     function _seed(ClaimId claim) private {

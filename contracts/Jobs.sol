@@ -6,6 +6,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {BASIS_POINTS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {IGate, Role} from "./interfaces/IGate.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice The builder's side of the market: a job's terms, its late-bound inputs and its money.
 abstract contract Jobs {
@@ -13,10 +14,12 @@ abstract contract Jobs {
     struct Job {
         /// @dev The builder's tokens that no lease has reserved.
         uint128 escrow;
-        uint88 settledWork;
+        uint80 settledWork;
         /// @dev Attempts that still have stake locked.
         uint32 unsettled;
         bool closed;
+        /// @dev Spares most jobs the reading of their count of falls.
+        bool hasFalls;
         address builder;
         uint40 postedAt;
         /// @dev Slashed tokens that may pay for reruns, and for nothing else.
@@ -76,6 +79,7 @@ abstract contract Jobs {
 
     /// @notice Adds to a job's escrow. Whatever is left over goes to its builder.
     function fund(uint256 job, uint128 amount) public {
+        Branch.check();
         _open(job).escrow += amount;
         emit Funded(job, amount);
         vault.collect(msg.sender, amount);

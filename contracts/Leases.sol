@@ -37,6 +37,8 @@ abstract contract Leases is Inputs {
 
     IAudits public immutable audits;
 
+    /// @notice How often something has happened in a job that its claims may inherit.
+    mapping(uint256 job => uint64) public falls;
     mapping(ClaimId => Extras) internal _extras;
 
     event Leased(
@@ -53,6 +55,7 @@ abstract contract Leases is Inputs {
     error NotInPlan();
     error TooFewVerifiers();
     error TaskTaken(ClaimId claim);
+    error ParentUnreviewed(ClaimId parent);
     error InputsChanged(bytes28 actual);
 
     constructor(IAudits audits_) {
@@ -82,7 +85,10 @@ abstract contract Leases is Inputs {
 
         Amounts memory amounts = amountsOf(id);
         uint128 fromRepairs = _reserve(job, amounts.price + amounts.auditFee, past.wasClaimed);
-        if (fromRepairs != 0 || inputs.skipped != 0) _extras[id] = Extras(fromRepairs, uint64(inputs.skipped));
+        uint64 reviewed = jobs[job].hasFalls ? _checkReviewed(job, inputs.edges) : 0;
+        if (fromRepairs != 0 || inputs.skipped != 0 || reviewed != 0) {
+            _extras[id] = Extras(fromRepairs, uint64(inputs.skipped), reviewed);
+        }
         ++jobs[job].unsettled;
         _announce(id, bid, inputs);
         vault.lock(bid.owner, amounts.stake + amounts.deposit);
@@ -99,12 +105,34 @@ abstract contract Leases is Inputs {
         if (segments == 0) return amounts;
         amounts.stake = (uint256(attempt.exposure) * terms.rate).toUint96();
         amounts.price = uint128(attempt.work) * terms.rate;
-        amounts.deposit = uint128(Math.ceilDiv(amounts.price, 4) << attempt.doublings);
+        // The stake counts the work that waits on a task, so a cheap merge is not cheap to hold up.
+        amounts.deposit = uint128(Math.max(Math.ceilDiv(amounts.price, 4), amounts.stake / 128) << attempt.doublings);
         amounts.auditFee = uint128(amounts.price * Math.min(terms.auditSegments, segments) / segments);
+    }
+
+    /// @dev A parent whose standing may be out of date, or zero.
+    function _unreviewed(uint256 job, Edge[] memory edges) internal view returns (ClaimId) {
+        uint64 count = falls[job];
+        for (uint256 i; i < edges.length; ++i) {
+            ClaimId id = edges[i].parent();
+            if (_canFall(_attempts[id].status) && _extras[id].reviewed != count) return id;
+        }
+        return ClaimId.wrap(0);
+    }
+
+    function _canFall(Status status) internal pure returns (bool) {
+        return status == Status.Claimed || status == Status.Dropped;
     }
 
     function _checkWorker(address owner) internal view {
         if (msg.sender != owner) vault.checkWorker(msg.sender, owner);
+    }
+
+    /// @dev Work that is doomed already would be paid, and paid again for its rerun, as often as its solver liked.
+    function _checkReviewed(uint256 job, Edge[] memory edges) private view returns (uint64) {
+        ClaimId unreviewed = _unreviewed(job, edges);
+        if (ClaimId.unwrap(unreviewed) != 0) revert ParentUnreviewed(unreviewed);
+        return falls[job];
     }
 
     function _checkTask(uint256 job, Task calldata task, bytes32[] calldata proof) private view {

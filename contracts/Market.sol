@@ -42,6 +42,8 @@ contract Market is Leases {
     event Expired(ClaimId indexed claim);
     event Forfeited(ClaimId indexed claim, uint256 deposit);
     event Demoted(ClaimId indexed claim, Standing standing);
+    event Reviewed(ClaimId indexed claim);
+    event Fell(uint256 indexed job);
     event Settled(ClaimId indexed claim, uint256 time, uint256 reward);
     event Dropped(ClaimId indexed claim);
     event Released(ClaimId indexed claim);
@@ -108,11 +110,15 @@ contract Market is Leases {
     }
 
     /// @notice Passes a parent's fall on to an attempt, which reopens its task. Anyone may call it.
-    /// @dev Only speed depends on this call: `settle`, `release` and `expire` make the same check.
+    /// @dev After a fall in its job, nothing is built on a claim until it and all above it have been reviewed.
+    /// `settle`, `release` and `expire` make the same check for themselves.
     function review(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _attempts[id];
         if (attempt.status != Status.Leased && !_canFall(attempt.status)) revert WrongStatus(attempt.status);
         _review(id, attempt, edges);
+        if (ClaimId.unwrap(_unreviewed(id.jobOf(), edges)) != 0) return;
+        _extras[id].reviewed = falls[id.jobOf()];
+        emit Reviewed(id);
     }
 
     /// @notice Frees a claim's stake and credits its reward, once neither it nor any parent can fall.
@@ -134,9 +140,16 @@ contract Market is Leases {
     /// @notice Frees the stake behind a dropped claim, once its task has been run again or never will be.
     /// @dev Until then, whoever reruns it can compare roots and challenge. Withholding hides no false claim.
     function release(ClaimId id, Edge[] calldata edges) external {
-        _checkOver(id, _inStatus(id, Status.Dropped), edges);
+        Attempt storage attempt = _inStatus(id, Status.Dropped);
+        _checkOver(id, attempt, edges);
         (, Attempt storage rerun) = _latest(id.jobOf(), id.taskOf());
         if (rerun.status != Status.Settled && _isOpen(id.jobOf())) revert RerunUnsettled();
+        // Nobody may have been able to replay it, so only a rerun with the same outputs vouches for it.
+        if (rerun.status != Status.Settled || rerun.outputsHash != attempt.outputsHash) {
+            attempt.standing = Standing.Void;
+            emit Demoted(id, Standing.Void);
+            _fall(id);
+        }
         emit Released(id);
         _end(id, Status.Released, amountsOf(id), 0);
     }
@@ -168,6 +181,7 @@ contract Market is Leases {
             _restorePrice(id, amounts);
         }
         bounty = amounts.stake / 4;
+        _fall(id);
         emit Convicted(id, amounts.stake);
         _end(id, Status.Convicted, amounts, amounts.stake);
         _restore(id.jobOf(), 0, bounty);
@@ -175,8 +189,8 @@ contract Market is Leases {
     }
 
     /// @dev Takes away a claim's place, its pay and its deposit. The caller hands out the deposit. Work already built
-    /// on it stands unless it is convicted: if that work were run again, a solver could drop its own claim to be paid
-    /// twice.
+    /// on it stands for now: if that work were run again to the same results, a solver could drop its own claim to be
+    /// paid twice.
     function drop(ClaimId id) external onlyPeers returns (uint128 deposit) {
         _inStatus(id, Status.Claimed).status = Status.Dropped;
         emit Dropped(id);
@@ -226,8 +240,6 @@ contract Market is Leases {
             // A wrong result voids whatever needed it. An optional input was not needed, so its fall
             // is only a change of input, like a stale parent's, and a tolerant edge lets that pass.
             bool hasFallen = status == Status.Convicted || its == Standing.Void;
-            // A dropped claim that has gone stale counts as wrong. Nobody may have its inputs, so nobody could convict.
-            if (status >= Status.Dropped && its == Standing.Stale) hasFallen = true;
             if (hasFallen && !edge.isOptional()) standing = Standing.Void;
             bool hasChanged = (hasFallen || its == Standing.Stale) && !edge.isTolerant();
             if (hasChanged && standing == Standing.Current) standing = Standing.Stale;
@@ -236,6 +248,13 @@ contract Market is Leases {
             attempt.standing = standing;
             emit Demoted(id, standing);
         }
+    }
+
+    /// @dev From now on, each claim in the job needs a review before anything is built on it.
+    function _fall(ClaimId id) private {
+        jobs[id.jobOf()].hasFalls = true;
+        ++falls[id.jobOf()];
+        emit Fell(id.jobOf());
     }
 
     /// @dev Moves the deposit into the pool, unless it has gone already.
@@ -274,10 +293,6 @@ contract Market is Leases {
         if (block.timestamp <= attempt.deadline || attempt.holds != 0) revert StillChallengeable();
         ClaimId unsettled = _review(id, attempt, edges);
         if (ClaimId.unwrap(unsettled) != 0) revert ParentUnsettled(unsettled);
-    }
-
-    function _canFall(Status status) private pure returns (bool) {
-        return status == Status.Claimed || status == Status.Dropped;
     }
 
     function _inStatus(ClaimId id, Status status) private view returns (Attempt storage attempt) {

@@ -26,6 +26,9 @@ abstract contract Seats is IAudits {
     /// @dev A draw that lands on a retired seat is made again, this often at most.
     uint256 private constant MAX_TRIES = 16;
 
+    /// @notice A seat may leave this long after its job's deadline, however long the job's disputes are spun out.
+    uint256 public constant LONGEST_STAY = 30 days;
+
     Vault public immutable vault;
     Market public immutable market;
 
@@ -69,6 +72,7 @@ abstract contract Seats is IAudits {
 
     /// @notice Makes up a retired seat's fines, and puts it back in the draw for seeds that are still to come.
     function resume(uint256 job, address owner) external {
+        Branch.check();
         vault.checkWorker(msg.sender, owner);
         market.checkAdmission(job, owner, Role.Verifier);
         uint256 index = _indexOf(job, owner);
@@ -83,10 +87,13 @@ abstract contract Seats is IAudits {
         vault.lock(owner, fines);
     }
 
-    /// @notice Frees a seat's stake once its job has finished. Anyone may call it.
+    /// @notice Frees a seat's stake once its job has finished, or is long past its deadline. Anyone may call it.
     function vacate(uint256 job, address owner) external {
         uint256 index = _indexOf(job, owner);
-        if (!market.isFinished(job)) revert JobRunning();
+        if (!market.isFinished(job) && block.timestamp <= market.termsOf(job).deadline + LONGEST_STAY) {
+            revert JobRunning();
+        }
+        _deactivate(job, seats[job][index]);
         delete seatNumber[job][owner];
         emit Vacated(job, owner);
         vault.unlock(owner, seats[job][index].stake);
@@ -107,13 +114,20 @@ abstract contract Seats is IAudits {
 
     /// @dev Takes a seat out of the draw, so that a verifier who has gone holds up few audits and pays few fines.
     function _retire(uint256 job, address owner, uint256 fine) internal {
+        // The draw may have found no seat, or the seat may have left.
+        if (seatNumber[job][owner] == 0) return;
         Seat storage seat = seats[job][_indexOf(job, owner)];
         uint96 paid = uint96(Math.min(seat.stake, fine));
-        if (seat.activeSince != 0) --activeSeats[job];
-        (seat.stake, seat.activeSince) = (seat.stake - paid, 0);
+        seat.stake -= paid;
+        _deactivate(job, seat);
         emit Retired(job, owner, paid);
         vault.seize(owner, paid);
         vault.burn(paid);
+    }
+
+    function _deactivate(uint256 job, Seat storage seat) private {
+        if (seat.activeSince != 0) --activeSeats[job];
+        seat.activeSince = 0;
     }
 
     function _indexOf(uint256 job, address owner) private view returns (uint256) {

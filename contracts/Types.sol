@@ -221,6 +221,8 @@ struct Extras {
     uint128 fromRepairs;
     /// @dev The optional inputs that it went without.
     uint64 skipped;
+    /// @dev How many of its job's falls its standing takes into account.
+    uint64 reviewed;
 }
 
 /// @notice What the market remembers of a task whose first attempt has fallen.

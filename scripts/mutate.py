@@ -1,6 +1,9 @@
-"""Takes each rule of scripts/mutants.toml out of a copy of the sources, and checks that its test then fails.
+"""Takes each rule in scripts/mutants/ out of a copy of the sources, and checks that its test then fails.
 
     .venv/bin/python scripts/mutate.py [WORD ...]
+
+A mutant's `old` occurs once in its `file`, and with `new` in its place `test` must fail. That is a forge test's name,
+or a pytest id.
 
 Words choose the mutants whose rule, file or test holds one of them. It fails if a mutant survives, does not compile
 or no longer matches its source, or if a test fails with no mutant at all.
@@ -62,7 +65,8 @@ class Mutant:
 
 
 def load() -> list[Mutant]:
-    return [Mutant(**each) for each in tomllib.loads((ROOT / "scripts" / "mutants.toml").read_text())["mutant"]]
+    tables = sorted((ROOT / "scripts" / "mutants").glob("*.toml"))
+    return [Mutant(**each) for table in tables for each in tomllib.loads(table.read_text())["mutant"]]
 
 
 @dataclass(frozen=True)

@@ -99,10 +99,10 @@ contract CollusionTest is Staged {
         scene.close();
 
         vm.warp(scene.deadline(id));
-        audits.conclude(id);
         (uint256 thrown, uint256 real) = (scene.challenge(id, RIVAL, 0), scene.challenge(id, HOLDER, 0));
         scene.open(thrown, SOLVER, Verdict.Right);
         wait(2 * CLOCK + 1);
+        audits.conclude(id);
         refuses(Market.StillChallengeable.selector);
         scene.settle(id);
         disputes.finish(real);

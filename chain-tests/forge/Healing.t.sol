@@ -3,6 +3,7 @@ pragma solidity 0.8.37;
 
 import {Inputs} from "../../contracts/Inputs.sol";
 import {Jobs} from "../../contracts/Jobs.sol";
+import {Leases} from "../../contracts/Leases.sol";
 import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Edge, Need, Standing, Status, claimId} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
@@ -154,9 +155,7 @@ contract HealingTest is Staged {
     }
 
     function test_Promise9_ADroppedClaimHoldsItsChildAndPassesOnItsParentsFall() external {
-        scene.link(1, 0, Need.Required, false);
-        scene.link(2, 1, Need.Required, false);
-        scene.start();
+        _row();
         (ClaimId first, ClaimId withheld) = (scene.solve(0, RIVAL), scene.solve(1, RIVAL));
         ClaimId child = scene.solve(2, SOLVER);
         scene.draw(child, 0);
@@ -170,6 +169,40 @@ contract HealingTest is Staged {
         scene.settle(child);
         scene.release(withheld);
         scene.settle(child);
+        eq(scene.standing(child), uint256(Standing.Void));
+    }
+
+    function test_Attack_DoomedWork_NothingIsBuiltOnAClaimBeforeItsReview() external {
+        _row();
+        ClaimId first = scene.solve(0, RIVAL);
+        ClaimId second = scene.solve(1, RIVAL);
+        scene.convict(first);
+        refuses(Leases.ParentUnreviewed.selector, ClaimId.unwrap(second));
+        scene.lease(2, RIVAL);
+    }
+
+    function test_Attack_DoomedWork_AReviewOutOfOrderCountsForNothing() external {
+        _row();
+        scene.solve(0, RIVAL);
+        ClaimId second = scene.solve(1, RIVAL);
+        scene.convict(scene.solve(2, RIVAL));
+        scene.review(second);
+        refuses(Leases.ParentUnreviewed.selector, ClaimId.unwrap(second));
+        scene.lease(2, RIVAL);
+        scene.reviewUpTo(2);
+        scene.lease(2, RIVAL);
+    }
+
+    function test_Attack_ServeNothing_ADroppedClaimThatNoRerunMatchesVoidsItsChild() external {
+        _row();
+        ClaimId withheld = scene.solve(0, RIVAL);
+        ClaimId child = scene.solve(1, SOLVER);
+        scene.drop(withheld);
+        audits.conclude(withheld);
+        scene.ripen(scene.solve(0, SOLVER));
+        wait(2 * AUDIT_TIME);
+        scene.release(withheld);
+        scene.review(child);
         eq(scene.standing(child), uint256(Standing.Void));
     }
 
@@ -291,5 +324,11 @@ contract HealingTest is Staged {
             scene.review(child);
             _is(child, expected[i]);
         }
+    }
+
+    function _row() private {
+        scene.link(1, 0, Need.Required, false);
+        scene.link(2, 1, Need.Required, false);
+        scene.start();
     }
 }

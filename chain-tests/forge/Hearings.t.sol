@@ -78,11 +78,14 @@ contract HearingsTest is Staged {
         eq(scene.auditOf(id).deadline, time() + 2 * AUDIT_TIME);
     }
 
-    function test_AHearingDoesNotProlongAnAttestation() external {
+    function test_AnAttestationIsNotPaidBeforeAHearingHasEnded() external {
         scene.draw(id, 0);
         scene.attest(id, VERIFIER, 1);
         scene.demand(id, FINDER);
         wait(WINDOW + 1);
+        refuses(Audits.NotOver.selector);
+        audits.conclude(id);
+        wait(2 * AUDIT_TIME);
         audits.conclude(id);
         _hasCredit(VERIFIER, FEE);
     }
@@ -210,13 +213,14 @@ contract HearingsTest is Staged {
         eq(scene.locked(RIVAL), STAKE + 2 * DEPOSIT);
     }
 
-    function test_ADrawnVerifierIsPaidForADroppedClaimAndNeverFined() external {
+    function test_ADrawnVerifierIsNeitherPaidNorFinedForADroppedClaim() external {
         scene.draw(id, 0);
         scene.drop(id);
         refuses(Audits.ClaimFallen.selector);
         scene.absent(id);
         audits.conclude(id);
-        _hasCredit(VERIFIER, FEE + FIFTEEN_SHARES);
+        _hasCredit(VERIFIER, FIFTEEN_SHARES);
+        _jobHolds(ESCROW, 0);
     }
 
     function test_Attack_ServeNothing_TheRerunnerConvictsADroppedClaimLongAfterItsWindow() external {

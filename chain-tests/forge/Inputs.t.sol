@@ -133,6 +133,7 @@ contract InputsTest is Staged {
         scene.claim(merge);
         scene.solve(2, RIVAL);
         scene.convict(merge);
+        scene.reviewUpTo(3);
         _changed(0);
         _leases(SOLVER, THIRD, false);
     }
@@ -144,6 +145,7 @@ contract InputsTest is Staged {
         scene.convict(first);
         scene.review(merge);
         _is(merge, Standing.Stale);
+        scene.reviewUpTo(3);
         _leases(SOLVER, FIRST, false);
     }
 
@@ -186,6 +188,7 @@ contract InputsTest is Staged {
         wait(PATIENCE);
         scene.convict(first);
         scene.review(overtaken);
+        scene.reviewUpTo(3);
         ClaimId successor = _leases(RIVAL, FIRST, false);
         scene.claim(overtaken);
 
@@ -220,6 +223,7 @@ contract InputsTest is Staged {
         wait(PATIENCE);
         _carryIsMissing();
         scene.solve(0, RIVAL);
+        scene.reviewUpTo(2);
         _leases(RIVAL, 0, false);
     }
 

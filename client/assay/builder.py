@@ -9,11 +9,11 @@ from assay.blueprint import Blueprint, Output
 from assay.jobfile import DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
-from assay_node.policy import MARGIN_S
+from assay_node.policy import MARGIN_S, Policy
 from assay_node.workbench import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import MAX_PERIOD_S, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
@@ -21,7 +21,6 @@ from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 _LEAST_PERIOD_S = 3600
 _LEAST_JOB_S = 30 * 24 * 3600
 _AUDIT_SEGMENTS = 16
-_BOND = 10**18
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
     longest_s = max(task.duration_s for task in plan.tasks)
     dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
     period_s = max(_LEAST_PERIOD_S, 2 * longest_s)
-    job_s = min(max(_LEAST_JOB_S, 4 * period_s * len(plan.tasks)), MAX_PERIOD_S - _LEAST_PERIOD_S)
+    job_s = min(max(_LEAST_JOB_S, 4 * period_s * len(plan.tasks)), Policy().longest_job_s - _LEAST_PERIOD_S)
     return Terms(
         plan=plan.root,
         referee=chain.deployment.address("Referee"),
@@ -65,7 +64,7 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
         window_s=period_s,
         clock_s=max(_LEAST_PERIOD_S, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
         audit_time_s=period_s,
-        bond=_BOND,
+        bond=Policy().least_bond,
     )
 
 

@@ -21,10 +21,18 @@ library Merkle {
     function climb(bytes32 node, uint256 index, uint256 count, bytes32[] memory proof) internal pure returns (bytes32) {
         if (index >= count) revert BadProof();
         uint256 used;
+        bytes memory pair = abi.encodePacked(hex"01", node, node);
         unchecked {
             for (; count > 1; (index, count) = (index / 2, (count + 1) / 2)) {
-                if (index % 2 == 1) node = _node(_sibling(proof, used++), node);
-                else if (index + 1 < count) node = _node(node, _sibling(proof, used++));
+                if (index % 2 == 0 && index + 1 == count) continue;
+                bytes32 sibling = _sibling(proof, used++);
+                (bytes32 left, bytes32 right) = index % 2 == 0 ? (node, sibling) : (sibling, node);
+                // Every lease climbs a plan, so one buffer serves all levels.
+                assembly ("memory-safe") {
+                    mstore(add(pair, 33), left)
+                    mstore(add(pair, 65), right)
+                }
+                node = sha256(pair);
             }
         }
         if (used != proof.length) revert BadProof();

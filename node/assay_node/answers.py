@@ -1,6 +1,7 @@
 """The answers that decisions rest on, and the worker processes that find the missing ones."""
 
 import logging
+import math
 import queue
 import subprocess
 import sys
@@ -51,10 +52,15 @@ class _Entry:
     answer: Any = None
     failures: int = 0
     retry_at: float = 0
+    waiting_since: float = math.inf
 
 
 class Workers:
-    """One worker for each desk. Each starts when needed, and again if it dies."""
+    """One worker for each desk. Each starts when needed, and again if it dies.
+
+    A desk's most pressing question never waits long behind another: a spare worker takes it, and drops anything else
+    to do so. The first worker carries on, so the other is answered too.
+    """
 
     def __init__(self, module: Sequence[str], settings: WorkerSettings, abandon_s: float = 30) -> None:
         """`module` is the Python module that a worker runs, and its arguments.
@@ -64,6 +70,7 @@ class Workers:
         self._abandon_s = abandon_s
         self._replies: _Replies = queue.SimpleQueue()
         self._workers = {desk: _Worker(module, settings, self._replies) for desk in Desk}
+        self._spares = {desk: _Worker(module, settings, self._replies) for desk in Desk}
         self._entries: dict[Question[Any], _Entry] = {}
         self._asked: list[Question[Any]] = []
 
@@ -80,17 +87,34 @@ class Workers:
 
     def dispatch(self) -> bool:
         now, asked, self._asked = time.monotonic(), self._asked, []
-        for question in asked:
-            entry, worker = self._entries[question], self._workers[question.desk]
-            if entry.answer is not None or entry.retry_at > now:
-                continue
-            if worker.question is None:
-                worker.ask(question)
-            elif now > worker.deadline or now > self._entries[worker.question].asked_at + self._abandon_s:
-                worker.kill()
-        kept = {*asked, *(worker.question for worker in self._workers.values())}
+        due = [each for each in asked if self._entries[each].answer is None and self._entries[each].retry_at <= now]
+        for desk in Desk:
+            self._staff(self._workers[desk], self._spares[desk], [each for each in due if each.desk is desk], now)
+        kept = {*asked, *(worker.question for worker in self._everyone())}
         self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
         return any(self._entries[each].answer is None and not self._entries[each].failures for each in asked)
+
+    def _staff(self, first: "_Worker", spare: "_Worker", due: list[Question[Any]], now: float) -> None:
+        waiting = [each for each in due if each not in (first.question, spare.question)]
+        if first.question is None and spare.question is None:
+            # It holds as much memory as the first.
+            spare.kill()
+        if not waiting:
+            return
+        if first.question is None:
+            first.ask(waiting[0])
+        elif now > first.deadline or now > self._entries[first.question].asked_at + self._abandon_s:
+            first.kill()
+        elif waiting[0] == due[0]:
+            entry = self._entries[due[0]]
+            entry.waiting_since = min(entry.waiting_since, now)
+            if now > entry.waiting_since + self._abandon_s and spare.question is None:
+                spare.ask(due[0])
+            elif now > entry.waiting_since + self._abandon_s:
+                spare.kill()
+
+    def _everyone(self) -> list["_Worker"]:
+        return [*self._workers.values(), *self._spares.values()]
 
     def wait(self, timeout_s: float) -> None:
         try:
@@ -115,7 +139,7 @@ class Workers:
             entry.failures += 1
 
     def close(self) -> None:
-        for worker in self._workers.values():
+        for worker in self._everyone():
             worker.close()
 
 

@@ -8,10 +8,12 @@ from assay_engine.merkle import Root
 from assay_engine.tensor import Bundles, specs_of
 from assay_node.questions import Desk, Move, Question
 from assay_node.workbench import Brief, Exhibit, Workbench, encoded_bytes
-from assay_protocol.computation import segment_ends
+from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND
 from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import decode_recipe
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, demand_of
 from assay_protocol.records import Attempt
 from assay_protocol.statements import witness_index, witness_seed
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
@@ -46,10 +48,12 @@ class Replay(Question[Replayed]):
     def answer(self, bench: Workbench) -> Replayed:
         exhibit, machine, computation = self.exhibit, bench.machine, bench.load(self.exhibit.brief)
         state: Bundles = []
-        reached, witnesses = 0, []
+        reached, witnesses, is_served = 0, [], True
         for sampled, seed in self.sample:
-            if sampled > reached and (fetched := bench.checkpoint(exhibit, computation, sampled)):
-                reached, state = sampled, fetched
+            if sampled > reached and is_served and _is_quicker_to_fetch(computation, exhibit, reached, sampled):
+                fetched = bench.checkpoint(exhibit, computation, sampled)
+                is_served = fetched is not None
+                reached, state = (sampled, fetched) if fetched else (reached, state)
             for segment in range(reached, sampled + 1):
                 # A dispute starts from this state, so it must not depend on the solver's serving it.
                 bench.store.put(STATE, state)
@@ -77,6 +81,13 @@ class Rebuild(Question[bool]):
         for bundle in next(segment_ends(bench.machine, bench.load(self.brief), 1)):
             bench.store.put(BUNDLE, bundle)
         return True
+
+
+def _is_quicker_to_fetch(computation: Computation, exhibit: Exhibit, reached: int, wanted: int) -> bool:
+    """Even if the solver serves the checkpoint as slowly as it may. Otherwise it could make an auditor late."""
+    gap = range(*(computation.segment(each, exhibit.segments).start for each in (reached, wanted)))
+    replay_s = demand_of(list(computation.runs(gap)), 1).work / LEAST_UNITS_PER_SECOND
+    return encoded_bytes(computation.program_at(gap.stop).state) / LEAST_BYTES_PER_SECOND <= replay_s
 
 
 class Pick(Move[int]):

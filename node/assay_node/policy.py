@@ -6,11 +6,13 @@ from fractions import Fraction
 
 from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
-from assay_protocol.records import BASIS_POINTS, Job
+from assay_protocol.records import BASIS_POINTS, NOBODY, Job
 from assay_protocol.rules import bond_for
 from assay_protocol.statements import Address
 
 _DAY_S = 24 * 3600
+# So a builder must escrow something like the stake that it would tie up.
+_MAX_STAKE_PER_PAY = 100
 
 MARGIN_S = 600
 """What a deadline must leave beyond the work itself, for fetching, publishing and being mined."""
@@ -21,10 +23,14 @@ MAX_MISSES = 3
 @dataclass(frozen=True)
 class Policy:
     least_rate: int = 1
+    least_bond: int = 10**18
+    """What a defender gets for its gas from a challenger who loses. It is also the least that a delay can cost."""
     longest_window_s: int = 7 * _DAY_S
     """A claim's stake is locked for its challenge window, and for its audit and its disputes."""
     longest_job_s: int = 90 * _DAY_S
     """A seat is locked until its job ends."""
+    gates: frozenset[Address] = frozenset({NOBODY})
+    """A gate is a stranger's code. It can keep honest verifiers out, or pass in simulation and fail when mined."""
     greatest_share: Fraction = Fraction(1, 2)
     """Of the node's stake, for one job's seat and attestations, or for one lease."""
     spot_checks: Fraction = Fraction(1, 12)
@@ -33,23 +39,33 @@ class Policy:
     """The share of claims and of attestations that a whistleblower replays."""
 
     def accepts(self, job: Job) -> bool:
+        """Solvers and verifiers ask the same. A job that no honest verifier would sit in has a builder's committee."""
         terms = job.terms
-        periods = terms.window_s, terms.clock_s, terms.audit_time_s
-        return job.funded > 0 and terms.rate >= self.least_rate and max(periods) <= self.longest_window_s
+        return (
+            job.funded > 0
+            and terms.rate >= self.least_rate
+            and terms.bond >= self.least_bond
+            and terms.gate in self.gates
+            and max(terms.window_s, terms.clock_s, terms.audit_time_s) <= self.longest_window_s
+            and terms.deadline - job.posted_at <= self.longest_job_s
+        )
+
+    def accepts_plan(self, job: Job, plan: Plan) -> bool:
+        terms, pay = job.terms, job.terms.rate * plan.work
+        return (
+            job.funded >= pay
+            and max(terms.verifier_stake, terms.rate * plan.peak.exposure) <= _MAX_STAKE_PER_PAY * pay
+            and plan.peak.duration_s <= self.longest_window_s
+            # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
+            and 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S < terms.audit_time_s
+        )
 
     def can_lease(self, job: Job, task: Task, stake: int) -> bool:
         return task.exposure * job.terms.rate <= stake * self.greatest_share
 
     def can_audit(self, job: Job, plan: Plan, stake: int, committed: int) -> bool:
-        """Whether a seat could be honoured in the worst case, beside the stake that is committed to other seats."""
-        terms, heaviest = job.terms, max(task.work for task in plan.tasks)
-        return (
-            job.funded >= terms.rate * sum(task.work for task in plan.tasks)
-            and terms.deadline - job.posted_at <= self.longest_job_s
-            # Withheld checkpoints can make any audit a replay of its whole task.
-            and heaviest / LEAST_UNITS_PER_SECOND + MARGIN_S <= terms.audit_time_s
-            and seat_commitment(job, plan) <= min(int(stake * self.greatest_share), stake - committed)
-        )
+        """Whether a seat could be honoured, beside the stake that is committed to other seats."""
+        return seat_commitment(job, plan) <= min(int(stake * self.greatest_share), stake - committed)
 
 
 def is_barred(job: Job, solver: Address, task: int) -> bool:

@@ -1,5 +1,6 @@
 """The solver's decisions: one lease at a time, and whatever follows from its claims."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from assay_node.checks import Replay
@@ -21,6 +22,8 @@ from assay_protocol.statements import Subject
 
 WORKER = ("assay_node.worker",)
 
+# A job with thousands of tasks that all fail must not keep a solver from the next job.
+_MAX_TRIED_OFFERS = 8
 _CHEAP_SHARE = 1 / 4
 """A solver replays a task's parents before it builds on them, if that costs no more than this share of the task."""
 
@@ -39,9 +42,9 @@ def decide(view: View) -> Iterator[Call]:
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: reviews(state, job) for job in sorted(involved)}
     yield from (call for job_calls in due.values() for call in job_calls)
+    yield from upkeep(view, involved)
     if not leases:
         yield from _take_work(view, [(job, plan) for job, plan in jobs if not due[job.id]])
-    yield from upkeep(view, involved)
     yield from withdrawal(view, is_expecting_more=bool(mine))
 
 
@@ -65,9 +68,11 @@ def _compare_reruns(view: View) -> Iterator[Call]:
 def _take_work(view: View, jobs: list[tuple[Job, Plan]]) -> Iterator[Call]:
     """Pursues the best offer that has not already failed."""
     offers = [(job, plan, offer) for job, plan in jobs for offer in _offers(view, job, plan)]
+    tried: Counter[int] = Counter()
     for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
-        if not view.policy.can_lease(job, offer.task, view.stake()):
+        if tried[job.id] == _MAX_TRIED_OFFERS or not view.policy.can_lease(job, offer.task, view.stake()):
             continue
+        tried[job.id] += 1
         preparation, call = _preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
         is_ready = view.answers.get(preparation)
         if view.answers.has_failed(preparation):

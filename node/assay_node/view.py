@@ -58,7 +58,8 @@ class View:
 
     def fit_plan(self, job: Job) -> Plan | None:
         """The plan of a job that this node has surveyed, and found fit to risk tokens in."""
-        return self.plan_of(job) if job.terms.referee in self.referees and self.policy.accepts(job) else None
+        plan = self.plan_of(job) if job.terms.referee in self.referees and self.policy.accepts(job) else None
+        return plan if plan and self.policy.accepts_plan(job, plan) else None
 
     def open_jobs(self) -> list[tuple[Job, Plan]]:
         jobs = (job for job in self.state.jobs.values() if job.is_open(self.state.now))

@@ -23,7 +23,8 @@ _RPC_TIMEOUT_S = 30
 _RECEIPT_TIMEOUT_S = 120
 _FIRST_POLL_S, _LAST_POLL_S = 0.0005, 1.0
 # The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
-_PINNED = {"enlist", "lease", "claim", "expire", "attest", "demand", "seal", "challenge", "challengeAttestation"}
+_PINNED = {"fund", "enlist", "resume", "lease", "claim", "expire", "attest", "demand", "seal"}
+_PINNED |= {"challenge", "challengeAttestation"}
 
 
 class Deployed(BaseModel):

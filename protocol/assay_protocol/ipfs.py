@@ -13,7 +13,7 @@ Cid = NewType("Cid", str)
 
 # kubo also takes paths and names here, and would resolve them over DNS for whoever wrote them.
 _CID = re.compile(r"b[a-z2-7]{40,120}")
-_LEAST_BYTES_PER_SECOND = 1 << 18
+LEAST_BYTES_PER_SECOND = 1 << 18
 _FAILURES = (ipfshttpclient.exceptions.Error, requests.RequestException)
 
 # ipfshttpclient passes urllib3 an argument that it no longer needs, and users can do nothing about it.
@@ -54,4 +54,4 @@ class Ipfs:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
 
     def _timeout_s(self, size_bytes: int) -> float:
-        return self._patience_s + size_bytes / _LEAST_BYTES_PER_SECOND
+        return self._patience_s + size_bytes / LEAST_BYTES_PER_SECOND

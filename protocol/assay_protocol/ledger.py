@@ -119,6 +119,8 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             job.bindings[fields["slot"]] = Binding(fields["root"], fields["time"], _cid(fields))
         case "Funded":
             job.funded += fields["amount"]
+        case "Fell":
+            job.falls += 1
         case "Closed":
             job.closed = True
         case "Enlisted":
@@ -141,6 +143,7 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         assignment = Assignment(fields["recipe"], fields["inputs"], fields["presence"])
         edges = tuple(map(Edge.unpack, fields["edges"]))
         attempt = Attempt(claim, fields["solver"], assignment, edges, fields["deadline"], worker=fields["worker"])
+        attempt.reviewed = job.falls
         state.attempts[claim] = job.latest[claim.task] = attempt
     attempt = state.attempts[claim]
     match name:
@@ -158,6 +161,8 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
             attempt.status, attempt.settled_at = Status.SETTLED, fields["time"]
         case "Expired" | "Dropped" | "Released" | "Convicted":
             attempt.status = Status[name.upper()]
+        case "Reviewed":
+            attempt.reviewed = job.falls
         case "Demanded" | "Convened" | "Voted" | "Decided":
             _apply_to_hearing(attempt.claim.hearings, name, fields)
         case _ if attempt.was_claimed:

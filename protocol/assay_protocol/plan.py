@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 from enum import IntEnum
 from functools import cached_property
+from typing import NamedTuple
 
 import eth_abi
 from eth_abi.exceptions import DecodingError
@@ -114,6 +115,14 @@ class Task:
         return eth_abi.encode([_TASK_ABI], [self.packed])
 
 
+class Peak(NamedTuple):
+    """The most that any task of a plan has."""
+
+    work: int
+    exposure: int
+    duration_s: int
+
+
 @dataclass(frozen=True)
 class Plan:
     tasks: tuple[Task, ...]
@@ -129,6 +138,14 @@ class Plan:
     @property
     def root(self) -> Root:
         return self._tree.top
+
+    @cached_property
+    def work(self) -> int:
+        return sum(task.work for task in self.tasks)
+
+    @cached_property
+    def peak(self) -> Peak:
+        return Peak(*(max(getattr(task, name) for task in self.tasks) for name in Peak._fields))
 
     def proof(self, index: int) -> list[Root]:
         return self._tree.proof(index)

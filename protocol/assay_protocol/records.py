@@ -11,6 +11,7 @@ from assay_protocol.statements import Address, Assignment, ClaimId, Result, Subj
 NOBODY = Address("0x" + "00" * 20)
 BASIS_POINTS = 10_000
 MAX_HEARINGS = 4
+LONGEST_STAY_S = 30 * 24 * 3600
 
 
 class Terms(NamedTuple):
@@ -135,6 +136,8 @@ class Attempt:
     standing: Standing = Standing.CURRENT
     settled_at: int = 0
     worker: Address = NOBODY
+    reviewed: int = 0
+    """How many of its job's falls its standing takes into account."""
     _claim: Claim | None = None
 
     @property
@@ -181,6 +184,7 @@ class Job:
     catalogue: Cid
     funded: int = 0
     closed: bool = False
+    falls: int = 0
     bindings: dict[int, Binding] = field(default_factory=dict)
     seats: dict[Address, Seat] = field(default_factory=dict)
     latest: dict[int, Attempt] = field(default_factory=dict)

@@ -7,7 +7,7 @@ from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
 from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import Input, Need, Origin, Task
-from assay_protocol.records import Attempt, AuditStage, Dispute, Edge, Job, Standing, Status, Turn
+from assay_protocol.records import Attempt, AuditStage, Dispute, Job, Standing, Status, Turn
 from assay_protocol.statements import Address, Assignment, Subject
 
 
@@ -60,6 +60,8 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     roots = tuple((supply or wanted).root for supply, wanted in zip(taken, task.inputs, strict=True))
     presence = sum(1 << position for position, supply in enumerate(taken) if supply)
     parents = tuple(supply.parent if supply else None for supply in taken)
+    if not all(is_reviewed(job, parent) for parent in parents if parent):
+        return None
     opens_at = ready_at + task.patience_s if must_wait or lacks_optional else job.posted_at
     return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at)
 
@@ -93,19 +95,14 @@ def sources_of(job: Job, assignment: Assignment, parents: list[Attempt]) -> tupl
     return tuple(known.get(root, job.catalogue) for root in assignment.inputs)
 
 
-def inherited_standing(state: Snapshot, attempt: Attempt) -> Standing:
-    """The standing that a review would give it."""
-    return max([attempt.standing, *(_inherit(state.attempts[edge.parent], edge) for edge in attempt.edges)])
+def is_reviewed(job: Job, attempt: Attempt) -> bool:
+    """Whether its standing is known to be up to date."""
+    return attempt.status not in (Status.LEASED, Status.CLAIMED, Status.DROPPED) or attempt.reviewed == job.falls
 
 
-def _inherit(parent: Attempt, edge: Edge) -> Standing:
-    is_wrong = parent.status is Status.CONVICTED or parent.standing is Standing.VOID
-    is_wrong |= parent.has_fallen and parent.standing is Standing.STALE
-    if is_wrong and not edge.optional:
-        return Standing.VOID
-    if (is_wrong or parent.standing is Standing.STALE) and not edge.tolerant:
-        return Standing.STALE
-    return Standing.CURRENT
+def deposit_for(job: Job, task: Task) -> int:
+    """That of a task's first lease."""
+    return max(-(-job.terms.rate * task.work // 4), job.terms.rate * task.exposure // 128)
 
 
 def is_held(state: Snapshot, attempt: Attempt) -> bool:

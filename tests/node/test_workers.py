@@ -102,3 +102,12 @@ def test_a_child_dies_with_its_parent_even_if_that_is_killed():
         # The child holds the other end of this pipe.
         assert parent.stdout.read() == b""
     assert child.pid != parent.pid
+
+
+def test_a_pressing_question_does_not_wait_behind_one_that_is_still_wanted(workers, store):
+    endless, pressing = Solve(published(store, steps=10**9)[1], 1), Solve(published(store)[1], 3)
+    workers.get(endless)
+    workers.dispatch()
+    (first,) = worker_processes()
+    assert ask(workers, pressing, until=lambda: workers.get(endless))
+    assert first.is_running()

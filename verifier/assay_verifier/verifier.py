@@ -13,7 +13,7 @@ from assay_node.upkeep import upkeep, withdrawal
 from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.records import Attempt, AuditStage, Job, Status
+from assay_protocol.records import LONGEST_STAY_S, Attempt, AuditStage, Job, Status
 from assay_protocol.statements import Subject
 from assay_verifier.watch import watch
 
@@ -75,5 +75,5 @@ def _leave(view: View, seated: list[Job]) -> Iterator[Call]:
     for job in seated:
         if not job.closed and view.is_past(job.terms.deadline):
             yield Call("Market", "close", (job.id,))
-        elif job.closed and job.id not in running:
+        elif job.closed and (job.id not in running or view.is_past(job.terms.deadline + LONGEST_STAY_S)):
             yield Call("Audits", "vacate", (job.id, view.me))

@@ -15,7 +15,8 @@ def decide(view: View) -> Iterator[Call]:
     yield from prosecute(view)
     live = {attempt.id.job for attempt in state.attempts.values() if live_subjects(state, attempt)}
     for job in (state.jobs[number] for number in sorted(live)):
-        if plan := view.fit_plan(job):
+        # It stakes nothing, so only the rules and the clock of a dispute matter to it.
+        if job.terms.referee in view.referees and job.funded > 0 and (plan := view.plan_of(job)):
             yield from watch(view, job, plan, share, share)
     yield from upkeep(view, jobs=())
     # Its bonds come back as credits, and it needs them in hand for the next challenge.

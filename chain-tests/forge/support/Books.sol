@@ -24,7 +24,7 @@ contract Books is Crowd {
     function checkPool() external view {
         uint256 owed;
         for (uint256 job = 1; job <= JOBS; ++job) {
-            (uint256 escrow,,,,,, uint256 repairs) = market.jobs(job);
+            (uint256 escrow,,,,,,, uint256 repairs) = market.jobs(job);
             owed += escrow + repairs;
         }
         for (uint256 i; i < attempts.length; ++i) {

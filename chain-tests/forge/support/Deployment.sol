@@ -118,15 +118,15 @@ abstract contract Deployment {
     }
 
     function escrow() external view returns (uint256 amount) {
-        (amount,,,,,,) = market.jobs(job);
+        (amount,,,,,,,) = market.jobs(job);
     }
 
     function repairs() external view returns (uint256 amount) {
-        (,,,,,, amount) = market.jobs(job);
+        (,,,,,,, amount) = market.jobs(job);
     }
 
     function settledWork() external view returns (uint256 work) {
-        (, work,,,,,) = market.jobs(job);
+        (, work,,,,,,) = market.jobs(job);
     }
 
     function free(address owner) external view returns (uint256 amount) {

@@ -2,7 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Inputs} from "../../../contracts/Inputs.sol";
-import {Attempt, ClaimId, Edge, Input, Need, Origin, Terms} from "../../../contracts/Types.sol";
+import {Attempt, ClaimId, Edge, Input, Need, Origin, Status, Terms} from "../../../contracts/Types.sol";
 import {IGate} from "../../../contracts/interfaces/IGate.sol";
 import {Statement, Verdict} from "../../../contracts/interfaces/IReferee.sol";
 import {time, vm, wait} from "./Checks.sol";
@@ -131,6 +131,14 @@ contract Scene is Deployment, Planner {
 
     function review(ClaimId id) external {
         market.review(id, _memos[id].edges);
+    }
+
+    /// @notice Reviews the last attempt of each task before `end` that can be built on, as nodes do after a fall.
+    function reviewUpTo(uint32 end) external {
+        for (uint32 task; task < end; ++task) {
+            ClaimId id = market.latest(job, task);
+            if (attemptOf(id).status == Status.Claimed) market.review(id, _memos[id].edges);
+        }
     }
 
     function release(ClaimId id) external {
