@@ -46,7 +46,7 @@ class World:
         self.terms = builder.terms_for(self.chain, self.blueprint, self.plan, RATE, scrutiny)
         draw_cast(self)
         self._post()
-        self._faults = self._draw_faults()
+        self._faults, self._ambushes = self._draw_faults(), random.choice([0, 0, 0, 4])
         self.ledger, self._version, self._sent = Ledger(self.chain), 0, 0
         self._unread, self._recent, self._actor = [], [], None
         """Who has sent since the ledger was read, and the latest blocks, each with its sender and what that sent."""
@@ -150,6 +150,10 @@ class World:
         self._sent += 1
         self._unread.append(account)
         self._recent.append((account, (call, seen)))
+        # Chance alone would seldom undo a draw together with its attestation.
+        if call.function == "attest" and self._ambushes:
+            self._ambushes -= 1
+            self._faults[self._sent] = "reorganise"
         return receipt
 
     def _is_due(self, host):
