@@ -4,10 +4,11 @@ import pytest
 
 from assay.cheats import roles
 from assay_node import solver
+from assay_node.policy import Policy
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.errors import UnavailableError
-from assay_protocol.records import Finding, Outcome, Status
+from assay_protocol.errors import RevertError, UnavailableError
+from assay_protocol.records import LONGEST_STAY_S, Finding, Outcome, Status
 from assay_protocol.rules import deposit_for
 from marketplace import Marketplace, Withholding
 from small_plans import lanes_and_merges, liar, long_task
@@ -166,3 +167,22 @@ def test_a_dropped_claim_pays_no_audit_fee_so_the_quote_covers_its_rerun(network
     market.finish(verifier, cheat, worker)
     assert market.job.latest[0].solver == worker.address
     assert network.chain.read(Call("Market", "jobs", (market.number,)))[0] == market.escrow // 2
+
+
+def test_a_false_complaint_of_a_cheap_task_risks_as_much_as_its_solver_does(network, tmp_path):
+    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0])
+    verifier, worker, pest = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, worker)
+    pest.send(calls.demand(market.job.latest[1].id, pest.address))
+    market.finish(verifier, worker)
+    assert pest.net == -deposit_for(market.job, market.plan.tasks[1]) < -market.terms.rate // 4
+
+
+def test_no_hearing_outlasts_the_seats(network, tmp_path):
+    year_s = 365 * 24 * 3600
+    market = Marketplace(network, tmp_path, long_task(), window_s=year_s, audit_rate=0)
+    verifier, worker = (role(policy=Policy(longest_window_s=year_s)) for role in (market.verifier, market.solver))
+    market.run(verifier, worker)
+    network.skip(market.terms.deadline + LONGEST_STAY_S - market.terms.audit_time_s + 10 - market.state.now)
+    with pytest.raises(RevertError, match="NotChallengeable"):
+        verifier.send(calls.demand(market.job.latest[0].id, verifier.address))

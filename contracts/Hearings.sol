@@ -77,8 +77,11 @@ contract Hearings {
         if (hearing.count == MAX_HEARINGS) revert TooManyHearings();
 
         Terms memory terms = market.termsOf(claim.jobOf());
-        uint128 deposit = uint128(Math.ceilDiv(market.amountsOf(claim).price, 4) << hearing.count);
+        // As much as the solver has at risk, or a false complaint would be a cheap bet on the committee.
+        uint128 deposit = market.amountsOf(claim).deposit << hearing.count;
         uint40 deadline = uint40(block.timestamp + terms.auditTime);
+        // After that the seats may leave, and whoever stayed would be the whole committee.
+        if (deadline > terms.deadline + audits.LONGEST_STAY()) revert NotChallengeable();
         bool fromStake = vault.covers(owner, deposit);
         hearings[claim] =
             Hearing(owner, uint40(block.number + 1), deadline, hearing.count + 1, fromStake, deposit, 0, 0, 0);

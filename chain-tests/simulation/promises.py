@@ -38,6 +38,13 @@ _COUNTED = {
 }
 
 
+def _cause(causes, promise, *evidence):
+    """The first of a promise's stated exceptions that applies. With none, the promise is broken."""
+    found = next((name for name, applies in causes.items() if applies), None)
+    require(found, promise, *evidence)
+    return found
+
+
 class Verdict:
     """Reads the final chain from its first event, beside a recomputation of every claim."""
 
@@ -48,7 +55,7 @@ class Verdict:
         self._wrong = self._first_wrong_segments()
         self._is_watched = any(self._was_always_there(each) for each in self._named("whistleblower"))
         self._due, self._misses, self._auditors, self._misjudged = Counter(), Counter(), set(), set()
-        self._leased, self._drawn, self._last_draw = {}, {}, None
+        self._leased, self._drawn, self._last_draw, self._used_seals = {}, {}, None, set()
 
     def check(self):
         world = self._world
@@ -59,6 +66,8 @@ class Verdict:
                 self._judge_claim_event(state, event, ClaimId.unpack(event.fields["claim"]))
             elif event.name in ("Ended", "Rewarded"):
                 self._judge_dispute_event(state.disputes[event.fields["dispute"]], event)
+            elif event.name == "Unsealed":
+                self._used_seals.add(event.transaction)
             elif event.name == "Retired":
                 self._misses[event.fields["verifier"]] += 1
                 self._judge_fine(event)
@@ -105,14 +114,26 @@ class Verdict:
     def _judge_dispute_event(self, dispute, event):
         if event.name == "Rewarded":
             if self._names[event.fields["finder"]].startswith("front-runner"):
-                was_undone = any((each, dispute.claim.packed) in self._world.undone_challenges for each in self._honest)
-                require(was_undone, "a copied challenge gets no bounty", dispute.subject)
-                self._counts["copies paid, after a reorganisation undid the original"] += 1
+                self._judge_paid_copy(dispute.subject, self._world.chain.time_of(event))
             return
         outcome = Outcome(event.fields["outcome"])
         self._counts[f"disputes: {outcome.name.lower().replace('_', ' ')}"] += 1
         if outcome in (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE):
             require(dispute.challenger not in self._honest, "no honest party loses a bond", dispute.id, outcome.name)
+
+    def _judge_paid_copy(self, subject, now):
+        world, claimed_at = self._world, self._world.state.attempts[subject.claim].claim.time
+        originals = [d for d in world.state.disputes.values() if d.subject == subject and d.challenger in self._honest]
+        causes = {
+            "a reorganisation undid the original": any(
+                (each, subject.claim.packed) in world.undone_challenges for each in self._honest
+            ),
+            "an outage left the finder no time to seal": any(
+                d.transactions[0] not in self._used_seals and self._was_out(self._of(d.challenger), claimed_at, now)
+                for d in originals
+            ),
+        }
+        self._counts[f"copies paid, as {_cause(causes, 'a copied challenge gets no bounty', subject)}"] += 1
 
     def _judge_paid_attestation(self, attempt):
         audit = attempt.claim.audit
@@ -160,13 +181,13 @@ class Verdict:
             ),
             "a committee with no honest majority": is_misjudged,
         }
-        price = self._world.plan.tasks[attempt.id.task].work * self._job.terms.rate
-        deposit = -(-price // 4) << len(attempt.claim.hearings) - 1
+        deposit = (
+            self._world.read(Call("Market", "amountsOf", (attempt.id.packed,)))[2] << len(attempt.claim.hearings) - 1
+        )
         self._excuse(hearing.complainant, deposit, "hearing deposit", attempt.id, causes)
 
     def _excuse(self, owner, amount, kind, claim, causes):
-        cause = next((name for name, applies in causes.items() if applies), None)
-        require(cause, f"no honest party loses a {kind} without cause", self._names[owner], claim)
+        cause = _cause(causes, f"no honest party loses a {kind} without cause", self._names[owner], claim)
         self._due[owner] -= amount
         self._counts[f"honest {kind} lost to {cause}"] += 1
 
@@ -229,8 +250,7 @@ class Verdict:
                     all(is_barred(self._job, each, task) for each in solvers) for task in undone
                 ),
             }
-            cause = next((name for name, applies in causes.items() if applies), None)
-            require(cause, "the job finishes while enough honest nodes stay")
+            cause = _cause(causes, "the job finishes while enough honest nodes stay")
             self._counts[f"jobs {cause}"] += 1
             return
         root = latest[world.model.task].claim.result.outputs[world.model.number]

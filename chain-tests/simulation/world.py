@@ -226,8 +226,11 @@ class World:
         """Nobody reaches the chain until every pending seed has expired."""
         if any(self._has_much_at_stake(host) for host in self.hosts):
             return
-        for host in (each for each in self.hosts if each.daemon):
-            self._stop(host, _BLACKOUT_BLOCKS * BLOCK_S)
+        for host in self.hosts:
+            if host.daemon:
+                self._stop(host, 0)
+            host.outages[-1].end = max(host.outages[-1].end, self.state.now + _BLACKOUT_BLOCKS * BLOCK_S)
+        self._log("nobody reaches the chain")
         self.counts["blackouts"] += 1
         self.network.mine(_BLACKOUT_BLOCKS)
         self._recent = []

@@ -96,6 +96,9 @@ class Workers:
 
     def _staff(self, first: "_Worker", spare: "_Worker", due: list[Question[Any]], now: float) -> None:
         waiting = [each for each in due if each not in (first.question, spare.question)]
+        for worker in (first, spare):
+            if worker.question is not None and now > worker.deadline:
+                worker.kill()
         if first.question is None and spare.question is None:
             # It holds as much memory as the first.
             spare.kill()
@@ -103,7 +106,7 @@ class Workers:
             return
         if first.question is None:
             first.ask(waiting[0])
-        elif now > first.deadline or now > self._entries[first.question].asked_at + self._abandon_s:
+        elif now > self._entries[first.question].asked_at + self._abandon_s:
             first.kill()
         elif waiting[0] == due[0]:
             entry = self._entries[due[0]]
@@ -111,6 +114,7 @@ class Workers:
             if now > entry.waiting_since + self._abandon_s and spare.question is None:
                 spare.ask(due[0])
             elif now > entry.waiting_since + self._abandon_s:
+                spare.is_giving_way = True
                 spare.kill()
 
     def _everyone(self) -> list["_Worker"]:
@@ -124,7 +128,8 @@ class Workers:
         question, worker.question = worker.question, None
         if line is None:
             worker.close()
-        if question is None:
+        # A question that gave way to another has not failed.
+        if question is None or (line is None and worker.is_giving_way):
             return
         entry = self._entries[question]
         try:
@@ -148,7 +153,7 @@ class _Worker:
         self._module, self._settings, self._replies = module, settings, replies
         self._process: subprocess.Popen[bytes] | None = None
         self.question: Question[Any] | None = None
-        self.deadline = 0.0
+        self.deadline, self.is_giving_way = 0.0, False
 
     def ask(self, question: Question[Any]) -> None:
         lines = encode_question(question)
@@ -159,6 +164,7 @@ class _Worker:
             lines = self._settings.model_dump_json().encode() + b"\n" + lines
         assert self._process.stdin is not None
         self.question, self.deadline = question, time.monotonic() + question.limit_s
+        self.is_giving_way = False
         try:
             self._process.stdin.write(lines)
             self._process.stdin.flush()

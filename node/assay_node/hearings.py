@@ -38,17 +38,10 @@ def vote(view: View) -> Iterator[Call]:
         if not is_served:
             half_way = hearing.deadline - view.state.jobs[attempt.id.job].terms.audit_time_s // 2
             is_served = _is_served(view, attempt, _HALF_WAY) if view.is_past(half_way) else None
-        # Data that is still on its way as the hearing ends is withheld too, unless the fault is this node's.
-        if is_served is None and view.is_past(hearing.deadline - SERVING_S):
-            tries = (_question(view, attempt, moment) for moment in (_AT_START, _HALF_WAY))
-            is_served = None if any(view.answers.has_failed(each) for each in tries) else False
         if is_served is not None and view.state.now <= hearing.deadline:
             yield calls.vote(attempt.id, hearing, view.me, is_withheld=not is_served)
 
 
 def _is_served(view: View, attempt: Attempt, moment: int) -> bool | None:
-    return view.answers.get(_question(view, attempt, moment))
-
-
-def _question(view: View, attempt: Attempt, moment: int) -> IsServed:
-    return IsServed(Exhibit.of(view.state, attempt), (*attempt.id, len(attempt.claim.hearings), moment))
+    occasion = *attempt.id, len(attempt.claim.hearings), moment
+    return view.answers.get(IsServed(Exhibit.of(view.state, attempt), occasion))

@@ -17,7 +17,7 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.plan import Need, Plan
 from assay_protocol.records import Attempt, Job, Standing, Status
-from assay_protocol.rules import Offer, live_subjects, offer_of, sources_of
+from assay_protocol.rules import Offer, live_subjects, offer_of, reviews_before, sources_of
 from assay_protocol.statements import Subject
 
 WORKER = ("assay_node.worker",)
@@ -41,8 +41,8 @@ def decide(view: View) -> Iterator[Call]:
     jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: reviews(state, job) for job in sorted(involved)}
-    yield from (call for job_calls in due.values() for call in job_calls)
     yield from upkeep(view, involved)
+    yield from (call for job_calls in due.values() for call in job_calls)
     if not leases:
         yield from _take_work(view, [(job, plan) for job, plan in jobs if not due[job.id]])
     yield from withdrawal(view, is_expecting_more=bool(mine))
@@ -88,7 +88,7 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]]) -> Iterator[Call]:
         if call in view.refused or any(each and each.wrong_segment is not None for each in findings):
             continue
         if is_ready and all(view.answers.get(each) or view.answers.has_failed(each) for _, each in replays):
-            yield call
+            yield from [*map(calls.review, reviews_before(view.state, offer)), call][:1]
         return
 
 

@@ -12,7 +12,7 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.ledger import Snapshot
 from assay_protocol.records import NOBODY, Attempt, AuditStage, Status
-from assay_protocol.rules import deadline_of, is_held, is_reviewed
+from assay_protocol.rules import deadline_of, inherited_standing, is_held
 from assay_protocol.statements import Address, Subject
 
 GRACE_S = 120
@@ -28,13 +28,9 @@ class _Chore(NamedTuple):
 
 
 def reviews(state: Snapshot, job: int) -> list[Call]:
-    """Those that can be made now. After a fall, nothing can be leased until its parents have had theirs."""
-    due = (each for each in state.unsettled() if each.id.job == job and not is_reviewed(state.jobs[job], each))
-    return [
-        calls.review(each)
-        for each in due
-        if all(is_reviewed(state.jobs[job], state.attempts[edge.parent]) for edge in each.edges)
-    ]
+    """Those that would reopen a task."""
+    live = (each for each in state.unsettled() if each.id.job == job)
+    return [calls.review(each) for each in live if inherited_standing(state, each) > each.standing]
 
 
 def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:

@@ -7,8 +7,8 @@ from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
 from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import Input, Need, Origin, Task
-from assay_protocol.records import Attempt, AuditStage, Dispute, Job, Standing, Status, Turn
-from assay_protocol.statements import Address, Assignment, Subject
+from assay_protocol.records import Attempt, AuditStage, Dispute, Edge, Job, Standing, Status, Turn
+from assay_protocol.statements import Address, Assignment, ClaimId, Subject
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class _Supply(NamedTuple):
 
 
 def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Offer | None:
-    """None if the task is taken, or waits for something other than time."""
+    """None if the task is taken, or waits for something other than time and reviews."""
     if _is_taken(job, task) or not _is_anchored(job, task) or job.active_seats < job.terms.min_verifiers:
         return None
     taken: list[_Supply | None] = []
@@ -60,8 +60,6 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     roots = tuple((supply or wanted).root for supply, wanted in zip(taken, task.inputs, strict=True))
     presence = sum(1 << position for position, supply in enumerate(taken) if supply)
     parents = tuple(supply.parent if supply else None for supply in taken)
-    if not all(is_reviewed(job, parent) for parent in parents if parent):
-        return None
     opens_at = ready_at + task.patience_s if must_wait or lacks_optional else job.posted_at
     return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at)
 
@@ -95,9 +93,31 @@ def sources_of(job: Job, assignment: Assignment, parents: list[Attempt]) -> tupl
     return tuple(known.get(root, job.catalogue) for root in assignment.inputs)
 
 
-def is_reviewed(job: Job, attempt: Attempt) -> bool:
-    """Whether its standing is known to be up to date."""
-    return attempt.status not in (Status.LEASED, Status.CLAIMED, Status.DROPPED) or attempt.reviewed == job.falls
+def reviews_before(state: Snapshot, offer: Offer) -> list[Attempt]:
+    """The claims above an offer that a fall has left unreviewed, in the order that their reviews must come."""
+    found: dict[ClaimId, Attempt] = {}
+    above = [parent for parent in offer.parents if parent]
+    while above:
+        each = above.pop()
+        can_fall = each.status in (Status.CLAIMED, Status.DROPPED)
+        if can_fall and each.reviewed != state.jobs[each.id.job].falls and each.id not in found:
+            found[each.id] = each
+            above += [state.attempts[edge.parent] for edge in each.edges]
+    return [found[each] for each in sorted(found)]
+
+
+def inherited_standing(state: Snapshot, attempt: Attempt) -> Standing:
+    """The standing that a review would give it."""
+    return max([attempt.standing, *(_inherit(state.attempts[edge.parent], edge) for edge in attempt.edges)])
+
+
+def _inherit(parent: Attempt, edge: Edge) -> Standing:
+    is_wrong = parent.status is Status.CONVICTED or parent.standing is Standing.VOID
+    if is_wrong and not edge.optional:
+        return Standing.VOID
+    if (is_wrong or parent.standing is Standing.STALE) and not edge.tolerant:
+        return Standing.STALE
+    return Standing.CURRENT
 
 
 def deposit_for(job: Job, task: Task) -> int:

@@ -111,3 +111,9 @@ def test_a_pressing_question_does_not_wait_behind_one_that_is_still_wanted(worke
     (first,) = worker_processes()
     assert ask(workers, pressing, until=lambda: workers.get(endless))
     assert first.is_running()
+
+
+def test_a_question_fails_at_its_limit_even_if_nothing_waits(workers, store, monkeypatch):
+    monkeypatch.setattr(Solve, "limit_s", 0.5)
+    endless = Solve(published(store, steps=10**9)[1], 1)
+    assert ask(workers, endless, until=lambda: workers.has_failed(endless)) is None
