@@ -93,13 +93,19 @@ abstract contract Inputs is Jobs {
         }
     }
 
-    function _resolve(Bid calldata bid, uint64 excluded) internal view returns (Resolution memory found) {
+    /// @param isAbandoned Whether the task's last lease ended with no claim, which ends any first refusal.
+    function _resolve(Bid calldata bid, uint64 excluded, bool isAbandoned)
+        internal
+        view
+        returns (Resolution memory found)
+    {
         Task calldata task = bid.task;
         (found.job, found.owner, found.restart) = (bid.job, bid.owner, bid.restart);
         (found.roots, found.excluded) = (task.roots, excluded);
         found.readyAt = _unblockedAt(bid.job, task.anchor);
         found.seasonedBy = Math.saturatingSub(block.timestamp, task.patience);
         found.edges = _takeAll(task.index, task.inputs, bid.parentOutputs, found);
+        if (isAbandoned && !bid.restart) found.mustWait = false;
         _checkTiming(task, found);
     }
 

@@ -70,8 +70,9 @@ abstract contract Leases is Inputs {
         checkAdmission(job, bid.owner, Role.Solver);
         _checkTask(job, task, bid.proof);
         Retries memory past;
-        (id, past) = _nextAttempt(job, task.index);
-        Resolution memory inputs = _resolve(bid, past.excluded);
+        bool isAbandoned;
+        (id, past, isAbandoned) = _nextAttempt(job, task.index);
+        Resolution memory inputs = _resolve(bid, past.excluded, isAbandoned);
         bytes28 assignment = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
         if (assignment != bid.expected) revert InputsChanged(assignment);
 
@@ -151,9 +152,9 @@ abstract contract Leases is Inputs {
     }
 
     /// @dev Numbers a new attempt, and works out what it inherits from the one that fell before it.
-    function _nextAttempt(uint256 job, uint32 task) private returns (ClaimId, Retries memory past) {
+    function _nextAttempt(uint256 job, uint32 task) private returns (ClaimId, Retries memory past, bool isAbandoned) {
         ClaimId id = claimId(job, task, 1);
-        if (_attempts[id].status == Status.None) return (id, past);
+        if (_attempts[id].status == Status.None) return (id, past, false);
 
         Attempt storage last;
         (id, last) = _latest(job, task);
@@ -164,7 +165,7 @@ abstract contract Leases is Inputs {
         if (last.lostDeposit && past.doublings < MAX_DOUBLINGS) ++past.doublings;
         ++past.count;
         retries[job][task] = past;
-        return (claimId(job, task, 1 + past.count), past);
+        return (claimId(job, task, 1 + past.count), past, last.status == Status.Expired && last.lostDeposit);
     }
 
     function _announce(ClaimId id, Bid calldata bid, Resolution memory inputs) private {

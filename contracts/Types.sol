@@ -60,6 +60,9 @@ struct Terms {
     /// @dev A defender who wins gets this, for its gas, plus the task's price, for its replay. The challenger's
     /// bond is twice that sum.
     uint96 bond;
+    /// @dev How long the outputs of the plan's last tasks are to be served once they have settled. Those tasks' prices
+    /// pay for it. Nodes honour it, and no contract does.
+    uint32 keep;
 }
 
 enum Origin {

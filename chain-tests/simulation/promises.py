@@ -12,7 +12,8 @@ from assay_node.policy import MAX_MISSES, is_barred
 from assay_protocol import codec
 from assay_protocol.chain import Call
 from assay_protocol.computation import Computation, segment_ends
-from assay_protocol.ledger import Ledger, apply
+from assay_protocol.folding import apply
+from assay_protocol.ledger import Ledger
 from assay_protocol.records import BASIS_POINTS, NOBODY, AuditStage, Finding, Outcome, Standing, Status
 from assay_protocol.statements import ClaimId, Result
 from assay_protocol.store import BUNDLE

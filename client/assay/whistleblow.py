@@ -18,7 +18,8 @@ from assay_node.answers import Workers
 from assay_node.daemon import Daemon
 from assay_node.policy import Policy
 from assay_node.worker import WorkerSettings
-from assay_protocol.chain import Call, Chain, Deployment, connect
+from assay_protocol.chain import Call, Chain, connect
+from assay_protocol.deployment import Deployment
 from assay_protocol.errors import ChainError, UnavailableError
 from assay_protocol.ipfs import Ipfs
 from assay_verifier import verifier, whistleblower

@@ -56,6 +56,9 @@ contract Referee is IReferee {
         uint256 claimed;
     }
 
+    /// @notice The instruction set, commitments and moves that these rules are for. A node plays only those it knows.
+    uint256 public constant RUNTIME = 1;
+
     uint256 internal constant FAN_OUT = 16;
 
     error NoSuchSegment();

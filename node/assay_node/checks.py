@@ -11,10 +11,10 @@ from assay_node.workbench import Brief, Exhibit, Workbench, encoded_bytes
 from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND
-from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import decode_recipe
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, demand_of
 from assay_protocol.records import Attempt
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import witness_index, witness_seed
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
 

@@ -13,7 +13,8 @@ from assay_node.policy import Policy
 from assay_node.view import Decide, View
 from assay_protocol.chain import Call, Chain
 from assay_protocol.errors import ChainError, RevertError
-from assay_protocol.ledger import Ledger, Snapshot
+from assay_protocol.ledger import Ledger
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
 
 _REFUSAL_S = 5

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.ledger import Snapshot
 from assay_protocol.records import NOBODY, Attempt, AuditStage, Status
 from assay_protocol.rules import deadline_of, inherited_standing, is_held
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, Subject
 
 GRACE_S = 120

@@ -10,9 +10,9 @@ from assay_node.answers import Answers
 from assay_node.policy import Policy
 from assay_node.questions import Survey
 from assay_protocol.chain import Call
-from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import Plan
 from assay_protocol.records import Job
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
 
 

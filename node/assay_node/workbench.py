@@ -13,11 +13,11 @@ from assay_engine.validation import signature_bytes
 from assay_protocol.computation import Computation, Machine, Stages
 from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.ipfs import Cid
-from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import decode_recipe
 from assay_protocol.player import Player
 from assay_protocol.records import Attempt
 from assay_protocol.rules import sources_of
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Assignment, Result
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Kind, Store
 

@@ -5,6 +5,7 @@ from dataclasses import astuple
 
 from assay_engine.merkle import Root
 from assay_protocol.chain import Call
+from assay_protocol.contacts import Contact
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
 from assay_protocol.records import Attempt, Dispute, Hearing
@@ -98,6 +99,10 @@ def pick(dispute: Dispute, child: int) -> Call:
 
 def finish(dispute: Dispute) -> Call:
     return Call("Disputes", "finish", (dispute.id,))
+
+
+def announce(owner: Address, contact: Contact) -> Call:
+    return Call("Directory", "announce", (owner, contact.gossip_key, contact.ipfs.encode(), contact.gossip.encode()))
 
 
 def _edges(attempt: Attempt) -> tuple[int, ...]:

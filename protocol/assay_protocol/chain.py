@@ -3,20 +3,18 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Any
 
 import requests
 from eth_account.signers.local import LocalAccount
-from pydantic import BaseModel, model_validator
 from web3 import HTTPProvider, Web3
 from web3.exceptions import Web3Exception
 from web3.types import RPCEndpoint
 
 from assay_protocol.abi import Interface, checksummed, decode_error
+from assay_protocol.deployment import ContractName, Deployment
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.statements import Address
-
-ContractName = Literal["Token", "Vault", "Market", "Audits", "Disputes", "Hearings", "Referee"]
 
 MAX_GAS = 1 << 24
 _RPC_TIMEOUT_S = 30
@@ -25,26 +23,6 @@ _FIRST_POLL_S, _LAST_POLL_S = 0.0005, 1.0
 # The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
 _PINNED = {"fund", "enlist", "resume", "lease", "claim", "expire", "attest", "demand", "seal"}
 _PINNED |= {"challenge", "challengeAttestation"}
-
-
-class Deployed(BaseModel):
-    address: Address
-    abi: list[Any]
-
-
-class Deployment(BaseModel):
-    chain_id: int
-    first_block: int
-    contracts: dict[ContractName, Deployed]
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        if missing := set(get_args(ContractName)) - set(self.contracts):
-            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
-        return self
-
-    def address(self, name: ContractName) -> Address:
-        return self.contracts[name].address
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Terms(NamedTuple):
     clock_s: int
     audit_time_s: int
     bond: int
+    keep_s: int = 0
 
 
 class Status(Enum):
@@ -136,6 +137,7 @@ class Attempt:
     standing: Standing = Standing.CURRENT
     settled_at: int = 0
     worker: Address = NOBODY
+    lost_deposit: bool = False
     reviewed: int = 0
     """How many of its job's falls its standing takes into account."""
     _claim: Claim | None = None

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
-from assay_protocol.ledger import Snapshot
 from assay_protocol.plan import Input, Need, Origin, Task
 from assay_protocol.records import Attempt, AuditStage, Dispute, Edge, Job, Standing, Status, Turn
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, Assignment, ClaimId, Subject
 
 
@@ -37,6 +37,7 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     arrivals, must_wait, lacks_optional = [], False, False
     ready_at = job.latest[task.anchor - 1].settled_at if task.anchor else job.posted_at
     last = job.latest.get(task.index)
+    is_abandoned = last is not None and last.status is Status.EXPIRED and last.lost_deposit
     allowed = last.assignment.presence if last and last.was_claimed else job.claimed_presence.get(task.index, -1)
     for position, wanted in enumerate(task.inputs):
         supply = _supply(job, wanted)
@@ -50,7 +51,8 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
             return None
         ready_at = max(ready_at, supply.arrived_at)
         is_carry = wanted.need is Need.CARRY
-        must_wait |= is_carry and (restart or (supply.parent is not None and supply.parent.solver != owner))
+        is_anothers = supply.parent is not None and supply.parent.solver != owner
+        must_wait |= is_carry and (restart or (is_anothers and not is_abandoned))
         taken.append(None if is_carry and restart else supply)
 
     if len(arrivals) < task.quorum:

@@ -16,7 +16,8 @@ from assay_node.daemon import Daemon
 from assay_node.policy import Policy
 from assay_node.processes import exit_on_termination
 from assay_node.worker import WorkerSettings
-from assay_protocol.chain import Chain, Deployment, connect
+from assay_protocol.chain import Chain, connect
+from assay_protocol.deployment import Deployment
 from assay_protocol.plan import MAX_PERIOD_S
 from assay_protocol.statements import Address
 

@@ -22,8 +22,9 @@ from assay_engine.backends import open_backend
 from assay_protocol.chain import Call
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.ledger import Ledger, Snapshot
+from assay_protocol.ledger import Ledger
 from assay_protocol.records import Attempt, AuditStage, Finding, Job
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import Store
 
 _BLOCK_TIME_S = 0.5

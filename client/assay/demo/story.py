@@ -8,9 +8,9 @@ import numpy as np
 from assay_engine.encoding import decode_instruction
 from assay_engine.isa import Instruction
 from assay_protocol.chain import Event
-from assay_protocol.ledger import Snapshot
 from assay_protocol.position import Phase, Position
 from assay_protocol.records import Attempt, Dispute, Finding, Outcome, Standing, Turn
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, ClaimId
 
 _ENDINGS = {

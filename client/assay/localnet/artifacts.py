@@ -12,7 +12,7 @@ from filelock import FileLock
 from solcx.exceptions import SolcError
 
 from assay.localnet.tools import ToolError, Tools
-from assay_protocol.chain import ContractName
+from assay_protocol.deployment import ContractName
 
 SETTINGS = {"evmVersion": "prague", "viaIR": True, "optimizer": {"enabled": True, "runs": 200}}
 

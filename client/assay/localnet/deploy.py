@@ -9,7 +9,8 @@ from eth_utils.crypto import keccak
 from web3 import Web3
 
 from assay.localnet.artifacts import Artifact
-from assay_protocol.chain import ContractName, Deployed, Deployment, transact
+from assay_protocol.chain import transact
+from assay_protocol.deployment import ContractName, Deployed, Deployment
 from assay_protocol.errors import ChainError
 from assay_protocol.statements import Address
 
@@ -26,11 +27,11 @@ def deploy(
     web3: Web3, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
 ) -> Deployment:
     """The deployer receives the whole supply of a new token."""
-    names: list[ContractName] = ["Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings"]
+    names: list[ContractName] = ["Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings", "Directory"]
     first_block, nonce = web3.eth.block_number + 1, web3.eth.get_transaction_count(deployer.address, "pending")
     # The contracts name each other for good, so their addresses are worked out before any exists.
     addresses = [_created_by(deployer, nonce + offset) for offset in range(len(names))]
-    token, _, vault, market, audits, disputes, hearings = addresses
+    token, _, vault, market, audits, disputes, hearings, _ = addresses
     arguments: list[tuple[object, ...]] = [
         (deployer.address, parameters.token_supply),
         (),
@@ -39,6 +40,7 @@ def deploy(
         (vault, market, disputes, hearings),
         (vault, market, audits, parameters.move_time_s),
         (vault, market, audits),
+        (vault,),
     ]
     contracts, chain_id = {}, web3.eth.chain_id
     for name, address, values in zip(names, addresses, arguments, strict=True):

@@ -20,8 +20,9 @@ from assay_node.workbench import Workbench
 from assay_protocol.chain import Call, Receipt
 from assay_protocol.computation import Machine
 from assay_protocol.ipfs import Blobs
-from assay_protocol.ledger import Ledger, Snapshot
+from assay_protocol.ledger import Ledger
 from assay_protocol.records import Job
+from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
 from assay_protocol.store import Store
 from assay_verifier import verifier, whistleblower
