@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -62,11 +63,30 @@ def loads(library: str) -> bool:
     return True
 
 
+def missing_build_tools(is_fedora: bool) -> list[str]:
+    """What pip lacks to compile fastecdsa, which libp2p needs and which has no wheel for Linux."""
+    missing = []
+    if not (Path(sysconfig.get_path("include")) / "Python.h").exists():
+        missing.append("python3-devel" if is_fedora else f"python3.{sys.version_info.minor}-dev")
+    compiler = shutil.which("gcc")
+
+    def finds(header: str) -> bool:
+        return compiler is not None and attempt([compiler, "-E", "-include", header, "-x", "c", os.devnull]) is None
+
+    if not finds("stdlib.h"):
+        missing += ["gcc", "glibc-devel" if is_fedora else "libc6-dev"]
+    if not finds("gmp.h"):
+        missing.append("gmp-devel" if is_fedora else "libgmp-dev")
+    return missing
+
+
 def install_system_packages() -> None:
     manager = next(filter(shutil.which, ("apt-get", "dnf")), None)
     missing = [names[manager == "dnf"] for library, names in LIBRARIES.items() if not loads(library)]
     if not importlib.util.find_spec("ensurepip"):
         missing.append("python3-pip" if manager == "dnf" else f"python3.{sys.version_info.minor}-venv")
+    if not any(VENV.glob("lib/*/site-packages/fastecdsa")):
+        missing += missing_build_tools(manager == "dnf")
     if not missing:
         return
     sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]

@@ -11,6 +11,8 @@ NO_KEY = bytes(32)
 _MULTIADDRESS = re.compile(r"/(ip[46])/([0-9a-f.:]{2,45})/tcp/([1-9][0-9]{0,4})(?:/p2p/([1-9A-Za-z]{32,64}))?")
 # Outside this, an IPv6 address is local or wraps an IPv4 one. So does a 6to4 one, inside it.
 _GLOBAL_IPV6, _SIX_TO_FOUR = ip_network("2000::/3"), ip_network("2002::/16")
+# Older releases of Python count most of this reserved range as global.
+_PROTOCOL_ASSIGNMENTS = ip_network("192.0.0.0/24")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Endpoint(NamedTuple):
     def is_public(self) -> bool:
         host = self.host
         is_wrapped = host.version == 6 and (host not in _GLOBAL_IPV6 or host in _SIX_TO_FOUR)
-        return host.is_global and not host.is_multicast and not is_wrapped
+        return host.is_global and not host.is_multicast and not is_wrapped and host not in _PROTOCOL_ASSIGNMENTS
 
 
 def endpoint_of(multiaddress: str) -> Endpoint | None:

@@ -16,16 +16,18 @@ from libp2p.peer.id import ID
 
 from assay_node.gossip.addresses import AddressBook, Target
 from assay_node.gossip.identity import key_of, peer_id_of
-from assay_node.gossip.topic import MAX_LINKS, Topic
+from assay_node.gossip.topic import Topic
 from assay_protocol.contacts import Endpoint
 
 DIALS = 4
 """The links that a node makes itself. Each carries every message, so more would cost more."""
+MAX_INBOUND = 64
 MAX_HANDSHAKES, MAX_HANDSHAKES_PER_HOST = 64, 8
 LINK_BYTES_PER_S = 1 << 18
 
 _HANDSHAKE_S = 10.0
 _IDLE_S = 12.0
+_ROTATE_S = 60.0
 _TICK_S = 0.25
 _LISTEN_RETRY_S = 2.0
 
@@ -54,8 +56,16 @@ class _Link:
 
 
 class Links:
-    def __init__(self, swarm: Swarm, topic: Topic, book: AddressBook, is_member: Callable[[bytes], bool]) -> None:
+    def __init__(
+        self,
+        swarm: Swarm,
+        topic: Topic,
+        book: AddressBook,
+        is_member: Callable[[bytes], bool],
+        count_drop: Callable[[str], None],
+    ) -> None:
         self._swarm, self._topic, self._book, self._is_member = swarm, topic, book, is_member
+        self._count_drop = count_drop
         self._links: dict[bytes, _Link] = {}
         self._dialled: set[bytes] = set()
         self._handshakes: Counter[str] = Counter()
@@ -63,14 +73,16 @@ class Links:
         topic.on_traffic = self._keep_alive
 
     async def dial(self) -> None:
+        rotate_at = trio.current_time() + _ROTATE_S
         async with trio.open_nursery() as nursery:
             while True:
-                for key, link in self._links.items():
-                    if not self._is_member(key):
-                        link.scope.cancel()
+                self._trim()
+                wanted = DIALS - sum(link.is_outbound for link in self._links.values())
+                # Now and then a new link replaces the oldest. That joins two groups that have each filled their own.
+                if trio.current_time() >= rotate_at:
+                    wanted, rotate_at = wanted + 1, trio.current_time() + _ROTATE_S
                 # Spare dials, so that a few addresses that never answer do not hold up the rest.
-                made = sum(link.is_outbound for link in self._links.values())
-                count = min(DIALS - made, 4 * DIALS - len(self._dialled))
+                count = min(wanted, 4 * DIALS - len(self._dialled))
                 for target in self._book.pick(count, [*self._dialled, *self._links], trio.current_time()):
                     self._dialled.add(target.key)
                     nursery.start_soon(self._dial, target)
@@ -123,7 +135,11 @@ class Links:
         """Lasts as long as the link, and returns whether any message came over it."""
         peer = secured.get_remote_peer()
         key = key_of(peer.to_bytes())
-        if key is None or not self._is_member(key) or not await self._make_room(key, is_outbound):
+        if key is None or not self._is_member(key):
+            # A newcomer whose stake this node has yet to see will dial again.
+            self._count_drop("non-member link")
+            return False
+        if not await self._make_room(key, is_outbound):
             return False
         now = trio.current_time()
         link = self._links[key] = _Link(is_outbound, trio.CancelScope(deadline=now + _IDLE_S), now)
@@ -150,8 +166,12 @@ class Links:
                 return False
             old.scope.cancel()
             await old.closed.wait()
-        alike = sum(link.is_outbound == is_outbound for link in self._links.values())
-        return alike < (DIALS if is_outbound else MAX_LINKS - DIALS)
+        return is_outbound or sum(not link.is_outbound for link in self._links.values()) < MAX_INBOUND
+
+    def _trim(self) -> None:
+        made = [link for link in self._links.values() if link.is_outbound and link.has_carried]
+        for link in [*made[:-DIALS], *(link for key, link in self._links.items() if not self._is_member(key))]:
+            link.scope.cancel()
 
     def _keep_alive(self, peer: ID) -> None:
         if (link := self._links.get(key_of(peer.to_bytes()) or b"")) is not None:

@@ -21,6 +21,8 @@ from assay_protocol.contacts import Contact
 from assay_protocol.statements import Address
 
 _LEAST_GAP_S = 1.25 / MESSAGES_PER_S
+_REPORT_GAP_S = 0.05
+"""Each report takes a little of the daemon's time."""
 _LINGER_S = 0.3
 """For the goodbye to leave."""
 
@@ -40,7 +42,7 @@ class Peer:
     async def run(self, orders: AsyncIterator[bytes], reports: FdStream) -> None:
         settings = self._settings
         async with joined(settings.seed, settings.network, self._admit) as (swarm, topic), trio.open_nursery() as tasks:
-            links = Links(swarm, topic, self._book, self._gate.knows)
+            links = Links(swarm, topic, self._book, self._gate.knows, self._count_drop)
             tasks.start_soon(links.dial)
             tasks.start_soon(self._report, reports, links)
             if settings.listen is not None:
@@ -62,17 +64,19 @@ class Peer:
         self._gate.allow(orders.members, time.time())
         self._book.allow(orders.members)
 
+    def _count_drop(self, reason: str) -> None:
+        self._dropped[reason] += 1
+
     def _admit(self, packet: bytes) -> bool:
         try:
             message = self._gate.admit(packet, time.time())
         except DroppedError as reason:
-            self._dropped[str(reason)] += 1
+            self._count_drop(str(reason))
             return False
         key = signer_of(packet)
         self._book.learn(message.worker, Contact(key, message.ipfs, message.gossip))
         self._heard[message.worker] = (key, message)
-        if message.kind is not Kind.HEARTBEAT:
-            self._has_news.set()
+        self._has_news.set()
         return True
 
     async def _beat(self, topic: Topic) -> None:
@@ -107,6 +111,7 @@ class Peer:
             report = Report(heard=list(self._heard.values()), dropped=self._dropped, fault=links.fault)
             self._heard, self._dropped, self._has_news = {}, Counter(), trio.Event()
             await reports.send_all(line_of(report))
+            await trio.sleep(_REPORT_GAP_S)
 
 
 async def _lines(stream: FdStream) -> AsyncIterator[bytes]:

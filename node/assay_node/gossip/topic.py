@@ -25,7 +25,7 @@ from libp2p.transport.upgrader import TransportUpgrader
 from assay_node.gossip.identity import peer_id_of
 from assay_node.gossip.messages import MAX_PACKET_BYTES, network_id, signer_of
 
-MAX_LINKS = 64
+_MORE_THAN_ALL_LINKS = 1 << 16
 
 
 class _Router(GossipSub):
@@ -35,9 +35,9 @@ class _Router(GossipSub):
         # The limits and scores here are for each link, so they would punish a peer for relaying many members.
         super().__init__(
             [PROTOCOL_ID_V11],
-            degree=MAX_LINKS,
-            degree_low=MAX_LINKS,
-            degree_high=MAX_LINKS,
+            degree=_MORE_THAN_ALL_LINKS,
+            degree_low=_MORE_THAN_ALL_LINKS,
+            degree_high=_MORE_THAN_ALL_LINKS,
             heartbeat_interval=1,
             adaptive_gossip_enabled=False,
             spam_protection_enabled=False,
