@@ -1,9 +1,12 @@
 """Where one set of the contracts is."""
 
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, model_validator
+from eth_utils.address import is_address, to_checksum_address
+from eth_utils.crypto import keccak
+from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from assay_protocol.abi import Interface
 from assay_protocol.statements import Address
 
 ContractName = Literal["Token", "Vault", "Market", "Audits", "Disputes", "Hearings", "Referee", "Directory"]
@@ -11,15 +14,38 @@ ContractName = Literal["Token", "Vault", "Market", "Audits", "Disputes", "Hearin
 RUNTIME = 1
 """The instruction set, commitments and dispute moves that this code plays, as `Referee.RUNTIME` numbers them."""
 
+FORMAT = 1
+
+
+def code_hash(code: str) -> str:
+    """Of what eth_getCode returns. It covers the immutables, and so the parameters and the peers' addresses."""
+    return f"0x{keccak(hexstr=code).hex()}"
+
+
+def _checksummed(text: str) -> str:
+    if not is_address(text):
+        raise ValueError("it is not an address")
+    return to_checksum_address(text)
+
+
+def _readable(abi: list[Any]) -> list[Any]:
+    try:
+        Interface(abi)
+    except (KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise ValueError("it is not an ABI") from error
+    return abi
+
 
 class Deployed(BaseModel):
-    address: Address
-    abi: list[Any]
+    address: Annotated[Address, AfterValidator(_checksummed)]
+    code_hash: str = Field(pattern="^0x[0-9a-f]{64}$")
+    abi: Annotated[list[Any], AfterValidator(_readable)]
 
 
 class Deployment(BaseModel):
-    chain_id: int
-    first_block: int
+    format: int = FORMAT
+    chain_id: int = Field(gt=0)
+    first_block: int = Field(ge=0)
     contracts: dict[ContractName, Deployed]
 
     @model_validator(mode="after")

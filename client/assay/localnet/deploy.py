@@ -9,8 +9,8 @@ from eth_utils.crypto import keccak
 from web3 import Web3
 
 from assay.localnet.artifacts import Artifact
-from assay_protocol.chain import transact
-from assay_protocol.deployment import ContractName, Deployed, Deployment
+from assay_protocol.chain import request, transact
+from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
 from assay_protocol.errors import ChainError
 from assay_protocol.statements import Address
 
@@ -48,7 +48,8 @@ def deploy(
         receipt = transact(web3, deployer, chain_id, {"data": factory.constructor(*values).data_in_transaction})
         if not receipt.succeeded or receipt.created != address:
             raise ChainError(f"{name} was not deployed at {address}. Send nothing else from the deployer, and retry")
-        contracts[name] = Deployed(address=address, abi=artifacts[name].abi)
+        code = request(web3, "eth_getCode", address, "latest")
+        contracts[name] = Deployed(address=address, code_hash=code_hash(code), abi=artifacts[name].abi)
     return Deployment(chain_id=chain_id, first_block=first_block, contracts=contracts)
 
 

@@ -1,0 +1,89 @@
+"""From endpoints and a deployment file to a chain, checked to hold the very contracts that the file names."""
+
+import json
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import ValidationError
+
+from assay.errors import InputError
+from assay.text import read_text
+from assay_protocol.chain import Call, Chain, connect
+from assay_protocol.deployment import FORMAT, RUNTIME, Deployment, code_hash
+from assay_protocol.errors import ChainError
+
+_MAX_FILE_BYTES = 1 << 22
+_MAX_ENDPOINTS = 8
+_GET_ANOTHER = "Get the file from whoever ran `assay deploy`"
+
+log = logging.getLogger(__name__)
+
+
+def reach(
+    rpc_urls: Sequence[str], deployment_path: Path, max_fee_gwei: float | None = None, confirmations: int | None = None
+) -> Chain:
+    """Each endpoint that answers is checked. If none does, the error is a ChainError, and worth waiting out."""
+    check_urls(rpc_urls)
+    deployment, outages = load_deployment(deployment_path), []
+    for url in rpc_urls:
+        try:
+            _check(Chain(connect(url), deployment), _name_of(url), deployment_path)
+        except ChainError as error:
+            outages.append(f"{_name_of(url)} is down: {error}")
+    if len(outages) == len(rpc_urls):
+        raise ChainError(f"{'; '.join(outages)}. Check --rpc-url")
+    for outage in outages:
+        log.warning("warning: %s", outage)
+    return Chain(connect(rpc_urls[0]), deployment)
+
+
+def check_urls(rpc_urls: Sequence[str]) -> None:
+    if not 1 <= len(rpc_urls) <= _MAX_ENDPOINTS:
+        raise InputError(f"give from 1 to {_MAX_ENDPOINTS} endpoints, with --rpc-url or ETH_RPC_URL")
+    for url in rpc_urls:
+        try:
+            parts = urlsplit(url)
+            is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        except ValueError:
+            is_usable = False
+        if not is_usable:
+            raise InputError("--rpc-url: one is not an HTTP address. Write it as http://HOST:PORT or https://HOST/PATH")
+
+
+def load_deployment(path: Path) -> Deployment:
+    try:
+        fields = json.loads(read_text(path, _MAX_FILE_BYTES))
+        if fields["format"] != FORMAT:
+            found = str(fields["format"])[:20]
+            raise InputError(f"{path}: it has format {found}, and this Assay reads {FORMAT}. Use a matching release")
+        return Deployment.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        fault = f"{'.'.join(map(str, first['loc']))[:80] or 'contracts'}: {first['msg']}"
+        raise InputError(f"{path}: this is not a deployment file ({fault}). {_GET_ANOTHER}") from None
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(f"{path}: this is not a deployment file. {_GET_ANOTHER}") from None
+
+
+def _name_of(url: str) -> str:
+    """Without its path and user, where providers put API keys."""
+    return urlsplit(url).netloc.rpartition("@")[2]
+
+
+def _check(chain: Chain, endpoint: str, path: Path) -> None:
+    deployment, remedy = chain.deployment, "Check --rpc-url and --deployment"
+    if (chain_id := int(chain.request("eth_chainId"), 16)) != deployment.chain_id:
+        fault = f"its contracts are not on the chain at {endpoint}, whose id is {chain_id}, not {deployment.chain_id}"
+        raise InputError(f"{path}: {fault}. {remedy}")
+    for name, contract in deployment.contracts.items():
+        code = chain.request("eth_getCode", contract.address, "latest")
+        if code == "0x" and chain.request("eth_syncing"):
+            raise ChainError("it is still syncing")
+        if code_hash(code) != contract.code_hash:
+            found = "no code" if code == "0x" else "other code"
+            raise InputError(f"{path}: {endpoint} has {found} at {name}'s address, {contract.address}. {remedy}")
+    if (runtime := chain.read(Call("Referee", "RUNTIME"))) != RUNTIME:
+        fault = f"its referee plays runtime {runtime}, and this Assay plays runtime {RUNTIME}"
+        raise InputError(f"{path}: {fault}. Install the release that matches")

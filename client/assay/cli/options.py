@@ -1,0 +1,62 @@
+"""Options that several commands share. Those for the chain have Foundry's names."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_MAX_THREADS = 1024
+
+
+class BackendName(StrEnum):
+    AUTO = "auto"
+    REFERENCE = "reference"
+    CPU = "cpu"
+    TORCH = "torch"
+    CUDA = "cuda"
+
+
+def _split(urls: list[str] | None) -> list[str]:
+    return [url for each in urls or () for url in each.replace(",", " ").split()]
+
+
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the trained model here.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Backend = Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")]
+Threads = Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[default: one a core]")]
+Yes = Annotated[bool, typer.Option("--yes", help="Ask for no confirmation.")]
+
+RpcUrls = Annotated[
+    list[str],
+    typer.Option(
+        "--rpc-url", envvar="ETH_RPC_URL", metavar="URL", callback=_split, help="Repeat it to name fallback endpoints."
+    ),
+]
+DeploymentFile = Annotated[
+    Path, typer.Option("--deployment", envvar="ASSAY_DEPLOYMENT", metavar="FILE", help="From `assay deploy`.")
+]
+Keystore = Annotated[
+    Path | None,
+    typer.Option("--keystore", envvar="ETH_KEYSTORE", metavar="FILE", help="[default: this home's owner key]"),
+]
+PasswordFile = Annotated[
+    Path | None,
+    typer.Option("--password-file", envvar="ETH_PASSWORD", metavar="FILE", help="[default: ask on the terminal]"),
+]
+MaxFee = Annotated[float | None, typer.Option("--max-fee", metavar="GWEI", help="The most to pay for a unit of gas.")]
+Confirmations = Annotated[
+    int | None, typer.Option("--confirmations", min=0, max=64, help="Blocks to wait for after each transaction.")
+]
+
+
+def group(app: typer.Typer, name: str, summary: str) -> typer.Typer:
+    commands = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)
+    app.add_typer(commands, name=name)
+    return commands
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
