@@ -77,7 +77,7 @@ def test_every_call_that_puts_tokens_at_risk_reverts_on_another_branch(network, 
         network.mine()
         seen = network.chain.block()
         fork(network, seen.number - 1)
-        with pytest.raises(RevertError, match="Overtaken"):
+        with pytest.raises(RevertError, match="OtherBranch"):
             network.chain.send(node.account, call, seen)
         network.chain.send(node.account, call, network.chain.block())
 
@@ -100,7 +100,7 @@ def test_every_call_that_puts_tokens_at_risk_reverts_on_another_branch(network, 
 def test_a_pin_lasts_as_long_as_its_blocks_hash(network, age, is_mined):
     account, seen = network.account(1), network.chain.block()
     network.mine(age)
-    with nullcontext() if is_mined else pytest.raises(RevertError, match="Overtaken"):
+    with nullcontext() if is_mined else pytest.raises(RevertError, match="OtherBranch"):
         network.chain.send(account, calls.seal(account.address, bytes(32), 1), seen)
 
 

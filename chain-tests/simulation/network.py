@@ -15,9 +15,7 @@ from assay.localnet.deploy import Parameters, deploy
 from assay.localnet.network import Localnet
 from assay.localnet.tools import ToolError, provision
 from assay_node.processes import supervised
-from assay_protocol.abi import decode_error
 from assay_protocol.chain import MAX_GAS, Chain, Receipt, request
-from assay_protocol.errors import RevertError
 
 BLOCK_S = 2
 
@@ -54,8 +52,7 @@ class UnsignedChain(Chain):
             return Receipt(bytes.fromhex(found["transactionHash"][2:]), block, gas, True, None)
         self.request("anvil_rollback", 1)
         refusal = self.web3.provider.make_request("eth_call", [fields, "pending"]).get("error", {})
-        interfaces, data = list(self._interfaces.values()), bytes.fromhex(refusal.get("data", "0x")[2:])
-        raise RevertError(str(call), *decode_error(interfaces, data))
+        raise self.refusal(call, bytes.fromhex(refusal.get("data", "0x")[2:]))
 
     def time_of(self, event):
         return self.request("eth_getTransactionReceipt", f"0x{event.transaction.hex()}")["blockTimestamp"]

@@ -1,6 +1,7 @@
 """What can go wrong between a node and the chain, IPFS or a stranger's job."""
 
 from assay_engine.errors import AssayError
+from assay_protocol.messages import Call
 
 
 class UnavailableError(AssayError):
@@ -15,9 +16,25 @@ class ChainError(AssayError):
     """The chain's endpoint did not answer as it should."""
 
 
-class RevertError(AssayError):
-    """A call that a contract refused."""
+class RefusalError(ChainError):
+    """The endpoint understood a request, and answered with an error."""
 
-    def __init__(self, call: str, name: str, values: tuple[object, ...] = ()) -> None:
+
+class ExecutionError(RefusalError):
+    """A simulation that reverted, with what it returned."""
+
+    def __init__(self, message: str, data: bytes) -> None:
+        super().__init__(message)
+        self.data = data
+
+
+class OverloadError(ChainError):
+    """A reply was too long or too slow. A smaller request may do."""
+
+
+class RevertError(AssayError):
+    """A call that a contract refused: in simulation, or on the chain if it `was_mined`."""
+
+    def __init__(self, call: Call, name: str, values: tuple[object, ...] = (), was_mined: bool = False) -> None:
         super().__init__(f"{call} reverted with {name}({', '.join(map(repr, values))})")
-        self.name, self.values = name, values
+        self.call, self.name, self.values, self.was_mined = call, name, values, was_mined

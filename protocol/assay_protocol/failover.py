@@ -1,0 +1,190 @@
+"""Several endpoints as one provider. Each request goes to the first that is in good standing."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from web3.providers import JSONBaseProvider
+from web3.types import RPCEndpoint, RPCResponse
+
+from assay_protocol.endpoint import BusyError, Endpoint
+from assay_protocol.errors import ChainError, OverloadError
+
+TIMEOUT_S = 8.0
+STALL_S = 30.0
+"""A head that stands still for this long is compared with the other endpoints'."""
+FIRST_REST_S, LONGEST_REST_S = 15.0, 300.0
+_BUSY_PAUSES_S = (0.05, 0.25, 1.0)
+_LONGEST_PAUSE_S = 2.0
+# A development chain's own methods can mine thousands of blocks.
+_DEVELOPMENT_TIMEOUT_S = 120.0
+
+Question = tuple[str, Sequence[Any]]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class _Standing:
+    endpoint: Endpoint
+    chain_id: int | None = None
+    """None until it has been asked, and again after each failure."""
+    rests_until: float = float("-inf")
+    rest_s: float = 0.0
+    busy_until: float = float("-inf")
+
+
+class Failover(JSONBaseProvider):
+    def __init__(
+        self, urls: Sequence[str], timeout_s: float = TIMEOUT_S, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        super().__init__()
+        if not urls:
+            raise ChainError("no endpoint was given")
+        self._all = [_Standing(Endpoint(url)) for url in urls]
+        self._timeout_s, self._clock, self._last = timeout_s, clock, self._all[0]
+        self._chain_id: int | None = None
+        self._head, self._head_at = -1, clock()
+
+    def __str__(self) -> str:
+        return ", ".join(each.endpoint.origin for each in self._all)
+
+    def make_request(self, method: RPCEndpoint, params: Any) -> RPCResponse:
+        reply: RPCResponse = self.exchange([(method, params)])[0]
+        return reply
+
+    def exchange(self, questions: Sequence[Question], chain_id: int | None = None) -> list[Any]:
+        """One endpoint's replies. A batch that it refuses gets fewer than were asked for.
+
+        Without a `chain_id`, the chain is that of the first endpoint ever to answer.
+        """
+        failures: list[tuple[str, ChainError]] = []
+        refusal = None
+        for each in sorted(self._all, key=self._wait_for):
+            if refusal is not None and self._wait_for(each):
+                break
+            try:
+                self._admit(each, chain_id)
+                replies = self._ask(each, questions)
+            except ChainError as error:
+                failures.append((each.endpoint.origin, error))
+                self._rest(each, error)
+                continue
+            # Another endpoint may have the block, or allow the range, that this one does not.
+            if len(replies) < len(questions) or any(map(_is_refusal, replies)):
+                refusal = replies if refusal is None else refusal
+                continue
+            self._last, each.rests_until = each, min(each.rests_until, self._clock())
+            if list(questions) == [("eth_getBlockByNumber", ("latest", False))] and self._has_stalled(replies[0]):
+                return self.exchange(questions, chain_id)
+            return replies
+        if refusal is not None:
+            return refusal
+        kind = OverloadError if any(isinstance(error, OverloadError) for _, error in failures) else ChainError
+        raise kind(f"{questions[0][0]} failed: " + "; ".join(f"{origin} {error}" for origin, error in failures))
+
+    def distrust(self) -> bool:
+        """Rests the endpoint whose last answer made no sense. Returns whether another is ready."""
+        self._rest(self._last, ChainError("sent a malformed reply"))
+        return bool(self._others(self._last))
+
+    def _admit(self, standing: _Standing, chain_id: int | None) -> None:
+        is_returning = standing.chain_id is None
+        found = standing.chain_id or self._number(standing, "eth_chainId")
+        self._chain_id = self._chain_id or chain_id or found
+        if found != (wanted := chain_id or self._chain_id):
+            raise ChainError(f"serves chain {found}, not chain {wanted}")
+        has_rival = is_returning and standing is not self._last and not self._wait_for(self._last)
+        if has_rival and self._number(standing, "eth_blockNumber") < self._head:
+            raise ChainError(f"has not reached block {self._head}")
+        standing.chain_id = found
+
+    def _ask(self, standing: _Standing, questions: Sequence[Question]) -> list[Any]:
+        """Short waits for a rate limit are made here, but only when no other endpoint is ready."""
+        for pause_s in _BUSY_PAUSES_S:
+            try:
+                return self._ask_once(standing, questions)
+            except BusyError as error:
+                if error.retry_after_s > _LONGEST_PAUSE_S or self._others(standing):
+                    raise
+                time.sleep(max(pause_s, error.retry_after_s))
+                standing.busy_until = float("-inf")
+        return self._ask_once(standing, questions)
+
+    def _ask_once(self, standing: _Standing, questions: Sequence[Question]) -> list[Any]:
+        if (wait_s := standing.busy_until - self._clock()) > 0:
+            raise BusyError(wait_s)
+        payload = [
+            {"jsonrpc": "2.0", "id": number, "method": method, "params": parameters}
+            for number, (method, parameters) in enumerate(questions)
+        ]
+        timeout_s = _DEVELOPMENT_TIMEOUT_S if questions[0][0].startswith(("anvil_", "evm_")) else self._timeout_s
+        try:
+            reply = standing.endpoint.post(payload if len(payload) > 1 else payload[0], timeout_s)
+        except BusyError as error:
+            standing.busy_until = self._clock() + error.retry_after_s
+            raise
+        replies = reply if isinstance(reply, list) else [reply]
+        if len(payload) > 1:
+            found = ([each for each in replies if each.get("id") == number] for number in range(len(payload)))
+            return [matches[0] for matches in found if len(matches) == 1]
+        if len(replies) != 1 or not (replies[0].get("id") == 0 or replies[0].get("error")):
+            raise ChainError("answered another request")
+        return replies
+
+    def _number(self, standing: _Standing, method: str) -> int:
+        (reply,) = self._ask(standing, [(method, ())])
+        try:
+            return int(reply["result"], 16)
+        except (KeyError, TypeError, ValueError):
+            raise ChainError(f"did not answer {method}") from None
+
+    def _has_stalled(self, reply: Any) -> bool:
+        """Notes the head in a reply, and rests its endpoint if that has long stood still and another is ahead."""
+        try:
+            head = int(reply["result"]["number"], 16)
+        except (KeyError, TypeError, ValueError):
+            return False
+        if head > self._head:
+            self._head, self._head_at = head, self._clock()
+        elif self._clock() - self._head_at >= STALL_S:
+            self._head, self._head_at = head, self._clock()
+            if any(self._is_ahead(other, head) for other in self._others(self._last)):
+                self._rest(self._last, ChainError(f"has stopped at block {head}"))
+                return True
+        return False
+
+    def _is_ahead(self, standing: _Standing, head: int) -> bool:
+        try:
+            self._admit(standing, None)
+            return self._number(standing, "eth_blockNumber") > head
+        except ChainError as error:
+            self._rest(standing, error)
+            return False
+
+    def _rest(self, standing: _Standing, error: ChainError) -> None:
+        now = self._clock()
+        if isinstance(error, BusyError):
+            standing.rests_until = now + max(error.retry_after_s, 1.0)
+            return
+        if len(self._all) > 1 and now >= standing.rests_until:
+            log.warning("%s %s", standing.endpoint.origin, error)
+        is_relapse = now < standing.rests_until + LONGEST_REST_S
+        standing.rest_s = min(max(2 * standing.rest_s * is_relapse, FIRST_REST_S), LONGEST_REST_S)
+        standing.chain_id, standing.rests_until = None, now + standing.rest_s
+
+    def _wait_for(self, standing: _Standing) -> float:
+        return max(standing.rests_until - self._clock(), 0.0)
+
+    def _others(self, standing: _Standing) -> list[_Standing]:
+        return [each for each in self._all if each is not standing and not self._wait_for(each)]
+
+
+def is_revert(failure: Any) -> bool:
+    return bool(failure.get("code") == 3 or "revert" in str(failure.get("message")).lower())
+
+
+def _is_refusal(reply: Any) -> bool:
+    return bool(reply.get("error")) and not is_revert(reply["error"])
