@@ -13,7 +13,7 @@ from assay_protocol.errors import ChainError, ExecutionError, RevertError
 from assay_protocol.fees import Limits
 from assay_protocol.messages import Block, Call, Event, Receipt
 from assay_protocol.outbox import MAX_GAS, Order
-from assay_protocol.rpc import NoBatchError, Rpc, bytes_of, connect, quantity, request
+from assay_protocol.rpc import NoBatchError, Rpc, bytes_of, connect, known_header, quantity, request
 
 __all__ = ["MAX_GAS", "Block", "Call", "Chain", "Event", "Limits", "Receipt", "connect", "request", "transact"]
 
@@ -73,8 +73,18 @@ class Chain:
         return self.rpc.block(number)
 
     def events(self, first_block: int, last_block: int) -> list[Event]:
+        """In one read, from a back end that has the last block. For a long range, there is the ledger."""
         wanted = self.log_filter(fromBlock=hex(first_block), toBlock=hex(last_block))
-        return self.rpc.ask(self.events_of, "eth_getLogs", wanted)
+
+        def check(header: Any, logs: Any) -> list[Event]:
+            known_header(last_block, header)
+            return self.events_of(logs)
+
+        questions = [("eth_getBlockByNumber", (hex(last_block), False)), ("eth_getLogs", (wanted,))]
+        try:
+            return self.rpc.ask_together(check, questions)
+        except NoBatchError:
+            return self.rpc.ask(self.events_of, "eth_getLogs", wanted)
 
     def log_filter(self, **blocks: str) -> dict[str, Any]:
         return {**blocks, "address": list(self._emitters)}

@@ -44,6 +44,16 @@ def apply(state: Snapshot, event: Event) -> None:
         apply_to_accounts(state.accounts, event)
 
 
+def job_of(state: Snapshot, event: Event) -> int | None:
+    """None for an event of the accounts. Zero, which no job is, for a move in a dispute that `state` lacks."""
+    fields = event.fields
+    if "claim" in fields:
+        return ClaimId.unpack(fields["claim"]).job
+    if "dispute" in fields:
+        return state.disputes[fields["dispute"]].claim.job if fields["dispute"] in state.disputes else 0
+    return fields.get("job")
+
+
 def apply_to_accounts(accounts: Accounts, event: Event) -> None:
     fields = event.fields
     owner, amount = fields.get("owner", fields.get("account", NOBODY)), fields.get("amount", 0)

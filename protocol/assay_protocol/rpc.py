@@ -1,5 +1,6 @@
 """Requests to a chain, with their replies checked and counted."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,11 +21,16 @@ T = TypeVar("T")
 
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, DecodingError)
 """What reading a value of the wrong shape can raise."""
-_MAX_DISTRUSTED = 4
+_TRIES = 4
+_UNSEEN = re.compile(r"(header|block).* not found|unknown block|beyond (the )?current head|OutOfRange", re.IGNORECASE)
 
 
 class NoBatchError(ChainError):
     """The endpoint takes requests only one at a time."""
+
+
+class LagError(RefusalError):
+    """A back end lacks a block that another has shown. The next request may reach one that has it."""
 
 
 def connect(*urls: str, timeout_s: float = TIMEOUT_S) -> Web3:
@@ -51,13 +57,16 @@ class Rpc:
 
     def ask_together(self, parse: Callable[..., T], questions: Sequence[Question]) -> T:
         """`parse` takes the results in order. They come from one endpoint, in one reply."""
-        for _ in range(_MAX_DISTRUSTED):
+        for tries_left in reversed(range(_TRIES)):
             self.calls.update(method for method, _ in questions)
             replies = self._exchange(questions)
             if len(replies) < len(questions):
                 raise NoBatchError("the endpoint refused a batch of requests")
             try:
                 return parse(*(_result(method, reply) for (method, _), reply in zip(questions, replies, strict=True)))
+            except LagError:
+                if not tries_left:
+                    raise
             except MALFORMED:
                 if not (isinstance(self.web3.provider, Failover) and self.web3.provider.distrust()):
                     break
@@ -71,10 +80,11 @@ class Rpc:
     def header(self, number: int) -> Header | None:
         return self.ask(lambda found: header_at(number, found), "eth_getBlockByNumber", hex(number), False)
 
+    def known_header(self, number: int) -> Header:
+        return self.ask(lambda found: known_header(number, found), "eth_getBlockByNumber", hex(number), False)
+
     def block(self, number: int | None = None) -> Block:
-        if (found := self.head() if number is None else self.header(number)) is None:
-            raise ChainError(f"the chain has no block {number}")
-        return found.block
+        return (self.head() if number is None else self.known_header(number)).block
 
     def receipt(self, transaction: bytes) -> Receipt | None:
         return self.ask(_receipt_of, "eth_getTransactionReceipt", f"0x{transaction.hex()}")
@@ -119,6 +129,12 @@ def header_at(number: int, found: Any) -> Header | None:
     return header
 
 
+def known_header(number: int, found: Any) -> Header:
+    if (header := header_at(number, found)) is None:
+        raise LagError(f"the chain has no block {number}")
+    return header
+
+
 def _receipt_of(found: Any) -> Receipt | None:
     # Some chains give a receipt before its block is sealed, with no hash or one of zeros.
     if found is None or found["blockHash"] is None or not any(block_hash := bytes_of(found["blockHash"], 32)):
@@ -135,4 +151,4 @@ def _result(method: str, reply: Any) -> Any:
     message, data = f"{method} failed: {str(failure.get('message'))[:200]!r}", failure.get("data")
     if is_revert(failure):
         raise ExecutionError(message, bytes_of(data) if isinstance(data, str) and data.startswith("0x") else b"")
-    raise RefusalError(message)
+    raise (LagError if _UNSEEN.search(message) else RefusalError)(message)
