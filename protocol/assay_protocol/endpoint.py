@@ -17,6 +17,8 @@ from assay_protocol.errors import ChainError, OverloadError
 MAX_REPLY_BYTES = 32 << 20
 MAX_RETRY_AFTER_S = 60.0
 _MAX_ABANDONED = 4
+_MAX_NESTING = 32
+_BRACKETS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b"[]{}"))
 _THREAD = "assay-rpc"
 _RATE_LIMIT = re.compile(r"rate.?limit|too many requests|request (rate|limit|count)|per second", re.IGNORECASE)
 
@@ -99,8 +101,8 @@ class Endpoint:
         if status not in (200, 400, 413):
             raise (OverloadError if status == 504 else ChainError)(f"answered with HTTP status {status}")
         try:
-            reply = json.loads(received)
-        except (ValueError, RecursionError):
+            reply = json.loads(received.decode()) if _is_shallow(bytes(received)) else None
+        except ValueError:
             reply = None
         replies = reply if isinstance(reply, list) else [reply]
         if not all(isinstance(each, dict) and ("result" in each or each.get("error")) for each in replies):
@@ -117,6 +119,15 @@ class Endpoint:
         for secret in self._secrets:
             message = message.replace(secret, "...")
         return {"code": fields.get("code"), "message": message[:200], "data": fields.get("data")}
+
+
+def _is_shallow(text: bytes) -> bool:
+    """A dependency lifts Python's limit on recursion, so deep JSON would overflow the stack and kill the process."""
+    outside_strings = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2]
+    brackets = b"".join(outside_strings).translate(*_BRACKETS)
+    for _ in range(_MAX_NESTING):
+        brackets = brackets.replace(b"[]", b"")
+    return not brackets
 
 
 def _seconds(retry_after: str) -> float:

@@ -25,7 +25,7 @@ class Stretch(NamedTuple):
 
 class LogReader:
     def __init__(self, chain: Chain) -> None:
-        self._chain, self._rpc = chain, chain.rpc
+        self._chain = chain
         self.width = MAX_BLOCKS
         """How many blocks the endpoint seems to allow in one request."""
         self._streak, self._unbatched = 0, 0
@@ -38,7 +38,7 @@ class LogReader:
             return self._read_one(after, head)
         while True:
             if self._unbatched and after.number >= final:
-                return self._read_one(after, self._rpc.known_header(after.number + 1))
+                return self._read_one(after, self._chain.rpc.known_header(after.number + 1))
             blocks = min(self.width, (final if after.number < final else head.block.number) - after.number)
             try:
                 stretch = self._read_range(after, after.number + blocks)
@@ -64,7 +64,7 @@ class LogReader:
             return Stretch([], block)
         wanted = self._chain.log_filter(blockHash=f"0x{block.hash.hex()}")
         try:
-            return self._rpc.ask(lambda logs: self._stretch(after, block, logs), "eth_getLogs", wanted)
+            return self._chain.rpc.ask(lambda logs: self._stretch(after, block, logs), "eth_getLogs", wanted)
         except LagError:
             raise
         except RefusalError:
@@ -83,10 +83,10 @@ class LogReader:
             return self._stretch(after, block, logs) if known_header(after.number, start).block == after else None
 
         if not self._unbatched:
-            return self._rpc.ask_together(check, [end, start, ("eth_getLogs", (wanted,)), end])
-        block = self._rpc.block(last)
-        stretch = self._rpc.ask(lambda logs: self._stretch(after, block, logs), "eth_getLogs", wanted)
-        return stretch if self._rpc.block(after.number) == after else None
+            return self._chain.rpc.ask_together(check, [end, start, ("eth_getLogs", (wanted,)), end])
+        block = self._chain.rpc.block(last)
+        stretch = self._chain.rpc.ask(lambda logs: self._stretch(after, block, logs), "eth_getLogs", wanted)
+        return stretch if self._chain.rpc.block(after.number) == after else None
 
     def _stretch(self, after: Block, last: Block, logs: Any) -> Stretch:
         events = self._chain.events_of(logs)
