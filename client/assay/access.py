@@ -12,10 +12,13 @@ from assay.errors import InputError
 from assay.text import read_text
 from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.deployment import FORMAT, RUNTIME, Deployment, code_hash
-from assay_protocol.errors import ChainError
+from assay_protocol.errors import ChainError, RefusalError
+from assay_protocol.fees import GWEI, Limits
+from assay_protocol.rpc import Rpc, bytes_of, quantity
 
 _MAX_FILE_BYTES = 1 << 22
 _MAX_ENDPOINTS = 8
+_MAX_FEE_GWEI = 10**6
 _GET_ANOTHER = "Get the file from whoever ran `assay deploy`"
 
 log = logging.getLogger(__name__)
@@ -26,17 +29,24 @@ def reach(
 ) -> Chain:
     """Each endpoint that answers is checked. If none does, the error is a ChainError, and worth waiting out."""
     check_urls(rpc_urls)
-    deployment, outages = load_deployment(deployment_path), []
+    limits, deployment, outages = limits_of(max_fee_gwei, confirmations), load_deployment(deployment_path), []
     for url in rpc_urls:
         try:
-            _check(Chain(connect(url), deployment), _name_of(url), deployment_path)
+            _check(url, deployment, deployment_path)
         except ChainError as error:
             outages.append(f"{_name_of(url)} is down: {error}")
     if len(outages) == len(rpc_urls):
         raise ChainError(f"{'; '.join(outages)}. Check --rpc-url")
     for outage in outages:
         log.warning("warning: %s", outage)
-    return Chain(connect(rpc_urls[0]), deployment)
+    return Chain(connect(*rpc_urls), deployment, limits)
+
+
+def limits_of(max_fee_gwei: float | None, confirmations: int | None) -> Limits:
+    if max_fee_gwei is not None and not 1e-9 <= max_fee_gwei <= _MAX_FEE_GWEI:
+        raise InputError(f"--max-fee is in gwei, not wei. Give more than 0, and at most {_MAX_FEE_GWEI}")
+    max_fee_wei = Limits.max_fee_wei if max_fee_gwei is None else round(max_fee_gwei * GWEI)
+    return Limits(max_fee_wei, confirmations or Limits.confirmations)
 
 
 def check_urls(rpc_urls: Sequence[str]) -> None:
@@ -72,18 +82,25 @@ def _name_of(url: str) -> str:
     return urlsplit(url).netloc.rpartition("@")[2]
 
 
-def _check(chain: Chain, endpoint: str, path: Path) -> None:
-    deployment, remedy = chain.deployment, "Check --rpc-url and --deployment"
-    if (chain_id := int(chain.request("eth_chainId"), 16)) != deployment.chain_id:
+def _is_syncing(rpc: Rpc) -> bool:
+    try:
+        return bool(rpc.request("eth_syncing"))
+    except RefusalError:
+        return False
+
+
+def _check(url: str, deployment: Deployment, path: Path) -> None:
+    rpc, endpoint, remedy = Rpc(connect(url)), _name_of(url), "Check --rpc-url and --deployment"
+    if (chain_id := rpc.ask(quantity, "eth_chainId")) != deployment.chain_id:
         fault = f"its contracts are not on the chain at {endpoint}, whose id is {chain_id}, not {deployment.chain_id}"
         raise InputError(f"{path}: {fault}. {remedy}")
     for name, contract in deployment.contracts.items():
-        code = chain.request("eth_getCode", contract.address, "latest")
-        if code == "0x" and chain.request("eth_syncing"):
+        code = rpc.ask(bytes_of, "eth_getCode", contract.address, "latest")
+        if not code and _is_syncing(rpc):
             raise ChainError("it is still syncing")
         if code_hash(code) != contract.code_hash:
-            found = "no code" if code == "0x" else "other code"
+            found = "other code" if code else "no code"
             raise InputError(f"{path}: {endpoint} has {found} at {name}'s address, {contract.address}. {remedy}")
-    if (runtime := chain.read(Call("Referee", "RUNTIME"))) != RUNTIME:
+    if (runtime := Chain(rpc.web3, deployment).read(Call("Referee", "RUNTIME"))) != RUNTIME:
         fault = f"its referee plays runtime {runtime}, and this Assay plays runtime {RUNTIME}"
         raise InputError(f"{path}: {fault}. Install the release that matches")

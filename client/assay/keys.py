@@ -60,6 +60,7 @@ class Keyring:
         self._worker_password = self.folder / "worker.password"
         # Stands in for the owner's key on a machine that never sees it.
         self._owner_note = self.folder / "owner.address"
+        self._revoked_note = self.folder / "worker.revoked"
 
     @property
     def owner(self) -> Address | None:
@@ -76,6 +77,17 @@ class Keyring:
     def worker(self) -> Address | None:
         return _address_in(self.worker_file) if self.worker_file.exists() else None
 
+    @property
+    def is_worker_revoked(self) -> bool:
+        """By a command that ran in this home. Such a key may be in other hands, so it is never authorised unasked."""
+        return self._revoked_note.exists() and self._revoked_note.read_text().strip() == self.worker
+
+    def note_authority(self, worker: Address, is_allowed: bool) -> None:
+        if worker == self.worker and is_allowed:
+            self._revoked_note.unlink(missing_ok=True)
+        elif worker == self.worker:
+            write_private(self._revoked_note, f"{worker}\n")
+
     def identity(self) -> Identity:
         if (owner := self.owner) is None:
             remedy = "Make them with `assay key new`, restore one with `assay key import`, or check ASSAY_HOME"
@@ -91,16 +103,15 @@ class Keyring:
             raise InputError(f"{self._worker_password} is missing, so delete {self.worker_file}. {remedy}")
         return load_keystore(self.worker_file).unlock(read_password(self._worker_password), self._worker_password)
 
-    def check_no_owner_key(self) -> None:
-        if self.owner_file.exists():
-            remedy = "For a new worker add --worker, and for a new owner use another ASSAY_HOME"
-            raise InputError(f"{self.owner_file} exists, and keys are never overwritten. {remedy}")
+    def check_no_owner(self) -> None:
+        if any(each.exists() for each in (self.owner_file, self._owner_note, self.worker_file)):
+            remedy = "For a worker add --worker, for a lost owner use `assay key import`, or use another ASSAY_HOME"
+            raise InputError(f"{self.folder} has keys already, and they are never overwritten. {remedy}")
 
     def new_owner(self, password: str, cost: int = STRONG) -> LocalAccount:
         account: LocalAccount = Account.create()
         with self._changing():
-            self.check_no_owner_key()
-            self._check_serves(Address(account.address))
+            self.check_no_owner()
             save_keystore(self.owner_file, account, password, cost)
         return account
 
@@ -116,20 +127,31 @@ class Keyring:
     def new_worker(self, owner: Address | None = None) -> LocalAccount:
         account: LocalAccount = Account.create()
         with self._changing():
-            if self.worker_file.exists():
-                remedy = "To replace it, run `assay key revoke` on its address, and delete that file"
-                raise InputError(f"{self.worker_file} exists, and keys are never overwritten. {remedy}")
             if owner:
                 self._check_serves(owner)
+            if self.is_worker_revoked:
+                self._retire_worker()
+            if self.worker_file.exists():
+                remedy = "To replace it, first run `assay key revoke` here, or move that file away"
+                raise InputError(f"{self.worker_file} exists, and keys are never overwritten. {remedy}")
             if self.owner is None:
                 if owner is None:
                     raise InputError("this home has no owner's key. Name the worker's owner with --owner ADDRESS")
                 write_private(self._owner_note, f"{owner}\n")
+            if self._worker_password.exists():
+                # It may open a key that was moved away.
+                self._worker_password.rename(self.folder / f"retired-{secrets.token_hex(4)}.password")
             # The password comes first, so that a crash never leaves a key that nothing opens.
             password = secrets.token_hex(32)
             write_private(self._worker_password, f"{password}\n")
             save_keystore(self.worker_file, account, password, LIGHT)
         return account
+
+    def _retire_worker(self) -> None:
+        """The files are kept, as the key may still hold gas money."""
+        name = f"retired-{self.worker}"
+        for path in filter(Path.exists, (self.worker_file, self._worker_password)):
+            path.rename(path.with_stem(name))
 
     def _check_serves(self, owner: Address) -> None:
         if self.owner not in (None, owner):

@@ -28,12 +28,12 @@ def read_private(path: Path) -> bytes:
     return data
 
 
-def write_private(path: Path, text: str) -> None:
+def write_private(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(os.fsencode(content) if isinstance(content, str) else content)
             file.flush()
             os.fsync(descriptor)
         Path(partial).replace(path)

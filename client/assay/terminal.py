@@ -4,12 +4,15 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 from rich.table import Table
+
+from assay.errors import InputError
+from assay_engine.errors import AssayError
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -26,6 +29,33 @@ def printable(text: str) -> str:
 def progress() -> Callable[[str], None]:
     started = time.monotonic()
     return lambda line: print(f"{time.monotonic() - started:6.1f} s  {printable(line)}", file=sys.stderr, flush=True)
+
+
+def confirm(steps: list[str], is_confirmed: bool) -> None:
+    """Lists what is about to be done, and goes on only if the user agrees."""
+    print("This will:", *(f"  {printable(each)}" for each in steps), sep="\n", file=sys.stderr, flush=True)
+    if is_confirmed:
+        return
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise InputError("there is no terminal to confirm on, so nothing was sent. Add --yes")
+    print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise AssayError("cancelled, and nothing was sent")
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
+    """A row for each field that has a value, or one JSON document."""
+    if as_json:
+        print(json.dumps(fields, indent=2))
+        return
+    for name, value in fields.items():
+        if value is not None and value != []:
+            shown = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            print(f"{name.replace('_', ' ').capitalize():16}{printable(shown)}")
 
 
 def print_json(report: "DataclassInstance") -> None:

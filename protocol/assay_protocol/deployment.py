@@ -17,9 +17,9 @@ RUNTIME = 1
 FORMAT = 1
 
 
-def code_hash(code: str) -> str:
+def code_hash(code: bytes) -> str:
     """Of what eth_getCode returns. It covers the immutables, and so the parameters and the peers' addresses."""
-    return f"0x{keccak(hexstr=code).hex()}"
+    return f"0x{keccak(code).hex()}"
 
 
 def _checksummed(text: str) -> str:

@@ -46,10 +46,14 @@ PasswordFile = Annotated[
     Path | None,
     typer.Option("--password-file", envvar="ETH_PASSWORD", metavar="FILE", help="[default: ask on the terminal]"),
 ]
-MaxFee = Annotated[float | None, typer.Option("--max-fee", metavar="GWEI", help="The most to pay for a unit of gas.")]
-Confirmations = Annotated[
-    int | None, typer.Option("--confirmations", min=0, max=64, help="Blocks to wait for after each transaction.")
+MaxFee = Annotated[
+    float | None, typer.Option("--max-fee", metavar="GWEI", help="The most to pay for a unit of gas. [default: 500]")
 ]
+Confirmations = Annotated[
+    int | None, typer.Option("--confirmations", min=1, max=64, help="Blocks that make a transaction safe. [default: 1]")
+]
+WorkerGas = Annotated[str, typer.Option("--gas", metavar="AMOUNT", help="Top the worker's gas coin up to this.")]
+WORKER_GAS = "0.1"
 
 
 def group(app: typer.Typer, name: str, summary: str) -> typer.Typer:

@@ -1,18 +1,29 @@
 """Puts the contracts on a chain. Nobody has any power over them afterwards, the deployer included."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TextIO
 
 import rlp
 from eth_account.signers.local import LocalAccount
 from eth_utils.crypto import keccak
 from web3 import Web3
 
+from assay.amounts import show_tokens
+from assay.errors import InputError
+from assay.funds import coins_of, most_for, require
 from assay.localnet.artifacts import Artifact
-from assay_protocol.chain import request, transact
+from assay_protocol.chain import MAX_GAS, transact
 from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
-from assay_protocol.errors import ChainError
+from assay_protocol.errors import ChainError, RefusalError
+from assay_protocol.fees import Limits
+from assay_protocol.rpc import Rpc, bytes_of, quantity
 from assay_protocol.statements import Address
+
+# Passes 42 through TSTORE, TLOAD and MCOPY, with PUSH0, and returns it. Code built for Prague uses all four.
+_PROBE = "0x602a5f5d5f5c5f5260205f60205e60206020f3"
 
 
 @dataclass(frozen=True)
@@ -22,13 +33,93 @@ class Parameters:
     min_period_s: int = 600
     move_time_s: int = 300
 
+    def __post_init__(self) -> None:
+        if not 0 < self.token_supply < 1 << 128:
+            raise InputError("the vault counts tokens in 128 bits. Give a supply above 0, and below 3.4e20 tokens")
+
+
+class _Creation(NamedTuple):
+    name: ContractName
+    address: Address
+    data: str
+
+
+def check_chain(
+    web3: Web3,
+    deployer: LocalAccount,
+    artifacts: Mapping[ContractName, Artifact],
+    parameters: Parameters,
+    limits: Limits,
+    say: Callable[[str], None],
+) -> None:
+    """Refuses, before anything is spent, a chain that could not run the contracts or a deployer who could not pay."""
+    rpc = Rpc(web3)
+    place = f"chain {rpc.ask(quantity, 'eth_chainId')}"
+    try:
+        has_opcodes = rpc.ask(bytes_of, "eth_call", {"data": _PROBE}, "latest") == (42).to_bytes(32)
+    except RefusalError as error:
+        has_opcodes, place = False, f"{place} ({error})"
+    if not has_opcodes:
+        raise InputError(f"{place} lacks transient storage, MCOPY or PUSH0. Use a chain with Prague's opcodes")
+    if (room := rpc.ask(lambda head: quantity(head["gasLimit"]), "eth_getBlockByNumber", "latest", False)) < MAX_GAS:
+        raise InputError(f"{place} has blocks of {room:,} gas, and a dispute's move may offer {MAX_GAS:,}. Use another")
+    estimates = []
+    for name, _, data in _creations(rpc, deployer, artifacts, parameters):
+        try:
+            # With no sender, so that an empty account is told what it lacks.
+            estimates.append(rpc.ask(quantity, "eth_estimateGas", {"data": data}))
+        except RefusalError as error:
+            raise InputError(f"{place} would not take {name}: {error}. Use another chain") from error
+    # The offer for each is half as much again as its estimate, and more. The excess comes back.
+    cost = most_for(rpc, sum(estimates) + max(estimates) // 2 + 200_000, limits)
+    require(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
+    say(f"The {place} has the opcodes and the room. This takes {sum(estimates):,} gas, for up to {show_tokens(cost)}")
+
 
 def deploy(
-    web3: Web3, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
+    web3: Web3,
+    deployer: LocalAccount,
+    artifacts: Mapping[ContractName, Artifact],
+    parameters: Parameters,
+    limits: Limits = Limits(),
+    say: Callable[[str], None] = lambda _: None,
 ) -> Deployment:
     """The deployer receives the whole supply of a new token."""
+    rpc, contracts = Rpc(web3), {}
+    chain_id, first_block = rpc.ask(quantity, "eth_chainId"), rpc.block().number + 1
+    for name, address, data in _creations(rpc, deployer, artifacts, parameters):
+        receipt = transact(web3, deployer, chain_id, {"data": data}, limits=limits)
+        if not receipt.succeeded or receipt.created != address:
+            raise ChainError(f"{name} was not deployed at {address}. Send nothing else from the deployer, and retry")
+        # By number, as a back end that lags would say that there is no code in its latest block.
+        code = rpc.ask(bytes_of, "eth_getCode", address, hex(receipt.block))
+        contracts[name] = Deployed(address=address, code_hash=code_hash(code), abi=artifacts[name].abi)
+        say(f"{name} is at {address}")
+    return Deployment(chain_id=chain_id, first_block=first_block, contracts=contracts)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[TextIO]:
+    """Claimed before any money is spent, so that there is sure to be somewhere to write the addresses."""
+    try:
+        file = path.open("x")
+    except FileExistsError:
+        raise InputError(f"{path} exists, and may be a deployment's only record. Give another --out") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give another --out") from error
+    try:
+        with file:
+            yield file
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def _creations(
+    rpc: Rpc, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
+) -> Iterator[_Creation]:
     names: list[ContractName] = ["Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings", "Directory"]
-    first_block, nonce = web3.eth.block_number + 1, web3.eth.get_transaction_count(deployer.address, "pending")
+    nonce = rpc.nonce(deployer.address, "pending")
     # The contracts name each other for good, so their addresses are worked out before any exists.
     addresses = [_created_by(deployer, nonce + offset) for offset in range(len(names))]
     token, _, vault, market, audits, disputes, hearings, _ = addresses
@@ -42,15 +133,9 @@ def deploy(
         (vault, market, audits),
         (vault,),
     ]
-    contracts, chain_id = {}, web3.eth.chain_id
     for name, address, values in zip(names, addresses, arguments, strict=True):
-        factory = web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
-        receipt = transact(web3, deployer, chain_id, {"data": factory.constructor(*values).data_in_transaction})
-        if not receipt.succeeded or receipt.created != address:
-            raise ChainError(f"{name} was not deployed at {address}. Send nothing else from the deployer, and retry")
-        code = request(web3, "eth_getCode", address, "latest")
-        contracts[name] = Deployed(address=address, code_hash=code_hash(code), abi=artifacts[name].abi)
-    return Deployment(chain_id=chain_id, first_block=first_block, contracts=contracts)
+        factory = rpc.web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
+        yield _Creation(name, address, factory.constructor(*values).data_in_transaction)
 
 
 def _created_by(deployer: LocalAccount, nonce: int) -> Address:

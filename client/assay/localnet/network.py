@@ -58,7 +58,7 @@ class Localnet:
 def localnet(
     folder: Path, block_time_s: float | None = None, report: Callable[[str], None] = lambda _: None
 ) -> Iterator[Localnet]:
-    _bypass_proxies()
+    bypass_proxies()
     tools = provision(report)
     artifacts = compile_contracts(tools, report)
     with servers.anvil(tools, folder / "anvil", block_time_s) as anvil, servers.kubo(tools, folder / "kubo") as kubo:
@@ -74,7 +74,7 @@ def _new_account(web3: Web3) -> LocalAccount:
     return account
 
 
-def _bypass_proxies() -> None:
+def bypass_proxies() -> None:
     """Otherwise this process and its children would send loopback requests to any proxy that the user has set."""
     exempt = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
     if "127.0.0.1" not in exempt and "*" not in exempt:

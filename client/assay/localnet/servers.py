@@ -5,7 +5,7 @@ import os
 import re
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -22,11 +22,18 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def anvil(tools: Tools, folder: Path, block_time_s: float | None = None) -> Iterator[Server]:
+def anvil(
+    tools: Tools,
+    folder: Path,
+    block_time_s: float | None = None,
+    port: int = 0,
+    flags: Sequence[str] = (),
+    patience_s: float = _START_TIMEOUT_S,
+) -> Iterator[Server]:
     """Its address is a URL. Each transaction is mined at once, and with a block time, empty blocks are too."""
-    folder.mkdir(parents=True)
-    command = [str(tools.anvil), "--host", "127.0.0.1", "--port", "0", "--accounts", "0", "--cache-path", str(folder)]
-    command += ["--hardfork", "osaka", "--enable-tx-gas-limit"]
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [str(tools.anvil), "--host", "127.0.0.1", "--port", str(port), "--accounts", "0", *flags]
+    command += ["--cache-path", str(folder), "--hardfork", "osaka", "--enable-tx-gas-limit"]
     command += ["--block-time", str(block_time_s), "--mixed-mining"] if block_time_s else []
     log = folder / "log"
 
@@ -35,7 +42,7 @@ def anvil(tools: Tools, folder: Path, block_time_s: float | None = None) -> Iter
         return f"http://{found[1]}" if found else None
 
     with log.open("w") as output, supervised(command, stdout=output, stderr=output) as process:
-        yield _await("anvil", process, log, url)
+        yield _await("anvil", process, log, url, patience_s)
 
 
 @contextmanager
@@ -68,8 +75,14 @@ def _keep_private(path: Path) -> None:
     path.write_text(json.dumps(config))
 
 
-def _await(name: str, process: subprocess.Popen[bytes], log: Path, address: Callable[[], str | None]) -> Server:
-    deadline = time.monotonic() + _START_TIMEOUT_S
+def _await(
+    name: str,
+    process: subprocess.Popen[bytes],
+    log: Path,
+    address: Callable[[], str | None],
+    patience_s: float = _START_TIMEOUT_S,
+) -> Server:
+    deadline = time.monotonic() + patience_s
     while process.poll() is None and time.monotonic() < deadline:
         if found := address():
             return Server(found, process)

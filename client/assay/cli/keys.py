@@ -1,0 +1,147 @@
+"""`assay key`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from assay import terminal
+from assay.amounts import parse_tokens, show_tokens
+from assay.cli.options import (
+    WORKER_GAS,
+    AsJson,
+    Confirmations,
+    DeploymentFile,
+    Keystore,
+    MaxFee,
+    PasswordFile,
+    RpcUrls,
+    WorkerGas,
+    Yes,
+    group,
+)
+from assay.errors import InputError
+from assay.home import home
+
+
+def register(app: typer.Typer) -> None:
+    commands = group(app, "key", "Make, import and authorise keys.")
+    commands.command()(new)
+    commands.command("import")(adopt)
+    for command in (show, authorize, revoke):
+        commands.command()(command)
+
+
+def new(
+    is_worker: Annotated[bool, typer.Option("--worker", help="Make only a worker's key.")] = False,
+    owner: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Whom the worker works for.")] = None,
+    password_file: PasswordFile = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Make an owner's key, which holds the stake, and a worker's, which signs for the daemon."""
+    from assay.keys import Keyring, parse_address
+    from assay.passwords import new_password
+
+    keyring = Keyring(home())
+    if owner is not None and not is_worker:
+        raise InputError("--owner names the owner of a lone worker. Add --worker, or leave it out")
+    if not is_worker:
+        keyring.check_no_owner()
+        keyring.new_owner(new_password(password_file))
+        terminal.note(f"Back up {keyring.owner_file} and its password. Nothing else can recover the stake")
+    worker = keyring.new_worker(None if owner is None else parse_address(owner))
+    if is_worker:
+        terminal.note(f"Next, where the owner's key is: assay key authorize {worker.address}")
+    else:
+        terminal.note("Next, send the owner tokens and gas money, and run: assay stake add AMOUNT")
+    show(as_json)
+
+
+def adopt(
+    keystore: Annotated[Path, typer.Argument(metavar="KEYSTORE", help="A version 3 file, such as Foundry's.")],
+    password_file: PasswordFile = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Copy a keystore into this home as the owner's key, and make a worker's key if there is none."""
+    from assay.keys import Keyring
+
+    keyring = Keyring(home())
+    keyring.adopt_owner(keystore, password_file)
+    if keyring.worker is None:
+        keyring.new_worker()
+        terminal.note("Made a worker's key. `assay stake add` or `assay key authorize` puts it to work")
+    show(as_json)
+
+
+def show(as_json: AsJson = False) -> None:
+    """Print this home's addresses. It needs no password and no chain."""
+    from assay.keys import Keyring
+
+    keyring = Keyring(home())
+    found = keyring.identity()
+    if keyring.is_worker_revoked:
+        terminal.note("This worker was revoked. Replace it with: assay key new --worker")
+    fields = {
+        "owner": found.owner,
+        "worker": found.worker,
+        "owner_keystore": str(keyring.owner_file) if keyring.owner_file.exists() else None,
+        "worker_keystore": str(keyring.worker_file) if found.worker else None,
+    }
+    terminal.print_fields(fields, as_json)
+
+
+def authorize(
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    address: Annotated[str | None, typer.Argument(metavar="[ADDRESS]", help="[default: this home's worker]")] = None,
+    gas: WorkerGas = WORKER_GAS,
+    keystore: Keystore = None,
+    password_file: PasswordFile = None,
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Let a worker use the owner's stake, and give it gas money. Doing so twice is harmless."""
+    from assay import staking
+    from assay.cli.signing import Signer
+    from assay.funds import coins_of
+    from assay.keys import parse_address
+
+    named, gas_wei = None if address is None else parse_address(address), parse_tokens(gas)
+    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    if (worker := named or signer.worker) is None:
+        raise InputError(f"this home has no worker for {signer.owner}. Name one, or run `assay key new --worker`")
+    if not (steps := staking.authorizing(signer.chain, signer.owner, worker, gas_wei)):
+        terminal.note("The worker is authorised and has its gas money already, so nothing was sent")
+    signer.send(steps, yes)
+    signer.keyring.note_authority(worker, is_allowed=True)
+    held = show_tokens(coins_of(signer.chain.rpc, worker))
+    terminal.print_fields({"owner": signer.owner, "worker": worker, "authorized": True, "worker_gas": held}, as_json)
+
+
+def revoke(
+    address: Annotated[str, typer.Argument(metavar="ADDRESS", help="`assay stake show` lists the workers.")],
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    keystore: Keystore = None,
+    password_file: PasswordFile = None,
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Take a worker's authority away, at once. Another of the owner's workers can defend its open claims."""
+    from assay import staking
+    from assay.cli.signing import Signer
+    from assay.keys import parse_address
+
+    worker = parse_address(address)
+    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    if not (steps := staking.revoking(signer.chain, signer.owner, worker)):
+        terminal.note(f"{worker} is not a worker of {signer.owner}, so nothing was sent. `assay stake show` lists them")
+    signer.send(steps, is_confirmed=True)
+    signer.keyring.note_authority(worker, is_allowed=False)
+    terminal.print_fields({"owner": signer.owner, "worker": worker, "authorized": False}, as_json)

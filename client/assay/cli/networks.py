@@ -1,0 +1,139 @@
+"""`assay deploy` and `assay devnet`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from assay import terminal
+from assay.amounts import parse_tokens, show_tokens
+from assay.cli.options import AsJson, Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, Yes
+from assay.durations import parse_duration, show_time
+from assay.errors import InputError
+from assay.home import home
+from assay.jobfile import load_job
+
+_MAX_NODES = 32
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(deploy)
+    commands = typer.Typer(rich_markup_mode=None)
+    app.add_typer(commands, name="devnet")
+    commands.callback(invoke_without_command=True)(devnet)
+    for command in (fund, skip, post):
+        commands.command()(command)
+
+
+def deploy(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Write the deployment file here.")],
+    rpc_urls: RpcUrls,
+    token_supply: Annotated[str, typer.Option(metavar="AMOUNT", help="The deployer gets it all.")] = "1000000000000",
+    exit_delay: Annotated[str, typer.Option(metavar="DURATION", help="Before stake can be withdrawn.")] = "1d",
+    min_period: Annotated[str, typer.Option(metavar="DURATION", help="The least window or clock of a job.")] = "10m",
+    move_time: Annotated[str, typer.Option(metavar="DURATION", help="The least time for a dispute's move.")] = "5m",
+    keystore: Keystore = None,
+    password_file: PasswordFile = None,
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Put the contracts and a new token on a chain. Nobody can change them afterwards."""
+    from assay.access import check_urls, limits_of
+    from assay.keys import unlock_owner
+    from assay.localnet.artifacts import compile_contracts
+    from assay.localnet.deploy import Parameters, check_chain, deploy, new_file
+    from assay.localnet.tools import provision
+    from assay_protocol.chain import connect
+
+    say, limits = terminal.progress(), limits_of(max_fee, confirmations)
+    parameters = Parameters(parse_tokens(token_supply), *map(parse_duration, (exit_delay, min_period, move_time)))
+    check_urls(rpc_urls)
+    with new_file(out) as file:
+        web3, deployer = connect(*rpc_urls), unlock_owner(keystore, password_file)
+        artifacts = compile_contracts(provision(say), say)
+        check_chain(web3, deployer, artifacts, parameters, limits, say)
+        deployment = deploy(web3, deployer, artifacts, parameters, limits, say)
+        file.write(deployment.model_dump_json(indent=1) + "\n")
+    addresses = {name.lower(): each.address for name, each in deployment.contracts.items()}
+    fields = {"deployment": str(out), "chain_id": deployment.chain_id, "first_block": deployment.first_block}
+    terminal.print_fields(fields | addresses, as_json)
+
+
+def devnet(
+    context: typer.Context,
+    block_time: Annotated[float, typer.Option(metavar="SECONDS", help="Between empty blocks.")] = 2.0,
+    port: Annotated[int | None, typer.Option(min=1, max=65535, help="The chain's. [default: as last time]")] = None,
+    solvers: Annotated[int, typer.Option(min=0, max=_MAX_NODES, help="How many of its own to run.")] = 0,
+    verifiers: Annotated[int, typer.Option(min=0, max=_MAX_NODES, help="How many of its own to run.")] = 1,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Run a private chain and IPFS node, which are kept across restarts."""
+    if context.invoked_subcommand:
+        return
+    if not 0.05 <= block_time <= 3600:
+        raise InputError("--block-time is in seconds. Give from 0.05 to 3600")
+    from assay.devnet.folder import Folder
+    from assay.devnet.run import start
+
+    say, folder = terminal.progress(), Folder(home() / "devnet")
+    with start(folder, port, solvers, verifiers, say) as running:
+        say(f"The devnet is up. In another shell, run: {folder.source_command}")
+        if as_json:
+            terminal.print_fields({"env_file": str(folder.env), "env": running.environment}, as_json)
+        else:
+            print(terminal.printable(folder.env.read_text()), end="")
+        print(end="", flush=True)
+        running.tend(block_time)
+
+
+def fund(
+    address: Annotated[str | None, typer.Argument(metavar="[ADDRESS]", help="[default: this home's owner]")] = None,
+    tokens: Annotated[str, typer.Option(metavar="AMOUNT", help="How many to give.")] = "1000000",
+    gas: Annotated[str, typer.Option(metavar="AMOUNT", help="How much of the gas coin to give.")] = "100",
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Give an account tokens and gas money."""
+    from assay.devnet.control import Devnet
+    from assay.funds import coins_of, tokens_of
+    from assay.keys import identity, parse_address
+
+    to, amounts = (
+        identity().owner if address is None else parse_address(address),
+        (parse_tokens(tokens), parse_tokens(gas)),
+    )
+    network = Devnet.find()
+    network.fund(to, *amounts)
+    held = {"wallet": show_tokens(tokens_of(network.chain, to)), "gas": show_tokens(coins_of(network.chain.rpc, to))}
+    terminal.print_fields({"address": to, **held}, as_json)
+
+
+def skip(
+    duration: Annotated[str, typer.Argument(metavar="DURATION", help="Such as 90s, 1h or 2d.")],
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Move the chain's clock on. A job's windows are an hour, and an exit takes a day."""
+    from assay.devnet.control import Devnet
+
+    seconds = parse_duration(duration)
+    head = Devnet.find().skip(seconds)
+    terminal.print_fields({"block": head.number, "time": show_time(head.time)}, as_json)
+
+
+def post(
+    job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A job file, in place of the sample.")] = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Post a job, paid for by the devnet, so that nodes have work."""
+    from assay.devnet.control import Devnet
+
+    say, loaded, network = terminal.progress(), load_job(job) if job else None, Devnet.find()
+    say("Loading PyTorch")
+    from assay.devnet.posting import post_job
+
+    terminal.print_fields(post_job(network, loaded, say), as_json)

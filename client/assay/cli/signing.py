@@ -1,0 +1,60 @@
+"""What the commands that spend an owner's money have in common."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from eth_account.signers.local import LocalAccount
+
+from assay import staking, terminal
+from assay.access import reach
+from assay.amounts import show_tokens
+from assay.durations import show_time
+from assay.funds import coins_of, tokens_of
+from assay.home import home
+from assay.keys import Keyring, unlock_owner
+from assay_protocol.chain import Call, Chain
+from assay_protocol.statements import Address
+
+
+class Signer:
+    def __init__(
+        self,
+        rpc_urls: list[str],
+        deployment: Path,
+        keystore: Path | None,
+        password_file: Path | None,
+        max_fee: float | None,
+        confirmations: int | None,
+    ) -> None:
+        self.chain = reach(rpc_urls, deployment, max_fee, confirmations)
+        self._account: LocalAccount = unlock_owner(keystore, password_file)
+        self.owner, self.keyring = Address(self._account.address), Keyring(home())
+
+    @property
+    def worker(self) -> Address | None:
+        """This home's, unless it was made for another owner."""
+        return self.keyring.worker if self.keyring.owner == self.owner else None
+
+    def send(self, steps: Sequence[staking.Step], is_confirmed: bool) -> None:
+        if not steps:
+            return
+        fees = staking.check_funds(self.chain, self.owner, steps)
+        cost = f"pay up to {show_tokens(fees)} of the gas coin in fees, from {self.owner}"
+        terminal.confirm([*(step.says for step in steps), cost], is_confirmed)
+        staking.carry_out(self.chain, self._account, steps, terminal.note)
+
+
+def balances(chain: Chain, owner: Address) -> dict[str, str | None]:
+    """Amounts are decimal strings, as JSON's numbers would round them."""
+    held, payee = staking.standing(chain, owner), chain.read(Call("Vault", "payeeOf", (owner,)))
+    return {
+        "owner": owner,
+        "wallet": show_tokens(tokens_of(chain, owner)),
+        "gas": show_tokens(coins_of(chain.rpc, owner)),
+        "free": show_tokens(held.free),
+        "locked": show_tokens(held.locked),
+        "exiting": show_tokens(held.exiting),
+        "exit_at": show_time(held.exit_at) if held.exiting else None,
+        "withdrawable": show_tokens(held.credits + held.exiting * held.is_ripe),
+        "payee": None if payee == owner else payee,
+    }

@@ -1,0 +1,128 @@
+"""`assay stake` and `assay withdraw`."""
+
+from typing import Annotated
+
+import typer
+
+from assay import terminal
+from assay.amounts import parse_tokens, show_tokens
+from assay.cli.options import (
+    WORKER_GAS,
+    AsJson,
+    Confirmations,
+    DeploymentFile,
+    Keystore,
+    MaxFee,
+    PasswordFile,
+    RpcUrls,
+    WorkerGas,
+    Yes,
+    group,
+)
+
+
+def register(app: typer.Typer) -> None:
+    commands = group(app, "stake", "Add, show and take out stake.")
+    commands.command()(add)
+    commands.command()(show)
+    commands.command("exit")(leave)
+    app.command()(withdraw)
+
+
+def add(
+    amount: Annotated[str, typer.Argument(metavar="AMOUNT", help="In tokens, such as 1500 or 0.25.")],
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    gas: WorkerGas = WORKER_GAS,
+    keystore: Keystore = None,
+    password_file: PasswordFile = None,
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Stake tokens, and authorise and fund this home's worker if that is not done."""
+    from assay import staking
+    from assay.cli.signing import Signer, balances
+
+    tokens, gas_wei = parse_tokens(amount), parse_tokens(gas)
+    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    steps = staking.staking(signer.chain, signer.owner, tokens)
+    if signer.worker and not signer.keyring.is_worker_revoked:
+        steps = staking.authorizing(signer.chain, signer.owner, signer.worker, gas_wei) + steps
+    else:
+        terminal.note("This home has no worker in use for that owner, so none is authorised. See `assay key --help`")
+    signer.send(steps, yes)
+    terminal.print_fields(balances(signer.chain, signer.owner), as_json)
+
+
+def show(
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    address: Annotated[str | None, typer.Argument(metavar="[ADDRESS]", help="[default: this home's owner]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print an owner's balances, stake and workers. It needs no password."""
+    from assay.access import reach
+    from assay.cli.signing import balances
+    from assay.keys import identity, parse_address
+    from assay_protocol.ledger import Ledger
+
+    owner = identity().owner if address is None else parse_address(address)
+    ledger = Ledger(chain := reach(rpc_urls, deployment))
+    ledger.sync()
+    workers = sorted(worker for whose, worker in ledger.snapshot.accounts.workers if whose == owner)
+    terminal.print_fields({**balances(chain, owner), "workers": workers}, as_json)
+
+
+def leave(
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    amount: Annotated[str | None, typer.Argument(metavar="[AMOUNT]", help="[default: all free stake]")] = None,
+    keystore: Keystore = None,
+    password_file: PasswordFile = None,
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Start the wait after which stake can be withdrawn."""
+    from assay import staking
+    from assay.cli.signing import Signer, balances
+
+    tokens = None if amount is None else parse_tokens(amount)
+    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    signer.send(staking.exiting(signer.chain, staking.standing(signer.chain, signer.owner), tokens), yes)
+    if wait := staking.standing(signer.chain, signer.owner).wait:
+        terminal.note(wait)
+    terminal.print_fields(balances(signer.chain, signer.owner), as_json)
+
+
+def withdraw(
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    to: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: the owner]")] = None,
+    keystore: Keystore = None,
+    password_file: PasswordFile = None,
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Take earnings out of the vault, with any stake that has waited out its exit."""
+    from assay import staking
+    from assay.cli.signing import Signer, balances
+    from assay.funds import tokens_of
+    from assay.keys import parse_address
+
+    named = None if to is None else parse_address(to)
+    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    chain, payee = signer.chain, named or signer.owner
+    held, before = staking.standing(chain, signer.owner), tokens_of(chain, payee)
+    if not (steps := staking.withdrawing(chain, held, payee)):
+        terminal.note("There is nothing to withdraw" + (". `assay stake exit` frees stake" if held.free else ""))
+    signer.send(steps, yes or payee == signer.owner)
+    if held.wait:
+        terminal.note(held.wait)
+    withdrawn = show_tokens(tokens_of(chain, payee) - before if steps else 0)
+    terminal.print_fields({"withdrawn": withdrawn, "to": payee, **balances(chain, signer.owner)}, as_json)

@@ -1,0 +1,1 @@
+"""A private network that outlasts its process: `assay devnet`."""

@@ -1,0 +1,64 @@
+"""A running devnet, from any process. What each method does is on disk when it returns."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from eth_account.signers.local import LocalAccount
+
+from assay.access import reach
+from assay.amounts import TOKEN, show_tokens
+from assay.devnet.folder import Folder, Record
+from assay.devnet.homes import give_coins, keyed_home
+from assay.devnet.keeper import Keeper
+from assay.errors import InputError
+from assay.funds import tokens_of
+from assay.home import home
+from assay.localnet.network import bypass_proxies
+from assay_protocol.chain import Block, Call
+from assay_protocol.statements import Address
+
+_MAX_COINS_WEI = 10**9 * TOKEN
+
+
+class Devnet:
+    def __init__(self, folder: Folder, record: Record) -> None:
+        bypass_proxies()
+        self.folder, self.record = folder, record
+        self.chain, self._keeper = reach([record.rpc_url], folder.deployment), Keeper(folder, record.rpc_url)
+
+    @classmethod
+    def find(cls) -> Self:
+        """The one that ASSAY_DEVNET names, or else this home's. A port that it no longer holds is never dialled."""
+        named = os.environ.get("ASSAY_DEVNET")
+        folder = Folder(Path(named) if named else home() / "devnet")
+        if not folder.is_running:
+            remedy = "Start one with `assay devnet`, or source the env file of one that is running"
+            raise InputError(f"{folder.path}: no devnet is running there. {remedy}")
+        if not folder.env.exists() or (record := folder.read()) is None:
+            raise InputError(f"{folder.path}: its devnet is still starting. Wait until it says that it is up")
+        return cls(folder, record)
+
+    @contextmanager
+    def treasury(self, tokens: int = 0) -> Iterator[LocalAccount]:
+        """One process at a time, as they share its nonces. It is checked to hold that many tokens."""
+        with self.folder.lock("treasury"):
+            account = keyed_home(self.folder.treasury).owner
+            if (held := tokens_of(self.chain, account.address)) < tokens:
+                raise InputError(f"the devnet has {show_tokens(held)} tokens left, not {show_tokens(tokens)}. Use less")
+            yield account
+        self._keeper.save()
+
+    def fund(self, address: Address, tokens: int, coins_wei: int) -> None:
+        if coins_wei > _MAX_COINS_WEI:
+            raise InputError(f"--gas is in whole coins. Give at most {show_tokens(_MAX_COINS_WEI)}")
+        with self.treasury(tokens) as treasury:
+            give_coins(self.chain, address, coins_wei)
+            self.chain.send(treasury, Call("Token", "transfer", (address, tokens)))
+
+    def skip(self, seconds: int) -> Block:
+        head = self._keeper.mine(seconds)
+        self._keeper.save()
+        return head

@@ -1,0 +1,92 @@
+"""What a devnet keeps on disk."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from assay.errors import InputError
+from assay.private_files import write_private
+
+# `is_running` holds the lock for a moment, which must not turn a starting devnet away.
+_CLAIM_S = 1
+
+
+class Record(BaseModel):
+    contracts: str
+    """A digest of the code that was deployed."""
+    genesis_time: int
+    rpc_port: int
+    swarm_port: int
+    ipfs_api: str
+
+    @property
+    def rpc_url(self) -> str:
+        return f"http://127.0.0.1:{self.rpc_port}"
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.env, self.deployment = path, path / "env", path / "deployment.json"
+        self.state, self.clock = path / "chain.json.gz", path / "clock"
+        self.treasury, self._record = path / "treasury", path / "devnet.json"
+
+    @property
+    def source_command(self) -> str:
+        return f". {shlex.quote(str(self.env))}"
+
+    @property
+    def is_running(self) -> bool:
+        if not self.path.is_dir():
+            return False
+        try:
+            with self.lock("running", timeout_s=0):
+                return False
+        except Timeout:
+            return True
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = self.lock("running", _CLAIM_S)
+        try:
+            lock.acquire()
+        except Timeout:
+            remedy = f"To use it, run `{self.source_command}`. For a second one, set another ASSAY_HOME"
+            raise InputError(f"{self.path}: its devnet is running already. {remedy}") from None
+        try:
+            self.env.unlink(missing_ok=True)
+            yield
+        finally:
+            lock.release()
+
+    def lock(self, name: str, timeout_s: float = -1) -> FileLock:
+        return FileLock(self.path / f".{name}.lock", timeout_s, mode=0o600)
+
+    def read(self) -> Record | None:
+        """It is written last, so a first start that was cut short leaves none, and begins again."""
+        try:
+            return Record.model_validate_json(self._record.read_bytes()) if self._record.exists() else None
+        except ValidationError:
+            raise self.unusable(f"{self._record.name} is damaged") from None
+
+    def write(self, record: Record) -> None:
+        write_private(self._record, record.model_dump_json(indent=1) + "\n")
+
+    def unusable(self, fault: str) -> InputError:
+        return InputError(f"{self.path}: {fault}. To start a new devnet, delete that folder")
+
+    def export(self, record: Record) -> dict[str, str]:
+        variables = {
+            "ETH_RPC_URL": record.rpc_url,
+            "ASSAY_DEPLOYMENT": os.fspath(self.deployment),
+            "ASSAY_ALLOW_PRIVATE": "1",
+            "ASSAY_TOKEN_PRICE": "1",
+            "ASSAY_DEVNET": os.fspath(self.path),
+        }
+        write_private(self.env, "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()))
+        return variables

@@ -1,0 +1,155 @@
+"""Starts a devnet, or resumes it, and tends it until it is stopped."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from assay.amounts import TOKEN
+from assay.devnet.control import Devnet
+from assay.devnet.folder import Folder, Record
+from assay.devnet.homes import keyed_home, staked_home
+from assay.devnet.keeper import Keeper, kept_anvil
+from assay.errors import InputError
+from assay.localnet import servers
+from assay.localnet.artifacts import Artifact, compile_contracts
+from assay.localnet.deploy import Parameters, deploy
+from assay.localnet.network import bypass_proxies
+from assay.localnet.tools import ToolError, provision
+from assay.private_files import write_private
+from assay_node.processes import supervised
+from assay_protocol.deployment import ContractName
+from assay_protocol.errors import ChainError
+
+NODE_STAKE = 10**9 * TOKEN
+
+_COMMANDS = {"solver": ["solve"], "verifier": ["verify", "--listen", "127.0.0.1:0"]}
+_TREASURY_WEI = 10**6 * TOKEN
+_SAVE_S = 2.0
+# A save takes longer as the chain grows. It is given at most one part in this many of the time.
+_SAVE_SHARE = 20
+_POLL_S = 0.25
+_NODE_GRACE_S = 15
+
+Say = Callable[[str], None]
+Process = subprocess.Popen[bytes]
+
+
+@dataclass
+class Running:
+    folder: Folder
+    environment: dict[str, str]
+    keeper: Keeper
+    servers: dict[str, Process]
+    nodes: dict[Path, Process]
+    """By their logs."""
+    say: Say
+
+    def tend(self, block_time_s: float) -> None:
+        mine_at = save_at = time.monotonic()
+        while True:
+            self._check_alive()
+            if time.monotonic() >= mine_at:
+                mine_at = time.monotonic() + block_time_s
+                self.keeper.mine()
+            if (started := time.monotonic()) >= save_at:
+                self.keeper.save()
+                save_at = started + max(_SAVE_S, _SAVE_SHARE * (time.monotonic() - started))
+            time.sleep(min(max(mine_at - time.monotonic(), 0), _POLL_S))
+
+    def _check_alive(self) -> None:
+        for name, process in self.servers.items():
+            if process.poll() is not None:
+                place = self.folder.path / name
+                raise ToolError(f"{name} stopped with status {process.returncode}. See the log in {place}, and restart")
+        for log in [log for log, process in self.nodes.items() if process.poll() is not None]:
+            self.say(f"{log.parent.name} stopped with status {self.nodes.pop(log).returncode}. See {log}")
+
+
+@contextmanager
+def start(folder: Folder, port: int | None, solvers: int, verifiers: int, say: Say) -> Iterator[Running]:
+    bypass_proxies()
+    with ExitStack() as stack:
+        stack.enter_context(folder.claimed())
+        tools, old = provision(say), folder.read()
+        artifacts = compile_contracts(tools, say)
+        contracts = hashlib.sha256(
+            "".join(artifacts[name].creation_code for name in sorted(artifacts)).encode()
+        ).hexdigest()
+        if old and old.contracts != contracts:
+            raise folder.unusable("its contracts are those of another version of Assay")
+        port = _free_port(port or (old.rpc_port if old else 0), "Stop what holds it, or give another --port")
+        genesis_time = old.genesis_time if old else int(time.time())
+        anvil, keeper = stack.enter_context(kept_anvil(tools, folder, old, port, genesis_time))
+        if old is None:
+            _found(folder, keeper, artifacts)
+        stack.callback(_save_at_exit, keeper, say)
+        swarm_port = _free_port(old.swarm_port if old else 0, "Stop what holds it: jobs name it as their source")
+        kubo = stack.enter_context(servers.kubo(tools, folder.path / "kubo", swarm_port))
+        record = Record(
+            contracts=contracts, genesis_time=genesis_time, rpc_port=port, swarm_port=swarm_port, ipfs_api=kubo.address
+        )
+        folder.write(record)
+        say(f"{'Resumed' if old else 'Made'} a chain at {record.rpc_url}, at block {keeper.rpc.block().number:,}")
+
+        network, counts = Devnet(folder, record), {"verifier": verifiers, "solver": solvers}
+        roles = {folder.path / "nodes" / f"{role}-{n + 1}": role for role in counts for n in range(counts[role])}
+        with network.treasury() as treasury:
+            for home in roles:
+                staked_home(home, network.chain, treasury, NODE_STAKE)
+        environment = folder.export(record)
+        nodes = {home / "log": stack.enter_context(_node(home, role, environment)) for home, role in roles.items()}
+        stack.callback(_stop_together, list(nodes.values()))
+        for log in nodes:
+            say(f"{log.parent.name} logs to {log}")
+        yield Running(folder, environment, keeper, {"anvil": anvil.process, "kubo": kubo.process}, nodes, say)
+
+
+def _found(folder: Folder, keeper: Keeper, artifacts: Mapping[ContractName, Artifact]) -> None:
+    treasury = keyed_home(folder.treasury).owner
+    keeper.rpc.request("anvil_setBalance", treasury.address, hex(_TREASURY_WEI))
+    deployment = deploy(keeper.rpc.web3, treasury, artifacts, Parameters())
+    keeper.save()
+    write_private(folder.deployment, deployment.model_dump_json(indent=1) + "\n")
+
+
+def _save_at_exit(keeper: Keeper, say: Say) -> None:
+    try:
+        keeper.save()
+    except ChainError as error:
+        say(f"The chain will resume from its last save, as it could not be saved now: {error}")
+
+
+def _free_port(port: int, remedy: str) -> int:
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError as error:
+            raise InputError(f"port {port}: {error.strerror}. {remedy}") from error
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def _node(home: Path, role: str, variables: Mapping[str, str]) -> Iterator[Process]:
+    # The user's own settings name other keys, ports and chains.
+    inherited = {k: v for k, v in os.environ.items() if k == "ASSAY_TOOLS" or not k.startswith(("ASSAY_", "ETH_"))}
+    environment = {**inherited, **variables, "ASSAY_HOME": str(home)}
+    command = [sys.executable, "-P", "-m", "assay", *_COMMANDS[role]]
+    with (home / "log").open("a") as log, supervised(command, env=environment, stdout=log, stderr=log) as process:
+        yield process
+
+
+def _stop_together(processes: list[Process]) -> None:
+    for process in processes:
+        process.terminate()
+    deadline = time.monotonic() + _NODE_GRACE_S
+    for process in processes:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(max(deadline - time.monotonic(), 0))

@@ -1,0 +1,145 @@
+"""An owner's dealings with the vault. Each is planned from the chain's state, so what is done already is left out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from eth_account.signers.local import LocalAccount
+
+from assay.amounts import show_tokens
+from assay.durations import show_duration, show_time
+from assay.errors import InputError
+from assay.funds import coins_of, most_for, require, send_coins, tokens_of
+from assay_protocol.chain import Call, Chain
+from assay_protocol.statements import Address
+
+# None of these calls uses more than the first, and a sender offers the second on top of its estimate.
+_GAS_A_STEP, _GAS_MARGIN = 150_000, 275_000
+
+
+class Standing(NamedTuple):
+    free: int
+    locked: int
+    exiting: int
+    exit_at: int
+    credits: int
+    now: int
+
+    @property
+    def is_ripe(self) -> bool:
+        return self.exiting > 0 and self.now >= self.exit_at
+
+    @property
+    def wait(self) -> str | None:
+        if not self.exiting or self.is_ripe:
+            return None
+        when = f"in {show_duration(self.exit_at - self.now)}, at {show_time(self.exit_at)} by the chain's clock"
+        return f"{show_tokens(self.exiting)} tokens are exiting, and can be withdrawn {when}"
+
+
+class Payment(NamedTuple):
+    to: Address
+    coins: int
+
+
+@dataclass(frozen=True)
+class Step:
+    says: str
+    action: Call | Payment
+    tokens: int = 0
+    """What it takes from the owner's wallet."""
+
+
+def standing(chain: Chain, owner: Address) -> Standing:
+    head = chain.block()
+    free, locked, exiting, exit_at = chain.read(Call("Vault", "stakes", (owner,)), head.number)
+    return Standing(
+        free, locked, exiting, exit_at, chain.read(Call("Vault", "credits", (owner,)), head.number), head.time
+    )
+
+
+def works_for(chain: Chain, worker: Address, owner: Address) -> bool:
+    return bool(chain.read(Call("Vault", "worksFor", (worker, owner))))
+
+
+def authorizing(chain: Chain, owner: Address, worker: Address, gas_wei: int) -> list[Step]:
+    _check_worker(owner, worker)
+    _check_outside(chain, worker)
+    steps = []
+    if not works_for(chain, worker, owner):
+        says = f"authorise the worker {worker} to put the stake at risk"
+        steps.append(Step(says, Call("Vault", "setWorker", (worker, True))))
+    if (lack := gas_wei - coins_of(chain.rpc, worker)) > 0:
+        steps.append(Step(f"send {show_tokens(lack)} of the gas coin to the worker {worker}", Payment(worker, lack)))
+    return steps
+
+
+def revoking(chain: Chain, owner: Address, worker: Address) -> list[Step]:
+    _check_worker(owner, worker)
+    step = Step(f"revoke the worker {worker}", Call("Vault", "setWorker", (worker, False)))
+    return [step] if works_for(chain, worker, owner) else []
+
+
+def staking(chain: Chain, owner: Address, amount: int) -> list[Step]:
+    """Put these last, so that a command that failed midway can be run again without staking twice."""
+    if not 0 < amount < 1 << 128:
+        raise InputError("stake more than 0 tokens, and less than 2^128 of their smallest unit")
+    vault, shown, steps = chain.deployment.address("Vault"), show_tokens(amount), []
+    if chain.read(Call("Token", "allowance", (owner, vault))) < amount:
+        steps.append(Step(f"let the vault {vault} take {shown} tokens", Call("Token", "approve", (vault, amount))))
+    return [*steps, Step(f"stake {shown} tokens", Call("Vault", "stake", (amount,)), amount)]
+
+
+def exiting(chain: Chain, held: Standing, amount: int | None) -> list[Step]:
+    amount = held.free if amount is None else amount
+    if not 0 < amount <= held.free:
+        raise InputError(
+            f"cannot exit {show_tokens(amount)} tokens: {show_tokens(held.free)} are free, and "
+            f"{show_tokens(held.locked)} back open work. Name some of the free stake, or wait for the work to settle"
+        )
+    says = f"start a wait of {show_duration(chain.read(Call('Vault', 'exitDelay')))} for {show_tokens(amount)} tokens"
+    if held.wait:
+        says += f", and start it again for the {show_tokens(held.exiting)} that are exiting"
+    # A new request would lock a ripe exit up again.
+    return [*_finishing(held), Step(says, Call("Vault", "requestExit", (amount,)))]
+
+
+def withdrawing(chain: Chain, held: Standing, to: Address) -> list[Step]:
+    _check_outside(chain, to)
+    amount = held.credits + held.exiting * held.is_ripe
+    step = Step(f"withdraw {show_tokens(amount)} tokens to {to}", Call("Vault", "withdraw", (to,)))
+    return [*_finishing(held), step] if amount else []
+
+
+def check_funds(chain: Chain, owner: Address, steps: Sequence[Step]) -> int:
+    """Returns the most that the steps' gas can cost."""
+    fees = most_for(chain.rpc, _GAS_A_STEP * len(steps) + _GAS_MARGIN, chain.limits)
+    coins = fees + sum(step.action.coins for step in steps if isinstance(step.action, Payment))
+    tokens = sum(step.tokens for step in steps)
+    require(owner, ("tokens", tokens_of(chain, owner), tokens), ("of the gas coin", coins_of(chain.rpc, owner), coins))
+    return fees
+
+
+def carry_out(
+    chain: Chain, owner: LocalAccount, steps: Sequence[Step], say: Callable[[str], None] = lambda _: None
+) -> None:
+    for step in steps:
+        if isinstance(step.action, Payment):
+            send_coins(chain, owner, *step.action)
+        else:
+            chain.send(owner, step.action)
+        say(f"Done: {step.says}")
+
+
+def _finishing(held: Standing) -> list[Step]:
+    return [Step(f"finish the exit of {show_tokens(held.exiting)} tokens", Call("Vault", "exit"))] * held.is_ripe
+
+
+def _check_worker(owner: Address, worker: Address) -> None:
+    if worker == owner:
+        raise InputError(f"{worker} is the owner, which always acts for itself. Name a worker: see `assay key show`")
+
+
+def _check_outside(chain: Chain, address: Address) -> None:
+    for name in (name for name, each in chain.deployment.contracts.items() if each.address == address):
+        raise InputError(f"{address} is the {name} contract, and what is sent there is lost. Name an account")
