@@ -22,7 +22,7 @@ class Withholding:
     """An IPFS whose peers have none of what `is_withheld` picks out."""
 
     def __init__(self, real, is_withheld):
-        self.add, self._real, self._is_withheld = real.add, real, is_withheld
+        self.add, self.pin, self._real, self._is_withheld = real.add, real.pin, real, is_withheld
 
     def cat(self, cid, max_bytes):
         if self._is_withheld(cid):

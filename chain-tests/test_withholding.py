@@ -61,7 +61,7 @@ def test_data_that_does_not_match_its_root_counts_as_withheld(network, tmp_path)
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
 
     class Swapping:
-        cat = staticmethod(market.blobs.cat)
+        cat, pin = staticmethod(market.blobs.cat), staticmethod(market.blobs.pin)
 
         def add(self, data):
             is_output = len(data) > 20_000 and data.count(0) < 5000

@@ -35,10 +35,13 @@ class Peer:
     def add(self, data):
         digest = b"\x01\x55\x12\x20" + hashlib.sha256(data).digest()
         cid = "b" + base64.b32encode(digest).decode().lower().rstrip("=")
-        self.swarm.changes += bool(data) and not self.swarm.holders[cid] - self.swarm.offline
         self.swarm.files[cid] = data
-        self.swarm.holders[cid].add(self.name)
         return cid
+
+    def pin(self, cid, name):
+        self.swarm.changes += not self.swarm.holders[cid] - self.swarm.offline
+        self.swarm.holders[cid].add(self.name)
+        return True
 
     def cat(self, cid, max_bytes):
         if not self.swarm.holders[cid] - self.swarm.offline:
@@ -59,6 +62,9 @@ class LateWorkers:
         if answer is None:
             self._asked.append(question)
         return answer
+
+    def peek(self, question):
+        return self._answers.get(question)
 
     def has_failed(self, question):
         return question in self._failed_at

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from assay_engine.commitments import bundle_root, program_root
@@ -25,7 +25,7 @@ from assay_protocol.plan import (
     encode_recipe,
     validate_plan,
 )
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of, keeping_work
 
 # Half of a slashed stake is burned. With a tenth of all work replayed, and a third of the verifiers in league with
 # the cheat, that must still be more than the work saved: 32 / 2 x 1/10 x 2/3 > 1.
@@ -126,8 +126,14 @@ class Blueprint:
         last_program, _ = self.recipes[self.tasks[output.task].recipe].stages[-1]
         return last_program.result_signature[output.number]
 
-    def plan(self) -> Plan:
-        plan = Plan(tuple(self.tasks))
+    def plan(self, keep_s: int = 0) -> Plan:
+        """Its last tasks also pay for their outputs to be served for `keep_s` after they settle."""
+        tasks = list(self.tasks)
+        for index in Plan(tuple(tasks)).results if keep_s else ():
+            task = tasks[index]
+            extra = keeping_work(self.recipes[task.recipe].demand.output_bytes, keep_s)
+            tasks[index] = replace(task, work=task.work + extra, exposure=task.exposure + STAKE_PER_WORK * extra)
+        plan = Plan(tuple(tasks))
         validate_plan(plan)
         return plan
 

@@ -44,9 +44,10 @@ class Scrutiny:
 FULL_REPLAY = Scrutiny(share=1, verifiers=1)
 
 
-def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutiny: Scrutiny) -> Terms:
+def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutiny: Scrutiny, keep_s: int = 0) -> Terms:
+    """The plan must have been made for the same `keep_s`."""
     audit_rate, audit_segments = scrutiny.audits(max(task.segments for task in plan.tasks))
-    longest_s = max(task.duration_s for task in plan.tasks)
+    longest_s = max(plan.peak.duration_s, math.ceil(plan.peak.work / LEAST_UNITS_PER_SECOND) + MARGIN_S)
     dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
     period_s = max(_LEAST_PERIOD_S, 2 * longest_s)
     job_s = min(max(_LEAST_JOB_S, 4 * period_s * len(plan.tasks)), Policy().longest_job_s - _LEAST_PERIOD_S)
@@ -65,6 +66,7 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
         clock_s=max(_LEAST_PERIOD_S, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
         audit_time_s=period_s,
         bond=Policy().least_bond,
+        keep_s=keep_s,
     )
 
 

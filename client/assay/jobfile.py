@@ -122,6 +122,11 @@ class TrainingTable(_Table):
 
 class PaymentTable(_Table):
     price: float = Field(default=0.01, ge=1e-12, le=1000)
+    keep_days: int = Field(default=30, ge=0, le=365)
+
+    @property
+    def keep_s(self) -> int:
+        return self.keep_days * 24 * 3600
 
     @property
     def rate(self) -> int:

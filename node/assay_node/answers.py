@@ -3,24 +3,25 @@
 import logging
 import math
 import queue
-import subprocess
-import sys
-import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import IO, Any, Protocol, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from assay_node.processes import spawn, stop
+from assay_node.desks import Replies, Worker
+from assay_node.logs import event
 from assay_node.questions import Desk, Question
-from assay_node.worker import NoAnswerError, WorkerSettings, decode_reply, encode_question
+from assay_node.worker import NoAnswerError, WorkerSettings, decode_reply
 
 A = TypeVar("A")
-_Replies: TypeAlias = queue.SimpleQueue[tuple["_Worker", bytes | None]]
-"""Each line that a worker writes, and None when it has ended."""
 
 _KEEP_S = 60
 _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
+# A question that guards stake is tried again soon, however often it has failed.
+_LAST_URGENT_RETRY_S = 30.0
+# An idle worker ends after this, which gives a GPU's memory back to its owner.
+_IDLE_S = 600
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,9 @@ log = logging.getLogger(__name__)
 class Answers(Protocol):
     def get(self, question: Question[A]) -> A | None:
         """None until there is an answer. Asking is what gets it computed, in the order of asking."""
+
+    def peek(self, question: Question[A]) -> A | None:
+        """The answer if there is one already. It gets nothing computed."""
 
     def has_failed(self, question: Question[Any]) -> bool:
         """Whether its last try failed. It is tried again for as long as it is asked."""
@@ -46,11 +50,18 @@ class Pool(Answers, Protocol):
     def close(self) -> None: ...
 
 
+class Occupation(NamedTuple):
+    question: Question[Any]
+    seconds: float
+    is_stalled: bool
+
+
 @dataclass
 class _Entry:
     asked_at: float
     answer: Any = None
     failures: int = 0
+    reason: str = ""
     retry_at: float = 0
     waiting_since: float = math.inf
 
@@ -65,20 +76,30 @@ class Workers:
     def __init__(self, module: Sequence[str], settings: WorkerSettings, abandon_s: float = 30) -> None:
         """`module` is the Python module that a worker runs, and its arguments.
 
-        A worker is killed for a question that waits, once its own has gone unasked for `abandon_s`.
+        A worker is killed once its question has gone unasked for `abandon_s`.
         """
-        self._abandon_s = abandon_s
-        self._replies: _Replies = queue.SimpleQueue()
-        self._workers = {desk: _Worker(module, settings, self._replies) for desk in Desk}
-        self._spares = {desk: _Worker(module, settings, self._replies) for desk in Desk}
+        self._abandon_s, self._memory_bytes = abandon_s, settings.memory_bytes
+        self._replies: Replies = queue.SimpleQueue()
+        self._workers = {desk: Worker(module, settings, self._replies) for desk in Desk}
+        self._spares = {desk: Worker(module, settings, self._replies) for desk in Desk}
         self._entries: dict[Question[Any], _Entry] = {}
         self._asked: list[Question[Any]] = []
+        self.failing: dict[Question[Any], str] = {}
+        """The questions of the last dispatch whose last try failed, and why."""
+        self.computed_s: defaultdict[str, float] = defaultdict(float)
+        """The time in the back end, by kind of question."""
 
     def get(self, question: Question[A]) -> A | None:
-        entry = self._entries.setdefault(question, _Entry(0))
-        entry.asked_at = time.monotonic()
+        self._entries.setdefault(question, _Entry(0)).asked_at = time.monotonic()
         self._asked.append(question)
-        answer: A | None = entry.answer
+        return self.peek(question)
+
+    def peek(self, question: Question[A]) -> A | None:
+        entry = self._entries.get(question)
+        if entry is None or entry.answer is None:
+            return None
+        entry.asked_at = time.monotonic()
+        answer: A = entry.answer
         return answer
 
     def has_failed(self, question: Question[Any]) -> bool:
@@ -88,105 +109,101 @@ class Workers:
     def dispatch(self) -> bool:
         now, asked, self._asked = time.monotonic(), self._asked, []
         due = [each for each in asked if self._entries[each].answer is None and self._entries[each].retry_at <= now]
+        self._stop_the_useless(now)
         for desk in Desk:
             self._staff(self._workers[desk], self._spares[desk], [each for each in due if each.desk is desk], now)
         kept = {*asked, *(worker.question for worker in self._everyone())}
         self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
+        self.failing = {each: self._entries[each].reason for each in asked if self.has_failed(each)}
         return any(self._entries[each].answer is None and not self._entries[each].failures for each in asked)
 
-    def _staff(self, first: "_Worker", spare: "_Worker", due: list[Question[Any]], now: float) -> None:
-        waiting = [each for each in due if each not in (first.question, spare.question)]
-        for worker in (first, spare):
-            if worker.question is not None and now > worker.deadline:
+    def occupations(self) -> list[Occupation]:
+        now = time.monotonic()
+        return [Occupation(w.question, now - w.asked_at, now > w.stalls_at) for w in self._everyone() if w.question]
+
+    def _stop_the_useless(self, now: float) -> None:
+        for worker in self._everyone():
+            if worker.is_overdue(now):
+                worker.kill("it took too long")
+            elif (worker.question is None and now > worker.idle_since + _IDLE_S) or (
+                worker.question is not None and now > self._entries[worker.question].asked_at + self._abandon_s
+            ):
                 worker.kill()
+        used = {worker: size for worker in self._everyone() if (size := worker.memory_bytes())}
+        if sum(used.values()) > self._memory_bytes and not any(each.killed_for is not None for each in used):
+            # The idle go first, and a dispute move never does.
+            spared = {each for each in used if each.question is not None and each.question.desk is Desk.MOVES}
+            victims = sorted((each for each in used if each not in spared), key=lambda each: each.question is not None)
+            for victim in victims[:1]:
+                victim.kill(f"the workers held {sum(used.values()):,} bytes of memory, over {self._memory_bytes:,}")
+
+    def _staff(self, first: Worker, spare: Worker, due: list[Question[Any]], now: float) -> None:
+        waiting = [each for each in due if each not in (first.question, spare.question)]
         if first.question is None and spare.question is None:
             # It holds as much memory as the first.
             spare.kill()
         if not waiting:
             return
-        if first.question is None:
-            first.ask(waiting[0])
-        elif now > self._entries[first.question].asked_at + self._abandon_s:
-            first.kill()
-        elif waiting[0] == due[0]:
-            entry = self._entries[due[0]]
+        entry = self._entries[waiting[0]]
+        if first.is_free:
+            first.ask(waiting[0], entry.failures)
+        elif waiting[0] == due[0] and first.killed_for is None:
             entry.waiting_since = min(entry.waiting_since, now)
-            if now > entry.waiting_since + self._abandon_s and spare.question is None:
-                spare.ask(due[0])
+            if now > entry.waiting_since + self._abandon_s and spare.is_free:
+                spare.ask(waiting[0], entry.failures)
             elif now > entry.waiting_since + self._abandon_s:
-                spare.is_giving_way = True
                 spare.kill()
 
-    def _everyone(self) -> list["_Worker"]:
+    def _everyone(self) -> list[Worker]:
+        """A spare has the more pressing question, so it comes later."""
         return [*self._workers.values(), *self._spares.values()]
+
+    def wake(self) -> None:
+        """Ends a `wait`, from any thread or a signal handler."""
+        self._replies.put(None)
 
     def wait(self, timeout_s: float) -> None:
         try:
-            worker, line = self._replies.get(timeout=timeout_s)
+            reply = self._replies.get(timeout=timeout_s)
         except queue.Empty:
             return
-        question, worker.question = worker.question, None
+        if reply is None:
+            return
+        worker, line = reply
+        question, killed_for, worker.question, worker.idle_since = (
+            worker.question,
+            worker.killed_for,
+            None,
+            time.monotonic(),
+        )
         if line is None:
             worker.close()
         # A question that gave way to another has not failed.
-        if question is None or (line is None and worker.is_giving_way):
+        if question is None or (line is None and killed_for == ""):
             return
-        entry = self._entries[question]
+        entry, name = self._entries[question], type(question).__name__
+        self.computed_s[name] += worker.computed_s
         try:
             if line is None:
-                raise NoAnswerError("its worker died, or was stopped")
+                raise NoAnswerError(f"its worker was stopped: {killed_for}" if killed_for else "its worker died")
             entry.answer = decode_reply(question, line)
         except NoAnswerError as error:
+            self._fail(question, entry, str(error))
+        else:
+            seconds, computed_s = round(worker.idle_since - worker.asked_at, 3), round(worker.computed_s, 3)
+            fields = event("answered", question=name, topic=question.topic, seconds=seconds, computed_s=computed_s)
+            log.info("%s took %.1f s", name, seconds, extra=fields)
+
+    def _fail(self, question: Question[Any], entry: _Entry, reason: str) -> None:
+        name = type(question).__name__
+        if reason[:400] != entry.reason:
             # The reason may quote a stranger, so it is logged in escaped form.
-            log.warning("%s failed: %r", type(question).__name__, str(error))
-            doublings = 0 if question.desk is Desk.MOVES else min(entry.failures, 16)
-            entry.retry_at = time.monotonic() + min(_FIRST_RETRY_S * 2**doublings, _LAST_RETRY_S)
-            entry.failures += 1
+            log.warning("%s failed: %r", name, reason, extra=event("failed", question=name, topic=question.topic))
+        doublings = 0 if question.desk is Desk.MOVES else min(entry.failures, 16)
+        longest_s = _LAST_URGENT_RETRY_S if question.is_urgent else _LAST_RETRY_S
+        entry.retry_at = time.monotonic() + min(_FIRST_RETRY_S * 2**doublings, longest_s)
+        entry.failures, entry.reason = entry.failures + 1, reason[:400]
 
     def close(self) -> None:
         for worker in self._everyone():
             worker.close()
-
-
-class _Worker:
-    def __init__(self, module: Sequence[str], settings: WorkerSettings, replies: _Replies) -> None:
-        self._module, self._settings, self._replies = module, settings, replies
-        self._process: subprocess.Popen[bytes] | None = None
-        self.question: Question[Any] | None = None
-        self.deadline, self.is_giving_way = 0.0, False
-
-    def ask(self, question: Question[Any]) -> None:
-        lines = encode_question(question)
-        if self._process is None:
-            command = [sys.executable, "-P", "-m", *self._module]
-            self._process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-            threading.Thread(target=self._relay, args=(self._process.stdout,), daemon=True).start()
-            lines = self._settings.model_dump_json().encode() + b"\n" + lines
-        assert self._process.stdin is not None
-        self.question, self.deadline = question, time.monotonic() + question.limit_s
-        self.is_giving_way = False
-        try:
-            self._process.stdin.write(lines)
-            self._process.stdin.flush()
-        except BrokenPipeError:
-            log.warning("a worker has died")
-
-    def kill(self) -> None:
-        """Its end comes back as a reply."""
-        if self._process is not None:
-            self._process.kill()
-
-    def close(self) -> None:
-        if self._process is not None:
-            process, self._process = self._process, None
-            stop(process)
-
-    def _relay(self, output: IO[bytes]) -> None:
-        try:
-            for line in output:
-                # A worker that is killed in mid-reply leaves half a line.
-                if line.endswith(b"\n"):
-                    self._replies.put((self, line))
-        except ValueError:
-            log.debug("a worker's pipe was closed")
-        self._replies.put((self, None))

@@ -1,18 +1,19 @@
 """What a daemon asks its workers about other people's claims."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
 from assay_engine.commitments import state_root, tensor_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundles, specs_of
-from assay_node.questions import Desk, Move, Question
+from assay_node.questions import Desk, Move, Question, Solve
 from assay_node.workbench import Brief, Exhibit, Workbench, encoded_bytes
 from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.errors import UnavailableError
-from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND
+from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
 from assay_protocol.plan import decode_recipe
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, demand_of
+from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, demand_of
 from assay_protocol.records import Attempt
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import witness_index, witness_seed
@@ -28,6 +29,8 @@ class Replayed:
 @dataclass(frozen=True)
 class Replay(Question[Replayed]):
     """Replays segments of a claim. Where a checkpoint is withheld, it replays its way there."""
+
+    is_urgent: ClassVar[bool] = True
 
     exhibit: Exhibit
     sample: tuple[tuple[int, bytes | None], ...]
@@ -55,8 +58,9 @@ class Replay(Question[Replayed]):
                 is_served = fetched is not None
                 reached, state = (sampled, fetched) if fetched else (reached, state)
             for segment in range(reached, sampled + 1):
-                # A dispute starts from this state, so it must not depend on the solver's serving it.
-                bench.store.put(STATE, state)
+                # A dispute starts from this state, which the solver may not serve. A full disk costs a replay.
+                with suppress(OSError):
+                    bench.store.put(STATE, state)
                 steps = computation.segment(segment, exhibit.segments)
                 if seed and segment == sampled:
                     step = computation.witness_step(steps)
@@ -88,6 +92,42 @@ def _is_quicker_to_fetch(computation: Computation, exhibit: Exhibit, reached: in
     gap = range(*(computation.segment(each, exhibit.segments).start for each in (reached, wanted)))
     replay_s = demand_of(list(computation.runs(gap)), 1).work / LEAST_UNITS_PER_SECOND
     return encoded_bytes(computation.program_at(gap.stop).state) / LEAST_BYTES_PER_SECOND <= replay_s
+
+
+@dataclass(frozen=True)
+class Restore(Question[bool]):
+    """Serves one of this node's own claims again, from the disk if it can, or else by doing the work once more."""
+
+    is_urgent: ClassVar[bool] = True
+
+    exhibit: Exhibit
+    occasion: int
+
+    def answer(self, bench: Workbench) -> bool:
+        return Solve(self.exhibit.brief, self.exhibit.segments).answer(bench)[0] == self.exhibit.result
+
+
+@dataclass(frozen=True)
+class Mirror(Question[bool]):
+    """Fetches and serves a result for a solver that only dials out, so that others like it can have that too."""
+
+    desk: ClassVar[Desk] = Desk.MIRRORS
+
+    brief: Brief
+    outputs: tuple[Root, ...]
+    catalogue: Cid
+
+    def answer(self, bench: Workbench) -> bool:
+        assignment, store = self.brief.assignment, bench.store
+        stages = bench.stages(assignment.recipe, self.brief.programs, self.catalogue)
+        store.hold(self.catalogue)
+        # The outputs first, as a merge is waiting for one of them.
+        roots, signature = (*self.outputs, *assignment.inputs), (*stages[-1][0].result_signature, *stages[0][0].inputs)
+        for root, specs in zip(roots, signature, strict=False):
+            if not store.shelf.touch(root.hex()):
+                bench.require_room(COPIES * encoded_bytes((specs,)))
+                store.fetch(BUNDLE, root, self.catalogue, encoded_bytes((specs,)))
+        return True
 
 
 class Pick(Move[int]):

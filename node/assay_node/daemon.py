@@ -2,18 +2,21 @@
 
 import hmac
 import logging
-from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple, Protocol
 
 from eth_account.signers.local import LocalAccount
 
 from assay_node.answers import Pool
+from assay_node.logs import event
 from assay_node.policy import Policy
-from assay_node.view import Decide, View
-from assay_protocol.chain import Call, Chain
+from assay_node.view import Conditions, Decide, View
+from assay_protocol.chain import Block, Call, Chain
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.ledger import Ledger
+from assay_protocol.sender import Mined
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
 
@@ -30,6 +33,22 @@ class Rest(NamedTuple):
     alarm: int | None
 
 
+class Outbox(Protocol):
+    def advance(self, call: Call | None, seen: Block) -> Mined | None:
+        """Works towards getting the call mined. Raises RevertError for one that is refused."""
+
+
+@dataclass(frozen=True)
+class _WaitingOutbox:
+    """It waits for each receipt, which suits a chain that mines at once."""
+
+    chain: Chain
+    account: LocalAccount
+
+    def advance(self, call: Call | None, seen: Block) -> Mined | None:
+        return Mined(call, self.chain.send(self.account, call, seen)) if call else None
+
+
 class Daemon:
     def __init__(
         self,
@@ -39,14 +58,20 @@ class Daemon:
         workers: Pool,
         policy: Policy,
         owner: Address | None = None,
+        outbox: Outbox | None = None,
     ) -> None:
         """`account` signs. It is the stake's `owner`, unless another is named who has made it a worker."""
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
-        self._ledger, self._policy, self._me = Ledger(chain), policy, owner or Address(account.address)
+        self._policy, self._me = policy, owner or Address(account.address)
+        self._outbox = outbox or _WaitingOutbox(chain, account)
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
         self._stake = cache(self._read_stake)
-        self._refused_until: dict[Call, int] = {}
+        self.refused: dict[Call, int] = {}
         self.rest: Rest | None = None
+
+    @cached_property
+    def _ledger(self) -> Ledger:
+        return Ledger(self._chain)
 
     def run(self, poll_s: float, goes_on: Callable[[], bool] = lambda: True) -> None:
         try:
@@ -67,9 +92,15 @@ class Daemon:
         return self.act(self._ledger.snapshot, has_news)
 
     def act(self, state: Snapshot, has_news: bool) -> bool:
+        _, calls = self.think(state, has_news, Conditions())
+        self.send(state, calls)
+        return bool(calls)
+
+    def think(self, state: Snapshot, has_news: bool, conditions: Conditions) -> tuple[View, list[Call]]:
+        """Sets the workers going, and returns the calls that are due."""
         if has_news:
             self._stake.cache_clear()
-        self._refused_until = {} if has_news else {c: at for c, at in self._refused_until.items() if at > state.now}
+        self.refused = {c: at for c, at in self.refused.items() if at > state.now and not has_news}
         view = View(
             state=state,
             me=self._me,
@@ -79,20 +110,25 @@ class Daemon:
             answers=self._workers,
             stake=self._stake,
             secret=self._secret,
-            refused=self._refused_until,
+            refused=self.refused,
+            conditions=conditions,
         )
-        calls = [call for call in self._decide(view) if call not in self._refused_until]
+        calls = [call for call in self._decide(view) if call not in self.refused]
         is_computing = self._workers.dispatch()
         self.rest = None if calls or is_computing else Rest(state.events, state.now, min(view.alarms, default=None))
-        if not calls:
-            return False
+        return view, calls
+
+    def send(self, state: Snapshot, calls: Sequence[Call]) -> Mined | RevertError | None:
         try:
-            self._chain.send(self._account, calls[0], state.block)
-            log.info("sent %s", calls[0])
+            mined = self._outbox.advance(calls[0] if calls else None, state.block)
         except RevertError as error:
-            log.info("%s", error)
-            self._refused_until[calls[0]] = state.now + _REFUSAL_S
-        return True
+            log.info("%s", error, extra=event("reverted", call=str(error.call), reason=error.name))
+            self.refused[error.call] = state.now + _REFUSAL_S
+            return error
+        if mined:
+            fields = event("mined", call=str(mined.call), block=mined.receipt.block, gas=mined.receipt.gas)
+            log.info("sent %s", mined.call, extra=fields)
+        return mined
 
     def _read_stake(self) -> int:
         free, locked, *_ = self._chain.read(Call("Vault", "stakes", (self._me,)))

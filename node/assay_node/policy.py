@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from fractions import Fraction
 
-from assay_protocol.plan import Plan, Task
+from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.records import BASIS_POINTS, NOBODY, Job
 from assay_protocol.rules import bond_for
@@ -37,27 +37,41 @@ class Policy:
     """The share of other verifiers' attestations that a verifier replays, unpaid but for the bounty."""
     watched_share: Fraction = Fraction(1)
     """The share of claims and of attestations that a whistleblower replays."""
+    away_s: int = 0
+    """The longest that the machine may be off."""
+    looks_ahead: bool = False
+    """Whether a solver starts its lane's next task before the lease is mined."""
 
-    def accepts(self, job: Job) -> bool:
+    def objection(self, job: Job) -> str | None:
         """Solvers and verifiers ask the same. A job that no honest verifier would sit in has a builder's committee."""
         terms = job.terms
-        return (
-            job.funded > 0
-            and terms.rate >= self.least_rate
-            and terms.bond >= self.least_bond
-            and terms.gate in self.gates
-            and max(terms.window_s, terms.clock_s, terms.audit_time_s) <= self.longest_window_s
-            and terms.deadline - job.posted_at <= self.longest_job_s
+        return _first(
+            {
+                "it has no funds": job.funded == 0,
+                "its price is under the minimum": terms.rate < self.least_rate,
+                "its bond would not cover a defence": terms.bond < self.least_bond,
+                "it has a gate": terms.gate not in self.gates,
+                "it would lock stake for too long": (
+                    max(terms.window_s, terms.clock_s, terms.audit_time_s) > self.longest_window_s
+                    or terms.deadline - job.posted_at > self.longest_job_s
+                ),
+                "its results are to be kept for over a year": terms.keep_s > MAX_PERIOD_S,
+            }
         )
 
-    def accepts_plan(self, job: Job, plan: Plan) -> bool:
+    def objection_to_plan(self, job: Job, plan: Plan) -> str | None:
         terms, pay = job.terms, job.terms.rate * plan.work
-        return (
-            job.funded >= pay
-            and max(terms.verifier_stake, terms.rate * plan.peak.exposure) <= _MAX_STAKE_PER_PAY * pay
-            and plan.peak.duration_s <= self.longest_window_s
-            # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
-            and 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S < terms.audit_time_s
+        # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
+        audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + self.away_s
+        return _first(
+            {
+                "its escrow does not cover its plan": job.funded < pay,
+                "it asks for too much stake for its pay": (
+                    max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay
+                ),
+                "its leases last too long": plan.peak.duration_s > self.longest_window_s,
+                "an audit might not be done in time": audit_s >= terms.audit_time_s,
+            }
         )
 
     def can_lease(self, job: Job, task: Task, stake: int) -> bool:
@@ -68,16 +82,20 @@ class Policy:
         return seat_commitment(job, plan) <= min(int(stake * self.greatest_share), stake - committed)
 
 
+def _first(objections: dict[str, bool]) -> str | None:
+    return next((reason for reason, holds in objections.items() if holds), None)
+
+
 def is_barred(job: Job, solver: Address, task: int) -> bool:
-    """Whatever made a machine wrong or late would do so again, and cost more each time. The contracts would let it."""
+    """Whatever made a machine wrong, or late twice, would do so again at a higher cost. The contracts would let it."""
     forfeits = [each for owner, each in job.forfeits if owner == solver]
-    return solver in job.convicted or task in forfeits or len(forfeits) >= MAX_MISSES
+    return solver in job.convicted or forfeits.count(task) > 1 or len(forfeits) >= MAX_MISSES
 
 
 def seat_commitment(job: Job, plan: Plan) -> int:
     """The seat, a bond, and the attestations that it may have open at once."""
-    terms, exposures = job.terms, sorted((task.exposure for task in plan.tasks), reverse=True)
+    terms, exposures = job.terms, plan.exposures
     # Three standard deviations above the count for a verifier who gets every audit in the job.
     expected = len(exposures) * terms.audit_rate / BASIS_POINTS
     attestations = exposures[: math.ceil(expected + 3 * math.sqrt(expected)) + 1]
-    return terms.verifier_stake + max(bond_for(job, task) for task in plan.tasks) + terms.rate * sum(attestations)
+    return terms.verifier_stake + bond_for(job, plan.peak.work) + terms.rate * sum(attestations)

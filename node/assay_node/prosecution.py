@@ -64,7 +64,7 @@ def accuse(view: View, subject: Subject, segment: int) -> Iterator[Call]:
         yield _challenge(view, subject, segment)
     elif not is_in_hand and (plan := view.plan_of(job)):
         digest = seal_digest(view.me, subject, _salt(view, subject, segment))
-        yield calls.seal(view.me, digest, bond_for(job, plan.tasks[subject.claim.task]))
+        yield calls.seal(view.me, digest, bond_for(job, plan.tasks[subject.claim.task].work))
 
 
 def _last_second(view: View, subject: Subject) -> int:

@@ -4,17 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import takewhile
 from typing import ClassVar, Generic, TypeVar
 
 from assay_engine.merkle import Root
 from assay_node.policy import MARGIN_S
 from assay_node.workbench import Brief, Exhibit, Workbench
-from assay_protocol.computation import Stages, check_stages, segment_ends
-from assay_protocol.errors import InvalidPlanError
+from assay_protocol.computation import Computation, Stages, check_stages, segment_ends
+from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task, decode_recipe
+from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task
 from assay_protocol.position import Position
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of
+from assay_protocol.pricing import Demand, demand_of, keeping_work
 from assay_protocol.records import Job
 from assay_protocol.statements import Result
 from assay_protocol.store import BUNDLE, PLAN, STATE
@@ -25,6 +26,7 @@ A = TypeVar("A")
 class Desk(Enum):
     """Each has a worker to itself, so that no stranger's job delays a task, and no task delays a move."""
 
+    MIRRORS = auto()
     SURVEYS = auto()
     TASKS = auto()
     MOVES = auto()
@@ -33,6 +35,13 @@ class Desk(Enum):
 class Question(ABC, Generic[A]):
     desk: ClassVar[Desk] = Desk.TASKS
     limit_s: ClassVar[float] = math.inf
+    is_urgent: ClassVar[bool] = False
+    """Whether tokens are at risk until it is answered."""
+
+    @property
+    def topic(self) -> str:
+        """What it is about, for logs."""
+        return ""
 
     @abstractmethod
     def answer(self, bench: Workbench) -> A: ...
@@ -49,12 +58,15 @@ class Survey(Question[Plan]):
     tasks: int
     catalogue: Cid
     clock_s: int
+    keep_s: int = 0
 
     @staticmethod
     def of(job: Job) -> "Survey":
-        return Survey(job.terms.plan, job.terms.tasks, job.catalogue, job.terms.clock_s)
+        return Survey(job.terms.plan, job.terms.tasks, job.catalogue, job.terms.clock_s, job.terms.keep_s)
 
     def answer(self, bench: Workbench) -> Plan:
+        if not bench.store.shelf.touch(self.plan.hex()):
+            bench.require_room(0)
         plan = bench.store.get(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES)
         if len(plan.tasks) != self.tasks:
             raise InvalidPlanError("the plan and the job's terms differ in their number of tasks")
@@ -65,18 +77,21 @@ class Survey(Question[Plan]):
                 stages = bench.stages(task.recipe, self.catalogue)
                 _check_programs(task, stages)
                 demands[kind] = demand_of(stages, task.segments)
-            self._check_demand(task, demands[kind], bench.memory_bytes)
+            self._check_demand(task, demands[kind], self.keep_s * (task.index in plan.results), bench)
         return plan
 
-    def _check_demand(self, task: Task, demand: Demand, memory_bytes: int) -> None:
-        if demand.memory_bytes > memory_bytes:
-            raise InvalidPlanError(f"task {task.index} needs {demand.memory_bytes:,} bytes, over {memory_bytes:,}")
-        if demand.work > task.work:
-            raise InvalidPlanError(f"task {task.index} pays for {task.work:,} units of work, and has {demand.work:,}")
-        if demand.work > (task.duration_s - MARGIN_S) * LEAST_UNITS_PER_SECOND:
-            raise InvalidPlanError(f"task {task.index} might not be done in its {task.duration_s:,} s")
-        if demand.dispute_work > (self.clock_s - MARGIN_S) * LEAST_UNITS_PER_SECOND:
-            raise InvalidPlanError(f"task {task.index} might not be defended in the job's {self.clock_s:,} s")
+    def _check_demand(self, task: Task, demand: Demand, keep_s: int, bench: Workbench) -> None:
+        name, capacity = f"task {task.index}", bench.capacity
+        if demand.memory_bytes > bench.memory_bytes:
+            raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {bench.memory_bytes:,}")
+        if demand.disk_bytes > capacity.disk_bytes:
+            raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {capacity.disk_bytes:,}")
+        if (work := demand.work + keeping_work(demand.output_bytes, keep_s)) > task.work:
+            raise InvalidPlanError(f"{name} pays for {task.work:,} units of work, and has {work:,}")
+        if (estimate_s := capacity.seconds_for(demand.work) + MARGIN_S) > task.duration_s:
+            raise InvalidPlanError(f"{name} might not be done in {task.duration_s:,} s: it may take {estimate_s:,} s")
+        if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S) > self.clock_s:
+            raise InvalidPlanError(f"{name} might not be defended in {self.clock_s:,} s: it may take {estimate_s:,} s")
 
 
 def _check_programs(task: Task, stages: Stages) -> None:
@@ -93,24 +108,56 @@ class Prepare(Question[bool]):
     limit_s: ClassVar[float] = 3600
 
     brief: Brief
+    segments: int
 
     def answer(self, bench: Workbench) -> bool:
+        stages = bench.stages(self.brief.assignment.recipe, self.brief.programs)
+        bench.require_room(demand_of(stages, self.segments).disk_bytes)
         bench.machine.prepare(bench.load(self.brief))
         return True
 
 
 @dataclass(frozen=True)
 class Solve(Question[tuple[Result, Cid]]):
+    """It notes each root as it goes, so that a worker that dies loses one segment at most."""
+
+    is_urgent: ClassVar[bool] = True
+
     brief: Brief
     segments: int
 
+    @property
+    def topic(self) -> str:
+        return self.brief.assignment.hash.hex()
+
+    @property
+    def note(self) -> str:
+        return f"progress-{self.topic}-{self.segments}"
+
     def answer(self, bench: Workbench) -> tuple[Result, Cid]:
-        ends = segment_ends(bench.machine, bench.load(self.brief), self.segments)
-        checkpoints = tuple(bench.store.put(STATE, next(ends)) for _ in range(self.segments - 1))
-        outputs = tuple(bench.store.put(BUNDLE, bundle) for bundle in next(ends))
+        store, computation, last = bench.store, bench.load(self.brief), self.segments - 1
+        noted = store.shelf.noted(self.note)
+        checkpoints = list(takewhile(lambda root: store.find(STATE, root) is not None, noted[:last]))
+        outputs = noted[last:]
+        if len(checkpoints) < last or not outputs or any(store.find(BUNDLE, root) is None for root in outputs):
+            outputs = self._run(bench, computation, checkpoints)
         # The inputs and programs too, so that nobody else's absence can shield this claim from a replay.
-        given = *self.brief.assignment.inputs, *(stage.program for stage in decode_recipe(self.brief.assignment.recipe))
-        return Result(checkpoints, outputs), bench.store.publish([*checkpoints, *outputs, *given])
+        given = bench.shelve(self.brief.assignment)
+        return Result(tuple(checkpoints), tuple(outputs)), store.publish([*checkpoints, *outputs, *given])
+
+    def _run(self, bench: Workbench, computation: Computation, checkpoints: list[Root]) -> list[Root]:
+        """Goes on from the last of `checkpoints`, and adds the rest to them."""
+        store = bench.store
+        start = store.find(STATE, checkpoints[-1]) if checkpoints else []
+        if start is None:
+            raise UnavailableError("the last checkpoint has gone from the disk")
+        ends = segment_ends(bench.machine, computation, self.segments, len(checkpoints), start)
+        while len(checkpoints) < self.segments - 1:
+            checkpoints.append(store.put(STATE, next(ends)))
+            store.shelf.note(self.note, checkpoints)
+        outputs = [store.put(BUNDLE, bundle) for bundle in next(ends)]
+        store.shelf.note(self.note, [*checkpoints, *outputs])
+        return outputs
 
 
 @dataclass(frozen=True)

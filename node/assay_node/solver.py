@@ -5,27 +5,26 @@ from collections.abc import Iterator
 
 from assay_node.checks import Replay
 from assay_node.defence import defend
+from assay_node.foresight import run_ahead, stand_by
 from assay_node.hearings import complain
-from assay_node.policy import is_barred
+from assay_node.offers import offers_in, parents_of, preparation, solution, worth_replaying
 from assay_node.prosecution import inspect, prosecute
-from assay_node.questions import Prepare, Solve
+from assay_node.questions import Solve
 from assay_node.recovery import ask_about, recover
 from assay_node.upkeep import reviews, upkeep, withdrawal
 from assay_node.view import View
-from assay_node.workbench import Brief
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.plan import Need, Plan
 from assay_protocol.records import Attempt, Job, Standing, Status
-from assay_protocol.rules import Offer, live_subjects, offer_of, reviews_before, sources_of
-from assay_protocol.statements import Subject
+from assay_protocol.rules import Offer, reviews_before
 
 WORKER = ("assay_node.worker",)
 
 # A job with thousands of tasks that all fail must not keep a solver from the next job.
 _MAX_TRIED_OFFERS = 8
-_CHEAP_SHARE = 1 / 4
-"""A solver replays a task's parents before it builds on them, if that costs no more than this share of the task."""
+# Every lane has a merge ready at once, and all but one of their leases would revert.
+_TURN_S = 20
 
 
 def decide(view: View) -> Iterator[Call]:
@@ -41,20 +40,26 @@ def decide(view: View) -> Iterator[Call]:
     jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: reviews(state, job) for job in sorted(involved)}
-    yield from upkeep(view, involved)
-    yield from (call for job_calls in due.values() for call in job_calls)
-    if not leases:
-        yield from _take_work(view, [(job, plan) for job, plan in jobs if not due[job.id]])
+    workable = [(job, plan) for job, plan in jobs if not due[job.id] and view.conditions.is_taking_work]
+    focus = run_ahead(view, workable) if view.policy.looks_ahead else None
+    chores = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]
+    bids = [] if leases else list(_take_work(view, workable, focus))
+    # Other lanes wait on a solver that runs ahead, and a chore can wait a block.
+    yield from [*bids, *chores] if focus else [*chores, *bids]
+    if not leases and not focus:
+        stand_by(view, workable)
     yield from withdrawal(view, is_expecting_more=bool(mine))
 
 
 def _fulfil(view: View, lease: Attempt) -> Iterator[Call]:
     if lease.standing is not Standing.CURRENT:
         yield calls.expire(lease)
-    elif view.state.now <= lease.deadline and (plan := view.plan_of(view.state.jobs[lease.id.job])):
-        solved = ask_about(view, lease, Solve(Brief.of(view.state, lease), plan.tasks[lease.id.task].segments))
-        if solved:
-            yield calls.claim(lease.id, *solved)
+        return
+    plan = view.plan_of(view.state.jobs[lease.id.job]) if view.state.now <= lease.deadline else None
+    if plan and (solved := ask_about(view, lease, solution(view, plan, lease))):
+        yield calls.claim(lease.id, *solved)
+    elif view.conditions.is_leaving:
+        yield calls.expire(lease)
 
 
 def _compare_reruns(view: View) -> Iterator[Call]:
@@ -65,64 +70,53 @@ def _compare_reruns(view: View) -> Iterator[Call]:
             yield from inspect(view, dropped)
 
 
-def _take_work(view: View, jobs: list[tuple[Job, Plan]]) -> Iterator[Call]:
-    """Pursues the best offer that has not already failed."""
-    offers = [(job, plan, offer) for job, plan in jobs for offer in _offers(view, job, plan)]
+def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[int]] | None) -> Iterator[Call]:
+    """Pursues the best offer that has not already failed. With a `focus`, only in those tasks of that job."""
+    offers = [(job, plan, offer) for job, plan in jobs for offer in offers_in(view, job, plan)]
     tried: Counter[int] = Counter()
     for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
-        if tried[job.id] == _MAX_TRIED_OFFERS or not view.policy.can_lease(job, offer.task, view.stake()):
+        if tried[job.id] == _MAX_TRIED_OFFERS or (focus and (job.id != focus[0] or offer.task.index not in focus[1])):
+            continue
+        if view.policy.looks_ahead and _is_anothers_turn(view, offer):
             continue
         tried[job.id] += 1
-        preparation, call = _preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
-        is_ready = view.answers.get(preparation)
-        if view.answers.has_failed(preparation):
-            for parent in _parents(offer):
+        ready, call = preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
+        is_ready = view.answers.peek(Solve(ready.brief, ready.segments)) or view.answers.get(ready)
+        if view.answers.has_failed(ready) and not is_ready:
+            for parent in parents_of(offer):
                 yield from complain(view, parent)
             # No hearing can drop a settled claim, and the job would wait for its data for ever.
-            recover(view, (each for each in _parents(offer) if each.status is Status.SETTLED))
+            recover(view, (each for each in parents_of(offer) if each.status is Status.SETTLED))
             continue
-        replays = [(each, Replay.whole(view.state, each)) for each in _worth_replaying(view, plan, offer)]
-        findings = [view.answers.get(replay) for _, replay in replays]
-        for parent, _ in replays:
+        is_checked, is_false = True, False
+        for parent in (each for each in worth_replaying(view, plan, offer) if not _has_matched(view, plan, each)):
             yield from inspect(view, parent)
-        if call in view.refused or any(each and each.wrong_segment is not None for each in findings):
+            found = view.answers.peek(replay := Replay.whole(view.state, parent))
+            is_checked &= found is not None or view.answers.has_failed(replay)
+            is_false |= found is not None and found.wrong_segment is not None
+        if call in view.refused or is_false:
             continue
-        if is_ready and all(view.answers.get(each) or view.answers.has_failed(each) for _, each in replays):
+        if is_ready and is_checked:
             yield from [*map(calls.review, reviews_before(view.state, offer)), call][:1]
         return
 
 
-def _offers(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
-    for task in plan.tasks:
-        offer = offer_of(job, task, view.me)
-        if offer is None or is_barred(job, view.me, task.index) or not view.is_past(offer.opens_at - 1):
-            continue
-        yield offer
-        # The lane restarts its carry only if that cannot be fetched.
-        if any(each.need is Need.CARRY for each in task.inputs) and view.answers.has_failed(_preparation(job, offer)):
-            fresh = offer_of(job, task, view.me, restart=True)
-            if fresh and view.is_past(fresh.opens_at - 1):
-                yield fresh
+def _has_matched(view: View, plan: Plan, parent: Attempt) -> bool:
+    """Whether this node has computed that very result for itself."""
+    solved = view.answers.peek(solution(view, plan, parent))
+    return solved is not None and solved[0] == parent.claim.result
 
 
-def _parents(offer: Offer) -> list[Attempt]:
-    return list({parent.id: parent for parent in offer.parents if parent}.values())
-
-
-def _worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
-    """Merges, in the shipped methods. So each is checked by every lane that follows it."""
-    budget, chosen = offer.task.work * _CHEAP_SHARE, []
-    for parent in sorted(_parents(offer), key=lambda each: plan.tasks[each.id.task].work):
-        if parent.solver != view.me and Subject(parent.id) in live_subjects(view.state, parent):
-            budget -= plan.tasks[parent.id.task].work
-            chosen += [parent] * (budget >= 0)
-    return chosen
+def _is_anothers_turn(view: View, offer: Offer) -> bool:
+    """A merge goes first to the lane that was claimed last, whose solver is surely there."""
+    pairs = zip(offer.task.inputs, offer.parents, strict=True)
+    lanes = [parent for wanted, parent in pairs if parent and wanted.need is Need.OPTIONAL]
+    last = max(lanes, key=lambda each: (each.claim.time, each.id), default=None)
+    if last is None or last.worker == view.worker or last.worker in view.conditions.absent:
+        return False
+    return not view.is_past(last.claim.time + _TURN_S)
 
 
 def _continues_my_lane(view: View, offer: Offer) -> bool:
     pairs = zip(offer.task.inputs, offer.parents, strict=True)
     return any(wanted.need is Need.CARRY and parent and parent.worker == view.worker for wanted, parent in pairs)
-
-
-def _preparation(job: Job, offer: Offer) -> Prepare:
-    return Prepare(Brief(offer.assignment, job.catalogue, sources_of(job, offer.assignment, _parents(offer))))

@@ -1,12 +1,13 @@
 """All that a decision may look at."""
 
 import hmac
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TypeAlias
 
 from assay_node.answers import Answers
+from assay_node.gossip.messages import Solved
 from assay_node.policy import Policy
 from assay_node.questions import Survey
 from assay_protocol.chain import Call
@@ -14,6 +15,24 @@ from assay_protocol.plan import Plan
 from assay_protocol.records import Job
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
+
+OTHER_REFEREE = "it is pinned to another referee"
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What is so of this node just now, and not on the chain."""
+
+    is_taking_work: bool = True
+    is_leaving: bool = False
+    gas_price: Fraction = Fraction(0)
+    """In the token's smallest units."""
+    linked: Container[Address] | None = None
+    """The owners whose IPFS peers this node is connected to, unless all nodes share one."""
+    absent: Container[Address] = ()
+    """The workers that gossip says have gone."""
+    solved: Mapping[Address, Solved] = field(default_factory=dict)
+    """What each worker last said that it was about to claim. Nothing is staked on it."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +51,9 @@ class View:
     secret: bytes = field(repr=False)
     refused: Container[Call] = ()
     """Calls that have just reverted."""
+    conditions: Conditions = field(default_factory=Conditions)
+    declined: dict[int, str] = field(default_factory=dict)
+    """Why each open job was passed over."""
     alarms: list[int] = field(default_factory=list)
     """The times at which a decision that was put off would change."""
 
@@ -58,8 +80,11 @@ class View:
 
     def fit_plan(self, job: Job) -> Plan | None:
         """The plan of a job that this node has surveyed, and found fit to risk tokens in."""
-        plan = self.plan_of(job) if job.terms.referee in self.referees and self.policy.accepts(job) else None
-        return plan if plan and self.policy.accepts_plan(job, plan) else None
+        objection = self.policy.objection(job) if job.terms.referee in self.referees else OTHER_REFEREE
+        plan = None if objection else self.plan_of(job)
+        if objection := self.policy.objection_to_plan(job, plan) if plan else objection:
+            self.declined[job.id] = objection
+        return None if objection else plan
 
     def open_jobs(self) -> list[tuple[Job, Plan]]:
         jobs = (job for job in self.state.jobs.values() if job.is_open(self.state.now))

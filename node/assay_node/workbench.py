@@ -1,11 +1,14 @@
 """What a worker process computes with: a store, a machine, and whatever it used last."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TypeVar
 
 from assay_engine.commitments import state_root
 from assay_engine.encoding import encode_signature
+from assay_engine.errors import AssayError
 from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
@@ -15,6 +18,7 @@ from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import decode_recipe
 from assay_protocol.player import Player
+from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND
 from assay_protocol.records import Attempt
 from assay_protocol.rules import sources_of
 from assay_protocol.snapshot import Snapshot
@@ -23,7 +27,13 @@ from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Kind
 
 T = TypeVar("T")
 
+SPARE_DISK_BYTES = 1 << 26
+"""No work is taken that would leave less than this free."""
 _KEPT_PROGRAMS = 64
+
+
+class NoRoomError(AssayError):
+    """Work that this machine's disk could not hold. It is nobody else's fault."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +70,34 @@ class Exhibit:
         return len(self.result.checkpoints) + 1
 
 
+@dataclass(frozen=True)
+class Capacity:
+    """What a machine can offer besides memory."""
+
+    disk_bytes: float = math.inf
+    away_s: int = 0
+    """The longest that it may be off."""
+    speed: Callable[[], float] = lambda: LEAST_UNITS_PER_SECOND
+    """In units of work a second."""
+
+    def seconds_for(self, work: int) -> int:
+        return math.ceil(work / min(self.speed(), LEAST_UNITS_PER_SECOND)) + self.away_s
+
+
 class Workbench:
-    def __init__(self, store: Store, machine: Machine, memory_bytes: int) -> None:
+    def __init__(self, store: Store, machine: Machine, memory_bytes: int, capacity: Capacity | None = None) -> None:
         self.store, self.machine, self.memory_bytes = store, machine, memory_bytes
+        self.capacity = capacity or Capacity()
         # A back end keeps a program's compiled form for as long as the program is kept here.
         self._programs: dict[Root, Program] = {}
         self._bundles: dict[Root, Bundle] = {}
         self.player = lru_cache(maxsize=2)(self._new_player)
+
+    def require_room(self, size_bytes: int) -> None:
+        shelf = self.store.shelf
+        room = min(self.capacity.disk_bytes - COPIES * shelf.size_bytes(), shelf.free_bytes() - SPARE_DISK_BYTES)
+        if size_bytes > room:
+            raise NoRoomError(f"it needs {size_bytes:,} bytes of disk, and there is room for {max(int(room), 0):,}")
 
     def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
         program = self._programs.pop(root, None) or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
@@ -75,6 +106,15 @@ class Workbench:
 
     def bundle(self, root: Root, specs: tuple[Spec, ...], catalogue: Cid, fallback: Cid | None = None) -> Bundle:
         return self._bundles.get(root) or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
+
+    def shelve(self, assignment: Assignment) -> list[Root]:
+        """Makes sure that the programs and inputs just loaded are on disk, and returns their roots."""
+        programs = [stage.program for stage in decode_recipe(assignment.recipe)]
+        for root in (each for each in programs if not self.store.shelf.touch(each.hex())):
+            self.store.put(PROGRAM, self._programs[root])
+        for root in (each for each in assignment.inputs if not self.store.shelf.touch(each.hex())):
+            self.store.put(BUNDLE, self._bundles[root])
+        return [*assignment.inputs, *programs]
 
     def stages(self, recipe: bytes, catalogue: Cid, fallback: Cid | None = None) -> Stages:
         return [(self.program(stage.program, catalogue, fallback), stage.steps) for stage in decode_recipe(recipe)]

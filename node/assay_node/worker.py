@@ -12,15 +12,18 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
-from assay_node.checks import IsServed, Pick, Rebuild, Replay
+from assay_node.checks import IsServed, Pick, Rebuild, Replay, Restore
+from assay_node.logs import LogFormat, configure
+from assay_node.pace import Gauge, PacedMachine
 from assay_node.questions import Open, Prepare, Question, Solve, Survey
-from assay_node.workbench import Workbench
+from assay_node.workbench import Capacity, Workbench
 from assay_protocol.computation import ExactMachine, Machine
 from assay_protocol.disk_cache import DiskCache
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 
-SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed, Rebuild)
+SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed, Rebuild, Restore)
+PULSE = b"pulse "
 
 
 class WorkerSettings(BaseModel):
@@ -31,6 +34,12 @@ class WorkerSettings(BaseModel):
     backend: str = "auto"
     threads: int = 1
     ipfs_patience_s: float = 20
+    pin_label: str = ""
+    disk_bytes: int = 1 << 62
+    away_s: int = 0
+    stall_s: float = 120
+    """How long past its expected end a run may go before it shows as stalled."""
+    log_format: LogFormat | None = None
 
 
 class NoAnswerError(AssayError):
@@ -66,18 +75,26 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
     os.dup2(2, 1)
     kinds = {kind.__name__.encode(): kind for kind in questions}
     settings = WorkerSettings.model_validate_json(sys.stdin.buffer.readline())
-    machine = machine_from(ExactMachine(open_backend(settings.backend, settings.threads, DiskCache(settings.cache))))
-    store = Store(settings.folder, Ipfs(settings.ipfs_address, settings.ipfs_patience_s))
-    bench = Workbench(store, machine, settings.memory_bytes)
+    if settings.log_format:
+        configure(settings.log_format)
+
+    def send(line: bytes) -> None:
+        replies.write(line + b"\n")
+        replies.flush()
+
+    exact = ExactMachine(open_backend(settings.backend, settings.threads, DiskCache(settings.cache)))
+    machine = PacedMachine(machine_from(exact), lambda pulse: send(PULSE + json.dumps(pulse).encode()))
+    store = Store(settings.folder, Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label))
+    bench = Workbench(
+        store, machine, settings.memory_bytes, Capacity(settings.disk_bytes, settings.away_s, Gauge(exact))
+    )
     for line in sys.stdin.buffer:
         name, _, body = line.partition(b" ")
         question = _adapter(kinds[name]).validate_json(body)[0]
         try:
-            reply = b"answer " + _answer_adapter(question).dump_json([question.answer(bench)])
-        except (AssayError, OSError) as error:
-            reply = b"failure " + json.dumps(str(error)).encode()
-        replies.write(reply + b"\n")
-        replies.flush()
+            send(b"answer " + _answer_adapter(question).dump_json([question.answer(bench)]))
+        except (AssayError, OSError, MemoryError) as error:
+            send(b"failure " + json.dumps(str(error) or type(error).__name__).encode())
 
 
 if __name__ == "__main__":

@@ -104,9 +104,10 @@ class ExactMachine:
         return self._backend.run(computation.program_at(step).probe(indices), state, computation.inputs)[0]
 
 
-def segment_ends(machine: Machine, computation: Computation, segments: int) -> Iterator[Bundles]:
-    """The state after each segment. Each overwrites the one before, and the last is the task's outputs."""
-    state: Bundles = []
-    for index in range(segments):
+def segment_ends(
+    machine: Machine, computation: Computation, segments: int, first: int = 0, state: Bundles = ()
+) -> Iterator[Bundles]:
+    """The state after each segment from `first`. Each overwrites the one before, and the last is the task's outputs."""
+    for index in range(first, segments):
         state = machine.advance(computation, state, computation.segment(index, segments), spend=True)
         yield state

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from typing import NewType, Protocol
+from contextlib import suppress
+from typing import Any, NewType, Protocol
 
 import ipfshttpclient
 import requests
@@ -11,33 +12,42 @@ from assay_protocol.errors import UnavailableError
 
 Cid = NewType("Cid", str)
 
+LEAST_BYTES_PER_SECOND = 1 << 18
+PIN_PREFIX = "assay/"
+
 # kubo also takes paths and names here, and would resolve them over DNS for whoever wrote them.
 _CID = re.compile(r"b[a-z2-7]{40,120}")
-LEAST_BYTES_PER_SECOND = 1 << 18
 _FAILURES = (ipfshttpclient.exceptions.Error, requests.RequestException)
+_DIAL_S, _QUERY_S, _HOUSEWORK_S = 5, 10, 600
 
 # ipfshttpclient passes urllib3 an argument that it no longer needs, and users can do nothing about it.
 warnings.filterwarnings("ignore", "The 'strict' parameter", FutureWarning)
 
 
 class Blobs(Protocol):
-    def add(self, data: bytes) -> Cid: ...
+    def add(self, data: bytes) -> Cid:
+        """It is kept only once it is pinned."""
 
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         """Up to `max_bytes` of a file. It may be cut short, so the caller checks what it gets."""
 
+    def pin(self, cid: Cid, name: str) -> bool:
+        """Keeps and serves a file, if all of it is on this machine already."""
+
 
 class Ipfs:
-    def __init__(self, multiaddress: str, patience_s: float = 20) -> None:
+    def __init__(self, multiaddress: str, patience_s: float = 20, label: str = "") -> None:
+        """`label` marks this user's pins, on a kubo that others use too."""
         try:
             self._client = ipfshttpclient.Client(multiaddress)
         except (*_FAILURES, ValueError) as error:
             raise UnavailableError(f"{multiaddress[:80]!r} is not the multiaddress of an IPFS API") from error
-        self._patience_s = patience_s
+        self._patience_s, self._prefix = patience_s, f"{PIN_PREFIX}{label}/"
 
     def add(self, data: bytes) -> Cid:
+        options = {"cid-version": 1, "pin": "false"}
         try:
-            return Cid(self._client.add_bytes(data, opts={"cid-version": 1}, timeout=self._timeout_s(len(data))))
+            return Cid(self._client.add_bytes(data, opts=options, timeout=self._timeout_s(len(data))))
         except _FAILURES as error:
             raise UnavailableError(f"IPFS did not take the data: {error}") from error
 
@@ -52,6 +62,49 @@ class Ipfs:
             return bytes(self._client.cat(cid, opts=limits, timeout=timeout_s + 5))
         except _FAILURES as error:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
+
+    def pin(self, cid: Cid, name: str) -> bool:
+        # Offline, or a stranger's file that is longer than it said would be fetched to its end.
+        with suppress(UnavailableError):
+            return bool(self._ask("pin/add", cid, wait_s=_HOUSEWORK_S, name=self._prefix + name, offline="true"))
+        return False
+
+    def pins(self, is_own: bool = True) -> dict[str, Cid]:
+        """By name: this user's, or else those of every Assay node that uses this kubo."""
+        prefix = self._prefix if is_own else PIN_PREFIX
+        (listing,) = self._ask("pin/ls", wait_s=_HOUSEWORK_S, type="recursive", names="true")
+        named = ((each.get("Name", ""), Cid(cid)) for cid, each in (listing.get("Keys") or {}).items())
+        return {name.rpartition("/")[2]: cid for name, cid in named if name.startswith(prefix)}
+
+    def unpin(self, cid: Cid) -> None:
+        self._ask("pin/rm", cid)
+
+    def collect(self) -> None:
+        """Deletes all that is not pinned."""
+        self._ask("repo/gc", wait_s=_HOUSEWORK_S, silent="true")
+
+    def peer_id(self) -> str:
+        return str(self._ask("id")[0]["ID"])
+
+    def addresses(self) -> list[str]:
+        """Each ends in its peer id."""
+        return list(self._ask("id")[0]["Addresses"] or ())
+
+    def peers(self) -> set[str]:
+        return {each["Peer"] for each in self._ask("swarm/peers")[0].get("Peers") or ()}
+
+    def connect(self, multiaddress: str) -> None:
+        """The caller has checked that the address may be dialled."""
+        self._ask("swarm/connect", multiaddress, timeout=f"{_DIAL_S}s")
+
+    def _ask(self, command: str, *arguments: str, wait_s: float = _QUERY_S, **options: str) -> list[Any]:
+        """ipfshttpclient's own methods for these predate this kubo."""
+        try:
+            return list(
+                self._client._client.request(f"/{command}", arguments, opts=options, decoder="json", timeout=wait_s)
+            )
+        except _FAILURES as error:
+            raise UnavailableError(f"IPFS failed at {command}: {error}") from error
 
     def _timeout_s(self, size_bytes: int) -> float:
         return self._patience_s + size_bytes / LEAST_BYTES_PER_SECOND

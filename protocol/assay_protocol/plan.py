@@ -147,6 +147,23 @@ class Plan:
     def peak(self) -> Peak:
         return Peak(*(max(getattr(task, name) for task in self.tasks) for name in Peak._fields))
 
+    @cached_property
+    def exposures(self) -> list[int]:
+        """The greatest first."""
+        return sorted((task.exposure for task in self.tasks), reverse=True)
+
+    @cached_property
+    def results(self) -> frozenset[int]:
+        """The tasks that no other reads. Their outputs are what the job is for."""
+        read = {each.source for task in self.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
+        return frozenset(range(len(self.tasks))) - read
+
+    @cached_property
+    def heirs(self) -> dict[int, Task]:
+        """For each task of a lane, the one that takes its carry."""
+        pairs = ((each, task) for task in self.tasks for each in task.inputs)
+        return {each.source: task for each, task in pairs if (each.origin, each.need) == (Origin.OUTPUT, Need.CARRY)}
+
     def proof(self, index: int) -> list[Root]:
         return self._tree.proof(index)
 

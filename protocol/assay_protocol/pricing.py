@@ -17,9 +17,17 @@ _INSTRUCTION_OPERATIONS = 10_000
 _TRACE_SLOWDOWN = 100
 # Python, the compiler and the interpreter's temporaries.
 _PROCESS_BYTES = 1 << 29
+# A GiB for a month then costs as much as a quarter of an hour on one fast core.
+_KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
+
+COPIES = 2
+"""Of each value that a node holds."""
 
 LEAST_UNITS_PER_SECOND = 10.0
 """The speed that deadlines allow for: a fraction of one recent core's."""
+
+# Gas, rounded up from docs/measurements.md.
+TASK_GAS, INPUT_GAS, AUDIT_GAS, SEAT_GAS, DISPUTE_GAS = 410_000, 10_000, 180_000, 300_000, 3_000_000
 
 _costs: WeakKeyDictionary[Program, Cost] = WeakKeyDictionary()
 
@@ -32,17 +40,31 @@ class Demand:
     dispute_work: int
     """One side's part in the longest dispute over it."""
     memory_bytes: int
+    disk_bytes: int
+    """Its inputs, checkpoints and outputs, on the shelf and again in kubo."""
+    output_bytes: int
+
+
+def keeping_work(size_bytes: int, keep_s: int) -> int:
+    """What it is worth, in units of work, to go on serving a result."""
+    return -(-size_bytes * keep_s // _KEPT_BYTE_SECONDS_PER_UNIT)
+
+
+def units_of(stages: Stages) -> float:
+    return sum(_units(program) * steps for program, steps in stages)
 
 
 def demand_of(stages: Stages, segments: int) -> Demand:
     units = [_units(program) for program, _ in stages]
-    work = sum(each * steps for each, (_, steps) in zip(units, stages, strict=True))
+    work = units_of(stages)
     segment_steps = math.ceil(sum(steps for _, steps in stages) / segments)
     # A party that has lost its checkpoints replays up to the segment, then narrows it, then traces one step.
     dispute_work = work + max(units) * (2 * segment_steps + _TRACE_SLOWDOWN)
     # Beside the step itself, a dispute keeps the agreed state and the one that it is advancing.
     memory_bytes = max(_cost(program).peak_bytes + 2 * signature_bytes(program.state) for program, _ in stages)
-    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + _PROCESS_BYTES)
+    results = [signature_bytes(program.result_signature) for program, _ in stages]
+    disk_bytes = COPIES * (signature_bytes(stages[0][0].inputs) + (segments - 1) * max(results) + results[-1])
+    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + _PROCESS_BYTES, disk_bytes, results[-1])
 
 
 def _cost(program: Program) -> Cost:

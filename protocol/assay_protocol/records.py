@@ -201,6 +201,10 @@ class Job:
     def active_seats(self) -> int:
         return sum(seat.is_active for seat in self.seats.values())
 
+    @property
+    def is_complete(self) -> bool:
+        return len(self.latest) == self.terms.tasks and all(each.stands for each in self.latest.values())
+
     def is_open(self, now: int) -> bool:
         return not self.closed and now <= self.terms.deadline
 

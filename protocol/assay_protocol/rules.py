@@ -156,5 +156,5 @@ def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
     return [Subject(attempt.id)] * is_open + [Subject(attempt.id, audit.attestation)] * is_attested
 
 
-def bond_for(job: Job, task: Task) -> int:
-    return min(2 * (job.terms.bond + job.terms.rate * task.work), 2**96 - 1)
+def bond_for(job: Job, work: int) -> int:
+    return min(2 * (job.terms.bond + job.terms.rate * work), 2**96 - 1)

@@ -1,7 +1,7 @@
 """Values by their roots: on this machine's disk, and on IPFS. Nothing is returned until its root is checked."""
 
 import json
-import tempfile
+import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,11 +21,13 @@ from assay_protocol import codec
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Blobs, Cid
 from assay_protocol.plan import Plan
+from assay_protocol.shelf import Shelf
 
 T = TypeVar("T")
 
 MAX_CATALOGUE_BYTES = 1 << 25
 MAX_PROGRAM_BYTES = 1 << 28
+_REMEMBERED_LINKS = 1024
 
 
 @dataclass(frozen=True)
@@ -64,30 +66,38 @@ _CATALOGUE = TypeAdapter(dict[str, _Link])
 
 
 class Store:
-    """A job, a binding and a claim each name one catalogue on IPFS, which gives the CID behind each of its roots."""
+    """A job, a binding and a claim each name one catalogue on IPFS, which gives the CID behind each of its roots.
+
+    Whatever is published or fetched is pinned, under the name of its file on the shelf.
+    """
 
     def __init__(self, folder: Path, blobs: Blobs) -> None:
-        self._folder, self._blobs = folder, blobs
+        self.shelf, self._blobs = Shelf(folder), blobs
         self._catalogue = lru_cache(maxsize=256)(self._fetch_catalogue)
-        self._published: dict[Root, dict[str, object]] = {}
-        folder.mkdir(parents=True, exist_ok=True)
+        self._published: dict[Root, _Link] = {}
 
     def put(self, kind: Kind[T], value: T) -> Root:
         root = kind.root_of(value)
-        self._write(root, codec.pack_parts(kind.encode(value)))
+        self.shelf.write(root.hex(), codec.pack_parts(kind.encode(value)))
         return root
+
+    def find(self, kind: Kind[T], root: Root) -> T | None:
+        """The value from disk. A damaged copy counts as none: computing on it would cost stake."""
+        with suppress(OSError, AssayError):
+            return _checked(kind, root, self.shelf.read(root.hex()))
+        return None
 
     def publish(self, roots: Iterable[Root]) -> Cid:
         """Adds values that were put here to IPFS, and returns their catalogue."""
-        links = {root.hex(): self._published.get(root) or self._add(root) for root in sorted(set(roots))}
-        return self._blobs.add(codec.pack(json.dumps(links, separators=(",", ":")).encode()))
+        links = {root: self._link(root) for root in sorted(set(roots))}
+        self._published = dict([*self._published.items(), *links.items()][-_REMEMBERED_LINKS:])
+        listing = {root.hex(): link.model_dump() for root, link in links.items()}
+        return self._serve(codec.pack(json.dumps(listing, separators=(",", ":")).encode()))
 
     def get(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """The value from disk, or else through `catalogue`. Its plain bytes may be `max_bytes` at most."""
-        # A damaged copy on disk is fetched again: computing on it would cost stake.
-        with suppress(FileNotFoundError, AssayError):
-            return _checked(kind, root, self._path(root).read_bytes())
-        return self.fetch(kind, root, catalogue, max_bytes)
+        found = self.find(kind, root)
+        return self.fetch(kind, root, catalogue, max_bytes) if found is None else found
 
     def fetch(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """As `get`, but as a stranger would, with no copy of its own."""
@@ -101,33 +111,46 @@ class Store:
             value = _checked(kind, root, stored)
         except AssayError as error:
             raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
-        self._write(root, [stored])
+        # A full disk must not cost a dispute move, and the value is in memory.
+        with suppress(OSError):
+            self.shelf.write(root.hex(), [stored])
+            self._blobs.pin(link.cid, root.hex())
+            self.hold(catalogue)
         return value
 
-    def check_connection(self) -> None:
-        """Raises UnavailableError if this machine's own IPFS node is down, which is no stranger's fault."""
-        self._blobs.add(b"")
+    def hold(self, catalogue: Cid) -> None:
+        """Passes a catalogue on to peers, who may be unable to reach its author."""
+        self._catalogue(catalogue)
+        if not self.shelf.touch(catalogue) and self._blobs.pin(catalogue, catalogue):
+            self.shelf.write(catalogue, [])
 
-    def _add(self, root: Root) -> dict[str, object]:
-        stored = self._path(root).read_bytes()
-        self._published[root] = {"cid": self._blobs.add(stored), "size": len(stored)}
-        return self._published[root]
+    def check_connection(self) -> None:
+        """Raises UnavailableError if this machine's own IPFS node is down or full, which is no stranger's fault."""
+        self._blobs.add(os.urandom(16))
+
+    def _link(self, root: Root) -> _Link:
+        link = self._published.get(root)
+        if link and self._blobs.pin(link.cid, root.hex()):
+            return link
+        stored = self.shelf.read(root.hex())
+        return _Link(cid=self._serve(stored, root.hex()), size=len(stored))
+
+    def _serve(self, stored: bytes, name: str | None = None) -> Cid:
+        """A file with no name goes under its CID."""
+        # kubo may collect it between the two calls.
+        for _ in range(2):
+            cid = self._blobs.add(stored)
+            if name is None:
+                self.shelf.write(cid, [])
+            if self._blobs.pin(cid, name or cid):
+                return cid
+        raise UnavailableError(f"IPFS did not pin {cid}")
 
     def _fetch_catalogue(self, cid: Cid) -> dict[str, _Link]:
         try:
             return _CATALOGUE.validate_json(codec.unpack(self._blobs.cat(cid, MAX_CATALOGUE_BYTES)))
         except (MalformedError, ValidationError) as error:
             raise UnavailableError(f"{cid} is not a catalogue of at most {MAX_CATALOGUE_BYTES:,} bytes") from error
-
-    def _path(self, root: Root) -> Path:
-        return self._folder / root.hex()
-
-    def _write(self, root: Root, stored: codec.Parts) -> None:
-        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-            partial = Path(scratch, "partial")
-            with partial.open("wb") as file:
-                file.writelines(stored)
-            partial.replace(self._path(root))
 
 
 def _checked(kind: Kind[T], root: Root, stored: bytes) -> T:

@@ -73,9 +73,8 @@ def test_a_killed_worker_is_replaced_and_its_question_asked_again(workers, store
 
 def test_an_endless_task_does_not_hold_up_a_move(workers, store, caplog):
     _, brief = published(store, steps=10**9)
-    workers.get(Solve(brief, 1))
     move = Open(Exhibit(replace(brief, assignment=replace(brief.assignment, recipe=b"")), Result((), ()), ""), 0, ())
-    ask(workers, move, until=lambda: workers.has_failed(move))
+    ask(workers, move, until=lambda: workers.get(Solve(brief, 1)) or workers.has_failed(move))
     assert len(worker_processes()) == 2
     assert "not a list of stages" in caplog.text
 

@@ -9,12 +9,14 @@ from assay_node.hearings import complain, vote
 from assay_node.policy import MAX_MISSES, seat_commitment
 from assay_node.prosecution import accuse, prosecute
 from assay_node.recovery import ask_about
+from assay_node.takings import UNPAID, seat_pays
 from assay_node.upkeep import upkeep, withdrawal
 from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.records import LONGEST_STAY_S, Attempt, AuditStage, Job, Status
 from assay_protocol.statements import Subject
+from assay_verifier.mirror import mirror
 from assay_verifier.watch import watch
 
 WORKER = ("assay_verifier.worker",)
@@ -39,6 +41,7 @@ def decide(view: View) -> Iterator[Call]:
     for job in seated:
         if plan := view.fit_plan(job):
             yield from watch(view, job, plan, Fraction(0), view.policy.spot_checks)
+            mirror(view, job)
 
     yield from _enlist(view, seated)
     yield from upkeep(view, {job.id for job in seated})
@@ -59,14 +62,18 @@ def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
 
 def _enlist(view: View, seated: list[Job]) -> Iterator[Call]:
     held = [(job, view.plan_of(job)) for job in seated]
-    if not all(plan for _, plan in held):
+    if not view.conditions.is_taking_work or not all(plan for _, plan in held):
         return
     committed = sum(seat_commitment(job, plan) for job, plan in held if plan)
     for job, plan in view.open_jobs():
         seat = job.seats.get(view.me)
-        if seat is None and view.policy.can_audit(job, plan, view.stake(), committed):
+        if seat is None and not view.policy.can_audit(job, plan, view.stake(), committed):
+            view.declined[job.id] = "a seat and its attestations would lock too much of this stake"
+        elif seat is None and not seat_pays(job, plan, view.conditions.gas_price):
+            view.declined[job.id] = UNPAID
+        elif seat is None:
             yield Call("Audits", "enlist", (job.id, view.me, job.terms.verifier_stake))
-        elif seat and not seat.is_active and seat.retirements < MAX_MISSES and view.me not in job.convicted:
+        elif not seat.is_active and seat.retirements < MAX_MISSES and view.me not in job.convicted:
             yield Call("Audits", "resume", (job.id, view.me))
 
 

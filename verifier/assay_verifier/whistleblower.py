@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from assay_node.prosecution import prosecute
+from assay_node.takings import UNPAID, bounty_pays
 from assay_node.upkeep import upkeep, withdrawal
-from assay_node.view import View
+from assay_node.view import OTHER_REFEREE, View
 from assay_protocol.chain import Call
 from assay_protocol.rules import live_subjects
 from assay_verifier.watch import watch
@@ -16,8 +17,13 @@ def decide(view: View) -> Iterator[Call]:
     live = {attempt.id.job for attempt in state.attempts.values() if live_subjects(state, attempt)}
     for job in (state.jobs[number] for number in sorted(live)):
         # It stakes nothing, so only the rules and the clock of a dispute matter to it.
-        if job.terms.referee in view.referees and job.funded > 0 and (plan := view.plan_of(job)):
-            yield from watch(view, job, plan, share, share)
+        if job.terms.referee not in view.referees:
+            view.declined[job.id] = OTHER_REFEREE
+        elif view.conditions.is_taking_work and job.funded > 0 and (plan := view.plan_of(job)):
+            if bounty_pays(job, plan, view.conditions.gas_price):
+                yield from watch(view, job, plan, share, share)
+            else:
+                view.declined[job.id] = UNPAID
     yield from upkeep(view, jobs=())
     # Its bonds come back as credits, and it needs them in hand for the next challenge.
     yield from withdrawal(view, is_expecting_more=False)

@@ -28,6 +28,9 @@ class _NoNetwork:
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         raise UnavailableError("the benchmark has no IPFS")
 
+    def pin(self, cid: Cid, name: str) -> bool:
+        return False
+
 
 def compile_seconds(path: Path) -> float:
     """From the job file to machine code, with the libraries already imported. It leaves the first task on disk."""

@@ -33,6 +33,9 @@ class _Doctored:
         answer: A | None = fabricate(self.view, question) if fabricate else self.view.answers.get(question)
         return answer
 
+    def peek(self, question: Question[A]) -> A | None:
+        return self.view.answers.peek(question)
+
     def has_failed(self, question: Question[Any]) -> bool:
         return self.view.answers.has_failed(question)
 

@@ -1,32 +1,179 @@
-"""The daemons."""
+"""The daemons, and the commands that look at one."""
 
-import logging
+import math
+import sys
+import time
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from assay.cli.options import Backend, BackendName, Threads, cores
+from assay import terminal
+from assay.cli.options import (
+    AsJson,
+    Backend,
+    BackendName,
+    Confirmations,
+    DeploymentFile,
+    MaxFee,
+    PasswordFile,
+    RpcUrls,
+    Threads,
+    cores,
+)
+from assay.errors import InputError
+
+_DAEMONS = {
+    "solve": "Lease tasks, train them, and defend the claims, until stopped.",
+    "verify": "Take seats in jobs, audit their claims, and challenge false ones, until stopped.",
+    "whistleblow": "Check claims and attestations with no stake and no draw, for the bounties, until stopped.",
+}
+_WAIT_S = 2
+
+
+class LogStyle(StrEnum):
+    JSON = "json"
+    TEXT = "text"
+
+
+def _finite(value: float) -> float:
+    if not math.isfinite(value):
+        raise typer.BadParameter("give a number")
+    return value
+
+
+def _option(name: str, metavar: str, text: str, **limits: Any) -> Any:
+    """Each can come from the environment too, so that a unit file needs only an EnvironmentFile."""
+    variable = "ASSAY_" + name.removeprefix("--").upper().replace("-", "_")
+    return typer.Option(name, envvar=variable, metavar=metavar, help=text, **limits)
+
+
+def _seconds(name: str, text: str, most: float = 86400) -> Any:
+    return _option(name, "SECONDS", text, min=0.05, max=most, callback=_finite)
+
+
+Owner = Annotated[str | None, _option("--owner", "ADDRESS", "Whose stake it is. [default: this home's owner]")]
+OwnIpfs = Annotated[str | None, _option("--ipfs", "MULTIADDR", "The API of your own kubo. [default: embedded]")]
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(whistleblow)
+    for name, summary in _DAEMONS.items():
+        app.command(name, help=summary)(daemon)
+    for command in (status, drain, doctor):
+        app.command()(command)
 
 
-def whistleblow(
-    deployment: Annotated[Path, typer.Option(envvar="ASSAY_DEPLOYMENT", help="The contracts' addresses and ABIs.")],
-    keystore: Annotated[Path, typer.Option(envvar="ETH_KEYSTORE", help="A version 3 file. Its account pays bonds.")],
-    password_file: Annotated[Path, typer.Option(envvar="ETH_PASSWORD")],
-    rpc_url: Annotated[str, typer.Option(envvar="ETH_RPC_URL")] = "http://127.0.0.1:8545",
-    ipfs: Annotated[str, typer.Option(help="The multiaddress of kubo's API.")] = "/ip4/127.0.0.1/tcp/5001",
-    share: Annotated[float, typer.Option(min=0, max=1, help="Of claims and attestations, to replay.")] = 1.0,
+def daemon(
+    context: typer.Context,
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    token_price: Annotated[str, _option("--token-price", "COINS", "One token's worth in the gas coin.")],
+    min_price: Annotated[str, _option("--min-price", "TOKENS", "The least to take for a unit of work.")] = "0",
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+    keystore: Annotated[
+        Path | None, typer.Option(envvar="ETH_KEYSTORE", metavar="FILE", help="[default: this home's key]")
+    ] = None,
+    password_file: PasswordFile = None,
+    owner: Owner = None,
     backend: Backend = BackendName.AUTO,
     threads: Threads = None,
+    max_memory: Annotated[str | None, _option("--max-memory", "SIZE", "[default: three quarters of it]")] = None,
+    max_disk: Annotated[str | None, _option("--max-disk", "SIZE", "[default: half of it]")] = None,
+    away: Annotated[
+        float, _option("--away", "HOURS", "The longest that this machine may be off.", min=0, max=168, callback=_finite)
+    ] = 0,
+    share: Annotated[
+        float, _option("--share", "SHARE", "Of claims, for a whistleblower to replay.", min=0, max=1, callback=_finite)
+    ] = 1,
+    listen: Annotated[str | None, _option("--listen", "IP:PORT", "For IPFS. Gossip takes the next port.")] = None,
+    announce: Annotated[str | None, _option("--announce", "IP[:PORT]", "Where others find that port.")] = None,
+    allow_private: Annotated[
+        bool, typer.Option("--allow-private", envvar="ASSAY_ALLOW_PRIVATE", help="Dial peers in private ranges.")
+    ] = False,
+    ipfs: OwnIpfs = None,
+    gossip: Annotated[bool, typer.Option(envvar="ASSAY_GOSSIP", help="It only makes things quicker.")] = True,
+    metrics_port: Annotated[int, _option("--metrics-port", "PORT", "On loopback; 0 picks.", min=0, max=65535)] = 0,
+    log_format: Annotated[
+        LogStyle | None, _option("--log-format", "json|text", "[default: text on a terminal]")
+    ] = None,
+    poll: Annotated[float, _seconds("--poll", "Between reads of the chain. Four times this when idle.", 10)] = 0.5,
+    fetch_patience: Annotated[float, _seconds("--fetch-patience", "For data to start arriving.", 120)] = 20,
+    stall_after: Annotated[float, _seconds("--stall-after", "Overdue by this, a run shows as stalled.")] = 120,
+    collect_after: Annotated[float, _seconds("--collect-after", "How long unneeded data stays.")] = 600,
 ) -> None:
-    """Check claims and attestations with no stake and no draw, and challenge false ones for the bounty."""
-    from assay import whistleblow as daemon
+    from assay.operator.launch import ROLES, Options, run_node
 
-    for name in ("assay", "assay_node"):
-        logging.getLogger(name).setLevel(logging.INFO)
-    access = daemon.Access(rpc_url, deployment, keystore, password_file, ipfs)
-    daemon.whistleblow(access, share, backend.value, threads or cores())
+    if share != 1 and context.info_name != "whistleblow":
+        raise InputError("--share is for `assay whistleblow`. Leave it out")
+    style = log_format or (LogStyle.TEXT if sys.stderr.isatty() else LogStyle.JSON)
+    resolved: dict[str, Any] = {"deployment": deployment, "keystore": keystore, "password_file": password_file}
+    resolved |= {"rpc_urls": rpc_urls, "backend": backend.value, "threads": threads or cores()}
+    resolved["log_format"] = style.value
+    run_node(ROLES[context.info_name or ""], Options(**context.params | resolved))
+
+
+def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, as_json: AsJson = False) -> None:
+    """Show work, earnings, stake at risk, the next deadline, and when it is safe to power off."""
+    from assay import access, keys
+    from assay.operator.launch import quarters
+    from assay.operator.status import read_status, status_lines
+    from assay_protocol.errors import ChainError
+
+    report = quarters().report()
+    address = keys.parse_address(owner) if owner else report.owner if report else keys.identity().owner
+    report = report if report and report.owner == address else None
+    try:
+        found = read_status(quarters(), report, address, access.reach(rpc_urls, deployment))
+    except ChainError:
+        if report is None or not report.block:
+            raise
+        found = read_status(quarters(), report, address, None)
+    if as_json:
+        terminal.print_json(found)
+    for label, text in () if as_json else status_lines(found):
+        print(f"{label:15} {terminal.printable(text)}")
+
+
+def drain(
+    wait: Annotated[bool, typer.Option("--wait", help="Return only when it is safe to power off.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Take work again.")] = False,
+) -> None:
+    """Have this home's node finish its work and take no more, even after a restart."""
+    from assay.operator.launch import quarters
+
+    if wait and cancel:
+        raise InputError("--wait and --cancel do not go together. Choose one")
+    quarters().set_draining(not cancel)
+    if not wait:
+        print("It will take work again" if cancel else "It will take no new work. `assay status` says when it may stop")
+        return
+    while (report := quarters().report()) and not report.is_drained:
+        time.sleep(_WAIT_S)
+    if report is None:
+        raise InputError("no node is running from this home. `assay status` says whether one should be")
+    print("It is safe to power off")
+
+
+def doctor(
+    rpc_urls: RpcUrls = [],  # noqa: B006
+    deployment: Annotated[Path | None, typer.Option(envvar="ASSAY_DEPLOYMENT", metavar="FILE")] = None,
+    ipfs: OwnIpfs = None,
+    backend: Backend = BackendName.AUTO,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check this machine, its keys and its endpoints, and say how to mend what fails."""
+    from assay.operator.doctor import Doctor, Examination
+    from assay.operator.launch import quarters
+
+    checks = []
+    for check in Doctor(quarters(), rpc_urls, deployment, ipfs, backend.value, threads or cores()).checks():
+        checks.append(check)
+        if not as_json:
+            print(f"{'ok' if check.passed else 'FAILED':7} {check.name:11} {terminal.printable(check.detail)}")
+    examination = Examination(all(each.passed for each in checks), checks)
+    if as_json:
+        terminal.print_json(examination)
+    raise typer.Exit(0 if examination.passed else 1)

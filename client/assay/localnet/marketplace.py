@@ -53,6 +53,9 @@ class InlineWorkers:
                 self.failures[question] = error
         return self.answers.get(question)
 
+    def peek(self, question: Question[A]) -> A | None:
+        return self.answers.get(question)
+
     def has_failed(self, question: Question[Any]) -> bool:
         return question in self.failures
 
@@ -111,7 +114,7 @@ class Marketplace:
         """Posts the job. `terms` replace those that the builder would have chosen."""
         self.network, self.chain, self.blueprint, self._folder = network, network.chain, blueprint, folder
         self.machine, self.blobs, self._ledger, self._stores = machine, blobs, Ledger(network.chain), 0
-        self.plan, self.store = blueprint.plan(), self.new_store()
+        self.plan, self.store = blueprint.plan(terms.get("keep_s", 0)), self.new_store()
         self.terms = builder.terms_for(self.chain, blueprint, self.plan, RATE, scrutiny)._replace(**terms)
         self.escrow = 2 * builder.price_of(self.plan, self.terms)
         self.builder = network.account(self.escrow)

@@ -1,17 +1,18 @@
 """A private anvil and a private kubo, on loopback ports that the system picks."""
 
-import json
-import os
 import re
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import NamedTuple
 
 from assay.localnet.tools import ToolError, Tools
+from assay_node.kubo import Exposure, Kubo
 from assay_node.processes import supervised
+from assay_protocol.contacts import Endpoint
 
 _START_TIMEOUT_S = 60
 
@@ -46,33 +47,13 @@ def anvil(
 
 
 @contextmanager
-def kubo(tools: Tools, folder: Path) -> Iterator[Server]:
-    """Its address is its API's multiaddress. It dials nobody and announces nothing."""
-    folder.mkdir(parents=True)
-    repository, log = folder / "repository", folder / "log"
-    environment = {**os.environ, "IPFS_PATH": str(repository), "IPFS_TELEMETRY": "off"}
-
-    def address() -> str | None:
-        return (repository / "api").read_text().strip() if "Daemon is ready" in log.read_text() else None
-
-    with log.open("w") as output:
-        options = {"env": environment, "stdout": output, "stderr": output}
-        with supervised([tools.ipfs, "init", "-e", "-p", "test"], **options) as init:
-            if init.wait(_START_TIMEOUT_S):
-                raise ToolError(f"kubo could not make its repository:\n{log.read_text().strip()}")
-        _keep_private(repository / "config")
-        with supervised([tools.ipfs, "daemon"], **options) as process:
-            yield _await("kubo", process, log, address)
-
-
-def _keep_private(path: Path) -> None:
-    config = json.loads(path.read_text())
-    config["Addresses"] |= {"API": "/ip4/127.0.0.1/tcp/0", "Swarm": ["/ip4/127.0.0.1/tcp/0"], "Gateway": []}
-    config["Routing"] = {"Type": "none"}
-    config["HTTPRetrieval"] = {"Enabled": False}
-    config["Version"] = {"SwarmCheckEnabled": False}
-    config["Plugins"] = {"Plugins": {"telemetry": {"Disabled": True}}}
-    path.write_text(json.dumps(config))
+def kubo(tools: Tools, folder: Path, port: int = 0) -> Iterator[Server]:
+    """Its address is its API's multiaddress. It takes peers on `port`, and dials nobody."""
+    node = Kubo(tools.ipfs, folder, Exposure(Endpoint(IPv4Address("127.0.0.1"), port), allows_private=True))
+    try:
+        yield Server(node.address, node.process)
+    finally:
+        node.close()
 
 
 def _await(

@@ -1,0 +1,148 @@
+"""Checks a machine, its keys and its endpoints. Each check that fails says what to do."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from assay import access, keys
+from assay.amounts import show_tokens
+from assay.home import compile_cache, home, scratch_folder
+from assay.localnet.tools import provision
+from assay_engine.backends import open_backend
+from assay_engine.errors import AssayError
+from assay_node.kubo import Exposure, Kubo
+from assay_node.pace import Gauge
+from assay_node.service.health import gas_shortage
+from assay_node.service.quarters import Quarters
+from assay_protocol.chain import Call, Chain
+from assay_protocol.computation import ExactMachine
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
+from assay_protocol.sender import Sender
+from assay_protocol.statements import Address
+
+_LEAST_MEMORY_BYTES, _LEAST_DISK_BYTES = 2 * 10**9, 10**9
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+    """With the remedy, if it failed."""
+
+
+@dataclass(frozen=True)
+class Examination:
+    passed: bool
+    checks: list[Check]
+
+
+class _FailedError(AssayError):
+    pass
+
+
+@dataclass
+class Doctor:
+    quarters: Quarters
+    rpc_urls: list[str]
+    deployment: Path | None
+    ipfs: str | None
+    backend: str
+    threads: int
+    _chain: Chain | None = None
+
+    def checks(self) -> Iterator[Check]:
+        yield _check("memory", self._memory)
+        yield _check("disk", self._disk)
+        yield _check("back end", self._backend)
+        yield _check("IPFS", self._ipfs)
+        yield (key_check := _check("keys", self._keys))
+        for number, url in enumerate(self.rpc_urls or [""]):
+            name = f"endpoint {number + 1}" if len(self.rpc_urls) > 1 else "endpoint"
+            yield _check(name, partial(self._endpoint, url))
+        if key_check.passed and (chain := self._chain):
+            yield _check("stake", lambda: self._stake(chain))
+            yield _check("worker", lambda: self._worker(chain))
+            yield _check("gas", lambda: self._gas(chain))
+        if report := self.quarters.report():
+            faults = "; ".join(report.faults.values())
+            yield Check(
+                "node", not faults, f"{faults}. See its log" if faults else f"a healthy {report.role} is running"
+            )
+
+    def _memory(self) -> str:
+        total = psutil.virtual_memory().total
+        _require(total >= _LEAST_MEMORY_BYTES, f"{total / 1e9:.1f} GB fits few jobs. Use a machine with 2 GB or more")
+        return f"{total / 1e9:.0f} GB"
+
+    def _disk(self) -> str:
+        free = shutil.disk_usage(home()).free
+        _require(free >= _LEAST_DISK_BYTES, f"{home()} has {free / 1e6:,.0f} MB free. Free 1 GB, or move ASSAY_HOME")
+        return f"{free / 1e9:,.0f} GB free at {home()}"
+
+    def _backend(self) -> str:
+        backend = open_backend(self.backend, self.threads, compile_cache())
+        speed = Gauge(ExactMachine(backend))()
+        slow = f"it does {speed:.1f} units of work a second, and jobs allow for {LEAST_UNITS_PER_SECOND:.0f}"
+        _require(speed >= LEAST_UNITS_PER_SECOND, f"{slow}. Stop other work, or raise --threads, or try --backend auto")
+        return f"{type(backend).__name__} passed its self-test, and can count on {speed:,.0f} units of work a second"
+
+    def _ipfs(self) -> str:
+        if self.ipfs:
+            try:
+                return f"your kubo answers, as {Ipfs(self.ipfs).peer_id()}"
+            except AssayError as error:
+                raise _FailedError(f"{error}. Start kubo, or leave --ipfs out to use the embedded one") from error
+        with scratch_folder("doctor") as folder:
+            Kubo(provision().ipfs, folder, Exposure()).close()
+        return "the embedded kubo starts"
+
+    def _keys(self) -> str:
+        return f"worker {keys.unlock_worker().address}, for owner {keys.identity().owner}"
+
+    def _endpoint(self, url: str) -> str:
+        _require(bool(url), "none is named. Give --rpc-url, or set ETH_RPC_URL")
+        if self.deployment is None:
+            raise _FailedError("no deployment is named. Give --deployment, or set ASSAY_DEPLOYMENT")
+        chain = access.reach([url], self.deployment)
+        head = chain.block()
+        chain.events(head.number, head.number)
+        self._chain = self._chain or chain
+        return f"chain {chain.deployment.chain_id}, at block {head.number:,}, has the deployment's code"
+
+    def _stake(self, chain: Chain) -> str:
+        free, locked, *_ = chain.read(Call("Vault", "stakes", (keys.identity().owner,)))
+        _require(free + locked > 0, "the owner has none. Run `assay stake add AMOUNT`")
+        return f"{show_tokens(free + locked)} ASY"
+
+    def _worker(self, chain: Chain) -> str:
+        identity = keys.identity()
+        is_authorised = chain.read(Call("Vault", "worksFor", (identity.worker, identity.owner)))
+        _require(is_authorised, f"it is not authorised. As the owner, run `assay key authorize {identity.worker}`")
+        return "the owner has authorised it"
+
+    def _gas(self, chain: Chain) -> str:
+        account = keys.unlock_worker()
+        balance = int(chain.request("eth_getBalance", account.address, "latest"), 16)
+        if shortage := gas_shortage(
+            Address(account.address), balance, Sender(chain, account).fee_wei(), chain.deployment.chain_id
+        ):
+            raise _FailedError(shortage)
+        return f"{show_tokens(balance)} ETH, which covers a dispute"
+
+
+def _require(holds: bool, failure: str) -> None:
+    if not holds:
+        raise _FailedError(failure)
+
+
+def _check(name: str, run: Callable[[], str]) -> Check:
+    try:
+        return Check(name, True, run())
+    except (AssayError, OSError) as error:
+        return Check(name, False, str(error))

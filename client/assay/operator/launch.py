@@ -1,0 +1,198 @@
+"""From an operator's options to a running node."""
+
+import hashlib
+import logging
+import shutil
+import signal
+import sys
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+
+import psutil
+from eth_account.signers.local import LocalAccount
+
+from assay import access, keys
+from assay.amounts import TOKEN, parse_tokens
+from assay.errors import InputError
+from assay.home import compile_cache, home
+from assay.localnet.tools import provision
+from assay.operator.units import parse_endpoint, parse_size
+from assay_node import logs, solver
+from assay_node.kubo import Exposure
+from assay_node.policy import Policy
+from assay_node.service.loop import Service
+from assay_node.service.presence import Network
+from assay_node.service.quarters import OccupiedError, Quarters
+from assay_node.service.setup import Role, Setup
+from assay_node.worker import WorkerSettings
+from assay_protocol.chain import Call, Chain
+from assay_protocol.errors import ChainError, UnavailableError
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.statements import Address
+from assay_verifier import verifier, whistleblower
+
+ROLES = {
+    "solve": Role("solver", solver.decide, solver.WORKER),
+    "verify": Role("verifier", verifier.decide, verifier.WORKER),
+    "whistleblow": Role("whistleblower", whistleblower.decide, verifier.WORKER, is_staked=False),
+}
+
+_IPFS_PORT = 4001
+_MEMORY_SHARE, _DISK_SHARE = 0.75, 0.5
+_RETRY_S = 3
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """As in cli/nodes.py."""
+
+    rpc_urls: list[str]
+    deployment: Path
+    keystore: Path | None
+    password_file: Path | None
+    owner: str | None
+    token_price: str
+    min_price: str
+    max_fee: float | None
+    confirmations: int | None
+    backend: str
+    threads: int
+    max_memory: str | None
+    max_disk: str | None
+    away: float
+    share: float
+    listen: str | None
+    announce: str | None
+    allow_private: bool
+    ipfs: str | None
+    gossip: bool
+    metrics_port: int
+    log_format: logs.LogFormat
+    poll: float
+    fetch_patience: float
+    stall_after: float
+    collect_after: float
+
+
+def quarters() -> Quarters:
+    return Quarters(home() / "node")
+
+
+def run_node(role: Role, options: Options) -> None:
+    """Returns once a signal has asked it to leave."""
+    logs.configure(options.log_format)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(quarters().occupied())
+        except OccupiedError as error:
+            raise InputError(f"{error}. Stop it, or give this one its own ASSAY_HOME and worker key") from error
+        setup = _setup(role, options)
+        account, owner = _signer(role, options)
+        chain = _reach_in_the_end(options, account, role)
+        service = Service(setup, chain, account, owner, stack)
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(
+                number, lambda received, _: sys.exit(128 + received) if service.is_leaving else service.leave()
+            )
+        report = service.run()
+    if report.duties:
+        log.warning("stopped with stake at risk. Start it again soon: `assay status` has the deadlines")
+
+
+def _signer(role: Role, options: Options) -> tuple[LocalAccount, Address]:
+    """With no stake for a worker to draw on, bonds come from the owner's own wallet."""
+    named = keys.parse_address(options.owner) if options.owner else None
+    if options.keystore or not role.is_staked:
+        account = keys.unlock_owner(options.keystore, options.password_file)
+        return account, named or Address(account.address)
+    return keys.unlock_worker(), named or keys.identity().owner
+
+
+def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Chain:
+    """A machine that boots before its network must still come up."""
+    last = ""
+    while True:
+        try:
+            chain = access.reach(options.rpc_urls, options.deployment, options.max_fee, options.confirmations)
+            vault = chain.deployment.address("Vault")
+            if not role.is_staked and chain.read(Call("Token", "allowance", (account.address, vault))) < 2**255:
+                log.info("letting the vault take this account's bonds")
+                chain.send(account, Call("Token", "approve", (vault, 2**256 - 1)))
+        except ChainError as error:
+            if str(error) != last:
+                log.warning("waiting for the chain: %s", last := str(error), extra=logs.event("fault", kind="chain"))
+            time.sleep(_RETRY_S)
+        else:
+            return chain
+
+
+def _setup(role: Role, options: Options) -> Setup:
+    folder, token_price = quarters().folder, _amount("--token-price", options.token_price)
+    if not token_price:
+        raise InputError("--token-price: it cannot be zero. Give what one token is worth, in the chain's gas coin")
+    away_s = int(options.away * 3600)
+    settings = WorkerSettings(
+        folder=quarters().store,
+        cache=compile_cache().folder,
+        ipfs_address="",
+        memory_bytes=_size("--max-memory", options.max_memory, _MEMORY_SHARE * psutil.virtual_memory().total),
+        disk_bytes=_size("--max-disk", options.max_disk, _DISK_SHARE * shutil.disk_usage(folder).total),
+        backend=options.backend,
+        threads=options.threads,
+        away_s=away_s,
+        ipfs_patience_s=options.fetch_patience,
+        pin_label=hashlib.sha256(bytes(folder)).hexdigest()[:12] if options.ipfs else "",
+        stall_s=options.stall_after,
+        log_format=options.log_format,
+    )
+    least_rate = max(_amount("--min-price", options.min_price), 1)
+    return Setup(
+        role=role,
+        quarters=quarters(),
+        network=_network(role, options),
+        policy=Policy(least_rate=least_rate, watched_share=Fraction(options.share), away_s=away_s, looks_ahead=True),
+        settings=settings,
+        token_price=Fraction(token_price, TOKEN),
+        metrics_port=options.metrics_port,
+        poll_s=options.poll,
+        grace_s=options.collect_after,
+    )
+
+
+def _network(role: Role, options: Options) -> Network:
+    listen = parse_endpoint("--listen", options.listen, _IPFS_PORT) if options.listen else None
+    announce = parse_endpoint("--announce", options.announce, 0 if listen else _IPFS_PORT) if options.announce else None
+    outside = announce or listen
+    if outside is None and role is ROLES["verify"]:
+        raise InputError("a verifier must be reachable, as solvers behind NAT dial it. Give --listen IP:PORT")
+    if listen is None and announce and not options.ipfs:
+        raise InputError("--announce: nothing would be listening there. Give --listen too")
+    if listen and options.ipfs and not (announce and announce.port):
+        raise InputError("--ipfs: your kubo has its own ports. Give its public one with --announce IP:PORT")
+    if outside and (outside.host.is_unspecified or not (outside.is_public or options.allow_private)):
+        remedy = "Give this machine's public address with --announce, or --allow-private on a private network"
+        raise InputError(f"strangers would not dial {outside.host}. {remedy}")
+    if options.ipfs:
+        try:
+            Ipfs(options.ipfs).peer_id()
+        except UnavailableError as error:
+            # Not an InputError, which would stop systemd from trying again after kubo has started.
+            raise UnavailableError(f"--ipfs: {error}. Start kubo, and give its API's multiaddress") from error
+    ipfs = options.ipfs or provision(log.info).ipfs
+    return Network(ipfs, Exposure(listen, announce, options.allow_private), options.gossip)
+
+
+def _size(option: str, text: str | None, default: float) -> int:
+    return parse_size(option, text) if text else int(default)
+
+
+def _amount(option: str, text: str) -> int:
+    try:
+        return parse_tokens(text)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from error

@@ -1,0 +1,161 @@
+"""What an operator has earned and has at risk: from the chain, and from the node if that is running."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from assay.amounts import show_tokens
+from assay.operator.units import show_period
+from assay_node.service.duties import Duty, duties_of
+from assay_node.service.quarters import Quarters
+from assay_node.service.report import Report
+from assay_protocol.chain import Call, Chain
+from assay_protocol.ledger import Ledger
+from assay_protocol.statements import Address
+
+_DOING = {
+    "Survey": "checking a job",
+    "Prepare": "fetching and compiling a task",
+    "Solve": "training",
+    "Replay": "replaying a claim",
+    "Open": "defending a dispute",
+    "Pick": "pressing a dispute",
+}
+_WHY_WAIT = {
+    "lease": "its lease ends, and that claim's window",
+    "claim": "its last claim's challenge window closes",
+    "audit": "its audit is done, and that attestation's window",
+    "attestation": "its last attestation's challenge window closes",
+    "dispute": "its dispute ends",
+    "vote": "it has voted in a hearing",
+    "seat": "the job that it sits in is done, or reaches its deadline",
+    "seal": "it has made the challenge that it sealed",
+}
+
+
+@dataclass(frozen=True)
+class Status:
+    """Amounts are decimal strings of tokens, and times are by the chain's clock."""
+
+    owner: Address
+    now: int
+    is_running: bool
+    is_safe_to_power_off: bool
+    safe_at: int | None
+    """If nobody challenges, and no more work is taken."""
+    next_deadline: int | None
+    duties: list[dict[str, Any]]
+    earned: str
+    lost: str
+    withdrawable: str | None = None
+    stake_free: str | None = None
+    stake_at_risk: str | None = None
+    role: str | None = None
+    url: str | None = None
+    is_healthy: bool = False
+    is_draining: bool = False
+    is_taking_work: bool = False
+    is_stalled: bool = False
+    work: list[str] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    declined: dict[int, str] = field(default_factory=dict)
+
+
+def read_status(quarters: Quarters, report: Report | None, owner: Address, chain: Chain | None) -> Status:
+    """It needs the chain, or the report of a node that has read it."""
+    seen = report if report and report.block else _from_chain(quarters, owner, chain)
+    extra: dict[str, Any] = {}
+    if chain:
+        free, locked, *_ = chain.read(Call("Vault", "stakes", (owner,)))
+        amounts = {
+            "stake_free": free,
+            "stake_at_risk": locked,
+            "withdrawable": chain.read(Call("Vault", "credits", (owner,))),
+        }
+        extra |= {name: show_tokens(amount) for name, amount in amounts.items()}
+    if report:
+        extra |= report.model_dump(include={"role", "is_draining", "is_taking_work", "faults", "warnings", "declined"})
+        extra |= {"url": quarters.url(), "is_healthy": not report.faults}
+        extra["is_stalled"] = any(each.is_stalled for each in report.activities)
+        extra["work"] = [
+            f"{_DOING[each.question]} for {show_period(each.seconds)}{', and stalled' * each.is_stalled}"
+            for each in report.activities
+            if each.question in _DOING
+        ]
+    return Status(
+        owner=owner,
+        now=seen.now,
+        is_running=report is not None,
+        is_safe_to_power_off=seen.is_safe_to_stop,
+        safe_at=max((each.until for each in seen.duties), default=None),
+        next_deadline=min((each.due for each in seen.duties if each.due), default=None),
+        duties=[each._asdict() for each in seen.duties],
+        earned=show_tokens(seen.paid),
+        lost=show_tokens(seen.seized),
+        **extra,
+    )
+
+
+def _from_chain(quarters: Quarters, owner: Address, chain: Chain | None) -> Report:
+    assert chain is not None
+    ledger = Ledger(chain, quarters.journal, forgets=True, is_read_only=True)
+    ledger.sync()
+    state = ledger.snapshot
+    duties, paid, seized = duties_of(state, owner), state.accounts.paid, state.accounts.seized
+    figures = {"now": state.now, "paid": paid.get(owner, 0), "seized": seized.get(owner, 0)}
+    return Report(role="", owner=owner, worker=owner, duties=duties, is_safe_to_stop=not duties).model_copy(
+        update=figures
+    )
+
+
+def status_lines(status: Status) -> Iterator[tuple[str, str]]:
+    duties = [Duty(**each) for each in status.duties]
+    yield "Owner", status.owner
+    yield "Node", _state_of(status)
+    yield from (("Fault", each) for each in status.faults.values())
+    yield from (("Warning", each) for each in status.warnings)
+    if status.is_running:
+        yield "Work", "; ".join(status.work) or "none just now"
+    yield from (("Passed over", f"job {job}: {reason}") for job, reason in status.declined.items())
+    ready = f", of which {status.withdrawable} can be withdrawn" if status.withdrawable not in (None, "0") else ""
+    yield "Earned", f"{status.earned} ASY{ready}"
+    if status.lost != "0":
+        yield "Lost", f"{status.lost} ASY"
+    if status.stake_free is not None:
+        yield "Stake", f"{status.stake_at_risk} ASY at risk, and {status.stake_free} free"
+    if duties:
+        counts = Counter(each.kind for each in duties)
+        yield "Open", ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
+    if status.next_deadline:
+        first = duties[0]
+        yield (
+            "Next deadline",
+            f"{_when(status.next_deadline, status.now)}: {first.kind} in job {first.job}, task {first.task}",
+        )
+    yield "Power off", _advice(status, duties)
+
+
+def _state_of(status: Status) -> str:
+    if not status.is_running:
+        return "not running"
+    mood = "draining" if status.is_draining else "taking work" if status.is_taking_work else "taking no new work"
+    return f"{status.role}, {'healthy' if status.is_healthy else 'UNHEALTHY'}, {mood}. Metrics: {status.url}/metrics"
+
+
+def _advice(status: Status, duties: list[Duty]) -> str:
+    drain = " Run `assay drain` first, or it will take more work" * (status.is_running and not status.is_draining)
+    if status.is_safe_to_power_off:
+        return f"safe now.{drain}"
+    if not duties:
+        return "not yet: the node cannot be sure that nothing is at risk"
+    last = max(duties, key=lambda each: each.until)
+    start = " Start the node: it loses any dispute that it does not answer" * (not status.is_running)
+    when = _when(last.until, status.now) if last.until > status.now else "soon"
+    return f"not yet. Safe {when}, once {_WHY_WAIT[last.kind]}.{drain}{start}"
+
+
+def _when(time: int, now: int) -> str:
+    return f"in {show_period(time - now)} ({datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M} UTC)"

@@ -1,0 +1,77 @@
+"""Which tasks a solver would take, and what it asks of its workers before it does."""
+
+from collections.abc import Iterator
+
+from assay_node.policy import is_barred
+from assay_node.questions import Prepare, Solve
+from assay_node.takings import UNPAID, lease_pays
+from assay_node.view import View
+from assay_node.workbench import Brief
+from assay_protocol.plan import Need, Plan, Task
+from assay_protocol.records import Attempt, Job
+from assay_protocol.rules import Offer, live_subjects, offer_of, sources_of
+from assay_protocol.statements import Subject
+
+CHEAP_SHARE = 1 / 4
+"""A solver replays a task's parents before it builds on them, if that costs no more than this share of the task."""
+
+
+def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
+    for task in plan.tasks:
+        offer = offer_of(job, task, view.me)
+        if offer is None or not would_take(view, job, plan, task) or not view.is_past(offer.opens_at - 1):
+            continue
+        yield offer
+        # The lane restarts its carry only if that cannot be fetched.
+        if any(each.need is Need.CARRY for each in task.inputs) and view.answers.has_failed(preparation(job, offer)):
+            fresh = offer_of(job, task, view.me, restart=True)
+            if fresh and view.is_past(fresh.opens_at - 1):
+                yield fresh
+
+
+def would_take(view: View, job: Job, plan: Plan, task: Task) -> bool:
+    if objection := _objection(view, job, plan, task):
+        view.declined.setdefault(job.id, objection)
+        return False
+    # After a miss of its own, it leaves the task to others for as long again.
+    has_missed = (view.me, task.index) in job.forfeits
+    return not has_missed or view.is_past(job.latest[task.index].deadline + task.duration_s)
+
+
+def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
+    linked = view.conditions.linked
+    if is_barred(job, view.me, task.index):
+        return "this stake has failed in it too often"
+    if not view.policy.can_lease(job, task, view.stake()):
+        return "a task would lock too much of this stake"
+    if not lease_pays(job, plan, task, view.me, view.conditions.gas_price):
+        return UNPAID
+    if linked is not None and not any(seat.is_active and owner in linked for owner, seat in job.seats.items()):
+        return "none of its verifiers can be reached"
+    return None
+
+
+def parents_of(offer: Offer) -> list[Attempt]:
+    return list({parent.id: parent for parent in offer.parents if parent}.values())
+
+
+def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
+    """Merges, in the shipped methods. So each is checked by every lane that follows it."""
+    budget, chosen = offer.task.work * CHEAP_SHARE, []
+    for parent in sorted(parents_of(offer), key=lambda each: plan.tasks[each.id.task].work):
+        if parent.solver != view.me and Subject(parent.id) in live_subjects(view.state, parent):
+            budget -= plan.tasks[parent.id.task].work
+            chosen += [parent] * (budget >= 0)
+    return chosen
+
+
+def brief_of(job: Job, offer: Offer) -> Brief:
+    return Brief(offer.assignment, job.catalogue, sources_of(job, offer.assignment, parents_of(offer)))
+
+
+def preparation(job: Job, offer: Offer) -> Prepare:
+    return Prepare(brief_of(job, offer), offer.task.segments)
+
+
+def solution(view: View, plan: Plan, attempt: Attempt) -> Solve:
+    return Solve(Brief.of(view.state, attempt), plan.tasks[attempt.id.task].segments)

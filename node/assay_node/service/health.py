@@ -1,0 +1,48 @@
+"""What is wrong with a node. While anything is, it takes no new work, and sees through what it has."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from decimal import Decimal
+
+from assay_protocol.chain import Call
+from assay_protocol.errors import RevertError
+from assay_protocol.pricing import DISPUTE_GAS
+from assay_protocol.sender import Mined
+from assay_protocol.statements import Address
+
+# Nobody competes to make these, or can make them fail.
+_SUBMISSIONS = {"claim", "attest", "vote", "open", "pick", "settle", "withdraw"}
+_REFUSALS, _REMEMBERED_S = 3, 600.0
+# A transaction must be able to pay for a base fee that has doubled.
+_FEE_HEADROOM = 2
+
+
+class Refusals:
+    """A submission that keeps reverting. A single revert is usually a race."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[Call] = Counter()
+        self._faults: dict[str, tuple[str, float]] = {}
+
+    def note(self, outcome: Mined | RevertError | None, due: Sequence[Call]) -> None:
+        if isinstance(outcome, Mined):
+            self._faults.pop(outcome.call.function, None)
+        elif outcome is not None and outcome.call.function in _SUBMISSIONS:
+            self._counts[outcome.call] += 1
+            if self._counts[outcome.call] >= _REFUSALS:
+                self._faults[outcome.call.function] = str(outcome), time.monotonic() + _REMEMBERED_S
+        self._counts = Counter({call: count for call, count in self._counts.items() if call in due})
+
+    def faults(self) -> list[str]:
+        return [reason for reason, until in self._faults.values() if time.monotonic() < until]
+
+
+def gas_shortage(address: Address, balance_wei: int, fee_wei: int, chain_id: int) -> str | None:
+    """Without the gas for a whole dispute, any challenger could take this node's stake."""
+    short_wei = _FEE_HEADROOM * DISPUTE_GAS * fee_wei - balance_wei
+    if short_wei <= 0:
+        return None
+    # Rounded up, so that it does not change with every block.
+    coins = Decimal(-(-short_wei // 10**12)) / 10**6
+    return f"too little gas for a whole dispute: send at least {coins:f} ETH (chain {chain_id}'s gas coin) to {address}"

@@ -1,0 +1,235 @@
+"""The loop of a node that is left running. An outage of the chain, of IPFS or of the disk never ends it."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+from eth_account.signers.local import LocalAccount
+
+from assay_node.answers import Workers
+from assay_node.checks import Restore
+from assay_node.daemon import Daemon
+from assay_node.gossip.client import Hearsay
+from assay_node.gossip.messages import Solved
+from assay_node.logs import event
+from assay_node.recovery import ask_about
+from assay_node.service.duties import duties_of
+from assay_node.service.health import Refusals, gas_shortage
+from assay_node.service.monitor import Monitor
+from assay_node.service.presence import Presence
+from assay_node.service.remarks import Declines, warnings_of
+from assay_node.service.report import Activity, Report, log_changes
+from assay_node.service.retention import holdings_of
+from assay_node.service.setup import Setup
+from assay_node.service.sweeper import Sweeper
+from assay_node.view import Conditions, View
+from assay_node.workbench import SPARE_DISK_BYTES, Exhibit
+from assay_protocol.chain import Call, Chain
+from assay_protocol.errors import ChainError
+from assay_protocol.ipfs import Cid, Ipfs
+from assay_protocol.ledger import Ledger
+from assay_protocol.records import Status
+from assay_protocol.sender import Mined, Sender
+from assay_protocol.shelf import Shelf
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.statements import Address, ClaimId
+
+_SYNC_S, _STALE_PATIENCE_S = 2.0, 120.0
+_BALANCE_S = 15.0
+# A lone failed request is no outage.
+_OUTAGE_S = 10.0
+_IDLE_SLOWING = 4
+_LEAVING_S = 60.0
+
+log = logging.getLogger(__name__)
+
+
+class Service:
+    def __init__(self, setup: Setup, chain: Chain, account: LocalAccount, owner: Address, stack: ExitStack) -> None:
+        self._setup, self._chain, self._owner, self._worker = setup, chain, owner, Address(account.address)
+        blank = Report(role=setup.role.name, owner=owner, worker=self._worker, written_at=time.time())
+        self._monitor = Monitor(setup.metrics_port, blank.model_copy(update={"faults": {"chain": "starting"}}))
+        stack.callback(self._monitor.close)
+        setup.quarters.post_port(self._monitor.port)
+        deployment = f"{chain.deployment.chain_id} {chain.deployment.address('Market')}".encode()
+        self._presence = Presence(setup.network, setup.quarters.ipfs, account, deployment, stack)
+
+        settings = setup.settings.model_copy(update={"ipfs_address": self._presence.ipfs_address})
+        self._workers, self._shelf = Workers(setup.role.worker, settings), Shelf(settings.folder)
+        stack.callback(self._workers.close)
+        self._presence.wake = self._workers.wake
+        ipfs = Ipfs(settings.ipfs_address, label=settings.pin_label)
+        self._sweeper = Sweeper(self._shelf, ipfs, settings.disk_bytes, setup.grace_s, self._presence.is_embedded)
+        self._sender, self._refusals, self._declines = Sender(chain, account, chain.limits), Refusals(), Declines(chain)
+        self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender)
+
+        self._ledger: Ledger | None = None
+        self._view: View | None = None
+        self._solved: Solved | None = None
+        self._outage: tuple[float, str] | None = None
+        self._leaves_at, self._balance_at = math.inf, -math.inf
+        self._balance_wei = self._fee_wei = self._mined_in = 0
+
+    def leave(self) -> None:
+        """Takes no more work, releases any lease, and ends the run. A signal handler may call it."""
+        self._leaves_at = min(self._leaves_at, time.monotonic() + _LEAVING_S)
+        self._workers.wake()
+
+    def run(self) -> Report:
+        url = f"http://127.0.0.1:{self._monitor.port}"
+        log.info("running as %s, with status at %s/status", self._worker, url, extra=event("started", url=url))
+        while time.monotonic() < self._leaves_at:
+            if self.is_leaving and self._presence.gossip:
+                self._presence.gossip.close()
+            hearsay, wait_s = self._presence.hearsay(), self._setup.poll_s
+            with suppress(OSError):
+                self._presence.tend_kubo()
+            try:
+                wait_s = self._step(hearsay)
+                self._outage = None
+            except ChainError as error:
+                self._outage = self._outage[0] if self._outage else time.monotonic(), str(error)
+                self._think_on(hearsay)
+            self._publish(hearsay)
+            if self.is_leaving and self._has_let_go():
+                break
+            self._workers.wait(wait_s)
+        return self._monitor.report
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._leaves_at < math.inf
+
+    def _step(self, hearsay: Hearsay) -> float:
+        """Returns how long to wait before the next."""
+        ledger = self._ledger = self._ledger or Ledger(
+            self._chain, self._setup.quarters.journal, forgets=True, stale_patience_s=_STALE_PATIENCE_S
+        )
+        before, events = ledger.snapshot, ledger.sync(_SYNC_S)
+        if not ledger.is_current:
+            return 0
+        state = ledger.snapshot
+        if time.monotonic() > self._balance_at + _BALANCE_S:
+            self._balance_wei = int(self._chain.request("eth_getBalance", self._worker, "latest"), 16)
+            self._fee_wei, self._balance_at = self._sender.fee_wei(), time.monotonic()
+        view, calls = self._think(state, bool(events) or state is not before, hearsay)
+        if ledger.is_whole and self._sweeper.is_due:
+            self._sweeper.start(holdings_of(view))
+
+        outcome = self._daemon.send(state, calls)
+        self._refusals.note(outcome, [*calls, *self._daemon.refused])
+        if isinstance(outcome, Mined):
+            self._balance_at, self._mined_in = -math.inf, outcome.receipt.block
+        if outcome is not None or not ledger.is_whole:
+            return 0
+        is_idle = not calls and not self._workers.occupations() and not state.unsettled()
+        return self._setup.poll_s * (_IDLE_SLOWING if is_idle else 1)
+
+    def _think(self, state: Snapshot, has_news: bool, hearsay: Hearsay) -> tuple[View, list[Call]]:
+        is_held = self._faults() or self._announcement(state) or self._setup.quarters.is_draining or self.is_leaving
+        conditions = Conditions(
+            is_taking_work=not is_held,
+            is_leaving=self.is_leaving,
+            gas_price=self._fee_wei / self._setup.token_price,
+            linked=self._presence.links.linked,
+            absent=hearsay.absent,
+            solved=hearsay.solved,
+        )
+        self._view, calls = self._daemon.think(state, has_news, conditions)
+        if claim := next((each for each in calls if each.function == "claim"), None):
+            packed, _, outputs, catalogue = claim.arguments
+            self._solved = Solved(ClaimId.unpack(packed), outputs, Cid(catalogue.decode()))
+        self._presence.tend(self._view, hearsay, self._solved)
+        return self._view, calls
+
+    def _think_on(self, hearsay: Hearsay) -> None:
+        """Work goes on from the last snapshot while the chain is out of reach."""
+        try:
+            if self._ledger and self._view and self._ledger.is_current:
+                self._think(self._ledger.snapshot, False, hearsay)
+        except ChainError:
+            self._workers.dispatch()
+
+    def _decide(self, view: View) -> Iterator[Call]:
+        yield from self._setup.role.decide(view)
+        for claim, occasion in self._sweeper.unserved.items():
+            if (attempt := view.state.attempts.get(claim)) and attempt.status is Status.CLAIMED:
+                ask_about(view, attempt, Restore(Exhibit.of(view.state, attempt), occasion))
+        if announcement := self._announcement(view.state):
+            yield announcement
+
+    def _announcement(self, state: Snapshot) -> Call | None:
+        if self._ledger is None or not self._ledger.is_whole or not self._is_authorised(state):
+            return None
+        return self._presence.announcement(state.accounts.contacts.get(self._owner, {}), self._owner, self._worker)
+
+    def _is_authorised(self, state: Snapshot) -> bool:
+        return self._owner == self._worker or (self._owner, self._worker) in state.accounts.workers
+
+    def _has_let_go(self) -> bool:
+        if self._view is None:
+            return self._outage is not None
+        state = self._view.state
+        has_lease = any(each.worker == self._worker and each.status is Status.LEASED for each in state.unsettled())
+        is_bidding = self._sender.pending is not None and self._sender.pending.function == "lease"
+        return not has_lease and not is_bidding and state.block.number >= self._mined_in
+
+    def _faults(self) -> dict[str, str]:
+        ledger, chain_id = self._ledger, self._chain.deployment.chain_id
+        state = ledger.snapshot if ledger and ledger.is_current and ledger.is_whole else None
+        is_out = self._outage is not None and (state is None or time.monotonic() > self._outage[0] + _OUTAGE_S)
+        stalled = [type(each.question).__name__ for each in self._workers.occupations() if each.is_stalled]
+        is_unstaked = state and self._setup.role.is_staked and state.accounts.staked.get(self._owner, 0) <= 0
+        found = {
+            "chain": self._outage[1] if self._outage and is_out else None if state else "catching up with the chain",
+            "key": state and not self._is_authorised(state) and f"{self._owner} has not authorised {self._worker}",
+            "stake": is_unstaked and f"{self._owner} has no stake",
+            "gas": gas_shortage(self._worker, self._balance_wei, self._fee_wei, chain_id),
+            "fees": self._sender.alert,
+            "reverts": "; ".join(self._refusals.faults()),
+            "ipfs": self._presence.links.fault,
+            "disk": self._shelf.free_bytes() < SPARE_DISK_BYTES and f"{self._setup.quarters.folder} is full",
+            "stalled": stalled and f"{stalled[0]} has stalled: the back end has not answered when it should have",
+        }
+        return {kind: text for kind, text in found.items() if text and isinstance(text, str)}
+
+    def _publish(self, hearsay: Hearsay) -> None:
+        before, view, gossip = self._monitor.report, self._view, self._presence.gossip
+        report = Report(
+            role=before.role,
+            owner=self._owner,
+            worker=self._worker,
+            written_at=time.time(),
+            faults=self._faults(),
+            warnings=[*warnings_of(self._workers.failing), *([gossip.fault] if gossip and gossip.fault else [])],
+            is_draining=self._setup.quarters.is_draining,
+            activities=[
+                Activity(question=type(q).__name__, seconds=s, is_stalled=b) for q, s, b in self._workers.occupations()
+            ],
+            pending=str(self._sender.pending) if self._sender.pending else None,
+            gas_wei=self._balance_wei,
+            gas_spent_wei=self._sender.spent_wei,
+            disk_bytes=self._sweeper.used_bytes,
+            ipfs_peers=self._presence.links.count,
+            gossip_peers=sorted(hearsay.present),
+            absent_peers=sorted(hearsay.absent),
+            computed_s=dict(self._workers.computed_s),
+            rpc_calls=dict(self._chain.calls),
+            gossip_dropped=dict(gossip.dropped) if gossip else {},
+        )
+        if view is not None:
+            state, accounts = view.state, view.state.accounts
+            report.block, report.now = state.block.number, state.now
+            report.paid, report.seized = accounts.paid.get(self._owner, 0), accounts.seized.get(self._owner, 0)
+            report.duties = duties_of(state, self._owner, hearsay.present.keys() - {self._worker})
+            report.declined = self._declines.of(view, self._workers.failing)
+            report.is_taking_work = view.conditions.is_taking_work
+            is_sure = "chain" not in report.faults and self._outage is None and state.block.number >= self._mined_in
+            is_quiet = self._sender.pending is None and not self._sender.unconfirmed
+            if is_sure and is_quiet and (rest := self._daemon.rest):
+                report.is_resting, report.alarm = True, rest.alarm
+            report.is_safe_to_stop = is_sure and is_quiet and not report.duties
+        self._monitor.report = report
+        log_changes(before, report)

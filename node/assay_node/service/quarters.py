@@ -1,0 +1,79 @@
+"""The folder that a node runs from, and what other commands may read or leave there."""
+
+import fcntl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+from pydantic import ValidationError
+
+from assay_engine.errors import AssayError
+from assay_node.service.report import Report
+
+_PORT_DIGITS, _ASK_S = 5, 10
+
+
+class OccupiedError(AssayError):
+    """Another node is running from this folder."""
+
+
+@dataclass(frozen=True)
+class Quarters:
+    folder: Path
+
+    @property
+    def store(self) -> Path:
+        return self.folder / "store"
+
+    @property
+    def ipfs(self) -> Path:
+        return self.folder / "ipfs"
+
+    @property
+    def journal(self) -> Path:
+        return self.folder / "journal"
+
+    @property
+    def is_draining(self) -> bool:
+        return (self.folder / "draining").exists()
+
+    def set_draining(self, is_draining: bool) -> None:
+        """It lasts across restarts."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        if is_draining:
+            (self.folder / "draining").touch()
+        else:
+            (self.folder / "draining").unlink(missing_ok=True)
+
+    @contextmanager
+    def occupied(self) -> Iterator[None]:
+        """The lock ends with the process, however that ends."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        with (self.folder / "lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise OccupiedError(f"another node is running from {self.folder}") from None
+            yield
+
+    def post_port(self, port: int) -> None:
+        """It is written over the last one, which takes no new room on a full disk."""
+        (self.folder / "port").touch()
+        with (self.folder / "port").open("r+") as file:
+            file.write(f"{port:0{_PORT_DIGITS}}")
+
+    def url(self) -> str | None:
+        """Of the last node that ran here."""
+        with suppress(OSError, ValueError):
+            return f"http://127.0.0.1:{int((self.folder / 'port').read_text()[:_PORT_DIGITS])}"
+        return None
+
+    def report(self) -> Report | None:
+        """None unless a node is running here."""
+        with suppress(requests.RequestException, ValidationError), requests.Session() as session:
+            session.trust_env = False
+            if url := self.url():
+                return Report.model_validate_json(session.get(f"{url}/status", timeout=_ASK_S).content)
+        return None

@@ -1,0 +1,57 @@
+"""Why a node passes over a job, and what it cannot do just now, in words for its operator."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from assay_node.checks import Replay, Restore
+from assay_node.questions import Move, Prepare, Question, Solve, Survey
+from assay_node.view import OTHER_REFEREE, View
+from assay_protocol.chain import Call, Chain
+from assay_protocol.deployment import RUNTIME
+from assay_protocol.errors import ChainError
+from assay_protocol.statements import Address
+
+MAX_REMARKS = 32
+
+_FAILINGS: dict[type, str] = {
+    Move: "cannot make a dispute move",
+    Solve: "cannot finish a task",
+    Replay: "cannot verify a claim",
+    Restore: "cannot serve a claim",
+    Prepare: "cannot start a task",
+}
+# A referee is a stranger's code.
+_READ_GAS = 50_000
+
+
+def warnings_of(failing: Mapping[Question[Any], str]) -> list[str]:
+    found = (f"{text}: {why}" for kind, text in _FAILINGS.items() for q, why in failing.items() if isinstance(q, kind))
+    return list(dict.fromkeys(found))[:MAX_REMARKS]
+
+
+class Declines:
+    def __init__(self, chain: Chain) -> None:
+        self._chain = chain
+        self._runtimes: dict[Address, str] = {}
+
+    def of(self, view: View, failing: Mapping[Question[Any], str]) -> dict[int, str]:
+        """For the latest of the open jobs that still have work."""
+        jobs = [job for job in view.state.jobs.values() if job.is_open(view.state.now) and not job.is_complete]
+        reasons = ((job, view.declined.get(job.id) or failing.get(Survey.of(job))) for job in jobs)
+        latest = [(job, reason) for job, reason in reasons if reason][-MAX_REMARKS:]
+        foreign = {job.terms.referee for job, reason in latest if reason == OTHER_REFEREE}
+        self._runtimes = {each: self._runtimes.get(each) or self._runtime_of(each) for each in foreign}
+        ours = f"this node plays runtime {RUNTIME}, under referee {self._chain.deployment.address('Referee')}"
+        return {
+            job.id: f"it needs {self._runtimes[job.terms.referee]}, under referee {job.terms.referee}, and {ours}"
+            if reason == OTHER_REFEREE
+            else reason
+            for job, reason in latest
+        }
+
+    def _runtime_of(self, referee: Address) -> str:
+        question = {**self._chain.encode(Call("Referee", "RUNTIME")), "to": referee, "gas": hex(_READ_GAS)}
+        with suppress(ChainError, ValueError, TypeError):
+            return f"runtime {int(self._chain.request('eth_call', question, 'latest')[:66], 16)}"
+        return "an unknown runtime"

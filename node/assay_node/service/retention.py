@@ -1,0 +1,114 @@
+"""Which files a node must keep, and which are only worth keeping. Each goes by its name on the shelf."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from assay_engine.errors import MalformedError
+from assay_engine.merkle import Root
+from assay_node.questions import Solve, Survey
+from assay_node.view import View
+from assay_node.workbench import Brief
+from assay_protocol.plan import Origin, Plan, decode_recipe
+from assay_protocol.records import Attempt, AuditStage, Job, Status
+from assay_protocol.statements import ClaimId
+
+_UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
+
+
+@dataclass
+class Holdings:
+    needed: set[str] = field(default_factory=set)
+    """Evidence for whatever can still be challenged, and results that were paid for. No limit evicts these."""
+    useful: set[str] = field(default_factory=set)
+    notes: set[str] = field(default_factory=set)
+    """Of tasks in hand. The checkpoints that they list are needed too."""
+    served: dict[ClaimId, set[str]] = field(default_factory=dict)
+    """What each of this node's claims must have on IPFS."""
+
+
+def holdings_of(view: View) -> Holdings:
+    state, held = view.state, Holdings()
+    contested = {each.claim for each in state.open_disputes() if view.me in (each.defender, each.challenger)}
+    at_stake = set()
+    for attempt in state.attempts.values():
+        audit = attempt.claim.audit if attempt.was_claimed else None
+        is_audited = audit is not None and audit.stage in (AuditStage.DRAWN, AuditStage.ATTESTED)
+        is_mine = attempt.solver == view.me and attempt.status in _UNSETTLED
+        if is_mine or attempt.id in contested or (audit and is_audited and audit.verifier == view.me):
+            held.needed |= _evidence(attempt)
+            at_stake.add(attempt.id.job)
+        elif is_audited or attempt.status in _UNSETTLED:
+            held.useful |= _evidence(attempt)
+        if is_mine and attempt.status is Status.CLAIMED and _is_left_to(view, attempt):
+            held.served[attempt.id] = _outputs(attempt) | _names(attempt.assignment.inputs)
+        if is_mine and (segments := _segments(view, attempt)):
+            held.notes.add(Solve(Brief.of(state, attempt), segments).note)
+
+    for job in state.jobs.values():
+        plan = view.answers.peek(Survey.of(job))
+        if job.is_open(state.now) or job.id in at_stake:
+            (held.needed if job.id in at_stake else held.useful).update(_groundwork(job, plan))
+        for attempt in [*_results(job, state.now), *(_awaited(job, plan) if plan and job.is_open(state.now) else ())]:
+            (held.needed if attempt.solver == view.me else held.useful).update(_outputs(attempt))
+    return held
+
+
+def _is_left_to(view: View, attempt: Attempt) -> bool:
+    """The claims of a key that has been revoked fall to its owner's other keys."""
+    is_authorised = attempt.worker == view.me or (view.me, attempt.worker) in view.state.accounts.workers
+    return attempt.worker == view.worker or not is_authorised
+
+
+def _segments(view: View, attempt: Attempt) -> int | None:
+    if attempt.was_claimed:
+        return len(attempt.claim.result.checkpoints) + 1
+    plan = view.answers.peek(Survey.of(view.state.jobs[attempt.id.job]))
+    return plan.tasks[attempt.id.task].segments if plan else None
+
+
+def _evidence(attempt: Attempt) -> set[str]:
+    names = _names(attempt.assignment.inputs) | _programs(attempt.assignment.recipe)
+    return names | _outputs(attempt) | _names(attempt.claim.result.checkpoints) if attempt.was_claimed else names
+
+
+def _outputs(attempt: Attempt) -> set[str]:
+    return {attempt.claim.catalogue, *_names(attempt.claim.result.outputs)}
+
+
+def _groundwork(job: Job, plan: Plan | None) -> set[str]:
+    names = {job.catalogue, job.terms.plan.hex()}
+    tasks = plan.tasks if plan else ()
+    names |= _names(task.screen for task in tasks) | _names(each.root for task in tasks for each in task.inputs)
+    return names.union(*map(_programs, {task.recipe for task in tasks}))
+
+
+def _awaited(job: Job, plan: Plan) -> list[Attempt]:
+    """Those whose outputs a task may yet be run on."""
+    unsettled = (each for each in plan.tasks if each.index not in job.latest or not _is_final(job.latest[each.index]))
+    sources = {each.source for task in unsettled for each in task.inputs if each.origin is Origin.OUTPUT}
+    return [job.latest[each] for each in sources if each in job.latest and job.latest[each].stands]
+
+
+def _results(job: Job, now: int) -> list[Attempt]:
+    """The last tasks of a finished job, for as long as it has paid to have them kept."""
+    if not job.is_complete:
+        return []
+    read = {edge.parent.task for attempt in job.latest.values() for edge in attempt.edges}
+    last = (each for index, each in job.latest.items() if index not in read)
+    return [each for each in last if not each.settled_at or now <= each.settled_at + job.terms.keep_s]
+
+
+def _is_final(attempt: Attempt) -> bool:
+    return attempt.stands and attempt.status is Status.SETTLED
+
+
+def _programs(recipe: bytes) -> set[str]:
+    try:
+        return _names(stage.program for stage in decode_recipe(recipe))
+    except MalformedError:
+        # A stranger may lease a task that no honest node would.
+        return set()
+
+
+def _names(roots: Iterable[Root]) -> set[str]:
+    return {root.hex() for root in roots}

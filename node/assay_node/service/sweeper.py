@@ -1,0 +1,72 @@
+"""Collects what a node no longer needs, and notices what it should be serving and is not."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+
+from assay_node.logs import event
+from assay_node.service.retention import Holdings
+from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.pricing import COPIES
+from assay_protocol.shelf import Shelf
+from assay_protocol.statements import ClaimId
+
+_SWEEPS_PER_GRACE = 10
+# Past this share of the limit, or with less than this share of it free, what is only useful goes too.
+_CROWDED, _TIGHT_BYTES = 0.75, 1 << 28
+
+log = logging.getLogger(__name__)
+
+
+class Sweeper:
+    """It works in a thread, as unpinning can take longer than a dispute may wait."""
+
+    def __init__(self, shelf: Shelf, ipfs: Ipfs, limit_bytes: int, grace_s: float, collects: bool) -> None:
+        """A file stays for `grace_s` after its last use. kubo is told to delete blocks only if it `collects`."""
+        self._shelf, self._ipfs, self._limit_bytes = shelf, ipfs, limit_bytes
+        self._grace_s, self._collects = grace_s, collects
+        self._started_at, self._next_at, self._rounds = time.time(), 0.0, 0
+        self._thread: threading.Thread | None = None
+        self.used_bytes = 0
+        self.unserved: Mapping[ClaimId, int] = {}
+        """This node's claims that IPFS lacks, each with the sweep that last found so."""
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_at and not (self._thread and self._thread.is_alive())
+
+    def start(self, holdings: Holdings) -> None:
+        self._next_at = time.monotonic() + self._grace_s / _SWEEPS_PER_GRACE
+        self._thread = threading.Thread(target=self._try, args=(holdings,), daemon=True)
+        self._thread.start()
+
+    def sweep(self, holdings: Holdings, now: float) -> None:
+        shelf, self._rounds = self._shelf, self._rounds + 1
+        kept = holdings.needed | holdings.notes | {root.hex() for note in holdings.notes for root in shelf.noted(note)}
+        if COPIES * shelf.size_bytes() < _CROWDED * self._limit_bytes and shelf.free_bytes() > _TIGHT_BYTES:
+            kept |= holdings.useful
+        # Just after a start, nothing has had the time to show that it is in use.
+        is_warm = now - self._started_at >= self._grace_s
+        removed = shelf.sweep(kept, now - self._grace_s) if is_warm else 0
+        self.used_bytes = COPIES * shelf.size_bytes()
+
+        # A file is written before it is pinned, so the pins are listed first.
+        pins, files = self._ipfs.pins(), shelf.files()
+        loose = [cid for name, cid in pins.items() if is_warm and name not in files and name not in kept]
+        for cid in loose:
+            self._ipfs.unpin(cid)
+        if self._collects and (loose or self._rounds % _SWEEPS_PER_GRACE == 0):
+            self._ipfs.collect()
+        if removed or loose:
+            log.info("removed %d files", removed, extra=event("collected", files=removed, pins=len(loose)))
+
+        pinned = self._ipfs.pins(is_own=False).keys()
+        self.unserved = {claim: self._rounds for claim, names in holdings.served.items() if not names <= pinned}
+
+    def _try(self, holdings: Holdings) -> None:
+        try:
+            self.sweep(holdings, time.time())
+        except (UnavailableError, OSError) as error:
+            log.warning("the store was not tidied: %s", error)

@@ -1,0 +1,38 @@
+"""Whether work pays for the gas that it takes."""
+
+from fractions import Fraction
+
+from assay_protocol.plan import Plan, Task
+from assay_protocol.pricing import AUDIT_GAS, DISPUTE_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS
+from assay_protocol.records import BASIS_POINTS, Job
+from assay_protocol.statements import Address
+
+UNPAID = "it does not pay after gas"
+
+
+def lease_pays(job: Job, plan: Plan, task: Task, solver: Address, gas_price: Fraction) -> bool:
+    """A cheap merge is taken at a loss only from what the job has already paid, as its lanes wait for it."""
+
+    def profit(each: Task) -> Fraction:
+        return job.terms.rate * each.work - (TASK_GAS + INPUT_GAS * len(each.inputs)) * gas_price
+
+    if not gas_price or profit(task) > 0:
+        return True
+    done = (plan.tasks[index] for index, each in job.latest.items() if each.solver == solver and each.stands)
+    return sum(map(profit, done)) + profit(task) > 0
+
+
+def seat_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
+    """On average, with as many other seats as there are now, or as the job asks for."""
+    if not gas_price:
+        return True
+    terms = job.terms
+    left = [task for task in plan.tasks if task.index not in job.latest or not job.latest[task.index].stands]
+    fees = sum(terms.rate * task.work * min(terms.audit_segments, task.segments) // task.segments for task in left)
+    share = Fraction(terms.audit_rate, BASIS_POINTS * max(terms.min_verifiers, job.active_seats + 1))
+    return share * (fees - len(left) * AUDIT_GAS * gas_price) > SEAT_GAS * gas_price
+
+
+def bounty_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
+    """A finder gets an eighth of the stake at least, and makes half of a dispute's moves."""
+    return job.terms.rate * plan.peak.exposure // 8 >= DISPUTE_GAS // 2 * gas_price
