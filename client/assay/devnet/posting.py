@@ -25,9 +25,10 @@ def post_job(network: Devnet, job: JobFile | None, say: Callable[[str], None]) -
         # A devnet has one verifier, unless it is started with more.
         scrutiny = replace(builder.FULL_REPLAY, **job.verification.model_dump(exclude_unset=True))
         compiled = prepare(job, None, say, screened=scrutiny.share < 1)
-        blueprint, plan = compiled.blueprint, compiled.plan
+        blueprint, keep_s = compiled.blueprint, job.payment.keep_s
+        plan = blueprint.plan(keep_s)
         catalogue = builder.publish(Store(folder / "store", ipfs), blueprint, plan)
-    terms = builder.terms_for(chain, blueprint, plan, job.payment.rate, scrutiny)
+    terms = builder.terms_for(chain, blueprint, plan, job.payment.rate, scrutiny, keep_s=keep_s)
     # Half of it is a reserve for reruns.
     escrow = 2 * builder.price_of(plan, terms)
     contact = Contact(ipfs=f"/ip4/127.0.0.1/tcp/{network.record.swarm_port}/p2p/{ipfs.peer_id()}")
@@ -40,6 +41,7 @@ def post_job(network: Devnet, job: JobFile | None, say: Callable[[str], None]) -
         "builder": account.address,
         "tasks": terms.tasks,
         "escrow": show_tokens(escrow),
+        "keep_days": job.payment.keep_days,
         "verifiers": terms.min_verifiers,
         "verifier_stake": show_tokens(terms.verifier_stake),
         "catalogue": catalogue,
