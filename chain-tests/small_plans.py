@@ -18,7 +18,7 @@ def vector(*values):
 
 def program(function, inputs, state=()):
     """`function` takes the state's bundles, the input bundles and the presence flags, and returns result bundles."""
-    graph = Graph(state, with_presence(inputs))
+    graph = Graph(tuple(state), with_presence(inputs))
     return graph.finish(function(*graph.state, *graph.inputs[:-1], graph.inputs[-1][0]))
 
 
@@ -68,4 +68,31 @@ def lanes_and_merges(lanes=2, rounds=3, tolerant=True, quorum=None):
             carries[lane] = carry.carried(zeros.root)
         inputs = [merged.required() if merged else zeros, *updates]
         (merged,) = blueprint.task(f"{round_}", merge_recipe, inputs, quorum=quorum or lanes, voidable_work=9)
+    return blueprint, merged
+
+
+def slow_lanes(rounds=2, steps=1200, segments=6):
+    """Two lanes whose tasks take the reference interpreter a second or two, so that a fault can strike inside one."""
+    blueprint, specs = Blueprint(), (Spec(DType.I32, (20_000,)),)
+
+    def step(state, carry, weights, _carry, data, _):
+        return [[state[0] * 3 + carry[0] + weights[0]], [carry[0] * 5 + data[0]]]
+
+    def merge(first, second, _):
+        return [[first[0] + second[0]]]
+
+    start = program(lambda weights, carry, *_: [weights, carry], [specs] * 3)
+    train = blueprint.recipe([(start, 1), (program(step, [specs] * 3, [specs] * 2), steps)], segments)
+    merging = blueprint.recipe([(program(merge, [specs] * 2), 1)])
+    zeros = blueprint.constant([specs[0].zeros()])
+    merged, carries = None, [zeros] * 2
+    for round_ in range(rounds):
+        updates = []
+        for lane in range(2):
+            data = blueprint.constant([np.arange(20_000, dtype=np.int32) + 2 * round_ + lane])
+            inputs = [merged.required(tolerant=True) if merged else zeros, carries[lane], data]
+            update, carry = blueprint.task(f"{round_}.{lane}", train, inputs, voidable_work=9)
+            updates.append(update.optional(zeros.root))
+            carries[lane] = carry.carried(zeros.root)
+        (merged,) = blueprint.task(f"{round_}", merging, updates, quorum=2, voidable_work=9)
     return blueprint, merged

@@ -12,6 +12,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
+from assay_engine.program import Program
+from assay_engine.tensor import Bundles
 from assay_node.checks import IsServed, Pick, Rebuild, Replay, Restore
 from assay_node.logs import LogFormat, configure
 from assay_node.pace import Gauge, PacedMachine
@@ -44,6 +46,19 @@ class WorkerSettings(BaseModel):
 
 class NoAnswerError(AssayError):
     """A question that a worker refused or could not finish."""
+
+
+class _LateBackend:
+    """A worker that only fetches needs no self-test, and none of a GPU's memory."""
+
+    def __init__(self, settings: WorkerSettings) -> None:
+        self._open = cache(lambda: open_backend(settings.backend, settings.threads, DiskCache(settings.cache)))
+
+    def prepare(self, program: Program) -> None:
+        self._open().prepare(program)
+
+    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
+        return self._open().run(program, state, inputs, steps, spend)
 
 
 @cache
@@ -82,7 +97,7 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
         replies.write(line + b"\n")
         replies.flush()
 
-    exact = ExactMachine(open_backend(settings.backend, settings.threads, DiskCache(settings.cache)))
+    exact = ExactMachine(_LateBackend(settings))
     machine = PacedMachine(machine_from(exact), lambda pulse: send(PULSE + json.dumps(pulse).encode()))
     store = Store(settings.folder, Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label))
     bench = Workbench(

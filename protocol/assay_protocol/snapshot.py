@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from assay_protocol.chain import Block
 from assay_protocol.contacts import Contact
+from assay_protocol.messages import Block
 from assay_protocol.records import Attempt, Dispute, Job, Status
 from assay_protocol.statements import Address, ClaimId, Subject
 

@@ -3,16 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from assay.bench.engine import PRECISIONS, EngineReport, ExactFigures, ShapeFigures
+from assay.bench.markdown import table
 
 _Row = tuple[str, Callable[[ShapeFigures], str]]
 
 
 def engine_table(report: EngineReport) -> str:
-    rows = [["", *(shape.shape for shape in report.shapes)]]
-    rows += [[title, *map(cell, report.shapes)] for title, cell in _rows(report)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    rows.insert(1, ["-" * width for width in widths])
-    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows] if report.shapes else []
+    rows = [[title, *map(cell, report.shapes)] for title, cell in _rows(report)]
+    lines = [table(["", *(shape.shape for shape in report.shapes)], rows)] if report.shapes else []
     one, two = report.int8_peak_gops.values()
     lines += ["", f"{report.kernels} kernels. The int8 peak is {one:,.0f} Gop/s on one thread, and {two:,.0f} on two."]
     return "\n".join([*lines, *(f"Not measured: {name}: {why}" for name, why in report.unmeasured.items())])

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from assay_engine.merkle import Root
 from assay_node.answers import Answers
-from assay_node.checks import IsServed, Replay, Replayed
+from assay_node.checks import IsServed, Pick, Replay, Replayed
 from assay_node.policy import Policy
 from assay_node.questions import Open, Prepare, Question, Solve
 from assay_node.view import Decide, View
@@ -101,6 +101,19 @@ def withholding(decide: Decide) -> Decide:
         return solved and (solved[0], NOWHERE)
 
     return answering(decide, {Solve: hide})
+
+
+def slandering(decide: Decide) -> Decide:
+    """It challenges the earliest open claim, once, without looking at it, and always picks the first child."""
+
+    def accuse(view: View, question: Replay) -> Replayed | None:
+        claims = (each for each in view.state.unsettled() if each.was_claimed)
+        first = min(claims, key=lambda each: (each.claim.time, each.id), default=None)
+        is_first = first is not None and question == Replay.whole(view.state, first)
+        has_tried = any(each.challenger == view.me for each in view.state.disputes.values())
+        return Replayed(wrong_segment=question.exhibit.segments - 1) if is_first and not has_tried else None
+
+    return answering(decide, {Replay: accuse, Pick: lambda *_: 0, IsServed: lambda *_: True})
 
 
 def rubber_stamping(decide: Decide) -> Decide:

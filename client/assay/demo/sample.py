@@ -1,6 +1,7 @@
 """The demo's own job: a small Llama, from scratch, on the bytes of the Python reference that ships with Python."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -25,19 +26,23 @@ train = "python.txt"
 sequence_length = 64
 
 [training]
-method = "diloco"
-lanes = 3
-rounds = 4
-steps = 32
-batch_size = 12
-learning_rate = 3e-3
-outer_momentum = 0.5
 """
+_TRAINING = {
+    "method": "diloco",
+    "lanes": 3,
+    "rounds": 4,
+    "steps": 32,
+    "batch_size": 12,
+    "learning_rate": 3e-3,
+    "outer_momentum": 0.5,
+}
 
 
-def write_sample_job(folder: Path) -> Path:
+def write_sample_job(folder: Path, config: Mapping[str, int] = {}, training: Mapping[str, float] = {}) -> Path:
+    """The mappings replace what they name."""
     (folder / "model").mkdir(parents=True)
-    (folder / "model" / "config.json").write_text(json.dumps(_CONFIG))
+    (folder / "model" / "config.json").write_text(json.dumps({**_CONFIG, **config}))
     (folder / "python.txt").write_text("\n".join(topics[name] for name in sorted(topics)), encoding="utf-8")
-    (folder / "job.toml").write_text(_JOB)
+    keys = (f"{key} = {json.dumps(value)}\n" for key, value in {**_TRAINING, **training}.items())
+    (folder / "job.toml").write_text(_JOB + "".join(keys))
     return folder / "job.toml"

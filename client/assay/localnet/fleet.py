@@ -2,13 +2,13 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from signal import Signals
 from typing import Any, Self, TypeVar
 
 import psutil
@@ -37,6 +37,7 @@ from assay_protocol.statements import Address
 T = TypeVar("T")
 
 PATIENCE_S = 300.0
+_ASSAY = sys.executable, "-P", "-m", "assay"
 _POLL_S = 0.2
 # Nodes must have rested this long before the clock moves, as one may be about to make a connection.
 _CALM_S = 1.5
@@ -54,7 +55,9 @@ class Member:
     def __init__(self, fleet: "Fleet", name: str, owner: LocalAccount, arguments: Sequence[str]) -> None:
         self.name, self.owner, self.arguments = name, owner, list(arguments)
         self.home, self.log = fleet.folder / name, fleet.folder / f"{name}.log"
-        self.quarters, self.address = Quarters(self.home / "node"), Address(owner.address)
+        self.address = Address(owner.address)
+        self.prefix: Sequence[str] = ()
+        """A command that gives it mounts of its own, and then becomes it."""
         self.environment = {**fleet.environment, "ASSAY_HOME": str(self.home)}
         self.process: subprocess.Popen[bytes] | None = None
         self.home.mkdir(mode=0o700)
@@ -66,20 +69,33 @@ class Member:
         address = Keyring(self.home).worker
         return address or self.address
 
-    def command(self, *arguments: str) -> list[str]:
-        return [sys.executable, "-P", "-m", "assay", *arguments]
+    @property
+    def quarters(self) -> Quarters:
+        """As the node sees them."""
+        root = f"/proc/{self.process.pid}/root" if self.prefix and self.process else ""
+        return Quarters(Path(f"{root}{self.home / 'node'}"))
 
-    def start(self, prefix: Sequence[str] = ()) -> Self:
+    def start(self) -> Self:
         with self.log.open("ab") as log:
-            self.process = spawn([*prefix, *self.command(*self.arguments)], env=self.environment, stderr=log)
+            self.process = spawn([*self.prefix, *_ASSAY, *self.arguments], env=self.environment, stderr=log)
         return self
 
-    def end(self, number: signal.Signals = signal.SIGTERM) -> int | None:
+    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+        """Another command, from the same home."""
+        command = [*_ASSAY, *arguments]
+        return subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=PATIENCE_S)
+
+    def signal(self, number: Signals) -> None:
+        if self.process:
+            self.process.send_signal(number)
+
+    def end(self, number: Signals | None = Signals.SIGTERM) -> int | None:
         """Returns its exit status, once its children have gone too."""
         if self.process is None:
             return None
         children, process, self.process = self.children(), self.process, None
-        process.send_signal(number)
+        if number:
+            process.send_signal(number)
         with suppress(subprocess.TimeoutExpired):
             process.wait(PATIENCE_S)
         stop(process)
@@ -97,6 +113,18 @@ class Member:
                     found += [child] * any(word in each for each in child.cmdline())
         return found
 
+    def ports(self) -> set[int]:
+        """Those that it and its children connect from."""
+        found = set()
+        for process in [psutil.Process(self.process.pid), *self.children()] if self.process else ():
+            with suppress(psutil.Error):
+                found |= {each.laddr.port for each in process.net_connections("tcp") if each.laddr}
+        return found
+
+    def is_doing(self, question: str) -> bool:
+        report = self.report()
+        return report is not None and any(each.question == question for each in report.activities)
+
     def report(self) -> Report | None:
         report = self.quarters.report() if self.process else None
         return report if report and report.owner == self.address else None
@@ -110,6 +138,9 @@ class Fleet:
     def __init__(self, network: Localnet, folder: Path) -> None:
         self.network, self.folder, self.cache = network, folder, compile_cache().folder
         self.members: list[Member] = []
+        self.unwatched: list[Member] = []
+        """The clock moves on without waiting for these."""
+        self.builders_ipfs = Ipfs(network.ipfs_address)
         self.ledger, self._jobs = Ledger(network.chain), 0
         self.cache.mkdir(exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
@@ -128,7 +159,7 @@ class Fleet:
 
     def __exit__(self, *_: object) -> None:
         for member in self.members:
-            member.end(signal.SIGKILL)
+            member.end(Signals.SIGKILL)
 
     def hire(self, command: str, *options: str, owner: LocalAccount | None = None) -> Member:
         """A home with an authorised worker, not yet started. A new owner has twice STAKE, and stakes half."""
@@ -143,11 +174,18 @@ class Fleet:
         chain.send(owner, Call("Vault", "setWorker", (worker.address, True)))
         return member
 
+    def start(self, *members: Member) -> None:
+        """Returns once all of them would take work."""
+        for member in members:
+            member.start()
+        self.wait(lambda: all((report := each.report()) and report.is_taking_work for each in members))
+
     def post(self, blueprint: Blueprint, scrutiny: builder.Scrutiny = builder.FULL_REPLAY, **terms: Any) -> Marketplace:
-        """The builder serves it from the network's own kubo."""
         self._jobs += 1
-        ipfs, machine = Ipfs(self.network.ipfs_address), ExactMachine(open_backend("reference"))
-        market = Marketplace(self.network, self.folder / f"job{self._jobs}", blueprint, machine, ipfs, scrutiny, **terms)
+        ipfs, machine = self.builders_ipfs, ExactMachine(open_backend("reference"))
+        market = Marketplace(
+            self.network, self.folder / f"job{self._jobs}", blueprint, machine, ipfs, scrutiny, **terms
+        )
         contact = Contact(ipfs=ipfs.addresses()[0])
         self.network.chain.send(market.builder, calls.announce(Address(market.builder.address), contact))
         return market
@@ -185,8 +223,11 @@ class Fleet:
 
     def _alarm(self) -> int | None:
         """None unless all are at rest, and for something that comes before a job's deadline."""
-        state, reports = self.state, [each.report() for each in self.members if each.process]
-        if not all(each and each.is_resting and each.now > state.now - _OVERSHOOT_S for each in reports):
+        state, reports = (
+            self.state,
+            [each.report() for each in self.members if each.process and each not in self.unwatched],
+        )
+        if not all(r and r.is_resting and not r.activities and r.now > state.now - _OVERSHOOT_S for r in reports):
             return None
         alarm = min((each.alarm for each in reports if each and each.alarm), default=None)
         deadlines = [job.terms.deadline for job in state.jobs.values() if job.is_open(state.now)]

@@ -95,6 +95,9 @@ class Node:
     def send(self, call: Call) -> Receipt:
         return self._network.chain.send(self.account, call)
 
+    def step(self) -> None:
+        self.daemon.step()
+
     @property
     def net(self) -> int:
         return self._network.worth(self.address) - 2 * STAKE

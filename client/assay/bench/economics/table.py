@@ -6,6 +6,7 @@ from assay.bench.economics.check import MAX_ERRORS
 from assay.bench.economics.model import CHEATS, STRATEGIES
 from assay.bench.economics.overhead import Overhead
 from assay.bench.economics.report import EconomicsReport, Sweep
+from assay.bench.markdown import table
 
 _OVERHEAD_CELLS: dict[str, Callable[[Overhead], str]] = {
     "Steps in a round": lambda each: f"{each.steps}",
@@ -32,14 +33,14 @@ def _paragraphs(report: EconomicsReport) -> Iterator[str]:
     for sweep in (each for each in report.sweeps if each.is_default):
         yield f"Profit in prices by colluding share, at the defaults. Segments in the task: {sweep.segments}."
         rows = [[name, *(f"{each:+z.2f}" for each in sweep.profits[name]), _onset(sweep, name)] for name in STRATEGIES]
-        yield _table(["", *shares, "Pays from"], rows)
+        yield table(["", *shares, "Pays from"], rows)
 
     yield "The colluding share from which each cheat pays, by the share of work that is replayed."
     rows = [
         [f"{each.segments}", f"{each.replayed_share:.0%}", f"{each.audit_rate:.0%}", *(_onset(each, n) for n in CHEATS)]
         for each in report.sweeps
     ]
-    yield _table(["Segments", "Replayed", "Audit rate", *CHEATS], rows)
+    yield table(["Segments", "Replayed", "Audit rate", *CHEATS], rows)
 
     lower, verdict = third.profits_at_lower_cost, "every cheat loses" if third.every_cheat_loses else "a cheat pays"
     lines = [
@@ -53,7 +54,7 @@ def _paragraphs(report: EconomicsReport) -> Iterator[str]:
 
     yield f"Work added to the sample job's training, with {report.verifiers} verifiers."
     rows = [[title, cell(report.long_rounds), cell(report.sample)] for title, cell in _OVERHEAD_CELLS.items()]
-    yield _table(["", "Long rounds", "As it is"], rows)
+    yield table(["", "Long rounds", "As it is"], rows)
     yield "\n".join(_runs(report))
 
 
@@ -78,9 +79,3 @@ def _onset(sweep: Sweep, strategy: str) -> str:
         return "-"
     share = sweep.pays_from[strategy]
     return "never" if share is None else f"{share:.1%}"
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
-    lines = header, ["-" * width for width in widths], *rows
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

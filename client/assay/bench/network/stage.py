@@ -1,0 +1,122 @@
+"""A fleet in which each machine has a link of its own, and the means to catch a node in the act."""
+
+import math
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from ipaddress import IPv4Address
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from assay.bench.network.work import Work
+from assay.cheats import roles
+from assay.faults.link import Link, free_ports
+from assay.localnet.fleet import Fleet, Member
+from assay.localnet.marketplace import Marketplace, Node
+from assay.localnet.network import Localnet
+from assay.localnet.tools import provision
+from assay_node.kubo import Exposure, Kubo
+from assay_protocol.contacts import Endpoint
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.plan import Plan
+from assay_protocol.records import Attempt, Outcome, Status
+from assay_protocol.rules import bond_for
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.statements import Address
+from assay_verifier import whistleblower
+
+_HOST = IPv4Address("127.0.0.1")
+
+
+class Losses(NamedTuple):
+    slashed: int
+    deposits: int
+
+
+class Stage(Fleet):
+    def __init__(
+        self, network: Localnet, folder: Path, stack: ExitStack, bytes_per_s: float = math.inf, round_trip_s: float = 0
+    ) -> None:
+        super().__init__(network, folder)
+        self._new_link = lambda: stack.enter_context(Link(bytes_per_s, round_trip_s))
+        self.links = {"builder": self._new_link()}
+        inside = free_ports()
+        outside = self.links["builder"].forward(inside)
+        exposure = Exposure(Endpoint(_HOST, inside), Endpoint(_HOST, outside), allows_private=True)
+        self.builders_kubo = Kubo(provision().ipfs, folder / "builder", exposure)
+        stack.callback(self.builders_kubo.close)
+        self.builders_ipfs = Ipfs(self.builders_kubo.address)
+        stack.enter_context(self)
+
+    def join(self, command: str, *options: str, listens: bool = False, rpc_url: str | None = None) -> Member:
+        """As `hire`, with all that it sends to the chain, and all that it is dialled for, passing over its link."""
+        link = self._new_link()
+        if listens or command == "verify":
+            inside, outside = free_ports(), free_ports()
+            link.forward(inside, outside)
+            link.forward(inside + 1, outside + 1)
+            options = (*options, "--listen", f"{_HOST}:{inside}", "--announce", f"{_HOST}:{outside}")
+        member = self.hire(command, *options)
+        port = link.forward(urlsplit(rpc_url or self.network.rpc_url).port or 0)
+        member.environment["ETH_RPC_URL"], self.links[member.name] = f"http://{_HOST}:{port}", link
+        return member
+
+    def isolate(self, member: Member) -> None:
+        """From the chain and from every peer, until `mend`."""
+        for name, link in self.links.items():
+            link.bar(lambda port, name=name: name == member.name or port in member.ports())  # type: ignore[misc]
+
+    def mend(self) -> None:
+        for link in self.links.values():
+            link.mend()
+
+    def lease_of(self, member: Member, plan: Plan) -> Attempt | None:
+        """Its lease of a lane's task, if it holds one."""
+        held = (each for each in self.state.unsettled() if each.status is Status.LEASED)
+        return next((a for a in held if a.worker == member.worker and not plan.tasks[a.id.task].quorum), None)
+
+    @contextmanager
+    def caught_training(self, solvers: Sequence[Member], plan: Plan) -> Iterator[tuple[Member, Attempt]]:
+        """One of them, frozen for the length of the block, so that it cannot claim before the fault has struck."""
+
+        def catch() -> tuple[Member, Attempt] | None:
+            for member in (each for each in solvers if self.lease_of(each, plan) and each.is_doing("Solve")):
+                member.signal(signal.SIGSTOP)
+                if lease := self.lease_of(member, plan):
+                    return member, lease
+                member.signal(signal.SIGCONT)
+            return None
+
+        member, lease = self.wait(catch)
+        try:
+            yield member, lease
+        finally:
+            member.signal(signal.SIGCONT)
+
+    def outcome_of(self, market: Marketplace, work: Work) -> dict[str, Any]:
+        state = self.state
+        job, losses = state.jobs[market.number], [losses_of(state, market.plan, each.address) for each in self.members]
+        last = job.latest.get(work.model.task)
+        return {
+            "finished": job.is_complete and not state.unsettled(),
+            "same_model": bool(last and last.stands and last.claim.result.outputs[work.model.number] == work.root),
+            "honest_stake_lost": sum(each.slashed for each in losses),
+            "deposits_lost": sum(each.deposits for each in losses),
+        }
+
+
+def slanderer(market: Marketplace) -> Node:
+    """It runs in this process, a step at a time."""
+    return Node(market, roles.slandering(whistleblower.decide), stake=0)
+
+
+def losses_of(state: Snapshot, plan: Plan, owner: Address) -> Losses:
+    """Once an owner has lost a dispute, all that it has lost counts as slashed."""
+    seized, disputes = state.accounts.seized.get(owner, 0), state.disputes.values()
+    failed = (d for d in disputes if d.outcome in (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE))
+    bonds = sum(
+        bond_for(state.jobs[d.claim.job], plan.tasks[d.claim.task].work) for d in failed if d.challenger == owner
+    )
+    was_convicted = any(each.has_convicted and each.defender == owner for each in disputes)
+    return Losses(seized + bonds, 0) if was_convicted or bonds else Losses(0, seized)
