@@ -1,12 +1,12 @@
 """From endpoints and a deployment file to a chain, checked to hold the very contracts that the file names."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from assay.errors import InputError
 from assay.text import read_text
@@ -20,6 +20,8 @@ _MAX_FILE_BYTES = 1 << 22
 _MAX_ENDPOINTS = 8
 _MAX_FEE_GWEI = 10**6
 _GET_ANOTHER = "Get the file from whoever ran `assay deploy`"
+# It bounds nesting. A dependency lifts the limit on recursion, so `json` would overflow the stack.
+_JSON_OBJECT = TypeAdapter(dict[str, Any])
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +53,9 @@ def limits_of(max_fee_gwei: float | None, confirmations: int | None) -> Limits:
 
 def check_urls(rpc_urls: Sequence[str]) -> None:
     if not 1 <= len(rpc_urls) <= _MAX_ENDPOINTS:
-        raise InputError(f"give from 1 to {_MAX_ENDPOINTS} endpoints, with --rpc-url or ETH_RPC_URL")
+        raise InputError(
+            f"{len(rpc_urls)} endpoints are named. Give 1 to {_MAX_ENDPOINTS}, in --rpc-url or ETH_RPC_URL"
+        )
     for url in rpc_urls:
         try:
             parts = urlsplit(url)
@@ -64,17 +68,17 @@ def check_urls(rpc_urls: Sequence[str]) -> None:
 
 def load_deployment(path: Path) -> Deployment:
     try:
-        fields = json.loads(read_text(path, _MAX_FILE_BYTES))
+        fields = _JSON_OBJECT.validate_json(read_text(path, _MAX_FILE_BYTES))
+        if "format" not in fields:
+            raise InputError(f"{path}: this is not a deployment file (it names no format). {_GET_ANOTHER}")
         if fields["format"] != FORMAT:
-            found = str(fields["format"])[:20]
+            found = repr(fields["format"])[:20]
             raise InputError(f"{path}: it has format {found}, and this Assay reads {FORMAT}. Use a matching release")
         return Deployment.model_validate(fields)
     except ValidationError as error:
         first = error.errors()[0]
-        fault = f"{'.'.join(map(str, first['loc']))[:80] or 'contracts'}: {first['msg']}"
+        fault = ": ".join(filter(None, [".".join(map(str, first["loc"]))[:80], first["msg"]]))
         raise InputError(f"{path}: this is not a deployment file ({fault}). {_GET_ANOTHER}") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise InputError(f"{path}: this is not a deployment file. {_GET_ANOTHER}") from None
 
 
 def _name_of(url: str) -> str:

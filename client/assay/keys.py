@@ -15,7 +15,7 @@ from filelock import FileLock
 
 from assay.errors import InputError
 from assay.home import home
-from assay.keystore import LIGHT, STRONG, load_keystore, save_keystore
+from assay.keystore import LIGHT, STRONG, MalformedKeystoreError, load_keystore, save_keystore
 from assay.passwords import password_for, read_password
 from assay.private_files import read_private, write_private
 from assay_protocol.statements import Address
@@ -116,13 +116,12 @@ class Keyring:
         return account
 
     def adopt_owner(self, path: Path, password_file: Path | None) -> None:
-        """Copies the file, with its address added. The password stays the same."""
+        """Copies the file, with its address added. It replaces only a copy of the same key, which may be damaged."""
         keystore = load_keystore(path)
         address = Address(keystore.unlock(password_for(path, password_file), password_file).address)
         with self._changing():
             self._check_serves(address)
-            if not self.owner_file.exists():
-                write_private(self.owner_file, json.dumps(keystore.fields | {"address": address[2:]}) + "\n")
+            write_private(self.owner_file, json.dumps(keystore.fields | {"address": address[2:]}) + "\n")
 
     def new_worker(self, owner: Address | None = None) -> LocalAccount:
         account: LocalAccount = Account.create()
@@ -165,6 +164,11 @@ class Keyring:
 
 
 def _address_in(path: Path) -> Address:
-    if (address := load_keystore(path).address) is None:
-        raise InputError(f"{path}: it names no address. Move it out of that folder, and use `assay key import`")
+    remedy = "Move it out of that folder, and use `assay key import` for an owner or `assay key new --worker`"
+    try:
+        address = load_keystore(path).address
+    except MalformedKeystoreError:
+        raise InputError(f"{path}: it is damaged. {remedy}") from None
+    if address is None:
+        raise InputError(f"{path}: it names no address. {remedy}")
     return address

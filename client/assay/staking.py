@@ -83,7 +83,7 @@ def revoking(chain: Chain, owner: Address, worker: Address) -> list[Step]:
 def staking(chain: Chain, owner: Address, amount: int) -> list[Step]:
     """Put these last, so that a command that failed midway can be run again without staking twice."""
     if not 0 < amount < 1 << 128:
-        raise InputError("stake more than 0 tokens, and less than 2^128 of their smallest unit")
+        raise InputError("that amount cannot be staked. Give more than 0 tokens, and less than 3.4e20")
     vault, shown, steps = chain.deployment.address("Vault"), show_tokens(amount), []
     if chain.read(Call("Token", "allowance", (owner, vault))) < amount:
         steps.append(Step(f"let the vault {vault} take {shown} tokens", Call("Token", "approve", (vault, amount))))

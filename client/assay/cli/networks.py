@@ -7,7 +7,7 @@ import typer
 
 from assay import terminal
 from assay.amounts import parse_tokens, show_tokens
-from assay.cli.options import AsJson, Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, Yes
+from assay.cli.options import AsJson, Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, Yes, cores
 from assay.durations import parse_duration, show_time
 from assay.errors import InputError
 from assay.home import home
@@ -53,7 +53,7 @@ def deploy(
     with new_file(out) as file:
         web3, deployer = connect(*rpc_urls), unlock_owner(keystore, password_file)
         artifacts = compile_contracts(provision(say), say)
-        check_chain(web3, deployer, artifacts, parameters, limits, say)
+        terminal.confirm(check_chain(web3, deployer, artifacts, parameters, limits), yes)
         deployment = deploy(web3, deployer, artifacts, parameters, limits, say)
         file.write(deployment.model_dump_json(indent=1) + "\n")
     addresses = {name.lower(): each.address for name, each in deployment.contracts.items()}
@@ -76,10 +76,11 @@ def devnet(
     if not 0.05 <= block_time <= 3600:
         raise InputError("--block-time is in seconds. Give from 0.05 to 3600")
     from assay.devnet.folder import Folder
-    from assay.devnet.run import start
+    from assay.devnet.run import Crew, start
 
     say, folder = terminal.progress(), Folder(home() / "devnet")
-    with start(folder, port, solvers, verifiers, say) as running:
+    crew = Crew(solvers, verifiers, threads=max(cores() // max(solvers + verifiers, 1), 1))
+    with start(folder, port, crew, say) as running:
         say(f"The devnet is up. In another shell, run: {folder.source_command}")
         if as_json:
             terminal.print_fields({"env_file": str(folder.env), "env": running.environment}, as_json)

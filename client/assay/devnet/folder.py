@@ -23,6 +23,8 @@ class Record(BaseModel):
     rpc_port: int
     swarm_port: int
     ipfs_api: str
+    verifiers: int = 0
+    """How many of its own it runs."""
 
     @property
     def rpc_url(self) -> str:

@@ -2,6 +2,8 @@
 
 anvil can save its own state, but it overwrites the file in place, so a kill at the wrong time loses the whole chain.
 It also resumes at the wall's time. So it starts with mining off, and this mines, saves and sets the clock.
+
+BLOCKHASH gives a stand-in for a block from before a restart. It is not zero, so a draw that was due still works.
 """
 
 import gzip

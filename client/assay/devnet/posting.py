@@ -36,6 +36,9 @@ def post_job(network: Devnet, job: JobFile | None, say: Callable[[str], None]) -
         chain.send(account, calls.announce(Address(account.address), contact))
         chain.send(account, Call("Token", "approve", (chain.deployment.address("Vault"), escrow)))
         number = builder.post(chain, account, terms, escrow, catalogue)
+    if (own := network.record.verifiers) < terms.min_verifiers:
+        remedy = f"Run `assay verify`, or restart the devnet with --verifiers {terms.min_verifiers}"
+        say(f"The job waits for verifiers: it needs {terms.min_verifiers}, and the devnet runs {own}. {remedy}")
     return {
         "job": number,
         "builder": account.address,

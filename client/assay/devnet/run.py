@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from assay.amounts import TOKEN
 from assay.devnet.control import Devnet
@@ -39,6 +40,15 @@ _NODE_GRACE_S = 15
 
 Say = Callable[[str], None]
 Process = subprocess.Popen[bytes]
+
+
+class Crew(NamedTuple):
+    """The devnet's own nodes."""
+
+    solvers: int
+    verifiers: int
+    threads: int
+    """For each."""
 
 
 @dataclass
@@ -73,7 +83,7 @@ class Running:
 
 
 @contextmanager
-def start(folder: Folder, port: int | None, solvers: int, verifiers: int, say: Say) -> Iterator[Running]:
+def start(folder: Folder, port: int | None, crew: Crew, say: Say) -> Iterator[Running]:
     bypass_proxies()
     with ExitStack() as stack:
         stack.enter_context(folder.claimed())
@@ -93,18 +103,26 @@ def start(folder: Folder, port: int | None, solvers: int, verifiers: int, say: S
         swarm_port = _free_port(old.swarm_port if old else 0, "Stop what holds it: jobs name it as their source")
         kubo = stack.enter_context(servers.kubo(tools, folder.path / "kubo", swarm_port))
         record = Record(
-            contracts=contracts, genesis_time=genesis_time, rpc_port=port, swarm_port=swarm_port, ipfs_api=kubo.address
+            contracts=contracts,
+            genesis_time=genesis_time,
+            rpc_port=port,
+            swarm_port=swarm_port,
+            ipfs_api=kubo.address,
+            verifiers=crew.verifiers,
         )
         folder.write(record)
         say(f"{'Resumed' if old else 'Made'} a chain at {record.rpc_url}, at block {keeper.rpc.block().number:,}")
 
-        network, counts = Devnet(folder, record), {"verifier": verifiers, "solver": solvers}
+        network, counts = Devnet(folder, record), {"verifier": crew.verifiers, "solver": crew.solvers}
         roles = {folder.path / "nodes" / f"{role}-{n + 1}": role for role in counts for n in range(counts[role])}
         with network.treasury() as treasury:
             for home in roles:
                 staked_home(home, network.chain, treasury, NODE_STAKE)
         environment = folder.export(record)
-        nodes = {home / "log": stack.enter_context(_node(home, role, environment)) for home, role in roles.items()}
+        nodes = {
+            home / "log": stack.enter_context(_node(home, role, crew.threads, environment))
+            for home, role in roles.items()
+        }
         stack.callback(_stop_together, list(nodes.values()))
         for log in nodes:
             say(f"{log.parent.name} logs to {log}")
@@ -137,11 +155,11 @@ def _free_port(port: int, remedy: str) -> int:
 
 
 @contextmanager
-def _node(home: Path, role: str, variables: Mapping[str, str]) -> Iterator[Process]:
+def _node(home: Path, role: str, threads: int, variables: Mapping[str, str]) -> Iterator[Process]:
     # The user's own settings name other keys, ports and chains.
     inherited = {k: v for k, v in os.environ.items() if k == "ASSAY_TOOLS" or not k.startswith(("ASSAY_", "ETH_"))}
     environment = {**inherited, **variables, "ASSAY_HOME": str(home)}
-    command = [sys.executable, "-P", "-m", "assay", *_COMMANDS[role]]
+    command = [sys.executable, "-P", "-m", "assay", *_COMMANDS[role], "--threads", str(threads)]
     with (home / "log").open("a") as log, supervised(command, env=environment, stdout=log, stderr=log) as process:
         yield process
 

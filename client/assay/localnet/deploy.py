@@ -50,9 +50,8 @@ def check_chain(
     artifacts: Mapping[ContractName, Artifact],
     parameters: Parameters,
     limits: Limits,
-    say: Callable[[str], None],
-) -> None:
-    """Refuses, before anything is spent, a chain that could not run the contracts or a deployer who could not pay."""
+) -> list[str]:
+    """Says what deploying would do. Refuses a chain that cannot run the contracts, or a deployer who cannot pay."""
     rpc = Rpc(web3)
     place = f"chain {rpc.ask(quantity, 'eth_chainId')}"
     try:
@@ -73,7 +72,11 @@ def check_chain(
     # The offer for each is half as much again as its estimate, and more. The excess comes back.
     cost = most_for(rpc, sum(estimates) + max(estimates) // 2 + 200_000, limits)
     require(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
-    say(f"The {place} has the opcodes and the room. This takes {sum(estimates):,} gas, for up to {show_tokens(cost)}")
+    return [
+        f"put {len(estimates)} contracts on {place}, for about {sum(estimates):,} gas",
+        f"give {show_tokens(parameters.token_supply)} new tokens to {deployer.address}",
+        f"pay up to {show_tokens(cost)} of the gas coin in fees, from {deployer.address}",
+    ]
 
 
 def deploy(

@@ -1,0 +1,29 @@
+import itertools
+
+import pytest
+
+from assay.amounts import TOKEN
+from assay.devnet.homes import give_coins
+from assay_protocol.chain import Call
+from command_line import User
+
+
+@pytest.fixture
+def deployment_file(network, tmp_path):
+    (path := tmp_path / "deployment.json").write_text(network.chain.deployment.model_dump_json())
+    return path
+
+
+@pytest.fixture
+def new_user(network, deployment_file, tmp_path):
+    folders = (tmp_path / f"user{number}" for number in itertools.count())
+    return lambda: User(next(folders), ETH_RPC_URL=network.rpc_url, ASSAY_DEPLOYMENT=deployment_file)
+
+
+@pytest.fixture
+def user(network, new_user):
+    """It has keys, a million tokens and ten coins."""
+    user = new_user().with_keys()
+    give_coins(network.chain, user.owner.address, 10 * TOKEN)
+    network.chain.send(network.treasury, Call("Token", "transfer", (user.owner.address, 10**6 * TOKEN)))
+    return user

@@ -1,0 +1,160 @@
+"""`assay devnet`, as a process of its own."""
+
+import json
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+import pytest
+
+from assay.amounts import TOKEN, parse_tokens
+from assay.compiled import compile_job
+from assay.jobfile import load_job
+from assay.devnet.control import Devnet
+from assay.devnet.folder import Folder
+from assay_node.processes import supervised
+from assay_protocol import calls
+from assay_protocol.contacts import Contact
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.ledger import Ledger
+from assay_protocol.store import PLAN, Store
+from command_line import User
+from tiny_jobs import command, write_job
+
+PATIENCE_S = 240
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def wait_for_save(network):
+    before = network.folder.state.stat().st_mtime_ns
+    wait_for(lambda: network.folder.state.stat().st_mtime_ns != before)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@contextmanager
+def devnet(user, *options, ending=signal.SIGTERM):
+    """The user has sourced its env file. However it ends, it must leave no process behind."""
+    arguments = command("devnet", "--json", *options)
+    with supervised(arguments, env=user.environment, stdout=subprocess.PIPE) as process:
+        lines = iter(process.stdout.readline, b"")
+        document = b""
+        while not document.endswith(b"\n}\n"):
+            document += next(lines)
+        user.variables |= json.loads(document)["env"]
+        folder = Folder(user.home / "devnet")
+        yield Devnet(folder, folder.read())
+        children = psutil.Process(process.pid).children(recursive=True)
+        process.send_signal(ending)
+        process.wait(PATIENCE_S)
+        wait_for(lambda: all(map(has_ended, children)))
+
+
+def state_of(network):
+    (ledger := Ledger(network.chain)).sync()
+    return ledger.snapshot
+
+
+@pytest.mark.full
+def test_a_devnet_keeps_its_chain_clock_and_files_when_stopped_or_killed(tmp_path):
+    user, quiet = User(tmp_path).with_keys(), ("--verifiers", "0", "--block-time", "3600")
+
+    def keep(network, data):
+        ipfs = Ipfs(network.record.ipfs_api)
+        cid = ipfs.add(data)
+        assert ipfs.pin(cid, cid)
+        return cid
+
+    with devnet(user, *quiet) as network:
+        assert user.report("devnet", "fund", "--tokens", "500")["wallet"] == "500"
+        assert "running already" in user.refusal("devnet")
+        assert "tokens left" in user.refusal("devnet", "fund", "--tokens", "2000000000000")
+        user.report("devnet", "skip", "30d")
+        first, addresses = keep(network, b"first"), Ipfs(network.record.ipfs_api).addresses()
+        user.report("stake", "add", "100", "--yes")
+        head, variables, shown = network.chain.block(), dict(user.variables), user.report("stake", "show")
+    assert "no devnet is running" in user.refusal("devnet", "fund")
+
+    with devnet(user, *quiet, ending=signal.SIGKILL) as network:
+        assert (network.chain.block(head.number), user.variables) == (head, variables)
+        assert network.chain.block().time > head.time
+        assert user.report("stake", "show") == shown
+        second = keep(network, b"second")
+        user.report("stake", "exit", "40", "--yes")
+        head, shown = network.chain.block(), user.report("stake", "show")
+        # Only the devnet's own timer saves that. The first save may have begun before it.
+        wait_for_save(network)
+        wait_for_save(network)
+
+    with devnet(user, *quiet) as network:
+        ipfs = Ipfs(network.record.ipfs_api, patience_s=1)
+        assert (ipfs.cat(first, 10), ipfs.cat(second, 10), ipfs.addresses()) == (b"first", b"second", addresses)
+        assert network.chain.block(head.number) == head
+        assert user.report("stake", "show") == shown
+        # Nodes pin their calls to the hash of a block that they have seen.
+        network.chain.send(user.worker, calls.announce(user.owner.address, Contact()), network.chain.block())
+        user.report("devnet", "skip", "1d")
+        assert user.report("withdraw")["withdrawn"] == "40"
+
+    with socket.create_server(("127.0.0.1", network.record.rpc_port)):
+        assert "another --port" in user.refusal("devnet")
+    network.folder.state.write_bytes(network.folder.state.read_bytes()[:-100])
+    assert "missing or damaged" in user.refusal("devnet")
+
+
+@pytest.mark.full
+def test_five_commands_take_a_new_solver_to_its_first_pay(tmp_path):
+    user, job = User(tmp_path), write_job(tmp_path / "job", method="lofi", rounds=1)
+    job.write_text(f"{job.read_text()}[payment]\nprice = 1\nkeep_days = 7\n")
+    with devnet(user, "--block-time", "0.5") as network:
+        owner = user.report("key", "new")["owner"]
+        user.report("devnet", "fund")
+        user.report("stake", "add", "100000", "--yes")
+        checks = json.loads(user.run("doctor", "--json").out)["checks"]
+        # A busy machine may be too slow for the back end's check.
+        assert {each["name"] for each in checks if not each["passed"]} <= {"back end"}
+        with supervised(command("solve", "--threads", "1"), env=user.environment):
+            number = user.report("devnet", "post", job)["job"]
+
+            def is_paid():
+                if all_are_attested(state_of(network).jobs[number]):
+                    network.skip(3600)
+                return state_of(network).jobs[number].is_complete
+
+            wait_for(is_paid)
+
+        posted, store = state_of(network).jobs[number], Store(tmp_path / "store", Ipfs(network.record.ipfs_api))
+        plan = store.fetch(PLAN, posted.terms.plan, posted.catalogue, 1 << 20)
+        unkept = compile_job(load_job(job)).plan
+        assert posted.terms.keep_s == 7 * 86400
+        assert plan.tasks[-1].work > unkept.tasks[-1].work
+        user.report("withdraw")
+        held = user.report("stake", "show", owner)
+        assert sum(parse_tokens(held[name]) for name in ("wallet", "free")) > 10**6 * TOKEN
+
+
+def test_bad_input_starts_nothing(tmp_path):
+    user = User(tmp_path).with_keys()
+    (tmp_path / "job.toml").write_text("[model")
+    for arguments, cause in [
+        (("--block-time", "nan"), "in seconds"),
+        (("fund",), "Start one with `assay devnet`"),
+        (("fund", "0x12"), "not an address"),
+        (("skip", "soon"), "not a duration"),
+        (("post", tmp_path / "job.toml"), "job.toml"),
+    ]:
+        assert cause in user.refusal("devnet", *arguments)
+    assert not (user.home / "devnet").exists()
