@@ -12,14 +12,17 @@ import pytest
 
 from assay.amounts import TOKEN, parse_tokens
 from assay.compiled import compile_job
-from assay.jobfile import load_job
 from assay.devnet.control import Devnet
 from assay.devnet.folder import Folder
+from assay.devnet.run import NODE_STAKE
+from assay.jobfile import load_job
+from assay.keys import Keyring
 from assay_node.processes import supervised
 from assay_protocol import calls
 from assay_protocol.contacts import Contact
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.ledger import Ledger
+from assay_protocol.records import AuditStage
 from assay_protocol.store import PLAN, Store
 from command_line import User
 from tiny_jobs import command, write_job
@@ -66,6 +69,21 @@ def devnet(user, *options, ending=signal.SIGTERM):
 def state_of(network):
     (ledger := Ledger(network.chain)).sync()
     return ledger.snapshot
+
+
+def wait_for_audits(network, number):
+    def is_audited():
+        job = state_of(network).jobs[number]
+        return job.is_complete and all(each.claim.audit.stage is AuditStage.ATTESTED for each in job.latest.values())
+
+    wait_for(is_audited)
+    return state_of(network).jobs[number]
+
+
+def tiny_job(folder):
+    job = write_job(folder, method="lofi", rounds=1)
+    job.write_text(f"{job.read_text()}[payment]\nprice = 1\nkeep_days = 7\n")
+    return job
 
 
 @pytest.mark.full
@@ -117,8 +135,7 @@ def test_a_devnet_keeps_its_chain_clock_and_files_when_stopped_or_killed(tmp_pat
 
 @pytest.mark.full
 def test_five_commands_take_a_new_solver_to_its_first_pay(tmp_path):
-    user, job = User(tmp_path), write_job(tmp_path / "job", method="lofi", rounds=1)
-    job.write_text(f"{job.read_text()}[payment]\nprice = 1\nkeep_days = 7\n")
+    user, job = User(tmp_path), tiny_job(tmp_path / "job")
     with devnet(user, "--block-time", "0.5") as network:
         owner = user.report("key", "new")["owner"]
         user.report("devnet", "fund")
@@ -127,23 +144,34 @@ def test_five_commands_take_a_new_solver_to_its_first_pay(tmp_path):
         # A busy machine may be too slow for the back end's check.
         assert {each["name"] for each in checks if not each["passed"]} <= {"back end"}
         with supervised(command("solve", "--threads", "1"), env=user.environment):
-            number = user.report("devnet", "post", job)["job"]
+            posted = wait_for_audits(network, user.report("devnet", "post", job)["job"])
+            user.report("devnet", "skip", "2h")
+            wait_for(lambda: parse_tokens(user.report("stake", "show")["withdrawable"]) > 0)
+            wait_for(lambda: user.report("stake", "show")["locked"] == "0")
 
-            def is_paid():
-                if all_are_attested(state_of(network).jobs[number]):
-                    network.skip(3600)
-                return state_of(network).jobs[number].is_complete
-
-            wait_for(is_paid)
-
-        posted, store = state_of(network).jobs[number], Store(tmp_path / "store", Ipfs(network.record.ipfs_api))
+        store = Store(tmp_path / "store", Ipfs(network.record.ipfs_api))
         plan = store.fetch(PLAN, posted.terms.plan, posted.catalogue, 1 << 20)
-        unkept = compile_job(load_job(job)).plan
         assert posted.terms.keep_s == 7 * 86400
-        assert plan.tasks[-1].work > unkept.tasks[-1].work
-        user.report("withdraw")
-        held = user.report("stake", "show", owner)
-        assert sum(parse_tokens(held[name]) for name in ("wallet", "free")) > 10**6 * TOKEN
+        assert plan.tasks[-1].work > compile_job(load_job(job)).plan.tasks[-1].work
+        assert {each.solver for each in posted.latest.values()} == {owner}
+        paid, pay = user.report("withdraw"), posted.terms.rate * sum(task.work for task in plan.tasks)
+        assert (parse_tokens(paid["wallet"]), paid["free"]) == (900_000 * TOKEN + pay, "100000")
+
+
+@pytest.mark.full
+def test_a_devnets_own_nodes_finish_a_job_that_was_posted_before_a_kill(tmp_path):
+    user = User(tmp_path)
+    with devnet(user, "--verifiers", "2", ending=signal.SIGKILL) as network:
+        number, staked = (
+            user.report("devnet", "post", tiny_job(tmp_path / "job"))["job"],
+            state_of(network).accounts.staked,
+        )
+        assert list(staked.values()) == [NODE_STAKE] * 2
+
+    with devnet(user, "--solvers", "1", "--block-time", "0.5") as network:
+        job, solver = wait_for_audits(network, number), Keyring(network.folder.path / "nodes" / "solver-1").owner
+        assert {each.solver for each in job.latest.values()} == {solver}
+        assert state_of(network).accounts.staked == staked | {solver: NODE_STAKE}
 
 
 def test_bad_input_starts_nothing(tmp_path):
