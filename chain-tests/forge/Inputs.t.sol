@@ -4,7 +4,7 @@ pragma solidity 0.8.37;
 import {Inputs} from "../../contracts/Inputs.sol";
 import {Leases} from "../../contracts/Leases.sol";
 import {ClaimId, Need, Origin, Standing, Status} from "../../contracts/Types.sol";
-import {refuses, refusesAnyValue, time, vm, wait} from "./support/Checks.sol";
+import {eq, refuses, refusesAnyValue, time, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -205,6 +205,46 @@ contract InputsTest is Staged {
 
     function test_OthersTakeOverALaneOnlyAfterFirstRefusal() external {
         _lane();
+        _opensIn(PATIENCE, RIVAL, 0, false);
+    }
+
+    function test_AnAbandonedLeaseEndsFirstRefusalAndCostsItsDeposit() external {
+        _lane();
+        scene.expire(_leases(SOLVER, 0, false), SOLVER);
+        _hasBurned(DEPOSIT);
+        eq(market.amountsOf(_leases(RIVAL, 0, false)).deposit, 2 * DEPOSIT);
+    }
+
+    function test_AnAbandonedLeaseDoesNotHastenARestart() external {
+        _lane();
+        scene.expire(_leases(SOLVER, 0, false), SOLVER);
+        _opensIn(PATIENCE, RIVAL, FIRST, true);
+    }
+
+    function test_Attack_PickedFriends_AnAbandonedLeaseDoesNotEndTheWaitForStragglers() external {
+        scene.link(3, 0, Need.Optional, false);
+        scene.start();
+        ClaimId update = scene.solve(0, RIVAL);
+        scene.expire(_leases(SOLVER, 0, false), SOLVER);
+        scene.convict(update);
+        _opensIn(PATIENCE, SOLVER, FIRST, false);
+    }
+
+    function test_ALeaseThatEndsForFreeLeavesFirstRefusal() external {
+        ClaimId carry = _lane();
+        ClaimId voided = _leases(SOLVER, 0, false);
+        scene.convict(carry);
+        scene.expire(voided, SOLVER);
+        scene.solve(0, SOLVER);
+        scene.reviewUpTo(2);
+        _opensIn(PATIENCE, RIVAL, 0, false);
+    }
+
+    function test_ADroppedClaimLeavesFirstRefusal() external {
+        _lane();
+        ClaimId withheld = _leases(SOLVER, 0, false);
+        scene.claim(withheld);
+        scene.drop(withheld);
         _opensIn(PATIENCE, RIVAL, 0, false);
     }
 
