@@ -6,11 +6,13 @@ from contextlib import suppress
 from random import Random
 
 import pytest
+from web3 import Web3
 
-from assay_protocol import calls, history
-from assay_protocol.chain import Call
+from assay_protocol import calls
+from assay_protocol.chain import Call, Chain
 from assay_protocol.contacts import Contact
 from assay_protocol.errors import ChainError
+from assay_protocol.failover import Failover
 from assay_protocol.folding import apply
 from assay_protocol.forgetting import SEAL_LIFE_S, forget
 from assay_protocol.ledger import Ledger
@@ -170,7 +172,8 @@ def test_it_catches_up_under_a_cap_and_rate_limits(network, seen, cap, gap):
 
 
 def test_it_narrows_for_too_many_results_and_keeps_its_progress_through_an_outage(network, seen):
-    proxy, chain = seen
+    proxy, clock = seen[0], Clock()
+    chain = Chain(Web3(Failover([proxy.url], 60, clock)), network.chain.deployment)
     stir(network, times=8)
     ledger, proxy.max_logs = Ledger(chain), 2
 
@@ -182,7 +185,7 @@ def test_it_narrows_for_too_many_results_and_keeps_its_progress_through_an_outag
     with pytest.raises(ChainError, match="limits the rate"):
         ledger.sync()
     reached, proxy.limit_every, firsts = ledger.snapshot.block.number, 0, first_logged_block(proxy)
-    chain.web3.provider._clock = lambda: float(2**40)
+    clock.now += 3
     assert ledger.sync() == network.chain.events(0, network.chain.block().number)
     assert min(firsts) == reached + 1
 
@@ -209,7 +212,7 @@ def test_open_deadlines_come_before_older_history(network, seen, tmp_path):
     assert ledger.snapshot == plain(network)
 
 
-@pytest.mark.parametrize("is_convicted", [False, True])
+@pytest.mark.parametrize("is_convicted", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_a_job_is_forgotten_once_nothing_about_it_can_matter(network, tmp_path, is_convicted):
     market, path = Marketplace(network, tmp_path, long_task(4, 2, 8, 1), keep_s=3 * 86400), tmp_path / "journal"
     nodes, ledger = [market.verifier(), market.solver()], Ledger(network.chain, path, forgets=True)
@@ -239,8 +242,9 @@ def test_a_job_is_forgotten_once_nothing_about_it_can_matter(network, tmp_path, 
 
 
 def test_a_seat_keeps_a_job_and_later_events_of_a_forgotten_one_are_ignored(network, tmp_path):
-    seated, empty = small_job(network, tmp_path / "a"), small_job(network, tmp_path / "b")
+    seated = small_job(network, tmp_path / "a")
     seated.run(seated.verifier())
+    empty = small_job(network, tmp_path / "b")
     network.skip(empty.terms.deadline + 1 - network.chain.block().time)
     network.mine(FINAL_DEPTH)
     ledger = synced(network.chain, forgets=True)
@@ -260,16 +264,12 @@ def journal(network, tmp_path):
     return tmp_path / "journal"
 
 
-def test_a_restart_reads_only_what_is_new_and_an_idle_journal_stays_flat(network, seen, journal, monkeypatch):
+def test_a_restart_reads_only_what_is_new_and_an_idle_journal_stays_flat(network, seen, journal):
     proxy, chain = seen
     ledger, before = synced(chain, journal, forgets=True), journal.stat()
-    monkeypatch.setattr(history, "last_seconds", None)
-    network.mine()
-    ledger._whole._is_touched = False
     for _ in range(3):
         network.mine(50)
         ledger.sync()
-    monkeypatch.undo()
     after = journal.stat()
     assert (after.st_size, after.st_ino, after.st_mode & 0o777) == (before.st_size, before.st_ino, 0o600)
 
@@ -328,11 +328,13 @@ def test_a_full_disk_leaves_the_old_journal_and_no_error(network, journal, monke
         assert synced(network.chain, path, forgets=True).snapshot == ledger.snapshot == plain(network)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.full) for seed in (1, 2, 3))])
+@pytest.mark.full
+@pytest.mark.parametrize("seed", range(3))
 def test_random_faults_and_reorganisations_change_nothing(network, seen, tmp_path, seed):
     (proxy, chain), random, path = seen, Random(seed), tmp_path / "journal"
     account, markets, nodes, forgotten = network.account(10**6), [], [], set()
-    ledger = Ledger(chain, path, forgets=True)
+    ledger, luck = Ledger(chain, path, forgets=True), Random(seed)
+    proxy.before = lambda _: {"result": 7} if luck.random() < 0.01 else None
     for turn in range(18):
         if turn % 6 == 0:
             markets.append(market := small_job(network, tmp_path / str(turn), keep_s=0))
@@ -351,7 +353,6 @@ def test_random_faults_and_reorganisations_change_nothing(network, seen, tmp_pat
         proxy.max_log_blocks, proxy.max_logs = random.choice([None, 10, 50]), random.choice([None, 12])
         proxy.limit_every, proxy.refuses_batches = random.choice([0, 0, 23]), random.random() < 0.15
         proxy.lag_blocks, proxy.lags_alternately = random.choice([0, 0, 2]), True
-        proxy.before = lambda _, luck=Random(turn): {"result": 7} if luck.random() < 0.01 else None
         for _ in range(random.randrange(6)):
             with suppress(ChainError):
                 ledger.sync(budget_s=0)

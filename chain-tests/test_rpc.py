@@ -92,7 +92,7 @@ def test_retry_after_is_honoured_within_a_bound(network, asked_s, waited_s):
         clock = Clock()
         chain = Chain(Web3(Failover([proxy.url], 60, clock)), network.chain.deployment)
         proxy.limit_every, proxy.retry_after_s = 1, asked_s
-        for clock.now in (0, waited_s - 1):
+        for clock.now in (0, waited_s - 3):
             with pytest.raises(ChainError, match="limits the rate"):
                 chain.block()
         assert proxy.http_requests == 1

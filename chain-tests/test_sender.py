@@ -1,9 +1,12 @@
 """Each call lands once, whatever happens to its transaction."""
 
+import re
 from contextlib import suppress
 
 import pytest
+from eth_abi import encode
 from eth_account.typed_transactions import TypedTransaction
+from eth_utils import keccak
 from hexbytes import HexBytes
 
 from assay_protocol import calls, delivery
@@ -68,6 +71,8 @@ def rig(network):
         yield Rig(network, proxy, chain)
     network.chain.request("anvil_dropAllTransactions")
     network.chain.request("evm_setAutomine", True)
+    # A revert of the chain does not put this back.
+    network.chain.request("anvil_setNextBlockBaseFeePerGas", hex(GWEI))
 
 
 def test_a_call_is_reported_once_and_an_idle_sender_asks_nothing(rig):
@@ -85,6 +90,24 @@ def test_a_failed_simulation_names_its_call_and_reason(rig):
     with pytest.raises(RevertError, match=r"JobNotOpen\(99\)") as refusal:
         rig.advance(call)
     assert (refusal.value.call, refusal.value.was_mined, rig.proxy.counts[SEND]) == (call, False, 0)
+
+
+@pytest.mark.parametrize(
+    ("signature", "data", "shown"),
+    [
+        ("Error(string)", encode(["string"], ["ERC20: paused"]), "Error('ERC20: paused')"),
+        ("Error(string)", encode(["bytes"], [b"\x1b\xff" + b"a" * 999]), f"Error('\\x1b\ufffd{'a' * 198}')"),
+        ("Error(string)", encode(["uint256", "uint256"], [32, 2**255]), "UnknownError('0x08c379a0"),
+        ("Panic(uint256)", encode(["uint256"], [17]), "Panic(17)"),
+        ("JobNotOpen(uint256)", b"short", "UnknownError("),
+    ],
+    ids=["reason", "long and unprintable", "false length", "panic", "cut short"],
+)
+def test_any_revert_is_shown_as_short_plain_text(rig, signature, data, shown):
+    failure = {"code": 3, "message": "execution reverted", "data": f"0x{(keccak(text=signature)[:4] + data).hex()}"}
+    rig.proxy.before = lambda request: {"error": failure} if request["method"] == "eth_estimateGas" else None
+    with pytest.raises(RevertError, match=re.escape(f"Vault.stake reverted with {shown}")):
+        rig.advance(stake(1))
 
 
 def test_a_revert_on_the_chain_is_decoded(rig):
@@ -238,6 +261,23 @@ def test_in_a_fee_spike_it_keeps_to_the_cap_alerts_and_sends_later(rig):
     assert (int(sent["maxFeePerGas"], 16), rig.sender.alert) == (500 * GWEI, None)
 
 
+@pytest.mark.parametrize("is_blocking", [False, True])
+def test_a_bid_below_the_next_base_fee_is_raised_but_not_its_tip(rig, is_blocking):
+    tip = rig.chain.request("eth_maxPriorityFeePerGas")
+    rig.set_base_fee(100 * GWEI, is_mined=False)
+    receipt = rig.chain.send(rig.account, stake(1)) if is_blocking else rig.land(stake(1)).receipt
+    sent = rig.chain.request("eth_getTransactionByHash", f"0x{receipt.transaction.hex()}")
+    assert (rig.staked, sent["maxPriorityFeePerGas"]) == (1, tip)
+    assert 100 * GWEI <= int(sent["maxFeePerGas"], 16) <= 200 * GWEI
+
+
+def test_a_blocking_call_gives_up_when_even_its_cap_is_refused(rig):
+    rig.set_base_fee(900 * GWEI, is_mined=False)
+    with pytest.raises(ChainError, match="cap of 500 gwei"):
+        rig.chain.send(rig.account, stake(1))
+    assert rig.staked == 0
+
+
 def test_an_account_that_cannot_pay_is_told_its_shortfall(rig):
     rig.network.chain.request("anvil_setBalance", rig.account.address, hex(12345))
     assert (rig.advance(stake(1)), rig.sender.pending) == (None, None)
@@ -291,6 +331,19 @@ def test_a_blocking_call_queues_behind_one_that_it_did_not_send(rig):
     rig.mine_by_hand()
     rig.advance(stake(100))
     rig.proxy.before = mining_on(rig, "eth_getTransactionReceipt")
+    rig.chain.send(rig.account, stake(1))
+    assert rig.staked == 101
+
+
+def test_a_blocking_call_never_outbids_one_that_the_endpoint_hides(rig):
+    def hide_the_pool(request):
+        if rig.proxy.counts[SEND] <= 10 and request["params"][1:] == ["pending"]:
+            return {"result": rig.network.chain.request(request["method"], rig.account.address, "latest")}
+        return mining_on(rig, "eth_getTransactionReceipt")(request)
+
+    rig.mine_by_hand()
+    rig.advance(stake(100))
+    rig.proxy.before = hide_the_pool
     rig.chain.send(rig.account, stake(1))
     assert rig.staked == 101
 

@@ -1,6 +1,7 @@
 """A contract's functions, events and errors, with their types worked out once. web3 does that on every call."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -11,6 +12,10 @@ from eth_utils.address import to_checksum_address
 from eth_utils.crypto import keccak
 
 checksummed = lru_cache(maxsize=4096)(to_checksum_address)
+
+_MAX_REASON_BYTES = 200
+# Solidity's own two errors are in no ABI. A reason is read as bytes, as it need not be UTF-8.
+_ERROR, _PANIC = (keccak(text=each)[:4] for each in ("Error(string)", "Panic(uint256)"))
 
 
 class Fields:
@@ -57,11 +62,14 @@ class Interface:
 
 def decode_error(interfaces: Sequence[Interface], data: bytes) -> tuple[str, tuple[object, ...]]:
     """A call can revert with the error of any contract that it reaches."""
-    for name, fields in (each.errors[data[:4]] for each in interfaces if data[:4] in each.errors):
-        try:
-            return name, tuple(fields.decode(data[4:]))
-        except DecodingError:
-            break
+    selector, rest = data[:4], data[4:]
+    with suppress(DecodingError, OverflowError):
+        if selector == _ERROR:
+            return "Error", (eth_abi.decode(["bytes"], rest)[0][:_MAX_REASON_BYTES].decode(errors="replace"),)
+        if selector == _PANIC:
+            return "Panic", eth_abi.decode(["uint256"], rest)
+        for name, fields in (each.errors[selector] for each in interfaces if selector in each.errors):
+            return name, tuple(fields.decode(rest))
     return "UnknownError", (f"0x{data[:36].hex()}",)
 
 

@@ -72,7 +72,10 @@ class Delivery:
 
     def _step(self, is_slow: bool) -> Delivered | None:
         if not self._slot.offers:
-            self._slot = Slot(self._rpc.nonce(self._address, "pending"), 0)
+            nonce = self._rpc.nonce(self._address, "pending")
+            # A bid that was too low for the chain is raised, but never so as to displace another transaction.
+            if nonce != self._slot.nonce or self._slot.has_rival:
+                self._slot = Slot(nonce, 0)
             self._outbox.offer(self._slot, self._order, self._gas)
             if not self._slot.offers and self._outbox.alert:
                 raise ChainError(self._outbox.alert)

@@ -5,6 +5,7 @@ import logging
 import re
 import threading
 import time
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -48,7 +49,7 @@ class Endpoint:
     def __init__(self, url: str) -> None:
         self.origin, self._url, self._session = origin_of(url), url, requests.Session()
         # Reading the environment's proxies takes longer than a call to a local chain, so it is done once.
-        self._settings = self._session.merge_environment_settings(url, {}, True, None, None)
+        self._settings: Mapping[str, Any] = self._session.merge_environment_settings(url, {}, True, None, None)
         self._session.trust_env = False
         self._abandoned: list[threading.Thread] = []
         parts = urlsplit(url)
@@ -104,7 +105,7 @@ class Endpoint:
             reply = json.loads(received.decode()) if _is_shallow(bytes(received)) else None
         except ValueError:
             reply = None
-        replies = reply if isinstance(reply, list) else [reply]
+        replies: list[Any] = reply if isinstance(reply, list) else [reply]
         if not all(isinstance(each, dict) and ("result" in each or each.get("error")) for each in replies):
             raise (OverloadError if status == 413 else ChainError)(f"did not answer in JSON-RPC (HTTP status {status})")
         for each in (each for each in replies if each.get("error")):

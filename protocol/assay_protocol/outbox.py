@@ -22,7 +22,9 @@ _MAX_OFFERS = 64
 # Clients agree on no codes for these.
 _KNOWN = re.compile(r"already (known|imported|exists)|known transaction|alreadyknown", re.IGNORECASE)
 _SPENT = re.compile(r"nonce.*too low|oldnonce|nonce has already", re.IGNORECASE)
-_OUTBID = re.compile(r"underpriced|replace|fee.*too low|less than.*base ?fee", re.IGNORECASE)
+_RIVALLED = re.compile(r"replace|compete", re.IGNORECASE)
+_BELOW_BASE = re.compile(r"less than.*base ?fee", re.IGNORECASE)
+_OUTBID = re.compile(rf"underpriced|fee.*too ?low|{_RIVALLED.pattern}|{_BELOW_BASE.pattern}", re.IGNORECASE)
 
 
 class Order(NamedTuple):
@@ -52,6 +54,8 @@ class Slot:
     """What a replacement must bid."""
     resend_at: float = 0.0
     is_outbid: bool = False
+    has_rival: bool = False
+    """Whether it was last outbid by another transaction at its nonce, and not by the price of gas."""
     misses: int = 0
     """How often its nonce has been seen spent with no receipt for any offer."""
 
@@ -97,8 +101,11 @@ class Outbox:
             self._broadcast(slot)
         except RefusalError as error:
             if _OUTBID.search(str(error)):
-                # The rival's bid is not known, so this one doubles.
+                # What would do is not known, so the bid doubles. A tip is spent in full, and meets no base fee.
                 slot.offers, slot.least, slot.is_outbid = before[0], bid.raised(8), not is_capped
+                if _BELOW_BASE.search(str(error)):
+                    slot.least = slot.least._replace(tip_wei=before[1].tip_wei)
+                slot.has_rival = bool(_RIVALLED.search(str(error)))
                 return
             slot.offers, slot.least, slot.offered_in = before
             self._explain(error, gas * bid.max_fee_wei + value)
