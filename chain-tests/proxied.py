@@ -20,6 +20,29 @@ def proxied(network):
         yield proxy, Chain(connect(proxy.url, timeout_s=60), network.chain.deployment)
 
 
+@contextmanager
+def stretched(network, factor):
+    """The URL of a chain on which each block is followed by empty ones. Anvil takes minutes to mine so many."""
+
+    def answer(request):
+        first = next(iter(request["params"]), None)
+        if request["method"] == "eth_getBlockByNumber":
+            number = (network.chain.block().number + 1) * factor - 1 if first == "latest" else int(first, 16)
+            header = network.chain.request("eth_getBlockByNumber", hex(number // factor), False)
+            follower = {"parentHash": header["hash"], "transactions": []} if number % factor else {}
+            return {"result": {**header, **follower, "number": hex(number)}}
+        if request["method"] == "eth_getLogs":
+            low, high = -(-int(first["fromBlock"], 16) // factor), int(first["toBlock"], 16) // factor
+            wanted = {**first, "fromBlock": hex(low), "toBlock": hex(high)}
+            logs = network.chain.request("eth_getLogs", wanted) if low <= high else []
+            return {"result": [{**log, "blockNumber": hex(int(log["blockNumber"], 16) * factor)} for log in logs]}
+        return None
+
+    with RpcProxy(network.rpc_url) as proxy:
+        proxy.before = answer
+        yield proxy.url
+
+
 def stake(amount):
     """A call that would succeed twice, so that a doubled one shows."""
     return Call("Vault", "stake", (amount,))

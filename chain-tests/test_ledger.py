@@ -3,13 +3,15 @@
 import errno
 import os
 from contextlib import suppress
+from dataclasses import replace
 from random import Random
 
 import pytest
 from web3 import Web3
 
+from assay.faults.rpc_proxy import RpcProxy
 from assay_protocol import calls
-from assay_protocol.chain import Call, Chain
+from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.contacts import Contact
 from assay_protocol.errors import ChainError
 from assay_protocol.failover import Failover
@@ -20,7 +22,7 @@ from assay_protocol.logs import FINAL_DEPTH
 from assay_protocol.records import Status
 from assay_protocol.snapshot import Snapshot
 from marketplace import Marketplace
-from proxied import Clock, fork, proxied, stake
+from proxied import Clock, fork, proxied, stake, stretched
 from small_plans import lanes_and_merges, liar, long_task
 
 
@@ -57,7 +59,8 @@ def stir(network, times=3, gap=1):
     account = network.account(10**6)
     for amount in range(1, times + 1):
         network.chain.send(account, stake(amount))
-        network.mine(gap)
+        if gap:
+            network.mine(gap)
     return account
 
 
@@ -158,17 +161,19 @@ def test_an_endpoint_that_flips_between_fresh_and_stale_never_shows_an_older_sta
     assert ledger.snapshot == plain(network) != fresh
 
 
-@pytest.mark.parametrize(
-    ("cap", "gap"),
-    [(10, 50), pytest.param(500, 400, marks=pytest.mark.full), pytest.param(10_000, 4000, marks=pytest.mark.full)],
-)
-def test_it_catches_up_under_a_cap_and_rate_limits(network, seen, cap, gap):
-    proxy, chain = seen
-    stir(network, times=3, gap=gap)
-    proxy.max_log_blocks, proxy.limit_every = cap, 7
-    ledger = Ledger(chain)
-    assert catch_up(ledger) == network.chain.events(0, network.chain.block().number)
-    assert ledger.snapshot == plain(network)
+@pytest.mark.parametrize("cap", [10, 500, 10_000])
+def test_it_catches_up_under_a_cap_and_rate_limits(network, cap):
+    stir(network, times=6, gap=0)
+    factor = 1 + cap // 2
+    with stretched(network, factor) as url, RpcProxy(url) as proxy:
+        proxy.max_log_blocks, proxy.limit_every = cap, 7
+        ledger = Ledger(Chain(connect(proxy.url, timeout_s=60), network.chain.deployment))
+        events = catch_up(ledger)
+    expected = network.chain.events(0, network.chain.block().number)
+    assert events == [replace(each, block=each.block * factor) for each in expected]
+    assert events[-1].block - events[0].block > 2 * cap
+    assert proxy.http_requests > proxy.limit_every
+    assert replace(ledger.snapshot, block=network.chain.block()) == plain(network)
 
 
 def test_it_narrows_for_too_many_results_and_keeps_its_progress_through_an_outage(network, seen):
