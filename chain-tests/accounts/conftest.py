@@ -2,6 +2,7 @@ import itertools
 
 import pytest
 
+from assay.access import deployment_text
 from assay.amounts import TOKEN
 from assay.devnet.homes import give_coins
 from assay_protocol.chain import Call
@@ -10,7 +11,7 @@ from command_line import User
 
 @pytest.fixture
 def deployment_file(network, tmp_path):
-    (path := tmp_path / "deployment.json").write_text(network.chain.deployment.model_dump_json())
+    (path := tmp_path / "deployment.json").write_text(deployment_text(network.chain.deployment))
     return path
 
 

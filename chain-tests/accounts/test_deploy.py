@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from assay.access import load_deployment, reach
+from assay.access import deployment_text, load_deployment, reach
 from assay.amounts import TOKEN
 from assay.faults.rpc_proxy import RpcProxy
 from assay.localnet import servers
@@ -44,10 +44,12 @@ def test_a_deployment_on_a_plain_endpoint_can_be_staked_in(tmp_path):
         shown, chain = user.report(*deploy, "--yes"), reach([anvil.address], out)
         assert (shown["chain_id"], shown["vault"]) == (777, chain.deployment.address("Vault"))
         assert chain.read(Call("Vault", "exitDelay")) == 7200
+        assert out.read_text() == deployment_text(chain.deployment)
         assert user.report("stake", "add", "1000", "--yes")["wallet"] == "4000"
         assert user.report("stake", "show")["workers"] == [user.worker.address]
 
 
+@pytest.mark.full
 def test_foundry_signs_with_a_keystore_of_assays(network, user, tmp_path):
     (tmp_path / "Empty.sol").write_text("// SPDX-License-Identifier: MIT\npragma solidity ^0.8.0;\ncontract Empty {}\n")
     tools = provision()
@@ -94,6 +96,8 @@ def test_deploy_refuses_bad_input_and_overwrites_nothing(network, user, deployme
         (lambda file: file["contracts"]["Vault"].update(address="0x" + "22" * 20), "no code at Vault's"),
         (lambda file: file["contracts"]["Vault"].update(address="0x22"), "contracts.Vault.address"),
         (lambda file: file["contracts"]["Market"].update(abi=[{"name": "f"}]), "not an ABI"),
+        (lambda file: file["contracts"]["Disputes"]["abi"].pop(), "checksum fails"),
+        (lambda file: file.update(first_block=file["first_block"] + 1), "checksum fails"),
         (lambda file: file["contracts"]["Directory"].update(code_hash="0x" + "00" * 32), "other code at Directory's"),
     ],
 )

@@ -1,14 +1,16 @@
 """From endpoints and a deployment file to a chain, checked to hold the very contracts that the file names."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from assay.errors import InputError
+from assay.json_files import JSON_OBJECT, first_fault
 from assay.text import read_text
 from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.deployment import FORMAT, RUNTIME, Deployment, code_hash
@@ -20,8 +22,6 @@ _MAX_FILE_BYTES = 1 << 22
 _MAX_ENDPOINTS = 8
 _MAX_FEE_GWEI = 10**6
 _GET_ANOTHER = "Get the file from whoever ran `assay deploy`"
-# It bounds nesting. A dependency lifts the limit on recursion, so `json` would overflow the stack.
-_JSON_OBJECT = TypeAdapter(dict[str, Any])
 
 log = logging.getLogger(__name__)
 
@@ -68,17 +68,28 @@ def check_urls(rpc_urls: Sequence[str]) -> None:
 
 def load_deployment(path: Path) -> Deployment:
     try:
-        fields = _JSON_OBJECT.validate_json(read_text(path, _MAX_FILE_BYTES))
+        fields = JSON_OBJECT.validate_json(read_text(path, _MAX_FILE_BYTES))
         if "format" not in fields:
             raise InputError(f"{path}: this is not a deployment file (it names no format). {_GET_ANOTHER}")
         if fields["format"] != FORMAT:
             found = repr(fields["format"])[:20]
             raise InputError(f"{path}: it has format {found}, and this Assay reads {FORMAT}. Use a matching release")
-        return Deployment.model_validate(fields)
+        deployment = Deployment.model_validate(fields)
     except ValidationError as error:
-        first = error.errors()[0]
-        fault = ": ".join(filter(None, [".".join(map(str, first["loc"]))[:80], first["msg"]]))
-        raise InputError(f"{path}: this is not a deployment file ({fault}). {_GET_ANOTHER}") from None
+        raise InputError(f"{path}: this is not a deployment file ({first_fault(error)}). {_GET_ANOTHER}") from None
+    if "checksum" in fields and fields["checksum"] != _checksum(deployment):
+        raise InputError(f"{path}: its first_block or an abi has been changed, so its checksum fails. {_GET_ANOTHER}")
+    return deployment
+
+
+def deployment_text(deployment: Deployment) -> str:
+    return json.dumps({"checksum": _checksum(deployment), **deployment.model_dump(mode="json")}, indent=1) + "\n"
+
+
+def _checksum(deployment: Deployment) -> str:
+    """Of what the chain cannot confirm. With either part damaged, a node would miss events, and so deadlines."""
+    abis = {name: contract.abi for name, contract in deployment.contracts.items()}
+    return hashlib.sha256(json.dumps([deployment.first_block, abis], sort_keys=True).encode()).hexdigest()
 
 
 def _name_of(url: str) -> str:

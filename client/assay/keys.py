@@ -167,8 +167,8 @@ def _address_in(path: Path) -> Address:
     remedy = "Move it out of that folder, and use `assay key import` for an owner or `assay key new --worker`"
     try:
         address = load_keystore(path).address
-    except MalformedKeystoreError:
-        raise InputError(f"{path}: it is damaged. {remedy}") from None
+    except MalformedKeystoreError as error:
+        raise InputError(f"{path} ({error.cause}): it is damaged. {remedy}") from None
     if address is None:
         raise InputError(f"{path}: it names no address. {remedy}")
     return address

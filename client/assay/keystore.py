@@ -4,14 +4,15 @@ import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 from eth_account import Account
 from eth_account.signers.local import LocalAccount
 from eth_utils.address import to_checksum_address
-from pydantic import TypeAdapter
+from pydantic import BaseModel, Field, ValidationError
 
 from assay.errors import InputError
+from assay.json_files import JSON_OBJECT, first_fault
 from assay.passwords import BYTE_ORDER_MARK
 from assay.private_files import read_private, write_private
 from assay_protocol.statements import Address
@@ -24,13 +25,57 @@ LIGHT = 1 << 4
 # Four times STRONG's memory and work, which is 1 GiB. The file names these, so it could name any amount.
 _MAX_SCRYPT_BLOCKS = 4 * STRONG * 8
 _MAX_PBKDF2_ROUNDS = 10**7
-# It bounds nesting, which `json` does not.
-_JSON_OBJECT = TypeAdapter(dict[str, Any])
+_Hex = Annotated[str, Field(pattern="^(0x)?([0-9a-fA-F]{2})+$")]
+_Count = Annotated[int, Field(strict=True, gt=0)]
 
 
 class MalformedKeystoreError(InputError):
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{path}: this is not a version 3 keystore. `assay key new` or `cast wallet new` makes one")
+    def __init__(self, path: Path, cause: str) -> None:
+        remedy = "Restore a backup, or make one with `assay key new` or `cast wallet new`"
+        super().__init__(f"{path}: this is not a version 3 keystore ({cause}). {remedy}")
+        self.cause = cause
+
+
+class _Derivation(BaseModel):
+    salt: _Hex
+    dklen: Annotated[_Count, Field(ge=32, le=64)]
+
+
+class _Scrypt(_Derivation):
+    n: _Count
+    r: _Count
+    p: _Count
+
+    @property
+    def is_affordable(self) -> bool:
+        return self.n * self.r * self.p <= _MAX_SCRYPT_BLOCKS and self.r * self.p <= 1024
+
+
+class _Pbkdf2(_Derivation):
+    c: _Count
+    prf: Literal["hmac-sha256"]
+
+    @property
+    def is_affordable(self) -> bool:
+        return self.c <= _MAX_PBKDF2_ROUNDS
+
+
+class _CipherParameters(BaseModel):
+    iv: _Hex
+
+
+class _Crypto(BaseModel):
+    cipher: Literal["aes-128-ctr"]
+    cipherparams: _CipherParameters
+    ciphertext: _Hex
+    kdf: Literal["scrypt", "pbkdf2"]
+    kdfparams: dict[str, Any]
+    mac: _Hex
+
+
+class _File(BaseModel):
+    version: Literal[3]
+    crypto: _Crypto
 
 
 @dataclass(frozen=True)
@@ -49,9 +94,10 @@ class Keystore:
             account: LocalAccount = Account.from_key(Account.decrypt(self.fields, password))
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             if "MAC mismatch" not in str(error):
-                raise MalformedKeystoreError(self.path) from None
+                raise MalformedKeystoreError(self.path, "its kdfparams, iv or ciphertext cannot be used") from None
             place = f"{password_file}: " if password_file else ""
             remedy = "Save it with no byte-order mark" if password.startswith(BYTE_ORDER_MARK) else "Correct it"
+            remedy = remedy if password else "It is empty, so give the password"
             raise InputError(f"{place}this is not the password of {self.path}. {remedy}") from None
         # The MAC covers neither the address nor the cipher's IV.
         if self.address not in (None, Address(account.address)):
@@ -65,16 +111,16 @@ def load_keystore(path: Path) -> Keystore:
         raise InputError(f"that looks like a private key, and none is ever taken as an argument. {remedy}")
     data = read_private(path)
     try:
-        fields = _lowered(_JSON_OBJECT.validate_json(data.decode(json.detect_encoding(data))))
-        crypto = fields["crypto"] = _lowered(fields["crypto"])
-        crypto["kdfparams"] = _lowered(crypto["kdfparams"])
-        if fields["version"] != 3 or crypto["cipher"] != "aes-128-ctr":
-            raise MalformedKeystoreError(path)
-        if not _is_affordable(crypto["kdf"], crypto["kdfparams"]):
-            limits = f"scrypt's n * r * p to {_MAX_SCRYPT_BLOCKS}, PBKDF2's c to {_MAX_PBKDF2_ROUNDS}"
-            raise InputError(f"{path}: its key derivation is over the limit ({limits}). Encrypt the key again")
-    except (ValueError, KeyError, TypeError, AttributeError):
-        raise MalformedKeystoreError(path) from None
+        fields = _lowered(JSON_OBJECT.validate_json(data.decode(json.detect_encoding(data))))
+        crypto = _File.model_validate(fields).crypto
+        derivation = (_Scrypt if crypto.kdf == "scrypt" else _Pbkdf2).model_validate(crypto.kdfparams)
+    except UnicodeDecodeError:
+        raise MalformedKeystoreError(path, "it is not text") from None
+    except ValidationError as error:
+        raise MalformedKeystoreError(path, first_fault(error)) from None
+    if not derivation.is_affordable:
+        limits = f"scrypt's n * r * p to {_MAX_SCRYPT_BLOCKS}, PBKDF2's c to {_MAX_PBKDF2_ROUNDS}"
+        raise InputError(f"{path}: its key derivation is over the limit ({limits}). Encrypt the key again")
     return Keystore(path, fields)
 
 
@@ -84,16 +130,4 @@ def save_keystore(path: Path, account: LocalAccount, password: str, cost: int) -
 
 def _lowered(fields: dict[str, Any]) -> dict[str, Any]:
     """Some wallets write `Crypto`. The decoder ignores case, so the limits must too."""
-    return {key.lower(): value for key, value in fields.items()}
-
-
-def _is_affordable(kdf: str, parameters: dict[str, Any]) -> bool:
-    costs = [parameters[name] for name in {"scrypt": "nrp", "pbkdf2": "c"}[kdf]]
-    if parameters["dklen"] not in range(32, 65) or not all(type(each) is int and each > 0 for each in costs):
-        raise ValueError("bad parameters")
-    if kdf == "scrypt":
-        n, r, p = costs
-        return bool(n * r * p <= _MAX_SCRYPT_BLOCKS and r * p <= 1024)
-    if parameters["prf"] != "hmac-sha256":
-        raise ValueError("bad function")
-    return bool(costs[0] <= _MAX_PBKDF2_ROUNDS)
+    return {key.lower(): _lowered(value) if isinstance(value, dict) else value for key, value in fields.items()}

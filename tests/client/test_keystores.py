@@ -46,16 +46,19 @@ def edited(**changes):
     return json.dumps(fields)
 
 
-def test_new_keys_are_strong_private_and_never_shown(user):
+def test_new_keys_are_strong_private_and_never_shown(user, monkeypatch):
+    # Known beforehand, as unlocking the owner's would take as long again.
+    owner, worker = Account.create(), Account.create()
+    monkeypatch.setattr(Account, "create", iter([owner, worker]).__next__)
     umask = os.umask(0)
     try:
         shown = user.report("key", "new")
     finally:
         os.umask(umask)
-    keystore, worker = load_keystore(user.keyring.owner_file), user.keyring.unlock_worker()
-    owner = keystore.unlock(PASSWORD)
+    keystore = load_keystore(user.keyring.owner_file)
 
     assert (shown["owner"], shown["worker"]) == (owner.address, worker.address)
+    assert user.keyring.unlock_worker().key == worker.key
     assert user.report("key", "show") == shown
     assert keystore.fields["crypto"]["kdfparams"]["n"] == STRONG
     for path in (user.home, *user.home.rglob("*")):
@@ -116,21 +119,27 @@ def test_a_keystore_is_read_however_it_was_saved(tmp_path, content):
     ("content", "cause"),
     [
         ("", "not a version 3"),
-        (FROM_CAST[:-20], "not a version 3"),
+        (FROM_CAST[:-20], "at line 1 column"),
         (CAST_KEY.hex(), "not a version 3"),
         ("[" * 60_000, "not a version 3"),
         (" " * 70_000, "over 64 KiB"),
-        (edited(version=4), "not a version 3"),
-        (edited(cipher="aes-128-cbc"), "not a version 3"),
-        (edited(kdf="argon2"), "not a version 3"),
-        (edited(n=1000), "not a version 3"),
-        (edited(salt="zz"), "not a version 3"),
+        (edited(version=4), "version: Input should be 3"),
+        (edited(cipher="aes-128-cbc"), "crypto.cipher:"),
+        (edited(kdf="argon2"), "crypto.kdf:"),
+        (edited(n=1000), "kdfparams"),
+        (edited(n="8192"), "(n: "),
+        (FROM_CAST.replace('"n":8192', '"n": 2, "N": 1099511627776'), "over the limit"),
+        (edited(ciphertext=""), "crypto.ciphertext:"),
+        (edited(salt="zz"), "salt:"),
         (edited(n=1 << 40), "over the limit"),
-        (edited(kdf="pbkdf2", kdfparams={"c": 10**12, "dklen": 32, "prf": "hmac-sha256"}), "over the limit"),
+        (
+            edited(kdf="pbkdf2", kdfparams={"c": 10**12, "dklen": 32, "prf": "hmac-sha256", "salt": "00"}),
+            "over the limit",
+        ),
         (edited(address="22" * 20), "damaged"),
         (edited(mac="00" * 32), "not the password"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_a_bad_keystore_is_named_and_leaves_no_key(user, tmp_path, content, cause):
     saved(user.password_file, CAST_PASSWORD.encode())
@@ -161,6 +170,11 @@ def test_no_key_is_made_with_a_password_that_could_not_be_typed(user, content, c
     saved(user.password_file, content)
     assert cause in user.refusal("key", "new")
     assert not user.keyring.folder.exists()
+
+
+def test_an_empty_password_file_is_called_empty(user, tmp_path):
+    saved(user.password_file, "")
+    assert "It is empty" in user.refusal("key", "import", saved(tmp_path / "cast", FROM_CAST))
 
 
 def test_a_typed_password_is_asked_for_twice_and_only_on_a_terminal(user, monkeypatch):

@@ -40,7 +40,7 @@ def deploy(
     yes: Yes = False,
 ) -> None:
     """Put the contracts and a new token on a chain. Nobody can change them afterwards."""
-    from assay.access import check_urls, limits_of
+    from assay.access import check_urls, deployment_text, limits_of
     from assay.keys import unlock_owner
     from assay.localnet.artifacts import compile_contracts
     from assay.localnet.deploy import Parameters, check_chain, deploy, new_file
@@ -55,7 +55,7 @@ def deploy(
         artifacts = compile_contracts(provision(say), say)
         terminal.confirm(check_chain(web3, deployer, artifacts, parameters, limits), yes)
         deployment = deploy(web3, deployer, artifacts, parameters, limits, say)
-        file.write(deployment.model_dump_json(indent=1) + "\n")
+        file.write(deployment_text(deployment))
     addresses = {name.lower(): each.address for name, each in deployment.contracts.items()}
     fields = {"deployment": str(out), "chain_id": deployment.chain_id, "first_block": deployment.first_block}
     terminal.print_fields(fields | addresses, as_json)

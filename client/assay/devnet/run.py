@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from assay.access import deployment_text
 from assay.amounts import TOKEN
 from assay.devnet.control import Devnet
 from assay.devnet.folder import Folder, Record
@@ -134,7 +135,7 @@ def _found(folder: Folder, keeper: Keeper, artifacts: Mapping[ContractName, Arti
     keeper.rpc.request("anvil_setBalance", treasury.address, hex(_TREASURY_WEI))
     deployment = deploy(keeper.rpc.web3, treasury, artifacts, Parameters())
     keeper.save()
-    write_private(folder.deployment, deployment.model_dump_json(indent=1) + "\n")
+    write_private(folder.deployment, deployment_text(deployment))
 
 
 def _save_at_exit(keeper: Keeper, say: Say) -> None:
