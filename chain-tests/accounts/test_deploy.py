@@ -49,7 +49,6 @@ def test_a_deployment_on_a_plain_endpoint_can_be_staked_in(tmp_path):
         assert user.report("stake", "show")["workers"] == [user.worker.address]
 
 
-@pytest.mark.full
 def test_foundry_signs_with_a_keystore_of_assays(network, user, tmp_path):
     (tmp_path / "Empty.sol").write_text("// SPDX-License-Identifier: MIT\npragma solidity ^0.8.0;\ncontract Empty {}\n")
     tools = provision()
