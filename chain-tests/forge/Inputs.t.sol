@@ -215,6 +215,15 @@ contract InputsTest is Staged {
         eq(market.amountsOf(_leases(RIVAL, 0, false)).deposit, 2 * DEPOSIT);
     }
 
+    function test_AnAbandonedLeaseEndsFirstRefusalForOneAttempt() external {
+        _lane();
+        scene.expire(_leases(SOLVER, 0, false), SOLVER);
+        ClaimId takeover = _leases(RIVAL, 0, false);
+        scene.claim(takeover);
+        scene.drop(takeover);
+        _opensIn(PATIENCE, RIVAL, 0, false);
+    }
+
     function test_AnAbandonedLeaseDoesNotHastenARestart() external {
         _lane();
         scene.expire(_leases(SOLVER, 0, false), SOLVER);

@@ -51,6 +51,20 @@ contract JobsTest is Staged {
         eq(market.jobCount(), 1);
     }
 
+    function test_AKeepingPeriodIsRecordedAndHoldsNoTokens() external {
+        Terms memory terms = scene.terms();
+        terms.keep = type(uint32).max;
+        vm.prank(BUILDER);
+        scene.select(market.post(terms, ESCROW, "plan"));
+        eq(market.termsOf(1).keep, terms.keep);
+        scene.enlist(VERIFIER, SEAT);
+        scene.ripen(scene.solve(0, SOLVER));
+        scene.close();
+        _hasCredit(SOLVER, PRICE);
+        _hasCredit(BUILDER, ESCROW - PRICE);
+        eq(scene.locked(SOLVER), 0);
+    }
+
     function test_PostingCostsTheSameForAnySizeOfPlan() external {
         // The first post warms the slots that all jobs share.
         Terms memory terms = scene.terms();
@@ -58,7 +72,7 @@ contract JobsTest is Staged {
         uint256[3] memory costs;
         for (uint256 i; i < sizes.length; ++i) {
             terms.tasks = sizes[i];
-            costs[i] = _post(terms);
+            costs[i] = _costOfPosting(terms);
         }
         eq(costs[2], costs[1]);
     }
@@ -204,11 +218,22 @@ contract JobsTest is Staged {
         scene.enlist(RIVAL, SEAT);
     }
 
-    function _post(Terms memory terms) private returns (uint256 cost) {
+    function _post(Terms memory terms) private {
         vm.prank(BUILDER);
-        uint256 before = gasleft();
         market.post(terms, ESCROW, "");
-        return before - gasleft();
+    }
+
+    /// @dev The test's own memory gets dearer as it grows, so none is taken while the gas is counted.
+    function _costOfPosting(Terms memory terms) private returns (uint256 cost) {
+        (address target, bytes memory data) = (address(market), abi.encodeCall(Jobs.post, (terms, ESCROW, "")));
+        bool isPosted;
+        vm.prank(BUILDER);
+        assembly ("memory-safe") {
+            cost := gas()
+            isPosted := call(gas(), target, 0, add(data, 32), mload(data), 0, 0)
+            cost := sub(cost, gas())
+        }
+        holds(isPosted);
     }
 
     function _wallet() private returns (address wallet) {
