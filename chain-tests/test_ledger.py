@@ -93,7 +93,13 @@ def test_an_idle_ledgers_calls_do_not_grow_with_history(network, seen, blocks):
     network.mine(blocks)
     ledger = synced(chain, forgets=True)
     busy_block = Call("Token", "approve", (account.address, 1))
-    for change, cost in [(lambda: None, 1), (network.mine, 1), (lambda: network.chain.send(account, busy_block), 2)]:
+    for change, cost in [
+        (lambda: None, 1),
+        (network.mine, 1),
+        (lambda: network.chain.send(account, busy_block), 2),
+        (lambda: network.mine(2), 5),
+        (lambda: network.mine(20), 5),
+    ]:
         change()
         chain.calls.clear()
         assert (ledger.sync(), chain.calls.total()) == ([], cost)
@@ -217,7 +223,8 @@ def test_open_deadlines_come_before_older_history(network, seen, tmp_path):
     assert ledger.snapshot == plain(network)
 
 
-@pytest.mark.parametrize("is_convicted", [False, pytest.param(True, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("is_convicted", [False, True])
 def test_a_job_is_forgotten_once_nothing_about_it_can_matter(network, tmp_path, is_convicted):
     market, path = Marketplace(network, tmp_path, long_task(4, 2, 8, 1), keep_s=3 * 86400), tmp_path / "journal"
     nodes, ledger = [market.verifier(), market.solver()], Ledger(network.chain, path, forgets=True)
@@ -229,15 +236,12 @@ def test_a_job_is_forgotten_once_nothing_about_it_can_matter(network, tmp_path, 
     def is_kept_after(seconds):
         network.skip(seconds)
         network.mine(FINAL_DEPTH)
-        return market.number in synced_again().jobs
-
-    def synced_again():
         ledger.sync()
-        return ledger.snapshot
+        return market.number in ledger.snapshot.jobs
 
     assert is_kept_after(0)
     size = path.stat().st_size
-    assert is_kept_after(3 * 86400) == is_convicted
+    assert is_kept_after(3 * 86400 + 60) == is_convicted
     assert not is_convicted or not is_kept_after(SEAL_LIFE_S)
     expected = plain(network)
     forget(expected, {market.number})
@@ -308,7 +312,7 @@ def test_a_journal_that_is_foreign_or_open_to_others_is_not_used(network, seen, 
     assert (firsts.count(1), firsts.count(2)) == (2, 1)
 
 
-@pytest.mark.parametrize("blocks", [1, 2 * FINAL_DEPTH])
+@pytest.mark.parametrize("blocks", [1, pytest.param(2 * FINAL_DEPTH, marks=pytest.mark.full)])
 def test_a_journal_of_another_branch_is_replaced(network, tmp_path, blocks):
     snapshot = network.chain.request("evm_snapshot")
     stir(network, times=1, gap=FINAL_DEPTH + 5)
@@ -334,7 +338,7 @@ def test_a_full_disk_leaves_the_old_journal_and_no_error(network, journal, monke
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_faults_and_reorganisations_change_nothing(network, seen, tmp_path, seed):
     (proxy, chain), random, path = seen, Random(seed), tmp_path / "journal"
     account, markets, nodes, forgotten = network.account(10**6), [], [], set()

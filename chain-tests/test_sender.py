@@ -10,7 +10,7 @@ from eth_utils import keccak
 from hexbytes import HexBytes
 
 from assay_protocol import calls, delivery
-from assay_protocol.chain import Call, Chain
+from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.fees import GWEI
 from assay_protocol.outbox import STUCK_BLOCKS
@@ -196,6 +196,43 @@ def test_a_nonce_spent_from_outside_is_given_up(rig):
     rig.proxy.drops_transactions = False
     rig.land(stake(1))
     assert rig.staked == 101
+
+
+def test_one_held_one_dropped_and_one_displaced_each_land_once_and_soon(rig):
+    for amount, fault in [(1, "holds_transactions"), (10, "drops_transactions"), (100, "drops_transactions")]:
+        setattr(rig.proxy, fault, True)
+        began = rig.network.chain.block().number
+        assert rig.advance(stake(amount)) is None
+        setattr(rig.proxy, fault, False)
+        if amount == 100:
+            rig.network.chain.send(rig.account, stake(1000))
+        while not (mined := rig.advance(stake(amount))):
+            assert rig.network.chain.block().number <= began + 2 * STUCK_BLOCKS
+            rig.network.mine()
+        assert mined.call == stake(amount)
+    rig.proxy.release()
+    assert (rig.advance(None), rig.staked) == (None, 1111)
+
+
+@pytest.mark.parametrize("is_blocking", [False, True])
+def test_a_call_that_the_first_endpoint_swallows_lands_through_the_fallback(rig, monkeypatch, is_blocking):
+    monkeypatch.setattr(delivery, "PATIENCE_S", 20)
+    chain = Chain(connect(rig.proxy.url, rig.network.rpc_url, timeout_s=60), rig.chain.deployment)
+    rig.proxy.drops_transactions, rig.proxy.before = True, mining_on(rig, "eth_getTransactionReceipt")
+    rig.sender = Sender(chain, rig.account)
+    assert chain.send(rig.account, stake(1)) if is_blocking else rig.land(stake(1))
+    assert rig.staked == 1
+
+
+def test_a_call_whose_endpoint_fails_after_taking_it_lands_once(rig):
+    def fail(request, _):
+        if request["method"] == SEND:
+            rig.proxy.is_down = True
+            raise ConnectionError
+
+    chain = Chain(connect(rig.proxy.url, rig.network.rpc_url, timeout_s=60), rig.chain.deployment)
+    rig.sender, rig.proxy.after = Sender(chain, rig.account), fail
+    assert (rig.land(stake(1)).call, rig.staked, rig.proxy.is_down) == (stake(1), 1, True)
 
 
 def test_twins_that_decide_on_one_block_act_once(rig):

@@ -85,6 +85,15 @@ class Failover(JSONBaseProvider):
         kind = OverloadError if any(isinstance(error, OverloadError) for _, error in failures) else ChainError
         raise kind(f"{questions[0][0]} failed: " + "; ".join(f"{origin} {error}" for origin, error in failures))
 
+    def tell_others(self, question: Question, chain_id: int | None = None) -> None:
+        """Asks each ready endpoint but the one that last answered, and ignores what they say."""
+        for each in self._others(self._last):
+            try:
+                self._admit(each, chain_id)
+                self._ask(each, [question])
+            except ChainError as error:
+                self._rest(each, error)
+
     def distrust(self) -> bool:
         """Rests the endpoint whose last answer made no sense. Returns whether another is ready."""
         self._rest(self._last, ChainError("sent a malformed reply"))

@@ -98,7 +98,7 @@ class Outbox:
         if is_capped:
             self.alert = f"transaction {slot.nonce} is stuck, and its fee has reached the cap of {_gwei(cap_wei)}"
         try:
-            self._broadcast(slot)
+            self._broadcast(slot, is_repeat=bool(before[0]))
         except RefusalError as error:
             if _OUTBID.search(str(error)):
                 # What would do is not known, so the bid doubles. A tip is spent in full, and meets no base fee.
@@ -114,7 +114,7 @@ class Outbox:
         """The same bytes again, if that is due, in case they were lost."""
         if slot.offers and time.monotonic() >= slot.resend_at:
             try:
-                self._broadcast(slot)
+                self._broadcast(slot, is_repeat=True)
             except RefusalError:
                 slot.resend_at = time.monotonic() + RESEND_S
 
@@ -141,13 +141,17 @@ class Outbox:
             return error.data if isinstance(error, ExecutionError) else b""
         return b""
 
-    def _broadcast(self, slot: Slot) -> None:
+    def _broadcast(self, slot: Slot, is_repeat: bool) -> None:
         slot.resend_at = 0.0
         try:
             self._rpc.request("eth_sendRawTransaction", slot.offers[-1].raw)
         except RefusalError as error:
             if not _KNOWN.search(str(error)) and not _SPENT.search(str(error)):
                 raise
+        else:
+            # An endpoint may take transactions and pass none on.
+            if is_repeat:
+                self._rpc.tell_fallbacks("eth_sendRawTransaction", slot.offers[-1].raw)
         slot.resend_at = time.monotonic() + RESEND_S
 
     def _explain(self, error: RefusalError, needed_wei: int) -> None:

@@ -72,6 +72,10 @@ class Rpc:
                     break
         raise ChainError(f"{questions[0][0]} failed: the reply was malformed")
 
+    def tell_fallbacks(self, method: str, *parameters: Any) -> None:
+        if isinstance(self.web3.provider, Failover):
+            self.web3.provider.tell_others((method, parameters), self._chain_id)
+
     def head(self, max_age_s: float = 0) -> Header:
         if self._head is None or time.monotonic() - self._head[1] >= max_age_s:
             self._head = self.ask(header_of, "eth_getBlockByNumber", "latest", False), time.monotonic()
