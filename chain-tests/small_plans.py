@@ -71,7 +71,7 @@ def lanes_and_merges(lanes=2, rounds=3, tolerant=True, quorum=None):
     return blueprint, merged
 
 
-def slow_lanes(rounds=2, steps=1200, segments=6):
+def slow_lanes(rounds=2, steps=5000, segments=6):
     """Two lanes whose tasks take the reference interpreter a second or two, so that a fault can strike inside one."""
     blueprint, specs = Blueprint(), (Spec(DType.I32, (20_000,)),)
 

@@ -223,10 +223,8 @@ class Fleet:
 
     def _alarm(self) -> int | None:
         """None unless all are at rest, and for something that comes before a job's deadline."""
-        state, reports = (
-            self.state,
-            [each.report() for each in self.members if each.process and each not in self.unwatched],
-        )
+        state = self.state
+        reports = [each.report() for each in self.members if each.process and each not in self.unwatched]
         if not all(r and r.is_resting and not r.activities and r.now > state.now - _OVERSHOOT_S for r in reports):
             return None
         alarm = min((each.alarm for each in reports if each and each.alarm), default=None)

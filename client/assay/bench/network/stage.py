@@ -65,7 +65,7 @@ class Stage(Fleet):
     def isolate(self, member: Member) -> None:
         """From the chain and from every peer, until `mend`."""
         for name, link in self.links.items():
-            link.bar(lambda port, name=name: name == member.name or port in member.ports())  # type: ignore[misc]
+            link.bar((lambda _: True) if name == member.name else lambda port: port in member.ports())
 
     def mend(self) -> None:
         for link in self.links.values():
