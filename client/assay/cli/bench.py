@@ -7,6 +7,7 @@ import typer
 
 from assay import terminal
 from assay.cli.options import AsJson, group
+from assay.errors import InputError
 
 
 class ShapeName(StrEnum):
@@ -17,7 +18,7 @@ class ShapeName(StrEnum):
 
 def register(app: typer.Typer) -> None:
     commands = group(app, "bench", "Measure this machine.")
-    for command in (engine, gas, economics):
+    for command in (engine, gas, network, economics):
         commands.command()(command)
 
 
@@ -52,6 +53,30 @@ def gas(
         terminal.print_json(report)
     else:
         print(terminal.printable(gas_table(report)))
+
+
+def network(
+    scenario: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated. [default: all]")] = None,
+    with_faults: Annotated[bool, typer.Option("--faults/--no-faults", help="Run the scenarios.")] = True,
+    utilisation: Annotated[
+        int, typer.Option(min=0, max=600, metavar="SECONDS", help="Measure that too, with tasks this long.")
+    ] = 0,
+    soak: Annotated[int, typer.Option(min=0, max=1440, metavar="MINUTES", help="Run job after job for this long.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Run real nodes through faults on a private network. It fails if a job does not finish or stake is slashed."""
+    say = terminal.progress()
+    from assay.bench.network.report import bench_network, network_tables
+    from assay.bench.network.scenarios import SCENARIOS
+
+    if not with_faults and (scenario or not (utilisation or soak)):
+        raise InputError("--no-faults goes with --utilisation or --soak, and not with --scenario")
+    report = bench_network(list(scenario or SCENARIOS) if with_faults else [], utilisation, 60 * soak, say)
+    if as_json:
+        terminal.print_json(report)
+    else:
+        print(terminal.printable(network_tables(report)))
+    raise typer.Exit(0 if report.is_sound else 1)
 
 
 def economics(

@@ -1,0 +1,104 @@
+"""Runs the network's benchmarks, and sets their results out."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from assay.bench.markdown import table
+from assay.bench.network.scenarios import SCENARIOS, Result, run_scenario
+from assay.bench.network.soak import Soak, soak
+from assay.bench.network.utilisation import BLOCK_S, MEGABITS, ROUND_TRIP_S, TARGET, Utilisation, utilisation
+from assay.bench.network.work import Work, llama
+from assay.errors import InputError
+from assay.faults.disk import NoDiskError
+from assay.home import scratch_folder
+from assay.training import Say
+
+# Tasks of a few seconds, so that a fault can strike inside one.
+_WIDTH, _STEPS = 64, 256
+
+
+@dataclass
+class NetworkReport:
+    scenarios: list[Result] = field(default_factory=list)
+    utilisation: Utilisation | None = None
+    soak: Soak | None = None
+    unmeasured: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def is_sound(self) -> bool:
+        is_soak_sound = self.soak is None or not self.soak.honest_stake_lost
+        return is_soak_sound and all(each.finished and not each.honest_stake_lost for each in self.scenarios)
+
+
+def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: Say) -> NetworkReport:
+    """A part whose time is zero is left out."""
+    if unknown := [each for each in scenarios if each not in SCENARIOS]:
+        raise InputError(f"--scenario: there is no {unknown[0]!r}. Choose from: {'; '.join(SCENARIOS)}")
+    report = NetworkReport()
+    if scenarios:
+        with scratch_folder("bench") as folder:
+            compiled = llama(folder, _WIDTH, 1, rounds=2, steps=_STEPS)
+        work = Work.of(compiled.blueprint, compiled.outcome.model)
+    for name in scenarios:
+        say(f"Scenario: {name}")
+        try:
+            with scratch_folder("bench") as folder:
+                report.scenarios.append(run_scenario(name, work, folder))
+        except NoDiskError as error:
+            report.unmeasured[name] = str(error)
+    if task_s:
+        say(f"Utilisation, with tasks of {task_s:.0f} s")
+        with scratch_folder("bench") as folder:
+            report.utilisation = utilisation(folder, task_s)
+    if soak_s:
+        say(f"A soak of {soak_s / 60:.0f} minutes")
+        with scratch_folder("bench") as folder:
+            report.soak = soak(folder, soak_s, say)
+    return report
+
+
+def network_tables(report: NetworkReport) -> str:
+    parts = [_scenario_table(report.scenarios)] if report.scenarios else []
+    parts += _utilisation_parts(report.utilisation) if report.utilisation else ()
+    parts += _soak_parts(report.soak) if report.soak else ()
+    return "\n\n".join([*parts, *(f"Not measured: {name}: {why}" for name, why in report.unmeasured.items())])
+
+
+def _scenario_table(results: Sequence[Result]) -> str:
+    rows = [
+        (r.name, _word(r.finished), _word(r.same_model), f"{r.honest_stake_lost:g}", f"{r.deposits_lost:g}")
+        for r in results
+    ]
+    return table(("Scenario", "Finished", "One machine's bits", "Honest stake slashed", "Deposits lost"), rows)
+
+
+def _utilisation_parts(found: Utilisation) -> Iterator[str]:
+    yield (
+        f"Two lanes, {found.rounds} rounds, tasks of {found.task_s:.0f} s and {found.update_bytes / 1e6:.0f} MB of "
+        f"updates, with {BLOCK_S} s blocks and links of {MEGABITS} Mbit/s and {ROUND_TRIP_S * 1000:.0f} ms. "
+        f"The target is {TARGET:.0%} in training."
+    )
+    yield table(("Solvers' time", "Share"), [(name, f"{share:.1%}") for name, share in found.shares.items()])
+    yield f"Training began {found.start_s:.0f} s after posting. The last merge took {found.end_s:.0f} s after its end."
+
+
+def _soak_parts(found: Soak) -> Iterator[str]:
+    yield (
+        f"{found.jobs} jobs and {found.disputes} disputes in {found.seconds / 60:.0f} minutes, with "
+        f"{found.honest_stake_lost:g} tokens slashed and {found.deposits_lost:g} lost in deposits. Medians by quarter:"
+    )
+    rows = [
+        (name, _series(each["memory_bytes"], 1e6, 0), _series(each["disk_bytes"], 1e6, 1), _series(each["open_files"]))
+        for name, each in found.nodes.items()
+    ]
+    yield table(("Node", "Memory, MB", "Disk, MB", "Open files"), rows)
+    rates = [(f"{each.blocks:,}", f"{each.events:,}", f"{each.calls_per_minute:.0f}") for each in found.idle]
+    yield table(("Blocks so far", "Events so far", "An idle node's RPC calls a minute"), rates)
+
+
+def _series(values: Sequence[int], unit: float = 1, digits: int = 0) -> str:
+    return ", ".join(f"{each / unit:.{digits}f}" for each in values)
+
+
+def _word(holds: bool) -> str:
+    return "yes" if holds else "no"

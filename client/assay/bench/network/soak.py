@@ -1,0 +1,113 @@
+"""The same nodes through job after job, to see whether anything of theirs grows."""
+
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import NamedTuple
+
+import psutil
+
+from assay.bench.network.stage import Stage, losses_of, slanderer
+from assay.bench.network.work import llama
+from assay.localnet.fleet import Member
+from assay.localnet.marketplace import RATE, Marketplace
+from assay.localnet.network import localnet
+from assay.training import Say
+from assay_protocol.chain import Call
+
+_COLLECT_AFTER_S, _IDLE_S, _DISPUTE_EVERY, _PARTS = 30, 30, 4, 4
+
+
+class Sample(NamedTuple):
+    """Of a node and all its children, kubo among them."""
+
+    memory_bytes: int
+    disk_bytes: int
+    open_files: int
+
+
+@dataclass(frozen=True)
+class Idling:
+    blocks: int
+    events: int
+    calls_per_minute: float
+    """By the busiest node."""
+
+
+@dataclass(frozen=True)
+class Soak:
+    seconds: float
+    jobs: int
+    disputes: int
+    honest_stake_lost: float
+    deposits_lost: float
+    nodes: dict[str, dict[str, list[int]]]
+    """Each measure's median in each quarter of the run. There is a sample after each job."""
+    idle: list[Idling]
+    """Before the jobs, and after them."""
+
+
+def soak(folder: Path, seconds: float, say: Say) -> Soak:
+    with ExitStack() as stack:
+        stage = Stage(stack.enter_context(localnet(folder / "network", block_time_s=2)), folder, stack)
+        options = "--backend", "cpu", "--collect-after", str(_COLLECT_AFTER_S)
+        stage.start(*(stage.join(role, *options) for role in ("solve", "solve", "verify")))
+        idle, samples, started = [_idling(stage)], list[list[Sample]](), time.monotonic()
+        while time.monotonic() < started + seconds or len(samples) < _PARTS:
+            market = _run_a_job(stage, len(samples))
+            samples.append([sample(each) for each in stage.members])
+            if len(samples) % _DISPUTE_EVERY == 0:
+                say(f"  {len(samples)} jobs in {time.monotonic() - started:,.0f} s")
+        took_s, state = time.monotonic() - started, stage.state
+        idle.append(_idling(stage))
+        slashed, deposits = map(
+            sum, zip(*(losses_of(state, market.plan, m.address) for m in stage.members), strict=True)
+        )
+        nodes = {m.name: _quarters(each) for m, each in zip(stage.members, zip(*samples, strict=True), strict=True)}
+    return Soak(took_s, len(samples), len(state.disputes), slashed / RATE, deposits / RATE, nodes, idle)
+
+
+def sample(member: Member) -> Sample:
+    assert member.process is not None
+    memory = disk = files = 0
+    for process in [psutil.Process(member.process.pid), *member.children()]:
+        with suppress(psutil.Error):
+            memory, files = memory + process.memory_info().rss, files + process.num_fds()
+    for path in member.quarters.folder.rglob("*"):
+        with suppress(OSError):
+            disk += path.stat().st_size if path.is_file() else 0
+    return Sample(memory, disk, files)
+
+
+def _run_a_job(stage: Stage, number: int) -> Marketplace:
+    """Each has other weights and other data, so that none finds its files on a node's disk."""
+    compiled = llama(stage.folder / f"model{number}", 32, 1, screened=True, rounds=2, steps=8, seed=number)
+    market = stage.post(compiled.blueprint)
+    if number % _DISPUTE_EVERY == 0:
+        challenger, before = slanderer(market), len(stage.state.disputes)
+        stage.wait(
+            lambda: (len(stage.state.disputes) > before and not stage.state.open_disputes()) or challenger.step()
+        )
+    stage.finish(market)
+    stage.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
+    return market
+
+
+def _idling(stage: Stage) -> Idling:
+    def calls() -> list[int]:
+        reports = stage.wait(lambda: [r for each in stage.members if (r := each.report())])
+        return [sum(each.rpc_calls.values()) for each in reports]
+
+    stage.wait(lambda: all((report := each.report()) and report.is_safe_to_stop for each in stage.members))
+    before = calls()
+    time.sleep(_IDLE_S)
+    most, state = max(late - early for early, late in zip(before, calls(), strict=True)), stage.state
+    return Idling(state.block.number, state.events, most * 60 / _IDLE_S)
+
+
+def _quarters(samples: Sequence[Sample]) -> dict[str, list[int]]:
+    parts = [samples[each * len(samples) // _PARTS : (each + 1) * len(samples) // _PARTS] for each in range(_PARTS)]
+    return {name: [round(median(getattr(s, name) for s in part)) for part in parts] for name in Sample._fields}

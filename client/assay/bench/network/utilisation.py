@@ -1,0 +1,95 @@
+"""How much of their time solvers spend training, on slow links and a chain with real blocks."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Set
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from assay.bench.network.stage import Stage
+from assay.bench.network.work import llama
+from assay.builder import Scrutiny
+from assay.compiled import CompiledJob
+from assay.home import compile_cache
+from assay.local import run_plan
+from assay.localnet.network import localnet
+from assay_engine.backends import open_backend
+from assay_protocol.computation import ExactMachine
+
+BLOCK_S, MEGABITS, ROUND_TRIP_S, TARGET = 2, 100, 0.1, 0.9
+
+_WIDTH, _LAYERS, _ROUNDS, _TRIAL_STEPS = 256, 4, 6, 16
+_TRAINING, _WAITING = "training", "waiting for other lanes and for blocks"
+_STORING, _MERGING, _FETCHING = "hashing, storing and publishing", "merging, and wasted runs", "fetching inputs"
+
+
+@dataclass(frozen=True)
+class Utilisation:
+    training_share: float
+    shares: dict[str, float]
+    """Of the solvers' time, from when the first lane's task starts until the last one has been published."""
+    task_s: float
+    rounds: int
+    update_bytes: int
+    start_s: float
+    """From the job's posting to its first step. It is in none of the shares."""
+    end_s: float
+    """From the last lane's end to the last merge's claim. Nor is this."""
+
+
+def utilisation(folder: Path, task_s: float) -> Utilisation:
+    compiled = _job_with_tasks_of(task_s, folder)
+    with ExitStack() as stack:
+        network = stack.enter_context(localnet(folder / "network"))
+        stage = Stage(network, folder, stack, MEGABITS * 1e6 / 8, ROUND_TRIP_S)
+        solvers = [stage.join("solve", "--backend", "cpu") for _ in range(2)]
+        stage.start(stage.join("verify", "--backend", "cpu"), *solvers)
+        # From here on, a transaction waits for the next block.
+        network.chain.request("evm_setIntervalMining", BLOCK_S)
+        market = stage.post(compiled.blueprint, Scrutiny(verifiers=1))
+        posted_at = datetime.now().timestamp()
+        stage.wait(lambda: stage.state.jobs[market.number].is_complete, patience_s=5 * _ROUNDS * (task_s + 60))
+        done_at, claimed = datetime.now().timestamp(), stage.state.jobs[market.number].latest
+        lanes = {each.assignment.hash.hex() for index, each in claimed.items() if not market.plan.tasks[index].quorum}
+        logs = [each.events("answered") for each in solvers]
+    tasks = [each for log in logs for each in log if each["question"] == "Solve" and each["topic"] in lanes]
+    start, end = min(_span(each)[0] for each in tasks), max(_span(each)[1] for each in tasks)
+    shares = shares_of(logs, lanes, start, end)
+    mean_s = sum(each["computed_s"] for each in tasks) / len(lanes)
+    return Utilisation(
+        shares[_TRAINING], shares, mean_s, _ROUNDS, compiled.update_bytes, start - posted_at, done_at - end
+    )
+
+
+def shares_of(logs: list[list[dict[str, Any]]], lanes: Set[str], start: float, end: float) -> dict[str, float]:
+    """From each solver's `answered` events. Only the first run of a task that was claimed counts as training."""
+    spent: Counter[str] = Counter()
+    unseen = set(lanes)
+    for entry in (each for log in logs for each in log):
+        began, ended = _span(entry)
+        inside = max(min(ended, end) - max(began, start), 0)
+        if entry["question"] == "Solve" and entry["topic"] in unseen:
+            unseen.remove(entry["topic"])
+            spent.update({_TRAINING: entry["computed_s"], _STORING: inside - entry["computed_s"]})
+        elif entry["question"] in ("Solve", "Replay", "Prepare"):
+            spent.update({_FETCHING if entry["question"] == "Prepare" else _MERGING: inside})
+    return _with_the_rest(spent, (_TRAINING, _STORING, _FETCHING, _MERGING), len(logs) * (end - start))
+
+
+def _with_the_rest(spent: Mapping[str, float], names: Iterable[str], whole_s: float) -> dict[str, float]:
+    shares = {name: spent[name] / whole_s for name in names}
+    return shares | {_WAITING: 1 - sum(shares.values())}
+
+
+def _span(entry: Mapping[str, Any]) -> tuple[float, float]:
+    ended = datetime.fromisoformat(entry["time"]).timestamp()
+    return ended - entry["seconds"], ended
+
+
+def _job_with_tasks_of(task_s: float, folder: Path) -> CompiledJob:
+    trial = llama(folder / "trial", _WIDTH, _LAYERS, rounds=1, steps=_TRIAL_STEPS)
+    machine = ExactMachine(open_backend("cpu", 1, compile_cache()))
+    step_s = min(run_plan(trial.blueprint, machine, trial.outcome.model).seconds for _ in range(2)) / (2 * _TRIAL_STEPS)
+    return llama(folder / "job", _WIDTH, _LAYERS, screened=True, rounds=_ROUNDS, steps=max(round(task_s / step_s), 1))
