@@ -2,6 +2,7 @@
 
 import errno
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
@@ -102,7 +103,9 @@ def test_a_node_that_has_moved_to_a_newer_referee_defends_its_older_claims(netwo
 
 
 def test_a_solver_that_runs_ahead_computes_each_task_once_and_before_its_lease(network, tmp_path):
-    blueprint, model = lanes_and_merges()
+    blueprint, model = lanes_and_merges(rounds=2)
+    # Merges are foreseen only where they are cheap beside a lane's task.
+    blueprint.tasks[:] = [each if each.quorum else replace(each, work=8) for each in blueprint.tasks]
     market, early = Marketplace(network, tmp_path, blueprint), set()
     nodes = [market.solver(policy=Policy(looks_ahead=True)) for _ in range(2)]
 
@@ -115,7 +118,7 @@ def test_a_solver_that_runs_ahead_computes_each_task_once_and_before_its_lease(n
     market.finish(market.verifier(), *nodes, until=note)
     assert market.is_clean(model)
     lanes = [each.assignment for task, each in market.job.latest.items() if not market.plan.tasks[task].quorum]
-    assert [solved().count(each) for each in lanes] == [1] * 6
+    assert [solved().count(each) for each in lanes] == [1] * 4
     assert early >= set(lanes[2:])
 
 
