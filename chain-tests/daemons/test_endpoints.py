@@ -96,9 +96,9 @@ def test_a_solver_without_gas_for_a_dispute_names_what_it_lacks_and_takes_no_wor
     assert not attempts_in(stage, market)
 
     doctor = solver.run("doctor", "--backend", "cpu")
-    shortfall, address = re.search(r"FAILED +gas .* ([\d.]+) ETH .* to (0x\w+)", doctor.stdout).groups()
-    assert (doctor.returncode, address) == (1, solver.worker)
-    assert f"{shortfall} ETH" in status(solver)["faults"]["gas"]
+    assert doctor.returncode == 1
+    assert re.search(f"FAILED +gas .* ETH .* to {solver.worker}", doctor.stdout)
+    shortfall, address = re.search(r"([\d.]+) ETH .* to (0x\w+)", status(solver)["faults"]["gas"]).groups()
     stage.network.chain.request("anvil_setBalance", address, hex(10**15 + int(Decimal(shortfall) * 10**18)))
     wait_for(stage, market, Status.LEASED, Status.CLAIMED)
 

@@ -126,7 +126,8 @@ class Daemon:
             self.refused[error.call] = state.now + _REFUSAL_S
             return error
         if mined:
-            fields = event("mined", call=str(mined.call), block=mined.receipt.block, gas=mined.receipt.gas)
+            receipt, hash_ = mined.receipt, f"0x{mined.receipt.transaction.hex()}"
+            fields = event("mined", call=str(mined.call), block=receipt.block, gas=receipt.gas, transaction=hash_)
             log.info("sent %s", mined.call, extra=fields)
         return mined
 

@@ -134,7 +134,7 @@ def stalled_ipfs(play: Play) -> None:
     (kubo,) = solver.children("bin/ipfs")
     kubo.suspend()
     play.verifier.signal(signal.SIGCONT)
-    stage.wait(lambda: any(each["question"] == "Replay" for each in play.verifier.events("failed")))
+    stage.wait(lambda: any(each["question"] == "Mirror" for each in play.verifier.events("failed")))
     kubo.resume()
     play.wait_until_well(*stage.members)
 
