@@ -132,7 +132,7 @@ def test_a_draining_solver_takes_no_work_and_waits_out_its_challenge_window(play
 
 
 def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_then_both_go(play):
-    stage, solver = begin(play, "--collect-after", "1", "--max-disk", "2MB")
+    stage, solver = begin(play, "--collect-after", "1", "--max-disk", "2.3MB")
     market = stage.post(long_task(steps=8, segments=4, width=50_000, chain=20), keep_s=86400)
     claim = wait_for(stage, market, Status.CLAIMED).claim
     kubo = Ipfs((solver.quarters.ipfs / "repository" / "api").read_text().strip())
@@ -145,7 +145,7 @@ def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_the
         return {each.name for each in solver.quarters.store.iterdir()}, set(kubo.pins())
 
     assert all(results | checkpoints <= each for each in held_after_a_sweep())
-    assert solver.report().disk_bytes > 0.75 * 2e6
+    assert solver.report().disk_bytes > 0.75 * 2.3e6
     assert_paid_once(stage, market)
     stage.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
     wait_for_passes(stage, solver)
