@@ -68,5 +68,5 @@ def metrics(member):
 
 
 def trainer_of(member):
-    """The process that has used the most time, which is the one that trains."""
-    return max(member.children("assay_node.worker"), key=lambda each: each.cpu_times().user)
+    """Of a solver that has had no dispute. Its first worker checks jobs."""
+    return max(member.children("assay_node.worker"), key=lambda each: each.create_time())

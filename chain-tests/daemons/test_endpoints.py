@@ -127,7 +127,7 @@ def test_a_verifier_with_a_flipping_endpoint_and_a_corrupt_cache_says_so_and_pos
 
     def claimed(market):
         solver = market.solver()
-        stage.wait(lambda: any(each.was_claimed for each in attempts_in(stage, market)) or solver.step())
+        stage.drive(solver, lambda: any(each.was_claimed for each in attempts_in(stage, market)))
         return solver
 
     def is_attested(market):
@@ -135,7 +135,7 @@ def test_a_verifier_with_a_flipping_endpoint_and_a_corrupt_cache_says_so_and_pos
 
     first = stage.post(quick_task())
     solver = claimed(first)
-    stage.wait(lambda: is_attested(first) or solver.step())
+    stage.drive(solver, lambda: is_attested(first))
     second = stage.post(first.blueprint)
     stage.wait(lambda: stage.state.jobs[second.number].seats)
     verifier.end()

@@ -64,11 +64,10 @@ def until(holds):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("page", "done", "pending"), [("solvers.md", "claim", "lease"), ("verifiers.md", "attestation", "audit")]
-)
-def test_the_guide_leads_to_earnings(tmp_path, request, page, done, pending):
-    devnet, node, post, collect = re.findall(r"```sh\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+@pytest.mark.parametrize("page", ["solvers.md", "verifiers.md"])
+def test_the_guide_leads_to_earnings(tmp_path, request, page):
+    devnet, node, post, collect = re.findall(r"```sh\n(.*?)```", text := (DOCS / page).read_text(), re.DOTALL)
+    awaited = re.search(r"until it lists (\d+ \w+)", text)[1]
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(("ASSAY_", "ETH_"))}
     environment = inherited | {"HOME": str(tmp_path), "ASSAY_TOOLS": str(provision().folder)}
     environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
@@ -80,14 +79,10 @@ def test_the_guide_leads_to_earnings(tmp_path, request, page, done, pending):
     def in_the_third(lines):
         return type_in(f"{post.splitlines()[0]}\n{lines}").result()
 
-    def is_ready():
-        kinds = {each["kind"] for each in json.loads(in_the_third("assay status --json"))["duties"]}
-        return done in kinds and pending not in kinds
-
     type_in(devnet).wait_for("is up")
     (second := type_in(node)).wait_for("running as")
     type_in(post).result()
-    until(is_ready)
+    until(lambda: awaited in in_the_third("assay status"))
     shown = in_the_third(collect)
     assert re.search(r"Power off +safe now", shown), shown
     assert float(re.search(r"Earned +([\d.]+) ASY", shown)[1]) > 0

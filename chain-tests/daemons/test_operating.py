@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from contextlib import suppress
 
 import psutil
@@ -12,6 +13,7 @@ from assay.bench.network.work import llama
 from assay.cheats.liar import Liar, Lie, flip_bit
 from assay.keys import Keyring
 from assay.keystore import LIGHT, save_keystore
+from assay.localnet.fleet import FleetError
 from assay.localnet.marketplace import RATE, STAKE
 from assay.private_files import write_private
 from assay_protocol.chain import Call
@@ -79,13 +81,20 @@ def test_a_part_time_solver_gives_its_estimate_and_none_works_at_a_loss(play, op
 
 
 def test_a_frozen_trainer_shows_as_stalled_and_is_stopped_once_it_cannot_be_paid(play):
-    stage, solver = begin(play, "--stall-after", "20")
-    market = stage.post(long_task(steps=200_000, segments=1, width=4, chain=1))
+    stage, solver = begin(play, "--stall-after", "8")
+    market = stage.post(long_task(steps=400_000, segments=64, width=4, chain=1))
     lease = wait_for(stage, market, Status.LEASED)
-    stage.wait(lambda: any(each.question == "Solve" and each.seconds > 1 for each in solver.report().activities))
+    stage.wait(lambda: any(each.question == "Solve" and each.seconds > 10 for each in solver.report().activities))
     assert metrics(solver)["assay_stalled",] == 0
-    (trainer := trainer_of(solver)).suspend()
-    play.wait_for_fault(solver, "stalled")
+    trainer = trainer_of(solver)
+    while "stalled" not in solver.report().faults:
+        # It may have been caught between two runs.
+        trainer.resume()
+        time.sleep(0.2)
+        trainer.suspend()
+        with suppress(FleetError):
+            stage.wait(lambda: "stalled" in solver.report().faults, patience_s=15)
+        assert solver.is_doing("Solve")
     assert status(solver)["is_stalled"]
     assert metrics(solver)["assay_stalled",] == metrics(solver)["assay_fault", "stalled"] == 1
 
@@ -173,7 +182,7 @@ def test_a_verifier_on_another_back_end_passes_an_honest_solver_and_catches_one_
 
     market = stage.post(blueprint)
     cheat = market.solver(Liar(honest(), lie_in))
-    stage.wait(lambda: any(each.outcome is not None for each in stage.state.disputes.values()) or cheat.step())
+    stage.play_out(cheat)
     assert next(iter(stage.state.disputes.values())).outcome is Outcome.DEFENDER_WRONG
     assert losses_of(stage.state, market.plan, cheat.address).slashed > 0
     assert stage.net(solver) > 0
@@ -188,8 +197,8 @@ def test_a_whistleblower_finds_a_false_claim_and_collects_the_bounty(play, tmp_p
     keys = "--keystore", str(tmp_path / "key.json"), "--password-file", str(tmp_path / "password")
     node = stage.hire("whistleblow", *play.options, *keys, owner=account).start()
     cheat, seat = market.solver(liar(1, 1)), market.verifier()
-    stage.wait(lambda: any(each.was_claimed for each in attempts_in(stage, market)) or seat.step() or cheat.step())
-    stage.wait(lambda: network.chain.read(Call("Token", "balanceOf", (account.address,))) > STAKE or cheat.step())
+    stage.drive(cheat, lambda: any(each.was_claimed for each in attempts_in(stage, market)) or seat.step())
+    stage.drive(cheat, lambda: network.chain.read(Call("Token", "balanceOf", (account.address,))) > STAKE)
     assert node.end(signal.SIGINT) == 0
     assert network.worth(account.address) == STAKE + market.terms.rate * market.plan.tasks[0].exposure // 4
     assert account.key.hex() not in node.log.read_text()

@@ -50,7 +50,7 @@ def transaction_sent(stage, solver, market, proxy):
 def disputed(stage, solver, market, proxy):
     wait_for(stage, market, Status.CLAIMED)
     challenger = slanderer(market)
-    stage.wait(lambda: any(len(each.positions) > 1 for each in stage.state.open_disputes()) or challenger.step())
+    stage.drive(challenger, lambda: any(len(each.positions) > 1 for each in stage.state.open_disputes()))
     return challenger
 
 
@@ -77,7 +77,7 @@ def test_a_solver_killed_in_each_phase_reaches_the_same_result_and_is_paid_once(
             stage.wait(lambda: len(proxy.held) > 1)
             proxy.release()
         if challenger:
-            stage.wait(lambda challenger=challenger: not stage.state.open_disputes() or challenger.step())
+            stage.play_out(challenger)
         assert_paid_once(stage, market)
         earned += price(market)
         assert challenger or stage.net(solver) == earned
@@ -102,7 +102,7 @@ def test_one_key_run_twice_loses_no_stake(play):
         stage.wait(lambda each=each: each.is_doing("Solve") or stage.state.jobs[market.number].is_complete)
         each.end(signal.SIGKILL)
         each.start()
-    stage.wait(lambda: any(each.outcome is not None for each in stage.state.disputes.values()) or challenger.step())
+    stage.play_out(challenger)
     stage.finish(market)
     expected = {"finished": True, "same_model": True, "honest_stake_lost": 0, "deposits_lost": 0}
     assert stage.outcome_of(market, play.work) == expected
@@ -132,7 +132,7 @@ def test_a_solver_whose_trainer_is_killed_for_memory_wins_a_dispute_and_resumes(
     scores = [int(Path(f"/proc/{each}/oom_score_adj").read_text()) for each in (solver.process.pid, trainer.pid)]
     assert scores[0] < scores[1]
     trainer.kill()
-    stage.wait(lambda: any(each.outcome is not None for each in stage.state.disputes.values()) or challenger.step())
+    stage.play_out(challenger)
     assert_paid_once(stage, second)
     assert [each.outcome for each in stage.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
     assert any("its worker died" in each["message"] for each in solver.events("failed"))
@@ -150,7 +150,7 @@ def test_a_solver_with_no_port_rides_out_dead_storage_and_wins_a_dispute(play):
 
     wait_for(stage, market, Status.CLAIMED)
     challenger = slanderer(market)
-    stage.wait(lambda: any(each.outcome is not None for each in stage.state.disputes.values()) or challenger.step())
+    stage.play_out(challenger)
     assert_paid_once(stage, market)
     assert [(each.outcome, each.turn) for each in stage.state.disputes.values()] == [
         (Outcome.DEFENDER_RIGHT, Turn.NOBODY)

@@ -49,7 +49,8 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
     audit_rate, audit_segments = scrutiny.audits(max(task.segments for task in plan.tasks))
     longest_s = max(plan.peak.duration_s, math.ceil(plan.peak.work / LEAST_UNITS_PER_SECOND) + MARGIN_S)
     dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
-    period_s = max(_LEAST_PERIOD_S, 2 * longest_s)
+    least_s = max(_LEAST_PERIOD_S, chain.read(Call("Market", "minPeriod")))
+    period_s = max(least_s, 2 * longest_s)
     job_s = min(max(_LEAST_JOB_S, 4 * period_s * len(plan.tasks)), Policy().longest_job_s - _LEAST_PERIOD_S)
     return Terms(
         plan=plan.root,
@@ -63,7 +64,7 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
         min_verifiers=scrutiny.verifiers,
         verifier_stake=rate * max(task.exposure for task in plan.tasks),
         window_s=period_s,
-        clock_s=max(_LEAST_PERIOD_S, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
+        clock_s=max(least_s, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
         audit_time_s=period_s,
         bond=Policy().least_bond,
         keep_s=keep_s,

@@ -15,6 +15,7 @@ import psutil
 from eth_account.signers.local import LocalAccount
 
 from assay import builder
+from assay.access import deployment_text
 from assay.blueprint import Blueprint
 from assay.home import compile_cache
 from assay.keys import Keyring
@@ -144,7 +145,7 @@ class Fleet:
         self.ledger, self._jobs = Ledger(network.chain), 0
         self.cache.mkdir(exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "deployment.json").write_text(network.chain.deployment.model_dump_json())
+        (folder / "deployment.json").write_text(deployment_text(network.chain.deployment))
         inherited = {k: v for k, v in os.environ.items() if k == "ASSAY_TOOLS" or not k.startswith(("ASSAY_", "ETH_"))}
         self.environment = inherited | {
             "ETH_RPC_URL": network.rpc_url,

@@ -10,6 +10,7 @@ import psutil
 
 from assay import access, keys
 from assay.amounts import show_tokens
+from assay.funds import coins_of
 from assay.home import compile_cache, home, scratch_folder
 from assay.localnet.tools import provision
 from assay_engine.backends import open_backend
@@ -128,7 +129,7 @@ class Doctor:
 
     def _gas(self, chain: Chain) -> str:
         account = keys.unlock_worker()
-        balance = int(chain.request("eth_getBalance", account.address, "latest"), 16)
+        balance = coins_of(chain.rpc, account.address)
         if shortage := gas_shortage(
             Address(account.address), balance, Sender(chain, account).fee_wei(), chain.deployment.chain_id
         ):

@@ -1,12 +1,15 @@
 """What is wrong with a node. While anything is, it takes no new work, and sees through what it has."""
 
+import logging
+import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
 
 from assay_protocol.chain import Call
-from assay_protocol.errors import RevertError
+from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.pricing import DISPUTE_GAS
 from assay_protocol.sender import Mined
 from assay_protocol.statements import Address
@@ -16,6 +19,9 @@ _SUBMISSIONS = {"claim", "attest", "vote", "open", "pick", "settle", "withdraw"}
 _REFUSALS, _REMEMBERED_S = 3, 600.0
 # A transaction must be able to pay for a base fee that has doubled.
 _FEE_HEADROOM = 2
+_DEFECT_S = 60.0
+
+log = logging.getLogger(__name__)
 
 
 class Refusals:
@@ -36,6 +42,28 @@ class Refusals:
 
     def faults(self) -> list[str]:
         return [reason for reason, until in self._faults.values() if time.monotonic() < until]
+
+
+class Defects:
+    """An error in this code. Were it to end the daemon, each restart would meet it again, while disputes ran out."""
+
+    def __init__(self) -> None:
+        self._last, self._until = "", -math.inf
+
+    @contextmanager
+    def contained(self) -> Iterator[None]:
+        try:
+            yield
+        except ChainError:
+            raise
+        except Exception as error:
+            if self.fault() is None:
+                log.exception("an error in Assay itself")
+            self._last, self._until = repr(error)[:200], time.monotonic() + _DEFECT_S
+
+    def fault(self) -> str | None:
+        is_recent = time.monotonic() < self._until
+        return f"an error in Assay itself, which the log has in full: {self._last}" if is_recent else None
 
 
 def gas_shortage(address: Address, balance_wei: int, fee_wei: int, chain_id: int) -> str | None:

@@ -16,7 +16,7 @@ from assay_node.gossip.messages import Solved
 from assay_node.logs import event
 from assay_node.recovery import ask_about
 from assay_node.service.duties import duties_of
-from assay_node.service.health import Refusals, gas_shortage
+from assay_node.service.health import Defects, Refusals, gas_shortage
 from assay_node.service.monitor import Monitor
 from assay_node.service.presence import Presence
 from assay_node.service.remarks import Declines, warnings_of
@@ -31,6 +31,7 @@ from assay_protocol.errors import ChainError
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.ledger import Ledger
 from assay_protocol.records import Status
+from assay_protocol.rpc import quantity
 from assay_protocol.sender import Mined, Sender
 from assay_protocol.shelf import Shelf
 from assay_protocol.snapshot import Snapshot
@@ -65,7 +66,9 @@ class Service:
         self._sender, self._refusals, self._declines = Sender(chain, account, chain.limits), Refusals(), Declines(chain)
         self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender)
 
+        self._defects = Defects()
         self._ledger: Ledger | None = None
+        self._read: Snapshot | None = None
         self._view: View | None = None
         self._solved: Solved | None = None
         self._outage: tuple[float, str] | None = None
@@ -102,21 +105,27 @@ class Service:
     def is_leaving(self) -> bool:
         return self._leaves_at < math.inf
 
+    @property
+    def _last_read(self) -> Snapshot | None:
+        """A failed read leaves it standing, unless the ledger has had to start over."""
+        return self._read if self._ledger and self._read is self._ledger.snapshot else None
+
     def _step(self, hearsay: Hearsay) -> float:
         """Returns how long to wait before the next."""
         ledger = self._ledger = self._ledger or Ledger(
             self._chain, self._setup.quarters.journal, forgets=True, stale_patience_s=_STALE_PATIENCE_S
         )
         before, events = ledger.snapshot, ledger.sync(_SYNC_S)
-        if not ledger.is_current:
+        state = self._read = ledger.snapshot if ledger.is_current else None
+        if state is None:
             return 0
-        state = ledger.snapshot
         if time.monotonic() > self._balance_at + _BALANCE_S:
-            self._balance_wei = int(self._chain.request("eth_getBalance", self._worker, "latest"), 16)
+            self._balance_wei = self._chain.rpc.ask(quantity, "eth_getBalance", self._worker, "latest")
             self._fee_wei, self._balance_at = self._sender.fee_wei(), time.monotonic()
         view, calls = self._think(state, bool(events) or state is not before, hearsay)
-        if ledger.is_whole and self._sweeper.is_due:
-            self._sweeper.start(holdings_of(view))
+        with self._defects.contained():
+            if ledger.is_whole and self._sweeper.is_due:
+                self._sweeper.start(holdings_of(view))
 
         outcome = self._daemon.send(state, calls)
         self._refusals.note(outcome, [*calls, *self._daemon.refused])
@@ -141,19 +150,22 @@ class Service:
         if claim := next((each for each in calls if each.function == "claim"), None):
             packed, _, outputs, catalogue = claim.arguments
             self._solved = Solved(ClaimId.unpack(packed), outputs, Cid(catalogue.decode()))
-        self._presence.tend(self._view, hearsay, self._solved)
+        with self._defects.contained():
+            self._presence.tend(self._view, hearsay, self._solved)
         return self._view, calls
 
     def _think_on(self, hearsay: Hearsay) -> None:
         """Work goes on from the last snapshot while the chain is out of reach."""
         try:
-            if self._ledger and self._view and self._ledger.is_current:
-                self._think(self._ledger.snapshot, False, hearsay)
+            if state := self._last_read:
+                self._think(state, False, hearsay)
         except ChainError:
             self._workers.dispatch()
 
     def _decide(self, view: View) -> Iterator[Call]:
-        yield from self._setup.role.decide(view)
+        # Dispute moves come first, so they stand whatever goes wrong in a stranger's job.
+        with self._defects.contained():
+            yield from self._setup.role.decide(view)
         for claim, occasion in self._sweeper.unserved.items():
             if (attempt := view.state.attempts.get(claim)) and attempt.status is Status.CLAIMED:
                 ask_about(view, attempt, Restore(Exhibit.of(view.state, attempt), occasion))
@@ -178,7 +190,7 @@ class Service:
 
     def _faults(self) -> dict[str, str]:
         ledger, chain_id = self._ledger, self._chain.deployment.chain_id
-        state = ledger.snapshot if ledger and ledger.is_current and ledger.is_whole else None
+        state = self._last_read if ledger and ledger.is_whole else None
         is_out = self._outage is not None and (state is None or time.monotonic() > self._outage[0] + _OUTAGE_S)
         stalled = [type(each.question).__name__ for each in self._workers.occupations() if each.is_stalled]
         is_unstaked = state and self._setup.role.is_staked and state.accounts.staked.get(self._owner, 0) <= 0
@@ -189,6 +201,7 @@ class Service:
             "gas": gas_shortage(self._worker, self._balance_wei, self._fee_wei, chain_id),
             "fees": self._sender.alert,
             "reverts": "; ".join(self._refusals.faults()),
+            "defect": self._defects.fault(),
             "ipfs": self._presence.links.fault,
             "disk": self._shelf.free_bytes() < SPARE_DISK_BYTES and f"{self._setup.quarters.folder} is full",
             "stalled": stalled and f"{stalled[0]} has stalled: the back end has not answered when it should have",
@@ -224,7 +237,8 @@ class Service:
             report.block, report.now = state.block.number, state.now
             report.paid, report.seized = accounts.paid.get(self._owner, 0), accounts.seized.get(self._owner, 0)
             report.duties = duties_of(state, self._owner, hearsay.present.keys() - {self._worker})
-            report.declined = self._declines.of(view, self._workers.failing)
+            with self._defects.contained():
+                report.declined = self._declines.of(view, self._workers.failing)
             report.is_taking_work = view.conditions.is_taking_work
             is_sure = "chain" not in report.faults and self._outage is None and state.block.number >= self._mined_in
             is_quiet = self._sender.pending is None and not self._sender.unconfirmed

@@ -76,12 +76,12 @@ def killed_in_a_dispute(play: Play) -> None:
     """After its first move against a false challenger. It is back ten minutes later."""
     stage, (solver,) = play.stage, play.begin(1)
     challenger = slanderer(play.market)
-    stage.wait(lambda: any(len(each.positions) > 1 for each in stage.state.disputes.values()) or challenger.step())
+    stage.drive(challenger, lambda: any(len(each.positions) > 1 for each in stage.state.disputes.values()))
     solver.end(signal.SIGKILL)
-    stage.wait(lambda: stage.state.open_disputes()[0].turn is Turn.DEFENDER or challenger.step())
+    stage.drive(challenger, lambda: stage.state.open_disputes()[0].turn is Turn.DEFENDER)
     stage.network.skip(_OUTAGE_S)
     solver.start()
-    stage.wait(lambda: not stage.state.open_disputes() or challenger.step())
+    stage.play_out(challenger)
 
 
 def half_leave(play: Play) -> None:

@@ -87,10 +87,7 @@ def _run_a_job(stage: Stage, number: int) -> Marketplace:
     compiled = llama(stage.folder / f"model{number}", 32, 1, screened=True, rounds=2, steps=8, seed=number)
     market = stage.post(compiled.blueprint)
     if number % _DISPUTE_EVERY == 0:
-        challenger, before = slanderer(market), len(stage.state.disputes)
-        stage.wait(
-            lambda: (len(stage.state.disputes) > before and not stage.state.open_disputes()) or challenger.step()
-        )
+        stage.play_out(slanderer(market))
     stage.finish(market)
     stage.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
     return market

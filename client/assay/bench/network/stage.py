@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from ipaddress import IPv4Address
 from pathlib import Path
@@ -39,7 +39,7 @@ class Stage(Fleet):
         self, network: Localnet, folder: Path, stack: ExitStack, bytes_per_s: float = math.inf, round_trip_s: float = 0
     ) -> None:
         super().__init__(network, folder)
-        self._new_link = lambda: stack.enter_context(Link(bytes_per_s, round_trip_s))
+        self._new_link: Callable[[], Link] = lambda: stack.enter_context(Link(bytes_per_s, round_trip_s))
         self.links = {"builder": self._new_link()}
         inside = free_ports()
         outside = self.links["builder"].forward(inside)
@@ -70,6 +70,25 @@ class Stage(Fleet):
     def mend(self) -> None:
         for link in self.links.values():
             link.mend()
+
+    def drive(self, node: Node, until: Callable[[], object]) -> None:
+        """Waits, with a node of this process taking a step at each look."""
+
+        def look() -> bool:
+            if not (is_over := bool(until())):
+                node.step()
+            return is_over
+
+        self.wait(look)
+
+    def play_out(self, node: Node) -> None:
+        """Until one more dispute has ended."""
+
+        def ended() -> int:
+            return sum(each.outcome is not None for each in self.state.disputes.values())
+
+        before = ended()
+        self.drive(node, lambda: ended() > before)
 
     def lease_of(self, member: Member, plan: Plan) -> Attempt | None:
         """Its lease of a lane's task, if it holds one."""

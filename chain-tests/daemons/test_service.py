@@ -1,0 +1,84 @@
+"""The service's loop, in this process, so that errors can be put into it."""
+
+import time
+from contextlib import ExitStack
+from fractions import Fraction
+from itertools import chain
+
+import pytest
+
+from assay.bench.network.stage import slanderer
+from assay.faults.rpc_proxy import RpcProxy
+from assay_node import solver
+from assay_node.kubo import Exposure
+from assay_node.policy import Policy
+from assay_node.service.loop import Service
+from assay_node.service.presence import Network
+from assay_node.service.quarters import Quarters
+from assay_node.service.setup import Role, Setup
+from assay_node.worker import WorkerSettings
+from assay_protocol.chain import Chain, connect
+from assay_protocol.records import Outcome
+from marketplace import Marketplace
+from running import quick_task
+
+
+@pytest.fixture
+def claimed(network, tmp_path):
+    market = Marketplace(network, tmp_path, quick_task())
+    node = market.solver()
+    market.run(market.verifier(), node)
+    return market, node.account
+
+
+def serve(network, folder, account, decide, until, rpc_url=None):
+    """`until` takes the service, at each decision. Returns the last report."""
+    quarters, deadline = Quarters(folder / "node"), time.monotonic() + 120
+
+    def watched(view):
+        if until(service) or time.monotonic() > deadline:
+            service.leave()
+        return decide(view)
+
+    settings = WorkerSettings(
+        folder=quarters.store, cache=folder / "cache", ipfs_address="", memory_bytes=1 << 30, backend="reference"
+    )
+    peers = Network(network.ipfs_address, Exposure(), gossips=False)
+    setup = Setup(
+        Role("solver", watched, solver.WORKER), quarters, peers, Policy(), settings, Fraction(1), 0, 0.05, 600
+    )
+    with ExitStack() as stack, quarters.occupied():
+        reached = Chain(connect(rpc_url or network.rpc_url), network.chain.deployment)
+        service = Service(setup, reached, account, account.address, stack)
+        return service.run()
+
+
+@pytest.mark.full
+def test_an_error_in_a_later_decision_does_not_cost_a_dispute(network, tmp_path, claimed):
+    market, account = claimed
+    challenger = slanderer(market)
+
+    def outcomes():
+        return [each.outcome for each in market.state.disputes.values() if each.outcome is not None]
+
+    def broken(view):
+        return chain(solver.decide(view), (1 // 0 for _ in range(1)))
+
+    report = serve(network, tmp_path, account, broken, lambda _: challenger.step() or outcomes())
+    assert outcomes() == [Outcome.DEFENDER_RIGHT]
+    assert "ZeroDivisionError" in report.faults["defect"]
+
+
+@pytest.mark.full
+def test_a_node_goes_on_thinking_through_a_short_outage_and_calls_it_no_fault(network, tmp_path, claimed):
+    quarters, faults = Quarters(tmp_path / "node"), []
+
+    def until(service):
+        if proxy.is_down:
+            faults.append(quarters.report().faults)
+        proxy.is_down = len(faults) < 2
+        return not proxy.is_down
+
+    with RpcProxy(network.rpc_url) as proxy:
+        serve(network, tmp_path, claimed[1], solver.decide, until, proxy.url)
+    assert faults == [{}, {}]
