@@ -1,8 +1,12 @@
 """What goes wrong on an honest node's own machine, with the decisions run in this process."""
 
 import errno
+import math
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
+from fractions import Fraction
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,21 +14,23 @@ from assay.bench.network.stage import slanderer
 from assay.localnet.artifacts import compile_contracts
 from assay.localnet.deploy import Parameters, deploy
 from assay.localnet.tools import provision
-from assay_node import solver
+from assay_node import foresight, solver
 from assay_node.daemon import Daemon
 from assay_node.kubo import Exposure, Kubo
 from assay_node.policy import Policy
-from assay_node.questions import Solve
+from assay_node.questions import Solve, Survey
 from assay_node.service.peers import wanted_peers
-from assay_node.view import Conditions
-from assay_node.workbench import Capacity
+from assay_node.takings import UNPAID
+from assay_node.view import MAX_JOBS, Conditions
+from assay_node.workbench import Capacity, Workbench
 from assay_protocol import calls
 from assay_protocol.chain import Chain
 from assay_protocol.contacts import Contact
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.records import Outcome, Status
-from assay_protocol.store import STATE
+from assay_protocol.plan import Plan
+from assay_protocol.records import Outcome, Seat, Status
+from assay_protocol.store import STATE, Store
 from marketplace import Marketplace, Withholding, honest
 from small_plans import lanes_and_merges, long_task
 
@@ -138,3 +144,81 @@ def test_a_strangers_private_address_is_dialled_only_if_the_operator_allows_it(n
         assert len(Ipfs(kubo.address).peers()) == allows_private
     finally:
         kubo.close()
+
+
+@pytest.mark.parametrize("is_disk_full", [False, True])
+def test_a_verifier_attests_only_what_it_can_defend_from_its_own_disk(network, tmp_path, is_disk_full):
+    market = Marketplace(network, tmp_path, long_task(steps=3, segments=3, width=4, chain=1))
+    verifier, node = market.verifier(), market.solver()
+    market.run(verifier)
+    market.run(node)
+    # Its programs are now in memory alone, as after a sweep between two jobs.
+    shelf = verifier.bench.store.shelf
+    shelf.sweep((), math.inf)
+    if is_disk_full:
+        shelf.write = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+        with pytest.raises(OSError, match="No space"):
+            market.run(verifier)
+        assert not market.job.latest[0].claim.audit.attestation
+        return
+
+    market.run(verifier)
+    alone = Store(shelf._folder, Withholding(market.blobs, lambda _: True))
+    verifier.workers.bench, challenger = Workbench(alone, honest(), 1 << 30), slanderer(market, lambda _: False)
+    challenger.send(calls.challenge_attestation(market.job.latest[0], 1, challenger.address))
+    market.run(verifier, challenger)
+    assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
+
+
+def test_a_node_short_of_gas_makes_only_its_own_calls(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=3, segments=3, width=4, chain=1))
+    verifier, node = market.verifier(), market.solver()
+    market.run(verifier, node, until=market.has_claim(0))
+    network.mine(100)
+
+    def due(party, is_short):
+        _, found = party.daemon.think(market.state, True, Conditions(is_short_of_gas=is_short))
+        return [each.function for each in found]
+
+    assert (due(verifier, False), due(verifier, True), due(node, True)) == (["draw"], [], ["draw"])
+
+
+def test_junk_jobs_are_not_fetched_and_crowd_out_neither_a_job_nor_its_peers(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=3, segments=3, width=4, chain=1))
+    node, state = market.solver(), deepcopy(market.state)
+    real = state.jobs.pop(market.number)
+
+    def listed(number):
+        owner = f"0x{number:040x}"
+        addresses = (f"/ip4/127.0.0.1/tcp/{4 * number + key}/p2p/{'Q' * 40}" for key in range(4))
+        state.accounts.contacts[owner] = {f"{owner}{n}": Contact(ipfs=each) for n, each in enumerate(addresses)}
+        return owner
+
+    for number in range(1, 201):
+        terms, seats = real.terms._replace(plan=number.to_bytes(32)), {listed(1000 + n): Seat() for n in range(20)}
+        funded = 1 if number % 2 else real.funded - 1
+        state.jobs[number] = replace(real, id=number, terms=terms, funded=funded, seats=seats, catalogue="none")
+    state.jobs[999] = replace(real, id=999, builder=listed(999))
+
+    view, _ = node.daemon.think(state, True, Conditions(gas_price=Fraction(1)))
+    assert Survey.of(real) in node.workers.answers
+    assert len(node.workers.failures) == MAX_JOBS - 1
+    assert {view.declined[number] for number in range(1, 201, 2)} == {UNPAID}
+    assert state.jobs[999].builder in {each.owner for each in wanted_peers(view, {}, True)}
+
+
+def test_running_ahead_looks_at_each_task_of_a_tangled_plan_once(network, tmp_path, monkeypatch):
+    market = Marketplace(network, tmp_path, lanes_and_merges(rounds=2)[0])
+    node = market.solver(policy=Policy(looks_ahead=True))
+    view, _ = node.daemon.think(market.state, True, Conditions())
+    merge, width = market.plan.tasks[2], 16
+    layers = [range(each * width, (each + 1) * width) for each in range(6)]
+    tasks = [
+        replace(merge, index=index, inputs=tuple(replace(merge.inputs[1], source=each) for each in above))
+        for above, layer in zip([(), *layers], layers, strict=False)
+        for index in layer
+    ]
+    monkeypatch.setattr(foresight, "offer_of", looks := Mock(return_value=None))
+    goal = replace(tasks[-1], work=10**9)
+    assert not foresight._Guess(view, market.job, Plan(tuple(tasks)), goal).is_under_way()
+    assert looks.call_count == 4 * width + 1

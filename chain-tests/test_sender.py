@@ -395,3 +395,20 @@ def test_a_blocking_call_whose_nonce_is_taken_says_so(rig, monkeypatch):
     with pytest.raises(ChainError, match="nonce is spent"):
         rig.chain.send(rig.account, stake(1))
     assert rig.staked == 100
+
+
+@pytest.mark.parametrize("fault", ["fails", "swallows"])
+def test_a_long_spell_of_lost_broadcasts_does_not_price_a_sender_out(rig, fault):
+    def hang_up(request):
+        if request["method"] == SEND:
+            raise ConnectionError
+
+    rig.network.chain.request("anvil_setBalance", rig.account.address, hex(5 * 10**15))
+    rig.proxy.before, rig.proxy.drops_transactions = hang_up if fault == "fails" else None, fault == "swallows"
+    for _ in range(40):
+        with suppress(ChainError):
+            rig.advance(stake(1))
+        rig.network.mine(STUCK_BLOCKS)
+    rig.proxy.before, rig.proxy.drops_transactions = None, False
+    rig.land(stake(1))
+    assert rig.staked == 1

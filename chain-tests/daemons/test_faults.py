@@ -16,6 +16,7 @@ def test_the_job_finishes_and_nobody_honest_is_slashed(work, tmp_path, name):
     except NoDiskError as error:
         pytest.skip(str(error))
     assert result.finished
+    assert result.disputes_won == 1
     assert result.honest_stake_lost == 0
     assert (result.deposits_lost > 0) == (name in COST_A_DEPOSIT)
     # A lane whose solver has gone with its optimiser state starts that afresh.

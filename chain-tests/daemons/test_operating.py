@@ -144,6 +144,7 @@ def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_the
     stage, solver = begin(play, "--collect-after", "1", "--max-disk", "2.3MB")
     market = stage.post(long_task(steps=8, segments=4, width=50_000, chain=20), keep_s=86400)
     claim = wait_for(stage, market, Status.CLAIMED).claim
+    given = {root.hex() for root in (*market.blueprint.constants, *market.blueprint.programs)}
     kubo = Ipfs((solver.quarters.ipfs / "repository" / "api").read_text().strip())
     results, checkpoints = ({root.hex() for root in each} for each in (claim.result.outputs, claim.result.checkpoints))
 
@@ -153,12 +154,12 @@ def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_the
         wait_for_passes(stage, solver, 2)
         return {each.name for each in solver.quarters.store.iterdir()}, set(kubo.pins())
 
-    assert all(results | checkpoints <= each for each in held_after_a_sweep())
+    assert all(results | checkpoints | given <= each for each in held_after_a_sweep())
     assert solver.report().disk_bytes > 0.75 * 2.3e6
     assert_paid_once(stage, market)
     stage.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
     wait_for_passes(stage, solver)
-    assert all(results <= each and not checkpoints & each for each in held_after_a_sweep())
+    assert all(results <= each and not (checkpoints | given) & each for each in held_after_a_sweep())
     stage.network.skip(86400)
     wait_for_passes(stage, solver)
     assert held_after_a_sweep() == (set(), set())

@@ -104,7 +104,7 @@ def test_one_key_run_twice_loses_no_stake(play):
         each.start()
     stage.play_out(challenger)
     stage.finish(market)
-    expected = {"finished": True, "same_model": True, "honest_stake_lost": 0, "deposits_lost": 0}
+    expected = {"finished": True, "same_model": True, "disputes_won": 1, "honest_stake_lost": 0, "deposits_lost": 0}
     assert stage.outcome_of(market, play.work) == expected
     assert len(attempts_in(stage, market)) == len(market.plan.tasks)
 
@@ -158,4 +158,23 @@ def test_a_solver_with_no_port_rides_out_dead_storage_and_wins_a_dispute(play):
     api = json.loads((solver.quarters.ipfs / "repository" / "config").read_text())["Addresses"]["API"]
     ports = {c.laddr.port for each in solver.children() for c in each.net_connections() if c.status == "LISTEN"}
     assert ports == {int(api.rpartition("/")[2])}
-    assert Ipfs(api).addresses() == []
+    assert not [each for each in Ipfs(api).addresses() if "/tcp/" in each]
+
+
+def test_a_solver_whose_kubo_and_fallback_are_broken_still_starts_and_defends(play):
+    stage, solver = play.stage, play.solver()
+    stage.start(solver, stage.join("verify", *play.options))
+    market = stage.post(quick_task())
+    wait_for(stage, market, Status.CLAIMED)
+    solver.end()
+    (solver.quarters.ipfs / "repository" / "config").write_text("{")
+    elsewhere = play.stack.enter_context(RpcProxy(stage.network.rpc_url))
+    elsewhere.before = lambda request: {"result": "0x5"} if request["method"] == "eth_chainId" else None
+    solver.environment["ETH_RPC_URL"] += f",{elsewhere.url}"
+    solver.start()
+    stage.play_out(slanderer(market))
+    assert str(solver.quarters.ipfs) in solver.report().faults["ipfs"]
+
+    shutil.rmtree(solver.quarters.ipfs)
+    play.wait_until_well(solver)
+    assert_paid_once(stage, market)

@@ -82,3 +82,12 @@ def test_a_node_goes_on_thinking_through_a_short_outage_and_calls_it_no_fault(ne
     with RpcProxy(network.rpc_url) as proxy:
         serve(network, tmp_path, claimed[1], solver.decide, until, proxy.url)
     assert faults == [{}, {}]
+
+
+@pytest.mark.full
+def test_an_endpoint_whose_head_stands_still_is_a_fault(network, tmp_path, claimed, monkeypatch):
+    monkeypatch.setattr("assay_node.service.loop._FROZEN_S", 0.5)
+    quarters = Quarters(tmp_path / "node")
+    report = serve(network, tmp_path, claimed[1], solver.decide, lambda _: "minutes" in str(quarters.report().faults))
+    assert "no block has followed" in report.faults["chain"]
+    assert not report.is_safe_to_stop

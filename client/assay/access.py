@@ -27,21 +27,34 @@ log = logging.getLogger(__name__)
 
 
 def reach(
-    rpc_urls: Sequence[str], deployment_path: Path, max_fee_gwei: float | None = None, confirmations: int | None = None
+    rpc_urls: Sequence[str],
+    deployment_path: Path,
+    max_fee_gwei: float | None = None,
+    confirmations: int | None = None,
+    has_run: bool = False,
 ) -> Chain:
-    """Each endpoint that answers is checked. If none does, the error is a ChainError, and worth waiting out."""
+    """Each endpoint that answers is checked. If none does, the error is a ChainError, and worth waiting out.
+
+    A node that `has_run` may have stake at risk, so it does without an endpoint that fails the check.
+    """
     check_urls(rpc_urls)
-    limits, deployment, outages = limits_of(max_fee_gwei, confirmations), load_deployment(deployment_path), []
+    limits, deployment = limits_of(max_fee_gwei, confirmations), load_deployment(deployment_path)
+    faults, usable = [], list(rpc_urls)
     for url in rpc_urls:
         try:
             _check(url, deployment, deployment_path)
         except ChainError as error:
-            outages.append(f"{_name_of(url)} is down: {error}")
-    if len(outages) == len(rpc_urls):
-        raise ChainError(f"{'; '.join(outages)}. Check --rpc-url")
-    for outage in outages:
-        log.warning("warning: %s", outage)
-    return Chain(connect(*rpc_urls), deployment, limits)
+            faults.append(f"{_name_of(url)} is down: {error}")
+        except InputError as error:
+            if not has_run:
+                raise
+            faults.append(str(error))
+            usable.remove(url)
+    if len(faults) == len(rpc_urls):
+        raise ChainError(f"{'; '.join(faults)}. Check --rpc-url")
+    for fault in faults:
+        log.warning("warning: %s", fault)
+    return Chain(connect(*usable), deployment, limits)
 
 
 def limits_of(max_fee_gwei: float | None, confirmations: int | None) -> Limits:

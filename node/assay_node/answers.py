@@ -6,6 +6,7 @@ import queue
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -45,7 +46,7 @@ class Pool(Answers, Protocol):
         """
 
     def wait(self, timeout_s: float) -> None:
-        """Takes in the next reply, if one comes in time."""
+        """Takes in the replies that have come, or else the next, if that comes in time."""
 
     def close(self) -> None: ...
 
@@ -108,6 +109,9 @@ class Workers:
 
     def dispatch(self) -> bool:
         now, asked, self._asked = time.monotonic(), self._asked, []
+        # However long the decisions took.
+        for question in asked:
+            self._entries[question].asked_at = now
         due = [each for each in asked if self._entries[each].answer is None and self._entries[each].retry_at <= now]
         self._stop_the_useless(now)
         for desk in Desk:
@@ -163,19 +167,16 @@ class Workers:
         self._replies.put(None)
 
     def wait(self, timeout_s: float) -> None:
-        try:
-            reply = self._replies.get(timeout=timeout_s)
-        except queue.Empty:
-            return
-        if reply is None:
-            return
-        worker, line = reply
-        question, killed_for, worker.question, worker.idle_since = (
-            worker.question,
-            worker.killed_for,
-            None,
-            time.monotonic(),
-        )
+        with suppress(queue.Empty):
+            replies = [self._replies.get(timeout=timeout_s)]
+            # All that have come, or a flood of wakes would keep a move's answer waiting.
+            replies += [self._replies.get_nowait() for _ in range(self._replies.qsize())]
+            for reply in filter(None, replies):
+                self._take(*reply)
+
+    def _take(self, worker: Worker, line: bytes | None) -> None:
+        question, killed_for = worker.question, worker.killed_for
+        worker.question, worker.idle_since = None, time.monotonic()
         if line is None:
             worker.close()
         # A question that gave way to another has not failed.

@@ -70,8 +70,13 @@ class Replay(Question[Replayed]):
                     steps = range(step, steps.stop)
                 state = machine.advance(computation, state, steps, spend=True)
                 if state_root(state) != exhibit.result.boundaries[segment + 1]:
+                    with suppress(OSError):
+                        bench.shelve(exhibit.brief.assignment)
                     return Replayed(wrong_segment=segment)
             reached = sampled + 1
+        if witnesses:
+            # An attestation is defended from the disk, as nobody else need serve these again.
+            bench.shelve(exhibit.brief.assignment)
         return Replayed(witnesses=tuple(witnesses))
 
 

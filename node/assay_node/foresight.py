@@ -5,6 +5,7 @@ The questions are the very ones that the leases will ask, so a right guess is si
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 
 from assay_node.offers import CHEAP_SHARE, brief_of, preparation, solution, worth_replaying, would_take
 from assay_node.questions import Prepare, Solve
@@ -18,12 +19,14 @@ from assay_protocol.statements import Assignment, ClaimId, Result
 
 # A lane's next task waits on a tree of merges, and those on the other lanes.
 _MAX_DEPTH = 4
+# A plan is a stranger's, and dispute moves wait for each pass to end.
+_MAX_LANES, _MAX_FORESEEN = 8, 256
 
 
 def run_ahead(view: View, jobs: list[tuple[Job, Plan]]) -> tuple[int, set[int]] | None:
     """Works towards the next task of a lane that this node holds. While it does, returns the job and the tasks."""
     for job, plan in jobs:
-        for task in _next_in_my_lanes(view, job, plan):
+        for task in islice(_next_in_my_lanes(view, job, plan), _MAX_LANES):
             guess = _Guess(view, job, plan, task)
             if guess.is_under_way():
                 return job.id, guess.tasks
@@ -59,6 +62,7 @@ class _Guess:
         self._view, self._plan, self._goal = view, plan, goal
         self._job, self._budget = replace(job, latest=dict(job.latest)), goal.work * CHEAP_SHARE
         self._is_computing, self.tasks = False, {goal.index}
+        self._seen: set[int] = set()
 
     def is_under_way(self) -> bool:
         view, job, plan, goal = self._view, self._job, self._plan, self._goal
@@ -80,7 +84,8 @@ class _Guess:
     def _foresee_parents(self, task: Task, depth: int) -> None:
         for index in dict.fromkeys(each.source for each in task.inputs if each.origin is Origin.OUTPUT):
             last = self._job.latest.get(index)
-            if depth and not (last and last.stands):
+            if depth and not (last and last.stands) and index not in self._seen and len(self._seen) < _MAX_FORESEEN:
+                self._seen.add(index)
                 self._foresee(self._plan.tasks[index], last, depth)
 
     def _foresee(self, task: Task, last: Attempt | None, depth: int) -> None:

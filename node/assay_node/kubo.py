@@ -12,6 +12,8 @@ from assay_engine.errors import AssayError
 from assay_node.processes import spawn, stop, supervised
 from assay_protocol.contacts import Endpoint
 
+ANY_PORT = "/ip4/127.0.0.1/tcp/0"
+
 _START_S, _RESTART_S = 120, 5
 # kubo learns more addresses from each peer that it meets, and would dial those unasked.
 _PRIVATE_RANGES = (
@@ -36,14 +38,14 @@ class Exposure:
 class Kubo:
     """Use it from a thread that lasts. It keeps its identity and its pins in `folder`."""
 
-    def __init__(self, binary: Path, folder: Path, exposure: Exposure) -> None:
+    def __init__(self, binary: Path, folder: Path, exposure: Exposure, api: str = ANY_PORT) -> None:
         self._binary, self._exposure = binary, exposure
         self._repository, self._log = folder / "repository", folder / "log"
         self._environment = {**os.environ, "IPFS_PATH": str(self._repository), "IPFS_TELEMETRY": "off"}
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (self._repository / "version").exists():
             self._initialise()
-        self._configure("/ip4/127.0.0.1/tcp/0")
+        self._configure(api)
         self._start()
         try:
             self.address = self._await_api()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from assay_protocol.computation import Computation, Machine
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, units_of
 
 _ROWS, _RUN, _TRIES = 512, 1024, 3
+_TRYING_S, _REST_S = 1.0, 60.0
 # A whole training step also waits on memory, and shares the machine with a dispute.
 _GAUGE_OVER_TASK = 4
 # A shorter run is mostly overhead, and says little of the speed.
@@ -39,14 +41,21 @@ class Gauge:
         product = Instruction(Op.DOT, DType.I32, (_ROWS, _ROWS), operands, extent=_RUN)
         case = Case(product, [np.ones(_ROWS * _RUN, np.int8)])
         self._machine, self._computation, self._best = machine, Computation([(case.program, 1)], case.inputs), 0.0
+        self._again_at = 0.0
 
     def __call__(self) -> float:
-        for _ in range(_TRIES if self._best < LEAST_UNITS_PER_SECOND else 0):
-            self._machine.prepare(self._computation)
+        if self._best >= LEAST_UNITS_PER_SECOND or time.monotonic() < self._again_at:
+            return self._best
+        self._machine.prepare(self._computation)
+        ends_at = time.monotonic() + _TRYING_S
+        for tries in count():
+            if tries >= _TRIES and (self._best >= LEAST_UNITS_PER_SECOND or time.monotonic() > ends_at):
+                break
             started = time.perf_counter()
             self._machine.advance(self._computation, [], range(1))
             seconds = time.perf_counter() - started
             self._best = max(self._best, units_of(self._computation.stages) / seconds / _GAUGE_OVER_TASK)
+        self._again_at = time.monotonic() + _REST_S
         return self._best
 
 

@@ -39,7 +39,7 @@ def decide(view: View) -> Iterator[Call]:
 
     jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
-    due = {job: reviews(state, job) for job in sorted(involved)}
+    due = {job: [] if view.conditions.is_short_of_gas else reviews(state, job) for job in sorted(involved)}
     workable = [(job, plan) for job, plan in jobs if not due[job.id] and view.conditions.is_taking_work]
     focus = run_ahead(view, workable) if view.policy.looks_ahead else None
     chores = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]

@@ -10,6 +10,11 @@ from assay_protocol.statements import Address
 UNPAID = "it does not pay after gas"
 
 
+def escrow_pays(job: Job, gas_price: Fraction) -> bool:
+    """It needs no plan, so a job that holds next to nothing is never even fetched."""
+    return job.funded > job.terms.tasks * TASK_GAS * gas_price
+
+
 def lease_pays(job: Job, plan: Plan, task: Task, solver: Address, gas_price: Fraction) -> bool:
     """A cheap merge is taken at a loss only from what the job has already paid, as its lanes wait for it."""
 

@@ -36,7 +36,7 @@ def reviews(state: Snapshot, job: int) -> list[Call]:
 def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
     """This node's own chores, and those that others have left in `jobs`."""
     for job, (call, owner, after, seed_block) in _chores(view.state):
-        if owner != view.me and job not in jobs:
+        if owner != view.me and (job not in jobs or view.conditions.is_short_of_gas):
             continue
         if seed_block is None:
             is_due = view.is_past(after + (0 if owner == view.me else GRACE_S))

@@ -10,13 +10,15 @@ from assay_node.answers import Answers
 from assay_node.gossip.messages import Solved
 from assay_node.policy import Policy
 from assay_node.questions import Survey
+from assay_node.takings import UNPAID, escrow_pays
 from assay_protocol.chain import Call
-from assay_protocol.plan import Plan
+from assay_protocol.plan import MAX_TASKS, Plan
 from assay_protocol.records import Job
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
 
 OTHER_REFEREE = "it is pinned to another referee"
+MAX_JOBS = 32
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Conditions:
 
     is_taking_work: bool = True
     is_leaving: bool = False
+    is_short_of_gas: bool = False
+    """What is left is kept for this node's own calls."""
     gas_price: Fraction = Fraction(0)
     """In the token's smallest units."""
     linked: Container[Address] | None = None
@@ -80,15 +84,48 @@ class View:
 
     def fit_plan(self, job: Job) -> Plan | None:
         """The plan of a job that this node has surveyed, and found fit to risk tokens in."""
-        objection = self.policy.objection(job) if job.terms.referee in self.referees else OTHER_REFEREE
+        objection = self._objection(job)
         plan = None if objection else self.plan_of(job)
         if objection := self.policy.objection_to_plan(job, plan) if plan else objection:
             self.declined[job.id] = objection
         return None if objection else plan
 
+    def shortlist(self) -> list[Job]:
+        """The open jobs that are worth a look. Anyone can post any number, and each costs time in every pass."""
+        state, unsettled = self.state, self.state.unsettled()
+        running, mine = (
+            {each.id.job for each in unsettled},
+            {each.id.job for each in unsettled if each.solver == self.me},
+        )
+
+        def rank(job: Job) -> tuple[bool, bool, int]:
+            return job.id not in mine and self.me not in job.seats, self.answers.has_failed(Survey.of(job)), -job.funded
+
+        live = (
+            job for job in state.jobs.values() if job.is_open(state.now) and (job.id in running or not job.is_complete)
+        )
+        chosen: list[Job] = []
+        for job in sorted(live, key=rank):
+            is_crowded = (
+                len(chosen) >= MAX_JOBS or job.terms.tasks + sum(each.terms.tasks for each in chosen) > MAX_TASKS
+            )
+            if objection := self._objection(job):
+                self.declined[job.id] = objection
+            elif not escrow_pays(job, self.conditions.gas_price):
+                self.declined[job.id] = UNPAID
+            elif is_crowded and rank(job)[0]:
+                self.declined[job.id] = "as many jobs as a node considers are better funded"
+            else:
+                chosen.append(job)
+        return chosen
+
     def open_jobs(self) -> list[tuple[Job, Plan]]:
-        jobs = (job for job in self.state.jobs.values() if job.is_open(self.state.now))
-        return [(job, plan) for job in jobs if (plan := self.fit_plan(job))]
+        """The oldest first. Their plans are asked for in the order of the shortlist."""
+        found = [(job, plan) for job in self.shortlist() if (plan := self.fit_plan(job))]
+        return sorted(found, key=lambda each: each[0].id)
+
+    def _objection(self, job: Job) -> str | None:
+        return self.policy.objection(job) if job.terms.referee in self.referees else OTHER_REFEREE
 
 
 Decide: TypeAlias = Callable[[View], Iterator[Call]]

@@ -22,6 +22,7 @@ from assay_node.workbench import Capacity, Workbench
 from assay_protocol.computation import ExactMachine, Machine
 from assay_protocol.disk_cache import DiskCache
 from assay_protocol.ipfs import Ipfs
+from assay_protocol.pricing import COPIES
 from assay_protocol.store import Store
 
 SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed, Rebuild, Restore)
@@ -99,7 +100,8 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
 
     exact = ExactMachine(_LateBackend(settings))
     machine = PacedMachine(machine_from(exact), lambda pulse: send(PULSE + json.dumps(pulse).encode()))
-    store = Store(settings.folder, Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label))
+    ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
+    store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES)
     bench = Workbench(
         store, machine, settings.memory_bytes, Capacity(settings.disk_bytes, settings.away_s, Gauge(exact))
     )

@@ -109,6 +109,12 @@ class Outbox:
                 return
             slot.offers, slot.least, slot.offered_in = before
             self._explain(error, gas * bid.max_fee_wei + value)
+            # Bids that nobody saw may have raised it past the balance. A pool that holds one will say so.
+            slot.least = Bid(0, 0)
+        except ChainError:
+            # An outage is no sign that the bid was too low.
+            slot.least = bid
+            raise
 
     def resend(self, slot: Slot) -> None:
         """The same bytes again, if that is due, in case they were lost."""

@@ -1,6 +1,7 @@
 """Values by their roots: on this machine's disk, and on IPFS. Nothing is returned until its root is checked."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -71,8 +72,9 @@ class Store:
     Whatever is published or fetched is pinned, under the name of its file on the shelf.
     """
 
-    def __init__(self, folder: Path, blobs: Blobs) -> None:
-        self.shelf, self._blobs = Shelf(folder), blobs
+    def __init__(self, folder: Path, blobs: Blobs, room_bytes: float = math.inf) -> None:
+        """What is fetched is kept only while the shelf stays within `room_bytes`. What is put always is."""
+        self.shelf, self._blobs, self._room_bytes = Shelf(folder), blobs, room_bytes
         self._catalogue = lru_cache(maxsize=256)(self._fetch_catalogue)
         self._published: dict[Root, _Link] = {}
 
@@ -113,20 +115,27 @@ class Store:
             raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
         # A full disk must not cost a dispute move, and the value is in memory.
         with suppress(OSError):
-            self.shelf.write(root.hex(), [stored])
-            self._blobs.pin(link.cid, root.hex())
-            self.hold(catalogue)
+            if self._has_room(stored) or self.shelf.touch(root.hex()):
+                self.shelf.write(root.hex(), [stored])
+                self._blobs.pin(link.cid, root.hex())
+                self.hold(catalogue)
         return value
 
     def hold(self, catalogue: Cid) -> None:
         """Passes a catalogue on to peers, who may be unable to reach its author."""
         self._catalogue(catalogue)
-        if not self.shelf.touch(catalogue) and self._blobs.pin(catalogue, catalogue):
-            self.shelf.write(catalogue, [])
+        if not self.shelf.touch(catalogue):
+            with suppress(UnavailableError):
+                stored = self._blobs.cat(catalogue, MAX_CATALOGUE_BYTES)
+                if self._has_room(stored) and self._blobs.pin(catalogue, catalogue):
+                    self.shelf.write(catalogue, [stored])
 
     def check_connection(self) -> None:
         """Raises UnavailableError if this machine's own IPFS node is down or full, which is no stranger's fault."""
         self._blobs.add(os.urandom(16))
+
+    def _has_room(self, stored: bytes) -> bool:
+        return self.shelf.size_bytes() + len(stored) <= self._room_bytes
 
     def _link(self, root: Root) -> _Link:
         link = self._published.get(root)
@@ -141,7 +150,7 @@ class Store:
         for _ in range(2):
             cid = self._blobs.add(stored)
             if name is None:
-                self.shelf.write(cid, [])
+                self.shelf.write(cid, [stored])
             if self._blobs.pin(cid, name or cid):
                 return cid
         raise UnavailableError(f"IPFS did not pin {cid}")

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import psutil
@@ -7,7 +8,7 @@ import pytest
 
 from assay import builder
 from assay_node.answers import Workers
-from assay_node.questions import Open, Solve, Survey
+from assay_node.questions import Open, Prepare, Solve, Survey
 from assay_node.solver import WORKER
 from assay_node.workbench import Brief, Exhibit, Workbench
 from assay_node.worker import WorkerSettings
@@ -116,3 +117,23 @@ def test_a_question_fails_at_its_limit_even_if_nothing_waits(workers, store, mon
     monkeypatch.setattr(Solve, "limit_s", 0.5)
     endless = Solve(published(store, steps=10**9)[1], 1)
     assert ask(workers, endless, until=lambda: workers.has_failed(endless)) is None
+
+
+def test_a_flood_of_wakes_does_not_bury_an_answer(workers, store):
+    _, brief = published(store, steps=3, width=4, chain=1)
+
+    def flood():
+        for _ in range(50):
+            workers.wake()
+        time.sleep(0.05)
+
+    assert ask(workers, Prepare(brief, 3), until=flood)
+
+
+def test_slow_decisions_do_not_kill_a_worker_whose_question_they_asked(workers, store):
+    question = Prepare(published(store, steps=3, width=4, chain=1)[1], 3)
+    for pause_s in (0, 0.6):
+        workers.get(question)
+        time.sleep(pause_s)
+        workers.dispatch()
+    assert [each.killed_for for each in workers._everyone() if each.question] == [None]

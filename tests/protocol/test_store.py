@@ -86,3 +86,11 @@ def test_the_codec_names_a_format_that_it_does_not_know():
         codec.unpack(b"ASSAY\x02\x00plain")
     with pytest.raises(MalformedError, match="not written by Assay"):
         codec.unpack(b"ASSAY")
+
+
+@pytest.mark.parametrize(("room_bytes", "files"), [(1000, 0), (LIMIT, 2)])
+def test_what_is_fetched_is_kept_only_within_the_limit(published, ipfs, tmp_path, room_bytes, files):
+    _, root, catalogue = published
+    reader = Store(tmp_path / "small", ipfs, room_bytes)
+    assert reader.get(BUNDLE, root, catalogue, LIMIT)
+    assert [each.st_size > 0 for each in reader.shelf.files().values()] == [True] * files

@@ -13,7 +13,9 @@ from assay_node.questions import Open, Prepare, Question, Solve
 from assay_node.view import Decide, View
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Task
-from assay_protocol.records import Job
+from assay_protocol.records import Attempt, Job
+from assay_protocol.rules import live_subjects
+from assay_protocol.statements import Subject
 
 A = TypeVar("A")
 Fabricate: TypeAlias = Callable[[View, Any], Any]
@@ -103,11 +105,14 @@ def withholding(decide: Decide) -> Decide:
     return answering(decide, {Solve: hide})
 
 
-def slandering(decide: Decide) -> Decide:
+def slandering(decide: Decide, is_target: Callable[[Attempt], bool] = lambda _: True) -> Decide:
     """It challenges the earliest open claim, once, without looking at it, and always picks the first child."""
 
     def accuse(view: View, question: Replay) -> Replayed | None:
-        claims = (each for each in view.state.unsettled() if each.was_claimed)
+        state = view.state
+        claims = (
+            each for each in state.unsettled() if Subject(each.id) in live_subjects(state, each) and is_target(each)
+        )
         first = min(claims, key=lambda each: (each.claim.time, each.id), default=None)
         is_first = first is not None and question == Replay.whole(view.state, first)
         has_tried = any(each.challenger == view.me for each in view.state.disputes.values())

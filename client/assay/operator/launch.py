@@ -118,7 +118,8 @@ def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Ch
     last = ""
     while True:
         try:
-            chain = access.reach(options.rpc_urls, options.deployment, options.max_fee, options.confirmations)
+            limits, has_run = (options.max_fee, options.confirmations), quarters().url() is not None
+            chain = access.reach(options.rpc_urls, options.deployment, *limits, has_run)
             vault = chain.deployment.address("Vault")
             if not role.is_staked and chain.read(Call("Token", "allowance", (account.address, vault))) < 2**255:
                 log.info("letting the vault take this account's bonds")
@@ -179,10 +180,9 @@ def _network(role: Role, options: Options) -> Network:
         raise InputError(f"strangers would not dial {outside.host}. {remedy}")
     if options.ipfs:
         try:
-            Ipfs(options.ipfs).peer_id()
+            Ipfs(options.ipfs)
         except UnavailableError as error:
-            # Not an InputError, which would stop systemd from trying again after kubo has started.
-            raise UnavailableError(f"--ipfs: {error}. Start kubo, and give its API's multiaddress") from error
+            raise InputError(f"--ipfs: {error}. Write it as /ip4/127.0.0.1/tcp/5001") from error
     ipfs = options.ipfs or provision(log.info).ipfs
     return Network(ipfs, Exposure(listen, announce, options.allow_private), options.gossip)
 

@@ -66,9 +66,9 @@ class Defects:
         return f"an error in Assay itself, which the log has in full: {self._last}" if is_recent else None
 
 
-def gas_shortage(address: Address, balance_wei: int, fee_wei: int, chain_id: int) -> str | None:
+def gas_shortage(address: Address, balance_wei: int, fee_wei: int, chain_id: int, disputes: int = 1) -> str | None:
     """Without the gas for a whole dispute, any challenger could take this node's stake."""
-    short_wei = _FEE_HEADROOM * DISPUTE_GAS * fee_wei - balance_wei
+    short_wei = _FEE_HEADROOM * disputes * DISPUTE_GAS * fee_wei - balance_wei
     if short_wei <= 0:
         return None
     # Rounded up, so that it does not change with every block.

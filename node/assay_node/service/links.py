@@ -23,7 +23,7 @@ class Links:
         self._retries: dict[Peer, tuple[float, float]] = {}
         self._has_changed, self._is_closed = threading.Event(), False
         self.linked: frozenset[Address] = frozenset()
-        self.count = 0
+        self.count, self.peer_id = 0, ""
         self.fault: str | None = None
         self.answered_at = time.monotonic()
         threading.Thread(target=self._run, daemon=True).start()
@@ -47,7 +47,7 @@ class Links:
         """Returns whether it dialled anyone."""
         wanted, before = self._wanted, self.linked
         try:
-            connected = self._ipfs.peers()
+            connected, self.peer_id = self._ipfs.peers(), self.peer_id or self._ipfs.peer_id()
         except UnavailableError as error:
             self.fault, self.linked, self.count = str(error), frozenset(), 0
             return False

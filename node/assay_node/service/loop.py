@@ -26,7 +26,7 @@ from assay_node.service.setup import Setup
 from assay_node.service.sweeper import Sweeper
 from assay_node.view import Conditions, View
 from assay_node.workbench import SPARE_DISK_BYTES, Exhibit
-from assay_protocol.chain import Call, Chain
+from assay_protocol.chain import Block, Call, Chain
 from assay_protocol.errors import ChainError
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.ledger import Ledger
@@ -40,7 +40,7 @@ from assay_protocol.statements import Address, ClaimId
 _SYNC_S, _STALE_PATIENCE_S = 2.0, 120.0
 _BALANCE_S = 15.0
 # A lone failed request is no outage.
-_OUTAGE_S = 10.0
+_OUTAGE_S, _FROZEN_S = 10.0, 300.0
 _IDLE_SLOWING = 4
 _LEAVING_S = 60.0
 
@@ -60,7 +60,7 @@ class Service:
         settings = setup.settings.model_copy(update={"ipfs_address": self._presence.ipfs_address})
         self._workers, self._shelf = Workers(setup.role.worker, settings), Shelf(settings.folder)
         stack.callback(self._workers.close)
-        self._presence.wake = self._workers.wake
+        self._presence.wake, self._woken_at = self._hear, -math.inf
         ipfs = Ipfs(settings.ipfs_address, label=settings.pin_label)
         self._sweeper = Sweeper(self._shelf, ipfs, settings.disk_bytes, setup.grace_s, self._presence.is_embedded)
         self._sender, self._refusals, self._declines = Sender(chain, account, chain.limits), Refusals(), Declines(chain)
@@ -68,6 +68,7 @@ class Service:
 
         self._defects = Defects()
         self._ledger: Ledger | None = None
+        self._head: tuple[Block | None, float] = None, math.inf
         self._read: Snapshot | None = None
         self._view: View | None = None
         self._solved: Solved | None = None
@@ -101,6 +102,12 @@ class Service:
             self._workers.wait(wait_s)
         return self._monitor.report
 
+    def _hear(self) -> None:
+        """Peers may hasten a pass, and may not set the pace."""
+        if time.monotonic() > self._woken_at + self._setup.poll_s:
+            self._woken_at = time.monotonic()
+            self._workers.wake()
+
     @property
     def is_leaving(self) -> bool:
         return self._leaves_at < math.inf
@@ -119,6 +126,8 @@ class Service:
         state = self._read = ledger.snapshot if ledger.is_current else None
         if state is None:
             return 0
+        if state.block != self._head[0]:
+            self._head = state.block, time.monotonic()
         if time.monotonic() > self._balance_at + _BALANCE_S:
             self._balance_wei = self._chain.rpc.ask(quantity, "eth_getBalance", self._worker, "latest")
             self._fee_wei, self._balance_at = self._sender.fee_wei(), time.monotonic()
@@ -133,14 +142,18 @@ class Service:
             self._balance_at, self._mined_in = -math.inf, outcome.receipt.block
         if outcome is not None or not ledger.is_whole:
             return 0
-        is_idle = not calls and not self._workers.occupations() and not state.unsettled()
+        running = {each.id.job for each in state.unsettled()} - view.declined.keys()
+        is_watching = self._monitor.report.duties or any(state.jobs[each].is_open(state.now) for each in running)
+        is_idle = not calls and not self._workers.occupations() and not is_watching
         return self._setup.poll_s * (_IDLE_SLOWING if is_idle else 1)
 
     def _think(self, state: Snapshot, has_news: bool, hearsay: Hearsay) -> tuple[View, list[Call]]:
-        is_held = self._faults() or self._announcement(state) or self._setup.quarters.is_draining or self.is_leaving
+        faults = self._faults()
+        is_held = faults or self._announcement(state) or self._setup.quarters.is_draining or self.is_leaving
         conditions = Conditions(
             is_taking_work=not is_held,
             is_leaving=self.is_leaving,
+            is_short_of_gas="gas" in faults,
             gas_price=self._fee_wei / self._setup.token_price,
             linked=self._presence.links.linked,
             absent=hearsay.absent,
@@ -191,22 +204,30 @@ class Service:
     def _faults(self) -> dict[str, str]:
         ledger, chain_id = self._ledger, self._chain.deployment.chain_id
         state = self._last_read if ledger and ledger.is_whole else None
-        is_out = self._outage is not None and (state is None or time.monotonic() > self._outage[0] + _OUTAGE_S)
         stalled = [type(each.question).__name__ for each in self._workers.occupations() if each.is_stalled]
+        disputes = [d for d in state.open_disputes() if self._owner in (d.defender, d.challenger)] if state else []
         is_unstaked = state and self._setup.role.is_staked and state.accounts.staked.get(self._owner, 0) <= 0
         found = {
-            "chain": self._outage[1] if self._outage and is_out else None if state else "catching up with the chain",
+            "chain": self._chain_fault(state),
             "key": state and not self._is_authorised(state) and f"{self._owner} has not authorised {self._worker}",
             "stake": is_unstaked and f"{self._owner} has no stake",
-            "gas": gas_shortage(self._worker, self._balance_wei, self._fee_wei, chain_id),
+            "gas": gas_shortage(self._worker, self._balance_wei, self._fee_wei, chain_id, 1 + len(disputes)),
             "fees": self._sender.alert,
             "reverts": "; ".join(self._refusals.faults()),
             "defect": self._defects.fault(),
-            "ipfs": self._presence.links.fault,
+            "ipfs": self._presence.fault,
             "disk": self._shelf.free_bytes() < SPARE_DISK_BYTES and f"{self._setup.quarters.folder} is full",
             "stalled": stalled and f"{stalled[0]} has stalled: the back end has not answered when it should have",
         }
         return {kind: text for kind, text in found.items() if text and isinstance(text, str)}
+
+    def _chain_fault(self, state: Snapshot | None) -> str | None:
+        if self._outage and (state is None or time.monotonic() > self._outage[0] + _OUTAGE_S):
+            return self._outage[1]
+        if state is None:
+            return "catching up with the chain"
+        is_frozen = time.monotonic() > self._head[1] + _FROZEN_S
+        return f"no block has followed {state.block.number:,} for minutes. Add an endpoint" if is_frozen else None
 
     def _publish(self, hearsay: Hearsay) -> None:
         before, view, gossip = self._monitor.report, self._view, self._presence.gossip
@@ -237,6 +258,9 @@ class Service:
             report.block, report.now = state.block.number, state.now
             report.paid, report.seized = accounts.paid.get(self._owner, 0), accounts.seized.get(self._owner, 0)
             report.duties = duties_of(state, self._owner, hearsay.present.keys() - {self._worker})
+            if self._daemon.rest and not self._daemon.refused:
+                # A seal that could still be used has a call due.
+                report.duties = [each for each in report.duties if each.kind != "seal"]
             with self._defects.contained():
                 report.declined = self._declines.of(view, self._workers.failing)
             report.is_taking_work = view.conditions.is_taking_work

@@ -1,7 +1,7 @@
 """Whom a node should be connected to. The chain names them all, so gossip can only freshen an address."""
 
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from assay_node.gossip.client import Member
@@ -11,7 +11,7 @@ from assay_protocol.records import NOBODY, Job
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
 
-MAX_PEERS = 64
+MAX_PEERS, _PLACES_FOR_NEW_JOBS = 64, 16
 _KEYS_PER_OWNER = 4
 
 
@@ -25,15 +25,24 @@ class Peer(NamedTuple):
 
 
 def wanted_peers(view: View, heard: Mapping[Address, Contact], allows_private: bool) -> list[Peer]:
-    """Those who have asked for this node's data come first, and then the parties to each job."""
+    """Those who have asked for this node's data come first. Jobs then take turns, so that none fills the list."""
     contacts = view.state.accounts.contacts
-    found: dict[Peer, None] = {}
-    for owner, worker in dict.fromkeys(_parties(view)):
-        keys = contacts.get(owner, {})
-        for key in [worker] if worker in keys else list(keys)[-_KEYS_PER_OWNER:]:
-            address = heard.get(key, keys[key]).ipfs
-            if key != view.worker and "/p2p/" in address and is_dialable(address, allows_private):
-                found[Peer(owner, address)] = None
+
+    def peers(parties: Iterable[tuple[Address, Address]]) -> Iterator[Peer]:
+        for owner, worker in dict.fromkeys(parties):
+            keys = contacts.get(owner, {})
+            for key in [worker] if worker in keys else list(keys)[-_KEYS_PER_OWNER:]:
+                address = heard.get(key, keys[key]).ipfs
+                if key != view.worker and "/p2p/" in address and is_dialable(address, allows_private):
+                    yield Peer(owner, address)
+
+    def in_turns(jobs: list[Job]) -> Iterator[Peer]:
+        return filter(None, chain.from_iterable(zip_longest(*(peers(_parties_to(each)) for each in jobs))))
+
+    joined, closed = _jobs_of(view)
+    first = dict.fromkeys(chain(peers(_askers(view)), in_turns(joined)))
+    others = in_turns([*view.shortlist(), *closed])
+    found = dict.fromkeys(chain(islice(first, MAX_PEERS - _PLACES_FOR_NEW_JOBS), others, first))
     return list(islice(found, MAX_PEERS))
 
 
@@ -47,11 +56,10 @@ def members_of(state: Snapshot, least_stake: int) -> list[Member]:
     return [Member(worker, contact) for worker, contact in listed if contact.gossip_key != NO_KEY]
 
 
-def _parties(view: View) -> Iterator[tuple[Address, Address]]:
+def _askers(view: View) -> Iterator[tuple[Address, Address]]:
     """Each is an owner, and its worker if that is known."""
     state = view.state
-    claims = [each for each in state.unsettled() if each.was_claimed]
-    for attempt in claims:
+    for attempt in (each for each in state.unsettled() if each.was_claimed):
         hearing = attempt.claim.open_hearing
         askers = [attempt.claim.audit.verifier, *([*hearing.committee, hearing.complainant] if hearing else [])]
         if attempt.solver == view.me:
@@ -60,12 +68,14 @@ def _parties(view: View) -> Iterator[tuple[Address, Address]]:
             yield attempt.solver, attempt.worker
     yield from ((each.challenger, NOBODY) for each in state.open_disputes() if each.defender == view.me)
 
-    mine = {each.id.job for each in state.unsettled() if each.solver == view.me}
-    running = {each.id.job for each in claims}
+
+def _jobs_of(view: View) -> tuple[list[Job], list[Job]]:
+    """Those that this node is in, and those that are over but have claims that it could still challenge."""
+    state, unsettled = view.state, view.state.unsettled()
+    running, mine = {each.id.job for each in unsettled}, {each.id.job for each in unsettled if each.solver == view.me}
     live = [job for job in state.jobs.values() if job.id in running or job.is_open(state.now)]
     joined = [job for job in live if job.id in mine or view.me in job.seats]
-    for job in [*joined, *(each for each in live if not view.policy.objection(each))]:
-        yield from _parties_to(job)
+    return joined, [job for job in live if not job.is_open(state.now) and not view.policy.objection(job)]
 
 
 def _parties_to(job: Job) -> Iterator[tuple[Address, Address]]:

@@ -65,11 +65,17 @@ def network_tables(report: NetworkReport) -> str:
 
 
 def _scenario_table(results: Sequence[Result]) -> str:
+    header = "Scenario", "Finished", "One machine's bits", "Disputes won", "Honest stake slashed", "Deposits lost"
     rows = [
-        (r.name, _word(r.finished), _word(r.same_model), f"{r.honest_stake_lost:g}", f"{r.deposits_lost:g}")
+        (
+            r.name,
+            _word(r.finished),
+            _word(r.same_model),
+            *(f"{n:g}" for n in (r.disputes_won, r.honest_stake_lost, r.deposits_lost)),
+        )
         for r in results
     ]
-    return table(("Scenario", "Finished", "One machine's bits", "Honest stake slashed", "Deposits lost"), rows)
+    return table(header, rows)
 
 
 def _utilisation_parts(found: Utilisation) -> Iterator[str]:

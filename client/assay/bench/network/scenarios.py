@@ -1,4 +1,7 @@
-"""Faults that strike a running job. Each scenario waits for proof that its fault was felt, and then lifts it."""
+"""Faults that strike a running job. Each scenario waits for proof that its fault was felt, and then lifts it.
+
+In each, a false challenger goes for the stake of a solver that is still there: during the fault, or just after it.
+"""
 
 import signal
 from collections.abc import Callable
@@ -14,6 +17,7 @@ from assay.localnet.fleet import Member
 from assay.localnet.marketplace import RATE, Marketplace
 from assay.localnet.network import localnet
 from assay_protocol.records import Attempt, Status, Turn
+from assay_protocol.statements import Address
 
 # All data is on this machine, so whatever does not start arriving soon will not.
 _FETCH_PATIENCE_S = "6"
@@ -26,6 +30,8 @@ class Result:
     finished: bool
     same_model: bool
     """As one machine gives."""
+    disputes_won: int
+    """By honest solvers, on the referee's verdict."""
     honest_stake_lost: float
     """By slashing, in tokens."""
     deposits_lost: float
@@ -49,7 +55,22 @@ class Play:
         self.verifier = self.stage.join("verify", *self.options, rpc_url=rpc_url)
         self.stage.start(*self.stage.members)
         self.market = self.stage.post(self.work.blueprint)
+        self.challenger = slanderer(self.market, lambda claim: claim.solver in self._present())
         return hired
+
+    def challenge(self) -> None:
+        """Returns once the challenger has begun its one dispute."""
+        self.stage.drive(self.challenger, lambda: self.stage.state.disputes, skips=True)
+
+    def see_out_the_dispute(self) -> None:
+        self.challenge()
+        self.stage.drive(self.challenger, lambda: not self.stage.state.open_disputes())
+
+    def wait_for_a_claim(self) -> None:
+        self.stage.wait(lambda: any(each.was_claimed for each in self.stage.state.attempts.values()))
+
+    def _present(self) -> set[Address]:
+        return {each.address for each in self.stage.members if each.process}
 
     def wait_for(self, lease: Attempt, *statuses: Status, skips: bool = False) -> None:
         self.stage.wait(lambda: self.stage.state.attempts[lease.id].status in statuses, skips=skips)
@@ -75,13 +96,12 @@ def killed_in_a_task(play: Play) -> None:
 def killed_in_a_dispute(play: Play) -> None:
     """After its first move against a false challenger. It is back ten minutes later."""
     stage, (solver,) = play.stage, play.begin(1)
-    challenger = slanderer(play.market)
+    challenger = play.challenger
     stage.drive(challenger, lambda: any(len(each.positions) > 1 for each in stage.state.disputes.values()))
     solver.end(signal.SIGKILL)
     stage.drive(challenger, lambda: stage.state.open_disputes()[0].turn is Turn.DEFENDER)
     stage.network.skip(_OUTAGE_S)
     solver.start()
-    stage.play_out(challenger)
 
 
 def half_leave(play: Play) -> None:
@@ -98,7 +118,7 @@ def half_leave(play: Play) -> None:
 def late_joiner(play: Play) -> None:
     """It starts while the job runs, and is left to finish it when the first solver drains."""
     stage, (first,) = play.stage, play.begin(1)
-    stage.wait(lambda: any(each.was_claimed for each in stage.state.attempts.values()))
+    play.wait_for_a_claim()
     newcomer = play.solver().start()
     stage.wait(lambda: sum(each.was_claimed for each in stage.state.attempts.values()) > 1)
     first.quarters.set_draining(True)
@@ -108,8 +128,11 @@ def late_joiner(play: Play) -> None:
 def rpc_outage(play: Play) -> None:
     """Every node's endpoint is down for ten minutes of the chain's time."""
     stage, proxy = play.stage, play.stack.enter_context(RpcProxy(play.stage.network.rpc_url))
-    with stage.caught_training(play.begin(2, proxy.url), play.market.plan):
+    solvers = play.begin(2, proxy.url)
+    play.wait_for_a_claim()
+    with stage.caught_training(solvers, play.market.plan):
         proxy.is_down = True
+    play.challenge()
     for member in stage.members:
         play.wait_for_fault(member, "chain")
     stage.network.skip(_OUTAGE_S)
@@ -126,7 +149,7 @@ def reorganisation(play: Play) -> None:
 
 
 def stalled_ipfs(play: Play) -> None:
-    """A solver's kubo freezes with its connections open, until a fetch from it has timed out."""
+    """A solver's kubo freezes with its connections open, until a fetch has timed out and a dispute is over."""
     stage, (solver,) = play.stage, play.begin(1)
     with stage.caught_training([solver], play.market.plan) as (_, lease):
         play.verifier.signal(signal.SIGSTOP)
@@ -135,6 +158,7 @@ def stalled_ipfs(play: Play) -> None:
     kubo.suspend()
     play.verifier.signal(signal.SIGCONT)
     stage.wait(lambda: any(each["question"] == "Mirror" for each in play.verifier.events("failed")))
+    play.see_out_the_dispute()
     kubo.resume()
     play.wait_until_well(*stage.members)
 
@@ -154,13 +178,15 @@ def partition(play: Play) -> None:
 
 
 def full_disk(play: Play) -> None:
-    """A solver's disk, with its store and its kubo, fills in mid-task. Room is made once that has been noticed."""
+    """A solver's disk, with its store and its kubo, fills in mid-task. Room is made once it has won a dispute."""
     stage, solver = play.stage, play.solver()
     disk = SmallDisk(solver)
     play.begin(0)
+    play.wait_for_a_claim()
     with stage.caught_training([solver], play.market.plan):
         disk.fill()
     play.wait_for_fault(solver, "disk")
+    play.see_out_the_dispute()
     disk.empty()
     play.wait_until_well(solver)
 
@@ -188,6 +214,7 @@ def run_scenario(name: str, work: Work, folder: Path) -> Result:
     with ExitStack() as stack:
         stage = Stage(stack.enter_context(localnet(folder / "network", block_time_s=1)), folder, stack)
         SCENARIOS[name](play := Play(stage, work, stack))
+        play.see_out_the_dispute()
         stage.finish(play.market)
         found = stage.outcome_of(play.market, work)
     tokens = {key: found[key] / RATE for key in ("honest_stake_lost", "deposits_lost")}

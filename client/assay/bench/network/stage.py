@@ -71,7 +71,7 @@ class Stage(Fleet):
         for link in self.links.values():
             link.mend()
 
-    def drive(self, node: Node, until: Callable[[], object]) -> None:
+    def drive(self, node: Node, until: Callable[[], object], skips: bool = False) -> None:
         """Waits, with a node of this process taking a step at each look."""
 
         def look() -> bool:
@@ -79,7 +79,7 @@ class Stage(Fleet):
                 node.step()
             return is_over
 
-        self.wait(look)
+        self.wait(look, skips=skips)
 
     def play_out(self, node: Node) -> None:
         """Until one more dispute has ended."""
@@ -120,14 +120,15 @@ class Stage(Fleet):
         return {
             "finished": job.is_complete and not state.unsettled(),
             "same_model": bool(last and last.stands and last.claim.result.outputs[work.model.number] == work.root),
+            "disputes_won": sum(each.outcome is Outcome.DEFENDER_RIGHT for each in state.disputes.values()),
             "honest_stake_lost": sum(each.slashed for each in losses),
             "deposits_lost": sum(each.deposits for each in losses),
         }
 
 
-def slanderer(market: Marketplace) -> Node:
+def slanderer(market: Marketplace, is_target: Callable[[Attempt], bool] = lambda _: True) -> Node:
     """It runs in this process, a step at a time."""
-    return Node(market, roles.slandering(whistleblower.decide), stake=0)
+    return Node(market, roles.slandering(whistleblower.decide, is_target), stake=0)
 
 
 def losses_of(state: Snapshot, plan: Plan, owner: Address) -> Losses:
