@@ -121,14 +121,16 @@ class Mirror(Question[bool]):
     brief: Brief
     outputs: tuple[Root, ...]
     catalogue: Cid
+    only: tuple[int, ...] | None = None
+    """These outputs, in place of all of them and the inputs."""
 
     def answer(self, bench: Workbench) -> bool:
         assignment, store = self.brief.assignment, bench.store
         stages = bench.stages(assignment.recipe, self.brief.programs, self.catalogue)
         store.hold(self.catalogue)
-        # The outputs first, as a merge is waiting for one of them.
         roots, signature = (*self.outputs, *assignment.inputs), (*stages[-1][0].result_signature, *stages[0][0].inputs)
-        for root, specs in zip(roots, signature, strict=False):
+        values = enumerate(zip(roots, signature, strict=False))
+        for root, specs in (value for number, value in values if self.only is None or number in self.only):
             if not store.shelf.touch(root.hex()):
                 bench.require_room(COPIES * encoded_bytes((specs,)))
                 store.fetch(BUNDLE, root, self.catalogue, encoded_bytes((specs,)))

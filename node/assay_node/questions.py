@@ -155,7 +155,11 @@ class Solve(Question[tuple[Result, Cid]]):
         while len(checkpoints) < self.segments - 1:
             checkpoints.append(store.put(STATE, next(ends)))
             store.shelf.note(self.note, checkpoints)
-        outputs = [store.put(BUNDLE, bundle) for bundle in next(ends)]
+            store.offer(checkpoints[-1])
+        outputs = []
+        for bundle in next(ends):
+            outputs.append(store.put(BUNDLE, bundle))
+            store.offer(outputs[-1])
         store.shelf.note(self.note, [*checkpoints, *outputs])
         return outputs
 

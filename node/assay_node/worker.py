@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -101,7 +102,7 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
     exact = ExactMachine(_LateBackend(settings))
     machine = PacedMachine(machine_from(exact), lambda pulse: send(PULSE + json.dumps(pulse).encode()))
     ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
-    store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES)
+    store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES, ThreadPoolExecutor(2))
     bench = Workbench(
         store, machine, settings.memory_bytes, Capacity(settings.disk_bytes, settings.away_s, Gauge(exact))
     )

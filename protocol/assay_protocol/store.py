@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Callable, Iterable
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -72,11 +73,15 @@ class Store:
     Whatever is published or fetched is pinned, under the name of its file on the shelf.
     """
 
-    def __init__(self, folder: Path, blobs: Blobs, room_bytes: float = math.inf) -> None:
+    def __init__(
+        self, folder: Path, blobs: Blobs, room_bytes: float = math.inf, helper: Executor | None = None
+    ) -> None:
         """What is fetched is kept only while the shelf stays within `room_bytes`. What is put always is."""
         self.shelf, self._blobs, self._room_bytes = Shelf(folder), blobs, room_bytes
         self._catalogue = lru_cache(maxsize=256)(self._fetch_catalogue)
         self._published: dict[Root, _Link] = {}
+        self._helper = helper
+        self._offered: dict[Root, Future[_Link]] = {}
 
     def put(self, kind: Kind[T], value: T) -> Root:
         root = kind.root_of(value)
@@ -89,8 +94,16 @@ class Store:
             return _checked(kind, root, self.shelf.read(root.hex()))
         return None
 
+    def offer(self, root: Root) -> None:
+        """Has the helper, if there is one, begin on what `publish` will soon be asked for."""
+        if self._helper and root not in self._offered:
+            self._offered[root] = self._helper.submit(self._link, root)
+
     def publish(self, roots: Iterable[Root]) -> Cid:
         """Adds values that were put here to IPFS, and returns their catalogue."""
+        offered, self._offered = self._offered, {}
+        # What has failed is tried again below.
+        self._published |= {root: each.result() for root, each in offered.items() if each.exception() is None}
         links = {root: self._link(root) for root in sorted(set(roots))}
         self._published = dict([*self._published.items(), *links.items()][-_REMEMBERED_LINKS:])
         listing = {root.hex(): link.model_dump() for root, link in links.items()}

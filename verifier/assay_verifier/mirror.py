@@ -3,22 +3,37 @@
 from assay_node.checks import Mirror
 from assay_node.view import View
 from assay_node.workbench import Brief
+from assay_protocol.plan import Need, Plan
 from assay_protocol.records import Job, Status
 
+# A carry is twice an update's size and is wanted only in a takeover, so it leaves the link to updates for this long.
+_BULK_WAITS_S = 15
 
-def mirror(view: View, job: Job) -> None:
+
+def mirror(view: View, job: Job, plan: Plan) -> None:
     """The newest first, as that is what lanes are waiting for."""
     if view.conditions.linked is None:
         return
+    bulk = []
     for attempt in sorted(job.latest.values(), key=lambda each: each.id, reverse=True):
         if attempt.status not in (Status.LEASED, Status.CLAIMED) or attempt.solver == view.me:
             continue
         contact = view.state.accounts.contacts.get(attempt.solver, {}).get(attempt.worker)
         if contact and contact.ipfs:
             continue
+        brief, awaited = Brief.of(view.state, attempt), _awaited(plan, attempt.id.task)
         if attempt.status is Status.CLAIMED:
-            view.answers.get(
-                Mirror(Brief.of(view.state, attempt), attempt.claim.result.outputs, attempt.claim.catalogue)
-            )
+            outputs, catalogue = attempt.claim.result.outputs, attempt.claim.catalogue
+            view.answers.get(Mirror(brief, outputs, catalogue, awaited))
+            if view.is_past(attempt.claim.time + _BULK_WAITS_S):
+                bulk.append(Mirror(brief, outputs, catalogue))
         elif (heard := view.conditions.solved.get(attempt.worker)) and heard.claim == attempt.id:
-            view.answers.get(Mirror(Brief.of(view.state, attempt), heard.outputs, heard.catalogue))
+            view.answers.get(Mirror(brief, heard.outputs, heard.catalogue, awaited))
+    for question in bulk:
+        view.answers.get(question)
+
+
+def _awaited(plan: Plan, task: int) -> tuple[int, ...]:
+    inputs = plan.heirs[task].inputs if task in plan.heirs else ()
+    carried = {each.output for each in inputs if each.need is Need.CARRY and each.source == task}
+    return tuple(each for each in range(plan.tasks[task].outputs) if each not in carried)

@@ -41,7 +41,7 @@ def decide(view: View) -> Iterator[Call]:
     for job in seated:
         if plan := view.fit_plan(job):
             yield from watch(view, job, plan, Fraction(0), view.policy.spot_checks)
-            mirror(view, job)
+            mirror(view, job, plan)
 
     yield from _enlist(view, seated)
     yield from upkeep(view, {job.id for job in seated})

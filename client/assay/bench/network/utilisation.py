@@ -48,8 +48,10 @@ def utilisation(folder: Path, task_s: float) -> Utilisation:
         stage.start(stage.join("verify", "--backend", "cpu"), *solvers)
         # From here on, a transaction waits for the next block.
         network.chain.request("evm_setIntervalMining", BLOCK_S)
-        market = stage.post(compiled.blueprint, Scrutiny(verifiers=1))
-        posted_at = datetime.now().timestamp()
+        rate = compiled.job.payment.rate
+        terms = {"rate": rate, "verifier_stake": rate * compiled.plan.peak.exposure}
+        market, posted_at = stage.post(compiled.blueprint, Scrutiny(verifiers=1), **terms), datetime.now().timestamp()
+        stage.wait(lambda: stage.state.attempts)
         stage.wait(lambda: stage.state.jobs[market.number].is_complete, patience_s=5 * _ROUNDS * (task_s + 60))
         done_at, claimed = datetime.now().timestamp(), stage.state.jobs[market.number].latest
         lanes = {each.assignment.hash.hex() for index, each in claimed.items() if not market.plan.tasks[index].quorum}
