@@ -15,6 +15,13 @@ from assay_protocol.contacts import Endpoint
 ANY_PORT = "/ip4/127.0.0.1/tcp/0"
 
 _START_S, _RESTART_S = 120, 5
+_BITSWAP = {
+    # With no DHT to fall back on, every peer must be asked for a block.
+    "BroadcastControl": {"Enable": False},
+    # By default one peer gets a megabyte at a time, which leaves a distant link idle.
+    "MaxOutstandingBytesPerPeer": 1 << 24,
+    "TaskWorkerCount": 32,
+}
 # kubo learns more addresses from each peer that it meets, and would dial those unasked.
 _PRIVATE_RANGES = (
     *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24"),
@@ -92,8 +99,7 @@ class Kubo:
             "HTTPRetrieval": {"Enabled": False},
             "Version": {"SwarmCheckEnabled": False},
             "Plugins": {"Plugins": {"telemetry": {"Disabled": True}}},
-            # With no DHT to fall back on, every peer must be asked for a block.
-            "Internal": {"Bitswap": {"BroadcastControl": {"Enable": False}}},
+            "Internal": {"Bitswap": _BITSWAP},
         }
         partial = path.with_suffix(".partial")
         partial.touch(0o600)

@@ -18,6 +18,7 @@ PIN_PREFIX = "assay/"
 # kubo also takes paths and names here, and would resolve them over DNS for whoever wrote them.
 _CID = re.compile(r"b[a-z2-7]{40,120}")
 _FAILURES = (ipfshttpclient.exceptions.Error, requests.RequestException)
+_BLOCK_BYTES = 1 << 20
 _DIAL_S, _QUERY_S, _HOUSEWORK_S = 5, 10, 600
 
 # ipfshttpclient passes urllib3 an argument that it no longer needs, and users can do nothing about it.
@@ -45,7 +46,8 @@ class Ipfs:
         self._patience_s, self._prefix = patience_s, f"{PIN_PREFIX}{label}/"
 
     def add(self, data: bytes) -> Cid:
-        options = {"cid-version": 1, "pin": "false"}
+        # A reader asks for ten blocks at a time, so small ones leave a distant link idle.
+        options = {"cid-version": 1, "pin": "false", "chunker": f"size-{_BLOCK_BYTES}"}
         try:
             return Cid(self._client.add_bytes(data, opts=options, timeout=self._timeout_s(len(data))))
         except _FAILURES as error:
