@@ -21,6 +21,8 @@ def main() -> int:
     tools, scripts = provision(print), Path(sys.executable).parent
     compile_contracts(tools, print)
     selection = [] if is_full else ["-m", "not full"]
+    # The tests of running nodes spend much of their time waiting.
+    processes = min(os.cpu_count() or 1, 4) + is_full
     checks: list[list[str | Path]] = [
         [scripts / "ruff", "check"],
         [scripts / "ruff", "format", "--check"],
@@ -28,7 +30,7 @@ def main() -> int:
         [scripts / "lint-imports"],
         [tools.forge, "fmt", "--check"],
         [tools.forge, "test"],
-        [scripts / "pytest", "--numprocesses", str(min(os.cpu_count() or 1, 4)), "--dist", "worksteal", *selection],
+        [scripts / "pytest", "--numprocesses", str(processes), "--dist", "worksteal", *selection],
     ]
     libraries = f"@openzeppelin/={tools.folder}/npm/node_modules/@openzeppelin/"
     environment = {**os.environ, "FOUNDRY_SOLC": str(tools.solc), "FOUNDRY_REMAPPINGS": libraries}

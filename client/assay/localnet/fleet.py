@@ -58,7 +58,7 @@ class Member:
         self.home, self.log = fleet.folder / name, fleet.folder / f"{name}.log"
         self.address = Address(owner.address)
         self.prefix: Sequence[str] = ()
-        """A command that gives it mounts of its own, and then becomes it."""
+        """A command that sets up its process, as with mounts of its own, and then becomes it."""
         self.environment = {**fleet.environment, "ASSAY_HOME": str(self.home)}
         self.process: subprocess.Popen[bytes] | None = None
         self.home.mkdir(mode=0o700)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from assay.bench.markdown import table
 from assay.bench.network.scenarios import SCENARIOS, Result, run_scenario
 from assay.bench.network.soak import Soak, soak
-from assay.bench.network.utilisation import BLOCK_S, MEGABITS, ROUND_TRIP_S, TARGET, Utilisation, utilisation
+from assay.bench.network.utilisation import BLOCK_S, MEGABITS, ROUND_TRIP_S, SHAPES, TARGET, Utilisation, utilisation
 from assay.bench.network.work import Work, llama
 from assay.errors import InputError
 from assay.faults.disk import NoDiskError
@@ -20,7 +20,7 @@ _WIDTH, _STEPS = 64, 256
 @dataclass
 class NetworkReport:
     scenarios: list[Result] = field(default_factory=list)
-    utilisation: Utilisation | None = None
+    utilisation: list[Utilisation] = field(default_factory=list)
     soak: Soak | None = None
     unmeasured: dict[str, str] = field(default_factory=dict)
 
@@ -46,10 +46,10 @@ def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: S
                 report.scenarios.append(run_scenario(name, work, folder))
         except NoDiskError as error:
             report.unmeasured[name] = str(error)
-    if task_s:
-        say(f"Utilisation, with tasks of {task_s:.0f} s")
+    for shape in SHAPES if task_s else ():
+        say(f"Utilisation, with tasks of {task_s:.0f} s on a Llama of {shape[1]} x {shape[0]}")
         with scratch_folder("bench") as folder:
-            report.utilisation = utilisation(folder, task_s)
+            report.utilisation.append(utilisation(folder, task_s, shape))
     if soak_s:
         say(f"A soak of {soak_s / 60:.0f} minutes")
         with scratch_folder("bench") as folder:
@@ -66,26 +66,22 @@ def network_tables(report: NetworkReport) -> str:
 
 def _scenario_table(results: Sequence[Result]) -> str:
     header = "Scenario", "Finished", "One machine's bits", "Disputes won", "Honest stake slashed", "Deposits lost"
-    rows = [
-        (
-            r.name,
-            _word(r.finished),
-            _word(r.same_model),
-            *(f"{n:g}" for n in (r.disputes_won, r.honest_stake_lost, r.deposits_lost)),
-        )
-        for r in results
-    ]
+    rows = []
+    for each in results:
+        figures = each.disputes_won, each.honest_stake_lost, each.deposits_lost
+        rows.append((each.name, _word(each.finished), _word(each.same_model), *(f"{n:g}" for n in figures)))
     return table(header, rows)
 
 
-def _utilisation_parts(found: Utilisation) -> Iterator[str]:
+def _utilisation_parts(runs: Sequence[Utilisation]) -> Iterator[str]:
     yield (
-        f"Two lanes, {found.rounds} rounds, tasks of {found.task_s:.0f} s and {found.update_bytes / 1e6:.0f} MB of "
-        f"updates, with {BLOCK_S} s blocks and links of {MEGABITS} Mbit/s and {ROUND_TRIP_S * 1000:.0f} ms. "
-        f"The target is {TARGET:.0%} in training."
+        f"Two lanes for {runs[0].rounds} rounds, with {BLOCK_S} s blocks and links of {MEGABITS} Mbit/s and "
+        f"{ROUND_TRIP_S * 1000:.0f} ms. The target is {TARGET:.0%} in training."
     )
-    yield table(("Solvers' time", "Share"), [(name, f"{share:.1%}") for name, share in found.shares.items()])
-    yield f"Training began {found.start_s:.0f} s after posting. The last merge took {found.end_s:.0f} s after its end."
+    rows = [(name, *(f"{each.shares[name]:.1%}" for each in runs)) for name in runs[0].shares]
+    periods = {"a task": "task_s", "from posting to the first step": "start_s", "the last merge": "end_s"}
+    rows += [(name, *(f"{getattr(each, key):.0f} s" for each in runs)) for name, key in periods.items()]
+    yield table(("Solvers' time, with updates of", *(f"{each.update_bytes / 1e6:.1f} MB" for each in runs)), rows)
 
 
 def _soak_parts(found: Soak) -> Iterator[str]:

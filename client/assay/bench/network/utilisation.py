@@ -16,11 +16,15 @@ from assay.home import compile_cache
 from assay.local import run_plan
 from assay.localnet.network import localnet
 from assay_engine.backends import open_backend
+from assay_engine.validation import signature_bytes
 from assay_protocol.computation import ExactMachine
 
 BLOCK_S, MEGABITS, ROUND_TRIP_S, TARGET = 2, 100, 0.1, 0.9
 
-_WIDTH, _LAYERS, _ROUNDS, _TRIAL_STEPS = 256, 4, 6, 16
+SHAPES = (128, 2), (256, 4)
+"""Width and layers: the demo's model, and one of eight times its size."""
+
+_ROUNDS, _TRIAL_STEPS = 4, 32
 _TRAINING, _WAITING = "training", "waiting for other lanes and for blocks"
 _STORING, _MERGING, _FETCHING = "hashing, storing and publishing", "merging, and wasted runs", "fetching inputs"
 
@@ -33,19 +37,23 @@ class Utilisation:
     task_s: float
     rounds: int
     update_bytes: int
+    """Of one lane, in one round."""
     start_s: float
     """From the job's posting to its first step. It is in none of the shares."""
     end_s: float
     """From the last lane's end to the last merge's claim. Nor is this."""
 
 
-def utilisation(folder: Path, task_s: float) -> Utilisation:
-    compiled = _job_with_tasks_of(task_s, folder)
+def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisation:
+    compiled = _job_with_tasks_of(task_s, shape, folder)
     with ExitStack() as stack:
         network = stack.enter_context(localnet(folder / "network"))
         stage = Stage(network, folder, stack, MEGABITS * 1e6 / 8, ROUND_TRIP_S)
         solvers = [stage.join("solve", "--backend", "cpu") for _ in range(2)]
-        stage.start(stage.join("verify", "--backend", "cpu"), *solvers)
+        verifier = stage.join("verify", "--backend", "cpu")
+        # An audit that shared the solvers' cores would stretch their tasks, and so flatter the share.
+        verifier.prefix = "nice", "-n", "19"
+        stage.start(verifier, *solvers)
         # From here on, a transaction waits for the next block.
         network.chain.request("evm_setIntervalMining", BLOCK_S)
         rate = compiled.job.payment.rate
@@ -61,7 +69,13 @@ def utilisation(folder: Path, task_s: float) -> Utilisation:
     shares = shares_of(logs, lanes, start, end)
     mean_s = sum(each["computed_s"] for each in tasks) / len(lanes)
     return Utilisation(
-        shares[_TRAINING], shares, mean_s, _ROUNDS, compiled.update_bytes, start - posted_at, done_at - end
+        shares[_TRAINING],
+        shares,
+        mean_s,
+        _ROUNDS,
+        signature_bytes((compiled.lanes.weight_specs,)),
+        start - posted_at,
+        done_at - end,
     )
 
 
@@ -90,8 +104,8 @@ def _span(entry: Mapping[str, Any]) -> tuple[float, float]:
     return ended - entry["seconds"], ended
 
 
-def _job_with_tasks_of(task_s: float, folder: Path) -> CompiledJob:
-    trial = llama(folder / "trial", _WIDTH, _LAYERS, rounds=1, steps=_TRIAL_STEPS)
+def _job_with_tasks_of(task_s: float, shape: tuple[int, int], folder: Path) -> CompiledJob:
+    trial = llama(folder / "trial", *shape, rounds=1, steps=_TRIAL_STEPS)
     machine = ExactMachine(open_backend("cpu", 1, compile_cache()))
     step_s = min(run_plan(trial.blueprint, machine, trial.outcome.model).seconds for _ in range(2)) / (2 * _TRIAL_STEPS)
-    return llama(folder / "job", _WIDTH, _LAYERS, screened=True, rounds=_ROUNDS, steps=max(round(task_s / step_s), 1))
+    return llama(folder / "job", *shape, screened=True, rounds=_ROUNDS, steps=max(round(task_s / step_s), 1))
