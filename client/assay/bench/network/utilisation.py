@@ -68,15 +68,8 @@ def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisat
     start, end = min(_span(each)[0] for each in tasks), max(_span(each)[1] for each in tasks)
     shares = shares_of(logs, lanes, start, end)
     mean_s = sum(each["computed_s"] for each in tasks) / len(lanes)
-    return Utilisation(
-        shares[_TRAINING],
-        shares,
-        mean_s,
-        _ROUNDS,
-        signature_bytes((compiled.lanes.weight_specs,)),
-        start - posted_at,
-        done_at - end,
-    )
+    update_bytes = signature_bytes((compiled.lanes.weight_specs,))
+    return Utilisation(shares[_TRAINING], shares, mean_s, _ROUNDS, update_bytes, start - posted_at, done_at - end)
 
 
 def shares_of(logs: list[list[dict[str, Any]]], lanes: Set[str], start: float, end: float) -> dict[str, float]:
