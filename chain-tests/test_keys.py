@@ -55,12 +55,14 @@ def test_an_unanswered_audit_is_drawn_again_at_the_absentees_cost_and_it_may_com
     market.run(absentee)
     market.run(worker)
     other, price = market.verifier(), market.terms.rate * market.plan.tasks[0].work
-    market.finish(other, worker)
-
-    assert market.job.latest[0].status is Status.SETTLED
-    assert (absentee.net, other.net, worker.net) == (-price // 4, price, price)
+    market.finish(other, worker, until=lambda: bool(market.job.latest[0].claim.audit.attestation))
+    assert not market.job.seats[absentee.address].is_active
     market.run(absentee)
     assert market.job.seats[absentee.address].is_active
+
+    market.finish(other, worker)
+    assert market.job.latest[0].status is Status.SETTLED
+    assert (absentee.net, other.net, worker.net) == (-price // 4, price, price)
 
 
 def test_after_the_deadline_every_token_is_back_with_no_call_from_the_builder(network, tmp_path):
