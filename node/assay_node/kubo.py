@@ -41,6 +41,10 @@ class Exposure:
     """Where others find that port, if not at the same address."""
     allows_private: bool = False
 
+    @property
+    def outside(self) -> Endpoint | None:
+        return self.announce or self.listen
+
 
 class Kubo:
     """Use it from a thread that lasts. It keeps its identity and its pins in `folder`."""

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.records import NOBODY, Attempt, AuditStage, Status
+from assay_protocol.records import NOBODY, SEED_BLOCKS, Attempt, AuditStage, Status
 from assay_protocol.rules import deadline_of, inherited_standing, is_held
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, Subject
 
 GRACE_S = 120
-# A seed lasts for this many blocks, which on a quick chain is less than the grace.
-_SEED_BLOCKS, _GRACE_BLOCKS = 256, 64
+# On a quick chain, a seed lapses sooner than the grace.
+_GRACE_BLOCKS = 64
 
 
 class _Chore(NamedTuple):
@@ -89,6 +89,6 @@ def _of_hearing(state: Snapshot, attempt: Attempt) -> Iterator[_Chore]:
     began = hearing.deadline - state.jobs[attempt.id.job].terms.audit_time_s
     is_moot = attempt.status is Status.CONVICTED
     yield _Chore(calls.dismiss(attempt.id), hearing.complainant, began - 1 if is_moot else hearing.deadline)
-    has_seed = state.block.number < hearing.seed_block + _SEED_BLOCKS
+    has_seed = state.block.number < hearing.seed_block + SEED_BLOCKS
     if not hearing.committee and not is_moot and has_seed and state.now <= hearing.deadline:
         yield _Chore(calls.convene(attempt.id), hearing.complainant, began, hearing.seed_block)

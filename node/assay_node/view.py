@@ -4,6 +4,7 @@ import hmac
 from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import TypeAlias
 
 from assay_node.answers import Answers
@@ -90,16 +91,23 @@ class View:
             self.declined[job.id] = objection
         return None if objection else plan
 
+    @cached_property
+    def running_jobs(self) -> set[int]:
+        return {each.id.job for each in self.state.unsettled()}
+
+    @cached_property
+    def joined_jobs(self) -> set[int]:
+        """Those in which this node has a seat, or an attempt that is not settled."""
+        seated = {job.id for job in self.state.jobs.values() if self.me in job.seats}
+        return seated | {each.id.job for each in self.state.unsettled() if each.solver == self.me}
+
+    @cached_property
     def shortlist(self) -> list[Job]:
         """The open jobs that are worth a look. Anyone can post any number, and each costs time in every pass."""
-        state, unsettled = self.state, self.state.unsettled()
-        running, mine = (
-            {each.id.job for each in unsettled},
-            {each.id.job for each in unsettled if each.solver == self.me},
-        )
+        state, running = self.state, self.running_jobs
 
         def rank(job: Job) -> tuple[bool, bool, int]:
-            return job.id not in mine and self.me not in job.seats, self.answers.has_failed(Survey.of(job)), -job.funded
+            return job.id not in self.joined_jobs, self.answers.has_failed(Survey.of(job)), -job.funded
 
         live = (
             job for job in state.jobs.values() if job.is_open(state.now) and (job.id in running or not job.is_complete)
@@ -121,7 +129,7 @@ class View:
 
     def open_jobs(self) -> list[tuple[Job, Plan]]:
         """The oldest first. Their plans are asked for in the order of the shortlist."""
-        found = [(job, plan) for job in self.shortlist() if (plan := self.fit_plan(job))]
+        found = [(job, plan) for job in self.shortlist if (plan := self.fit_plan(job))]
         return sorted(found, key=lambda each: each[0].id)
 
     def _objection(self, job: Job) -> str | None:

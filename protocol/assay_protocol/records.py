@@ -11,6 +11,8 @@ from assay_protocol.statements import Address, Assignment, ClaimId, Result, Subj
 NOBODY = Address("0x" + "00" * 20)
 BASIS_POINTS = 10_000
 MAX_HEARINGS = 4
+SEED_BLOCKS = 256
+"""For how long a contract can read a block's hash."""
 LONGEST_STAY_S = 30 * 24 * 3600
 
 

@@ -11,6 +11,7 @@ from typing import Literal
 import psutil
 from eth_account.signers.local import LocalAccount
 
+from assay.access import deployment_text
 from assay.demo.node import Orders
 from assay.home import compile_cache
 from assay.localnet.network import Localnet
@@ -49,7 +50,7 @@ class Cast:
     def __init__(self, network: Localnet, folder: Path, stack: ExitStack) -> None:
         self._network, self._folder, self._stack = network, folder, stack
         self._deployment = folder / "deployment.json"
-        self._deployment.write_text(network.chain.deployment.model_dump_json())
+        self._deployment.write_text(deployment_text(network.chain.deployment))
         self.members: list[Member] = []
         self.names: dict[Address, str] = {}
         self._processes = dict(network.servers)

@@ -132,6 +132,7 @@ class Service:
             self._balance_wei = self._chain.rpc.ask(quantity, "eth_getBalance", self._worker, "latest")
             self._fee_wei, self._balance_at = self._sender.fee_wei(), time.monotonic()
         view, calls = self._think(state, bool(events) or state is not before, hearsay)
+        self._sweeper.note_ipfs(is_down=self._presence.fault is not None)
         with self._defects.contained():
             if ledger.is_whole and self._sweeper.is_due:
                 self._sweeper.start(holdings_of(view))
@@ -142,7 +143,7 @@ class Service:
             self._balance_at, self._mined_in = -math.inf, outcome.receipt.block
         if outcome is not None or not ledger.is_whole:
             return 0
-        running = {each.id.job for each in state.unsettled()} - view.declined.keys()
+        running = view.running_jobs - view.declined.keys()
         is_watching = self._monitor.report.duties or any(state.jobs[each].is_open(state.now) for each in running)
         is_idle = not calls and not self._workers.occupations() and not is_watching
         return self._setup.poll_s * (_IDLE_SLOWING if is_idle else 1)

@@ -41,7 +41,7 @@ def wanted_peers(view: View, heard: Mapping[Address, Contact], allows_private: b
 
     joined, closed = _jobs_of(view)
     first = dict.fromkeys(chain(peers(_askers(view)), in_turns(joined)))
-    others = in_turns([*view.shortlist(), *closed])
+    others = in_turns([*view.shortlist, *closed])
     found = dict.fromkeys(chain(islice(first, MAX_PEERS - _PLACES_FOR_NEW_JOBS), others, first))
     return list(islice(found, MAX_PEERS))
 
@@ -71,10 +71,9 @@ def _askers(view: View) -> Iterator[tuple[Address, Address]]:
 
 def _jobs_of(view: View) -> tuple[list[Job], list[Job]]:
     """Those that this node is in, and those that are over but have claims that it could still challenge."""
-    state, unsettled = view.state, view.state.unsettled()
-    running, mine = {each.id.job for each in unsettled}, {each.id.job for each in unsettled if each.solver == view.me}
-    live = [job for job in state.jobs.values() if job.id in running or job.is_open(state.now)]
-    joined = [job for job in live if job.id in mine or view.me in job.seats]
+    state = view.state
+    live = [job for job in state.jobs.values() if job.id in view.running_jobs or job.is_open(state.now)]
+    joined = [job for job in live if job.id in view.joined_jobs]
     return joined, [job for job in live if not job.is_open(state.now) and not view.policy.objection(job)]
 
 

@@ -56,7 +56,7 @@ class Presence:
         self._ipfs = Ipfs(self.ipfs_address)
 
         seed = hmac.digest(bytes(account.key), b"assay gossip identity", "sha256")
-        gossip_at = other.announce or other.listen
+        gossip_at = other.outside
         self.contact = Contact(
             gossip_key=public_key(seed) if network.gossips else NO_KEY,
             gossip=gossip_at.multiaddress if gossip_at and other.listen and network.gossips else "",
@@ -79,7 +79,7 @@ class Presence:
         return self._failure or self.links.fault
 
     def tend_kubo(self) -> None:
-        if (outside := self._own.announce or self._own.listen) and not self.contact.ipfs and self.links.peer_id:
+        if (outside := self._own.outside) and not self.contact.ipfs and self.links.peer_id:
             self.contact = replace(self.contact, ipfs=f"{outside.multiaddress}/p2p/{self.links.peer_id}")
         if self._kubo is None:
             self._start_kubo()
@@ -110,7 +110,7 @@ class Presence:
 
     def announcement(self, contacts: dict[Address, Contact], owner: Address, worker: Address) -> Call | None:
         """It corrects its entry once, so that two nodes with one key do not take turns at it for ever."""
-        if (self._own.announce or self._own.listen) and not self.contact.ipfs:
+        if self._own.outside and not self.contact.ipfs:
             return None
         listed = contacts.get(worker)
         self._has_announced |= (listed or Contact()) == self.contact

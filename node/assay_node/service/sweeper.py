@@ -29,6 +29,7 @@ class Sweeper:
         self._grace_s, self._collects = grace_s, collects
         self._started_at, self._next_at, self._rounds = time.time(), 0.0, 0
         self._thread: threading.Thread | None = None
+        self._was_down = False
         self.used_bytes = 0
         self.unserved: Mapping[ClaimId, int] = {}
         """This node's claims that IPFS lacks, each with the sweep that last found so."""
@@ -36,6 +37,12 @@ class Sweeper:
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_at and not (self._thread and self._thread.is_alive())
+
+    def note_ipfs(self, is_down: bool) -> None:
+        """A kubo that comes back may have lost its pins, and a hearing may already be under way."""
+        if self._was_down and not is_down:
+            self._next_at = 0.0
+        self._was_down = is_down
 
     def start(self, holdings: Holdings) -> None:
         self._next_at = time.monotonic() + self._grace_s / _SWEEPS_PER_GRACE

@@ -11,11 +11,9 @@ from assay_node.view import Decide
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.ipfs import Cid
-from assay_protocol.records import AuditStage
+from assay_protocol.records import SEED_BLOCKS, AuditStage
 from assay_protocol.rules import offer_of
 from assay_verifier import verifier
-
-_SEED_BLOCKS = 256
 
 
 def act_out(arena: Arena, play: Play, path: Sequence[Event]) -> float:
@@ -61,7 +59,7 @@ class Episode:
                 if following is not Event.EXPIRE and (event, following) != (Event.HONEST_HIT, Event.CONFESS):
                     arena.cheat.send(calls.draw(attempt.id))
             case Event.EXPIRE:
-                arena.network.mine(_SEED_BLOCKS + 1)
+                arena.network.mine(SEED_BLOCKS + 1)
                 arena.cheat.send(calls.draw(attempt.id))
             case Event.ABSENT:
                 arena.network.skip(attempt.claim.audit.deadline + 1 - self._market.state.now)
