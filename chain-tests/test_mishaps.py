@@ -195,7 +195,10 @@ def test_junk_jobs_are_not_fetched_and_crowd_out_neither_a_job_nor_its_peers(net
         return owner
 
     for number in range(1, 201):
-        terms, seats = real.terms._replace(plan=number.to_bytes(32)), {listed(1000 + n): Seat() for n in range(20)}
+        terms, seats = (
+            real.terms._replace(plan=number.to_bytes(32)),
+            {listed(1000 + n): Seat(real.terms) for n in range(20)},
+        )
         funded = 1 if number % 2 else real.funded - 1
         state.jobs[number] = replace(real, id=number, terms=terms, funded=funded, seats=seats, catalogue="none")
     state.jobs[999] = replace(real, id=999, builder=listed(999))

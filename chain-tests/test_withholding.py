@@ -9,11 +9,14 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError, UnavailableError
 from assay_protocol.records import LONGEST_STAY_S, Finding, Outcome, Status
-from assay_protocol.rules import deposit_for
 from marketplace import Marketplace, Withholding
 from small_plans import lanes_and_merges, liar, long_task
 
 WITHHOLDER = roles.withholding(roles.once(solver.decide))
+
+
+def first_deposit(market, task):
+    return market.state.attempts[market.number, task, 1].amounts.deposit
 
 
 def findings(attempt):
@@ -29,7 +32,7 @@ def test_a_withheld_update_is_dropped_and_run_again_and_costs_only_the_deposit(n
     market.finish(*verifiers, cheat, worker)
 
     assert (findings(withheld), withheld.status) == ([Finding.WITHHELD], Status.RELEASED)
-    assert cheat.net == -deposit_for(market.job, market.plan.tasks[0])
+    assert cheat.net == -first_deposit(market, 0)
     assert all(each.net >= 0 for each in (*verifiers, worker))
     assert market.is_clean(model)
 
@@ -175,7 +178,7 @@ def test_a_false_complaint_of_a_cheap_task_risks_as_much_as_its_solver_does(netw
     market.run(verifier, worker)
     pest.send(calls.demand(market.job.latest[1].id, pest.address))
     market.finish(verifier, worker)
-    assert pest.net == -deposit_for(market.job, market.plan.tasks[1]) < -market.terms.rate // 4
+    assert pest.net == -first_deposit(market, 1) < -market.terms.rate // 4
 
 
 def test_no_hearing_outlasts_the_seats(network, tmp_path):

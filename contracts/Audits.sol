@@ -120,7 +120,7 @@ contract Audits is Seats {
         if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, 0)) revert NotOver();
         address absentee = audit.verifier;
         _fail(claim, true);
-        _retire(claim.jobOf(), absentee, Math.ceilDiv(market.amountsOf(claim).price, 4));
+        _retire(claim.jobOf(), absentee, Math.ceilDiv(market.amountsOf(claim).price, 4), market.attemptOf(claim).raises);
     }
 
     /// @notice Pays an attestation that has outlasted its window, or ends the audit of a claim that has fallen.
@@ -172,7 +172,7 @@ contract Audits is Seats {
         bounty = stake / 4;
         emit AttesterConvicted(claim, verifier, stake);
         _fail(claim, market.attemptOf(claim).status == Status.Claimed);
-        _retire(claim.jobOf(), verifier, 0);
+        _retire(claim.jobOf(), verifier, 0, 0);
         vault.seize(verifier, stake);
         vault.burn(stake - bounty);
     }

@@ -235,7 +235,7 @@ contract Disputes is Seals, IDisputes {
     }
 
     function _checkStatement(ClaimId claim, Statement calldata statement) private view {
-        bytes28 assignment = assignmentHash(statement.recipe, statement.inputs, statement.presence);
+        bytes27 assignment = assignmentHash(statement.recipe, statement.inputs, statement.presence);
         if (
             statementHash(assignment, statement.checkpoints, statement.outputs) != market.attemptOf(claim).statementHash
         ) {

@@ -31,7 +31,9 @@ abstract contract Inputs is Jobs {
         /// @dev Whether to start every carry from its default, for when one cannot be fetched.
         bool restart;
         /// @dev The `assignmentHash` that the solver has checked and fetched.
-        bytes28 expected;
+        bytes27 expected;
+        /// @dev The rate that it has seen, so that no raise locks more of its stake than it meant to risk.
+        uint96 rate;
     }
 
     struct Resolution {

@@ -2,6 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
 import {BASIS_POINTS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
@@ -44,15 +45,18 @@ abstract contract Jobs {
     mapping(uint256 job => Job) public jobs;
     mapping(uint256 job => mapping(uint32 slot => Binding)) public bindings;
     mapping(uint256 job => Terms) internal _terms;
+    mapping(uint256 job => mapping(uint8 raises => uint96)) internal _pastRates;
 
     event Posted(uint256 indexed job, address indexed builder, Terms terms, uint256 time, bytes cid);
     event Funded(uint256 indexed job, uint256 amount);
+    event Raised(uint256 indexed job, uint256 rate, uint256 verifierStake);
     event Bound(uint256 indexed job, uint32 slot, bytes32 root, uint256 time, bytes cid);
     event Closed(uint256 indexed job, uint256 refund);
 
     error BadTerms();
     error NotBuilder(address caller);
     error JobNotOpen(uint256 job);
+    error NotHigher(uint256 rate);
     error AlreadyBound(uint32 slot);
     error NotAdmitted(address owner);
     error NotEnoughEscrow(uint256 escrow, uint256 needed);
@@ -68,6 +72,7 @@ abstract contract Jobs {
         if (terms.deadline <= block.timestamp || terms.deadline > block.timestamp + MAX_PERIOD) revert BadTerms();
         if (terms.auditRate > BASIS_POINTS || terms.auditSegments == 0) revert BadTerms();
         if (terms.minVerifiers == 0 || terms.verifierStake == 0) revert BadTerms();
+        if (terms.raises != 0) revert BadTerms();
         if (terms.tasks == 0 || address(terms.referee).code.length == 0) revert BadTerms();
 
         job = ++jobCount;
@@ -83,6 +88,20 @@ abstract contract Jobs {
         _open(job).escrow += amount;
         emit Funded(job, amount);
         vault.collect(msg.sender, amount);
+    }
+
+    /// @notice Lifts the rate of leases to come, and adds to the escrow. Stakes rise with it, as a cheat's gain does.
+    /// @dev Nobody's risk grows unasked: an attempt keeps its rate, and a seat is fined only at one that it agreed to.
+    function raise(uint256 job, uint96 rate, uint128 amount) external {
+        if (msg.sender != _open(job).builder) revert NotBuilder(msg.sender);
+        Terms storage terms = _terms[job];
+        if (rate <= terms.rate) revert NotHigher(terms.rate);
+
+        uint256 verifierStake = Math.ceilDiv(uint256(terms.verifierStake) * rate, Math.max(terms.rate, 1));
+        _pastRates[job][terms.raises++] = terms.rate;
+        (terms.rate, terms.verifierStake) = (rate, SafeCast.toUint96(verifierStake));
+        emit Raised(job, rate, verifierStake);
+        fund(job, amount);
     }
 
     /// @notice Supplies, once, an input that was not known at posting.

@@ -49,14 +49,16 @@ abstract contract Leases is Inputs {
         bytes recipe,
         bytes32[] inputs,
         uint64 presence,
-        Edge[] edges
+        Edge[] edges,
+        Amounts amounts
     );
 
     error NotInPlan();
+    error RateChanged(uint256 rate);
     error TooFewVerifiers();
     error TaskTaken(ClaimId claim);
     error ParentUnreviewed(ClaimId parent);
-    error InputsChanged(bytes28 actual);
+    error InputsChanged(bytes27 actual);
 
     constructor(IAudits audits_) {
         audits = audits_;
@@ -69,11 +71,12 @@ abstract contract Leases is Inputs {
         _checkWorker(bid.owner);
         checkAdmission(job, bid.owner, Role.Solver);
         _checkTask(job, task, bid.proof);
+        if (bid.rate != _terms[job].rate) revert RateChanged(_terms[job].rate);
         Retries memory past;
         bool isAbandoned;
         (id, past, isAbandoned) = _nextAttempt(job, task.index);
         Resolution memory inputs = _resolve(bid, past.excluded, isAbandoned);
-        bytes28 assignment = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
+        bytes27 assignment = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
         if (assignment != bid.expected) revert InputsChanged(assignment);
 
         Attempt storage attempt = _attempts[id];
@@ -82,7 +85,7 @@ abstract contract Leases is Inputs {
         (attempt.work, attempt.exposure) = (task.work, task.exposure);
         attempt.edgesHash = edgesHashOf(inputs.edges);
         (attempt.segments, attempt.outputs, attempt.doublings) = (task.segments, task.outputs, past.doublings);
-        attempt.statementHash = assignment;
+        (attempt.raises, attempt.statementHash) = (_terms[job].raises, assignment);
 
         Amounts memory amounts = amountsOf(id);
         uint128 fromRepairs = _reserve(job, amounts.price + amounts.auditFee, past.wasClaimed);
@@ -91,7 +94,7 @@ abstract contract Leases is Inputs {
             _extras[id] = Extras(fromRepairs, uint64(inputs.skipped), reviewed);
         }
         ++jobs[job].unsettled;
-        _announce(id, bid, inputs);
+        _announce(id, bid, inputs, amounts);
         vault.lock(bid.owner, amounts.stake + amounts.deposit);
     }
 
@@ -104,8 +107,9 @@ abstract contract Leases is Inputs {
         (Attempt storage attempt, Terms storage terms) = (_attempts[id], _terms[id.jobOf()]);
         uint256 segments = attempt.segments;
         if (segments == 0) return amounts;
-        amounts.stake = (uint256(attempt.exposure) * terms.rate).toUint96();
-        amounts.price = uint128(attempt.work) * terms.rate;
+        uint96 rate = attempt.raises == terms.raises ? terms.rate : _pastRates[id.jobOf()][attempt.raises];
+        amounts.stake = (uint256(attempt.exposure) * rate).toUint96();
+        amounts.price = uint128(attempt.work) * rate;
         // The stake counts the work that waits on a task, so a cheap merge is not cheap to hold up.
         amounts.deposit = uint128(Math.max(Math.ceilDiv(amounts.price, 4), amounts.stake / 128) << attempt.doublings);
         amounts.auditFee = uint128(amounts.price * Math.min(terms.auditSegments, segments) / segments);
@@ -168,10 +172,18 @@ abstract contract Leases is Inputs {
         return (claimId(job, task, 1 + past.count), past, last.status == Status.Expired && last.lostDeposit);
     }
 
-    function _announce(ClaimId id, Bid calldata bid, Resolution memory inputs) private {
+    function _announce(ClaimId id, Bid calldata bid, Resolution memory inputs, Amounts memory amounts) private {
         uint256 deadline = _attempts[id].deadline;
         emit Leased(
-            id, bid.owner, msg.sender, deadline, bid.task.recipe, inputs.roots, uint64(inputs.presence), inputs.edges
+            id,
+            bid.owner,
+            msg.sender,
+            deadline,
+            bid.task.recipe,
+            inputs.roots,
+            uint64(inputs.presence),
+            inputs.edges,
+            amounts
         );
     }
 }

@@ -4,6 +4,7 @@ pragma solidity 0.8.37;
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
+import {Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
 import {IAudits} from "./interfaces/IPeers.sol";
@@ -21,6 +22,8 @@ abstract contract Seats is IAudits {
         uint40 enlistedIn;
         /// @dev The block since which it has been active, or zero while it is retired.
         uint40 activeSince;
+        /// @dev How many of its job's raises it has agreed to.
+        uint8 raises;
     }
 
     /// @dev A draw that lands on a retired seat is made again, this often at most.
@@ -46,6 +49,7 @@ abstract contract Seats is IAudits {
     error NotEnlisted();
     error NotRetired();
     error StakeTooSmall(uint256 least);
+    error RateChanged(uint256 rate);
     error JobRunning();
 
     constructor(Vault vault_, Market market_) {
@@ -58,12 +62,12 @@ abstract contract Seats is IAudits {
         vault.checkWorker(msg.sender, owner);
         market.checkAdmission(job, owner, Role.Verifier);
         if (seatNumber[job][owner] != 0) revert AlreadyEnlisted();
-        uint256 least = market.termsOf(job).verifierStake;
-        if (stake < least) revert StakeTooSmall(least);
+        Terms memory terms = market.termsOf(job);
+        if (stake < terms.verifierStake) revert StakeTooSmall(terms.verifierStake);
 
         Seat[] storage taken = seats[job];
         uint128 cumulative = _cumulative(taken, taken.length) + stake;
-        taken.push(Seat(owner, stake, cumulative, uint40(block.number), uint40(block.number)));
+        taken.push(Seat(owner, stake, cumulative, uint40(block.number), uint40(block.number), terms.raises));
         seatNumber[job][owner] = taken.length;
         ++activeSeats[job];
         emit Enlisted(job, owner, stake);
@@ -71,17 +75,20 @@ abstract contract Seats is IAudits {
     }
 
     /// @notice Makes up a retired seat's fines, and puts it back in the draw for seeds that are still to come.
-    function resume(uint256 job, address owner) external {
+    /// @param rate The job's, which the seat thereby agrees to.
+    function resume(uint256 job, address owner, uint96 rate) external {
         Branch.check();
         vault.checkWorker(msg.sender, owner);
         market.checkAdmission(job, owner, Role.Verifier);
         uint256 index = _indexOf(job, owner);
         Seat storage seat = seats[job][index];
         if (seat.activeSince != 0) revert NotRetired();
+        Terms memory terms = market.termsOf(job);
+        if (rate != terms.rate) revert RateChanged(terms.rate);
 
         uint96 fines = uint96(seat.cumulative - _cumulative(seats[job], index)) - seat.stake;
         seat.stake += fines;
-        seat.activeSince = uint40(block.number);
+        (seat.activeSince, seat.raises) = (uint40(block.number), terms.raises);
         ++activeSeats[job];
         emit Resumed(job, owner);
         vault.lock(owner, fines);
@@ -113,11 +120,12 @@ abstract contract Seats is IAudits {
     }
 
     /// @dev Takes a seat out of the draw, so that a verifier who has gone holds up few audits and pays few fines.
-    function _retire(uint256 job, address owner, uint256 fine) internal {
+    /// There is no fine for a claim with more `raises` than the seat agreed to, whose stake it may be unable to match.
+    function _retire(uint256 job, address owner, uint256 fine, uint8 raises) internal {
         // The draw may have found no seat, or the seat may have left.
         if (seatNumber[job][owner] == 0) return;
         Seat storage seat = seats[job][_indexOf(job, owner)];
-        uint96 paid = uint96(Math.min(seat.stake, fine));
+        uint96 paid = raises > seat.raises ? 0 : uint96(Math.min(seat.stake, fine));
         seat.stake -= paid;
         _deactivate(job, seat);
         emit Retired(job, owner, paid);

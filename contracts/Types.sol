@@ -31,7 +31,7 @@ uint256 constant MAX_SEGMENTS = 256;
 uint256 constant MAX_RECIPE_BYTES = 2048;
 uint256 constant BASIS_POINTS = 10_000;
 
-/// @notice What a builder fixes when it posts a job. Times are in seconds.
+/// @notice What a builder fixes when it posts a job. Only `raise` changes any of it. Times are in seconds.
 /// @dev Every call in a task's life reads the second slot, and most read no other.
 struct Terms {
     bytes32 plan;
@@ -47,6 +47,8 @@ struct Terms {
     uint16 minVerifiers;
     /// @dev How long a claim or an attestation can be challenged.
     uint32 window;
+    /// @dev How often the rate has been raised. Zero at posting.
+    uint8 raises;
     /// @dev The zero address admits everyone.
     IGate gate;
     /// @dev The least stake that a verifier enlists with.
@@ -206,8 +208,10 @@ struct Attempt {
     uint8 outputs;
     /// @dev How often the deposit was doubled.
     uint8 doublings;
+    /// @dev Its job's count at the lease, which fixes its rate.
+    uint8 raises;
     /// @dev `assignmentHash` while leased, then `statementHash`.
-    bytes28 statementHash;
+    bytes27 statementHash;
 }
 
 /// @notice The tokens that hang on an attempt. They follow from its task and its job's terms.
@@ -257,17 +261,17 @@ function edgesHashOf(Edge[] memory edges) pure returns (bytes20) {
     return bytes20(digest);
 }
 
-function assignmentHash(bytes calldata recipe, bytes32[] memory inputs, uint64 presence) pure returns (bytes28) {
+function assignmentHash(bytes calldata recipe, bytes32[] memory inputs, uint64 presence) pure returns (bytes27) {
     bytes32 digest;
     assembly ("memory-safe") {
         digest := keccak256(add(inputs, 32), shl(5, mload(inputs)))
     }
-    return bytes28(keccak256(abi.encode(recipe, digest, presence)));
+    return bytes27(keccak256(abi.encode(recipe, digest, presence)));
 }
 
-function statementHash(bytes28 assignment, bytes32[] calldata checkpoints, bytes32[] calldata outputs)
+function statementHash(bytes27 assignment, bytes32[] calldata checkpoints, bytes32[] calldata outputs)
     pure
-    returns (bytes28)
+    returns (bytes27)
 {
-    return bytes28(keccak256(abi.encode(assignment, checkpoints, outputs)));
+    return bytes27(keccak256(abi.encode(assignment, checkpoints, outputs)));
 }

@@ -102,7 +102,7 @@ def test_a_frozen_trainer_shows_as_stalled_and_is_stopped_once_it_cannot_be_paid
     with suppress(psutil.NoSuchProcess):
         stage.wait(lambda: trainer.status() == psutil.STATUS_ZOMBIE, patience_s=60)
     wait_for(stage, market, Status.EXPIRED)
-    slashed, deposits = losses_of(stage.state, market.plan, solver.address)
+    slashed, deposits = losses_of(stage.state, solver.address)
     assert slashed == 0 < deposits == -stage.net(solver)
 
 
@@ -185,7 +185,7 @@ def test_a_verifier_on_another_back_end_passes_an_honest_solver_and_catches_one_
     cheat = market.solver(Liar(honest(), lie_in))
     stage.play_out(cheat)
     assert next(iter(stage.state.disputes.values())).outcome is Outcome.DEFENDER_WRONG
-    assert losses_of(stage.state, market.plan, cheat.address).slashed > 0
+    assert losses_of(stage.state, cheat.address).slashed > 0
     assert stage.net(solver) > 0
 
 

@@ -54,7 +54,9 @@ contract EventsTest is Staged {
         RECORDER.recordLogs();
         id = scene.lease(task, SOLVER);
         (,, statement.recipe, statement.inputs, statement.presence, edges) = abi.decode(
-            _last("Leased(uint256,address,address,uint256,bytes,bytes32[],uint64,uint256[])"),
+            _last(
+                "Leased(uint256,address,address,uint256,bytes,bytes32[],uint64,uint256[],(uint128,uint128,uint128,uint128))"
+            ),
             (address, uint256, bytes, bytes32[], uint64, Edge[])
         );
         scene.claim(id);

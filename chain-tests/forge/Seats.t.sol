@@ -54,7 +54,7 @@ contract SeatsTest is Staged {
         refuses(Leases.TooFewVerifiers.selector);
         scene.lease(1, SOLVER);
         refuses(Vault.NotWorker.selector, address(this), VERIFIER);
-        audits.resume(1, VERIFIER);
+        audits.resume(1, VERIFIER, RATE);
         refuses(Seats.NotEnlisted.selector);
         scene.resume(RIVAL);
 

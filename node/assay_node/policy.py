@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
-from assay_protocol.records import BASIS_POINTS, NOBODY, Job
+from assay_protocol.records import BASIS_POINTS, NOBODY, Job, Status, Terms
 from assay_protocol.rules import bond_for
 from assay_protocol.statements import Address
 
@@ -65,7 +65,7 @@ class Policy:
         audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + self.away_s
         return _first(
             {
-                "its escrow does not cover its plan": job.funded < pay,
+                "its escrow does not cover its plan": job.funded < pay - _saved_by_leasing_early(job, plan),
                 "it asks for too much stake for its pay": (
                     max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay
                 ),
@@ -79,7 +79,14 @@ class Policy:
 
     def can_audit(self, job: Job, plan: Plan, stake: int, committed: int) -> bool:
         """Whether a seat could be honoured, beside the stake that is committed to other seats."""
-        return seat_commitment(job, plan) <= min(int(stake * self.greatest_share), stake - committed)
+        return seat_commitment(job.terms, plan) <= min(int(stake * self.greatest_share), stake - committed)
+
+
+def _saved_by_leasing_early(job: Job, plan: Plan) -> int:
+    """Attempts from before a raise cost less than their work would now."""
+    early = (each for each in job.latest.values() if each.raises < job.terms.raises) if job.terms.raises else ()
+    live = (each for each in early if each.stands or each.status is Status.LEASED)
+    return sum(job.terms.rate * plan.tasks[each.id.task].work - each.amounts.price for each in live)
 
 
 def _first(objections: dict[str, bool]) -> str | None:
@@ -92,10 +99,10 @@ def is_barred(job: Job, solver: Address, task: int) -> bool:
     return solver in job.convicted or forfeits.count(task) > 1 or len(forfeits) >= MAX_MISSES
 
 
-def seat_commitment(job: Job, plan: Plan) -> int:
+def seat_commitment(terms: Terms, plan: Plan) -> int:
     """The seat, a bond, and the attestations that it may have open at once."""
-    terms, exposures = job.terms, plan.exposures
+    exposures = plan.exposures
     # Three standard deviations above the count for a verifier who gets every audit in the job.
     expected = len(exposures) * terms.audit_rate / BASIS_POINTS
     attestations = exposures[: math.ceil(expected + 3 * math.sqrt(expected)) + 1]
-    return terms.verifier_stake + bond_for(job, plan.peak.work) + terms.rate * sum(attestations)
+    return terms.verifier_stake + bond_for(terms, terms.rate * plan.peak.work) + terms.rate * sum(attestations)

@@ -62,9 +62,9 @@ def accuse(view: View, subject: Subject, segment: int) -> Iterator[Call]:
     is_in_hand = state.is_disputed(subject) and not view.is_past(last_second - 2 * MARGIN_S)
     if view.is_past(last_second - MARGIN_S):
         yield _challenge(view, subject, segment)
-    elif not is_in_hand and (plan := view.plan_of(job)):
+    elif not is_in_hand:
         digest = seal_digest(view.me, subject, _salt(view, subject, segment))
-        yield calls.seal(view.me, digest, bond_for(job, plan.tasks[subject.claim.task].work))
+        yield calls.seal(view.me, digest, bond_for(job.terms, state.attempts[subject.claim].amounts.price))
 
 
 def _last_second(view: View, subject: Subject) -> int:

@@ -8,7 +8,7 @@ from assay_protocol.chain import Call
 from assay_protocol.contacts import Contact
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
-from assay_protocol.records import Attempt, Dispute, Hearing
+from assay_protocol.records import Attempt, Dispute, Hearing, Job
 from assay_protocol.rules import Offer
 from assay_protocol.statements import Address, ClaimId, Result, Subject
 
@@ -16,7 +16,7 @@ from assay_protocol.statements import Address, ClaimId, Result, Subject
 def lease(job: int, plan: Plan, offer: Offer, owner: Address) -> Call:
     outputs = tuple(parent.claim.result.outputs if parent else () for parent in offer.parents)
     proof = tuple(plan.proof(offer.task.index))
-    bid = (job, owner, offer.task.packed, proof, outputs, offer.restart, offer.assignment.hash)
+    bid = (job, owner, offer.task.packed, proof, outputs, offer.restart, offer.assignment.hash, offer.rate)
     return Call("Market", "lease", (bid,))
 
 
@@ -38,6 +38,10 @@ def settle(attempt: Attempt) -> Call:
 
 def release(attempt: Attempt) -> Call:
     return Call("Market", "release", (attempt.id.packed, _edges(attempt)))
+
+
+def resume(job: Job, owner: Address) -> Call:
+    return Call("Audits", "resume", (job.id, owner, job.terms.rate))
 
 
 def draw(attempt: ClaimId) -> Call:

@@ -8,6 +8,7 @@ from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_SEGMENTS
 from assay_protocol.records import (
     NOBODY,
+    Amounts,
     Attempt,
     Audit,
     AuditStage,
@@ -99,17 +100,21 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             job.bindings[fields["slot"]] = Binding(fields["root"], fields["time"], _cid(fields))
         case "Funded":
             job.funded += fields["amount"]
+        case "Raised":
+            raised = {"rate": fields["rate"], "verifier_stake": fields["verifierStake"], "raises": job.terms.raises + 1}
+            job.terms = job.terms._replace(**raised)
         case "Fell":
             job.falls += 1
         case "Closed":
             job.closed = True
         case "Enlisted":
-            job.seats[fields["verifier"]] = Seat()
+            job.seats[fields["verifier"]] = Seat(job.terms)
         case "Retired":
             job.seats[fields["verifier"]].is_active = False
             job.seats[fields["verifier"]].retirements += 1
         case "Resumed":
-            job.seats[fields["verifier"]].is_active = True
+            seat = job.seats[fields["verifier"]]
+            seat.is_active, seat.terms = True, job.terms
         case "Vacated":
             del job.seats[fields["verifier"]]
 
@@ -123,7 +128,7 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         assignment = Assignment(fields["recipe"], fields["inputs"], fields["presence"])
         edges = tuple(map(Edge.unpack, fields["edges"]))
         attempt = Attempt(claim, fields["solver"], assignment, edges, fields["deadline"], worker=fields["worker"])
-        attempt.reviewed = job.falls
+        attempt.amounts, attempt.raises, attempt.reviewed = Amounts(*fields["amounts"]), job.terms.raises, job.falls
         state.attempts[claim] = job.latest[claim.task] = attempt
     attempt = state.attempts[claim]
     match name:

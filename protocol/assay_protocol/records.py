@@ -25,6 +25,7 @@ class Terms(NamedTuple):
     audit_segments: int
     min_verifiers: int
     window_s: int
+    raises: int
     gate: Address
     verifier_stake: int
     referee: Address
@@ -32,6 +33,13 @@ class Terms(NamedTuple):
     audit_time_s: int
     bond: int
     keep_s: int = 0
+
+
+class Amounts(NamedTuple):
+    price: int = 0
+    stake: int = 0
+    deposit: int = 0
+    audit_fee: int = 0
 
 
 class Status(Enum):
@@ -139,6 +147,9 @@ class Attempt:
     standing: Standing = Standing.CURRENT
     settled_at: int = 0
     worker: Address = NOBODY
+    amounts: Amounts = field(default_factory=Amounts)
+    raises: int = 0
+    """Its job's count at the lease."""
     lost_deposit: bool = False
     reviewed: int = 0
     """How many of its job's falls its standing takes into account."""
@@ -169,6 +180,8 @@ class Attempt:
 
 @dataclass
 class Seat:
+    terms: Terms
+    """Those that it last agreed to. Its job's rate may have been raised since."""
     is_active: bool = True
     retirements: int = 0
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Input, Need, Origin, Task
-from assay_protocol.records import Attempt, AuditStage, Dispute, Edge, Job, Standing, Status, Turn
+from assay_protocol.records import Attempt, AuditStage, Dispute, Edge, Job, Standing, Status, Terms, Turn
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, Assignment, ClaimId, Subject
 
@@ -21,6 +21,7 @@ class Offer:
     """For each input, the attempt that supplies it."""
     restart: bool
     opens_at: int
+    rate: int
 
 
 class _Supply(NamedTuple):
@@ -63,7 +64,7 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     presence = sum(1 << position for position, supply in enumerate(taken) if supply)
     parents = tuple(supply.parent if supply else None for supply in taken)
     opens_at = ready_at + task.patience_s if must_wait or lacks_optional else job.posted_at
-    return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at)
+    return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at, job.terms.rate)
 
 
 def _supply(job: Job, wanted: Input) -> _Supply | None:
@@ -122,11 +123,6 @@ def _inherit(parent: Attempt, edge: Edge) -> Standing:
     return Standing.CURRENT
 
 
-def deposit_for(job: Job, task: Task) -> int:
-    """That of a task's first lease."""
-    return max(-(-job.terms.rate * task.work // 4), job.terms.rate * task.exposure // 128)
-
-
 def is_held(state: Snapshot, attempt: Attempt) -> bool:
     """Whether something other than time keeps a claim from settling, or a dropped one from being released."""
     if attempt.claim.audit.stage is not AuditStage.CLOSED or state.is_disputed(Subject(attempt.id)):
@@ -156,5 +152,5 @@ def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
     return [Subject(attempt.id)] * is_open + [Subject(attempt.id, audit.attestation)] * is_attested
 
 
-def bond_for(job: Job, work: int) -> int:
-    return min(2 * (job.terms.bond + job.terms.rate * work), 2**96 - 1)
+def bond_for(terms: Terms, price: int) -> int:
+    return min(2 * (terms.bond + price), 2**96 - 1)

@@ -44,7 +44,7 @@ class Assignment:
     @property
     def hash(self) -> bytes:
         values = [self.recipe, keccak(b"".join(self.inputs)), self.presence]
-        return keccak(eth_abi.encode(["bytes", "bytes32", "uint64"], values))[:28]
+        return keccak(eth_abi.encode(["bytes", "bytes32", "uint64"], values))[:27]
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ def decide(view: View) -> Iterator[Call]:
     yield from defend(view)
     yield from prosecute(view)
     for attempt in sorted(mine, key=lambda each: each.claim.audit.deadline):
-        if attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED:
+        is_due = attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED
+        if is_due and not _is_excused(view, attempt, seated):
             yield from _audit(view, attempt)
     yield from vote(view)
     for job in seated:
@@ -60,21 +61,41 @@ def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
         yield from complain(view, attempt)
 
 
+def _commitments(view: View, seated: list[Job]) -> tuple[int, set[int]]:
+    """The stake that its seats may need, and the jobs whose present rate that allows for."""
+    held = [(job, plan, job.seats[view.me].terms) for job in seated if (plan := view.plan_of(job))]
+    committed = sum(seat_commitment(agreed, plan) for _, plan, agreed in held)
+    allowed = {job.id for job, _, agreed in held if agreed == job.terms}
+    for job, plan, agreed in held:
+        elsewhere = committed - seat_commitment(agreed, plan)
+        if job.id not in allowed and view.fit_plan(job) and view.policy.can_audit(job, plan, view.stake(), elsewhere):
+            committed = elsewhere + seat_commitment(job.terms, plan)
+            allowed.add(job.id)
+    return committed, allowed
+
+
+def _is_excused(view: View, attempt: Attempt, seated: list[Job]) -> bool:
+    """A builder's raise must not take the stake that other jobs' audits need. Such an absence is not fined."""
+    seat = view.state.jobs[attempt.id.job].seats.get(view.me)
+    is_raised = seat is not None and attempt.raises > seat.terms.raises
+    return is_raised and attempt.id.job not in _commitments(view, seated)[1]
+
+
 def _enlist(view: View, seated: list[Job]) -> Iterator[Call]:
-    held = [(job, view.plan_of(job)) for job in seated]
-    if not view.conditions.is_taking_work or not all(plan for _, plan in held):
+    plans = [view.plan_of(job) for job in seated]
+    if not view.conditions.is_taking_work or not all(plans):
         return
-    committed = sum(seat_commitment(job, plan) for job, plan in held if plan)
+    committed, allowed = _commitments(view, seated)
     for job, plan in view.open_jobs():
         seat = job.seats.get(view.me)
-        if seat is None and not view.policy.can_audit(job, plan, view.stake(), committed):
+        if not (job.id in allowed if seat else view.policy.can_audit(job, plan, view.stake(), committed)):
             view.declined[job.id] = "a seat and its attestations would lock too much of this stake"
         elif seat is None and not seat_pays(job, plan, view.conditions.gas_price):
             view.declined[job.id] = UNPAID
         elif seat is None:
             yield Call("Audits", "enlist", (job.id, view.me, job.terms.verifier_stake))
         elif not seat.is_active and seat.retirements < MAX_MISSES and view.me not in job.convicted:
-            yield Call("Audits", "resume", (job.id, view.me))
+            yield calls.resume(job, view.me)
 
 
 def _leave(view: View, seated: list[Job]) -> Iterator[Call]:

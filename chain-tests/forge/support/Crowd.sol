@@ -33,6 +33,7 @@ enum Feat {
     Unsealing,
     Discard,
     Demotion,
+    Raise,
     RefusedTransfer,
     Reentry
 }
@@ -257,6 +258,10 @@ abstract contract Crowd is Staged {
         uint96 amount = uint96((random >> 24) % (2 * SEAT));
         scene.select(job);
         if (kind > 13) return _resume(kind == 14 ? VERIFIER : RIVAL);
+        if (kind == 13) {
+            scene.raise(market.termsOf(job).rate + 1, amount);
+            return _did(Feat.Raise);
+        }
         // Closing a job early would leave the rest of the run with nothing to do.
         bool closes = kind < 2 && attempts.length > 3 * TASKS;
         vm.prank(closes ? BUILDER : party);

@@ -78,6 +78,11 @@ contract Scene is Deployment, Planner {
         market.bind(job, slot, _boundRoot(slot), "data");
     }
 
+    function raise(uint96 rate, uint128 amount) external {
+        vm.prank(BUILDER);
+        market.raise(job, rate, amount);
+    }
+
     function close() external {
         vm.prank(BUILDER);
         market.close(job);
@@ -164,8 +169,9 @@ contract Scene is Deployment, Planner {
     }
 
     function resume(address verifier) external {
+        uint96 rate = market.termsOf(job).rate;
         vm.prank(verifier);
-        audits.resume(job, verifier);
+        audits.resume(job, verifier, rate);
     }
 
     /// @notice Mines the claim's seed block, with a hash made from `luck`, and draws.
@@ -296,7 +302,8 @@ contract Scene is Deployment, Planner {
                 (input.need() == Need.Optional ? 2 : 0) | (input.isTolerated() && input.need() != Need.Carry ? 1 : 0);
             edges[i] = Edge.wrap(ClaimId.unwrap(parent) << 2 | flags);
         }
-        bid.expected = bytes28(keccak256(abi.encode(bid.task.recipe, keccak256(abi.encodePacked(roots)), presence)));
+        bid.rate = market.termsOf(job).rate;
+        bid.expected = bytes27(keccak256(abi.encode(bid.task.recipe, keccak256(abi.encodePacked(roots)), presence)));
     }
 
     function _statement(ClaimId id) private view returns (Statement memory statement) {

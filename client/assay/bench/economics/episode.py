@@ -9,7 +9,6 @@ from assay.cheats.roles import rubber_stamping, withholding
 from assay_node import solver
 from assay_node.view import Decide
 from assay_protocol import calls
-from assay_protocol.chain import Call
 from assay_protocol.ipfs import Cid
 from assay_protocol.records import SEED_BLOCKS, AuditStage
 from assay_protocol.rules import offer_of
@@ -63,7 +62,7 @@ class Episode:
                 arena.cheat.send(calls.draw(attempt.id))
             case Event.ABSENT:
                 arena.network.skip(attempt.claim.audit.deadline + 1 - self._market.state.now)
-                resume = Call("Audits", "resume", (self._market.number, arena.colluder.address))
+                resume = calls.resume(self._market.job, arena.colluder.address)
                 arena.send_together(arena.colluder, calls.redraw(attempt.id), resume)
             case Event.ATTEST | Event.STAMP:
                 self._attest(rubber_stamping(verifier.decide) if event is Event.STAMP else verifier.decide)

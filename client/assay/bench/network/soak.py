@@ -63,9 +63,7 @@ def soak(folder: Path, seconds: float, say: Say) -> Soak:
                 say(f"  {len(samples)} jobs in {time.monotonic() - started:,.0f} s")
         took_s, state = time.monotonic() - started, stage.state
         idle.append(_idling(stage))
-        slashed, deposits = map(
-            sum, zip(*(losses_of(state, market.plan, m.address) for m in stage.members), strict=True)
-        )
+        slashed, deposits = map(sum, zip(*(losses_of(state, m.address) for m in stage.members), strict=True))
         nodes = {m.name: _quarters(each) for m, each in zip(stage.members, zip(*samples, strict=True), strict=True)}
     return Soak(took_s, len(samples), len(state.disputes), slashed / RATE, deposits / RATE, nodes, idle)
 

@@ -115,7 +115,7 @@ class Stage(Fleet):
 
     def outcome_of(self, market: Marketplace, work: Work) -> dict[str, Any]:
         state = self.state
-        job, losses = state.jobs[market.number], [losses_of(state, market.plan, each.address) for each in self.members]
+        job, losses = state.jobs[market.number], [losses_of(state, each.address) for each in self.members]
         last = job.latest.get(work.model.task)
         return {
             "finished": job.is_complete and not state.unsettled(),
@@ -131,12 +131,14 @@ def slanderer(market: Marketplace, is_target: Callable[[Attempt], bool] = lambda
     return Node(market, roles.slandering(whistleblower.decide, is_target), stake=0)
 
 
-def losses_of(state: Snapshot, plan: Plan, owner: Address) -> Losses:
+def losses_of(state: Snapshot, owner: Address) -> Losses:
     """Once an owner has lost a dispute, all that it has lost counts as slashed."""
     seized, disputes = state.accounts.seized.get(owner, 0), state.disputes.values()
     failed = (d for d in disputes if d.outcome in (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE))
     bonds = sum(
-        bond_for(state.jobs[d.claim.job], plan.tasks[d.claim.task].work) for d in failed if d.challenger == owner
+        bond_for(state.jobs[d.claim.job].terms, state.attempts[d.claim].amounts.price)
+        for d in failed
+        if d.challenger == owner
     )
     was_convicted = any(each.has_convicted and each.defender == owner for each in disputes)
     return Losses(seized + bonds, 0) if was_convicted or bonds else Losses(0, seized)
