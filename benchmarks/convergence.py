@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from assay.compiled import compile_job
-from assay.data import window_starts
+from assay.data.corpus import window_starts
 from assay.home import scratch_folder
 from assay.jobfile import JobFile, load_job
 from assay.methods.lane import learning_rates

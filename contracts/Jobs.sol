@@ -51,7 +51,7 @@ abstract contract Jobs {
     event Funded(uint256 indexed job, uint256 amount);
     event Raised(uint256 indexed job, uint256 rate, uint256 verifierStake);
     event Bound(uint256 indexed job, uint32 slot, bytes32 root, uint256 time, bytes cid);
-    event Closed(uint256 indexed job, uint256 refund);
+    event Closed(uint256 indexed job, uint256 refund, bool isEarly);
 
     error BadTerms();
     error NotBuilder(address caller);
@@ -66,7 +66,8 @@ abstract contract Jobs {
     }
 
     /// @notice Posts a plan by its root, so the cost does not depend on the plan's size. Jobs count from 1.
-    /// @param cid Where nodes find the plan, its programs and its constants.
+    /// @param cid Where nodes find the plan, its programs and its constants. After it may come "#" and the root,
+    /// in hex, of a description that is listed there too.
     function post(Terms calldata terms, uint128 escrow, bytes calldata cid) external returns (uint256 job) {
         if (!_isPeriod(terms.window) || !_isPeriod(terms.clock) || !_isPeriod(terms.auditTime)) revert BadTerms();
         if (terms.deadline <= block.timestamp || terms.deadline > block.timestamp + MAX_PERIOD) revert BadTerms();
@@ -121,7 +122,7 @@ abstract contract Jobs {
 
         (uint128 escrow, uint128 repairs) = (state.escrow, state.repairs);
         (state.closed, state.escrow, state.repairs) = (true, 0, 0);
-        emit Closed(job, escrow);
+        emit Closed(job, escrow, block.timestamp <= _terms[job].deadline);
         _restore(job, escrow, repairs);
     }
 

@@ -19,6 +19,8 @@ PYTHON = VENV / "bin" / "python"
 TORCH = "torch==2.13.0"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
+BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+
 # What the wheels load from the system, with its package on Debian and on Fedora.
 LIBRARIES = {
     "libstdc++.so.6": ("libstdc++6", "libstdc++"),
@@ -80,15 +82,24 @@ def missing_build_tools(is_fedora: bool) -> list[str]:
     return missing
 
 
-def install_system_packages() -> None:
-    manager = next(filter(shutil.which, ("apt-get", "dnf")), None)
+def package_manager() -> str | None:
+    return next(filter(shutil.which, ("apt-get", "dnf")), None)
+
+
+def missing_packages() -> list[str]:
+    manager = package_manager()
     missing = [names[manager == "dnf"] for library, names in LIBRARIES.items() if not loads(library)]
     if not importlib.util.find_spec("ensurepip"):
         missing.append("python3-pip" if manager == "dnf" else f"python3.{sys.version_info.minor}-venv")
     if not any(VENV.glob("lib/*/site-packages/fastecdsa")):
         missing += missing_build_tools(manager == "dnf")
+    return missing
+
+
+def install_system_packages(missing: list[str]) -> None:
     if not missing:
         return
+    manager = package_manager()
     sudo = [] if os.geteuid() == 0 else ["sudo", "-n"]
     if manager and (not sudo or (shutil.which("sudo") and attempt([*sudo, "true"]) is None)):
         say(f"Installing {', '.join(missing)}")
@@ -121,7 +132,7 @@ def set_up(extras: str) -> None:
     if PYTHON.exists() and stamp.exists() and stamp.read_text() in (wanted + extras, wanted + "[dev]"):
         return
     if sys.platform == "linux":
-        install_system_packages()
+        install_system_packages(missing_packages())
     say("Making .venv")
     require([sys.executable, "-m", "venv", str(VENV)], ".venv could not be made")
     pip = [str(PYTHON), "-m", "pip", "install", "--disable-pip-version-check"]
@@ -138,6 +149,8 @@ def main(arguments: list[str]) -> None:
         with (VENV / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             set_up("[dev]" if is_test else "")
+            if is_test and "--full" in arguments and not any(map(shutil.which, BROWSERS)):
+                install_system_packages(["chromium"])
     except (SetupError, OSError) as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:

@@ -49,6 +49,22 @@ def test_a_deployment_on_a_plain_endpoint_can_be_staked_in(tmp_path):
         assert user.report("stake", "show")["workers"] == [user.worker.address]
 
 
+def test_a_deployment_can_use_a_token_that_exists(network, user, tmp_path):
+    out, token = tmp_path / "second.json", network.chain.deployment.address("Token")
+    deploy = ("deploy", "--out", out, "--yes", "--token")
+    for other in (user.owner.address, network.chain.deployment.address("Vault")):
+        assert "no ERC-20" in user.refusal(*deploy, other)
+    assert "for a new token" in user.refusal(*deploy, token, "--token-supply", "5")
+    # This code returns 6 to every call.
+    network.chain.request("anvil_setCode", user.worker.address, "0x60065f5260205ff3")
+    assert "6 decimals" in user.refusal(*deploy, user.worker.address)
+    assert network.chain.rpc.nonce(user.owner.address, "pending") == 0
+
+    shown = user.report(*deploy, token)
+    assert user.report("stake", "add", "1000", "--deployment", out, "--yes")["wallet"] == "999000"
+    assert (shown["token"], network.chain.read(Call("Token", "balanceOf", (shown["vault"],)))) == (token, 1000 * TOKEN)
+
+
 def test_foundry_signs_with_a_keystore_of_assays(network, user, tmp_path):
     (tmp_path / "Empty.sol").write_text("// SPDX-License-Identifier: MIT\npragma solidity ^0.8.0;\ncontract Empty {}\n")
     tools = provision()

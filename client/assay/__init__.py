@@ -7,25 +7,64 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from assay.client import Cancellation, Client, NotReadyError
+    from assay.errors import InputError
     from assay.exact_init import ExactInit
-    from assay.jobfile import TrainingTable as Training
+    from assay.jobfile import Training
+    from assay.jobs.checking import DataReport, check_job
+    from assay.jobs.download import Download
+    from assay.jobs.payments import Submission
+    from assay.jobs.progress import JobStatus, JobSummary
+    from assay.jobs.quote import Quote
+    from assay.jobs.starter import init_job
+    from assay.jobs.verification import Verification
     from assay.sdk import ModuleJob, ModuleRun, compile_module
+    from assay.training import TrainingReport, run_job
     from assay_engine.errors import AssayError
 
-__all__ = ["AssayError", "ExactInit", "ModuleJob", "ModuleRun", "Training", "compile_module"]
+__all__ = [
+    "AssayError",
+    "Cancellation",
+    "Client",
+    "DataReport",
+    "Download",
+    "ExactInit",
+    "InputError",
+    "JobStatus",
+    "JobSummary",
+    "ModuleJob",
+    "ModuleRun",
+    "NotReadyError",
+    "Quote",
+    "Submission",
+    "Training",
+    "TrainingReport",
+    "Verification",
+    "check_job",
+    "compile_module",
+    "init_job",
+    "run_job",
+]
 
 _HOMES = {
-    "AssayError": ("assay_engine.errors", "AssayError"),
-    "ExactInit": ("assay.exact_init", "ExactInit"),
-    "ModuleJob": ("assay.sdk", "ModuleJob"),
-    "ModuleRun": ("assay.sdk", "ModuleRun"),
-    "Training": ("assay.jobfile", "TrainingTable"),
-    "compile_module": ("assay.sdk", "compile_module"),
+    "assay.client": ("Cancellation", "Client", "NotReadyError"),
+    "assay.errors": ("InputError",),
+    "assay.exact_init": ("ExactInit",),
+    "assay.jobfile": ("Training",),
+    "assay.jobs.checking": ("DataReport", "check_job"),
+    "assay.jobs.download": ("Download",),
+    "assay.jobs.payments": ("Submission",),
+    "assay.jobs.progress": ("JobStatus", "JobSummary"),
+    "assay.jobs.quote": ("Quote",),
+    "assay.jobs.starter": ("init_job",),
+    "assay.jobs.verification": ("Verification",),
+    "assay.sdk": ("ModuleJob", "ModuleRun", "compile_module"),
+    "assay.training": ("TrainingReport", "run_job"),
+    "assay_engine.errors": ("AssayError",),
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'assay' has no attribute {name!r}")
-    module, attribute = _HOMES[name]
-    return getattr(import_module(module), attribute)
+    for module in (module for module, names in _HOMES.items() if name in names):
+        return getattr(import_module(module), name)
+    raise AttributeError(f"module 'assay' has no attribute {name!r}")

@@ -1,14 +1,22 @@
 """Amounts of the token and of the gas coin, as people write them. Both have 18 decimals, and nothing is rounded."""
 
 import re
+from decimal import Context, Decimal
+from typing import Annotated
+
+from pydantic import PlainSerializer
 
 from assay.errors import InputError
 
 DECIMALS = 18
 TOKEN: int = 10**DECIMALS
 
+Amount = Annotated[Decimal, PlainSerializer(lambda amount: f"{amount:f}", return_type=str, when_used="json")]
+"""In whole tokens or coins. JSON has it as a string, as its numbers would round it."""
+
 # No commas: 1,500 is a thousand times more to some readers than to others.
 _AMOUNT = re.compile(r"([0-9]{0,40})(?:\.([0-9]{0,60}))?")
+_EXPONENT = re.compile(r"[0-9]{1,20}(\.[0-9]{1,20})?[eE][+-]?[0-9]{1,2}")
 
 
 def parse_tokens(text: str) -> int:
@@ -24,3 +32,25 @@ def parse_tokens(text: str) -> int:
 def show_tokens(amount: int) -> str:
     whole, fraction = divmod(abs(amount), TOKEN)
     return f"{'-' * (amount < 0)}{whole}.{fraction:0{DECIMALS}}".rstrip("0").rstrip(".")
+
+
+def parse_price(option: str, price: str | float | Decimal) -> int:
+    """Unlike an amount, it may be written as 1e-6, as in a job file."""
+    text = str(price).strip()
+    try:
+        amount = parse_tokens(f"{Decimal(text):f}" if _EXPONENT.fullmatch(text) else text)
+    except InputError as error:
+        raise InputError(f"{option}: {error}") from error
+    if not amount:
+        raise InputError(f"{option}: it cannot be zero. Give more")
+    return amount
+
+
+def as_amount(amount: int) -> Decimal:
+    return Decimal(show_tokens(amount))
+
+
+def round_tokens(amount: int | Decimal) -> str:
+    """For reading: whole tokens, or four figures if that shows more. An integer is in the smallest units."""
+    exact = as_amount(amount) if isinstance(amount, int) else amount
+    return f"{exact:,.0f}" if abs(exact) >= 1000 else f"{exact.normalize(Context(prec=4)):f}"

@@ -68,6 +68,8 @@ class Blueprint:
         self.recipes: dict[bytes, Recipe] = {}
         self.tasks: list[Task] = []
         self.labels: list[str] = []
+        self.places: list[tuple[int, int | None]] = []
+        """Each task's round, and its lane unless it is a merge."""
 
     def constant(self, bundle: Bundle) -> Input:
         root = bundle_root(bundle)
@@ -91,6 +93,7 @@ class Blueprint:
         recipe: Recipe,
         inputs: Sequence[Input],
         *,
+        place: tuple[int, int | None] = (0, None),
         quorum: int = 0,
         voidable_work: int = 0,
         after: Output | None = None,
@@ -120,6 +123,7 @@ class Blueprint:
         )
         self.tasks.append(task)
         self.labels.append(label)
+        self.places.append(place)
         return [Output(index, number) for number in range(outputs)]
 
     def specs_of(self, output: Output) -> tuple[Spec, ...]:

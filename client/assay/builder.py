@@ -1,6 +1,7 @@
 """A builder's dealings with the market: publish a plan, fund it, and fetch what it made."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from eth_account.signers.local import LocalAccount
@@ -13,7 +14,7 @@ from assay_node.policy import MARGIN_S, Policy
 from assay_node.workbench import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import Plan
+from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
@@ -72,14 +73,25 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
     )
 
 
+def costs_of(tasks: Sequence[Task], rate: int, audit_segments: int) -> tuple[int, int]:
+    """The pay for each task once, and the fees if every one is audited. A lease reserves both until its draw."""
+    prices = [(task.work * rate, task.segments) for task in tasks]
+    return sum(price for price, _ in prices), sum(price * min(audit_segments, n) // n for price, n in prices)
+
+
 def price_of(plan: Plan, terms: Terms) -> int:
-    """The pay for every task once, and the fee for auditing it. Each lease reserves that until its draw."""
-    prices = [(task.work * terms.rate, task.segments) for task in plan.tasks]
-    return sum(price + price * min(terms.audit_segments, segments) // segments for price, segments in prices)
+    return sum(costs_of(plan.tasks, terms.rate, terms.audit_segments))
 
 
-def publish(store: Store, blueprint: Blueprint, plan: Plan) -> Cid:
-    roots = [store.put(PLAN, plan)]
+def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments: int) -> int:
+    """Twice the likely cost, as a reserve for reruns, and never less than all the leases could reserve at once."""
+    pay, fees = costs_of(tasks, rate, audit_segments)
+    return max(pay + fees, 2 * (pay + fees * audit_rate // BASIS_POINTS))
+
+
+def publish(store: Store, blueprint: Blueprint, plan: Plan, others: Sequence[Root] = ()) -> Cid:
+    """`others` are in the store already."""
+    roots = [*others, store.put(PLAN, plan)]
     roots += [store.put(PROGRAM, program) for program in blueprint.programs.values()]
     roots += [store.put(BUNDLE, bundle) for bundle in blueprint.constants.values()]
     return store.publish(roots)

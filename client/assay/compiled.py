@@ -1,9 +1,13 @@
 """A job file turned into a plan."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from assay.blueprint import Blueprint
-from assay.data import Corpus, read_documents, tokenise
+from assay.data.corpus import Corpus
+from assay.data.layout import lay_out
+from assay.data.reading import Sources, check_sources
 from assay.jobfile import JobFile
 from assay.language import LanguageWorkload
 from assay.methods.diloco import MAX_FAN_IN
@@ -40,30 +44,40 @@ class CompiledJob:
 
     @property
     def tokens_trained(self) -> int:
-        return self.corpus.train.counted(self.lanes.places, self.job.data.sequence_length)
+        return self.corpus.train.counted(self.lanes.places * self.corpus.stride, self.job.data.sequence_length)
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
         return self.workload.held_out_loss(backend, weights)
 
 
-def compile_job(job: JobFile, *, screened: bool = False, fan_in: int = MAX_FAN_IN) -> CompiledJob:
+def compile_job(
+    job: JobFile, *, screened: bool = False, fan_in: int = MAX_FAN_IN, sources: Sources | None = None
+) -> CompiledJob:
     """A plan that is to be posted should be `screened`. That takes longer, and gives the same model."""
-    documents = read_documents(job)
+    sources = sources or check_sources(job)
     model = load_model(job)
-    corpus, blueprint = tokenise(job, model, documents), Blueprint()
-    try:
+    corpus, blueprint = lay_out(job, model, sources), Blueprint()
+    with explained(job, corpus):
         workload = LanguageWorkload(job, model, corpus)
         lanes, outcome = write_tasks(blueprint, workload, job.training, screened=screened, fan_in=fan_in)
         plan = blueprint.plan()
+    return CompiledJob(job, model, corpus, blueprint, plan, lanes, outcome, workload)
+
+
+@contextmanager
+def explained(job: JobFile, corpus: Corpus) -> Iterator[None]:
+    """Turns the compiler's refusals into mistakes in the job file."""
+    try:
+        yield
     except PackingError as error:
-        raise job.error("data.train", f"{error}. Join the files into one") from error
+        remedy = "Set packing = false" if corpus.stride > 1 else "Join the files into one"
+        raise job.error("data.train", f"{error}. {remedy}") from error
     except UnsupportedModelError as error:
         raise job.error("model.base", f"{error}. Change its configuration, or choose another architecture") from error
     except InvalidProgramError as error:
         raise job.error("model.base", f"its step is too large: {error}. Choose a smaller model or batch") from error
     except InvalidPlanError as error:
         raise job.error("training.steps", f"{error}. Use more rounds of fewer steps") from error
-    return CompiledJob(job, model, corpus, blueprint, plan, lanes, outcome, workload)
 
 
 def check_memory(compiled: CompiledJob, memory_bytes: int) -> None:

@@ -1,77 +1,121 @@
-"""Writes a trained model as a folder that stock `transformers` loads, or `peft` for adapters."""
+"""Writes a trained model as a folder that stock `transformers` loads, or `peft` for adapters. It needs neither."""
 
 import json
 import os
 import shutil
 import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import torch
+import safetensors.numpy
+from pydantic import ValidationError
 
 from assay.errors import InputError
-from assay.jobfile import JobFile
-from assay.models import Model
+from assay.json_files import JSON_OBJECT
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
 
-RECORD = "assay.json"
-BASE = "base"
-# Left from an export of the other kind, these would be loaded in place of the new one.
-_MODEL_FILES = (
-    "config.json",
-    "generation_config.json",
-    "adapter_config.json",
-    "model*.safetensors*",
-    "adapter_model.*",
+RECORD, CARD, BASE, ADAPTER_CONFIG = "assay.json", "README.md", "base", "adapter_config.json"
+CARD_MARK = "<!-- Written by `assay job download`. -->"
+_LOADED_FILES = (
+    *("config.json", "generation_config.json", ADAPTER_CONFIG, "model*.safetensors*", "adapter_model.*"),
+    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
 )
+"""Left from another export, these would be loaded in place of the new one."""
 
 
-def check_destination(job: JobFile, out: Path) -> None:
+@dataclass(frozen=True)
+class Package:
+    """All of a model's folder but its trained weights."""
+
+    files: Mapping[str, bytes]
+    """The weights' file holds only the tensors that are not trained."""
+    names: Sequence[str]
+    """Of the trained tensors, in the order of the plan's output."""
+
+    @property
+    def weights_file(self) -> str:
+        return weights_file_among(self.files)
+
+
+def weights_file_among(files: Mapping[str, object]) -> str:
+    return "adapter_model.safetensors" if ADAPTER_CONFIG in files else "model.safetensors"
+
+
+def check_destination(out: Path, base: Path | None = None, has_card: bool = False) -> None:
     """Refuses, before any training, a folder that cannot be written or that holds someone else's model."""
-    if os.path.realpath(out) == os.path.realpath(job.resolve(job.model.base)):
+    if base and os.path.realpath(out) == os.path.realpath(base):
         raise InputError(f"--out: {out} holds the model that the job starts from. Name another folder")
-    if not (out / RECORD).exists() and any(any(out.glob(each)) for each in (*_MODEL_FILES, "*.safetensors", BASE)):
+    if not (out / RECORD).exists() and any(any(out.glob(each)) for each in (*_LOADED_FILES, "*.safetensors", BASE)):
         raise InputError(f"--out: {out} holds a model that Assay did not write. Name another folder")
+    if has_card and (out / CARD).exists() and not _is_our_card(out / CARD):
+        raise InputError(f"--out: the model card would replace {out / CARD}. Name another folder")
     nearest = next(each for each in (out, *out.absolute().parents) if os.path.lexists(each))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise InputError(f"--out: {nearest} is not a folder that you can write to. Name another")
 
 
-def export(model: Model, weights: Bundle, root: Root, out: Path) -> None:
-    trained = [each for each in model.module.parameters() if each.requires_grad]
-    with torch.no_grad():
-        for parameter, array in zip(trained, weights, strict=True):
-            parameter.copy_(torch.from_numpy(array))
+def check_names(out: Path, names: Iterable[str]) -> None:
+    """A stranger chooses a download's file names, so it may replace only what an earlier export wrote."""
+    earlier: object = None
+    with suppress(OSError, ValidationError):
+        earlier = JSON_OBJECT.validate_json((out / RECORD).read_bytes()).get("files")
+    for name in sorted({each.partition("/")[0] for each in names}):
+        if os.path.lexists(out / name) and not (isinstance(earlier, list) and name in earlier):
+            raise InputError(f"--out: the model would replace {out / name}. Name another folder")
+
+
+def export(
+    package: Package,
+    weights: Bundle,
+    root: Root,
+    out: Path,
+    base: Path | None = None,
+    provenance: Mapping[str, Any] = {},
+    card: str | None = None,
+) -> None:
+    """`base` is where this machine keeps the model that adapters were trained on, unless that is on the hub."""
+    files = dict(package.files)
+    tensors = safetensors.numpy.load(files.pop(package.weights_file)) | dict(zip(package.names, weights, strict=True))
+    base = out / BASE if f"{BASE}/config.json" in files else base
+    if base and ADAPTER_CONFIG in files:
+        moved = JSON_OBJECT.validate_json(files[ADAPTER_CONFIG]) | {"base_model_name_or_path": str(base.resolve())}
+        files[ADAPTER_CONFIG] = json_bytes(moved)
+    written = sorted({each.partition("/")[0] for each in package.files})
+    files[RECORD] = json_bytes({"format": 1, "model_root": f"0x{root.hex()}", "files": written, **provenance})
+    files |= {CARD: card.encode()} if card else {}
     out.mkdir(parents=True, exist_ok=True)
     # Written aside first, so that a full disk leaves an earlier export whole.
     with tempfile.TemporaryDirectory(dir=out, prefix=".partial-") as scratch:
-        if model.has_adapters:
-            _save_adapters(model, Path(scratch), out)
-        else:
-            model.module.save_pretrained(scratch)
-        model.tokenizer.save_pretrained(scratch)
-        Path(scratch, RECORD).write_text(json.dumps({"format": 1, "model_root": f"0x{root.hex()}"}) + "\n")
+        for name, data in files.items():
+            Path(scratch, name).parent.mkdir(exist_ok=True)
+            Path(scratch, name).write_bytes(data)
+        try:
+            safetensors.numpy.save_file(tensors, Path(scratch, package.weights_file), {"format": "pt"})
+        except safetensors.SafetensorError as error:
+            raise OSError(f"{out}: the weights could not be written: {error}") from error
+        shutil.copymode(Path(scratch, RECORD), Path(scratch, package.weights_file))
         _move_in(Path(scratch), out)
 
 
-def _save_adapters(model: Model, scratch: Path, out: Path) -> None:
-    """A model that started from scratch exists nowhere else, so it is saved beside its adapters."""
-    if model.is_scratch:
-        base = model.module.get_base_model()
-        own = {key.replace(".base_layer", ""): each for key, each in base.state_dict().items() if ".lora_" not in key}
-        base.save_pretrained(scratch / BASE, state_dict=own)
-        model.module.active_peft_config.base_model_name_or_path = str((out / BASE).resolve())
-    # peft would otherwise ask the hub whether the vocabulary has changed.
-    model.module.save_pretrained(scratch, save_embedding_layers=False)
-    (scratch / "README.md").unlink(missing_ok=True)
+def json_bytes(fields: Mapping[str, Any]) -> bytes:
+    return f"{json.dumps(fields, indent=2, sort_keys=True)}\n".encode()
+
+
+def _is_our_card(path: Path) -> bool:
+    return path.is_file() and CARD_MARK.encode() in path.read_bytes()
 
 
 def _move_in(scratch: Path, out: Path) -> None:
-    new = sorted(path.name for path in scratch.iterdir())
-    stale = [path for pattern in _MODEL_FILES for path in out.glob(pattern) if path.name not in new]
-    if BASE in new:
-        shutil.rmtree(out / BASE, ignore_errors=True)
+    # The record goes first, so that a move that is cut short leaves a folder that can be written again.
+    new = sorted((path.name for path in scratch.iterdir()), key=lambda name: name != RECORD)
+    stale = [path for pattern in _LOADED_FILES for path in out.glob(pattern)] + [out / CARD] * _is_our_card(out / CARD)
     for name in new:
+        if (scratch / name).is_dir():
+            shutil.rmtree(out / name, ignore_errors=True)
         (scratch / name).replace(out / name)
-    for path in stale:
+    for path in (each for each in stale if each.name not in new):
         path.unlink(missing_ok=True)

@@ -19,6 +19,7 @@ from pydantic import (
     model_validator,
 )
 
+from assay.data.shapes import Columns
 from assay.errors import InputError
 from assay.text import read_text
 
@@ -28,6 +29,7 @@ MAX_LANE_ROUNDS = 1 << 16
 MAX_JOB_ROWS = 1 << 28
 MAX_BATCH_TOKENS = 1 << 17
 DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS = 0.1, 3
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
 
 # The parser's memory grows with the square of a dotted key's depth.
@@ -60,6 +62,7 @@ class _Table(BaseModel):
 
 class ModelTable(_Table):
     base: PathName
+    name: str | None = Field(default=None, min_length=1, max_length=100)
     lora_rank: int | None = Field(default=None, ge=1)
     lora_alpha: Positive | None = None
     lora_dropout: Fraction = 0.0
@@ -75,6 +78,15 @@ class DataTable(_Table):
     train: Annotated[list[PathName], BeforeValidator(_one_or_more)]
     sequence_length: int = Field(default=128, ge=1, le=1 << 17)
     encoding: str | None = None
+    columns: dict[str, str] = {}
+    packing: bool = True
+    held_out: float | None = Field(default=None, gt=0, le=0.5)
+
+    @field_validator("columns")
+    @classmethod
+    def _fit_one_shape(cls, columns: dict[str, str]) -> dict[str, str]:
+        Columns(columns)
+        return columns
 
     @field_validator("encoding")
     @classmethod
@@ -120,6 +132,10 @@ class TrainingTable(_Table):
         return self
 
 
+Training = TrainingTable
+"""Its name in the SDK."""
+
+
 class PaymentTable(_Table):
     price: float = Field(default=0.01, ge=1e-12, le=1000)
     keep_days: int = Field(default=30, ge=0, le=365)
@@ -158,8 +174,18 @@ class JobFile(_Tables):
         return InputError(f"{self.path}: {key}: {message}")
 
 
+JobLike = JobFile | Path | str
+
+
+def as_job(job: JobLike) -> JobFile:
+    return job if isinstance(job, JobFile) else load_job(Path(job))
+
+
 def load_job(path: Path) -> JobFile:
-    text = read_text(path, MAX_JOB_FILE_BYTES)
+    return parse_job(read_text(path, MAX_JOB_FILE_BYTES), path)
+
+
+def parse_job(text: str, path: Path) -> JobFile:
     try:
         if _DEEP_KEY.search(text):
             raise RecursionError

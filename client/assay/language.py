@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from assay.cache import Traced, cached
-from assay.data import Corpus, window_starts
+from assay.data.corpus import Corpus, shuffled_passes, window_starts
 from assay.jobfile import JobFile
 from assay.methods.lane import frozen_bundle
 from assay.models import Model
@@ -22,14 +22,13 @@ from assay_engine.tensor import Array, Bundle, DType, Signature, signature_of
 class LanguageWorkload:
     def __init__(self, job: JobFile, model: Model, corpus: Corpus) -> None:
         self._corpus, self._length, self._rows = corpus, job.data.sequence_length, job.training.batch_size
-        is_packed = not all(each.positions[1:].all() for each in (corpus.train, corpus.held_out))
-        self.learner, self.data = CausalLm(model.module, is_packed), corpus.train.bundle
-        self.place_count = len(corpus.train) - self._length
+        self.learner, self.data = CausalLm(model.module, corpus.is_packed), corpus.whole.bundle
+        self.place_count = corpus.split - self._length if corpus.stride == 1 else corpus.split // corpus.stride
         self.description = {
             "config": {key: each for key, each in model.module.config.to_dict().items() if key != "_name_or_path"},
             "tensors": [list(self.learner.weights), list(self.learner.constants)],
-            "adapters": job.model.model_dump(exclude={"base"}),
-            "sequences": [self._length, is_packed],
+            "adapters": job.model.model_dump(exclude={"base", "name"}),
+            "sequences": [self._length, corpus.is_packed, corpus.stride, self.place_count],
         }
         self._loss_program: Program | None = None
 
@@ -37,13 +36,18 @@ class LanguageWorkload:
         self.learner.check(self._length)
 
     def order(self, count: int, seed: int) -> Array:
-        return window_starts(len(self._corpus.train), self._length, count, seed)
+        if self._corpus.stride > 1:
+            return shuffled_passes(self.place_count, count, seed)
+        return window_starts(self._corpus.split, self._length, count, seed)
 
     def batch(self, data: Sequence[Value], places: Value) -> Batch:
-        """The windows that begin at `places`. Past the stream's end there is nothing to learn, as the mask reads 0."""
+        return self._windows(data, places * self._corpus.stride if self._corpus.stride > 1 else places)
+
+    def _windows(self, data: Sequence[Value], starts: Value) -> Batch:
+        """Past the stream's end there is nothing to learn, as the mask reads 0."""
         tokens, loss_mask, positions = data
-        columns = places.graph.iota(self._length, DType.I64)
-        window = places.unsqueeze(-1) + columns
+        columns = starts.graph.iota(self._length, DType.I64)
+        window = starts.unsqueeze(-1) + columns
         in_window = positions.take(window).at_most(columns.to(DType.I32))
         return Batch(tokens.take(window), tokens.take(window + 1), loss_mask.take(window + 1), in_window)
 
@@ -68,7 +72,7 @@ class LanguageWorkload:
         def build() -> Traced:
             graph = Graph((), inputs)
             weights, frozen, stream, (starts,) = graph.inputs
-            loss = self.learner.loss(weights, frozen[:-1], self.batch(stream, starts), Precision.PRECISE)
+            loss = self.learner.loss(weights, frozen[:-1], self._windows(stream, starts), Precision.PRECISE)
             return Traced([graph.finish([[loss]])], [])
 
         return cached(["loss", self.description, encode_signature(inputs).hex()], build).programs[0]

@@ -15,10 +15,12 @@ from assay.jobfile import JobFile
 from assay.lora import with_adapters
 
 _BYTE_VALUES = 256
+# No text holds it, so it can end a row.
+_END_BYTE = 0
 _MAX_REASON = 400
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
-_OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
+_OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.pkl", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
 # These two implementations have shapes that do not depend on the data.
 _OPTIONS = {
     "attn_implementation": "eager",
@@ -36,6 +38,10 @@ class Model:
     """Whether each UTF-8 byte is its own token."""
     is_scratch: bool
     has_adapters: bool
+    folder: Path | None
+    """None for a hub model."""
+    name: str
+    """On the hub, or else its folder's own."""
 
 
 def load_model(job: JobFile) -> Model:
@@ -63,10 +69,13 @@ def load_model(job: JobFile) -> Model:
     longest = getattr(module.config, "max_position_embeddings", None)
     if longest and job.data.sequence_length > longest:
         raise job.error("data.sequence_length", f"the model reads {longest} tokens at most. Set it to that or less")
+    if reads_bytes:
+        module.generation_config.eos_token_id = _END_BYTE
     has_adapters = job.model.lora_rank is not None
     if has_adapters:
         module = with_adapters(job, module, exactly)
-    return Model(module.eval(), tokenizer, reads_bytes, is_scratch, has_adapters)
+    place, name = (Path(source), Path(source).name) if is_local else (None, source)
+    return Model(module.eval(), tokenizer, reads_bytes, is_scratch, has_adapters, place, name)
 
 
 def _is_local(job: JobFile, folder: Path) -> bool:
@@ -123,5 +132,5 @@ def _byte_tokenizer() -> Any:
     inner = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
     inner.decoder = tokenizers.decoders.ByteFallback()
     return transformers.PreTrainedTokenizerFast(
-        tokenizer_object=inner, model_input_names=["input_ids", "attention_mask"]
+        tokenizer_object=inner, eos_token=f"<0x{_END_BYTE:02X}>", model_input_names=["input_ids", "attention_mask"]
     )

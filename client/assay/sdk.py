@@ -1,15 +1,14 @@
 """A builder's own torch module and loss as a plan, by the same methods as a job file's model."""
 
 import copy
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import psutil
 import torch
 
 from assay.blueprint import Blueprint, Output
+from assay.data.corpus import shuffled_passes
 from assay.errors import InputError
 from assay.home import compile_cache
 from assay.jobfile import TrainingTable
@@ -115,10 +114,7 @@ class _Rows:
         """The builder's loss is the definition, so there is nothing to compare it with."""
 
     def order(self, count: int, seed: int) -> Array:
-        rows = len(self.data[0])
-        # NumPy keeps a bit generator's raw stream the same in every version, which it does not promise of shuffles.
-        keys = np.random.PCG64([seed, 1]).random_raw((math.ceil(count / rows), rows))
-        return np.argsort(keys, axis=1, kind="stable").reshape(-1)[:count].astype(np.int64)
+        return shuffled_passes(len(self.data[0]), count, seed)
 
     def batch(self, data: Sequence[Value], places: Value) -> Sequence[Value]:
         return [each.take(places) for each in data]

@@ -13,7 +13,7 @@ from assay.funds import coins_of, most_for, require, send_coins, tokens_of
 from assay_protocol.chain import Call, Chain
 from assay_protocol.statements import Address
 
-# None of these calls uses more than the first, and a sender offers the second on top of its estimate.
+# Few calls use more than the first, and a sender offers the second on top of its estimate.
 _GAS_A_STEP, _GAS_MARGIN = 150_000, 275_000
 
 
@@ -48,6 +48,7 @@ class Step:
     action: Call | Payment
     tokens: int = 0
     """What it takes from the owner's wallet."""
+    gas: int = _GAS_A_STEP
 
 
 def standing(chain: Chain, owner: Address) -> Standing:
@@ -84,10 +85,22 @@ def staking(chain: Chain, owner: Address, amount: int) -> list[Step]:
     """Put these last, so that a command that failed midway can be run again without staking twice."""
     if not 0 < amount < 1 << 128:
         raise InputError("that amount cannot be staked. Give more than 0 tokens, and less than 3.4e20")
-    vault, shown, steps = chain.deployment.address("Vault"), show_tokens(amount), []
-    if chain.read(Call("Token", "allowance", (owner, vault))) < amount:
-        steps.append(Step(f"let the vault {vault} take {shown} tokens", Call("Token", "approve", (vault, amount))))
-    return [*steps, Step(f"stake {shown} tokens", Call("Vault", "stake", (amount,)), amount)]
+    return [
+        *approving(chain, owner, amount),
+        Step(f"stake {show_tokens(amount)} tokens", Call("Vault", "stake", (amount,)), amount),
+    ]
+
+
+def approving(chain: Chain, owner: Address, amount: int) -> list[Step]:
+    vault = chain.deployment.address("Vault")
+    if (allowed := chain.read(Call("Token", "allowance", (owner, vault)))) >= amount:
+        return []
+    # Some tokens refuse to change an allowance that is not zero.
+    clearing = [Step("clear the vault's allowance", Call("Token", "approve", (vault, 0)))] * (allowed > 0)
+    return [
+        *clearing,
+        Step(f"let the vault {vault} take {show_tokens(amount)} tokens", Call("Token", "approve", (vault, amount))),
+    ]
 
 
 def exiting(chain: Chain, held: Standing, amount: int | None) -> list[Step]:
@@ -111,13 +124,13 @@ def withdrawing(chain: Chain, held: Standing, to: Address) -> list[Step]:
     return [*_finishing(held), step] if amount else []
 
 
-def check_funds(chain: Chain, owner: Address, steps: Sequence[Step]) -> int:
-    """Returns the most that the steps' gas can cost."""
-    fees = most_for(chain.rpc, _GAS_A_STEP * len(steps) + _GAS_MARGIN, chain.limits)
+def described(chain: Chain, owner: Address, steps: Sequence[Step]) -> list[str]:
+    """What the steps will do and cost. Refuses them if the owner cannot pay."""
+    fees = most_for(chain.rpc, sum(step.gas for step in steps) + _GAS_MARGIN, chain.limits)
     coins = fees + sum(step.action.coins for step in steps if isinstance(step.action, Payment))
     tokens = sum(step.tokens for step in steps)
     require(owner, ("tokens", tokens_of(chain, owner), tokens), ("of the gas coin", coins_of(chain.rpc, owner), coins))
-    return fees
+    return [*(step.says for step in steps), f"pay up to {show_tokens(fees)} of the gas coin in fees, from {owner}"]
 
 
 def carry_out(

@@ -5,7 +5,9 @@ import math
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import is_dataclass
+from decimal import Decimal
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -15,15 +17,13 @@ from assay.errors import InputError
 from assay_engine.errors import AssayError
 
 if TYPE_CHECKING:
-    from _typeshed import DataclassInstance
-
     from assay.demo.run import DemoReport
     from assay.training import TrainingReport
 
 
-def printable(text: str) -> str:
+def printable(text: str, keeps_lines: bool = True) -> str:
     """Escapes control characters, so that text from a file cannot steer the terminal."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    return "".join(each if each.isprintable() or (keeps_lines and each == "\n") else ascii(each)[1:-1] for each in text)
 
 
 def progress() -> Callable[[str], None]:
@@ -58,11 +58,21 @@ def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
             print(f"{name.replace('_', ' ').capitalize():16}{printable(shown)}")
 
 
-def print_json(report: "DataclassInstance") -> None:
-    """JSON has no NaN, so the loss of a run that diverged is null."""
-    fields: dict[str, Any] = asdict(report)
-    finite = {key: None if isinstance(v, float) and not math.isfinite(v) else v for key, v in fields.items()}
-    print(json.dumps(finite, indent=2))
+def print_json(report: object) -> None:
+    """JSON has no NaN, so the loss of a run that diverged is null. Amounts are strings, as numbers would be rounded."""
+    print(json.dumps(_plain(report), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        return _plain(vars(value))
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Decimal | Path):
+        return f"{value:f}" if isinstance(value, Decimal) else str(value)
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def print_training(report: "TrainingReport") -> None:

@@ -9,8 +9,9 @@ import psutil
 from assay.compiled import CompiledJob, check_memory, compile_job
 from assay.export import check_destination, export
 from assay.home import compile_cache
-from assay.jobfile import JobFile
+from assay.jobfile import JobFile, JobLike, as_job
 from assay.local import run_plan
+from assay.packaging import package_of
 from assay_engine.backends import Backend, open_backend
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
@@ -31,8 +32,10 @@ class TrainingReport:
 
 
 def run_job(
-    job: JobFile, out: Path | None = None, backend: str = "cpu", threads: int = 1, say: Say = lambda _: None
+    job: JobLike, out: str | Path | None = None, backend: str = "cpu", threads: int = 1, say: Say = lambda _: None
 ) -> TrainingReport:
+    """Runs the whole plan on this machine, with no chain. A network with no fault gives the same bits."""
+    job, out = as_job(job), Path(out) if out else None
     engine = open_backend(backend, threads, compile_cache())
     compiled = prepare(job, out, say)
     losses = dict(compiled.lanes.losses)
@@ -48,7 +51,7 @@ def run_job(
 def prepare(job: JobFile, out: Path | None, say: Say, screened: bool = False) -> CompiledJob:
     """Everything that can be refused before training starts."""
     if out:
-        check_destination(job, out)
+        check_destination(out, job.resolve(job.model.base))
     say("Tracing the model, its gradient and AdamW")
     compiled = compile_job(job, screened=screened)
     check_memory(compiled, psutil.virtual_memory().total)
@@ -62,7 +65,7 @@ def conclude(
     compiled: CompiledJob, backend: Backend, weights: Bundle, root: Root, seconds: float, out: Path | None
 ) -> TrainingReport:
     if out:
-        export(compiled.model, weights, root, out)
+        export(package_of(compiled.model), weights, root, out, compiled.model.folder)
     return TrainingReport(
         model_root=f"0x{root.hex()}",
         eval_loss_start=compiled.held_out_loss(backend, compiled.first_weights),

@@ -4,16 +4,19 @@ Each kind has its own tag, and seals the shape of its tree, so a root opens in o
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from hashlib import sha256
+
+import numpy as np
 
 from assay_engine.encoding import encode_instruction, encode_signature, encode_spec
 from assay_engine.merkle import CHUNK_BYTES, Root, Tree, fold, leaf_hash
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundle, Bundles, Spec, raw_bytes
 
+PIECE_BYTES = 1024 * CHUNK_BYTES
 _QUICK_BYTES = 32 * CHUNK_BYTES
 # Smaller tensors are hashed mostly in Python, where threads only get in one another's way.
 _SHARED_BYTES = 1 << 17
@@ -26,7 +29,16 @@ def chunk_hashes(array: Array) -> list[Root]:
 
 
 def tensor_root(array: Array) -> Root:
-    return Root(sha256(_TENSOR + encode_spec(Spec.of(array)) + _top(array)).digest())
+    return _sealed(Spec.of(array), _top(array))
+
+
+def streamed_root(spec: Spec, pieces: Iterable[bytes]) -> Root:
+    """The root of a tensor whose bytes come PIECE_BYTES at a time. Each piece is a subtree."""
+    return _sealed(spec, fold([_top(np.frombuffer(piece, np.int8)) for piece in pieces]))
+
+
+def _sealed(spec: Spec, top: Root) -> Root:
+    return Root(sha256(_TENSOR + encode_spec(spec) + top).digest())
 
 
 def _top(array: Array) -> Root:

@@ -12,6 +12,8 @@ from assay_protocol.records import MAX_HEARINGS, Attempt, Status
 SERVING_S = 300
 """How long new data may take to be found on IPFS."""
 
+# At the shipped stakes, a claim that a verifier can back has a deposit of under half of this share.
+_STAKE_PER_DEPOSIT = 128
 _BEFORE, _AT_START, _HALF_WAY = range(3)
 
 
@@ -23,6 +25,8 @@ def complain(view: View, attempt: Attempt) -> Iterator[Call]:
     if claim.open_hearing or len(claim.hearings) == MAX_HEARINGS:
         return
     if any(hearing.complainant == view.me for hearing in claim.hearings):
+        return
+    if _is_too_dear(view, attempt):
         return
     if view.is_past(claim.time + SERVING_S) and _is_served(view, attempt, _BEFORE) is False:
         yield calls.demand(attempt.id, view.me)
@@ -40,6 +44,13 @@ def vote(view: View) -> Iterator[Call]:
             is_served = _is_served(view, attempt, _HALF_WAY) if view.is_past(half_way) else None
         if is_served is not None and view.state.now <= hearing.deadline:
             yield calls.vote(attempt.id, hearing, view.me, is_withheld=not is_served)
+
+
+def _is_too_dear(view: View, attempt: Attempt) -> bool:
+    """A builder could raise its rate until a hearing's deposit is a seat's whole stake, and then serve late."""
+    seat = view.state.jobs[attempt.id.job].seats.get(view.me)
+    is_raised = seat is not None and attempt.raises > seat.terms.raises
+    return is_raised and attempt.amounts.deposit << len(attempt.claim.hearings) > view.stake() // _STAKE_PER_DEPOSIT
 
 
 def _is_served(view: View, attempt: Attempt, moment: int) -> bool | None:

@@ -48,11 +48,14 @@ class Chain:
         except NoBatchError:
             return [self.read(calls[0], block)]
 
-    def send(self, account: LocalAccount, call: Call, seen: Block | None = None) -> Receipt:
-        """Waits for its confirmations. `seen`, the block that it was decided on, must be among the last 256."""
+    def send(self, account: LocalAccount, call: Call, seen: Block | None = None, nonce: int | None = None) -> Receipt:
+        """Waits for its confirmations. `seen`, the block that it was decided on, must be among the last 256.
+
+        With a `nonce`, it is sent under that one or not at all.
+        """
         order = Order(self.encode(call), seen.pin_for(call) if seen else b"", call)
         try:
-            receipt, returned = Delivery(self.rpc, account, self.deployment.chain_id, order, self.limits).wait()
+            receipt, returned = Delivery(self.rpc, account, self.deployment.chain_id, order, self.limits, nonce).wait()
         except ExecutionError as error:
             raise self.refusal(call, error.data) from error
         if not receipt.succeeded:

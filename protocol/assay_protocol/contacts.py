@@ -27,6 +27,9 @@ class Endpoint(NamedTuple):
     host: IPv4Address | IPv6Address
     port: int
 
+    def __str__(self) -> str:
+        return f"{self.host}:{self.port}" if self.host.version == 4 else f"[{self.host}]:{self.port}"
+
     @property
     def multiaddress(self) -> str:
         return f"/ip{self.host.version}/{self.host}/tcp/{self.port}"

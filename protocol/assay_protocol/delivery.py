@@ -40,11 +40,13 @@ def transact(
 
 
 class Delivery:
-    def __init__(self, rpc: Rpc, account: LocalAccount, chain_id: int, order: Order, limits: Limits) -> None:
+    def __init__(
+        self, rpc: Rpc, account: LocalAccount, chain_id: int, order: Order, limits: Limits, nonce: int | None = None
+    ) -> None:
         self._rpc, self._address, self._order, self._limits = rpc, account.address, order, limits
         self._outbox = Outbox(rpc, account, chain_id, limits)
         self._gas = self._outbox.estimate(order)
-        self._slot, self._depth = Slot(0, 0), 0
+        self._slot, self._depth, self._nonce = Slot(0, 0), 0, nonce
 
     def wait(self) -> Delivered:
         deadline, poll_s, trouble = time.monotonic() + PATIENCE_S, _FIRST_POLL_S, ""
@@ -72,7 +74,7 @@ class Delivery:
 
     def _step(self, is_slow: bool) -> Delivered | None:
         if not self._slot.offers:
-            nonce = self._rpc.nonce(self._address, "pending")
+            nonce = self._rpc.nonce(self._address, "pending") if self._nonce is None else self._nonce
             # A bid that was too low for the chain is raised, but never so as to displace another transaction.
             if nonce != self._slot.nonce or self._slot.has_rival:
                 self._slot = Slot(nonce, 0)

@@ -1,7 +1,9 @@
 """How each event changes a snapshot."""
 
+import re
 from typing import Any
 
+from assay_engine.merkle import Root
 from assay_protocol.chain import Event
 from assay_protocol.contacts import Contact
 from assay_protocol.ipfs import Cid
@@ -31,6 +33,7 @@ from assay_protocol.statements import Address, Assignment, ClaimId, Result, Subj
 
 MAX_CONTACTS = 64
 """For one owner. An older one gives way."""
+_ROOT = re.compile("[0-9a-f]{64}")
 
 
 def apply(state: Snapshot, event: Event) -> None:
@@ -92,8 +95,10 @@ def _add(amounts: dict[Address, int], owner: Address, amount: int) -> None:
 
 def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
     if name == "Posted":
-        terms = Terms(*fields["terms"])
-        state.jobs[fields["job"]] = Job(fields["job"], fields["builder"], terms, fields["time"], _cid(fields))
+        terms, (catalogue, _, manifest) = Terms(*fields["terms"]), _cid(fields).partition("#")
+        root = Root(bytes.fromhex(manifest)) if _ROOT.fullmatch(manifest) else None
+        posted = Job(fields["job"], fields["builder"], terms, fields["time"], Cid(catalogue), manifest=root)
+        state.jobs[posted.id] = posted
     job = state.jobs[fields["job"]]
     match name:
         case "Bound":
@@ -106,7 +111,7 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
         case "Fell":
             job.falls += 1
         case "Closed":
-            job.closed = True
+            job.closed, job.was_cancelled = True, fields["isEarly"]
         case "Enlisted":
             job.seats[fields["verifier"]] = Seat(job.terms)
         case "Retired":

@@ -11,6 +11,7 @@ from assay_protocol.statements import Address, Assignment, ClaimId, Result, Subj
 NOBODY = Address("0x" + "00" * 20)
 BASIS_POINTS = 10_000
 MAX_HEARINGS = 4
+MAX_RAISES = 255
 SEED_BLOCKS = 256
 """For how long a contract can read a block's hash."""
 LONGEST_STAY_S = 30 * 24 * 3600
@@ -200,7 +201,11 @@ class Job:
     posted_at: int
     catalogue: Cid
     funded: int = 0
+    manifest: Root | None = None
+    """The root of its description, which its catalogue lists."""
     closed: bool = False
+    was_cancelled: bool = False
+    """Whether it was closed before its deadline."""
     falls: int = 0
     bindings: dict[int, Binding] = field(default_factory=dict)
     seats: dict[Address, Seat] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """What the market would answer, worked out from a snapshot. These mirror the contracts."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -109,16 +110,30 @@ def reviews_before(state: Snapshot, offer: Offer) -> list[Attempt]:
     return [found[each] for each in sorted(found)]
 
 
-def inherited_standing(state: Snapshot, attempt: Attempt) -> Standing:
-    """The standing that a review would give it."""
-    return max([attempt.standing, *(_inherit(state.attempts[edge.parent], edge) for edge in attempt.edges)])
+def inherited_standing(state: Snapshot, attempt: Attempt, reviewed: Mapping[ClaimId, Standing] = {}) -> Standing:
+    """The standing that a review would give it, once its parents have the `reviewed` ones."""
+    parents = ((state.attempts[edge.parent], edge) for edge in attempt.edges)
+    return max([attempt.standing, *(_inherit(p, reviewed.get(p.id, p.standing), edge) for p, edge in parents)])
 
 
-def _inherit(parent: Attempt, edge: Edge) -> Standing:
-    is_wrong = parent.status is Status.CONVICTED or parent.standing is Standing.VOID
+def true_standings(state: Snapshot, attempts: Iterable[Attempt]) -> dict[ClaimId, Standing]:
+    """Their standings once they and all above them have been reviewed. Those that have settled are left out."""
+    above, found = list(attempts), dict[ClaimId, Attempt]()
+    while above:
+        if (each := above.pop()).status in (Status.CLAIMED, Status.DROPPED) and each.id not in found:
+            found[each.id] = each
+            above += [state.attempts[edge.parent] for edge in each.edges]
+    standings: dict[ClaimId, Standing] = {}
+    for claim in sorted(found):
+        standings[claim] = inherited_standing(state, found[claim], standings)
+    return standings
+
+
+def _inherit(parent: Attempt, standing: Standing, edge: Edge) -> Standing:
+    is_wrong = parent.status is Status.CONVICTED or standing is Standing.VOID
     if is_wrong and not edge.optional:
         return Standing.VOID
-    if (is_wrong or parent.standing is Standing.STALE) and not edge.tolerant:
+    if (is_wrong or standing is Standing.STALE) and not edge.tolerant:
         return Standing.STALE
     return Standing.CURRENT
 

@@ -74,11 +74,16 @@ class Store:
     """
 
     def __init__(
-        self, folder: Path, blobs: Blobs, room_bytes: float = math.inf, helper: Executor | None = None
+        self,
+        folder: Path,
+        blobs: Blobs,
+        room_bytes: float = math.inf,
+        helper: Executor | None = None,
+        catalogues: int = 256,
     ) -> None:
         """What is fetched is kept only while the shelf stays within `room_bytes`. What is put always is."""
         self.shelf, self._blobs, self._room_bytes = Shelf(folder), blobs, room_bytes
-        self._catalogue = lru_cache(maxsize=256)(self._fetch_catalogue)
+        self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
         self._published: dict[Root, _Link] = {}
         self._helper = helper
         self._offered: dict[Root, Future[_Link]] = {}
@@ -148,7 +153,7 @@ class Store:
         self._blobs.add(os.urandom(16))
 
     def _has_room(self, stored: bytes) -> bool:
-        return self.shelf.size_bytes() + len(stored) <= self._room_bytes
+        return self._room_bytes == math.inf or self.shelf.size_bytes() + len(stored) <= self._room_bytes
 
     def _link(self, root: Root) -> _Link:
         link = self._published.get(root)

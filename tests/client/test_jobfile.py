@@ -32,7 +32,7 @@ def test_only_the_model_and_the_data_are_required(tmp_path):
         (LEAST.replace("base", "bases"), "model.bases: .*Did you mean base"),
         (LEAST + "[trainig]", "Did you mean training"),
         (LEAST + "lanes = 2", r"data.lanes: .*under \[training\]"),
-        (LEAST + "colour = 2", "The keys here are train"),
+        (LEAST + "flavour = 2", "The keys here are train"),
         (LEAST + 'encoding = "rot13"', "data.encoding: use the name of a text encoding"),
         (LEAST.replace('"t.txt"', "[]"), "data.train"),
         (LEAST + "[training]\nlanes = 0", "training.lanes: it must be greater than or equal to 1, not 0"),

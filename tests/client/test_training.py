@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from assay.compiled import check_memory, compile_job
-from assay.data import window_starts
+from assay.data.corpus import window_starts
 from assay.errors import InputError
 from assay.jobfile import load_job
 from assay.local import run_plan
@@ -127,7 +127,7 @@ def test_a_long_job_caps_what_one_conviction_can_void(tmp_path):
         ({"text": " \n"}, "data.train: .*has no text"),
         ({"text": "short"}, "data.train: 5 tokens cannot fill"),
         ({"data": {"train": "lost.txt"}}, "lost.txt: No such file"),
-        ({"data": {"train": "job.toml"}}, "not a .txt file"),
+        ({"data": {"train": "job.toml"}}, "does not say its format"),
         ({"data": {"sequence_length": 65}}, "data.sequence_length: the model reads 64"),
         ({"model": {"base": "./lost"}}, "model.base: there is no"),
         ({"config": CONFIG | {"vocab_size": 100}}, "vocab_size of 256"),

@@ -14,6 +14,7 @@ from assay_node.upkeep import upkeep, withdrawal
 from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.plan import Plan
 from assay_protocol.records import LONGEST_STAY_S, Attempt, AuditStage, Job, Status
 from assay_protocol.statements import Subject
 from assay_verifier.mirror import mirror
@@ -63,15 +64,24 @@ def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
 
 def _commitments(view: View, seated: list[Job]) -> tuple[int, set[int]]:
     """The stake that its seats may need, and the jobs whose present rate that allows for."""
-    held = [(job, plan, job.seats[view.me].terms) for job in seated if (plan := view.plan_of(job))]
-    committed = sum(seat_commitment(agreed, plan) for _, plan, agreed in held)
-    allowed = {job.id for job, _, agreed in held if agreed == job.terms}
-    for job, plan, agreed in held:
-        elsewhere = committed - seat_commitment(agreed, plan)
+    held = [(job, plan) for job in seated if (plan := view.plan_of(job))]
+    needs = {job.id: _agreed_need(view, job, plan) for job, plan in held}
+    allowed = {job.id for job, _ in held if job.seats[view.me].terms == job.terms}
+    for job, plan in held:
+        elsewhere = sum(needs.values()) - needs[job.id]
         if job.id not in allowed and view.fit_plan(job) and view.policy.can_audit(job, plan, view.stake(), elsewhere):
-            committed = elsewhere + seat_commitment(job.terms, plan)
+            needs[job.id] = seat_commitment(job.terms, plan)
             allowed.add(job.id)
-    return committed, allowed
+    return sum(needs.values()), allowed
+
+
+def _agreed_need(view: View, job: Job, plan: Plan) -> int:
+    """At the rate that it agreed to, and for what it has attested at any higher one."""
+    agreed = job.seats[view.me].terms
+    raised = (each for each in view.state.unsettled() if each.id.job == job.id and each.raises > agreed.raises)
+    audits = ((each, each.claim.audit) for each in (raised if agreed != job.terms else ()) if each.was_claimed)
+    attested = (each for each, audit in audits if (audit.stage, audit.verifier) == (AuditStage.ATTESTED, view.me))
+    return seat_commitment(agreed, plan) + sum(each.amounts.stake for each in attested)
 
 
 def _is_excused(view: View, attempt: Attempt, seated: list[Job]) -> bool:

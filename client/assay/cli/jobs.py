@@ -1,4 +1,4 @@
-"""`assay demo` and `assay job`."""
+"""`assay demo`, and the `assay job` commands that need no network."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from assay import terminal
-from assay.cli.options import AsJson, Backend, BackendName, Out, Threads, Yes, cores, group
-from assay.jobfile import load_job
+from assay.cli import market, reports
+from assay.cli.options import AsJson, Backend, BackendName, JobPath, Out, Threads, Yes, cores, group
+from assay.jobfile import DEFAULT_MODEL, load_job
 
 
 class Cheat(StrEnum):
@@ -24,7 +25,46 @@ class Cheat(StrEnum):
 
 def register(app: typer.Typer) -> None:
     app.command()(demo)
-    group(app, "job", "Work with a job file.").command()(run)
+    commands = group(app, "job", "Go from a data file to a verified model.")
+    for command in (init, check, run):
+        commands.command()(command)
+    market.register(app, commands)
+
+
+def init(
+    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="The file to train on.")] = None,
+    model: Annotated[str, typer.Option(metavar="NAME|DIR", help="The model to start from.")] = DEFAULT_MODEL,
+    prompt: Annotated[str | None, typer.Option(metavar="COLUMN", help="The one that holds the questions.")] = None,
+    completion: Annotated[str | None, typer.Option(metavar="COLUMN", help="The one that holds the answers.")] = None,
+    text: Annotated[str | None, typer.Option(metavar="COLUMN", help="One to train on as plain text.")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: detected]")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: job.toml]")] = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Write a job file, with settings for one pass over the data."""
+    from assay.jobs.starter import init_job
+
+    if data and not out and data.suffix.lower() == ".toml":
+        data, out = None, data
+    named = {"prompt": prompt, "completion": completion, "text": text}
+    columns = {field: name for field, name in named.items() if name is not None}
+    job = init_job(data, out or "job.toml", model, columns, encoding, terminal.note)
+    terminal.print_fields({"job_file": str(job.path)}, as_json)
+    terminal.note(
+        f"{'Look it over' if data else 'Name your data in it'}, and see what it trains on with `assay job check`"
+    )
+
+
+def check(
+    job: JobPath,
+    rows: Annotated[int, typer.Option(min=0, max=1000, metavar="N", help="How many rows to show.")] = 3,
+    as_json: AsJson = False,
+) -> None:
+    """Check a job file, its model and all its data, and show what would be trained."""
+    from assay.jobs.checking import DataReport, check_job
+
+    reports.show(check_job(job, rows), DataReport.lines, as_json)
 
 
 def demo(
@@ -45,7 +85,7 @@ def demo(
 
 
 def run(
-    job: Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")],
+    job: JobPath,
     out: Out = None,
     backend: Backend = BackendName.AUTO,
     threads: Threads = None,

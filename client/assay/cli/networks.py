@@ -28,7 +28,10 @@ def register(app: typer.Typer) -> None:
 def deploy(
     out: Annotated[Path, typer.Option(metavar="FILE", help="Write the deployment file here.")],
     rpc_urls: RpcUrls,
-    token_supply: Annotated[str, typer.Option(metavar="AMOUNT", help="The deployer gets it all.")] = "1000000000000",
+    token: Annotated[str | None, typer.Option(metavar="ADDRESS", help="An ERC-20. [default: a new one]")] = None,
+    token_supply: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="Of a new token, all the deployer's. [default: 10^12]")
+    ] = None,
     exit_delay: Annotated[str, typer.Option(metavar="DURATION", help="Before stake can be withdrawn.")] = "1d",
     min_period: Annotated[str, typer.Option(metavar="DURATION", help="The least window or clock of a job.")] = "10m",
     move_time: Annotated[str, typer.Option(metavar="DURATION", help="The least time for a dispute's move.")] = "5m",
@@ -39,16 +42,24 @@ def deploy(
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
-    """Put the contracts and a new token on a chain. Nobody can change them afterwards."""
+    """Put the contracts on a chain. Nobody can change them afterwards."""
     from assay.access import check_urls, deployment_text, limits_of
-    from assay.keys import unlock_owner
+    from assay.keys import parse_address, unlock_owner
     from assay.localnet.artifacts import compile_contracts
     from assay.localnet.deploy import Parameters, check_chain, deploy, new_file
     from assay.localnet.tools import provision
     from assay_protocol.chain import connect
 
     say, limits = terminal.progress(), limits_of(max_fee, confirmations)
-    parameters = Parameters(parse_tokens(token_supply), *map(parse_duration, (exit_delay, min_period, move_time)))
+    if token is not None and token_supply is not None:
+        raise InputError("--token-supply is for a new token. Leave it out, or leave out --token")
+    parameters = Parameters(
+        Parameters.token_supply if token_supply is None else parse_tokens(token_supply),
+        parse_duration(exit_delay),
+        parse_duration(min_period),
+        parse_duration(move_time),
+        None if token is None else parse_address(token),
+    )
     check_urls(rpc_urls)
     with new_file(out) as file:
         web3, deployer = connect(*rpc_urls), unlock_owner(keystore, password_file)

@@ -38,9 +38,7 @@ class Signer:
     def send(self, steps: Sequence[staking.Step], is_confirmed: bool) -> None:
         if not steps:
             return
-        fees = staking.check_funds(self.chain, self.owner, steps)
-        cost = f"pay up to {show_tokens(fees)} of the gas coin in fees, from {self.owner}"
-        terminal.confirm([*(step.says for step in steps), cost], is_confirmed)
+        terminal.confirm(staking.described(self.chain, self.owner, steps), is_confirmed)
         staking.carry_out(self.chain, self._account, steps, terminal.note)
 
 

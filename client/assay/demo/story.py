@@ -2,13 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-import eth_abi
-import numpy as np
-
-from assay_engine.encoding import decode_instruction
-from assay_engine.isa import Instruction
+from assay.narrowing import recomputed, subject_of
 from assay_protocol.chain import Event
-from assay_protocol.position import Phase, Position
 from assay_protocol.records import Attempt, Dispute, Finding, Outcome, Standing, Turn
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, ClaimId
@@ -104,35 +99,7 @@ class Story:
             return f"  {self._names[fields['finder']]} gets {tokens(fields['bounty'])} of that"
         if event.name == "Moved":
             is_narrower = fields["turn"] == Turn.DEFENDER
-            return f"  In dispute: {_subject(Position.decode(fields['position']))}" if is_narrower else None
-        if not dispute.finding:
+            return f"  In dispute: {subject_of(fields['position'])}" if is_narrower else None
+        if (number := recomputed(dispute)) is None:
             return f"  {_ENDINGS[Outcome(fields['outcome'])]}"
-        instruction = decode_instruction(Position.decode(dispute.positions[-1]).instruction)
-        claimed, right = (_number(bits, instruction) for bits in eth_abi.decode(["uint256"] * 2, dispute.finding))
-        return f"  The contract recomputes it: {right}. The claim has {claimed}"
-
-
-def _subject(position: Position) -> str:
-    start, count = position.start, position.count
-    match position.phase:
-        case Phase.STEPS:
-            return f"steps {start} to {start + count - 1}"
-        case Phase.STEP:
-            return f"step {start}"
-        case Phase.LIST | Phase.INSTRUCTIONS:
-            return f"instructions {start:,} to {start + count - 1:,}"
-        case Phase.TENSOR:
-            return f"instruction {position.index:,}"
-        case Phase.CHUNKS:
-            return f"chunks {start:,} to {start + count - 1:,} of its result"
-        case Phase.CHUNK:
-            return f"chunk {start:,} of its result"
-        case Phase.ELEMENT:
-            instruction = decode_instruction(position.instruction)
-            shape = " x ".join(map(str, instruction.shape)) or "1"
-            return f"element {start:,} of {shape}, one {instruction.dtype.name.lower()} {instruction.op.name.lower()}"
-
-
-def _number(bits: int, instruction: Instruction) -> str:
-    size = instruction.dtype.size_bytes
-    return f"{np.frombuffer(bits.to_bytes(size, 'little'), instruction.dtype.numpy)[0]!s} (0x{bits:0{2 * size}x})"
+        return f"  The contract recomputes it: {number.computed}. The claim has {number.claimed}"

@@ -11,7 +11,7 @@ from eth_account.signers.local import LocalAccount
 from assay.access import reach
 from assay.amounts import TOKEN, show_tokens
 from assay.devnet.folder import Folder, Record
-from assay.devnet.homes import give_coins, keyed_home
+from assay.devnet.homes import GAS_MONEY_WEI, give_coins, keyed_home
 from assay.devnet.keeper import Keeper
 from assay.errors import InputError
 from assay.funds import tokens_of
@@ -20,7 +20,7 @@ from assay.localnet.network import bypass_proxies
 from assay_protocol.chain import Block, Call
 from assay_protocol.statements import Address
 
-_MAX_COINS_WEI = 10**9 * TOKEN
+_MAX_COINS_WEI = _BUILDER_TOKENS = 10**9 * TOKEN
 
 
 class Devnet:
@@ -57,6 +57,14 @@ class Devnet:
         with self.treasury(tokens) as treasury:
             give_coins(self.chain, address, coins_wei)
             self.chain.send(treasury, Call("Token", "transfer", (address, tokens)))
+
+    def builder(self) -> LocalAccount:
+        """The account for a builder who has no key. It is topped up whenever it is half empty."""
+        with self.folder.lock("builder"):
+            account = keyed_home(self.folder.path / "builder").owner
+            if 2 * tokens_of(self.chain, account.address) < _BUILDER_TOKENS:
+                self.fund(Address(account.address), _BUILDER_TOKENS, GAS_MONEY_WEI)
+        return account
 
     def skip(self, seconds: int) -> Block:
         head = self._keeper.mine(seconds)

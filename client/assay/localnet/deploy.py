@@ -1,7 +1,7 @@
 """Puts the contracts on a chain. Nobody has any power over them afterwards, the deployer included."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -11,10 +11,11 @@ from eth_account.signers.local import LocalAccount
 from eth_utils.crypto import keccak
 from web3 import Web3
 
-from assay.amounts import show_tokens
+from assay.amounts import DECIMALS, show_tokens
 from assay.errors import InputError
 from assay.funds import coins_of, most_for, require
 from assay.localnet.artifacts import Artifact
+from assay_protocol.abi import Interface
 from assay_protocol.chain import MAX_GAS, transact
 from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
 from assay_protocol.errors import ChainError, RefusalError
@@ -32,6 +33,8 @@ class Parameters:
     exit_delay_s: int = 24 * 3600
     min_period_s: int = 600
     move_time_s: int = 300
+    token: Address | None = None
+    """An ERC-20 to use, in place of a new one."""
 
     def __post_init__(self) -> None:
         if not 0 < self.token_supply < 1 << 128:
@@ -74,9 +77,30 @@ def check_chain(
     require(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
     return [
         f"put {len(estimates)} contracts on {place}, for about {sum(estimates):,} gas",
-        f"give {show_tokens(parameters.token_supply)} new tokens to {deployer.address}",
+        _check_token(rpc, parameters.token, artifacts["Token"])
+        if parameters.token
+        else f"give {show_tokens(parameters.token_supply)} new tokens to {deployer.address}",
         f"pay up to {show_tokens(cost)} of the gas coin in fees, from {deployer.address}",
     ]
+
+
+def _check_token(rpc: Rpc, token: Address, standard: Artifact) -> str:
+    interface = Interface(standard.abi)
+
+    def read(function: str, *arguments: object) -> int:
+        question = {"to": token, "data": f"0x{interface.encode_call(function, arguments).hex()}"}
+        with suppress(RefusalError):
+            if len(word := rpc.ask(bytes_of, "eth_call", question, "latest")) == 32:
+                return int.from_bytes(word)
+        raise InputError(f"--token: {token} does not answer {function}, so it is no ERC-20 here. Check its chain")
+
+    read("balanceOf", token)
+    read("allowance", token, token)
+    if (decimals := read("decimals")) != DECIMALS:
+        raise InputError(f"--token: it has {decimals} decimals, and every amount here has {DECIMALS}. Use a wrapper")
+    if (supply := read("totalSupply")) >= 1 << 128:
+        raise InputError("--token: the vault counts tokens in 128 bits, and its supply is more. Use another")
+    return f"hold all stakes and escrows in the token {token}, whose supply is {show_tokens(supply)}"
 
 
 def deploy(
@@ -87,8 +111,11 @@ def deploy(
     limits: Limits = Limits(),
     say: Callable[[str], None] = lambda _: None,
 ) -> Deployment:
-    """The deployer receives the whole supply of a new token."""
-    rpc, contracts = Rpc(web3), {}
+    """The deployer receives the whole supply of the token, if that is new."""
+    rpc, contracts = Rpc(web3), dict[ContractName, Deployed]()
+    if token := parameters.token:
+        code = rpc.ask(bytes_of, "eth_getCode", token, "latest")
+        contracts["Token"] = Deployed(address=token, code_hash=code_hash(code), abi=artifacts["Token"].abi)
     chain_id, first_block = rpc.ask(quantity, "eth_chainId"), rpc.block().number + 1
     for name, address, data in _creations(rpc, deployer, artifacts, parameters):
         receipt = transact(web3, deployer, chain_id, {"data": data}, limits=limits)
@@ -122,9 +149,10 @@ def _creations(
     rpc: Rpc, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
 ) -> Iterator[_Creation]:
     names: list[ContractName] = ["Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings", "Directory"]
+    given = [parameters.token] if parameters.token else []
     nonce = rpc.nonce(deployer.address, "pending")
     # The contracts name each other for good, so their addresses are worked out before any exists.
-    addresses = [_created_by(deployer, nonce + offset) for offset in range(len(names))]
+    addresses = given + [_created_by(deployer, nonce + offset) for offset in range(len(names) - len(given))]
     token, _, vault, market, audits, disputes, hearings, _ = addresses
     arguments: list[tuple[object, ...]] = [
         (deployer.address, parameters.token_supply),
@@ -136,7 +164,7 @@ def _creations(
         (vault, market, audits),
         (vault,),
     ]
-    for name, address, values in zip(names, addresses, arguments, strict=True):
+    for name, address, values in list(zip(names, addresses, arguments, strict=True))[len(given) :]:
         factory = rpc.web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
         yield _Creation(name, address, factory.constructor(*values).data_in_transaction)
 

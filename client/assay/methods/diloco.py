@@ -83,6 +83,7 @@ class _Merges:
                 f"{name}, group {number} merge",
                 self._sums[len(group)],
                 [*(offered[lane] for lane in group), least],
+                place=(round_, None),
                 quorum=_quorum(len(group)),
                 voidable_work=self._last.demand.work + later,
                 after=anchor,
@@ -90,7 +91,9 @@ class _Merges:
             # Were it optional, a false sum would leave the root stale, and the lanes that trained on it would stand.
             parts.append(sums.required())
         inputs = [*state, *parts]
-        return blueprint.task(f"{name}, merge", self._last, inputs, quorum=quorum, voidable_work=later, after=anchor)
+        return blueprint.task(
+            f"{name}, merge", self._last, inputs, place=(round_, None), quorum=quorum, voidable_work=later, after=anchor
+        )
 
 
 def _groups(lanes: int, fan_in: int) -> list[range]:

@@ -106,7 +106,13 @@ class Lanes:
         inputs = [weights, carry, self._blueprint.constant(self._schedule(round_, lane)), *self._constants]
         label = f"round {round_ + 1}, lane {lane + 1}"
         published, self._carries[lane], loss = self._blueprint.task(
-            label, self.recipe, inputs, voidable_work=voidable_work, after=after, screen=self._screen
+            label,
+            self.recipe,
+            inputs,
+            place=(round_, lane),
+            voidable_work=voidable_work,
+            after=after,
+            screen=self._screen,
         )
         self.losses.append(loss)
         return published

@@ -19,9 +19,8 @@ from assay.amounts import TOKEN, parse_tokens
 from assay.errors import InputError
 from assay.home import compile_cache, home
 from assay.localnet.tools import provision
-from assay.operator.units import parse_endpoint, parse_size
+from assay.operator.units import parse_exposure, parse_size
 from assay_node import logs, solver
-from assay_node.kubo import Exposure
 from assay_node.policy import Policy
 from assay_node.service.loop import Service
 from assay_node.service.presence import Network
@@ -29,8 +28,7 @@ from assay_node.service.quarters import OccupiedError, Quarters
 from assay_node.service.setup import Role, Setup
 from assay_node.worker import WorkerSettings
 from assay_protocol.chain import Call, Chain
-from assay_protocol.errors import ChainError, UnavailableError
-from assay_protocol.ipfs import Ipfs
+from assay_protocol.errors import ChainError
 from assay_protocol.statements import Address
 from assay_verifier import verifier, whistleblower
 
@@ -40,7 +38,6 @@ ROLES = {
     "whistleblow": Role("whistleblower", whistleblower.decide, verifier.WORKER, is_staked=False),
 }
 
-_IPFS_PORT = 4001
 _MEMORY_SHARE, _DISK_SHARE = 0.75, 0.5
 _RETRY_S = 3
 
@@ -166,25 +163,10 @@ def _setup(role: Role, options: Options) -> Setup:
 
 
 def _network(role: Role, options: Options) -> Network:
-    listen = parse_endpoint("--listen", options.listen, _IPFS_PORT) if options.listen else None
-    announce = parse_endpoint("--announce", options.announce, 0 if listen else _IPFS_PORT) if options.announce else None
-    outside = announce or listen
-    if outside is None and role is ROLES["verify"]:
+    exposure = parse_exposure(options.listen, options.announce, options.allow_private, options.ipfs)
+    if exposure.outside is None and role is ROLES["verify"]:
         raise InputError("a verifier must be reachable, as solvers behind NAT dial it. Give --listen IP:PORT")
-    if listen is None and announce and not options.ipfs:
-        raise InputError("--announce: nothing would be listening there. Give --listen too")
-    if listen and options.ipfs and not (announce and announce.port):
-        raise InputError("--ipfs: your kubo has its own ports. Give its public one with --announce IP:PORT")
-    if outside and (outside.host.is_unspecified or not (outside.is_public or options.allow_private)):
-        remedy = "Give this machine's public address with --announce, or --allow-private on a private network"
-        raise InputError(f"strangers would not dial {outside.host}. {remedy}")
-    if options.ipfs:
-        try:
-            Ipfs(options.ipfs)
-        except UnavailableError as error:
-            raise InputError(f"--ipfs: {error}. Write it as /ip4/127.0.0.1/tcp/5001") from error
-    ipfs = options.ipfs or provision(log.info).ipfs
-    return Network(ipfs, Exposure(listen, announce, options.allow_private), options.gossip)
+    return Network(options.ipfs or provision(log.info).ipfs, exposure, options.gossip)
 
 
 def _size(option: str, text: str | None, default: float) -> int:

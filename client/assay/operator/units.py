@@ -4,12 +4,16 @@ import re
 from ipaddress import ip_address
 
 from assay.errors import InputError
+from assay_node.kubo import Exposure
 from assay_protocol.contacts import Endpoint
+from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import Ipfs
 
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([KMGT])(i?)B?", re.IGNORECASE)
 _ENDPOINT = re.compile(r"(?:([0-9.]{7,15})|\[([0-9a-fA-F:.]{2,45})\])(?::([0-9]{1,5}))?")
 # Gossip takes the port after it.
 _LAST_PORT = 65534
+_IPFS_PORT = 4001
 
 
 def parse_size(option: str, text: str) -> int:
@@ -29,6 +33,31 @@ def parse_endpoint(option: str, text: str, default_port: int) -> Endpoint:
     raise InputError(
         f"{option}: {text[:60]!r} is not a numeric address. Write it as 192.0.2.7:4001 or [2001:db8::7]:4001"
     )
+
+
+def parse_exposure(listen: str | None, announce: str | None, allows_private: bool, ipfs: str | None) -> Exposure:
+    inside = parse_endpoint("--listen", listen, _IPFS_PORT) if listen else None
+    public = parse_endpoint("--announce", announce, 0 if inside else _IPFS_PORT) if announce else None
+    if inside is None and public and not ipfs:
+        raise InputError("--announce: nothing would be listening there. Give --listen too")
+    if inside and ipfs and not (public and public.port):
+        raise InputError("--ipfs: your kubo has its own ports. Give its public one with --announce IP:PORT")
+    if (outside := public or inside) and (outside.host.is_unspecified or not (outside.is_public or allows_private)):
+        remedy = "Give this machine's public address with --announce, or --allow-private on a private network"
+        raise InputError(f"strangers would not dial {outside.host}. {remedy}")
+    if ipfs:
+        try:
+            Ipfs(ipfs)
+        except UnavailableError as error:
+            raise InputError(f"--ipfs: {error}. Write it as /ip4/127.0.0.1/tcp/5001") from error
+    return Exposure(inside, public, allows_private)
+
+
+def show_size(size_bytes: int) -> str:
+    for name, unit in (("GB", 10**9), ("MB", 10**6), ("kB", 10**3)):
+        if size_bytes >= unit:
+            return f"{size_bytes / unit:,.1f} {name}"
+    return f"{size_bytes} bytes"
 
 
 def show_period(seconds: float) -> str:

@@ -26,15 +26,9 @@ class Peer(NamedTuple):
 
 def wanted_peers(view: View, heard: Mapping[Address, Contact], allows_private: bool) -> list[Peer]:
     """Those who have asked for this node's data come first. Jobs then take turns, so that none fills the list."""
-    contacts = view.state.accounts.contacts
 
     def peers(parties: Iterable[tuple[Address, Address]]) -> Iterator[Peer]:
-        for owner, worker in dict.fromkeys(parties):
-            keys = contacts.get(owner, {})
-            for key in [worker] if worker in keys else list(keys)[-_KEYS_PER_OWNER:]:
-                address = heard.get(key, keys[key]).ipfs
-                if key != view.worker and "/p2p/" in address and is_dialable(address, allows_private):
-                    yield Peer(owner, address)
+        return peers_among(parties, view.state.accounts.contacts, allows_private, heard, view.worker)
 
     def in_turns(jobs: list[Job]) -> Iterator[Peer]:
         return filter(None, chain.from_iterable(zip_longest(*(peers(_parties_to(each)) for each in jobs))))
@@ -44,6 +38,22 @@ def wanted_peers(view: View, heard: Mapping[Address, Contact], allows_private: b
     others = in_turns([*view.shortlist, *closed])
     found = dict.fromkeys(chain(islice(first, MAX_PEERS - _PLACES_FOR_NEW_JOBS), others, first))
     return list(islice(found, MAX_PEERS))
+
+
+def peers_among(
+    parties: Iterable[tuple[Address, Address]],
+    contacts: Mapping[Address, Mapping[Address, Contact]],
+    allows_private: bool,
+    heard: Mapping[Address, Contact] = {},
+    own_key: Address = NOBODY,
+) -> Iterator[Peer]:
+    """Each party is an owner, and its worker if that is known."""
+    for owner, worker in dict.fromkeys(parties):
+        keys = contacts.get(owner, {})
+        for key in [worker] if worker in keys else list(keys)[-_KEYS_PER_OWNER:]:
+            address = heard.get(key, keys[key]).ipfs
+            if key != own_key and "/p2p/" in address and is_dialable(address, allows_private):
+                yield Peer(owner, address)
 
 
 def members_of(state: Snapshot, least_stake: int) -> list[Member]:
@@ -57,7 +67,6 @@ def members_of(state: Snapshot, least_stake: int) -> list[Member]:
 
 
 def _askers(view: View) -> Iterator[tuple[Address, Address]]:
-    """Each is an owner, and its worker if that is known."""
     state = view.state
     for attempt in (each for each in state.unsettled() if each.was_claimed):
         hearing = attempt.claim.open_hearing

@@ -13,7 +13,7 @@ import psutil
 from assay.bench.network.stage import Stage, losses_of, slanderer
 from assay.bench.network.work import llama
 from assay.localnet.fleet import Member
-from assay.localnet.marketplace import RATE, Marketplace
+from assay.localnet.marketplace import RATE
 from assay.localnet.network import localnet
 from assay.training import Say
 from assay_protocol.chain import Call
@@ -57,7 +57,7 @@ def soak(folder: Path, seconds: float, say: Say) -> Soak:
         stage.start(*(stage.join(role, *options) for role in ("solve", "solve", "verify")))
         idle, samples, started = [_idling(stage)], list[list[Sample]](), time.monotonic()
         while time.monotonic() < started + seconds or len(samples) < _PARTS:
-            market = _run_a_job(stage, len(samples))
+            _run_a_job(stage, len(samples))
             samples.append([sample(each) for each in stage.members])
             if len(samples) % _DISPUTE_EVERY == 0:
                 say(f"  {len(samples)} jobs in {time.monotonic() - started:,.0f} s")
@@ -80,7 +80,7 @@ def sample(member: Member) -> Sample:
     return Sample(memory, disk, files)
 
 
-def _run_a_job(stage: Stage, number: int) -> Marketplace:
+def _run_a_job(stage: Stage, number: int) -> None:
     """Each has other weights and other data, so that none finds its files on a node's disk."""
     compiled = llama(stage.folder / f"model{number}", 32, 1, screened=True, rounds=2, steps=8, seed=number)
     market = stage.post(compiled.blueprint)
@@ -88,7 +88,6 @@ def _run_a_job(stage: Stage, number: int) -> Marketplace:
         stage.play_out(slanderer(market))
     stage.finish(market)
     stage.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
-    return market
 
 
 def _idling(stage: Stage) -> Idling:

@@ -1,0 +1,62 @@
+"""What the tests of builders share: a job file, and nodes in this process for whatever is posted."""
+
+from assay.cheats.liar import Liar, Lie, flip_bit
+from assay.compiled import compile_job
+from assay.jobfile import load_job
+from assay_protocol.chain import Call
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.ledger import Ledger
+from data_jobs import PAIRS, data_job, jsonl
+from marketplace import Marketplace, honest
+
+FUNDS = 10_000
+SETTINGS = """
+[training]
+lanes = {lanes}
+rounds = {rounds}
+steps = 2
+batch_size = 1
+learning_rate = 0.03
+[payment]
+price = {price}
+[verification]
+share = {share}
+verifiers = 1
+"""
+
+
+def small_job(folder, model="", lanes=2, rounds=2, price=1, share=1):
+    """`model` holds more lines for that table."""
+    folder.mkdir(exist_ok=True)
+    content = jsonl({"prompt": prompt, "completion": completion} for prompt, completion in PAIRS[4:])
+    more = SETTINGS.format(lanes=lanes, rounds=rounds, price=price, share=share)
+    path = data_job(folder, "rows.jsonl", content, length=40, more=more)
+    path.write_text(path.read_text().replace("[data]", f"{model}\n[data]"))
+    return path
+
+
+def flipper(job_file):
+    """A machine that gets one bit of one gradient wrong, in every lane task."""
+    compiled = compile_job(load_job(job_file))
+    lie = Lie(1, compiled.lanes.gradient_indices[-1], lambda array: flip_bit(array, 0, 30))
+    return Liar(honest(), lambda computation: lie if computation.steps > 1 else None)
+
+
+class Crew(Marketplace):
+    """For a job that the builder has posted for itself."""
+
+    def __init__(self, network, folder, number):
+        self.network, self.chain, self.number, self._folder = network, network.chain, number, folder / f"crew{number}"
+        self.machine, self.blobs = honest(), Ipfs(network.ipfs_address, patience_s=1)
+        self._ledger, self._stores = Ledger(network.chain), 0
+        self.terms = self.job.terms
+
+
+def check_books(client, network, number):
+    """The sums that a builder is shown balance, and are the contract's."""
+    status = client.status(number)
+    money, book = status.money, client.outlook.chronicle.books.jobs[number]
+    on_chain = network.chain.read(Call("Market", "jobs", (number,)))
+    assert money.funded == money.spent + money.reserved + money.left + money.refunded
+    assert (book.left, book.repairs) == (on_chain[0], on_chain[-1])
+    return status

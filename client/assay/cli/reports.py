@@ -1,0 +1,149 @@
+"""The SDK's reports in words."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from assay import terminal
+from assay.amounts import round_tokens
+
+if TYPE_CHECKING:
+    from assay.client import Cancellation
+    from assay.jobs.download import Download
+    from assay.jobs.payments import Submission
+    from assay.jobs.progress import DisputeSummary, JobStatus
+    from assay.jobs.quote import Quote
+    from assay.jobs.verification import Verification
+
+R = TypeVar("R")
+
+_SHOWN_LOSSES = 8
+
+
+@dataclass(frozen=True)
+class Listing:
+    jobs: list[Any]
+
+
+def show(report: R, lines_of: Callable[[R], Iterable[str]], as_json: bool) -> None:
+    if as_json:
+        terminal.print_json(report)
+    for line in () if as_json else lines_of(report):
+        print(terminal.printable(line, keeps_lines=False))
+    for warning in getattr(report, "warnings", ()):
+        terminal.note(f"warning: {warning}")
+
+
+def _row(label: str, text: object) -> str:
+    return f"{label:16}{text}"
+
+
+def quote_lines(quote: "Quote") -> Iterator[str]:
+    from assay.operator.units import show_size
+
+    basis = (
+        f"{quote.recent_leases:,} recent leases"
+        if quote.recent_leases
+        else "gas alone, so it is the least that could do"
+    )
+    suggested = (
+        f"{round_tokens(quote.suggested_price)}, from {basis}" if quote.suggested_price else "none without leases"
+    )
+    coins = "" if quote.gas_coins is None else f", or {round_tokens(quote.gas_coins)} of the gas coin"
+    yield _row("Work", f"{quote.work:,} units, in {quote.tasks:,} tasks")
+    yield _row("Price", f"{round_tokens(quote.price)} tokens a unit. Suggested: {suggested}")
+    parts = f"{round_tokens(quote.pay)} in pay, and about {round_tokens(quote.audit_fees)} in audit fees"
+    yield _row("Total", f"{round_tokens(quote.total)} tokens: {parts}")
+    yield _row("Escrow", f"{round_tokens(quote.escrow)} tokens. What is not spent comes back")
+    yield _row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} on each task")
+    yield _row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone")
+    odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
+    yield _row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
+    sizes = map(show_size, (quote.upload_bytes, quote.traffic_bytes, quote.download_bytes))
+    yield _row("Traffic", "{} from you to each node, {} between tasks, and {} to download".format(*sizes))
+    yield _row("Memory", f"{show_size(quote.memory_bytes)} on each node")
+
+
+def submission_lines(posted: "Submission") -> Iterator[str]:
+    yield _row("Job", posted.job)
+    yield _row("Builder", posted.builder)
+    yield _row("Escrow", f"{round_tokens(posted.escrow)} tokens")
+    yield _row("Data root", posted.data_root)
+
+
+def _loss(loss: float | None) -> str:
+    return "not finite" if loss is None else f"{loss:.3f}"
+
+
+def progress_line(status: "JobStatus") -> str:
+    money = status.money
+    loss = f", loss {_loss(status.losses[-1].loss)} in round {status.losses[-1].round}" if status.losses else ""
+    spending = f"{round_tokens(money.spent)} spent and {round_tokens(money.reserved)} reserved"
+    return f"{status.done:,} of {status.tasks:,} tasks{loss}, {spending}. {status.reason}"
+
+
+def dispute_line(dispute: "DisputeSummary") -> str:
+    subject = f"{dispute.defender}'s {dispute.subject} on task {dispute.task}"
+    outcome = {
+        "open": "is challenged",
+        "convicted": "is convicted",
+        "upheld": "is upheld",
+        "moot": "had fallen already",
+    }
+    return f"Dispute {dispute.dispute}: {subject} {outcome[dispute.verdict]}"
+
+
+def status_lines(status: "JobStatus") -> Iterator[str]:
+    money = {name: round_tokens(amount) for name, amount in vars(status.money).items()}
+    yield _row("Job", f"{status.job}: {status.name}" if status.name else status.job)
+    yield _row(status.phase.capitalize(), status.reason)
+    yield _row("Tasks", f"{status.done:,} of {status.tasks:,} done, and {status.settled:,} settled")
+    if shown := status.losses[-_SHOWN_LOSSES:]:
+        yield _row("Loss", ", ".join(f"{_loss(each.loss)} in round {each.round}" for each in shown))
+    yield _row("Price", f"{round_tokens(status.price)} tokens a unit")
+    sums = "{funded} funded: {spent} spent, {reserved} reserved, {left} left and {refunded} refunded"
+    yield _row("Tokens", sums.format(**money))
+    yield from map(dispute_line, status.disputes)
+    yield _row("Kept until", status.kept_until) if status.kept_until else _row("Deadline", status.deadline)
+
+
+def listing_lines(listing: Listing) -> Iterator[str]:
+    rows = [("Job", "Phase", "Tasks", "Price", "Spent", "Left", "Name")]
+    for job in listing.jobs:
+        amounts = map(round_tokens, (job.price, job.money.spent, job.money.left))
+        price, spent, left = amounts
+        rows.append((str(job.job), job.phase, f"{job.done}/{job.tasks}", price, spent, left, job.name or ""))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    yield from lines if listing.jobs else ["No jobs"]
+
+
+def cancellation_lines(done: "Cancellation") -> Iterator[str]:
+    yield _row("Job", f"{done.job} is closed")
+    yield _row("Withdrawn", f"{round_tokens(done.withdrawn)} tokens")
+    if done.reserved:
+        later = f"Once that ends, `assay job cancel {done.job}` collects whatever was not paid"
+        yield _row("Reserved", f"{round_tokens(done.reserved)} tokens, for work under way. {later}")
+
+
+def download_lines(done: "Download") -> Iterator[str]:
+    from assay.operator.units import show_size
+
+    yield _row("Model", f"{done.out}, from job {done.job}. All its {show_size(done.size_bytes)} match the chain")
+    yield _row("Model root", done.model_root)
+    yield _row("Settled", "yes" if done.is_settled else f"not before {done.challengeable_until}")
+    yield _row("Kept until", f"{done.kept_until}, by the solver that made it")
+
+
+def verification_lines(found: "Verification") -> Iterator[str]:
+    yield _row("Job", f"{found.job} is {'verified' if found.verified else 'NOT verified'}")
+    yield from (_row("Fault", each) for each in found.faults)
+    yield _row("Model root", found.model_root)
+    yield _row("Data root", found.data_root)
+    share = f"{found.replayed_share:.0%} of the work"
+    yield _row("Replayed", f"{found.replayed_segments:,} of {found.segments:,} segments, which is {share}")
+    checked = ["the folder"] * found.checked_folder + ["the job file"] * found.checked_job_file
+    yield _row("Compared", " and ".join(checked) or "no folder and no job file")
+    yield _row("Settled", "yes" if found.is_settled else "not yet")
+    if found.convicted_inputs:
+        yield _row("Healed", f"{found.convicted_inputs} convicted updates lie behind work that was kept")

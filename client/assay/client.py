@@ -1,0 +1,320 @@
+"""The SDK's way to a network. Each `assay job` command is one of these calls."""
+
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import psutil
+from eth_account.signers.local import LocalAccount
+
+from assay import builder
+from assay.amounts import Amount, as_amount, parse_price
+from assay.data.reading import Sources, check_sources
+from assay.errors import InputError
+from assay.export import check_destination
+from assay.home import compile_cache, scratch_folder
+from assay.jobfile import JobLike, as_job
+from assay.jobs import comparison
+from assay.jobs.archive import fetch_plan
+from assay.jobs.chronicle import Chronicle
+from assay.jobs.connection import Connection, Settings
+from assay.jobs.depot import Depot
+from assay.jobs.download import Download, Outcome, download
+from assay.jobs.manifest import fetch_manifest
+from assay.jobs.outlook import Outlook
+from assay.jobs.payments import Confirm, Purse, Submission
+from assay.jobs.progress import JobStatus, JobSummary, result_of, summary_of
+from assay.jobs.quote import Conditions, Quote, quote_for
+from assay.jobs.verification import Replayer, Verification
+from assay.keys import parse_address
+from assay.private_files import write_private
+from assay_engine.backends import open_backend
+from assay_engine.errors import AssayError
+from assay_node.workbench import Workbench
+from assay_protocol.computation import ExactMachine
+from assay_protocol.errors import ChainError, UnavailableError
+from assay_protocol.records import Job
+from assay_protocol.store import Store
+
+if TYPE_CHECKING:
+    from assay.jobs.order import Order
+
+Say = Callable[[str], None]
+
+DEFAULT_SAMPLE = 3
+_GLANCE_S, _OUTAGE_S = 3.0, 600.0
+
+
+class NotReadyError(AssayError):
+    """A job that has not made its model."""
+
+
+@dataclass(frozen=True)
+class Cancellation:
+    job: int
+    withdrawn: Amount
+    reserved: Amount
+    """For work that was already leased. Whatever of it is not paid can be collected by cancelling again."""
+
+
+class Client:
+    """Close it, or use it in a `with` block, as it may run an IPFS node. Use it from one thread."""
+
+    def __init__(
+        self,
+        rpc_urls: str | Sequence[str] = (),
+        deployment: str | Path | None = None,
+        *,
+        account: LocalAccount | None = None,
+        keystore: str | Path | None = None,
+        password_file: str | Path | None = None,
+        ipfs: str | None = None,
+        listen: str | None = None,
+        announce: str | None = None,
+        allow_private: bool = False,
+        token_price: str | float | Decimal | None = None,
+        max_fee: float | None = None,
+        confirmations: int | None = None,
+        say: Say = lambda _: None,
+    ) -> None:
+        """What is left out comes from the environment, as for the commands, and then from this home's devnet."""
+        self._settings = Settings(
+            rpc_urls=[rpc_urls] if isinstance(rpc_urls, str) else list(rpc_urls),
+            deployment=deployment,
+            account=account,
+            keystore=keystore,
+            password_file=password_file,
+            ipfs=ipfs,
+            listen=listen,
+            announce=announce,
+            allow_private=allow_private,
+            token_price=token_price,
+            max_fee=max_fee,
+            confirmations=confirmations,
+        ).with_environment()
+        self._say, self._stack = say, ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def quote(self, job: JobLike) -> Quote:
+        """With no network to ask, it leaves out the suggested price and the cost of gas."""
+        is_offline = not self._settings.names_a_network()
+        conditions = Conditions() if is_offline else self._conditions()
+        return quote_for(self._order(job, builder.Scrutiny() if is_offline else self._network.scrutiny), conditions)
+
+    def submit(self, job: JobLike, *, again: bool = False, confirm: Confirm = lambda _: None) -> Submission:
+        """Makes the job's data public, and pays its escrow. Unless `again`, a job that is there already is returned."""
+        job = as_job(job)
+        sources, purse = check_sources(job), self._purse(confirm)
+        if self._depot.address is None:
+            remedy = "Give --listen IP:PORT, with --announce if that is not its public address, or --ipfs for your kubo"
+            raise InputError(f"nodes could not fetch the data, as this machine has no open IPFS port. {remedy}")
+        order = self._order(job, self._network.scrutiny, sources)
+        quote = quote_for(order, self._conditions())
+        for line in (*order.data.lines(), *(f"warning: {each}" for each in quote.warnings)):
+            self._say(line)
+        if folder := order.compiled.model.folder:
+            write_private(self._base_note(order.plan.root), os.fspath(folder))
+        return purse.submit(order, quote, self._depot, again)
+
+    def jobs(self, builder: str | None = None, *, everyone: bool = False) -> list[JobSummary]:
+        """This key's jobs, or another builder's, or everyone's. The latest comes first."""
+        owner = None if everyone else parse_address(builder) if builder else self._network.owner
+        self._chronicle.sync()
+        jobs = [each for each in reversed(self._chronicle.state.jobs.values()) if owner in (None, each.builder)]
+        self.outlook.connect(jobs)
+        for job in reversed(jobs):
+            self.outlook.archive.manifest(job)
+        self.outlook.archive.wait(time.monotonic() + _GLANCE_S)
+        return [summary_of(self._chronicle, each, self.outlook.archive.manifest(each)) for each in jobs]
+
+    def status(self, job: int | None = None) -> JobStatus:
+        """Without a number, here and below, it is this key's latest job."""
+        return self._status(self._job(job), _GLANCE_S)
+
+    def watch(self, job: int | None = None, *, poll_s: float = 1.0, stay: bool = False) -> Iterator[JobStatus]:
+        """Yields each change until the model is trained or the job has ended, or with `stay` for ever.
+
+        It serves the job's data meanwhile, and waits out an outage of the chain of up to ten minutes.
+        """
+        last, heard_at = self.status(job), time.monotonic()
+        yield last
+        while stay or not (last.has_ended or last.phase == "settling"):
+            time.sleep(poll_s)
+            try:
+                status, heard_at = self._status(self._job(last.job), poll_s), time.monotonic()
+            except ChainError as error:
+                if time.monotonic() > heard_at + _OUTAGE_S:
+                    raise
+                status = replace(last, reason=f"The chain cannot be read just now: {error}")
+            if status != last:
+                yield (last := status)
+
+    def raise_price(
+        self, job: int, price: str | float | Decimal | None = None, *, confirm: Confirm = lambda _: None
+    ) -> JobStatus:
+        """Lifts the price of the tasks that nobody has taken, and tops up the escrow to match."""
+        rate, found = None if price is None else parse_price("--price", price), self._job(job)
+        self._purse(confirm).raise_price(job, rate, fetch_plan(self._depot.store, found))
+        return self.status(job)
+
+    def cancel(self, job: int, *, confirm: Confirm = lambda _: None) -> Cancellation:
+        """Closes a job, done or not, and withdraws what is left of its escrow."""
+        withdrawn = self._purse(confirm).cancel(job)
+        return Cancellation(job, as_amount(withdrawn), as_amount(self._chronicle.books.jobs[job].reserved))
+
+    def download(
+        self, job: int | None = None, out: str | Path = "model", *, base: str | Path | None = None
+    ) -> Download:
+        """`base` is the folder of the model that adapters were trained on, if another machine posted the job."""
+        if base and not Path(base, "config.json").is_file():
+            raise InputError(f"--base: there is no {Path(base, 'config.json')}. Name the base model's folder")
+        found = self._job(job)
+        note = self._base_note(found.terms.plan)
+        folder = Path(base) if base else Path(os.fsdecode(note.read_bytes())) if note.exists() else None
+        check_destination(Path(out), folder, has_card=True)
+        try:
+            outcome = self._outcome(found, self._depot.store)
+            return download(self._depot.store, self._network.chain.deployment, outcome, Path(out), folder, self._say)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"{error}. Nothing was written. Run it again to go on from where it stopped"
+            ) from error
+
+    def verify(
+        self,
+        job: int | None = None,
+        model: str | Path | None = None,
+        *,
+        sample: int | None = DEFAULT_SAMPLE,
+        job_file: JobLike | None = None,
+        backend: str = "auto",
+        threads: int | None = None,
+    ) -> Verification:
+        """Replays `sample` segments behind a job's model, or all if that is None. It needs no key.
+
+        It also checks that the folder `model` holds that model, and that `job_file` gives that very plan.
+        """
+        if sample is not None and sample < 0:
+            raise InputError("--sample: it is a number of segments. Give 0 or more")
+        if model is not None and not Path(model).is_dir():
+            raise InputError(f"{model} is neither a job's number nor a folder. Name a downloaded model")
+        found = self._job(
+            comparison.job_behind(Path(model), self._network.chain.deployment) if job is None and model else job
+        )
+        with scratch_folder("verify") as folder:
+            store = Store(folder, self._depot.ipfs, room_bytes=0)
+            outcome = self._outcome(found, store)
+            package = outcome.package(store) if model else None
+            faults, warnings = comparison.unproved(outcome, package) if package and job_file is None else ([], [])
+            faults += comparison.differences(Path(model), outcome, package) if model and package else []
+            if job_file is not None and not self._is_made_from(job_file, outcome):
+                faults.append("the job file gives another plan, or other model files")
+            engine = open_backend(backend, threads or os.cpu_count() or 1, compile_cache())
+            bench = Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
+            replayer = Replayer(self._chronicle.state, outcome, bench, self._say)
+            faults = faults or list(replayer.faults(sample))
+        return Verification(
+            job=found.id,
+            verified=not faults,
+            faults=faults,
+            model_root=f"0x{outcome.root.hex()}",
+            data_root=outcome.manifest.data_root,
+            is_settled=outcome.is_settled,
+            checked_folder=model is not None,
+            checked_job_file=job_file is not None,
+            segments=len(replayer.segments),
+            replayed_segments=len(replayer.replayed),
+            replayed_share=sum(replayer.segments[each] for each in replayer.replayed) / sum(replayer.segments.values()),
+            convicted_inputs=replayer.convicted,
+            warnings=warnings,
+        )
+
+    @cached_property
+    def outlook(self) -> Outlook:
+        """Internal, for the explorer."""
+        return Outlook(Connection(self._settings), self._stack)
+
+    @property
+    def _network(self) -> Connection:
+        return self.outlook.connection
+
+    @property
+    def _chronicle(self) -> Chronicle:
+        return self.outlook.chronicle
+
+    @property
+    def _depot(self) -> Depot:
+        return self.outlook.depot
+
+    def _purse(self, confirm: Confirm) -> Purse:
+        return Purse(self._network.chain, self._chronicle, self._network.account, confirm, self._say)
+
+    def _order(self, job: JobLike, usual: builder.Scrutiny, sources: Sources | None = None) -> "Order":
+        """Mistakes in the data are found before PyTorch is loaded."""
+        job = as_job(job)
+        sources = sources or check_sources(job)
+        from assay.jobs.order import order_for
+
+        return order_for(job, sources, usual, self._say)
+
+    def _is_made_from(self, job_file: JobLike, outcome: Outcome) -> bool:
+        order, theirs = self._order(job_file, self._network.scrutiny), outcome.manifest
+        ours = order.manifest
+        is_same_model = (ours.files, list(ours.tensors), ours.model) == (
+            theirs.files,
+            list(theirs.tensors),
+            theirs.model,
+        )
+        return order.plan.root == outcome.job.terms.plan and is_same_model
+
+    def _conditions(self) -> Conditions:
+        self.outlook.sync()
+        return self.outlook.conditions
+
+    def _job(self, number: int | None) -> Job:
+        self.outlook.sync()
+        if number is None:
+            owner = self._network.owner
+            number = max(
+                (each.id for each in self._chronicle.state.jobs.values() if each.builder == owner), default=None
+            )
+            if number is None:
+                raise InputError(f"{owner} has posted no job here. Post one with `assay job submit`, or name a number")
+        job = self._chronicle.job(number)
+        self.outlook.connect([job])
+        return job
+
+    def _status(self, job: Job, patience_s: float) -> JobStatus:
+        until = time.monotonic() + patience_s
+        # The description comes first, and says which losses there are to fetch.
+        for _ in range(2):
+            self.outlook.status(job)
+            self.outlook.archive.wait(until)
+        return self.outlook.status(job)
+
+    def _outcome(self, job: Job, store: Store) -> Outcome:
+        manifest = fetch_manifest(store, job)
+        if (attempt := result_of(self._chronicle.state, job, manifest.model[0])) is None:
+            status = self._status(job, _GLANCE_S)
+            raise NotReadyError(
+                f"job {job.id} has no model, with {status.done} of {status.tasks} tasks done. {status.reason}"
+            )
+        return Outcome(job, manifest, attempt)
+
+    def _base_note(self, plan: bytes) -> Path:
+        """Where this machine keeps a job's base model. It is no part of what is published."""
+        return self._network.folder / "bases" / plan.hex()

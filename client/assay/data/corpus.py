@@ -1,0 +1,105 @@
+"""A job's data as one stream of tokens, and the order in which lanes read it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from assay_engine.merkle import Root
+from assay_engine.tensor import Array, Bundle
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Documents end to end. Each array has one entry for each token."""
+
+    tokens: Array
+    loss_mask: Array
+    """Nonzero where predicting the token counts towards the loss."""
+    positions: Array
+    """The token's place in its document."""
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __getitem__(self, part: slice) -> "Stream":
+        return Stream(self.tokens[part], self.loss_mask[part], self.positions[part])
+
+    @property
+    def bundle(self) -> Bundle:
+        return [self.tokens, self.loss_mask, self.positions]
+
+    def counted(self, starts: Array, length: int) -> int:
+        """How many targets count towards the loss in these windows."""
+        totals = np.cumsum(self.loss_mask, dtype=np.int64)
+        return int((totals.take(starts + length, mode="clip") - totals.take(starts, mode="clip")).sum())
+
+
+@dataclass(frozen=True)
+class Sample:
+    place: str
+    tokens: int
+    trained_tokens: int
+    spans: list[tuple[str, bool]]
+    """Runs of its text, each with whether it is trained."""
+
+
+@dataclass
+class Tally:
+    """The counts take in what is held out."""
+
+    rows: int = 0
+    tokens: int = 0
+    trained_tokens: int = 0
+    held_out_tokens: int = 0
+    sequences: int = 0
+    """In one pass over the training data."""
+    longest: int = 0
+    """The tokens of the longest row, before it was cut."""
+    truncated_rows: int = 0
+    dropped_rows: int = 0
+    truncated_at: list[str] = field(default_factory=list)
+    dropped_at: list[str] = field(default_factory=list)
+    """The first few of each."""
+    shortened_at: str = ""
+    """The first row whose answer the chat template cut, if any."""
+    samples: list[Sample] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Corpus:
+    whole: Stream
+    split: int
+    """Where the held-out tokens begin."""
+    stride: int
+    """A sequence starts at a multiple of this: anywhere in a document, and never inside a row."""
+    is_packed: bool
+    """Whether one sequence may hold several documents or rows."""
+    root: Root
+    tally: Tally
+
+    @property
+    def train(self) -> Stream:
+        return self.whole[: self.split]
+
+    @property
+    def held_out(self) -> Stream:
+        return self.whole[self.split :]
+
+
+def shuffled_passes(rows: int, count: int, seed: int) -> Array:
+    """The first `count` row numbers of passes that each take every row once."""
+    # NumPy keeps a bit generator's raw stream the same in every version, which it does not promise of shuffles.
+    keys = np.random.PCG64([seed, 1]).random_raw((-(-count // rows), rows))
+    return np.argsort(keys, axis=1, kind="stable").reshape(-1)[:count].astype(np.int64)
+
+
+def window_starts(stream_length: int, length: int, count: int, seed: int) -> Array:
+    """Where each of `count` training sequences starts. Each pass cuts the stream at a new offset, and shuffles."""
+    bits = np.random.PCG64([seed, 1])
+    windows = max((stream_length - length) // length, 1)
+    slack = stream_length - windows * length
+    passes = -(-count // windows)
+    offsets = (bits.random_raw(passes) % np.uint64(slack)).astype(np.int64)
+    order = np.argsort(bits.random_raw((passes, windows)), axis=1, kind="stable")
+    starts: Array = (order * length + offsets[:, None]).reshape(-1)[:count]
+    return starts

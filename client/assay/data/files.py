@@ -1,0 +1,136 @@
+"""A data file's bytes, whatever it is compressed with."""
+
+import bz2
+import gzip
+import lzma
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from assay.errors import InputError
+from assay.text import decoded, guess_encoding
+
+MAX_DATA_BYTES = 1 << 30
+"""Of all a job's files, once they are unpacked."""
+MAX_ROW_CHARACTERS = 1 << 20
+MAX_NESTING = 32
+TOO_LONG = f"a row may have {MAX_ROW_CHARACTERS:,} characters at most. Split it, or close a quote that was left open"
+TOO_MUCH = f"a job's data may have {MAX_DATA_BYTES >> 30} GiB at most, once unpacked. Train on a part of it"
+
+_BLOCK_BYTES = 1 << 16
+_PACKED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".zip")
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, RuntimeError)
+
+
+class Format(Enum):
+    TEXT = auto()
+    JSON = auto()
+    CSV = auto()
+    PARQUET = auto()
+
+
+_FORMATS = {
+    ".txt": Format.TEXT,
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), Format.JSON),
+    **dict.fromkeys((".csv", ".tsv"), Format.CSV),
+    ".parquet": Format.PARQUET,
+}
+
+
+@dataclass(frozen=True)
+class DataFile:
+    path: Path
+    format: Format
+    size_bytes: int
+    encoding: str
+
+    @staticmethod
+    def of(path: Path, encoding: str | None, room_bytes: int = MAX_DATA_BYTES) -> "DataFile":
+        """It is unpacked once, to be measured, so that one past the limit is refused before any row is read."""
+        form = _format_of(path)
+        size_bytes = path.stat().st_size
+        if size_bytes <= room_bytes and is_compressed(path):
+            size_bytes = 0
+            for block in blocks(path):
+                if (size_bytes := size_bytes + len(block)) > room_bytes:
+                    break
+        if size_bytes > room_bytes:
+            raise InputError(f"{path}: {TOO_MUCH}")
+        encoding = "" if form is Format.PARQUET else guess_encoding(path, blocks(path), encoding)
+        return DataFile(path, form, size_bytes, encoding)
+
+    def text(self) -> Iterator[str]:
+        return decoded(self.path, blocks(self.path), self.encoding)
+
+
+def blocks(path: Path) -> Iterator[bytes]:
+    with _opened(path) as (file, _):
+        while block := file.read(_BLOCK_BYTES):
+            yield block
+
+
+def is_compressed(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(10).startswith((*_UNPACKERS, _ZIP))
+
+
+def _zstandard(file: IO[bytes]) -> Any:
+    import pyarrow
+
+    return pyarrow.CompressedInputStream(file, "zstd")
+
+
+_ZIP = b"PK\x03\x04"
+_UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    b"\x1f\x8b": gzip.open,
+    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
+    b"\xfd7zXZ\x00": lzma.open,
+    b"\x28\xb5\x2f\xfd": _zstandard,
+}
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[IO[bytes], str]]:
+    """With the name that says its format. Its first bytes decide how it is unpacked, as browsers unpack silently."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path}: it is not a file. Name each data file")
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(path.open("rb"))
+        except OSError as error:
+            raise InputError(f"{path}: {error.strerror}. Check the path") from error
+        is_suffixed = path.suffix.lower() in _PACKED_SUFFIXES
+        name, start = path.stem if is_suffixed else path.name, file.peek(10)
+        try:
+            if start.startswith(_ZIP):
+                archive = stack.enter_context(zipfile.ZipFile(file))
+                name = _only_member(path, archive)
+                yield stack.enter_context(archive.open(name)), name
+            else:
+                unpack = next((each for magic, each in _UNPACKERS.items() if start.startswith(magic)), None)
+                yield stack.enter_context(unpack(file)) if unpack else file, name
+        except _DAMAGE as error:
+            raise InputError(f"{path}: it cannot be unpacked ({str(error)[:100]}). Save or fetch it again") from error
+
+
+def _only_member(path: Path, archive: zipfile.ZipFile) -> str:
+    if {"xl/workbook.xml", "content.xml"} & set(archive.namelist()):
+        raise InputError(f"{path}: this is a spreadsheet's own format. Save the sheet as CSV")
+    members = ((each, PurePosixPath(each)) for each in archive.namelist() if not each.endswith("/"))
+    names = [name for name, each in members if each.suffix.lower() in _FORMATS and not each.name.startswith(".")]
+    if len(names) != 1:
+        raise InputError(f"{path}: it holds {len(names)} data files. Unpack it, and name those that you want")
+    return names[0]
+
+
+def _format_of(path: Path) -> Format:
+    with _opened(path) as (_, name):
+        form = _FORMATS.get(PurePosixPath(name).suffix.lower())
+    if form is None:
+        raise InputError(f"{path}: its name does not say its format. Save it as one of {', '.join(_FORMATS)}")
+    return form

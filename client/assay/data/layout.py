@@ -1,0 +1,181 @@
+"""Lays a job's tokens out for training: documents end to end, or rows packed into sequences."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from itertools import chain, islice
+
+import numpy as np
+
+from assay.data.corpus import Corpus, Sample, Stream, Tally
+from assay.data.encoder import Encoded, Encoder
+from assay.data.files import Format
+from assay.data.reading import Sources, rows_of
+from assay.data.records import Place
+from assay.data.rows import Row
+from assay.data.shapes import Shape
+from assay.data.spool import Shuffler, Spool
+from assay.jobfile import JobFile
+from assay.models import Model
+from assay_engine.tensor import Array
+
+MAX_TOKENS = 1 << 28
+SHOWN_ROWS = 3
+
+_HELD_OUT_SHARE, _MAX_HELD_OUT_TOKENS = 0.1, 1 << 15
+_OPEN_SEQUENCES = 32
+_NOTED_PLACES = 3
+_SHOWN_DOCUMENT_TOKENS = 64
+
+
+def lay_out(job: JobFile, model: Model, sources: Sources, shown: int = SHOWN_ROWS) -> Corpus:
+    with ExitStack() as stack:
+        layout, spool = _Layout(job, model, sources, shown), Spool(stack)
+        split = layout.pack(spool, Shuffler(job.training.seed, stack)) if sources.shapes else layout.join(spool)
+        is_packed = job.data.packing if sources.shapes else len(sources.files) > 1
+        stride = job.data.sequence_length if sources.shapes else 1
+        return Corpus(Stream(*spool.mapped()), split, stride, is_packed, spool.root(), layout.tally)
+
+
+class _Layout:
+    def __init__(self, job: JobFile, model: Model, sources: Sources, shown: int) -> None:
+        self._job, self._sources, self._shown = job, sources, shown
+        self._encoder, self._length = Encoder(job, model, sources.has_dialogues), job.data.sequence_length
+        self._vocabulary = model.module.get_input_embeddings().num_embeddings
+        self.tally = Tally()
+
+    def join(self, spool: Spool) -> int:
+        """Returns where the held-out tokens begin."""
+        for file in self._sources.files:
+            start = spool.length
+            for tokens in self._document(Place(file.path, 1), file.text()):
+                positions = np.arange(len(tokens)) + (spool.length - start)
+                spool.write(tokens, positions > 0, positions)
+        self.tally.held_out_tokens = max(self._held_out(spool.length), 2)
+        split = spool.length - self.tally.held_out_tokens
+        if split <= self._length:
+            shortage = f"{spool.length:,} tokens cannot fill one sequence and a held-out part"
+            raise self._job.error("data.train", f"{shortage}. Add text, or lower sequence_length")
+        self.tally.sequences = split // self._length
+        return split
+
+    def pack(self, spool: Spool, shuffler: Shuffler) -> int:
+        if self._length < 2:
+            raise self._job.error("data.sequence_length", "a row needs two tokens at least. Raise it")
+        for piece in self._pieces():
+            shuffler.add(piece)
+            self._check_size(0 if self._job.data.packing else shuffler.count * self._length)
+        self.tally.shortened_at = str(self._encoder.shortened_at or "")
+        self._check_enough(shuffler.count)
+        rows, kept_back = iter(shuffler), self._held_out(shuffler.tokens)
+
+        def trained() -> Iterator[Encoded]:
+            left = shuffler.tokens
+            for row in islice(rows, shuffler.count - 1):
+                yield row
+                self.tally.held_out_tokens = left = left - len(row.tokens)
+                if left <= kept_back:
+                    return
+
+        self._write_sequences(trained(), spool)
+        split, self.tally.sequences = spool.length, spool.length // self._length
+        self._write_sequences(rows, spool)
+        return split
+
+    def _held_out(self, tokens: int) -> int:
+        share = self._job.data.held_out
+        return int(tokens * share) if share else min(int(tokens * _HELD_OUT_SHARE), _MAX_HELD_OUT_TOKENS)
+
+    def _check_enough(self, count: int) -> None:
+        if count == 0 and self.tally.longest > self._length:
+            fault = f"no answer starts within {self._length:,} tokens, so nothing would be trained"
+            raise self._job.error(
+                "data.sequence_length", f"{fault}. Raise it: the longest row has {self.tally.longest:,}"
+            )
+        if count == 0:
+            fault = f"no row has an answer, so nothing would be trained. See {self.tally.dropped_at[0]}"
+            raise self._job.error("data.train", fault)
+        if count == 1:
+            raise self._job.error("data.train", "one row cannot be both trained on and held out. Add more")
+
+    def _pieces(self) -> Iterator[Encoded]:
+        for file in self._sources.files:
+            if file.format is Format.TEXT:
+                yield from self._cut(self._document(Place(file.path, 1), file.text()))
+            else:
+                for _, row in rows_of(file, self._sources.columns):
+                    yield from self._row(row)
+
+    def _row(self, row: Row) -> Iterator[Encoded]:
+        tally, whole = self.tally, self._encoder.row(row) if any(each.is_answer for each in row.turns) else None
+        is_text = row.shape is Shape.TEXT
+        tally.rows, tally.longest = tally.rows + 1, max(tally.longest, len(whole.tokens) if whole else 0)
+        kept = whole if is_text or not whole else Encoded(*(each[: self._length] for each in whole))
+        if not kept or not whole or not kept.loss_mask.any() or (is_text and not row.turns[0].text.strip()):
+            tally.dropped_rows += 1
+            tally.dropped_at += [str(row.place)] * (tally.dropped_rows <= _NOTED_PLACES)
+            return
+        if len(kept.tokens) < len(whole.tokens):
+            tally.truncated_rows += 1
+            tally.truncated_at += [str(row.place)] * (tally.truncated_rows <= _NOTED_PLACES)
+        self._count(kept.tokens, int(kept.loss_mask.sum()))
+        self._show(row.place, kept)
+        yield from self._cut([kept.tokens]) if is_text else [kept]
+
+    def _document(self, place: Place, chunks: Iterable[str]) -> Iterator[Array]:
+        parts = (each for each in self._encoder.document(chunks) if len(each))
+        head = np.concatenate([np.zeros(0, np.int32), *islice(parts, 2)])
+        self.tally.rows, self.tally.trained_tokens = self.tally.rows + 1, self.tally.trained_tokens - bool(len(head))
+        self._show(place, _as_text(head[:_SHOWN_DOCUMENT_TOKENS]))
+        for tokens in chain([head], parts):
+            self._count(tokens, len(tokens))
+            yield tokens
+
+    def _cut(self, parts: Iterable[Array]) -> Iterator[Encoded]:
+        """Text that is too long goes on in another sequence, which repeats one token so that no target is lost."""
+        held = np.zeros(0, np.int32)
+        for part in parts:
+            held = np.concatenate([held, part])
+            while len(held) > self._length:
+                yield _as_text(held[: self._length])
+                held = held[self._length - 1 :]
+        if len(held) > 1:
+            yield _as_text(held)
+
+    def _count(self, tokens: Array, trained: int) -> None:
+        self.tally.tokens += len(tokens)
+        self.tally.trained_tokens += trained
+        self._check_size(self.tally.tokens)
+        if tokens.max(initial=0) >= self._vocabulary:
+            fault = "its tokenizer has more tokens than the model. Raise vocab_size in config.json"
+            raise self._job.error("model.base", fault)
+
+    def _check_size(self, tokens: int) -> None:
+        if tokens > MAX_TOKENS:
+            raise self._job.error("data.train", f"a job may have {MAX_TOKENS:,} tokens, padding included. Use less")
+
+    def _show(self, place: Place, row: Encoded) -> None:
+        if len(self.tally.samples) < self._shown:
+            counts = len(row.tokens), int(row.loss_mask.sum())
+            self.tally.samples.append(Sample(str(place), *counts, self._encoder.spans(row)))
+
+    def _write_sequences(self, rows: Iterable[Encoded], spool: Spool) -> None:
+        """Each row goes whole into the fullest open sequence that has room for it."""
+        waiting: list[tuple[int, list[Encoded]]] = []
+        for row in rows:
+            fits = (at for at, (room, _) in enumerate(waiting) if room >= len(row.tokens))
+            room, held = (self._length, []) if (at := next(fits, None)) is None else waiting.pop(at)
+            waiting.append((room - len(row.tokens), [*held, row]))
+            waiting.sort(key=lambda each: each[0])
+            if len(waiting) > _OPEN_SEQUENCES * self._job.data.packing:
+                self._write_sequence(*waiting.pop(0), spool)
+        for room, held in waiting:
+            self._write_sequence(room, held, spool)
+
+    def _write_sequence(self, room: int, rows: list[Encoded], spool: Spool) -> None:
+        columns = zip(*((*row, np.arange(len(row.tokens))) for row in rows), strict=True)
+        spool.write(*(np.concatenate([*each, np.zeros(room, np.int8)]) for each in columns))
+        self._check_size(spool.length)
+
+
+def _as_text(tokens: Array) -> Encoded:
+    return Encoded(tokens, (np.arange(len(tokens)) > 0).astype(np.int8))

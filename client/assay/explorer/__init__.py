@@ -1,0 +1,1 @@
+"""Read-only web pages and a JSON API for a network."""

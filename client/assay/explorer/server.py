@@ -1,0 +1,138 @@
+"""The explorer's application, and the process that keeps it up to date."""
+
+import logging
+import socket
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from ipaddress import ip_address
+from itertools import islice
+from pathlib import Path
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from assay.errors import InputError
+from assay.explorer.api import api_routes
+from assay.explorer.pages import draw, page_routes
+from assay.explorer.views import Views
+from assay.jobs.chronicle import UnknownError
+from assay.jobs.outlook import Outlook
+from assay.jobs.progress import losses_of
+from assay_protocol.errors import ChainError
+
+POLL_S = 1.0
+
+_FOLLOWED_JOBS, _FOLLOW_S = 8, 5.0
+_MAX_CONNECTIONS, _LEAVING_S = 256, 5
+_LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+log = logging.getLogger(__name__)
+
+
+def application(views: Views, names: tuple[str, ...] | None = _LOCAL_NAMES) -> FastAPI:
+    """It answers only to the host `names`, if they are given."""
+    # FastAPI's own documentation pages load their scripts from another host.
+    app = FastAPI(title="Assay explorer", version="1", docs_url=None, redoc_url=None)
+    app.include_router(api_routes(views))
+    app.include_router(page_routes(views))
+    app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
+
+    @app.middleware("http")
+    async def guard(request: Request, onwards: Callable[[Request], Awaitable[Response]]) -> Response:
+        # A web page could otherwise point a name of its own at this port, and read the replies.
+        is_ours = names is None or _host_in(request.headers.get("host", "")) in names
+        response = await onwards(request) if is_ours else PlainTextResponse("Use this machine's own address", 421)
+        response.headers.update(_HEADERS)
+        return response
+
+    def refuse(request: Request, error: Exception) -> Response:
+        if isinstance(error, RequestValidationError):
+            status, detail = 422, f"{error.errors()[0]['loc'][-1]}: {error.errors()[0]['msg']}"
+        elif isinstance(error, HTTPException):
+            status, detail = error.status_code, error.detail
+        else:
+            status, detail = 404 if isinstance(error, UnknownError) else 422, str(error).partition(". See `")[0]
+        if request.url.path.startswith("/api/"):
+            return JSONResponse({"detail": detail}, status)
+        return draw(views, "error", status, detail=detail)
+
+    for kind in (RequestValidationError, HTTPException, InputError):
+        app.add_exception_handler(kind, refuse)
+    return app
+
+
+@contextmanager
+def listening(views: Views, host: str, port: int) -> Iterator[str]:
+    """Serves from another thread. Yields its URL."""
+    try:
+        address = ip_address(host)
+        family = socket.AF_INET if address.version == 4 else socket.AF_INET6
+        door = socket.create_server((host, port), family=family)
+    except ValueError:
+        raise InputError(f"--host: {host[:60]!r} is not a numeric address. Write it as 127.0.0.1") from None
+    except OSError as error:
+        raise InputError(f"port {port}: {error.strerror}. Give another --port or --host") from error
+    app = application(views, (*_LOCAL_NAMES, str(address)) if address.is_loopback else None)
+    server = uvicorn.Server(
+        uvicorn.Config(
+            app, log_config=None, ws="none", limit_concurrency=_MAX_CONNECTIONS, timeout_graceful_shutdown=_LEAVING_S
+        )
+    )
+    thread = threading.Thread(target=server.run, args=([door],), daemon=True)
+    with door:
+        thread.start()
+        try:
+            yield f"http://{host if address.version == 4 else f'[{host}]'}:{door.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join(2 * _LEAVING_S)
+
+
+def serve(outlook: Outlook, host: str, port: int, announce: Callable[[str], None]) -> None:
+    """Until the process is stopped. While the chain cannot be read, the pages say so."""
+    outlook.sync()
+    views, follow_at = Views(outlook), 0.0
+    with listening(views, host, port) as url:
+        announce(url)
+        while True:
+            if time.monotonic() >= follow_at:
+                follow(outlook, views)
+                follow_at = time.monotonic() + _FOLLOW_S
+            time.sleep(POLL_S)
+            try:
+                outlook.sync()
+                views.fault = None
+            except ChainError as error:
+                # The error may hold the endpoint's address, and so a provider's key.
+                if views.fault is None:
+                    log.warning("the chain cannot be read: %s", error)
+                views.fault = "The chain cannot be read just now, so this may be out of date"
+
+
+def follow(outlook: Outlook, views: Views) -> None:
+    """Nodes let a loss go once its task has settled, so the latest jobs' are fetched before anyone asks."""
+    jobs = outlook.chronicle.state.jobs
+    latest = list(islice(reversed(jobs.values()), _FOLLOWED_JOBS))
+    outlook.connect([*(jobs[each] for each in views.viewed if each in jobs), *latest])
+    for job in latest:
+        if manifest := outlook.archive.manifest(job):
+            losses_of(outlook.archive, job, manifest)
+
+
+def _host_in(header: str) -> str:
+    return header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0].lower()

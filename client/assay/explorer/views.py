@@ -1,0 +1,278 @@
+"""What the explorer shows. The API returns these, and the pages are drawn from them."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+from assay.amounts import Amount, as_amount
+from assay.durations import show_time
+from assay.jobs.books import AccountBook
+from assay.jobs.chronicle import UnknownError
+from assay.jobs.manifest import Manifest
+from assay.jobs.outlook import Outlook
+from assay.jobs.progress import DisputeSummary, JobStatus, JobSummary, dispute_summary, summary_of
+from assay.keys import parse_address
+from assay.narrowing import Recomputed, path_of, recomputed
+from assay_protocol.records import NOBODY, Attempt, Job, Standing, Status
+from assay_protocol.statements import Address, ClaimId
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+TaskState = Literal["open", "leased", "claimed", "disputed", "settled", "convicted", "dropped", "expired", "outdated"]
+
+_STATES: dict[Status, TaskState] = {
+    Status.LEASED: "leased",
+    Status.CLAIMED: "claimed",
+    Status.SETTLED: "settled",
+    Status.EXPIRED: "expired",
+    Status.CONVICTED: "convicted",
+    Status.DROPPED: "dropped",
+    Status.RELEASED: "dropped",
+}
+_SHOWN_ATTEMPTS, _FOLLOWED_JOBS = 50, 8
+
+
+@dataclass(frozen=True)
+class Window:
+    offset: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    total: int
+    offset: int
+    limit: int
+
+
+@dataclass(frozen=True)
+class Network:
+    chain_id: int
+    market: str
+    block: int
+    time: str
+    fault: str | None
+    """Why what is shown may be out of date."""
+
+
+@dataclass(frozen=True)
+class Description:
+    """As its builder states it. No contract checks it."""
+
+    base: str
+    data_root: str
+    rows: int
+    tokens: int
+    settings: dict[str, str | bool | int | float | None]
+
+
+@dataclass(frozen=True)
+class JobView(JobStatus):
+    plan_root: str
+    description: Description | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    task: int
+    round: int | None
+    lane: int | None
+    """Both count from 1. A merge has no lane, and a job with no description has neither."""
+    state: TaskState
+    attempts: int
+    had_conviction: bool
+
+    @property
+    def label(self) -> str:
+        if self.round is None:
+            return f"task {self.task}"
+        return f"round {self.round}, {'merge' if self.lane is None else f'lane {self.lane}'}"
+
+
+@dataclass(frozen=True)
+class AttemptView:
+    job: int
+    task: int
+    attempt: int
+    state: TaskState
+    solver: str
+    pay: Amount
+    stake: Amount
+    verifier: str | None
+    outputs: list[str]
+
+
+@dataclass(frozen=True)
+class TaskView(Cell):
+    job: int
+    history: list[AttemptView]
+    disputes: list[DisputeSummary]
+    """The latest fifty of each."""
+
+
+@dataclass(frozen=True)
+class DisputeView(DisputeSummary):
+    label: str
+    segment: int
+    segments: int
+    path: list[str]
+    """What was in dispute after each of the challenger's picks. Empty under another referee."""
+    number: Recomputed | None
+    ending: str | None
+    stake: Amount
+
+
+@dataclass(frozen=True)
+class AccountSummary:
+    address: str
+    stake: Amount
+    earned: Amount
+    slashed: Amount
+    forfeited: Amount
+    """Lease deposits, fines and challengers' bonds."""
+    leases: int
+    jobs: int
+
+
+@dataclass(frozen=True)
+class AccountView(AccountSummary):
+    solving: Amount
+    auditing: Amount
+    bounties: Amount
+
+
+class Views:
+    """Hold `lock` while calling any of these. None waits for the chain or for IPFS."""
+
+    def __init__(self, outlook: Outlook) -> None:
+        self._outlook, self._chronicle, self._archive = outlook, outlook.chronicle, outlook.archive
+        self.lock: threading.RLock = outlook.chronicle.lock
+        self.fault: str | None = None
+        self.viewed: list[int] = []
+        """The jobs last looked at, whose holders are worth dialling."""
+
+    def network(self) -> Network:
+        deployment, block = self._outlook.connection.chain.deployment, self._chronicle.state.block
+        return Network(
+            deployment.chain_id, deployment.address("Market"), block.number, show_time(block.time), self.fault
+        )
+
+    def jobs(self, window: Window, builder: str | None = None) -> Page[JobSummary]:
+        owner = builder and parse_address(builder)
+        jobs = [each for each in reversed(self._chronicle.state.jobs.values()) if not owner or each.builder == owner]
+        return _page(jobs, window, lambda job: summary_of(self._chronicle, job, self._archive.manifest(job)))
+
+    def job(self, number: int) -> JobView:
+        job = self._chronicle.job(number)
+        self.viewed = list(dict.fromkeys([number, *self.viewed]))[:_FOLLOWED_JOBS]
+        said = self._archive.manifest(job)
+        description = Description(said.base, said.data_root, said.rows, said.tokens, said.settings) if said else None
+        return JobView(
+            **vars(self._outlook.status(job)), plan_root=f"0x{job.terms.plan.hex()}", description=description
+        )
+
+    def tasks(self, number: int, window: Window) -> Page[Cell]:
+        job = self._chronicle.job(number)
+        manifest, book = self._archive.manifest(job), self._chronicle.books.jobs[number]
+        disputed, convicted = (
+            self._disputed(),
+            {each.id.task for each in book.attempts if each.status is Status.CONVICTED},
+        )
+        return _page(
+            range(job.terms.tasks), window, lambda task: _cell(job, task, manifest, disputed, task in convicted)
+        )
+
+    def task(self, number: int, task: int) -> TaskView:
+        if not (cells := self.tasks(number, Window(task, 1)).items):
+            raise UnknownError(f"job {number} has no task {task}")
+        book, disputed = self._chronicle.books.jobs[number], self._disputed()
+        attempts = [each for each in book.attempts if each.id.task == task][-_SHOWN_ATTEMPTS:]
+        disputes = [each for each in book.disputes if each.claim.task == task][-_SHOWN_ATTEMPTS:]
+        history = [_attempt(each, disputed) for each in attempts]
+        return TaskView(**vars(cells[0]), job=number, history=history, disputes=list(map(dispute_summary, disputes)))
+
+    def disputes(self, window: Window) -> Page[DisputeSummary]:
+        return _page(list(reversed(self._chronicle.state.disputes.values())), window, dispute_summary)
+
+    def dispute(self, number: int) -> DisputeView:
+        state = self._chronicle.state
+        if (dispute := state.disputes.get(number)) is None:
+            raise UnknownError(f"this network has no dispute {number}")
+        attempt, job = state.attempts[dispute.claim], state.jobs[dispute.claim.job]
+        is_ours = job.terms.referee == self._outlook.connection.chain.deployment.address("Referee")
+        return DisputeView(
+            **vars(dispute_summary(dispute)),
+            label=_cell(job, attempt.id.task, self._archive.manifest(job), set(), False).label,
+            segment=dispute.segment + 1,
+            segments=len(attempt.claim.result.checkpoints) + 1,
+            path=path_of(dispute) if is_ours else [],
+            number=recomputed(dispute) if is_ours else None,
+            ending=None if dispute.outcome is None else dispute.outcome.name.lower(),
+            stake=as_amount(attempt.amounts.stake),
+        )
+
+    def accounts(self, window: Window) -> Page[AccountSummary]:
+        books = sorted(self._chronicle.books.accounts.items(), key=lambda each: -each[1].earned)
+        return _page(books, window, lambda each: self._account(*each))
+
+    def account(self, address: str) -> AccountView:
+        owner, book = self._book(address)
+        solving, auditing, bounties = map(as_amount, (book.solving, book.auditing, book.bounties))
+        return AccountView(**vars(self._account(owner, book)), solving=solving, auditing=auditing, bounties=bounties)
+
+    def attempts(self, address: str, window: Window) -> Page[AttemptView]:
+        disputed = self._disputed()
+        return _page(self._book(address)[1].attempts[::-1], window, lambda each: _attempt(each, disputed))
+
+    def _book(self, address: str) -> tuple[Address, AccountBook]:
+        if (book := self._chronicle.books.accounts.get(owner := parse_address(address))) is None:
+            raise UnknownError(f"{owner} has done nothing on this network")
+        return owner, book
+
+    def _account(self, owner: Address, book: AccountBook) -> AccountSummary:
+        staked = max(self._chronicle.state.accounts.staked.get(owner, 0), 0)
+        stake, earned, slashed, forfeited = map(as_amount, (staked, book.earned, book.slashed, book.forfeited))
+        return AccountSummary(owner, stake, earned, slashed, forfeited, len(book.attempts), len(book.jobs))
+
+    def _disputed(self) -> set[ClaimId]:
+        return {each.claim for each in self._chronicle.state.open_disputes()}
+
+
+def _page(everything: Sequence[R], window: Window, view_of: Callable[[R], T]) -> Page[T]:
+    shown = everything[window.offset : window.offset + window.limit]
+    return Page(list(map(view_of, shown)), len(everything), window.offset, window.limit)
+
+
+def _state(attempt: Attempt, disputed: set[ClaimId]) -> TaskState:
+    if attempt.status is Status.CLAIMED and (attempt.id in disputed or attempt.claim.open_hearing):
+        return "disputed"
+    is_outdated = attempt.standing is not Standing.CURRENT and not attempt.has_fallen
+    return "outdated" if is_outdated else _STATES[attempt.status]
+
+
+def _cell(job: Job, task: int, manifest: Manifest | None, disputed: set[ClaimId], had_conviction: bool) -> Cell:
+    attempt, spot = job.latest.get(task), manifest.spots[task] if manifest else None
+    return Cell(
+        task=task,
+        round=spot.round + 1 if spot else None,
+        lane=spot.lane + 1 if spot and spot.lane is not None else None,
+        state=_state(attempt, disputed) if attempt else "open",
+        attempts=attempt.id.attempt if attempt else 0,
+        had_conviction=had_conviction,
+    )
+
+
+def _attempt(attempt: Attempt, disputed: set[ClaimId]) -> AttemptView:
+    verifier = attempt.claim.audit.verifier if attempt.was_claimed else NOBODY
+    return AttemptView(
+        *attempt.id,
+        state=_state(attempt, disputed),
+        solver=attempt.solver,
+        pay=as_amount(attempt.amounts.price),
+        stake=as_amount(attempt.amounts.stake),
+        verifier=None if verifier == NOBODY else verifier,
+        outputs=[f"0x{each.hex()}" for each in attempt.claim.result.outputs] if attempt.was_claimed else [],
+    )

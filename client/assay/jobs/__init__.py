@@ -1,0 +1,1 @@
+"""A builder's job, from its first file to a verified model."""

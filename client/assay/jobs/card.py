@@ -1,0 +1,50 @@
+"""A downloaded model's card. All that a builder wrote goes in as code, which Markdown shows as it is."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from assay.export import ADAPTER_CONFIG, CARD_MARK
+from assay.jobs.manifest import Manifest
+
+_HUB_NAME = re.compile(r"[\w.-]+(/[\w.-]+)?", re.ASCII)
+_SOURCES = {"hub": "from the hub", "folder": "from its builder's folder", "scratch": "from scratch"}
+
+
+def model_card(manifest: Manifest, provenance: Mapping[str, Any], model_root: str) -> str:
+    has_adapters = ADAPTER_CONFIG in manifest.files
+    is_named = manifest.base_source == "hub" and _HUB_NAME.fullmatch(manifest.base)
+    library, loader = ("peft", "AutoPeftModelForCausalLM") if has_adapters else ("transformers", "AutoModelForCausalLM")
+    stated = {"base": manifest.base, "revision": manifest.base_revision, "rows": manifest.rows}
+    stated |= {"tokens": manifest.tokens, "trained_tokens": manifest.trained_tokens, "data_root": manifest.data_root}
+    state = "Its claims had settled" if provenance["is_settled"] else "**Its claims could still be challenged**"
+    lines = [
+        *("---", f"library_name: {library}", "pipeline_tag: text-generation", "tags: [assay]"),
+        *([f"base_model: {json.dumps(manifest.base)}"] if is_named else []),
+        *("---", CARD_MARK, "", f"# {_code(manifest.name)}", ""),
+        f"This model was trained {_SOURCES[manifest.base_source]} by job {provenance['job']} of an Assay network. "
+        f"{state} when it was downloaded.",
+        *("", "```python", f"from {library} import {loader}", "", f'model = {loader}.from_pretrained(".")', "```", ""),
+        *("## On the chain", "", "To check these against the chain and replay the training, run `assay job verify .`"),
+        *_table({"model_root": model_root, **provenance}),
+        *(
+            "",
+            "## As its builder states",
+            "",
+            "The plan fixes every step. These describe it, and no contract checks them.",
+        ),
+        *_table(stated | manifest.settings),
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _table(fields: Mapping[str, Any]) -> list[str]:
+    rows = (f"| {_code(name)} | {_code(value)} |" for name, value in fields.items() if value is not None)
+    return ["", "| Field | Value |", "|---|---|", *rows]
+
+
+def _code(value: object) -> str:
+    """Nothing in it can end the span, the cell or the line."""
+    safe = (each if each.isprintable() and each not in "`|<>" else f"\\u{ord(each):04x}" for each in str(value))
+    return f"`{''.join(safe) or ' '}`"

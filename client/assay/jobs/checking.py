@@ -1,0 +1,93 @@
+"""What a job would train on, found with no chain and no tracing."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from assay.data.corpus import Corpus, Sample
+from assay.data.reading import Sources, check_sources
+from assay.jobfile import JobFile, JobLike, as_job
+
+if TYPE_CHECKING:
+    from assay.models import Model
+
+
+@dataclass(frozen=True)
+class DataReport:
+    data_root: str
+    """Of the tokens as the plan names them: shuffled, packed, and with what is held out."""
+    rows: int
+    tokens: int
+    trained_tokens: int
+    held_out_tokens: int
+    """These are among the counts above."""
+    truncated_rows: int
+    dropped_rows: int
+    passes: float
+    """How often the job reads its training data."""
+    samples: list[Sample]
+    from_scratch: bool
+    warnings: list[str]
+
+    def lines(self) -> list[str]:
+        """The samples with their trained tokens in double square brackets, and then the counts."""
+        lines = []
+        for each in self.samples:
+            marked = "".join(f"[[{text}]]" if is_trained else text for text, is_trained in each.spans)
+            lines.append(f"{each.place}: {each.trained_tokens:,} of {each.tokens:,} tokens [[trained]]")
+            lines += [f"  | {line}" for line in marked.removesuffix("\n").split("\n")]
+        return [
+            *lines,
+            f"Rows            {self.rows:,}, with {self.truncated_rows:,} truncated and {self.dropped_rows:,} dropped",
+            f"Tokens          {self.tokens:,}: {self.trained_tokens:,} trained, {self.held_out_tokens:,} held out",
+            f"Passes          {self.passes:,.2f} over the data",
+            f"Data root       {self.data_root}",
+            *["Weights         random, as the model's folder has no safetensors"] * self.from_scratch,
+        ]
+
+
+def check_job(job: JobLike, shown: int = 3) -> DataReport:
+    """Reads the job file, its model and all its data. `shown` rows come back with their trained tokens marked."""
+    job = as_job(job)
+    sources = check_sources(job)
+    from assay.compiled import explained
+    from assay.data.layout import lay_out
+    from assay.language import LanguageWorkload
+    from assay.models import load_model
+
+    model = load_model(job)
+    corpus = lay_out(job, model, sources, shown)
+    with explained(job, corpus):
+        LanguageWorkload(job, model, corpus).check()
+    return report_on(job, model, sources, corpus)
+
+
+def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) -> DataReport:
+    tally, training = corpus.tally, job.training
+    passes = training.lanes * training.rounds * training.steps * training.accumulation * training.batch_size
+    cut = _listed(tally.truncated_rows, f"cut to {job.data.sequence_length:,} tokens", tally.truncated_at)
+    dropped = _listed(tally.dropped_rows, "dropped, having no token to train on", tally.dropped_at)
+    warnings = {
+        f"{cut}. The longest has {tally.longest:,}. To keep all, raise data.sequence_length": tally.truncated_rows,
+        dropped: tally.dropped_rows,
+        f"The model's chat template drops part of some answers, such as reasoning. See {tally.shortened_at}": (
+            tally.shortened_at
+        ),
+    }
+    return DataReport(
+        data_root=f"0x{corpus.root.hex()}",
+        rows=tally.rows,
+        tokens=tally.tokens,
+        trained_tokens=tally.trained_tokens,
+        held_out_tokens=tally.held_out_tokens,
+        truncated_rows=tally.truncated_rows,
+        dropped_rows=tally.dropped_rows,
+        passes=passes / tally.sequences,
+        samples=tally.samples,
+        from_scratch=model.is_scratch,
+        warnings=[*(text for text, holds in warnings.items() if holds), *sources.warnings],
+    )
+
+
+def _listed(count: int, fate: str, places: list[str]) -> str:
+    rows = "1 row is" if count == 1 else f"{count:,} rows are"
+    return f"{rows} {fate}: {'; '.join(places)}{'; and more' * (count > len(places))}"

@@ -1,0 +1,128 @@
+"""Fetches a job's model. Every byte is checked against a root that is on the chain, or in the manifest that is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import safetensors
+import safetensors.numpy
+from pydantic import ValidationError
+
+from assay.durations import show_time
+from assay.export import ADAPTER_CONFIG, Package, check_names, export
+from assay.jobs.card import model_card
+from assay.jobs.manifest import FILE, Manifest, root_in
+from assay.jobs.progress import kept_until
+from assay.json_files import JSON_OBJECT
+from assay.operator.units import show_size
+from assay_engine.errors import AssayError, MalformedError
+from assay_engine.merkle import Root
+from assay_engine.tensor import DType, Spec, specs_of
+from assay_node.workbench import encoded_bytes
+from assay_protocol.deployment import Deployment
+from assay_protocol.records import BASIS_POINTS, Attempt, Job, Status
+from assay_protocol.store import BUNDLE, Store
+
+# The bytes as fetched, and the tensors made of them.
+_COPIES_IN_MEMORY = 2
+
+
+@dataclass(frozen=True)
+class Download:
+    job: int
+    out: Path
+    model_root: str
+    size_bytes: int
+    is_settled: bool
+    challengeable_until: str | None
+    kept_until: str
+    """Nodes serve the result until then at least."""
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A job that has made its model."""
+
+    job: Job
+    manifest: Manifest
+    attempt: Attempt
+
+    @property
+    def root(self) -> Root:
+        outputs, (_, number) = self.attempt.claim.result.outputs, self.manifest.model
+        if number >= len(outputs):
+            raise MalformedError(f"job {self.job.id}'s description names an output that its last task lacks")
+        return outputs[number]
+
+    @property
+    def is_settled(self) -> bool:
+        return self.attempt.status is Status.SETTLED
+
+    @property
+    def size_bytes(self) -> int:
+        return self.manifest.weights_bytes + sum(each.size_bytes for each in self.manifest.files.values())
+
+    def package(self, store: Store) -> Package:
+        if _COPIES_IN_MEMORY * self.size_bytes > psutil.virtual_memory().total:
+            raise AssayError(f"the model has {show_size(self.size_bytes)}, too much for this machine. Use a larger one")
+        listed = self.manifest.files.items()
+        files = {name: store.get(FILE, root_in(root), self.job.catalogue, size) for name, (root, size) in listed}
+        package = Package(files, list(self.manifest.tensors))
+        try:
+            fixed = safetensors.numpy.load(files[package.weights_file])
+            JSON_OBJECT.validate_json(files.get(ADAPTER_CONFIG, b"{}"))
+        except (safetensors.SafetensorError, ValidationError, KeyError, TypeError) as error:
+            raise MalformedError(f"job {self.job.id}'s builder published a broken model file") from error
+        if fixed.keys() & self.manifest.tensors.keys():
+            raise MalformedError(f"job {self.job.id}'s builder published a tensor under a trained one's name")
+        return package
+
+
+def download(
+    store: Store, deployment: Deployment, outcome: Outcome, out: Path, base: Path | None, say: Callable[[str], None]
+) -> Download:
+    """What has arrived stays in the store and in IPFS, so another call fetches only the rest."""
+    job, manifest, attempt = outcome.job, outcome.manifest, outcome.attempt
+    check_names(out, manifest.files)
+    say(f"Fetching {show_size(outcome.size_bytes)}")
+    package, specs = outcome.package(store), tuple(Spec(DType.F32, each) for each in manifest.tensors.values())
+    weights = store.get(BUNDLE, outcome.root, attempt.claim.catalogue, encoded_bytes((specs,)))
+    if specs_of(weights) != specs:
+        raise MalformedError(f"job {job.id} made weights of other shapes than its description says")
+    provenance = {
+        "job": job.id,
+        "chain_id": deployment.chain_id,
+        "market": deployment.address("Market"),
+        "builder": job.builder,
+        "plan_root": f"0x{job.terms.plan.hex()}",
+        "tasks": job.terms.tasks,
+        "solvers": len({each.solver for each in job.latest.values()}),
+        "audit_rate": job.terms.audit_rate / BASIS_POINTS,
+        "audited_tasks": sum(each.was_claimed and each.claim.audit.attestation > 0 for each in job.latest.values()),
+        "convicted_accounts": len(job.convicted),
+        "trained_at": show_time(attempt.claim.time),
+        "is_settled": outcome.is_settled,
+        "catalogue": attempt.claim.catalogue,
+    }
+    model_root = f"0x{outcome.root.hex()}"
+    export(package, weights, outcome.root, out, base, provenance, model_card(manifest, provenance, model_root))
+    warnings = {
+        "Its claims have not settled, so a challenge could still change the model. `assay job verify` replays them": (
+            not outcome.is_settled
+        ),
+        f"These adapters need {manifest.base!r}, a folder of their builder's. Name your copy with --base": (
+            manifest.base_source == "folder" and ADAPTER_CONFIG in manifest.files and base is None
+        ),
+    }
+    return Download(
+        job=job.id,
+        out=out,
+        model_root=model_root,
+        size_bytes=outcome.size_bytes,
+        is_settled=outcome.is_settled,
+        challengeable_until=None if outcome.is_settled else show_time(attempt.deadline),
+        kept_until=kept_until(job, attempt),
+        warnings=[text for text, holds in warnings.items() if holds],
+    )

@@ -1,0 +1,114 @@
+"""What a job says of itself, for people. Its root is on the chain, and no node reads it. A stranger may write one."""
+
+import math
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from assay.export import CARD, RECORD, weights_file_among
+from assay.json_files import first_fault
+from assay_engine.errors import MalformedError
+from assay_engine.merkle import Root
+from assay_protocol.errors import UnavailableError
+from assay_protocol.plan import MAX_OUTPUTS, MAX_TASKS
+from assay_protocol.records import Job
+from assay_protocol.store import Kind, Store
+
+MAX_MANIFEST_BYTES = 1 << 23
+
+_Text = Annotated[str, Field(max_length=300)]
+_Root = Annotated[str, Field(pattern="^0x[0-9a-f]{64}$")]
+_Count = Annotated[int, Field(ge=0, lt=1 << 48)]
+_Task = Annotated[int, Field(ge=0, lt=MAX_TASKS)]
+_Output = Annotated[int, Field(ge=0, lt=MAX_OUTPUTS)]
+# No code, no pickle, and no way out of the folder.
+_FileName = Annotated[
+    str,
+    Field(
+        pattern=r"^((base|additional_chat_templates)/)?[A-Za-z0-9][A-Za-z0-9_.-]{0,80}"
+        r"\.(json|jinja|txt|model|safetensors)$"
+    ),
+]
+
+
+class Spot(NamedTuple):
+    """A task's place in its job's grid. Both count from 0."""
+
+    round: _Task
+    lane: _Task | None
+    """None for a merge."""
+    loss: _Output | None
+    """Which of its outputs holds its mean loss."""
+
+    @property
+    def label(self) -> str:
+        return f"round {self.round + 1}, {'merge' if self.lane is None else f'lane {self.lane + 1}'}"
+
+
+class Stored(NamedTuple):
+    root: _Root
+    size_bytes: _Count
+
+
+class Manifest(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    format: Literal[1] = 1
+    name: _Text
+    base: _Text
+    base_source: Literal["hub", "folder", "scratch"]
+    base_revision: _Text | None
+    settings: Annotated[dict[_Text, _Text | bool | _Count | float | None], Field(max_length=64)]
+    data_root: _Root
+    rows: _Count
+    tokens: _Count
+    trained_tokens: _Count
+    memory_bytes: _Count
+    model: tuple[_Task, _Output]
+    """The task and the output that hold the trained weights."""
+    spots: Annotated[list[Spot], Field(max_length=MAX_TASKS)]
+    tensors: dict[_Text, Annotated[tuple[_Count, ...], Field(max_length=8)]]
+    """The name and shape of each of those weights, in order."""
+    files: Annotated[dict[_FileName, Stored], Field(max_length=64)]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.model[0] >= len(self.spots) or weights_file_among(self.files) not in self.files:
+            raise ValueError("it names no model")
+        if {RECORD, CARD} & set(self.files):
+            raise ValueError("it names a file that only a download may write")
+        return self
+
+    @property
+    def weights_bytes(self) -> int:
+        return 4 * sum(map(math.prod, self.tensors.values()))
+
+
+def _digest(data: bytes | memoryview) -> Root:
+    """Its tag is no tensor's or program's."""
+    return Root(sha256(b"file:" + data).digest())
+
+
+FILE: Kind[bytes] = Kind("file", lambda data: [data], bytes, _digest)
+
+
+def root_in(text: str) -> Root:
+    return Root(bytes.fromhex(text.removeprefix("0x")))
+
+
+def stored(files: Mapping[str, bytes]) -> dict[str, Stored]:
+    return {name: Stored(f"0x{_digest(data).hex()}", len(data)) for name, data in files.items()}
+
+
+def fetch_manifest(store: Store, job: Job) -> Manifest:
+    if job.manifest is None:
+        raise UnavailableError(f"job {job.id} was not posted from a job file, so it does not say what it makes")
+    try:
+        manifest = Manifest.model_validate_json(store.get(FILE, job.manifest, job.catalogue, MAX_MANIFEST_BYTES))
+    except ValidationError as error:
+        raise MalformedError(f"job {job.id}'s description cannot be used ({first_fault(error)})") from None
+    if len(manifest.spots) != job.terms.tasks:
+        raise MalformedError(f"job {job.id}'s description is of another plan")
+    return manifest

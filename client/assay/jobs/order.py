@@ -1,0 +1,77 @@
+"""A job file made ready to post: its plan, its files and its description."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from pydantic import ValidationError
+
+from assay import builder
+from assay.compiled import CompiledJob, compile_job
+from assay.data.reading import Sources
+from assay.export import Package
+from assay.jobfile import JobFile
+from assay.jobs.checking import DataReport, report_on
+from assay.jobs.manifest import FILE, MAX_MANIFEST_BYTES, Manifest, Spot, stored
+from assay.json_files import first_fault
+from assay.packaging import package_of
+from assay_protocol.plan import Plan
+from assay_protocol.store import Store
+
+
+@dataclass(frozen=True)
+class Order:
+    compiled: CompiledJob
+    plan: Plan
+    scrutiny: builder.Scrutiny
+    package: Package
+    manifest: Manifest
+    data: DataReport
+
+    def publish(self, store: Store) -> str:
+        """Returns what the chain records: the catalogue, and the manifest's root."""
+        manifest, *files = (store.put(FILE, each) for each in (_encoded(self.manifest), *self.package.files.values()))
+        return f"{builder.publish(store, self.compiled.blueprint, self.plan, [manifest, *files])}#{manifest.hex()}"
+
+
+def order_for(job: JobFile, sources: Sources, usual: builder.Scrutiny, say: Callable[[str], None]) -> Order:
+    """`usual` stands for whatever the job file leaves unsaid about verification."""
+    scrutiny = replace(usual, **job.verification.model_dump(exclude_unset=True))
+    say("Tracing the model, its gradient and AdamW")
+    compiled = compile_job(job, screened=scrutiny.share < 1, sources=sources)
+    package = package_of(compiled.model)
+    try:
+        manifest = _manifest(compiled, package)
+    except ValidationError as error:
+        raise job.error("model.base", f"it cannot be described ({first_fault(error)}). Choose another model") from None
+    if len(_encoded(manifest)) > MAX_MANIFEST_BYTES:
+        raise job.error("model.base", "it has too many tensors to be described. Choose a smaller model")
+    plan, data = compiled.blueprint.plan(job.payment.keep_s), report_on(job, compiled.model, sources, compiled.corpus)
+    return Order(compiled, plan, scrutiny, package, manifest, data)
+
+
+def _encoded(manifest: Manifest) -> bytes:
+    return manifest.model_dump_json().encode()
+
+
+def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
+    job, model, tally, blueprint = compiled.job, compiled.model, compiled.corpus.tally, compiled.blueprint
+    losses, unused = dict(compiled.lanes.losses), {"outer_learning_rate", "outer_momentum"}
+    settings = job.training.model_dump(exclude=unused if job.training.method == "lofi" else None, exclude_none=True)
+    settings |= job.model.model_dump(exclude={"base", "name"}, exclude_defaults=True)
+    default_name = f"{model.name.rpartition('/')[2]} on {job.resolve(job.data.train[0]).name}"
+    return Manifest(
+        name=job.model.name or default_name.encode(errors="replace").decode()[:100],
+        base=model.name,
+        base_source="scratch" if model.is_scratch else "folder" if model.folder else "hub",
+        base_revision=getattr(model.module.config, "_commit_hash", None),
+        settings=settings | {"seed": str(job.training.seed), "sequence_length": job.data.sequence_length},
+        data_root=f"0x{compiled.corpus.root.hex()}",
+        rows=tally.rows,
+        tokens=tally.tokens,
+        trained_tokens=tally.trained_tokens,
+        memory_bytes=max(recipe.demand.memory_bytes for recipe in blueprint.recipes.values()),
+        model=compiled.outcome.model,
+        spots=[Spot(*place, losses.get(task)) for task, place in enumerate(blueprint.places)],
+        tensors={name: spec.shape for name, spec in zip(package.names, compiled.lanes.weight_specs, strict=True)},
+        files=stored(package.files),
+    )

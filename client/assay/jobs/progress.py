@@ -1,0 +1,223 @@
+"""How a job stands, for the command line, the SDK and the explorer alike."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from fractions import Fraction
+from statistics import fmean
+from typing import Literal
+
+from assay.amounts import Amount, as_amount
+from assay.durations import show_time
+from assay.jobs.archive import Archive
+from assay.jobs.chronicle import Chronicle
+from assay.jobs.manifest import Manifest
+from assay.jobs.waiting import Idle
+from assay_protocol.records import Attempt, Dispute, Job, Outcome, Standing, Status
+from assay_protocol.rules import true_standings
+from assay_protocol.snapshot import Snapshot
+
+Phase = Literal["waiting", "training", "disputed", "settling", "finished", "cancelled", "expired"]
+Verdict = Literal["open", "convicted", "upheld", "moot"]
+
+_CURVE_ROUNDS, _CURVE_LANES = 128, 8
+_SHOWN_DISPUTES = 20
+
+
+@dataclass(frozen=True)
+class Money:
+    """What was funded is the sum of the rest."""
+
+    funded: Amount
+    spent: Amount
+    reserved: Amount
+    left: Amount
+    refunded: Amount
+
+
+@dataclass(frozen=True)
+class Loss:
+    round: int
+    loss: float | None
+    """The mean over its lanes, up to eight of them. None if that is not finite."""
+
+
+@dataclass(frozen=True)
+class DisputeSummary:
+    dispute: int
+    job: int
+    task: int
+    subject: Literal["claim", "attestation"]
+    challenger: str
+    defender: str
+    verdict: Verdict
+    moves: int
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    job: int
+    name: str | None
+    """As its builder wrote it, if that has been fetched."""
+    builder: str
+    phase: Phase
+    tasks: int
+    done: int
+    settled: int
+    price: Amount
+    money: Money
+    posted_at: str
+
+
+@dataclass(frozen=True)
+class JobStatus(JobSummary):
+    reason: str
+    """What it is doing, or why it waits."""
+    is_trained: bool
+    """Whether the model can be downloaded."""
+    verifiers: int
+    verifiers_needed: int
+    losses: list[Loss]
+    dispute_count: int
+    disputes: list[DisputeSummary]
+    """The latest twenty."""
+    deadline: str
+    kept_until: str | None
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("finished", "cancelled", "expired")
+
+
+def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
+    """Without those that a fall has doomed, whether or not anyone has had them reviewed."""
+    claims = [each for each in job.latest.values() if each.stands]
+    standings = true_standings(state, claims) if job.falls else {}
+    return [each for each in claims if standings.get(each.id, Standing.CURRENT) is Standing.CURRENT]
+
+
+def result_of(state: Snapshot, job: Job, task: int) -> Attempt | None:
+    return next((each for each in standing_claims(state, job) if each.id.task == task), None)
+
+
+def kept_until(job: Job, attempt: Attempt) -> str:
+    return show_time((attempt.settled_at or attempt.deadline) + job.terms.keep_s)
+
+
+def summary_of(chronicle: Chronicle, job: Job, manifest: Manifest | None) -> JobSummary:
+    state, book = chronicle.state, chronicle.books.jobs[job.id]
+    claims = standing_claims(state, job)
+    settled = sum(each.status is Status.SETTLED for each in claims)
+    phases: dict[Phase, bool] = {
+        "finished": settled == job.terms.tasks,
+        "disputed": bool(_contested(chronicle, job)),
+        "settling": len(claims) == job.terms.tasks,
+        "expired": state.now > job.terms.deadline and not job.was_cancelled,
+        "cancelled": job.closed,
+        "training": any(each.deadline >= state.now for each in _leases(job)),
+        "waiting": True,
+    }
+    return JobSummary(
+        job=job.id,
+        name=manifest.name if manifest else None,
+        builder=job.builder,
+        phase=next(phase for phase, holds in phases.items() if holds),
+        tasks=job.terms.tasks,
+        done=len(claims),
+        settled=settled,
+        price=as_amount(job.terms.rate),
+        money=Money(*map(as_amount, (job.funded, book.spent, book.reserved, book.left, book.refunded))),
+        posted_at=show_time(job.posted_at),
+    )
+
+
+def status_of(chronicle: Chronicle, archive: Archive, job: Job, gas_price: Fraction = Fraction(0)) -> JobStatus:
+    state, manifest, disputes = chronicle.state, archive.manifest(job), chronicle.books.jobs[job.id].disputes
+    summary = summary_of(chronicle, job, manifest)
+    result = result_of(state, job, manifest.model[0] if manifest else job.terms.tasks - 1)
+    reason = _reason(chronicle, job, summary)
+    if reason is None:
+        reason = Idle(
+            state, chronicle.books, job, archive.plan(job), archive.lacks_plan(job), manifest, gas_price
+        ).reason()
+    return JobStatus(
+        **vars(summary),
+        reason=reason,
+        is_trained=result is not None,
+        verifiers=job.active_seats,
+        verifiers_needed=job.terms.min_verifiers,
+        losses=losses_of(archive, job, manifest) if manifest else [],
+        dispute_count=len(disputes),
+        disputes=[dispute_summary(each) for each in disputes[-_SHOWN_DISPUTES:]],
+        deadline=show_time(job.terms.deadline),
+        kept_until=kept_until(job, result) if result else None,
+    )
+
+
+def dispute_summary(dispute: Dispute) -> DisputeSummary:
+    verdicts: dict[Verdict, bool] = {
+        "open": dispute.outcome is None,
+        "convicted": dispute.has_convicted,
+        "moot": dispute.outcome is Outcome.MOOT,
+        "upheld": True,
+    }
+    return DisputeSummary(
+        dispute=dispute.id,
+        job=dispute.claim.job,
+        task=dispute.claim.task,
+        subject="attestation" if dispute.subject.attestation else "claim",
+        challenger=dispute.challenger,
+        defender=dispute.defender,
+        verdict=next(verdict for verdict, holds in verdicts.items() if holds),
+        moves=len(dispute.transactions),
+    )
+
+
+def losses_of(archive: Archive, job: Job, manifest: Manifest) -> list[Loss]:
+    """A long job's curve takes rounds at even steps."""
+    every = max(spot.round for spot in manifest.spots) // _CURVE_ROUNDS + 1
+    asked: dict[int, list[float | None]] = defaultdict(list)
+    for task, attempt in job.latest.items():
+        round_, _, output = manifest.spots[task]
+        if output is not None and attempt.stands and round_ % every == 0 and len(asked[round_]) < _CURVE_LANES:
+            asked[round_].append(archive.loss(attempt, output))
+    found = {round_: [each for each in losses if each is not None] for round_, losses in sorted(asked.items())}
+    return [Loss(n + 1, fmean(each) if all(map(math.isfinite, each)) else None) for n, each in found.items() if each]
+
+
+def _leases(job: Job) -> list[Attempt]:
+    return [each for each in job.latest.values() if each.status is Status.LEASED]
+
+
+def _contested(chronicle: Chronicle, job: Job) -> str | None:
+    for dispute in (each for each in chronicle.books.jobs[job.id].disputes if each.outcome is None):
+        return f"Dispute {dispute.id} is open, over task {dispute.claim.task}, after {len(dispute.transactions)} moves"
+    for attempt in (each for each in job.latest.values() if each.status is Status.CLAIMED):
+        if hearing := attempt.claim.open_hearing:
+            return f"A hearing has until {show_time(hearing.deadline)} to find the data of task {attempt.id.task}"
+    return None
+
+
+def _reason(chronicle: Chronicle, job: Job, summary: JobSummary) -> str | None:
+    """None if nothing is under way."""
+    book, leases, now = chronicle.books.jobs[job.id], _leases(job), chronicle.state.now
+    refund = f". `assay job cancel {job.id}` returns what is left in escrow" * bool(book.left)
+    match summary.phase:
+        case "finished":
+            return f"Every task has settled{refund}"
+        case "disputed":
+            return _contested(chronicle, job)
+        case "settling":
+            last = max(each.deadline for each in job.latest.values() if each.status is Status.CLAIMED)
+            wait = f"can be challenged until {show_time(last)}" if last >= now else "are waiting to be settled"
+            return f"The model is trained. Its claims {wait}"
+        case "cancelled" | "expired":
+            ending = "Its builder cancelled it" if job.was_cancelled else "Its deadline passed before it was done"
+            return ending + refund + ". Work that was already leased is still paid" * bool(book.reserved)
+        case "training":
+            due = show_time(min(each.deadline for each in leases if each.deadline >= now))
+            return f"{len(leases)} {'task is' if len(leases) == 1 else 'tasks are'} leased. The next is due by {due}"
+    for lease in leases:
+        missed = f"{lease.solver} missed its lease on task {lease.id.task} at {show_time(lease.deadline)}"
+        return f"{missed}. Any node may now end that lease, which opens the task again"
+    return "A claim has fallen, and the work built on it awaits review" if job.is_complete else None

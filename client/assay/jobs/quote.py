@@ -1,0 +1,147 @@
+"""What a job would cost, and what it would ask of the network."""
+
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+from assay import builder
+from assay.amounts import TOKEN, Amount, as_amount, round_tokens
+from assay.blueprint import Output
+from assay_engine.encoding import encode_program
+from assay_engine.validation import signature_bytes
+from assay_protocol.plan import Origin
+from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS
+from assay_protocol.records import BASIS_POINTS
+
+if TYPE_CHECKING:
+    from assay.jobs.order import Order
+
+POST_GAS = 400_000
+BUILDER_GAS = POST_GAS + 250_000
+"""With the approval and the address before the post, and the close and the withdrawal after it."""
+
+# Of a task's pay, at a suggested price.
+_GAS_SHARE = Fraction(1, 4)
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What is known of the network. With no chain, that is nothing."""
+
+    going_rate: int | None = None
+    leases: int = 0
+    fee_wei: int | None = None
+    token_price: Fraction | None = None
+    """In the gas coin."""
+
+    @property
+    def gas_price(self) -> Fraction:
+        """In the token's smallest units, or zero if that is not known."""
+        return self.fee_wei / self.token_price if self.fee_wei and self.token_price else Fraction(0)
+
+
+@dataclass(frozen=True)
+class Quote:
+    price: Amount
+    """The job file's, for each unit of work."""
+    suggested_price: Amount | None
+    """The median of recent leases, or what covers gas well if that is more."""
+    recent_leases: int
+    tasks: int
+    work: int
+    pay: Amount
+    audit_fees: Amount
+    """On average."""
+    total: Amount
+    escrow: Amount
+    """What `submit` takes. All but the total comes back."""
+    gas: int
+    """The builder's own, at most."""
+    gas_coins: Amount | None
+    task_gas: int
+    """What a solver spends on each task, out of its pay."""
+    cost_multiple: float
+    """The total with the builder's gas, over the training steps alone at the same price."""
+    task_audit_chance: float
+    """That a drawn verifier audits a training task, and so catches one that was faked throughout."""
+    step_audit_chance: float
+    """That it replays any one step."""
+    verifiers: int
+    upload_bytes: int
+    """What each node fetches from the builder, at most."""
+    traffic_bytes: int
+    """What tasks pass to later tasks, each value counted once."""
+    download_bytes: int
+    memory_bytes: int
+    """For a solver or a verifier."""
+    warnings: list[str]
+
+
+def quote_for(order: "Order", conditions: Conditions) -> Quote:
+    compiled, plan, blueprint = order.compiled, order.plan, order.compiled.blueprint
+    rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
+    odds = audit_rate, audit_segments = order.scrutiny.audits(max(task.segments for task in plan.tasks))
+    pay, fees = builder.costs_of(plan.tasks, rate, audit_segments)
+    total = pay + (expected_fees := fees * audit_rate // BASIS_POINTS)
+    training = rate * len(compiled.lanes.losses) * compiled.lanes.recipe.demand.work
+    task_gas = TASK_GAS + INPUT_GAS * len(lane.inputs)
+    suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(order, task_gas, gas_price))
+    passed = {(each.source, each.output) for task in plan.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
+    files_bytes = sum(map(len, order.package.files.values()))
+    return Quote(
+        price=as_amount(rate),
+        suggested_price=as_amount(suggested) if suggested else None,
+        recent_leases=conditions.leases,
+        tasks=len(plan.tasks),
+        work=plan.work,
+        pay=as_amount(pay),
+        audit_fees=as_amount(expected_fees),
+        total=as_amount(total),
+        escrow=as_amount(builder.escrow_for(plan.tasks, rate, *odds)),
+        gas=BUILDER_GAS,
+        gas_coins=None if conditions.fee_wei is None else as_amount(BUILDER_GAS * conditions.fee_wei),
+        task_gas=task_gas,
+        cost_multiple=float((total + BUILDER_GAS * gas_price) / training),
+        task_audit_chance=audit_rate / BASIS_POINTS,
+        step_audit_chance=audit_rate / BASIS_POINTS * min(audit_segments / lane.segments, 1),
+        verifiers=order.scrutiny.verifiers,
+        upload_bytes=sum(array.nbytes for bundle in blueprint.constants.values() for array in bundle)
+        + sum(len(encode_program(each)) for each in blueprint.programs.values()),
+        traffic_bytes=signature_bytes(tuple(blueprint.specs_of(Output(*each)) for each in passed)),
+        download_bytes=order.manifest.weights_bytes + files_bytes,
+        memory_bytes=order.manifest.memory_bytes,
+        warnings=[*order.data.warnings, *_warnings(order, conditions, task_gas, suggested)],
+    )
+
+
+def _seat_gas(order: "Order") -> Fraction:
+    """A verifier's, for each unit of work that it is paid to replay."""
+    tasks, scrutiny = order.plan.tasks, order.scrutiny
+    audit_rate, audit_segments = scrutiny.audits(max(task.segments for task in tasks))
+    share = Fraction(audit_rate, BASIS_POINTS * scrutiny.verifiers)
+    _, fees = builder.costs_of(tasks, TOKEN, audit_segments)
+    return (SEAT_GAS + share * len(tasks) * AUDIT_GAS) / (share * Fraction(fees, TOKEN))
+
+
+def _rate_to_cover_gas(order: "Order", task_gas: int, gas_price: Fraction) -> int:
+    """Rounded up to two figures."""
+    least = math.ceil(max(Fraction(task_gas, order.plan.tasks[0].work), _seat_gas(order)) * gas_price / _GAS_SHARE)
+    unit = 10 ** max(len(str(least)) - 2, 0)
+    return int(-(-least // unit) * unit)
+
+
+def _warnings(order: "Order", conditions: Conditions, task_gas: int, suggested: int) -> list[str]:
+    rate, gas_price = order.compiled.job.payment.rate, conditions.gas_price
+    pay, cost = rate * order.plan.tasks[0].work, math.ceil(task_gas * gas_price)
+    remedy = f"Set payment.price to {round_tokens(suggested)}"
+    warnings = {
+        f"Gas would exceed a task's pay: {round_tokens(cost)} tokens against {round_tokens(pay)}, so no solver would "
+        f"take one. {remedy}, or use fewer, longer rounds": cost >= pay,
+        f"Gas would exceed a verifier's fees, so none would take a seat. {remedy}, or raise verification.share": (
+            _seat_gas(order) * gas_price >= rate
+        ),
+        "The price is under that of recent leases, so solvers may pass it over": (rate < (conditions.going_rate or 0)),
+        "Gas is not set against pay, as that needs a chain and --token-price": not gas_price,
+    }
+    return [text for text, holds in warnings.items() if holds]

@@ -1,0 +1,127 @@
+"""Replays the work behind a model, from the chain and IPFS alone. It trusts no solver, verifier or settlement."""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from assay.jobs.download import Outcome
+from assay.jobs.manifest import root_in
+from assay.operator.units import show_size
+from assay_engine.commitments import state_root
+from assay_engine.errors import AssayError
+from assay_node.checks import Replay
+from assay_node.workbench import Exhibit, Workbench
+from assay_protocol.computation import segment_ends
+from assay_protocol.errors import UnavailableError
+from assay_protocol.pricing import demand_of, units_of
+from assay_protocol.records import Attempt, Status
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.statements import ClaimId
+from assay_protocol.store import BUNDLE
+
+
+@dataclass(frozen=True)
+class Verification:
+    job: int
+    verified: bool
+    """Whether nothing that was checked is wrong."""
+    faults: list[str]
+    model_root: str
+    data_root: str
+    is_settled: bool
+    checked_folder: bool
+    checked_job_file: bool
+    segments: int
+    replayed_segments: int
+    replayed_share: float
+    """Of the work behind the model."""
+    convicted_inputs: int
+    """False updates that later work had started from, and that healing let stand behind it."""
+    warnings: list[str]
+
+
+class Replayer:
+    def __init__(self, state: Snapshot, outcome: Outcome, bench: Workbench, say: Callable[[str], None]) -> None:
+        self._state, self._outcome, self._bench, self._say = state, outcome, bench, say
+        behind = self._lineage(outcome.attempt)
+        self._claims = [each for each in behind if each.status is not Status.CONVICTED]
+        self.convicted = len(behind) - len(self._claims)
+        self.segments = {(each.id, at): self._work(each) for each in self._claims for at in range(self._count(each))}
+        """The work in each."""
+        self.replayed: set[tuple[ClaimId, int]] = set()
+        self._rebuilt: set[ClaimId] = set()
+
+    def faults(self, sample: int | None) -> Iterator[str]:
+        """It replays `sample` segments, drawn by their work, or all of them. It stops at the first that is wrong."""
+        manifest = self._outcome.manifest
+        lanes = [each for each in self._claims if manifest.spots[each.id.task].lane is not None]
+        if not lanes or any(root_in(manifest.data_root) not in each.assignment.inputs for each in lanes):
+            yield "its tasks do not read the data that its description names"
+        self._check_memory()
+        draw = random.SystemRandom()
+        chosen = sorted(self.segments, key=lambda each: draw.expovariate(self.segments[each]))[:sample]
+        wanted: dict[ClaimId, list[int]] = {}
+        for claim, segment in sorted(chosen):
+            wanted.setdefault(claim, []).append(segment)
+        for claim, segments in wanted.items():
+            if fault := self._check(self._state.attempts[claim], segments):
+                yield fault
+                return
+
+    def _check(self, attempt: Attempt, segments: list[int]) -> str | None:
+        try:
+            return self._replay(attempt, segments) if len(segments) < self._count(attempt) else self._rebuild([attempt])
+        except UnavailableError:
+            self._say("Nobody serves its inputs, so they are computed again")
+            return self._rebuild(each for each in self._lineage(attempt) if each.status is not Status.CONVICTED)
+
+    def _replay(self, attempt: Attempt, segments: list[int]) -> str | None:
+        self._say(f"Replaying {len(segments)} of the {self._count(attempt)} segments of {self._label(attempt)}")
+        found = Replay(Exhibit.of(self._state, attempt), tuple((each, None) for each in segments)).answer(self._bench)
+        self.replayed |= {(attempt.id, each) for each in segments}
+        return None if found.wrong_segment is None else self._fault(attempt, found.wrong_segment)
+
+    def _rebuild(self, attempts: Iterable[Attempt]) -> str | None:
+        """Replays each from its inputs alone, and keeps its outputs for those that follow."""
+        for attempt in (each for each in attempts if each.id not in self._rebuilt):
+            self._say(f"Replaying {self._label(attempt)}")
+            bench, exhibit = self._bench, Exhibit.of(self._state, attempt)
+            for segment, state in enumerate(segment_ends(bench.machine, bench.load(exhibit.brief), exhibit.segments)):
+                self.replayed.add((attempt.id, segment))
+                if state_root(state) != exhibit.result.boundaries[segment + 1]:
+                    return self._fault(attempt, segment)
+            for bundle in state:
+                bench.store.put(BUNDLE, bundle)
+            self._rebuilt.add(attempt.id)
+        return None
+
+    def _lineage(self, last: Attempt) -> list[Attempt]:
+        """It and all that it was computed from, parents first. Nothing behind a convicted claim counts."""
+        found, waiting = {last.id: last}, [last]
+        while waiting:
+            attempt = waiting.pop()
+            for edge in () if attempt.status is Status.CONVICTED else attempt.edges:
+                if edge.parent not in found:
+                    found[edge.parent] = self._state.attempts[edge.parent]
+                    waiting.append(found[edge.parent])
+        return [found[each] for each in sorted(found)]
+
+    def _check_memory(self) -> None:
+        for recipe, attempt in {each.assignment.recipe: each for each in self._claims}.items():
+            stages = self._bench.stages(recipe, self._outcome.job.catalogue, attempt.claim.catalogue)
+            if (needed := demand_of(stages, self._count(attempt)).memory_bytes) > self._bench.memory_bytes:
+                raise AssayError(f"a replay needs {show_size(needed)} of memory. Use a larger machine, or --sample 0")
+
+    def _count(self, attempt: Attempt) -> int:
+        return len(attempt.claim.result.checkpoints) + 1
+
+    def _work(self, attempt: Attempt) -> float:
+        """Counted from its programs, as a builder could price a task at nothing to keep it out of the draw."""
+        recipe, count = attempt.assignment.recipe, self._count(attempt)
+        return units_of(self._bench.stages(recipe, self._outcome.job.catalogue, attempt.claim.catalogue)) / count
+
+    def _label(self, attempt: Attempt) -> str:
+        return f"task {attempt.id.task} ({self._outcome.manifest.spots[attempt.id.task].label})"
+
+    def _fault(self, attempt: Attempt, segment: int) -> str:
+        return f"segment {segment + 1} of {self._label(attempt)} gives other bits than {attempt.solver} claimed"

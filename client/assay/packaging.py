@@ -1,0 +1,52 @@
+"""From a loaded model to the files of its export."""
+
+import copy
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from assay.export import ADAPTER_CONFIG, BASE, Package, json_bytes, weights_file_among
+from assay.home import scratch_folder
+from assay.models import Model
+
+
+def package_of(model: Model) -> Package:
+    """It names no path on this machine, as it may be published."""
+    with scratch_folder("package") as folder:
+        model.tokenizer.save_pretrained(folder)
+        saved = _save_adapters(model, folder) if model.has_adapters else _save_config(model.module, folder)
+        paths = sorted(each for each in folder.rglob("*") if each.is_file())
+        files = {each.relative_to(folder).as_posix(): each.read_bytes() for each in paths}
+    # A tied tensor is saved once, under its first name.
+    names = {tensor.data_ptr(): name for name, tensor in reversed([*saved.items()])}
+    trained = [names.pop(each.data_ptr()) for each in model.module.parameters() if each.requires_grad]
+    fixed = {name: saved[name].contiguous() for name in names.values()}
+    return Package(files | {weights_file_among(files): safetensors.torch.save(fixed)}, trained)
+
+
+def _save_config(module: Any, folder: Path) -> Mapping[str, torch.Tensor]:
+    config = copy.deepcopy(module.config)
+    config.architectures, config.dtype = [type(module).__name__], "float32"
+    config.save_pretrained(folder)
+    (folder / "generation_config.json").write_text(module.generation_config.to_json_string())
+    return dict(module.state_dict())
+
+
+def _save_adapters(model: Model, folder: Path) -> Mapping[str, torch.Tensor]:
+    """A model that started from scratch exists nowhere else, so it is saved beside its adapters."""
+    import peft
+
+    if model.is_scratch:
+        base = model.module.get_base_model()
+        own = {key.replace(".base_layer", ""): each for key, each in base.state_dict().items() if ".lora_" not in key}
+        base.save_pretrained(folder / BASE, state_dict=own)
+    model.module.active_peft_config.save_pretrained(folder)
+    config = json.loads((folder / ADAPTER_CONFIG).read_text())
+    config |= {"base_model_name_or_path": model.name, "inference_mode": True}
+    (folder / ADAPTER_CONFIG).write_bytes(json_bytes(config | {"target_modules": sorted(config["target_modules"])}))
+    # peft would otherwise ask the hub whether the vocabulary has changed.
+    return dict(peft.get_peft_model_state_dict(model.module, save_embedding_layers=False))
