@@ -111,6 +111,8 @@ def test_a_draining_solver_takes_no_work_and_waits_out_its_challenge_window(play
     first = stage.post(slow_task())
     with stage.caught_training([solver], first.plan):
         assert solver.run("drain").returncode == 0
+    # An attestation moves the claim's deadline.
+    stage.wait(lambda: any(x.was_claimed and x.claim.audit.attestation for x in attempts_in(stage, first)))
     claim, second = wait_for(stage, first, Status.CLAIMED), stage.post(quick_task())
     wait_for_passes(stage, solver)
     seen = status(solver)

@@ -6,7 +6,8 @@ import pytest
 
 from assay.bench.economics import model
 from assay.bench.economics.arena import Arena
-from assay.bench.economics.check import frequencies, payoffs
+from assay.bench.economics.check import frequencies, payoffs, setting_of
+from assay.bench.economics.episode import act_out
 from assay.bench.economics.model import CHEATS, STRATEGIES, Setting, best_play, pays_from, profit
 from assay.bench.economics.report import SIZES, at_a_third, bench_economics, sample_overheads
 from assay.bench.economics.table import economics_table
@@ -77,6 +78,13 @@ def test_the_check_notices_a_wrong_model(network, tmp_path, monkeypatch):
     monkeypatch.setattr(model, "DEPOSIT", 1 / 8)
     with Arena.open(network, tmp_path, 1) as arena:
         assert [each.agrees for each in payoffs(arena, ["frame"])] == [True, False]
+
+
+def test_a_cheat_that_has_acted_an_honest_part_still_cheats(network, tmp_path):
+    with Arena.open(network, tmp_path, 1) as arena:
+        honest, skipping = (model.best_play(each, setting_of(arena)) for each in ("honest", "skip some"))
+        assert act_out(arena, honest, [model.Event.HONEST_MISS]) == 1
+        assert act_out(arena, skipping, [model.Event.HONEST_HIT]) == -32
 
 
 @pytest.mark.full
