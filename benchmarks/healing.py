@@ -17,7 +17,7 @@ from assay.jobfile import load_job
 from assay.local import run_plan
 from assay.localnet.marketplace import Marketplace
 from assay.localnet.network import localnet
-from assay.methods.lane import SCHEDULE_INPUT
+from assay.methods.parts.lane import SCHEDULE_INPUT
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_engine.tensor import Bundle

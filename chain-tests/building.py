@@ -12,6 +12,7 @@ from marketplace import Marketplace, honest
 FUNDS = 10_000
 SETTINGS = """
 [training]
+method = "{method}"
 lanes = {lanes}
 rounds = {rounds}
 steps = 2
@@ -25,11 +26,11 @@ verifiers = 1
 """
 
 
-def small_job(folder, model="", lanes=2, rounds=2, price=1, share=1):
+def small_job(folder, model="", lanes=2, rounds=2, price=1, share=1, method="diloco"):
     """`model` holds more lines for that table."""
     folder.mkdir(exist_ok=True)
     content = jsonl({"prompt": prompt, "completion": completion} for prompt, completion in PAIRS[4:])
-    more = SETTINGS.format(lanes=lanes, rounds=rounds, price=price, share=share)
+    more = SETTINGS.format(method=method, lanes=lanes, rounds=rounds, price=price, share=share)
     path = data_job(folder, "rows.jsonl", content, length=40, more=more)
     path.write_text(path.read_text().replace("[data]", f"{model}\n[data]"))
     return path

@@ -236,3 +236,13 @@ def test_a_strangers_description_writes_no_code_and_no_markup(network, client, t
     hostile = Manifest.model_validate(fields | {"name": trick, "base": trick, "base_source": "hub"})
     cards = [model_card(each, {"job": 1, "is_settled": True}, "0x") for each in (hostile, Manifest(**fields))]
     assert len({tuple(map(card.count, "\n`|<\x1b")) for card in cards}) == 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("method", ["powersgd", "async-diloco"])
+def test_a_plan_with_other_kinds_of_task_is_watched_verified_and_repeated(network, user, client, tmp_path, method):
+    (job, crew), out = trained(network, client, tmp_path, method=method), tmp_path / "out"
+    root = client.download(crew.number, out).model_root
+    assert client.verify(model=out, sample=None, job_file=job).faults == []
+    assert client.status(crew.number).is_trained
+    assert user.report("job", "run", job, "--backend", "reference", "--order", out / "assay.json")["model_root"] == root

@@ -69,12 +69,15 @@ class Blueprint:
         self.tasks: list[Task] = []
         self.labels: list[str] = []
         self.places: list[tuple[int, int | None]] = []
-        """Each task's round, and its lane unless it is a merge."""
+        """Each task's round, which is any span between two exchanges, and its lane unless it is a merge."""
 
     def constant(self, bundle: Bundle) -> Input:
         root = bundle_root(bundle)
         self.constants.setdefault(root, bundle)
         return Input(Origin.CONSTANT, root=root)
+
+    def zeros(self, specs: Sequence[Spec]) -> Input:
+        return self.constant([spec.zeros() for spec in specs])
 
     def program(self, program: Program) -> Root:
         root = program_root(program)
@@ -125,6 +128,11 @@ class Blueprint:
         self.labels.append(label)
         self.places.append(place)
         return [Output(index, number) for number in range(outputs)]
+
+    def cover(self, index: int, voidable_work: int) -> None:
+        """For work that was not known when the task was added."""
+        task = self.tasks[index]
+        self.tasks[index] = replace(task, exposure=task.exposure + STAKE_PER_VOIDABLE_WORK * voidable_work)
 
     def specs_of(self, output: Output) -> tuple[Spec, ...]:
         last_program, _ = self.recipes[self.tasks[output.task].recipe].stages[-1]

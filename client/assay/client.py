@@ -33,6 +33,8 @@ from assay.jobs.progress import JobStatus, JobSummary, result_of, summary_of
 from assay.jobs.quote import Conditions, Quote, quote_for
 from assay.jobs.verification import Replayer, Verification
 from assay.keys import parse_address
+from assay.methods.advice import check_bandwidth
+from assay.methods.forecast import HOME_MBIT
 from assay.private_files import write_private
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
@@ -109,11 +111,13 @@ class Client:
     def close(self) -> None:
         self._stack.close()
 
-    def quote(self, job: JobLike) -> Quote:
-        """With no network to ask, it leaves out the suggested price and the cost of gas."""
+    def quote(self, job: JobLike, *, bandwidth: float = HOME_MBIT) -> Quote:
+        """With no network to ask, it leaves out the suggested price and the cost of gas. `bandwidth` is in Mbit/s."""
+        check_bandwidth(bandwidth)
         is_offline = not self._settings.names_a_network()
         conditions = Conditions() if is_offline else self._conditions()
-        return quote_for(self._order(job, builder.Scrutiny() if is_offline else self._network.scrutiny), conditions)
+        order = self._order(job, builder.Scrutiny() if is_offline else self._network.scrutiny)
+        return quote_for(order, conditions, bandwidth)
 
     def submit(self, job: JobLike, *, again: bool = False, confirm: Confirm = lambda _: None) -> Submission:
         """Makes the job's data public, and pays its escrow. Unless `again`, a job that is there already is returned."""

@@ -4,21 +4,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from assay.blueprint import Blueprint
 from assay.data.corpus import Corpus
 from assay.data.layout import lay_out
 from assay.data.reading import Sources, check_sources
 from assay.jobfile import JobFile
 from assay.language import LanguageWorkload
-from assay.methods.diloco import MAX_FAN_IN
-from assay.methods.lane import Lanes, Outcome
+from assay.methods.catalogue import MAX_FAN_IN
+from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.timeline import MethodError
 from assay.methods.planning import write_tasks
 from assay.models import Model, load_model
 from assay_engine.backends import Backend
 from assay_engine.compiler.causal_lm import PackingError
 from assay_engine.errors import InvalidProgramError, UnsupportedModelError
 from assay_engine.tensor import Bundle
-from assay_engine.validation import signature_bytes
+from assay_node.workbench import encoded_bytes
+from assay_protocol.codec import max_stored_bytes
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.plan import Plan
 
@@ -40,11 +44,11 @@ class CompiledJob:
 
     @property
     def update_bytes(self) -> int:
-        return signature_bytes(tuple(map(self.blueprint.specs_of, self.outcome.updates)))
+        return sum(max_stored_bytes(encoded_bytes((self.blueprint.specs_of(x),))) for x in self.outcome.updates)
 
     @property
     def tokens_trained(self) -> int:
-        return self.corpus.train.counted(self.lanes.places * self.corpus.stride, self.job.data.sequence_length)
+        return int(self.workload.counts(np.concatenate(self.lanes.trained)).sum())
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
         return self.workload.held_out_loss(backend, weights)
@@ -59,9 +63,9 @@ def compile_job(
     corpus, blueprint = lay_out(job, model, sources), Blueprint()
     with explained(job, corpus):
         workload = LanguageWorkload(job, model, corpus)
-        lanes, outcome = write_tasks(blueprint, workload, job.training, screened=screened, fan_in=fan_in)
+        outcome = write_tasks(blueprint, workload, job.training, screened=screened, fan_in=fan_in)
         plan = blueprint.plan()
-    return CompiledJob(job, model, corpus, blueprint, plan, lanes, outcome, workload)
+    return CompiledJob(job, model, corpus, blueprint, plan, outcome.lanes, outcome, workload)
 
 
 @contextmanager
@@ -76,6 +80,8 @@ def explained(job: JobFile, corpus: Corpus) -> Iterator[None]:
         raise job.error("model.base", f"{error}. Change its configuration, or choose another architecture") from error
     except InvalidProgramError as error:
         raise job.error("model.base", f"its step is too large: {error}. Choose a smaller model or batch") from error
+    except MethodError as error:
+        raise job.error("training.method", str(error)) from error
     except InvalidPlanError as error:
         raise job.error("training.steps", f"{error}. Use more rounds of fewer steps") from error
 

@@ -21,6 +21,7 @@ from pydantic import (
 
 from assay.data.shapes import Columns
 from assay.errors import InputError
+from assay.methods.catalogue import METHODS, OWN_KEYS, defaults_for
 from assay.text import read_text
 
 MAX_JOB_FILE_BYTES = 1 << 20
@@ -29,6 +30,7 @@ MAX_LANE_ROUNDS = 1 << 16
 MAX_JOB_ROWS = 1 << 28
 MAX_BATCH_TOKENS = 1 << 17
 DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS = 0.1, 3
+DEFAULT_METHOD = "diloco"
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
 
@@ -99,32 +101,80 @@ class DataTable(_Table):
 
 
 class TrainingTable(_Table):
-    method: Literal["diloco", "lofi"] = "diloco"
+    """A method's own defaults, in the catalogue, come before those here."""
+
+    method: str = DEFAULT_METHOD
     lanes: int = Field(default=2, ge=1, le=MAX_LANES)
     rounds: int = Field(default=4, ge=1, le=MAX_LANE_ROUNDS)
-    steps: int = Field(default=10, ge=1, le=1 << 20)
+    steps: int = Field(default=20, ge=1, le=1 << 20)
     batch_size: int = Field(default=4, ge=1, le=1 << 16)
     accumulation: int = Field(default=1, ge=1, le=1 << 16)
     recompute: bool = False
     learning_rate: Positive = 3e-4
     warmup_steps: int | None = Field(default=None, ge=0)
     weight_decay: Fraction = 0.1
-    outer_learning_rate: Positive = 0.7
-    outer_momentum: Fraction = 0.9
     precision: Literal["precise", "fast"] = "precise"
     seed: int = Field(default=0, ge=0, lt=1 << 63)
+    optimiser: Literal["adamw", "muon", "sgd"] = "adamw"
+    muon_rate_factor: Positive = 4.0
+    outer_learning_rate: Positive = 1.0
+    outer_momentum: Fraction = 0.0
+    bits: int = 32
+    top_k: int = Field(default=128, ge=1, le=1024)
+    error_decay: float = Field(default=0.95, ge=0, le=1)
+    rank: int = Field(default=4, ge=1, le=64)
+    fragments: int = Field(default=4, ge=2, le=64)
+    mixing: Fraction = 0.5
+    speeds: list[Positive] | None = None
+    grace_seconds: int = Field(default=60, ge=0, le=7 * 24 * 3600)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Without the keys that do nothing here."""
+        return self.model_dump(exclude=self._idle_keys(), exclude_none=True)
+
+    def _idle_keys(self) -> set[str]:
+        return (OWN_KEYS - METHODS[self.method].keys) | ({"muon_rate_factor"} if self.optimiser != "muon" else set())
 
     @model_validator(mode="before")
     @classmethod
-    def _lofi_has_one_lane(cls, table: Any) -> Any:
-        return {"lanes": 1, **table} if isinstance(table, dict) and table.get("method") == "lofi" else table
+    def _has_its_methods_defaults(cls, table: Any) -> Any:
+        method = table.get("method", DEFAULT_METHOD) if isinstance(table, dict) else None
+        return defaults_for(method, table) | table if isinstance(method, str) and method in METHODS else table
+
+    @field_validator("method")
+    @classmethod
+    def _is_a_method(cls, name: str) -> str:
+        if name not in METHODS:
+            close = difflib.get_close_matches(name.lower()[:100], METHODS, n=1, cutoff=0.75)
+            hint = f"Did you mean {close[0]}?" if close else f"The methods are {', '.join(METHODS)}"
+            raise ValueError(f"there is no such method. {hint}")
+        return name
+
+    @model_validator(mode="after")
+    def _suits_its_method(self) -> Self:
+        method = METHODS[self.method]
+        for key in sorted(
+            each for each in self._idle_keys() if getattr(self, each) != type(self).model_fields[each].default
+        ):
+            without = 'without optimiser = "muon"' if key in method.keys else f'in "{self.method}"'
+            raise ValueError(f"{key} does nothing {without}. Leave it out")
+        if self.bits not in method.bits:
+            raise ValueError(f'in "{self.method}", bits must be {" or ".join(map(str, method.bits))}, not {self.bits}')
+        if self.speeds is not None and len(self.speeds) != self.lanes:
+            raise ValueError(f"speeds has {len(self.speeds):,} numbers. Give one for each of the {self.lanes:,} lanes")
+        if "fragments" in method.keys and self.fragments > self.steps:
+            raise ValueError(f"each of the {self.fragments} fragments needs a step of the round. Raise steps")
+        return self
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> Self:
-        if self.method == "lofi" and self.lanes != 1:
-            raise ValueError('"lofi" runs on one lane only. Set lanes = 1, or method = "diloco"')
-        if self.lanes * self.rounds > MAX_LANE_ROUNDS:
-            raise ValueError(f"lanes times rounds may be {MAX_LANE_ROUNDS:,} at most. Use fewer, longer rounds")
+        each_round = METHODS[self.method].tasks(self.steps, self.fragments)
+        if (tasks := self.lanes * self.rounds * each_round) > MAX_LANE_ROUNDS:
+            remedy = "Train for fewer steps, or by another method" if each_round > 1 else "Use fewer, longer rounds"
+            raise ValueError(
+                f"its lanes would have {tasks:,} tasks, and may have {MAX_LANE_ROUNDS:,} at most. {remedy}"
+            )
         if self.lanes * self.rounds * self.steps * self.accumulation * self.batch_size > MAX_JOB_ROWS:
             raise ValueError(f"all batches together may have {MAX_JOB_ROWS:,} rows at most. Train for fewer steps")
         if (self.warmup_steps or 0) > self.rounds * self.steps:

@@ -7,7 +7,7 @@ import numpy as np
 from assay.cache import Traced, cached
 from assay.data.corpus import Corpus, shuffled_passes, window_starts
 from assay.jobfile import JobFile
-from assay.methods.lane import frozen_bundle
+from assay.methods.parts.lane import frozen_bundle
 from assay.models import Model
 from assay_engine.backends import Backend
 from assay_engine.compiler.causal_lm import Batch, CausalLm
@@ -53,6 +53,9 @@ class LanguageWorkload:
 
     def share(self, batch: Sequence[Value]) -> Value:
         return total_of_all(Batch(*batch).loss_mask.equals(0) ^ 1).to(DType.F32)
+
+    def counts(self, places: Array) -> Array:
+        return self._corpus.train.counts(places * self._corpus.stride, self._length)
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
         """The mean cross-entropy in nats, over consecutive windows of the held-out tokens."""

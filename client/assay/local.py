@@ -1,9 +1,10 @@
-"""Runs a whole plan on this machine with no chain. With every input present, it gives the network's bits."""
+"""Runs a whole plan on this machine with no chain. With the same inputs present, it gives the network's bits."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from assay.absences import Absences
 from assay.blueprint import Blueprint, Output
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.merkle import Root
@@ -27,6 +28,7 @@ def run_plan(
     wanted: Output,
     on_task: Callable[[Task, Bundles], None] = lambda *_: None,
     threads: int = 1,
+    absences: Absences | None = None,
 ) -> LocalRun:
     last_reader = {
         Output(each.source, each.output): task.index
@@ -37,8 +39,11 @@ def run_plan(
     live: dict[Output, Bundle] = {}
     results, seconds = [], 0.0
     for task in blueprint.tasks:
-        inputs = _inputs(task, blueprint.constants, live)
-        computation = Computation.of(blueprint.recipes[task.recipe].stages, inputs, presence=-1)
+        absent = set((absences or {}).get(task.index, ()))
+        inputs = _inputs(task, blueprint.constants, live, absent)
+        computation = Computation.of(
+            blueprint.recipes[task.recipe].stages, inputs, presence=~sum(1 << x for x in absent)
+        )
         machine.prepare(computation)
         started = time.perf_counter()
         result, outputs = _solve(machine, computation, task.segments, threads)
@@ -51,10 +56,14 @@ def run_plan(
     return LocalRun(live[wanted], results[wanted.task].outputs[wanted.number], seconds)
 
 
-def _inputs(task: Task, constants: Mapping[Root, Bundle], live: Mapping[Output, Bundle]) -> Sequence[Bundle]:
+def _inputs(
+    task: Task, constants: Mapping[Root, Bundle], live: Mapping[Output, Bundle], absent: set[int]
+) -> Sequence[Bundle]:
     return [
-        live[Output(each.source, each.output)] if each.origin is Origin.OUTPUT else constants[each.root]
-        for each in task.inputs
+        live[Output(each.source, each.output)]
+        if each.origin is Origin.OUTPUT and place not in absent
+        else constants[each.root]
+        for place, each in enumerate(task.inputs)
     ]
 
 

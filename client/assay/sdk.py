@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import psutil
 import torch
 
@@ -82,8 +83,8 @@ def compile_module(
     A plan that is to be posted should be `screened`, which also traces the loss in evaluation mode.
     """
     blueprint, workload = Blueprint(), _Rows(Learner(copy.deepcopy(module), loss), _columns(data))
-    lanes, outcome = write_tasks(blueprint, workload, training or TrainingTable(), screened=screened)
-    return ModuleJob(blueprint, blueprint.plan(), outcome.model, workload.learner, lanes.losses)
+    outcome = write_tasks(blueprint, workload, training or TrainingTable(), screened=screened)
+    return ModuleJob(blueprint, blueprint.plan(), outcome.model, workload.learner, outcome.lanes.losses)
 
 
 def _columns(data: Sequence[torch.Tensor]) -> Bundle:
@@ -121,3 +122,6 @@ class _Rows:
 
     def share(self, batch: Sequence[Value]) -> Value:
         return batch[0].graph.full(1.0, DType.F32)
+
+    def counts(self, places: Array) -> Array:
+        return np.ones_like(places)

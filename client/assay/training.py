@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from assay.absences import Absences, check_absences, read_record
 from assay.compiled import CompiledJob, check_memory, compile_job
 from assay.export import check_destination, export
 from assay.home import compile_cache
@@ -32,27 +33,39 @@ class TrainingReport:
 
 
 def run_job(
-    job: JobLike, out: str | Path | None = None, backend: str = "cpu", threads: int = 1, say: Say = lambda _: None
+    job: JobLike,
+    out: str | Path | None = None,
+    backend: str = "cpu",
+    threads: int = 1,
+    say: Say = lambda _: None,
+    order: str | Path | None = None,
 ) -> TrainingReport:
-    """Runs the whole plan on this machine, with no chain. A network with no fault gives the same bits."""
-    job, out = as_job(job), Path(out) if out else None
+    """Runs the whole plan on this machine, with no chain. A network with no fault gives the same bits.
+
+    `order` is the `assay.json` of a network's model. Updates that came late there then come late here.
+    """
+    job, out, record = as_job(job), Path(out) if out else None, read_record(Path(order)) if order else None
+    absences = record.absences if record else {}
     engine = open_backend(backend, threads, compile_cache())
     compiled = prepare(job, out, say)
+    check_absences(absences, compiled.plan)
     losses = dict(compiled.lanes.losses)
 
     def on_task(task: Task, outputs: Bundles) -> None:
         loss = f": loss {float(outputs[losses[task.index]][0]):.3f}" if task.index in losses else ""
         say(f"Ran {compiled.blueprint.labels[task.index]}{loss}")
 
-    run = run_plan(compiled.blueprint, ExactMachine(engine), compiled.outcome.model, on_task, threads)
-    return conclude(compiled, engine, run.bundle, run.root, run.seconds, out)
+    run = run_plan(compiled.blueprint, ExactMachine(engine), compiled.outcome.model, on_task, threads, absences)
+    if record and record.model_root not in (None, f"0x{run.root.hex()}"):
+        say(f"warning: {order} has another model root. It is of another job, or of one that was healed")
+    return conclude(compiled, engine, run.bundle, run.root, run.seconds, out, absences)
 
 
 def prepare(job: JobFile, out: Path | None, say: Say, screened: bool = False) -> CompiledJob:
     """Everything that can be refused before training starts."""
     if out:
         check_destination(out, job.resolve(job.model.base))
-    say("Tracing the model, its gradient and AdamW")
+    say("Tracing the model, its gradient and its optimiser")
     compiled = compile_job(job, screened=screened)
     check_memory(compiled, psutil.virtual_memory().total)
     parameters = sum(spec.count for spec in compiled.lanes.weight_specs)
@@ -62,10 +75,16 @@ def prepare(job: JobFile, out: Path | None, say: Say, screened: bool = False) ->
 
 
 def conclude(
-    compiled: CompiledJob, backend: Backend, weights: Bundle, root: Root, seconds: float, out: Path | None
+    compiled: CompiledJob,
+    backend: Backend,
+    weights: Bundle,
+    root: Root,
+    seconds: float,
+    out: Path | None,
+    absences: Absences,
 ) -> TrainingReport:
     if out:
-        export(package_of(compiled.model), weights, root, out, compiled.model.folder)
+        export(package_of(compiled.model), weights, root, out, compiled.model.folder, {"absences": absences})
     return TrainingReport(
         model_root=f"0x{root.hex()}",
         eval_loss_start=compiled.held_out_loss(backend, compiled.first_weights),

@@ -64,7 +64,14 @@ def test_the_demo_convicts_the_cheat_and_trains_a_model_that_beats_a_bigram(tmp_
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "training", [{"method": "lofi"}, {"lanes": 3, "rounds": 10}, {"lanes": 1, "rounds": 1, "steps": 1}], ids=str
+    "training",
+    [
+        {"method": "lofi"},
+        {"lanes": 3, "rounds": 10},
+        {"lanes": 1, "rounds": 1, "steps": 1},
+        {"method": "streaming-diloco"},
+    ],
+    ids=str,
 )
 def test_the_demo_takes_any_job(tmp_path, training):
     check_the_cheat_paid(report_of("demo", write_job(tmp_path, **training)))

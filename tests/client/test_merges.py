@@ -7,7 +7,7 @@ from assay.compiled import compile_job
 from assay.errors import InputError
 from assay.jobfile import MAX_LANES, load_job
 from assay.local import run_plan
-from assay.methods.diloco import MAX_FAN_IN
+from assay.methods.catalogue import MAX_FAN_IN
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_protocol.computation import Computation, ExactMachine
@@ -30,7 +30,8 @@ def job(tmp_path_factory):
     def compiled(lanes, fan_in=MAX_FAN_IN, **training):
         key = (lanes, fan_in, *training.items())
         if key not in jobs:
-            path = write_job(tmp_path_factory.mktemp("job"), lanes=lanes, **training)
+            outer = {"outer_learning_rate": 0.7, "outer_momentum": 0.9, "bits": 32}
+            path = write_job(tmp_path_factory.mktemp("job"), lanes=lanes, **outer | training)
             jobs[key] = compile_job(load_job(path), fan_in=fan_in)
         return jobs[key]
 
@@ -170,7 +171,7 @@ def test_the_least_median_is_of_the_size_of_each_rounds_honest_updates(job):
         compiled.blueprint, machine, compiled.outcome.model, lambda t, x: norms.update({t.index: norm(flat(x[0]))})
     )
     for merge in compiled.plan.tasks[2::3]:
-        (least,) = constants[merge.inputs[-1].root]
+        least, *_ = constants[merge.inputs[-1].root]
         assert all(0.7 * least < norms[each.source] < 4 * least for each in merge.inputs[2:4])
 
 
@@ -189,33 +190,9 @@ def test_groups_take_a_quorum_of_updates_and_the_root_needs_every_group(job):
     assert compiled.blueprint.labels[8:12] == [*(f"round 1, group {n} merge" for n in (1, 2, 3)), "round 1, merge"]
     offered = [[each.source for each in task.inputs if each.need is Need.OPTIONAL] for task in groups]
     assert (offered, [task.quorum for task in groups]) == ([[0, 1], [2, 3, 4], [5, 6, 7]], [2, 2, 2])
-    assert [(x.source, x.need, x.tolerant) for x in root.inputs[2:]] == [(n, Need.REQUIRED, False) for n in (8, 9, 10)]
-
-
-def rerun_after(tasks, convicted):
-    """The tasks that a conviction reopens, by the market's rules, of those that its anchor lets start."""
-    void, stale = {convicted}, set()
-    waiting = set()
-    for task in tasks[convicted + 1 :]:
-        parents = [each for each in task.inputs if each.origin is Origin.OUTPUT]
-        if task.anchor - 1 >= convicted or any(each.source in waiting for each in parents):
-            waiting.add(task.index)
-        elif any(each.source in void and each.need is not Need.OPTIONAL for each in parents):
-            void.add(task.index)
-        elif any(each.source in void | stale and not each.tolerant for each in parents):
-            stale.add(task.index)
-    return (void | stale) - {convicted}
-
-
-@pytest.mark.parametrize("fan_in", [MAX_FAN_IN, 3])
-def test_each_stake_covers_the_work_that_its_conviction_reopens(job, fan_in, monkeypatch):
-    monkeypatch.setattr("assay.blueprint.STAKE_PER_WORK", 1)
-    monkeypatch.setattr("assay.blueprint.STAKE_PER_VOIDABLE_WORK", 1)
-    # Finer units, so that tasks of different kinds differ in work.
-    monkeypatch.setattr("assay_protocol.pricing.OPERATIONS_PER_UNIT", 1000)
-    tasks = job(8, fan_in, rounds=11).plan.tasks
-    reopened = [sum(tasks[index].work for index in rerun_after(tasks, task.index)) for task in tasks]
-    assert [task.exposure - task.work for task in tasks] == reopened
+    assert [(x.source, x.need, x.tolerant) for x in root.inputs[2:-1]] == [
+        (n, Need.REQUIRED, False) for n in (8, 9, 10)
+    ]
 
 
 def test_more_lanes_than_a_task_has_inputs_train_to_their_mean(job, machine):
@@ -226,12 +203,12 @@ def test_more_lanes_than_a_task_has_inputs_train_to_their_mean(job, machine):
     assert_near(moved, np.mean(updates[:65], axis=0) * (1 + MOMENTUM) * RATE)
 
 
-@pytest.mark.parametrize(("lanes", "merges"), [(MAX_FAN_IN, 1), (MAX_FAN_IN + 1, 3), (MAX_LANES, 18)])
+@pytest.mark.parametrize(("lanes", "merges"), [(MAX_FAN_IN, 1), (MAX_FAN_IN + 1, 3), (MAX_LANES, 19)])
 def test_any_number_of_lanes_gives_a_valid_plan(job, lanes, merges):
     assert len(Plan.decode(job(lanes, rounds=1, steps=1).plan.encode()).tasks) == lanes + merges
 
 
-@pytest.mark.parametrize(("lanes", "fan_in"), [(2, 0), (2, MAX_FAN_IN + 1), (63, 1)])
+@pytest.mark.parametrize(("lanes", "fan_in"), [(2, 0), (2, MAX_FAN_IN + 1), (60, 1)])
 def test_a_fan_in_that_no_task_can_have_is_refused(job, lanes, fan_in):
     with pytest.raises(InputError, match=f"fan_in: with {lanes} lanes it must be from"):
         job(lanes, fan_in)

@@ -10,7 +10,7 @@ from assay.compiled import compile_job
 from assay.demo.sample import write_sample_job
 from assay.jobfile import load_job
 from assay.local import run_plan
-from assay.methods.step import FROZEN_INPUT
+from assay.methods.parts.step import FROZEN_INPUT
 from assay_engine.backends import open_backend
 from assay_engine.encoding import encode_program
 from assay_engine.isa import Source
@@ -111,7 +111,7 @@ def test_a_screen_has_the_promised_shape_and_reads_no_carry(claim):
 @pytest.mark.parametrize("method", ["diloco", "lofi"])
 def test_every_lane_task_has_one_only_if_asked_and_the_model_is_the_same(tmp_path, method, monkeypatch):
     screened = job(tmp_path, method=method)
-    monkeypatch.setattr("assay.methods.lane.compile_screen", lambda *_: pytest.fail("it built a screen"))
+    monkeypatch.setattr("assay.methods.parts.lane.compile_screen", lambda *_: pytest.fail("it built a screen"))
     plain = job(tmp_path, screened=False, method=method)
     assert {task.screen for task in plain.plan.tasks} == {NO_SCREEN}
     is_lane = ["lane" in label for label in screened.blueprint.labels]

@@ -5,7 +5,7 @@ import pytest
 
 from assay.compiled import compile_job
 from assay.jobfile import load_job
-from assay.methods.lane import SCHEDULE_INPUT
+from assay.methods.parts.lane import SCHEDULE_INPUT
 from assay_engine.commitments import state_root
 from assay_engine.reference import ReferenceBackend
 from assay_engine.validation import cost_of

@@ -39,7 +39,7 @@ class Skipper(_Wrapper):
 
 
 class Poisoner(_Wrapper):
-    """Does the work, and then multiplies its first output by `factor`."""
+    """Does the work, and then multiplies its first output's floats by `factor`. That scales a packed update too."""
 
     def __init__(
         self, honest: Machine, factor: float, is_target: Callable[[Computation], bool] = lambda _: True
@@ -51,7 +51,7 @@ class Poisoner(_Wrapper):
         state = self._honest.advance(computation, state, steps, spend)
         if computation.steps - 1 not in steps or not self._is_target(computation):
             return state
-        return [[np.asarray(each * self._factor) for each in state[0]], *state[1:]]
+        return [[np.asarray(x * self._factor) if x.dtype == np.float32 else x for x in state[0]], *state[1:]]
 
 
 def later_half(computation: Computation) -> range:

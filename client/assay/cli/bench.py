@@ -1,12 +1,13 @@
 """`assay bench`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from assay import terminal
-from assay.cli.options import AsJson, group
+from assay.cli.options import AsJson, cores, group
 from assay.errors import InputError
 
 
@@ -18,7 +19,7 @@ class ShapeName(StrEnum):
 
 def register(app: typer.Typer) -> None:
     commands = group(app, "bench", "Measure this machine.")
-    for command in (engine, gas, network, economics):
+    for command in (engine, methods, gas, network, economics):
         commands.command()(command)
 
 
@@ -38,6 +39,34 @@ def engine(
         terminal.print_json(report)
     else:
         print(terminal.printable(engine_table(report)))
+
+
+def methods(
+    text: Annotated[Path, typer.Argument(metavar="TEXT", help="A .txt file of about a megabyte.")],
+    repeat_on: Annotated[Path | None, typer.Option(metavar="TEXT", help="Run the best again on this one.")] = None,
+    method: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this and ddp. May be repeated.")
+    ] = None,
+    steps: Annotated[int, typer.Option(min=4, max=8000, help="Of each lane.")] = 2000,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw loss against bytes here, as SVG.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train one model by every method, and compare loss and bytes. If it is cut short, run it again: it resumes."""
+    say = terminal.progress()
+    from assay.bench.methods import contenders, report
+    from assay.bench.methods.plot import plot as drawn
+
+    for path in (each for each in (text, repeat_on) if each and not each.is_file()):
+        raise InputError(f"{path}: there is no such file. Check the path")
+    if plot and not plot.parent.is_dir():
+        raise InputError(f"--plot: there is no folder {plot.parent}. Name another")
+    found = report.bench_methods(contenders.of_methods(method), text, repeat_on, steps, cores(), say)
+    if as_json:
+        terminal.print_json(found)
+    else:
+        print(terminal.printable("\n\n".join(report.methods_tables(found))))
+    if plot:
+        plot.write_text(drawn(found.rows), encoding="utf-8")
 
 
 def gas(

@@ -8,8 +8,8 @@ import typer
 
 from assay import terminal
 from assay.cli import market, reports
-from assay.cli.options import AsJson, Backend, BackendName, JobPath, Out, Threads, Yes, cores, group
-from assay.jobfile import DEFAULT_MODEL, load_job
+from assay.cli.options import AsJson, Backend, BackendName, Bandwidth, JobPath, Out, Threads, Yes, cores, group
+from assay.jobfile import DEFAULT_MODEL, MAX_LANES, load_job
 
 
 class Cheat(StrEnum):
@@ -39,6 +39,9 @@ def init(
     text: Annotated[str | None, typer.Option(metavar="COLUMN", help="One to train on as plain text.")] = None,
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: detected]")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: job.toml]")] = None,
+    lanes: Annotated[int, typer.Option(min=1, max=MAX_LANES, metavar="N", help="Solvers that train at once.")] = 1,
+    bandwidth: Bandwidth = 100,
+    gas_price: Annotated[float, typer.Option(metavar="TOKENS", help="What a million gas costs.")] = 0,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
@@ -49,7 +52,17 @@ def init(
         data, out = None, data
     named = {"prompt": prompt, "completion": completion, "text": text}
     columns = {field: name for field, name in named.items() if name is not None}
-    job = init_job(data, out or "job.toml", model, columns, encoding, terminal.note)
+    job = init_job(
+        data,
+        out or "job.toml",
+        model,
+        columns,
+        encoding,
+        terminal.note,
+        lanes=lanes,
+        bandwidth=bandwidth,
+        gas_price=gas_price,
+    )
     terminal.print_fields({"job_file": str(job.path)}, as_json)
     terminal.note(
         f"{'Look it over' if data else 'Name your data in it'}, and see what it trains on with `assay job check`"
@@ -89,6 +102,9 @@ def run(
     out: Out = None,
     backend: Backend = BackendName.AUTO,
     threads: Threads = None,
+    order: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A network model's assay.json, to repeat what came late there.")
+    ] = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
@@ -96,7 +112,7 @@ def run(
     say, loaded = terminal.progress(), load_job(job)
     from assay.training import run_job
 
-    report = run_job(loaded, out, backend.value, threads or cores(), say)
+    report = run_job(loaded, out, backend.value, threads or cores(), say, order)
     if out:
         say(f"The model is in {out}")
     (terminal.print_json if as_json else terminal.print_training)(report)

@@ -14,6 +14,7 @@ from assay.cli.options import (
     AsJson,
     Backend,
     BackendName,
+    Bandwidth,
     Confirmations,
     JobPath,
     Keystore,
@@ -95,9 +96,9 @@ def register(app: typer.Typer, jobs: typer.Typer) -> None:
     app.command()(_connected(explorer, *_READING, "token_price"))
 
 
-def quote(client: "Client", job: JobPath, as_json: AsJson = False) -> None:
-    """Price a job, with its audit odds, its traffic and the memory that it needs."""
-    reports.show(client.quote(load_job(job)), reports.quote_lines, as_json)
+def quote(client: "Client", job: JobPath, bandwidth: Bandwidth = 100, as_json: AsJson = False) -> None:
+    """Price a job, with its audit odds, its traffic, the memory that it needs and advice on its method."""
+    reports.show(client.quote(load_job(job), bandwidth=bandwidth), reports.quote_lines, as_json)
 
 
 def submit(

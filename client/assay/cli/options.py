@@ -28,6 +28,7 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the trained
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Backend = Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[default: one a core]")]
+Bandwidth = Annotated[float, typer.Option(metavar="MBIT/S", help="Each lane's link, for the advice on methods.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Ask for no confirmation.")]
 
 RpcUrls = Annotated[

@@ -55,13 +55,14 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
     parts = f"{round_tokens(quote.pay)} in pay, and about {round_tokens(quote.audit_fees)} in audit fees"
     yield _row("Total", f"{round_tokens(quote.total)} tokens: {parts}")
     yield _row("Escrow", f"{round_tokens(quote.escrow)} tokens. What is not spent comes back")
-    yield _row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} on each task")
+    yield _row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} a training task")
     yield _row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone")
     odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
     yield _row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
-    sizes = map(show_size, (quote.upload_bytes, quote.traffic_bytes, quote.download_bytes))
-    yield _row("Traffic", "{} from you to each node, {} between tasks, and {} to download".format(*sizes))
+    sizes = map(show_size, (quote.upload_bytes, quote.update_bytes, quote.download_bytes))
+    yield _row("Traffic", "{} from you to each node, {} of updates, and {} to download".format(*sizes))
     yield _row("Memory", f"{show_size(quote.memory_bytes)} on each node")
+    yield _row("Recommended", quote.advice)
 
 
 def submission_lines(posted: "Submission") -> Iterator[str]:

@@ -28,10 +28,14 @@ class Stream:
     def bundle(self) -> Bundle:
         return [self.tokens, self.loss_mask, self.positions]
 
-    def counted(self, starts: Array, length: int) -> int:
-        """How many targets count towards the loss in these windows."""
+    def counts(self, starts: Array, length: int) -> Array:
+        """How many targets count towards the loss in each of these windows."""
         totals = np.cumsum(self.loss_mask, dtype=np.int64)
-        return int((totals.take(starts + length, mode="clip") - totals.take(starts, mode="clip")).sum())
+        counts: Array = totals.take(starts + length, mode="clip") - totals.take(starts, mode="clip")
+        return counts
+
+    def counted(self, starts: Array, length: int) -> int:
+        return int(self.counts(starts, length).sum())
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from assay import builder
+from assay.absences import absences_in
 from assay.compiled import CompiledJob
 from assay.demo.cast import IPFS_PATIENCE_S, Cast, DemoError, Member
 from assay.demo.parts import PARTS
@@ -16,7 +17,7 @@ from assay.demo.story import Story
 from assay.home import compile_cache, scratch_folder
 from assay.jobfile import JobFile, load_job
 from assay.localnet.network import Localnet, localnet
-from assay.methods.lane import SCHEDULE_INPUT
+from assay.methods.parts.lane import SCHEDULE_INPUT
 from assay.training import Say, TrainingReport, conclude, prepare
 from assay_engine.backends import open_backend
 from assay_protocol.chain import Call
@@ -80,9 +81,9 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str, say: Say) -> Dem
         weights, root = builder.fetch(director.store, compiled.blueprint, director.job.latest[task], output)
         director.close()
         disputes, accounts = director.disputes(cheat), director.accounts()
-        dropped = director.dropped_claims()
+        dropped, absences = director.dropped_claims(), absences_in(director.job)
         burned = network.chain.read(Call("Vault", "burned")) / 10**18
-    training = conclude(compiled, backend, weights, root, seconds, out)
+    training = conclude(compiled, backend, weights, root, seconds, out, absences)
     return DemoReport(**asdict(training), disputes=disputes, dropped_claims=dropped, accounts=accounts, burned=burned)
 
 
@@ -94,8 +95,8 @@ def _scrutiny(job: JobFile) -> builder.Scrutiny:
 def _check_cheat(job: JobFile, cheat: str) -> None:
     if cheat == "copy" and job.training.lanes == 1:
         raise job.error("training.lanes", "--cheat copy needs another lane to copy. Use two or more")
-    if cheat == "bad-merge" and job.training.method == "lofi":
-        raise job.error("training.method", '--cheat bad-merge needs a method that merges. Use "diloco"')
+    if cheat == "bad-merge" and (job.training.method, job.training.lanes) == ("lofi", 1):
+        raise job.error("training.method", '--cheat bad-merge needs a merge. Use more lanes, or "diloco"')
 
 
 class _Director:

@@ -9,6 +9,7 @@ import safetensors
 import safetensors.numpy
 from pydantic import ValidationError
 
+from assay.absences import absences_in
 from assay.durations import show_time
 from assay.export import ADAPTER_CONFIG, Package, check_names, export
 from assay.jobs.card import model_card
@@ -107,7 +108,8 @@ def download(
         "catalogue": attempt.claim.catalogue,
     }
     model_root = f"0x{outcome.root.hex()}"
-    export(package, weights, outcome.root, out, base, provenance, model_card(manifest, provenance, model_root))
+    record = provenance | {"absences": absences_in(job)}
+    export(package, weights, outcome.root, out, base, record, model_card(manifest, provenance, model_root))
     warnings = {
         "Its claims have not settled, so a challenge could still change the model. `assay job verify` replays them": (
             not outcome.is_settled

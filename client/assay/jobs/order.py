@@ -1,5 +1,6 @@
 """A job file made ready to post: its plan, its files and its description."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -36,7 +37,7 @@ class Order:
 def order_for(job: JobFile, sources: Sources, usual: builder.Scrutiny, say: Callable[[str], None]) -> Order:
     """`usual` stands for whatever the job file leaves unsaid about verification."""
     scrutiny = replace(usual, **job.verification.model_dump(exclude_unset=True))
-    say("Tracing the model, its gradient and AdamW")
+    say("Tracing the model, its gradient and its optimiser")
     compiled = compile_job(job, screened=scrutiny.share < 1, sources=sources)
     package = package_of(compiled.model)
     try:
@@ -55,8 +56,9 @@ def _encoded(manifest: Manifest) -> bytes:
 
 def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
     job, model, tally, blueprint = compiled.job, compiled.model, compiled.corpus.tally, compiled.blueprint
-    losses, unused = dict(compiled.lanes.losses), {"outer_learning_rate", "outer_momentum"}
-    settings = job.training.model_dump(exclude=unused if job.training.method == "lofi" else None, exclude_none=True)
+    losses, settings = dict(compiled.lanes.losses), job.training.settings
+    if speeds := settings.pop("speeds", None):
+        settings["speeds"] = textwrap.shorten(", ".join(f"{each:g}" for each in speeds), 300)
     settings |= job.model.model_dump(exclude={"base", "name"}, exclude_defaults=True)
     default_name = f"{model.name.rpartition('/')[2]} on {job.resolve(job.data.train[0]).name}"
     return Manifest(

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING
 from assay import builder
 from assay.amounts import TOKEN, Amount, as_amount, round_tokens
 from assay.blueprint import Output
+from assay.methods.advice import GAS_SHARE, Advice, advise
+from assay.methods.forecast import HOME_MBIT, Setting
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
 from assay_protocol.plan import Origin
-from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS
+from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS, units_of
 from assay_protocol.records import BASIS_POINTS
 
 if TYPE_CHECKING:
@@ -20,9 +22,6 @@ if TYPE_CHECKING:
 POST_GAS = 400_000
 BUILDER_GAS = POST_GAS + 250_000
 """With the approval and the address before the post, and the close and the withdrawal after it."""
-
-# Of a task's pay, at a suggested price.
-_GAS_SHARE = Fraction(1, 4)
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Quote:
     """The builder's own, at most."""
     gas_coins: Amount | None
     task_gas: int
-    """What a solver spends on each task, out of its pay."""
+    """What solvers spend for each training task, out of its pay. Merges pay too little for their own."""
     cost_multiple: float
     """The total with the builder's gas, over the training steps alone at the same price."""
     task_audit_chance: float
@@ -72,20 +71,24 @@ class Quote:
     """What each node fetches from the builder, at most."""
     traffic_bytes: int
     """What tasks pass to later tasks, each value counted once."""
+    update_bytes: int
+    """The part of that which lanes publish for each other."""
     download_bytes: int
     memory_bytes: int
     """For a solver or a verifier."""
+    advice: Advice
+    """For the same lanes and steps in all."""
     warnings: list[str]
 
 
-def quote_for(order: "Order", conditions: Conditions) -> Quote:
+def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MBIT) -> Quote:
     compiled, plan, blueprint = order.compiled, order.plan, order.compiled.blueprint
     rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
     odds = audit_rate, audit_segments = order.scrutiny.audits(max(task.segments for task in plan.tasks))
     pay, fees = builder.costs_of(plan.tasks, rate, audit_segments)
     total = pay + (expected_fees := fees * audit_rate // BASIS_POINTS)
-    training = rate * len(compiled.lanes.losses) * compiled.lanes.recipe.demand.work
-    task_gas = TASK_GAS + INPUT_GAS * len(lane.inputs)
+    training = rate * sum(compiled.plan.tasks[each.task].work for each in compiled.lanes.losses)
+    task_gas = sum(TASK_GAS + INPUT_GAS * len(task.inputs) for task in plan.tasks) // len(compiled.lanes.losses)
     suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(order, task_gas, gas_price))
     passed = {(each.source, each.output) for task in plan.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
     files_bytes = sum(map(len, order.package.files.values()))
@@ -109,10 +112,19 @@ def quote_for(order: "Order", conditions: Conditions) -> Quote:
         upload_bytes=sum(array.nbytes for bundle in blueprint.constants.values() for array in bundle)
         + sum(len(encode_program(each)) for each in blueprint.programs.values()),
         traffic_bytes=signature_bytes(tuple(blueprint.specs_of(Output(*each)) for each in passed)),
+        update_bytes=compiled.update_bytes,
         download_bytes=order.manifest.weights_bytes + files_bytes,
         memory_bytes=order.manifest.memory_bytes,
+        advice=_advice(order, gas_price / rate, link_mbit),
         warnings=[*order.data.warnings, *_warnings(order, conditions, task_gas, suggested)],
     )
+
+
+def _advice(order: "Order", gas_in_work: Fraction, link_mbit: float) -> Advice:
+    lanes, training = order.compiled.lanes, order.compiled.job.training
+    step_work = units_of([(lanes.recipe.stages[1][0], training.accumulation)])
+    setting = Setting(sum(spec.count for spec in lanes.weight_specs), step_work, link_mbit)
+    return advise(setting, training.lanes, training.rounds * training.steps, float(gas_in_work))
 
 
 def _seat_gas(order: "Order") -> Fraction:
@@ -126,7 +138,9 @@ def _seat_gas(order: "Order") -> Fraction:
 
 def _rate_to_cover_gas(order: "Order", task_gas: int, gas_price: Fraction) -> int:
     """Rounded up to two figures."""
-    least = math.ceil(max(Fraction(task_gas, order.plan.tasks[0].work), _seat_gas(order)) * gas_price / _GAS_SHARE)
+    least = math.ceil(
+        max(Fraction(task_gas, order.plan.tasks[0].work), _seat_gas(order)) * gas_price / Fraction(GAS_SHARE)
+    )
     unit = 10 ** max(len(str(least)) - 2, 0)
     return int(-(-least // unit) * unit)
 

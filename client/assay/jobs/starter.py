@@ -3,10 +3,12 @@
 import json
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from string import Template
+from typing import TYPE_CHECKING
 
 from assay.data.files import DataFile, Format
 from assay.data.reading import check_sources, records_of
@@ -14,24 +16,35 @@ from assay.data.shapes import Columns, Shape
 from assay.data.tables import find_header
 from assay.errors import InputError
 from assay.jobfile import DEFAULT_MODEL, JobFile, parse_job
+from assay.methods.advice import Advice, advise, check_bandwidth
+from assay.methods.forecast import HOME_MBIT, Setting
+from assay_protocol.pricing import OPERATIONS_PER_UNIT
+
+if TYPE_CHECKING:
+    import torch
 
 _PLACEHOLDER = "train.jsonl"
 _LEAST_LENGTH, _MOST_LENGTH, _TEXT_LENGTH = 128, 2048, 256
 _BATCH_TOKENS, _ROUNDS, _LEAST_STEPS = 1024, 4, 5
+_RANK, _MAX_GAS_PRICE = 8, 10**12
+# Counted for each weight and token in `precise`, with and without adapters.
+_OPERATIONS = {True: 9, False: 15}
+_LAYER = re.compile(r"\.\d+\.")
 _NOT_CONTENT = ("", "id", "index", "idx", "unnamed: 0", "url", "meta", "metadata", "source", "role")
 _ASKED, _ANSWERED = ("text", "prompt", "question", "input"), ("label", "answer", "category", "output", "response")
 _FILE = Template("""\
 [model]
 base = $base  # a hub name, or a folder
-${lora}lora_rank = 8  # leave it out to train every weight
+${lora}lora_rank = $rank  # leave it out to train every weight
 
 [data]
 train = $train
 ${columns}${encoding}sequence_length = $length
 
 [training]
-method = "lofi"  # one solver at a time; "diloco" trains several lanes side by side
-rounds = $rounds
+method = "$method"
+lanes = $lanes  # solvers that train side by side; `assay job quote` recommends a method for them
+${options}rounds = $rounds
 steps = $steps  # in each round
 batch_size = $rows
 learning_rate = 1e-3
@@ -49,7 +62,8 @@ class _Draft:
     encoding: str | None = None
     has_adapters: bool = True
     length: int = _LEAST_LENGTH
-    steps: int = _LEAST_STEPS
+    lanes: int = 1
+    advice: Advice = field(default_factory=lambda: Advice("lofi", _ROUNDS, _LEAST_STEPS, {}, ""))
     rows: int = _BATCH_TOKENS // _LEAST_LENGTH
 
     @property
@@ -58,12 +72,16 @@ class _Draft:
         return _FILE.substitute(
             base=_quoted(self.base),
             lora="" if self.has_adapters else "# ",
+            rank=_RANK,
             train=_quoted(self.train),
             columns=f"columns = {{{columns}}}\n" if columns else "",
             encoding=f"encoding = {_quoted(self.encoding)}\n" if self.encoding else "",
             length=self.length,
-            rounds=_ROUNDS,
-            steps=self.steps,
+            method=self.advice.method,
+            lanes=self.lanes,
+            options="".join(f"{key} = {value}\n" for key, value in self.advice.options.items()),
+            rounds=self.advice.rounds,
+            steps=self.advice.steps,
             rows=self.rows,
         )
 
@@ -75,16 +93,28 @@ def init_job(
     columns: Mapping[str, str] = {},
     encoding: str | None = None,
     say: Callable[[str], None] = lambda _: None,
+    *,
+    lanes: int = 1,
+    bandwidth: float = HOME_MBIT,
+    gas_price: float = 0,
 ) -> JobFile:
-    """With `data`, the job makes one pass over it. `out` is never overwritten."""
+    """With `data`, the job makes one pass over it. `out` is never overwritten.
+
+    The method and the rounds then suit `lanes` on links of `bandwidth` Mbit/s, at `gas_price` tokens a million gas.
+    """
+    check_bandwidth(bandwidth)
+    if not 0 <= gas_price <= _MAX_GAS_PRICE:
+        raise InputError(f"--gas-price: it must be from 0 to {_MAX_GAS_PRICE:,} tokens, not {gas_price:g}. Correct it")
     out = Path(out)
     if os.path.lexists(out):
         raise InputError(f"{out} exists, and is never overwritten. Edit it, or give another --out")
     base = _from(out, Path(model)) if os.path.isdir(model) else model  # noqa: PTH112 - pathlib's raises on a long name.
-    draft = _Draft(base, _from(out, Path(data)) if data else _PLACEHOLDER, columns, encoding)
+    draft = _Draft(base, _from(out, Path(data)) if data else _PLACEHOLDER, columns, encoding, lanes=lanes)
     parse_job(draft.text, out)
     if data:
-        draft = _fitted(replace(draft, columns=columns or _guessed(DataFile.of(Path(data), encoding), say)), out)
+        draft = replace(draft, columns=columns or _guessed(DataFile.of(Path(data), encoding), say))
+        draft = _fitted(draft, out, bandwidth, gas_price / 1e6)
+        say(f"Recommended: {draft.advice}")
     job = parse_job(draft.text, out)
     try:
         with out.open("x", encoding="utf-8") as file:
@@ -112,7 +142,7 @@ def _guessed(file: DataFile, say: Callable[[str], None]) -> dict[str, str]:
     return {"prompt": prompt, "completion": completion}
 
 
-def _fitted(draft: _Draft, out: Path) -> _Draft:
+def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> _Draft:
     job = parse_job(replace(draft, length=2).text, out)
     sources = check_sources(job)
     from assay.data.layout import lay_out
@@ -127,8 +157,21 @@ def _fitted(draft: _Draft, out: Path) -> _Draft:
         draft = replace(draft, length=min(max(1 << (tally.longest - 1).bit_length(), _LEAST_LENGTH), most))
         tally = lay_out(parse_job(draft.text, out), model, sources).tally
     # Little data gets smaller batches, and not more passes.
-    rows = max(min(_BATCH_TOKENS // draft.length, tally.sequences // (_ROUNDS * _LEAST_STEPS)), 1)
-    return replace(draft, rows=rows, steps=max(math.ceil(tally.sequences / rows / _ROUNDS), _LEAST_STEPS))
+    least_steps, sequences = _ROUNDS * _LEAST_STEPS, math.ceil(tally.sequences / draft.lanes)
+    rows = max(min(_BATCH_TOKENS // draft.length, sequences // least_steps), 1)
+    total_steps = max(math.ceil(sequences / rows / _ROUNDS) * _ROUNDS, least_steps)
+    setting = _estimate(model.module, draft.has_adapters, rows * draft.length, link_mbit)
+    return replace(draft, rows=rows, advice=advise(setting, draft.lanes, total_steps, gas_price / job.payment.price))
+
+
+def _estimate(module: "torch.nn.Module", has_adapters: bool, tokens: int, link_mbit: float) -> Setting:
+    """From the model's shapes alone, as tracing it would take a minute."""
+    weights = sum(each.numel() for each in module.parameters())
+    adapters = sum(
+        _RANK * sum(each.shape) for name, each in module.named_parameters() if each.ndim == 2 and _LAYER.search(name)
+    )
+    step_work = weights * tokens * _OPERATIONS[has_adapters] / OPERATIONS_PER_UNIT
+    return Setting(adapters if has_adapters else weights, step_work, link_mbit)
 
 
 def _from(out: Path, path: Path) -> str:

@@ -54,7 +54,7 @@ class Replayer:
     def faults(self, sample: int | None) -> Iterator[str]:
         """It replays `sample` segments, drawn by their work, or all of them. It stops at the first that is wrong."""
         manifest = self._outcome.manifest
-        lanes = [each for each in self._claims if manifest.spots[each.id.task].lane is not None]
+        lanes = [each for each in self._claims if manifest.spots[each.id.task].loss is not None]
         if not lanes or any(root_in(manifest.data_root) not in each.assignment.inputs for each in lanes):
             yield "its tasks do not read the data that its description names"
         self._check_memory()

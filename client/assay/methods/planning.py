@@ -1,17 +1,16 @@
 """From a workload to a plan, by any method."""
 
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from importlib import import_module
 
 from assay.blueprint import Blueprint
 from assay.jobfile import TrainingTable
-from assay.methods import diloco, lofi
-from assay.methods.lane import Exchange, Lanes, Outcome
-from assay.methods.workload import Workload
-
-_Write = Callable[[Blueprint, Lanes, TrainingTable], Outcome]
+from assay.methods.catalogue import MAX_FAN_IN
+from assay.methods.parts.lane import Outcome
+from assay.methods.parts.timeline import Site
+from assay.methods.parts.workload import Workload
 
 
 def write_tasks(
@@ -20,17 +19,13 @@ def write_tasks(
     training: TrainingTable,
     *,
     screened: bool = False,
-    fan_in: int = diloco.MAX_FAN_IN,
-) -> tuple[Lanes, Outcome]:
-    """With `screened`, each lane task gets a screen for verifiers. `fan_in` is the most updates in one merge."""
-    methods: dict[str, tuple[Exchange, _Write]] = {
-        "diloco": (diloco.EXCHANGE, partial(diloco.write, fan_in=fan_in)),
-        "lofi": (lofi.EXCHANGE, lofi.write),
-    }
-    exchange, write = methods[training.method]
+    fan_in: int = MAX_FAN_IN,
+) -> Outcome:
+    """A method is the module of its name, and has an entry in the catalogue."""
+    method = import_module(f"assay.methods.{training.method.replace('-', '_')}")
     with _collector_paused():
-        lanes = Lanes(blueprint, training, workload, exchange, screened)
-        return lanes, write(blueprint, lanes, training)
+        outcome: Outcome = method.write(Site(blueprint, workload, training, screened, fan_in))
+    return outcome
 
 
 @contextmanager

@@ -1,12 +1,13 @@
-"""The program that a lane repeats: one batch's gradient, and AdamW."""
+"""The program that a lane repeats: one batch's gradient, and the optimiser's step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from assay.cache import Traced, cached
 from assay.jobfile import TrainingTable
-from assay.methods.workload import Workload
-from assay_engine.compiler.adamw import AdamW
+from assay.methods.parts.exchange import Given
+from assay.methods.parts.optimisers import Optimiser
+from assay.methods.parts.workload import Workload
 from assay_engine.compiler.folding import Folding, fold_constants
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
@@ -32,30 +33,36 @@ class Step:
         return self.folding.program
 
 
-def state_signature(weights: tuple[Spec, ...], training: TrainingTable) -> Signature:
-    """The weights, the carry, and then what starts each task at zero.
+def given_to(inputs: Sequence[Sequence[Value]], moments: int) -> Given:
+    """From a lane task's inputs, with their presence flags. The first `moments` of the carry are the optimiser's."""
+    weights, carry, (_, rates, _), _, _, *extra, _ = inputs
+    return Given(weights, carry[moments:], extra[0] if extra else (), rates.at(0, 0))
+
+
+def state_signature(weights: tuple[Spec, ...], training: TrainingTable, optimiser: Optimiser) -> Signature:
+    """The weights, the optimiser's state, and then what starts each task at zero.
 
     That is the batches done and their summed loss, and with accumulation the sums of gradients and of their shares.
     """
     sums = (*weights, Spec(DType.F32, ())) if training.accumulation > 1 else ()
-    return weights, AdamW().state_specs(weights), (*_PROGRESS, *sums)
+    return weights, optimiser.state_specs(weights), (*_PROGRESS, *sums)
 
 
-def compile_step(workload: Workload, training: TrainingTable, inputs: Signature) -> Step:
+def compile_step(workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature) -> Step:
     def build() -> Traced:
-        return _trace(workload, training, inputs)
+        return _trace(workload, training, optimiser, inputs)
 
     # The other options reach the program as inputs or shapes, or not at all.
-    options = training.model_dump(include={"accumulation", "precision", "recompute", "weight_decay"})
-    description = ["step", workload.description, options, encode_signature(inputs).hex()]
+    options = training.model_dump(include={"accumulation", "precision", "recompute"})
+    description = ["step", workload.description, options, repr(optimiser), encode_signature(inputs).hex()]
     traced = build() if workload.description is None else cached(description, build)
     (program, *derivation), (kept, gradients) = traced.programs, traced.indices
     return Step(Folding(program, derivation[0] if derivation else None, tuple(kept)), gradients)
 
 
-def _trace(workload: Workload, training: TrainingTable, inputs: Signature) -> Traced:
+def _trace(workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature) -> Traced:
     workload.check()
-    unfolded, marked = _unfolded(workload, training, inputs)
+    unfolded, marked = _unfolded(workload, training, optimiser, inputs)
     folding, moved = fold_constants(unfolded, FROZEN_INPUT)
     program, (loss, *gradients) = folding.program, [moved[index] for index in marked if index in moved]
     if training.recompute:
@@ -66,13 +73,15 @@ def _trace(workload: Workload, training: TrainingTable, inputs: Signature) -> Tr
     return Traced([program, *filter(None, [folding.derivation])], [list(folding.kept), gradients])
 
 
-def _unfolded(workload: Workload, training: TrainingTable, inputs: Signature) -> tuple[Program, list[int]]:
+def _unfolded(
+    workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature
+) -> tuple[Program, list[int]]:
     """With the instructions behind the loss and the gradients."""
-    graph = Graph(state_signature(inputs[0], training), inputs)
+    graph = Graph(state_signature(inputs[0], training, optimiser), inputs)
     weights, carry, (done, loss_sum, *sums) = graph.state
-    _, _, (places, rates, task_key), data, frozen, _ = graph.inputs
+    _, _, (places, rates, task_key), data, frozen, *_ = graph.inputs
     batch, key = workload.batch(data, places.take(done)), task_key + done.to(DType.I32)
-    precision, optimiser = Precision(training.precision), AdamW(weight_decay=training.weight_decay)
+    precision = Precision(training.precision)
     loss, gradients = workload.learner.loss_and_gradients(weights, frozen[:-1], batch, precision, key)
     loss = loss if loss.view.source is Source.TRACE else loss.copy()
     progress = [done + 1, loss_sum + loss]

@@ -1,14 +1,11 @@
 """What a method trains: a model with a loss, and data to cut batches from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
 from assay_engine.tensor import Array, Bundle
-
-WeightMap = Callable[[Sequence[Value], Sequence[Value]], list[Value]]
-"""From the weights that a task started with, and one more bundle, to another."""
 
 
 class Workload(Protocol):
@@ -36,3 +33,6 @@ class Workload(Protocol):
 
     def share(self, batch: Sequence[Value]) -> Value:
         """How many terms a batch's loss is the mean of, as an f32."""
+
+    def counts(self, places: Array) -> Array:
+        """How many of those terms the row at each place has."""

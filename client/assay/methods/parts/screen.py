@@ -5,8 +5,10 @@ from dataclasses import dataclass
 
 from assay.cache import Traced, cached
 from assay.jobfile import TrainingTable
-from assay.methods.step import FROZEN_INPUT
-from assay.methods.workload import WeightMap, Workload
+from assay.methods.parts.codecs import difference
+from assay.methods.parts.exchange import Exchange
+from assay.methods.parts.step import FROZEN_INPUT, given_to
+from assay.methods.parts.workload import Workload
 from assay_engine.commitments import program_root
 from assay_engine.compiler.folding import Folding
 from assay_engine.compiler.graph import Graph
@@ -34,34 +36,38 @@ class Screen:
 
 
 def compile_screen(
-    workload: Workload, training: TrainingTable, implied: WeightMap, folding: Folding, task: Signature
+    workload: Workload, training: TrainingTable, exchange: Exchange, number: int, folding: Folding, task: Signature
 ) -> Screen:
-    """`task` is a lane task's inputs, with the constants not yet folded, its presence flags and its outputs."""
+    """`task` is a lane task's inputs, with the constants not yet folded, its presence flags and its outputs.
+
+    `number` tells the method's exchanges apart.
+    """
 
     def build() -> Traced:
         try:
             # Three losses, for the price of two batches.
-            unfolded = _unfolded(workload, training, implied, task, rows=max(2 * training.batch_size // 3, 1))
+            unfolded = _unfolded(workload, training, exchange, task, rows=max(2 * training.batch_size // 3, 1))
         except UnsupportedModelError:
             # A builder's loss may be written for one size of batch.
-            unfolded = _unfolded(workload, training, implied, task, rows=training.batch_size)
+            unfolded = _unfolded(workload, training, exchange, task, rows=training.batch_size)
         program, added = folding.share(unfolded, FROZEN_INPUT)
         validate(program)
         return Traced([program], [added])
 
     folded = [folding.kept, folding.derivation and program_root(folding.derivation).hex()]
-    options = training.model_dump(include={"method", "precision"})
-    description = ["screen", workload.description, options, folded, encode_signature(task).hex()]
+    options = training.model_dump(include={"method", "precision", "bits", "top_k", "fragments"})
+    description = ["screen", workload.description, options, number, folded, encode_signature(task).hex()]
     traced = build() if workload.description is None else cached(description, build)
     return Screen(traced.programs[0], traced.indices[0])
 
 
-def _unfolded(workload: Workload, training: TrainingTable, implied: WeightMap, task: Signature, rows: int) -> Program:
+def _unfolded(workload: Workload, training: TrainingTable, exchange: Exchange, task: Signature, rows: int) -> Program:
     graph = Graph((), (*task, (SCREEN_KEY,)))
-    start, _, _, data, frozen, _, published, _, _, (key,) = graph.inputs
+    *inputs, published, _, _, (key,) = graph.inputs
+    start, carry, _, data, frozen, *_ = inputs
     # Every loss sees the same rows, so most of the luck of the draw cancels.
     batch = workload.batch(data, Noise(key).integers((rows,), workload.place_count))
-    end = implied(start, published)
+    end = exchange.implied(given_to(inputs, len(carry)), published)
     # Random first weights are nearly symmetric, so an update and its negation can both end at a lower loss. Only
     # the negation starts uphill.
     nearby = [old + (new - old) * _NEARBY_SHARE for old, new in zip(start, end, strict=True)]
@@ -70,7 +76,7 @@ def _unfolded(workload: Workload, training: TrainingTable, implied: WeightMap, t
         for weights in (start, nearby, end)
     )
     # No comparison holds of a NaN. The norm covers the weights that these rows do not reach.
-    is_harmless = norm_of_all(published) < math.inf
+    is_harmless = norm_of_all(difference(start, end)) < math.inf
     for after, margin in zip(afterwards, (_NEARBY_MARGIN, MARGIN), strict=True):
         is_harmless &= (absolute(after) < math.inf) & ((after > before + absolute(before) * margin) ^ 1)
     return graph.finish([[is_harmless ^ 1]])

@@ -1,0 +1,1 @@
+"""Trains one model by every method, and compares loss and bytes."""

@@ -1,0 +1,97 @@
+"""One run of the comparison's model. Its result is kept under the root of its plan, which fixes every bit of it."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from assay.compiled import compile_job
+from assay.home import compile_cache, scratch_folder
+from assay.jobfile import JobFile, parse_job
+from assay.local import run_plan
+from assay.private_files import write_private
+from assay_engine.backends import Backend, open_backend
+from assay_engine.program import Program
+from assay_engine.tensor import Bundles
+from assay_protocol.computation import Computation, ExactMachine
+
+LANES, STEPS = 4, 2000
+CONFIG = {
+    "model_type": "llama",
+    "vocab_size": 256,
+    "hidden_size": 128,
+    "intermediate_size": 384,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "max_position_embeddings": 64,
+}
+_SHARED = {"lanes": LANES, "batch_size": 8, "precision": "fast"}
+
+Settings = Mapping[str, Any]
+"""Keys of `[training]`. The rounds follow from the steps."""
+
+
+@dataclass(frozen=True)
+class Result:
+    loss: float | None
+    """Held out. None if the run diverged."""
+    update_bytes: int
+    tokens: int
+    exchange_share: float
+    """Of one lane's round with its merges, the time that is not in its steps."""
+    seconds: float
+
+
+def job_for(folder: Path, text: Path, settings: Settings, steps: int) -> JobFile:
+    (folder / "config.json").write_text(json.dumps(CONFIG))
+    data = f"train = {json.dumps(str(text.resolve()), ensure_ascii=False)}\nsequence_length = 64\nheld_out = 0.1\n"
+
+    def parsed(keys: Settings) -> JobFile:
+        lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+        return parse_job(f'[model]\nbase = "."\n[data]\n{data}[training]\n{lines}', folder / "job.toml")
+
+    keys = {**_SHARED, **settings}
+    length = min(parsed(keys).training.steps, steps)
+    return parsed(keys | {"steps": length, "rounds": steps // length})
+
+
+def run_trial(text: Path, settings: Settings, steps: int, results: Path) -> Result:
+    with scratch_folder("methods") as folder:
+        compiled = compile_job(job_for(folder, text, settings, steps))
+        path = results / f"{compiled.plan.root.hex()}.json"
+        if path.exists():
+            return Result(**json.loads(path.read_text()))
+        backend = open_backend("cpu", cache=compile_cache())
+        machine, blueprint = _Stopwatch(backend), compiled.blueprint
+        run = run_plan(blueprint, machine, compiled.outcome.model)
+        loss = compiled.held_out_loss(backend, run.bundle)
+    tasks = zip(blueprint.tasks, blueprint.places, strict=True)
+    merges = {blueprint.recipes[task.recipe].stages[0][0] for task, (_, lane) in tasks if lane is None}
+    # Each lane runs every merge for itself.
+    spent = {each: seconds * (LANES if each in merges else 1) for each, seconds in machine.seconds.items()}
+    share = 1 - spent[compiled.lanes.recipe.stages[1][0]] / sum(spent.values())
+    kept_loss = loss if math.isfinite(loss) else None
+    result = Result(kept_loss, compiled.update_bytes, compiled.tokens_trained, share, run.seconds)
+    write_private(path, json.dumps(asdict(result)))
+    return result
+
+
+class _Stopwatch(ExactMachine):
+    """It counts processor time, which other work disturbs less than the clock's."""
+
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self.seconds: dict[Program, float] = defaultdict(float)
+
+    def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
+        first = steps.start
+        for program, count in computation.runs(steps):
+            started = time.process_time()
+            state = super().advance(computation, state, range(first, first + count), spend)
+            self.seconds[program] += time.process_time() - started
+            first, spend = first + count, True
+        return state

@@ -1,0 +1,1 @@
+"""What methods are made of: lanes, inner optimisers, codecs and merges."""

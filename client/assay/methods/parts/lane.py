@@ -1,0 +1,189 @@
+"""What all methods share: a task of optimiser steps on one lane's batches."""
+
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+import numpy as np
+
+from assay.blueprint import Output, Recipe
+from assay.home import compile_cache
+from assay.jobfile import TrainingTable
+from assay.methods.parts.exchange import Exchange
+from assay.methods.parts.guard import Limits, walk_limits
+from assay.methods.parts.optimisers import Gradient, Optimiser, optimiser_for
+from assay.methods.parts.screen import compile_screen
+from assay.methods.parts.step import compile_step, given_to, state_signature
+from assay.methods.parts.timeline import Beat, Site, Timeline
+from assay_engine.backends import open_backend
+from assay_engine.compiler.folding import Folding
+from assay_engine.compiler.graph import Graph
+from assay_engine.compiler.learner import Learner
+from assay_engine.compiler.noise import KEY
+from assay_engine.program import Program
+from assay_engine.reference import ReferenceBackend
+from assay_engine.tensor import Array, Bundle, DType, Spec, specs_of
+from assay_engine.validation import cost_of
+from assay_protocol.computation import with_presence
+from assay_protocol.plan import NO_SCREEN, Input
+
+SCHEDULE_INPUT = 2
+
+_INTERPRETED_ELEMENTS = 1 << 26
+_FINAL_RATE_SHARE = 0.1
+_MAX_WARMUP_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where a plan leaves its results."""
+
+    model: Output
+    updates: list[Output]
+    """What lanes publish for others."""
+    lanes: "Lanes"
+
+
+def frozen_bundle(model: Learner) -> Bundle:
+    """The model's constants, and then one byte, as no bundle may be empty."""
+    return [*model.constant_arrays(), np.zeros(1, np.int8)]
+
+
+def _folded(folding: Folding, frozen: Bundle) -> Bundle:
+    """Compiling kernels takes longer than interpreting a small derivation. The bits are the same."""
+    is_large = folding.derivation and cost_of(folding.derivation).elements > _INTERPRETED_ELEMENTS
+    return folding.bundle(frozen, open_backend("cpu", cache=compile_cache()) if is_large else ReferenceBackend())
+
+
+class Lanes:
+    """A task reads weights, a carry, its schedule, the data, the model's constants and perhaps one more input.
+
+    It outputs what the method publishes, the carry, and its mean loss. The carry is the optimiser's state, and then
+    whatever the method keeps.
+    """
+
+    def __init__(
+        self,
+        site: Site,
+        exchanges: Sequence[Exchange],
+        timeline: Timeline | None = None,
+        *,
+        optimiser: Optimiser | None = None,
+        kept: Sequence[Spec] = (),
+        extra: Sequence[Spec] = (),
+    ) -> None:
+        blueprint, workload, training = site.blueprint, site.workload, site.training
+        self._blueprint, self._training, self.timeline = blueprint, training, timeline or Timeline(site)
+        self._optimiser = optimiser or optimiser_for(training, workload.learner)
+        shape = (training.rounds, training.steps * training.accumulation, training.lanes, training.batch_size)
+        self.places = workload.order(math.prod(shape), training.seed).reshape(shape)
+        self.rates = learning_rates(training).reshape(training.rounds, training.steps)
+        self._most_steps = max(len(beat.steps) for beat in self.timeline.beats)
+
+        weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
+        self.weight_specs = specs_of(weights)
+        self._state = state_signature(self.weight_specs, training, self._optimiser)
+        self.carry_specs = (*self._state[1], *kept)
+        fixed = map(specs_of, (self._schedule(self.timeline.beats[0], 0, 1), workload.data, frozen))
+        self._inputs = with_presence((self.weight_specs, self.carry_specs, *fixed, *[tuple(extra)] * bool(extra)))
+        step = compile_step(workload, training, self._optimiser, self._inputs)
+        self._step, folded, self._screens = step.program, _folded(step.folding, frozen), [NO_SCREEN] * len(exchanges)
+        # A screen would cost more than a replay of one step.
+        added: list[int] = []
+        for number, exchange in enumerate(exchanges if site.screened and optimiser != Gradient() else ()):
+            task = (*self._inputs, *self._end(exchange).result_signature)
+            screen = compile_screen(workload, training, exchange, number, step.folding, task)
+            self._screens[number], added = blueprint.program(screen.program), screen.added
+            self._step = replace(step.program, inputs=screen.program.inputs[: len(self._inputs)])
+        self._inputs, self.gradient_indices = self._step.inputs, step.gradient_indices
+
+        self.first_weights, self._fresh_carry = blueprint.constant(weights), blueprint.zeros(self.carry_specs)
+        self._constants = [*map(blueprint.constant, (workload.data, [*folded, *(frozen[index] for index in added)]))]
+        self._ends = [(self._begin(each), self._end(each)) for each in exchanges]
+        self._recipes: dict[tuple[int, int], Recipe] = {}
+        self.carries: dict[int, Output] = {}
+        self.losses: list[Output] = []
+        self.trained: list[Array] = []
+        """The places of the rows that each task trains on."""
+
+    @property
+    def recipe(self) -> Recipe:
+        """That of the first task."""
+        return next(iter(self._recipes.values()))
+
+    def wire_specs(self, exchange: int = 0) -> tuple[Spec, ...]:
+        return self._ends[exchange][1].result_signature[0]
+
+    def rate(self, beat: Beat) -> float:
+        return float(self.rates[beat.round, beat.steps.start])
+
+    def step_norm(self, specs: Sequence[Spec] | None = None) -> float:
+        """Of these of the weights, as if each moved as far as any other."""
+        share = sum(x.count for x in specs or self.weight_specs) / sum(x.count for x in self.weight_specs)
+        return self._optimiser.step_norm(self.weight_specs) * math.sqrt(share)
+
+    def limits(self, beat: Beat) -> Limits:
+        """For the updates of a whole round, or of one gradient, whose size no plan can know."""
+        if self._optimiser == Gradient():
+            return Limits(least_median=0.0)
+        return walk_limits(self.step_norm(), self.rates[beat.round])
+
+    def carry(self, lane: int) -> Input:
+        last = self.carries.get(lane)
+        return last.carried(default=self._fresh_carry.root) if last else self._fresh_carry
+
+    def train(
+        self, beat: Beat, lane: int, weights: Input, *extra: Input, exchange: int = 0, steps: int | None = None
+    ) -> Output:
+        """With fewer `steps` than the beat's, the task skips evenly through its learning rates."""
+        steps = steps or len(beat.steps)
+        batches, (begin, end) = steps * self._training.accumulation, self._ends[exchange]
+        if (exchange, steps) not in self._recipes:
+            self._recipes[exchange, steps] = self._blueprint.recipe([(begin, 1), (self._step, batches), (end, 1)])
+        schedule = self._schedule(beat, lane, steps)
+        inputs = [weights, self.carry(lane), self._blueprint.constant(schedule), *self._constants, *extra]
+        published, self.carries[lane], loss = self.timeline.task(
+            beat, f"lane {lane + 1}", lane, self._recipes[exchange, steps], inputs, screen=self._screens[exchange]
+        )
+        self.losses.append(loss)
+        self.trained.append(schedule[0][:batches])
+        return published
+
+    def _schedule(self, beat: Beat, lane: int, steps: int) -> Bundle:
+        """Each batch's rows, each step's learning rate, and the key of the task's random numbers.
+
+        They are as long as the longest task needs, so that all tasks run one program.
+        """
+        training, first = self._training, beat.steps.start
+        key = sha256(struct.pack(">QQQ", training.seed, lane, beat.number)).digest()[: KEY.size_bytes]
+        batches = first * training.accumulation + np.arange(self._most_steps * training.accumulation)
+        rows = self.places[beat.round, np.minimum(batches, self.places.shape[1] - 1), lane]
+        rates = self.rates[beat.round].take(first + np.arange(self._most_steps) * len(beat.steps) // steps, mode="clip")
+        return [rows, rates, np.frombuffer(key, KEY.dtype.numpy).copy()]
+
+    def _begin(self, exchange: Exchange) -> Program:
+        graph, moments = Graph((), self._inputs), len(self._state[1])
+        progress = [graph.full(0, spec.dtype, spec.shape) for spec in self._state[2]]
+        return graph.finish([exchange.begin(given_to(graph.inputs, moments)), graph.inputs[1][:moments], progress])
+
+    def _end(self, exchange: Exchange) -> Program:
+        graph = Graph(self._state, self._inputs)
+        weights, moments, (done, loss_sum, *_) = graph.state
+        published, kept = exchange.end(given_to(graph.inputs, len(moments)), weights)
+        return graph.finish([published, [*moments, *kept], [loss_sum / done.to(DType.F32)]])
+
+
+def learning_rates(training: TrainingTable) -> Array:
+    """A linear warm-up, then half a cosine down to a tenth."""
+    total = training.rounds * training.steps
+    warmup = min(total // 10, _MAX_WARMUP_STEPS) if training.warmup_steps is None else training.warmup_steps
+    steps = np.arange(total, dtype=np.float64)
+    angle = np.pi * np.maximum(steps - warmup, 0) / max(total - warmup, 1)
+    # A series, because each mathematics library rounds its cosine in its own way.
+    cosine = np.polynomial.polynomial.polyval(angle * angle, [(-1) ** k / math.factorial(2 * k) for k in range(14)])
+    decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + cosine) / 2
+    rates: Array = training.learning_rate * np.where(steps < warmup, (steps + 1) / max(warmup, 1), decay)
+    with np.errstate(over="ignore"):
+        return rates.astype(np.float32)

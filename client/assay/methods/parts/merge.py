@@ -1,0 +1,151 @@
+"""A merge: one task, or with more lanes than the fan-in, one for each group of them and then a root."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay.blueprint import Output
+from assay.errors import InputError
+from assay.methods.catalogue import MAX_FAN_IN
+from assay.methods.parts.codecs import Codec, Plain, Wire
+from assay.methods.parts.guard import Limits, guarded
+from assay.methods.parts.optimisers import SCALAR
+from assay.methods.parts.stacks import joined
+from assay.methods.parts.timeline import Beat, Site, Timeline
+from assay_engine.compiler.graph import Graph, Value
+from assay_engine.compiler.reductions import total_of_all
+from assay_engine.program import Program
+from assay_engine.tensor import DType, Signature, Spec, specs_of
+from assay_protocol.computation import with_presence
+from assay_protocol.plan import Input
+
+Bundles = list[list[Value]]
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """The updates that a merge takes, in order: each lane's, or each group's sum."""
+
+    codec: Codec
+    """That of the lanes."""
+    adder: Codec
+    wires: Sequence[Wire]
+    factors: Value
+    counts: Value
+    """The weight of each in the mean."""
+
+    @property
+    def count(self) -> Value:
+        return total_of_all(self.counts)
+
+    def sum(self, shares: Value | None = None) -> list[Value]:
+        return self.adder.sum(self.wires, self.factors if shares is None else self.factors * shares)
+
+    def mean(self) -> list[Value]:
+        return self.codec.mean(self.sum(), self.count)
+
+    def unless_empty(self, new: Bundles, old: Bundles) -> Bundles:
+        is_empty = self.count.equals(0.0)
+        return [[is_empty.where(*pair) for pair in zip(*each, strict=True)] for each in zip(old, new, strict=True)]
+
+
+Rule = Callable[[Bundles, Arrivals, Value], Bundles]
+"""From a merge's state, its updates and the learning rate, to its outputs."""
+
+
+class Merge:
+    def __init__(
+        self,
+        site: Site,
+        timeline: Timeline,
+        codec: Codec,
+        wire: tuple[Spec, ...],
+        state: Signature,
+        rule: Rule,
+        remembers: bool = False,
+    ) -> None:
+        """One that `remembers` says which updates it saw, so that a later one can take the rest."""
+        self._blueprint, self._timeline, self._codec, self._wire = site.blueprint, timeline, codec, wire
+        self._lanes, self._remembers = range(site.training.lanes), remembers
+        self._groups = _groups(site.training.lanes, site.fan_in)
+        self._absent = site.blueprint.constant([spec.zeros() for spec in wire]).root
+        self.seen: list[Output] = []
+        """For each task that read updates in the last merge written, which of them had arrived."""
+        if self._groups:
+            sums = {size: self._leaf_program(size, (), _summed) for size in sorted(set(map(len, self._groups)))}
+            self._leaves = {size: site.blueprint.recipe([(program, 1)]) for size, program in sums.items()}
+            last = self._root_program(state, sums[len(self._groups[0])].result_signature[0], rule)
+        else:
+            last = self._leaf_program(len(self._lanes), state, rule)
+        self._last = site.blueprint.recipe([(last, 1)])
+
+    def write(
+        self,
+        beat: Beat,
+        state: Sequence[Input],
+        updates: Sequence[Output],
+        limits: Limits,
+        rate: float = 0.0,
+        *,
+        name: str = "merge",
+        quorum: Callable[[int], int] = lambda lanes: math.ceil(2 * lanes / 3),
+        patience_s: int | None = None,
+        seen: Sequence[Output] = (),
+    ) -> list[Output]:
+        """The rule's outputs. It leaves out the updates that were `seen`."""
+        blueprint, timeline, rates = self._blueprint, self._timeline, [np.array(rate, np.float32)]
+        self.seen, sums = [], []
+        for number, group in enumerate(self._groups or [self._lanes]):
+            inputs = [updates[lane].optional(default=self._absent) for lane in group]
+            if self._remembers:
+                inputs.append(seen[number].required() if seen else blueprint.constant([np.zeros(len(group), np.int8)]))
+            inputs.append(blueprint.constant([*limits.bundle(group), *rates]))
+            label, recipe = (
+                (f"group {number + 1} {name}", self._leaves[len(group)]) if self._groups else (name, self._last)
+            )
+            inputs = inputs if self._groups else [*state, *inputs]
+            outputs = timeline.task(
+                beat, label, group, recipe, inputs, quorum=quorum(len(group)), patience_s=patience_s
+            )
+            self.seen += [outputs.pop()] if self._remembers else []
+            # Were it optional, a false sum would leave the root stale, and the lanes that trained on it would stand.
+            sums.append(outputs[0].required())
+        if self._groups:
+            return timeline.task(beat, name, self._lanes, self._last, [*state, *sums, blueprint.constant(rates)])
+        return outputs
+
+    def _leaf_program(self, lanes: int, state: Signature, rule: Rule) -> Program:
+        terms = (*specs_of(Limits(0).bundle(range(lanes))), SCALAR)
+        seen = ((Spec(DType.I8, (lanes,)),),) * self._remembers
+        graph, first = Graph((), with_presence((*state, *(self._wire,) * lanes, *seen, terms))), len(state)
+        wires, (*limits, rate), (flags,) = graph.inputs[first : first + lanes], *graph.inputs[-2:]
+        presence = flags.slice(0, first, first + lanes)
+        factors, counts = guarded(joined([self._codec.norm(x).reshape((1,)) for x in wires], 0), presence, limits)
+        if self._remembers:
+            # Those that were seen still count towards the median, or coming late would be a way round it.
+            factors, counts = (graph.inputs[-3][0].where(0.0, each) for each in (factors, counts))
+        outputs = rule(graph.inputs[:first], Arrivals(self._codec, self._codec, wires, factors, counts), rate)
+        return graph.finish([*outputs, *[[presence]] * self._remembers])
+
+    def _root_program(self, state: Signature, sums: tuple[Spec, ...], rule: Rule) -> Program:
+        graph = Graph((), with_presence((*state, *(sums,) * len(self._groups), (SCALAR,))))
+        *groups, (rate,), _ = graph.inputs[len(state) :]
+        counts = joined([each[-1].reshape((1,)) for each in groups], 0)
+        ones = graph.full(1.0, DType.F32, counts.shape)
+        arrivals = Arrivals(self._codec, Plain(), [each[:-1] for each in groups], ones, counts)
+        return graph.finish(rule(graph.inputs[: len(state)], arrivals, rate))
+
+
+def _summed(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
+    return [[*arrivals.sum(), arrivals.count]]
+
+
+def _groups(lanes: int, fan_in: int) -> list[range]:
+    """None if one merge takes every lane. Sizes are even, as a few lanes left over would have a weak median."""
+    least = math.ceil(lanes / MAX_FAN_IN)
+    if not least <= fan_in <= MAX_FAN_IN:
+        raise InputError(f"fan_in: with {lanes:,} lanes it must be from {least} to {MAX_FAN_IN}, not {fan_in}")
+    count = math.ceil(lanes / fan_in)
+    return [range(each * lanes // count, (each + 1) * lanes // count) for each in range(count)] if count > 1 else []

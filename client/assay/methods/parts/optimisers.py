@@ -1,0 +1,88 @@
+"""What a lane, or a merge, does with a gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+
+from assay.jobfile import TrainingTable
+from assay_engine.compiler.adamw import AdamW, clip_scale
+from assay_engine.compiler.graph import Value
+from assay_engine.compiler.learner import Learner
+from assay_engine.compiler.matmul import Precision
+from assay_engine.compiler.muon import Muon
+from assay_engine.tensor import DType, Spec
+
+SCALAR = Spec(DType.F32, ())
+
+
+class Optimiser(Protocol):
+    """Its `repr` keys the compile cache, so it must hold every setting."""
+
+    def state_specs(self, weights: Sequence[Spec]) -> tuple[Spec, ...]:
+        """One or more. All zeros is a fresh start."""
+
+    def step_norm(self, weights: Sequence[Spec]) -> float:
+        """About the longest step that it takes at a learning rate of 1."""
+
+    def step(
+        self, weights: Sequence[Value], gradients: Sequence[Value], state: Sequence[Value], rate: Value
+    ) -> tuple[list[Value], list[Value]]: ...
+
+
+@dataclass(frozen=True)
+class Sgd:
+    """With AdamW's clipping and decay. Its state is one unused number."""
+
+    weight_decay: float
+
+    def state_specs(self, weights: Sequence[Spec]) -> tuple[Spec, ...]:
+        return (SCALAR,)
+
+    def step_norm(self, weights: Sequence[Spec]) -> float:
+        return 1.0
+
+    def step(
+        self, weights: Sequence[Value], gradients: Sequence[Value], state: Sequence[Value], rate: Value
+    ) -> tuple[list[Value], list[Value]]:
+        size = rate * clip_scale(gradients)
+        return descended(weights, [each * size for each in gradients], rate * self.weight_decay), list(state)
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """For a task of one step: it takes none, and leaves the gradient where the weights were."""
+
+    def state_specs(self, weights: Sequence[Spec]) -> tuple[Spec, ...]:
+        return (SCALAR,)
+
+    def step_norm(self, weights: Sequence[Spec]) -> float:
+        return 0.0
+
+    def step(
+        self, weights: Sequence[Value], gradients: Sequence[Value], state: Sequence[Value], rate: Value
+    ) -> tuple[list[Value], list[Value]]:
+        return list(gradients), list(state)
+
+
+def descended(weights: Sequence[Value], steps: Sequence[Value], decay: Value) -> list[Value]:
+    """Only matrices decay."""
+    return [(x * (1.0 - decay) if x.rank > 1 else x) - step for x, step in zip(weights, steps, strict=True)]
+
+
+def optimiser_for(training: TrainingTable, learner: Learner) -> Optimiser:
+    adamw = AdamW(weight_decay=training.weight_decay)
+    if training.optimiser == "muon":
+        return Muon(_hidden_matrices(learner), training.muon_rate_factor, Precision(training.precision), adamw)
+    return Sgd(training.weight_decay) if training.optimiser == "sgd" else adamw
+
+
+def _hidden_matrices(learner: Learner) -> tuple[int, ...]:
+    """All but embeddings and a language model's head."""
+    module = learner.module
+    ends = [each for each in module.modules() if isinstance(each, torch.nn.Embedding | torch.nn.EmbeddingBag)]
+    ends += filter(None, [getattr(module, "get_output_embeddings", lambda: None)()])
+    outer = {id(weight) for each in ends for weight in each.parameters()}
+    weights = enumerate(learner.weights.values())
+    return tuple(index for index, x in weights if x.ndim == 2 and min(x.shape) > 1 and id(x) not in outer)

@@ -1,0 +1,201 @@
+"""Every method against its published rule, and the shape of the plans that they write."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from assay.cheats.forgers import Poisoner
+from assay.errors import InputError
+from assay.local import run_plan
+from assay.methods.catalogue import METHODS
+from assay.methods.streaming_diloco import fragments_of
+from assay_engine.backends import open_backend
+from assay_protocol.computation import ExactMachine
+from assay_protocol.plan import Need, Origin, Plan
+from published_rules import Run
+from toy_problem import Toy, loss, toy_plan
+
+REFERENCE = ExactMachine(open_backend("reference"))
+
+
+def flat(bundle):
+    return np.concatenate([np.asarray(each).ravel() for each in bundle])
+
+
+def trained(blueprint, outcome, absences=None):
+    return flat(run_plan(blueprint, REFERENCE, outcome.model, absences=absences).bundle)
+
+
+def start():
+    return flat([each.detach() for each in Toy().parameters()])
+
+
+def distance(ours, theirs):
+    """As a share of how far they have moved."""
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - start())
+
+
+def without(blueprint, labels, readers=lambda label: True):
+    """The absences of a run in which these tasks' outputs miss the merges that `readers` picks."""
+    gone = {index for index, label in enumerate(blueprint.labels) if labels(label)}
+    return {
+        task.index: [at for at, each in enumerate(task.inputs) if each.need is Need.OPTIONAL and each.source in gone]
+        for task in blueprint.tasks
+        if readers(blueprint.labels[task.index])
+    }
+
+
+# A sign or a rounding that falls the other way moves a weight by a whole step, so those rules agree less closely.
+# In `demo`, a near tie between two frequencies moves a whole tile.
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ({"method": "ddp"}, 1e-5),
+        ({"method": "ddp", "accumulation": 2, "optimiser": "sgd"}, 1e-3),
+        ({"method": "fedavg"}, 1e-5),
+        ({"method": "fedavg", "optimiser": "sgd", "learning_rate": 0.3, "weight_decay": 0.01}, 1e-3),
+        ({"method": "lofi"}, 1e-5),
+        ({"method": "diloco"}, 1e-5),
+        ({"method": "diloco", "optimiser": "muon"}, 1e-2),
+        ({"method": "diloco", "bits": 8}, 1e-3),
+        ({"method": "diloco", "bits": 4}, 3e-3),
+        ({"method": "streaming-diloco", "bits": 32, "fragments": 2}, 1e-5),
+        ({"method": "streaming-diloco", "bits": 4, "fragments": 4, "mixing": 0.25}, 3e-3),
+        ({"method": "async-diloco"}, 1e-5),
+        ({"method": "async-diloco", "speeds": [4, 3, 2.5]}, 1e-5),
+        ({"method": "demo", "rounds": 2}, 0.03),
+        ({"method": "demo", "rounds": 2, "bits": 1, "seed": 1}, 0.03),
+        ({"method": "sparseloco", "top_k": 128, "optimiser": "adamw"}, 1e-3),
+        (
+            {
+                "method": "sparseloco",
+                "top_k": 1024,
+                "optimiser": "adamw",
+                "outer_learning_rate": 0.8,
+                "error_decay": 0.5,
+            },
+            1e-3,
+        ),
+    ],
+    ids=str,
+)
+def test_a_method_follows_its_published_rule(options, tolerance):
+    blueprint, outcome, training = toy_plan(**options)
+    expected = getattr(Run(training, outcome.lanes), training.method.replace("-", "_"))()
+    assert distance(trained(blueprint, outcome), flat(expected)) < tolerance
+
+
+def test_powersgd_follows_its_published_rule():
+    blueprint, outcome, training = toy_plan(method="powersgd", rank=2)
+    pair, wide, deep, table = blueprint.constants[blueprint.tasks[0].inputs[-1].root]
+    first = {0: pair[0], 1: pair[1], 2: wide[0], 5: deep[0], 6: table[0]}
+    expected = Run(training, outcome.lanes).powersgd({index: torch.tensor(each.T) for index, each in first.items()})
+    assert distance(trained(blueprint, outcome), flat(expected)) < 0.01
+
+
+@pytest.mark.parametrize("late", [{(0, 0)}, {(0, 2), (1, 2), (2, 1), (3, 0)}], ids=str)
+def test_late_updates_are_applied_once_and_in_the_order_that_they_came(late):
+    blueprint, outcome, training = toy_plan(method="async-diloco", rounds=4)
+    labels = {f"round {round_ + 1}, lane {lane + 1}" for round_, lane in late}
+    ours = trained(blueprint, outcome, without(blueprint, labels.__contains__, lambda label: "late" not in label))
+    assert distance(ours, flat(Run(training, outcome.lanes).async_diloco(late))) < 1e-5
+    assert distance(ours, trained(blueprint, outcome)) > 1e-3
+
+
+def test_powersgd_trains_a_matrix_whose_first_gradient_is_zero():
+    module = Toy([(16, 16), (16, 16)])
+    nn.init.zeros_(module.layers[1])
+
+    def objective(module, rows):
+        return (module.layers[0] * module.layers[1] - rows.mean()).square().mean()
+
+    blueprint, outcome, _ = toy_plan(module, objective=objective, method="powersgd", weight_decay=0.0)
+    first, *_ = run_plan(blueprint, REFERENCE, outcome.model).bundle
+    assert np.abs(first - module.layers[0].detach().numpy()).mean() > 0.02
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_tree_of_merges_gives_the_model_that_one_merge_does(method):
+    one, tree = (toy_plan(method=method, lanes=5, rounds=2, steps=2, fan_in=each)[:2] for each in (None, 3))
+    assert sum("group 2" in label for label in tree[0].labels) == len(tree[0].tasks) - len(one[0].tasks) >> 1 > 0
+    assert distance(trained(*tree), trained(*one)) < 0.03
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("method", METHODS)
+def test_a_lane_that_leaves_and_one_that_joins_afresh_do_not_spoil_the_run(method):
+    blueprint, outcome, _ = toy_plan(method=method, lanes=4, rounds=4, steps=2)
+    absences = without(blueprint, lambda label: "lane 1" in label and label.startswith(("round 2", "round 4")))
+    newcomer = next(n for n, label in enumerate(blueprint.labels) if label.startswith("round 3") and "lane 1" in label)
+    clean, troubled = trained(blueprint, outcome), trained(blueprint, outcome, absences | {newcomer: [1]})
+
+    def gain(weights):
+        module, rows = Toy(), torch.ones(1, 3)
+        before = loss(module, rows).item()
+        nn.utils.vector_to_parameters(torch.tensor(weights), module.parameters())
+        return before - loss(module, rows).item()
+
+    assert not np.array_equal(clean, troubled)
+    assert gain(troubled) > 0.7 * gain(clean) > 0
+
+
+def reopened_by(tasks, convicted):
+    """The tasks that a conviction reopens, by the market's rules, of those that its anchor lets start."""
+    void, stale, waiting = {convicted}, set(), set()
+    for task in tasks[convicted + 1 :]:
+        parents = [each for each in task.inputs if each.origin is Origin.OUTPUT]
+        if task.anchor - 1 in void | stale | waiting or any(each.source in waiting for each in parents):
+            waiting.add(task.index)
+        elif any(each.source in void and each.need is not Need.OPTIONAL for each in parents):
+            void.add(task.index)
+        elif any(each.source in void | stale and not each.tolerant for each in parents):
+            stale.add(task.index)
+    return (void | stale) - {convicted}
+
+
+@pytest.mark.parametrize("fan_in", [None, 2])
+@pytest.mark.parametrize("method", METHODS)
+def test_each_stake_covers_the_work_that_its_conviction_reopens(method, fan_in, monkeypatch):
+    monkeypatch.setattr("assay.blueprint.STAKE_PER_WORK", 1)
+    monkeypatch.setattr("assay.blueprint.STAKE_PER_VOIDABLE_WORK", 1)
+    # Finer units, so that tasks of different kinds differ in work.
+    monkeypatch.setattr("assay_protocol.pricing.OPERATIONS_PER_UNIT", 1000)
+    blueprint, *_ = toy_plan(Toy([(16, 16)]), method=method, rounds=11, steps=2, fan_in=fan_in)
+    tasks = Plan.decode(blueprint.plan().encode()).tasks
+    reopened = np.array([sum(tasks[index].work for index in reopened_by(tasks, task.index)) for task in tasks])
+    covered = np.array([task.exposure - task.work for task in tasks])
+    assert (covered >= reopened).all()
+    assert covered.sum() < 1.2 * reopened.sum()
+
+
+def test_a_streaming_lane_never_waits_for_the_fragment_that_it_has_just_sent():
+    blueprint, outcome, _ = toy_plan(method="streaming-diloco", fragments=2)
+    task = blueprint.tasks[blueprint.labels.index("round 2, fragment 2, lane 1")]
+    parents = {blueprint.labels[each.source] for each in task.inputs if each.origin is Origin.OUTPUT}
+    assert parents == {"round 1, fragment 2, merge", "round 2, fragment 1, lane 1"}
+    assert len(np.concatenate(outcome.lanes.trained)) == 3 * 3 * 4
+
+
+def test_fragments_interleave_layers_and_need_enough_tensors():
+    names = ["embed.weight", *(f"model.layers.{n}.{part}" for n in range(4) for part in ("up", "down")), "head.weight"]
+    assert fragments_of(names, 2) == [[0, 3, 4, 7, 8], [1, 2, 5, 6, 9]]
+    assert fragments_of(names, 5) == [[n, n + 5] for n in range(5)]
+    with pytest.raises(InputError, match="11 fragments need as many trained tensors, and there are 10"):
+        fragments_of(names, 11)
+
+
+@pytest.mark.parametrize("absent", [[], [2]], ids=["beside another", "alone"])
+def test_a_huge_false_update_is_clipped_even_if_it_comes_alone(absent):
+    blueprint, outcome, _ = toy_plan(method="async-diloco", lanes=2, rounds=1)
+    cheat = Poisoner(REFERENCE, -1e6, lambda computation: computation.inputs[2] is schedule)
+    schedule = blueprint.constants[blueprint.tasks[1].inputs[2].root]
+    false = flat(run_plan(blueprint, cheat, outcome.model, absences={2: absent}).bundle)
+    assert 0.9 < distance(false, trained(blueprint, outcome)) < 3
+
+
+def test_each_asynchronous_merge_is_a_parent_of_the_next_lanes_so_they_replay_it():
+    blueprint, *_ = toy_plan(method="async-diloco")
+    task = blueprint.tasks[blueprint.labels.index("round 3, lane 1")]
+    parents = {blueprint.labels[each.source] for each in task.inputs if each.origin is Origin.OUTPUT}
+    assert parents == {"round 2, merge", "round 2, late merge", "round 2, lane 1"}
