@@ -126,8 +126,9 @@ class Arena:
     def claim(self, node: Node, decide: Decide, task: int = 0, false_segments: int = 0) -> Cid:
         """Has the node claim a task with its first segments skipped. Returns where it could serve the data."""
         node.workers.close()
-        # Or it would find what it computed in another episode on its disk, and claim that.
-        node.bench.store = self.market.new_store()
+        if task == 0:
+            # Or it would find what it computed in another episode on its disk, and claim that.
+            node.bench.store = self.market.new_store()
         node.bench.machine = Skipper(self.market.machine, lambda _: range(1, _SEGMENT_STEPS * false_segments))
 
         def has_claimed() -> bool:
