@@ -16,7 +16,7 @@ _TRANSFER_SHARE = 0.1
 _LONE_ROUNDS, _LEAST_ROUNDS, _MAX_STEPS = 4, 2, 1 << 20
 # A step's work may be only an estimate.
 _SAFETY = 0.5
-# By their measured loss, which is also by their bytes.
+# The simpler first. The second sends a ninth of the bytes.
 _CHOICES: tuple[dict[str, Any], ...] = ({"method": "diloco", "bits": 8}, {"method": "sparseloco"})
 
 
