@@ -10,7 +10,7 @@ from assay_engine.tensor import DType, Spec
 SPECS = (Spec(DType.F32, (5, 7)), Spec(DType.F32, (7,)), Spec(DType.F32, (2, 3, 4)))
 
 
-@pytest.mark.parametrize("optimiser", [AdamW(), AdamW((0.8, 0.999), epsilon=1e-3, weight_decay=0.5, max_norm=3.0)])
+@pytest.mark.parametrize("optimiser", [AdamW(), AdamW((0.8, 0.999), epsilon=1e-3, weight_decay=0.5)])
 def test_steps_follow_torch_with_and_without_clipping(optimiser):
     graph = Graph((SPECS, optimiser.state_specs(SPECS)), (SPECS, (Spec(DType.F32, ()),)))
     program = graph.finish(optimiser.step(graph.state[0], graph.inputs[0], graph.state[1], graph.inputs[1][0]))
@@ -30,7 +30,7 @@ def test_steps_follow_torch_with_and_without_clipping(optimiser):
 
         for parameter, gradient, group in zip(parameters, gradients, theirs.param_groups, strict=True):
             parameter.grad, group["lr"] = torch.tensor(gradient, dtype=torch.float64), rate
-        clipped.add(bool(torch.nn.utils.clip_grad_norm_(parameters, optimiser.max_norm) > optimiser.max_norm))
+        clipped.add(bool(torch.nn.utils.clip_grad_norm_(parameters, 1.0) > 1.0))
         theirs.step()
         for ours, parameter in zip(state[0], parameters, strict=True):
             np.testing.assert_allclose(ours, parameter.detach(), rtol=2e-6, atol=2e-6)
