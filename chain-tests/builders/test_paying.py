@@ -202,12 +202,13 @@ def test_a_quote_warns_when_gas_exceeds_pay_and_suggests_a_price_that_does_not(u
     assert "Gas would exceed a task's pay" in quote["warnings"][0]
     assert Decimal(quote["total"]) == 2 * quote["work"] * Decimal("1e-9") < Decimal(quote["escrow"])
     assert (quote["task_audit_chance"], quote["step_audit_chance"], quote["tasks"]) == (1, 1, 6)
+    assert Decimal(quote["stake"]) > 32 * Decimal(quote["pay"]) / quote["tasks"]
     job = small_job(tmp_path / "job", price=quote["suggested_price"])
     assert user.report("job", "quote", job, "--token-price", "0.01")["warnings"] == []
 
     del user.variables["ETH_RPC_URL"], user.variables["ASSAY_DEPLOYMENT"]
     offline = user.run("job", "quote", job)
-    assert all(words in offline.out for words in ("Total", "Audit odds", "Traffic", "Memory", "times that of"))
+    assert all(words in offline.out for words in ("Total", "Audit odds", "Stake", "Traffic", "Memory", "times that of"))
     assert "no network is named" in user.refusal("job", "submit", job)
 
 

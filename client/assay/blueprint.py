@@ -113,7 +113,7 @@ class Blueprint:
         task = Task(
             index=index,
             work=work,
-            exposure=STAKE_PER_WORK * work + STAKE_PER_VOIDABLE_WORK * voidable_work,
+            exposure=STAKE_PER_WORK * work,
             duration_s=duration_s,
             patience_s=patience_s,
             anchor=after.task + 1 if after else 0,
@@ -127,10 +127,11 @@ class Blueprint:
         self.tasks.append(task)
         self.labels.append(label)
         self.places.append(place)
+        self.cover(index, voidable_work)
         return [Output(index, number) for number in range(outputs)]
 
     def cover(self, index: int, voidable_work: int) -> None:
-        """For work that was not known when the task was added."""
+        """Raises a task's stake for more work that its conviction would void."""
         task = self.tasks[index]
         self.tasks[index] = replace(task, exposure=task.exposure + STAKE_PER_VOIDABLE_WORK * voidable_work)
 

@@ -34,9 +34,12 @@ class CompiledJob:
     corpus: Corpus
     blueprint: Blueprint
     plan: Plan
-    lanes: Lanes
     outcome: Outcome
     workload: LanguageWorkload
+
+    @property
+    def lanes(self) -> Lanes:
+        return self.outcome.lanes
 
     @property
     def first_weights(self) -> Bundle:
@@ -65,7 +68,7 @@ def compile_job(
         workload = LanguageWorkload(job, model, corpus)
         outcome = write_tasks(blueprint, workload, job.training, screened=screened, fan_in=fan_in)
         plan = blueprint.plan()
-    return CompiledJob(job, model, corpus, blueprint, plan, outcome.lanes, outcome, workload)
+    return CompiledJob(job, model, corpus, blueprint, plan, outcome, workload)
 
 
 @contextmanager
@@ -87,8 +90,11 @@ def explained(job: JobFile, corpus: Corpus) -> Iterator[None]:
 
 
 def check_memory(compiled: CompiledJob, memory_bytes: int) -> None:
-    needed = max(recipe.demand.memory_bytes for recipe in compiled.blueprint.recipes.values())
-    if needed > memory_bytes:
-        shortage = f"a task needs {needed / 2**30:,.1f} GiB of memory, and there is {memory_bytes / 2**30:,.1f}"
+    blueprint = compiled.blueprint
+    needs = [blueprint.recipes[task.recipe].demand.memory_bytes for task in blueprint.tasks]
+    if (needed := max(needs)) > memory_bytes:
+        shortage = f"needs {needed / 2**30:,.1f} GiB of memory, and there is {memory_bytes / 2**30:,.1f}"
+        if all(lane is None for need, (_, lane) in zip(needs, blueprint.places, strict=True) if need > memory_bytes):
+            raise compiled.job.error("training.lanes", f"a merge {shortage}. Use fewer lanes, or send fewer bits")
         remedy = "Lower it and raise accumulation, or set recompute = true"
-        raise compiled.job.error("training.batch_size", f"{shortage}. {remedy}")
+        raise compiled.job.error("training.batch_size", f"a task {shortage}. {remedy}")

@@ -39,7 +39,7 @@ def test_stock_peft_loads_the_export_and_finds_the_reported_loss(tmp_path, confi
 
     model = peft.AutoPeftModelForCausalLM.from_pretrained(out)
     assert report.eval_loss_end == pytest.approx(held_out_loss(model, torch.tensor(list(TEXT.encode())), 16), abs=1e-3)
-    assert report.eval_loss_end < report.eval_loss_start - 0.01
+    assert report.eval_loss_end < report.eval_loss_start - 0.02
     assert sum("lora_A" in name for name, _ in model.named_parameters()) == layers
     assert json.loads((out / "adapter_config.json").read_text())["lora_alpha"] == 4
     assert not (out / "config.json").exists()

@@ -180,8 +180,11 @@ def test_pickled_weights_are_neither_loaded_nor_passed_over(tmp_path):
 
 
 def test_a_job_too_big_for_this_machine_is_refused(tmp_path):
-    with pytest.raises(InputError, match="GiB of memory"):
-        check_memory(compile_job(load_job(write_job(tmp_path))), 1000)
+    compiled = compile_job(load_job(write_job(tmp_path, lanes=40, batch_size=1)))
+    with pytest.raises(InputError, match=r"batch_size: a task needs .* GiB of memory"):
+        check_memory(compiled, 1000)
+    with pytest.raises(InputError, match=r"lanes: a merge needs .* GiB of memory"):
+        check_memory(compiled, compiled.lanes.recipe.demand.memory_bytes)
 
 
 @pytest.mark.parametrize(

@@ -59,6 +59,7 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
     yield _row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone")
     odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
     yield _row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
+    yield _row("Stake", f"{round_tokens(quote.stake)} tokens for a verifier's seat, and up to that for a task")
     sizes = map(show_size, (quote.upload_bytes, quote.update_bytes, quote.download_bytes))
     yield _row("Traffic", "{} from you to each node, {} of updates, and {} to download".format(*sizes))
     yield _row("Memory", f"{show_size(quote.memory_bytes)} on each node")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from assay.blueprint import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
 from assay.jobfile import DEFAULT_REPLAYED_SHARE, TrainingTable
 from assay.methods.catalogue import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
+from assay.methods.parts.codecs import BLOCK
+from assay_engine.compiler.selection import MAX_ROW
 from assay_node.policy import MARGIN_S, Policy
 from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, LEAST_UNITS_PER_SECOND, TASK_GAS
 
@@ -19,7 +21,6 @@ MOST_TASK_WORK = (Policy().longest_window_s / 2 - MARGIN_S) * LEAST_UNITS_PER_SE
 
 # From the smaller of the two measured runs: hashing and storing, and then loading and waiting for blocks.
 _STORING_SHARE, _FIXED_S = 0.035, 4.0
-_TILE, _BLOCK = 4096, 256
 _LANE_INPUTS, _MERGE_INPUTS = 5, 3
 _SPARSE = ("demo", "sparseloco")
 
@@ -83,5 +84,5 @@ def forecast(setting: Setting, training: TrainingTable) -> Forecast:
 
 def bits_per_weight(training: TrainingTable) -> float:
     if training.method in _SPARSE:
-        return training.top_k / _TILE * (training.bits + 2 + math.log2(_TILE / training.top_k))
-    return training.bits + (training.bits < 32) * 32 / _BLOCK
+        return training.top_k / MAX_ROW * (training.bits + 2 + math.log2(MAX_ROW / training.top_k))
+    return training.bits + (training.bits < 32) * 32 / BLOCK

@@ -15,7 +15,7 @@ from assay_engine.tensor import DType, Spec
 Wire = Sequence[Value]
 """An update as it is published. A stranger may have written every byte."""
 
-_BLOCK = 256
+BLOCK = 256
 
 
 class Codec(Protocol):
@@ -46,6 +46,10 @@ def decoded(codec: Codec, wire: Wire) -> list[Value]:
 
 def difference(first: Sequence[Value], second: Sequence[Value]) -> list[Value]:
     return [each - other for each, other in zip(first, second, strict=True)]
+
+
+def chosen(flag: Value, if_set: Sequence[Value], if_clear: Sequence[Value]) -> list[Value]:
+    return [flag.where(*pair) for pair in zip(if_set, if_clear, strict=True)]
 
 
 def scaled(x: Value, factor: Value) -> Value:
@@ -79,7 +83,7 @@ class Quantised:
     def encode(self, tensors: Sequence[Value]) -> list[Value]:
         wire = []
         for stack, (count, rows, columns) in zip(self._stacks.stack(tensors), self._stacks.shapes, strict=True):
-            size = min(_BLOCK, rows * columns)
+            size = min(BLOCK, rows * columns)
             flat = padded(stack.reshape((count, rows * columns)), size)
             blocks = flat.reshape((count * flat.shape[1] // size, size))
             step = magnitude_bits(blocks).bitcast() / (self._middle - 1.0)
@@ -111,6 +115,6 @@ class Quantised:
         parts = iter(wire)
         for _, rows, columns in self._stacks.shapes:
             step = next(parts).unsqueeze(1)
-            codes = unpack(parts, self._bits, (step.shape[0], min(_BLOCK, rows * columns)))
+            codes = unpack(parts, self._bits, (step.shape[0], min(BLOCK, rows * columns)))
             # As bytes, since every lane's are held from its norm until the sum.
             yield (codes - self._middle).to(DType.I8), step

@@ -76,6 +76,7 @@ class Lanes:
     ) -> None:
         blueprint, workload, training = site.blueprint, site.workload, site.training
         self._blueprint, self._training, self.timeline = blueprint, training, timeline or Timeline(site)
+        self._sends_gradients = isinstance(optimiser, Gradient)
         self._optimiser = optimiser or optimiser_for(training, workload.learner)
         shape = (training.rounds, training.steps * training.accumulation, training.lanes, training.batch_size)
         self.places = workload.order(math.prod(shape), training.seed).reshape(shape)
@@ -83,7 +84,7 @@ class Lanes:
         self._most_steps = max(len(beat.steps) for beat in self.timeline.beats)
 
         weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
-        self.weight_specs = specs_of(weights)
+        self.weight_specs = site.specs
         self._state = state_signature(self.weight_specs, training, self._optimiser)
         self.carry_specs = (*self._state[1], *kept)
         fixed = map(specs_of, (self._schedule(self.timeline.beats[0], 0, 1), workload.data, frozen))
@@ -92,7 +93,7 @@ class Lanes:
         self._step, folded, self._screens = step.program, _folded(step.folding, frozen), [NO_SCREEN] * len(exchanges)
         # A screen would cost more than a replay of one step.
         added: list[int] = []
-        for number, exchange in enumerate(exchanges if site.screened and optimiser != Gradient() else ()):
+        for number, exchange in enumerate(exchanges if site.screened and not self._sends_gradients else ()):
             task = (*self._inputs, *self._end(exchange).result_signature)
             screen = compile_screen(workload, training, exchange, number, step.folding, task)
             self._screens[number], added = blueprint.program(screen.program), screen.added
@@ -126,7 +127,7 @@ class Lanes:
 
     def limits(self, beat: Beat) -> Limits:
         """For the updates of a whole round, or of one gradient, whose size no plan can know."""
-        if self._optimiser == Gradient():
+        if self._sends_gradients:
             return Limits(least_median=0.0)
         return walk_limits(self.step_norm(), self.rates[beat.round])
 

@@ -9,7 +9,7 @@ import numpy as np
 from assay.blueprint import Output
 from assay.errors import InputError
 from assay.methods.catalogue import MAX_FAN_IN
-from assay.methods.parts.codecs import Codec, Plain, Wire
+from assay.methods.parts.codecs import Codec, Plain, Wire, chosen
 from assay.methods.parts.guard import Limits, guarded
 from assay.methods.parts.optimisers import SCALAR
 from assay.methods.parts.stacks import joined
@@ -48,7 +48,7 @@ class Arrivals:
 
     def unless_empty(self, new: Bundles, old: Bundles) -> Bundles:
         is_empty = self.count.equals(0.0)
-        return [[is_empty.where(*pair) for pair in zip(*each, strict=True)] for each in zip(old, new, strict=True)]
+        return [chosen(is_empty, *each) for each in zip(old, new, strict=True)]
 
 
 Rule = Callable[[Bundles, Arrivals, Value], Bundles]
@@ -70,7 +70,7 @@ class Merge:
         self._blueprint, self._timeline, self._codec, self._wire = site.blueprint, timeline, codec, wire
         self._lanes, self._remembers = range(site.training.lanes), remembers
         self._groups = _groups(site.training.lanes, site.fan_in)
-        self._absent = site.blueprint.constant([spec.zeros() for spec in wire]).root
+        self._absent = site.blueprint.zeros(wire).root
         self.seen: list[Output] = []
         """For each task that read updates in the last merge written, which of them had arrived."""
         if self._groups:

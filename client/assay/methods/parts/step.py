@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from assay.cache import Traced, cached
 from assay.jobfile import TrainingTable
+from assay.methods.parts.codecs import chosen
 from assay.methods.parts.exchange import Given
 from assay.methods.parts.optimisers import Optimiser
 from assay.methods.parts.workload import Workload
@@ -97,9 +98,5 @@ def _unfolded(
     means = [each * (1.0 / sums[-1].at_least(1.0)) for each in sums[:-1]]
     new_weights, new_carry = optimiser.step(weights, means, carry, rates.take(step))
     progress += [is_last.where(0.0, each) for each in sums]
-    results = [_chosen(is_last, new_weights, weights), _chosen(is_last, new_carry, carry), progress]
+    results = [chosen(is_last, new_weights, weights), chosen(is_last, new_carry, carry), progress]
     return graph.finish_with_indices(results, [loss, *gradients])
-
-
-def _chosen(flag: Value, new: Sequence[Value], old: Sequence[Value]) -> list[Value]:
-    return [flag.where(*pair) for pair in zip(new, old, strict=True)]

@@ -65,8 +65,7 @@ class Timeline:
             steps = range(part * training.steps // parts, (part + 1) * training.steps // parts)
             name = f"round {round_ + 1}" + f", {part_name} {part + 1}" * (parts > 1)
             self.beats.append(Beat(number, round_, steps, name))
-        self._beat_of: dict[int, int] = {}
-        self._lane_of: dict[int, int] = {}
+        self._tasks: list[int] = []
         # For each lane, its own tasks and the merges that its updates pass through.
         self._paths: list[list[int]] = [[] for _ in range(training.lanes)]
         self._last: dict[tuple[int, int | None], Output] = {}
@@ -101,9 +100,8 @@ class Timeline:
             screen=screen,
         )
         task = outputs[0].task
-        self._last[beat.number, lane], self._beat_of[task] = outputs[0], beat.number
-        if lane is not None:
-            self._lane_of[task] = lane
+        self._last[beat.number, lane] = outputs[0]
+        self._tasks.append(task)
         for each in [lanes] if isinstance(lanes, int) else lanes:
             self._paths[each].append(task)
         return outputs
@@ -115,12 +113,13 @@ class Timeline:
         be run again, unless the plan `is_strict`: then it too undoes everything. `lag` is how many beats late an
         update may still be merged.
         """
-        self._cover(list(self._beat_of), lambda task: is_strict or task not in self._lane_of, lag)
+        places = self._blueprint.places
+        self._cover(self._tasks, lambda task: is_strict or places[task][1] is None, lag)
         for path in [] if is_strict else self._paths:
-            self._cover(path, self._lane_of.__contains__, lag)
+            self._cover(path, lambda task: places[task][1] is not None, lag)
 
     def _cover(self, tasks: list[int], is_covered: Callable[[int], bool], lag: int) -> None:
-        beats = [self._beat_of[task] for task in tasks]
+        beats = [self._blueprint.places[task][0] for task in tasks]
         before = [0, *accumulate(self._blueprint.tasks[task].work for task in tasks)]
         for place, task in enumerate(tasks):
             if is_covered(task):
