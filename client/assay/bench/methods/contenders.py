@@ -7,7 +7,7 @@ from assay.bench.methods.trial import Settings
 from assay.errors import InputError
 from assay.methods.catalogue import METHODS
 
-BASELINE, DEFAULTS = "`ddp`", "`sparseloco`, defaults"
+BASELINE, DEFAULTS = "`ddp`", "`sparseloco`, untuned"
 
 
 @dataclass(frozen=True)
@@ -25,28 +25,38 @@ def _rates(*rates: float) -> list[Settings]:
     return [{"learning_rate": each} for each in rates]
 
 
-_RATES = _rates(1.5e-3, 3e-3, 6e-3)
+_RATES, _LOWER_RATES = _rates(1.5e-3, 3e-3, 6e-3), _rates(7.5e-4, 1.5e-3, 3e-3)
 _GENTLE = {"outer_learning_rate": 0.8, "outer_momentum": 0.6}
-_OUTER: list[Settings] = [{"learning_rate": 3e-3}, *({**each, **_GENTLE} for each in _rates(3e-3, 6e-3))]
-# Three ways to spend the same bytes.
-_SPARSEST = [{"steps": steps, "top_k": kept} for steps, kept in ((20, 18), (100, 128), (500, 1024))]
+
+
+def _outer(other_rate: float) -> list[Settings]:
+    return [{"learning_rate": 3e-3}, *({**each, **_GENTLE} for each in _rates(3e-3, other_rate))]
+
+
+# Ways to spend a 10,000th of the baseline's bytes.
+_SPARSE_KEYS = "steps", "top_k", "learning_rate", "muon_rate_factor", "error_decay", "outer_learning_rate"
+_SPARSEST = [
+    dict(zip(_SPARSE_KEYS, each, strict=True))
+    for each in ((20, 18, 3e-3, 4.0, 0.99, 1.0), (125, 190, 3e-3, 4.0, 0.5, 1.4), (200, 340, 3e-3, 2.0, 0.4, 1.6))
+]
 
 CONTENDERS = {
-    BASELINE: _tried("ddp", *_RATES, seeds=3),
-    "`ddp`, Muon": _tried("ddp", *_RATES, optimiser="muon"),
+    BASELINE: _tried("ddp", *_rates(1e-3, 1.5e-3, 2e-3, 3e-3, 6e-3), seeds=3),
+    "`ddp`, Muon": _tried("ddp", *_LOWER_RATES, optimiser="muon"),
     "`fedavg`": _tried("fedavg", *_RATES),
-    "`lofi`": _tried("lofi", *_RATES, steps=500),
-    "`diloco`": _tried("diloco", *_OUTER),
-    "`diloco`, 8 bits": _tried("diloco", *_OUTER, steps=50, bits=8),
-    "`diloco`, Muon, 4 bits": _tried("diloco", *_OUTER, steps=80, bits=4, optimiser="muon", seeds=3),
-    "`streaming-diloco`": _tried("streaming-diloco", *_OUTER),
-    "`async-diloco`, all on time": _tried("async-diloco", *_OUTER),
-    "`powersgd`": _tried("powersgd", *_RATES),
-    "`demo`": _tried("demo", *_RATES),
-    "`demo`, 1 bit": _tried("demo", *_RATES, bits=1),
+    "`lofi`": _tried("lofi", *_LOWER_RATES, steps=500),
+    "`diloco`": _tried("diloco", *_outer(1.5e-3)),
+    "`diloco`, 8 bits": _tried("diloco", *_outer(6e-3), steps=50, bits=8),
+    "`diloco`, Muon, 4 bits": _tried("diloco", *_outer(1.5e-3), steps=80, bits=4, optimiser="muon", seeds=3),
+    "`streaming-diloco`": _tried("streaming-diloco", *_outer(1.5e-3)),
+    "`async-diloco`, all on time": _tried("async-diloco", *_outer(1.5e-3)),
+    "`powersgd`": _tried("powersgd", *_LOWER_RATES),
+    "`demo`": _tried("demo", *_LOWER_RATES),
+    "`demo`, 1 bit": _tried("demo", *_LOWER_RATES, bits=1),
     "`sparseloco`, AdamW": _tried("sparseloco", *_RATES, steps=10, top_k=256, optimiser="adamw"),
-    DEFAULTS: _tried("sparseloco", *_RATES, seeds=3),
-    "`sparseloco`, sparsest": _tried("sparseloco", *_SPARSEST, learning_rate=3e-3),
+    "`sparseloco`": _tried("sparseloco", *_LOWER_RATES, seeds=3),
+    DEFAULTS: _tried("sparseloco", {}),
+    "`sparseloco`, sparsest": _tried("sparseloco", *_SPARSEST, seeds=3),
 }
 
 

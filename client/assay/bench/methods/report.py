@@ -14,7 +14,7 @@ from assay.home import home
 
 TARGETS = ((500, 0.02), (10_000, 0.05))
 """How many times fewer bytes than the baseline, and within what share of its loss."""
-_REPEATED = 3
+_REPEATED, _SEEDS = 3, 3
 
 Trial = tuple[Path, Settings]
 Run = Callable[[Sequence[Trial]], list[Result]]
@@ -72,11 +72,13 @@ def bench_methods(
             return [future.result() for future in futures]
 
         rows = _compare(contenders, text, run)
-        ranked = sorted(
-            (row for row in rows[1:] if row.gap is not None and row.fewer_bytes > 1.5), key=lambda row: row.gap or 0
-        )
+        # The untuned one is repeated in any case.
+        ranked = [row for row in rows if row.gap is not None and row.fewer_bytes > 1.5 and row.name != DEFAULTS]
+        ranked.sort(key=lambda row: row.gap or 0)
         wanted = {BASELINE, DEFAULTS, *(row.name for row in ranked[:_REPEATED])}
-        again = {row.name: Contender([row.settings]) for row in rows if row.name in wanted}
+        # A target rests on these two.
+        seeds = dict.fromkeys((BASELINE, DEFAULTS), _SEEDS if DEFAULTS in contenders else 1)
+        again = {row.name: Contender([row.settings], seeds.get(row.name, 1)) for row in rows if row.name in wanted}
         repeated = _compare(again, second, run) if second else []
     return MethodsReport(steps, rows, repeated, sum(seconds.values()))
 
