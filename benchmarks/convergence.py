@@ -14,7 +14,7 @@ from assay.compiled import compile_job
 from assay.data.corpus import window_starts
 from assay.home import scratch_folder
 from assay.jobfile import JobFile, load_job
-from assay.methods.parts.lane import learning_rates
+from assay.methods.parts.course import learning_rates
 from assay.training import run_job
 
 STEPS, ROWS, LENGTH = 2000, 12, 64

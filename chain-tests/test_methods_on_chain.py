@@ -5,7 +5,7 @@ import pytest
 from assay.absences import absences_in
 from assay.cheats import roles
 from assay.local import run_plan
-from assay.methods.catalogue import METHODS
+from assay.methods.catalogue import UNSPLIT
 from assay_node import solver
 from assay_protocol import calls
 from assay_protocol.records import Outcome, Status
@@ -14,7 +14,7 @@ from marketplace import Marketplace, honest
 from small_plans import liar
 from toy_problem import Toy, toy_plan
 
-SETTINGS = {name: {"method": name} for name in METHODS} | {
+SETTINGS = {name: {"method": name} for name in UNSPLIT} | {
     "diloco": {"bits": 4, "optimiser": "muon"},
     "demo": {"method": "demo", "bits": 1, "top_k": 4},
     "sparseloco": {"method": "sparseloco", "optimiser": "adamw"},
@@ -23,13 +23,13 @@ SETTINGS = {name: {"method": name} for name in METHODS} | {
 # The quickest with a packed update.
 IN_CI = ("sparseloco",)
 each_method = pytest.mark.parametrize(
-    "method", [pytest.param(name, marks=[] if name in IN_CI else pytest.mark.full) for name in METHODS]
+    "method", [pytest.param(name, marks=[] if name in IN_CI else pytest.mark.full) for name in UNSPLIT]
 )
 
 
 def plan(method, **options):
-    is_long = METHODS[method].tasks(2, 2) > 1
-    small = {"lanes": 2, "rounds": 2, "steps": 1 if is_long and method != "streaming-diloco" else 2}
+    is_long = method in ("ddp", "powersgd", "demo")
+    small = {"lanes": 2, "rounds": 2, "steps": 1 if is_long else 2}
     return toy_plan(Toy([(16, 12)]), screened=True, **small | SETTINGS[method] | options)[:2]
 
 

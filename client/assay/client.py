@@ -29,7 +29,7 @@ from assay.jobs.download import Download, Outcome, download
 from assay.jobs.manifest import fetch_manifest
 from assay.jobs.outlook import Outlook
 from assay.jobs.payments import Confirm, Purse, Submission
-from assay.jobs.progress import JobStatus, JobSummary, result_of, summary_of
+from assay.jobs.progress import JobStatus, JobSummary, results_of, summary_of
 from assay.jobs.quote import Conditions, Quote, quote_for
 from assay.jobs.verification import Replayer, Verification
 from assay.keys import parse_address
@@ -231,11 +231,12 @@ class Client:
             bench = Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
             replayer = Replayer(self._chronicle.state, outcome, bench, self._say)
             faults = faults or list(replayer.faults(sample))
+            root = outcome.root(store)
         return Verification(
             job=found.id,
             verified=not faults,
             faults=faults,
-            model_root=f"0x{outcome.root.hex()}",
+            model_root=f"0x{root.hex()}",
             data_root=outcome.manifest.data_root,
             is_settled=outcome.is_settled,
             checked_folder=model is not None,
@@ -278,11 +279,8 @@ class Client:
     def _is_made_from(self, job_file: JobLike, outcome: Outcome) -> bool:
         order, theirs = self._order(job_file, self._network.scrutiny), outcome.manifest
         ours = order.manifest
-        is_same_model = (ours.files, list(ours.tensors), ours.model) == (
-            theirs.files,
-            list(theirs.tensors),
-            theirs.model,
-        )
+        is_same_model = ours.files == theirs.files and ours.pieces == theirs.pieces
+        is_same_model &= list(ours.tensors) == list(theirs.tensors)
         return order.plan.root == outcome.job.terms.plan and is_same_model
 
     def _conditions(self) -> Conditions:
@@ -312,12 +310,12 @@ class Client:
 
     def _outcome(self, job: Job, store: Store) -> Outcome:
         manifest = fetch_manifest(store, job)
-        if (attempt := result_of(self._chronicle.state, job, manifest.model[0])) is None:
+        if not (attempts := results_of(self._chronicle.state, job, manifest)):
             status = self._status(job, _GLANCE_S)
             raise NotReadyError(
                 f"job {job.id} has no model, with {status.done} of {status.tasks} tasks done. {status.reason}"
             )
-        return Outcome(job, manifest, attempt)
+        return Outcome(job, manifest, attempts)
 
     def _base_note(self, plan: bytes) -> Path:
         """Where this machine keeps a job's base model. It is no part of what is published."""

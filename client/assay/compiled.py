@@ -13,7 +13,8 @@ from assay.data.reading import Sources, check_sources
 from assay.jobfile import JobFile
 from assay.language import LanguageWorkload
 from assay.methods.catalogue import MAX_FAN_IN
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.course import Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.timeline import MethodError
 from assay.methods.planning import write_tasks
 from assay.models import Model, load_model
@@ -39,11 +40,13 @@ class CompiledJob:
 
     @property
     def lanes(self) -> Lanes:
+        """For a job whose lanes each hold the whole model."""
+        assert isinstance(self.outcome.lanes, Lanes)
         return self.outcome.lanes
 
     @property
     def first_weights(self) -> Bundle:
-        return self.blueprint.constants[self.lanes.first_weights.root]
+        return self.workload.learner.weight_arrays()
 
     @property
     def update_bytes(self) -> int:
@@ -51,7 +54,7 @@ class CompiledJob:
 
     @property
     def tokens_trained(self) -> int:
-        return int(self.workload.counts(np.concatenate(self.lanes.trained)).sum())
+        return int(self.workload.counts(np.concatenate(self.outcome.lanes.trained)).sum())
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
         return self.workload.held_out_loss(backend, weights)

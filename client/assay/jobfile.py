@@ -21,12 +21,13 @@ from pydantic import (
 
 from assay.data.shapes import Columns
 from assay.errors import InputError
-from assay.methods.catalogue import METHODS, OWN_KEYS, defaults_for
+from assay.methods.catalogue import METHODS, OUTER_KEYS, OWN_KEYS, defaults_for
 from assay.text import read_text
 
 MAX_JOB_FILE_BYTES = 1 << 20
 MAX_LANES = 1 << 10
 MAX_LANE_ROUNDS = 1 << 16
+MAX_PIPELINE_STAGES = 32
 MAX_JOB_ROWS = 1 << 28
 MAX_BATCH_TOKENS = 1 << 17
 DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS = 0.1, 3
@@ -127,14 +128,24 @@ class TrainingTable(_Table):
     mixing: Fraction = 0.5
     speeds: list[Positive] | None = None
     grace_seconds: int = Field(default=60, ge=0, le=7 * 24 * 3600)
+    stages: int = Field(default=2, ge=2, le=MAX_PIPELINE_STAGES)
+    cuts: Annotated[list[Annotated[int, Field(ge=1, le=1 << 16)]], Field(max_length=MAX_PIPELINE_STAGES - 1)] | None = (
+        None
+    )
+    waves: int = Field(default=1, ge=1, le=64)
+    activation_bits: Literal[32, 8] = 32
 
     @property
     def settings(self) -> dict[str, Any]:
         """Without the keys that do nothing here."""
-        return self.model_dump(exclude=self._idle_keys(), exclude_none=True)
+        return self.model_dump(exclude=set(self._idle_keys()), exclude_none=True)
 
-    def _idle_keys(self) -> set[str]:
-        return (OWN_KEYS - METHODS[self.method].keys) | ({"muon_rate_factor"} if self.optimiser != "muon" else set())
+    def _idle_keys(self) -> dict[str, str]:
+        """Each with why it does nothing."""
+        idle = dict.fromkeys(OUTER_KEYS, "with one lane") if (self.method, self.lanes) == ("swarm", 1) else {}
+        idle |= {"recompute": 'in "swarm", whose backward passes always recompute'} if self.method == "swarm" else {}
+        idle |= {"muon_rate_factor": 'without optimiser = "muon"'} if self.optimiser != "muon" else {}
+        return idle | dict.fromkeys(OWN_KEYS - METHODS[self.method].keys, f'in "{self.method}"')
 
     @model_validator(mode="before")
     @classmethod
@@ -154,11 +165,9 @@ class TrainingTable(_Table):
     @model_validator(mode="after")
     def _suits_its_method(self) -> Self:
         method = METHODS[self.method]
-        for key in sorted(
-            each for each in self._idle_keys() if getattr(self, each) != type(self).model_fields[each].default
-        ):
-            without = 'without optimiser = "muon"' if key in method.keys else f'in "{self.method}"'
-            raise ValueError(f"{key} does nothing {without}. Leave it out")
+        for key, why in sorted(self._idle_keys().items()):
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} does nothing {why}. Leave it out")
         if self.bits not in method.bits:
             raise ValueError(f'in "{self.method}", bits must be {" or ".join(map(str, method.bits))}, not {self.bits}')
         if self.speeds is not None and len(self.speeds) != self.lanes:
@@ -168,8 +177,16 @@ class TrainingTable(_Table):
         return self
 
     @model_validator(mode="after")
+    def _is_a_pipeline(self) -> Self:
+        if self.cuts is not None and (len(self.cuts) != self.stages - 1 or self.cuts != sorted(set(self.cuts))):
+            raise ValueError(f"{self.stages} stages need {self.stages - 1} cuts, in rising order. Correct cuts")
+        if self.accumulation % self.waves:
+            raise ValueError(f"{self.waves} waves cannot share {self.accumulation} batches evenly. Change accumulation")
+        return self
+
+    @model_validator(mode="after")
     def _is_within_limits(self) -> Self:
-        each_round = METHODS[self.method].tasks(self.steps, self.fragments)
+        each_round = METHODS[self.method].tasks(self)
         if (tasks := self.lanes * self.rounds * each_round) > MAX_LANE_ROUNDS:
             remedy = "Train for fewer steps, or by another method" if each_round > 1 else "Use fewer, longer rounds"
             raise ValueError(

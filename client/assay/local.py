@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from assay.absences import Absences
 from assay.blueprint import Blueprint, Output
+from assay.pieces import Pieces
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
@@ -25,19 +26,20 @@ class LocalRun:
 def run_plan(
     blueprint: Blueprint,
     machine: Machine,
-    wanted: Output,
+    wanted: Output | Pieces,
     on_task: Callable[[Task, Bundles], None] = lambda *_: None,
     threads: int = 1,
     absences: Absences | None = None,
 ) -> LocalRun:
+    pieces = Pieces.of(wanted)
     last_reader = {
         Output(each.source, each.output): task.index
         for task in blueprint.tasks
         for each in task.inputs
         if each.origin is Origin.OUTPUT
-    } | {wanted: len(blueprint.tasks)}
+    } | dict.fromkeys(pieces.outputs, len(blueprint.tasks))
     live: dict[Output, Bundle] = {}
-    results, seconds = [], 0.0
+    seconds = 0.0
     for task in blueprint.tasks:
         absent = set((absences or {}).get(task.index, ()))
         inputs = _inputs(task, blueprint.constants, live, absent)
@@ -46,14 +48,14 @@ def run_plan(
         )
         machine.prepare(computation)
         started = time.perf_counter()
-        result, outputs = _solve(machine, computation, task.segments, threads)
+        _, outputs = _solve(machine, computation, task.segments, threads)
         seconds += time.perf_counter() - started
-        results.append(result)
         on_task(task, outputs)
         live |= {Output(task.index, number): bundle for number, bundle in enumerate(outputs)}
         live = {output: bundle for output, bundle in live.items() if last_reader.get(output, 0) > task.index}
         del inputs, computation, outputs
-    return LocalRun(live[wanted], results[wanted.task].outputs[wanted.number], seconds)
+    model = pieces.joined([live[each] for each in pieces.outputs])
+    return LocalRun(model, bundle_root(model, threads), seconds)
 
 
 def _inputs(

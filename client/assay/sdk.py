@@ -15,6 +15,7 @@ from assay.home import compile_cache
 from assay.jobfile import TrainingTable
 from assay.local import run_plan
 from assay.methods.planning import write_tasks
+from assay.pieces import Pieces
 from assay_engine.backends import open_backend
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner, Loss
@@ -38,7 +39,7 @@ class ModuleRun:
 class ModuleJob:
     blueprint: Blueprint
     plan: Plan
-    model: Output
+    model: Output | Pieces
     """Where the plan leaves the trained weights."""
     _learner: Learner
     _losses: Sequence[Output]
@@ -60,7 +61,7 @@ class ModuleJob:
 
     def with_weights(self, weights: Bundle) -> torch.nn.Module:
         """A copy of the module with the plan's output as its weights, in evaluation mode."""
-        if specs_of(weights) != self.blueprint.specs_of(self.model):
+        if specs_of(weights) != specs_of([each.detach().numpy() for each in self._learner.weights.values()]):
             raise InputError("weights: these do not have the types and shapes of the module's. Fetch `job.model`")
         module = copy.deepcopy(self._learner.module)
         with torch.no_grad():

@@ -49,7 +49,7 @@ def run_job(
     engine = open_backend(backend, threads, compile_cache())
     compiled = prepare(job, out, say)
     check_absences(absences, compiled.plan)
-    losses = dict(compiled.lanes.losses)
+    losses = dict(compiled.outcome.lanes.losses)
 
     def on_task(task: Task, outputs: Bundles) -> None:
         loss = f": loss {float(outputs[losses[task.index]][0]):.3f}" if task.index in losses else ""
@@ -68,8 +68,8 @@ def prepare(job: JobFile, out: Path | None, say: Say, screened: bool = False) ->
     say("Tracing the model, its gradient and its optimiser")
     compiled = compile_job(job, screened=screened)
     check_memory(compiled, psutil.virtual_memory().total)
-    parameters = sum(spec.count for spec in compiled.lanes.weight_specs)
-    instructions = len(compiled.lanes.recipe.stages[1][0].instructions)
+    parameters = sum(spec.count for spec in compiled.outcome.lanes.weight_specs)
+    instructions = len(compiled.outcome.lanes.recipe.stages[1][0].instructions)
     say(f"{parameters:,} weights, {instructions:,} instructions a step, {len(compiled.plan.tasks):,} tasks")
     return compiled
 

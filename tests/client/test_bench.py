@@ -10,7 +10,7 @@ from assay.bench.methods.trial import STEPS, job_for
 from assay.bench.shapes import Shape
 from assay.bench.table import engine_table
 from assay.errors import InputError
-from assay.methods.catalogue import METHODS
+from assay.methods.catalogue import UNSPLIT
 from tiny_jobs import CONFIG, TEXT
 
 
@@ -53,6 +53,6 @@ def test_the_methods_benchmark_tunes_repeats_and_resumes(tmp_path):
 def test_every_method_contends_with_settings_that_a_job_file_takes(tmp_path):
     settings = [each for contender in of_methods(None).values() for each in contender.candidates]
     jobs = [job_for(tmp_path, tmp_path / "a.txt", each, STEPS).training for each in settings]
-    assert {(each.method, each.rounds * each.steps) for each in jobs} == {(name, STEPS) for name in METHODS}
+    assert {(each.method, each.rounds * each.steps) for each in jobs} == {(name, STEPS) for name in UNSPLIT}
     with pytest.raises(InputError, match="there is no 'sgd'"):
         of_methods(["sgd"])

@@ -10,7 +10,7 @@ from assay.errors import InputError
 from assay.jobfile import TrainingTable, load_job
 from assay.local import run_plan
 from assay.methods.advice import advise
-from assay.methods.catalogue import METHODS
+from assay.methods.catalogue import UNSPLIT
 from assay.methods.forecast import MOST_TASK_WORK, Setting, forecast
 from assay.training import run_job
 from assay_protocol import codec
@@ -39,7 +39,7 @@ def pretrained(tmp_path_factory):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", UNSPLIT)
 def test_the_defaults_train_from_scratch_and_fine_tune(tmp_path, pretrained, method):
     scratch = run_job(job_with_defaults(tmp_path / "a", method))
     tuned = run_job(job_with_defaults(tmp_path / "b", method, {"base": pretrained, "lora_rank": 8}, TEXT.upper()))
@@ -48,7 +48,7 @@ def test_the_defaults_train_from_scratch_and_fine_tune(tmp_path, pretrained, met
 
 
 @pytest.mark.parametrize(
-    "method", [pytest.param(x, marks=[] if x == "sparseloco" else pytest.mark.full) for x in METHODS]
+    "method", [pytest.param(x, marks=[] if x == "sparseloco" else pytest.mark.full) for x in UNSPLIT]
 )
 def test_the_cpu_back_end_gives_the_interpreters_bits(method):
     options = {"optimiser": "muon"} if method in ("diloco", "ddp") else {}

@@ -8,7 +8,7 @@ from torch import nn
 from assay.cheats.forgers import Poisoner
 from assay.errors import InputError
 from assay.local import run_plan
-from assay.methods.catalogue import METHODS
+from assay.methods.catalogue import UNSPLIT
 from assay.methods.streaming_diloco import fragments_of
 from assay_engine.backends import open_backend
 from assay_protocol.computation import ExactMachine
@@ -115,7 +115,7 @@ def test_powersgd_trains_a_matrix_whose_first_gradient_is_zero():
     assert np.abs(first - module.layers[0].detach().numpy()).mean() > 0.02
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", UNSPLIT)
 def test_a_tree_of_merges_gives_the_model_that_one_merge_does(method):
     one, tree = (toy_plan(method=method, lanes=5, rounds=2, steps=2, fan_in=each)[:2] for each in (None, 3))
     assert sum("group 2" in label for label in tree[0].labels) == len(tree[0].tasks) - len(one[0].tasks) >> 1 > 0
@@ -123,7 +123,7 @@ def test_a_tree_of_merges_gives_the_model_that_one_merge_does(method):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", UNSPLIT)
 def test_a_lane_that_leaves_and_one_that_joins_afresh_do_not_spoil_the_run(method):
     blueprint, outcome, _ = toy_plan(method=method, lanes=4, rounds=4, steps=2)
     absences = without(blueprint, lambda label: "lane 1" in label and label.startswith(("round 2", "round 4")))
@@ -155,7 +155,7 @@ def reopened_by(tasks, convicted):
 
 
 @pytest.mark.parametrize("fan_in", [None, 2])
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", UNSPLIT)
 def test_each_stake_covers_the_work_that_its_conviction_reopens(method, fan_in, monkeypatch):
     monkeypatch.setattr("assay.blueprint.STAKE_PER_WORK", 1)
     monkeypatch.setattr("assay.blueprint.STAKE_PER_VOIDABLE_WORK", 1)

@@ -11,7 +11,8 @@ from assay.errors import InputError
 from assay.jobfile import load_job
 from assay.local import run_plan
 from assay.methods.catalogue import MAX_UNSETTLED_ROUNDS
-from assay.methods.parts.lane import SCHEDULE_INPUT, learning_rates
+from assay.methods.parts.course import learning_rates
+from assay.methods.parts.lane import SCHEDULE_INPUT
 from assay.models import load_model
 from assay.training import run_job
 from marketplace import honest

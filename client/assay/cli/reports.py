@@ -63,7 +63,8 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
     sizes = map(show_size, (quote.upload_bytes, quote.update_bytes, quote.download_bytes))
     yield _row("Traffic", "{} from you to each node, {} of updates, and {} to download".format(*sizes))
     yield _row("Memory", f"{show_size(quote.memory_bytes)} on each node")
-    yield _row("Recommended", quote.advice)
+    if quote.advice:
+        yield _row("Recommended", quote.advice)
 
 
 def submission_lines(posted: "Submission") -> Iterator[str]:

@@ -17,9 +17,13 @@ from assay.demo.story import Story
 from assay.home import compile_cache, scratch_folder
 from assay.jobfile import JobFile, load_job
 from assay.localnet.network import Localnet, localnet
+from assay.methods.catalogue import METHODS
 from assay.methods.parts.lane import SCHEDULE_INPUT
+from assay.pieces import Pieces
 from assay.training import Say, TrainingReport, conclude, prepare
 from assay_engine.backends import open_backend
+from assay_engine.commitments import bundle_root
+from assay_engine.tensor import Bundle
 from assay_protocol.chain import Call
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
@@ -77,13 +81,12 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str, say: Say) -> Dem
         director = _Director(compiled, network, Cast(network, folder, stack), folder, say)
         director.open(cheat)
         seconds = director.train()
-        task, output = compiled.outcome.model
-        weights, root = builder.fetch(director.store, compiled.blueprint, director.job.latest[task], output)
+        weights = director.model()
         director.close()
         disputes, accounts = director.disputes(cheat), director.accounts()
         dropped, absences = director.dropped_claims(), absences_in(director.job)
         burned = network.chain.read(Call("Vault", "burned")) / 10**18
-    training = conclude(compiled, backend, weights, root, seconds, out, absences)
+    training = conclude(compiled, backend, weights, bundle_root(weights), seconds, out, absences)
     return DemoReport(**asdict(training), disputes=disputes, dropped_claims=dropped, accounts=accounts, burned=burned)
 
 
@@ -93,6 +96,8 @@ def _scrutiny(job: JobFile) -> builder.Scrutiny:
 
 
 def _check_cheat(job: JobFile, cheat: str) -> None:
+    if cheat in ("flip", "copy", "bad-merge") and METHODS[job.training.method].splits:
+        raise job.error("training.method", f"--cheat {cheat} needs lanes that hold the whole model. Try --cheat poison")
     if cheat == "copy" and job.training.lanes == 1:
         raise job.error("training.lanes", "--cheat copy needs another lane to copy. Use two or more")
     if cheat == "bad-merge" and (job.training.method, job.training.lanes) == ("lofi", 1):
@@ -102,7 +107,7 @@ def _check_cheat(job: JobFile, cheat: str) -> None:
 class _Director:
     def __init__(self, compiled: CompiledJob, network: Localnet, cast: Cast, folder: Path, say: Say) -> None:
         self._compiled, self._network, self._cast, self._say = compiled, network, cast, say
-        self._ledger, self._losses = Ledger(network.chain), dict(compiled.lanes.losses)
+        self._ledger, self._losses = Ledger(network.chain), dict(compiled.outcome.lanes.losses)
         self.store = Store(folder / "builder", Ipfs(network.ipfs_address, IPFS_PATIENCE_S))
         blueprint, plan, job = compiled.blueprint, compiled.plan, compiled.job
         self._terms = builder.terms_for(network.chain, blueprint, plan, job.payment.rate, _scrutiny(job))
@@ -161,6 +166,11 @@ class _Director:
         self._watch(has_settled)
         return finished - started
 
+    def model(self) -> Bundle:
+        pieces, blueprint = Pieces.of(self._compiled.outcome.model), self._compiled.blueprint
+        fetched = (builder.fetch(self.store, blueprint, self.job.latest[task], at) for task, at in pieces.outputs)
+        return pieces.joined([bundle for bundle, _ in fetched])
+
     def close(self) -> None:
         chain, account = self._network.chain, self._builder.account
         chain.send(account, Call("Market", "close", (self._number,)))
@@ -192,10 +202,13 @@ class _Director:
 
     def _start_cheat(self, member: Member, cheat: str) -> None:
         self._say(f"The cheat will {PARTS[cheat].plot}. No other node is told")
+        target = self._flip_target() if cheat == "flip" else ()
+        self._cast.start(member, cheat, target, 0.01 if cheat == "bad-merge" else 0.15)
+
+    def _flip_target(self) -> tuple[str, ...]:
         schedule = self._compiled.plan.tasks[0].inputs[SCHEDULE_INPUT].root
         gradients = self._compiled.lanes.gradient_indices
-        target = str(SCHEDULE_INPUT), schedule.hex(), str(gradients[len(gradients) // 2])
-        self._cast.start(member, cheat, target if cheat == "flip" else (), 0.01 if cheat == "bad-merge" else 0.15)
+        return str(SCHEDULE_INPUT), schedule.hex(), str(gradients[len(gradients) // 2])
 
     @staticmethod
     def _has_struck(attempt: Attempt, cheat: Member) -> bool:

@@ -81,9 +81,10 @@ def _of_weights(path: Path, outcome: Outcome, package: Package) -> Iterator[str]
     except (safetensors.SafetensorError, TypeError, KeyError):
         yield f"{path.name} is damaged, or holds other types than the job's"
         return
+    pieces = outcome.manifest.pieces.split(package.names)
     if found.keys() != {*fixed, *package.names} or any(found[each].dtype != "float32" for each in package.names):
         yield f"{path.name} has other tensors than the job's"
-    elif bundle_root([found[each] for each in package.names]) != outcome.root:
+    elif [bundle_root([found[x] for x in names]) for names in pieces] != outcome.roots:
         yield f"{path.name} does not have the root that is on the chain"
     elif any(_bits(found[name]) != _bits(each) for name, each in fixed.items()):
         yield f"{path.name} differs in a tensor that was not trained"

@@ -17,9 +17,10 @@ from assay.jobs.manifest import FILE, Manifest, root_in
 from assay.jobs.progress import kept_until
 from assay.json_files import JSON_OBJECT
 from assay.operator.units import show_size
+from assay_engine.commitments import bundle_root
 from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
-from assay_engine.tensor import DType, Spec, specs_of
+from assay_engine.tensor import Bundle, DType, Spec, specs_of
 from assay_node.workbench import encoded_bytes
 from assay_protocol.deployment import Deployment
 from assay_protocol.records import BASIS_POINTS, Attempt, Job, Status
@@ -48,26 +49,50 @@ class Outcome:
 
     job: Job
     manifest: Manifest
-    attempt: Attempt
+    attempts: list[Attempt]
+    """For each piece of the model, the claim that holds it."""
 
     @property
-    def root(self) -> Root:
-        outputs, (_, number) = self.attempt.claim.result.outputs, self.manifest.model
-        if number >= len(outputs):
+    def roots(self) -> list[Root]:
+        """Of the pieces, as the chain has them."""
+        pairs = [(x.claim.result.outputs, at) for x, (_, at) in zip(self.attempts, self.manifest.model, strict=True)]
+        if any(number >= len(outputs) for outputs, number in pairs):
             raise MalformedError(f"job {self.job.id}'s description names an output that its last task lacks")
-        return outputs[number]
+        return [outputs[number] for outputs, number in pairs]
+
+    @property
+    def last(self) -> Attempt:
+        return max(self.attempts, key=lambda each: each.claim.time)
 
     @property
     def is_settled(self) -> bool:
-        return self.attempt.status is Status.SETTLED
+        return all(each.status is Status.SETTLED for each in self.attempts)
 
     @property
     def size_bytes(self) -> int:
         return self.manifest.weights_bytes + sum(each.size_bytes for each in self.manifest.files.values())
 
-    def package(self, store: Store) -> Package:
+    def root(self, store: Store) -> Root:
+        """That of a model in pieces is on no chain, and follows only from its tensors."""
+        return self.roots[0] if len(self.attempts) == 1 else bundle_root(self.weights(store))
+
+    def weights(self, store: Store) -> Bundle:
+        self._check_memory()
+        pieces, specs = self.manifest.pieces, [Spec(DType.F32, each) for each in self.manifest.tensors.values()]
+        parts = zip(self.roots, self.attempts, pieces.split(specs), strict=True)
+        fetched = []
+        for root, attempt, own in parts:
+            fetched.append(store.get(BUNDLE, root, attempt.claim.catalogue, encoded_bytes((tuple(own),))))
+            if list(specs_of(fetched[-1])) != own:
+                raise MalformedError(f"job {self.job.id} made weights of other shapes than its description says")
+        return pieces.joined(fetched)
+
+    def _check_memory(self) -> None:
         if _COPIES_IN_MEMORY * self.size_bytes > psutil.virtual_memory().total:
             raise AssayError(f"the model has {show_size(self.size_bytes)}, too much for this machine. Use a larger one")
+
+    def package(self, store: Store) -> Package:
+        self._check_memory()
         listed = self.manifest.files.items()
         files = {name: store.get(FILE, root_in(root), self.job.catalogue, size) for name, (root, size) in listed}
         package = Package(files, list(self.manifest.tensors))
@@ -85,13 +110,11 @@ def download(
     store: Store, deployment: Deployment, outcome: Outcome, out: Path, base: Path | None, say: Callable[[str], None]
 ) -> Download:
     """What has arrived stays in the store and in IPFS, so another call fetches only the rest."""
-    job, manifest, attempt = outcome.job, outcome.manifest, outcome.attempt
+    job, manifest, attempt = outcome.job, outcome.manifest, outcome.last
     check_names(out, manifest.files)
     say(f"Fetching {show_size(outcome.size_bytes)}")
-    package, specs = outcome.package(store), tuple(Spec(DType.F32, each) for each in manifest.tensors.values())
-    weights = store.get(BUNDLE, outcome.root, attempt.claim.catalogue, encoded_bytes((specs,)))
-    if specs_of(weights) != specs:
-        raise MalformedError(f"job {job.id} made weights of other shapes than its description says")
+    package, weights = outcome.package(store), outcome.weights(store)
+    root = bundle_root(weights)
     provenance = {
         "job": job.id,
         "chain_id": deployment.chain_id,
@@ -107,9 +130,9 @@ def download(
         "is_settled": outcome.is_settled,
         "catalogue": attempt.claim.catalogue,
     }
-    model_root = f"0x{outcome.root.hex()}"
+    model_root = f"0x{root.hex()}"
     record = provenance | {"absences": absences_in(job)}
-    export(package, weights, outcome.root, out, base, record, model_card(manifest, provenance, model_root))
+    export(package, weights, root, out, base, record, model_card(manifest, provenance, model_root))
     warnings = {
         "Its claims have not settled, so a challenge could still change the model. `assay job verify` replays them": (
             not outcome.is_settled
@@ -125,6 +148,6 @@ def download(
         size_bytes=outcome.size_bytes,
         is_settled=outcome.is_settled,
         challengeable_until=None if outcome.is_settled else show_time(attempt.deadline),
-        kept_until=kept_until(job, attempt),
+        kept_until=kept_until(job, outcome.attempts),
         warnings=[text for text, holds in warnings.items() if holds],
     )

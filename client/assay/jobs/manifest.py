@@ -3,12 +3,15 @@
 import math
 from collections.abc import Mapping
 from hashlib import sha256
+from itertools import starmap
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
+from assay.blueprint import Output
 from assay.export import CARD, RECORD, weights_file_among
 from assay.json_files import first_fault
+from assay.pieces import Pieces
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
 from assay_protocol.errors import UnavailableError
@@ -17,6 +20,7 @@ from assay_protocol.records import Job
 from assay_protocol.store import Kind, Store
 
 MAX_MANIFEST_BYTES = 1 << 23
+MAX_PIECES = 1 << 12
 
 _Text = Annotated[str, Field(max_length=300)]
 _Root = Annotated[str, Field(pattern="^0x[0-9a-f]{64}$")]
@@ -66,8 +70,10 @@ class Manifest(BaseModel):
     tokens: _Count
     trained_tokens: _Count
     memory_bytes: _Count
-    model: tuple[_Task, _Output]
-    """The task and the output that hold the trained weights."""
+    model: Annotated[list[tuple[_Task, _Output]], Field(min_length=1, max_length=MAX_PIECES)]
+    """Each task and output that holds some of the trained weights."""
+    homes: list[_Count] = []
+    """If there are several, which of them has each tensor."""
     spots: Annotated[list[Spot], Field(max_length=MAX_TASKS)]
     tensors: dict[_Text, Annotated[tuple[_Count, ...], Field(max_length=8)]]
     """The name and shape of each of those weights, in order."""
@@ -75,11 +81,18 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.model[0] >= len(self.spots) or weights_file_among(self.files) not in self.files:
+        if max(self.model)[0] >= len(self.spots) or weights_file_among(self.files) not in self.files:
             raise ValueError("it names no model")
+        homes = self.homes or [0] * len(self.tensors)
+        if len(homes) != len(self.tensors) or set(homes) != set(range(len(self.model))):
+            raise ValueError("its tensors do not fill its model's pieces")
         if {RECORD, CARD} & set(self.files):
             raise ValueError("it names a file that only a download may write")
         return self
+
+    @property
+    def pieces(self) -> Pieces:
+        return Pieces(tuple(starmap(Output, self.model)), tuple(self.homes))
 
     @property
     def weights_bytes(self) -> int:

@@ -15,6 +15,7 @@ from assay.jobs.checking import DataReport, report_on
 from assay.jobs.manifest import FILE, MAX_MANIFEST_BYTES, Manifest, Spot, stored
 from assay.json_files import first_fault
 from assay.packaging import package_of
+from assay.pieces import Pieces
 from assay_protocol.plan import Plan
 from assay_protocol.store import Store
 
@@ -56,9 +57,10 @@ def _encoded(manifest: Manifest) -> bytes:
 
 def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
     job, model, tally, blueprint = compiled.job, compiled.model, compiled.corpus.tally, compiled.blueprint
-    losses, settings = dict(compiled.lanes.losses), job.training.settings
-    if speeds := settings.pop("speeds", None):
-        settings["speeds"] = textwrap.shorten(", ".join(f"{each:g}" for each in speeds), 300)
+    losses, settings = dict(compiled.outcome.lanes.losses), job.training.settings
+    pieces, specs = Pieces.of(compiled.outcome.model), compiled.outcome.lanes.weight_specs
+    lists = {key: ", ".join(f"{x:g}" for x in each) for key, each in settings.items() if isinstance(each, list)}
+    settings |= {key: textwrap.shorten(each, 300) for key, each in lists.items()}
     settings |= job.model.model_dump(exclude={"base", "name"}, exclude_defaults=True)
     default_name = f"{model.name.rpartition('/')[2]} on {job.resolve(job.data.train[0]).name}"
     return Manifest(
@@ -72,8 +74,9 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
         tokens=tally.tokens,
         trained_tokens=tally.trained_tokens,
         memory_bytes=max(recipe.demand.memory_bytes for recipe in blueprint.recipes.values()),
-        model=compiled.outcome.model,
+        model=list(pieces.outputs),
+        homes=list(pieces.homes),
         spots=[Spot(*place, losses.get(task)) for task, place in enumerate(blueprint.places)],
-        tensors={name: spec.shape for name, spec in zip(package.names, compiled.lanes.weight_specs, strict=True)},
+        tensors={name: spec.shape for name, spec in zip(package.names, specs, strict=True)},
         files=stored(package.files),
     )

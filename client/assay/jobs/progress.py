@@ -96,12 +96,15 @@ def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
     return [each for each in claims if standings.get(each.id, Standing.CURRENT) is Standing.CURRENT]
 
 
-def result_of(state: Snapshot, job: Job, task: int) -> Attempt | None:
-    return next((each for each in standing_claims(state, job) if each.id.task == task), None)
+def results_of(state: Snapshot, job: Job, manifest: Manifest | None) -> list[Attempt]:
+    """The claim behind each piece of the model, or none unless all of them stand."""
+    tasks = [task for task, _ in manifest.model] if manifest else [job.terms.tasks - 1]
+    standing = {each.id.task: each for each in standing_claims(state, job)}
+    return [standing[each] for each in tasks] if standing.keys() >= set(tasks) else []
 
 
-def kept_until(job: Job, attempt: Attempt) -> str:
-    return show_time((attempt.settled_at or attempt.deadline) + job.terms.keep_s)
+def kept_until(job: Job, results: list[Attempt]) -> str:
+    return show_time(min(each.settled_at or each.deadline for each in results) + job.terms.keep_s)
 
 
 def summary_of(chronicle: Chronicle, job: Job, manifest: Manifest | None) -> JobSummary:
@@ -134,7 +137,7 @@ def summary_of(chronicle: Chronicle, job: Job, manifest: Manifest | None) -> Job
 def status_of(chronicle: Chronicle, archive: Archive, job: Job, gas_price: Fraction = Fraction(0)) -> JobStatus:
     state, manifest, disputes = chronicle.state, archive.manifest(job), chronicle.books.jobs[job.id].disputes
     summary = summary_of(chronicle, job, manifest)
-    result = result_of(state, job, manifest.model[0] if manifest else job.terms.tasks - 1)
+    results = results_of(state, job, manifest)
     reason = _reason(chronicle, job, summary)
     if reason is None:
         reason = Idle(
@@ -143,14 +146,14 @@ def status_of(chronicle: Chronicle, archive: Archive, job: Job, gas_price: Fract
     return JobStatus(
         **vars(summary),
         reason=reason,
-        is_trained=result is not None,
+        is_trained=bool(results),
         verifiers=job.active_seats,
         verifiers_needed=job.terms.min_verifiers,
         losses=losses_of(archive, job, manifest) if manifest else [],
         dispute_count=len(disputes),
         disputes=[dispute_summary(each) for each in disputes[-_SHOWN_DISPUTES:]],
         deadline=show_time(job.terms.deadline),
-        kept_until=kept_until(job, result) if result else None,
+        kept_until=kept_until(job, results) if results else None,
     )
 
 

@@ -9,6 +9,7 @@ from assay import builder
 from assay.amounts import TOKEN, Amount, as_amount, round_tokens
 from assay.blueprint import Output
 from assay.methods.advice import GAS_SHARE, Advice, advise
+from assay.methods.catalogue import METHODS
 from assay.methods.forecast import HOME_MBIT, Setting
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
@@ -78,19 +79,20 @@ class Quote:
     download_bytes: int
     memory_bytes: int
     """For a solver or a verifier."""
-    advice: Advice
-    """For the same lanes and steps in all."""
+    advice: Advice | None
+    """For the same lanes and steps in all. A model that is split has none."""
     warnings: list[str]
 
 
 def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MBIT) -> Quote:
     compiled, plan, blueprint = order.compiled, order.plan, order.compiled.blueprint
+    tasks = compiled.outcome.lanes.tasks
     rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
     odds = audit_rate, audit_segments = order.scrutiny.audits(max(task.segments for task in plan.tasks))
     pay, fees = builder.costs_of(plan.tasks, rate, audit_segments)
     total = pay + (expected_fees := fees * audit_rate // BASIS_POINTS)
-    training = rate * sum(compiled.plan.tasks[each.task].work for each in compiled.lanes.losses)
-    task_gas = sum(TASK_GAS + INPUT_GAS * len(task.inputs) for task in plan.tasks) // len(compiled.lanes.losses)
+    training = rate * sum(compiled.plan.tasks[each].work for each in tasks)
+    task_gas = sum(TASK_GAS + INPUT_GAS * len(task.inputs) for task in plan.tasks) // len(tasks)
     suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(order, task_gas, gas_price))
     passed = {(each.source, each.output) for task in plan.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
     files_bytes = sum(map(len, order.package.files.values()))
@@ -123,8 +125,10 @@ def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MB
     )
 
 
-def _advice(order: "Order", gas_in_work: Fraction, link_mbit: float) -> Advice:
-    lanes, training = order.compiled.lanes, order.compiled.job.training
+def _advice(order: "Order", gas_in_work: Fraction, link_mbit: float) -> Advice | None:
+    lanes, training = order.compiled.outcome.lanes, order.compiled.job.training
+    if METHODS[training.method].splits:
+        return None
     step_work = units_of([(lanes.recipe.stages[1][0], training.accumulation)])
     setting = Setting(sum(spec.count for spec in lanes.weight_specs), step_work, link_mbit)
     return advise(setting, training.lanes, training.rounds * training.steps, float(gas_in_work))

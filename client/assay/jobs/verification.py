@@ -43,7 +43,7 @@ class Verification:
 class Replayer:
     def __init__(self, state: Snapshot, outcome: Outcome, bench: Workbench, say: Callable[[str], None]) -> None:
         self._state, self._outcome, self._bench, self._say = state, outcome, bench, say
-        behind = self._lineage(outcome.attempt)
+        behind = self._lineage(*outcome.attempts)
         self._claims = [each for each in behind if each.status is not Status.CONVICTED]
         self.convicted = len(behind) - len(self._claims)
         self.segments = {(each.id, at): self._work(each) for each in self._claims for at in range(self._count(each))}
@@ -95,9 +95,9 @@ class Replayer:
             self._rebuilt.add(attempt.id)
         return None
 
-    def _lineage(self, last: Attempt) -> list[Attempt]:
-        """It and all that it was computed from, parents first. Nothing behind a convicted claim counts."""
-        found, waiting = {last.id: last}, [last]
+    def _lineage(self, *last: Attempt) -> list[Attempt]:
+        """These and all that they were computed from, parents first. Nothing behind a convicted claim counts."""
+        found, waiting = {each.id: each for each in last}, list(last)
         while waiting:
             attempt = waiting.pop()
             for edge in () if attempt.status is Status.CONVICTED else attempt.edges:

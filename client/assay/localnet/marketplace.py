@@ -9,6 +9,7 @@ from eth_account.signers.local import LocalAccount
 from assay import builder
 from assay.blueprint import Blueprint, Output
 from assay.localnet.network import Localnet
+from assay.pieces import Pieces
 from assay_engine.errors import AssayError
 from assay_engine.tensor import Bundle
 from assay_node import solver
@@ -146,8 +147,9 @@ class Marketplace:
     def job(self) -> Job:
         return self.state.jobs[self.number]
 
-    def output(self, output: Output) -> Bundle:
-        return builder.fetch(self.store, self.blueprint, self.job.latest[output.task], output.number)[0]
+    def output(self, output: Output | Pieces) -> Bundle:
+        pieces, latest = Pieces.of(output), self.job.latest
+        return pieces.joined([builder.fetch(self.store, self.blueprint, latest[x], at)[0] for x, at in pieces.outputs])
 
     def run(self, *nodes: Node, until: Callable[[], bool] = lambda: False) -> None:
         """The nodes take turns until the condition holds, or all of them wait for time to pass."""

@@ -12,9 +12,10 @@ from functools import partial
 from assay.blueprint import Output
 from assay.jobfile import TrainingTable
 from assay.methods.parts.codecs import codec_for
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Movement
 from assay.methods.parts.guard import Limits
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Arrivals, Bundles, Merge
 from assay.methods.parts.optimisers import SCALAR
 from assay.methods.parts.timeline import Site, Timeline

@@ -22,14 +22,16 @@ class Method:
     """Those of `[training]` that it reads and some other method does not."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     bits: tuple[int, ...] = (32,)
-    tasks: Callable[[int, int], int] = lambda steps, fragments: 1
+    tasks: Callable[[Any], int] = lambda training: 1
     """Of one lane in one round."""
+    splits: bool = False
+    """Whether a task holds only a part of the model."""
 
 
 _OUTER = {"outer_learning_rate": 0.7, "outer_momentum": 0.9}
 
 METHODS = {
-    "ddp": Method(_INNER, tasks=lambda steps, _: steps),
+    "ddp": Method(_INNER, tasks=lambda x: x.steps),
     "fedavg": Method(_INNER | {"bits"}, bits=_WHOLE_BITS),
     "lofi": Method(_INNER | {"bits"}, {"lanes": 1}, _WHOLE_BITS),
     "diloco": Method(_NESTEROV, _OUTER, _WHOLE_BITS),
@@ -37,15 +39,24 @@ METHODS = {
         _NESTEROV | {"fragments", "mixing"},
         _OUTER | {"bits": 4, "steps": 40},
         _WHOLE_BITS,
-        lambda _, fragments: fragments,
+        lambda x: x.fragments,
     ),
     "async-diloco": Method(_NESTEROV | {"speeds", "grace_seconds"}, _OUTER, _WHOLE_BITS),
-    "powersgd": Method(_INNER | {"rank"}, tasks=lambda steps, _: 2 * steps),
-    "demo": Method(_SPARSE | {"bits"}, {"top_k": 32, "error_decay": 0.999}, (32, 1), lambda steps, _: steps),
+    "powersgd": Method(_INNER | {"rank"}, tasks=lambda x: 2 * x.steps),
+    "demo": Method(_SPARSE | {"bits"}, {"top_k": 32, "error_decay": 0.999}, (32, 1), lambda x: x.steps),
     "sparseloco": Method(
         _INNER | _SPARSE | {"bits", "outer_learning_rate"}, {"bits": 2, "top_k": 512, "optimiser": "muon"}, (2,)
     ),
+    "swarm": Method(
+        _NESTEROV | {"stages", "cuts", "waves", "activation_bits", "grace_seconds"},
+        {"lanes": 1, "accumulation": 8, "steps": 5},
+        _WHOLE_BITS,
+        lambda x: x.steps * (x.waves * (2 * x.stages + 1) + x.stages),
+        splits=True,
+    ),
 }
+UNSPLIT = [name for name, method in METHODS.items() if not method.splits]
+OUTER_KEYS = _NESTEROV - _INNER
 OWN_KEYS = {key for method in METHODS.values() for key in method.keys}
 
 
@@ -55,4 +66,7 @@ def defaults_for(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
         defaults |= _SGD
     if "fragments" in METHODS[method].keys and given.get("steps") in (1, 2, 3):
         defaults["fragments"] = 2
+    if method == "swarm":
+        defaults |= _OUTER if given.get("lanes", 1) != 1 else {}
+        defaults |= {"stages": len(cuts) + 1} if isinstance(cuts := given.get("cuts"), list) and cuts else {}
     return defaults

@@ -1,8 +1,9 @@
 """Data parallelism, the baseline: lanes publish each step's gradient, and a merge runs the optimiser on their mean."""
 
 from assay.methods.parts.codecs import Plain
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Exchange
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Arrivals, Bundles
 from assay.methods.parts.optimisers import Gradient, optimiser_for
 from assay.methods.parts.synchronous import synchronous

@@ -5,8 +5,9 @@ With one bit a value, as in DisTrO, only the sign of each frequency is sent.
 
 from collections.abc import Sequence
 
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Exchange, Given
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Arrivals, Bundles
 from assay.methods.parts.optimisers import Gradient, descended
 from assay.methods.parts.sparse import Sparse

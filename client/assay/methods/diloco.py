@@ -4,8 +4,9 @@ from functools import partial
 
 from assay.jobfile import TrainingTable
 from assay.methods.parts.codecs import codec_for
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Movement
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Arrivals, Bundles
 from assay.methods.parts.synchronous import synchronous
 from assay.methods.parts.timeline import Site

@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from assay.methods.parts.codecs import codec_for, difference
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Movement
 from assay.methods.parts.guard import Limits
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Arrivals, Bundles
 from assay.methods.parts.synchronous import synchronous
 from assay.methods.parts.timeline import Beat, Site

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from assay.methods.fedavg import average
 from assay.methods.parts.codecs import codec_for
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Exchange, Given, Movement
 from assay.methods.parts.guard import walk_limits
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Merge
 from assay.methods.parts.timeline import Site
 from assay_engine.compiler.graph import Value

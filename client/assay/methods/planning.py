@@ -8,7 +8,7 @@ from importlib import import_module
 from assay.blueprint import Blueprint
 from assay.jobfile import TrainingTable
 from assay.methods.catalogue import MAX_FAN_IN
-from assay.methods.parts.lane import Outcome
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.timeline import Site
 from assay.methods.parts.workload import Workload
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from assay.blueprint import Output
 from assay.methods.parts.codecs import Plain
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Exchange, Given
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Arrivals, Bundles, Merge
 from assay.methods.parts.optimisers import Gradient, optimiser_for
 from assay.methods.parts.stacks import Stacks, joined

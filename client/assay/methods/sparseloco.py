@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from assay.jobfile import TrainingTable
 from assay.methods.fedavg import average
 from assay.methods.parts.codecs import decoded, difference
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Exchange, Given
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.sparse import Sparse
 from assay.methods.parts.synchronous import synchronous
 from assay.methods.parts.tiles import Tiles

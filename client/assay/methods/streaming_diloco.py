@@ -10,9 +10,10 @@ from assay.blueprint import Output
 from assay.jobfile import TrainingTable
 from assay.methods.diloco import nesterov
 from assay.methods.parts.codecs import codec_for, decoded, difference
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.exchange import Exchange, Given
 from assay.methods.parts.guard import walk_limits
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Arrivals, Bundles, Merge
 from assay.methods.parts.optimisers import SCALAR
 from assay.methods.parts.timeline import MethodError, Site, Timeline

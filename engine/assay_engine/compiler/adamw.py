@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -56,7 +56,15 @@ class AdamW:
 
 
 def clip_scale(gradients: Sequence[Value]) -> Value:
-    norm: Value = reduce(operator.add, (total_of_all(each * each) for each in gradients)).sqrt()
+    return clip_for(map(squared_norm, gradients))
+
+
+def squared_norm(gradient: Value) -> Value:
+    return total_of_all(gradient * gradient)
+
+
+def clip_for(squared_norms: Iterable[Value]) -> Value:
+    norm: Value = reduce(operator.add, squared_norms).sqrt()
     return (_MAX_NORM / (norm + 1e-6)).at_most(1.0)
 
 

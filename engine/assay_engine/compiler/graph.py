@@ -43,8 +43,11 @@ class Graph:
         if op is Op.UPDATE:
             windows[1] = (*shape[: fields["axis"]], fields["extent"], *shape[fields["axis"] + 1 :])
         operands = tuple([_operand(window, each.view) for window, each in zip(windows, values, strict=True)])
-        index = self._record(Instruction(op, dtype, shape, operands, **fields))
-        return Value(self, shape, Operand(Source.TRACE, dtype, 0, index, 0, _dense(shape)))
+        return self.record(Instruction(op, dtype, shape, operands, **fields))
+
+    def record(self, instruction: Instruction) -> "Value":
+        shape, index = instruction.shape, self._record(instruction)
+        return Value(self, shape, Operand(Source.TRACE, instruction.dtype, 0, index, 0, _dense(shape)))
 
     def _record(self, instruction: Instruction) -> int:
         index = self._indices.setdefault(instruction, len(self._body))

@@ -43,9 +43,14 @@ class Muon:
         return math.sqrt(squares * self.rate_factor * self.rate_factor + sum(x.count for x in self._others(weights)))
 
     def step(
-        self, weights: Sequence[Value], gradients: Sequence[Value], state: Sequence[Value], rate: Value
+        self,
+        weights: Sequence[Value],
+        gradients: Sequence[Value],
+        state: Sequence[Value],
+        rate: Value,
+        clip: Value | None = None,
     ) -> tuple[list[Value], list[Value]]:
-        clip, retained = clip_scale(gradients), 1.0 - rate * self.rest.weight_decay
+        clip, retained = clip or clip_scale(gradients), 1.0 - rate * self.rest.weight_decay
         others = self._others(weights), self._others(gradients), state[len(self.hidden) :]
         new_weights, moments = self.rest.step(*others, rate, clip)
         momenta = []

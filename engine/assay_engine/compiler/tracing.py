@@ -59,7 +59,7 @@ def trace(
             raise UnsupportedModelError(
                 f"{callers.current()} cannot be traced into a fixed program: {reason}"
             ) from error
-    return [_value(each) for each in results]
+    return [value_of(each) for each in results]
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def _no_fused_layers() -> Iterator[None]:
         torch.backends.mha.set_fastpath_enabled(was_enabled)
 
 
-def _value(tensor: torch.Tensor) -> Value:
+def value_of(tensor: torch.Tensor) -> Value:
     assert isinstance(tensor, Symbolic)
     content = tensor.cell.read()
     if not isinstance(content, Value):

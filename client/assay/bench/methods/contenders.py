@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from assay.bench.methods.trial import Settings
 from assay.errors import InputError
-from assay.methods.catalogue import METHODS
+from assay.methods.catalogue import UNSPLIT
 
 BASELINE, DEFAULTS = "`ddp`", "`sparseloco`, untuned"
 
@@ -62,7 +62,7 @@ CONTENDERS = {
 
 def of_methods(names: Sequence[str] | None) -> dict[str, Contender]:
     """The baseline, and the contenders of these methods or of all."""
-    for name in set(names or ()) - METHODS.keys():
-        raise InputError(f"--method: there is no {name!r}. The methods are {', '.join(METHODS)}")
-    wanted = names or METHODS
+    for name in set(names or ()) - set(UNSPLIT):
+        raise InputError(f"--method: there is no {name!r}. The methods are {', '.join(UNSPLIT)}")
+    wanted = names or UNSPLIT
     return {name: x for name, x in CONTENDERS.items() if name == BASELINE or x.candidates[0]["method"] in wanted}

@@ -116,10 +116,11 @@ class Stage(Fleet):
     def outcome_of(self, market: Marketplace, work: Work) -> dict[str, Any]:
         state = self.state
         job, losses = state.jobs[market.number], [losses_of(state, each.address) for each in self.members]
-        last = job.latest.get(work.model.task)
+        results = ((job.latest.get(task), number) for task, number in work.model.outputs)
+        roots = [last.claim.result.outputs[number] for last, number in results if last and last.stands]
         return {
             "finished": job.is_complete and not state.unsettled(),
-            "same_model": bool(last and last.stands and last.claim.result.outputs[work.model.number] == work.root),
+            "same_model": roots == work.roots,
             "disputes_won": sum(each.outcome is Outcome.DEFENDER_RIGHT for each in state.disputes.values()),
             "honest_stake_lost": sum(each.slashed for each in losses),
             "deposits_lost": sum(each.deposits for each in losses),

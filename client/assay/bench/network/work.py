@@ -10,7 +10,9 @@ from assay.demo.sample import write_sample_job
 from assay.home import compile_cache
 from assay.jobfile import load_job
 from assay.local import run_plan
+from assay.pieces import Pieces
 from assay_engine.backends import open_backend
+from assay_engine.commitments import bundle_root
 from assay_engine.merkle import Root
 from assay_protocol.computation import ExactMachine
 
@@ -18,15 +20,17 @@ from assay_protocol.computation import ExactMachine
 @dataclass(frozen=True)
 class Work:
     blueprint: Blueprint
-    model: Output
-    root: Root
-    """Of the model, when one machine runs the whole plan."""
+    model: Pieces
+    roots: list[Root]
+    """Of its pieces, when one machine runs the whole plan."""
     backend: str
 
     @staticmethod
-    def of(blueprint: Blueprint, model: Output, backend: str = "cpu") -> "Work":
+    def of(blueprint: Blueprint, model: Output | Pieces, backend: str = "cpu") -> "Work":
         machine = ExactMachine(open_backend(backend, 1, compile_cache()))
-        return Work(blueprint, model, run_plan(blueprint, machine, model).root, backend)
+        pieces = Pieces.of(model)
+        roots = list(map(bundle_root, pieces.split(run_plan(blueprint, machine, model).bundle)))
+        return Work(blueprint, pieces, roots, backend)
 
 
 def llama(folder: Path, width: int, layers: int, screened: bool = False, **training: Any) -> CompiledJob:

@@ -1,16 +1,14 @@
 """What all methods share: a task of optimiser steps on one lane's batches."""
 
 import math
-import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from hashlib import sha256
+from dataclasses import replace
 
 import numpy as np
 
 from assay.blueprint import Output, Recipe
 from assay.home import compile_cache
-from assay.jobfile import TrainingTable
+from assay.methods.parts.course import Course
 from assay.methods.parts.exchange import Exchange
 from assay.methods.parts.guard import Limits, walk_limits
 from assay.methods.parts.optimisers import Gradient, Optimiser, optimiser_for
@@ -21,10 +19,9 @@ from assay_engine.backends import open_backend
 from assay_engine.compiler.folding import Folding
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.learner import Learner
-from assay_engine.compiler.noise import KEY
 from assay_engine.program import Program
 from assay_engine.reference import ReferenceBackend
-from assay_engine.tensor import Array, Bundle, DType, Spec, specs_of
+from assay_engine.tensor import Bundle, DType, Spec, specs_of
 from assay_engine.validation import cost_of
 from assay_protocol.computation import with_presence
 from assay_protocol.plan import NO_SCREEN, Input
@@ -32,18 +29,6 @@ from assay_protocol.plan import NO_SCREEN, Input
 SCHEDULE_INPUT = 2
 
 _INTERPRETED_ELEMENTS = 1 << 26
-_FINAL_RATE_SHARE = 0.1
-_MAX_WARMUP_STEPS = 1000
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """Where a plan leaves its results."""
-
-    model: Output
-    updates: list[Output]
-    """What lanes publish for others."""
-    lanes: "Lanes"
 
 
 def frozen_bundle(model: Learner) -> Bundle:
@@ -51,13 +36,13 @@ def frozen_bundle(model: Learner) -> Bundle:
     return [*model.constant_arrays(), np.zeros(1, np.int8)]
 
 
-def _folded(folding: Folding, frozen: Bundle) -> Bundle:
+def folded_bundle(folding: Folding, frozen: Bundle) -> Bundle:
     """Compiling kernels takes longer than interpreting a small derivation. The bits are the same."""
     is_large = folding.derivation and cost_of(folding.derivation).elements > _INTERPRETED_ELEMENTS
     return folding.bundle(frozen, open_backend("cpu", cache=compile_cache()) if is_large else ReferenceBackend())
 
 
-class Lanes:
+class Lanes(Course):
     """A task reads weights, a carry, its schedule, the data, the model's constants and perhaps one more input.
 
     It outputs what the method publishes, the carry, and its mean loss. The carry is the optimiser's state, and then
@@ -75,22 +60,20 @@ class Lanes:
         extra: Sequence[Spec] = (),
     ) -> None:
         blueprint, workload, training = site.blueprint, site.workload, site.training
-        self._blueprint, self._training, self.timeline = blueprint, training, timeline or Timeline(site)
+        super().__init__(site, timeline or Timeline(site))
+        self._blueprint = blueprint
         self._sends_gradients = isinstance(optimiser, Gradient)
         self._optimiser = optimiser or optimiser_for(training, workload.learner)
-        shape = (training.rounds, training.steps * training.accumulation, training.lanes, training.batch_size)
-        self.places = workload.order(math.prod(shape), training.seed).reshape(shape)
-        self.rates = learning_rates(training).reshape(training.rounds, training.steps)
         self._most_steps = max(len(beat.steps) for beat in self.timeline.beats)
 
         weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
-        self.weight_specs = site.specs
         self._state = state_signature(self.weight_specs, training, self._optimiser)
         self.carry_specs = (*self._state[1], *kept)
         fixed = map(specs_of, (self._schedule(self.timeline.beats[0], 0, 1), workload.data, frozen))
         self._inputs = with_presence((self.weight_specs, self.carry_specs, *fixed, *[tuple(extra)] * bool(extra)))
         step = compile_step(workload, training, self._optimiser, self._inputs)
-        self._step, folded, self._screens = step.program, _folded(step.folding, frozen), [NO_SCREEN] * len(exchanges)
+        self._step, folded = step.program, folded_bundle(step.folding, frozen)
+        self._screens = [NO_SCREEN] * len(exchanges)
         # A screen would cost more than a replay of one step.
         added: list[int] = []
         for number, exchange in enumerate(exchanges if site.screened and not self._sends_gradients else ()):
@@ -105,9 +88,6 @@ class Lanes:
         self._ends = [(self._begin(each), self._end(each)) for each in exchanges]
         self._recipes: dict[tuple[int, int], Recipe] = {}
         self.carries: dict[int, Output] = {}
-        self.losses: list[Output] = []
-        self.trained: list[Array] = []
-        """The places of the rows that each task trains on."""
 
     @property
     def recipe(self) -> Recipe:
@@ -148,6 +128,7 @@ class Lanes:
         published, self.carries[lane], loss = self.timeline.task(
             beat, f"lane {lane + 1}", lane, self._recipes[exchange, steps], inputs, screen=self._screens[exchange]
         )
+        self.tasks.append(loss.task)
         self.losses.append(loss)
         self.trained.append(schedule[0][:batches])
         return published
@@ -158,11 +139,10 @@ class Lanes:
         They are as long as the longest task needs, so that all tasks run one program.
         """
         training, first = self._training, beat.steps.start
-        key = sha256(struct.pack(">QQQ", training.seed, lane, beat.number)).digest()[: KEY.size_bytes]
         batches = first * training.accumulation + np.arange(self._most_steps * training.accumulation)
         rows = self.places[beat.round, np.minimum(batches, self.places.shape[1] - 1), lane]
         rates = self.rates[beat.round].take(first + np.arange(self._most_steps) * len(beat.steps) // steps, mode="clip")
-        return [rows, rates, np.frombuffer(key, KEY.dtype.numpy).copy()]
+        return [rows, rates, self.key(lane, beat.number)]
 
     def _begin(self, exchange: Exchange) -> Program:
         graph, moments = Graph((), self._inputs), len(self._state[1])
@@ -174,17 +154,3 @@ class Lanes:
         weights, moments, (done, loss_sum, *_) = graph.state
         published, kept = exchange.end(given_to(graph.inputs, len(moments)), weights)
         return graph.finish([published, [*moments, *kept], [loss_sum / done.to(DType.F32)]])
-
-
-def learning_rates(training: TrainingTable) -> Array:
-    """A linear warm-up, then half a cosine down to a tenth."""
-    total = training.rounds * training.steps
-    warmup = min(total // 10, _MAX_WARMUP_STEPS) if training.warmup_steps is None else training.warmup_steps
-    steps = np.arange(total, dtype=np.float64)
-    angle = np.pi * np.maximum(steps - warmup, 0) / max(total - warmup, 1)
-    # A series, because each mathematics library rounds its cosine in its own way.
-    cosine = np.polynomial.polynomial.polyval(angle * angle, [(-1) ** k / math.factorial(2 * k) for k in range(14)])
-    decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + cosine) / 2
-    rates: Array = training.learning_rate * np.where(steps < warmup, (steps + 1) / max(warmup, 1), decay)
-    with np.errstate(over="ignore"):
-        return rates.astype(np.float32)

@@ -27,8 +27,14 @@ class Optimiser(Protocol):
         """About the longest step that it takes at a learning rate of 1."""
 
     def step(
-        self, weights: Sequence[Value], gradients: Sequence[Value], state: Sequence[Value], rate: Value
-    ) -> tuple[list[Value], list[Value]]: ...
+        self,
+        weights: Sequence[Value],
+        gradients: Sequence[Value],
+        state: Sequence[Value],
+        rate: Value,
+        clip: Value | None = None,
+    ) -> tuple[list[Value], list[Value]]:
+        """`clip` is for gradients that are only part of a model's."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,14 @@ class Sgd:
         return 1.0
 
     def step(
-        self, weights: Sequence[Value], gradients: Sequence[Value], state: Sequence[Value], rate: Value
+        self,
+        weights: Sequence[Value],
+        gradients: Sequence[Value],
+        state: Sequence[Value],
+        rate: Value,
+        clip: Value | None = None,
     ) -> tuple[list[Value], list[Value]]:
-        size = rate * clip_scale(gradients)
+        size = rate * (clip or clip_scale(gradients))
         return descended(weights, [each * size for each in gradients], rate * self.weight_decay), list(state)
 
 
@@ -61,7 +72,12 @@ class Gradient:
         return 0.0
 
     def step(
-        self, weights: Sequence[Value], gradients: Sequence[Value], state: Sequence[Value], rate: Value
+        self,
+        weights: Sequence[Value],
+        gradients: Sequence[Value],
+        state: Sequence[Value],
+        rate: Value,
+        clip: Value | None = None,
     ) -> tuple[list[Value], list[Value]]:
         return list(gradients), list(state)
 
@@ -71,10 +87,13 @@ def descended(weights: Sequence[Value], steps: Sequence[Value], decay: Value) ->
     return [(x * (1.0 - decay) if x.rank > 1 else x) - step for x, step in zip(weights, steps, strict=True)]
 
 
-def optimiser_for(training: TrainingTable, learner: Learner) -> Optimiser:
+def optimiser_for(training: TrainingTable, learner: Learner, places: Sequence[int] | None = None) -> Optimiser:
+    """For the weights at these places, or for all."""
     adamw = AdamW(weight_decay=training.weight_decay)
     if training.optimiser == "muon":
-        return Muon(_hidden_matrices(learner), training.muon_rate_factor, Precision(training.precision), adamw)
+        hidden = _hidden_matrices(learner)
+        hidden = hidden if places is None else tuple(at for at, index in enumerate(places) if index in hidden)
+        return Muon(hidden, training.muon_rate_factor, Precision(training.precision), adamw)
     return Sgd(training.weight_decay) if training.optimiser == "sgd" else adamw
 
 

@@ -81,9 +81,7 @@ def _unfolded(
     graph = Graph(state_signature(inputs[0], training, optimiser), inputs)
     weights, carry, (done, loss_sum, *sums) = graph.state
     _, _, (places, rates, task_key), data, frozen, *_ = graph.inputs
-    batch, key = workload.batch(data, places.take(done)), task_key + done.to(DType.I32)
-    precision = Precision(training.precision)
-    loss, gradients = workload.learner.loss_and_gradients(weights, frozen[:-1], batch, precision, key)
+    batch, loss, gradients = batch_gradient(workload, training, weights, done, places, task_key, data, frozen)
     loss = loss if loss.view.source is Source.TRACE else loss.copy()
     progress = [done + 1, loss_sum + loss]
     if training.accumulation == 1:
@@ -94,9 +92,32 @@ def _unfolded(
     # over it grows with the number of batches.
     step, share = done / training.accumulation, workload.share(batch)
     is_last = (done + 1).equals((step + 1) * training.accumulation)
-    sums = [*(old + new * share for old, new in zip(sums, gradients, strict=False)), sums[-1] + share]
-    means = [each * (1.0 / sums[-1].at_least(1.0)) for each in sums[:-1]]
-    new_weights, new_carry = optimiser.step(weights, means, carry, rates.take(step))
+    sums = summed(sums, gradients, share)
+    new_weights, new_carry = optimiser.step(weights, means_of(sums), carry, rates.take(step))
     progress += [is_last.where(0.0, each) for each in sums]
     results = [chosen(is_last, new_weights, weights), chosen(is_last, new_carry, carry), progress]
     return graph.finish_with_indices(results, [loss, *gradients])
+
+
+def batch_gradient(
+    workload: Workload,
+    training: TrainingTable,
+    weights: Sequence[Value],
+    done: Value,
+    places: Value,
+    task_key: Value,
+    data: Sequence[Value],
+    frozen: Sequence[Value],
+) -> tuple[Sequence[Value], Value, list[Value]]:
+    """The batch that follows `done` others in its task, with its loss and its gradients."""
+    batch, key = workload.batch(data, places.take(done)), task_key + done.to(DType.I32)
+    return batch, *workload.learner.loss_and_gradients(weights, frozen[:-1], batch, Precision(training.precision), key)
+
+
+def summed(sums: Sequence[Value], gradients: Sequence[Value], share: Value) -> list[Value]:
+    """The last of the sums is that of the batches' shares."""
+    return [*(old + new * share for old, new in zip(sums, gradients, strict=False)), sums[-1] + share]
+
+
+def means_of(sums: Sequence[Value]) -> list[Value]:
+    return [each * (1.0 / sums[-1].at_least(1.0)) for each in sums[:-1]]

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from assay.blueprint import Output
 from assay.methods.parts.codecs import Codec
+from assay.methods.parts.course import Outcome
 from assay.methods.parts.guard import Limits
-from assay.methods.parts.lane import Lanes, Outcome
+from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Merge, Rule
 from assay.methods.parts.timeline import Beat, Site
 from assay_engine.tensor import Spec

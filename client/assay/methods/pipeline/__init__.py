@@ -1,0 +1,1 @@
+"""A model cut into stages: where it can be cut, and the programs that each stage runs."""

@@ -1,0 +1,30 @@
+"""A model that no one task holds, as the outputs that it lies in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from assay.blueprint import Output
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Pieces:
+    outputs: tuple[Output, ...]
+    homes: tuple[int, ...] = ()
+    """For each tensor, which of the outputs has it. Each has its own in the model's order. One output needs none."""
+
+    @staticmethod
+    def of(model: "Output | Pieces") -> "Pieces":
+        return model if isinstance(model, Pieces) else Pieces((model,))
+
+    def split(self, tensors: Sequence[T]) -> list[list[T]]:
+        pieces: list[list[T]] = [[] for _ in self.outputs]
+        for home, each in zip(self.homes or [0] * len(tensors), tensors, strict=True):
+            pieces[home].append(each)
+        return pieces
+
+    def joined(self, pieces: Sequence[Sequence[T]]) -> list[T]:
+        left = list(map(iter, pieces))
+        return [next(left[home]) for home in self.homes] if self.homes else list(pieces[0])
