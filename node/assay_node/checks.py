@@ -8,7 +8,7 @@ from assay_engine.commitments import state_root, tensor_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundles, specs_of
 from assay_node.questions import Desk, Move, Question, Solve
-from assay_node.workbench import Brief, Exhibit, Workbench, encoded_bytes
+from assay_node.workbench import Brief, Exhibit, NoRoomError, Workbench, encoded_bytes
 from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
@@ -87,6 +87,10 @@ class Rebuild(Question[bool]):
     brief: Brief
 
     def answer(self, bench: Workbench) -> bool:
+        # A solver that keeps to one stage has not checked that the others fit.
+        demand = demand_of(bench.stages(self.brief.assignment.recipe, self.brief.programs, self.brief.fallback), 1)
+        if demand.memory_bytes > bench.memory_bytes:
+            raise NoRoomError(f"it needs {demand.memory_bytes:,} bytes of memory, over {bench.memory_bytes:,}")
         for bundle in next(segment_ends(bench.machine, bench.load(self.brief), 1)):
             bench.store.put(BUNDLE, bundle)
         return True

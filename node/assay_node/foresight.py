@@ -89,12 +89,12 @@ class _Guess:
                 self._foresee(self._plan.tasks[index], last, depth)
 
     def _foresee(self, task: Task, last: Attempt | None, depth: int) -> None:
-        view, job = self._view, self._job
+        view, job, stages = self._view, self._job, self._plan.pipeline_stages
         lease = last if last and last.status is Status.LEASED and last.standing is Standing.CURRENT else None
         if lease and lease.worker == view.worker:
             if solved := view.answers.peek(solution(view, self._plan, lease)):
                 self._suppose(lease, *solved)
-        elif task.work > self._budget:
+        elif task.work > self._budget or stages[task.index] != stages[self._goal.index]:
             heard = view.conditions.solved.get(lease.worker) if lease else None
             if lease and heard and heard.claim == lease.id and len(heard.outputs) == task.outputs:
                 self._suppose(lease, Result((), heard.outputs), heard.catalogue)

@@ -30,6 +30,8 @@ def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
 
 
 def would_take(view: View, job: Job, plan: Plan, task: Task) -> bool:
+    if not plan.is_for(view.policy.stage, task.index):
+        return False
     if objection := _objection(view, job, plan, task):
         view.declined.setdefault(job.id, objection)
         return False
@@ -57,8 +59,10 @@ def parents_of(offer: Offer) -> list[Attempt]:
 
 def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
     """Merges, in the shipped methods. So each is checked by every lane that follows it."""
-    budget, chosen = offer.task.work * CHEAP_SHARE, []
-    for parent in sorted(parents_of(offer), key=lambda each: plan.tasks[each.id.task].work):
+    budget, chosen, stages = offer.task.work * CHEAP_SHARE, [], plan.pipeline_stages
+    # To replay another stage's task, it would have to fetch that stage.
+    near = (each for each in parents_of(offer) if stages[each.id.task] == stages[offer.task.index])
+    for parent in sorted(near, key=lambda each: plan.tasks[each.id.task].work):
         if parent.solver != view.me and Subject(parent.id) in live_subjects(view.state, parent):
             budget -= plan.tasks[parent.id.task].work
             chosen += [parent] * (budget >= 0)

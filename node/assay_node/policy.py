@@ -39,6 +39,8 @@ class Policy:
     """The share of claims and of attestations that a whistleblower replays."""
     away_s: int = 0
     """The longest that the machine may be off."""
+    stage: int | None = None
+    """The one stage of pipelines that a solver takes, from 1."""
     looks_ahead: bool = False
     """Whether a solver starts its lane's next task before the lease is mined."""
 

@@ -59,10 +59,12 @@ class Survey(Question[Plan]):
     catalogue: Cid
     clock_s: int
     keep_s: int = 0
+    stage: int | None = None
+    """Of a pipeline, only this stage need fit in its memory and on its disk."""
 
     @staticmethod
-    def of(job: Job) -> "Survey":
-        return Survey(job.terms.plan, job.terms.tasks, job.catalogue, job.terms.clock_s, job.terms.keep_s)
+    def of(job: Job, stage: int | None = None) -> "Survey":
+        return Survey(job.terms.plan, job.terms.tasks, job.catalogue, job.terms.clock_s, job.terms.keep_s, stage)
 
     def answer(self, bench: Workbench) -> Plan:
         if not bench.store.shelf.touch(self.plan.hex()):
@@ -77,21 +79,27 @@ class Survey(Question[Plan]):
                 stages = bench.stages(task.recipe, self.catalogue)
                 _check_programs(task, stages)
                 demands[kind] = demand_of(stages, task.segments)
+            if plan.is_for(self.stage, task.index):
+                _check_room(task, demands[kind], bench)
             self._check_demand(task, demands[kind], self.keep_s * (task.index in plan.results), bench)
         return plan
 
     def _check_demand(self, task: Task, demand: Demand, keep_s: int, bench: Workbench) -> None:
         name, capacity = f"task {task.index}", bench.capacity
-        if demand.memory_bytes > bench.memory_bytes:
-            raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {bench.memory_bytes:,}")
-        if demand.disk_bytes > capacity.disk_bytes:
-            raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {capacity.disk_bytes:,}")
         if (work := demand.work + keeping_work(demand.output_bytes, keep_s)) > task.work:
             raise InvalidPlanError(f"{name} pays for {task.work:,} units of work, and has {work:,}")
         if (estimate_s := capacity.seconds_for(demand.work) + MARGIN_S) > task.duration_s:
             raise InvalidPlanError(f"{name} might not be done in {task.duration_s:,} s: it may take {estimate_s:,} s")
         if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S) > self.clock_s:
             raise InvalidPlanError(f"{name} might not be defended in {self.clock_s:,} s: it may take {estimate_s:,} s")
+
+
+def _check_room(task: Task, demand: Demand, bench: Workbench) -> None:
+    name, disk_bytes = f"task {task.index}", bench.capacity.disk_bytes
+    if demand.memory_bytes > bench.memory_bytes:
+        raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {bench.memory_bytes:,}")
+    if demand.disk_bytes > disk_bytes:
+        raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,}")
 
 
 def _check_programs(task: Task, stages: Stages) -> None:

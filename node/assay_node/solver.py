@@ -25,6 +25,7 @@ WORKER = ("assay_node.worker",)
 _MAX_TRIED_OFFERS = 8
 # Every lane has a merge ready at once, and all but one of their leases would revert.
 _TURN_S = 20
+_LONGEST_TURN_S = 300
 
 
 def decide(view: View) -> Iterator[Call]:
@@ -77,7 +78,7 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[i
     for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
         if tried[job.id] == _MAX_TRIED_OFFERS or (focus and (job.id != focus[0] or offer.task.index not in focus[1])):
             continue
-        if view.policy.looks_ahead and _is_anothers_turn(view, offer):
+        if (view.policy.looks_ahead and _is_anothers_turn(view, offer)) or _is_anothers_stage(view, job, plan, offer):
             continue
         tried[job.id] += 1
         ready, call = preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
@@ -115,6 +116,20 @@ def _is_anothers_turn(view: View, offer: Offer) -> bool:
     if last is None or last.worker == view.worker or last.worker in view.conditions.absent:
         return False
     return not view.is_past(last.claim.time + _TURN_S)
+
+
+def _is_anothers_stage(view: View, job: Job, plan: Plan, offer: Offer) -> bool:
+    """A solver that has one stage of a pipeline moves to another only if that has been left waiting.
+
+    The market sees to that for a task with a carry.
+    """
+    if not plan.is_pipeline or offer.task.carrier is not None:
+        return False
+    held = {plan.pipeline_stages[index] for index, each in job.latest.items() if each.worker == view.worker}
+    if not held or plan.pipeline_stages[offer.task.index] in held:
+        return False
+    ready_at = max((each.claim.time for each in parents_of(offer)), default=job.posted_at)
+    return not view.is_past(ready_at + min(offer.task.patience_s, _LONGEST_TURN_S))
 
 
 def _continues_my_lane(view: View, offer: Offer) -> bool:

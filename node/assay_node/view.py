@@ -80,8 +80,11 @@ class View:
     def is_chosen(self, share: Fraction, *purpose: object) -> bool:
         return int.from_bytes(self.salt("choice", *purpose), "big") < share * 2**256
 
+    def survey(self, job: Job) -> Survey:
+        return Survey.of(job, self.policy.stage)
+
     def plan_of(self, job: Job) -> Plan | None:
-        return self.answers.get(Survey.of(job))
+        return self.answers.get(self.survey(job))
 
     def fit_plan(self, job: Job) -> Plan | None:
         """The plan of a job that this node has surveyed, and found fit to risk tokens in."""
@@ -107,7 +110,7 @@ class View:
         state, running = self.state, self.running_jobs
 
         def rank(job: Job) -> tuple[bool, bool, int]:
-            return job.id not in self.joined_jobs, self.answers.has_failed(Survey.of(job)), -job.funded
+            return job.id not in self.joined_jobs, self.answers.has_failed(self.survey(job)), -job.funded
 
         live = (
             job for job in state.jobs.values() if job.is_open(state.now) and (job.id in running or not job.is_complete)

@@ -33,7 +33,7 @@ _KEPT_PROGRAMS = 64
 
 
 class NoRoomError(AssayError):
-    """Work that this machine's disk could not hold. It is nobody else's fault."""
+    """Work that this machine could not hold. It is nobody else's fault."""
 
 
 @dataclass(frozen=True)

@@ -106,6 +106,15 @@ class Task:
         return decode_recipe(self.recipe)
 
     @property
+    def parents(self) -> list[int]:
+        return [each.source for each in self.inputs if each.origin is Origin.OUTPUT]
+
+    @property
+    def carrier(self) -> int | None:
+        """The task whose carry it takes."""
+        return next((x.source for x in self.inputs if (x.origin, x.need) == (Origin.OUTPUT, Need.CARRY)), None)
+
+    @property
     def packed(self) -> tuple[object, ...]:
         """As the contracts take it."""
         *head, _ = (getattr(self, each.name) for each in fields(self))
@@ -155,14 +164,42 @@ class Plan:
     @cached_property
     def results(self) -> frozenset[int]:
         """The tasks that no other reads. Their outputs are what the job is for."""
-        read = {each.source for task in self.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
-        return frozenset(range(len(self.tasks))) - read
+        return frozenset(range(len(self.tasks))) - {each for task in self.tasks for each in task.parents}
 
     @cached_property
     def heirs(self) -> dict[int, Task]:
         """For each task of a lane, the one that takes its carry."""
         pairs = ((each, task) for task in self.tasks for each in task.inputs)
         return {each.source: task for each, task in pairs if (each.origin, each.need) == (Origin.OUTPUT, Need.CARRY)}
+
+    @cached_property
+    def pipeline_stages(self) -> list[int]:
+        """For each task, from 1. Carries that start from another's output are a stage further on than it is."""
+        stages: list[int] = []
+        for task in self.tasks:
+            parents = [task.carrier] if task.carrier is not None else task.parents
+            opens = task.carrier is None and task.index in self.heirs and any(each in self.heirs for each in parents)
+            stages.append(max((stages[each] for each in parents), default=1) + opens)
+        return stages
+
+    @cached_property
+    def kept_outputs(self) -> set[tuple[int, int]]:
+        """The tasks and outputs that only later holders of the same carry read, so no other solver waits for them."""
+        firsts: list[int] = []
+        is_kept: dict[tuple[int, int], bool] = {}
+        for task in self.tasks:
+            firsts.append(task.index if task.carrier is None else firsts[task.carrier])
+            for read in ((each.source, each.output) for each in task.inputs if each.origin is Origin.OUTPUT):
+                is_kept[read] = is_kept.get(read, True) and firsts[read[0]] == firsts[-1]
+        return {output for output, holds in is_kept.items() if holds}
+
+    def is_for(self, stage: int | None, task: int) -> bool:
+        """Whether a solver that keeps to one stage of pipelines would run it. It runs all of any other plan."""
+        return stage is None or not self.is_pipeline or self.pipeline_stages[task] == stage
+
+    @cached_property
+    def is_pipeline(self) -> bool:
+        return max(self.pipeline_stages) > 1
 
     def proof(self, index: int) -> list[Root]:
         return self._tree.proof(index)

@@ -3,10 +3,10 @@
 from assay_node.checks import Mirror
 from assay_node.view import View
 from assay_node.workbench import Brief
-from assay_protocol.plan import Need, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.records import Job, Status
 
-# A carry is twice an update's size and is wanted only in a takeover, so it leaves the link to updates for this long.
+# What a solver keeps is large and is wanted only in a takeover, so it leaves the link to updates for this long.
 _BULK_WAITS_S = 15
 
 
@@ -34,6 +34,4 @@ def mirror(view: View, job: Job, plan: Plan) -> None:
 
 
 def _awaited(plan: Plan, task: int) -> tuple[int, ...]:
-    inputs = plan.heirs[task].inputs if task in plan.heirs else ()
-    carried = {each.output for each in inputs if each.need is Need.CARRY and each.source == task}
-    return tuple(each for each in range(plan.tasks[task].outputs) if each not in carried)
+    return tuple(each for each in range(plan.tasks[task].outputs) if (task, each) not in plan.kept_outputs)

@@ -87,6 +87,9 @@ def daemon(
     share: Annotated[
         float, _option("--share", "SHARE", "Of claims, for a whistleblower to replay.", min=0, max=1, callback=_finite)
     ] = 1,
+    stage: Annotated[
+        int | None, _option("--stage", "N", "Of pipelines, the only one for a solver to take.", min=1, max=1 << 16)
+    ] = None,
     listen: Annotated[str | None, _option("--listen", "IP:PORT", "For IPFS. Gossip takes the next port.")] = None,
     announce: Annotated[str | None, _option("--announce", "IP[:PORT]", "Where others find that port.")] = None,
     allow_private: Annotated[
@@ -107,6 +110,8 @@ def daemon(
 
     if share != 1 and context.info_name != "whistleblow":
         raise InputError("--share is for `assay whistleblow`. Leave it out")
+    if stage and context.info_name != "solve":
+        raise InputError("--stage is for `assay solve`, as an audit may be of any stage. Leave it out")
     style = log_format or (LogStyle.TEXT if sys.stderr.isatty() else LogStyle.JSON)
     resolved: dict[str, Any] = {"deployment": deployment, "keystore": keystore, "password_file": password_file}
     resolved |= {"rpc_urls": rpc_urls, "backend": backend.value, "threads": threads or cores()}

@@ -63,6 +63,7 @@ class Options:
     max_disk: str | None
     away: float
     share: float
+    stage: int | None
     listen: str | None
     announce: str | None
     allow_private: bool
@@ -153,7 +154,13 @@ def _setup(role: Role, options: Options) -> Setup:
         role=role,
         quarters=quarters(),
         network=_network(role, options),
-        policy=Policy(least_rate=least_rate, watched_share=Fraction(options.share), away_s=away_s, looks_ahead=True),
+        policy=Policy(
+            least_rate=least_rate,
+            watched_share=Fraction(options.share),
+            away_s=away_s,
+            stage=options.stage,
+            looks_ahead=True,
+        ),
         settings=settings,
         token_price=Fraction(token_price, TOKEN),
         metrics_port=options.metrics_port,

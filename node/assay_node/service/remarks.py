@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from assay_node.checks import Replay, Restore
-from assay_node.questions import Move, Prepare, Question, Solve, Survey
+from assay_node.questions import Move, Prepare, Question, Solve
 from assay_node.view import OTHER_REFEREE, View
 from assay_protocol.chain import Call, Chain
 from assay_protocol.deployment import RUNTIME
@@ -38,7 +38,7 @@ class Declines:
     def of(self, view: View, failing: Mapping[Question[Any], str]) -> dict[int, str]:
         """For the latest of the open jobs that still have work."""
         jobs = [job for job in view.state.jobs.values() if job.is_open(view.state.now) and not job.is_complete]
-        reasons = ((job, view.declined.get(job.id) or failing.get(Survey.of(job))) for job in jobs)
+        reasons = ((job, view.declined.get(job.id) or failing.get(view.survey(job))) for job in jobs)
         latest = [(job, reason) for job, reason in reasons if reason][-MAX_REMARKS:]
         foreign = {job.terms.referee for job, reason in latest if reason == OTHER_REFEREE}
         self._runtimes = {each: self._runtimes.get(each) or self._runtime_of(each) for each in foreign}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
-from assay_node.questions import Solve, Survey
+from assay_node.questions import Solve
 from assay_node.view import View
 from assay_node.workbench import Brief
 from assay_protocol.plan import Origin, Plan, decode_recipe
@@ -45,7 +45,7 @@ def holdings_of(view: View) -> Holdings:
             held.notes.add(Solve(Brief.of(state, attempt), segments).note)
 
     for job in state.jobs.values():
-        plan = view.answers.peek(Survey.of(job))
+        plan = view.answers.peek(view.survey(job))
         if job.is_open(state.now) or job.id in at_stake:
             (held.needed if job.id in at_stake else held.useful).update(_groundwork(job, plan))
         for attempt in [*_results(job, state.now), *(_awaited(job, plan) if plan and job.is_open(state.now) else ())]:
@@ -62,7 +62,7 @@ def _is_left_to(view: View, attempt: Attempt) -> bool:
 def _segments(view: View, attempt: Attempt) -> int | None:
     if attempt.was_claimed:
         return len(attempt.claim.result.checkpoints) + 1
-    plan = view.answers.peek(Survey.of(view.state.jobs[attempt.id.job]))
+    plan = view.answers.peek(view.survey(view.state.jobs[attempt.id.job]))
     return plan.tasks[attempt.id.task].segments if plan else None
 
 
