@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from assay import terminal
-from assay.cli import market, reports
+from assay.cli import market, planner, reports
 from assay.cli.options import AsJson, Backend, BackendName, Bandwidth, JobPath, Out, Threads, Yes, cores, group
 from assay.jobfile import DEFAULT_MODEL, MAX_LANES, load_job
 
@@ -26,7 +26,7 @@ class Cheat(StrEnum):
 def register(app: typer.Typer) -> None:
     app.command()(demo)
     commands = group(app, "job", "Go from a data file to a verified model.")
-    for command in (init, check, run):
+    for command in (init, check, planner.plan, run):
         commands.command()(command)
     market.register(app, commands)
 
