@@ -21,7 +21,7 @@ from assay_engine.validation import signature_bytes
 from assay_protocol.plan import Origin
 from assay_protocol.pricing import units_of
 from command_line import User
-from tiny_jobs import CONFIG, write_job
+from tiny_jobs import CONFIG, assay, write_job
 
 PROCESS_BYTES = 1 << 29
 LLAMA = CONFIG | {"num_hidden_layers": 4}
@@ -136,7 +136,7 @@ def test_the_forecast_is_near_a_replay_of_the_plans_own_graph(case, task_s):
 
 def machines_file(folder, **memory_bytes):
     tables = (f'[[machines]]\nname = "{name}"\nmemory = "{size / 1e3:.3f}kB"\n' for name, size in memory_bytes.items())
-    (folder / "machines.toml").write_text("".join(tables))
+    (folder / "machines.toml").write_text("".join(tables), encoding="utf-8")
     return folder / "machines.toml"
 
 
@@ -189,6 +189,14 @@ def test_memory_is_judged_to_the_byte(tmp_path):
     ]
     message = user.refusal("job", "plan", job, "--machines", machines_file(tmp_path, a=second + 1, b=first - 1))
     assert "machines.toml: no layout was found that fits. Even in 2 stages, the largest needs about 537" in message
+
+
+@pytest.mark.full
+def test_a_name_that_the_locale_cannot_show_is_escaped(tmp_path):
+    job, machines = write_job(tmp_path, TIED, **SWARM), machines_file(tmp_path, zoë=1e9, bo=1e9)
+    done = assay("job", "plan", job, "--machines", machines, LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
+    assert done.returncode == 0, done.stderr
+    assert "zo\\xeb" in done.stdout
 
 
 @pytest.mark.full

@@ -1,5 +1,6 @@
 """The command line: a thin layer over the library. Heavy imports wait until their command runs."""
 
+import io
 import logging
 import signal
 import sys
@@ -25,6 +26,9 @@ for _group in (jobs, keys, stake, nodes, networks, bench):
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name from a file may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     exit_on_termination()
     # A shell starts background jobs with this signal ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -110,7 +110,7 @@ def _proposal(job: JobFile, layout: Layout) -> Proposal:
     )
 
 
-def _place(layout: Layout, at: tuple[int, ...], machine: int) -> Place:
+def _place(layout: Layout, at: tuple[int, ...], machine: np.int64) -> Place:
     lane, stage = at
     return Place(lane + 1, stage + 1, layout.network.names[machine], int(layout.stages.memory_bytes[stage]))
 
@@ -156,5 +156,5 @@ def _warnings(job: JobFile, layout: Layout) -> Iterator[str]:
     if training.rounds * training.steps > unsettled and paced_s > layout.round_s:
         yield (
             f"only {unsettled} steps may be unsettled at once, so after those a round takes about "
-            f"{show_period(paced_s)} on any machines. Train in fewer steps, with more accumulation"
+            f"{show_period(paced_s)} on any machines. Train in fewer steps, with more accumulation and waves"
         )
