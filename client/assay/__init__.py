@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from assay.jobs.quote import Quote
     from assay.jobs.starter import init_job
     from assay.jobs.verification import Verification
+    from assay.mixtures.loader import MixtureModel, load_mixture
     from assay.sdk import ModuleJob, ModuleRun, compile_module
     from assay.training import TrainingReport, run_job
     from assay_engine.errors import AssayError
@@ -32,6 +33,7 @@ __all__ = [
     "InputError",
     "JobStatus",
     "JobSummary",
+    "MixtureModel",
     "ModuleJob",
     "ModuleRun",
     "NotReadyError",
@@ -43,6 +45,7 @@ __all__ = [
     "check_job",
     "compile_module",
     "init_job",
+    "load_mixture",
     "run_job",
 ]
 
@@ -58,6 +61,7 @@ _HOMES = {
     "assay.jobs.quote": ("Quote",),
     "assay.jobs.starter": ("init_job",),
     "assay.jobs.verification": ("Verification",),
+    "assay.mixtures.loader": ("MixtureModel", "load_mixture"),
     "assay.sdk": ("ModuleJob", "ModuleRun", "compile_module"),
     "assay.training": ("TrainingReport", "run_job"),
     "assay_engine.errors": ("AssayError",),

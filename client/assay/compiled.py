@@ -10,18 +10,22 @@ from assay.blueprint import Blueprint
 from assay.data.corpus import Corpus
 from assay.data.layout import lay_out
 from assay.data.reading import Sources, check_sources
+from assay.export import Package
 from assay.jobfile import JobFile
 from assay.language import LanguageWorkload
-from assay.methods.catalogue import MAX_FAN_IN
+from assay.methods.catalogue import MAX_FAN_IN, MIXTURES
+from assay.methods.mixing.evaluation import held_out_loss
+from assay.methods.mixing.routing import levels_of, route
 from assay.methods.parts.course import Outcome
 from assay.methods.parts.lane import Lanes
 from assay.methods.parts.timeline import MethodError
 from assay.methods.planning import write_tasks
 from assay.models import Model, load_model
+from assay.packaging import package_of
 from assay_engine.backends import Backend
 from assay_engine.compiler.causal_lm import PackingError
 from assay_engine.errors import InvalidProgramError, UnsupportedModelError
-from assay_engine.tensor import Bundle
+from assay_engine.tensor import Bundle, Spec, specs_of
 from assay_node.workbench import encoded_bytes
 from assay_protocol.codec import max_stored_bytes
 from assay_protocol.errors import InvalidPlanError
@@ -46,7 +50,16 @@ class CompiledJob:
 
     @property
     def first_weights(self) -> Bundle:
-        return self.workload.learner.weight_arrays()
+        mixture = self.outcome.mixture
+        return list(mixture.tensors.values()) if mixture else self.workload.learner.weight_arrays()
+
+    @property
+    def weight_specs(self) -> tuple[Spec, ...]:
+        """Of the whole model, which is more than any lane of a mixture holds."""
+        return specs_of(self.first_weights) if self.outcome.mixture else self.outcome.lanes.weight_specs
+
+    def package(self) -> Package:
+        return package_of(self.model, self.outcome.mixture)
 
     @property
     def update_bytes(self) -> int:
@@ -57,6 +70,8 @@ class CompiledJob:
         return int(self.workload.counts(np.concatenate(self.outcome.lanes.trained)).sum())
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
+        if mixture := self.outcome.mixture:
+            return held_out_loss(self.workload, backend, mixture.holding(weights))
         return self.workload.held_out_loss(backend, weights)
 
 
@@ -72,6 +87,16 @@ def compile_job(
         outcome = write_tasks(blueprint, workload, job.training, screened=screened, fan_in=fan_in)
         plan = blueprint.plan()
     return CompiledJob(job, model, corpus, blueprint, plan, outcome, workload)
+
+
+def check_model(job: JobFile, model: Model, corpus: Corpus) -> None:
+    """What can be refused with no tracing."""
+    with explained(job, corpus):
+        workload = LanguageWorkload(job, model, corpus)
+        workload.check()
+        if job.training.method in MIXTURES:
+            levels_of(workload.learner, job.training)
+            route(workload, job.training)
 
 
 @contextmanager

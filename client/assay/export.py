@@ -1,4 +1,4 @@
-"""Writes a trained model as a folder that stock `transformers` loads, or `peft` for adapters. It needs neither."""
+"""Writes a trained model as a folder that `transformers`, `peft` or `load_mixture` loads. It needs none of them."""
 
 import json
 import os
@@ -19,10 +19,11 @@ from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
 
 RECORD, CARD, BASE, ADAPTER_CONFIG = "assay.json", "README.md", "base", "adapter_config.json"
+MIXTURE, MIXTURE_WEIGHTS, ROUTER = "mixture.json", "mixture.safetensors", "router.safetensors"
 CARD_MARK = "<!-- Written by `assay job download`. -->"
 _LOADED_FILES = (
     *("config.json", "generation_config.json", ADAPTER_CONFIG, "model*.safetensors*", "adapter_model.*"),
-    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja"),
+    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", MIXTURE, MIXTURE_WEIGHTS, ROUTER),
 )
 """Left from another export, these would be loaded in place of the new one."""
 
@@ -42,6 +43,8 @@ class Package:
 
 
 def weights_file_among(files: Mapping[str, object]) -> str:
+    if MIXTURE in files:
+        return MIXTURE_WEIGHTS
     return "adapter_model.safetensors" if ADAPTER_CONFIG in files else "model.safetensors"
 
 

@@ -1,6 +1,7 @@
 """The job file: its keys, their defaults and their limits."""
 
 import difflib
+import math
 import os
 import re
 import tomllib
@@ -21,7 +22,17 @@ from pydantic import (
 
 from assay.data.shapes import Columns
 from assay.errors import InputError
-from assay.methods.catalogue import METHODS, OUTER_KEYS, OWN_KEYS, defaults_for
+from assay.methods.catalogue import (
+    MAX_EXPERTS,
+    MAX_LEVELS,
+    MAX_PATHS,
+    MAX_PREFIX,
+    METHODS,
+    MIXTURES,
+    OUTER_KEYS,
+    OWN_KEYS,
+    defaults_for,
+)
 from assay.text import read_text
 
 MAX_JOB_FILE_BYTES = 1 << 20
@@ -69,6 +80,12 @@ class ModelTable(_Table):
     lora_rank: int | None = Field(default=None, ge=1)
     lora_alpha: Positive | None = None
     lora_dropout: Fraction = 0.0
+    replace: dict[str, PathName] = {}
+    """Folders for some of a mixture's experts, by their numbers."""
+
+    @property
+    def adapters(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"base", "name", "replace"}, exclude_defaults=True)
 
     @model_validator(mode="after")
     def _adapters_have_a_rank(self) -> Self:
@@ -134,6 +151,14 @@ class TrainingTable(_Table):
     )
     waves: int = Field(default=1, ge=1, le=64)
     activation_bits: Literal[32, 8] = 32
+    modules: list[Annotated[int, Field(ge=1, le=MAX_PATHS)]] | None = None
+    prefix: int = Field(default=32, ge=1, le=MAX_PREFIX)
+    retrain: Annotated[list[int], Field(max_length=MAX_EXPERTS)] | None = None
+
+    @property
+    def trained_lanes(self) -> list[int]:
+        """Counting from 0."""
+        return list(range(self.lanes)) if self.retrain is None else sorted({each - 1 for each in self.retrain})
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -177,9 +202,26 @@ class TrainingTable(_Table):
         return self
 
     @model_validator(mode="after")
+    def _is_a_mixture(self) -> Self:
+        kind, most = ("path", MAX_PATHS) if self.method == "dipaco" else ("expert", MAX_EXPERTS)
+        if self.modules is not None and not 2 <= len(self.modules) <= MAX_LEVELS:
+            raise ValueError(f"modules needs a number for each of 2 to {MAX_LEVELS} levels, such as [2, 2]")
+        paths = math.prod(self.modules) if self.modules else self.lanes
+        if self.method in MIXTURES and not 2 <= paths <= most:
+            raise ValueError(f'"{self.method}" has a lane for each of 2 to {most} {kind}s, not {paths:,}. Correct that')
+        if paths != self.lanes:
+            raise ValueError(f"modules makes {paths} paths, and each is a lane. Leave lanes out, or set it to {paths}")
+        if self.method == "dmoe" and self.top_k > self.lanes:
+            raise ValueError(f"top_k is more than the {self.lanes} experts. Lower it, or raise lanes")
+        if not all(1 <= each <= self.lanes for each in self.retrain or ()):
+            raise ValueError(f"retrain takes experts' numbers, from 1 to {self.lanes}. Correct it, or lanes")
+        return self
+
+    @model_validator(mode="after")
     def _is_a_pipeline(self) -> Self:
-        if self.cuts is not None and (len(self.cuts) != self.stages - 1 or self.cuts != sorted(set(self.cuts))):
-            raise ValueError(f"{self.stages} stages need {self.stages - 1} cuts, in rising order. Correct cuts")
+        parts, kind = (len(self.modules), "levels") if self.modules else (self.stages, "stages")
+        if self.cuts is not None and (len(self.cuts) != parts - 1 or self.cuts != sorted(set(self.cuts))):
+            raise ValueError(f"{parts} {kind} need {parts - 1} cuts, in rising order. Correct cuts")
         if self.accumulation % self.waves:
             raise ValueError(f"{self.waves} waves cannot share {self.accumulation} batches evenly. Change accumulation")
         return self
@@ -269,7 +311,18 @@ def parse_job(text: str, path: Path) -> JobFile:
     if job.training.batch_size * job.data.sequence_length > MAX_BATCH_TOKENS:
         limit = f"a batch may have {MAX_BATCH_TOKENS:,} tokens at most"
         raise job.error("training.batch_size", f"{limit}. Lower it, and raise accumulation")
+    _check_mixture(job)
     return job
+
+
+def _check_mixture(job: JobFile) -> None:
+    method, lanes = job.training.method, job.training.lanes
+    if method in MIXTURES and job.model.lora_rank is not None:
+        raise job.error("model.lora_rank", f'"{method}" trains every weight. Leave it out, or choose another method')
+    if job.model.replace and method != "dmoe":
+        raise job.error("model.replace", f'it does nothing in "{method}". Leave it out')
+    if not job.model.replace.keys() <= {str(each + 1) for each in range(lanes)}:
+        raise job.error("model.replace", f"its keys are experts' numbers, from 1 to {lanes}. Correct them, or lanes")
 
 
 def _explain(error: Any) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from assay.cache import Traced, cached
 from assay.data.corpus import Corpus, shuffled_passes, window_starts
@@ -14,6 +15,7 @@ from assay_engine.compiler.causal_lm import Batch, CausalLm
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
 from assay_engine.compiler.reductions import total_of_all
+from assay_engine.compiler.tracing import trace
 from assay_engine.encoding import encode_signature
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundle, DType, Signature, signature_of
@@ -21,32 +23,33 @@ from assay_engine.tensor import Array, Bundle, DType, Signature, signature_of
 
 class LanguageWorkload:
     def __init__(self, job: JobFile, model: Model, corpus: Corpus) -> None:
-        self._corpus, self._length, self._rows = corpus, job.data.sequence_length, job.training.batch_size
+        self.corpus, self.length, self.rows = corpus, job.data.sequence_length, job.training.batch_size
+        self.earlier, self.vocabulary = model.earlier, int(model.module.get_input_embeddings().num_embeddings)
         self.learner, self.data = CausalLm(model.module, corpus.is_packed), corpus.whole.bundle
-        self.place_count = corpus.split - self._length if corpus.stride == 1 else corpus.split // corpus.stride
+        self.place_count = corpus.split - self.length if corpus.stride == 1 else corpus.split // corpus.stride
         self.description = {
             "config": {key: each for key, each in model.module.config.to_dict().items() if key != "_name_or_path"},
             "tensors": [list(self.learner.weights), list(self.learner.constants)],
-            "adapters": job.model.model_dump(exclude={"base", "name"}),
-            "sequences": [self._length, corpus.is_packed, corpus.stride, self.place_count],
+            "adapters": job.model.adapters,
+            "sequences": [self.length, corpus.is_packed, corpus.stride, self.place_count],
         }
         self._loss_program: Program | None = None
 
     def check(self) -> None:
-        self.learner.check(self._length)
+        self.learner.check(self.length)
 
     def order(self, count: int, seed: int) -> Array:
-        if self._corpus.stride > 1:
+        if self.corpus.stride > 1:
             return shuffled_passes(self.place_count, count, seed)
-        return window_starts(self._corpus.split, self._length, count, seed)
+        return window_starts(self.corpus.split, self.length, count, seed)
 
     def batch(self, data: Sequence[Value], places: Value) -> Batch:
-        return self._windows(data, places * self._corpus.stride if self._corpus.stride > 1 else places)
+        return self._windows(data, places * self.corpus.stride if self.corpus.stride > 1 else places)
 
     def _windows(self, data: Sequence[Value], starts: Value) -> Batch:
         """Past the stream's end there is nothing to learn, as the mask reads 0."""
         tokens, loss_mask, positions = data
-        columns = starts.graph.iota(self._length, DType.I64)
+        columns = starts.graph.iota(self.length, DType.I64)
         window = starts.unsqueeze(-1) + columns
         in_window = positions.take(window).at_most(columns.to(DType.I32))
         return Batch(tokens.take(window), tokens.take(window + 1), loss_mask.take(window + 1), in_window)
@@ -55,18 +58,35 @@ class LanguageWorkload:
         return total_of_all(Batch(*batch).loss_mask.equals(0) ^ 1).to(DType.F32)
 
     def counts(self, places: Array) -> Array:
-        return self._corpus.train.counts(places * self._corpus.stride, self._length)
+        return self.corpus.train.counts(places * self.corpus.stride, self.length)
+
+    def target_losses(
+        self, weights: Sequence[Value], frozen: Sequence[Value], data: Sequence[Value], starts: Value
+    ) -> Value:
+        """The cross-entropy of each target of each window, whether it counts or not."""
+        learner, own = self.learner, self.learner.weights | self.learner.constants
+
+        def losses(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+            named = {name: given.to(own[name].dtype) for name, given in zip(own, tensors, strict=False)}
+            tokens, targets, _, positions = (each.long() for each in tensors[len(own) :])
+            options = {"use_cache": False, **({"position_ids": positions} if learner.is_packed else {})}
+            logits = torch.func.functional_call(learner.module, named, (tokens,), options).logits
+            return [-logits.log_softmax(-1).gather(-1, targets.unsqueeze(-1)).squeeze(-1)]
+
+        with learner.in_mode(training=False):
+            arguments = [*weights, *frozen[:-1], *self._windows(data, starts)]
+            return trace(losses, arguments, Precision.PRECISE, module=learner.module)[0]
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
         """The mean cross-entropy in nats, over consecutive windows of the held-out tokens."""
-        stream, frozen = self._corpus.held_out, frozen_bundle(self.learner)
+        stream, frozen = self.corpus.held_out, frozen_bundle(self.learner)
         total, count = 0.0, 0
-        for first in range(0, len(stream) - 1, self._rows * self._length):
-            starts = first + self._length * np.arange(self._rows, dtype=np.int64)
+        for first in range(0, len(stream) - 1, self.rows * self.length):
+            starts = first + self.length * np.arange(self.rows, dtype=np.int64)
             inputs = [weights, frozen, stream.bundle, [starts]]
             self._loss_program = self._loss_program or self._compile_loss(signature_of(inputs))
             backend.prepare(self._loss_program)
-            counted = stream.counted(starts, self._length)
+            counted = stream.counted(starts, self.length)
             total += float(backend.run(self._loss_program, [], inputs)[0][0]) * counted
             count += counted
         return total / max(count, 1)

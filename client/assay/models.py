@@ -2,7 +2,7 @@
 
 import codecs
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,13 @@ import tokenizers
 import torch
 import transformers
 
+from assay.errors import InputError
 from assay.exact_init import ExactInit
-from assay.jobfile import JobFile
+from assay.export import MIXTURE
+from assay.jobfile import JobFile, ModelTable, TrainingTable
 from assay.lora import with_adapters
+from assay.mixtures.folder import fill, read_mixture
+from assay.mixtures.mixture import Weighted
 
 _BYTE_VALUES = 256
 # No text holds it, so it can end a row.
@@ -21,6 +25,7 @@ _MAX_REASON = 400
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
 _OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.pkl", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
+_BOOKKEEPING = {"_name_or_path", "architectures", "dtype", "transformers_version", "use_cache"}
 # These two implementations have shapes that do not depend on the data.
 _OPTIONS = {
     "attn_implementation": "eager",
@@ -42,9 +47,71 @@ class Model:
     """None for a hub model."""
     name: str
     """On the hub, or else its folder's own."""
+    earlier: Weighted | None = None
+    """The mixture that the job starts from, if it does. The module is then its first expert."""
 
 
 def load_model(job: JobFile) -> Model:
+    if (job.resolve(job.model.base) / MIXTURE).is_file():
+        return _earlier_mixture(job)
+    for key, is_set in (("model.replace", job.model.replace), ("training.retrain", job.training.retrain is not None)):
+        if is_set:
+            raise job.error(key, 'it needs model.base to be the folder of a "dmoe" job. Name one, or leave this out')
+    return _load(job)
+
+
+def blank_model(folder: Path) -> tuple[Any, Any]:
+    """An export's architecture with weights that are yet to be filled, and its tokenizer."""
+    try:
+        with ExactInit(0):
+            module = _from_scratch(config := _config(str(folder), is_local=True))
+        module.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+        return module.eval(), _tokenizer(str(folder), config)
+    except Exception as error:  # As in `_load`.
+        raise InputError(f"{folder} does not load as a language model: {_reason(error)}. Correct its files") from error
+
+
+def _earlier_mixture(job: JobFile) -> Model:
+    folder, training = job.resolve(job.model.base).resolve(), job.training
+    try:
+        module, tokenizer = blank_model(folder)
+        earlier = read_mixture(folder, module)
+    except InputError as error:
+        raise job.error("model.base", str(error)) from error
+    mixture = earlier.mixture
+    if (mixture.method, training.method) != ("dmoe", "dmoe"):
+        remedy = "Save one member of it with `assay.load_mixture`, and start from that"
+        raise job.error("model.base", f'{folder} is a mixture, and only "dmoe" goes on from its own. {remedy}')
+    if training.lanes != len(mixture.paths):
+        raise job.error("training.lanes", f"{folder} has {len(mixture.paths)} experts. Set it to that")
+    if training.prefix != mixture.router.prefix:
+        raise job.error("training.prefix", f"{folder} is routed by {mixture.router.prefix} tokens. Set it to that")
+    _check_length(job, module)
+    model = Model(module, tokenizer, False, False, False, folder, folder.name)
+    for number, name in job.model.replace.items():
+        earlier = earlier.replacing(int(number) - 1, _replacement(job, name, model))
+    fill(module, earlier.member(0))
+    return replace(model, earlier=earlier)
+
+
+def _replacement(job: JobFile, name: str, model: Model) -> dict[str, Any]:
+    """All experts run one program, so they may differ only in their trained weights."""
+    if (job.resolve(name) / MIXTURE).is_file():
+        raise job.error("model.replace", f"{name} is a mixture. Save one member of it with `assay.load_mixture`")
+    try:
+        plain = {"model": ModelTable(base=name), "training": TrainingTable(seed=job.training.seed)}
+        other = _load(job.model_copy(update=plain))
+    except InputError as error:
+        raise job.error("model.replace", str(error).removeprefix(str(job.error("model.base", "")))) from error
+    ours, theirs = (each.module.config.to_dict() for each in (model, other))
+    unlike = [key for key in sorted({*ours, *theirs} - _BOOKKEEPING) if ours.get(key) != theirs.get(key)]
+    unlike += ["tokenizer"] * (model.tokenizer.get_vocab() != other.tokenizer.get_vocab())
+    if unlike:
+        raise job.error("model.replace", f"{name} has another {unlike[0]} than the mixture. Name a model like its own")
+    return {key: each.detach().numpy() for key, each in other.module.named_parameters() if each.requires_grad}
+
+
+def _load(job: JobFile) -> Model:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     folder = job.resolve(job.model.base)
@@ -59,16 +126,14 @@ def load_model(job: JobFile) -> Model:
             module = _from_scratch(config) if is_scratch else _pretrained(source, config)
         tokenizer = _byte_tokenizer() if reads_bytes else _tokenizer(source, config)
     except Exception as error:  # A bad configuration can raise anything, from deep inside the model's constructor.
-        reason = " ".join(str(error).split())[:_MAX_REASON].rstrip(".") or type(error).__name__
+        reason = _reason(error)
         remedy = "Correct its files" if is_local else f"Check the name, or make the folder {folder}"
         raise job.error("model.base", f"{source} does not load as a language model: {reason}. {remedy}") from error
 
     vocabulary = module.get_input_embeddings().num_embeddings
     if reads_bytes and (vocabulary < _BYTE_VALUES or (vocabulary > 2 * _BYTE_VALUES and not is_scratch)):
         raise job.error("model.base", f"{folder} has no tokenizer. Add one, or train on bytes with a vocab_size of 256")
-    longest = getattr(module.config, "max_position_embeddings", None)
-    if longest and job.data.sequence_length > longest:
-        raise job.error("data.sequence_length", f"the model reads {longest} tokens at most. Set it to that or less")
+    _check_length(job, module)
     if reads_bytes:
         module.generation_config.eos_token_id = _END_BYTE
     has_adapters = job.model.lora_rank is not None
@@ -76,6 +141,16 @@ def load_model(job: JobFile) -> Model:
         module = with_adapters(job, module, exactly)
     place, name = (Path(source), Path(source).name) if is_local else (None, source)
     return Model(module.eval(), tokenizer, reads_bytes, is_scratch, has_adapters, place, name)
+
+
+def _reason(error: Exception) -> str:
+    return " ".join(str(error).split())[:_MAX_REASON].rstrip(".") or type(error).__name__
+
+
+def _check_length(job: JobFile, module: Any) -> None:
+    longest = getattr(module.config, "max_position_embeddings", None)
+    if longest and job.data.sequence_length > longest:
+        raise job.error("data.sequence_length", f"the model reads {longest} tokens at most. Set it to that or less")
 
 
 def _is_local(job: JobFile, folder: Path) -> bool:

@@ -11,10 +11,12 @@ import torch
 
 from assay.export import ADAPTER_CONFIG, BASE, Package, json_bytes, weights_file_among
 from assay.home import scratch_folder
+from assay.mixtures.folder import files_of
+from assay.mixtures.mixture import Weighted
 from assay.models import Model
 
 
-def package_of(model: Model) -> Package:
+def package_of(model: Model, mixture: Weighted | None = None) -> Package:
     """It names no path on this machine, as it may be published."""
     with scratch_folder("package") as folder:
         model.tokenizer.save_pretrained(folder)
@@ -25,6 +27,8 @@ def package_of(model: Model) -> Package:
     names = {tensor.data_ptr(): name for name, tensor in reversed([*saved.items()])}
     trained = [names.pop(each.data_ptr()) for each in model.module.parameters() if each.requires_grad]
     fixed = {name: saved[name].contiguous() for name in names.values()}
+    if mixture:
+        files, trained = files | files_of(mixture.mixture), list(mixture.tensors)
     return Package(files | {weights_file_among(files): safetensors.torch.save(fixed)}, trained)
 
 

@@ -20,11 +20,19 @@ class Pieces:
         return model if isinstance(model, Pieces) else Pieces((model,))
 
     def split(self, tensors: Sequence[T]) -> list[list[T]]:
-        pieces: list[list[T]] = [[] for _ in self.outputs]
-        for home, each in zip(self.homes or [0] * len(tensors), tensors, strict=True):
-            pieces[home].append(each)
-        return pieces
+        return split(self.homes, tensors)
 
     def joined(self, pieces: Sequence[Sequence[T]]) -> list[T]:
-        left = list(map(iter, pieces))
-        return [next(left[home]) for home in self.homes] if self.homes else list(pieces[0])
+        return joined(self.homes, pieces)
+
+
+def split(homes: Sequence[int], tensors: Sequence[T]) -> list[list[T]]:
+    pieces: list[list[T]] = [[] for _ in range(max(homes, default=0) + 1)]
+    for home, each in zip(homes or [0] * len(tensors), tensors, strict=True):
+        pieces[home].append(each)
+    return pieces
+
+
+def joined(homes: Sequence[int], pieces: Sequence[Sequence[T]]) -> list[T]:
+    left = list(map(iter, pieces))
+    return [next(left[home]) for home in homes] if homes else list(pieces[0])

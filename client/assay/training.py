@@ -12,7 +12,6 @@ from assay.export import check_destination, export
 from assay.home import compile_cache
 from assay.jobfile import JobFile, JobLike, as_job
 from assay.local import run_plan
-from assay.packaging import package_of
 from assay_engine.backends import Backend, open_backend
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
@@ -68,7 +67,7 @@ def prepare(job: JobFile, out: Path | None, say: Say, screened: bool = False) ->
     say("Tracing the model, its gradient and its optimiser")
     compiled = compile_job(job, screened=screened)
     check_memory(compiled, psutil.virtual_memory().total)
-    parameters = sum(spec.count for spec in compiled.outcome.lanes.weight_specs)
+    parameters = sum(spec.count for spec in compiled.weight_specs)
     instructions = len(compiled.outcome.lanes.recipe.stages[1][0].instructions)
     say(f"{parameters:,} weights, {instructions:,} instructions a step, {len(compiled.plan.tasks):,} tasks")
     return compiled
@@ -84,7 +83,7 @@ def conclude(
     absences: Absences,
 ) -> TrainingReport:
     if out:
-        export(package_of(compiled.model), weights, root, out, compiled.model.folder, {"absences": absences})
+        export(compiled.package(), weights, root, out, compiled.model.folder, {"absences": absences})
     return TrainingReport(
         model_root=f"0x{root.hex()}",
         eval_loss_start=compiled.held_out_loss(backend, compiled.first_weights),

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from assay.export import ADAPTER_CONFIG, CARD_MARK
+from assay.export import ADAPTER_CONFIG, CARD_MARK, MIXTURE
 from assay.jobs.manifest import Manifest
 
 _HUB_NAME = re.compile(r"[\w.-]+(/[\w.-]+)?", re.ASCII)
@@ -16,6 +16,9 @@ def model_card(manifest: Manifest, provenance: Mapping[str, Any], model_root: st
     has_adapters = ADAPTER_CONFIG in manifest.files
     is_named = manifest.base_source == "hub" and _HUB_NAME.fullmatch(manifest.base)
     library, loader = ("peft", "AutoPeftModelForCausalLM") if has_adapters else ("transformers", "AutoModelForCausalLM")
+    call = f"{loader}.from_pretrained"
+    if MIXTURE in manifest.files:
+        library, loader, call = "assay", "load_mixture", "load_mixture"
     stated = {"base": manifest.base, "revision": manifest.base_revision, "rows": manifest.rows}
     stated |= {"tokens": manifest.tokens, "trained_tokens": manifest.trained_tokens, "data_root": manifest.data_root}
     state = "Its claims had settled" if provenance["is_settled"] else "**Its claims could still be challenged**"
@@ -25,7 +28,7 @@ def model_card(manifest: Manifest, provenance: Mapping[str, Any], model_root: st
         *("---", CARD_MARK, "", f"# {_code(manifest.name)}", ""),
         f"This model was trained {_SOURCES[manifest.base_source]} by job {provenance['job']} of an Assay network. "
         f"{state} when it was downloaded.",
-        *("", "```python", f"from {library} import {loader}", "", f'model = {loader}.from_pretrained(".")', "```", ""),
+        *("", "```python", f"from {library} import {loader}", "", f'model = {call}(".")', "```", ""),
         *("## On the chain", "", "To check these against the chain and replay the training, run `assay job verify .`"),
         *_table({"model_root": model_root, **provenance}),
         *(

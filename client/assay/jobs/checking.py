@@ -49,21 +49,19 @@ def check_job(job: JobLike, shown: int = 3) -> DataReport:
     """Reads the job file, its model and all its data. `shown` rows come back with their trained tokens marked."""
     job = as_job(job)
     sources = check_sources(job)
-    from assay.compiled import explained
+    from assay.compiled import check_model
     from assay.data.layout import lay_out
-    from assay.language import LanguageWorkload
     from assay.models import load_model
 
     model = load_model(job)
     corpus = lay_out(job, model, sources, shown)
-    with explained(job, corpus):
-        LanguageWorkload(job, model, corpus).check()
+    check_model(job, model, corpus)
     return report_on(job, model, sources, corpus)
 
 
 def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) -> DataReport:
     tally, training = corpus.tally, job.training
-    passes = training.lanes * training.rounds * training.steps * training.accumulation * training.batch_size
+    steps = len(training.trained_lanes) * training.rounds * training.steps
     cut = _listed(tally.truncated_rows, f"cut to {job.data.sequence_length:,} tokens", tally.truncated_at)
     dropped = _listed(tally.dropped_rows, "dropped, having no token to train on", tally.dropped_at)
     warnings = {
@@ -81,7 +79,7 @@ def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) ->
         held_out_tokens=tally.held_out_tokens,
         truncated_rows=tally.truncated_rows,
         dropped_rows=tally.dropped_rows,
-        passes=passes / tally.sequences,
+        passes=steps * training.accumulation * training.batch_size / tally.sequences,
         samples=tally.samples,
         from_scratch=model.is_scratch,
         warnings=[*(text for text, holds in warnings.items() if holds), *sources.warnings],

@@ -14,7 +14,6 @@ from assay.jobfile import JobFile
 from assay.jobs.checking import DataReport, report_on
 from assay.jobs.manifest import FILE, MAX_MANIFEST_BYTES, Manifest, Spot, stored
 from assay.json_files import first_fault
-from assay.packaging import package_of
 from assay.pieces import Pieces
 from assay_protocol.plan import Plan
 from assay_protocol.store import Store
@@ -40,7 +39,7 @@ def order_for(job: JobFile, sources: Sources, usual: builder.Scrutiny, say: Call
     scrutiny = replace(usual, **job.verification.model_dump(exclude_unset=True))
     say("Tracing the model, its gradient and its optimiser")
     compiled = compile_job(job, screened=scrutiny.share < 1, sources=sources)
-    package = package_of(compiled.model)
+    package = compiled.package()
     try:
         manifest = _manifest(compiled, package)
     except ValidationError as error:
@@ -58,10 +57,12 @@ def _encoded(manifest: Manifest) -> bytes:
 def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
     job, model, tally, blueprint = compiled.job, compiled.model, compiled.corpus.tally, compiled.blueprint
     losses, settings = dict(compiled.outcome.lanes.losses), job.training.settings
-    pieces, specs = Pieces.of(compiled.outcome.model), compiled.outcome.lanes.weight_specs
+    pieces, specs = Pieces.of(compiled.outcome.model), compiled.weight_specs
     lists = {key: ", ".join(f"{x:g}" for x in each) for key, each in settings.items() if isinstance(each, list)}
     settings |= {key: textwrap.shorten(each, 300) for key, each in lists.items()}
-    settings |= job.model.model_dump(exclude={"base", "name"}, exclude_defaults=True)
+    settings |= job.model.adapters
+    # Their numbers alone, as the folders are paths on this machine.
+    settings |= {"replace": ", ".join(job.model.replace)} if job.model.replace else {}
     default_name = f"{model.name.rpartition('/')[2]} on {job.resolve(job.data.train[0]).name}"
     return Manifest(
         name=job.model.name or default_name.encode(errors="replace").decode()[:100],

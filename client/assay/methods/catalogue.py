@@ -1,5 +1,6 @@
 """Each method's keys and defaults. It imports nothing heavy, as every command reads job files."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 MAX_UNSETTLED_ROUNDS = 8
 MAX_FAN_IN = 59
 """Of a task's 64 inputs, a merge needs one for its terms and up to four for its state."""
+MAX_LEVELS, MAX_PATHS, MAX_EXPERTS, MAX_PREFIX = 8, 256, MAX_FAN_IN, 1024
+MIXTURES = ("dipaco", "dmoe")
 
 _INNER = frozenset({"optimiser", "muon_rate_factor"})
 _NESTEROV = _INNER | {"bits", "outer_learning_rate", "outer_momentum"}
@@ -54,6 +57,12 @@ METHODS = {
         lambda x: x.steps * (x.waves * (2 * x.stages + 1) + x.stages),
         splits=True,
     ),
+    "dipaco": Method(_NESTEROV | {"modules", "cuts", "prefix"}, _OUTER | {"lanes": 4}, _WHOLE_BITS, splits=True),
+    "dmoe": Method(
+        _INNER | {"top_k", "prefix", "retrain", "grace_seconds"},
+        {"lanes": 4, "top_k": 2, "grace_seconds": 24 * 3600},
+        splits=True,
+    ),
 }
 UNSPLIT = [name for name, method in METHODS.items() if not method.splits]
 OUTER_KEYS = _NESTEROV - _INNER
@@ -69,4 +78,16 @@ def defaults_for(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if method == "swarm":
         defaults |= _OUTER if given.get("lanes", 1) != 1 else {}
         defaults |= {"stages": len(cuts) + 1} if isinstance(cuts := given.get("cuts"), list) and cuts else {}
+    if method == "dipaco":
+        defaults |= _grid(given.get("modules"), given.get("lanes", defaults["lanes"]))
     return defaults
+
+
+def _grid(modules: Any, lanes: Any) -> dict[str, Any]:
+    """Each follows from the other. Neither has been validated yet."""
+    if isinstance(modules, list) and all(type(each) is int for each in modules):
+        return {"lanes": min(max(math.prod(modules[:MAX_LEVELS]), 1), MAX_PATHS)}
+    if type(lanes) is int and 1 <= lanes <= MAX_PATHS:
+        first = max(each for each in range(1, math.isqrt(lanes) + 1) if lanes % each == 0)
+        return {"modules": [first, lanes // first]}
+    return {}

@@ -11,6 +11,7 @@ import numpy as np
 from assay.blueprint import Output, Recipe
 from assay.jobfile import TrainingTable
 from assay.methods.parts.timeline import Site, Timeline
+from assay.mixtures.mixture import Weighted
 from assay.pieces import Pieces
 from assay_engine.compiler.noise import KEY
 from assay_engine.tensor import Array
@@ -51,6 +52,8 @@ class Outcome:
     updates: list[Output]
     """What lanes publish for others."""
     lanes: Course
+    mixture: Weighted | None = None
+    """If the model is a mixture of the workload's and not that one itself: the mixture, as it is before training."""
 
 
 def learning_rates(training: TrainingTable) -> Array:

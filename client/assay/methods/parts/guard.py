@@ -26,7 +26,7 @@ class Limits:
     shares: Sequence[float] | None = None
     """Each lane's weight in the mean."""
 
-    def bundle(self, lanes: range) -> Bundle:
+    def bundle(self, lanes: Sequence[int]) -> Bundle:
         rows = ([1.0 if each is None else each[lane] for lane in lanes] for each in (self.sizes, self.shares))
         with np.errstate(over="ignore"):
             return [

@@ -15,13 +15,14 @@ from assay.methods.parts.optimisers import Gradient, Optimiser, optimiser_for
 from assay.methods.parts.screen import compile_screen
 from assay.methods.parts.step import compile_step, given_to, state_signature
 from assay.methods.parts.timeline import Beat, Site, Timeline
+from assay.pieces import split
 from assay_engine.backends import open_backend
 from assay_engine.compiler.folding import Folding
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.learner import Learner
 from assay_engine.program import Program
 from assay_engine.reference import ReferenceBackend
-from assay_engine.tensor import Bundle, DType, Spec, specs_of
+from assay_engine.tensor import Array, Bundle, DType, Spec, specs_of
 from assay_engine.validation import cost_of
 from assay_protocol.computation import with_presence
 from assay_protocol.plan import NO_SCREEN, Input
@@ -46,7 +47,7 @@ class Lanes(Course):
     """A task reads weights, a carry, its schedule, the data, the model's constants and perhaps one more input.
 
     It outputs what the method publishes, the carry, and its mean loss. The carry is the optimiser's state, and then
-    whatever the method keeps.
+    whatever the method keeps. Where the weights are in pieces, all but the first come last, as inputs and as outputs.
     """
 
     def __init__(
@@ -58,10 +59,13 @@ class Lanes(Course):
         optimiser: Optimiser | None = None,
         kept: Sequence[Spec] = (),
         extra: Sequence[Spec] = (),
+        shards: Array | None = None,
     ) -> None:
+        """`shards` are the places of the rows, where each lane has its own kind of data."""
         blueprint, workload, training = site.blueprint, site.workload, site.training
         super().__init__(site, timeline or Timeline(site))
-        self._blueprint = blueprint
+        self._blueprint, homes = blueprint, exchanges[0].homes
+        self.places = self.places if shards is None else shards
         self._sends_gradients = isinstance(optimiser, Gradient)
         self._optimiser = optimiser or optimiser_for(training, workload.learner)
         self._most_steps = max(len(beat.steps) for beat in self.timeline.beats)
@@ -70,7 +74,8 @@ class Lanes(Course):
         self._state = state_signature(self.weight_specs, training, self._optimiser)
         self.carry_specs = (*self._state[1], *kept)
         fixed = map(specs_of, (self._schedule(self.timeline.beats[0], 0, 1), workload.data, frozen))
-        self._inputs = with_presence((self.weight_specs, self.carry_specs, *fixed, *[tuple(extra)] * bool(extra)))
+        first, *others = map(tuple, split(homes, self.weight_specs))
+        self._inputs = with_presence((first, self.carry_specs, *fixed, *others, *[tuple(extra)] * bool(extra)))
         step = compile_step(workload, training, self._optimiser, self._inputs)
         self._step, folded = step.program, folded_bundle(step.folding, frozen)
         self._screens = [NO_SCREEN] * len(exchanges)
@@ -78,12 +83,13 @@ class Lanes(Course):
         added: list[int] = []
         for number, exchange in enumerate(exchanges if site.screened and not self._sends_gradients else ()):
             task = (*self._inputs, *self._end(exchange).result_signature)
-            screen = compile_screen(workload, training, exchange, number, step.folding, task)
+            screen = compile_screen(workload, training, exchange, number, step.folding, task, shards is not None)
             self._screens[number], added = blueprint.program(screen.program), screen.added
             self._step = replace(step.program, inputs=screen.program.inputs[: len(self._inputs)])
         self._inputs, self.gradient_indices = self._step.inputs, step.gradient_indices
 
-        self.first_weights, self._fresh_carry = blueprint.constant(weights), blueprint.zeros(self.carry_specs)
+        self.first_pieces = list(map(blueprint.constant, split(homes, weights)))
+        self.first_weights, self._fresh_carry = self.first_pieces[0], blueprint.zeros(self.carry_specs)
         self._constants = [*map(blueprint.constant, (workload.data, [*folded, *(frozen[index] for index in added)]))]
         self._ends = [(self._begin(each), self._end(each)) for each in exchanges]
         self._recipes: dict[tuple[int, int], Recipe] = {}
@@ -119,19 +125,25 @@ class Lanes(Course):
         self, beat: Beat, lane: int, weights: Input, *extra: Input, exchange: int = 0, steps: int | None = None
     ) -> Output:
         """With fewer `steps` than the beat's, the task skips evenly through its learning rates."""
+        (published,) = self.train_pieces(beat, lane, weights, *extra, exchange=exchange, steps=steps)
+        return published
+
+    def train_pieces(
+        self, beat: Beat, lane: int, weights: Input, *extra: Input, exchange: int = 0, steps: int | None = None
+    ) -> list[Output]:
         steps = steps or len(beat.steps)
         batches, (begin, end) = steps * self._training.accumulation, self._ends[exchange]
         if (exchange, steps) not in self._recipes:
             self._recipes[exchange, steps] = self._blueprint.recipe([(begin, 1), (self._step, batches), (end, 1)])
         schedule = self._schedule(beat, lane, steps)
         inputs = [weights, self.carry(lane), self._blueprint.constant(schedule), *self._constants, *extra]
-        published, self.carries[lane], loss = self.timeline.task(
+        published, self.carries[lane], loss, *more = self.timeline.task(
             beat, f"lane {lane + 1}", lane, self._recipes[exchange, steps], inputs, screen=self._screens[exchange]
         )
         self.tasks.append(loss.task)
         self.losses.append(loss)
         self.trained.append(schedule[0][:batches])
-        return published
+        return [published, *more]
 
     def _schedule(self, beat: Beat, lane: int, steps: int) -> Bundle:
         """Each batch's rows, each step's learning rate, and the key of the task's random numbers.
@@ -147,10 +159,12 @@ class Lanes(Course):
     def _begin(self, exchange: Exchange) -> Program:
         graph, moments = Graph((), self._inputs), len(self._state[1])
         progress = [graph.full(0, spec.dtype, spec.shape) for spec in self._state[2]]
-        return graph.finish([exchange.begin(given_to(graph.inputs, moments)), graph.inputs[1][:moments], progress])
+        weights = exchange.begin(given_to(graph.inputs, moments, exchange.homes))
+        return graph.finish([weights, graph.inputs[1][:moments], progress])
 
     def _end(self, exchange: Exchange) -> Program:
         graph = Graph(self._state, self._inputs)
         weights, moments, (done, loss_sum, *_) = graph.state
-        published, kept = exchange.end(given_to(graph.inputs, len(moments)), weights)
-        return graph.finish([published, [*moments, *kept], [loss_sum / done.to(DType.F32)]])
+        published, kept = exchange.end(given_to(graph.inputs, len(moments), exchange.homes), weights)
+        first, *more = exchange.outputs(published)
+        return graph.finish([first, [*moments, *kept], [loss_sum / done.to(DType.F32)], *more])

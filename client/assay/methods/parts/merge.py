@@ -65,11 +65,15 @@ class Merge:
         state: Signature,
         rule: Rule,
         remembers: bool = False,
+        lanes: Sequence[int] = (),
     ) -> None:
-        """One that `remembers` says which updates it saw, so that a later one can take the rest."""
+        """One that `remembers` says which updates it saw, so that a later one can take the rest.
+
+        It merges every lane, unless it is given some `lanes`.
+        """
         self._blueprint, self._timeline, self._codec, self._wire = site.blueprint, timeline, codec, wire
-        self._lanes, self._remembers = range(site.training.lanes), remembers
-        self._groups = _groups(site.training.lanes, site.fan_in)
+        self._lanes, self._remembers = lanes or range(site.training.lanes), remembers
+        self._groups = [self._lanes[each.start : each.stop] for each in _groups(len(self._lanes), site.fan_in)]
         self._absent = site.blueprint.zeros(wire).root
         self.seen: list[Output] = []
         """For each task that read updates in the last merge written, which of them had arrived."""

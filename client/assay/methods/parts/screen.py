@@ -36,38 +36,52 @@ class Screen:
 
 
 def compile_screen(
-    workload: Workload, training: TrainingTable, exchange: Exchange, number: int, folding: Folding, task: Signature
+    workload: Workload,
+    training: TrainingTable,
+    exchange: Exchange,
+    number: int,
+    folding: Folding,
+    task: Signature,
+    own_rows: bool = False,
 ) -> Screen:
     """`task` is a lane task's inputs, with the constants not yet folded, its presence flags and its outputs.
 
-    `number` tells the method's exchanges apart.
+    `number` tells the method's exchanges apart. With `own_rows` it draws from the task's rows and not from all, as an
+    honest update for one shard of the data may well be worse on the others.
     """
 
     def build() -> Traced:
         try:
             # Three losses, for the price of two batches.
-            unfolded = _unfolded(workload, training, exchange, task, rows=max(2 * training.batch_size // 3, 1))
+            unfolded = _unfolded(workload, training, exchange, task, max(2 * training.batch_size // 3, 1), own_rows)
         except UnsupportedModelError:
             # A builder's loss may be written for one size of batch.
-            unfolded = _unfolded(workload, training, exchange, task, rows=training.batch_size)
+            unfolded = _unfolded(workload, training, exchange, task, training.batch_size, own_rows)
         program, added = folding.share(unfolded, FROZEN_INPUT)
         validate(program)
         return Traced([program], [added])
 
     folded = [folding.kept, folding.derivation and program_root(folding.derivation).hex()]
     options = training.model_dump(include={"method", "precision", "bits", "top_k", "fragments"})
+    options |= {"homes": exchange.homes, "own_rows": own_rows}
     description = ["screen", workload.description, options, number, folded, encode_signature(task).hex()]
     traced = build() if workload.description is None else cached(description, build)
     return Screen(traced.programs[0], traced.indices[0])
 
 
-def _unfolded(workload: Workload, training: TrainingTable, exchange: Exchange, task: Signature, rows: int) -> Program:
+def _unfolded(
+    workload: Workload, training: TrainingTable, exchange: Exchange, task: Signature, rows: int, own_rows: bool
+) -> Program:
     graph = Graph((), (*task, (SCREEN_KEY,)))
-    *inputs, published, _, _, (key,) = graph.inputs
-    start, carry, _, data, frozen, *_ = inputs
+    outputs = 3 + max(exchange.homes, default=0)
+    inputs, (published, _, _, *more, (key,)) = graph.inputs[: -outputs - 1], graph.inputs[-outputs - 1 :]
+    _, carry, (places, *_), data, frozen, *_ = inputs
+    count = math.prod(places.shape) if own_rows else workload.place_count
+    drawn = Noise(key).integers((rows,), count)
     # Every loss sees the same rows, so most of the luck of the draw cancels.
-    batch = workload.batch(data, Noise(key).integers((rows,), workload.place_count))
-    end = exchange.implied(given_to(inputs, len(carry)), published)
+    batch = workload.batch(data, places.reshape((count,)).take(drawn) if own_rows else drawn)
+    given = given_to(inputs, len(carry), exchange.homes)
+    start, end = given.weights, exchange.implied(given, [x for each in (published, *more) for x in each])
     # Random first weights are nearly symmetric, so an update and its negation can both end at a lower loss. Only
     # the negation starts uphill.
     nearby = [old + (new - old) * _NEARBY_SHARE for old, new in zip(start, end, strict=True)]

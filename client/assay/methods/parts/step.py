@@ -8,7 +8,8 @@ from assay.jobfile import TrainingTable
 from assay.methods.parts.codecs import chosen
 from assay.methods.parts.exchange import Given
 from assay.methods.parts.optimisers import Optimiser
-from assay.methods.parts.workload import Workload
+from assay.methods.parts.workload import Workload, weight_specs
+from assay.pieces import joined
 from assay_engine.compiler.folding import Folding, fold_constants
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
@@ -34,9 +35,11 @@ class Step:
         return self.folding.program
 
 
-def given_to(inputs: Sequence[Sequence[Value]], moments: int) -> Given:
+def given_to(inputs: Sequence[Sequence[Value]], moments: int, homes: Sequence[int] = ()) -> Given:
     """From a lane task's inputs, with their presence flags. The first `moments` of the carry are the optimiser's."""
     weights, carry, (_, rates, _), _, _, *extra, _ = inputs
+    if homes:
+        return Given(joined(homes, [weights, *extra]), carry[moments:], (), rates.at(0, 0))
     return Given(weights, carry[moments:], extra[0] if extra else (), rates.at(0, 0))
 
 
@@ -78,7 +81,7 @@ def _unfolded(
     workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature
 ) -> tuple[Program, list[int]]:
     """With the instructions behind the loss and the gradients."""
-    graph = Graph(state_signature(inputs[0], training, optimiser), inputs)
+    graph = Graph(state_signature(weight_specs(workload), training, optimiser), inputs)
     weights, carry, (done, loss_sum, *sums) = graph.state
     _, _, (places, rates, task_key), data, frozen, *_ = graph.inputs
     batch, loss, gradients = batch_gradient(workload, training, weights, done, places, task_key, data, frozen)

@@ -11,9 +11,9 @@ from assay.blueprint import Blueprint, Output, Recipe
 from assay.errors import InputError
 from assay.jobfile import TrainingTable
 from assay.methods.catalogue import MAX_UNSETTLED_ROUNDS
-from assay.methods.parts.workload import Workload
+from assay.methods.parts.workload import Workload, weight_specs
 from assay_engine.merkle import Root
-from assay_engine.tensor import DType, Spec
+from assay_engine.tensor import Spec
 from assay_protocol.plan import NO_SCREEN, Input
 
 # Stakes grow with it, and a beat of one step pays little.
@@ -39,7 +39,7 @@ class Site:
     @cached_property
     def specs(self) -> tuple[Spec, ...]:
         """Of the trained weights."""
-        return tuple(Spec(DType.F32, tuple(each.shape)) for each in self.workload.learner.weights.values())
+        return weight_specs(self.workload)
 
 
 class Beat(NamedTuple):
@@ -74,7 +74,7 @@ class Timeline:
         self,
         beat: Beat,
         name: str,
-        lanes: int | range,
+        lanes: int | Sequence[int],
         recipe: Recipe,
         inputs: Sequence[Input],
         *,
@@ -82,7 +82,7 @@ class Timeline:
         patience_s: int | None = None,
         screen: Root = NO_SCREEN,
     ) -> list[Output]:
-        """A task of one lane, or a merge over a range of them.
+        """A task of one lane, or a merge over some of them.
 
         It waits for the last merge of eight rounds or 32 beats ago to settle, or for its own lane if there was none.
         That caps what one conviction can void.

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
-from assay_engine.tensor import Array, Bundle
+from assay_engine.tensor import Array, Bundle, DType, Spec
 
 
 class Workload(Protocol):
@@ -36,3 +36,7 @@ class Workload(Protocol):
 
     def counts(self, places: Array) -> Array:
         """How many of those terms the row at each place has."""
+
+
+def weight_specs(workload: Workload) -> tuple[Spec, ...]:
+    return tuple(Spec(DType.F32, tuple(each.shape)) for each in workload.learner.weights.values())

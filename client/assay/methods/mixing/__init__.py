@@ -1,0 +1,1 @@
+"""What `dipaco` and `dmoe` are made of: routed data, the gate, and the held-out loss of a mixture."""
