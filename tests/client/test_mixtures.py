@@ -28,14 +28,14 @@ from assay_engine.commitments import bundle_root
 from assay_engine.compiler.learner import Learner
 from assay_engine.reference import ReferenceBackend
 from assay_engine.validation import signature_bytes
-from assay_protocol.computation import Computation, ExactMachine
+from assay_protocol.computation import ExactMachine
 from assay_protocol.plan import Need, Origin
 from data_jobs import corpus_of, data_job, jsonl
 from tiny_jobs import CONFIG, TEXT, write_job
 
 BACKEND = ReferenceBackend()
 REFERENCE = ExactMachine(BACKEND)
-GPT2 = {"model_type": "gpt2", "vocab_size": 256, "n_embd": 16, "n_layer": 3, "n_head": 2, "n_positions": 16}
+GPT2 = {"model_type": "gpt2", "vocab_size": 256, "n_embd": 16, "n_layer": 3, "n_head": 2, "n_positions": 17}
 SHORT = {"steps": 2, "prefix": 6, "data": {"held_out": 0.02}}
 DIPACO, DMOE = SHORT | {"method": "dipaco"}, SHORT | {"method": "dmoe", "lanes": 3}
 
@@ -147,6 +147,7 @@ def test_dipaco_is_stock_adamw_on_each_path_and_stock_nesterov_on_each_module(pa
     assert distance(paths, paths.model.tensors, expected) < 0.02
 
 
+@pytest.mark.full
 def test_a_module_is_merged_over_the_paths_that_came(paths):
     ours = paths.run(absences=paths.without("round 1, lane 3"), out="late").tensors
     expected = plain_dipaco(paths, (2, 2), head_or_not, late=[(0, 2)])
@@ -207,7 +208,7 @@ def test_the_gate_is_stock_adam_on_the_mixtures_loss(experts):
     assert np.allclose(gate_of(experts.model), plain_gate(experts, [True] * 3), atol=0.02)
 
 
-@pytest.mark.parametrize("fate", ["is late", "diverges"])
+@pytest.mark.parametrize("fate", ["is late", pytest.param("diverges", marks=pytest.mark.full)])
 def test_a_missing_expert_is_left_out_of_the_mixture(experts, fate):
     last = experts.blueprint.tasks[experts.blueprint.labels.index("round 2, lane 2")].inputs[2].root
     ruin = Poisoner(REFERENCE, math.nan, lambda x: len(x.inputs) > 2 and bundle_root(x.inputs[2]) == last)
@@ -221,6 +222,7 @@ def test_a_missing_expert_is_left_out_of_the_mixture(experts, fate):
     assert loaded_loss(experts, "fewer") == pytest.approx(experts.loss(model), abs=1e-3)
 
 
+@pytest.mark.full
 def test_a_mixture_with_no_expert_has_no_loss_and_does_not_load(experts):
     model = experts.run(absences=experts.without(*(f"round 2, lane {each} answer" for each in (1, 2, 3))), out="none")
     assert math.isnan(experts.loss(model))
@@ -239,12 +241,13 @@ def test_the_loader_has_the_reported_loss(request, name):
 @pytest.mark.full
 @pytest.mark.parametrize("method", ["swarm", "dipaco", "dmoe"])
 def test_job_run_reports_the_loss_of_what_it_exports(tmp_path, method):
-    report = assay.run_job(write_job(tmp_path, method=method, steps=2), tmp_path / "out", "reference")
+    options = {"dipaco": DIPACO, "dmoe": DMOE}.get(method, {"method": method, "steps": 1, "data": SHORT["data"]})
+    report = assay.run_job(write_job(tmp_path, **options), tmp_path / "out", "reference")
     if method == "swarm":
         stock = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "out")
     model = (lambda x: stock(x).logits.log_softmax(-1)) if method == "swarm" else assay.load_mixture(tmp_path / "out")
     tokens = np.frombuffer(TEXT.encode(), np.uint8).copy()
-    assert report.eval_loss_end == pytest.approx(loss_of(model, tokens[-(len(tokens) // 10) :]), abs=1e-4)
+    assert report.eval_loss_end == pytest.approx(loss_of(model, tokens[-(len(tokens) // 50) :]), abs=1e-4)
 
 
 @pytest.mark.parametrize(("name", "mixed"), [("paths", 1), ("experts", 2)])
@@ -296,19 +299,24 @@ def test_no_task_holds_more_than_one_path_or_expert(paths, experts):
 
 @pytest.mark.full
 @pytest.mark.parametrize("options", [DIPACO, DMOE], ids=["dipaco", "dmoe"])
-def test_a_screen_passes_honest_work_and_flags_its_negation(tmp_path, options):
-    job = load_job(write_job(tmp_path, **options | {"steps": 8, "rounds": 1, "batch_size": 12}))
-    blueprint = compile_job(job, screened=True).blueprint
-    task = blueprint.tasks[0]
-    inputs = [blueprint.constants[each.root] for each in task.inputs]
-    computation = Computation.of(blueprint.recipes[task.recipe].stages, inputs, presence=-1)
-    honest = REFERENCE.advance(computation, [], range(computation.steps))
+def test_a_screen_judges_an_update_on_its_lanes_own_rows(tmp_path, options):
+    job = compile_job(load_job(write_job(tmp_path, **options | {"steps": 4, "batch_size": 6})), screened=True)
+    blueprint, made = job.blueprint, {}
+    run_plan(blueprint, REFERENCE, job.outcome.model, lambda task, outputs: made.update({task.index: outputs}))
+    task = blueprint.tasks[blueprint.labels.index("round 2, lane 2")]
+    inputs = [
+        made[x.source][x.output] if x.origin is Origin.OUTPUT else blueprint.constants[x.root] for x in task.inputs
+    ]
+    honest = made[task.index]
     if options is DIPACO:
         false = [[-x for x in honest[0]], *honest[1:3], [-x for x in honest[3]]]
     else:
         false = [[2 * old - new for old, new in zip(inputs[0], honest[0], strict=True)], *honest[1:]]
+    # All other rows become a byte that training has made less likely.
+    (tokens, *rest), own = inputs[3], inputs[2][0].reshape(-1, 1) + np.arange(17)
+    inputs[3] = [np.where(np.isin(np.arange(len(tokens)), own), tokens, 255), *rest]
     for key, (outputs, is_harmful) in product(range(3), [(honest, 0), (false, 1)]):
-        given = [*computation.inputs, *outputs, [np.array([key, 7], np.int32)]]
+        given = [*inputs, [np.ones(len(inputs), np.int8)], *outputs, [np.array([key, 7], np.int32)]]
         assert BACKEND.run(blueprint.programs[task.screen], [], given)[0][0] == is_harmful
 
 
@@ -348,18 +356,15 @@ def test_an_expert_that_was_missing_stays_out_until_it_is_trained(experts, going
 
 @pytest.mark.full
 def test_an_expert_is_replaced_with_no_training_and_the_gate_learns_what_it_is_worth(experts, going_on, tmp_path):
-    job = replacing(write_job(tmp_path, **going_on(), retrain=[]), 3, tmp_path / "model")
-    report = assay.run_job(job, tmp_path / "out", "reference")
-    model, tokens = assay.load_mixture(tmp_path / "out"), experts.windows(np.arange(0, 3000, 50))
+    tokens = experts.windows(np.arange(0, 3000, 50))
+    share, best = assay.load_mixture(experts.folder / "out").shares(tokens).mean((0, 1)).max(0)
+    job = replacing(write_job(tmp_path, **going_on(), retrain=[]), int(best) + 1, tmp_path / "model")
+    report, model = assay.run_job(job, tmp_path / "out", "reference"), assay.load_mixture(tmp_path / "out")
+    untrained = {name: x.detach().numpy() for name, x in model.member(int(best) + 1).named_parameters()}
+    assert is_same(untrained, experts.outcome.mixture.member(0))
     assert report.tokens_trained == assay.check_job(job).passes == 0
     assert report.eval_loss_end < report.eval_loss_start
-    assert is_same(
-        {name: x.detach().numpy() for name, x in model.member(3).named_parameters()}, experts.outcome.mixture.member(2)
-    )
-    assert (
-        model.shares(tokens)[..., 2].mean()
-        < assay.load_mixture(experts.folder / "out").shares(tokens)[..., 2].mean() / 4
-    )
+    assert model.shares(tokens)[..., best].mean() < share / 4
 
 
 def test_a_job_that_cannot_go_on_from_a_folder_is_refused(paths, going_on, tmp_path):
@@ -407,9 +412,11 @@ def test_rows_are_routed_by_their_own_tokens_and_not_by_their_padding(tmp_path):
         assay.check_job(data_job(tmp_path, "rows.jsonl", rows, length=32, more=more))
     job = load_job(data_job(tmp_path, "rows.jsonl", rows, "packing = false", 32, more))
     corpus = corpus_of(job.path)
-    _, places = route(LanguageWorkload(job, load_model(job), corpus), job.training)
+    router, places = route(LanguageWorkload(job, load_model(job), corpus), job.training)
     for lane in range(2):
-        assert np.bincount(corpus.whole.tokens[32 * places[:, :, lane]].ravel()).max() > 0.85 * places[:, :, lane].size
+        for place in np.unique(places[:, :, lane]):
+            row = corpus.whole[32 * place : 32 * place + 32]
+            assert router.scores(row.tokens[None, : row.positions.max() + 1])[0, -1].argmax() == lane
 
 
 @pytest.mark.parametrize(
@@ -477,6 +484,7 @@ def test_a_damaged_folder_is_refused(experts, tmp_path):
         ("router.safetensors", b"", "missing or damaged"),
         ("mixture.safetensors", save({k: x for k, x in tensors.items() if k != "gate.expert2"}), "of its gate"),
         ("mixture.safetensors", save({**tensors, "expert3.lm_head.weight": np.ones(1)}), "gives member 3"),
+        ("mixture.safetensors", save({**tensors, "gate.expert1": np.full(3, np.nan, np.float32)}), "of its gate"),
         ("config.json", b"{", "does not load"),
     ]:
         shutil.copytree(experts.folder / "out", tmp_path, dirs_exist_ok=True)

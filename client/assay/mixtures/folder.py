@@ -54,7 +54,8 @@ def read_mixture(folder: Path, module: torch.nn.Module) -> Weighted:
     for number in range(len(mixture.paths)):
         if {name: (x.shape, x.dtype) for name, x in stored.member(number).items()} != wanted:
             raise InputError(f"{fault} that config.json gives member {number + 1}. {_REMEDY}")
-    if any(name not in tensors or tensors[name].shape != (len(FIRST_GATE),) for name in mixture.gates):
+    gates = [tensors.get(name, np.zeros(0)) for name in mixture.gates]
+    if any(x.shape != (len(FIRST_GATE),) or not np.isfinite(x).all() for x in gates):
         raise InputError(f"{fault} of its gate. {_REMEDY}")
     fixed = {name: x for name, x in module.state_dict().items() if name in tensors}
     if any(tensors[name].shape != x.shape for name, x in fixed.items()):
