@@ -50,9 +50,9 @@ def read_mixture(folder: Path, module: torch.nn.Module) -> Weighted:
     """Every member must fit `module`, which gets the tensors that no member trains."""
     mixture, tensors = _read_design(folder), _read_tensors(folder / MIXTURE_WEIGHTS)
     stored, fault = Weighted(mixture, tensors), f"{folder / MIXTURE_WEIGHTS} does not have the tensors"
-    wanted = {name: (tuple(x.shape), np.float32) for name, x in module.named_parameters() if x.requires_grad}
+    wanted = {name: (tuple(x.shape), "float32") for name, x in module.named_parameters() if x.requires_grad}
     for number in range(len(mixture.paths)):
-        if {name: (x.shape, x.dtype) for name, x in stored.member(number).items()} != wanted:
+        if {name: (x.shape, x.dtype.name) for name, x in stored.member(number).items()} != wanted:
             raise InputError(f"{fault} that config.json gives member {number + 1}. {_REMEDY}")
     gates = [tensors.get(name, np.zeros(0)) for name in mixture.gates]
     if any(x.shape != (len(FIRST_GATE),) or not np.isfinite(x).all() for x in gates):

@@ -61,8 +61,8 @@ class Weighted:
     @cached_property
     def _gate(self) -> Array:
         """Paths have none of their own."""
-        rows = [self.tensors[name] for name in self.mixture.gates] or [FIRST_GATE] * len(self.mixture.paths)
-        return np.array(rows, np.float64).T
+        rows = [self.tensors[name] for name in self.mixture.gates]
+        return np.array(rows or [FIRST_GATE] * len(self.mixture.paths), np.float64).T
 
     @property
     def answered(self) -> Array:
