@@ -62,7 +62,7 @@ class Weighted:
     def _gate(self) -> Array:
         """Paths have none of their own."""
         rows = [self.tensors[name] for name in self.mixture.gates]
-        return np.array(rows or [FIRST_GATE] * len(self.mixture.paths), np.float64).T
+        return np.array(rows or np.tile(FIRST_GATE, (len(self.mixture.paths), 1)), np.float64).T
 
     @property
     def answered(self) -> Array:
