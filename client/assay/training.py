@@ -38,6 +38,7 @@ def run_job(
     threads: int = 1,
     say: Say = lambda _: None,
     order: str | Path | None = None,
+    devices: int = 1,
 ) -> TrainingReport:
     """Runs the whole plan on this machine, with no chain. A network with no fault gives the same bits.
 
@@ -45,7 +46,7 @@ def run_job(
     """
     job, out, record = as_job(job), Path(out) if out else None, read_record(Path(order)) if order else None
     absences = record.absences if record else {}
-    engine = open_backend(backend, threads, compile_cache())
+    engine = open_backend(backend, threads, compile_cache(), devices)
     compiled = prepare(job, out, say)
     check_absences(absences, compiled.plan)
     losses = dict(compiled.outcome.lanes.losses)

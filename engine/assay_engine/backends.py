@@ -15,6 +15,7 @@ from assay_engine.selftest import failures
 from assay_engine.tensor import Bundles
 
 BACKENDS = ("reference", "cpu", "torch", "cuda", "auto")
+MAX_DEVICES = 16
 
 # The drivers of NVIDIA, of AMD, and of any GPU under WSL.
 _GPU_DRIVERS = (Path("/dev/nvidiactl"), Path("/dev/kfd"), Path("/dev/dxg"))
@@ -33,10 +34,17 @@ class Backend(Protocol):
         """
 
 
-def open_backend(name: str, threads: int = 1, cache: Cache | None = None) -> Backend:
+def open_backend(name: str, threads: int = 1, cache: Cache | None = None, devices: int = 1) -> Backend:
+    """With several `devices`, each has a process that opens this back end and holds part of the state."""
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose {' or '.join(BACKENDS)}")
+    if not 1 <= devices <= MAX_DEVICES:
+        raise BackendError(f"a back end runs on 1 to {MAX_DEVICES} devices, and not on {devices}")
     require_exact_mode()
+    if devices > 1:
+        from assay_engine.sharded.backend import ShardedBackend
+
+        return ShardedBackend(name, devices, threads, cache)
     match name:
         case "reference":
             return ReferenceBackend()

@@ -66,9 +66,14 @@ class Worker:
         return self.question is not None and now > min(self._hangs_at, self._ends_at)
 
     def memory_bytes(self) -> int:
+        """With that of its ranks."""
+        total = 0
         with suppress(psutil.Error):
-            return psutil.Process(self._process.pid).memory_info().rss if self._process else 0
-        return 0
+            if self._process is not None:
+                worker = psutil.Process(self._process.pid)
+                for process in (worker, *(worker.children() if self._settings.devices > 1 else ())):
+                    total += process.memory_info().rss
+        return total
 
     def kill(self, reason: str = "") -> None:
         """Its end comes back as a reply."""

@@ -78,7 +78,7 @@ class Survey(Question[Plan]):
             if kind not in demands:
                 stages = bench.stages(task.recipe, self.catalogue)
                 _check_programs(task, stages)
-                demands[kind] = demand_of(stages, task.segments)
+                demands[kind] = bench.capacity.demand_of(stages, task.segments)
             if plan.is_for(self.stage, task.index):
                 _check_room(task, demands[kind], bench)
             self._check_demand(task, demands[kind], self.keep_s * (task.index in plan.results), bench)

@@ -11,6 +11,7 @@ from assay_engine.encoding import encode_signature
 from assay_engine.errors import AssayError
 from assay_engine.merkle import Root
 from assay_engine.program import Program
+from assay_engine.sharded.division import ranks_bytes
 from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
 from assay_engine.validation import signature_bytes
 from assay_protocol.computation import Computation, Machine, Stages
@@ -18,7 +19,7 @@ from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import decode_recipe
 from assay_protocol.player import Player
-from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND
+from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, Demand, demand_of
 from assay_protocol.records import Attempt
 from assay_protocol.rules import sources_of
 from assay_protocol.snapshot import Snapshot
@@ -79,6 +80,13 @@ class Capacity:
     """The longest that it may be off."""
     speed: Callable[[], float] = lambda: LEAST_UNITS_PER_SECOND
     """In units of work a second."""
+    devices: int = 1
+
+    def demand_of(self, stages: Stages, segments: int) -> Demand:
+        """Ranks come on top of their worker, which still holds the whole state, and traces a disputed step alone."""
+        demand = demand_of(stages, segments)
+        added_bytes = ranks_bytes([program for program, _ in stages], self.devices) if self.devices > 1 else 0
+        return replace(demand, memory_bytes=demand.memory_bytes + added_bytes)
 
     def seconds_for(self, work: int) -> int:
         return math.ceil(work / min(self.speed(), LEAST_UNITS_PER_SECOND)) + self.away_s

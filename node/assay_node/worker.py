@@ -37,6 +37,7 @@ class WorkerSettings(BaseModel):
     memory_bytes: int
     backend: str = "auto"
     threads: int = 1
+    devices: int = 1
     ipfs_patience_s: float = 20
     pin_label: str = ""
     disk_bytes: int = 1 << 62
@@ -54,7 +55,8 @@ class _LateBackend:
     """A worker that only fetches needs no self-test, and none of a GPU's memory."""
 
     def __init__(self, settings: WorkerSettings) -> None:
-        self._open = cache(lambda: open_backend(settings.backend, settings.threads, DiskCache(settings.cache)))
+        kept = DiskCache(settings.cache)
+        self._open = cache(lambda: open_backend(settings.backend, settings.threads, kept, settings.devices))
 
     def prepare(self, program: Program) -> None:
         self._open().prepare(program)
@@ -103,9 +105,8 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
     machine = PacedMachine(machine_from(exact), lambda pulse: send(PULSE + json.dumps(pulse).encode()))
     ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
     store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES, ThreadPoolExecutor(2))
-    bench = Workbench(
-        store, machine, settings.memory_bytes, Capacity(settings.disk_bytes, settings.away_s, Gauge(exact))
-    )
+    capacity = Capacity(settings.disk_bytes, settings.away_s, Gauge(exact), settings.devices)
+    bench = Workbench(store, machine, settings.memory_bytes, capacity)
     for line in sys.stdin.buffer:
         name, _, body = line.partition(b" ")
         question = _adapter(kinds[name]).validate_json(body)[0]

@@ -12,7 +12,6 @@ from assay_node.workbench import Exhibit, Workbench
 from assay_protocol.computation import Computation
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.plan import SCREEN_KEY
-from assay_protocol.pricing import demand_of
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class LooksHarmful(Question[bool]):
     def answer(self, bench: Workbench) -> bool:
         brief, catalogue, outputs = self.exhibit.brief, self.exhibit.catalogue, self.exhibit.result.outputs
         program, count = bench.program(self.screen, brief.programs), len(brief.sources)
-        demand = demand_of([(program, 1)], 1)
+        demand = bench.capacity.demand_of([(program, 1)], 1)
         if demand.work > self.most_work or demand.memory_bytes > bench.memory_bytes:
             raise InvalidPlanError("the task's screen costs too much to run unpaid")
         is_sound = len(program.inputs) == count + len(outputs) + 2 and not program.state

@@ -8,7 +8,7 @@ import typer
 
 from assay import terminal
 from assay.cli import market, planner, reports
-from assay.cli.options import AsJson, Backend, BackendName, Bandwidth, JobPath, Out, Threads, Yes, cores, group
+from assay.cli.options import AsJson, Backend, BackendName, Bandwidth, Devices, JobPath, Out, Threads, Yes, cores, group
 from assay.jobfile import DEFAULT_MODEL, MAX_LANES, load_job
 
 
@@ -102,6 +102,7 @@ def run(
     out: Out = None,
     backend: Backend = BackendName.AUTO,
     threads: Threads = None,
+    devices: Devices = 1,
     order: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A network model's assay.json, to repeat what came late there.")
     ] = None,
@@ -112,7 +113,7 @@ def run(
     say, loaded = terminal.progress(), load_job(job)
     from assay.training import run_job
 
-    report = run_job(loaded, out, backend.value, threads or cores(), say, order)
+    report = run_job(loaded, out, backend.value, threads or cores(), say, order, devices)
     if out:
         say(f"The model is in {out}")
     (terminal.print_json if as_json else terminal.print_training)(report)

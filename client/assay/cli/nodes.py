@@ -16,6 +16,7 @@ from assay.cli.options import (
     BackendName,
     Confirmations,
     DeploymentFile,
+    Devices,
     MaxFee,
     PasswordFile,
     RpcUrls,
@@ -79,6 +80,7 @@ def daemon(
     owner: Owner = None,
     backend: Backend = BackendName.AUTO,
     threads: Threads = None,
+    devices: Devices = 1,
     max_memory: Annotated[str | None, _option("--max-memory", "SIZE", "[default: three quarters of it]")] = None,
     max_disk: Annotated[str | None, _option("--max-disk", "SIZE", "[default: half of it]")] = None,
     away: Annotated[
@@ -167,6 +169,7 @@ def doctor(
     ipfs: OwnIpfs = None,
     backend: Backend = BackendName.AUTO,
     threads: Threads = None,
+    devices: Devices = 1,
     as_json: AsJson = False,
 ) -> None:
     """Check this machine, its keys and its endpoints, and say how to mend what fails."""
@@ -174,7 +177,7 @@ def doctor(
     from assay.operator.launch import quarters
 
     checks = []
-    for check in Doctor(quarters(), rpc_urls, deployment, ipfs, backend.value, threads or cores()).checks():
+    for check in Doctor(quarters(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices).checks():
         checks.append(check)
         if not as_json:
             print(f"{'ok' if check.passed else 'FAILED':7} {check.name:11} {terminal.printable(check.detail)}")

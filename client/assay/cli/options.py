@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-_MAX_THREADS = 1024
+_MAX_THREADS, _MAX_DEVICES = 1024, 16
 
 
 class BackendName(StrEnum):
@@ -28,6 +28,12 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the trained
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Backend = Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")]
 Threads = Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[default: one a core]")]
+Devices = Annotated[
+    int,
+    typer.Option(
+        envvar="ASSAY_DEVICES", min=1, max=_MAX_DEVICES, metavar="N", help="Divide the weights among this many GPUs."
+    ),
+]
 Bandwidth = Annotated[float, typer.Option(metavar="MBIT/S", help="Each lane's link, for the advice on methods.")]
 Yes = Annotated[bool, typer.Option("--yes", help="Ask for no confirmation.")]
 

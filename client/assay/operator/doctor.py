@@ -55,6 +55,7 @@ class Doctor:
     ipfs: str | None
     backend: str
     threads: int
+    devices: int = 1
     _chain: Chain | None = None
 
     def checks(self) -> Iterator[Check]:
@@ -87,7 +88,7 @@ class Doctor:
         return f"{free / 1e9:,.0f} GB free at {home()}"
 
     def _backend(self) -> str:
-        backend = open_backend(self.backend, self.threads, compile_cache())
+        backend = open_backend(self.backend, self.threads, compile_cache(), self.devices)
         speed = Gauge(ExactMachine(backend))()
         slow = f"it does {speed:.1f} units of work a second, and jobs allow for {LEAST_UNITS_PER_SECOND:.0f}"
         _require(speed >= LEAST_UNITS_PER_SECOND, f"{slow}. Stop other work, or raise --threads, or try --backend auto")

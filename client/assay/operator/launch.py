@@ -59,6 +59,7 @@ class Options:
     confirmations: int | None
     backend: str
     threads: int
+    devices: int
     max_memory: str | None
     max_disk: str | None
     away: float
@@ -143,6 +144,7 @@ def _setup(role: Role, options: Options) -> Setup:
         disk_bytes=_size("--max-disk", options.max_disk, _DISK_SHARE * shutil.disk_usage(folder).total),
         backend=options.backend,
         threads=options.threads,
+        devices=options.devices,
         away_s=away_s,
         ipfs_patience_s=options.fetch_patience,
         pin_label=hashlib.sha256(bytes(folder)).hexdigest()[:12] if options.ipfs else "",

@@ -5,7 +5,7 @@ On a device, a tensor is flat and a float is its 32 bits in an integer, so only 
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -24,6 +24,7 @@ STORAGE = {DType.F32: torch.int32, DType.I8: torch.int8, DType.I32: torch.int32,
 
 Name: TypeAlias = tuple[Source, int, int]
 """A tensor's source, bundle and index. Results go on from the body's numbers, as if they were in the trace."""
+Tensors: TypeAlias = Sequence[Sequence[Tensor]]
 Memory: TypeAlias = dict[Name, Tensor]
 Step: TypeAlias = Callable[[Memory], None]
 """Adds a program's results to a memory that holds its arguments. It must not keep the program alive."""
@@ -62,29 +63,38 @@ class ResidentBackend(ABC):
     def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
         self.prepare(program)
         check_arguments(program, state, inputs, steps)
-        require_exact_mode()
         try:
-            with self._turn:
-                return self._run(program, state, inputs, steps)
+            results = self.advance(program, self._upload(state), self._upload(inputs), steps)
         except torch.OutOfMemoryError as error:
-            raise BackendError(f"the program does not fit in the memory of {self.device}: use --backend cpu") from error
+            remedy = "use more --devices, or --backend cpu"
+            raise BackendError(f"the program does not fit in the memory of {self.device}: {remedy}") from error
+        bundles = zip(results, program.result_signature, strict=True)
+        return [list(map(self.download, tensors, specs)) for tensors, specs in bundles]
 
-    def _run(self, program: Program, state: Bundles, inputs: Bundles, steps: int) -> Bundles:
-        constants = _named(Source.INPUT, self._upload(inputs))
-        current = self._upload(state)
-        for _ in range(steps):
-            memory = constants | _named(Source.STATE, current)
-            self._steps[program](memory)
-            indices = iter(range(len(program.body), len(program.instructions)))
-            current = [[memory.pop(traced(next(indices))) for _ in bundle] for bundle in program.results]
-        bundles = zip(current, program.result_signature, strict=True)
-        return [list(map(_download, tensors, specs)) for tensors, specs in bundles]
+    def advance(self, program: Program, state: Tensors, inputs: Tensors, steps: int) -> Tensors:
+        """As `run`, for a caller who keeps its tensors on the device, and has checked them."""
+        self.prepare(program)
+        require_exact_mode()
+        constants = _named(Source.INPUT, inputs)
+        with self._turn:
+            for _ in range(steps):
+                memory = constants | _named(Source.STATE, state)
+                self._steps[program](memory)
+                indices = iter(range(len(program.body), len(program.instructions)))
+                state = [[memory.pop(traced(next(indices))) for _ in bundle] for bundle in program.results]
+        return state
 
-    def _upload(self, bundles: Bundles) -> list[list[Tensor]]:
-        return [[torch.tensor(_flat_bits(array), device=self.device) for array in bundle] for bundle in bundles]
+    def upload(self, array: Array) -> Tensor:
+        return torch.tensor(_flat_bits(array), device=self.device)
+
+    def download(self, tensor: Tensor, spec: Spec) -> Array:
+        return tensor.cpu().numpy().view(spec.dtype.numpy).reshape(spec.shape)
+
+    def _upload(self, bundles: Bundles) -> Tensors:
+        return [list(map(self.upload, bundle)) for bundle in bundles]
 
 
-def _named(source: Source, bundles: list[list[Tensor]]) -> Memory:
+def _named(source: Source, bundles: Tensors) -> Memory:
     return {(source, at, index): each for at, bundle in enumerate(bundles) for index, each in enumerate(bundle)}
 
 
@@ -92,7 +102,3 @@ def _flat_bits(array: Array) -> Array:
     # Through a buffer, as NumPy calls one element with a negative stride contiguous and torch refuses it.
     flat = np.require(array, requirements=("C", "A")).reshape(-1)
     return np.frombuffer(flat.data, f"<i{array.itemsize}")
-
-
-def _download(tensor: Tensor, spec: Spec) -> Array:
-    return tensor.cpu().numpy().view(spec.dtype.numpy).reshape(spec.shape)

@@ -1,0 +1,163 @@
+"""Where a program is cut, and that no cut changes a bit. Threads play the ranks here."""
+
+import queue
+import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import pytest
+
+from assay.compiled import compile_job
+from assay.jobfile import load_job
+from assay_engine.backends import open_backend
+from assay_engine.compiler.graph import Graph
+from assay_engine.reference import ReferenceBackend
+from assay_engine.sharded.cutting import cut
+from assay_engine.sharded.dataflow import Dataflow
+from assay_engine.sharded.division import RANK_BYTES, divide, divide_regardless, ranks_bytes, sent_bytes
+from assay_engine.sharded.parts import Part
+from assay_engine.sharded.stepping import Host, Stepper
+from assay_engine.tensor import DType, Spec
+from assay_engine.validation import MAX_BUNDLE_TENSORS, signature_bytes
+from random_programs import random_program
+from tiny_jobs import CONFIG, write_job
+
+REFERENCE = ReferenceBackend()
+
+
+class Post:
+    """As with gloo, an array is read only when it is received."""
+
+    def __init__(self, boxes, rank):
+        self.boxes, self.rank, self.sending = boxes, rank, []
+
+    def send(self, array, rank, tag):
+        self.sending.append(queue.Queue())
+        self.boxes[self.rank, rank, tag].put((array, self.sending[-1]))
+
+    def receive(self, spec, rank, tag):
+        array, receipt = self.boxes[rank, self.rank, tag].get(timeout=60)
+        copy = array.copy()
+        receipt.put(True)
+        return copy
+
+    def flush(self):
+        while self.sending:
+            self.sending.pop().get(timeout=60)
+
+
+class Threaded:
+    def __init__(self, inner, divide):
+        self.inner, self.divide = inner, divide
+
+    def run(self, program, state, inputs, steps):
+        parts = [Part.decode(each.encode()) for each in self.divide(program)]
+        arguments = [array for bundle in (*state, *inputs) for array in bundle]
+        sends = [(rank, x) for rank, part in enumerate(parts) for piece in part.pieces for x in piece.sends]
+        boxes = {(rank, to, tag): queue.Queue() for rank, (tag, to) in sends}
+
+        def run(rank):
+            given = (arguments[each].copy() for each in parts[rank].arguments)
+            results = Stepper(Host(self.inner), Post(boxes, rank)).run(parts[rank], lambda _: next(given), steps)
+            return zip(parts[rank].results, results, strict=True)
+
+        with ThreadPoolExecutor(len(parts)) as pool:
+            found = dict(pair for pairs in pool.map(run, range(len(parts))) for pair in pairs)
+        results = (found[each] for each in sorted(found))
+        return [[next(results) for _ in bundle] for bundle in program.results]
+
+
+def scattered(program, ranks, seed):
+    flow, generator = Dataflow(program), random.Random(seed)
+    homes = [generator.randrange(ranks) for _ in flow.specs]
+    for result, old in flow.replaces.items():
+        homes[result] = homes[old]
+    return cut(flow, homes, ranks)
+
+
+def check_cuts(inner, seeds):
+    for seed in seeds:
+        sample, ranks = random_program(seed), 2 + seed % 3
+        expected = sample.run(REFERENCE)
+        for way in (divide, divide_regardless, lambda program, ranks, seed=seed: scattered(program, ranks, seed)):
+            assert sample.run(Threaded(inner, lambda program, w=way, n=ranks: w(program, n))) == expected, seed
+
+
+def test_random_programs_keep_their_bits_wherever_they_are_cut():
+    check_cuts(REFERENCE, range(60))
+
+
+@pytest.mark.full
+def test_they_do_so_on_a_back_end_that_overwrites_its_state():
+    check_cuts(open_backend("cpu"), [seed for seed in range(100, 124) if random_program(seed).steps > 1])
+
+
+@pytest.fixture(scope="module")
+def step_of(tmp_path_factory):
+    @cache
+    def compile_step(lora_rank=None, **training):
+        config = CONFIG | {"num_hidden_layers": 4, "hidden_size": 64, "intermediate_size": 96}
+        model = {"lora_rank": lora_rank} if lora_rank else None
+        job = load_job(write_job(tmp_path_factory.mktemp("job"), config, model=model, **training))
+        return compile_job(job).lanes.recipe.stages[1][0]
+
+    return compile_step
+
+
+def state_bytes(program, part):
+    """Whatever of the state it is given, is sent or makes."""
+    flow, specs = Dataflow(program), part.specs
+    tensors = {flow.replaces.get(each, each) for each in specs}.intersection(flow.state)
+    return sum(flow.sizes[each] for each in tensors)
+
+
+VARIANTS = {"accumulation": 2, "recompute": True, "lora_rank": 8, "optimiser": "muon"}
+
+
+@pytest.mark.parametrize(
+    "options", [{}, *(pytest.param({key: x}, marks=pytest.mark.full, id=key) for key, x in VARIANTS.items())]
+)
+def test_two_ranks_hold_at_most_three_fifths_of_a_training_state_each_and_little_crosses(step_of, options):
+    program = step_of(**options)
+    parts = divide(program, 2)
+    held = [state_bytes(program, part) / signature_bytes(program.state) for part in parts]
+    assert max(held) <= 0.6
+    assert sum(held) >= 1
+    # A few tensors of 32 tokens by 64 floats.
+    assert sum(map(sent_bytes, parts)) < 6 * 32 * 64 * 4
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+def test_a_weight_lives_with_its_moments_and_is_overwritten_in_place(step_of, ranks):
+    program = step_of()
+    parts, count = divide(program, ranks), len(program.state[0])
+    homes = {tensor: rank for rank, part in enumerate(parts) for tensor, _ in part.renewed}
+    assert all(homes[each] == homes[each + count] == homes[each + 2 * count] for each in range(count))
+    assert max(state_bytes(program, part) for part in parts) <= 1.2 * signature_bytes(program.state) / ranks
+    spent = sum(signature_bytes(piece.program.state) for part in parts for piece in part.pieces)
+    assert spent > 0.999 * signature_bytes(program.state)
+    assert max(len(part.pieces) for part in parts) <= 12
+
+
+def test_the_memory_of_ranks_is_reckoned_to_hold_the_state_and_the_gradients(step_of):
+    program = step_of()
+    least = signature_bytes(program.state) + signature_bytes(program.state[:1])
+    assert least < ranks_bytes([program], 2) - 2 * RANK_BYTES < 3 * least
+
+
+def test_a_program_whose_cut_would_cost_more_than_its_work_is_run_whole():
+    graph = Graph(((Spec(DType.I32, (100,)),) * 2,), ())
+    a, b = graph.state[0]
+    program = graph.finish([[a + b, b - a]])
+    assert all(part.pieces for part in divide_regardless(program, 2))
+    first, second = divide(program, 2)
+    assert [piece.program for piece in first.pieces] == [program]
+    assert not second.pieces
+
+
+@pytest.mark.full
+def test_a_program_whose_piece_would_read_more_tensors_than_a_bundle_holds_is_run_whole():
+    graph = Graph(((Spec(DType.I8, (1 << 30,)),),), ((Spec(DType.I8, (1,)),) * (MAX_BUNDLE_TENSORS // 2 + 1),) * 2)
+    first, *rest = (each for bundle in graph.inputs for each in bundle)
+    program = graph.finish([[graph.state[0][0] + sum(rest, first)]])
+    assert divide(program, 2)[0].is_whole
