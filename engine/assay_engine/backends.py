@@ -34,8 +34,13 @@ class Backend(Protocol):
         """
 
 
-def open_backend(name: str, threads: int = 1, cache: Cache | None = None, devices: int = 1) -> Backend:
-    """With several `devices`, each has a process that opens this back end and holds part of the state."""
+def open_backend(
+    name: str, threads: int = 1, cache: Cache | None = None, devices: int = 1, has_deadlines: bool = False
+) -> Backend:
+    """With several `devices`, each has a process that opens this back end and holds part of the state.
+
+    If the caller `has_deadlines`, one device runs any program that dividing would slow by much.
+    """
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose {' or '.join(BACKENDS)}")
     if not 1 <= devices <= MAX_DEVICES:
@@ -44,7 +49,7 @@ def open_backend(name: str, threads: int = 1, cache: Cache | None = None, device
     if devices > 1:
         from assay_engine.sharded.backend import ShardedBackend
 
-        return ShardedBackend(name, devices, threads, cache)
+        return ShardedBackend(name, devices, threads, cache, has_deadlines)
     match name:
         case "reference":
             return ReferenceBackend()

@@ -55,8 +55,8 @@ class _LateBackend:
     """A worker that only fetches needs no self-test, and none of a GPU's memory."""
 
     def __init__(self, settings: WorkerSettings) -> None:
-        kept = DiskCache(settings.cache)
-        self._open = cache(lambda: open_backend(settings.backend, settings.threads, kept, settings.devices))
+        name, kept = settings.backend, DiskCache(settings.cache)
+        self._open = cache(lambda: open_backend(name, settings.threads, kept, settings.devices, has_deadlines=True))
 
     def prepare(self, program: Program) -> None:
         self._open().prepare(program)

@@ -16,9 +16,9 @@ from assay_engine.compiler.graph import Graph
 from assay_engine.errors import BackendError, InvalidProgramError
 from assay_engine.reference import ReferenceBackend
 from assay_engine.selftest import failures
-from assay_engine.sharded import backend as sharded
+from assay_engine.sharded import crew
 from assay_engine.sharded.backend import ShardedBackend
-from assay_engine.sharded.division import divide_regardless
+from assay_engine.sharded.division import divide
 from assay_engine.tensor import DType, Spec
 from assay_protocol.disk_cache import DiskCache
 from random_programs import Sample, random_program
@@ -51,17 +51,17 @@ def exchange(steps, width=1000):
 
 
 def run_cut(backend, sample):
-    backend.prepare(sample.program, divide_regardless)
+    backend.prepare(sample.program, divide)
     return sample.run(backend)
 
 
 @pytest.fixture(scope="module")
 def pair():
-    with opened("reference", 2) as found:
+    with opened("reference", 2, has_deadlines=True) as found:
         yield found
 
 
-def test_ranks_give_the_bits_of_the_reference(pair):
+def test_ranks_give_the_bits_of_the_reference_whether_a_program_is_cut_or_whole(pair):
     backend, _ = pair
     assert failures(backend.run) == []
     for seed in range(25):
@@ -76,20 +76,20 @@ def test_ranks_listen_and_dial_only_on_loopback(pair):
 
 
 def test_the_state_goes_to_the_ranks_once_for_all_the_steps_of_a_run(pair, monkeypatch):
-    sent, ask = [], sharded.Crew.ask
+    sent, ask = [], crew.Crew.ask
 
-    def counting(crew, rank, kind, payload=(), /, **fields):
+    def counting(self, rank, kind, payload=(), /, **fields):
         sent.extend(len(each) for each in payload if kind == "run")
-        ask(crew, rank, kind, payload, **fields)
+        ask(self, rank, kind, payload, **fields)
 
-    monkeypatch.setattr(sharded.Crew, "ask", counting)
+    monkeypatch.setattr(crew.Crew, "ask", counting)
     assert run_cut(pair[0], exchange(50)) == exchange(50).run(REFERENCE)
     assert sent == [4000, 4000]
 
 
 def test_only_a_state_that_is_spent_is_overwritten(pair):
     sample = exchange(3)
-    pair[0].prepare(sample.program, divide_regardless)
+    pair[0].prepare(sample.program, divide)
     kept = pair[0].run(sample.program, sample.state, [], 3)
     assert np.array_equal(sample.state, exchange(3).state)
     spent = pair[0].run(sample.program, sample.state, [], 3, spend=True)
@@ -139,7 +139,7 @@ def test_other_back_ends_give_those_bits_too(name, ranks, tmp_path):
 def signalled(backend, rank, number):
     """Runs without end, and signals a rank in mid-run."""
     sample = exchange(10**12)
-    backend.prepare(sample.program, divide_regardless)
+    backend.prepare(sample.program, divide)
     threading.Timer(0.3, rank.send_signal, [number]).start()
     sample.run(backend)
 
@@ -152,7 +152,7 @@ def test_a_rank_that_dies_or_freezes_is_named_and_the_next_run_starts_anew(monke
         assert ranks() == []
 
         assert run_cut(backend, exchange(5)) == exchange(5).run(REFERENCE)
-        monkeypatch.setattr(backend._crew, "_patience_s", 2)
+        monkeypatch.setattr(crew, "PATIENCE_S", 2)
         with pytest.raises(BackendError, match="rank 1 of 2 has not answered for 2 s"):
             signalled(backend, ranks()[0], signal.SIGSTOP)
         assert ranks() == []
@@ -161,7 +161,7 @@ def test_a_rank_that_dies_or_freezes_is_named_and_the_next_run_starts_anew(monke
 @pytest.mark.full
 def test_ranks_that_are_alive_and_stuck_are_given_up_and_ranks_that_are_busy_are_not(monkeypatch):
     with opened("reference", 2) as (backend, ranks):
-        monkeypatch.setattr(backend._crew, "_patience_s", 1)
+        monkeypatch.setattr(crew, "PATIENCE_S", 1)
         steps, seconds = 500, 0
         while seconds < 1.5:
             started, steps = time.monotonic(), 2 * steps
@@ -169,7 +169,7 @@ def test_ranks_that_are_alive_and_stuck_are_given_up_and_ranks_that_are_busy_are
             seconds = time.monotonic() - started
 
         def never_sending(program, count):
-            parts = divide_regardless(program, count)
+            parts = divide(program, count)
             for piece in parts[0].pieces:
                 piece.sends.clear()
             return parts

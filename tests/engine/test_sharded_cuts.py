@@ -12,13 +12,14 @@ from assay.jobfile import load_job
 from assay_engine.backends import open_backend
 from assay_engine.compiler.graph import Graph
 from assay_engine.reference import ReferenceBackend
+from assay_engine.sharded import division
 from assay_engine.sharded.cutting import cut
 from assay_engine.sharded.dataflow import Dataflow
-from assay_engine.sharded.division import RANK_BYTES, divide, divide_regardless, ranks_bytes, sent_bytes
+from assay_engine.sharded.division import RANK_BYTES, divide, divide_in_time, ranks_bytes, sent_bytes
 from assay_engine.sharded.parts import Part
 from assay_engine.sharded.stepping import Host, Stepper
 from assay_engine.tensor import DType, Spec
-from assay_engine.validation import MAX_BUNDLE_TENSORS, signature_bytes
+from assay_engine.validation import cost_of, signature_bytes
 from random_programs import random_program
 from tiny_jobs import CONFIG, write_job
 
@@ -79,7 +80,7 @@ def check_cuts(inner, seeds):
     for seed in seeds:
         sample, ranks = random_program(seed), 2 + seed % 3
         expected = sample.run(REFERENCE)
-        for way in (divide, divide_regardless, lambda program, ranks, seed=seed: scattered(program, ranks, seed)):
+        for way in (divide, divide_in_time, lambda program, ranks, seed=seed: scattered(program, ranks, seed)):
             assert sample.run(Threaded(inner, lambda program, w=way, n=ranks: w(program, n))) == expected, seed
 
 
@@ -140,24 +141,38 @@ def test_a_weight_lives_with_its_moments_and_is_overwritten_in_place(step_of, ra
 
 
 def test_the_memory_of_ranks_is_reckoned_to_hold_the_state_and_the_gradients(step_of):
-    program = step_of()
+    program = step_of(batch_size=16)
+    assert not divide_in_time(program, 2)[0].is_whole
     least = signature_bytes(program.state) + signature_bytes(program.state[:1])
-    assert least < ranks_bytes([program], 2) - 2 * RANK_BYTES < 3 * least
+    assert least < ranks_bytes([program], 2) - 2 * RANK_BYTES < 3 * cost_of(program).peak_bytes
 
 
-def test_a_program_whose_cut_would_cost_more_than_its_work_is_run_whole():
+def test_a_program_whose_cut_would_cost_more_than_its_work_is_run_whole_under_a_deadline():
     graph = Graph(((Spec(DType.I32, (100,)),) * 2,), ())
     a, b = graph.state[0]
     program = graph.finish([[a + b, b - a]])
-    assert all(part.pieces for part in divide_regardless(program, 2))
-    first, second = divide(program, 2)
+    assert all(part.pieces for part in divide(program, 2))
+    first, second = divide_in_time(program, 2)
     assert [piece.program for piece in first.pieces] == [program]
     assert not second.pieces
 
 
-@pytest.mark.full
-def test_a_program_whose_piece_would_read_more_tensors_than_a_bundle_holds_is_run_whole():
-    graph = Graph(((Spec(DType.I8, (1 << 30,)),),), ((Spec(DType.I8, (1,)),) * (MAX_BUNDLE_TENSORS // 2 + 1),) * 2)
-    first, *rest = (each for bundle in graph.inputs for each in bundle)
-    program = graph.finish([[graph.state[0][0] + sum(rest, first)]])
-    assert divide(program, 2)[0].is_whole
+def test_a_program_whose_piece_would_read_more_tensors_than_a_bundle_holds_is_run_whole(monkeypatch):
+    monkeypatch.setattr(division, "MAX_BUNDLE_TENSORS", 6)
+    for count, is_whole in ((2, False), (6, True)):
+        graph = Graph(((Spec(DType.I8, (1000,)),),), ((Spec(DType.I8, (1000,)),) * count,) * 2)
+        program = graph.finish([[sum((each for bundle in graph.inputs for each in bundle), graph.state[0][0])]])
+        assert divide(program, 2)[0].is_whole == is_whole
+
+
+def test_a_program_that_would_fall_into_too_many_pieces_is_run_whole():
+    def zigzag(turns):
+        graph = Graph(((Spec(DType.I32, (100,)),) * 2,), ())
+        left, right = graph.state[0]
+        for _ in range(turns):
+            # One number ties nothing together, so each half stays by its state.
+            left, right = left + (right.at(0, 0) + 1), right + (left.at(0, 0) + 1)
+        return graph.finish([[left, right]])
+
+    assert all(len(part.pieces) >= 100 for part in divide(zigzag(200), 2))
+    assert divide(zigzag(600), 2)[0].is_whole

@@ -31,7 +31,7 @@ Threads = Annotated[int | None, typer.Option(min=1, max=_MAX_THREADS, help="[def
 Devices = Annotated[
     int,
     typer.Option(
-        envvar="ASSAY_DEVICES", min=1, max=_MAX_DEVICES, metavar="N", help="Divide the weights among this many GPUs."
+        envvar="ASSAY_DEVICES", min=1, max=_MAX_DEVICES, metavar="N", help="Divide the state among this many GPUs."
     ),
 ]
 Bandwidth = Annotated[float, typer.Option(metavar="MBIT/S", help="Each lane's link, for the advice on methods.")]

@@ -88,7 +88,7 @@ class Doctor:
         return f"{free / 1e9:,.0f} GB free at {home()}"
 
     def _backend(self) -> str:
-        backend = open_backend(self.backend, self.threads, compile_cache(), self.devices)
+        backend = open_backend(self.backend, self.threads, compile_cache(), self.devices, has_deadlines=True)
         speed = Gauge(ExactMachine(backend))()
         slow = f"it does {speed:.1f} units of work a second, and jobs allow for {LEAST_UNITS_PER_SECOND:.0f}"
         _require(speed >= LEAST_UNITS_PER_SECOND, f"{slow}. Stop other work, or raise --threads, or try --backend auto")

@@ -18,7 +18,7 @@ from assay_engine.program import Program
 from assay_engine.selftest import failures
 from assay_engine.sharded.channel import Channel
 from assay_engine.sharded.crew import Crew
-from assay_engine.sharded.division import divide, divide_regardless, step_seconds
+from assay_engine.sharded.division import divide, divide_in_time, step_seconds
 from assay_engine.sharded.parts import Part
 from assay_engine.tensor import Array, Bundles, Spec, raw_bytes
 from assay_engine.validation import check_arguments, signature_bytes, validate
@@ -49,21 +49,22 @@ class ShardedBackend:
     """Any error ends the ranks, and the next call starts new ones. Callers on different threads take turns."""
 
     def __init__(
-        self, name: str, ranks: int, threads: int = 1, cache: Cache | None = None, patience_s: float = 120
+        self, name: str, ranks: int, threads: int = 1, cache: Cache | None = None, has_deadlines: bool = False
     ) -> None:
-        """`name` is the back end that each rank opens. A rank that is silent for `patience_s` has hung."""
+        """`name` is the back end that each rank opens."""
         self._name, self._ranks, self._threads, self._cache = name, ranks, max(1, threads // ranks), cache
-        self._patience_s, self._turn, self._numbers = patience_s, threading.RLock(), count()
+        self._divide = divide_in_time if has_deadlines else divide
+        self._turn, self._numbers = threading.RLock(), count()
         self._crew: Crew | None = None
         self._loaded: weakref.WeakKeyDictionary[Program, _Loaded] = weakref.WeakKeyDictionary()
         self._numbers_held: set[int] = set()
         with self._working():
             pass
 
-    def prepare(self, program: Program, divide: Divide = divide) -> None:
+    def prepare(self, program: Program, way: Divide | None = None) -> None:
         validate(program)
         with self._working() as crew:
-            self._load(crew, program, divide, is_kept=True)
+            self._load(crew, program, way or self._divide, is_kept=True)
 
     def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
         validate(program)
@@ -73,7 +74,7 @@ class ShardedBackend:
         spent = dict(enumerate(array for bundle in state for array in bundle)) if spend else {}
         results = [_room_for(spec, spent.get(number)) for number, spec in enumerate(specs)]
         with self._working() as crew:
-            loaded = self._load(crew, program, divide, is_kept=False)
+            loaded = self._load(crew, program, self._divide, is_kept=False)
             for rank, given in enumerate(loaded.arguments):
                 crew.ask(rank, "run", [raw_bytes(arguments[each]) for each in given], number=loaded.number, steps=steps)
 
@@ -104,7 +105,7 @@ class ShardedBackend:
                 raise
 
     def _open(self) -> Crew:
-        crew = self._crew = Crew(self._ranks, self._cache, self._patience_s)
+        crew = self._crew = Crew(self._ranks, self._cache)
         with tempfile.TemporaryDirectory(prefix="assay-ranks-") as folder:
             inner = {"name": self._name, "threads": self._threads, "has_cache": self._cache is not None}
             for rank in range(self._ranks):
@@ -115,13 +116,13 @@ class ShardedBackend:
         return crew
 
     def _run_cut(self, program: Program, state: Bundles, inputs: Bundles) -> Bundles:
-        self.prepare(program, divide_regardless)
+        self.prepare(program, divide)
         return self.run(program, state, inputs)
 
-    def _load(self, crew: Crew, program: Program, divide: Divide, is_kept: bool) -> _Loaded:
+    def _load(self, crew: Crew, program: Program, way: Divide, is_kept: bool) -> _Loaded:
         if program in self._loaded:
             return self._loaded[program]
-        parts, number = divide(program, self._ranks), next(self._numbers)
+        parts, number = way(program, self._ranks), next(self._numbers)
         if parts[0].is_whole and signature_bytes((*program.state, *program.inputs)) > _NOTABLE_BYTES:
             log.warning("a program cannot be divided cheaply, so the first device runs all of it")
         alive = {each.number for each in self._loaded.values()}

@@ -17,6 +17,8 @@ from assay_engine.cache import Cache
 from assay_engine.errors import BackendError
 from assay_engine.sharded.channel import Channel
 
+PATIENCE_S = 120.0
+"""A busy rank says so several times a second. One that is silent for this long has hung."""
 _POLL_S = 0.25
 # For a process to be seen as dead once its sockets have closed.
 _DYING_S = 0.5
@@ -27,8 +29,8 @@ log = logging.getLogger(__name__)
 class Crew:
     """After any error it is in an unknown state, and must be closed."""
 
-    def __init__(self, ranks: int, cache: Cache | None, patience_s: float) -> None:
-        self._cache, self._patience_s = cache, patience_s
+    def __init__(self, ranks: int, cache: Cache | None) -> None:
+        self._cache = cache
         self._channels: list[Channel] = []
         self._processes: list[subprocess.Popen[bytes]] = []
         # Linux kills a rank when the thread that started it ends, so that thread must last as long as the crew.
@@ -36,7 +38,7 @@ class Crew:
         self.close = weakref.finalize(self, _end, self._processes, self._channels, starter)
         for _ in range(ranks):
             ours, theirs = socket.socketpair()
-            ours.settimeout(patience_s)
+            ours.settimeout(PATIENCE_S)
             self._channels.append(Channel(ours))
             with theirs:
                 self._processes.append(starter.submit(_start, theirs.fileno()).result())
@@ -68,9 +70,9 @@ class Crew:
                     if message["kind"] == "done":
                         selector.unregister(channel.socket)
                         del heard_at[rank]
-                if silent := [rank for rank, at in heard_at.items() if now > at + self._patience_s]:
+                if silent := [rank for rank, at in heard_at.items() if now > at + PATIENCE_S]:
                     raise self._silence(silent[0])
-                if now > progressed_at + allowed_s + self._patience_s:
+                if now > progressed_at + allowed_s + PATIENCE_S:
                     raise BackendError(f"the ranks made no progress for {now - progressed_at:,.0f} s: one has hung")
 
     def _serve(self, rank: int, channel: Channel, message: dict[str, Any]) -> None:
@@ -99,7 +101,7 @@ class Crew:
         return f"rank {rank + 1} of {len(self._channels)}"
 
     def _silence(self, rank: int) -> BackendError:
-        return BackendError(f"{self._name(rank)} has not answered for {self._patience_s:g} s: it has hung")
+        return BackendError(f"{self._name(rank)} has not answered for {PATIENCE_S:g} s: it has hung")
 
     def _death(self) -> BackendError | None:
         ends_at = time.monotonic() + _DYING_S

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from weakref import WeakKeyDictionary
 
-from assay_engine.errors import InvalidProgramError
 from assay_engine.program import Program
 from assay_engine.sharded.cutting import cut
 from assay_engine.sharded.dataflow import Dataflow
 from assay_engine.sharded.parts import Part, Piece
 from assay_engine.sharded.placement import place
-from assay_engine.validation import cost_of, signature_bytes, validate
+from assay_engine.validation import MAX_BUNDLE_TENSORS, MAX_INSTRUCTIONS, cost_of, signature_bytes
 
 # Python, torch, a compiler and its code.
 RANK_BYTES = 1 << 29
@@ -19,40 +18,39 @@ RANK_BYTES = 1 << 29
 _MAX_PIECES = 256
 # Seconds at the least speed that the market's deadlines allow for.
 _PRODUCT_S, _ELEMENT_S, _INSTRUCTION_S = 1e-10, 1.6e-9, 1e-6
-# What a cut adds to a step.
-_PIECE_S, _MESSAGE_S, _BYTE_S = 1e-4, 1e-4, 1e-9
+# What a cut adds to a step, on a busy machine.
+_PIECE_S, _MESSAGE_S, _BYTE_S = 2e-4, 7e-4, 1.5e-9
+
+# A plan's recipes share their programs.
+_needs: WeakKeyDictionary[Program, dict[int, list[tuple[int, int]]]] = WeakKeyDictionary()
 
 
 def divide(program: Program, ranks: int) -> list[Part]:
-    """A stranger's program could be written to cut badly, and make its solver late. The first rank runs that whole."""
-    parts = divide_regardless(program, ranks)
-    return parts if _is_affordable(program, parts) else [_whole(program), *[Part()] * (ranks - 1)]
-
-
-def divide_regardless(program: Program, ranks: int) -> list[Part]:
+    """The first rank runs the whole of a program whose pieces would be too many or too wide."""
     flow = Dataflow(program)
-    return cut(flow, place(flow, ranks), ranks)
+    parts = cut(flow, place(flow, ranks), ranks)
+    return parts if all(map(_can_run, parts)) else _whole(program, ranks)
 
 
-def _whole(program: Program) -> Part:
-    given = sum(map(len, (*program.state, *program.inputs)))
-    arguments, results = list(range(given)), list(range(given, given + sum(map(len, program.results))))
-    return Part([Piece(program, arguments, results)], arguments, results, is_whole=True)
-
-
-def _is_affordable(program: Program, parts: Sequence[Part]) -> bool:
-    if any(len(part.pieces) > _MAX_PIECES for part in parts):
-        return False
+def divide_in_time(program: Program, ranks: int) -> list[Part]:
+    """Likewise if the cut would add much to a step. A stranger could write such a program to make its solver late."""
+    parts = divide(program, ranks)
     pieces = [piece for part in parts for piece in part.pieces]
-    try:
-        for piece in pieces:
-            validate(piece.program)
-    except InvalidProgramError:
-        # It has more tensors than a bundle holds.
-        return False
     messages = sum(len(piece.sends) for piece in pieces)
     added_s = _PIECE_S * len(pieces) + _MESSAGE_S * messages + _BYTE_S * sum(map(sent_bytes, parts))
-    return added_s <= step_seconds(program) / 2
+    return parts if added_s <= step_seconds(program) / 2 else _whole(program, ranks)
+
+
+def _can_run(part: Part) -> bool:
+    bundles = (each for piece in part.pieces for each in (*piece.program.inputs, piece.writes))
+    is_short = all(len(piece.program.instructions) <= MAX_INSTRUCTIONS for piece in part.pieces)
+    return len(part.pieces) <= _MAX_PIECES and is_short and all(len(each) <= MAX_BUNDLE_TENSORS for each in bundles)
+
+
+def _whole(program: Program, ranks: int) -> list[Part]:
+    given = sum(map(len, (*program.state, *program.inputs)))
+    arguments, results = list(range(given)), list(range(given, given + sum(map(len, program.results))))
+    return [Part([Piece(program, arguments, results)], arguments, results, is_whole=True), *[Part()] * (ranks - 1)]
 
 
 def step_seconds(program: Program) -> float:
@@ -68,13 +66,19 @@ def sent_bytes(part: Part) -> int:
 
 
 def ranks_bytes(programs: Sequence[Program], ranks: int) -> int:
-    """The most memory that all the ranks' processes hold as they run these programs in turn."""
-    total = 0
-    for parts in zip(*(divide(program, ranks) for program in programs), strict=True):
-        # A back end keeps the room for its largest temporaries from one piece to the next.
-        pieces = chain.from_iterable(part.pieces for part in parts)
-        total += RANK_BYTES + max(map(_held_bytes, parts)) + max(map(_temporary_bytes, pieces), default=0)
-    return total
+    """The most memory that all of a node's ranks hold as they run these programs in turn."""
+    needs = zip(*(_needs_of(program, ranks) for program in programs), strict=True)
+    # A back end keeps the room for its largest temporaries from one piece to the next.
+    return sum(RANK_BYTES + max(held for held, _ in each) + max(room for _, room in each) for each in needs)
+
+
+def _needs_of(program: Program, ranks: int) -> list[tuple[int, int]]:
+    """Each rank's most bytes between pieces, and within one."""
+    known = _needs.setdefault(program, {})
+    if ranks not in known:
+        parts = divide_in_time(program, ranks)
+        known[ranks] = [(_held_bytes(part), max(map(_temporary_bytes, part.pieces), default=0)) for part in parts]
+    return known[ranks]
 
 
 def _held_bytes(part: Part) -> int:
