@@ -20,9 +20,10 @@ class Channel:
     def send(self, kind: str, payload: Sequence[bytes | memoryview] = (), **fields: Any) -> None:
         text = json.dumps({"kind": kind, **fields}).encode()
         with self._writing:
-            for chunk in map(memoryview, (len(text).to_bytes(_LENGTH_BYTES) + text, *payload)):
-                while chunk:
-                    chunk = chunk[self.socket.send(chunk) :]
+            for chunk in (len(text).to_bytes(_LENGTH_BYTES) + text, *payload):
+                rest = memoryview(chunk)
+                while rest:
+                    rest = rest[self.socket.send(rest) :]
 
     def receive(self) -> dict[str, Any]:
         message: dict[str, Any] = json.loads(self.read(int.from_bytes(self.read(_LENGTH_BYTES))))

@@ -50,7 +50,8 @@ class Crew:
     def wait(self, allowed_s: float, on_done: Callable[[int, Channel], None] = lambda *_: None) -> None:
         """For every rank's answer. Some piece must end every `allowed_s`, give or take the patience."""
         progressed_at = time.monotonic()
-        heard_at, pieces_run = dict.fromkeys(range(len(self._channels)), progressed_at), {}
+        heard_at = dict.fromkeys(range(len(self._channels)), progressed_at)
+        pieces_run: dict[int, int | None] = {}
         with selectors.DefaultSelector() as selector:
             for rank, channel in enumerate(self._channels):
                 selector.register(channel.socket, selectors.EVENT_READ, rank)

@@ -18,7 +18,7 @@ class Gloo:
     def __init__(self, meeting_file: str, rank: int, ranks: int) -> None:
         # Left alone, gloo listens on the address of the machine's name. A lazy rank would need the file later.
         os.environ |= {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "TORCH_GLOO_LAZY_INIT": "0"}
-        store = distributed.FileStore(meeting_file, ranks)
+        store = distributed.FileStore(meeting_file, ranks)  # type: ignore[attr-defined]
         distributed.init_process_group("gloo", store=store, rank=rank, world_size=ranks, timeout=_NEVER)
         self._sending: list[tuple[distributed.Work, torch.Tensor]] = []
 

@@ -17,7 +17,7 @@ from assay_engine.backends import Backend, open_backend
 from assay_engine.errors import AssayError, BackendError
 from assay_engine.sharded.channel import Channel
 from assay_engine.sharded.parts import Part
-from assay_engine.sharded.stepping import Host, Stepper
+from assay_engine.sharded.stepping import Device, Host, Stepper
 from assay_engine.tensor import raw_bytes
 
 _PR_SET_PDEATHSIG = 1
@@ -80,8 +80,8 @@ class _Rank:
             take_gpu(rank, ranks)
         backend = self._backend = open_backend(name, threads, _CoordinatorsCache(self._channel) if has_cache else None)
         peers = Gloo(meeting_file, rank, ranks)
-        is_resident = isinstance(backend, ResidentBackend)
-        self._stepper = Stepper[Any](backend if is_resident else Host(backend), peers)
+        device: Device[Any] = backend if isinstance(backend, ResidentBackend) else Host(backend)
+        self._stepper = Stepper(device, peers)
 
     def _load(self, number: int, sizes: list[int], is_kept: bool, forgotten: list[int]) -> None:
         assert self._backend is not None
