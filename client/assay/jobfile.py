@@ -47,7 +47,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
 
 # The parser's memory grows with the square of a dotted key's depth.
-_DEEP_KEY = re.compile(r"""(\.[ \t]*([\w-]+|"[^"\n]{0,64}"|'[^'\n]{0,64}')[ \t]*){32}""")
+DEEP_KEY = re.compile(r"""(\.[ \t]*([\w-]+|"[^"\n]{0,64}"|'[^'\n]{0,64}')[ \t]*){32}""")
 
 
 def _usable_path(name: str) -> str:
@@ -296,7 +296,7 @@ def load_job(path: Path) -> JobFile:
 
 def parse_job(text: str, path: Path) -> JobFile:
     try:
-        if _DEEP_KEY.search(text):
+        if DEEP_KEY.search(text):
             raise RecursionError
         tables = _Tables.model_validate(tomllib.loads(text))
     except ValidationError as error:

@@ -88,7 +88,8 @@ class Rebuild(Question[bool]):
 
     def answer(self, bench: Workbench) -> bool:
         # A solver that keeps to one stage has not checked that the others fit.
-        demand = demand_of(bench.stages(self.brief.assignment.recipe, self.brief.programs, self.brief.fallback), 1)
+        stages = bench.stages(self.brief.assignment.recipe, self.brief.programs, self.brief.fallback)
+        demand = bench.capacity.demand_of(stages, 1)
         if demand.memory_bytes > bench.memory_bytes:
             raise NoRoomError(f"it needs {demand.memory_bytes:,} bytes of memory, over {bench.memory_bytes:,}")
         for bundle in next(segment_ends(bench.machine, bench.load(self.brief), 1)):

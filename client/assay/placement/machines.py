@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from assay.errors import InputError
-from assay.jobfile import _DEEP_KEY
+from assay.jobfile import DEEP_KEY
 from assay.methods.forecast import CORE_UNITS_PER_SECOND, HOME_MBIT
 from assay.operator.units import parse_size
 from assay.placement.network import Network, links_between
@@ -97,7 +97,7 @@ def load_machines(path: Path) -> Network:
 
 def _parse(text: str, path: Path) -> _File:
     try:
-        if _DEEP_KEY.search(text):
+        if DEEP_KEY.search(text):
             raise RecursionError
         tables = tomllib.loads(text)
     except RecursionError:

@@ -8,7 +8,7 @@ import numpy as np
 from assay.jobfile import JobFile
 from assay.methods.catalogue import MAX_UNSETTLED_ROUNDS, OUTER_KEYS
 from assay.methods.forecast import LEAST_WINDOW_S
-from assay.methods.parts.timeline import _MAX_UNSETTLED_BEATS
+from assay.methods.parts.timeline import MAX_UNSETTLED_BEATS
 from assay.operator.units import show_period
 from assay.placement.network import Network
 from assay.placement.planner import Layout, with_layout
@@ -150,7 +150,7 @@ def _warnings(job: JobFile, layout: Layout) -> Iterator[str]:
     if lanes != training.lanes:
         change = f"with lanes = {lanes} in place of {training.lanes}, the job trains on {lanes / training.lanes:.3g}"
         yield f"{change} times as many tokens, and its price follows. Change rounds to keep them as they were"
-    unsettled = min(MAX_UNSETTLED_ROUNDS * training.steps, _MAX_UNSETTLED_BEATS)
+    unsettled = min(MAX_UNSETTLED_ROUNDS * training.steps, MAX_UNSETTLED_BEATS)
     work = np.max([cost.forward_work, cost.head_work, cost.backward_work, cost.update_work, cost.merge_work])
     paced_s = max(LEAST_WINDOW_S, 2 * (work / LEAST_UNITS_PER_SECOND + MARGIN_S)) * training.steps / unsettled
     if training.rounds * training.steps > unsettled and paced_s > layout.round_s:

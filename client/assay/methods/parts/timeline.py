@@ -17,7 +17,7 @@ from assay_engine.tensor import Spec
 from assay_protocol.plan import NO_SCREEN, Input
 
 # Stakes grow with it, and a beat of one step pays little.
-_MAX_UNSETTLED_BEATS = 32
+MAX_UNSETTLED_BEATS = 32
 
 
 class MethodError(InputError):
@@ -59,7 +59,7 @@ class Timeline:
         """
         self._anchors_on_lanes = anchors_on_lanes
         self._blueprint, training = site.blueprint, site.training
-        self._window, self.beats = min(MAX_UNSETTLED_ROUNDS * parts, _MAX_UNSETTLED_BEATS), list[Beat]()
+        self._window, self.beats = min(MAX_UNSETTLED_ROUNDS * parts, MAX_UNSETTLED_BEATS), list[Beat]()
         for number in range(training.rounds * parts):
             round_, part = divmod(number, parts)
             steps = range(part * training.steps // parts, (part + 1) * training.steps // parts)
