@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from assay.client import Cancellation, Client, NotReadyError
     from assay.errors import InputError
     from assay.exact_init import ExactInit
+    from assay.inference.generation import Generation
+    from assay.inference.local import run_inference
+    from assay.inference.request import Request
     from assay.jobfile import Training
     from assay.jobs.checking import DataReport, check_job
     from assay.jobs.download import Download
@@ -30,6 +33,7 @@ __all__ = [
     "DataReport",
     "Download",
     "ExactInit",
+    "Generation",
     "InputError",
     "JobStatus",
     "JobSummary",
@@ -38,6 +42,7 @@ __all__ = [
     "ModuleRun",
     "NotReadyError",
     "Quote",
+    "Request",
     "Submission",
     "Training",
     "TrainingReport",
@@ -46,6 +51,7 @@ __all__ = [
     "compile_module",
     "init_job",
     "load_mixture",
+    "run_inference",
     "run_job",
 ]
 
@@ -53,6 +59,9 @@ _HOMES = {
     "assay.client": ("Cancellation", "Client", "NotReadyError"),
     "assay.errors": ("InputError",),
     "assay.exact_init": ("ExactInit",),
+    "assay.inference.generation": ("Generation",),
+    "assay.inference.local": ("run_inference",),
+    "assay.inference.request": ("Request",),
     "assay.jobfile": ("Training",),
     "assay.jobs.checking": ("DataReport", "check_job"),
     "assay.jobs.download": ("Download",),

@@ -46,6 +46,7 @@ def _toolchain() -> bytes:
         *engine.glob("compiler/**/*.py"),
         *client.glob("*.py"),
         *client.glob("methods/**/*.py"),
+        *client.glob("inference/*.py"),
     ]
     parts = [path.read_bytes() for path in sorted(sources)] + [metadata.version(each).encode() for each in _LIBRARIES]
     return sha256(_joined(parts)).digest()

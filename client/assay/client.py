@@ -1,4 +1,4 @@
-"""The SDK's way to a network. Each `assay job` command is one of these calls."""
+"""The SDK's way to a network. `assay infer` and each `assay job` command is one of these calls."""
 
 import os
 import time
@@ -19,6 +19,9 @@ from assay.data.reading import Sources, check_sources
 from assay.errors import InputError
 from assay.export import check_destination
 from assay.home import compile_cache, scratch_folder
+from assay.inference.buying import Bid, Buyer
+from assay.inference.generation import Assurance, Generation
+from assay.inference.request import Request
 from assay.jobfile import JobLike, as_job
 from assay.jobs import comparison
 from assay.jobs.archive import fetch_plan
@@ -123,9 +126,7 @@ class Client:
         """Makes the job's data public, and pays its escrow. Unless `again`, a job that is there already is returned."""
         job = as_job(job)
         sources, purse = check_sources(job), self._purse(confirm)
-        if self._depot.address is None:
-            remedy = "Give --listen IP:PORT, with --announce if that is not its public address, or --ipfs for your kubo"
-            raise InputError(f"nodes could not fetch the data, as this machine has no open IPFS port. {remedy}")
+        self._check_port()
         order = self._order(job, self._network.scrutiny, sources)
         quote = quote_for(order, self._conditions())
         for line in (*order.data.lines(), *(f"warning: {each}" for each in quote.warnings)):
@@ -248,6 +249,28 @@ class Client:
             warnings=warnings,
         )
 
+    def infer(
+        self,
+        request: Request,
+        *,
+        price: str | float | Decimal | None = None,
+        share: float = 1.0,
+        verifiers: int | None = None,
+        until: Assurance = "audited",
+        confirm: Confirm = lambda _: None,
+        poll_s: float = 0.25,
+    ) -> Iterator[Generation]:
+        """Makes the prompt and the model public, pays for a generation, and yields each change until it is final.
+
+        The job is then closed. If the iteration is given up it stays open, and the same request takes it up again.
+        """
+        bid, purse = Bid(price, share, verifiers, until), self._purse(confirm)
+        self._check_port()
+        from assay.inference.script import script_for
+
+        buyer = Buyer(script_for(request, self._say), bid, self.outlook, purse)
+        yield from buyer.follow(buyer.post(), poll_s)
+
     @cached_property
     def outlook(self) -> Outlook:
         """Internal, for the explorer."""
@@ -267,6 +290,11 @@ class Client:
 
     def _purse(self, confirm: Confirm) -> Purse:
         return Purse(self._network.chain, self._chronicle, self._network.account, confirm, self._say)
+
+    def _check_port(self) -> None:
+        if self._depot.address is None:
+            remedy = "Give --listen IP:PORT, with --announce if that is not its public address, or --ipfs for your kubo"
+            raise InputError(f"nodes could not fetch the data, as this machine has no open IPFS port. {remedy}")
 
     def _order(self, job: JobLike, usual: builder.Scrutiny, sources: Sources | None = None) -> "Order":
         """Mistakes in the data are found before PyTorch is loaded."""

@@ -84,9 +84,14 @@ def _connected(command: Callable[..., None], *names: str) -> Callable[..., None]
     return run
 
 
+def posting(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that posts a job, and serves its data."""
+    return _connected(command, *_SIGNING, *_SERVING)
+
+
 def register(app: typer.Typer, jobs: typer.Typer) -> None:
     jobs.command()(_connected(quote, *_READING[:2], "token_price"))
-    jobs.command()(_connected(submit, *_SIGNING, *_SERVING))
+    jobs.command()(posting(submit))
     jobs.command()(_connected(watch, *_OWNING, *_SERVING))
     jobs.command("list")(_connected(list_jobs, *_OWNING))
     jobs.command("raise")(_connected(raise_price, *_SIGNING))

@@ -1,14 +1,16 @@
 """A builder's transactions. Each is planned from the chain's state, so a command that is run again pays once."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from eth_account.signers.local import LocalAccount
 
 from assay import builder, staking
 from assay.amounts import Amount, as_amount, round_tokens, show_tokens
+from assay.blueprint import Blueprint
 from assay.durations import show_time
 from assay.errors import InputError
 from assay.jobs.chronicle import Chronicle
@@ -19,6 +21,7 @@ from assay.operator.units import show_size
 from assay.private_files import write_private
 from assay.staking import Step
 from assay_node.policy import Policy, seat_commitment
+from assay_node.takings import lease_pays, seat_pays
 from assay_protocol import calls
 from assay_protocol.chain import Call, Chain
 from assay_protocol.contacts import Contact
@@ -26,7 +29,7 @@ from assay_protocol.delivery import PATIENCE_S
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
-from assay_protocol.records import MAX_RAISES, Job, Status, Terms
+from assay_protocol.records import MAX_RAISES, NOBODY, Job, Status, Terms
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
 
@@ -87,27 +90,74 @@ class Purse:
         if objection := _objection(terms, plan, escrow, self.chain.block().time):
             raise job.error("training", f"no node would take this job, as {objection}. Change its rounds or its price")
         costs = f"It should cost {round_tokens(quote.total)}, and `assay job cancel` returns the rest"
-        says = f"put {show_tokens(escrow)} tokens in escrow. {costs}"
-        steps = [*announcing, *staking.approving(self.chain, self.owner, escrow)]
         public = (
             f"make the data PUBLIC, for good: {order.data.rows:,} rows and the model's weights go to IPFS "
             f"({show_size(quote.upload_bytes)}), where anyone can read them"
         )
-        self._ask([*steps, Step(says, Call("Market", "post"), escrow, POST_GAS)], public)
+        steps = self._ask_to_post(announcing, escrow, costs, public)
+        posted, is_new = self._post(steps, terms, escrow, order.publish(depot.store), lambda: self._posted(plan, after))
+        return self._submission(posted, order, depot, is_new)
+
+    def buy(
+        self,
+        blueprint: Blueprint,
+        plan: Plan,
+        terms: Terms,
+        depot: Depot,
+        gas_price: Fraction,
+        notes: Sequence[str],
+        has_result: Callable[[Job], bool],
+    ) -> Job:
+        """Posts a plan that has no job file, unless this key's last job of that plan is open or `has_result`."""
+        self._catch_up()
+        last, announcing = next(iter(self._same(plan)), None), self._announcing(depot)
+        if last and ((is_open := last.is_open(self.chronicle.state.now)) or has_result(last)):
+            self.say(f"This is job {last.id}, from {show_time(last.posted_at)}, so nothing more is paid")
+            if is_open:
+                self._compare(last, terms.rate, (terms.audit_rate, terms.audit_segments, terms.min_verifiers))
+                builder.publish(depot.store, blueprint, plan)
+                self._carry_out(announcing)
+            return last
+
+        if last:
+            self.say(f"warning: job {last.id} had this very plan, and has ended with no result that stands")
+        escrow = builder.escrow_for(plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
+        if objection := _objection(terms, plan, escrow, self.chain.block().time):
+            raise InputError(f"no node would take this job, as {objection}. Change its size or its --price")
+        if (least := _paying_rate(terms, plan, gas_price)) > terms.rate:
+            self.say(f"warning: gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
+        costs = f"With no rerun it costs {round_tokens(builder.price_of(plan, terms))} at most"
+        steps, after = self._ask_to_post(announcing, escrow, costs, *notes), last.id if last else 0
+        catalogue = builder.publish(depot.store, blueprint, plan)
+        posted, _ = self._post(steps, terms, escrow, catalogue, lambda: self._posted(plan, after))
+        self.say(f"This is job {posted.id}. If you stop early, `assay job cancel {posted.id}` returns what is left")
+        return posted
+
+    def _ask_to_post(self, announcing: list[Step], escrow: int, costs: str, *first: str) -> list[Step]:
+        """Returns the steps that come before the post."""
+        steps = [*announcing, *staking.approving(self.chain, self.owner, escrow)]
+        says = f"put {show_tokens(escrow)} tokens in escrow. {costs}"
+        self._ask([*steps, Step(says, Call("Market", "post"), escrow, POST_GAS)], *first)
         self.say("Publishing the plan and the data")
-        post = Call("Market", "post", (terms, escrow, order.publish(depot.store).encode()))
+        return steps
+
+    def _post(
+        self, steps: list[Step], terms: Terms, escrow: int, catalogue: str, find: Callable[[], Job | None]
+    ) -> tuple[Job, bool]:
+        """The job, and whether this call posted it."""
+        post = Call("Market", "post", (terms, escrow, catalogue.encode()))
         staking.carry_out(self.chain, self.account, steps, self.say)
 
         # A post that an earlier run left on its way has this nonce too, so only one of them can be mined.
         nonce, failure = self._catch_up(), None
-        if (posted := self._posted(plan, after)) is None:
+        if (posted := find()) is None:
             try:
                 self._await(self.chain.send(self.account, post, nonce=nonce).block)
             except (ChainError, RevertError) as error:
                 failure = error
                 self.chronicle.sync()
-        if found := self._posted(plan, after):
-            return self._submission(found, order, depot, is_new=posted is None and failure is None)
+        if found := find():
+            return found, posted is None and failure is None
         raise failure or ChainError("the chain has lost the job's post. Run the command again: it pays only once")
 
     def raise_price(self, number: int, rate: int | None, plan: Plan) -> None:
@@ -212,25 +262,39 @@ class Purse:
             time.sleep(0.5)
             self.chronicle.sync()
 
+    def _same(self, plan: Plan) -> list[Job]:
+        """This key's jobs of that plan, the latest first."""
+        jobs = reversed(self.chronicle.state.jobs.values())
+        return [each for each in jobs if (each.builder, each.terms.plan) == (self.owner, plan.root)]
+
     def _posted(self, plan: Plan, after: int) -> Job | None:
-        state = self.chronicle.state
-        same = (j for j in state.jobs.values() if (j.builder, j.terms.plan) == (self.owner, plan.root) and j.id > after)
-        return next((each for each in reversed(list(same)) if each.is_open(state.now) or each.is_complete), None)
+        now = self.chronicle.state.now
+        return next((job for job in self._same(plan) if job.id > after and (job.is_open(now) or job.is_complete)), None)
 
     def _submission(self, job: Job, order: "Order", depot: Depot, is_new: bool) -> Submission:
         if not is_new:
             self.say(
                 f"This is job {job.id}, from {show_time(job.posted_at)}, so nothing is paid. --again posts another"
             )
-        if job.terms.rate < order.compiled.job.payment.rate:
-            self.say(f"Its price is {show_tokens(job.terms.rate)}. `assay job raise {job.id} --price PRICE` lifts that")
         audits = order.scrutiny.audits(max(task.segments for task in order.plan.tasks))
-        if (job.terms.audit_rate, job.terms.audit_segments, job.terms.min_verifiers) != (
-            *audits,
-            order.scrutiny.verifiers,
-        ):
-            self.say("warning: it has other verification settings than the file. To change them, cancel it and submit")
+        self._compare(job, order.compiled.job.payment.rate, (*audits, order.scrutiny.verifiers))
         return Submission(job.id, is_new, job.builder, as_amount(job.funded), order.data.data_root, depot.is_embedded)
+
+    def _compare(self, job: Job, rate: int, scrutiny: tuple[int, int, int]) -> None:
+        """Says how a job that is there already differs from what was asked for."""
+        if job.terms.rate < rate:
+            self.say(f"Its price is {show_tokens(job.terms.rate)}. `assay job raise {job.id} --price PRICE` lifts that")
+        if (job.terms.audit_rate, job.terms.audit_segments, job.terms.min_verifiers) != scrutiny:
+            self.say("warning: it has other verification settings than you gave. To change them, cancel it first")
+
+
+def _paying_rate(terms: Terms, plan: Plan, gas_price: Fraction) -> int:
+    """The price, doubled until a seat and every task would pay by the nodes' own rules."""
+    while True:
+        draft = Job(0, NOBODY, terms, 0, Cid(""))
+        if seat_pays(draft, plan, gas_price) and all(lease_pays(draft, plan, x, NOBODY, gas_price) for x in plan.tasks):
+            return terms.rate
+        terms = terms._replace(rate=2 * terms.rate)
 
 
 def _objection(terms: Terms, plan: Plan, escrow: int, now: int) -> str | None:
@@ -255,6 +319,6 @@ def _risks(state: Snapshot, job: Job, plan: Plan, rate: int) -> list[str]:
 
 def _loses(job: Job) -> str:
     if not job.is_complete:
-        return ", with no model. Work that is already leased is still paid"
+        return f", {'with no model' if job.manifest else 'with tasks left'}. Work that is already leased is still paid"
     is_settled = all(each.status is Status.SETTLED for each in job.latest.values())
     return "" if is_settled else ". It has not settled, and a claim that falls now will not be run again"

@@ -213,7 +213,7 @@ def _reason(chronicle: Chronicle, job: Job, summary: JobSummary) -> str | None:
         case "settling":
             last = max(each.deadline for each in job.latest.values() if each.status is Status.CLAIMED)
             wait = f"can be challenged until {show_time(last)}" if last >= now else "are waiting to be settled"
-            return f"The model is trained. Its claims {wait}"
+            return f"{'The model is trained' if job.manifest else 'Every task is done'}. Its claims {wait}"
         case "cancelled" | "expired":
             ending = "Its builder cancelled it" if job.was_cancelled else "Its deadline passed before it was done"
             return ending + refund + ". Work that was already leased is still paid" * bool(book.reserved)

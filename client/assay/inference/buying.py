@@ -1,0 +1,198 @@
+"""Posts a generation's plan, reads the text from the claims that stand, and closes the job when the text is sure."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import TYPE_CHECKING, get_args
+
+from assay import builder
+from assay.amounts import parse_price
+from assay.durations import show_time
+from assay.errors import InputError
+from assay.inference.generation import Assurance, Generation, Purchase, Scribe, ended
+from assay.inference.request import check_count
+from assay.jobfile import DEFAULT_REPLAYED_SHARE, PaymentTable
+from assay.jobs.outlook import Outlook
+from assay.jobs.payments import Purse
+from assay.jobs.progress import standing_claims, summary_of
+from assay.operator.units import show_size
+from assay_engine.errors import AssayError, MalformedError
+from assay_engine.merkle import Root
+from assay_engine.tensor import specs_of
+from assay_node.workbench import encoded_bytes
+from assay_protocol.errors import ChainError, UnavailableError
+from assay_protocol.records import Attempt, AuditStage, Job, Status
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.statements import Subject
+from assay_protocol.store import BUNDLE
+
+if TYPE_CHECKING:
+    from assay.inference.script import Script, Turn
+
+_LEVELS: tuple[Assurance, ...] = get_args(Assurance)
+_MAX_VERIFIERS = 1000
+_QUIET_S, _OUTAGE_S = 15.0, 600.0
+
+
+@dataclass(frozen=True)
+class Bid:
+    price: str | float | Decimal | None
+    share: float
+    verifiers: int | None
+    until: Assurance
+
+    def __post_init__(self) -> None:
+        check_count("--verifiers", self.verifiers, 1, _MAX_VERIFIERS)
+        if not DEFAULT_REPLAYED_SHARE <= self.share <= 1:
+            raise InputError(f"--share: it is out of range. Give {DEFAULT_REPLAYED_SHARE} to 1")
+        if self.until not in _LEVELS:
+            raise InputError(f"--until: there is no such assurance. Give {' or '.join(_LEVELS)}")
+        _ = self.rate
+
+    @property
+    def rate(self) -> int:
+        return PaymentTable().rate if self.price is None else parse_price("--price", self.price)
+
+
+@dataclass(frozen=True)
+class _Reading:
+    tokens: list[int]
+    claims: list[Attempt]
+    """All that the tokens rest on."""
+    is_whole: bool = False
+    fault: str | None = None
+    """Why the next claim's tokens cannot be read."""
+    is_lost: bool = False
+    """Whether that claim has settled, so that nobody will run it again."""
+
+
+class Buyer:
+    def __init__(self, script: "Script", bid: Bid, outlook: Outlook, purse: Purse) -> None:
+        self._script, self._bid, self._outlook, self._purse = script, bid, outlook, purse
+        self._fetched: dict[tuple[int, Root], list[int]] = {}
+
+    def post(self) -> int:
+        """Returns the job's number. An earlier job that is open, or that has the whole text, is not paid for again."""
+        script, bid, outlook = self._script, self._bid, self._outlook
+        outlook.sync()
+        scrutiny = builder.Scrutiny(bid.share, bid.verifiers or outlook.connection.scrutiny.verifiers)
+        size = show_size(sum(array.nbytes for bundle in script.blueprint.constants.values() for array in bundle))
+        notes = [
+            f"make the prompt, its answer and the model PUBLIC, for good: the weights of {script.name} go to IPFS "
+            f"({size}), where anyone can read them",
+            f"buy up to {script.max_tokens:,} tokens of text in {len(script.plan.tasks):,} tasks. Once the text is "
+            f"{bid.until}, close the job, and withdraw its refund and any other credit",
+        ]
+        terms = builder.terms_for(self._purse.chain, script.blueprint, script.plan, bid.rate, scrutiny)
+        gas_price = outlook.conditions.gas_price
+        return self._purse.buy(script.blueprint, script.plan, terms, outlook.depot, gas_price, notes, self._has_text).id
+
+    def follow(self, number: int, poll_s: float) -> Iterator[Generation]:
+        """Yields each change. It serves the job's data meanwhile, and waits out an outage of up to ten minutes."""
+        scribe, last = Scribe(self._script), None
+        heard_at = moved_at = time.monotonic()
+        while True:
+            try:
+                reading, purchase, is_final = self._look(number, is_quiet=time.monotonic() > moved_at + _QUIET_S)
+                heard_at = time.monotonic()
+            except ChainError as error:
+                if last is None or time.monotonic() > heard_at + _OUTAGE_S:
+                    raise
+                purchase = replace(purchase, delay=f"The chain cannot be read just now: {error}")
+            found = scribe.note(reading.tokens, is_final, purchase)
+            if last is None or found.tokens != last.tokens:
+                moved_at = time.monotonic()
+            if last is None or (found.tokens, found.purchase, is_final) != (last.tokens, last.purchase, False):
+                yield (last := found)
+            if is_final:
+                return
+            if not reading.is_whole:
+                self._check_hope(number, reading)
+            time.sleep(poll_s)
+
+    def _look(self, number: int, is_quiet: bool) -> tuple[_Reading, Purchase, bool]:
+        outlook = self._outlook
+        outlook.sync()
+        state, job = outlook.chronicle.state, outlook.chronicle.job(number)
+        reading = self._read(job)
+        assurance = min((_assurance_of(state, each) for each in reading.claims), key=_LEVELS.index, default=None)
+        is_sure = reading.is_whole and assurance in _LEVELS[_LEVELS.index(self._bid.until) :]
+        if is_sure and not job.closed:
+            # Not sooner, as a closed job reruns nothing. The buyer agreed to this with the post.
+            replace(self._purse, confirm=lambda _: None).cancel(number)
+            return self._look(number, is_quiet)
+        delay = None
+        if is_quiet and not is_sure:
+            waiting = f"The text is whole, and waits to be {self._bid.until}" if reading.is_whole else None
+            delay = reading.fault or waiting or outlook.status(job).reason
+        windows = [each.deadline for each in reading.claims if each.status is not Status.SETTLED]
+        purchase = Purchase(
+            job=number,
+            assurance=assurance,
+            unaudited_tasks=sum(not _is_vouched_for(state, each) for each in reading.claims),
+            challengeable_until=show_time(max(windows)) if windows else None,
+            convictions=sum(each.status is Status.CONVICTED for each in outlook.chronicle.books.jobs[number].attempts),
+            money=summary_of(outlook.chronicle, job, None).money,
+            delay=delay,
+        )
+        return reading, purchase, is_sure
+
+    def _check_hope(self, number: int, reading: _Reading) -> None:
+        chronicle = self._outlook.chronicle
+        job, cancel = chronicle.job(number), f"`assay job cancel {number}`"
+        if not job.is_open(chronicle.state.now):
+            remedy = f"{cancel} returns what is left. Run this again to buy the text anew"
+            raise AssayError(f"job {number} has ended, and its claims do not hold the whole text. {remedy}")
+        if reading.is_lost:
+            remedy = f"Run this again later, or after {cancel} to buy the text anew"
+            raise UnavailableError(f"{reading.fault}, and its claim has settled. {remedy}")
+
+    def _has_text(self, job: Job) -> bool:
+        return self._read(job).is_whole
+
+    def _read(self, job: Job) -> _Reading:
+        self._outlook.connect([job])
+        standing = {each.id.task: each for each in standing_claims(self._outlook.chronicle.state, job)}
+        tokens, claims = list[int](), list[Attempt]()
+        for turn in self._script.turns:
+            tasks = range(len(claims), turn.text.task + 1)
+            if not all(each in standing for each in tasks):
+                break
+            claim = standing[turn.text.task]
+            try:
+                written = self._written(turn, claim)
+            except (UnavailableError, MalformedError) as error:
+                fault = f"The tokens of task {turn.text.task} cannot be read ({error})"
+                return _Reading(tokens, claims, fault=fault, is_lost=claim.status is Status.SETTLED)
+            tokens += written
+            claims += [standing[each] for each in tasks]
+            if not self._script.ends.isdisjoint(written):
+                break
+        tokens, stop = ended(self._script, tokens)
+        return _Reading(tokens, claims, is_whole=stop is not None)
+
+    def _written(self, turn: "Turn", attempt: Attempt) -> list[int]:
+        """A false claim may name anything at all."""
+        root, specs = attempt.claim.result.outputs[turn.text.number], self._script.blueprint.specs_of(turn.text)
+        if (key := (turn.text.task, root)) not in self._fetched:
+            text = self._outlook.depot.store.get(BUNDLE, root, attempt.claim.catalogue, encoded_bytes((specs,)))
+            written = text[0][turn.written.start : turn.written.stop].tolist() if specs_of(text) == specs else [-1]
+            if not all(0 <= each < self._script.vocabulary for each in written):
+                raise MalformedError("they are not the model's")
+            self._fetched[key] = written
+        return self._fetched[key]
+
+
+def _assurance_of(state: Snapshot, attempt: Attempt) -> Assurance:
+    if attempt.status is Status.SETTLED:
+        return "settled"
+    audit = attempt.claim.audit
+    subjects = Subject(attempt.id), Subject(attempt.id, audit.attestation)
+    is_contested = attempt.claim.open_hearing or any(map(state.is_disputed, subjects))
+    return "audited" if audit.stage in (AuditStage.ATTESTED, AuditStage.CLOSED) and not is_contested else "claimed"
+
+
+def _is_vouched_for(state: Snapshot, attempt: Attempt) -> bool:
+    attestation = attempt.claim.audit.attestation
+    return attestation > 0 and Subject(attempt.id, attestation) not in state.convicted

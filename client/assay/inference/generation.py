@@ -1,0 +1,100 @@
+"""Tokens as text that only ever grows, unless some of them are taken back."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from assay.jobs.progress import Money
+
+if TYPE_CHECKING:
+    from assay.inference.script import Script
+
+Stop = Literal["end", "length"]
+Assurance = Literal["claimed", "audited", "settled"]
+
+_BROKEN = "\ufffd"
+# A character may be spread over tokens, each of which begins the next one too.
+_MAX_UNSPELT = 16
+
+
+@dataclass(frozen=True)
+class Purchase:
+    job: int
+    assurance: Assurance | None
+    """The least that holds of every claim behind the text. None until there is one."""
+    unaudited_tasks: int
+    """Those behind the text that no verifier has vouched for."""
+    challengeable_until: str | None
+    convictions: int
+    money: Money
+    delay: str | None
+    """Why nothing has happened for a while."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str
+    """All of it so far: the last one's, less `withdrawn`, and then `added`."""
+    added: str
+    withdrawn: str
+    """The end of the last one's text, if that rested on a claim that has fallen."""
+    tokens: list[int]
+    """With the one that ends the text."""
+    prompt_tokens: int
+    stop: Stop | None
+    is_final: bool
+    purchase: Purchase | None
+    """None on this machine."""
+
+
+def ended(script: "Script", tokens: Sequence[int]) -> tuple[list[int], Stop | None]:
+    """A task cannot stop early, so whatever follows the end of the text is dropped here."""
+    for index in (index for index, token in enumerate(tokens) if token in script.ends):
+        return list(tokens[: index + 1]), "end"
+    return list(tokens), "length" if len(tokens) == script.max_tokens else None
+
+
+class Scribe:
+    """A tokenizer may spell the start of a row anew once it has more of it, so each piece is spelt just once."""
+
+    def __init__(self, script: "Script") -> None:
+        self._script, self._shown = script, ""
+        self._restart()
+
+    def note(self, tokens: Sequence[int], is_final: bool = False, purchase: Purchase | None = None) -> Generation:
+        tokens, stop = ended(self._script, tokens)
+        if tokens[: len(self._seen)] != self._seen:
+            self._restart()
+        self._seen = tokens
+        self._spell(tokens[:-1] if stop == "end" else tokens, is_whole=stop is not None)
+        old, self._shown = self._shown, self._text
+        kept = len(old) if self._text.startswith(old) else len(os.path.commonprefix([old, self._text]))  # noqa: RUF071
+        prompt_tokens = len(self._script.prompt)
+        return Generation(self._text, self._text[kept:], old[kept:], [*tokens], prompt_tokens, stop, is_final, purchase)
+
+    def _restart(self) -> None:
+        self._seen: list[int] = []
+        self._text, self._spelt = "", 0
+        # Some tokenizers drop the space before a row's first word.
+        last = self._script.prompt[-1:]
+        self._context = [] if _BROKEN in self._decoded(last) else last
+
+    def _spell(self, tokens: list[int], is_whole: bool) -> None:
+        while waiting := tokens[self._spelt : self._spelt + _MAX_UNSPELT]:
+            for count in range(1, len(waiting) + 1):
+                if not (piece := self._after_context(waiting[:count])).endswith(_BROKEN):
+                    self._context = waiting[:count] if piece else self._context
+                    break
+            else:
+                if not is_whole and len(waiting) < _MAX_UNSPELT:
+                    return
+                count, piece, self._context = 1, self._decoded(waiting[:1]), []
+            self._text, self._spelt = self._text + piece, self._spelt + count
+
+    def _after_context(self, tokens: list[int]) -> str:
+        before, after = self._decoded(self._context), self._decoded(self._context + tokens)
+        return after[len(before) :] if after.startswith(before) else self._decoded(tokens)
+
+    def _decoded(self, tokens: list[int]) -> str:
+        return str(self._script.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))

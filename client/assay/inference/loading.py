@@ -1,0 +1,149 @@
+"""A finished model with any adapters, and a prompt in the tokens that training would have given it."""
+
+import os
+import warnings
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import transformers
+from pydantic import ValidationError
+
+from assay.data.encoder import Encoder
+from assay.data.records import Place
+from assay.data.rows import Row, Turn
+from assay.data.shapes import Shape
+from assay.errors import InputError
+from assay.export import ADAPTER_CONFIG, BASE, weights_file_among
+from assay.inference.request import Request
+from assay.jobfile import DataTable, JobFile, ModelTable
+from assay.json_files import JSON_OBJECT, first_fault
+from assay.models import Model, load_model
+from assay.text import read_text
+
+_MAX_CONFIG_BYTES, _MAX_REASON = 1 << 20, 400
+
+
+@dataclass(frozen=True)
+class Loaded:
+    module: Any
+    tokenizer: Any
+    name: str
+    """Of all whose weights it has."""
+    description: object
+    """Plain data that decides what the module computes from its tensors."""
+    prompt: list[int]
+    ends: frozenset[int]
+    """The tokens that end a text."""
+
+
+class _Named(JobFile):
+    """Stands in for a job file, so that a model is loaded and checked as for training."""
+
+    def error(self, key: str, message: str) -> InputError:
+        return InputError(f"{self.path}: {message}")
+
+
+class _Prompt(Place):
+    def __str__(self) -> str:
+        return "PROMPT"
+
+
+def load(request: Request) -> Loaded:
+    folder = Path(os.path.expanduser(request.model))  # noqa: PTH111 - pathlib's raises on "~$model".
+    adapters = _adapter_settings(folder) if os.path.isfile(folder / ADAPTER_CONFIG) else None  # noqa: PTH113
+    if request.base is not None and adapters is None:
+        raise InputError(f"--base does nothing, as {request.model} is not a folder of adapters. Leave it out")
+    job = _job("MODEL", request.model) if adapters is None else _job("--base", _base_of(request, folder, adapters))
+    model = load_model(job)
+    if model.is_scratch:
+        raise job.error("", f"{model.folder} has no weights. Name a trained model, such as `assay job download` writes")
+    name, config = str(model.folder or model.name), model.module.config.to_dict()
+    if adapters is not None:
+        model, name = _adapted(model, folder), f"{name}, with the adapters in {folder}"
+    prompt, endings = _encoded(request, job, model)
+    stated = model.module.generation_config.eos_token_id
+    ends = {*(stated if isinstance(stated, list) else [stated]), model.tokenizer.eos_token_id, *endings} - {None}
+    if max(prompt) >= model.module.get_input_embeddings().weight.shape[0]:
+        raise job.error(
+            "", "its tokenizer has tokens that the model has not. Give it the tokenizer that it learnt with"
+        )
+    description = [{key: each for key, each in config.items() if key != "_name_or_path"}, adapters]
+    return Loaded(model.module, model.tokenizer, name, description, prompt, frozenset(ends))
+
+
+def _job(option: str, name: str | Path) -> JobFile:
+    try:
+        table = ModelTable(base=os.fspath(name))
+    except ValidationError as error:
+        raise InputError(f"{option}: {first_fault(error)}. Name a model's folder, or a hub model") from None
+    return _Named(path=Path(option), model=table, data=DataTable(train=["none"], sequence_length=1))
+
+
+def _adapter_settings(folder: Path) -> dict[str, Any]:
+    path = folder / ADAPTER_CONFIG
+    try:
+        settings = JSON_OBJECT.validate_json(read_text(path, _MAX_CONFIG_BYTES))
+    except ValidationError as error:
+        raise InputError(f"{path}: {first_fault(error)}. Download the adapters again") from None
+    # With the second key, peft imports whatever module the file names.
+    if settings.get("peft_type") != "LORA" or settings.get("megatron_config"):
+        raise InputError(f"{path}: only plain LoRA adapters are read. Merge these into their model with peft first")
+    return dict(settings)
+
+
+def _base_of(request: Request, folder: Path, adapters: dict[str, Any]) -> str | Path:
+    if request.base is not None:
+        return request.base
+    if (folder / BASE / "config.json").is_file():
+        return folder.resolve() / BASE
+    if not isinstance(named := adapters.get("base_model_name_or_path"), str):
+        raise InputError(f"{folder / ADAPTER_CONFIG} names no base model. Name it with --base")
+    return named
+
+
+def _adapted(model: Model, folder: Path) -> Model:
+    """They are not merged into the weights, as that product's last bits would depend on the processor."""
+    import peft
+
+    try:
+        saved = safetensors.torch.load_file(folder / weights_file_among({ADAPTER_CONFIG: None}))
+        config = peft.LoraConfig.from_pretrained(str(folder))
+        with warnings.catch_warnings():
+            # peft warns of what it corrects for itself, such as a base that has moved.
+            warnings.simplefilter("ignore")
+            adapted = peft.get_peft_model(model.module, config)
+        wanted = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
+        # peft would leave what the file lacks at random numbers.
+        for name in sorted(wanted.keys() ^ saved.keys()):
+            raise ValueError(f"only one of them has {name}")
+        peft.set_peft_model_state_dict(adapted, saved)
+        tokenizer = model.tokenizer
+        if (folder / "tokenizer_config.json").is_file():
+            options = {"config": model.module.config, "trust_remote_code": False}
+            tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
+    except Exception as error:  # A bad configuration can raise anything.
+        reason = " ".join(str(error).split())[:_MAX_REASON].rstrip(".") or type(error).__name__
+        fault = f"the adapters in {folder} do not load onto {model.folder or model.name}: {reason}"
+        raise InputError(f"MODEL: {fault}. Download them again, or name their own base with --base") from error
+    return replace(model, module=adapted.get_base_model(), tokenizer=tokenizer)
+
+
+def _encoded(request: Request, job: JobFile, model: Model) -> tuple[list[int], list[int]]:
+    """The prompt, and any special token that the chat template ends an answer with."""
+    encoder = Encoder(job, model, has_dialogues=False)
+    if request.raw or not model.tokenizer.chat_template:
+        if request.system is not None:
+            raise InputError("--system: the model has no chat template to put it in. Make it a part of the prompt")
+        if not (tokens := [each for piece in encoder.document([request.prompt]) for each in piece.tolist()]):
+            raise InputError("PROMPT: it is empty, and the model has no token to open a text with. Give some text")
+        return tokens, []
+    # The prompt is all that comes before an answer in a row that is trained on.
+    turns = [Turn("system", request.system)] if request.system is not None else []
+    turns += [Turn("user", request.prompt), Turn("assistant", "A", is_answer=True)]
+    row = encoder.row(Row(_Prompt(Path(), 1), Shape.PAIR, tuple(turns)))
+    answer = row.loss_mask.nonzero()[0]
+    ending = int(row.tokens[answer[-1]])
+    is_special = getattr(model.tokenizer.added_tokens_decoder.get(ending), "special", False)
+    return row.tokens[: answer[0]].tolist(), [ending] * is_special

@@ -1,0 +1,145 @@
+"""A request as a plan, and what it takes to read the text from that plan's outputs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from assay.blueprint import Blueprint, Output, Recipe
+from assay.errors import InputError
+from assay.inference.loading import Loaded, load
+from assay.inference.request import DEFAULT_MAX_TOKENS, DEFAULT_TASK_TOKENS, MAX_CONTEXT, Request
+from assay.inference.stages import Stage, cut
+from assay.inference.whole import Kind, trace_whole
+from assay.methods.pipeline.passes import BATON
+from assay_engine.compiler.sampling import settings_for
+from assay_engine.errors import InvalidProgramError, UnsupportedModelError
+from assay_engine.tensor import Bundle, specs_of
+from assay_protocol.errors import InvalidPlanError
+from assay_protocol.plan import Input, Plan
+
+MAX_TASKS = 1 << 13
+
+_LEAST_PADDED = 16
+# For so long, a stage's next task is held for the solver who has its weights and its cache.
+_FIRST_REFUSAL_S = 60
+
+
+class Turn(NamedTuple):
+    """One pass of the text through every stage, or several through a whole model."""
+
+    text: Output
+    written: range
+    """The positions that it adds."""
+
+
+@dataclass(frozen=True)
+class Script:
+    blueprint: Blueprint
+    plan: Plan
+    turns: list[Turn]
+    name: str
+    tokenizer: Any
+    prompt: list[int]
+    ends: frozenset[int]
+    vocabulary: int
+
+    @property
+    def max_tokens(self) -> int:
+        return self.turns[-1].written.stop - len(self.prompt)
+
+
+def script_for(request: Request, say: Callable[[str], None] = lambda _: None) -> Script:
+    say("Loading and tracing the model")
+    model = load(request)
+    try:
+        return _script(request, model)
+    except UnsupportedModelError as error:
+        raise InputError(f"MODEL: {error}. Choose another architecture") from error
+    except (InvalidProgramError, InvalidPlanError) as error:
+        raise InputError(f"MODEL: its plan is too large: {error}. Choose a smaller model, or less text") from error
+
+
+def _script(request: Request, model: Loaded) -> Script:
+    asked, longest = len(model.prompt), min(_positions_of(model), MAX_CONTEXT)
+    count = request.max_tokens or min(DEFAULT_MAX_TOKENS, longest - asked)
+    if count < 1 or asked + count > longest:
+        remedy = f"Set --max-tokens to {longest - asked:,} or less" if asked < longest else "Shorten it"
+        raise InputError(f"PROMPT: it has {asked:,} tokens, and with its answer may have {longest:,}. {remedy}")
+    sizes = list(_growing(count, 1 if request.stages > 1 else request.task_tokens or DEFAULT_TASK_TOKENS))
+    if (tasks := len(sizes) * request.stages) > MAX_TASKS:
+        raise InputError(
+            f"--stages: it would take {tasks:,} tasks, of {MAX_TASKS:,} at most. Lower it, or --max-tokens"
+        )
+
+    width, capacity = (min(_padded(each), longest) for each in (asked, asked + count))
+    whole = trace_whole(model, width, capacity)
+    sampling = request.seed, request.temperature, request.top_k, request.top_p
+    settings = settings_for(*sampling) if request.temperature else []
+    text = [np.array(model.prompt + [0] * (capacity - asked), np.int32), np.array(asked, np.int64)]
+    writer = _Writer(cut(whole, request.stages, specs_of(settings)), text, settings)
+    starts = accumulate(sizes, initial=asked)
+    turns = [writer.turn(range(start, start + size)) for start, size in zip(starts, sizes, strict=False)]
+    (vocabulary,) = whole.logits(Kind.STEP).shape
+    plan = writer.finish()
+    return Script(writer.blueprint, plan, turns, model.name, model.tokenizer, model.prompt, model.ends, vocabulary)
+
+
+def _positions_of(model: Loaded) -> int:
+    return getattr(model.module.config.get_text_config(), "max_position_embeddings", None) or MAX_CONTEXT
+
+
+def _growing(count: int, most: int) -> Iterator[int]:
+    """Doubling brings the first words early, for few tasks."""
+    size = 1
+    while count > 0:
+        yield min(size, count)
+        count, size = count - size, min(2 * size, most)
+
+
+def _padded(length: int) -> int:
+    """16, 24, 32, 48, 64 and so on. Requests of like lengths then share programs, which nodes compile once."""
+    step = 1 << max((length - 1).bit_length() - 2, 0)
+    return max(-(-length // step) * step, _LEAST_PADDED)
+
+
+class _Writer:
+    def __init__(self, stages: Sequence[Stage], prompt: Bundle, settings: Bundle) -> None:
+        self.blueprint = blueprint = Blueprint()
+        self._stages, self._turns, self._baton = stages, 0, blueprint.zeros(BATON).root
+        self._shared = {"text": blueprint.constant(prompt)}
+        self._shared |= {"settings": blueprint.constant(settings)} if settings else {}
+        self._held: list[dict[str, Input]] = [{"weights": blueprint.constant(each.weights)} for each in stages]
+        self._loop = stages[0].loop() if len(stages) == 1 else None
+        self._recipes: dict[tuple[Stage, Kind, int], Recipe] = {}
+
+    def turn(self, written: range) -> Turn:
+        kind, place = Kind.STEP if self._turns else Kind.READ, self._turns
+        for number, (stage, held) in enumerate(zip(self._stages, self._held, strict=True)):
+            inputs = [(self._shared | held)[name] for name in stage.inputs(kind)]
+            label, recipe = f"turn {place + 1}, stage {number + 1}", self._recipe(stage, kind, len(written))
+            made, cache, baton = self.blueprint.task(
+                label, recipe, inputs, place=(place, number), patience_s=_FIRST_REFUSAL_S
+            )
+            # A carry may be restarted from its default, which would make a cache of zeros an honest input.
+            held |= {"cache": cache.required(), "baton": baton.carried(default=self._baton)}
+            self._shared["signal"] = made.required()
+        self._shared["text"], self._turns = made.required(), self._turns + 1
+        return Turn(made, written)
+
+    def finish(self) -> Plan:
+        """No task waits for another to settle, so each one's stake covers all that follow it."""
+        later = 0
+        for task in reversed(list(self.blueprint.tasks)):
+            self.blueprint.cover(task.index, later)
+            later += task.work
+        return self.blueprint.plan()
+
+    def _recipe(self, stage: Stage, kind: Kind, tokens: int) -> Recipe:
+        if (key := (stage, kind, tokens)) not in self._recipes:
+            loop = self._loop if kind is Kind.STEP else None
+            programs = [(loop[0], 1), (loop[1], tokens)] if loop else [(stage.once(kind), 1)]
+            self._recipes[key] = self.blueprint.recipe(programs)
+        return self._recipes[key]
