@@ -10,12 +10,13 @@ SHARED = {"vocab_size": 400, "initializer_range": 0.3, "bos_token_id": None, "eo
 SIZES = {"hidden_size": 24, "num_hidden_layers": 2, "num_attention_heads": 4, "max_position_embeddings": 64}
 WIDE = SIZES | {"intermediate_size": 40}
 GROUPED = WIDE | {"num_key_value_heads": 2, "head_dim": 6, "tie_word_embeddings": True}
+WINDOWED = GROUPED | {"sliding_window": 4}
 FAMILIES = {
     "llama": GROUPED,
     "gpt2": SIZES,
-    "mistral": GROUPED | {"sliding_window": 4},
+    "mistral": WINDOWED,
     "qwen3": GROUPED,
-    "gemma2": GROUPED | {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]},
+    "gemma2": WINDOWED | {"layer_types": ["sliding_attention", "full_attention"], "tie_word_embeddings": False},
     "gpt_neox": WIDE,
     "phi": WIDE | {"partial_rotary_factor": 0.7},
     "mixtral": GROUPED | {"num_experts_per_tok": 2, "num_local_experts": 3},

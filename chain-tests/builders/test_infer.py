@@ -1,0 +1,185 @@
+"""Buying a generation, from nodes that know nothing of inference."""
+
+import json
+import subprocess
+import time
+from dataclasses import replace
+
+import pytest
+import requests
+
+import assay
+from assay.amounts import TOKEN
+from assay.cheats import roles
+from assay.cheats.liar import Liar, Lie, flip_bit
+from assay.funds import tokens_of
+from assay.inference import buying
+from assay_node import solver
+from assay_node.processes import supervised
+from assay_protocol.records import Outcome, Status
+from building import FUNDS, Crew, check_books
+from marketplace import honest
+from tiny_jobs import command
+from tiny_writers import stock_tokens, write_writer
+
+PROMPT = "The name of a class"
+PATIENCE_S = 300
+
+
+@pytest.fixture
+def asked(tmp_path):
+    """A request whose text ends at its third token of seven, and that text's tokens by stock `generate`."""
+    folder, module, tokenizer = write_writer(tmp_path)
+    stock = stock_tokens(module, tokenizer.encode(PROMPT), 3)
+    assert len(set(stock)) == 3
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": stock[-1]}))
+    return assay.Request(folder, PROMPT, raw=True, max_tokens=7), stock, tokenizer.decode(stock[:-1])
+
+
+def buy(network, client, tmp_path, request, **options):
+    changes = client.infer(request, price=1, verifiers=1, poll_s=0, **options)
+    return changes, Crew(network, tmp_path, next(changes).purchase.job)
+
+
+def taking(*tasks):
+    return roles.taking(solver.decide, lambda _, task: task.index in tasks)
+
+
+def wrong_token(bit):
+    """A machine that flips a bit of the first token that each task after the prompt's writes."""
+
+    def lie_in(computation):
+        program, _ = computation.stages[-1]
+        update = program.body[program.results[0][0].operands[0].index]
+        return Lie(1, update.operands[1].index, lambda token: flip_bit(token, 0, bit)) if program.state else None
+
+    return Liar(honest(), lie_in)
+
+
+def test_a_wrong_token_is_convicted_and_the_buyer_ends_with_the_right_text(network, user, client, tmp_path, asked):
+    request, stock, text = asked
+    changes, crew = buy(network, client, tmp_path, request)
+    verifier, cheat, worker = crew.verifier(), crew.solver(wrong_token(0), taking(1)), crew.solver(decide=taking(0))
+    crew.run(verifier, worker)
+    first = next(changes)
+    assert (first.tokens, first.purchase.assurance) == (stock[:1], "audited")
+
+    crew.finish(worker, cheat, until=crew.has_claim(1))
+    false = next(changes)
+    assert (false.tokens[:2], false.purchase.assurance) == ([stock[0], stock[1] ^ 1], "claimed")
+
+    crew.run(verifier, cheat)
+    told = next(changes)
+    assert (told.tokens, told.purchase.convictions) == (stock[:1], 1)
+    assert told.withdrawn == false.added != ""
+    (dispute,) = crew.state.disputes.values()
+    assert (dispute.claim.task, dispute.outcome) == (1, Outcome.DEFENDER_WRONG)
+
+    # The end of the text is not enough to close the job, as nobody has checked it yet.
+    heir = crew.solver(decide=taking(1), account=worker.account)
+    crew.run(heir)
+    unsure = next(changes)
+    assert (unsure.text, unsure.stop, unsure.is_final, crew.job.closed) == (text, "end", False, False)
+
+    crew.run(verifier)
+    (last,) = changes
+    assert (last.tokens, last.text, last.is_final, last.purchase.unaudited_tasks) == (stock, text, True, 0)
+    assert crew.job.closed
+    assert 2 not in crew.job.latest
+    money = check_books(client, network, crew.number).money
+    assert tokens_of(network.chain, user.owner.address) == (FUNDS - money.spent - money.reserved) * TOKEN
+    crew.finish(verifier, heir)
+    assert cheat.net < 0 < worker.net
+
+
+@pytest.mark.full
+def test_stages_go_to_different_solvers_and_a_second_request_pays_nothing(network, user, client, tmp_path, asked):
+    request, stock, _ = asked
+    request = replace(request, stages=2, max_tokens=3)
+    given_up, crew = buy(network, client, tmp_path, request)
+    given_up.close()
+    changes, again = buy(network, client, tmp_path / "again", request, until="settled")
+    assert again.number == crew.number
+
+    nodes = crew.verifier(), crew.solver(decide=taking(0, 2, 4)), crew.solver(decide=taking(1, 3, 5))
+    crew.run(*nodes)
+    audited = next(changes)
+    assert (audited.tokens, audited.is_final, crew.job.closed) == (stock, False, False)
+    assert "Every task is done" in user.run("job", "watch").out
+    crew.finish(*nodes)
+    (last,) = changes
+    assert (last.purchase.assurance, last.purchase.challengeable_until) == ("settled", None)
+
+    held = tokens_of(network.chain, user.owner.address)
+    (repeat,) = client.infer(request, confirm=pytest.fail)
+    assert (repeat.tokens, repeat.purchase.job) == (stock, crew.number)
+    assert tokens_of(network.chain, user.owner.address) == held
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fault", ["out of range", "withheld"])
+def test_tokens_that_cannot_be_read_are_not_shown(network, client, tmp_path, asked, monkeypatch, fault):
+    monkeypatch.setattr(buying, "_QUIET_S", 0)
+    request, stock, _ = asked
+    changes, crew = buy(network, client, tmp_path, request)
+    monkeypatch.setattr(client.outlook.depot.ipfs, "_patience_s", 0.5)
+    verifier, worker = crew.verifier(), crew.solver(decide=taking(0))
+    options = (honest(), roles.withholding(taking(1))) if fault == "withheld" else (wrong_token(31), taking(1))
+    crew.run(verifier, worker)
+    crew.finish(crew.solver(*options), until=crew.has_claim(1))
+    waiting = next(changes)
+    assert waiting.tokens == stock[:1]
+    assert "task 1 cannot be read" in waiting.purchase.delay
+
+    client.cancel(crew.number)
+    with pytest.raises(assay.AssayError, match="has ended, and its claims do not hold the whole text"):
+        list(changes)
+    assert buy(network, client, tmp_path, request)[1].number == crew.number + 1
+
+
+@pytest.mark.full
+def test_text_that_falls_after_the_job_has_closed_is_bought_anew(network, client, tmp_path, asked):
+    request, stock, _ = asked
+    request = replace(request, max_tokens=2)
+    changes, crew = buy(network, client, tmp_path, request, until="claimed")
+    verifier, cheat = crew.verifier(), crew.solver(wrong_token(0))
+    crew.run(verifier)
+    crew.run(cheat)
+    (hasty,) = changes
+    assert (hasty.tokens, hasty.purchase.unaudited_tasks) == ([stock[0], stock[1] ^ 1], 2)
+    crew.run(verifier, cheat)
+    assert crew.job.latest[1].status is Status.CONVICTED
+
+    changes, second = buy(network, client, tmp_path, request)
+    second.run(second.verifier(), second.solver())
+    assert (second.number, list(changes)[-1].tokens) == (crew.number + 1, stock[:2])
+
+
+@pytest.mark.full
+def test_the_command_buys_text_and_the_other_commands_show_its_job(network, user, client, tmp_path, asked):
+    request, _, text = asked
+    arguments = "infer", request.model, PROMPT, "--raw", "--max-tokens", 7, "--verifiers", 1
+    assert "Add --yes" in user.refusal(*arguments, "--token-price", "1e-9")
+    assert "PUBLIC" in user.history[-1].err
+    assert "gas would cost some nodes more than they earn" in user.history[-1].err
+    assert not client.jobs()
+
+    deadline, pipes = time.monotonic() + PATIENCE_S, {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with supervised(command(*arguments, "--yes"), env=user.environment, **pipes) as process:
+        while not (jobs := client.jobs()):
+            assert process.poll() is None, process.stderr.read()
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        crew = Crew(network, tmp_path, jobs[0].job)
+        crew.run(crew.verifier(), crew.solver(decide=taking(0, 1)))
+        out, err = (each.decode() for each in process.communicate(timeout=PATIENCE_S))
+    assert (process.returncode, out.removesuffix("\n")) == (0, text.removesuffix("\n")), err
+    assert f"Job {crew.number} is closed" in err
+
+    assert [(each["job"], each["done"]) for each in user.report("job", "list")["jobs"]] == [(crew.number, 2)]
+    assert user.report("job", "watch", "--once")["phase"] == "cancelled"
+    assert "does not say what it makes" in user.run("job", "download", "--out", tmp_path / "out").err
+    with supervised(command("explorer", "--port", "0"), env=user.environment, stdout=subprocess.PIPE) as explorer:
+        url = explorer.stdout.readline().decode().strip()
+        for path in ("/jobs/1", "/jobs/1/tasks/1", "/api/jobs/1", "/"):
+            assert requests.get(url + path, timeout=PATIENCE_S).status_code == 200
