@@ -18,7 +18,7 @@ import transformers
 from assay.home import compile_cache
 from assay.inference.generation import ended
 from assay.inference.local import tokens_of
-from assay.inference.request import Request
+from assay.inference.request import DEFAULT_MAX_TOKENS, Request
 from assay.inference.script import Script, script_for
 from assay.jobfile import DEFAULT_MODEL
 from assay_engine.backends import open_backend
@@ -96,4 +96,5 @@ def main(name: str, count: int) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not main(sys.argv[1] if sys.argv[1:] else DEFAULT_MODEL, int(sys.argv[2]) if sys.argv[2:] else 64))
+    model = sys.argv[1] if sys.argv[1:] else DEFAULT_MODEL
+    sys.exit(not main(model, int(sys.argv[2]) if sys.argv[2:] else DEFAULT_MAX_TOKENS))
