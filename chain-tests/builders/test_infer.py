@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -93,6 +94,25 @@ def test_a_wrong_token_is_convicted_and_the_buyer_ends_with_the_right_text(netwo
 
 
 @pytest.mark.full
+def test_solvers_cannot_run_far_past_the_end_however_late_the_audits_are(network, client, tmp_path, monkeypatch):
+    folder, module, tokenizer = write_writer(tmp_path, tie_word_embeddings=False)
+    stock = stock_tokens(module, tokenizer.encode(PROMPT), 31)
+    stock = next(stock[: index + 1] for index in range(15, 31) if stock[index] not in stock[:index])
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": stock[-1]}))
+    changes, crew = buy(network, client, tmp_path, assay.Request(folder, PROMPT, raw=True, max_tokens=50))
+    verifier, worker = crew.verifier(), crew.solver()
+    crew.run(verifier)
+    crew.run(worker)
+    assert (len(crew.job.latest), next(changes).tokens) == (4, stock[:15])
+
+    monkeypatch.setattr(buying, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: crew.run(worker)))
+    assert next(each for each in changes if each.stop).tokens == stock
+    crew.run(worker, verifier)
+    assert list(changes)[-1].is_final
+    assert (len(crew.job.latest), crew.terms.tasks, list(crew.job.bindings)) == (5, 6, [1])
+
+
+@pytest.mark.full
 def test_stages_go_to_different_solvers_and_a_second_request_pays_nothing(network, user, client, tmp_path, asked):
     request, stock, _ = asked
     request = replace(request, stages=2, max_tokens=3)
@@ -127,7 +147,7 @@ def test_tokens_that_cannot_be_read_are_not_shown(network, client, tmp_path, ask
     options = (honest(), roles.withholding(taking(1))) if fault == "withheld" else (wrong_token(31), taking(1))
     crew.run(verifier, worker)
     crew.finish(crew.solver(*options), until=crew.has_claim(1))
-    waiting = next(changes)
+    _, waiting = next(changes), next(changes)
     assert waiting.tokens == stock[:1]
     assert "task 1 cannot be read" in waiting.purchase.delay
 

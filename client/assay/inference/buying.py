@@ -84,6 +84,8 @@ class Buyer:
             f"buy up to {script.max_tokens:,} tokens of text in {len(script.plan.tasks):,} tasks. Once the text is "
             f"{bid.until}, close the job, and withdraw its refund and any other credit",
         ]
+        if script.permits:
+            notes.append(f"let it go on while the text has not ended, in up to {script.permits} more transactions")
         terms = builder.terms_for(self._purse.chain, script.blueprint, script.plan, bid.rate, scrutiny)
         gas_price = outlook.conditions.gas_price
         return self._purse.buy(script.blueprint, script.plan, terms, outlook.depot, gas_price, notes, self._has_text).id
@@ -94,15 +96,17 @@ class Buyer:
         heard_at = moved_at = time.monotonic()
         while True:
             try:
+                if last and not last.stop and (permit := self._script.permit_after(len(last.tokens))):
+                    self._purse.bind(number, permit.source, permit.root)
                 reading, purchase, is_final = self._look(number, is_quiet=time.monotonic() > moved_at + _QUIET_S)
                 heard_at = time.monotonic()
             except ChainError as error:
                 if last is None or time.monotonic() > heard_at + _OUTAGE_S:
                     raise
                 purchase = replace(purchase, delay=f"The chain cannot be read just now: {error}")
+            if last is None or reading.tokens != last.tokens:
+                purchase, moved_at = replace(purchase, delay=None), time.monotonic()
             found = scribe.note(reading.tokens, is_final, purchase)
-            if last is None or found.tokens != last.tokens:
-                moved_at = time.monotonic()
             if last is None or (found.tokens, found.purchase, is_final) != (last.tokens, last.purchase, False):
                 yield (last := found)
             if is_final:

@@ -62,6 +62,13 @@ class Scribe:
         self._script, self._shown = script, ""
         self._restart()
 
+    def _restart(self) -> None:
+        self._seen: list[int] = []
+        self._text, self._spelt = "", 0
+        # Some tokenizers drop the space before a row's first word.
+        last = self._script.prompt[-1:]
+        self._context = [] if _BROKEN in self._decoded(last) else last
+
     def note(self, tokens: Sequence[int], is_final: bool = False, purchase: Purchase | None = None) -> Generation:
         tokens, stop = ended(self._script, tokens)
         if tokens[: len(self._seen)] != self._seen:
@@ -72,13 +79,6 @@ class Scribe:
         kept = len(old) if self._text.startswith(old) else len(os.path.commonprefix([old, self._text]))  # noqa: RUF071
         prompt_tokens = len(self._script.prompt)
         return Generation(self._text, self._text[kept:], old[kept:], [*tokens], prompt_tokens, stop, is_final, purchase)
-
-    def _restart(self) -> None:
-        self._seen: list[int] = []
-        self._text, self._spelt = "", 0
-        # Some tokenizers drop the space before a row's first word.
-        last = self._script.prompt[-1:]
-        self._context = [] if _BROKEN in self._decoded(last) else last
 
     def _spell(self, tokens: list[int], is_whole: bool) -> None:
         while waiting := tokens[self._spelt : self._spelt + _MAX_UNSPELT]:

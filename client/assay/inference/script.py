@@ -1,7 +1,7 @@
 """A request as a plan, and what it takes to read the text from that plan's outputs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -11,18 +11,20 @@ from assay.blueprint import Blueprint, Output, Recipe
 from assay.errors import InputError
 from assay.inference.loading import Loaded, load
 from assay.inference.request import DEFAULT_MAX_TOKENS, DEFAULT_TASK_TOKENS, MAX_CONTEXT, Request
-from assay.inference.stages import Stage, cut
+from assay.inference.stages import PERMIT, Stage, cut
 from assay.inference.whole import Kind, trace_whole
 from assay.methods.pipeline.passes import BATON
 from assay_engine.compiler.sampling import settings_for
 from assay_engine.errors import InvalidProgramError, UnsupportedModelError
 from assay_engine.tensor import Bundle, specs_of
 from assay_protocol.errors import InvalidPlanError
-from assay_protocol.plan import Input, Plan
+from assay_protocol.plan import Input, Origin, Plan
 
 MAX_TASKS = 1 << 13
 
 _LEAST_PADDED = 16
+# Each permit costs the buyer a transaction, and the text a block's delay.
+_PERMITTED_TOKENS = 16
 # For so long, a stage's next task is held for the solver who has its weights and its cache.
 _FIRST_REFUSAL_S = 60
 
@@ -33,6 +35,7 @@ class Turn(NamedTuple):
     text: Output
     written: range
     """The positions that it adds."""
+    permit: Input
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,15 @@ class Script:
     @property
     def max_tokens(self) -> int:
         return self.turns[-1].written.stop - len(self.prompt)
+
+    @property
+    def permits(self) -> int:
+        return len({turn.permit for turn in self.turns if turn.permit.origin is Origin.BOUND})
+
+    def permit_after(self, tokens: int) -> Input | None:
+        """What the buyer must have bound for more than that many to be written."""
+        permit = next(turn.permit for turn in self.turns if turn.written.stop > len(self.prompt) + tokens)
+        return permit if permit.origin is Origin.BOUND else None
 
 
 def script_for(request: Request, say: Callable[[str], None] = lambda _: None) -> Script:
@@ -78,7 +90,7 @@ def _script(request: Request, model: Loaded) -> Script:
     whole = trace_whole(model, width, capacity)
     sampling = request.seed, request.temperature, request.top_k, request.top_p
     settings = settings_for(*sampling) if request.temperature else []
-    text = [np.array(model.prompt + [0] * (capacity - asked), np.int32), np.array(asked, np.int64)]
+    text: Bundle = [np.array(model.prompt + [0] * (capacity - asked), np.int32), np.array(asked, np.int64)]
     writer = _Writer(cut(whole, request.stages, specs_of(settings)), text, settings)
     starts = accumulate(sizes, initial=asked)
     turns = [writer.turn(range(start, start + size)) for start, size in zip(starts, sizes, strict=False)]
@@ -109,6 +121,7 @@ class _Writer:
     def __init__(self, stages: Sequence[Stage], prompt: Bundle, settings: Bundle) -> None:
         self.blueprint = blueprint = Blueprint()
         self._stages, self._turns, self._baton = stages, 0, blueprint.zeros(BATON).root
+        self._asked, self._permit = int(prompt[1]), blueprint.zeros(PERMIT)
         self._shared = {"text": blueprint.constant(prompt)}
         self._shared |= {"settings": blueprint.constant(settings)} if settings else {}
         self._held: list[dict[str, Input]] = [{"weights": blueprint.constant(each.weights)} for each in stages]
@@ -117,6 +130,8 @@ class _Writer:
 
     def turn(self, written: range) -> Turn:
         kind, place = Kind.STEP if self._turns else Kind.READ, self._turns
+        slot = (written.start - self._asked + 1) // _PERMITTED_TOKENS
+        self._shared["permit"] = replace(self._permit, origin=Origin.BOUND, source=slot) if slot else self._permit
         for number, (stage, held) in enumerate(zip(self._stages, self._held, strict=True)):
             inputs = [(self._shared | held)[name] for name in stage.inputs(kind)]
             label, recipe = f"turn {place + 1}, stage {number + 1}", self._recipe(stage, kind, len(written))
@@ -127,7 +142,7 @@ class _Writer:
             held |= {"cache": cache.required(), "baton": baton.carried(default=self._baton)}
             self._shared["signal"] = made.required()
         self._shared["text"], self._turns = made.required(), self._turns + 1
-        return Turn(made, written)
+        return Turn(made, written, self._shared["permit"])
 
     def finish(self) -> Plan:
         """No task waits for another to settle, so each one's stake covers all that follow it."""

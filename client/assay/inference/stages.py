@@ -14,10 +14,13 @@ from assay_engine.compiler.sampling import greedy, sampled
 from assay_engine.compiler.splicing import Place, splice
 from assay_engine.isa import Instruction, Source
 from assay_engine.program import Program
-from assay_engine.tensor import Spec, specs_of
+from assay_engine.tensor import DType, Spec, specs_of
 from assay_protocol.computation import with_presence
 
 Named = dict[str, list[Value]]
+
+PERMIT = (Spec(DType.I8, (1,)),)
+"""The buyer binds this while the text has not ended, so solvers cannot run far past its end. No program reads it."""
 
 _UNCUT = "--stages: this model's blocks do not each keep a cache of their own, so it cannot be cut. Leave it out"
 
@@ -44,6 +47,7 @@ class Stage:
         named = {"weights": specs_of(self.weights), "text": whole.program.inputs[TEXT]}
         named |= {"cache": self._cache_specs, "baton": BATON} if kind is Kind.STEP else {}
         named |= {"signal": (whole.signal(kind, first).spec,)} if first else {}
+        named |= {"permit": PERMIT} if kind is Kind.STEP and not first else {}
         return named | ({"settings": self._settings} if self._settings else {})
 
     def once(self, kind: Kind) -> Program:

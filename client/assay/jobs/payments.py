@@ -20,6 +20,7 @@ from assay.jobs.quote import POST_GAS, Quote
 from assay.operator.units import show_size
 from assay.private_files import write_private
 from assay.staking import Step
+from assay_engine.merkle import Root
 from assay_node.policy import Policy, seat_commitment
 from assay_node.takings import lease_pays, seat_pays
 from assay_protocol import calls
@@ -195,6 +196,18 @@ class Purse:
         self._ask([*approving, Step(says, call, amount)], *_risks(state, job, plan, rate))
         staking.carry_out(self.chain, self.account, approving, self.say)
         self._await(self.chain.send(self.account, call, nonce=nonce + len(approving)).block)
+
+    def bind(self, number: int, slot: int, root: Root) -> None:
+        """Supplies an input that the job's own catalogue lists, unless that has been done. It does not ask."""
+        if slot in (job := self._own(number)).bindings:
+            return
+        try:
+            call = Call("Market", "bind", (number, slot, root, job.catalogue.encode()))
+            self._await(self.chain.send(self.account, call).block)
+        except RevertError as error:
+            # Another command of this key may have got there first.
+            if error.name not in ("AlreadyBound", "JobNotOpen"):
+                raise
 
     def cancel(self, number: int) -> int:
         """Returns what was withdrawn. Run again, it collects what has come free since."""

@@ -122,7 +122,7 @@ class _FixedLayer(CacheLayerMixin):
     is_compileable, is_sliding = True, False
 
     def __init__(self, keys: torch.Tensor, values: torch.Tensor, position: torch.Tensor) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.keys: torch.Tensor = keys
         self.values: torch.Tensor = values
         self.is_initialized, self._position = True, position
