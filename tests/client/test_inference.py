@@ -69,6 +69,7 @@ def test_greedy_tokens_are_those_of_stock_generation_whole_or_staged(tmp_path, f
     assert tokens(request) == tokens(replace(request, stages=2)) == stock
 
 
+@pytest.mark.full
 def test_a_sample_depends_on_its_seed_and_not_on_how_the_plan_is_cut(asked):
     request = replace(asked, max_tokens=5, temperature=2.0, top_k=50, top_p=0.95, seed=7)
     drawn = tokens(request)
@@ -77,6 +78,7 @@ def test_a_sample_depends_on_its_seed_and_not_on_how_the_plan_is_cut(asked):
     assert drawn != tokens(asked)[:5]
 
 
+@pytest.mark.full
 def test_the_plan_gives_the_same_tokens_when_it_is_run_as_any_other(asked):
     script = script_for(asked)
     assert [len(turn.written) for turn in script.turns] == [1, 2, 4, 2]
@@ -98,6 +100,7 @@ def test_neither_stages_nor_a_larger_cache_change_a_bit(tmp_path):
     assert cache_after(1, max_tokens=3) == cache_after(2, max_tokens=3, stages=3) == cache_after(1, max_tokens=40)
 
 
+@pytest.mark.full
 def test_no_task_holds_more_than_its_stage(tmp_path):
     folder, *_ = write_writer(tmp_path, num_hidden_layers=4, hidden_size=64, intermediate_size=256)
     whole, staged = (script_for(assay.Request(folder, PROMPT, raw=True, max_tokens=2, stages=n)) for n in (1, 2))

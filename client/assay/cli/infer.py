@@ -44,7 +44,7 @@ def infer(
     task_tokens: Annotated[int | None, typer.Option(metavar="N", help="The most in a task. [default: 64]")] = None,
     price: Annotated[str | None, typer.Option(metavar="TOKENS", help="For each unit of work. [default: 0.01]")] = None,
     share: Annotated[float, typer.Option(metavar="P", help="How much of the work verifiers replay.")] = 1.0,
-    verifiers: Annotated[int | None, typer.Option(metavar="N", help="[default: 3, or all of a devnet's]")] = None,
+    verifiers: Annotated[int | None, typer.Option(metavar="N", help="[default: 3, or fewer on a devnet]")] = None,
     until: Annotated[Until, typer.Option(help="How sure the text must be before the job closes.")] = Until.AUDITED,
     local: Annotated[bool, typer.Option("--local", help="Run the same plan here, with no chain.")] = False,
     backend: Backend = BackendName.AUTO,

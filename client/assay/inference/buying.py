@@ -85,7 +85,7 @@ class Buyer:
             f"{bid.until}, close the job, and withdraw its refund and any other credit",
         ]
         if script.permits:
-            notes.append(f"let it go on while the text has not ended, in up to {script.permits} more transactions")
+            notes.append(f"send permits while the text has not ended, each for a fee in gas: {script.permits} at most")
         terms = builder.terms_for(self._purse.chain, script.blueprint, script.plan, bid.rate, scrutiny)
         gas_price = outlook.conditions.gas_price
         return self._purse.buy(script.blueprint, script.plan, terms, outlook.depot, gas_price, notes, self._has_text).id
