@@ -278,6 +278,8 @@ def test_what_is_no_finished_model_or_no_prompt_is_refused(llama, tmp_path):
     user, options = User(tmp_path), ("--local", "--backend", "reference")
     write_job(tmp_path)
     assert "has no weights" in user.refusal("infer", tmp_path / "model", PROMPT, *options)
+    (tmp_path / "model" / "mixture.json").touch()
+    assert "is a mixture" in user.refusal("infer", tmp_path / "model", PROMPT, *options)
     assert "there is no" in user.refusal("infer", tmp_path / "absent", PROMPT, *options)
     assert "MODEL" in user.refusal("infer", "", PROMPT, *options)
     assert "it is empty" in user.refusal("infer", llama[0], "", "--raw", *options)

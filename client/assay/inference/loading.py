@@ -15,7 +15,7 @@ from assay.data.records import Place
 from assay.data.rows import Row, Turn
 from assay.data.shapes import Shape
 from assay.errors import InputError
-from assay.export import ADAPTER_CONFIG, BASE, weights_file_among
+from assay.export import ADAPTER_CONFIG, BASE, MIXTURE, weights_file_among
 from assay.inference.request import Request
 from assay.jobfile import DataTable, JobFile, ModelTable
 from assay.json_files import JSON_OBJECT, first_fault
@@ -52,6 +52,10 @@ class _Prompt(Place):
 
 def load(request: Request) -> Loaded:
     folder = Path(os.path.expanduser(request.model))  # noqa: PTH111 - pathlib's raises on "~$model".
+    if os.path.isfile(folder / MIXTURE):  # noqa: PTH113
+        raise InputError(
+            f"MODEL: {folder} is a mixture. Save one member of it with `assay.load_mixture`, and name that"
+        )
     adapters = _adapter_settings(folder) if os.path.isfile(folder / ADAPTER_CONFIG) else None  # noqa: PTH113
     if request.base is not None and adapters is None:
         raise InputError(f"--base does nothing, as {request.model} is not a folder of adapters. Leave it out")
