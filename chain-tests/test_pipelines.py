@@ -1,6 +1,9 @@
 """Pipelines on the contracts, with the nodes' own decisions."""
 
+from dataclasses import replace
+from fractions import Fraction
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,9 +14,15 @@ from assay.cheats import roles
 from assay.local import run_plan
 from assay_engine.commitments import bundle_root
 from assay_node import solver
+from assay_node.checks import IsServed, Rebuild
 from assay_node.policy import Policy
 from assay_node.questions import Survey
-from assay_protocol.records import Outcome, Status
+from assay_node.service.retention import holdings_of
+from assay_node.takings import lease_pays
+from assay_node.workbench import Exhibit
+from assay_protocol.plan import Plan
+from assay_protocol.pricing import TASK_GAS
+from assay_protocol.records import NOBODY, Outcome, Status
 from marketplace import Marketplace, Withholding, honest
 from small_plans import liar
 
@@ -146,3 +155,36 @@ def test_a_solver_that_keeps_to_a_stage_need_fit_no_other(network, tmp_path):
     market.run(verifier, free, pinned)
     assert "bytes of memory" in str(free.workers.failures[Survey.of(market.job)])
     assert (stages_of(market, free), stages_of(market, pinned)) == (set(), {1})
+
+    market.finish(verifier, market.solver(), until=market.has_claim(2))
+    exhibit = Exhibit.of(market.state, market.job.latest[2])
+    for question in (IsServed(exhibit, ()), Rebuild(exhibit.brief)):
+        with pytest.raises(assay.AssayError, match="bytes of memory"):
+            question.answer(pinned.bench)
+
+
+def test_a_newcomer_takes_a_cheap_update_on_credit_only_if_a_task_follows_that_pays():
+    job = pipeline()
+    tasks = [replace(each, work=1 if "update" in job.blueprint.labels[each.index] else 10) for each in job.plan.tasks]
+    plan, draft = Plan(tuple(tasks)), SimpleNamespace(terms=SimpleNamespace(rate=TASK_GAS // 2), latest={})
+    first, last = (tasks[job.blueprint.labels.index(f"round 1, step {each}, stage 2 update")] for each in (1, 2))
+    assert [lease_pays(draft, plan, each, NOBODY, Fraction(1)) for each in (first, last)] == [True, False]
+    draft.latest = {0: SimpleNamespace(solver=NOBODY, stands=True)}
+    assert not lease_pays(draft, Plan((replace(tasks[0], work=1), *tasks[1:])), first, NOBODY, Fraction(1))
+
+
+@pytest.mark.full
+def test_a_piece_that_was_paid_to_be_kept_is_kept_though_its_job_never_ends(network, tmp_path):
+    job = pipeline(steps=1)
+    market = Marketplace(network, tmp_path, job.blueprint, keep_s=10**6)
+    made, needed = job.model.outputs[0].task, []
+
+    def decide(view):
+        yield from solver.decide(view)
+        needed[:] = holdings_of(view).needed
+
+    node = market.solver(decide=roles.taking(decide, lambda _, task: task.index <= made))
+    market.finish(market.verifier(), node, until=lambda: made in market.job.latest and not market.state.unsettled())
+    market.run(node)
+    assert not market.job.is_complete
+    assert market.job.latest[made].claim.result.outputs[0].hex() in needed

@@ -78,7 +78,8 @@ def test_an_expert_that_nobody_trains_is_left_out_and_a_later_job_trains_it_alon
     assert client.status().is_trained
     root = client.download(out=out).model_root
     assert assay.load_mixture(out).members == [1]
-    assert client.verify(model=out, sample=None, backend="reference").verified
+    checked = client.verify(model=out, sample=None, backend="reference")
+    assert (checked.verified, checked.model_root, client.verify(sample=0).model_root) == (True, root, None)
     assert assay.run_job(posted.job, backend="reference", order=out / "assay.json").model_root == root
 
     later = Posted(network, client, tmp_path / "later", method="dmoe", rounds=1, retrain=[2], model={"base": str(out)})

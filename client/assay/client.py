@@ -232,12 +232,14 @@ class Client:
             bench = Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
             replayer = Replayer(self._chronicle.state, outcome, bench, self._say)
             faults = faults or list(replayer.faults(sample))
-            root = outcome.root(store)
+        root, *others = outcome.roots
+        if others and model and package and not faults:
+            root, others = comparison.root_in_folder(Path(model), package), []
         return Verification(
             job=found.id,
             verified=not faults,
             faults=faults,
-            model_root=f"0x{root.hex()}",
+            model_root=None if others else f"0x{root.hex()}",
             data_root=outcome.manifest.data_root,
             is_settled=outcome.is_settled,
             checked_folder=model is not None,

@@ -8,7 +8,7 @@ from assay_engine.commitments import state_root, tensor_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundles, specs_of
 from assay_node.questions import Desk, Move, Question, Solve
-from assay_node.workbench import Brief, Exhibit, NoRoomError, Workbench, encoded_bytes
+from assay_node.workbench import Brief, Exhibit, Workbench, encoded_bytes
 from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
@@ -87,11 +87,8 @@ class Rebuild(Question[bool]):
     brief: Brief
 
     def answer(self, bench: Workbench) -> bool:
-        # A solver that keeps to one stage has not checked that the others fit.
         stages = bench.stages(self.brief.assignment.recipe, self.brief.programs, self.brief.fallback)
-        demand = bench.capacity.demand_of(stages, 1)
-        if demand.memory_bytes > bench.memory_bytes:
-            raise NoRoomError(f"it needs {demand.memory_bytes:,} bytes of memory, over {bench.memory_bytes:,}")
+        bench.require_fit("it", bench.capacity.demand_of(stages, 1))
         for bundle in next(segment_ends(bench.machine, bench.load(self.brief), 1)):
             bench.store.put(BUNDLE, bundle)
         return True
@@ -168,6 +165,8 @@ class IsServed(Question[bool]):
         assignment, catalogue, fetch = self.exhibit.brief.assignment, self.exhibit.catalogue, bench.store.fetch
         stages = decode_recipe(assignment.recipe)
         programs = [fetch(PROGRAM, stage.program, catalogue, MAX_PROGRAM_BYTES) for stage in stages]
+        # A solver that keeps to one stage has not checked that the others fit.
+        bench.require_fit("it", bench.capacity.demand_of([(each, 1) for each in programs], 1))
         roots = (*self.exhibit.result.outputs, *assignment.inputs)
         signature = (*programs[-1].result_signature, *programs[0].inputs[:-1])
         return len(roots) == len(signature) and all(

@@ -51,7 +51,8 @@ def stand_by(view: View, jobs: list[tuple[Job, Plan]]) -> None:
 def _next_in_my_lanes(view: View, job: Job, plan: Plan) -> Iterator[Task]:
     for index, attempt in job.latest.items():
         is_mine = attempt.worker == view.worker and (attempt.stands or attempt.status is Status.LEASED)
-        if is_mine and (heir := plan.heirs.get(index)) and heir.index not in job.latest:
+        heir = plan.heirs.get(index) if is_mine else None
+        if heir and heir.index not in job.latest and plan.is_for(view.policy.stage, heir.index):
             yield heir
 
 

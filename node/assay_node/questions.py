@@ -80,7 +80,7 @@ class Survey(Question[Plan]):
                 _check_programs(task, stages)
                 demands[kind] = bench.capacity.demand_of(stages, task.segments)
             if plan.is_for(self.stage, task.index):
-                _check_room(task, demands[kind], bench)
+                bench.require_fit(f"task {task.index}", demands[kind])
             self._check_demand(task, demands[kind], self.keep_s * (task.index in plan.results), bench)
         return plan
 
@@ -92,14 +92,6 @@ class Survey(Question[Plan]):
             raise InvalidPlanError(f"{name} might not be done in {task.duration_s:,} s: it may take {estimate_s:,} s")
         if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S) > self.clock_s:
             raise InvalidPlanError(f"{name} might not be defended in {self.clock_s:,} s: it may take {estimate_s:,} s")
-
-
-def _check_room(task: Task, demand: Demand, bench: Workbench) -> None:
-    name, disk_bytes = f"task {task.index}", bench.capacity.disk_bytes
-    if demand.memory_bytes > bench.memory_bytes:
-        raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {bench.memory_bytes:,}")
-    if demand.disk_bytes > disk_bytes:
-        raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,}")
 
 
 def _check_programs(task: Task, stages: Stages) -> None:

@@ -23,8 +23,10 @@ def lease_pays(job: Job, plan: Plan, task: Task, solver: Address, gas_price: Fra
 
     if not gas_price or profit(task) > 0:
         return True
-    done = (plan.tasks[index] for index, each in job.latest.items() if each.solver == solver and each.stands)
-    return sum(map(profit, done)) + profit(task) > 0
+    done = [plan.tasks[index] for index, each in job.latest.items() if each.solver == solver and each.stands]
+    # A newcomer may have to open a stage with its cheap update. It gives such credit once, as the rest may never come.
+    promised = [heir] if not done and plan.is_pipeline and (heir := plan.heirs.get(task.index)) else []
+    return sum(map(profit, [*done, task, *promised])) > 0
 
 
 def seat_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:

@@ -34,7 +34,7 @@ _KEPT_PROGRAMS = 64
 
 
 class NoRoomError(AssayError):
-    """Work that this machine could not hold. It is nobody else's fault."""
+    """Work that this machine's disk could not hold. It is nobody else's fault."""
 
 
 @dataclass(frozen=True)
@@ -106,6 +106,14 @@ class Workbench:
         room = min(self.capacity.disk_bytes - COPIES * shelf.size_bytes(), shelf.free_bytes() - SPARE_DISK_BYTES)
         if size_bytes > room:
             raise NoRoomError(f"it needs {size_bytes:,} bytes of disk, and there is room for {max(int(room), 0):,}")
+
+    def require_fit(self, name: str, demand: Demand) -> None:
+        """Whether this machine could ever hold it, whatever it holds now."""
+        memory_bytes, disk_bytes = self.memory_bytes, self.capacity.disk_bytes
+        if demand.memory_bytes > memory_bytes:
+            raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {memory_bytes:,}")
+        if demand.disk_bytes > disk_bytes:
+            raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,}")
 
     def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
         program = self._programs.pop(root, None) or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)

@@ -6,7 +6,9 @@ import torch
 from torch import nn
 
 from assay.cheats.forgers import Poisoner
+from assay.compiled import compile_job
 from assay.errors import InputError
+from assay.jobfile import load_job
 from assay.local import run_plan
 from assay.methods.catalogue import UNSPLIT
 from assay.methods.streaming_diloco import fragments_of
@@ -14,6 +16,7 @@ from assay_engine.backends import open_backend
 from assay_protocol.computation import ExactMachine
 from assay_protocol.plan import Need, Origin, Plan
 from published_rules import Run
+from tiny_jobs import CONFIG, write_job
 from toy_problem import Toy, loss, toy_plan
 
 REFERENCE = ExactMachine(open_backend("reference"))
@@ -154,19 +157,41 @@ def reopened_by(tasks, convicted):
     return (void | stale) - {convicted}
 
 
-@pytest.mark.parametrize("fan_in", [None, 2])
-@pytest.mark.parametrize("method", UNSPLIT)
-def test_each_stake_covers_the_work_that_its_conviction_reopens(method, fan_in, monkeypatch):
+@pytest.fixture
+def bare_stakes(monkeypatch):
     monkeypatch.setattr("assay.blueprint.STAKE_PER_WORK", 1)
     monkeypatch.setattr("assay.blueprint.STAKE_PER_VOIDABLE_WORK", 1)
     # Finer units, so that tasks of different kinds differ in work.
     monkeypatch.setattr("assay_protocol.pricing.OPERATIONS_PER_UNIT", 1000)
-    blueprint, *_ = toy_plan(Toy([(16, 16)]), method=method, rounds=11, steps=2, fan_in=fan_in)
+
+
+def check_stakes(blueprint, slack):
     tasks = Plan.decode(blueprint.plan().encode()).tasks
     reopened = np.array([sum(tasks[index].work for index in reopened_by(tasks, task.index)) for task in tasks])
     covered = np.array([task.exposure - task.work for task in tasks])
     assert (covered >= reopened).all()
-    assert covered.sum() < 1.2 * reopened.sum()
+    assert covered.sum() < slack * reopened.sum()
+
+
+@pytest.mark.parametrize("fan_in", [None, 2])
+@pytest.mark.parametrize("method", UNSPLIT)
+def test_each_stake_covers_the_work_that_its_conviction_reopens(method, fan_in, bare_stakes):
+    check_stakes(toy_plan(Toy([(16, 16)]), method=method, rounds=11, steps=2, fan_in=fan_in)[0], 1.2)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"method": "swarm", "lanes": 1, "steps": 4},
+        {"method": "swarm", "lanes": 2, "steps": 5},
+        {"method": "dipaco"},
+        {"method": "dmoe"},
+    ],
+)
+def test_so_does_each_in_a_model_that_is_split(tmp_path, options, bare_stakes):
+    job = write_job(tmp_path, CONFIG | {"num_hidden_layers": 2}, rounds=12, **options)
+    check_stakes(compile_job(load_job(job)).blueprint, 2)
 
 
 def test_a_streaming_lane_never_waits_for_the_fragment_that_it_has_just_sent():

@@ -141,7 +141,7 @@ def download_lines(done: "Download") -> Iterator[str]:
 def verification_lines(found: "Verification") -> Iterator[str]:
     yield _row("Job", f"{found.job} is {'verified' if found.verified else 'NOT verified'}")
     yield from (_row("Fault", each) for each in found.faults)
-    yield _row("Model root", found.model_root)
+    yield _row("Model root", found.model_root or "none, as it is in pieces and no folder of it has passed")
     yield _row("Data root", found.data_root)
     share = f"{found.replayed_share:.0%} of the work"
     yield _row("Replayed", f"{found.replayed_segments:,} of {found.segments:,} segments, which is {share}")

@@ -14,6 +14,7 @@ from assay.json_files import JSON_OBJECT
 from assay.operator.units import show_size
 from assay.text import read_text
 from assay_engine.commitments import bundle_root
+from assay_engine.merkle import Root
 from assay_engine.tensor import Array
 from assay_protocol.deployment import Deployment
 
@@ -49,6 +50,12 @@ def differences(folder: Path, outcome: Outcome, package: Package) -> Iterator[st
     found = {each.relative_to(folder) for pattern in ("[!.]*", "[!.]*/[!.]*") for each in folder.glob(pattern)}
     known = {each for name in (*package.files, CARD, RECORD) for each in (Path(name), Path(name).parent)}
     yield from (f"{each} is no part of the job's model" for each in sorted(found - known))
+
+
+def root_in_folder(folder: Path, package: Package) -> Root:
+    """For one that has no differences."""
+    found = safetensors.numpy.load_file(folder / package.weights_file)
+    return bundle_root([found[each] for each in package.names])
 
 
 def unproved(outcome: Outcome, package: Package) -> tuple[list[str], list[str]]:

@@ -72,10 +72,6 @@ class Outcome:
     def size_bytes(self) -> int:
         return self.manifest.weights_bytes + sum(each.size_bytes for each in self.manifest.files.values())
 
-    def root(self, store: Store) -> Root:
-        """That of a model in pieces is on no chain, and follows only from its tensors."""
-        return self.roots[0] if len(self.attempts) == 1 else bundle_root(self.weights(store))
-
     def weights(self, store: Store) -> Bundle:
         self._check_memory()
         pieces, specs = self.manifest.pieces, [Spec(DType.F32, each) for each in self.manifest.tensors.values()]

@@ -1,6 +1,7 @@
 """What a job would cost, and what it would ask of the network."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -134,6 +135,14 @@ def _advice(order: "Order", gas_in_work: Fraction, link_mbit: float) -> Advice |
     return advise(setting, training.lanes, training.rounds * training.steps, float(gas_in_work))
 
 
+def _task_work(order: "Order") -> int:
+    """Of a training task. In a pipeline it is the mean in the stage that pays least, as each needs a solver."""
+    plan, stages = order.plan, defaultdict[int, list[int]](list)
+    for task in order.compiled.outcome.lanes.tasks if plan.is_pipeline else [0]:
+        stages[plan.pipeline_stages[task]].append(plan.tasks[task].work)
+    return min(sum(each) // len(each) for each in stages.values())
+
+
 def _seat_gas(order: "Order") -> Fraction:
     """A verifier's, for each unit of work that it is paid to replay."""
     tasks, scrutiny = order.plan.tasks, order.scrutiny
@@ -145,16 +154,14 @@ def _seat_gas(order: "Order") -> Fraction:
 
 def _rate_to_cover_gas(order: "Order", task_gas: int, gas_price: Fraction) -> int:
     """Rounded up to two figures."""
-    least = math.ceil(
-        max(Fraction(task_gas, order.plan.tasks[0].work), _seat_gas(order)) * gas_price / Fraction(GAS_SHARE)
-    )
+    least = math.ceil(max(Fraction(task_gas, _task_work(order)), _seat_gas(order)) * gas_price / Fraction(GAS_SHARE))
     unit = 10 ** max(len(str(least)) - 2, 0)
     return int(-(-least // unit) * unit)
 
 
 def _warnings(order: "Order", conditions: Conditions, task_gas: int, suggested: int) -> list[str]:
     rate, gas_price = order.compiled.job.payment.rate, conditions.gas_price
-    pay, cost = rate * order.plan.tasks[0].work, math.ceil(task_gas * gas_price)
+    pay, cost = rate * _task_work(order), math.ceil(task_gas * gas_price)
     remedy = f"Set payment.price to {round_tokens(suggested)}"
     warnings = {
         f"Gas would exceed a task's pay: {round_tokens(cost)} tokens against {round_tokens(pay)}, so no solver would "

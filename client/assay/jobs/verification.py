@@ -26,7 +26,8 @@ class Verification:
     verified: bool
     """Whether nothing that was checked is wrong."""
     faults: list[str]
-    model_root: str
+    model_root: str | None
+    """The chain has only each piece's root, so a model in pieces has this only from a folder that passed."""
     data_root: str
     is_settled: bool
     checked_folder: bool

@@ -11,7 +11,7 @@ from assay.methods.parts.exchange import Movements
 from assay.methods.parts.guard import walk_limits
 from assay.methods.parts.lane import Lanes
 from assay.methods.parts.merge import Merge
-from assay.methods.parts.timeline import Beat, Site
+from assay.methods.parts.timeline import Beat, Site, Timeline
 from assay.mixtures.mixture import Mixture, Weighted
 from assay.pieces import Pieces, split
 
@@ -40,7 +40,8 @@ def write(site: Site) -> Outcome:
     levels, (router, places) = levels_of(text.learner, training), route(text, training)
     mixture = Mixture("dipaco", tuple(training.modules or ()), 1, router)
     sent = Movements(site.specs, levels, training.bits)
-    lanes, updates = Lanes(site, [sent], shards=places), list[Output]()
+    # No one merge has every lane's update, so none could cap them all.
+    lanes, updates = Lanes(site, [sent], Timeline(site, anchors_on_lanes=True), shards=places), list[Output]()
     spots = [(level, number) for level, count in enumerate(mixture.modules) for number in range(count)]
     modules = {spot: _Module(site, lanes, sent, mixture, *spot) for spot in spots}
     for beat in lanes.timeline.beats:
@@ -48,7 +49,7 @@ def write(site: Site) -> Outcome:
         made = [lanes.train_pieces(beat, lane, *pieces) for lane, pieces in enumerate(starts)]
         model = [module.merge(beat, [each[level] for each in made]) for (level, _), module in modules.items()]
         updates += [each for pieces in made for each in pieces]
-    # An anchor is one module's merge. Every other merge is behind it only two rounds later.
+    # A merge is behind every lane only two rounds later.
     lanes.timeline.cover(lag=2)
 
     first = split(levels, list(zip(text.learner.weights, text.learner.weight_arrays(), strict=True)))

@@ -105,13 +105,15 @@ def _fit(site: Site, timeline: Timeline, gate: Gate, answers: Mapping[int, Outpu
 def _admit(
     site: Site, timeline: Timeline, gate: Output, firsts: Sequence[Input], lasts: Mapping[int, Output]
 ) -> tuple[Output, ...]:
-    """These tasks wait for the gate alone, so the model is made even if some expert never is."""
+    """These tasks need the gate alone, so the model is made even if some expert never is."""
     blueprint, lanes, model = site.blueprint, range(len(firsts)), list[Output]()
+    # An expert that answered may have had its last claim dropped since, and a rerun of these could never add it.
+    grace_s = site.training.grace_seconds
     kinds = sorted({lane in lasts for lane in lanes})
     recipes = {kind: blueprint.recipe([(admission(site.specs, len(lanes), kind), 1)]) for kind in kinds}
     for lane, first in enumerate(firsts):
         inputs = [gate.required(), blueprint.constant([np.array(lane, np.int64)]), first]
         inputs += [lasts[lane].optional(default=first.root)] if lane in lasts else []
         name = f"expert {lane + 1}"
-        model += timeline.task(timeline.beats[-1], name, lanes, recipes[lane in lasts], inputs, patience_s=0)
+        model += timeline.task(timeline.beats[-1], name, lanes, recipes[lane in lasts], inputs, patience_s=grace_s)
     return tuple(model)

@@ -48,8 +48,12 @@ def holdings_of(view: View) -> Holdings:
         plan = view.answers.peek(view.survey(job))
         if job.is_open(state.now) or job.id in at_stake:
             (held.needed if job.id in at_stake else held.useful).update(_groundwork(job, plan))
-        for attempt in [*_results(job, state.now), *(_awaited(job, plan) if plan and job.is_open(state.now) else ())]:
+        for attempt in _awaited(job, plan) if plan and job.is_open(state.now) else ():
             (held.needed if attempt.solver == view.me else held.useful).update(_outputs(attempt))
+        for attempt in _results(job, plan, state.now):
+            # With no plan, the last tasks of an unfinished job may be only where it stopped.
+            is_paid_for = attempt.solver == view.me and (job.is_complete or plan is not None)
+            (held.needed if is_paid_for else held.useful).update(_outputs(attempt))
     return held
 
 
@@ -89,12 +93,13 @@ def _awaited(job: Job, plan: Plan) -> list[Attempt]:
     return [job.latest[each] for each in sources if each in job.latest and job.latest[each].stands]
 
 
-def _results(job: Job, now: int) -> list[Attempt]:
-    """The last tasks of a finished job, for as long as it has paid to have them kept."""
-    if not job.is_complete:
+def _results(job: Job, plan: Plan | None, now: int) -> list[Attempt]:
+    """Its last tasks, for as long as it has paid to have them kept. A model can be made though some task never is."""
+    if not job.is_complete and not job.terms.keep_s:
         return []
     read = {edge.parent.task for attempt in job.latest.values() for edge in attempt.edges}
-    last = (each for index, each in job.latest.items() if index not in read)
+    ends = plan.results if plan else job.latest.keys() - read
+    last = (each for index, each in job.latest.items() if index in ends and each.stands)
     return [each for each in last if not each.settled_at or now <= each.settled_at + job.terms.keep_s]
 
 
