@@ -24,6 +24,8 @@ from assay_protocol.records import Status
 WIDTH, BLOCKS, STAGES, CAP = 512, 12, 3, "1200MB"
 TRAINING = {"lanes": 1, "rounds": 1, "steps": 2, "accumulation": 2, "batch_size": 2, "outer_momentum": None}
 PATIENCE_S = 1200
+# The clock moves on only while no node is waiting for data, and all that there is lies on this machine.
+HASTE = "--fetch-patience", "6"
 
 
 class Peaks:
@@ -77,9 +79,11 @@ def split(folder: Path) -> tuple[list[bytes], dict[str, tuple[int, int]]]:
     compiled = llama(folder / "job", WIDTH, BLOCKS, screened=False, method="swarm", stages=STAGES, **TRAINING)
     with localnet(folder / "network", block_time_s=1) as network, Fleet(network, folder) as fleet:
         names = {f"Stage {each + 1}": each + 1 for each in range(STAGES)} | {"Stage 2, after the kill": 2}
-        solvers = {name: fleet.hire("solve", "--max-memory", CAP, "--stage", str(n)) for name, n in names.items()}
+        solvers = {
+            name: fleet.hire("solve", *HASTE, "--max-memory", CAP, "--stage", str(n)) for name, n in names.items()
+        }
         *firsts, heir = solvers.values()
-        fleet.start(fleet.hire("verify"), *firsts)
+        fleet.start(fleet.hire("verify", *HASTE), *firsts)
         peaks, market = Peaks(fleet), post(fleet, compiled)
         task = compiled.blueprint.labels.index("round 1, step 2, stage 2 forward")
         peaks.wait(lambda: task in market.job.latest)
