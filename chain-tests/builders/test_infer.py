@@ -17,7 +17,8 @@ from assay.funds import tokens_of
 from assay.inference import buying
 from assay_node import solver
 from assay_node.processes import supervised
-from assay_protocol.records import Outcome, Status
+from assay_protocol.records import AuditStage, Outcome, Status
+from assay_protocol.statements import ClaimId
 from building import FUNDS, Crew, check_books
 from marketplace import honest
 from tiny_jobs import command
@@ -203,3 +204,19 @@ def test_the_command_buys_text_and_the_other_commands_show_its_job(network, user
         url = explorer.stdout.readline().decode().strip()
         for path in ("/jobs/1", "/jobs/1/tasks/1", "/api/jobs/1", "/"):
             assert requests.get(url + path, timeout=PATIENCE_S).status_code == 200
+
+
+@pytest.mark.parametrize(("rerun", "follows"), [(b"same", True), (b"other", False), (None, False)])
+def test_text_that_was_built_on_a_dropped_claim_counts_only_if_the_rerun_agrees_and_is_not_yet_sure(rerun, follows):
+    def attempt(task, output, status=Status.CLAIMED, edges=()):
+        audit = SimpleNamespace(stage=AuditStage.CLOSED, attestation=1)
+        claim = SimpleNamespace(result=SimpleNamespace(outputs=(output,)), audit=audit, open_hearing=None)
+        return SimpleNamespace(id=ClaimId(1, task, 1), claim=claim, status=status, edges=edges)
+
+    dropped = attempt(0, b"same", Status.DROPPED)
+    child = attempt(1, b"text", edges=[SimpleNamespace(parent=dropped.id)])
+    state = SimpleNamespace(attempts={dropped.id: dropped}, is_disputed=lambda _: False)
+    assert buying._follows(state, {0: attempt(0, rerun)} if rerun else {}, child) == follows
+    assert buying._assurance_of(state, child) == "claimed"
+    dropped.status = Status.RELEASED
+    assert buying._assurance_of(state, child) == "audited"

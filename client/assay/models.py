@@ -9,6 +9,9 @@ from typing import Any
 import tokenizers
 import torch
 import transformers
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME
+from transformers.utils.hub import cached_file
+from transformers.utils.peft_utils import find_adapter_config_file
 
 from assay.errors import InputError
 from assay.exact_init import ExactInit
@@ -186,6 +189,7 @@ def _from_scratch(config: Any) -> Any:
 
 def _pretrained(source: str, config: Any) -> Any:
     """transformers fills what the files lack with random numbers, and only logs it."""
+    _check_sources(source, config)
     loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
         source, config=config, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **_OPTIONS
     )
@@ -195,6 +199,18 @@ def _pretrained(source: str, config: Any) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"its weights lack {len(missing)} of the configuration's tensors, such as {missing[0]}")
     return module
+
+
+def _check_sources(source: str, config: Any) -> None:
+    """A stranger's files could lead transformers to a pickle, or to a private model that a job would publish."""
+    if find_adapter_config_file(source):
+        raise ValueError("it holds an adapter's configuration too, which could name any other model")
+    if hasattr(config, "transformers_weights"):
+        raise ValueError("its configuration names its own weights' file, in transformers_weights")
+    index = cached_file(source, SAFE_WEIGHTS_INDEX_NAME, _raise_exceptions_for_missing_entries=False)
+    for name in json.loads(Path(index).read_bytes())["weight_map"].values() if index else ():
+        if not name.endswith(".safetensors") or Path(name).name != name:
+            raise ValueError(f"its index names {name!r}, and only safetensors in its own folder are loaded")
 
 
 def _tokenizer(source: str, config: Any) -> Any:

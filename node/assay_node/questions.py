@@ -8,19 +8,23 @@ from itertools import takewhile
 from typing import ClassVar, Generic, TypeVar
 
 from assay_engine.merkle import Root
+from assay_engine.sharded.division import handover_seconds
 from assay_node.policy import MARGIN_S
-from assay_node.workbench import Brief, Exhibit, Workbench
+from assay_node.workbench import Brief, Capacity, Exhibit, Workbench
 from assay_protocol.computation import Computation, Stages, check_stages, segment_ends
 from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task
 from assay_protocol.position import Position
-from assay_protocol.pricing import Demand, demand_of, keeping_work
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of, keeping_work
 from assay_protocol.records import Job
 from assay_protocol.statements import Result
 from assay_protocol.store import BUNDLE, PLAN, STATE
 
 A = TypeVar("A")
+
+# Narrowing a segment to one step takes about this many.
+_DISPUTE_RUNS = 32
 
 
 class Desk(Enum):
@@ -79,6 +83,7 @@ class Survey(Question[Plan]):
                 stages = bench.stages(task.recipe, self.catalogue)
                 _check_programs(task, stages)
                 demands[kind] = bench.capacity.demand_of(stages, task.segments)
+                _check_handovers(task, stages, demands[kind], bench.capacity)
             if plan.is_for(self.stage, task.index):
                 bench.require_fit(f"task {task.index}", demands[kind])
             self._check_demand(task, demands[kind], self.keep_s * (task.index in plan.results), bench)
@@ -92,6 +97,15 @@ class Survey(Question[Plan]):
             raise InvalidPlanError(f"{name} might not be done in {task.duration_s:,} s: it may take {estimate_s:,} s")
         if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S) > self.clock_s:
             raise InvalidPlanError(f"{name} might not be defended in {self.clock_s:,} s: it may take {estimate_s:,} s")
+
+
+def _check_handovers(task: Task, stages: Stages, demand: Demand, capacity: Capacity) -> None:
+    """Each run sends ranks their arguments afresh, and no deadline allows for that."""
+    if capacity.devices > 1:
+        runs = task.segments + len(stages) + _DISPUTE_RUNS
+        handovers_s = runs * handover_seconds([program for program, _ in stages], capacity.devices)
+        if handovers_s > (demand.work / LEAST_UNITS_PER_SECOND + MARGIN_S) / 2:
+            raise InvalidPlanError(f"task {task.index} might spend {handovers_s:,.0f} s passing data to the devices")
 
 
 def _check_programs(task: Task, stages: Stages) -> None:

@@ -286,3 +286,9 @@ def test_what_is_no_finished_model_or_no_prompt_is_refused(llama, tmp_path):
     assert "no network is named" in user.refusal("infer", llama[0], PROMPT)
     assert "--share" in user.refusal("infer", llama[0], PROMPT, "--share", 0)
     assert "without --local" in user.refusal("infer", llama[0], PROMPT, "--threads", 1)
+
+
+def test_an_end_token_that_is_no_number_is_refused(llama, tmp_path):
+    shutil.copytree(llama[0], tmp_path / "model")
+    (tmp_path / "model" / "generation_config.json").write_text('{"eos_token_id": [[1]]}')
+    assert "eos_token_id" in User(tmp_path).refusal("infer", tmp_path / "model", PROMPT, "--local")

@@ -1,4 +1,5 @@
 import copy
+import json
 
 import numpy as np
 import pytest
@@ -178,6 +179,23 @@ def test_pickled_weights_are_neither_loaded_nor_passed_over(tmp_path):
     (tmp_path / "model" / "pytorch_model.bin").write_bytes(b"")
     with pytest.raises(InputError, match="only safetensors"):
         compile_job(load_job(job))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("adapter_config.json", {"base_model_name_or_path": "private"}, "could name any other model"),
+        ("model.safetensors.index.json", {"weight_map": {"a": "x.bin"}}, "only safetensors in its own folder"),
+        ("model.safetensors.index.json", {"weight_map": {"a": "../x.safetensors"}}, "in its own folder"),
+        ("config.json", CONFIG | {"transformers_weights": "adapter_model.bin"}, "transformers_weights"),
+    ],
+)
+def test_a_models_files_cannot_send_its_loader_elsewhere(tmp_path, name, content, message):
+    job = load_job(write_job(tmp_path))
+    load_model(job).module.save_pretrained(tmp_path / "model")
+    (tmp_path / "model" / name).write_text(json.dumps(content))
+    with pytest.raises(InputError, match=message):
+        load_model(job)
 
 
 def test_a_job_too_big_for_this_machine_is_refused(tmp_path):

@@ -1,7 +1,7 @@
 """Posts a generation's plan, reads the text from the claims that stand, and closes the job when the text is sure."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING, get_args
@@ -157,11 +157,12 @@ class Buyer:
 
     def _read(self, job: Job) -> _Reading:
         self._outlook.connect([job])
-        standing = {each.id.task: each for each in standing_claims(self._outlook.chronicle.state, job)}
+        state = self._outlook.chronicle.state
+        standing = {each.id.task: each for each in standing_claims(state, job)}
         tokens, claims = list[int](), list[Attempt]()
         for turn in self._script.turns:
             tasks = range(len(claims), turn.text.task + 1)
-            if not all(each in standing for each in tasks):
+            if not all(each in standing and _follows(state, standing, standing[each]) for each in tasks):
                 break
             claim = standing[turn.text.task]
             try:
@@ -188,13 +189,25 @@ class Buyer:
         return self._fetched[key]
 
 
+def _follows(state: Snapshot, standing: Mapping[int, Attempt], attempt: Attempt) -> bool:
+    """Whether it ran on what the claims that stand give. It outlives a dropped parent, whose rerun may differ."""
+    parents = (state.attempts[edge.parent] for edge in attempt.edges)
+    return all(
+        (now := standing.get(each.id.task)) and now.claim.result.outputs == each.claim.result.outputs
+        for each in parents
+    )
+
+
 def _assurance_of(state: Snapshot, attempt: Attempt) -> Assurance:
     if attempt.status is Status.SETTLED:
         return "settled"
     audit = attempt.claim.audit
     subjects = Subject(attempt.id), Subject(attempt.id, audit.attestation)
     is_contested = attempt.claim.open_hearing or any(map(state.is_disputed, subjects))
-    return "audited" if audit.stage in (AuditStage.ATTESTED, AuditStage.CLOSED) and not is_contested else "claimed"
+    # Were the job closed before a dropped parent is released, this claim would fall with it.
+    is_held = any(state.attempts[edge.parent].status is Status.DROPPED for edge in attempt.edges)
+    is_over = audit.stage in (AuditStage.ATTESTED, AuditStage.CLOSED)
+    return "audited" if is_over and not is_contested and not is_held else "claimed"
 
 
 def _is_vouched_for(state: Snapshot, attempt: Attempt) -> bool:

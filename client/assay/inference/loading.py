@@ -68,7 +68,12 @@ def load(request: Request) -> Loaded:
         model, name = _adapted(model, folder), f"{name}, with the adapters in {folder}"
     prompt, endings = _encoded(request, job, model)
     stated = model.module.generation_config.eos_token_id
-    ends = {*(stated if isinstance(stated, list) else [stated]), model.tokenizer.eos_token_id, *endings} - {None}
+    stated = stated if isinstance(stated, list) else [stated]
+    if not all(each is None or type(each) is int for each in stated):
+        raise job.error(
+            "", "its eos_token_id is neither a token's number nor a list of them. Correct its configuration"
+        )
+    ends = {*stated, model.tokenizer.eos_token_id, *endings} - {None}
     if max(prompt) >= model.module.get_input_embeddings().weight.shape[0]:
         raise job.error(
             "", "its tokenizer has tokens that the model has not. Give it the tokenizer that it learnt with"

@@ -17,6 +17,7 @@ from assay.jobs.chronicle import Chronicle
 from assay.jobs.depot import Depot
 from assay.jobs.progress import standing_claims
 from assay.jobs.quote import POST_GAS, Quote
+from assay.jobs.waiting import seat_shortage
 from assay.operator.units import show_size
 from assay.private_files import write_private
 from assay.staking import Step
@@ -127,6 +128,8 @@ class Purse:
             raise InputError(f"no node would take this job, as {objection}. Change its size or its --price")
         if (least := _paying_rate(terms, plan, gas_price)) > terms.rate:
             self.say(f"warning: gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
+        if shortage := seat_shortage(self.chronicle.state, terms, plan):
+            self.say(f"warning: the job would wait for verifiers. {shortage}. Ask for fewer tokens or stages")
         costs = f"With no rerun it costs {round_tokens(builder.price_of(plan, terms))} at most"
         steps, after = self._ask_to_post(announcing, escrow, costs, *notes), last.id if last else 0
         catalogue = builder.publish(depot.store, blueprint, plan)

@@ -12,7 +12,7 @@ from assay.operator.units import show_size
 from assay_node.policy import Policy, seat_commitment
 from assay_node.takings import lease_pays, seat_pays
 from assay_protocol.plan import Need, Plan, Task
-from assay_protocol.records import NOBODY, Job
+from assay_protocol.records import NOBODY, Job, Terms
 from assay_protocol.rules import Offer, offer_of
 from assay_protocol.snapshot import Snapshot
 
@@ -56,10 +56,8 @@ class Idle:
         job, plan = self.job, self.plan
         if plan is None:
             return f"Each locks {round_tokens(job.terms.verifier_stake)} tokens"
-        needed = int(seat_commitment(job.terms, plan) / Policy().greatest_share)
-        able = sum(stake >= needed for stake in self.state.accounts.staked.values())
-        if able < job.terms.min_verifiers:
-            return f"A seat takes a stake of {round_tokens(needed)} tokens, and {able} accounts have that much"
+        if shortage := seat_shortage(self.state, job.terms, plan):
+            return shortage
         if not seat_pays(job, plan, self.gas_price):
             return f"A seat would not pay after gas. {self._raise()}"
         return self._underpriced() or self._unexplained()
@@ -121,3 +119,11 @@ class Idle:
 
     def _name(self, task: int) -> str:
         return self._label(task).capitalize()
+
+
+def seat_shortage(state: Snapshot, terms: Terms, plan: Plan) -> str | None:
+    """Unless enough accounts have the stake that a node wants before it takes a seat."""
+    needed = int(seat_commitment(terms, plan) / Policy().greatest_share)
+    if (able := sum(stake >= needed for stake in state.accounts.staked.values())) >= terms.min_verifiers:
+        return None
+    return f"A seat takes a stake of {round_tokens(needed)} tokens, and {able} accounts have that much"

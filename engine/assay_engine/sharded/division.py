@@ -41,6 +41,12 @@ def divide_in_time(program: Program, ranks: int) -> list[Part]:
     return parts if added_s <= step_seconds(program) / 2 else _whole(program, ranks)
 
 
+def handover_seconds(programs: Sequence[Program], ranks: int) -> float:
+    """At most, for one run: every rank may be sent every input, however little of it the program reads."""
+    sizes = (ranks * signature_bytes(x.inputs) + signature_bytes(x.state + x.result_signature) for x in programs)
+    return _BYTE_S * max(sizes)
+
+
 def _can_run(part: Part) -> bool:
     bundles = (each for piece in part.pieces for each in (*piece.program.inputs, piece.writes))
     is_short = all(len(piece.program.instructions) <= MAX_INSTRUCTIONS for piece in part.pieces)
