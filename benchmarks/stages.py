@@ -80,4 +80,5 @@ if __name__ == "__main__":
     names = ("seconds", "MB", "ratio")
     print(table(["Width", *(f"{bits} bits: {name}" for bits in BITS for name in names)], rows))
     for bits in BITS:
-        print(f"In {bits} bits, computing takes longer than sending from a width of {break_even(ratios[bits]):.0f}")
+        start = f"{WIDTHS[0]} or less" if ratios[bits][0] >= 1 else f"about {break_even(ratios[bits]):.0f}"
+        print(f"In {bits} bits, computing takes longer than sending from a width of {start}")
