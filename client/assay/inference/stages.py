@@ -1,12 +1,11 @@
 """A run of a model's blocks, and the programs of the tasks that hold it. A model that is not cut is one stage."""
 
-import math
 from collections.abc import Sequence
-from functools import cache
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from assay.errors import InputError
 from assay.inference.whole import CACHE, FROZEN, TEXT, Kind, Whole
+from assay.methods.pipeline.layout import even_cuts
 from assay.methods.pipeline.passes import BATON, baton
 from assay_engine.compiler.decoding import POSITION_AXIS
 from assay_engine.compiler.graph import Graph, Value
@@ -98,17 +97,9 @@ def cut(whole: Whole, count: int, settings: Sequence[Spec]) -> list[Stage]:
         raise InputError(f"--stages: the model has {whole.blocks} blocks, and a stage needs one. Give that or fewer")
     if count > 1 and len(whole.program.inputs[CACHE]) != 2 * whole.blocks:
         raise InputError(_UNCUT)
-    before = [0, *accumulate(_block_bytes(whole, block) for block in range(whole.blocks))] if count > 1 else []
-
-    @cache
-    def best(start: int, left: int) -> tuple[float, tuple[int, ...]]:
-        if left == 1:
-            return before[-1] - before[start], ()
-        rests = ((stop, *best(stop, left - 1)) for stop in range(start + 1, whole.blocks))
-        options = ((max(before[stop] - before[start], largest), (stop, *cuts)) for stop, largest, cuts in rests)
-        return min(options, default=(math.inf, ()))
-
-    ends = [0, *(best(0, count)[1] if count > 1 else ()), whole.blocks]
+    blocks = range(whole.blocks)
+    cuts = even_cuts([_block_bytes(whole, block) for block in blocks], blocks[1:], count) if count > 1 else ()
+    ends = [0, *cuts, whole.blocks]
     return [Stage(whole, range(start, stop), settings) for start, stop in pairwise(ends)]
 
 

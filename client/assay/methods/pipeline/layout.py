@@ -58,7 +58,7 @@ def lay_out(whole: Whole, stages: int, cuts: Sequence[int] | None = None) -> Lay
     if len(allowed) < stages - 1:
         found = f"this model's {whole.blocks} blocks make {len(allowed) + 1} at most"
         raise MethodError(f"{stages} stages are too many, as {found}. Use fewer, or another method")
-    cuts = list(cuts or _even_cuts(whole, allowed, stages))
+    cuts = list(cuts or even_cuts(held_bytes(whole), allowed, stages))
     for wrong in sorted(set(cuts).difference(allowed)):
         raise MethodError(f"it cannot be cut after {wrong} blocks. Choose cuts from {allowed[0]} to {allowed[-1]}")
     # The head goes back to the stage that has its weights. Otherwise they would cross the network at every step.
@@ -97,8 +97,9 @@ def held_bytes(whole: Whole) -> list[int]:
     return sizes
 
 
-def _even_cuts(whole: Whole, allowed: Sequence[int], stages: int) -> tuple[int, ...]:
-    before = [0, *accumulate(held_bytes(whole))]
+def even_cuts(sizes: Sequence[int], allowed: Sequence[int], stages: int) -> tuple[int, ...]:
+    """Those of the `allowed` that make the largest stage smallest."""
+    before = [0, *accumulate(sizes)]
 
     @cache
     def best(start: int, count: int) -> tuple[float, tuple[int, ...]]:

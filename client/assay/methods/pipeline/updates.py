@@ -6,6 +6,7 @@ from assay.methods.parts.codecs import codec_for, difference
 from assay.methods.parts.optimisers import SCALAR, optimiser_for
 from assay.methods.parts.timeline import Site
 from assay.methods.pipeline.passes import BATON, baton
+from assay.pieces import joined, split
 from assay_engine.compiler.adamw import clip_for
 from assay_engine.compiler.graph import Graph
 from assay_engine.program import Program
@@ -21,7 +22,7 @@ class Updates:
 
     def __init__(self, site: Site, homes: Sequence[int], stage: int) -> None:
         self._homes = homes
-        places = [[index for index, home in enumerate(homes) if home == each] for each in range(site.training.stages)]
+        places = split(homes, range(len(homes)))
         self.specs = tuple(site.specs[index] for index in places[stage])
         self.optimiser = optimiser_for(site.training, site.workload.learner, places[stage])
         self.state_specs = self.optimiser.state_specs(self.specs)
@@ -35,8 +36,7 @@ class Updates:
         graph = Graph((), with_presence(inputs))
         weights, _, state, gradients, (rate,), *squares = graph.inputs[: len(inputs) - len(origin)]
         # Added in the model's own order, as a sum of floats depends on it.
-        left = list(map(iter, squares))
-        clip = clip_for(next(left[home]) for home in self._homes)
+        clip = clip_for(joined(self._homes, squares))
         new, state = self.optimiser.step(weights, gradients, state, rate, clip)
         if closes_round:
             new = self.codec.encode(difference(graph.inputs[-2] if origin else weights, new))
