@@ -64,7 +64,7 @@ class Chain:
 
     def encode(self, call: Call) -> dict[str, str]:
         data = self._interfaces[call.contract].encode_call(call.function, call.arguments)
-        return {"to": self.deployment.address(call.contract), "data": f"0x{data.hex()}"}
+        return {"to": call.at or self.deployment.address(call.contract), "data": f"0x{data.hex()}"}
 
     def refusal(self, call: Call, returned: bytes, was_mined: bool = False) -> RevertError:
         """A mined call whose reason cannot be had is called `Overtaken`."""

@@ -17,6 +17,8 @@ class Call:
     contract: ContractName
     function: str
     arguments: tuple[Any, ...] = ()
+    at: Address | None = None
+    """A clone of that contract, to call in its place."""
 
     def __str__(self) -> str:
         return f"{self.contract}.{self.function}"
