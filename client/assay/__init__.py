@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from assay.client import Cancellation, Client, NotReadyError
     from assay.errors import InputError
     from assay.exact_init import ExactInit
+    from assay.federation.folders import LaneCommitment, commit_lane
     from assay.inference.generation import Generation
     from assay.inference.local import run_inference
     from assay.inference.request import Request
@@ -37,6 +38,7 @@ __all__ = [
     "InputError",
     "JobStatus",
     "JobSummary",
+    "LaneCommitment",
     "MixtureModel",
     "ModuleJob",
     "ModuleRun",
@@ -48,6 +50,7 @@ __all__ = [
     "TrainingReport",
     "Verification",
     "check_job",
+    "commit_lane",
     "compile_module",
     "init_job",
     "load_mixture",
@@ -59,6 +62,7 @@ _HOMES = {
     "assay.client": ("Cancellation", "Client", "NotReadyError"),
     "assay.errors": ("InputError",),
     "assay.exact_init": ("ExactInit",),
+    "assay.federation.folders": ("LaneCommitment", "commit_lane"),
     "assay.inference.generation": ("Generation",),
     "assay.inference.local": ("run_inference",),
     "assay.inference.request": ("Request",),

@@ -79,6 +79,10 @@ def compile_job(
     job: JobFile, *, screened: bool = False, fan_in: int = MAX_FAN_IN, sources: Sources | None = None
 ) -> CompiledJob:
     """A plan that is to be posted should be `screened`. That takes longer, and gives the same model."""
+    if job.federation:
+        from assay.federation.compiled import compile_federation
+
+        return compile_federation(job)
     sources = sources or check_sources(job)
     model = load_model(job)
     corpus, blueprint = lay_out(job, model, sources), Blueprint()

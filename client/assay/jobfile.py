@@ -22,6 +22,7 @@ from pydantic import (
 
 from assay.data.shapes import Columns
 from assay.errors import InputError
+from assay.federation.table import FederationTable, misfit, with_defaults
 from assay.methods.catalogue import (
     MAX_EXPERTS,
     MAX_LEVELS,
@@ -95,7 +96,8 @@ class ModelTable(_Table):
 
 
 class DataTable(_Table):
-    train: Annotated[list[PathName], BeforeValidator(_one_or_more)]
+    train: Annotated[list[PathName], BeforeValidator(_one_or_more)] = []
+    """Only a federated job has none."""
     sequence_length: int = Field(default=128, ge=1, le=1 << 17)
     encoding: str | None = None
     columns: dict[str, str] = {}
@@ -271,6 +273,7 @@ class _Tables(_Table):
     training: TrainingTable = TrainingTable()
     payment: PaymentTable = PaymentTable()
     verification: VerificationTable = VerificationTable()
+    federation: FederationTable | None = None
 
 
 class JobFile(_Tables):
@@ -298,7 +301,7 @@ def parse_job(text: str, path: Path) -> JobFile:
     try:
         if DEEP_KEY.search(text):
             raise RecursionError
-        tables = _Tables.model_validate(tomllib.loads(text))
+        tables = _Tables.model_validate(with_defaults(tomllib.loads(text)))
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the better thing to be told.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
@@ -311,6 +314,8 @@ def parse_job(text: str, path: Path) -> JobFile:
     if job.training.batch_size * job.data.sequence_length > MAX_BATCH_TOKENS:
         limit = f"a batch may have {MAX_BATCH_TOKENS:,} tokens at most"
         raise job.error("training.batch_size", f"{limit}. Lower it, and raise accumulation")
+    if fault := misfit(job.federation, job.data.train, job.training.method, job.training.lanes):
+        raise job.error(*fault)
     _check_mixture(job)
     return job
 
@@ -339,6 +344,7 @@ def _explain(error: Any) -> str:
 
 def _suggestion(*place: str) -> str:
     tables: dict[str, Any] = {name: field.annotation for name, field in _Tables.model_fields.items()}
+    tables["federation"] = FederationTable
     siblings = list(tables[place[0]].model_fields if place[1:] else tables)
     if close := difflib.get_close_matches(place[-1].lower(), siblings, n=1):
         return f"Did you mean {close[0]}?"

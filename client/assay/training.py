@@ -1,6 +1,6 @@
 """Trains a job on this machine, and reports on a trained model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,8 @@ import psutil
 from assay.absences import Absences, check_absences, read_record
 from assay.compiled import CompiledJob, check_memory, compile_job
 from assay.export import check_destination, export
+from assay.federation.compiled import FederatedJob
+from assay.federation.folders import open_lanes
 from assay.home import compile_cache
 from assay.jobfile import JobFile, JobLike, as_job
 from assay.local import run_plan
@@ -39,15 +41,17 @@ def run_job(
     say: Say = lambda _: None,
     order: str | Path | None = None,
     devices: int = 1,
+    lanes: Sequence[str | Path] = (),
 ) -> TrainingReport:
     """Runs the whole plan on this machine, with no chain. A network with no fault gives the same bits.
 
-    `order` is the `assay.json` of a network's model. Updates that came late there then come late here.
+    `order` is the `assay.json` of a network's model. Updates that came late there then come late here. `lanes` are
+    the folders of a federated job's holders.
     """
     job, out, record = as_job(job), Path(out) if out else None, read_record(Path(order)) if order else None
     absences = record.absences if record else {}
     engine = open_backend(backend, threads, compile_cache(), devices)
-    compiled = prepare(job, out, say)
+    compiled = prepare(job, out, say, lanes=lanes)
     check_absences(absences, compiled.plan)
     losses = dict(compiled.outcome.lanes.losses)
 
@@ -61,12 +65,16 @@ def run_job(
     return conclude(compiled, engine, run.bundle, run.root, run.seconds, out, absences)
 
 
-def prepare(job: JobFile, out: Path | None, say: Say, screened: bool = False) -> CompiledJob:
+def prepare(
+    job: JobFile, out: Path | None, say: Say, screened: bool = False, lanes: Sequence[str | Path] = ()
+) -> CompiledJob:
     """Everything that can be refused before training starts."""
     if out:
         check_destination(out, job.resolve(job.model.base))
+    held = open_lanes(job, lanes)
     say("Tracing the model, its gradient and its optimiser")
     compiled = compile_job(job, screened=screened)
+    compiled = compiled.holding(held) if isinstance(compiled, FederatedJob) else compiled
     check_memory(compiled, psutil.virtual_memory().total)
     parameters = sum(spec.count for spec in compiled.weight_specs)
     instructions = len(compiled.outcome.lanes.recipe.stages[1][0].instructions)

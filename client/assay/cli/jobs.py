@@ -106,6 +106,9 @@ def run(
     order: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A network model's assay.json, to repeat what came late there.")
     ] = None,
+    lanes: Annotated[
+        list[Path] | None, typer.Option("--lane", metavar="DIR", help="Each holder's folder, for a federated job.")
+    ] = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
@@ -113,7 +116,7 @@ def run(
     say, loaded = terminal.progress(), load_job(job)
     from assay.training import run_job
 
-    report = run_job(loaded, out, backend.value, threads or cores(), say, order, devices)
+    report = run_job(loaded, out, backend.value, threads or cores(), say, order, devices, lanes or ())
     if out:
         say(f"The model is in {out}")
     (terminal.print_json if as_json else terminal.print_training)(report)

@@ -48,7 +48,7 @@ def check_sources(job: JobFile) -> Sources:
     for name in job.data.train:
         room_bytes = MAX_DATA_BYTES - sum(each.size_bytes for each in files)
         files.append(DataFile.of(job.resolve(name), job.data.encoding, room_bytes))
-    if job.data.columns and all(each.format is Format.TEXT for each in files):
+    if job.data.columns and files and all(each.format is Format.TEXT for each in files):
         raise job.error("data.columns", "a .txt file is one document, with no columns. Rename a table to .tsv or .csv")
 
     survey = _Survey(Columns(job.data.columns))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from assay.data.corpus import Corpus, Sample
 from assay.data.reading import Sources, check_sources
+from assay.federation.cards import cards_of
 from assay.jobfile import JobFile, JobLike, as_job
 
 if TYPE_CHECKING:
@@ -48,12 +49,15 @@ class DataReport:
 def check_job(job: JobLike, shown: int = 3) -> DataReport:
     """Reads the job file, its model and all its data. `shown` rows come back with their trained tokens marked."""
     job = as_job(job)
-    sources = check_sources(job)
+    sources, cards = check_sources(job), cards_of(job)
     from assay.compiled import check_model
     from assay.data.layout import lay_out
+    from assay.federation.compiled import pooled
     from assay.models import load_model
 
     model = load_model(job)
+    if cards:
+        return report_on(job, model, sources, pooled(job, model, cards))
     corpus = lay_out(job, model, sources, shown)
     check_model(job, model, corpus)
     return report_on(job, model, sources, corpus)

@@ -23,13 +23,13 @@ def write_tasks(
 ) -> Outcome:
     """A method is the module of its name, and has an entry in the catalogue."""
     method = import_module(f"assay.methods.{training.method.replace('-', '_')}")
-    with _collector_paused():
+    with collector_paused():
         outcome: Outcome = method.write(Site(blueprint, workload, training, screened, fan_in))
     return outcome
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """A large program is a million small objects with no cycles, which the collector would search again and again."""
     was_enabled = gc.isenabled()
     gc.disable()

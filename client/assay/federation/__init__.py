@@ -1,0 +1,1 @@
+"""Jobs whose lanes each train on data that only its holder, and the verifiers that it chose, ever see."""

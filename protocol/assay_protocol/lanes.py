@@ -1,0 +1,3 @@
+"""The lanes of a federated job, as in contracts/Federations.sol."""
+
+MAX_READERS = 4
