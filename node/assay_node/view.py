@@ -11,6 +11,7 @@ from assay_node.answers import Answers
 from assay_node.gossip.messages import Solved
 from assay_node.policy import Policy
 from assay_node.questions import Survey
+from assay_node.refusing import RefusalList
 from assay_node.takings import UNPAID, escrow_pays
 from assay_protocol.chain import Call
 from assay_protocol.plan import MAX_TASKS, Plan
@@ -38,6 +39,7 @@ class Conditions:
     """The workers that gossip says have gone."""
     solved: Mapping[Address, Solved] = field(default_factory=dict)
     """What each worker last said that it was about to claim. Nothing is staked on it."""
+    refusal_list: RefusalList = field(default_factory=RefusalList)
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,11 @@ class View:
         return None if objection else plan
 
     @cached_property
+    def unwanted(self) -> dict[int, str]:
+        """The jobs in which its operator wants nothing new taken on, and why."""
+        return self.conditions.refusal_list.reasons(self.state)
+
+    @cached_property
     def running_jobs(self) -> set[int]:
         return {each.id.job for each in self.state.unsettled()}
 
@@ -120,7 +127,7 @@ class View:
             is_crowded = (
                 len(chosen) >= MAX_JOBS or job.terms.tasks + sum(each.terms.tasks for each in chosen) > MAX_TASKS
             )
-            if objection := self._objection(job):
+            if objection := self.unwanted.get(job.id) or self._objection(job):
                 self.declined[job.id] = objection
             elif not escrow_pays(job, self.conditions.gas_price):
                 self.declined[job.id] = UNPAID

@@ -19,6 +19,8 @@ def decide(view: View) -> Iterator[Call]:
         # It stakes nothing, so only the rules and the clock of a dispute matter to it.
         if job.terms.referee not in view.referees:
             view.declined[job.id] = OTHER_REFEREE
+        elif job.id in view.unwanted:
+            view.declined[job.id] = view.unwanted[job.id]
         elif view.conditions.is_taking_work and job.funded > 0 and (plan := view.plan_of(job)):
             if bounty_pays(job, plan, view.conditions.gas_price):
                 yield from watch(view, job, plan, share, share)

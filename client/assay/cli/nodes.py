@@ -56,6 +56,7 @@ def _seconds(name: str, text: str, most: float = 86400) -> Any:
 
 Owner = Annotated[str | None, _option("--owner", "ADDRESS", "Whose stake it is. [default: this home's owner]")]
 OwnIpfs = Annotated[str | None, _option("--ipfs", "MULTIADDR", "The API of your own kubo. [default: embedded]")]
+Refuse = Annotated[Path | None, _option("--refuse", "FILE", "Jobs and builders to take no work from.", readable=False)]
 
 
 def register(app: typer.Typer) -> None:
@@ -92,6 +93,7 @@ def daemon(
     stage: Annotated[
         int | None, _option("--stage", "N", "Of pipelines, the only one for a solver to take.", min=1, max=1 << 16)
     ] = None,
+    refuse: Refuse = None,
     listen: Annotated[str | None, _option("--listen", "IP:PORT", "For IPFS. Gossip takes the next port.")] = None,
     announce: Annotated[str | None, _option("--announce", "IP[:PORT]", "Where others find that port.")] = None,
     allow_private: Annotated[
@@ -117,7 +119,7 @@ def daemon(
     style = log_format or (LogStyle.TEXT if sys.stderr.isatty() else LogStyle.JSON)
     resolved: dict[str, Any] = {"deployment": deployment, "keystore": keystore, "password_file": password_file}
     resolved |= {"rpc_urls": rpc_urls, "backend": backend.value, "threads": threads or cores()}
-    resolved["log_format"] = style.value
+    resolved |= {"log_format": style.value, "refuse": refuse}
     run_node(ROLES[context.info_name or ""], Options(**context.params | resolved))
 
 
@@ -170,14 +172,16 @@ def doctor(
     backend: Backend = BackendName.AUTO,
     threads: Threads = None,
     devices: Devices = 1,
+    refuse: Refuse = None,
     as_json: AsJson = False,
 ) -> None:
     """Check this machine, its keys and its endpoints, and say how to mend what fails."""
     from assay.operator.doctor import Doctor, Examination
     from assay.operator.launch import quarters
 
+    examiner = Doctor(quarters(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices, refuse)
     checks = []
-    for check in Doctor(quarters(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices).checks():
+    for check in examiner.checks():
         checks.append(check)
         if not as_json:
             print(f"{'ok' if check.passed else 'FAILED':7} {check.name:11} {terminal.printable(check.detail)}")

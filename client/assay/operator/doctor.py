@@ -13,6 +13,7 @@ from assay.amounts import show_tokens
 from assay.funds import coins_of
 from assay.home import compile_cache, home, scratch_folder
 from assay.localnet.tools import provision
+from assay.operator.refusals import read_list, summary_of
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
 from assay_node.kubo import Exposure, Kubo
@@ -56,6 +57,7 @@ class Doctor:
     backend: str
     threads: int
     devices: int = 1
+    refuse: Path | None = None
     _chain: Chain | None = None
 
     def checks(self) -> Iterator[Check]:
@@ -63,6 +65,8 @@ class Doctor:
         yield _check("disk", self._disk)
         yield _check("back end", self._backend)
         yield _check("IPFS", self._ipfs)
+        if path := self.refuse:
+            yield _check("refusals", lambda: summary_of(read_list(path)))
         yield (key_check := _check("keys", self._keys))
         for number, url in enumerate(self.rpc_urls or [""]):
             name = f"endpoint {number + 1}" if len(self.rpc_urls) > 1 else "endpoint"

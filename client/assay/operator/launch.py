@@ -19,9 +19,11 @@ from assay.amounts import TOKEN, parse_tokens
 from assay.errors import InputError
 from assay.home import compile_cache, home
 from assay.localnet.tools import provision
+from assay.operator.refusals import ListFile
 from assay.operator.units import parse_exposure, parse_size
 from assay_node import logs, solver
 from assay_node.policy import Policy
+from assay_node.refusing import RefusalList
 from assay_node.service.loop import Service
 from assay_node.service.presence import Network
 from assay_node.service.quarters import OccupiedError, Quarters
@@ -65,6 +67,7 @@ class Options:
     away: float
     share: float
     stage: int | None
+    refuse: Path | None
     listen: str | None
     announce: str | None
     allow_private: bool
@@ -168,6 +171,7 @@ def _setup(role: Role, options: Options) -> Setup:
         metrics_port=options.metrics_port,
         poll_s=options.poll,
         grace_s=options.collect_after,
+        refusal_list=ListFile(options.refuse) if options.refuse else RefusalList,
     )
 
 

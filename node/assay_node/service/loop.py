@@ -159,6 +159,7 @@ class Service:
             linked=self._presence.links.linked,
             absent=hearsay.absent,
             solved=hearsay.solved,
+            refusal_list=self._setup.refusal_list(),
         )
         self._view, calls = self._daemon.think(state, has_news, conditions)
         if claim := next((each for each in calls if each.function == "claim"), None):
@@ -216,6 +217,7 @@ class Service:
             "fees": self._sender.alert,
             "reverts": "; ".join(self._refusals.faults()),
             "defect": self._defects.fault(),
+            "list": self._setup.refusal_list().fault,
             "ipfs": self._presence.fault,
             "disk": self._shelf.free_bytes() < SPARE_DISK_BYTES and f"{self._setup.quarters.folder} is full",
             "stalled": stalled and f"{stalled[0]} has stalled: the back end has not answered when it should have",

@@ -1,10 +1,11 @@
 """All that an operator chooses for a node."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
 from assay_node.policy import Policy
+from assay_node.refusing import RefusalList
 from assay_node.service.presence import Network
 from assay_node.service.quarters import Quarters
 from assay_node.view import Decide
@@ -32,3 +33,5 @@ class Setup:
     metrics_port: int
     poll_s: float
     grace_s: float
+    refusal_list: Callable[[], RefusalList] = RefusalList
+    """It is asked in every pass."""
