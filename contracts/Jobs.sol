@@ -51,7 +51,7 @@ abstract contract Jobs {
     event Funded(uint256 indexed job, uint256 amount);
     event Raised(uint256 indexed job, uint256 rate, uint256 verifierStake);
     event Bound(uint256 indexed job, uint32 slot, bytes32 root, uint256 time, bytes cid);
-    event Closed(uint256 indexed job, uint256 refund, bool isEarly);
+    event Closed(uint256 indexed job, uint256 refund, bool isEarly, address by);
 
     error BadTerms();
     error NotBuilder(address caller);
@@ -73,7 +73,7 @@ abstract contract Jobs {
         if (terms.deadline <= block.timestamp || terms.deadline > block.timestamp + MAX_PERIOD) revert BadTerms();
         if (terms.auditRate > BASIS_POINTS || terms.auditSegments == 0) revert BadTerms();
         if (terms.minVerifiers == 0 || terms.verifierStake == 0) revert BadTerms();
-        if (terms.raises != 0) revert BadTerms();
+        if (terms.raises != 0 || terms.equity > BASIS_POINTS) revert BadTerms();
         if (terms.tasks == 0 || address(terms.referee).code.length == 0) revert BadTerms();
 
         job = ++jobCount;
@@ -114,15 +114,18 @@ abstract contract Jobs {
     }
 
     /// @notice Ends leasing and refunds the escrow. Work already leased is still paid.
-    /// @dev The builder may at any time, and anyone after the deadline.
+    /// @dev The builder and the guardian may at any time, and anyone after the deadline.
     function close(uint256 job) external {
         Job storage state = jobs[job];
         if (state.builder == address(0) || state.closed) revert JobNotOpen(job);
-        if (msg.sender != state.builder && block.timestamp <= _terms[job].deadline) revert NotBuilder(msg.sender);
+        bool isEarly = block.timestamp <= _terms[job].deadline;
+        if (isEarly && msg.sender != state.builder && msg.sender != _terms[job].guardian) {
+            revert NotBuilder(msg.sender);
+        }
 
         (uint128 escrow, uint128 repairs) = (state.escrow, state.repairs);
         (state.closed, state.escrow, state.repairs) = (true, 0, 0);
-        emit Closed(job, escrow, block.timestamp <= _terms[job].deadline);
+        emit Closed(job, escrow, isEarly, msg.sender);
         _restore(job, escrow, repairs);
     }
 
@@ -135,13 +138,13 @@ abstract contract Jobs {
     }
 
     /// @notice Reverts unless the job is open, and its gate admits `owner`.
-    function checkAdmission(uint256 job, address owner, Role role) public view {
+    function checkAdmission(uint256 job, address owner, Role role, uint32 task) public view {
         _open(job);
         address gate = address(_terms[job].gate);
         if (gate == address(0)) return;
 
         // A gate is a stranger's code. It may not spend the caller's gas, or choose what the caller's error says.
-        bytes memory question = abi.encodeCall(IGate.admits, (job, owner, role));
+        bytes memory question = abi.encodeCall(IGate.admits, (job, owner, role, task));
         bool admits;
         assembly ("memory-safe") {
             mstore(0, 0)

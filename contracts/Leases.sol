@@ -8,6 +8,7 @@ import {Inputs} from "./Inputs.sol";
 import {
     Amounts,
     Attempt,
+    BASIS_POINTS,
     ClaimId,
     Edge,
     Extras,
@@ -69,7 +70,7 @@ abstract contract Leases is Inputs {
         Branch.check();
         (uint256 job, Task calldata task) = (bid.job, bid.task);
         _checkWorker(bid.owner);
-        checkAdmission(job, bid.owner, Role.Solver);
+        checkAdmission(job, bid.owner, Role.Solver, task.index);
         _checkTask(job, task, bid.proof);
         if (bid.rate != _terms[job].rate) revert RateChanged(_terms[job].rate);
         Retries memory past;
@@ -88,7 +89,7 @@ abstract contract Leases is Inputs {
         (attempt.raises, attempt.statementHash) = (_terms[job].raises, assignment);
 
         Amounts memory amounts = amountsOf(id);
-        uint128 fromRepairs = _reserve(job, amounts.price + amounts.auditFee, past.wasClaimed);
+        uint128 fromRepairs = _reserve(job, amounts.pay + amounts.auditFee, past.wasClaimed);
         uint64 reviewed = jobs[job].hasFalls ? _checkReviewed(job, inputs.edges) : 0;
         if (fromRepairs != 0 || inputs.skipped != 0 || reviewed != 0) {
             _extras[id] = Extras(fromRepairs, uint64(inputs.skipped), reviewed);
@@ -113,6 +114,7 @@ abstract contract Leases is Inputs {
         // The stake counts the work that waits on a task, so a cheap merge is not cheap to hold up.
         amounts.deposit = uint128(Math.max(Math.ceilDiv(amounts.price, 4), amounts.stake / 128) << attempt.doublings);
         amounts.auditFee = uint128(amounts.price * Math.min(terms.auditSegments, segments) / segments);
+        amounts.pay = uint128(amounts.price * (BASIS_POINTS - terms.equity) / BASIS_POINTS);
     }
 
     /// @dev A parent whose standing may be out of date, or zero.

@@ -104,7 +104,7 @@ contract Market is Leases {
         if (attempt.standing == Standing.Current) vault.burn(_forfeit(id));
 
         emit Expired(id);
-        _restorePrice(id, amounts);
+        _restorePay(id, amounts);
         _restoreFee(id, amounts);
         _end(id, Status.Expired, amounts, 0);
     }
@@ -132,9 +132,9 @@ contract Market is Leases {
         attempt.deadline = uint40(block.timestamp);
         settledWork[id.jobOf()][attempt.solver] += attempt.work;
         jobs[id.jobOf()].settledWork += attempt.work;
-        emit Settled(id, block.timestamp, amounts.price);
+        emit Settled(id, block.timestamp, amounts.pay);
         _end(id, Status.Settled, amounts, 0);
-        vault.reward(attempt.solver, amounts.price);
+        vault.reward(attempt.solver, amounts.pay);
     }
 
     /// @notice Frees the stake behind a dropped claim, once its task has been run again or never will be.
@@ -178,7 +178,7 @@ contract Market is Leases {
         Amounts memory amounts = amountsOf(id);
         if (_attempts[id].status != Status.Dropped) {
             _inStatus(id, Status.Claimed);
-            _restorePrice(id, amounts);
+            _restorePay(id, amounts);
         }
         bounty = amounts.stake / 4;
         _fall(id);
@@ -194,7 +194,7 @@ contract Market is Leases {
     function drop(ClaimId id) external onlyPeers returns (uint128 deposit) {
         _inStatus(id, Status.Claimed).status = Status.Dropped;
         emit Dropped(id);
-        _restorePrice(id, amountsOf(id));
+        _restorePay(id, amountsOf(id));
         return _forfeit(id);
     }
 
@@ -267,13 +267,13 @@ contract Market is Leases {
         vault.seize(attempt.solver, deposit);
     }
 
-    function _restorePrice(ClaimId id, Amounts memory amounts) private {
-        uint128 repairs = uint128(Math.min(_fromRepairs(id), amounts.price));
-        _restore(id.jobOf(), amounts.price - repairs, repairs);
+    function _restorePay(ClaimId id, Amounts memory amounts) private {
+        uint128 repairs = uint128(Math.min(_fromRepairs(id), amounts.pay));
+        _restore(id.jobOf(), amounts.pay - repairs, repairs);
     }
 
     function _restoreFee(ClaimId id, Amounts memory amounts) private {
-        uint128 repairs = uint128(Math.saturatingSub(_fromRepairs(id), amounts.price));
+        uint128 repairs = uint128(Math.saturatingSub(_fromRepairs(id), amounts.pay));
         _restore(id.jobOf(), amounts.auditFee - repairs, repairs);
     }
 

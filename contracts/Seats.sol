@@ -60,7 +60,7 @@ abstract contract Seats is IAudits {
     function enlist(uint256 job, address owner, uint96 stake) external {
         Branch.check();
         vault.checkWorker(msg.sender, owner);
-        market.checkAdmission(job, owner, Role.Verifier);
+        market.checkAdmission(job, owner, Role.Verifier, 0);
         if (seatNumber[job][owner] != 0) revert AlreadyEnlisted();
         Terms memory terms = market.termsOf(job);
         if (stake < terms.verifierStake) revert StakeTooSmall(terms.verifierStake);
@@ -79,7 +79,7 @@ abstract contract Seats is IAudits {
     function resume(uint256 job, address owner, uint96 rate) external {
         Branch.check();
         vault.checkWorker(msg.sender, owner);
-        market.checkAdmission(job, owner, Role.Verifier);
+        market.checkAdmission(job, owner, Role.Verifier, 0);
         uint256 index = _indexOf(job, owner);
         Seat storage seat = seats[job][index];
         if (seat.activeSince != 0) revert NotRetired();

@@ -37,18 +37,20 @@ struct Terms {
     bytes32 plan;
     /// @dev Tokens for each unit of work.
     uint96 rate;
-    uint32 tasks;
+    uint24 tasks;
     /// @dev No lease starts after this, and anyone may then refund the escrow.
     uint40 deadline;
     /// @dev The chance that a claim is audited, in basis points.
     uint16 auditRate;
     /// @dev How many of a claim's segments an audit replays.
     uint16 auditSegments;
-    uint16 minVerifiers;
+    uint8 minVerifiers;
     /// @dev How long a claim or an attestation can be challenged.
     uint32 window;
     /// @dev How often the rate has been raised. Zero at posting.
     uint8 raises;
+    /// @dev The part of each price that is not paid in tokens, in basis points. `Shares` pays it, from `settledWork`.
+    uint16 equity;
     /// @dev The zero address admits everyone.
     IGate gate;
     /// @dev The least stake that a verifier enlists with.
@@ -59,12 +61,14 @@ struct Terms {
     /// @dev A drawn verifier's time to answer, for each `auditSegments` segments that it must replay. A hearing
     /// lasts as long.
     uint32 auditTime;
-    /// @dev A defender who wins gets this, for its gas, plus the task's price, for its replay. The challenger's
-    /// bond is twice that sum.
-    uint96 bond;
     /// @dev How long the outputs of the plan's last tasks are to be served once they have settled. Those tasks' prices
     /// pay for it. Nodes honour it, and no contract does.
     uint32 keep;
+    /// @dev A defender who wins gets this, for its gas, plus the task's price, for its replay. The challenger's
+    /// bond is twice that sum.
+    uint96 bond;
+    /// @dev Unless zero, it may close the job as the builder may. It has no other power.
+    address guardian;
 }
 
 enum Origin {
@@ -216,15 +220,18 @@ struct Attempt {
 
 /// @notice The tokens that hang on an attempt. They follow from its task and its job's terms.
 struct Amounts {
+    /// @dev What the work is worth, in tokens and shares together.
     uint128 price;
     uint128 stake;
     uint128 deposit;
     uint128 auditFee;
+    /// @dev The part of the price that is paid in tokens.
+    uint128 pay;
 }
 
 /// @notice What only a few attempts need stored.
 struct Extras {
-    /// @dev How much of the price, and then of the fee, came from the job's repair fund. The rest was escrow.
+    /// @dev How much of the pay, and then of the fee, came from the job's repair fund. The rest was escrow.
     uint128 fromRepairs;
     /// @dev The optional inputs that it went without.
     uint64 skipped;

@@ -68,7 +68,7 @@ contract JobsTest is Staged {
     function test_PostingCostsTheSameForAnySizeOfPlan() external {
         // The first post warms the slots that all jobs share.
         Terms memory terms = scene.terms();
-        uint32[3] memory sizes = [uint32(1), 10, 100_000];
+        uint24[3] memory sizes = [uint24(1), 10, 100_000];
         uint256[3] memory costs;
         for (uint256 i; i < sizes.length; ++i) {
             terms.tasks = sizes[i];
@@ -177,7 +177,7 @@ contract JobsTest is Staged {
             gate.set(trick);
             uint256 before = gasleft();
             refuses(Jobs.NotAdmitted.selector, SOLVER);
-            market.checkAdmission(1, SOLVER, Role.Solver);
+            market.checkAdmission(1, SOLVER, Role.Solver, 0);
             vm.assertLe(before - gasleft(), 250_000);
         }
         scene.setGate(IGate(STRANGER));

@@ -66,6 +66,7 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
         verifier_stake=rate * max(task.exposure for task in plan.tasks),
         window_s=period_s,
         raises=0,
+        equity=0,
         clock_s=max(least_s, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
         audit_time_s=period_s,
         bond=Policy().least_bond,

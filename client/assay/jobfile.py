@@ -264,7 +264,7 @@ class PaymentTable(_Table):
 class VerificationTable(_Table):
     # The stake behind a claim deters cheating at the default share, and at none below it.
     share: float = Field(default=DEFAULT_REPLAYED_SHARE, ge=DEFAULT_REPLAYED_SHARE, le=1)
-    verifiers: int = Field(default=DEFAULT_VERIFIERS, ge=1, le=1000)
+    verifiers: int = Field(default=DEFAULT_VERIFIERS, ge=1, le=MAX_VERIFIERS)
 
 
 class _Tables(_Table):

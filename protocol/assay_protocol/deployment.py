@@ -9,7 +9,17 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 from assay_protocol.abi import Interface
 from assay_protocol.statements import Address
 
-ContractName = Literal["Token", "Vault", "Market", "Audits", "Disputes", "Hearings", "Referee", "Directory"]
+ContractName = Literal[
+    "Token",
+    "Referee",
+    "Vault",
+    "Market",
+    "Audits",
+    "Disputes",
+    "Hearings",
+    "Directory",
+]
+"""In the order of their deployment."""
 
 RUNTIME = 1
 """The instruction set, commitments and dispute moves that this code plays, as `Referee.RUNTIME` numbers them."""

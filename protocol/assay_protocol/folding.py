@@ -111,7 +111,7 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
         case "Fell":
             job.falls += 1
         case "Closed":
-            job.closed, job.was_cancelled = True, fields["isEarly"]
+            job.closed, job.was_cancelled, job.closed_by = True, fields["isEarly"], fields["by"]
         case "Enlisted":
             job.seats[fields["verifier"]] = Seat(job.terms)
         case "Retired":

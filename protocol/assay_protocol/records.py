@@ -27,13 +27,15 @@ class Terms(NamedTuple):
     min_verifiers: int
     window_s: int
     raises: int
+    equity: int
     gate: Address
     verifier_stake: int
     referee: Address
     clock_s: int
     audit_time_s: int
+    keep_s: int
     bond: int
-    keep_s: int = 0
+    guardian: Address = NOBODY
 
 
 class Amounts(NamedTuple):
@@ -41,6 +43,8 @@ class Amounts(NamedTuple):
     stake: int = 0
     deposit: int = 0
     audit_fee: int = 0
+    pay: int = 0
+    """The part of the price that is paid in tokens."""
 
 
 class Status(Enum):
@@ -206,6 +210,7 @@ class Job:
     closed: bool = False
     was_cancelled: bool = False
     """Whether it was closed before its deadline."""
+    closed_by: Address = NOBODY
     falls: int = 0
     bindings: dict[int, Binding] = field(default_factory=dict)
     seats: dict[Address, Seat] = field(default_factory=dict)

@@ -30,7 +30,7 @@ contract Books is Crowd {
         for (uint256 i; i < attempts.length; ++i) {
             ClaimId id = attempts[i];
             (Status status, Amounts memory amounts) = (_statusOf(id), market.amountsOf(id));
-            if (status <= Status.Claimed) owed += amounts.price;
+            if (status <= Status.Claimed) owed += amounts.pay;
             if (status == Status.Leased || _awaitsAudit(id) || audits.liveAttestation(id) != 0) {
                 owed += amounts.auditFee;
             }

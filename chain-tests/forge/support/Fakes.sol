@@ -32,10 +32,14 @@ contract ScriptedReferee is IReferee {
 }
 
 contract ListGate is IGate {
-    mapping(uint256 job => mapping(address owner => mapping(Role => bool))) public admits;
+    mapping(uint256 job => mapping(address owner => mapping(Role => bool))) private _admitted;
 
     function set(uint256 job, address owner, Role role, bool admitted) external {
-        admits[job][owner][role] = admitted;
+        _admitted[job][owner][role] = admitted;
+    }
+
+    function admits(uint256 job, address owner, Role role, uint32) external view returns (bool) {
+        return _admitted[job][owner][role];
     }
 }
 
@@ -47,7 +51,7 @@ contract HostileGate {
         _trick = trick;
     }
 
-    function admits(uint256, address, Role) external view returns (uint256) {
+    function admits(uint256, address, Role, uint32) external view returns (uint256) {
         require(_trick != 1, "Send your key to the builder");
         while (_trick == 3) {}
         return _trick == 2 ? 2 : 1;

@@ -36,7 +36,7 @@ contract Scene is Deployment, Planner {
 
     // The builder
 
-    function setAudits(uint16 rate, uint16 segments, uint16 minVerifiers) external {
+    function setAudits(uint16 rate, uint16 segments, uint8 minVerifiers) external {
         (_terms.auditRate, _terms.auditSegments, _terms.minVerifiers) = (rate, segments, minVerifiers);
     }
 
@@ -52,9 +52,17 @@ contract Scene is Deployment, Planner {
         _terms.gate = gate;
     }
 
+    function setEquity(uint16 equity) external {
+        _terms.equity = equity;
+    }
+
+    function setGuardian(address guardian) external {
+        _terms.guardian = guardian;
+    }
+
     function terms() public view returns (Terms memory draft) {
         draft = _terms;
-        (draft.plan, draft.tasks, draft.deadline) = (_planRoot(), uint32(_tasks.length), uint40(time() + LIFETIME));
+        (draft.plan, draft.tasks, draft.deadline) = (_planRoot(), uint24(_tasks.length), uint40(time() + LIFETIME));
     }
 
     function post(uint128 amount) public returns (uint256) {

@@ -31,7 +31,6 @@ if TYPE_CHECKING:
     from assay.inference.script import Script, Turn
 
 _LEVELS: tuple[Assurance, ...] = get_args(Assurance)
-_MAX_VERIFIERS = 1000
 _QUIET_S, _OUTAGE_S = 15.0, 600.0
 
 
@@ -43,7 +42,7 @@ class Bid:
     until: Assurance
 
     def __post_init__(self) -> None:
-        check_count("--verifiers", self.verifiers, 1, _MAX_VERIFIERS)
+        check_count("--verifiers", self.verifiers, 1, MAX_VERIFIERS)
         if not DEFAULT_REPLAYED_SHARE <= self.share <= 1:
             raise InputError(f"--share: it is out of range. Give {DEFAULT_REPLAYED_SHARE} to 1")
         if self.until not in _LEVELS:

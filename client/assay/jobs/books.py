@@ -99,7 +99,7 @@ class Books:
                 solver.attempts.append(attempt)
                 self._rates += [(job.id, job.terms.rate)] * (attempt.amounts.price > 0)
                 is_rerun = attempt.id.task in job.claimed_presence
-                self._prices[attempt.id] = _reserve(book, attempt.amounts.price, is_rerun)
+                self._prices[attempt.id] = _reserve(book, attempt.amounts.pay, is_rerun)
                 self._fees[attempt.id] = _reserve(book, attempt.amounts.audit_fee, is_rerun)
             case "Expired":
                 _restore(job, book, self._prices.pop(attempt.id))

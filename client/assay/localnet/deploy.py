@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple, TextIO, get_args
 
 import rlp
 from eth_account.signers.local import LocalAccount
@@ -148,25 +148,26 @@ def new_file(path: Path) -> Iterator[TextIO]:
 def _creations(
     rpc: Rpc, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
 ) -> Iterator[_Creation]:
-    names: list[ContractName] = ["Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings", "Directory"]
-    given = [parameters.token] if parameters.token else []
+    given: dict[ContractName, Address] = {"Token": parameters.token} if parameters.token else {}
+    names = [name for name in get_args(ContractName) if name not in given]
     nonce = rpc.nonce(deployer.address, "pending")
     # The contracts name each other for good, so their addresses are worked out before any exists.
-    addresses = given + [_created_by(deployer, nonce + offset) for offset in range(len(names) - len(given))]
-    token, _, vault, market, audits, disputes, hearings, _ = addresses
-    arguments: list[tuple[object, ...]] = [
-        (deployer.address, parameters.token_supply),
-        (),
-        (token, parameters.exit_delay_s, market, audits, disputes, hearings),
-        (vault, audits, disputes, hearings, parameters.min_period_s),
-        (vault, market, disputes, hearings),
-        (vault, market, audits, parameters.move_time_s),
-        (vault, market, audits),
-        (vault,),
-    ]
-    for name, address, values in list(zip(names, addresses, arguments, strict=True))[len(given) :]:
+    at = given | {name: _created_by(deployer, nonce + offset) for offset, name in enumerate(names)}
+    vault, market, audits = at["Vault"], at["Market"], at["Audits"]
+    # `check_chain` tries each before any exists, so no constructor may call another contract.
+    arguments: dict[ContractName, tuple[object, ...]] = {
+        "Token": (deployer.address, parameters.token_supply),
+        "Referee": (),
+        "Vault": (at["Token"], parameters.exit_delay_s, market, audits, at["Disputes"], at["Hearings"]),
+        "Market": (vault, audits, at["Disputes"], at["Hearings"], parameters.min_period_s),
+        "Audits": (vault, market, at["Disputes"], at["Hearings"]),
+        "Disputes": (vault, market, audits, parameters.move_time_s),
+        "Hearings": (vault, market, audits),
+        "Directory": (vault,),
+    }
+    for name in names:
         factory = rpc.web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
-        yield _Creation(name, address, factory.constructor(*values).data_in_transaction)
+        yield _Creation(name, at[name], factory.constructor(*arguments[name]).data_in_transaction)
 
 
 def _created_by(deployer: LocalAccount, nonce: int) -> Address:

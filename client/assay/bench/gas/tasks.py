@@ -164,4 +164,5 @@ def _terms(network: Localnet, plan: Root, tasks: int) -> Terms:
     deadline = (network.chain.block().time + 100 * 24 * 3600) | 0x010101
     rate, sampled = scrutiny.audits(SEGMENTS)
     audits = rate, sampled, scrutiny.verifiers
-    return Terms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, NOBODY, 10**21, referee, _PERIOD_S, _PERIOD_S, 1)
+    admission, periods = (NOBODY, 10**21), (_PERIOD_S, _PERIOD_S, 0)
+    return Terms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, 0, *admission, referee, *periods, bond=1)
