@@ -73,7 +73,7 @@ class LateWorkers:
         asked, self._asked, has_news = dict.fromkeys(self._asked), [], False
         for question in (each for each in asked if self._failed_at.get(each) != self._swarm.changes):
             try:
-                self._answers[question] = question.answer(self._bench)
+                self._answers[question] = question.put_to(self._bench)
                 # It may have brought what another question lacked.
                 self._failed_at = dict.fromkeys(each for each in self._failed_at if each != question)
                 has_news = True

@@ -16,6 +16,7 @@ from assay_protocol.chain import Call, Chain
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
+from assay_protocol.privacy import SEALED
 from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 
@@ -91,11 +92,11 @@ def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments
 
 
 def publish(store: Store, blueprint: Blueprint, plan: Plan, others: Sequence[Root] = ()) -> Cid:
-    """`others` are in the store already."""
+    """Returns the catalogue, as a post names it. `others` are in the store already."""
     roots = [*others, store.put(PLAN, plan)]
     roots += [store.put(PROGRAM, program) for program in blueprint.programs.values()]
     roots += [store.put(BUNDLE, bundle) for bundle in blueprint.constants.values()]
-    return store.publish(roots)
+    return Cid((SEALED if store.scope else "") + store.publish(roots))
 
 
 def post(chain: Chain, builder: LocalAccount, terms: Terms, escrow: int, catalogue: Cid) -> int:

@@ -7,8 +7,8 @@ from typing import ClassVar
 from assay_engine.commitments import state_root, tensor_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundles, specs_of
-from assay_node.questions import Desk, Move, Question, Solve
-from assay_node.workbench import Brief, Exhibit, Workbench, encoded_bytes
+from assay_node.questions import ClaimQuestion, Desk, Move, Solve, TaskQuestion
+from assay_node.workbench import Exhibit, Workbench, encoded_bytes
 from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
@@ -27,12 +27,11 @@ class Replayed:
 
 
 @dataclass(frozen=True)
-class Replay(Question[Replayed]):
+class Replay(ClaimQuestion[Replayed]):
     """Replays segments of a claim. Where a checkpoint is withheld, it replays its way there."""
 
     is_urgent: ClassVar[bool] = True
 
-    exhibit: Exhibit
     sample: tuple[tuple[int, bytes | None], ...]
     """Each segment, in order, with the seed of its witness if one is wanted."""
 
@@ -81,10 +80,8 @@ class Replay(Question[Replayed]):
 
 
 @dataclass(frozen=True)
-class Rebuild(Question[bool]):
+class Rebuild(TaskQuestion[bool]):
     """Puts a task's true outputs on this machine's disk. They are not published, as nobody has paid for them."""
-
-    brief: Brief
 
     def answer(self, bench: Workbench) -> bool:
         stages = bench.stages(self.brief.assignment.recipe, self.brief.programs, self.brief.fallback)
@@ -102,12 +99,11 @@ def _is_quicker_to_fetch(computation: Computation, exhibit: Exhibit, reached: in
 
 
 @dataclass(frozen=True)
-class Restore(Question[bool]):
+class Restore(ClaimQuestion[bool]):
     """Serves one of this node's own claims again, from the disk if it can, or else by doing the work once more."""
 
     is_urgent: ClassVar[bool] = True
 
-    exhibit: Exhibit
     occasion: int
 
     def answer(self, bench: Workbench) -> bool:
@@ -115,12 +111,11 @@ class Restore(Question[bool]):
 
 
 @dataclass(frozen=True)
-class Mirror(Question[bool]):
+class Mirror(TaskQuestion[bool]):
     """Fetches and serves a result for a solver that only dials out, so that others like it can have that too."""
 
     desk: ClassVar[Desk] = Desk.MIRRORS
 
-    brief: Brief
     outputs: tuple[Root, ...]
     catalogue: Cid
     only: tuple[int, ...] | None = None
@@ -145,12 +140,11 @@ class Pick(Move[int]):
 
 
 @dataclass(frozen=True)
-class IsServed(Question[bool]):
+class IsServed(ClaimQuestion[bool]):
     """Whether a claim's own catalogue yields its outputs, and all that it takes to replay it."""
 
     desk: ClassVar[Desk] = Desk.SURVEYS
 
-    exhibit: Exhibit
     occasion: tuple[int, ...]
     """The answer can change, so each time of asking has its numbers. A rerun can have the very same exhibit."""
 

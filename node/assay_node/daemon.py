@@ -15,6 +15,7 @@ from assay_node.policy import Policy
 from assay_node.view import Conditions, Decide, View
 from assay_protocol.chain import Block, Call, Chain
 from assay_protocol.errors import ChainError, RevertError
+from assay_protocol.keyholder import Keyholder
 from assay_protocol.ledger import Ledger
 from assay_protocol.sender import Mined
 from assay_protocol.snapshot import Snapshot
@@ -65,7 +66,8 @@ class Daemon:
         self._policy, self._me = policy, owner or Address(account.address)
         self._outbox = outbox or _WaitingOutbox(chain, account)
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
-        self._stake = cache(self._read_stake)
+        self._stake, self._enrolled_key = cache(self._read_stake), cache(self._read_enrolled_key)
+        self._keyholder = Keyholder(account, chain.deployment)
         self.refused: dict[Call, int] = {}
         self.rest: Rest | None = None
 
@@ -100,6 +102,9 @@ class Daemon:
         """Sets the workers going, and returns the calls that are due."""
         if has_news:
             self._stake.cache_clear()
+            self._enrolled_key.cache_clear()
+        for job in state.jobs.values():
+            self._keyholder.unlock(job)
         self.refused = {c: at for c, at in self.refused.items() if at > state.now and not has_news}
         view = View(
             state=state,
@@ -112,8 +117,9 @@ class Daemon:
             secret=self._secret,
             refused=self.refused,
             conditions=conditions,
+            private_gates=self._chain.deployment.private_gates,
         )
-        calls = [call for call in self._decide(view) if call not in self.refused]
+        calls = [call for call in (*self._decide(view), *self._enrolment()) if call not in self.refused]
         is_computing = self._workers.dispatch()
         self.rest = None if calls or is_computing else Rest(state.events, state.now, min(view.alarms, default=None))
         return view, calls
@@ -130,6 +136,13 @@ class Daemon:
             fields = event("mined", call=str(mined.call), block=receipt.block, gas=receipt.gas, transaction=hash_)
             log.info("sent %s", mined.call, extra=fields)
         return mined
+
+    def _enrolment(self) -> list[Call]:
+        is_due = self._policy.trust and self._enrolled_key() != self._keyholder.public_key
+        return [self._keyholder.enrolment] if is_due else []
+
+    def _read_enrolled_key(self) -> bytes:
+        return bytes(self._chain.read(Call("Admissions", "publicKeys", (self._account.address,))))
 
     def _read_stake(self) -> int:
         free, locked, *_ = self._chain.read(Call("Vault", "stakes", (self._me,)))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from assay_node.admission import unadmitted
 from assay_node.policy import is_barred
 from assay_node.questions import Prepare, Solve
 from assay_node.takings import UNPAID, lease_pays
 from assay_node.view import View
 from assay_node.workbench import Brief
 from assay_protocol.plan import Need, Plan, Task
+from assay_protocol.privacy import Roles
 from assay_protocol.records import Attempt, Job
 from assay_protocol.rules import Offer, live_subjects, offer_of, sources_of
 from assay_protocol.statements import Subject
@@ -42,6 +44,8 @@ def would_take(view: View, job: Job, plan: Plan, task: Task) -> bool:
 
 def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
     linked = view.conditions.linked
+    if objection := unadmitted(job, view.me, Roles.SOLVER):
+        return objection
     if is_barred(job, view.me, task.index):
         return "this stake has failed in it too often"
     if not view.policy.can_lease(job, task, view.stake()):
@@ -70,7 +74,7 @@ def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
 
 
 def brief_of(job: Job, offer: Offer) -> Brief:
-    return Brief(offer.assignment, job.catalogue, sources_of(job, offer.assignment, parents_of(offer)))
+    return Brief(offer.assignment, job.catalogue, sources_of(job, offer.assignment, parents_of(offer)), scope=job.scope)
 
 
 def preparation(job: Job, offer: Offer) -> Prepare:

@@ -1,9 +1,10 @@
 """Which jobs a node will put its stake into. Anyone can post a job, so none is taken on trust."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fractions import Fraction
 
+from assay_node.admission import Trust
 from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.records import BASIS_POINTS, NOBODY, Job, Status, Terms
@@ -31,6 +32,8 @@ class Policy:
     """A seat is locked until its job ends."""
     gates: frozenset[Address] = frozenset({NOBODY})
     """A gate is a stranger's code. It can keep honest verifiers out, or pass in simulation and fail when mined."""
+    trust: Trust = field(default_factory=Trust)
+    """Whose private jobs it takes."""
     greatest_share: Fraction = Fraction(1, 2)
     """Of the node's stake, for one job's seat and attestations, or for one lease."""
     spot_checks: Fraction = Fraction(1, 12)
@@ -52,7 +55,7 @@ class Policy:
                 "it has no funds": job.funded == 0,
                 "its price is under the minimum": terms.rate < self.least_rate,
                 "its bond would not cover a defence": terms.bond < self.least_bond,
-                "it has a gate": terms.gate not in self.gates,
+                "it has a gate": job.privacy is None and terms.gate not in self.gates,
                 "it would lock stake for too long": (
                     max(terms.window_s, terms.clock_s, terms.audit_time_s) > self.longest_window_s
                     or terms.deadline - job.posted_at > self.longest_job_s

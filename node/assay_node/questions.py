@@ -17,6 +17,7 @@ from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task
 from assay_protocol.position import Position
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of, keeping_work
+from assay_protocol.privacy import Scope
 from assay_protocol.records import Job
 from assay_protocol.statements import Result
 from assay_protocol.store import BUNDLE, PLAN, STATE
@@ -47,8 +48,31 @@ class Question(ABC, Generic[A]):
         """What it is about, for logs."""
         return ""
 
+    def put_to(self, bench: Workbench) -> A:
+        """Its answer, from those of the bench's values that its own job may reach."""
+        return self.answer(bench.within(self.within()))
+
+    @abstractmethod
+    def within(self) -> Scope | None: ...
+
     @abstractmethod
     def answer(self, bench: Workbench) -> A: ...
+
+
+@dataclass(frozen=True)
+class TaskQuestion(Question[A]):
+    brief: Brief
+
+    def within(self) -> Scope | None:
+        return self.brief.scope
+
+
+@dataclass(frozen=True)
+class ClaimQuestion(Question[A]):
+    exhibit: Exhibit
+
+    def within(self) -> Scope | None:
+        return self.exhibit.brief.scope
 
 
 @dataclass(frozen=True)
@@ -65,10 +89,15 @@ class Survey(Question[Plan]):
     keep_s: int = 0
     stage: int | None = None
     """Of a pipeline, only this stage need fit in its memory and on its disk."""
+    scope: Scope | None = None
 
     @staticmethod
     def of(job: Job, stage: int | None = None) -> "Survey":
-        return Survey(job.terms.plan, job.terms.tasks, job.catalogue, job.terms.clock_s, job.terms.keep_s, stage)
+        terms = job.terms
+        return Survey(terms.plan, terms.tasks, job.catalogue, terms.clock_s, terms.keep_s, stage, job.scope)
+
+    def within(self) -> Scope | None:
+        return self.scope
 
     def answer(self, bench: Workbench) -> Plan:
         if not bench.store.shelf.touch(self.plan.hex()):
@@ -116,12 +145,11 @@ def _check_programs(task: Task, stages: Stages) -> None:
 
 
 @dataclass(frozen=True)
-class Prepare(Question[bool]):
+class Prepare(TaskQuestion[bool]):
     """Fetches and compiles all that a task needs, before any stake is locked on it."""
 
     limit_s: ClassVar[float] = 3600
 
-    brief: Brief
     segments: int
 
     def answer(self, bench: Workbench) -> bool:
@@ -132,12 +160,11 @@ class Prepare(Question[bool]):
 
 
 @dataclass(frozen=True)
-class Solve(Question[tuple[Result, Cid]]):
+class Solve(TaskQuestion[tuple[Result, Cid]]):
     """It notes each root as it goes, so that a worker that dies loses one segment at most."""
 
     is_urgent: ClassVar[bool] = True
 
-    brief: Brief
     segments: int
 
     @property
@@ -179,10 +206,9 @@ class Solve(Question[tuple[Result, Cid]]):
 
 
 @dataclass(frozen=True)
-class Move(Question[A]):
+class Move(ClaimQuestion[A]):
     desk: ClassVar[Desk] = Desk.MOVES
 
-    exhibit: Exhibit
     segment: int
     positions: tuple[bytes, ...]
 

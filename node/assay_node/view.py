@@ -59,6 +59,7 @@ class View:
     refused: Container[Call] = ()
     """Calls that have just reverted."""
     conditions: Conditions = field(default_factory=Conditions)
+    private_gates: Container[Address] = ()
     declined: dict[int, str] = field(default_factory=dict)
     """Why each open job was passed over."""
     alarms: list[int] = field(default_factory=list)
@@ -143,6 +144,8 @@ class View:
         return sorted(found, key=lambda each: each[0].id)
 
     def _objection(self, job: Job) -> str | None:
+        if objection := self.policy.trust.objection(job, self.private_gates):
+            return objection
         return self.policy.objection(job) if job.terms.referee in self.referees else OTHER_REFEREE
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TypeVar
@@ -20,6 +21,7 @@ from assay_protocol.ipfs import Cid
 from assay_protocol.plan import decode_recipe
 from assay_protocol.player import Player
 from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, Demand, demand_of
+from assay_protocol.privacy import Scope
 from assay_protocol.records import Attempt
 from assay_protocol.rules import sources_of
 from assay_protocol.snapshot import Snapshot
@@ -46,11 +48,12 @@ class Brief:
     sources: tuple[Cid, ...]
     fallback: Cid | None = None
     """A claim's own catalogue, which lists them all again."""
+    scope: Scope | None = None
 
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "Brief":
         job, parents = state.jobs[attempt.id.job], [state.attempts[edge.parent] for edge in attempt.edges]
-        return Brief(attempt.assignment, job.catalogue, sources_of(job, attempt.assignment, parents))
+        return Brief(attempt.assignment, job.catalogue, sources_of(job, attempt.assignment, parents), scope=job.scope)
 
 
 @dataclass(frozen=True)
@@ -97,9 +100,15 @@ class Workbench:
         self.store, self.machine, self.memory_bytes = store, machine, memory_bytes
         self.capacity = capacity or Capacity()
         # A back end keeps a program's compiled form for as long as the program is kept here.
-        self._programs: dict[Root, Program] = {}
-        self._bundles: dict[Root, Bundle] = {}
-        self.player = lru_cache(maxsize=2)(self._new_player)
+        self._programs: dict[tuple[Scope | None, Root], Program] = {}
+        self._bundles: dict[tuple[Scope | None, Root], Bundle] = {}
+        self.player = lru_cache(maxsize=2)(lambda exhibit, at: self.within(exhibit.brief.scope)._player(exhibit, at))
+
+    def within(self, scope: Scope | None) -> "Workbench":
+        """It finds only that scope's values. All scopes share one memory, so that more jobs take no more of it."""
+        bench = copy(self)
+        bench.store = self.store.within(scope)
+        return bench
 
     def require_room(self, size_bytes: int) -> None:
         shelf = self.store.shelf
@@ -116,20 +125,23 @@ class Workbench:
             raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,}")
 
     def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
-        program = self._programs.pop(root, None) or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
-        self._programs = {**dict(list(self._programs.items())[1 - _KEPT_PROGRAMS :]), root: program}
-        return program
+        kept, name = self._programs, self._name(root)
+        kept[name] = kept.pop(name, None) or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
+        if len(kept) > _KEPT_PROGRAMS:
+            del kept[next(iter(kept))]
+        return kept[name]
 
     def bundle(self, root: Root, specs: tuple[Spec, ...], catalogue: Cid, fallback: Cid | None = None) -> Bundle:
-        return self._bundles.get(root) or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
+        kept = self._bundles.get(self._name(root))
+        return kept or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
 
     def shelve(self, assignment: Assignment) -> list[Root]:
         """Makes sure that the programs and inputs just loaded are on disk, and returns their roots."""
         programs = [stage.program for stage in decode_recipe(assignment.recipe)]
         for root in (each for each in programs if not self.store.shelf.touch(each.hex())):
-            self.store.put(PROGRAM, self._programs[root])
+            self.store.put(PROGRAM, self._programs[self._name(root)])
         for root in (each for each in assignment.inputs if not self.store.shelf.touch(each.hex())):
-            self.store.put(BUNDLE, self._bundles[root])
+            self.store.put(BUNDLE, self._bundles[self._name(root)])
         return [*assignment.inputs, *programs]
 
     def stages(self, recipe: bytes, catalogue: Cid, fallback: Cid | None = None) -> Stages:
@@ -141,10 +153,12 @@ class Workbench:
         signature = stages[0][0].inputs[:-1]
         if len(signature) != len(assignment.inputs):
             raise InvalidPlanError("the task and its programs differ in their number of inputs")
-        self._bundles = {root: bundle for root, bundle in self._bundles.items() if root in assignment.inputs}
+        names = [self._name(root) for root in assignment.inputs]
+        for name in self._bundles.keys() - names:
+            del self._bundles[name]
         for root, source, specs in zip(assignment.inputs, brief.sources, signature, strict=True):
-            self._bundles[root] = self.bundle(root, specs, source, brief.fallback)
-        return Computation.of(stages, [self._bundles[root] for root in assignment.inputs], assignment.presence)
+            self._bundles[self._name(root)] = self.bundle(root, specs, source, brief.fallback)
+        return Computation.of(stages, [self._bundles[name] for name in names], assignment.presence)
 
     def checkpoint(self, exhibit: Exhibit, computation: Computation, segment: int) -> Bundles | None:
         """The claimed state at the start of a segment, unless it cannot be had or is no state of this task."""
@@ -158,6 +172,9 @@ class Workbench:
             return None
         return state if signature_of(state) == signature else None
 
+    def _name(self, root: Root) -> tuple[Scope | None, Root]:
+        return self.store.scope, root
+
     def _get(self, kind: Kind[T], root: Root, catalogue: Cid, fallback: Cid | None, max_bytes: int) -> T:
         try:
             return self.store.get(kind, root, catalogue, max_bytes)
@@ -166,7 +183,7 @@ class Workbench:
                 raise
             return self.store.get(kind, root, fallback, max_bytes)
 
-    def _new_player(self, exhibit: Exhibit, segment: int) -> Player:
+    def _player(self, exhibit: Exhibit, segment: int) -> Player:
         computation = self.load(exhibit.brief)
         first_step = computation.segment(segment, exhibit.segments).start
         state = self.checkpoint(exhibit, computation, segment)

@@ -111,7 +111,7 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
         name, _, body = line.partition(b" ")
         question = _adapter(kinds[name]).validate_json(body)[0]
         try:
-            send(b"answer " + _answer_adapter(question).dump_json([question.answer(bench)]))
+            send(b"answer " + _answer_adapter(question).dump_json([question.put_to(bench)]))
         except (AssayError, OSError, MemoryError) as error:
             send(b"failure " + json.dumps(str(error) or type(error).__name__).encode())
 

@@ -1,41 +1,49 @@
 """The one passage between plain bytes, which roots cover, and the bytes on disk and on IPFS.
 
-Stored bytes start with `ASSAY`, a format version and a transform. The only transform so far is none.
+Stored bytes start with `ASSAY`, a format version and a transform: none, or sealed under a private job's key.
 """
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import TypeAlias
 
 from assay_engine.errors import MalformedError
+from assay_protocol import cipher
 
-_MAGIC, _VERSION, _PLAIN = b"ASSAY", 1, 0
-_HEADER = _MAGIC + bytes([_VERSION, _PLAIN])
+_MAGIC, _VERSION, _PLAIN, _SEALED = b"ASSAY", 1, 0, 1
+_HEADER_BYTES = len(_MAGIC) + 2
 
 
 Parts: TypeAlias = Iterable[bytes | memoryview]
 
 
-def pack(plain: bytes) -> bytes:
-    return b"".join(pack_parts([plain]))
+def pack(plain: bytes, key: bytes | None = None) -> bytes:
+    return b"".join(pack_parts([plain], key))
 
 
-def pack_parts(plain: Parts) -> Parts:
+def pack_parts(plain: Parts, key: bytes | None = None) -> Parts:
     """A model's state is never copied just to be stored."""
-    return [_HEADER, *plain]
+    if key is None:
+        return [_MAGIC + bytes([_VERSION, _PLAIN]), *plain]
+    return chain([_MAGIC + bytes([_VERSION, _SEALED])], cipher.seal(key, list(plain)))
 
 
-def unpack(stored: bytes) -> bytes:
-    return bytes(view(stored))
+def unpack(stored: bytes, key: bytes | None = None) -> bytes:
+    return bytes(view(stored, key))
 
 
-def view(stored: bytes) -> memoryview:
-    if len(stored) < len(_HEADER) or not stored.startswith(_MAGIC):
+def view(stored: bytes, key: bytes | None = None) -> memoryview:
+    """With a key it takes only sealed data, so that no node of a private job passes anything on in the clear."""
+    if len(stored) < _HEADER_BYTES or not stored.startswith(_MAGIC):
         raise MalformedError("the data was not written by Assay")
-    version, transform = stored[len(_MAGIC) : len(_HEADER)]
-    if (version, transform) != (_VERSION, _PLAIN):
+    version, transform = stored[len(_MAGIC) : _HEADER_BYTES]
+    if version != _VERSION or transform not in (_PLAIN, _SEALED):
         raise MalformedError(f"the data has format {version} and transform {transform}, which need a later Assay")
-    return memoryview(stored)[len(_HEADER) :]
+    if (transform == _PLAIN) != (key is None):
+        raise MalformedError("the data is sealed" if key is None else "the data of a private job is not sealed")
+    content = memoryview(stored)[_HEADER_BYTES:]
+    return content if key is None else cipher.unseal(key, content)
 
 
-def max_stored_bytes(plain_bytes: int) -> int:
-    return len(_HEADER) + plain_bytes
+def max_stored_bytes(plain_bytes: int, key: bytes | None = None) -> int:
+    return _HEADER_BYTES + (plain_bytes if key is None else cipher.sealed_bytes(plain_bytes))

@@ -18,6 +18,7 @@ ContractName = Literal[
     "Disputes",
     "Hearings",
     "Directory",
+    "Admissions",
 ]
 """In the order of their deployment."""
 
@@ -66,3 +67,8 @@ class Deployment(BaseModel):
 
     def address(self, name: ContractName) -> Address:
         return self.contracts[name].address
+
+    @property
+    def private_gates(self) -> set[Address]:
+        """The gates that let in only those whom `Admissions` has admitted."""
+        return {self.address("Admissions")}

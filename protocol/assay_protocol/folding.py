@@ -8,6 +8,7 @@ from assay_protocol.chain import Event
 from assay_protocol.contacts import Contact
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_SEGMENTS
+from assay_protocol.privacy import SEALED, Privacy, Roles
 from assay_protocol.records import (
     NOBODY,
     Amounts,
@@ -98,6 +99,8 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
         terms, (catalogue, _, manifest) = Terms(*fields["terms"]), _cid(fields).partition("#")
         root = Root(bytes.fromhex(manifest)) if _ROOT.fullmatch(manifest) else None
         posted = Job(fields["job"], fields["builder"], terms, fields["time"], Cid(catalogue), manifest=root)
+        if catalogue.startswith(SEALED):
+            posted.catalogue, posted.privacy = Cid(catalogue.removeprefix(SEALED)), Privacy()
         state.jobs[posted.id] = posted
     job = state.jobs[fields["job"]]
     match name:
@@ -122,6 +125,12 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             seat.is_active, seat.terms = True, job.terms
         case "Vacated":
             del job.seats[fields["verifier"]]
+        case "KeyCommitted" if job.privacy:
+            job.privacy.commitment = fields["commitment"]
+        case "Admitted" if job.privacy:
+            job.privacy.roles[fields["owner"]] = Roles(fields["roles"])
+        case "KeyDelivered" if job.privacy:
+            job.privacy.envelopes[fields["holder"]] = fields["box"]
 
 
 def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
+from assay_protocol.privacy import Privacy, Scope
 from assay_protocol.statements import Address, Assignment, ClaimId, Result, Subject
 
 NOBODY = Address("0x" + "00" * 20)
@@ -221,6 +222,17 @@ class Job:
     convicted: set[Address] = field(default_factory=set)
     forfeits: list[tuple[Address, int]] = field(default_factory=list)
     """Each solver who has lost a deposit, with the task."""
+    privacy: Privacy | None = None
+    """None for a public job. Its post decides which it is."""
+
+    @property
+    def scope(self) -> Scope | None:
+        return self.privacy.scope if self.privacy else None
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether it is private, and this record lacks its key."""
+        return self.privacy is not None and self.privacy.key is None
 
     @property
     def active_seats(self) -> int:

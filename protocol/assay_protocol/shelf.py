@@ -16,34 +16,35 @@ _ROOT_BYTES = 32
 
 
 class Shelf:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, prefix: str = "") -> None:
+        """`prefix` comes before each name that it reads or writes. Sizes, listings and sweeps are of the folder."""
+        self._folder, self.prefix = folder, prefix
         folder.mkdir(parents=True, exist_ok=True)
 
     def read(self, name: str) -> bytes:
         self.touch(name)
-        return (self._folder / name).read_bytes()
+        return self._path(name).read_bytes()
 
     def write(self, name: str, stored: codec.Parts) -> None:
         descriptor, partial = tempfile.mkstemp(dir=self._folder, prefix="partial-")
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.writelines(stored)
-            Path(partial).replace(self._folder / name)
+            Path(partial).replace(self._path(name))
         finally:
             Path(partial).unlink(missing_ok=True)
 
     def touch(self, name: str) -> bool:
         """Marks a file as in use, if it is there."""
         try:
-            os.utime(self._folder / name)
+            os.utime(self._path(name))
         except OSError:
             return False
         return True
 
     def note(self, name: str, roots: list[Root]) -> None:
         listed = b"".join(roots)
-        self.write(name, codec.pack_parts([_checksum(name, listed), listed]))
+        self.write(name, codec.pack_parts([_checksum(self.prefix + name, listed), listed]))
 
     def noted(self, name: str) -> list[Root]:
         """Empty unless the note is whole, as a claim would be staked on it."""
@@ -52,7 +53,7 @@ class Shelf:
         except (OSError, MalformedError):
             return []
         checksum, listed = plain[:_ROOT_BYTES], plain[_ROOT_BYTES:]
-        starts = range(0, len(listed), _ROOT_BYTES) if checksum == _checksum(name, listed) else ()
+        starts = range(0, len(listed), _ROOT_BYTES) if checksum == _checksum(self.prefix + name, listed) else ()
         return [Root(listed[start : start + _ROOT_BYTES]) for start in starts]
 
     def files(self) -> dict[str, os.stat_result]:
@@ -74,6 +75,9 @@ class Shelf:
         for name in stale:
             (self._folder / name).unlink(missing_ok=True)
         return len(stale)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{self.prefix}{name}"
 
 
 def _checksum(name: str, listed: bytes) -> bytes:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -23,6 +23,7 @@ from assay_protocol import codec
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Blobs, Cid
 from assay_protocol.plan import Plan
+from assay_protocol.privacy import NoKeyError, Scope
 from assay_protocol.shelf import Shelf
 
 T = TypeVar("T")
@@ -30,6 +31,7 @@ T = TypeVar("T")
 MAX_CATALOGUE_BYTES = 1 << 25
 MAX_PROGRAM_BYTES = 1 << 28
 _REMEMBERED_LINKS = 1024
+_REMEMBERED_SCOPES, _SCOPED_CATALOGUES = 8, 32
 
 
 @dataclass(frozen=True)
@@ -80,23 +82,34 @@ class Store:
         room_bytes: float = math.inf,
         helper: Executor | None = None,
         catalogues: int = 256,
+        scope: Scope | None = None,
     ) -> None:
         """What is fetched is kept only while the shelf stays within `room_bytes`. What is put always is."""
-        self.shelf, self._blobs, self._room_bytes = Shelf(folder), blobs, room_bytes
+        if scope and not scope.key:
+            raise NoKeyError("the job is private, and its builder has not given this key the job's key")
+        self.scope, self._key = scope, scope.key if scope else None
+        self.shelf, self._blobs, self._room_bytes = Shelf(folder, scope.prefix if scope else ""), blobs, room_bytes
+        self._sibling = lru_cache(maxsize=_REMEMBERED_SCOPES)(
+            partial(Store, folder, blobs, room_bytes, helper, min(catalogues, _SCOPED_CATALOGUES))
+        )
         self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
         self._published: dict[Root, _Link] = {}
         self._helper = helper
         self._offered: dict[Root, Future[_Link]] = {}
 
+    def within(self, scope: Scope | None) -> "Store":
+        """The store of that scope, or the public one. They share a folder and its room, and see none of each other."""
+        return self if scope == self.scope else self._sibling(scope)
+
     def put(self, kind: Kind[T], value: T) -> Root:
         root = kind.root_of(value)
-        self.shelf.write(root.hex(), codec.pack_parts(kind.encode(value)))
+        self.shelf.write(root.hex(), codec.pack_parts(kind.encode(value), self._key))
         return root
 
     def find(self, kind: Kind[T], root: Root) -> T | None:
         """The value from disk. A damaged copy counts as none: computing on it would cost stake."""
         with suppress(OSError, AssayError):
-            return _checked(kind, root, self.shelf.read(root.hex()))
+            return self._checked(kind, root, self.shelf.read(root.hex()))
         return None
 
     def offer(self, root: Root) -> None:
@@ -112,7 +125,7 @@ class Store:
         links = {root: self._link(root) for root in sorted(set(roots))}
         self._published = dict([*self._published.items(), *links.items()][-_REMEMBERED_LINKS:])
         listing = {root.hex(): link.model_dump() for root, link in links.items()}
-        return self._serve(codec.pack(json.dumps(listing, separators=(",", ":")).encode()))
+        return self._serve(codec.pack(json.dumps(listing, separators=(",", ":")).encode(), self._key))
 
     def get(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """The value from disk, or else through `catalogue`. Its plain bytes may be `max_bytes` at most."""
@@ -124,18 +137,18 @@ class Store:
         link = self._catalogue(catalogue).get(root.hex())
         if link is None:
             raise UnavailableError(f"catalogue {catalogue} does not list the {kind.name} {root.hex()}")
-        if link.size > codec.max_stored_bytes(max_bytes):
+        if link.size > codec.max_stored_bytes(max_bytes, self._key):
             raise UnavailableError(f"the {kind.name} {root.hex()} has {link.size:,} bytes, over {max_bytes:,}")
         stored = self._blobs.cat(link.cid, link.size)
         try:
-            value = _checked(kind, root, stored)
+            value = self._checked(kind, root, stored)
         except AssayError as error:
             raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
         # A full disk must not cost a dispute move, and the value is in memory.
         with suppress(OSError):
             if self._has_room(stored) or self.shelf.touch(root.hex()):
                 self.shelf.write(root.hex(), [stored])
-                self._blobs.pin(link.cid, root.hex())
+                self._pin(link.cid, root.hex())
                 self.hold(catalogue)
         return value
 
@@ -145,7 +158,7 @@ class Store:
         if not self.shelf.touch(catalogue):
             with suppress(UnavailableError):
                 stored = self._blobs.cat(catalogue, MAX_CATALOGUE_BYTES)
-                if self._has_room(stored) and self._blobs.pin(catalogue, catalogue):
+                if self._has_room(stored) and self._pin(catalogue, catalogue):
                     self.shelf.write(catalogue, [stored])
 
     def check_connection(self) -> None:
@@ -155,9 +168,12 @@ class Store:
     def _has_room(self, stored: bytes) -> bool:
         return self._room_bytes == math.inf or self.shelf.size_bytes() + len(stored) <= self._room_bytes
 
+    def _pin(self, cid: Cid, name: str) -> bool:
+        return self._blobs.pin(cid, self.shelf.prefix + name)
+
     def _link(self, root: Root) -> _Link:
         link = self._published.get(root)
-        if link and self._blobs.pin(link.cid, root.hex()):
+        if link and self._pin(link.cid, root.hex()):
             return link
         stored = self.shelf.read(root.hex())
         return _Link(cid=self._serve(stored, root.hex()), size=len(stored))
@@ -169,19 +185,18 @@ class Store:
             cid = self._blobs.add(stored)
             if name is None:
                 self.shelf.write(cid, [stored])
-            if self._blobs.pin(cid, name or cid):
+            if self._pin(cid, name or cid):
                 return cid
         raise UnavailableError(f"IPFS did not pin {cid}")
 
     def _fetch_catalogue(self, cid: Cid) -> dict[str, _Link]:
         try:
-            return _CATALOGUE.validate_json(codec.unpack(self._blobs.cat(cid, MAX_CATALOGUE_BYTES)))
+            return _CATALOGUE.validate_json(codec.unpack(self._blobs.cat(cid, MAX_CATALOGUE_BYTES), self._key))
         except (MalformedError, ValidationError) as error:
             raise UnavailableError(f"{cid} is not a catalogue of at most {MAX_CATALOGUE_BYTES:,} bytes") from error
 
-
-def _checked(kind: Kind[T], root: Root, stored: bytes) -> T:
-    value = kind.decode(codec.view(stored))
-    if kind.root_of(value) != root:
-        raise MalformedError("it has another root")
-    return value
+    def _checked(self, kind: Kind[T], root: Root, stored: bytes) -> T:
+        value = kind.decode(codec.view(stored, self._key))
+        if kind.root_of(value) != root:
+            raise MalformedError("it has another root")
+        return value

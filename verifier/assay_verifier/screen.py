@@ -7,16 +7,15 @@ import numpy as np
 from assay_engine.isa import Source
 from assay_engine.merkle import Root
 from assay_engine.tensor import DType, Spec, signature_of
-from assay_node.questions import Question
-from assay_node.workbench import Exhibit, Workbench
+from assay_node.questions import ClaimQuestion
+from assay_node.workbench import Workbench
 from assay_protocol.computation import Computation
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.plan import SCREEN_KEY
 
 
 @dataclass(frozen=True)
-class LooksHarmful(Question[bool]):
-    exhibit: Exhibit
+class LooksHarmful(ClaimQuestion[bool]):
     screen: Root
     key: bytes
     """This verifier's secret, which chooses the data. So no update can be tuned to pass."""

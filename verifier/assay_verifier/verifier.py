@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
+from assay_node.admission import unadmitted
 from assay_node.checks import Replay
 from assay_node.defence import defend
 from assay_node.hearings import complain, vote
@@ -15,6 +16,7 @@ from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.plan import Plan
+from assay_protocol.privacy import Roles
 from assay_protocol.records import LONGEST_STAY_S, Attempt, AuditStage, Job, Status
 from assay_protocol.statements import Subject
 from assay_verifier.mirror import mirror
@@ -98,7 +100,9 @@ def _enlist(view: View, seated: list[Job]) -> Iterator[Call]:
     committed, allowed = _commitments(view, seated)
     for job, plan in view.open_jobs():
         seat = job.seats.get(view.me)
-        if not (job.id in allowed if seat else view.policy.can_audit(job, plan, view.stake(), committed)):
+        if objection := unadmitted(job, view.me, Roles.VERIFIER):
+            view.declined[job.id] = objection
+        elif not (job.id in allowed if seat else view.policy.can_audit(job, plan, view.stake(), committed)):
             view.declined[job.id] = "a seat and its attestations would lock too much of this stake"
         elif seat is None and not seat_pays(job, plan, view.conditions.gas_price):
             view.declined[job.id] = UNPAID

@@ -19,6 +19,8 @@ def decide(view: View) -> Iterator[Call]:
         # It stakes nothing, so only the rules and the clock of a dispute matter to it.
         if job.terms.referee not in view.referees:
             view.declined[job.id] = OTHER_REFEREE
+        elif objection := view.policy.trust.objection(job, view.private_gates):
+            view.declined[job.id] = objection
         elif job.id in view.unwanted:
             view.declined[job.id] = view.unwanted[job.id]
         elif view.conditions.is_taking_work and job.funded > 0 and (plan := view.plan_of(job)):

@@ -94,6 +94,12 @@ def daemon(
         int | None, _option("--stage", "N", "Of pipelines, the only one for a solver to take.", min=1, max=1 << 16)
     ] = None,
     refuse: Refuse = None,
+    private: Annotated[
+        bool, typer.Option("--private", envvar="ASSAY_PRIVATE", help="Work in any private job that admits you.")
+    ] = False,
+    private_from: Annotated[
+        list[str], _option("--private-from", "ADDRESS", "The same, for this builder alone. Repeat it for more.")
+    ] = [],  # noqa: B006
     listen: Annotated[str | None, _option("--listen", "IP:PORT", "For IPFS. Gossip takes the next port.")] = None,
     announce: Annotated[str | None, _option("--announce", "IP[:PORT]", "Where others find that port.")] = None,
     allow_private: Annotated[

@@ -164,6 +164,7 @@ def _creations(
         "Disputes": (vault, market, audits, parameters.move_time_s),
         "Hearings": (vault, market, audits),
         "Directory": (vault,),
+        "Admissions": (market,),
     }
     for name in names:
         factory = rpc.web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)

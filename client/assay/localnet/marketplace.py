@@ -6,10 +6,12 @@ from typing import Any, TypeVar
 
 from eth_account.signers.local import LocalAccount
 
-from assay import builder
+from assay import builder, staking
 from assay.blueprint import Blueprint, Output
 from assay.localnet.network import Localnet
 from assay.pieces import Pieces
+from assay.privacy.host import Host
+from assay.privacy.table import PrivacyTable
 from assay_engine.errors import AssayError
 from assay_engine.tensor import Bundle
 from assay_node import solver
@@ -22,6 +24,7 @@ from assay_protocol.chain import Call, Receipt
 from assay_protocol.computation import Machine
 from assay_protocol.ipfs import Blobs
 from assay_protocol.ledger import Ledger
+from assay_protocol.privacy import Roles
 from assay_protocol.records import Job
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address
@@ -49,7 +52,7 @@ class InlineWorkers:
     def get(self, question: Question[A]) -> A | None:
         if question not in self.answers and question not in self.failures:
             try:
-                self.answers[question] = question.answer(self.bench)
+                self.answers[question] = question.put_to(self.bench)
             except AssayError as error:
                 self.failures[question] = error
         return self.answers.get(question)
@@ -113,6 +116,7 @@ class Marketplace:
         machine: Machine,
         blobs: Blobs,
         scrutiny: builder.Scrutiny = builder.FULL_REPLAY,
+        private: bool = False,
         **terms: Any,
     ) -> None:
         """Posts the job. `terms` replace those that the builder would have chosen."""
@@ -122,8 +126,17 @@ class Marketplace:
         self.terms = builder.terms_for(self.chain, blueprint, self.plan, RATE, scrutiny)._replace(**terms)
         self.escrow = 2 * builder.price_of(self.plan, self.terms)
         self.builder = network.account(self.escrow)
+        if private:
+            host = Host(self.chain, self.builder)
+            self.terms = host.terms(self.terms, PrivacyTable())._replace(**terms)
+            self.store = host.sealing(self.store, self.terms)
         catalogue = builder.publish(self.store, blueprint, self.plan)
         self.number = builder.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
+
+    def admit(self, owner: Address, roles: Roles) -> None:
+        """To a private job. Only those of the owner's keys that have enrolled get the job's."""
+        steps = Host(self.chain, self.builder).admitting(self.state, self.job, {owner: roles})
+        staking.carry_out(self.chain, self.builder, steps)
 
     def new_store(self, blobs: Blobs | None = None) -> Store:
         self._stores += 1

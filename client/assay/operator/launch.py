@@ -22,6 +22,7 @@ from assay.localnet.tools import provision
 from assay.operator.refusals import ListFile
 from assay.operator.units import parse_exposure, parse_size
 from assay_node import logs, solver
+from assay_node.admission import Trust
 from assay_node.policy import Policy
 from assay_node.refusing import RefusalList
 from assay_node.service.loop import Service
@@ -67,6 +68,8 @@ class Options:
     away: float
     share: float
     stage: int | None
+    private: bool
+    private_from: list[str]
     refuse: Path | None
     listen: str | None
     announce: str | None
@@ -165,6 +168,7 @@ def _setup(role: Role, options: Options) -> Setup:
             away_s=away_s,
             stage=options.stage,
             looks_ahead=True,
+            trust=_trust(options),
         ),
         settings=settings,
         token_price=Fraction(token_price, TOKEN),
@@ -173,6 +177,15 @@ def _setup(role: Role, options: Options) -> Setup:
         grace_s=options.collect_after,
         refusal_list=ListFile(options.refuse) if options.refuse else RefusalList,
     )
+
+
+def _trust(options: Options) -> Trust:
+    if options.private and options.private_from:
+        raise InputError("--private takes any builder's private jobs, and --private-from only some. Choose one")
+    try:
+        return Trust(frozenset(map(keys.parse_address, options.private_from)), options.private)
+    except InputError as error:
+        raise InputError(f"--private-from: {error}") from error
 
 
 def _network(role: Role, options: Options) -> Network:

@@ -20,8 +20,8 @@ class Holdings:
     needed: set[str] = field(default_factory=set)
     """Evidence for whatever can still be challenged, and results that were paid for. No limit evicts these."""
     useful: set[str] = field(default_factory=set)
-    notes: set[str] = field(default_factory=set)
-    """Of tasks in hand. The checkpoints that they list are needed too."""
+    notes: dict[str, str] = field(default_factory=dict)
+    """Of tasks in hand, each with its job's prefix. The checkpoints that they list are needed too."""
     served: dict[ClaimId, set[str]] = field(default_factory=dict)
     """What each of this node's claims must have on IPFS."""
 
@@ -31,30 +31,39 @@ def holdings_of(view: View) -> Holdings:
     contested = {each.claim for each in state.open_disputes() if view.me in (each.defender, each.challenger)}
     at_stake = set()
     for attempt in state.attempts.values():
-        audit = attempt.claim.audit if attempt.was_claimed else None
+        job, audit = state.jobs[attempt.id.job], attempt.claim.audit if attempt.was_claimed else None
         is_audited = audit is not None and audit.stage in (AuditStage.DRAWN, AuditStage.ATTESTED)
         is_mine = attempt.solver == view.me and attempt.status in _UNSETTLED
         if is_mine or attempt.id in contested or (audit and is_audited and audit.verifier == view.me):
-            held.needed |= _evidence(attempt)
+            held.needed |= _shelved(job, _evidence(attempt))
             at_stake.add(attempt.id.job)
         elif is_audited or attempt.status in _UNSETTLED:
-            held.useful |= _evidence(attempt)
+            held.useful |= _shelved(job, _evidence(attempt))
         if is_mine and attempt.status is Status.CLAIMED and _is_left_to(view, attempt):
-            held.served[attempt.id] = _outputs(attempt) | _names(attempt.assignment.inputs)
+            held.served[attempt.id] = _shelved(job, _outputs(attempt) | _names(attempt.assignment.inputs))
         if is_mine and (segments := _segments(view, attempt)):
-            held.notes.add(Solve(Brief.of(state, attempt), segments).note)
+            held.notes[_prefix(job) + Solve(Brief.of(state, attempt), segments).note] = _prefix(job)
 
     for job in state.jobs.values():
         plan = view.answers.peek(view.survey(job))
         if job.is_open(state.now) or job.id in at_stake:
-            (held.needed if job.id in at_stake else held.useful).update(_groundwork(job, plan))
+            (held.needed if job.id in at_stake else held.useful).update(_shelved(job, _groundwork(job, plan)))
         for attempt in _awaited(job, plan) if plan and job.is_open(state.now) else ():
-            (held.needed if attempt.solver == view.me else held.useful).update(_outputs(attempt))
+            (held.needed if attempt.solver == view.me else held.useful).update(_shelved(job, _outputs(attempt)))
         for attempt in _results(job, plan, state.now):
             # With no plan, the last tasks of an unfinished job may be only where it stopped.
             is_paid_for = attempt.solver == view.me and (job.is_complete or plan is not None)
-            (held.needed if is_paid_for else held.useful).update(_outputs(attempt))
+            (held.needed if is_paid_for else held.useful).update(_shelved(job, _outputs(attempt)))
     return held
+
+
+def _prefix(job: Job) -> str:
+    return job.scope.prefix if job.scope else ""
+
+
+def _shelved(job: Job, names: set[str]) -> set[str]:
+    prefix = _prefix(job)
+    return {prefix + name for name in names}
 
 
 def _is_left_to(view: View, attempt: Attempt) -> bool:

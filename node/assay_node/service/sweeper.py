@@ -51,7 +51,8 @@ class Sweeper:
 
     def sweep(self, holdings: Holdings, now: float) -> None:
         shelf, self._rounds = self._shelf, self._rounds + 1
-        kept = holdings.needed | holdings.notes | {root.hex() for note in holdings.notes for root in shelf.noted(note)}
+        noted = {prefix + root.hex() for note, prefix in holdings.notes.items() for root in shelf.noted(note)}
+        kept = {*holdings.needed, *holdings.notes, *noted}
         if COPIES * shelf.size_bytes() < _CROWDED * self._limit_bytes and shelf.free_bytes() > _TIGHT_BYTES:
             kept |= holdings.useful
         # Just after a start, nothing has had the time to show that it is in use.

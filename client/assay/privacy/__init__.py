@@ -1,0 +1,1 @@
+"""Private jobs, as their builders and readers see them."""
