@@ -12,7 +12,7 @@ from assay.durations import show_time
 from assay.errors import InputError
 from assay.inference.generation import Assurance, Generation, Purchase, Scribe, ended
 from assay.inference.request import check_count
-from assay.jobfile import DEFAULT_REPLAYED_SHARE, PaymentTable
+from assay.jobfile import DEFAULT_REPLAYED_SHARE, MAX_VERIFIERS, PaymentTable
 from assay.jobs.outlook import Outlook
 from assay.jobs.payments import Purse
 from assay.jobs.progress import standing_claims, summary_of
