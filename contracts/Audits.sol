@@ -80,6 +80,8 @@ contract Audits is Seats {
         if (blockHash != 0 && uint256(seed) % BASIS_POINTS >= auditRate) return _close(claim, address(0));
 
         (uint256 segments, uint256 sampled,) = _scope(claim);
+        uint256 panel = _panelOf(claim.jobOf(), claim.taskOf(), seedBlock);
+        if (panel == 0) return _close(claim, address(0));
         if (blockHash == 0) {
             // Letting an unwelcome seed expire must never be the better choice.
             audit.full = true;
@@ -90,7 +92,7 @@ contract Audits is Seats {
         uint256 sample = _sample(seed, segments, audit.full ? segments : sampled);
         uint256 allowed = Math.ceilDiv(_countBits(sample), sampled) * market.auditTimeOf(claim.jobOf());
         (audit.stage, audit.seed, audit.sample) = (Stage.Drawn, seed, sample);
-        audit.verifier = drawSeat(claim.jobOf(), seedBlock, seed);
+        audit.verifier = _drawFrom(panel, claim.jobOf(), seedBlock, seed);
         audit.deadline = uint40(Math.max(audit.deadline, block.timestamp + allowed));
         emit Drawn(claim, audit.verifier, seed, sample, audit.deadline);
         market.extend(claim, audit.deadline);

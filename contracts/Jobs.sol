@@ -137,6 +137,10 @@ abstract contract Jobs {
         return _terms[job].auditTime;
     }
 
+    function gateOf(uint256 job) external view returns (IGate) {
+        return _terms[job].gate;
+    }
+
     /// @notice Reverts unless the job is open, and its gate admits `owner`.
     function checkAdmission(uint256 job, address owner, Role role, uint32 task) public view {
         _open(job);

@@ -7,6 +7,7 @@ import {Market} from "./Market.sol";
 import {Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
+import {EVERY_SEAT, IPanels} from "./interfaces/IPanels.sol";
 import {IAudits} from "./interfaces/IPeers.sol";
 import {Branch} from "./libraries/Branch.sol";
 
@@ -28,6 +29,7 @@ abstract contract Seats is IAudits {
 
     /// @dev A draw that lands on a retired seat is made again, this often at most.
     uint256 private constant MAX_TRIES = 16;
+    uint256 private constant PANEL_GAS = 200_000;
 
     /// @notice A seat may leave this long after its job's deadline, however long the job's disputes are spun out.
     uint256 public constant LONGEST_STAY = 30 days;
@@ -117,6 +119,37 @@ abstract contract Seats is IAudits {
             if (seat.activeSince != 0 && seat.activeSince < seedBlock) return seat.owner;
         }
         return address(0);
+    }
+
+    /// @dev A caller who starves the gate of gas keeps a 64th of too little, and so cannot finish the draw.
+    function _panelOf(uint256 job, uint32 task, uint256 seedBlock) internal view returns (uint256 panel) {
+        address gate = address(market.gateOf(job));
+        panel = EVERY_SEAT;
+        if (gate == address(0)) return panel;
+
+        bytes memory question = abi.encodeCall(IPanels.panelOf, (job, task, seedBlock));
+        assembly ("memory-safe") {
+            let answered := staticcall(PANEL_GAS, gate, add(question, 32), mload(question), 0, 32)
+            if and(answered, eq(returndatasize(), 32)) { panel := mload(0) }
+        }
+    }
+
+    /// @dev As `drawSeat`, among the seats of `panel`. They are few, so each is read and none is missed by chance.
+    function _drawFrom(uint256 panel, uint256 job, uint256 seedBlock, bytes32 seed)
+        internal
+        view
+        returns (address drawn)
+    {
+        if (panel == EVERY_SEAT) return drawSeat(job, seedBlock, seed);
+        Seat[] storage taken = seats[job];
+        uint256 total;
+        for (uint256 i; panel >> i != 0 && i < taken.length; ++i) {
+            if ((panel >> i) & 1 == 0 || taken[i].activeSince == 0 || taken[i].activeSince >= seedBlock) continue;
+            // Each takes the place of those before it in proportion to its stake, so one pass is a fair draw.
+            uint256 stake = taken[i].cumulative - _cumulative(taken, i);
+            total += stake;
+            if (uint256(keccak256(abi.encode("panel", seed, i))) % total < stake) drawn = taken[i].owner;
+        }
     }
 
     /// @dev Takes a seat out of the draw, so that a verifier who has gone holds up few audits and pays few fines.

@@ -25,7 +25,7 @@ contract JobsTest is Staged {
     }
 
     function test_Attack_ShortClocks_EachBadTermIsRefused() external {
-        for (uint256 fault; fault < 14; ++fault) {
+        for (uint256 fault; fault < 15; ++fault) {
             Terms memory terms = scene.terms();
             uint32 period = fault % 2 == 0 ? MIN_PERIOD - 1 : 365 days + 1;
             if (fault < 2) terms.window = period;
@@ -37,6 +37,7 @@ contract JobsTest is Staged {
             else if (fault == 10) terms.minVerifiers = 0;
             else if (fault == 11) terms.verifierStake = 0;
             else if (fault == 12) terms.tasks = 0;
+            else if (fault == 13) terms.equity = 10_001;
             else terms.referee = IReferee(STRANGER);
             refuses(Jobs.BadTerms.selector);
             _post(terms);

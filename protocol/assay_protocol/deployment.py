@@ -19,6 +19,13 @@ ContractName = Literal[
     "Hearings",
     "Directory",
     "Admissions",
+    "Federations",
+    "Shares",
+    "Models",
+    "Campaign",
+    "Campaigns",
+    "Backings",
+    "Bonuses",
 ]
 """In the order of their deployment."""
 
@@ -71,4 +78,4 @@ class Deployment(BaseModel):
     @property
     def private_gates(self) -> set[Address]:
         """The gates that let in only those whom `Admissions` has admitted."""
-        return {self.address("Admissions")}
+        return {self.address("Admissions"), self.address("Federations")}

@@ -1,8 +1,12 @@
-"""Compiles the contracts through py-solc-x, once for each version of their sources."""
+"""Compiles the contracts through py-solc-x, each once for each version of its sources."""
 
 import hashlib
 import json
-from collections.abc import Callable
+import os
+import posixpath
+import re
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -17,6 +21,8 @@ from assay_protocol.deployment import ContractName
 SETTINGS = {"evmVersion": "prague", "viaIR": True, "optimizer": {"enabled": True, "runs": 200}}
 
 _SOURCES = Path(__file__).parent / "contracts"
+_IMPORT = re.compile(r'^import [^"]*"([^"]+)";', re.MULTILINE)
+_MAX_COMPILERS = 4
 
 
 @dataclass(frozen=True)
@@ -27,30 +33,46 @@ class Artifact:
 
 def compile_contracts(tools: Tools, report: Callable[[str], None] = lambda _: None) -> dict[ContractName, Artifact]:
     sources = {
-        f"contracts/{path.relative_to(_SOURCES).as_posix()}": {"content": path.read_text()}
-        for path in sorted(_SOURCES.rglob("*.sol"))
+        f"contracts/{path.relative_to(_SOURCES).as_posix()}": path.read_text() for path in _SOURCES.rglob("*.sol")
     }
-    selection = {"*": {name: ["abi", "evm.bytecode.object"] for name in get_args(ContractName)}}
-    request = {"language": "Solidity", "sources": sources, "settings": {**SETTINGS, "outputSelection": selection}}
-    digest = hashlib.sha256(json.dumps(request).encode()).hexdigest()
+    requests = {name: _request(name, sources) for name in get_args(ContractName)}
     # Reinstalling the tools empties this folder, so another solc never finds these.
-    cached = tools.folder / "npm" / f"contracts-{digest[:32]}.json"
-    with FileLock(tools.folder / "lock"):
-        if not cached.exists():
-            report("Compiling the contracts")
-            partial = cached.with_suffix(".partial")
-            partial.write_text(json.dumps(_compile(tools, request)))
-            partial.replace(cached)
-    return {name: Artifact(**fields) for name, fields in json.loads(cached.read_text()).items()}
-
-
-def _compile(tools: Tools, request: dict[str, Any]) -> dict[str, Any]:
-    try:
-        output = solcx.compile_standard(request, solc_binary=tools.solc)
-    except SolcError as error:
-        raise ToolError(f"the contracts do not compile:\n{error.message}") from error
-    return {
-        name: {"abi": contract["abi"], "creation_code": contract["evm"]["bytecode"]["object"]}
-        for contracts in output["contracts"].values()
-        for name, contract in contracts.items()
+    cached = {
+        name: tools.folder / "npm" / f"{name}-{hashlib.sha256(json.dumps(request).encode()).hexdigest()[:32]}.json"
+        for name, request in requests.items()
     }
+    if missing := [name for name, path in cached.items() if not path.exists()]:
+        report("Compiling the contracts")
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_COMPILERS)) as pool:
+            list(pool.map(lambda name: _compile(tools, requests[name], cached[name]), missing))
+    return {name: Artifact(**json.loads(path.read_text())) for name, path in cached.items()}
+
+
+def _request(name: ContractName, sources: Mapping[str, str]) -> dict[str, Any]:
+    """With only the files that `name` imports, so that a change elsewhere does not compile it again."""
+    (main,) = (path for path in sources if posixpath.basename(path) == f"{name}.sol")
+    needed = [main]
+    for path in needed:
+        for relative in _IMPORT.findall(sources[path]):
+            imported = posixpath.normpath(posixpath.join(posixpath.dirname(path), relative))
+            if imported in sources and imported not in needed:
+                needed.append(imported)
+    return {
+        "language": "Solidity",
+        "sources": {path: {"content": sources[path]} for path in sorted(needed)},
+        "settings": {**SETTINGS, "outputSelection": {main: {name: ["abi", "evm.bytecode.object"]}}},
+    }
+
+
+def _compile(tools: Tools, request: dict[str, Any], cached: Path) -> None:
+    with FileLock(cached.with_suffix(".lock")):
+        if cached.exists():
+            return
+        try:
+            output = solcx.compile_standard(request, solc_binary=tools.solc)
+        except SolcError as error:
+            raise ToolError(f"the contracts do not compile:\n{error.message}") from error
+        (contract,) = (contract for contracts in output["contracts"].values() for contract in contracts.values())
+        partial = cached.with_suffix(".partial")
+        partial.write_text(json.dumps({"abi": contract["abi"], "creation_code": contract["evm"]["bytecode"]["object"]}))
+        partial.replace(cached)

@@ -165,6 +165,13 @@ def _creations(
         "Hearings": (vault, market, audits),
         "Directory": (vault,),
         "Admissions": (market,),
+        "Federations": (vault, market, audits, at["Admissions"]),
+        "Shares": (market, at["Token"]),
+        "Models": (at["Shares"], market),
+        "Campaign": (at["Token"], vault, market, at["Models"]),
+        "Campaigns": (at["Campaign"],),
+        "Backings": (vault, at["Models"]),
+        "Bonuses": (vault, market),
     }
     for name in names:
         factory = rpc.web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
