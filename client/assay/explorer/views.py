@@ -80,16 +80,12 @@ class Cell:
     task: int
     round: int | None
     lane: int | None
-    """Both count from 1. A merge has no lane, and a job with no description has neither."""
+    stage: int | None
+    """All count from 1. A merge has no lane, only a pipeline has stages, and a job with no description has none."""
+    label: str
     state: TaskState
     attempts: int
     had_conviction: bool
-
-    @property
-    def label(self) -> str:
-        if self.round is None:
-            return f"task {self.task}"
-        return f"round {self.round}, {'merge' if self.lane is None else f'lane {self.lane}'}"
 
 
 @dataclass(frozen=True)
@@ -259,6 +255,8 @@ def _cell(job: Job, task: int, manifest: Manifest | None, disputed: set[ClaimId]
         task=task,
         round=spot.round + 1 if spot else None,
         lane=spot.lane + 1 if spot and spot.lane is not None else None,
+        stage=spot.stage + 1 if spot and spot.stage is not None else None,
+        label=spot.label if spot else f"task {task}",
         state=_state(attempt, disputed) if attempt else "open",
         attempts=attempt.id.attempt if attempt else 0,
         had_conviction=had_conviction,

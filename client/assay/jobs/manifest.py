@@ -38,17 +38,20 @@ _FileName = Annotated[
 
 
 class Spot(NamedTuple):
-    """A task's place in its job's grid. Both count from 0."""
+    """A task's place in its job's grid. All count from 0."""
 
     round: _Task
     lane: _Task | None
     """None for a merge."""
     loss: _Output | None
     """Which of its outputs holds its mean loss."""
+    stage: _Task | None = None
+    """Of a pipeline."""
 
     @property
     def label(self) -> str:
-        return f"round {self.round + 1}, {'merge' if self.lane is None else f'lane {self.lane + 1}'}"
+        lane = "merge" if self.lane is None else f"lane {self.lane + 1}"
+        return f"round {self.round + 1}, {lane}" + ("" if self.stage is None else f", stage {self.stage + 1}")
 
 
 class Stored(NamedTuple):

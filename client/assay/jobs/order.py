@@ -57,7 +57,7 @@ def _encoded(manifest: Manifest) -> bytes:
 def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
     job, model, tally, blueprint = compiled.job, compiled.model, compiled.corpus.tally, compiled.blueprint
     losses, settings = dict(compiled.outcome.lanes.losses), job.training.settings
-    pieces, specs = Pieces.of(compiled.outcome.model), compiled.weight_specs
+    pieces, specs, stages = Pieces.of(compiled.outcome.model), compiled.weight_specs, compiled.outcome.lanes.stages
     lists = {key: ", ".join(f"{x:g}" for x in each) for key, each in settings.items() if isinstance(each, list)}
     settings |= {key: textwrap.shorten(each, 300) for key, each in lists.items()}
     settings |= job.model.adapters
@@ -77,7 +77,7 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
         memory_bytes=max(recipe.demand.memory_bytes for recipe in blueprint.recipes.values()),
         model=list(pieces.outputs),
         homes=list(pieces.homes),
-        spots=[Spot(*place, losses.get(task)) for task, place in enumerate(blueprint.places)],
+        spots=[Spot(*place, losses.get(task), stages.get(task)) for task, place in enumerate(blueprint.places)],
         tensors={name: spec.shape for name, spec in zip(package.names, specs, strict=True)},
         files=stored(package.files),
     )

@@ -181,7 +181,7 @@ def losses_of(archive: Archive, job: Job, manifest: Manifest) -> list[Loss]:
     every = max(spot.round for spot in manifest.spots) // _CURVE_ROUNDS + 1
     asked: dict[int, list[float | None]] = defaultdict(list)
     for task, attempt in job.latest.items():
-        round_, _, output = manifest.spots[task]
+        round_, output = manifest.spots[task].round, manifest.spots[task].loss
         if output is not None and attempt.stands and round_ % every == 0 and len(asked[round_]) < _CURVE_LANES:
             asked[round_].append(archive.loss(attempt, output))
     found = {round_: [each for each in losses if each is not None] for round_, losses in sorted(asked.items())}

@@ -107,6 +107,7 @@ class Pipelines(Course):
         inputs = [holding.weights, holding.baton, *rest]
         outputs = self.timeline.task(beat, label, lane, recipe, inputs, patience_s=training.grace_seconds)
         self.tasks.append(outputs[0].task)
+        self.stages[outputs[0].task] = stage
         return outputs
 
     def _schedule(self, beat: Beat, lane: int, wave: int) -> Input:

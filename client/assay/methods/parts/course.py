@@ -32,6 +32,8 @@ class Course(ABC):
         self.losses: list[Output] = []
         self.trained: list[Array] = []
         """The places of the rows behind each of those losses."""
+        self.stages: dict[int, int] = {}
+        """In a pipeline, the stage of each task but the merges."""
 
     @property
     @abstractmethod
