@@ -29,6 +29,7 @@ from assay.jobs.chronicle import Chronicle
 from assay.jobs.connection import Connection, Settings
 from assay.jobs.depot import Depot
 from assay.jobs.download import Download, Outcome, download
+from assay.jobs.halting import GuardianPurse
 from assay.jobs.manifest import fetch_manifest
 from assay.jobs.outlook import Outlook
 from assay.jobs.payments import Confirm, Purse, Submission
@@ -135,11 +136,16 @@ class Client:
             write_private(self._base_note(order.plan.root), os.fspath(folder))
         return purse.submit(order, quote, self._depot, again)
 
-    def jobs(self, builder: str | None = None, *, everyone: bool = False) -> list[JobSummary]:
-        """This key's jobs, or another builder's, or everyone's. The latest comes first."""
-        owner = None if everyone else parse_address(builder) if builder else self._network.owner
+    def jobs(
+        self, builder: str | None = None, *, everyone: bool = False, guardian: str | None = None
+    ) -> list[JobSummary]:
+        """This key's jobs, or another builder's, or everyone's, or a guardian's. The latest comes first."""
+        is_anyones = everyone or (guardian and not builder)
+        owner = None if is_anyones else parse_address(builder) if builder else self._network.owner
+        guard = parse_address(guardian) if guardian else None
         self._chronicle.sync()
-        jobs = [each for each in reversed(self._chronicle.state.jobs.values()) if owner in (None, each.builder)]
+        latest = reversed(self._chronicle.state.jobs.values())
+        jobs = [each for each in latest if owner in (None, each.builder) and guard in (None, each.terms.guardian)]
         self.outlook.connect(jobs)
         for job in reversed(jobs):
             self.outlook.archive.manifest(job)
@@ -180,6 +186,11 @@ class Client:
         """Closes a job, done or not, and withdraws what is left of its escrow."""
         withdrawn = self._purse(confirm).cancel(job)
         return Cancellation(job, as_amount(withdrawn), as_amount(self._chronicle.books.jobs[job].reserved))
+
+    def halt(self, job: int, *, confirm: Confirm = lambda _: None) -> JobStatus:
+        """As the job's guardian, ends its leasing for good. Its builder is refunded all that is not paid for work."""
+        GuardianPurse(**vars(self._purse(confirm))).halt(job)
+        return self.status(job)
 
     def download(
         self, job: int | None = None, out: str | Path = "model", *, base: str | Path | None = None

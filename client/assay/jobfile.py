@@ -34,6 +34,7 @@ from assay.methods.catalogue import (
     OWN_KEYS,
     defaults_for,
 )
+from assay.table_types import AddressText
 from assay.text import read_text
 
 MAX_JOB_FILE_BYTES = 1 << 20
@@ -268,12 +269,17 @@ class VerificationTable(_Table):
     verifiers: int = Field(default=DEFAULT_VERIFIERS, ge=1, le=MAX_VERIFIERS)
 
 
+class HaltingTable(_Table):
+    guardian: AddressText | None = None
+
+
 class _Tables(_Table):
     model: ModelTable
     data: DataTable
     training: TrainingTable = TrainingTable()
     payment: PaymentTable = PaymentTable()
     verification: VerificationTable = VerificationTable()
+    halting: HaltingTable = HaltingTable()
     federation: FederationTable | None = None
 
 

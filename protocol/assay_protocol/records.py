@@ -38,6 +38,10 @@ class Terms(NamedTuple):
     bond: int
     guardian: Address = NOBODY
 
+    @property
+    def named_guardian(self) -> Address | None:
+        return None if self.guardian == NOBODY else self.guardian
+
 
 class Amounts(NamedTuple):
     price: int = 0
@@ -233,6 +237,11 @@ class Job:
     def is_locked(self) -> bool:
         """Whether it is private, and this record lacks its key."""
         return self.privacy is not None and self.privacy.key is None
+
+    @property
+    def halted_by(self) -> Address | None:
+        """Its guardian, if that closed it before its deadline."""
+        return self.closed_by if self.was_cancelled and self.closed_by == self.terms.guardian else None
 
     @property
     def active_seats(self) -> int:

@@ -96,6 +96,7 @@ def register(app: typer.Typer, jobs: typer.Typer) -> None:
     jobs.command("list")(_connected(list_jobs, *_OWNING))
     jobs.command("raise")(_connected(raise_price, *_SIGNING))
     jobs.command()(_connected(cancel, *_SIGNING))
+    jobs.command()(_connected(halt, *_SIGNING))
     jobs.command()(_connected(download, *_OWNING))
     jobs.command()(_connected(verify, *_READING))
     app.command()(_connected(explorer, *_READING, "token_price"))
@@ -139,10 +140,12 @@ def list_jobs(
     client: "Client",
     builder: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: you]")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every builder's.")] = False,
+    guardian: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Those that this account guards.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """List your jobs, the latest first."""
-    reports.show(reports.Listing(client.jobs(builder, everyone=everyone)), reports.listing_lines, as_json)
+    found = client.jobs(builder, everyone=everyone, guardian=guardian)
+    reports.show(reports.Listing(found), reports.listing_lines, as_json)
 
 
 def raise_price(
@@ -163,6 +166,11 @@ def cancel(client: "Client", job: Number, as_json: AsJson = False, yes: Yes = Fa
     """Close a job, finished or not, and get back what is left of its escrow."""
     done = client.cancel(job, confirm=lambda steps: terminal.confirm(steps, yes))
     reports.show(done, reports.cancellation_lines, as_json)
+
+
+def halt(client: "Client", job: Number, as_json: AsJson = False, yes: Yes = False) -> None:
+    """As a job's guardian, stop its new work for good. What is leased is still paid, and the rest is refunded."""
+    reports.show(client.halt(job, confirm=lambda steps: terminal.confirm(steps, yes)), reports.status_lines, as_json)
 
 
 def download(

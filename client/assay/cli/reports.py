@@ -1,6 +1,6 @@
 """The SDK's reports in words."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -60,6 +60,8 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
     odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
     yield _row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
     yield _row("Stake", f"{round_tokens(quote.stake)} tokens for a verifier's seat, and up to that for a task")
+    if quote.guardian:
+        yield _row("Guardian", f"{quote.guardian} can halt new work at any time")
     sizes = map(show_size, (quote.upload_bytes, quote.update_bytes, quote.download_bytes))
     yield _row("Traffic", "{} from you to each node, {} of updates, and {} to download".format(*sizes))
     yield _row("Memory", f"{show_size(quote.memory_bytes)} on each node")
@@ -82,7 +84,8 @@ def progress_line(status: "JobStatus") -> str:
     money = status.money
     loss = f", loss {_loss(status.losses[-1].loss)} in round {status.losses[-1].round}" if status.losses else ""
     spending = f"{round_tokens(money.spent)} spent and {round_tokens(money.reserved)} reserved"
-    return f"{status.done:,} of {status.tasks:,} tasks{loss}, {spending}. {status.reason}"
+    halt = f"Halted by {status.halted_by}. " if status.halted_by and status.phase != "halted" else ""
+    return f"{status.done:,} of {status.tasks:,} tasks{loss}, {spending}. {halt}{status.reason}"
 
 
 def dispute_line(dispute: "DisputeSummary") -> str:
@@ -100,6 +103,10 @@ def status_lines(status: "JobStatus") -> Iterator[str]:
     money = {name: round_tokens(amount) for name, amount in vars(status.money).items()}
     yield _row("Job", f"{status.job}: {status.name}" if status.name else status.job)
     yield _row(status.phase.capitalize(), status.reason)
+    if status.guardian:
+        yield _row("Guardian", f"{status.guardian} {'has halted it' if status.halted_by else 'can halt new work'}")
+    if status.campaign:
+        yield _row("Funded by", f"campaign {status.campaign}")
     yield _row("Tasks", f"{status.done:,} of {status.tasks:,} done, and {status.settled:,} settled")
     if shown := status.losses[-_SHOWN_LOSSES:]:
         yield _row("Loss", ", ".join(f"{_loss(each.loss)} in round {each.round}" for each in shown))
@@ -110,15 +117,21 @@ def status_lines(status: "JobStatus") -> Iterator[str]:
     yield _row("Kept until", status.kept_until) if status.kept_until else _row("Deadline", status.deadline)
 
 
+def table_lines(rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    """The first row has the headings. A column with nothing under its heading is left out."""
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
+
+
 def listing_lines(listing: Listing) -> Iterator[str]:
-    rows = [("Job", "Phase", "Tasks", "Price", "Spent", "Left", "Name")]
+    rows = [("Job", "Phase", "Tasks", "Price", "Spent", "Left", "Guardian", "Name")]
     for job in listing.jobs:
-        amounts = map(round_tokens, (job.price, job.money.spent, job.money.left))
-        price, spent, left = amounts
-        rows.append((str(job.job), job.phase, f"{job.done}/{job.tasks}", price, spent, left, job.name or ""))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    yield from lines if listing.jobs else ["No jobs"]
+        price, spent, left = map(round_tokens, (job.price, job.money.spent, job.money.left))
+        phase = job.phase + ", halted" * bool(job.halted_by and job.phase != "halted")
+        tasks = f"{job.done}/{job.tasks}"
+        rows.append((str(job.job), phase, tasks, price, spent, left, job.guardian or "", job.name or ""))
+    yield from table_lines(rows) if listing.jobs else ["No jobs"]
 
 
 def cancellation_lines(done: "Cancellation") -> Iterator[str]:

@@ -46,6 +46,11 @@ class AccountBook:
         return self.solving + self.auditing + self.bounties
 
 
+class CampaignStart(NamedTuple):
+    number: int
+    organiser: Address
+
+
 class _Held(NamedTuple):
     own: int
     repairs: int
@@ -55,6 +60,8 @@ class Books:
     def __init__(self) -> None:
         self.jobs: dict[int, JobBook] = defaultdict(JobBook)
         self.accounts: dict[Address, AccountBook] = defaultdict(AccountBook)
+        self.campaigns: dict[Address, CampaignStart] = {}
+        """By the address of each, which is its job's builder."""
         self._prices: dict[ClaimId, _Held] = {}
         self._fees: dict[ClaimId, _Held] = {}
         self._rates: deque[tuple[int, int]] = deque(maxlen=_RECENT_LEASES)
@@ -74,6 +81,9 @@ class Books:
             self._note_attempt(state.jobs[claim.job], state.attempts[claim], event)
         elif "job" in fields:
             self._note_job(state.jobs[fields["job"]], event)
+        elif event.name == "CampaignStarted":
+            self.campaigns[fields["campaign"]] = CampaignStart(fields["number"], fields["organiser"])
+            self.accounts.setdefault(fields["organiser"], AccountBook())
         elif event.name == "Staked":
             self.accounts.setdefault(fields["owner"], AccountBook())
 

@@ -15,7 +15,10 @@ from assay.jobs.checking import DataReport, report_on
 from assay.jobs.manifest import FILE, MAX_MANIFEST_BYTES, Manifest, Spot, stored
 from assay.json_files import first_fault
 from assay.pieces import Pieces
+from assay_protocol.chain import Chain
 from assay_protocol.plan import Plan
+from assay_protocol.records import NOBODY, Terms
+from assay_protocol.statements import Address
 from assay_protocol.store import Store
 
 
@@ -27,6 +30,15 @@ class Order:
     package: Package
     manifest: Manifest
     data: DataReport
+
+    def terms(self, chain: Chain) -> Terms:
+        """All that the job file decides of them, whether a builder posts it or a campaign."""
+        job, blueprint = self.compiled.job, self.compiled.blueprint
+        terms = builder.terms_for(chain, blueprint, self.plan, job.payment.rate, self.scrutiny, job.payment.keep_s)
+        return terms._replace(guardian=Address(job.halting.guardian or NOBODY))
+
+    def escrow(self, terms: Terms) -> int:
+        return builder.escrow_for(self.plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
 
     def publish(self, store: Store) -> str:
         """Returns what the chain records: the catalogue, and the manifest's root."""

@@ -80,23 +80,22 @@ class Purse:
         return submission
 
     def _submit(self, order: "Order", quote: Quote, depot: Depot, after: int) -> Submission:
-        job, blueprint, plan = order.compiled.job, order.compiled.blueprint, order.plan
+        job, plan = order.compiled.job, order.plan
         announcing = self._announcing(depot)
         if posted := self._posted(plan, after):
             order.publish(depot.store)
             self._carry_out(announcing)
             return self._submission(posted, order, depot, is_new=False)
 
-        terms = builder.terms_for(self.chain, blueprint, plan, job.payment.rate, order.scrutiny, job.payment.keep_s)
-        escrow = builder.escrow_for(plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
-        if objection := _objection(terms, plan, escrow, self.chain.block().time):
+        escrow = order.escrow(terms := order.terms(self.chain))
+        if objection := objection_to(terms, plan, escrow, self.chain.block().time):
             raise job.error("training", f"no node would take this job, as {objection}. Change its rounds or its price")
         costs = f"It should cost {round_tokens(quote.total)}, and `assay job cancel` returns the rest"
         public = (
             f"make the data PUBLIC, for good: {order.data.rows:,} rows and the model's weights go to IPFS "
             f"({show_size(quote.upload_bytes)}), where anyone can read them"
         )
-        steps = self._ask_to_post(announcing, escrow, costs, public)
+        steps = self._ask_to_post(announcing, escrow, costs, public, *guardian_notes(terms))
         posted, is_new = self._post(steps, terms, escrow, order.publish(depot.store), lambda: self._posted(plan, after))
         return self._submission(posted, order, depot, is_new)
 
@@ -124,7 +123,7 @@ class Purse:
         if last:
             self.say(f"warning: job {last.id} had this very plan, and has ended with no result that stands")
         escrow = builder.escrow_for(plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
-        if objection := _objection(terms, plan, escrow, self.chain.block().time):
+        if objection := objection_to(terms, plan, escrow, self.chain.block().time):
             raise InputError(f"no node would take this job, as {objection}. Change its size or its --price")
         if (least := _paying_rate(terms, plan, gas_price)) > terms.rate:
             self.say(f"warning: gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
@@ -215,28 +214,44 @@ class Purse:
     def cancel(self, number: int) -> int:
         """Returns what was withdrawn. Run again, it collects what has come free since."""
         self._catch_up()
-        job, state, book = self._own(number), self.chronicle.state, self.chronicle.books.jobs[number]
-        overdue = [each for each in book.attempts if each.status is Status.LEASED and each.deadline < state.now]
-        steps = [Step(f"end the missed lease on task {e.id.task}", calls.expire(e)) for e in overdue[:_MAX_EXPIRIES]]
+        steps = self._expiring(job := self._own(number))
         if not job.closed:
             steps.append(Step(f"close job {number} for good{_loses(job)}", Call("Market", "close", (number,))))
         if steps or staking.standing(self.chain, self.owner).credits:
             withdraw = Call("Vault", "withdraw", (self.owner,))
             self._ask([*steps, Step(f"withdraw its refund, and any other credit, to {self.owner}", withdraw)])
-        for step in steps:
-            try:
-                staking.carry_out(self.chain, self.account, [step], self.say)
-            except RevertError as error:
-                # A node may have got there first.
-                if error.name not in ("WrongStatus", "JobNotOpen"):
-                    raise
+        # A node may have got there first.
+        self._send(steps, "WrongStatus", "JobNotOpen")
         if credits := staking.standing(self.chain, self.owner).credits:
             self._await(self.chain.send(self.account, Call("Vault", "withdraw", (self.owner,))).block)
         self.chronicle.sync()
         return credits
 
+    def _expiring(self, job: Job) -> list[Step]:
+        attempts, now = self.chronicle.books.jobs[job.id].attempts, self.chronicle.state.now
+        overdue = [each for each in attempts if each.status is Status.LEASED and each.deadline < now]
+        return [Step(f"end the missed lease on task {e.id.task}", calls.expire(e)) for e in overdue[:_MAX_EXPIRIES]]
+
+    def _send(self, steps: Sequence[Step], *races: str) -> bool:
+        """Whether all were mined. One that reverts with an error among `races` is passed over."""
+        is_whole = True
+        for step in steps:
+            assert isinstance(step.action, Call)
+            try:
+                self._await(self.chain.send(self.account, step.action).block)
+                self.say(f"Done: {step.says}")
+            except RevertError as error:
+                if error.name not in races:
+                    raise
+                is_whole = False
+        return is_whole
+
     def _own(self, number: int) -> Job:
-        if (job := self.chronicle.job(number)).builder != self.owner:
+        job = self.chronicle.job(number)
+        if start := self.chronicle.books.campaigns.get(job.builder):
+            fixed = f"job {number} is campaign {start.number}'s, so nobody can raise or cancel it"
+            raise InputError(f"{fixed}. `assay crowd collect {start.number}` closes it once it is done")
+        if job.builder != self.owner:
             raise InputError(f"job {number} is {job.builder}'s, and this key is {self.owner}'s. Give its --keystore")
         return job
 
@@ -294,6 +309,10 @@ class Purse:
             )
         audits = order.scrutiny.audits(max(task.segments for task in order.plan.tasks))
         self._compare(job, order.compiled.job.payment.rate, (*audits, order.scrutiny.verifiers))
+        if job.terms.named_guardian != order.compiled.job.halting.guardian:
+            self.say(
+                f"warning: its guardian is {job.terms.named_guardian or 'nobody'}. To change that, cancel it first"
+            )
         return Submission(job.id, is_new, job.builder, as_amount(job.funded), order.data.data_root, depot.is_embedded)
 
     def _compare(self, job: Job, rate: int, scrutiny: tuple[int, int, int]) -> None:
@@ -302,6 +321,11 @@ class Purse:
             self.say(f"Its price is {show_tokens(job.terms.rate)}. `assay job raise {job.id} --price PRICE` lifts that")
         if (job.terms.audit_rate, job.terms.audit_segments, job.terms.min_verifiers) != scrutiny:
             self.say("warning: it has other verification settings than you gave. To change them, cancel it first")
+
+
+def guardian_notes(terms: Terms) -> list[str]:
+    halting = f"let the guardian {terms.guardian} halt the job at any time. What is spent by then does not come back"
+    return [halting] * (terms.guardian != NOBODY)
 
 
 def _paying_rate(terms: Terms, plan: Plan, gas_price: Fraction) -> int:
@@ -313,7 +337,7 @@ def _paying_rate(terms: Terms, plan: Plan, gas_price: Fraction) -> int:
         terms = terms._replace(rate=2 * terms.rate)
 
 
-def _objection(terms: Terms, plan: Plan, escrow: int, now: int) -> str | None:
+def objection_to(terms: Terms, plan: Plan, escrow: int, now: int) -> str | None:
     if terms.verifier_stake >= _MAX_STAKE:
         return "its stakes are more than the contracts can count"
     draft = Job(0, Address(""), terms, now, Cid(""), funded=escrow)

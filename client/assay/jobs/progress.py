@@ -17,7 +17,7 @@ from assay_protocol.records import Attempt, Dispute, Job, Outcome, Standing, Sta
 from assay_protocol.rules import true_standings
 from assay_protocol.snapshot import Snapshot
 
-Phase = Literal["waiting", "training", "disputed", "settling", "finished", "cancelled", "expired"]
+Phase = Literal["waiting", "training", "disputed", "settling", "finished", "halted", "cancelled", "expired"]
 Verdict = Literal["open", "convicted", "upheld", "moot"]
 
 _CURVE_ROUNDS, _CURVE_LANES = 128, 8
@@ -60,6 +60,11 @@ class JobSummary:
     name: str | None
     """As its builder wrote it, if that has been fetched."""
     builder: str
+    campaign: int | None
+    """The one that is its builder, if it is crowdfunded."""
+    guardian: str | None
+    halted_by: str | None
+    """A halted job is in another phase while a dispute is open, or if all its tasks get done."""
     phase: Phase
     tasks: int
     done: int
@@ -86,7 +91,7 @@ class JobStatus(JobSummary):
 
     @property
     def has_ended(self) -> bool:
-        return self.phase in ("finished", "cancelled", "expired")
+        return self.phase in ("finished", "halted", "cancelled", "expired")
 
 
 def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
@@ -116,6 +121,7 @@ def summary_of(chronicle: Chronicle, job: Job, manifest: Manifest | None) -> Job
         "disputed": bool(_contested(chronicle, job)),
         "settling": len(claims) == job.terms.tasks,
         "expired": state.now > job.terms.deadline and not job.was_cancelled,
+        "halted": job.halted_by is not None,
         "cancelled": job.closed,
         "training": any(each.deadline >= state.now for each in _leases(job)),
         "waiting": True,
@@ -124,6 +130,9 @@ def summary_of(chronicle: Chronicle, job: Job, manifest: Manifest | None) -> Job
         job=job.id,
         name=manifest.name if manifest else None,
         builder=job.builder,
+        campaign=start.number if (start := chronicle.books.campaigns.get(job.builder)) else None,
+        guardian=job.terms.named_guardian,
+        halted_by=job.halted_by,
         phase=next(phase for phase, holds in phases.items() if holds),
         tasks=job.terms.tasks,
         done=len(claims),
@@ -204,7 +213,9 @@ def _contested(chronicle: Chronicle, job: Job) -> str | None:
 def _reason(chronicle: Chronicle, job: Job, summary: JobSummary) -> str | None:
     """None if nothing is under way."""
     book, leases, now = chronicle.books.jobs[job.id], _leases(job), chronicle.state.now
-    refund = f". `assay job cancel {job.id}` returns what is left in escrow" * bool(book.left)
+    collect = f"assay crowd collect {summary.campaign}" if summary.campaign else f"assay job cancel {job.id}"
+    refund = f". `{collect}` returns what is left in escrow" * bool(book.left)
+    is_paying = ". Work that was already leased is still paid" * bool(book.reserved)
     match summary.phase:
         case "finished":
             return f"Every task has settled{refund}"
@@ -214,9 +225,11 @@ def _reason(chronicle: Chronicle, job: Job, summary: JobSummary) -> str | None:
             last = max(each.deadline for each in job.latest.values() if each.status is Status.CLAIMED)
             wait = f"can be challenged until {show_time(last)}" if last >= now else "are waiting to be settled"
             return f"{'The model is trained' if job.manifest else 'Every task is done'}. Its claims {wait}"
+        case "halted":
+            return f"Its guardian {job.halted_by} halted it{is_paying}. `{collect}` withdraws the refund"
         case "cancelled" | "expired":
             ending = "Its builder cancelled it" if job.was_cancelled else "Its deadline passed before it was done"
-            return ending + refund + ". Work that was already leased is still paid" * bool(book.reserved)
+            return ending + refund + is_paying
         case "training":
             due = show_time(min(each.deadline for each in leases if each.deadline >= now))
             return f"{len(leases)} {'task is' if len(leases) == 1 else 'tasks are'} leased. The next is due by {due}"

@@ -69,6 +69,8 @@ class Quote:
     step_audit_chance: float
     """That it replays any one step."""
     verifiers: int
+    guardian: str | None
+    """Who could halt it."""
     stake: Amount
     """The most that one task locks, and so the least that a verifier's seat must hold."""
     upload_bytes: int
@@ -114,6 +116,7 @@ def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MB
         task_audit_chance=audit_rate / BASIS_POINTS,
         step_audit_chance=audit_rate / BASIS_POINTS * min(audit_segments / lane.segments, 1),
         verifiers=order.scrutiny.verifiers,
+        guardian=compiled.job.halting.guardian,
         stake=as_amount(rate * plan.peak.exposure),
         upload_bytes=sum(array.nbytes for bundle in blueprint.constants.values() for array in bundle)
         + sum(len(encode_program(each)) for each in blueprint.programs.values()),

@@ -3,6 +3,7 @@
 import logging
 import re
 import stat
+import time
 from pathlib import Path
 
 from assay.errors import InputError
@@ -13,6 +14,7 @@ from assay_node.refusing import RefusalList
 
 MAX_LIST_BYTES = 1 << 20
 
+_RETRY_S = 30.0
 _ENTRY = re.compile(r"(?:job\s+)?(?P<job>[1-9][0-9]{0,18})|(?:builder\s+)?(?P<builder>0x\w+)", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
@@ -51,14 +53,14 @@ class ListFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._last: tuple[tuple[int, ...] | None, RefusalList] | None = None
+        self._stamp, self._listed, self._read_at = _stamp(path), self._read(), time.monotonic()
 
     def __call__(self) -> RefusalList:
         # Taken first, so that a change during the read is seen by the next call.
-        stamp = _stamp(self._path)
-        if self._last is None or self._last[0] != stamp:
-            self._last = stamp, self._read()
-        return self._last[1]
+        stamp, now = _stamp(self._path), time.monotonic()
+        if stamp != self._stamp or (self._listed.fault and now > self._read_at + _RETRY_S):
+            self._stamp, self._listed, self._read_at = stamp, self._read(), now
+        return self._listed
 
     def _read(self) -> RefusalList:
         try:

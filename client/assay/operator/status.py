@@ -8,7 +8,7 @@ from typing import Any
 
 from assay.amounts import show_tokens
 from assay.operator.units import show_period
-from assay_node.service.duties import Duty, duties_of
+from assay_node.service.duties import Duty, duties_of, guarded_among
 from assay_node.service.quarters import Quarters
 from assay_node.service.report import Report
 from assay_protocol.chain import Call, Chain
@@ -62,6 +62,7 @@ class Status:
     faults: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     declined: dict[int, str] = field(default_factory=dict)
+    guarded: dict[int, str] = field(default_factory=dict)
 
 
 def read_status(quarters: Quarters, report: Report | None, owner: Address, chain: Chain | None) -> Status:
@@ -93,6 +94,7 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
         safe_at=max((each.until for each in seen.duties), default=None),
         next_deadline=min((each.due for each in seen.duties if each.due), default=None),
         duties=[each._asdict() for each in seen.duties],
+        guarded=seen.guarded,
         earned=show_tokens(seen.paid),
         lost=show_tokens(seen.seized),
         **extra,
@@ -105,7 +107,8 @@ def _from_chain(quarters: Quarters, owner: Address, chain: Chain | None) -> Repo
     ledger.sync()
     state = ledger.snapshot
     duties, paid, seized = duties_of(state, owner), state.accounts.paid, state.accounts.seized
-    figures = {"now": state.now, "paid": paid.get(owner, 0), "seized": seized.get(owner, 0)}
+    figures: dict[str, Any] = {"now": state.now, "paid": paid.get(owner, 0), "seized": seized.get(owner, 0)}
+    figures |= {"guarded": guarded_among(state, duties)}
     return Report(role="", owner=owner, worker=owner, duties=duties, is_safe_to_stop=not duties).model_copy(
         update=figures
     )
@@ -120,6 +123,7 @@ def status_lines(status: Status) -> Iterator[tuple[str, str]]:
     if status.is_running:
         yield "Work", "; ".join(status.work) or "none just now"
     yield from (("Passed over", f"job {job}: {reason}") for job, reason in status.declined.items())
+    yield from (("Guardian", f"job {job}: {guard}") for job, guard in status.guarded.items())
     ready = f", of which {status.withdrawable} can be withdrawn" if status.withdrawable not in (None, "0") else ""
     yield "Earned", f"{status.earned} ASY{ready}"
     if status.lost != "0":

@@ -37,6 +37,16 @@ def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = (
     return sorted(found, key=lambda each: (each.due is None, each.due or each.until))
 
 
+def guarded_among(state: Snapshot, duties: list[Duty]) -> dict[int, str]:
+    """What an operator should know of each guardian of the jobs that it has duties in."""
+    jobs = (state.jobs[number] for number in sorted({each.job for each in duties if each.job}))
+    return {
+        job.id: f"{guardian} {'has halted' if job.halted_by else 'can halt'} new work. What is leased is still paid"
+        for job in jobs
+        if (guardian := job.terms.named_guardian)
+    }
+
+
 def _of_attempt(state: Snapshot, attempt: Attempt, owner: Address, elsewhere: Container[Address]) -> Iterator[Duty]:
     job, task, _ = attempt.id
     window_s = state.jobs[job].terms.window_s

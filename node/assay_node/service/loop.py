@@ -15,7 +15,7 @@ from assay_node.gossip.client import Hearsay
 from assay_node.gossip.messages import Solved
 from assay_node.logs import event
 from assay_node.recovery import ask_about
-from assay_node.service.duties import duties_of
+from assay_node.service.duties import duties_of, guarded_among
 from assay_node.service.health import Defects, Refusals, gas_shortage
 from assay_node.service.monitor import Monitor
 from assay_node.service.presence import Presence
@@ -264,6 +264,7 @@ class Service:
             if self._daemon.rest and not self._daemon.refused:
                 # A seal that could still be used has a call due.
                 report.duties = [each for each in report.duties if each.kind != "seal"]
+            report.guarded = guarded_among(state, report.duties)
             with self._defects.contained():
                 report.declined = self._declines.of(view, self._workers.failing)
             report.is_taking_work = view.conditions.is_taking_work

@@ -37,6 +37,7 @@ class Report(BaseModel):
     activities: list[Activity] = []
     duties: list[Duty] = []
     declined: dict[int, str] = {}
+    guarded: dict[int, str] = {}
     pending: str | None = None
     paid: int = 0
     seized: int = 0
@@ -63,6 +64,8 @@ def log_changes(before: Report, after: Report) -> None:
         log.info("no longer: %s", before.faults[kind], extra=event("recovered", kind=kind))
     for job in after.declined.keys() - before.declined.keys():
         log.info("passing over job %d: %s", job, after.declined[job], extra=event("declined", job=job))
+    for job, guard in after.guarded.items() - before.guarded.items():
+        log.info("job %d: %s", job, guard, extra=event("guarded", job=job))
     for worker in set(after.absent_peers) - set(before.absent_peers):
         log.info("%s has gone", worker, extra=event("absent", worker=worker))
     if after.is_drained and not before.is_drained:
