@@ -67,11 +67,11 @@ def test_the_api_follows_a_job_through_a_conviction_to_its_end(network, user, sc
     assert cells == [(1, 1, 2), (1, 2, 2), (1, None, 1), (2, 1, 1), (2, 2, 1), (2, None, 1)]
     assert [each["state"] for each in get(scene, "/api/jobs/1/tasks/0")["history"]] == ["convicted", "settled"]
 
-    # Anyone may post a job of four billion tasks, with a plan that does not exist.
-    junk = scene.crew.terms._replace(tasks=2**32 - 1, plan=bytes(32))
+    # Anyone may post a job of sixteen million tasks, with a plan that does not exist.
+    junk = scene.crew.terms._replace(tasks=2**24 - 1, plan=bytes(32))
     network.chain.send(user.owner, Call("Market", "post", (junk, 0, b"\xff<b>#" + b"0" * 64)))
     assert (
-        get(scene, f"/api/jobs/2/tasks?offset={2**32 - 2}", lambda page: "items" in page)["items"][0]["state"] == "open"
+        get(scene, f"/api/jobs/2/tasks?offset={2**24 - 2}", lambda page: "items" in page)["items"][0]["state"] == "open"
     )
     assert "no funds" in requests.get(f"{scene.url}/jobs/2").text
 

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 import assay
 from assay.cheats.roles import rubber_stamping
+from assay.explorer.views import Views, Window
 from assay.export import Package, check_names
 from assay.faults.link import free_ports
 from assay.jobfile import load_job
@@ -239,10 +240,12 @@ def test_a_strangers_description_writes_no_code_and_no_markup(network, client, t
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("method", ["powersgd", "async-diloco"])
+@pytest.mark.parametrize("method", ["powersgd", "async-diloco", "swarm"])
 def test_a_plan_with_other_kinds_of_task_is_watched_verified_and_repeated(network, user, client, tmp_path, method):
     (job, crew), out = trained(network, client, tmp_path, method=method), tmp_path / "out"
     root = client.download(crew.number, out).model_root
     assert client.verify(model=out, sample=None, job_file=job).faults == []
     assert client.status(crew.number).is_trained
     assert user.report("job", "run", job, "--backend", "reference", "--order", out / "assay.json")["model_root"] == root
+    labels = {each.label for each in Views(client.outlook).tasks(crew.number, Window(0, 500)).items}
+    assert ("round 1, lane 2, stage 2" in labels) == (method == "swarm")

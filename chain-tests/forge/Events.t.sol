@@ -55,7 +55,7 @@ contract EventsTest is Staged {
         id = scene.lease(task, SOLVER);
         (,, statement.recipe, statement.inputs, statement.presence, edges) = abi.decode(
             _last(
-                "Leased(uint256,address,address,uint256,bytes,bytes32[],uint64,uint256[],(uint128,uint128,uint128,uint128))"
+                "Leased(uint256,address,address,uint256,bytes,bytes32[],uint64,uint256[],(uint128,uint128,uint128,uint128,uint128))"
             ),
             (address, uint256, bytes, bytes32[], uint64, Edge[])
         );
