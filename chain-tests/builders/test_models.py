@@ -243,6 +243,8 @@ def test_a_strangers_description_writes_no_code_and_no_markup(network, client, t
 @pytest.mark.parametrize("method", ["powersgd", "async-diloco", "swarm"])
 def test_a_plan_with_other_kinds_of_task_is_watched_verified_and_repeated(network, user, client, tmp_path, method):
     (job, crew), out = trained(network, client, tmp_path, method=method), tmp_path / "out"
+    # One solver takes another stage of a pipeline only once that has waited.
+    crew.finish(*crew.nodes, until=lambda: crew.job.is_complete)
     root = client.download(crew.number, out).model_root
     assert client.verify(model=out, sample=None, job_file=job).faults == []
     assert client.status(crew.number).is_trained

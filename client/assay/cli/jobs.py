@@ -83,7 +83,9 @@ def check(
 def demo(
     job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A job file, in place of the sample.")] = None,
     out: Out = None,
-    cheat: Annotated[Cheat, typer.Option(help="What one of the nodes does wrong.")] = Cheat.FLIP,
+    cheat: Annotated[
+        Cheat | None, typer.Option(help="What one node does wrong.", show_default="flip, or poison in a split model")
+    ] = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
@@ -92,7 +94,7 @@ def demo(
     say("Loading PyTorch")
     from assay.demo.run import run_demo
 
-    report = run_demo(loaded, out, cheat.value, say)
+    report = run_demo(loaded, out, cheat.value if cheat else None, say)
     say(f"The model is in {out}" if out else "The model was not kept. To keep it, add --out DIR")
     (terminal.print_json if as_json else terminal.print_demo)(report)
 

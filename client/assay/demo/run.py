@@ -63,11 +63,11 @@ class DemoReport(TrainingReport):
     burned: float
 
 
-def run_demo(job: JobFile | None, out: Path | None, cheat: str, say: Say) -> DemoReport:
+def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say) -> DemoReport:
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder("demo"))
         job = job or load_job(write_sample_job(folder / "job"))
-        _check_cheat(job, cheat)
+        cheat = _cheat_for(job, cheat)
         compiled = prepare(job, out, say, screened=_scrutiny(job).share < 1)
         # Compiled once here, and not by every node at the same time.
         backend = open_backend("auto", cache=compile_cache())
@@ -95,13 +95,17 @@ def _scrutiny(job: JobFile) -> builder.Scrutiny:
     return replace(builder.FULL_REPLAY, **job.verification.model_dump(exclude_unset=True))
 
 
-def _check_cheat(job: JobFile, cheat: str) -> None:
-    if cheat in ("flip", "copy", "bad-merge") and METHODS[job.training.method].splits:
+def _cheat_for(job: JobFile, cheat: str | None) -> str:
+    is_split = METHODS[job.training.method].splits
+    if cheat is None:
+        return "poison" if is_split else "flip"
+    if cheat in ("flip", "copy", "bad-merge") and is_split:
         raise job.error("training.method", f"--cheat {cheat} needs lanes that hold the whole model. Try --cheat poison")
     if cheat == "copy" and job.training.lanes == 1:
         raise job.error("training.lanes", "--cheat copy needs another lane to copy. Use two or more")
     if cheat == "bad-merge" and (job.training.method, job.training.lanes) == ("lofi", 1):
         raise job.error("training.method", '--cheat bad-merge needs a merge. Use more lanes, or "diloco"')
+    return cheat
 
 
 class _Director:
