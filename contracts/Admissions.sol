@@ -3,6 +3,7 @@ pragma solidity 0.8.37;
 
 import {Jobs} from "./Jobs.sol";
 import {IGate, Role} from "./interfaces/IGate.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice The gate of private jobs: whom each builder admits, and the job's key in an envelope for each of their
 /// keys. It holds no tokens.
@@ -60,6 +61,7 @@ contract Admissions is IGate {
     function admit(uint256 job, bytes32 commitment, Admission[] calldata admissions, Envelope[] calldata envelopes)
         external
     {
+        Branch.check();
         (,,,,, address builder,,) = market.jobs(job);
         if (msg.sender != builder) revert NotBuilder(msg.sender);
         _commit(job, commitment);

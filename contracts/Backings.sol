@@ -145,7 +145,7 @@ contract Backings is ReentrancyGuardTransient {
 
     // Either party
 
-    /// @notice Begins the end of a deal. The worker's node takes no new work, and free stake starts to leave.
+    /// @notice Begins the end of a deal. The worker's node takes no new work, and has the stake for what it has begun.
     function giveNotice(Backing deal) external nonReentrant {
         Deal storage terms = _asParty(deal);
         if (terms.endsAt != 0) revert UnderNotice(terms.endsAt);
@@ -237,6 +237,8 @@ contract Backings is ReentrancyGuardTransient {
             emit DealEnded(deal);
             _authorise(deal, terms.worker, false);
         }
+        // A seat needs free stake to attest with, and is fined without it.
+        if (!terms.hasEnded) return;
         // A new request would start the delay again, so anyone could hold up what is already waiting.
         if (exiting > 0 && block.timestamp < exitAt) return;
         if (exiting > 0) {

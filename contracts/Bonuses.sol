@@ -7,8 +7,9 @@ import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/Reentrancy
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
-import {BASIS_POINTS} from "./Types.sol";
+import {BASIS_POINTS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
+import {Branch} from "./libraries/Branch.sol";
 
 /// @notice Pools that add to the pay of the jobs that their funders name, by less and less as time goes on.
 /// @dev A job that is not named earns nothing, so there is no gain in paying oneself for sham work.
@@ -64,6 +65,7 @@ contract Bonuses is ReentrancyGuardTransient {
     error JobNotOpen(uint256 job);
     error AlreadyNamed(uint256 job);
     error AboveTheJobsRate(uint256 rate);
+    error JobRaised(uint256 job);
     error NoBonus();
     error NotEnoughInPool(uint256 free, uint256 needed);
     error NotNamed(uint256 job);
@@ -95,12 +97,15 @@ contract Bonuses is ReentrancyGuardTransient {
     /// @dev The funder states the price, so that a builder cannot enlarge the bonus by a raise or by its plan.
     /// @param work All of the plan's, which the market does not know.
     function nameJob(uint256 pool, uint256 job, uint80 work, uint96 rate) external nonReentrant {
+        Branch.check();
         Pool storage source = _asFunder(pool);
         (,,, bool closed,, address builder,,) = market.jobs(job);
         if (builder == address(0) || closed) revert JobNotOpen(job);
         if (grants[pool][job].amount != 0) revert AlreadyNamed(job);
-        uint96 jobsRate = market.termsOf(job).rate;
-        if (rate > jobsRate) revert AboveTheJobsRate(jobsRate);
+        Terms memory terms = market.termsOf(job);
+        if (rate > terms.rate) revert AboveTheJobsRate(terms.rate);
+        // The bonus goes by work, and work from before a raise may have had next to no stake behind it.
+        if (terms.raises != 0) revert JobRaised(job);
         uint256 amount = bonusOn(pool, uint256(work) * rate);
         if (amount == 0) revert NoBonus();
         if (amount > source.free) revert NotEnoughInPool(source.free, amount);

@@ -73,6 +73,7 @@ contract Campaign is ReentrancyGuardTransient {
 
     error WrongPhase(Phase phase);
     error NothingToPledge();
+    error PledgesFinal();
     error InexactTransfer(uint256 sent, uint256 received);
     error GoalNotMet(uint256 pledged);
     error ResultUnsettled(uint32 task);
@@ -105,9 +106,11 @@ contract Campaign is ReentrancyGuardTransient {
         if (received != amount) revert InexactTransfer(amount, received);
     }
 
-    /// @notice Takes the caller's whole pledge back, before the launch.
+    /// @notice Takes the caller's whole pledge back, before the launch and the closing time.
+    /// @dev After that time nobody could fill the gap, so the smallest backer would have a veto.
     function leave(address to) external nonReentrant {
         _checkPhase(Phase.Open);
+        if (block.timestamp > charter().closesAt) revert PledgesFinal();
         uint128 amount = backers[msg.sender].pledge;
         backers[msg.sender].pledge = 0;
         pledged -= amount;

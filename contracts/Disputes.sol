@@ -119,8 +119,14 @@ contract Disputes is Seals, IDisputes {
         returns (uint256 id)
     {
         Attempt memory attempt = market.attemptOf(claim);
-        bool isInWindow = attempt.status == Status.Claimed && block.timestamp <= attempt.deadline;
-        if (!isInWindow && attempt.status != Status.Dropped) revert NotChallengeable();
+        uint256 deadline = attempt.deadline;
+        if (attempt.status == Status.Dropped) {
+            // With no end, its solver could challenge it for ever, and the job would never finish.
+            deadline = Math.max(deadline, market.termsOf(claim.jobOf()).deadline + audits.LONGEST_STAY());
+        } else if (attempt.status != Status.Claimed) {
+            revert NotChallengeable();
+        }
+        if (block.timestamp > deadline) revert NotChallengeable();
         id = _file(claim, 0, owner, attempt.solver);
         _start(id, statement, segment, Witness(false, 0, 0), salt);
     }

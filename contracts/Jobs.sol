@@ -57,6 +57,7 @@ abstract contract Jobs {
     error NotBuilder(address caller);
     error JobNotOpen(uint256 job);
     error NotHigher(uint256 rate);
+    error RateFixed();
     error AlreadyBound(uint32 slot);
     error NotAdmitted(address owner);
     error NotEnoughEscrow(uint256 escrow, uint256 needed);
@@ -97,6 +98,8 @@ abstract contract Jobs {
         if (msg.sender != _open(job).builder) revert NotBuilder(msg.sender);
         Terms storage terms = _terms[job];
         if (rate <= terms.rate) revert NotHigher(terms.rate);
+        // Shares go by work. A builder could earn them at a rate that puts no stake at risk, and then raise it.
+        if (terms.equity != 0) revert RateFixed();
 
         uint256 verifierStake = Math.ceilDiv(uint256(terms.verifierStake) * rate, Math.max(terms.rate, 1));
         _pastRates[job][terms.raises++] = terms.rate;

@@ -143,7 +143,7 @@ contract Market is Leases {
         Attempt storage attempt = _inStatus(id, Status.Dropped);
         _checkOver(id, attempt, edges);
         (, Attempt storage rerun) = _latest(id.jobOf(), id.taskOf());
-        if (rerun.status != Status.Settled && _isOpen(id.jobOf())) revert RerunUnsettled();
+        if (_awaitsRerun(id.jobOf(), attempt.deadline, rerun.status)) revert RerunUnsettled();
         // Nobody may have been able to replay it, so only a rerun with the same outputs vouches for it.
         if (rerun.status != Status.Settled || rerun.outputsHash != attempt.outputsHash) {
             attempt.standing = Standing.Void;
@@ -248,6 +248,14 @@ contract Market is Leases {
             attempt.standing = standing;
             emit Demoted(id, standing);
         }
+    }
+
+    /// @dev A gate may let nobody but the dropped claim's own solver run it again. So a gated job waits one more window
+    /// for a rerun to begin, and then goes on without one.
+    function _awaitsRerun(uint256 job, uint256 deadline, Status rerun) private view returns (bool) {
+        if (rerun == Status.Settled || !_isOpen(job)) return false;
+        if (rerun == Status.Leased || rerun == Status.Claimed) return true;
+        return address(_terms[job].gate) == address(0) || block.timestamp <= deadline + _terms[job].window;
     }
 
     /// @dev From now on, each claim in the job needs a review before anything is built on it.

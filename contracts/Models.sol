@@ -39,7 +39,10 @@ contract Models {
             if (!isOwed || royalty != 0 || founder != 0) revert NotBuilder(msg.sender);
         }
 
-        shares = Shares(Clones.cloneWithImmutableArgs(address(template), abi.encode(job, royalty, founder)));
+        // The address follows from the job, so no reorganisation sends a payment to another model.
+        (bytes memory terms, bytes32 plan) = (abi.encode(job, royalty, founder), market.termsOf(job).plan);
+        bytes32 salt = keccak256(abi.encode(builder, plan));
+        shares = Shares(Clones.cloneDeterministicWithImmutableArgs(address(template), terms, salt));
         sharesOf[job] = shares;
         emit SharesOpened(job, address(shares), royalty, founder);
     }

@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Admissions} from "../../contracts/Admissions.sol";
+import {Bonuses} from "../../contracts/Bonuses.sol";
 import {ClaimId} from "../../contracts/Types.sol";
 import {Branch} from "../../contracts/libraries/Branch.sol";
-import {eq, holds, vm} from "./support/Checks.sol";
+import {deployed, eq, holds, vm} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -40,6 +42,17 @@ contract BranchTest is Staged {
             for (uint256 i; i < refused.length; ++i) {
                 holds(refused[i] == (luck == 2));
             }
+        }
+    }
+
+    function test_Attack_Reorganisation_NoKeyOrBonusGoesToAnotherBranchsJob() external {
+        address admissions = deployed("Admissions", abi.encode(market));
+        address bonuses = deployed("Bonuses", abi.encode(vault, market));
+        bytes memory zeros = new bytes(16 * 32);
+        for (uint256 luck = 1; luck <= 2; ++luck) {
+            scene.mine(SEEN, luck);
+            holds(_isRefused(admissions, bytes.concat(Admissions.admit.selector, zeros)) == (luck == 2));
+            holds(_isRefused(bonuses, bytes.concat(Bonuses.nameJob.selector, zeros)) == (luck == 2));
         }
     }
 

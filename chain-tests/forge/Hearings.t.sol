@@ -268,6 +268,16 @@ contract HearingsTest is Staged {
         eq(scene.locked(SOLVER), 0);
     }
 
+    function test_Attack_EndlessJob_ADroppedClaimCannotBeChallengedOnceTheSeatsMayLeave() external {
+        _drop();
+        wait(LIFETIME + audits.LONGEST_STAY());
+        scene.open(scene.challenge(id, SOLVER, 0), SOLVER, Verdict.Right);
+        wait(1);
+        refuses(Disputes.NotChallengeable.selector);
+        scene.challenge(id, SOLVER, 0);
+        scene.release(id);
+    }
+
     function _drop() private {
         scene.drop(id);
         audits.conclude(id);

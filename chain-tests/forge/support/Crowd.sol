@@ -77,6 +77,8 @@ abstract contract Crowd is Staged {
         }
         for (uint256 job; job < JOBS; ++job) {
             scene.setAudits(7000, 1, 1);
+            // The second job pays partly in shares, and so cannot be raised.
+            scene.setEquity(job == 0 ? 0 : 3333);
             scene.start();
             scene.enlist(RIVAL, SEAT);
         }
