@@ -70,12 +70,12 @@ class Replay(ClaimQuestion[Replayed]):
                 state = machine.advance(computation, state, steps, spend=True)
                 if state_root(state) != exhibit.result.boundaries[segment + 1]:
                     with suppress(OSError):
-                        bench.shelve(exhibit.brief.assignment)
+                        bench.shelve(exhibit.brief)
                     return Replayed(wrong_segment=segment)
             reached = sampled + 1
         if witnesses:
             # An attestation is defended from the disk, as nobody else need serve these again.
-            bench.shelve(exhibit.brief.assignment)
+            bench.shelve(exhibit.brief)
         return Replayed(witnesses=tuple(witnesses))
 
 
@@ -125,7 +125,8 @@ class Mirror(TaskQuestion[bool]):
         assignment, store = self.brief.assignment, bench.store
         stages = bench.stages(assignment.recipe, self.brief.programs, self.catalogue)
         store.hold(self.catalogue)
-        roots, signature = (*self.outputs, *assignment.inputs), (*stages[-1][0].result_signature, *stages[0][0].inputs)
+        roots = (*self.outputs, *self.brief.served(assignment.inputs))
+        signature = (*stages[-1][0].result_signature, *self.brief.served(stages[0][0].inputs))
         values = enumerate(zip(roots, signature, strict=False))
         for root, specs in (value for number, value in values if self.only is None or number in self.only):
             if not store.shelf.touch(root.hex()):
@@ -161,8 +162,8 @@ class IsServed(ClaimQuestion[bool]):
         programs = [fetch(PROGRAM, stage.program, catalogue, MAX_PROGRAM_BYTES) for stage in stages]
         # A solver that keeps to one stage has not checked that the others fit.
         bench.require_fit("it", bench.capacity.demand_of([(each, 1) for each in programs], 1))
-        roots = (*self.exhibit.result.outputs, *assignment.inputs)
-        signature = (*programs[-1].result_signature, *programs[0].inputs[:-1])
+        roots = (*self.exhibit.result.outputs, *self.exhibit.brief.served(assignment.inputs))
+        signature = (*programs[-1].result_signature, *self.exhibit.brief.served(programs[0].inputs[:-1]))
         return len(roots) == len(signature) and all(
             specs_of(fetch(BUNDLE, root, catalogue, encoded_bytes((specs,)))) == specs
             for root, specs in zip(roots, signature, strict=True)

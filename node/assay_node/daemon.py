@@ -3,7 +3,7 @@
 import hmac
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple, Protocol
 
@@ -13,8 +13,10 @@ from assay_node.answers import Pool
 from assay_node.logs import event
 from assay_node.policy import Policy
 from assay_node.view import Conditions, Decide, View
+from assay_protocol.calls import through_deal
 from assay_protocol.chain import Block, Call, Chain
 from assay_protocol.errors import ChainError, RevertError
+from assay_protocol.federation import unlock_lanes
 from assay_protocol.keyholder import Keyholder
 from assay_protocol.ledger import Ledger
 from assay_protocol.sender import Mined
@@ -105,6 +107,9 @@ class Daemon:
             self._enrolled_key.cache_clear()
         for job in state.jobs.values():
             self._keyholder.unlock(job)
+            unlock_lanes(job, self._me, self._keyholder)
+        if self._me in state.accounts.notices:
+            conditions = replace(conditions, is_taking_work=False)
         self.refused = {c: at for c, at in self.refused.items() if at > state.now and not has_news}
         view = View(
             state=state,
@@ -118,8 +123,12 @@ class Daemon:
             refused=self.refused,
             conditions=conditions,
             private_gates=self._chain.deployment.private_gates,
+            public_key=self._keyholder.public_key,
         )
-        calls = [call for call in (*self._decide(view), *self._enrolment()) if call not in self.refused]
+        due = [*self._decide(view), *self._enrolment()]
+        if state.accounts.notices.get(self._me):
+            due = [through_deal(each, self._me) for each in due]
+        calls = [call for call in due if call not in self.refused]
         is_computing = self._workers.dispatch()
         self.rest = None if calls or is_computing else Rest(state.events, state.now, min(view.alarms, default=None))
         return view, calls

@@ -3,15 +3,18 @@
 from collections.abc import Iterator
 
 from assay_node.admission import unadmitted
+from assay_node.equity import NO_VALUE, unit_worth
+from assay_node.lanes import is_due_to_me
 from assay_node.policy import is_barred
 from assay_node.questions import Prepare, Solve
 from assay_node.takings import UNPAID, lease_pays
 from assay_node.view import View
 from assay_node.workbench import Brief
+from assay_protocol.federation import can_replay
 from assay_protocol.plan import Need, Plan, Task
 from assay_protocol.privacy import Roles
 from assay_protocol.records import Attempt, Job
-from assay_protocol.rules import Offer, live_subjects, offer_of, sources_of
+from assay_protocol.rules import Offer, live_subjects, offer_of
 from assay_protocol.statements import Subject
 
 CHEAP_SHARE = 1 / 4
@@ -37,6 +40,8 @@ def would_take(view: View, job: Job, plan: Plan, task: Task) -> bool:
     if objection := _objection(view, job, plan, task):
         view.declined.setdefault(job.id, objection)
         return False
+    if (lane := job.lane_of(task.index)) and not is_due_to_me(view, job, plan, lane, task):
+        return False
     # After a miss of its own, it leaves the task to others for as long again.
     has_missed = (view.me, task.index) in job.forfeits
     return not has_missed or view.is_past(job.latest[task.index].deadline + task.duration_s)
@@ -46,11 +51,15 @@ def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
     linked = view.conditions.linked
     if objection := unadmitted(job, view.me, Roles.SOLVER):
         return objection
+    if (worth := unit_worth(job, view.policy.share_values)) is None:
+        return NO_VALUE
+    if worth < view.policy.least_rate:
+        return "with its shares at --share-value, its price is under the minimum"
     if is_barred(job, view.me, task.index):
         return "this stake has failed in it too often"
     if not view.policy.can_lease(job, task, view.stake()):
         return "a task would lock too much of this stake"
-    if not lease_pays(job, plan, task, view.me, view.conditions.gas_price):
+    if not lease_pays(job, plan, task, view.me, view.conditions.gas_price, worth):
         return UNPAID
     if linked is not None and not any(seat.is_active and owner in linked for owner, seat in job.seats.items()):
         return "none of its verifiers can be reached"
@@ -67,14 +76,15 @@ def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
     # To replay another stage's task, it would have to fetch that stage.
     near = (each for each in parents_of(offer) if stages[each.id.task] == stages[offer.task.index])
     for parent in sorted(near, key=lambda each: plan.tasks[each.id.task].work):
-        if parent.solver != view.me and Subject(parent.id) in live_subjects(view.state, parent):
+        is_anothers = parent.solver != view.me and can_replay(view.state, parent)
+        if is_anothers and Subject(parent.id) in live_subjects(view.state, parent):
             budget -= plan.tasks[parent.id.task].work
             chosen += [parent] * (budget >= 0)
     return chosen
 
 
 def brief_of(job: Job, offer: Offer) -> Brief:
-    return Brief(offer.assignment, job.catalogue, sources_of(job, offer.assignment, parents_of(offer)), scope=job.scope)
+    return Brief.within(job, offer.task.index, offer.assignment, parents_of(offer))
 
 
 def preparation(job: Job, offer: Offer) -> Prepare:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from assay_node.admission import Trust
+from assay_node.equity import ShareValues
 from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.records import BASIS_POINTS, NOBODY, Job, Status, Terms
-from assay_protocol.rules import bond_for
+from assay_protocol.rules import bond_for, costs_of
 from assay_protocol.statements import Address
 
 _DAY_S = 24 * 3600
@@ -34,6 +35,8 @@ class Policy:
     """A gate is a stranger's code. It can keep honest verifiers out, or pass in simulation and fail when mined."""
     trust: Trust = field(default_factory=Trust)
     """Whose private jobs it takes."""
+    share_values: ShareValues = field(default_factory=dict)
+    """A solver takes pay in shares only where this gives them a value."""
     greatest_share: Fraction = Fraction(1, 2)
     """Of the node's stake, for one job's seat and attestations, or for one lease."""
     spot_checks: Fraction = Fraction(1, 12)
@@ -56,6 +59,7 @@ class Policy:
                 "its price is under the minimum": terms.rate < self.least_rate,
                 "its bond would not cover a defence": terms.bond < self.least_bond,
                 "it has a gate": job.privacy is None and terms.gate not in self.gates,
+                "its shares have not been opened": terms.equity > 0 and job.shares is None,
                 "it would lock stake for too long": (
                     max(terms.window_s, terms.clock_s, terms.audit_time_s) > self.longest_window_s
                     or terms.deadline - job.posted_at > self.longest_job_s
@@ -70,7 +74,7 @@ class Policy:
         audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + self.away_s
         return _first(
             {
-                "its escrow does not cover its plan": job.funded < pay - _saved_by_leasing_early(job, plan),
+                "its escrow does not cover its plan": job.funded < _least_escrow(job, plan),
                 "it asks for too much stake for its pay": (
                     max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay
                 ),
@@ -85,6 +89,15 @@ class Policy:
     def can_audit(self, job: Job, plan: Plan, stake: int, committed: int) -> bool:
         """Whether a seat could be honoured, beside the stake that is committed to other seats."""
         return seat_commitment(job.terms, plan) <= min(int(stake * self.greatest_share), stake - committed)
+
+
+def _least_escrow(job: Job, plan: Plan) -> int:
+    terms = job.terms
+    if not terms.equity:
+        return terms.rate * plan.work - _saved_by_leasing_early(job, plan)
+    # It may pay no tokens for work at all, and must still pay for the audits that its seats are locked for.
+    pay, fees = costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity)
+    return pay + fees * terms.audit_rate // BASIS_POINTS
 
 
 def _saved_by_leasing_early(job: Job, plan: Plan) -> int:

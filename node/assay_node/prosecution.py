@@ -10,6 +10,7 @@ from assay_node.view import View
 from assay_node.workbench import Exhibit
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.federation import can_replay
 from assay_protocol.records import Attempt, AuditStage, Status, Turn
 from assay_protocol.rules import bond_for, deadline_of, live_subjects
 from assay_protocol.statements import Subject, seal_digest
@@ -41,6 +42,8 @@ def prosecute(view: View) -> Iterator[Call]:
 
 def inspect(view: View, attempt: Attempt) -> Iterator[Call]:
     """Replays a whole claim, and acts on what that shows."""
+    if not can_replay(view.state, attempt):
+        return
     question = Replay.whole(view.state, attempt)
     found = ask_about(view, attempt, question)
     if found and found.wrong_segment is not None:

@@ -183,8 +183,8 @@ class Solve(TaskQuestion[tuple[Result, Cid]]):
         if len(checkpoints) < last or not outputs or any(store.find(BUNDLE, root) is None for root in outputs):
             outputs = self._run(bench, computation, checkpoints)
         # The inputs and programs too, so that nobody else's absence can shield this claim from a replay.
-        given = bench.shelve(self.brief.assignment)
-        return Result(tuple(checkpoints), tuple(outputs)), store.publish([*checkpoints, *outputs, *given])
+        given, served = bench.shelve(self.brief), [] if self.brief.data else checkpoints
+        return Result(tuple(checkpoints), tuple(outputs)), store.publish([*served, *outputs, *given])
 
     def _run(self, bench: Workbench, computation: Computation, checkpoints: list[Root]) -> list[Root]:
         """Goes on from the last of `checkpoints`, and adds the rest to them."""
@@ -196,7 +196,8 @@ class Solve(TaskQuestion[tuple[Result, Cid]]):
         while len(checkpoints) < self.segments - 1:
             checkpoints.append(store.put(STATE, next(ends)))
             store.shelf.note(self.note, checkpoints)
-            store.offer(checkpoints[-1])
+            if self.brief.data is None:
+                store.offer(checkpoints[-1])
         outputs = []
         for bundle in next(ends):
             outputs.append(store.put(BUNDLE, bundle))

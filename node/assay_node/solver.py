@@ -7,6 +7,7 @@ from assay_node.checks import Replay
 from assay_node.defence import defend
 from assay_node.foresight import run_ahead, stand_by
 from assay_node.hearings import complain
+from assay_node.lanes import share
 from assay_node.offers import offers_in, parents_of, preparation, solution, worth_replaying
 from assay_node.prosecution import inspect, prosecute
 from assay_node.questions import Solve
@@ -39,6 +40,8 @@ def decide(view: View) -> Iterator[Call]:
     yield from _compare_reruns(view)
 
     jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
+    for job, _ in jobs:
+        yield from share(view, job)
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: [] if view.conditions.is_short_of_gas else reviews(state, job) for job in sorted(involved)}
     workable = [(job, plan) for job, plan in jobs if not due[job.id] and view.conditions.is_taking_work]

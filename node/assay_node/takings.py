@@ -5,6 +5,7 @@ from fractions import Fraction
 from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import AUDIT_GAS, DISPUTE_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS
 from assay_protocol.records import BASIS_POINTS, Job
+from assay_protocol.rules import costs_of
 from assay_protocol.statements import Address
 
 UNPAID = "it does not pay after gas"
@@ -15,11 +16,18 @@ def escrow_pays(job: Job, gas_price: Fraction) -> bool:
     return job.funded > job.terms.tasks * TASK_GAS * gas_price
 
 
-def lease_pays(job: Job, plan: Plan, task: Task, solver: Address, gas_price: Fraction) -> bool:
-    """A cheap merge is taken at a loss only from what the job has already paid, as its lanes wait for it."""
+def lease_pays(
+    job: Job, plan: Plan, task: Task, solver: Address, gas_price: Fraction, worth: Fraction | None = None
+) -> bool:
+    """A cheap merge is taken at a loss only from what the job has already paid, as its lanes wait for it.
+
+    A unit of work is `worth` its price, unless that is given.
+    """
 
     def profit(each: Task) -> Fraction:
-        return job.terms.rate * each.work - (TASK_GAS + INPUT_GAS * len(each.inputs)) * gas_price
+        return (job.terms.rate if worth is None else worth) * each.work - (
+            TASK_GAS + INPUT_GAS * len(each.inputs)
+        ) * gas_price
 
     if not gas_price or profit(task) > 0:
         return True
@@ -35,7 +43,7 @@ def seat_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
         return True
     terms = job.terms
     left = [task for task in plan.tasks if task.index not in job.latest or not job.latest[task.index].stands]
-    fees = sum(terms.rate * task.work * min(terms.audit_segments, task.segments) // task.segments for task in left)
+    _, fees = costs_of(left, terms.rate, terms.audit_segments)
     share = Fraction(terms.audit_rate, BASIS_POINTS * max(terms.min_verifiers, job.active_seats + 1))
     return share * (fees - len(left) * AUDIT_GAS * gas_price) > SEAT_GAS * gas_price
 

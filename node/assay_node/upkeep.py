@@ -11,7 +11,7 @@ from assay_node.view import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.records import NOBODY, SEED_BLOCKS, Attempt, AuditStage, Status
-from assay_protocol.rules import deadline_of, inherited_standing, is_held
+from assay_protocol.rules import deadline_of, inherited_standing, is_held, last_held_second
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, Subject
 
@@ -20,7 +20,7 @@ GRACE_S = 120
 _GRACE_BLOCKS = 64
 
 
-class _Chore(NamedTuple):
+class Chore(NamedTuple):
     call: Call
     owner: Address
     after: int
@@ -35,7 +35,7 @@ def reviews(state: Snapshot, job: int) -> list[Call]:
 
 def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
     """This node's own chores, and those that others have left in `jobs`."""
-    for job, (call, owner, after, seed_block) in _chores(view.state):
+    for job, (call, owner, after, seed_block) in chores(view.state):
         if owner != view.me and (job not in jobs or view.conditions.is_short_of_gas):
             continue
         if seed_block is None:
@@ -53,10 +53,10 @@ def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:
         yield Call("Vault", "withdraw", (view.me,))
 
 
-def _chores(state: Snapshot) -> Iterator[tuple[int, _Chore]]:
+def chores(state: Snapshot) -> Iterator[tuple[int, Chore]]:
     for attempt in state.attempts.values():
         if attempt.status is Status.LEASED:
-            yield attempt.id.job, _Chore(calls.expire(attempt), attempt.solver, attempt.deadline)
+            yield attempt.id.job, Chore(calls.expire(attempt), attempt.solver, attempt.deadline)
         elif attempt.was_claimed and attempt.status is not Status.SETTLED:
             yield from ((attempt.id.job, chore) for chore in _of_claim(state, attempt))
         if attempt.was_claimed:
@@ -65,30 +65,30 @@ def _chores(state: Snapshot) -> Iterator[tuple[int, _Chore]]:
         is_moot = dispute.subject in state.convicted
         after = dispute.moved_at if is_moot else deadline_of(state, dispute)
         # The winner makes this call as a part of its dispute.
-        yield dispute.claim.job, _Chore(calls.finish(dispute), NOBODY, after)
+        yield dispute.claim.job, Chore(calls.finish(dispute), NOBODY, after)
 
 
-def _of_claim(state: Snapshot, attempt: Attempt) -> Iterator[_Chore]:
+def _of_claim(state: Snapshot, attempt: Attempt) -> Iterator[Chore]:
     audit = attempt.claim.audit
     if audit.stage in (AuditStage.PENDING, AuditStage.DRAWN) and attempt.has_fallen:
-        yield _Chore(calls.conclude(attempt.id), audit.verifier, attempt.claim.time - 1)
+        yield Chore(calls.conclude(attempt.id), audit.verifier, attempt.claim.time - 1)
     elif audit.stage is AuditStage.PENDING:
-        yield _Chore(calls.draw(attempt.id), attempt.solver, attempt.claim.time, audit.seed_block)
+        yield Chore(calls.draw(attempt.id), attempt.solver, attempt.claim.time, audit.seed_block)
     elif audit.stage is AuditStage.DRAWN and not state.is_disputed(Subject(attempt.id)):
-        yield _Chore(calls.redraw(attempt.id), attempt.solver, audit.deadline)
+        yield Chore(calls.redraw(attempt.id), attempt.solver, audit.deadline)
     elif audit.stage is AuditStage.ATTESTED and not state.is_disputed(Subject(attempt.id, audit.attestation)):
-        yield _Chore(calls.conclude(attempt.id), audit.verifier, audit.deadline)
+        yield Chore(calls.conclude(attempt.id), audit.verifier, audit.deadline)
     elif attempt.status in (Status.CLAIMED, Status.DROPPED) and not is_held(state, attempt):
         call = calls.settle(attempt) if attempt.status is Status.CLAIMED else calls.release(attempt)
-        yield _Chore(call, attempt.solver, attempt.deadline)
+        yield Chore(call, attempt.solver, last_held_second(state, attempt))
 
 
-def _of_hearing(state: Snapshot, attempt: Attempt) -> Iterator[_Chore]:
+def _of_hearing(state: Snapshot, attempt: Attempt) -> Iterator[Chore]:
     if (hearing := attempt.claim.open_hearing) is None:
         return
     began = hearing.deadline - state.jobs[attempt.id.job].terms.audit_time_s
     is_moot = attempt.status is Status.CONVICTED
-    yield _Chore(calls.dismiss(attempt.id), hearing.complainant, began - 1 if is_moot else hearing.deadline)
+    yield Chore(calls.dismiss(attempt.id), hearing.complainant, began - 1 if is_moot else hearing.deadline)
     has_seed = state.block.number < hearing.seed_block + SEED_BLOCKS
     if not hearing.committee and not is_moot and has_seed and state.now <= hearing.deadline:
-        yield _Chore(calls.convene(attempt.id), hearing.complainant, began, hearing.seed_block)
+        yield Chore(calls.convene(attempt.id), hearing.complainant, began, hearing.seed_block)

@@ -60,6 +60,8 @@ class View:
     """Calls that have just reverted."""
     conditions: Conditions = field(default_factory=Conditions)
     private_gates: Container[Address] = ()
+    public_key: bytes = b""
+    """What others seal a key to, for this node."""
     declined: dict[int, str] = field(default_factory=dict)
     """Why each open job was passed over."""
     alarms: list[int] = field(default_factory=list)

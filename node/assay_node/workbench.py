@@ -1,13 +1,14 @@
 """What a worker process computes with: a store, a machine, and whatever it used last."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import TypeVar
 
-from assay_engine.commitments import state_root
+from assay_engine.commitments import bundle_root, state_root
 from assay_engine.encoding import encode_signature
 from assay_engine.errors import AssayError
 from assay_engine.merkle import Root
@@ -15,14 +16,17 @@ from assay_engine.program import Program
 from assay_engine.sharded.division import ranks_bytes
 from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
 from assay_engine.validation import signature_bytes
+from assay_protocol import codec
 from assay_protocol.computation import Computation, Machine, Stages
 from assay_protocol.errors import InvalidPlanError, UnavailableError
+from assay_protocol.federation import data_for
 from assay_protocol.ipfs import Cid
+from assay_protocol.lanes import DATA_INPUT, LaneData
 from assay_protocol.plan import decode_recipe
 from assay_protocol.player import Player
 from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, Demand, demand_of
-from assay_protocol.privacy import Scope
-from assay_protocol.records import Attempt
+from assay_protocol.privacy import NoKeyError, Scope
+from assay_protocol.records import Attempt, Job
 from assay_protocol.rules import sources_of
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Assignment, Result
@@ -49,11 +53,22 @@ class Brief:
     fallback: Cid | None = None
     """A claim's own catalogue, which lists them all again."""
     scope: Scope | None = None
+    data: LaneData | None = None
+    """For a task of a federated lane. No catalogue lists that input, and no checkpoint is served."""
 
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "Brief":
-        job, parents = state.jobs[attempt.id.job], [state.attempts[edge.parent] for edge in attempt.edges]
-        return Brief(attempt.assignment, job.catalogue, sources_of(job, attempt.assignment, parents), scope=job.scope)
+        parents = [state.attempts[edge.parent] for edge in attempt.edges]
+        return Brief.within(state.jobs[attempt.id.job], attempt.id.task, attempt.assignment, parents)
+
+    @staticmethod
+    def within(job: Job, task: int, assignment: Assignment, parents: list[Attempt]) -> "Brief":
+        sources, data = sources_of(job, assignment, parents), data_for(job, task, assignment)
+        return Brief(assignment, job.catalogue, sources, scope=job.scope, data=data)
+
+    def served(self, each_input: Sequence[T]) -> list[T]:
+        """Those that stand for an input that its solver must serve."""
+        return [each for at, each in enumerate(each_input) if self.data is None or at != DATA_INPUT]
 
 
 @dataclass(frozen=True)
@@ -96,8 +111,16 @@ class Capacity:
 
 
 class Workbench:
-    def __init__(self, store: Store, machine: Machine, memory_bytes: int, capacity: Capacity | None = None) -> None:
-        self.store, self.machine, self.memory_bytes = store, machine, memory_bytes
+    def __init__(
+        self,
+        store: Store,
+        machine: Machine,
+        memory_bytes: int,
+        capacity: Capacity | None = None,
+        lanes: Path | None = None,
+    ) -> None:
+        """`lanes` is the folder with the data of the federated lanes that this machine holds."""
+        self.store, self.machine, self.memory_bytes, self._lanes = store, machine, memory_bytes, lanes
         self.capacity = capacity or Capacity()
         # A back end keeps a program's compiled form for as long as the program is kept here.
         self._programs: dict[tuple[Scope | None, Root], Program] = {}
@@ -126,7 +149,8 @@ class Workbench:
 
     def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
         kept, name = self._programs, self._name(root)
-        kept[name] = kept.pop(name, None) or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
+        known = kept.pop(name, None)
+        kept[name] = known or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
         if len(kept) > _KEPT_PROGRAMS:
             del kept[next(iter(kept))]
         return kept[name]
@@ -135,14 +159,30 @@ class Workbench:
         kept = self._bundles.get(self._name(root))
         return kept or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
 
-    def shelve(self, assignment: Assignment) -> list[Root]:
-        """Makes sure that the programs and inputs just loaded are on disk, and returns their roots."""
-        programs = [stage.program for stage in decode_recipe(assignment.recipe)]
+    def lane_data(self, data: LaneData, specs: tuple[Spec, ...]) -> Bundle:
+        """It is never kept under its root, where another task of the job could find it."""
+        if data.consent:
+            return self.own_data(data)
+        if data.scope is None:
+            raise NoKeyError("only a lane's holder and its readers have its data")
+        return self.store.within(data.scope).get(BUNDLE, data.root, data.catalogue, encoded_bytes((specs,)))
+
+    def own_data(self, data: LaneData) -> Bundle:
+        if self._lanes is None or not (path := self._lanes / data.consent).is_file():
+            raise UnavailableError("this machine has not joined the lane")
+        if bundle_root(bundle := BUNDLE.decode(codec.view(path.read_bytes()))) != data.root:
+            raise UnavailableError(f"{path} is damaged. Join the lane again")
+        return bundle
+
+    def shelve(self, brief: Brief) -> list[Root]:
+        """Makes sure that the programs and served inputs just loaded are on disk, and returns their roots."""
+        programs = [stage.program for stage in decode_recipe(brief.assignment.recipe)]
+        inputs = brief.served(brief.assignment.inputs)
         for root in (each for each in programs if not self.store.shelf.touch(each.hex())):
             self.store.put(PROGRAM, self._programs[self._name(root)])
-        for root in (each for each in assignment.inputs if not self.store.shelf.touch(each.hex())):
+        for root in (each for each in inputs if not self.store.shelf.touch(each.hex())):
             self.store.put(BUNDLE, self._bundles[self._name(root)])
-        return [*assignment.inputs, *programs]
+        return [*inputs, *programs]
 
     def stages(self, recipe: bytes, catalogue: Cid, fallback: Cid | None = None) -> Stages:
         return [(self.program(stage.program, catalogue, fallback), stage.steps) for stage in decode_recipe(recipe)]
@@ -153,12 +193,16 @@ class Workbench:
         signature = stages[0][0].inputs[:-1]
         if len(signature) != len(assignment.inputs):
             raise InvalidPlanError("the task and its programs differ in their number of inputs")
-        names = [self._name(root) for root in assignment.inputs]
+        served = brief.served(list(zip(assignment.inputs, brief.sources, signature, strict=True)))
+        names = [self._name(root) for root, _, _ in served]
         for name in self._bundles.keys() - names:
             del self._bundles[name]
-        for root, source, specs in zip(assignment.inputs, brief.sources, signature, strict=True):
+        for root, source, specs in served:
             self._bundles[self._name(root)] = self.bundle(root, specs, source, brief.fallback)
-        return Computation.of(stages, [self._bundles[name] for name in names], assignment.presence)
+        inputs = [self._bundles[name] for name in names]
+        if brief.data:
+            inputs.insert(DATA_INPUT, self.lane_data(brief.data, signature[DATA_INPUT]))
+        return Computation.of(stages, inputs, assignment.presence)
 
     def checkpoint(self, exhibit: Exhibit, computation: Computation, segment: int) -> Bundles | None:
         """The claimed state at the start of a segment, unless it cannot be had or is no state of this task."""

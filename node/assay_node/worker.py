@@ -16,6 +16,7 @@ from assay_engine.errors import AssayError
 from assay_engine.program import Program
 from assay_engine.tensor import Bundles
 from assay_node.checks import IsServed, Pick, Rebuild, Replay, Restore
+from assay_node.lane_questions import HasJoined, SealFor
 from assay_node.logs import LogFormat, configure
 from assay_node.pace import Gauge, PacedMachine
 from assay_node.questions import Open, Prepare, Question, Solve, Survey
@@ -26,7 +27,7 @@ from assay_protocol.ipfs import Ipfs
 from assay_protocol.pricing import COPIES
 from assay_protocol.store import Store
 
-SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed, Rebuild, Restore)
+SOLVER_QUESTIONS = (Survey, Prepare, Solve, Open, Replay, Pick, IsServed, Rebuild, Restore, HasJoined, SealFor)
 PULSE = b"pulse "
 
 
@@ -45,6 +46,7 @@ class WorkerSettings(BaseModel):
     stall_s: float = 120
     """How long past its expected end a run may go before it shows as stalled."""
     log_format: LogFormat | None = None
+    lanes: Path | None = None
 
 
 class NoAnswerError(AssayError):
@@ -106,7 +108,7 @@ def serve(questions: Sequence[type], machine_from: Callable[[Machine], Machine] 
     ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
     store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES, ThreadPoolExecutor(2))
     capacity = Capacity(settings.disk_bytes, settings.away_s, Gauge(exact), settings.devices)
-    bench = Workbench(store, machine, settings.memory_bytes, capacity)
+    bench = Workbench(store, machine, settings.memory_bytes, capacity, settings.lanes)
     for line in sys.stdin.buffer:
         name, _, body = line.partition(b" ")
         question = _adapter(kinds[name]).validate_json(body)[0]

@@ -101,6 +101,12 @@ def pick(dispute: Dispute, child: int) -> Call:
     return Call("Disputes", "pick", (dispute.id, dispute.positions[-1], child))
 
 
+def through_deal(call: Call, deal: Address) -> Call:
+    """A deal that has ended has revoked its worker, and still passes that key's dispute moves on."""
+    is_move = call.contract == "Disputes" and call.function in ("open", "pick")
+    return Call("Backings", call.function, (deal, *call.arguments)) if is_move else call
+
+
 def finish(dispute: Dispute) -> Call:
     return Call("Disputes", "finish", (dispute.id,))
 

@@ -7,6 +7,7 @@ from assay_engine.merkle import Root
 from assay_protocol.chain import Event
 from assay_protocol.contacts import Contact
 from assay_protocol.ipfs import Cid
+from assay_protocol.lanes import apply_to_lanes
 from assay_protocol.plan import MAX_SEGMENTS
 from assay_protocol.privacy import SEALED, Privacy, Roles
 from assay_protocol.records import (
@@ -24,6 +25,7 @@ from assay_protocol.records import (
     Job,
     Outcome,
     Seat,
+    Shares,
     Standing,
     Status,
     Terms,
@@ -84,6 +86,8 @@ def apply_to_accounts(accounts: Accounts, event: Event) -> None:
         case "WorkerSet":
             accounts.workers.discard((owner, fields["worker"]))
             accounts.contacts.get(owner, {}).pop(fields["worker"], None)
+        case "NoticeGiven" | "DealEnded":
+            accounts.notices[fields["deal"]] = event.name == "DealEnded"
         case "Announced":
             earlier = [each for each in accounts.contacts.get(owner, {}).items() if each[0] != fields["worker"]]
             contact = Contact(fields["gossipKey"], _text(fields["ipfs"]), _text(fields["gossip"]))
@@ -94,14 +98,17 @@ def _add(amounts: dict[Address, int], owner: Address, amount: int) -> None:
     amounts[owner] = amounts.get(owner, 0) + amount
 
 
+def posted_job(number: int, builder: Address, terms: Terms, time: int, cid: bytes) -> Job:
+    catalogue, _, manifest = _text(cid).partition("#")
+    root = Root(bytes.fromhex(manifest)) if _ROOT.fullmatch(manifest) else None
+    privacy = Privacy() if catalogue.startswith(SEALED) else None
+    return Job(number, builder, terms, time, Cid(catalogue.removeprefix(SEALED)), manifest=root, privacy=privacy)
+
+
 def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
     if name == "Posted":
-        terms, (catalogue, _, manifest) = Terms(*fields["terms"]), _cid(fields).partition("#")
-        root = Root(bytes.fromhex(manifest)) if _ROOT.fullmatch(manifest) else None
-        posted = Job(fields["job"], fields["builder"], terms, fields["time"], Cid(catalogue), manifest=root)
-        if catalogue.startswith(SEALED):
-            posted.catalogue, posted.privacy = Cid(catalogue.removeprefix(SEALED)), Privacy()
-        state.jobs[posted.id] = posted
+        number, terms = fields["job"], Terms(*fields["terms"])
+        state.jobs[number] = posted_job(number, fields["builder"], terms, fields["time"], fields["cid"])
     job = state.jobs[fields["job"]]
     match name:
         case "Bound":
@@ -131,6 +138,10 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             job.privacy.roles[fields["owner"]] = Roles(fields["roles"])
         case "KeyDelivered" if job.privacy:
             job.privacy.envelopes[fields["holder"]] = fields["box"]
+        case "SharesOpened":
+            job.shares = Shares(fields["shares"], fields["royalty"], fields["founder"])
+        case _ if job.privacy:
+            apply_to_lanes(job.lanes, name, fields)
 
 
 def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:

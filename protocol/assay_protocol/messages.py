@@ -9,7 +9,7 @@ from assay_protocol.statements import Address
 
 # The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
 _PINNED = {"fund", "raise", "enlist", "resume", "lease", "claim", "expire", "attest", "demand", "seal"}
-_PINNED |= {"challenge", "challengeAttestation"}
+_PINNED |= {"challenge", "challengeAttestation", "admit", "form", "share", "accept", "nameJob"}
 
 
 @dataclass(frozen=True)

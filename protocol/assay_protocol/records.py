@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
+from assay_protocol.lanes import Lane
 from assay_protocol.privacy import Privacy, Scope
 from assay_protocol.statements import Address, Assignment, ClaimId, Result, Subject
 
@@ -202,6 +203,12 @@ class Binding(NamedTuple):
     catalogue: Cid
 
 
+class Shares(NamedTuple):
+    address: Address
+    royalty: int
+    founder: int
+
+
 @dataclass
 class Job:
     id: int
@@ -228,6 +235,23 @@ class Job:
     """Each solver who has lost a deposit, with the task."""
     privacy: Privacy | None = None
     """None for a public job. Its post decides which it is."""
+    lanes: list[Lane] = field(default_factory=list)
+    """Of a federated job. Each round has a task for each of them, in order, and then a merge."""
+    shares: Shares | None = None
+
+    def lane_of(self, task: int) -> Lane | None:
+        place = task % (len(self.lanes) + 1)
+        return self.lanes[place] if place < len(self.lanes) else None
+
+    def merge_after(self, task: int) -> int:
+        return task - task % (len(self.lanes) + 1) + len(self.lanes)
+
+    @property
+    def forgone_tasks(self) -> int:
+        """Lanes' tasks with no result, whose round has been merged without them. Nobody else could run them."""
+        standing = {task for task, each in self.latest.items() if each.stands} if self.lanes else set()
+        merges = (each for each in standing if self.lane_of(each) is None)
+        return sum(task not in standing for each in merges for task in range(each - len(self.lanes), each))
 
     @property
     def scope(self) -> Scope | None:
@@ -249,7 +273,8 @@ class Job:
 
     @property
     def is_complete(self) -> bool:
-        return len(self.latest) == self.terms.tasks and all(each.stands for each in self.latest.values())
+        needed = self.terms.tasks - self.forgone_tasks
+        return len(self.latest) >= needed and sum(each.stands for each in self.latest.values()) == needed
 
     def is_open(self, now: int) -> bool:
         return not self.closed and now <= self.terms.deadline

@@ -7,7 +7,20 @@ from typing import NamedTuple
 from assay_engine.merkle import Root
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Input, Need, Origin, Task
-from assay_protocol.records import Attempt, AuditStage, Dispute, Edge, Job, Standing, Status, Terms, Turn
+from assay_protocol.records import (
+    BASIS_POINTS,
+    LONGEST_STAY_S,
+    NOBODY,
+    Attempt,
+    AuditStage,
+    Dispute,
+    Edge,
+    Job,
+    Standing,
+    Status,
+    Terms,
+    Turn,
+)
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Address, Assignment, ClaimId, Subject
 
@@ -143,10 +156,21 @@ def is_held(state: Snapshot, attempt: Attempt) -> bool:
     if attempt.claim.audit.stage is not AuditStage.CLOSED or state.is_disputed(Subject(attempt.id)):
         return True
     job = state.jobs[attempt.id.job]
-    awaits_rerun = job.is_open(state.now) and job.latest[attempt.id.task].status is not Status.SETTLED
-    if attempt.status is Status.DROPPED and awaits_rerun:
+    is_coming = job.terms.gate == NOBODY or job.latest[attempt.id.task].status in (Status.LEASED, Status.CLAIMED)
+    if is_coming and _lacks_rerun(state, attempt):
         return True
     return any(state.attempts[edge.parent].status in (Status.CLAIMED, Status.DROPPED) for edge in attempt.edges)
+
+
+def last_held_second(state: Snapshot, attempt: Attempt) -> int:
+    """Of a claim that only time holds. A gated job waits one more window for a dropped claim's rerun to begin."""
+    return attempt.deadline + state.jobs[attempt.id.job].terms.window_s * _lacks_rerun(state, attempt)
+
+
+def _lacks_rerun(state: Snapshot, attempt: Attempt) -> bool:
+    job = state.jobs[attempt.id.job]
+    is_unsettled = job.latest[attempt.id.task].status is not Status.SETTLED
+    return attempt.status is Status.DROPPED and job.is_open(state.now) and is_unsettled
 
 
 def deadline_of(state: Snapshot, dispute: Dispute) -> int:
@@ -162,10 +186,18 @@ def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
     if not attempt.was_claimed:
         return []
     audit = attempt.claim.audit
-    is_open = attempt.status is Status.DROPPED or (attempt.status is Status.CLAIMED and state.now <= attempt.deadline)
+    stay = state.jobs[attempt.id.job].terms.deadline + LONGEST_STAY_S if attempt.status is Status.DROPPED else 0
+    is_open = attempt.status in (Status.CLAIMED, Status.DROPPED) and state.now <= max(attempt.deadline, stay)
     is_attested = audit.stage is AuditStage.ATTESTED and state.now <= audit.deadline
     return [Subject(attempt.id)] * is_open + [Subject(attempt.id, audit.attestation)] * is_attested
 
 
 def bond_for(terms: Terms, price: int) -> int:
     return min(2 * (terms.bond + price), 2**96 - 1)
+
+
+def costs_of(tasks: Iterable[Task], rate: int, audit_segments: int, equity: int = 0) -> tuple[int, int]:
+    """In tokens, the pay for each task once, and the fees if all are audited. A lease reserves both until its draw."""
+    prices = [(task.work * rate, task.segments) for task in tasks]
+    pay = sum(price * (BASIS_POINTS - equity) // BASIS_POINTS for price, _ in prices)
+    return pay, sum(price * min(audit_segments, segments) // segments for price, segments in prices)

@@ -23,6 +23,8 @@ class Accounts:
     """Each owner, with a key that it has authorised."""
     contacts: dict[Address, dict[Address, Contact]] = field(default_factory=dict)
     """By owner, and then by key. The latest comes last."""
+    notices: dict[Address, bool] = field(default_factory=dict)
+    """The sponsors' deals on which notice has been given, each with whether it has ended."""
 
 
 @dataclass

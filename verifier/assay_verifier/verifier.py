@@ -7,6 +7,7 @@ from assay_node.admission import unadmitted
 from assay_node.checks import Replay
 from assay_node.defence import defend
 from assay_node.hearings import complain, vote
+from assay_node.lanes import read
 from assay_node.policy import MAX_MISSES, seat_commitment
 from assay_node.prosecution import accuse, prosecute
 from assay_node.recovery import ask_about
@@ -44,6 +45,7 @@ def decide(view: View) -> Iterator[Call]:
     yield from vote(view)
     for job in seated:
         if plan := view.fit_plan(job):
+            yield from read(view, job, plan)
             yield from watch(view, job, plan, Fraction(0), view.policy.spot_checks)
             mirror(view, job, plan)
 

@@ -10,6 +10,7 @@ from assay_node.recovery import ask_about
 from assay_node.view import View
 from assay_node.workbench import Exhibit
 from assay_protocol.chain import Call
+from assay_protocol.federation import can_replay
 from assay_protocol.plan import NO_SCREEN, Plan
 from assay_protocol.records import Attempt, Job, Status
 from assay_protocol.rules import live_subjects
@@ -37,7 +38,7 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
             if subject.attestation:
                 has_cause = attempt.status is Status.CONVICTED
                 is_chosen = has_cause or view.is_chosen(attestation_share, attempt.id.packed, subject.attestation)
-                if is_chosen and attempt.claim.audit.verifier != view.me:
+                if is_chosen and attempt.claim.audit.verifier != view.me and can_replay(state, attempt):
                     yield from _check_attestation(view, attempt, subject)
             elif attempt.solver == view.me:
                 continue

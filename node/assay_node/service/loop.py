@@ -268,6 +268,8 @@ class Service:
             with self._defects.contained():
                 report.declined = self._declines.of(view, self._workers.failing)
             report.is_taking_work = view.conditions.is_taking_work
+            if self._owner in accounts.notices:
+                report.warnings.append("notice has been given on this stake's deal, so it takes no new work")
             is_sure = "chain" not in report.faults and self._outage is None and state.block.number >= self._mined_in
             is_quiet = self._sender.pending is None and not self._sender.unconfirmed
             if is_sure and is_quiet and (rest := self._daemon.rest):

@@ -32,6 +32,11 @@ class Quarters:
         return self.folder / "ipfs"
 
     @property
+    def lanes(self) -> Path:
+        """The data of each federated lane that has been joined from here, named by what its holder agreed to."""
+        return self.folder / "lanes"
+
+    @property
     def journal(self) -> Path:
         return self.folder / "journal"
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
+from assay_node.lanes import sealed_files
 from assay_node.questions import Solve
 from assay_node.view import View
 from assay_node.workbench import Brief
@@ -40,12 +41,14 @@ def holdings_of(view: View) -> Holdings:
         elif is_audited or attempt.status in _UNSETTLED:
             held.useful |= _shelved(job, _evidence(attempt))
         if is_mine and attempt.status is Status.CLAIMED and _is_left_to(view, attempt):
-            held.served[attempt.id] = _shelved(job, _outputs(attempt) | _names(attempt.assignment.inputs))
+            inputs = Brief.of(state, attempt).served(attempt.assignment.inputs)
+            held.served[attempt.id] = _shelved(job, _outputs(attempt) | _names(inputs))
         if is_mine and (segments := _segments(view, attempt)):
             held.notes[_prefix(job) + Solve(Brief.of(state, attempt), segments).note] = _prefix(job)
 
     for job in state.jobs.values():
         plan = view.answers.peek(view.survey(job))
+        held.needed |= sealed_files(view, job)
         if job.is_open(state.now) or job.id in at_stake:
             (held.needed if job.id in at_stake else held.useful).update(_shelved(job, _groundwork(job, plan)))
         for attempt in _awaited(job, plan) if plan and job.is_open(state.now) else ():
