@@ -146,9 +146,22 @@ class Blueprint:
             task = tasks[index]
             extra = keeping_work(self.recipes[task.recipe].demand.output_bytes, keep_s)
             tasks[index] = replace(task, work=task.work + extra, exposure=task.exposure + STAKE_PER_WORK * extra)
+            # A voided task is paid in full, so whatever can void this one must stand behind that pay too.
+            for each in _unsettled_behind(tasks, index):
+                tasks[each] = replace(tasks[each], exposure=tasks[each].exposure + STAKE_PER_VOIDABLE_WORK * extra)
         plan = Plan(tuple(tasks))
         validate_plan(plan)
         return plan
+
+
+def _unsettled_behind(tasks: Sequence[Task], index: int) -> set[int]:
+    """What a task is computed from, back to its anchor, which has settled before it is leased."""
+    found, waiting = set[int](), [index]
+    while waiting:
+        parents = {each.source for each in tasks[waiting.pop()].inputs if each.origin is Origin.OUTPUT}
+        waiting += (fresh := {each for each in parents - found if each >= tasks[index].anchor})
+        found |= fresh
+    return found
 
 
 def _segments_for(stages: Stages) -> int:

@@ -12,6 +12,7 @@ from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_protocol.computation import Computation, ExactMachine
 from assay_protocol.plan import MAX_INPUTS, Need, Origin, Plan
+from assay_protocol.pricing import STAKE_PER_VOIDABLE_WORK
 from tiny_jobs import write_job
 
 ABSENT = None
@@ -107,6 +108,13 @@ def test_lone_and_ordinary_updates_keep_their_bits(job, machine, lengths):
     round_ = Round(job(4), machine)
     updates = [round_.update(each) for each in lengths]
     assert_same_bits(round_.merge([ABSENT] * (4 - len(updates)) + updates), round_.plain(updates))
+
+
+def test_a_lane_stakes_for_the_keeping_fee_that_its_conviction_would_have_paid_twice(job):
+    blueprint = job(2).blueprint
+    plain, kept = blueprint.plan().tasks, blueprint.plan(keep_s=30 * 24 * 3600).tasks
+    fee = kept[-1].work - plain[-1].work
+    assert kept[-2].exposure - plain[-2].exposure == STAKE_PER_VOIDABLE_WORK * fee > 0
 
 
 def test_a_job_of_one_lane_clips_nothing(job, machine):
