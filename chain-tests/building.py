@@ -1,13 +1,25 @@
 """What the tests of builders share: a job file, and nodes in this process for whatever is posted."""
 
+import subprocess
+from contextlib import contextmanager
+
+import requests
+
+from assay.amounts import TOKEN
 from assay.cheats.liar import Liar, Lie, flip_bit
 from assay.compiled import compile_job
+from assay.devnet.homes import give_coins
+from assay.home import compile_cache
 from assay.jobfile import load_job
+from assay_node.processes import supervised
 from assay_protocol.chain import Call
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.ledger import Ledger
+from assay_protocol.records import Status
+from command_line import User
 from data_jobs import PAIRS, data_job, jsonl
 from marketplace import Marketplace, honest
+from tiny_jobs import command
 
 FUNDS = 10_000
 SETTINGS = """
@@ -36,6 +48,13 @@ def small_job(folder, model="", lanes=2, rounds=2, price=1, share=1, method="dil
     return path
 
 
+def equity_job(folder, payment, lanes=2):
+    """`payment` holds more lines for that table."""
+    path = small_job(folder, lanes=lanes, rounds=1)
+    path.write_text(path.read_text().replace("[payment]\n", f"[payment]\n{payment}\n"))
+    return path
+
+
 def flipper(job_file):
     """A machine that gets one bit of one gradient wrong, in every lane task."""
     compiled = compile_job(load_job(job_file))
@@ -61,3 +80,29 @@ def check_books(client, network, number):
     assert money.funded == money.spent + money.reserved + money.left + money.refunded
     assert (book.left, book.repairs) == (on_chain[0], on_chain[-1])
     return status
+
+
+def work_of(crew, node):
+    """The price of its settled work, in whole tokens."""
+    settled = (each for each in crew.state.attempts.values() if each.status is Status.SETTLED)
+    mine = (each for each in settled if (each.id.job, each.solver) == (crew.number, node.address))
+    return sum(each.amounts.price for each in mine) // TOKEN
+
+
+def neighbour(network, user, folder, tokens=FUNDS):
+    """Another home on the same network, with gas money."""
+    folder.mkdir()
+    shared = {name: value for name, value in user.variables.items() if name not in ("ASSAY_HOME", "ETH_PASSWORD")}
+    other = User(folder, **shared).with_keys()
+    (other.home / "cache").symlink_to(compile_cache().folder)
+    give_coins(network.chain, other.owner.address, 10 * TOKEN)
+    network.chain.send(network.treasury, Call("Token", "transfer", (other.owner.address, tokens * TOKEN)))
+    return other
+
+
+@contextmanager
+def exploring(user):
+    """Gives a function that gets a path from an explorer, which has read the chain so far."""
+    with supervised(command("explorer", "--port", "0"), env=user.environment, stdout=subprocess.PIPE) as explorer:
+        url = explorer.stdout.readline().decode().strip()
+        yield lambda path: requests.get(url + path, timeout=120)

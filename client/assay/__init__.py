@@ -7,7 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from assay.backing.deals import Deal
+    from assay.bonus.pools import Pool
     from assay.client import Cancellation, Client, NotReadyError
+    from assay.crowd.status import CampaignStatus
     from assay.errors import InputError
     from assay.exact_init import ExactInit
     from assay.federation.folders import LaneCommitment, commit_lane
@@ -17,32 +20,42 @@ if TYPE_CHECKING:
     from assay.jobfile import Training
     from assay.jobs.checking import DataReport, check_job
     from assay.jobs.download import Download
-    from assay.jobs.payments import Submission
+    from assay.jobs.posting import Submission
     from assay.jobs.progress import JobStatus, JobSummary
     from assay.jobs.quote import Quote
     from assay.jobs.starter import init_job
     from assay.jobs.verification import Verification
     from assay.mixtures.loader import MixtureModel, load_mixture
+    from assay.privacy.guests import Access
     from assay.sdk import ModuleJob, ModuleRun, compile_module
+    from assay.shares.register import Holding, ModelShares
     from assay.training import TrainingReport, run_job
     from assay_engine.errors import AssayError
+    from assay_protocol.privacy import NoKeyError
 
 __all__ = [
+    "Access",
     "AssayError",
+    "CampaignStatus",
     "Cancellation",
     "Client",
     "DataReport",
+    "Deal",
     "Download",
     "ExactInit",
     "Generation",
+    "Holding",
     "InputError",
     "JobStatus",
     "JobSummary",
     "LaneCommitment",
     "MixtureModel",
+    "ModelShares",
     "ModuleJob",
     "ModuleRun",
+    "NoKeyError",
     "NotReadyError",
+    "Pool",
     "Quote",
     "Request",
     "Submission",
@@ -59,7 +72,10 @@ __all__ = [
 ]
 
 _HOMES = {
+    "assay.backing.deals": ("Deal",),
+    "assay.bonus.pools": ("Pool",),
     "assay.client": ("Cancellation", "Client", "NotReadyError"),
+    "assay.crowd.status": ("CampaignStatus",),
     "assay.errors": ("InputError",),
     "assay.exact_init": ("ExactInit",),
     "assay.federation.folders": ("LaneCommitment", "commit_lane"),
@@ -69,15 +85,18 @@ _HOMES = {
     "assay.jobfile": ("Training",),
     "assay.jobs.checking": ("DataReport", "check_job"),
     "assay.jobs.download": ("Download",),
-    "assay.jobs.payments": ("Submission",),
+    "assay.jobs.posting": ("Submission",),
     "assay.jobs.progress": ("JobStatus", "JobSummary"),
     "assay.jobs.quote": ("Quote",),
     "assay.jobs.starter": ("init_job",),
     "assay.jobs.verification": ("Verification",),
     "assay.mixtures.loader": ("MixtureModel", "load_mixture"),
+    "assay.privacy.guests": ("Access",),
     "assay.sdk": ("ModuleJob", "ModuleRun", "compile_module"),
+    "assay.shares.register": ("Holding", "ModelShares"),
     "assay.training": ("TrainingReport", "run_job"),
     "assay_engine.errors": ("AssayError",),
+    "assay_protocol.privacy": ("NoKeyError",),
 }
 
 

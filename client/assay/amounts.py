@@ -10,6 +10,7 @@ from assay.errors import InputError
 
 DECIMALS = 18
 TOKEN: int = 10**DECIMALS
+_WHOLE = 10_000
 
 Amount = Annotated[Decimal, PlainSerializer(lambda amount: f"{amount:f}", return_type=str, when_used="json")]
 """In whole tokens or coins. JSON has it as a string, as its numbers would round it."""
@@ -54,3 +55,19 @@ def round_tokens(amount: int | Decimal) -> str:
     """For reading: whole tokens, or four figures if that shows more. An integer is in the smallest units."""
     exact = as_amount(amount) if isinstance(amount, int) else amount
     return f"{exact:,.0f}" if abs(exact) >= 1000 else f"{exact.normalize(Context(prec=4)):f}"
+
+
+def parse_part(option: str, part: str | float | Decimal) -> int:
+    """A part of a whole, written as 0.25 or 25%, in basis points."""
+    text = str(part).strip()
+    try:
+        points, rest = divmod(parse_tokens(text.removesuffix("%")) * (100 if text.endswith("%") else _WHOLE), TOKEN)
+    except InputError:
+        points, rest = 0, 1
+    if rest or points > _WHOLE:
+        raise InputError(f"{option}: it is a part of a whole. Give 0 to 1 in steps of 0.0001, such as 0.25 or 25%")
+    return points
+
+
+def show_part(part: float) -> str:
+    return f"{100 * part:.6g}%"

@@ -18,6 +18,7 @@ from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.privacy import SEALED
 from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
+from assay_protocol.rules import costs_of
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 
 _LEAST_PERIOD_S = 3600
@@ -53,14 +54,13 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
     dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
     least_s = max(_LEAST_PERIOD_S, chain.read(Call("Market", "minPeriod")))
     period_s = max(least_s, 2 * longest_s)
-    job_s = min(max(_LEAST_JOB_S, 4 * period_s * len(plan.tasks)), Policy().longest_job_s - _LEAST_PERIOD_S)
     return Terms(
         plan=plan.root,
         referee=chain.deployment.address("Referee"),
         rate=rate,
         gate=NOBODY,
         tasks=len(plan.tasks),
-        deadline=chain.block().time + job_s,
+        deadline=chain.block().time + lifetime_for(period_s, len(plan.tasks)),
         audit_rate=audit_rate,
         audit_segments=audit_segments,
         min_verifiers=scrutiny.verifiers,
@@ -75,19 +75,18 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
     )
 
 
-def costs_of(tasks: Sequence[Task], rate: int, audit_segments: int) -> tuple[int, int]:
-    """The pay for each task once, and the fees if every one is audited. A lease reserves both until its draw."""
-    prices = [(task.work * rate, task.segments) for task in tasks]
-    return sum(price for price, _ in prices), sum(price * min(audit_segments, n) // n for price, n in prices)
+def lifetime_for(period_s: int, tasks: int) -> int:
+    """From a job's post to its deadline."""
+    return min(max(_LEAST_JOB_S, 4 * period_s * tasks), Policy().longest_job_s - _LEAST_PERIOD_S)
 
 
 def price_of(plan: Plan, terms: Terms) -> int:
-    return sum(costs_of(plan.tasks, terms.rate, terms.audit_segments))
+    return sum(costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity))
 
 
-def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments: int) -> int:
+def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments: int, equity: int = 0) -> int:
     """Twice the likely cost, as a reserve for reruns, and never less than all the leases could reserve at once."""
-    pay, fees = costs_of(tasks, rate, audit_segments)
+    pay, fees = costs_of(tasks, rate, audit_segments, equity)
     return max(pay + fees, 2 * (pay + fees * audit_rate // BASIS_POINTS))
 
 

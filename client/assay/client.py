@@ -1,9 +1,9 @@
-"""The SDK's way to a network. `assay infer` and each `assay job` command is one of these calls."""
+"""The SDK's way to a network. Each command that deals with one is one of these calls."""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -15,14 +15,18 @@ from eth_account.signers.local import LocalAccount
 
 from assay import builder
 from assay.amounts import Amount, as_amount, parse_price
+from assay.backing.parties import Backing
+from assay.bonus.dealings import Bonus
+from assay.crowd.desk import Crowd
 from assay.data.reading import Sources, check_sources
 from assay.errors import InputError
 from assay.export import check_destination
+from assay.federation.joining import Lanes
 from assay.home import compile_cache, scratch_folder
 from assay.inference.buying import Bid, Buyer
 from assay.inference.generation import Assurance, Generation
 from assay.inference.request import Request
-from assay.jobfile import JobLike, as_job
+from assay.jobfile import JobFile, JobLike, as_job
 from assay.jobs import comparison
 from assay.jobs.archive import fetch_plan
 from assay.jobs.chronicle import Chronicle
@@ -32,19 +36,27 @@ from assay.jobs.download import Download, Outcome, download
 from assay.jobs.halting import GuardianPurse
 from assay.jobs.manifest import fetch_manifest
 from assay.jobs.outlook import Outlook
-from assay.jobs.payments import Confirm, Purse, Submission
+from assay.jobs.posting import PostingPurse, Submission, public_note
 from assay.jobs.progress import JobStatus, JobSummary, results_of, summary_of
 from assay.jobs.quote import Conditions, Quote, quote_for
 from assay.jobs.verification import Replayer, Verification
 from assay.keys import parse_address
 from assay.methods.advice import check_bandwidth
 from assay.methods.forecast import HOME_MBIT
+from assay.operator.quarters import quarters
+from assay.privacy.door import Door
+from assay.privacy.folders import check_publishable
+from assay.privacy.reading import unlock
 from assay.private_files import write_private
+from assay.purse import Confirm
+from assay.shares.holder import Shareholder
+from assay.shares.royalty import Royalty
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
 from assay_node.workbench import Workbench
 from assay_protocol.computation import ExactMachine
 from assay_protocol.errors import ChainError, UnavailableError
+from assay_protocol.privacy import NoKeyError
 from assay_protocol.records import Job
 from assay_protocol.store import Store
 
@@ -124,17 +136,13 @@ class Client:
         return quote_for(order, conditions, bandwidth)
 
     def submit(self, job: JobLike, *, again: bool = False, confirm: Confirm = lambda _: None) -> Submission:
-        """Makes the job's data public, and pays its escrow. Unless `again`, a job that is there already is returned."""
+        """Publishes the job, in the clear unless it has [privacy], and pays its escrow.
+
+        Unless `again`, a job that is there already is returned.
+        """
         job = as_job(job)
         sources, purse = check_sources(job), self._purse(confirm)
-        self._check_port()
-        order = self._order(job, self._network.scrutiny, sources)
-        quote = quote_for(order, self._conditions())
-        for line in (*order.data.lines(), *(f"warning: {each}" for each in quote.warnings)):
-            self._say(line)
-        if folder := order.compiled.model.folder:
-            write_private(self._base_note(order.plan.root), os.fspath(folder))
-        return purse.submit(order, quote, self._depot, again)
+        return purse.submit(*self._prepare(job, sources), self._depot, again)
 
     def jobs(
         self, builder: str | None = None, *, everyone: bool = False, guardian: str | None = None
@@ -154,7 +162,11 @@ class Client:
 
     def status(self, job: int | None = None) -> JobStatus:
         """Without a number, here and below, it is this key's latest job."""
-        return self._status(self._job(job), _GLANCE_S)
+        found = self._job(job)
+        # Anyone may see how a private job stands. Only its name and its losses take the key.
+        with suppress(NoKeyError):
+            unlock(self._network, found)
+        return self._status(found, _GLANCE_S)
 
     def watch(self, job: int | None = None, *, poll_s: float = 1.0, stay: bool = False) -> Iterator[JobStatus]:
         """Yields each change until the model is trained or the job has ended, or with `stay` for ever.
@@ -178,7 +190,7 @@ class Client:
         self, job: int, price: str | float | Decimal | None = None, *, confirm: Confirm = lambda _: None
     ) -> JobStatus:
         """Lifts the price of the tasks that nobody has taken, and tops up the escrow to match."""
-        rate, found = None if price is None else parse_price("--price", price), self._job(job)
+        rate, found = None if price is None else parse_price("--price", price), self._opened(job)
         self._purse(confirm).raise_price(job, rate, fetch_plan(self._depot.store, found))
         return self.status(job)
 
@@ -198,7 +210,7 @@ class Client:
         """`base` is the folder of the model that adapters were trained on, if another machine posted the job."""
         if base and not Path(base, "config.json").is_file():
             raise InputError(f"--base: there is no {Path(base, 'config.json')}. Name the base model's folder")
-        found = self._job(job)
+        found = self._opened(job)
         note = self._base_note(found.terms.plan)
         folder = Path(base) if base else Path(os.fsdecode(note.read_bytes())) if note.exists() else None
         check_destination(Path(out), folder, has_card=True)
@@ -220,7 +232,7 @@ class Client:
         backend: str = "auto",
         threads: int | None = None,
     ) -> Verification:
-        """Replays `sample` segments behind a job's model, or all if that is None. It needs no key.
+        """Replays `sample` segments behind a job's model, or all with None. Only a private job needs a key.
 
         It also checks that the folder `model` holds that model, and that `job_file` gives that very plan.
         """
@@ -228,17 +240,19 @@ class Client:
             raise InputError("--sample: it is a number of segments. Give 0 or more")
         if model is not None and not Path(model).is_dir():
             raise InputError(f"{model} is neither a job's number nor a folder. Name a downloaded model")
-        found = self._job(
+        found = self._opened(
             comparison.job_behind(Path(model), self._network.chain.deployment) if job is None and model else job
         )
         with scratch_folder("verify") as folder:
-            store = Store(folder, self._depot.ipfs, room_bytes=0)
+            store = Store(folder, self._depot.ipfs, room_bytes=0).within(found.scope)
             outcome = self._outcome(found, store)
             package = outcome.package(store) if model else None
             faults, warnings = comparison.unproved(outcome, package) if package and job_file is None else ([], [])
             faults += comparison.differences(Path(model), outcome, package) if model and package else []
             if job_file is not None and not self._is_made_from(job_file, outcome):
                 faults.append("the job file gives another plan, or other model files")
+            if found.lanes:
+                warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
             engine = open_backend(backend, threads or os.cpu_count() or 1, compile_cache())
             bench = Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
             replayer = Replayer(self._chronicle.state, outcome, bench, self._say)
@@ -278,11 +292,40 @@ class Client:
         The job is then closed. If the iteration is given up it stays open, and the same request takes it up again.
         """
         bid, purse = Bid(price, share, verifiers, until), self._purse(confirm)
+        check_publishable(request.model, "Run it on this machine with --local")
         self._check_port()
         from assay.inference.script import script_for
 
-        buyer = Buyer(script_for(request, self._say), bid, self.outlook, purse)
+        buyer = Buyer(script_for(request, self._say), bid, self.outlook, purse, Royalty.on(request.model, purse))
         yield from buyer.follow(buyer.post(), poll_s)
+
+    @cached_property
+    def shares(self) -> Shareholder:
+        return Shareholder(self.outlook, self._purse)
+
+    @cached_property
+    def crowd(self) -> Crowd:
+        def prepare(job: JobLike) -> tuple["Order", str]:
+            order, quote = self._prepare(job := as_job(job), check_sources(job))
+            return order, public_note(order, quote)
+
+        return Crowd(self.outlook, self._usual_order, prepare, self._say)
+
+    @cached_property
+    def backing(self) -> Backing:
+        return Backing(self.outlook, self._purse)
+
+    @cached_property
+    def bonus(self) -> Bonus:
+        return Bonus(self.outlook, self._purse)
+
+    @cached_property
+    def privacy(self) -> Door:
+        return Door(self.outlook, self._purse)
+
+    @cached_property
+    def lanes(self) -> Lanes:
+        return Lanes(self.outlook, self._usual_order, quarters())
 
     @cached_property
     def outlook(self) -> Outlook:
@@ -301,8 +344,21 @@ class Client:
     def _depot(self) -> Depot:
         return self.outlook.depot
 
-    def _purse(self, confirm: Confirm) -> Purse:
-        return Purse(self._network.chain, self._chronicle, self._network.account, confirm, self._say)
+    def _purse(self, confirm: Confirm) -> PostingPurse:
+        return PostingPurse(self._network.chain, self._chronicle, self._network.account, confirm, self._say)
+
+    def _prepare(self, job: JobFile, sources: Sources) -> tuple["Order", Quote]:
+        """For a job that is about to be published."""
+        for name in () if job.privacy else (job.model.base, *job.model.replace.values()):
+            check_publishable(job.resolve(name), f"Add [privacy] to {job.path}")
+        self._check_port()
+        order = self._order(job, self._network.scrutiny, sources)
+        quote = quote_for(order, self._conditions())
+        for line in (*order.data.lines(), *(f"warning: {each}" for each in quote.warnings)):
+            self._say(line)
+        if folder := order.compiled.model.folder:
+            write_private(self._base_note(order.plan.root), os.fspath(folder))
+        return order, quote
 
     def _check_port(self) -> None:
         if self._depot.address is None:
@@ -317,12 +373,12 @@ class Client:
 
         return order_for(job, sources, usual, self._say)
 
+    def _usual_order(self, job: JobLike) -> "Order":
+        return self._order(job, self._network.scrutiny)
+
     def _is_made_from(self, job_file: JobLike, outcome: Outcome) -> bool:
-        order, theirs = self._order(job_file, self._network.scrutiny), outcome.manifest
-        ours = order.manifest
-        is_same_model = ours.files == theirs.files and ours.pieces == theirs.pieces
-        is_same_model &= list(ours.tensors) == list(theirs.tensors)
-        return order.plan.root == outcome.job.terms.plan and is_same_model
+        order = self._usual_order(job_file)
+        return order.plan.root == outcome.job.terms.plan and order.manifest.is_same_model(outcome.manifest)
 
     def _conditions(self) -> Conditions:
         self.outlook.sync()
@@ -339,6 +395,10 @@ class Client:
                 raise InputError(f"{owner} has posted no job here. Post one with `assay job submit`, or name a number")
         job = self._chronicle.job(number)
         self.outlook.connect([job])
+        return job
+
+    def _opened(self, number: int | None) -> Job:
+        unlock(self._network, job := self._job(number))
         return job
 
     def _status(self, job: Job, patience_s: float) -> JobStatus:

@@ -34,6 +34,7 @@ from assay.methods.catalogue import (
     OWN_KEYS,
     defaults_for,
 )
+from assay.privacy.table import PrivacyTable, seed_fault
 from assay.table_types import AddressText
 from assay.text import read_text
 
@@ -68,9 +69,20 @@ def _one_or_more(names: Any) -> Any:
     return [names] if isinstance(names, str) else names
 
 
+def _points(part: float) -> Decimal:
+    return Decimal(str(part)) * 10_000
+
+
+def _in_whole_points(part: float) -> float:
+    if _points(part) % 1:
+        raise ValueError("the chain counts it in steps of 0.0001. Round it")
+    return part
+
+
 PathName = Annotated[str, AfterValidator(_usable_path)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+Part = Annotated[float, Field(ge=0, le=1), AfterValidator(_in_whole_points)]
 
 
 class _Table(BaseModel):
@@ -252,6 +264,24 @@ Training = TrainingTable
 class PaymentTable(_Table):
     price: float = Field(default=0.01, ge=1e-12, le=1000)
     keep_days: int = Field(default=30, ge=0, le=365)
+    equity: Part = 0.0
+    """Of the price, paid in shares of the model."""
+    royalty: Part = 0.0
+    """Of an inference's price, asked on top of it for the holders."""
+    founder: Part = 0.0
+    """Of all shares, kept by the builder or the organiser before any are earned."""
+
+    @property
+    def equity_points(self) -> int:
+        return int(_points(self.equity))
+
+    @property
+    def royalty_points(self) -> int:
+        return int(_points(self.royalty))
+
+    @property
+    def founder_points(self) -> int:
+        return int(_points(self.founder))
 
     @property
     def keep_s(self) -> int:
@@ -280,6 +310,7 @@ class _Tables(_Table):
     payment: PaymentTable = PaymentTable()
     verification: VerificationTable = VerificationTable()
     halting: HaltingTable = HaltingTable()
+    privacy: PrivacyTable | None = None
     federation: FederationTable | None = None
 
 
@@ -323,6 +354,9 @@ def parse_job(text: str, path: Path) -> JobFile:
         raise job.error("training.batch_size", f"{limit}. Lower it, and raise accumulation")
     if fault := misfit(job.federation, job.data.train, job.training.method, job.training.lanes):
         raise job.error(*fault)
+    # In a federated job each holder's own salt does that.
+    if job.privacy and not job.federation and (guessable := seed_fault(job.training.seed)):
+        raise job.error("training.seed", guessable)
     _check_mixture(job)
     return job
 
@@ -351,7 +385,7 @@ def _explain(error: Any) -> str:
 
 def _suggestion(*place: str) -> str:
     tables: dict[str, Any] = {name: field.annotation for name, field in _Tables.model_fields.items()}
-    tables["federation"] = FederationTable
+    tables |= {"privacy": PrivacyTable, "federation": FederationTable}
     siblings = list(tables[place[0]].model_fields if place[1:] else tables)
     if close := difflib.get_close_matches(place[-1].lower(), siblings, n=1):
         return f"Did you mean {close[0]}?"

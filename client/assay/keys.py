@@ -25,6 +25,12 @@ from assay_protocol.statements import Address
 class Identity:
     owner: Address
     worker: Address | None
+    backing: Address | None = None
+
+    @property
+    def staker(self) -> Address:
+        """Whose stake the worker uses: a sponsor's deal that this home has accepted, or else the owner's."""
+        return self.backing or self.owner
 
 
 def identity() -> Identity:
@@ -61,17 +67,21 @@ class Keyring:
         # Stands in for the owner's key on a machine that never sees it.
         self._owner_note = self.folder / "owner.address"
         self._revoked_note = self.folder / "worker.revoked"
+        self._backing_note = self.folder / "backing.address"
 
     @property
     def owner(self) -> Address | None:
-        if self.owner_file.exists():
-            return _address_in(self.owner_file)
-        if not self._owner_note.exists():
-            return None
-        try:
-            return parse_address(read_private(self._owner_note).decode(errors="replace"))
-        except InputError as error:
-            raise InputError(f"{self._owner_note}: {error}") from error
+        return _address_in(self.owner_file) if self.owner_file.exists() else _noted_in(self._owner_note)
+
+    @property
+    def backing(self) -> Address | None:
+        return _noted_in(self._backing_note)
+
+    def note_backing(self, deal: Address | None) -> None:
+        if deal:
+            write_private(self._backing_note, f"{deal}\n")
+        else:
+            self._backing_note.unlink(missing_ok=True)
 
     @property
     def worker(self) -> Address | None:
@@ -92,7 +102,7 @@ class Keyring:
         if (owner := self.owner) is None:
             remedy = "Make them with `assay key new`, restore one with `assay key import`, or check ASSAY_HOME"
             raise InputError(f"{self.folder}: this home has no keys that name an owner. {remedy}")
-        return Identity(owner, self.worker)
+        return Identity(owner, self.worker, self.backing)
 
     def unlock_worker(self) -> LocalAccount:
         remedy = "Make one with `assay key new --worker`, and then run `assay key authorize`"
@@ -161,6 +171,13 @@ class Keyring:
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(self.folder / ".lock", mode=0o600):
             yield
+
+
+def _noted_in(path: Path) -> Address | None:
+    try:
+        return parse_address(read_private(path).decode(errors="replace")) if path.exists() else None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
 
 
 def _address_in(path: Path) -> Address:

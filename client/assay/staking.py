@@ -65,14 +65,18 @@ def works_for(chain: Chain, worker: Address, owner: Address) -> bool:
 
 def authorizing(chain: Chain, owner: Address, worker: Address, gas_wei: int) -> list[Step]:
     _check_worker(owner, worker)
-    _check_outside(chain, worker)
+    check_outside(chain, worker)
     steps = []
     if not works_for(chain, worker, owner):
         says = f"authorise the worker {worker} to put the stake at risk"
         steps.append(Step(says, Call("Vault", "setWorker", (worker, True))))
-    if (lack := gas_wei - coins_of(chain.rpc, worker)) > 0:
-        steps.append(Step(f"send {show_tokens(lack)} of the gas coin to the worker {worker}", Payment(worker, lack)))
-    return steps
+    return steps + fuelling(chain, worker, gas_wei)
+
+
+def fuelling(chain: Chain, worker: Address, gas_wei: int) -> list[Step]:
+    if (lack := gas_wei - coins_of(chain.rpc, worker)) <= 0:
+        return []
+    return [Step(f"send {show_tokens(lack)} of the gas coin to the worker {worker}", Payment(worker, lack))]
 
 
 def revoking(chain: Chain, owner: Address, worker: Address) -> list[Step]:
@@ -91,16 +95,15 @@ def staking(chain: Chain, owner: Address, amount: int) -> list[Step]:
     ]
 
 
-def approving(chain: Chain, owner: Address, amount: int) -> list[Step]:
-    vault = chain.deployment.address("Vault")
-    if (allowed := chain.read(Call("Token", "allowance", (owner, vault)))) >= amount:
+def approving(chain: Chain, owner: Address, amount: int, contract: Address | None = None) -> list[Step]:
+    """For the vault, unless another contract is named."""
+    spender, kind = contract or chain.deployment.address("Vault"), "contract" if contract else "vault"
+    if (allowed := chain.read(Call("Token", "allowance", (owner, spender)))) >= amount:
         return []
     # Some tokens refuse to change an allowance that is not zero.
-    clearing = [Step("clear the vault's allowance", Call("Token", "approve", (vault, 0)))] * (allowed > 0)
-    return [
-        *clearing,
-        Step(f"let the vault {vault} take {show_tokens(amount)} tokens", Call("Token", "approve", (vault, amount))),
-    ]
+    clearing = [Step(f"clear the {kind}'s allowance", Call("Token", "approve", (spender, 0)))] * (allowed > 0)
+    says = f"let the {kind} {spender} take {show_tokens(amount)} tokens"
+    return [*clearing, Step(says, Call("Token", "approve", (spender, amount)))]
 
 
 def exiting(chain: Chain, held: Standing, amount: int | None) -> list[Step]:
@@ -118,7 +121,7 @@ def exiting(chain: Chain, held: Standing, amount: int | None) -> list[Step]:
 
 
 def withdrawing(chain: Chain, held: Standing, to: Address) -> list[Step]:
-    _check_outside(chain, to)
+    check_outside(chain, to)
     amount = held.credits + held.exiting * held.is_ripe
     step = Step(f"withdraw {show_tokens(amount)} tokens to {to}", Call("Vault", "withdraw", (to,)))
     return [*_finishing(held), step] if amount else []
@@ -153,6 +156,6 @@ def _check_worker(owner: Address, worker: Address) -> None:
         raise InputError(f"{worker} is the owner, which always acts for itself. Name a worker: see `assay key show`")
 
 
-def _check_outside(chain: Chain, address: Address) -> None:
+def check_outside(chain: Chain, address: Address) -> None:
     for name in (name for name, each in chain.deployment.contracts.items() if each.address == address):
         raise InputError(f"{address} is the {name} contract, and what is sent there is lost. Name an account")

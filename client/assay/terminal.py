@@ -93,8 +93,10 @@ def print_demo(report: "DemoReport") -> None:
         print(f"Dropped claims  {report.dropped_claims}")
     table = Table("Account", box=None, pad_edge=False)
     table.add_column("Net ASY", justify="right")
+    if has_shares := any(account.shares for account in report.accounts):
+        table.add_column("Shares", justify="right")
     for account in report.accounts:
-        table.add_row(account.name, f"{account.net:+,.2f}")
+        table.add_row(account.name, f"{account.net:+,.2f}", *[f"{account.shares:,.2f}"] * has_shares)
     table.add_row("Burned", f"{report.burned:,.2f}")
     print()
     Console(markup=False).print(table)

@@ -14,6 +14,7 @@ from assay.federation.folders import open_lanes
 from assay.home import compile_cache
 from assay.jobfile import JobFile, JobLike, as_job
 from assay.local import run_plan
+from assay.privacy.folders import mark
 from assay_engine.backends import Backend, open_backend
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
@@ -92,7 +93,8 @@ def conclude(
     absences: Absences,
 ) -> TrainingReport:
     if out:
-        export(compiled.package(), weights, root, out, compiled.model.folder, {"absences": absences})
+        record = {"absences": absences, **mark(compiled.job.privacy is not None)}
+        export(compiled.package(), weights, root, out, compiled.model.folder, record)
     return TrainingReport(
         model_root=f"0x{root.hex()}",
         eval_loss_start=compiled.held_out_loss(backend, compiled.first_weights),

@@ -86,6 +86,19 @@ def test_each_cheat_ends_poorer_and_the_model_learns(tmp_path, cheat):
 
 
 @pytest.mark.full
+@pytest.mark.parametrize("equity", [0.5, 1])
+def test_the_demo_leaves_honest_solvers_with_their_part_of_the_shares(tmp_path, equity):
+    job = write_job(tmp_path)
+    job.write_text(job.read_text() + f"[payment]\nequity = {equity}\n")
+    accounts = report_of("demo", job)["accounts"]
+    earned = sum(each["shares"] for each in accounts if each["role"] == "solver")
+    assert earned == pytest.approx(equity * sum(each["shares"] for each in accounts))
+    assert any(each["shares"] > 0 for each in accounts if each["role"] == "solver" and each["honest"])
+    assert [(each["shares"], each["net"] < 0) for each in accounts if not each["honest"]] == [(0, True)]
+    assert [(each["shares"], each["net"] > 0) for each in accounts if each["role"] == "verifier"] == [(0, True)]
+
+
+@pytest.mark.full
 def test_the_demo_samples_its_audits_if_the_job_file_asks(tmp_path):
     job = write_job(tmp_path)
     job.write_text(job.read_text() + "[verification]\nshare = 0.1\nverifiers = 2\n")

@@ -8,7 +8,7 @@ import sys
 import typer
 
 from assay import terminal
-from assay.cli import bench, infer, jobs, keys, networks, nodes, stake
+from assay.cli import backing, bench, bonus, crowd, infer, jobs, keys, lanes, networks, nodes, shares, stake
 from assay.errors import InputError
 from assay_engine.errors import AssayError
 from assay_node.processes import exit_on_termination
@@ -20,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _group in (jobs, infer, keys, stake, nodes, networks, bench):
+for _group in (jobs, infer, shares, crowd, lanes, keys, stake, backing, bonus, nodes, networks, bench):
     _group.register(app)
 
 

@@ -9,7 +9,7 @@ import typer
 
 from assay import terminal
 from assay.amounts import round_tokens
-from assay.cli import market
+from assay.cli import connecting
 from assay.cli.options import AsJson, Backend, BackendName, Threads, Yes, cores
 from assay.errors import InputError
 
@@ -25,7 +25,7 @@ class Until(StrEnum):
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(market.posting(infer))
+    app.command()(connecting.posting(infer))
 
 
 def infer(
@@ -138,6 +138,8 @@ def _receipt(purchase: "Purchase") -> Iterator[str]:
     money = purchase.money
     cost = f"{round_tokens(money.spent + money.reserved)} tokens" + " at most" * bool(money.reserved)
     yield f"Job {purchase.job} is closed. It costs {cost}, and {round_tokens(money.refunded)} came back"
+    if purchase.royalty:
+        yield f"A royalty of {round_tokens(purchase.royalty)} tokens went to the holders of the model's shares"
     if purchase.unaudited_tasks:
         yield f"warning: no verifier has vouched for {purchase.unaudited_tasks:,} of the tasks behind the text"
     if purchase.challengeable_until:

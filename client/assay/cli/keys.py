@@ -86,6 +86,7 @@ def show(as_json: AsJson = False) -> None:
     fields = {
         "owner": found.owner,
         "worker": found.worker,
+        **({"backing": found.backing} if found.backing else {}),
         "owner_keystore": str(keyring.owner_file) if keyring.owner_file.exists() else None,
         "worker_keystore": str(keyring.worker_file) if found.worker else None,
     }

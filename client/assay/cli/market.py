@@ -1,26 +1,20 @@
 """The `assay job` commands that deal with a network. Each is a call to the SDK's client."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from assay import terminal
-from assay.cli import reports
+from assay.cli import privacy, reports
+from assay.cli.connecting import CHAIN, KEY, OWNING, READING, SERVING, connected, posting, signing
 from assay.cli.options import (
     AsJson,
     Backend,
     BackendName,
     Bandwidth,
-    Confirmations,
     JobPath,
-    Keystore,
-    MaxFee,
-    PasswordFile,
-    RpcUrls,
+    Number,
     Threads,
     Yes,
     cores,
@@ -32,74 +26,21 @@ if TYPE_CHECKING:
     from assay.client import Client
     from assay.jobs.progress import JobStatus
 
-Number = Annotated[int, typer.Argument(metavar="JOB", help="The job's number.")]
 Latest = Annotated[int | None, typer.Argument(metavar="[JOB]", help="The job's number. [default: your latest]")]
-
-_READING = ("rpc_urls", "deployment", "ipfs", "allow_private")
-_OWNING = (*_READING, "keystore", "password_file", "token_price")
-_SIGNING = (*_OWNING, "max_fee", "confirmations")
-_SERVING = ("listen", "announce")
-
-
-def _network_options(
-    rpc_urls: RpcUrls = [],  # noqa: B006
-    deployment: Annotated[
-        Path | None, typer.Option(envvar="ASSAY_DEPLOYMENT", metavar="FILE", help="[default: a running devnet's]")
-    ] = None,
-    keystore: Keystore = None,
-    password_file: PasswordFile = None,
-    ipfs: Annotated[
-        str | None, typer.Option(envvar="ASSAY_IPFS", metavar="MULTIADDR", help="Your kubo's API. [default: embedded]")
-    ] = None,
-    listen: Annotated[
-        str | None, typer.Option(metavar="IP:PORT", help="Serve the data here. It is remembered.")
-    ] = None,
-    announce: Annotated[str | None, typer.Option(metavar="IP[:PORT]", help="Where others find that port.")] = None,
-    allow_private: Annotated[
-        bool, typer.Option("--allow-private", envvar="ASSAY_ALLOW_PRIVATE", help="Dial peers in private ranges.")
-    ] = False,
-    token_price: Annotated[
-        str | None, typer.Option(envvar="ASSAY_TOKEN_PRICE", metavar="COINS", help="One token's worth in the gas coin.")
-    ] = None,
-    max_fee: MaxFee = None,
-    confirmations: Confirmations = None,
-) -> None:
-    """Only its parameters are used."""
-
-
-def _connected(command: Callable[..., None], *names: str) -> Callable[..., None]:
-    """Gives a command these of the network's options, in place of its first parameter, which gets the client."""
-    _, *own = inspect.signature(command).parameters.values()
-    shared = [each for name, each in inspect.signature(_network_options).parameters.items() if name in names]
-
-    @functools.wraps(command)
-    def run(**arguments: Any) -> None:
-        from assay.client import Client
-
-        with Client(**{name: arguments.pop(name) for name in names}, say=terminal.note) as client:
-            command(client, **arguments)
-
-    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
-    return run
-
-
-def posting(command: Callable[..., None]) -> Callable[..., None]:
-    """For a command that posts a job, and serves its data."""
-    return _connected(command, *_SIGNING, *_SERVING)
 
 
 def register(app: typer.Typer, jobs: typer.Typer) -> None:
-    jobs.command()(_connected(quote, *_READING[:2], "token_price"))
+    jobs.command()(connected(quote, *CHAIN, "token_price"))
     jobs.command()(posting(submit))
-    jobs.command()(_connected(watch, *_OWNING, *_SERVING))
-    jobs.command("list")(_connected(list_jobs, *_OWNING))
-    jobs.command("raise")(_connected(raise_price, *_SIGNING))
-    jobs.command()(_connected(cancel, *_SIGNING))
-    jobs.command()(_connected(halt, *_SIGNING))
-    jobs.command()(_connected(download, *_OWNING))
-    jobs.command()(_connected(verify, *_READING))
-    app.command()(_connected(explorer, *_READING, "token_price"))
+    jobs.command()(connected(watch, *OWNING, *SERVING))
+    jobs.command("list")(connected(list_jobs, *OWNING))
+    jobs.command("raise")(signing(raise_price))
+    jobs.command()(signing(cancel))
+    jobs.command()(signing(halt))
+    jobs.command()(connected(download, *OWNING))
+    jobs.command()(connected(verify, *READING, *KEY))
+    privacy.register(jobs)
+    app.command()(connected(explorer, *READING, "token_price"))
 
 
 def quote(client: "Client", job: JobPath, bandwidth: Bandwidth = 100, as_json: AsJson = False) -> None:
@@ -204,7 +145,7 @@ def verify(
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
-    """Confirm from the chain and IPFS that a model came from its job. It needs no key."""
+    """Confirm from the chain and IPFS that a model came from its job. Only a private job needs a key."""
     is_number = subject.isascii() and subject.isdecimal() and len(subject) < 20
     if model and not is_number:
         raise InputError("--model goes with a job's number. Give that, or the folder alone")

@@ -72,6 +72,9 @@ def daemon(
     deployment: DeploymentFile,
     token_price: Annotated[str, _option("--token-price", "COINS", "One token's worth in the gas coin.")],
     min_price: Annotated[str, _option("--min-price", "TOKENS", "The least to take for a unit of work.")] = "0",
+    share_value: Annotated[
+        list[str], _option("--share-value", "[JOB=]TOKENS", "Take pay in shares, at this worth. JOB may be a builder.")
+    ] = [],  # noqa: B006
     max_fee: MaxFee = None,
     confirmations: Confirmations = None,
     keystore: Annotated[
@@ -120,6 +123,8 @@ def daemon(
 
     if share != 1 and context.info_name != "whistleblow":
         raise InputError("--share is for `assay whistleblow`. Leave it out")
+    if share_value and context.info_name != "solve":
+        raise InputError("--share-value is for `assay solve`, as audits and bounties are paid in tokens. Leave it out")
     if stage and context.info_name != "solve":
         raise InputError("--stage is for `assay solve`, as an audit may be of any stage. Leave it out")
     style = log_format or (LogStyle.TEXT if sys.stderr.isatty() else LogStyle.JSON)
@@ -132,12 +137,12 @@ def daemon(
 def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, as_json: AsJson = False) -> None:
     """Show work, earnings, stake at risk, the next deadline, and when it is safe to power off."""
     from assay import access, keys
-    from assay.operator.launch import quarters
+    from assay.operator.quarters import quarters
     from assay.operator.status import read_status, status_lines
     from assay_protocol.errors import ChainError
 
     report = quarters().report()
-    address = keys.parse_address(owner) if owner else report.owner if report else keys.identity().owner
+    address = keys.parse_address(owner) if owner else report.owner if report else keys.identity().staker
     report = report if report and report.owner == address else None
     try:
         found = read_status(quarters(), report, address, access.reach(rpc_urls, deployment))
@@ -156,7 +161,7 @@ def drain(
     cancel: Annotated[bool, typer.Option("--cancel", help="Take work again.")] = False,
 ) -> None:
     """Have this home's node finish its work and take no more, even after a restart."""
-    from assay.operator.launch import quarters
+    from assay.operator.quarters import quarters
 
     if wait and cancel:
         raise InputError("--wait and --cancel do not go together. Choose one")
@@ -183,7 +188,7 @@ def doctor(
 ) -> None:
     """Check this machine, its keys and its endpoints, and say how to mend what fails."""
     from assay.operator.doctor import Doctor, Examination
-    from assay.operator.launch import quarters
+    from assay.operator.quarters import quarters
 
     examiner = Doctor(quarters(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices, refuse)
     checks = []

@@ -63,6 +63,8 @@ Confirmations = Annotated[
 WorkerGas = Annotated[str, typer.Option("--gas", metavar="AMOUNT", help="Top the worker's gas coin up to this.")]
 WORKER_GAS = "0.1"
 
+Number = Annotated[int, typer.Argument(metavar="JOB", help="The job's number.")]
+
 
 def group(app: typer.Typer, name: str, summary: str) -> typer.Typer:
     commands = typer.Typer(help=summary, no_args_is_help=True, rich_markup_mode=None)

@@ -10,10 +10,11 @@ from assay.amounts import round_tokens
 if TYPE_CHECKING:
     from assay.client import Cancellation
     from assay.jobs.download import Download
-    from assay.jobs.payments import Submission
+    from assay.jobs.posting import Submission
     from assay.jobs.progress import DisputeSummary, JobStatus
     from assay.jobs.quote import Quote
     from assay.jobs.verification import Verification
+    from assay.privacy.guests import Access
 
 R = TypeVar("R")
 
@@ -34,7 +35,7 @@ def show(report: R, lines_of: Callable[[R], Iterable[str]], as_json: bool) -> No
         terminal.note(f"warning: {warning}")
 
 
-def _row(label: str, text: object) -> str:
+def row(label: str, text: object) -> str:
     return f"{label:16}{text}"
 
 
@@ -50,30 +51,35 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
         f"{round_tokens(quote.suggested_price)}, from {basis}" if quote.suggested_price else "none without leases"
     )
     coins = "" if quote.gas_coins is None else f", or {round_tokens(quote.gas_coins)} of the gas coin"
-    yield _row("Work", f"{quote.work:,} units, in {quote.tasks:,} tasks")
-    yield _row("Price", f"{round_tokens(quote.price)} tokens a unit. Suggested: {suggested}")
+    yield row("Work", f"{quote.work:,} units, in {quote.tasks:,} tasks")
+    yield row("Price", f"{round_tokens(quote.price)} tokens a unit. Suggested: {suggested}")
     parts = f"{round_tokens(quote.pay)} in pay, and about {round_tokens(quote.audit_fees)} in audit fees"
-    yield _row("Total", f"{round_tokens(quote.total)} tokens: {parts}")
-    yield _row("Escrow", f"{round_tokens(quote.escrow)} tokens. What is not spent comes back")
-    yield _row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} a training task")
-    yield _row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone")
+    yield row("Total", f"{round_tokens(quote.total)} tokens: {parts}")
+    yield row("Escrow", f"{round_tokens(quote.escrow)} tokens. What is not spent comes back")
+    yield row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} a training task")
+    yield row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone")
     odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
-    yield _row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
-    yield _row("Stake", f"{round_tokens(quote.stake)} tokens for a verifier's seat, and up to that for a task")
+    yield row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
+    yield row("Stake", f"{round_tokens(quote.stake)} tokens for a verifier's seat, and up to that for a task")
     if quote.guardian:
-        yield _row("Guardian", f"{quote.guardian} can halt new work at any time")
+        yield row("Guardian", f"{quote.guardian} can halt new work at any time")
+    if quote.shares:
+        yield row("Shares", quote.shares)
+    if quote.is_private:
+        yield row("Private", "its data, weights and updates are sealed to those that you admit")
+    yield from (row(f"Lane {each.lane}", each) for each in quote.lanes)
     sizes = map(show_size, (quote.upload_bytes, quote.update_bytes, quote.download_bytes))
-    yield _row("Traffic", "{} from you to each node, {} of updates, and {} to download".format(*sizes))
-    yield _row("Memory", f"{show_size(quote.memory_bytes)} on each node")
+    yield row("Traffic", "{} from you to each node, {} of updates, and {} to download".format(*sizes))
+    yield row("Memory", f"{show_size(quote.memory_bytes)} on each node")
     if quote.advice:
-        yield _row("Recommended", quote.advice)
+        yield row("Recommended", quote.advice)
 
 
 def submission_lines(posted: "Submission") -> Iterator[str]:
-    yield _row("Job", posted.job)
-    yield _row("Builder", posted.builder)
-    yield _row("Escrow", f"{round_tokens(posted.escrow)} tokens")
-    yield _row("Data root", posted.data_root)
+    yield row("Job", posted.job)
+    yield row("Builder", posted.builder)
+    yield row("Escrow", f"{round_tokens(posted.escrow)} tokens")
+    yield row("Data root", posted.data_root)
 
 
 def _loss(loss: float | None) -> str:
@@ -101,20 +107,36 @@ def dispute_line(dispute: "DisputeSummary") -> str:
 
 def status_lines(status: "JobStatus") -> Iterator[str]:
     money = {name: round_tokens(amount) for name, amount in vars(status.money).items()}
-    yield _row("Job", f"{status.job}: {status.name}" if status.name else status.job)
-    yield _row(status.phase.capitalize(), status.reason)
+    yield row("Job", f"{status.job}: {status.name}" if status.name else status.job)
+    yield row(status.phase.capitalize(), status.reason)
     if status.guardian:
-        yield _row("Guardian", f"{status.guardian} {'has halted it' if status.halted_by else 'can halt new work'}")
+        yield row("Guardian", f"{status.guardian} {'has halted it' if status.halted_by else 'can halt new work'}")
     if status.campaign:
-        yield _row("Funded by", f"campaign {status.campaign}")
-    yield _row("Tasks", f"{status.done:,} of {status.tasks:,} done, and {status.settled:,} settled")
+        yield row("Funded by", f"campaign {status.campaign}")
+    if status.shares:
+        yield row("Shares", status.shares)
+    if status.access:
+        yield from access_lines(status.access)
+    yield from (row(f"Lane {each.lane}", each) for each in status.lanes)
+    forgone = f". {status.forgone:,} came too late for their rounds" * bool(status.forgone)
+    yield row("Tasks", f"{status.done:,} of {status.tasks:,} done, and {status.settled:,} settled{forgone}")
     if shown := status.losses[-_SHOWN_LOSSES:]:
-        yield _row("Loss", ", ".join(f"{_loss(each.loss)} in round {each.round}" for each in shown))
-    yield _row("Price", f"{round_tokens(status.price)} tokens a unit")
+        yield row("Loss", ", ".join(f"{_loss(each.loss)} in round {each.round}" for each in shown))
+    yield row("Price", f"{round_tokens(status.price)} tokens a unit")
     sums = "{funded} funded: {spent} spent, {reserved} reserved, {left} left and {refunded} refunded"
-    yield _row("Tokens", sums.format(**money))
+    yield row("Tokens", sums.format(**money))
     yield from map(dispute_line, status.disputes)
-    yield _row("Kept until", status.kept_until) if status.kept_until else _row("Deadline", status.deadline)
+    yield row("Kept until", status.kept_until) if status.kept_until else row("Deadline", status.deadline)
+
+
+def access_lines(access: "Access") -> Iterator[str]:
+    yield row("Private", f"{access.keys:,} keys besides its builder's can read it")
+    for guest in access.admitted:
+        yield row("Admits" if guest.roles else "Has barred", f"{guest.owner} {' and '.join(guest.roles)}".rstrip())
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    return table_lines([headings, *rows])
 
 
 def table_lines(rows: Sequence[Sequence[str]]) -> Iterator[str]:
@@ -135,31 +157,31 @@ def listing_lines(listing: Listing) -> Iterator[str]:
 
 
 def cancellation_lines(done: "Cancellation") -> Iterator[str]:
-    yield _row("Job", f"{done.job} is closed")
-    yield _row("Withdrawn", f"{round_tokens(done.withdrawn)} tokens")
+    yield row("Job", f"{done.job} is closed")
+    yield row("Withdrawn", f"{round_tokens(done.withdrawn)} tokens")
     if done.reserved:
         later = f"Once that ends, `assay job cancel {done.job}` collects whatever was not paid"
-        yield _row("Reserved", f"{round_tokens(done.reserved)} tokens, for work under way. {later}")
+        yield row("Reserved", f"{round_tokens(done.reserved)} tokens, for work under way. {later}")
 
 
 def download_lines(done: "Download") -> Iterator[str]:
     from assay.operator.units import show_size
 
-    yield _row("Model", f"{done.out}, from job {done.job}. All its {show_size(done.size_bytes)} match the chain")
-    yield _row("Model root", done.model_root)
-    yield _row("Settled", "yes" if done.is_settled else f"not before {done.challengeable_until}")
-    yield _row("Kept until", f"{done.kept_until}, by the solver that made it")
+    yield row("Model", f"{done.out}, from job {done.job}. All its {show_size(done.size_bytes)} match the chain")
+    yield row("Model root", done.model_root)
+    yield row("Settled", "yes" if done.is_settled else f"not before {done.challengeable_until}")
+    yield row("Kept until", f"{done.kept_until}, by the solver that made it")
 
 
 def verification_lines(found: "Verification") -> Iterator[str]:
-    yield _row("Job", f"{found.job} is {'verified' if found.verified else 'NOT verified'}")
-    yield from (_row("Fault", each) for each in found.faults)
-    yield _row("Model root", found.model_root or "none, as it is in pieces and no folder of it has passed")
-    yield _row("Data root", found.data_root)
+    yield row("Job", f"{found.job} is {'verified' if found.verified else 'NOT verified'}")
+    yield from (row("Fault", each) for each in found.faults)
+    yield row("Model root", found.model_root or "none, as it is in pieces and no folder of it has passed")
+    yield row("Data root", found.data_root)
     share = f"{found.replayed_share:.0%} of the work"
-    yield _row("Replayed", f"{found.replayed_segments:,} of {found.segments:,} segments, which is {share}")
+    yield row("Replayed", f"{found.replayed_segments:,} of {found.segments:,} segments, which is {share}")
     checked = ["the folder"] * found.checked_folder + ["the job file"] * found.checked_job_file
-    yield _row("Compared", " and ".join(checked) or "no folder and no job file")
-    yield _row("Settled", "yes" if found.is_settled else "not yet")
+    yield row("Compared", " and ".join(checked) or "no folder and no job file")
+    yield row("Settled", "yes" if found.is_settled else "not yet")
     if found.convicted_inputs:
-        yield _row("Healed", f"{found.convicted_inputs} convicted updates lie behind work that was kept")
+        yield row("Healed", f"{found.convicted_inputs} convicted updates lie behind work that was kept")

@@ -22,7 +22,10 @@ from assay_protocol.plan import MAX_PERIOD_S
 from assay_protocol.statements import Address
 
 # There is one job, and waiting costs nothing.
-_POLICY = Policy(longest_window_s=MAX_PERIOD_S, longest_job_s=MAX_PERIOD_S, greatest_share=Fraction(1))
+# A solver counts a share as worth no more than the price of the work that earns it.
+_POLICY = Policy(
+    longest_window_s=MAX_PERIOD_S, longest_job_s=MAX_PERIOD_S, greatest_share=Fraction(1), share_values={None: 1 << 96}
+)
 
 
 class Orders(BaseModel):

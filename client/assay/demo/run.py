@@ -7,8 +7,9 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from assay import builder
+from assay import builder, staking
 from assay.absences import absences_in
+from assay.amounts import TOKEN
 from assay.compiled import CompiledJob
 from assay.demo.cast import IPFS_PATIENCE_S, Cast, DemoError, Member
 from assay.demo.parts import PARTS
@@ -20,6 +21,7 @@ from assay.localnet.network import Localnet, localnet
 from assay.methods.catalogue import METHODS
 from assay.methods.parts.lane import SCHEDULE_INPUT
 from assay.pieces import Pieces
+from assay.shares.opening import opening
 from assay.training import Say, TrainingReport, conclude, prepare
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
@@ -52,7 +54,8 @@ class AccountReport:
     role: str
     honest: bool
     net: float
-    shares: int
+    shares: float
+    """Of the model, in its wallet at the end."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,10 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
         folder = stack.enter_context(scratch_folder("demo"))
         job = job or load_job(write_sample_job(folder / "job"))
         cheat = _cheat_for(job, cheat)
+        if job.federation:
+            raise job.error("federation", "the demo has no data holders. Use `assay job run --lane`, or a devnet")
+        if job.privacy:
+            say("The demo's network is on this machine alone, so it does not seal this private job")
         compiled = prepare(job, out, say, screened=_scrutiny(job).share < 1)
         # Compiled once here, and not by every node at the same time.
         backend = open_backend("auto", cache=compile_cache())
@@ -85,7 +92,7 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
         director.close()
         disputes, accounts = director.disputes(cheat), director.accounts()
         dropped, absences = director.dropped_claims(), absences_in(director.job)
-        burned = network.chain.read(Call("Vault", "burned")) / 10**18
+        burned = network.chain.read(Call("Vault", "burned")) / TOKEN
     training = conclude(compiled, backend, weights, bundle_root(weights), seconds, out, absences)
     return DemoReport(**asdict(training), disputes=disputes, dropped_claims=dropped, accounts=accounts, burned=burned)
 
@@ -114,7 +121,8 @@ class _Director:
         self._ledger, self._losses = Ledger(network.chain), dict(compiled.outcome.lanes.losses)
         self.store = Store(folder / "builder", Ipfs(network.ipfs_address, IPFS_PATIENCE_S))
         blueprint, plan, job = compiled.blueprint, compiled.plan, compiled.job
-        self._terms = builder.terms_for(network.chain, blueprint, plan, job.payment.rate, _scrutiny(job))
+        terms = builder.terms_for(network.chain, blueprint, plan, job.payment.rate, _scrutiny(job))
+        self._terms = terms._replace(equity=job.payment.equity_points)
         # Half of it is a reserve for reruns, and comes back.
         self._escrow = 2 * builder.price_of(plan, self._terms)
         self._builder = cast.add("The builder", "builder", self._escrow)
@@ -141,6 +149,8 @@ class _Director:
 
         catalogue = builder.publish(self.store, compiled.blueprint, compiled.plan)
         self._number = builder.post(self._network.chain, self._builder.account, terms, self._escrow, catalogue)
+        steps = opening(self._number, compiled.job.payment)
+        staking.carry_out(self._network.chain, self._builder.account, steps, self._say)
         for member in (*verifiers, *solvers, *watchers):
             cast.start(member, member.role)
         for member in rogues:
@@ -183,6 +193,12 @@ class _Director:
             if member.role != "whistleblower" and self._ledger.snapshot.credits.get(member.address):
                 chain.send(member.account, Call("Vault", "withdraw", (member.address,)))
         self._watch(lambda: not any(self._ledger.snapshot.credits.values()))
+        for member in self._cast.members:
+            if claimable := self._shares_of(member, "claimable"):
+                assert self.job.shares is not None
+                chain.send(
+                    member.account, Call("Shares", "claim", (member.address, claimable), at=self.job.shares.address)
+                )
 
     def dropped_claims(self) -> int:
         claims = (each.claim for each in self._ledger.snapshot.attempts.values() if each.was_claimed)
@@ -201,8 +217,16 @@ class _Director:
         ]
 
     def accounts(self) -> list[AccountReport]:
-        cast = self._cast
-        return [AccountReport(m.name, m.role, m.is_honest, cast.net(m) / 10**18, shares=0) for m in cast.members]
+        return [
+            AccountReport(
+                m.name, m.role, m.is_honest, self._cast.net(m) / TOKEN, self._shares_of(m, "balanceOf") / TOKEN
+            )
+            for m in self._cast.members
+        ]
+
+    def _shares_of(self, member: Member, count: str) -> int:
+        shares = self.job.shares
+        return self._network.chain.read(Call("Shares", count, (member.address,), at=shares.address)) if shares else 0
 
     def _start_cheat(self, member: Member, cheat: str) -> None:
         self._say(f"The cheat will {PARTS[cheat].plot}. No other node is told")

@@ -13,7 +13,7 @@ from assay.jobfile import JobFile, load_job
 from assay.jobs.chronicle import Chronicle
 from assay.jobs.depot import Access, Depot
 from assay.jobs.order import order_for
-from assay.jobs.payments import Purse
+from assay.jobs.posting import PostingPurse
 from assay.jobs.quote import Conditions, quote_for
 
 
@@ -22,10 +22,12 @@ def post_job(network: Devnet, job: JobFile | None, say: Callable[[str], None]) -
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder("post"))
         job = job or load_job(write_sample_job(folder / "job"))
+        if job.privacy:
+            raise job.error("privacy", "a private job needs a builder of its own. Post it with `assay job submit`")
         order = order_for(job, check_sources(job), builder.FULL_REPLAY, say)
         depot = Depot(folder, Access(network.record.ipfs_api, allows_private=True), stack)
         with network.treasury() as account:
-            purse = Purse(network.chain, chronicle, account, confirm=lambda _: None, say=say)
+            purse = PostingPurse(network.chain, chronicle, account, confirm=lambda _: None, say=say)
             posted = chronicle.job(purse.submit(order, quote_for(order, Conditions()), depot, is_repeat=True).job)
     terms = posted.terms
     if (own := network.record.verifiers) < terms.min_verifiers:

@@ -7,7 +7,7 @@ import jinja2
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
-from assay.amounts import round_tokens
+from assay.amounts import round_tokens, show_part
 from assay.explorer.api import MAX_LIMIT, Index, Offset
 from assay.explorer.chart import chart_of
 from assay.explorer.views import Views, Window
@@ -24,6 +24,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters |= {
     "tokens": round_tokens,
+    "part": show_part,
     "count": "{:,}".format,
     "plain": lambda text: printable(str(text), keeps_lines=False),
     "when": lambda time: f"{time[:10]} {time[11:16]} UTC",

@@ -19,6 +19,7 @@ from starlette.exceptions import HTTPException
 
 from assay.errors import InputError
 from assay.explorer.api import api_routes
+from assay.explorer.holdings import holding_routes
 from assay.explorer.pages import draw, page_routes
 from assay.explorer.views import Views
 from assay.jobs.chronicle import UnknownError
@@ -50,6 +51,7 @@ def application(views: Views, names: tuple[str, ...] | None = _LOCAL_NAMES) -> F
     app = FastAPI(title="Assay explorer", version="1", docs_url=None, redoc_url=None)
     app.include_router(api_routes(views))
     app.include_router(page_routes(views))
+    app.include_router(holding_routes(views))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
 
     @app.middleware("http")

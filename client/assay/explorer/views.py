@@ -144,14 +144,14 @@ class Views:
     """Hold `lock` while calling any of these. None waits for the chain or for IPFS."""
 
     def __init__(self, outlook: Outlook) -> None:
-        self._outlook, self._chronicle, self._archive = outlook, outlook.chronicle, outlook.archive
+        self.outlook, self._chronicle, self._archive = outlook, outlook.chronicle, outlook.archive
         self.lock: threading.RLock = outlook.chronicle.lock
         self.fault: str | None = None
         self.viewed: list[int] = []
         """The jobs last looked at, whose holders are worth dialling."""
 
     def network(self) -> Network:
-        deployment, block = self._outlook.connection.chain.deployment, self._chronicle.state.block
+        deployment, block = self.outlook.connection.chain.deployment, self._chronicle.state.block
         return Network(
             deployment.chain_id, deployment.address("Market"), block.number, show_time(block.time), self.fault
         )
@@ -166,9 +166,7 @@ class Views:
         self.viewed = list(dict.fromkeys([number, *self.viewed]))[:_FOLLOWED_JOBS]
         said = self._archive.manifest(job)
         description = Description(said.base, said.data_root, said.rows, said.tokens, said.settings) if said else None
-        return JobView(
-            **vars(self._outlook.status(job)), plan_root=f"0x{job.terms.plan.hex()}", description=description
-        )
+        return JobView(**vars(self.outlook.status(job)), plan_root=f"0x{job.terms.plan.hex()}", description=description)
 
     def tasks(self, number: int, window: Window) -> Page[Cell]:
         job = self._chronicle.job(number)
@@ -198,7 +196,7 @@ class Views:
         if (dispute := state.disputes.get(number)) is None:
             raise UnknownError(f"this network has no dispute {number}")
         attempt, job = state.attempts[dispute.claim], state.jobs[dispute.claim.job]
-        is_ours = job.terms.referee == self._outlook.connection.chain.deployment.address("Referee")
+        is_ours = job.terms.referee == self.outlook.connection.chain.deployment.address("Referee")
         return DisputeView(
             **vars(dispute_summary(dispute)),
             label=_cell(job, attempt.id.task, self._archive.manifest(job), set(), False).label,
@@ -269,7 +267,7 @@ def _attempt(attempt: Attempt, disputed: set[ClaimId]) -> AttemptView:
         *attempt.id,
         state=_state(attempt, disputed),
         solver=attempt.solver,
-        pay=as_amount(attempt.amounts.price),
+        pay=as_amount(attempt.amounts.pay),
         stake=as_amount(attempt.amounts.stake),
         verifier=None if verifier == NOBODY else verifier,
         outputs=[f"0x{each.hex()}" for each in attempt.claim.result.outputs] if attempt.was_claimed else [],

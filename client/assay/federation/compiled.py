@@ -84,7 +84,7 @@ def pooled(job: JobFile, model: Model, cards: Sequence[LaneCard]) -> Corpus:
     digest = tokenizer_digest(model)
     for lane in (number for number, each in enumerate(cards) if each.tokenizer != digest):
         raise job.error("model.base", f"card {lane + 1} was made with another tokenizer. Have its holder commit again")
-    tally = Tally(*(sum(getattr(each, name) for each in cards) for name in ("rows", "tokens", "trained_tokens")))
+    tally = Tally(sum(x.rows for x in cards), sum(x.tokens for x in cards), sum(x.trained_tokens for x in cards))
     tally.sequences = sum(each.trained_length // each.sequence_length for each in cards)
     nothing = Stream(*(np.zeros(0, spec.dtype.numpy) for spec in cards[0].specs[:3]))
     return Corpus(nothing, 0, max(each.stride for each in cards), False, list_root([x.root for x in cards]), tally)

@@ -110,7 +110,7 @@ def commit_lane(
 
 
 def _parties(holder: str | None, readers: Sequence[str]) -> tuple[Address, list[Address]]:
-    owner = keys.parse_address(holder) if holder else keys.identity().owner
+    owner = keys.parse_address(holder) if holder else keys.identity().staker
     chosen = list(dict.fromkeys(map(keys.parse_address, readers)))
     if len(chosen) > MAX_READERS:
         raise InputError(f"--reader: a lane has {MAX_READERS} at most. Name fewer")
@@ -125,7 +125,9 @@ def _own_job(
     """The salt shuffles the rows, so that whoever guesses all of them still cannot compute the lane's updates."""
     given = {"train": [os.path.abspath(each) for each in data], "columns": dict(columns or {}), "encoding": encoding}  # noqa: PTH100
     try:
-        table = DataTable(**job.data.model_dump(exclude_unset=True) | {k: v for k, v in given.items() if v})
+        table = DataTable.model_validate(
+            job.data.model_dump(exclude_unset=True) | {k: v for k, v in given.items() if v}
+        )
     except ValidationError as error:
         raise InputError(first_fault(error)) from None
     if not table.train:

@@ -38,13 +38,13 @@ class FederationTable(BaseModel):
 
 
 def with_defaults(tables: dict[str, Any]) -> dict[str, Any]:
-    """A federated job names no data, and has a lane for each card. Nothing has been validated yet."""
+    """A federated job is private, names no data, and has a lane for each card. Nothing has been validated yet."""
     federation, data, training = tables.get("federation"), tables.get("data", {}), tables.get("training", {})
     if not all(isinstance(each, dict) for each in (federation, data, training)):
         return tables
     cards = tables["federation"].get("cards")
     lanes = {"lanes": min(len(cards), MAX_FAN_IN)} if isinstance(cards, list) and cards else {}
-    return tables | {"data": data, "training": lanes | training}
+    return {"privacy": {}} | tables | {"data": data, "training": lanes | training}
 
 
 def misfit(table: FederationTable | None, train: list[str], method: str, lanes: int) -> tuple[str, str] | None:

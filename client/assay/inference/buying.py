@@ -7,16 +7,17 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, get_args
 
 from assay import builder
-from assay.amounts import parse_price
+from assay.amounts import as_amount, parse_price
 from assay.durations import show_time
 from assay.errors import InputError
 from assay.inference.generation import Assurance, Generation, Purchase, Scribe, ended
 from assay.inference.request import check_count
 from assay.jobfile import DEFAULT_REPLAYED_SHARE, MAX_VERIFIERS, PaymentTable
 from assay.jobs.outlook import Outlook
-from assay.jobs.payments import Purse
+from assay.jobs.posting import PostingPurse
 from assay.jobs.progress import standing_claims, summary_of
 from assay.operator.units import show_size
+from assay.shares.royalty import Royalty
 from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
 from assay_engine.tensor import specs_of
@@ -67,8 +68,10 @@ class _Reading:
 
 
 class Buyer:
-    def __init__(self, script: "Script", bid: Bid, outlook: Outlook, purse: Purse) -> None:
-        self._script, self._bid, self._outlook, self._purse = script, bid, outlook, purse
+    def __init__(
+        self, script: "Script", bid: Bid, outlook: Outlook, purse: PostingPurse, royalty: Royalty | None
+    ) -> None:
+        self._script, self._bid, self._outlook, self._purse, self._royalty = script, bid, outlook, purse, royalty
         self._fetched: dict[tuple[int, Root], list[int]] = {}
 
     def post(self) -> int:
@@ -86,8 +89,12 @@ class Buyer:
         if script.permits:
             notes.append(f"send permits while the text has not ended, each for a fee in gas: {script.permits} at most")
         terms = builder.terms_for(self._purse.chain, script.blueprint, script.plan, bid.rate, scrutiny)
-        gas_price = outlook.conditions.gas_price
-        return self._purse.buy(script.blueprint, script.plan, terms, outlook.depot, gas_price, notes, self._has_text).id
+        royalty, gas_price, known = self._royalty, outlook.conditions.gas_price, len(outlook.chronicle.state.jobs)
+        notes += [royalty.note(script.plan.work * bid.rate)] if royalty else []
+        job = self._purse.buy(script.blueprint, script.plan, terms, outlook.depot, gas_price, notes, self._has_text)
+        if royalty and job.id <= known and not royalty.paid_for(job.id):
+            self._purse.ask([], royalty.note(script.plan.work * job.terms.rate))
+        return job.id
 
     def follow(self, number: int, poll_s: float) -> Iterator[Generation]:
         """Yields each change. It serves the job's data meanwhile, and waits out an outage of up to ten minutes."""
@@ -125,7 +132,8 @@ class Buyer:
             # Not sooner, as a closed job reruns nothing. The buyer agreed to this with the post.
             replace(self._purse, confirm=lambda _: None).cancel(number)
             return self._look(number, is_quiet)
-        delay = None
+        price = sum(each.amounts.price for each in reading.claims)
+        delay, royalty = None, self._royalty.pay(number, price) if self._royalty and is_sure else 0
         if is_quiet and not is_sure:
             waiting = f"The text is whole, and waits to be {self._bid.until}" if reading.is_whole else None
             delay = reading.fault or waiting or outlook.status(job).reason
@@ -137,6 +145,7 @@ class Buyer:
             challengeable_until=show_time(max(windows)) if windows else None,
             convictions=sum(each.status is Status.CONVICTED for each in outlook.chronicle.books.jobs[number].attempts),
             money=summary_of(outlook.chronicle, job, None).money,
+            royalty=as_amount(royalty),
             delay=delay,
         )
         return reading, purchase, is_sure

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from assay.amounts import Amount
 from assay.jobs.progress import Money
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ class Purchase:
     challengeable_until: str | None
     convictions: int
     money: Money
+    royalty: Amount
+    """Paid besides, to the holders of the model's shares."""
     delay: str | None
     """Why nothing has happened for a while."""
 

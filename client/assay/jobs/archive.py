@@ -86,30 +86,32 @@ class Archive:
         self._manifests, self._plans, self._losses = _Fetcher(256, 4), _Fetcher(8, 2), _Fetcher(1 << 16, 4)
 
     def manifest(self, job: Job) -> Manifest | None:
-        key = job.manifest, job.catalogue, job.terms.tasks
-        return self._manifests.get(key, lambda: fetch_manifest(self._store, job)) if job.manifest else None
+        if not job.manifest or job.is_locked:
+            return None
+        key = job.manifest, job.catalogue, job.terms.tasks, job.scope
+        return self._manifests.get(key, lambda: fetch_manifest(self._store, job))
 
     def plan(self, job: Job) -> Plan | None:
         """Never for the largest jobs, as a stranger's could fill the memory."""
-        if job.terms.tasks > _GLANCED_TASKS:
+        if job.terms.tasks > _GLANCED_TASKS or job.is_locked:
             return None
         return self._plans.get(_plan_key(job), lambda: fetch_plan(self._store, job, _GLANCED_PLAN_BYTES))
 
     def lacks_plan(self, job: Job) -> bool:
         return self._plans.has_failed(_plan_key(job))
 
-    def loss(self, attempt: Attempt, output: int) -> float | None:
+    def loss(self, job: Job, attempt: Attempt, output: int) -> float | None:
         if output >= len(attempt.claim.result.outputs):
             return None
         root, catalogue = attempt.claim.result.outputs[output], attempt.claim.catalogue
 
         def fetch() -> float:
-            bundle = self._store.get(BUNDLE, root, catalogue, encoded_bytes((_LOSS,)))
+            bundle = self._store.within(job.scope).get(BUNDLE, root, catalogue, encoded_bytes((_LOSS,)))
             if specs_of(bundle) != _LOSS:
                 raise MalformedError("it is not one number")
             return float(bundle[0])
 
-        return self._losses.get((root, catalogue), fetch)
+        return self._losses.get((root, catalogue, job.scope), fetch)
 
     def wait(self, until: float) -> None:
         """Until all that has been asked for has come or failed, or that time on the monotonic clock."""
@@ -122,11 +124,12 @@ class Archive:
 
 
 def fetch_plan(store: Store, job: Job, max_bytes: int = MAX_PLAN_BYTES) -> Plan:
-    plan = store.get(PLAN, job.terms.plan, job.catalogue, min(job.terms.tasks * _MAX_TASK_BYTES, max_bytes))
+    most = min(job.terms.tasks * _MAX_TASK_BYTES, max_bytes)
+    plan = store.within(job.scope).get(PLAN, job.terms.plan, job.catalogue, most)
     if len(plan.tasks) != job.terms.tasks:
         raise MalformedError(f"job {job.id}'s plan and its terms differ in their number of tasks")
     return plan
 
 
 def _plan_key(job: Job) -> Hashable:
-    return job.terms.plan, job.catalogue, job.terms.tasks
+    return job.terms.plan, job.catalogue, job.terms.tasks, job.scope

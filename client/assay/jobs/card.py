@@ -2,17 +2,22 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from assay.amounts import show_part
 from assay.export import ADAPTER_CONFIG, CARD_MARK, MIXTURE
+from assay.federation.lanes import LaneSummary
 from assay.jobs.manifest import Manifest
+from assay.privacy.folders import MARK
 
 _HUB_NAME = re.compile(r"[\w.-]+(/[\w.-]+)?", re.ASCII)
 _SOURCES = {"hub": "from the hub", "folder": "from its builder's folder", "scratch": "from scratch"}
 
 
-def model_card(manifest: Manifest, provenance: Mapping[str, Any], model_root: str) -> str:
+def model_card(
+    manifest: Manifest, provenance: Mapping[str, Any], model_root: str, lanes: Sequence[LaneSummary] = ()
+) -> str:
     has_adapters = ADAPTER_CONFIG in manifest.files
     is_named = manifest.base_source == "hub" and _HUB_NAME.fullmatch(manifest.base)
     library, loader = ("peft", "AutoPeftModelForCausalLM") if has_adapters else ("transformers", "AutoModelForCausalLM")
@@ -31,15 +36,25 @@ def model_card(manifest: Manifest, provenance: Mapping[str, Any], model_root: st
         *("", "```python", f"from {library} import {loader}", "", f'model = {call}(".")', "```", ""),
         *("## On the chain", "", "To check these against the chain and replay the training, run `assay job verify .`"),
         *_table({"model_root": model_root, **provenance}),
+        *_royalty(provenance),
+        *(["", "## Lanes", "", *(f"- Lane {each.lane} was {each}." for each in lanes)] if lanes else []),
         *(
             "",
             "## As its builder states",
             "",
             "The plan fixes every step. These describe it, and no contract checks them.",
         ),
-        *_table(stated | manifest.settings),
+        # With a private job's seed, a guess at its data could be checked against its roots.
+        *_table(stated | manifest.settings | ({"seed": None} if provenance.get(MARK) else {})),
     ]
     return "\n".join(lines) + "\n"
+
+
+def _royalty(provenance: Mapping[str, Any]) -> list[str]:
+    if not provenance.get("royalty"):
+        return []
+    asked = f"`assay infer` pays the holders of its shares {show_part(provenance['royalty'])} of an inference's price."
+    return ["", "## Royalty", "", f"{asked} Anyone who has these weights can run them elsewhere without paying."]
 
 
 def _table(fields: Mapping[str, Any]) -> list[str]:

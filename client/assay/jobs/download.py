@@ -12,11 +12,14 @@ from pydantic import ValidationError
 from assay.absences import absences_in
 from assay.durations import show_time
 from assay.export import ADAPTER_CONFIG, Package, check_names, export
+from assay.federation.lanes import lanes_of
 from assay.jobs.card import model_card
 from assay.jobs.manifest import FILE, Manifest, root_in
 from assay.jobs.progress import kept_until
 from assay.json_files import JSON_OBJECT
 from assay.operator.units import show_size
+from assay.privacy.folders import mark
+from assay.shares.opening import ShareTerms
 from assay_engine.commitments import bundle_root
 from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
@@ -76,7 +79,7 @@ class Outcome:
         self._check_memory()
         pieces, specs = self.manifest.pieces, [Spec(DType.F32, each) for each in self.manifest.tensors.values()]
         parts = zip(self.roots, self.attempts, pieces.split(specs), strict=True)
-        fetched = []
+        fetched, store = [], store.within(self.job.scope)
         for root, attempt, own in parts:
             fetched.append(store.get(BUNDLE, root, attempt.claim.catalogue, encoded_bytes((tuple(own),))))
             if list(specs_of(fetched[-1])) != own:
@@ -89,7 +92,7 @@ class Outcome:
 
     def package(self, store: Store) -> Package:
         self._check_memory()
-        listed = self.manifest.files.items()
+        listed, store = self.manifest.files.items(), store.within(self.job.scope)
         files = {name: store.get(FILE, root_in(root), self.job.catalogue, size) for name, (root, size) in listed}
         package = Package(files, list(self.manifest.tensors))
         try:
@@ -125,14 +128,21 @@ def download(
         "trained_at": show_time(attempt.claim.time),
         "is_settled": outcome.is_settled,
         "catalogue": attempt.claim.catalogue,
+        **mark(job.privacy is not None),
     }
+    if shares := ShareTerms.of(job):
+        provenance |= {"equity": shares.equity, "royalty": shares.royalty, "shares": shares.address}
+    lanes = lanes_of(job)
+    unaudited = [each.lane for each in lanes if not each.is_audited]
+    provenance |= {"unaudited_lanes": unaudited} if lanes else {}
     model_root = f"0x{root.hex()}"
     record = provenance | {"absences": absences_in(job)}
-    export(package, weights, root, out, base, record, model_card(manifest, provenance, model_root))
+    export(package, weights, root, out, base, record, model_card(manifest, provenance, model_root, lanes))
     warnings = {
         "Its claims have not settled, so a challenge could still change the model. `assay job verify` replays them": (
             not outcome.is_settled
         ),
+        f"No verifier could audit lane {', '.join(map(str, unaudited))}, whose updates are taken on trust": unaudited,
         f"These adapters need {manifest.base!r}, a folder of their builder's. Name your copy with --base": (
             manifest.base_source == "folder" and ADAPTER_CONFIG in manifest.files and base is None
         ),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from assay.amounts import round_tokens
 from assay.errors import InputError
-from assay.jobs.payments import Purse
+from assay.purse import Purse
 from assay.staking import Step
 from assay_protocol.chain import Call
 from assay_protocol.records import NOBODY, Job, Status
@@ -14,7 +14,7 @@ from assay_protocol.records import NOBODY, Job, Status
 class GuardianPurse(Purse):
     def halt(self, number: int) -> None:
         """A job that is closed already is left as it is, so this may be run again."""
-        self._catch_up()
+        self.catch_up()
         job = self.chronicle.job(number)
         if job.terms.guardian == NOBODY:
             raise InputError(f"job {number} names no guardian. Only its builder can stop it, with `assay job cancel`")
@@ -26,8 +26,8 @@ class GuardianPurse(Purse):
             return
         left = round_tokens(self.chronicle.books.jobs[number].left)
         says = f"halt job {number} for good, and return the {left} tokens that no lease has reserved to {job.builder}"
-        self._ask([step := Step(says, Call("Market", "close", (number,)))], *_consequences(job))
-        self._send([step], "JobNotOpen")
+        self.ask([step := Step(says, Call("Market", "close", (number,)))], *_consequences(job))
+        self.send([step], "JobNotOpen")
 
 
 def _consequences(job: Job) -> list[str]:

@@ -97,6 +97,9 @@ class Manifest(BaseModel):
     def pieces(self) -> Pieces:
         return Pieces(tuple(starmap(Output, self.model)), tuple(self.homes))
 
+    def is_same_model(self, other: "Manifest") -> bool:
+        return (self.files, self.pieces, list(self.tensors)) == (other.files, other.pieces, list(other.tensors))
+
     @property
     def weights_bytes(self) -> int:
         return 4 * sum(map(math.prod, self.tensors.values()))
@@ -122,7 +125,8 @@ def fetch_manifest(store: Store, job: Job) -> Manifest:
     if job.manifest is None:
         raise UnavailableError(f"job {job.id} was not posted from a job file, so it does not say what it makes")
     try:
-        manifest = Manifest.model_validate_json(store.get(FILE, job.manifest, job.catalogue, MAX_MANIFEST_BYTES))
+        written = store.within(job.scope).get(FILE, job.manifest, job.catalogue, MAX_MANIFEST_BYTES)
+        manifest = Manifest.model_validate_json(written)
     except ValidationError as error:
         raise MalformedError(f"job {job.id}'s description cannot be used ({first_fault(error)})") from None
     if len(manifest.spots) != job.terms.tasks:

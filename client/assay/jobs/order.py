@@ -10,11 +10,15 @@ from assay import builder
 from assay.compiled import CompiledJob, compile_job
 from assay.data.reading import Sources
 from assay.export import Package
+from assay.federation.cards import LaneCard
+from assay.federation.compiled import FederatedJob
 from assay.jobfile import JobFile
 from assay.jobs.checking import DataReport, report_on
 from assay.jobs.manifest import FILE, MAX_MANIFEST_BYTES, Manifest, Spot, stored
 from assay.json_files import first_fault
 from assay.pieces import Pieces
+from assay.privacy.host import Guests, guests_of
+from assay.privacy.table import PrivacyTable
 from assay_protocol.chain import Chain
 from assay_protocol.plan import Plan
 from assay_protocol.records import NOBODY, Terms
@@ -31,14 +35,32 @@ class Order:
     manifest: Manifest
     data: DataReport
 
+    @property
+    def is_private(self) -> bool:
+        return self.compiled.job.privacy is not None
+
+    @property
+    def cards(self) -> list[LaneCard]:
+        return self.compiled.cards if isinstance(self.compiled, FederatedJob) else []
+
+    @property
+    def guests(self) -> Guests:
+        """Those that the job file names, with each lane's holder and readers."""
+        table = self.compiled.job.privacy or PrivacyTable()
+        holders, readers = [x.holder for x in self.cards], [each for x in self.cards for each in x.readers]
+        return guests_of([*table.solvers, *holders], [*table.verifiers, *readers], table.readers)
+
     def terms(self, chain: Chain) -> Terms:
         """All that the job file decides of them, whether a builder posts it or a campaign."""
         job, blueprint = self.compiled.job, self.compiled.blueprint
         terms = builder.terms_for(chain, blueprint, self.plan, job.payment.rate, self.scrutiny, job.payment.keep_s)
-        return terms._replace(guardian=Address(job.halting.guardian or NOBODY))
+        if job.privacy:
+            gate = chain.deployment.address("Federations" if self.cards else "Admissions")
+            terms = terms._replace(gate=gate, bond=job.privacy.bond_units)
+        return terms._replace(guardian=Address(job.halting.guardian or NOBODY), equity=job.payment.equity_points)
 
     def escrow(self, terms: Terms) -> int:
-        return builder.escrow_for(self.plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
+        return builder.escrow_for(self.plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments, terms.equity)
 
     def publish(self, store: Store) -> str:
         """Returns what the chain records: the catalogue, and the manifest's root."""
@@ -75,7 +97,8 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
     settings |= job.model.adapters
     # Their numbers alone, as the folders are paths on this machine.
     settings |= {"replace": ", ".join(job.model.replace)} if job.model.replace else {}
-    default_name = f"{model.name.rpartition('/')[2]} on {job.resolve(job.data.train[0]).name}"
+    source = job.resolve(job.data.train[0]).name if job.data.train else f"{job.training.lanes} holders' data"
+    default_name = f"{model.name.rpartition('/')[2]} on {source}"
     return Manifest(
         name=job.model.name or default_name.encode(errors="replace").decode()[:100],
         base=model.name,

@@ -9,10 +9,13 @@ from typing import Literal
 
 from assay.amounts import Amount, as_amount
 from assay.durations import show_time
+from assay.federation.lanes import LaneSummary, lanes_of
 from assay.jobs.archive import Archive
 from assay.jobs.chronicle import Chronicle
 from assay.jobs.manifest import Manifest
 from assay.jobs.waiting import Idle
+from assay.privacy.guests import Access, access_in
+from assay.shares.opening import ShareTerms
 from assay_protocol.records import Attempt, Dispute, Job, Outcome, Standing, Status
 from assay_protocol.rules import true_standings
 from assay_protocol.snapshot import Snapshot
@@ -65,10 +68,16 @@ class JobSummary:
     guardian: str | None
     halted_by: str | None
     """A halted job is in another phase while a dispute is open, or if all its tasks get done."""
+    is_private: bool
+    shares: ShareTerms | None
+    lanes: list[LaneSummary]
+    """If it is federated."""
     phase: Phase
     tasks: int
     done: int
     settled: int
+    forgone: int
+    """Federated lanes' tasks that came too late for their rounds."""
     price: Amount
     money: Money
     posted_at: str
@@ -88,6 +97,8 @@ class JobStatus(JobSummary):
     """The latest twenty."""
     deadline: str
     kept_until: str | None
+    access: Access | None
+    """If it is private."""
 
     @property
     def has_ended(self) -> bool:
@@ -116,10 +127,11 @@ def summary_of(chronicle: Chronicle, job: Job, manifest: Manifest | None) -> Job
     state, book = chronicle.state, chronicle.books.jobs[job.id]
     claims = standing_claims(state, job)
     settled = sum(each.status is Status.SETTLED for each in claims)
+    needed = job.terms.tasks - job.forgone_tasks
     phases: dict[Phase, bool] = {
-        "finished": settled == job.terms.tasks,
+        "finished": settled == needed,
         "disputed": bool(_contested(chronicle, job)),
-        "settling": len(claims) == job.terms.tasks,
+        "settling": len(claims) == needed,
         "expired": state.now > job.terms.deadline and not job.was_cancelled,
         "halted": job.halted_by is not None,
         "cancelled": job.closed,
@@ -133,10 +145,14 @@ def summary_of(chronicle: Chronicle, job: Job, manifest: Manifest | None) -> Job
         campaign=start.number if (start := chronicle.books.campaigns.get(job.builder)) else None,
         guardian=job.terms.named_guardian,
         halted_by=job.halted_by,
+        is_private=job.privacy is not None,
+        shares=ShareTerms.of(job),
+        lanes=lanes_of(job),
         phase=next(phase for phase, holds in phases.items() if holds),
         tasks=job.terms.tasks,
         done=len(claims),
         settled=settled,
+        forgone=job.forgone_tasks,
         price=as_amount(job.terms.rate),
         money=Money(*map(as_amount, (job.funded, book.spent, book.reserved, book.left, book.refunded))),
         posted_at=show_time(job.posted_at),
@@ -163,6 +179,7 @@ def status_of(chronicle: Chronicle, archive: Archive, job: Job, gas_price: Fract
         disputes=[dispute_summary(each) for each in disputes[-_SHOWN_DISPUTES:]],
         deadline=show_time(job.terms.deadline),
         kept_until=kept_until(job, results) if results else None,
+        access=access_in(job.privacy) if job.privacy else None,
     )
 
 
@@ -192,7 +209,7 @@ def losses_of(archive: Archive, job: Job, manifest: Manifest) -> list[Loss]:
     for task, attempt in job.latest.items():
         round_, output = manifest.spots[task].round, manifest.spots[task].loss
         if output is not None and attempt.stands and round_ % every == 0 and len(asked[round_]) < _CURVE_LANES:
-            asked[round_].append(archive.loss(attempt, output))
+            asked[round_].append(archive.loss(job, attempt, output))
     found = {round_: [each for each in losses if each is not None] for round_, losses in sorted(asked.items())}
     return [Loss(n + 1, fmean(each) if all(map(math.isfinite, each)) else None) for n, each in found.items() if each]
 

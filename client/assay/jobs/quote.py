@@ -9,14 +9,17 @@ from typing import TYPE_CHECKING
 from assay import builder
 from assay.amounts import TOKEN, Amount, as_amount, round_tokens
 from assay.blueprint import Output
+from assay.federation.lanes import LaneSummary, lanes_on
 from assay.methods.advice import GAS_SHARE, Advice, advise
 from assay.methods.catalogue import METHODS
 from assay.methods.forecast import HOME_MBIT, Setting
+from assay.shares.opening import ShareTerms
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
 from assay_protocol.plan import Origin
 from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS, units_of
 from assay_protocol.records import BASIS_POINTS
+from assay_protocol.rules import costs_of
 
 if TYPE_CHECKING:
     from assay.jobs.order import Order
@@ -71,6 +74,11 @@ class Quote:
     verifiers: int
     guardian: str | None
     """Who could halt it."""
+    shares: ShareTerms | None
+    """What is paid in shares is no part of the pay or the total."""
+    is_private: bool
+    lanes: list[LaneSummary]
+    """If it is federated."""
     stake: Amount
     """The most that one task locks, and so the least that a verifier's seat must hold."""
     upload_bytes: int
@@ -83,7 +91,7 @@ class Quote:
     memory_bytes: int
     """For a solver or a verifier."""
     advice: Advice | None
-    """For the same lanes and steps in all. A model that is split has none."""
+    """For the same lanes and steps in all. A model that is split has none, and nor has a federated job."""
     warnings: list[str]
 
 
@@ -92,7 +100,7 @@ def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MB
     tasks = compiled.outcome.lanes.tasks
     rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
     odds = audit_rate, audit_segments = order.scrutiny.audits(max(task.segments for task in plan.tasks))
-    pay, fees = builder.costs_of(plan.tasks, rate, audit_segments)
+    pay, fees = costs_of(plan.tasks, rate, audit_segments, equity := compiled.job.payment.equity_points)
     total = pay + (expected_fees := fees * audit_rate // BASIS_POINTS)
     training = rate * sum(compiled.plan.tasks[each].work for each in tasks)
     task_gas = sum(TASK_GAS + INPUT_GAS * len(task.inputs) for task in plan.tasks) // len(tasks)
@@ -108,7 +116,7 @@ def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MB
         pay=as_amount(pay),
         audit_fees=as_amount(expected_fees),
         total=as_amount(total),
-        escrow=as_amount(builder.escrow_for(plan.tasks, rate, *odds)),
+        escrow=as_amount(builder.escrow_for(plan.tasks, rate, *odds, equity)),
         gas=BUILDER_GAS,
         gas_coins=None if conditions.fee_wei is None else as_amount(BUILDER_GAS * conditions.fee_wei),
         task_gas=task_gas,
@@ -117,6 +125,9 @@ def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MB
         step_audit_chance=audit_rate / BASIS_POINTS * min(audit_segments / lane.segments, 1),
         verifiers=order.scrutiny.verifiers,
         guardian=compiled.job.halting.guardian,
+        shares=ShareTerms.asked(compiled.job.payment),
+        is_private=order.is_private,
+        lanes=lanes_on(order.cards),
         stake=as_amount(rate * plan.peak.exposure),
         upload_bytes=sum(array.nbytes for bundle in blueprint.constants.values() for array in bundle)
         + sum(len(encode_program(each)) for each in blueprint.programs.values()),
@@ -131,7 +142,7 @@ def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MB
 
 def _advice(order: "Order", gas_in_work: Fraction, link_mbit: float) -> Advice | None:
     lanes, training = order.compiled.outcome.lanes, order.compiled.job.training
-    if METHODS[training.method].splits:
+    if METHODS[training.method].splits or order.cards:
         return None
     step_work = units_of([(lanes.recipe.stages[1][0], training.accumulation)])
     setting = Setting(sum(spec.count for spec in lanes.weight_specs), step_work, link_mbit)
@@ -151,7 +162,7 @@ def _seat_gas(order: "Order") -> Fraction:
     tasks, scrutiny = order.plan.tasks, order.scrutiny
     audit_rate, audit_segments = scrutiny.audits(max(task.segments for task in tasks))
     share = Fraction(audit_rate, BASIS_POINTS * scrutiny.verifiers)
-    _, fees = builder.costs_of(tasks, TOKEN, audit_segments)
+    _, fees = costs_of(tasks, TOKEN, audit_segments)
     return (SEAT_GAS + share * len(tasks) * AUDIT_GAS) / (share * Fraction(fees, TOKEN))
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from assay.jobs.download import Outcome
 from assay.jobs.manifest import root_in
 from assay.operator.units import show_size
-from assay_engine.commitments import state_root
+from assay_engine.commitments import list_root, state_root
 from assay_engine.errors import AssayError
 from assay_node.checks import Replay
 from assay_node.workbench import Exhibit, Workbench
 from assay_protocol.computation import segment_ends
 from assay_protocol.errors import UnavailableError
+from assay_protocol.federation import can_replay
 from assay_protocol.pricing import demand_of, units_of
 from assay_protocol.records import Attempt, Status
 from assay_protocol.snapshot import Snapshot
@@ -47,6 +48,7 @@ class Replayer:
         behind = self._lineage(*outcome.attempts)
         self._claims = [each for each in behind if each.status is not Status.CONVICTED]
         self.convicted = len(behind) - len(self._claims)
+        self._claims = [each for each in self._claims if can_replay(state, each)]
         self.segments = {(each.id, at): self._work(each) for each in self._claims for at in range(self._count(each))}
         """The work in each."""
         self.replayed: set[tuple[ClaimId, int]] = set()
@@ -54,9 +56,7 @@ class Replayer:
 
     def faults(self, sample: int | None) -> Iterator[str]:
         """It replays `sample` segments, drawn by their work, or all of them. It stops at the first that is wrong."""
-        manifest = self._outcome.manifest
-        lanes = [each for each in self._claims if manifest.spots[each.id.task].loss is not None]
-        if not lanes or any(root_in(manifest.data_root) not in each.assignment.inputs for each in lanes):
+        if not self._reads_its_data():
             yield "its tasks do not read the data that its description names"
         self._check_memory()
         draw = random.SystemRandom()
@@ -69,12 +69,20 @@ class Replayer:
                 yield fault
                 return
 
+    def _reads_its_data(self) -> bool:
+        manifest, held = self._outcome.manifest, self._outcome.job.lanes
+        if held:
+            return list_root([each.data.root for each in held]) == root_in(manifest.data_root)
+        lanes = [each for each in self._claims if manifest.spots[each.id.task].loss is not None]
+        return bool(lanes) and all(root_in(manifest.data_root) in each.assignment.inputs for each in lanes)
+
     def _check(self, attempt: Attempt, segments: list[int]) -> str | None:
         try:
             return self._replay(attempt, segments) if len(segments) < self._count(attempt) else self._rebuild([attempt])
         except UnavailableError:
             self._say("Nobody serves its inputs, so they are computed again")
-            return self._rebuild(each for each in self._lineage(attempt) if each.status is not Status.CONVICTED)
+            replayable = {each.id for each in self._claims}
+            return self._rebuild(each for each in self._lineage(attempt) if each.id in replayable)
 
     def _replay(self, attempt: Attempt, segments: list[int]) -> str | None:
         self._say(f"Replaying {len(segments)} of the {self._count(attempt)} segments of {self._label(attempt)}")

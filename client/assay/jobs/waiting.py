@@ -6,14 +6,17 @@ from itertools import islice
 
 from assay.amounts import round_tokens
 from assay.durations import show_time
+from assay.federation.lanes import awaited
 from assay.jobs.books import Books
 from assay.jobs.manifest import Manifest
 from assay.operator.units import show_size
+from assay.privacy.guests import shortage_of
 from assay_node.policy import Policy, seat_commitment
 from assay_node.takings import lease_pays, seat_pays
+from assay_protocol.federation import is_passed_over
 from assay_protocol.plan import Need, Plan, Task
 from assay_protocol.records import NOBODY, Job, Terms
-from assay_protocol.rules import Offer, offer_of
+from assay_protocol.rules import Offer, costs_of, offer_of
 from assay_protocol.snapshot import Snapshot
 
 _USUAL_WAIT_S, _CONSIDERED_TASKS = 300, 128
@@ -36,6 +39,8 @@ class Idle:
         job, plan = self.job, self.plan
         if objection := Policy().objection(job) or (plan and Policy().objection_to_plan(job, plan)):
             return f"Nodes pass it over, as {objection}"
+        if shortage := shortage_of(job):
+            return shortage
         if self.lacks_plan:
             return f"Its plan cannot be fetched. Its builder serves that with `assay job watch {job.id}`"
         if job.active_seats < job.terms.min_verifiers:
@@ -45,6 +50,7 @@ class Idle:
             return "No task is leased"
         # A task's parents come before it, so whatever can be leased is among the first that are left.
         left = (each for each in plan.tasks if each.index not in job.latest or not job.latest[each.index].stands)
+        left = (each for each in left if not (job.lane_of(each.index) and is_passed_over(job, plan, each)))
         first_left = list(islice(left, _CONSIDERED_TASKS))
         offers = [offer for task in first_left if (offer := offer_of(job, task, NOBODY))]
         if not offers:
@@ -72,8 +78,7 @@ class Idle:
 
     def _unfunded(self, offer: Offer) -> str | None:
         job, book, task = self.job, self.books.jobs[self.job.id], offer.task
-        price = task.work * job.terms.rate
-        needed = price + price * min(job.terms.audit_segments, task.segments) // task.segments
+        needed = sum(costs_of([task], job.terms.rate, job.terms.audit_segments, job.terms.equity))
         last = job.latest.get(task.index)
         is_rerun = task.index in job.claimed_presence or (last is not None and last.was_claimed)
         if needed <= book.left + book.repairs * is_rerun:
@@ -83,6 +88,8 @@ class Idle:
 
     def _untaken(self, plan: Plan, offer: Offer) -> str:
         job, task, name = self.job, offer.task, self._name(offer.task.index)
+        if lane := job.lane_of(task.index):
+            return f"{name} has not been leased. {awaited(job, lane)}"
         if offer.opens_at > self.state.now:
             is_lane = any(each.need is Need.CARRY for each in task.inputs)
             wait = "is held for the solver of its lane" if is_lane else "waits for late lanes"
@@ -91,6 +98,8 @@ class Idle:
         stakes = (stake for owner, stake in self.state.accounts.staked.items() if owner not in job.seats)
         if max(stakes, default=0) < needed:
             cause = f"It takes a stake of {round_tokens(needed)} tokens, and no account outside its seats has that much"
+        elif job.terms.equity:
+            cause = "It pays in shares, so only solvers whose --share-value makes it worth their while take it"
         elif not lease_pays(job, plan, task, NOBODY, self.gas_price):
             cause = f"Gas would cost more than it pays. {self._raise()}"
         else:

@@ -11,7 +11,6 @@ from assay.blueprint import Blueprint, Output
 from assay.localnet.network import Localnet
 from assay.pieces import Pieces
 from assay.privacy.host import Host
-from assay.privacy.table import PrivacyTable
 from assay_engine.errors import AssayError
 from assay_engine.tensor import Bundle
 from assay_node import solver
@@ -86,13 +85,14 @@ class Node:
         blobs: Blobs | None = None,
         memory_bytes: int = 1 << 30,
         policy: Policy | None = None,
+        lanes: Path | None = None,
     ) -> None:
         """Unless it is given an account, it gets a new one with twice STAKE, and stakes `stake` of that."""
         self._network, self.account = market.network, account or market.network.account(2 * STAKE)
         self.address = owner or Address(self.account.address)
         if stake and not account:
             self.send(Call("Vault", "stake", (stake,)))
-        self.bench = Workbench(market.new_store(blobs), machine or market.machine, memory_bytes)
+        self.bench = Workbench(market.new_store(blobs), machine or market.machine, memory_bytes, lanes=lanes)
         self.workers = InlineWorkers(self.bench)
         self.daemon = Daemon(market.chain, self.account, decide, self.workers, policy or Policy(), owner)
 
@@ -127,9 +127,8 @@ class Marketplace:
         self.escrow = 2 * builder.price_of(self.plan, self.terms)
         self.builder = network.account(self.escrow)
         if private:
-            host = Host(self.chain, self.builder)
-            self.terms = host.terms(self.terms, PrivacyTable())._replace(**terms)
-            self.store = host.sealing(self.store, self.terms)
+            self.terms = self.terms._replace(**{"gate": self.chain.deployment.address("Admissions")} | terms)
+            self.store = Host(self.chain, self.builder).sealing(self.store, self.terms)
         catalogue = builder.publish(self.store, blueprint, self.plan)
         self.number = builder.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
 

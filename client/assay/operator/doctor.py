@@ -122,14 +122,15 @@ class Doctor:
         return f"chain {chain.deployment.chain_id}, at block {head.number:,}, has the deployment's code"
 
     def _stake(self, chain: Chain) -> str:
-        free, locked, *_ = chain.read(Call("Vault", "stakes", (keys.identity().owner,)))
+        free, locked, *_ = chain.read(Call("Vault", "stakes", (keys.identity().staker,)))
         _require(free + locked > 0, "the owner has none. Run `assay stake add AMOUNT`")
         return f"{show_tokens(free + locked)} ASY"
 
     def _worker(self, chain: Chain) -> str:
         identity = keys.identity()
-        is_authorised = chain.read(Call("Vault", "worksFor", (identity.worker, identity.owner)))
-        _require(is_authorised, f"it is not authorised. As the owner, run `assay key authorize {identity.worker}`")
+        is_authorised = chain.read(Call("Vault", "worksFor", (identity.worker, identity.staker)))
+        remedy = "assay backing show" if identity.backing else f"assay key authorize {identity.worker}"
+        _require(is_authorised, f"it is not authorised. As the owner, run `{remedy}`")
         return "the owner has authorised it"
 
     def _gas(self, chain: Chain) -> str:

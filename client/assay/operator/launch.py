@@ -17,8 +17,9 @@ from eth_account.signers.local import LocalAccount
 from assay import access, keys
 from assay.amounts import TOKEN, parse_tokens
 from assay.errors import InputError
-from assay.home import compile_cache, home
+from assay.home import compile_cache
 from assay.localnet.tools import provision
+from assay.operator.quarters import quarters
 from assay.operator.refusals import ListFile
 from assay.operator.units import parse_exposure, parse_size
 from assay_node import logs, solver
@@ -27,7 +28,7 @@ from assay_node.policy import Policy
 from assay_node.refusing import RefusalList
 from assay_node.service.loop import Service
 from assay_node.service.presence import Network
-from assay_node.service.quarters import OccupiedError, Quarters
+from assay_node.service.quarters import OccupiedError
 from assay_node.service.setup import Role, Setup
 from assay_node.worker import WorkerSettings
 from assay_protocol.chain import Call, Chain
@@ -58,6 +59,7 @@ class Options:
     owner: str | None
     token_price: str
     min_price: str
+    share_value: list[str]
     max_fee: float | None
     confirmations: int | None
     backend: str
@@ -82,10 +84,6 @@ class Options:
     fetch_patience: float
     stall_after: float
     collect_after: float
-
-
-def quarters() -> Quarters:
-    return Quarters(home() / "node")
 
 
 def run_node(role: Role, options: Options) -> None:
@@ -115,7 +113,7 @@ def _signer(role: Role, options: Options) -> tuple[LocalAccount, Address]:
     if options.keystore or not role.is_staked:
         account = keys.unlock_owner(options.keystore, options.password_file)
         return account, named or Address(account.address)
-    return keys.unlock_worker(), named or keys.identity().owner
+    return keys.unlock_worker(), named or keys.identity().staker
 
 
 def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Chain:
@@ -144,6 +142,7 @@ def _setup(role: Role, options: Options) -> Setup:
     away_s = int(options.away * 3600)
     settings = WorkerSettings(
         folder=quarters().store,
+        lanes=quarters().lanes,
         cache=compile_cache().folder,
         ipfs_address="",
         memory_bytes=_size("--max-memory", options.max_memory, _MEMORY_SHARE * psutil.virtual_memory().total),
@@ -164,6 +163,7 @@ def _setup(role: Role, options: Options) -> Setup:
         network=_network(role, options),
         policy=Policy(
             least_rate=least_rate,
+            share_values=dict(map(_share_value, options.share_value)),
             watched_share=Fraction(options.share),
             away_s=away_s,
             stage=options.stage,
@@ -177,6 +177,17 @@ def _setup(role: Role, options: Options) -> Setup:
         grace_s=options.collect_after,
         refusal_list=ListFile(options.refuse) if options.refuse else RefusalList,
     )
+
+
+def _share_value(text: str) -> tuple[int | Address | None, int]:
+    where, _, tokens = text.rpartition("=")
+    value = _amount("--share-value", tokens)
+    if where.isascii() and where.isdecimal() and len(where) < 20:
+        return int(where), value
+    try:
+        return keys.parse_address(where) if where else None, value
+    except InputError:
+        raise InputError("--share-value: write TOKENS, JOB=TOKENS or BUILDER=TOKENS, such as 7=0.004") from None
 
 
 def _trust(options: Options) -> Trust:

@@ -1,13 +1,14 @@
 """A private job's builder: it seals the job, and admits others to it. All is planned from the chain's state."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from eth_account.signers.local import LocalAccount
 
 from assay.errors import InputError
-from assay.privacy.table import PrivacyTable
+from assay.federation.cards import LaneCard
+from assay.privacy.guests import names_of
 from assay.staking import Step
 from assay_protocol.chain import Call, Chain
 from assay_protocol.keyholder import Keyholder, envelope_for
@@ -31,14 +32,6 @@ def guests_of(solvers: Iterable[str] = (), verifiers: Iterable[str] = (), reader
     return guests
 
 
-def guests_in(table: PrivacyTable) -> Guests:
-    return guests_of(table.solvers, table.verifiers, table.readers)
-
-
-def names_of(roles: Roles) -> list[str]:
-    return [str(each.name).lower() for each in Roles if each in roles]
-
-
 @dataclass(frozen=True)
 class Host:
     chain: Chain
@@ -53,17 +46,13 @@ class Host:
         is_enrolled = self.chain.read(Call("Admissions", "publicKeys", (holder.address,))) == holder.public_key
         return [] if is_enrolled else [Step(f"let private jobs admit {holder.address}", holder.enrolment)]
 
-    def terms(self, public: Terms, table: PrivacyTable) -> Terms:
-        return public._replace(gate=self.chain.deployment.address("Admissions"), bond=table.bond_units)
-
     def sealing(self, store: Store, terms: Terms) -> Store:
         """The store to publish a job from. Its scope is that of job 0, as the job has no number yet."""
         key = self._keyholder.job_key(terms)
         return store.within(Scope(self._keyholder.commitment(0, key), key))
 
-    def notices(self, state: Snapshot, table: PrivacyTable) -> list[str]:
+    def notices(self, state: Snapshot, guests: Guests) -> list[str]:
         """What posting a private job gives away. It refuses a list that could not be admitted, before any payment."""
-        guests = guests_in(table)
         keys = {owner: self._check(state, owner) for owner in guests}
         gas = sum(_GAS_PER_CALL / _OWNERS_PER_CALL + _GAS_PER_ENTRY * (1 + each) for each in keys.values())
         return [
@@ -73,12 +62,18 @@ class Host:
             f"spend up to {round(_GAS_PER_CALL + gas):,} more gas on the job's key",
         ]
 
-    def inviting(self, state: Snapshot, job: Job, table: PrivacyTable | None) -> list[Step]:
-        """Admits those in the job file, but for any that the builder has since barred."""
-        if table is None:
+    def forming(self, job: Job, cards: Sequence[LaneCard]) -> list[Step]:
+        """It comes before the first admission, so that everyone admitted knows the lanes."""
+        if job.lanes or not cards:
             return []
+        call = Call("Federations", "form", (job.id, tuple((x.holder, x.root, tuple(x.readers)) for x in cards)))
+        gas = _GAS_PER_CALL + _GAS_PER_ENTRY * sum(2 + len(each.readers) for each in cards)
+        return [Step(f"fix the job's {len(cards)} lanes, with their holders and readers", call, gas=gas)]
+
+    def inviting(self, state: Snapshot, job: Job, guests: Guests) -> list[Step]:
+        """Admits those in the job file, but for any that the builder has since barred."""
         barred = {owner for owner, roles in privacy_of(job).roles.items() if not roles}
-        return self.adding(state, job, {owner: each for owner, each in guests_in(table).items() if owner not in barred})
+        return self.adding(state, job, {owner: each for owner, each in guests.items() if owner not in barred})
 
     def adding(self, state: Snapshot, job: Job, guests: Guests) -> list[Step]:
         """Adds these roles to those that the job has given, and sees to every admitted owner's new keys."""

@@ -2,27 +2,17 @@
 
 import secrets
 from decimal import Decimal
-from hashlib import sha256
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from assay.errors import InputError
+from assay.table_types import AddressText
 
 MAX_GUESTS = 256
 LEAST_SEED = 1 << 56
 
 
-def _address(text: str) -> str:
-    from assay.keys import parse_address
-
-    try:
-        return parse_address(text)
-    except InputError as error:
-        raise ValueError(str(error)) from None
-
-
-_Owners = Annotated[list[Annotated[str, AfterValidator(_address)]], Field(max_length=MAX_GUESTS)]
+_Owners = Annotated[list[AddressText], Field(max_length=MAX_GUESTS)]
 
 
 class PrivacyTable(BaseModel):
@@ -48,8 +38,3 @@ def seed_fault(seed: int) -> str | None:
 
 def secret_seed() -> int:
     return LEAST_SEED + secrets.randbelow((1 << 63) - LEAST_SEED)
-
-
-def salt_of(seed: int) -> bytes:
-    """For the data's bundle, so that its root confirms no guess."""
-    return sha256(b"assay data salt" + seed.to_bytes(8)).digest()

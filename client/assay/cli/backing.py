@@ -1,0 +1,150 @@
+"""`assay backing`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from assay import terminal
+from assay.amounts import round_tokens, show_part
+from assay.cli import connecting, reports
+from assay.cli.options import WORKER_GAS, AsJson, WorkerGas, Yes, group
+
+if TYPE_CHECKING:
+    from assay.backing.deals import Deal
+    from assay.backing.parties import Withdrawal
+    from assay.client import Client
+
+Named = Annotated[str, typer.Argument(metavar="DEAL", help="The deal's address.")]
+Own = Annotated[str | None, typer.Argument(metavar="[DEAL]", help="[default: this home's, or your latest]")]
+
+
+@dataclass(frozen=True)
+class _Listing:
+    deals: list["Deal"]
+
+
+def register(app: typer.Typer) -> None:
+    commands = group(app, "backing", "Stake for another's machine, or work on a sponsor's stake.")
+    for command in (offer, accept, withdraw, end):
+        commands.command()(connecting.signing(command))
+    commands.command("raise")(connecting.signing(raise_limit))
+    commands.command("list")(connecting.connected(list_deals, *connecting.CHAIN, *connecting.KEY))
+    commands.command()(connecting.connected(show, *connecting.CHAIN, *connecting.KEY))
+
+
+def offer(
+    client: "Client",
+    operator: Annotated[str, typer.Argument(metavar="OPERATOR", help="The owner's address in its `assay key show`.")],
+    limit: Annotated[str, typer.Option(metavar="TOKENS", help="What you stake, and the most that you can lose.")],
+    cut: Annotated[str, typer.Option(metavar="PART", help="Your part of the income.")] = "0.2",
+    hold_back: Annotated[
+        str, typer.Option(metavar="PART", help="Of the operator's part, what stays until it covers the stake.")
+    ] = "0.5",
+    notice: Annotated[str, typer.Option(metavar="TIME", help="The longest that the worker has to finish.")] = "14d",
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Stake for an operator, for a cut of what it earns."""
+    confirm = partial(terminal.confirm, is_confirmed=yes)
+    deal = client.backing.offer(operator, limit, cut=cut, hold_back=hold_back, notice=notice, confirm=confirm)
+    reports.show(deal, deal_lines, as_json)
+    terminal.note(f"Next, the operator runs: assay backing accept {deal.deal}")
+
+
+def accept(
+    client: "Client",
+    deal: Named,
+    worker: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: this home's worker]")] = None,
+    gas: WorkerGas = WORKER_GAS,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Put a worker to work on a sponsor's stake, in place of any that was, and give it gas money."""
+    found = client.backing.accept(deal, worker, gas=gas, confirm=partial(terminal.confirm, is_confirmed=yes))
+    reports.show(found, deal_lines, as_json)
+    terminal.note(f"Next, start or restart the worker's node: assay solve{f' --owner {found.deal}' * bool(worker)}")
+
+
+def raise_limit(
+    client: "Client",
+    deal: Named,
+    amount: Annotated[str, typer.Argument(metavar="AMOUNT", help="In tokens.")],
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Stake more in a deal that you sponsor."""
+    found = client.backing.raise_limit(deal, amount, confirm=partial(terminal.confirm, is_confirmed=yes))
+    reports.show(found, deal_lines, as_json)
+
+
+def withdraw(
+    client: "Client",
+    deal: Own = None,
+    to: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: you]")] = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Take your part of a deal's tokens and shares. After notice, it also frees the stake."""
+    done = client.backing.withdraw(deal, to, confirm=partial(terminal.confirm, is_confirmed=yes or to is None))
+    reports.show(done, _withdrawal_lines, as_json)
+
+
+def end(client: "Client", deal: Named, as_json: AsJson = False, yes: Yes = False) -> None:
+    """Give notice. The node finishes its work, and `assay backing withdraw` then brings the tokens out."""
+    reports.show(client.backing.end(deal, confirm=partial(terminal.confirm, is_confirmed=yes)), deal_lines, as_json)
+
+
+def list_deals(
+    client: "Client",
+    party: Annotated[str | None, typer.Argument(metavar="[ADDRESS]", help="[default: you]")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Everyone's.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the deals that an account sponsors or has been offered."""
+    reports.show(_Listing(client.backing.deals(party, everyone=everyone)), _listing_lines, as_json)
+
+
+def show(client: "Client", deal: Own = None, as_json: AsJson = False) -> None:
+    """Show a deal's terms, what each party is due, and what remains at risk."""
+    reports.show(client.backing.show(deal), deal_lines, as_json)
+
+
+def deal_lines(deal: "Deal") -> Iterator[str]:
+    tokens = round_tokens
+    leaving = f", {tokens(deal.exiting)} exiting until {deal.exit_at}" if deal.exiting else ""
+    rows = {
+        "Deal": f"{deal.deal}, {deal.phase}{f' by {deal.ends_at}' * bool(deal.ends_at)}",
+        "Sponsor": deal.sponsor,
+        "Operator": deal.operator,
+        "Worker": deal.worker or "none yet",
+        "Terms": f"a limit of {tokens(deal.limit)}, a cut of {show_part(deal.cut)}, {show_part(deal.hold_back)} of "
+        f"the rest held back, {deal.notice} of notice",
+        "Stake": f"{tokens(deal.free)} free, {tokens(deal.locked)} locked{leaving}",
+        "Shortfall": deal.shortfall and f"{tokens(deal.shortfall)} lost, or out as bonds",
+        "Income": tokens(deal.income),
+        "Sponsor's": f"{tokens(deal.sponsor_withdrawable)} to withdraw, {tokens(deal.sponsor_withdrawn)} withdrawn",
+        "Operator's": f"{tokens(deal.operator_withdrawable)} to withdraw, {tokens(deal.held)} held back, "
+        f"{tokens(deal.operator_withdrawn)} withdrawn",
+        "At risk": f"the sponsor can lose {tokens(deal.at_risk)} more. A cheat with an accomplice would gain "
+        f"{tokens(deal.cheat_gain) if deal.cheat_gain else 'nothing'}",
+    }
+    return (f"{label:16}{text}" for label, text in rows.items() if text)
+
+
+def _withdrawal_lines(done: "Withdrawal") -> Iterator[str]:
+    yield f"{'Withdrawn':16}{round_tokens(done.withdrawn)} to {done.to}"
+    yield from (f"{'Shares':16}{round_tokens(amount)} of job {job}'s model" for job, amount in done.shares.items())
+    yield from deal_lines(done.deal)
+
+
+def _listing_lines(listing: _Listing) -> Iterator[str]:
+    if not listing.deals:
+        yield "No deals"
+        return
+    yield f"{'Deal':44}{'Phase':9}{'Limit':>12}{'Cut':>8}{'Income':>12}{'At risk':>12}"
+    for each in listing.deals:
+        limit, income, at_risk = map(round_tokens, (each.limit, each.income, each.at_risk))
+        yield f"{each.deal:44}{each.phase:9}{limit:>12}{show_part(each.cut):>8}{income:>12}{at_risk:>12}"

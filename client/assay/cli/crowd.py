@@ -1,0 +1,155 @@
+"""`assay crowd`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from assay import terminal
+from assay.amounts import round_tokens, show_part
+from assay.cli import connecting, reports
+from assay.cli.options import AsJson, JobPath, Yes, group
+from assay.cli.reports import row
+from assay.jobfile import load_job
+
+if TYPE_CHECKING:
+    from assay.client import Client
+    from assay.crowd.desk import Collection, Start
+    from assay.crowd.status import CampaignStatus, CampaignSummary
+
+Campaign = Annotated[int, typer.Argument(metavar="CAMPAIGN", help="The campaign's number.")]
+Checked = Annotated[Path | None, typer.Option(metavar="FILE", help="Check that it is for this very job.")]
+
+
+@dataclass(frozen=True)
+class _Listing:
+    campaigns: list["CampaignSummary"]
+
+
+def register(app: typer.Typer) -> None:
+    commands = group(app, "crowd", "Fund one job together, for shares of its model.")
+    commands.command()(connecting.posting(start))
+    commands.command("list")(connecting.connected(list_campaigns, *connecting.READING))
+    commands.command()(connecting.connected(show, *connecting.OWNING))
+    commands.command()(connecting.connected(watch, *connecting.READING, *connecting.SERVING))
+    for command in (pledge, leave, launch, collect):
+        commands.command()(connecting.signing(command))
+
+
+def start(
+    client: "Client",
+    job: JobPath,
+    closes_in: Annotated[str, typer.Option(metavar="TIME", help="How long it takes pledges.")] = "14d",
+    goal: Annotated[str | None, typer.Option(metavar="TOKENS", help="[default: the job's escrow]")] = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Publish a job and its data, and ask for pledges. If this is cut short, run it again."""
+    started = client.crowd.start(load_job(job), closes_in, goal, confirm=lambda steps: terminal.confirm(steps, yes))
+    reports.show(started, _start_lines, as_json)
+    if started.needs_serving:
+        terminal.note(f"Keep `assay crowd watch {started.campaign}` running, as it serves the data")
+
+
+def list_campaigns(
+    client: "Client",
+    organiser: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: anyone]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the latest fifty campaigns."""
+    reports.show(_Listing(client.crowd.campaigns(organiser)), _listing_lines, as_json)
+
+
+def show(
+    client: "Client",
+    campaign: Campaign,
+    backer: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: you]")] = None,
+    job_file: Checked = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a campaign's terms, a backer's part, and any reason not to pledge."""
+    reports.show(client.crowd.status(campaign, backer=backer, job_file=job_file), _status_lines, as_json)
+
+
+def watch(client: "Client", campaign: Campaign, as_json: AsJson = False) -> None:
+    """Serve a campaign's data until it has failed, or its job has been trained."""
+    say = terminal.progress()
+    for last in client.crowd.watch(campaign):
+        say(last.reason)
+    for status in client.watch(last.job) if last.job else ():
+        say(reports.progress_line(status))
+    reports.show(last, _summary_lines, as_json)
+    raise typer.Exit(0 if last.job and status.is_trained else 1)
+
+
+def pledge(
+    client: "Client",
+    campaign: Campaign,
+    tokens: Annotated[str, typer.Argument(metavar="TOKENS", help="Your whole pledge, with any earlier one.")],
+    job_file: Checked = None,
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Back a campaign. A missed goal is refunded, and so is what the job does not spend."""
+    status = client.crowd.pledge(campaign, tokens, job_file=job_file, confirm=lambda x: terminal.confirm(x, yes))
+    reports.show(status, _status_lines, as_json)
+
+
+def leave(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Yes = False) -> None:
+    """Take your pledge back, before the campaign closes or is launched."""
+    reports.show(client.crowd.leave(campaign, confirm=lambda x: terminal.confirm(x, yes)), _collection_lines, as_json)
+
+
+def launch(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Yes = False) -> None:
+    """Post the job of a campaign whose goal is met. Anyone may."""
+    reports.show(client.crowd.launch(campaign, confirm=lambda x: terminal.confirm(x, yes)), _status_lines, as_json)
+
+
+def collect(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Yes = False) -> None:
+    """Take your shares and your refund so far, and close the job if it is done."""
+    reports.show(client.crowd.collect(campaign, confirm=lambda x: terminal.confirm(x, yes)), _collection_lines, as_json)
+
+
+def _start_lines(started: "Start") -> Iterator[str]:
+    yield row("Campaign", f"{started.campaign}, at {started.address}")
+    yield row("Goal", f"{round_tokens(started.goal)} tokens, by {started.closes_at}")
+
+
+def _listing_lines(listing: _Listing) -> Iterator[str]:
+    rows = [
+        (str(x.campaign), x.phase, round_tokens(x.pledged), round_tokens(x.goal), str(x.job or ""), x.name or "")
+        for x in listing.campaigns
+    ]
+    yield from (
+        reports.table(("Campaign", "Phase", "Pledged", "Goal", "Job", "Name"), rows) if rows else ["No campaigns"]
+    )
+
+
+def _summary_lines(found: "CampaignSummary") -> Iterator[str]:
+    yield row("Campaign", f"{found.campaign}: {found.name}" if found.name else found.campaign)
+    yield row(found.phase.capitalize(), found.reason)
+    yield row("Organiser", found.organiser)
+    yield row("Pledged", f"{round_tokens(found.pledged)} of {round_tokens(found.goal)} tokens")
+    yield row("Work", f"{found.tasks:,} tasks, at {round_tokens(found.price)} tokens a unit")
+    parts = f"backers get {show_part(found.backers_part)}, and the organiser {show_part(found.founder)}"
+    yield row("Shares", f"{parts}. The royalty is {show_part(found.royalty)}")
+    if found.guardian:
+        yield row("Guardian", f"{found.guardian} can halt new work")
+
+
+def _status_lines(status: "CampaignStatus") -> Iterator[str]:
+    yield from _summary_lines(status)
+    if (held := status.pledge) and (held.pledged or held.shares_owed):
+        due = f"{round_tokens(held.refundable)} tokens and {round_tokens(held.shares_owed)} shares to collect"
+        yield row("Pledge", f"{round_tokens(held.pledged)} tokens from {held.backer}, with {due}")
+    yield from (row("FAULT", each) for each in status.faults or ())
+    if status.faults == []:
+        yield row("Checked", "against the job file" if status.checked_job_file else "its terms, but no --job-file")
+
+
+def _collection_lines(done: "Collection") -> Iterator[str]:
+    yield row("Collected", f"{round_tokens(done.tokens)} tokens and {round_tokens(done.shares)} shares")
+    if not done.is_final:
+        yield row("Later", f"its job has not ended. `assay crowd collect {done.campaign}` takes what comes")

@@ -1,0 +1,82 @@
+"""`assay lane`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from assay import terminal
+from assay.cli import connecting, reports
+from assay.cli.options import AsJson, JobPath, Number, Yes, group
+from assay.errors import InputError
+from assay.jobfile import load_job
+
+if TYPE_CHECKING:
+    from assay.client import Client
+    from assay.federation.folders import LaneCommitment
+    from assay.federation.joining import Membership
+
+
+@dataclass(frozen=True)
+class _Left:
+    lanes: list["Membership"]
+
+
+def register(app: typer.Typer) -> None:
+    commands = group(app, "lane", "Train a lane of a federated job on data that you never publish.")
+    commands.command()(commit)
+    for command in (join, leave):
+        commands.command()(connecting.reading(command))
+
+
+def commit(
+    job: JobPath,
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Your files.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new, private folder.")] = Path("lane"),
+    reader: Annotated[list[str], typer.Option(metavar="OWNER", help="A verifier that may read it all.")] = [],  # noqa: B006
+    holder: Annotated[str | None, typer.Option(metavar="OWNER", help="[default: this home's]")] = None,
+    column: Annotated[list[str], typer.Option(metavar="ROLE=NAME", help="[default: the job file's]")] = [],  # noqa: B006
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the job file's]")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Turn your data into a lane, and write the card that its builder needs. Nothing leaves this machine."""
+    from assay.federation.folders import commit_lane
+
+    if not all("=" in each for each in column):
+        raise InputError("--column: write it as ROLE=NAME, such as prompt=question")
+    columns = dict(each.split("=", 1) for each in column)
+    done = commit_lane(load_job(job), data, out, readers=reader, holder=holder, columns=columns, encoding=encoding)
+    reports.show(done, _commitment_lines, as_json)
+
+
+def join(
+    client: "Client",
+    job: Number,
+    job_file: Annotated[Path, typer.Argument(metavar="FILE", help="The builder's job file, with its cards.")],
+    lane: Annotated[Path, typer.Option(metavar="DIR", help="What `assay lane commit` wrote.")] = Path("lane"),
+    as_json: AsJson = False,
+    yes: Yes = False,
+) -> None:
+    """Check a posted job against its job file, and let this home's solver train on your data for it."""
+    done = client.lanes.join(job, load_job(job_file), lane, confirm=lambda steps: terminal.confirm(steps, yes))
+    reports.show(done, _membership_lines, as_json)
+
+
+def leave(client: "Client", job: Number, as_json: AsJson = False) -> None:
+    """Delete the copy of your data that this home's solver has for a job. Readers keep what they were given."""
+    left = _Left(client.lanes.leave(job))
+    reports.show(left, lambda _: [f"Left lane {x.lane} of job {job}" for x in left.lanes] or ["Not joined"], as_json)
+
+
+def _commitment_lines(done: "LaneCommitment") -> Iterator[str]:
+    yield reports.row("Data", f"{done.rows:,} rows and {done.tokens:,} tokens, in {done.folder}. Keep that private")
+    yield reports.row("Data root", done.data_root)
+    yield reports.row("Holder", done.holder)
+    yield reports.row("Readers", ", ".join(done.readers) or "none")
+    yield reports.row("Card", f"{done.card}. Send that to the builder")
+
+
+def _membership_lines(done: "Membership") -> Iterator[str]:
+    yield f"This home has joined lane {done.lane} of job {done.job}. `assay solve --private` trains it"

@@ -1,0 +1,1 @@
+"""Crowdfunding: many backers pay for one job, and share its model."""

@@ -1,0 +1,163 @@
+"""The SDK's way to campaigns. Each `assay crowd` command is one of these calls."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING
+
+from assay.amounts import Amount, as_amount, parse_price
+from assay.crowd.campaigns import Board, Campaign, Phase
+from assay.crowd.charters import faults_of, risks_of
+from assay.crowd.payments import CrowdPurse
+from assay.crowd.status import CampaignStatus, CampaignSummary, pledge_of, summary_of
+from assay.durations import parse_duration
+from assay.errors import InputError
+from assay.jobfile import JobLike
+from assay.jobs.outlook import Outlook
+from assay.keys import parse_address
+from assay.purse import Confirm
+from assay_protocol.errors import ChainError
+from assay_protocol.statements import Address
+
+if TYPE_CHECKING:
+    from assay.jobs.order import Order
+
+Tokens = str | int | float | Decimal
+
+_GLANCE_S, _OUTAGE_S = 3.0, 600.0
+_LEAST_RAISING_S = 600
+
+
+@dataclass(frozen=True)
+class Start:
+    campaign: int
+    is_new: bool
+    """False if the chain had this very campaign already."""
+    address: str
+    goal: Amount
+    closes_at: str
+    needs_serving: bool
+    """Whether backers and nodes can fetch its data only while `watch` runs."""
+
+
+@dataclass(frozen=True)
+class Collection:
+    campaign: int
+    tokens: Amount
+    shares: Amount
+    is_final: bool
+    """False while the job may still earn shares or refund tokens."""
+
+
+class Crowd:
+    def __init__(
+        self,
+        outlook: Outlook,
+        order_of: Callable[[JobLike], "Order"],
+        prepare: Callable[[JobLike], tuple["Order", str]],
+        say: Callable[[str], None],
+    ) -> None:
+        """`prepare` makes a job ready to publish, and says what that gives away."""
+        self._outlook, self._order_of, self._prepare, self._say = outlook, order_of, prepare, say
+        self._board = Board(outlook.connection.chain, outlook.chronicle)
+
+    def start(
+        self, job: JobLike, closes_in: str = "14d", goal: Tokens | None = None, *, confirm: Confirm = lambda _: None
+    ) -> Start:
+        """Makes the job's data public. A campaign of this key for that very job is returned, and announced again."""
+        raising_s, amount = parse_duration(closes_in), None if goal is None else parse_price("--goal", str(goal))
+        if raising_s < _LEAST_RAISING_S:
+            raise InputError("--closes-in: nobody could pledge so soon. Give 10m or more")
+        purse, depot = self._purse(confirm), self._outlook.depot
+        order, public = self._prepare(job)
+        number, is_new = purse.start(order, depot, raising_s, amount, public)
+        found = summary_of(self._board.campaign(number), None)
+        return Start(number, is_new, found.address, found.goal, found.closes_at, depot.is_embedded)
+
+    def campaigns(self, organiser: str | None = None, limit: int = 50) -> list[CampaignSummary]:
+        """The latest first."""
+        self._outlook.sync()
+        numbers = self._board.numbers(parse_address(organiser) if organiser else None)[:limit]
+        return self._summaries(list(map(self._board.campaign, numbers)))
+
+    def status(self, campaign: int, *, backer: str | None = None, job_file: JobLike | None = None) -> CampaignStatus:
+        """It checks a campaign that is open, and any against a `job_file`. The backer is this key, if there is one."""
+        account = parse_address(backer) if backer else None
+        with suppress(InputError):
+            account = account or self._outlook.connection.owner
+        self._outlook.sync()
+        found = self._board.campaign(campaign)
+        faults = self._faults(found, job_file) if job_file is not None or found.phase is Phase.OPEN else None
+        return self._status(found, account, faults, job_file is not None)
+
+    def watch(self, campaign: int, *, poll_s: float = 1.0) -> Iterator[CampaignSummary]:
+        """Yields each change until it has launched or failed, and serves its data meanwhile."""
+        last, heard_at = None, time.monotonic()
+        while last is None or last.phase in ("raising", "ready"):
+            time.sleep(poll_s if last else 0)
+            try:
+                self._outlook.sync()
+                (now,), heard_at = self._summaries([self._board.campaign(campaign)]), time.monotonic()
+            except ChainError:
+                if last is None or time.monotonic() > heard_at + _OUTAGE_S:
+                    raise
+                continue
+            if now != last:
+                yield (last := now)
+
+    def pledge(
+        self, campaign: int, total: Tokens, *, job_file: JobLike | None = None, confirm: Confirm = lambda _: None
+    ) -> CampaignStatus:
+        """Lifts this key's pledge to `total`, or as near as the goal allows. It refuses a campaign with a fault."""
+
+        def risks(found: Campaign) -> list[str]:
+            if faults := self._faults(found, job_file):
+                raise InputError(f"campaign {campaign} is not safe to back: {'; '.join(faults)}. Ask its organiser")
+            return risks_of(found.charter, job_file is not None)
+
+        amount, purse = parse_price("the pledge", str(total)), self._purse(confirm)
+        purse.pledge(campaign, amount, risks)
+        return self._status(self._board.campaign(campaign), purse.owner)
+
+    def leave(self, campaign: int, *, confirm: Confirm = lambda _: None) -> Collection:
+        """Takes this key's whole pledge back, before the launch."""
+        return Collection(campaign, as_amount(self._purse(confirm).leave(campaign)), Decimal(0), is_final=True)
+
+    def launch(self, campaign: int, *, confirm: Confirm = lambda _: None) -> CampaignStatus:
+        """Posts the job of a campaign whose goal is met, unless that has been done."""
+        purse = self._purse(confirm)
+        purse.launch(campaign, lambda found: [f"RISK the pledges: {each}" for each in self._faults(found, None)])
+        return self._status(self._board.campaign(campaign), purse.owner)
+
+    def collect(self, campaign: int, *, confirm: Confirm = lambda _: None) -> Collection:
+        """Closes the job if it is done or overdue, and takes this key's refund and shares so far."""
+        tokens, shares = self._purse(confirm).collect(campaign)
+        state, number = self._outlook.chronicle.state, self._board.campaign(campaign).job
+        is_running = number and (not state.jobs[number].closed or any(x.id.job == number for x in state.unsettled()))
+        return Collection(campaign, as_amount(tokens), as_amount(shares), not is_running)
+
+    def _purse(self, confirm: Confirm) -> CrowdPurse:
+        network = self._outlook.connection
+        return CrowdPurse(network.chain, self._outlook.chronicle, network.account, confirm, self._say, self._board)
+
+    def _faults(self, campaign: Campaign, job_file: JobLike | None) -> list[str]:
+        self._outlook.connect([campaign.draft])
+        order = None if job_file is None else self._order_of(job_file)
+        return list(faults_of(campaign, self._outlook.connection.chain, self._outlook.depot.glances, order))
+
+    def _status(
+        self, campaign: Campaign, account: Address | None, faults: list[str] | None = None, has_file: bool = False
+    ) -> CampaignStatus:
+        pledge = pledge_of(account, self._board.holding(campaign, account)) if account else None
+        (summary,) = self._summaries([campaign])
+        return CampaignStatus(**vars(summary), pledge=pledge, faults=faults, checked_job_file=has_file)
+
+    def _summaries(self, campaigns: list[Campaign]) -> list[CampaignSummary]:
+        archive, drafts = self._outlook.archive, [each.draft for each in campaigns]
+        self._outlook.connect(drafts)
+        for draft in drafts:
+            archive.manifest(draft)
+        archive.wait(time.monotonic() + _GLANCE_S)
+        return [summary_of(each, archive.manifest(each.draft)) for each in campaigns]

@@ -1,0 +1,101 @@
+"""A holder's consent to one job. Until it is given, no node of this home reads the lane's data."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from assay import keys
+from assay.amounts import round_tokens
+from assay.errors import InputError
+from assay.federation.folders import DATA, open_lane
+from assay.federation.lanes import lanes_of, lanes_on
+from assay.home import home
+from assay.jobfile import JobFile, JobLike, as_job
+from assay.jobs.outlook import Outlook
+from assay.private_files import write_private
+from assay.purse import Confirm
+from assay_node.service.quarters import Quarters
+from assay_protocol.federation import purpose_of
+from assay_protocol.lanes import Lane
+from assay_protocol.records import Job
+
+if TYPE_CHECKING:
+    from assay.jobs.order import Order
+
+
+@dataclass(frozen=True)
+class Membership:
+    job: int
+    lane: int
+    holder: str
+    readers: list[str]
+    has_joined: bool
+
+
+class Lanes:
+    def __init__(self, outlook: Outlook, order_of: Callable[[JobLike], "Order"], quarters: Quarters) -> None:
+        self._outlook, self._order_of, self._quarters = outlook, order_of, quarters
+
+    def join(self, job: int, job_file: JobLike, folder: str | Path, *, confirm: Confirm = lambda _: None) -> Membership:
+        """Compiles the job file anew, so that the builder cannot run another program on the data. It sends nothing."""
+        written, found = as_job(job_file), self._job(job)
+        holding = open_lane(written, Path(folder))
+        if (staker := keys.identity().staker) != holding.card.holder:
+            raise InputError(
+                f"the lane is {holding.card.holder}'s, and {home()} works for {staker}. Use its ASSAY_HOME"
+            )
+        order = self._order_of(written)
+        for fault in self._faults(found, order):
+            raise InputError(f"job {job} is not safe to join, as {fault}. Ask its builder for its job file")
+        lane = found.lanes[holding.lane]
+        if not (consent := self._consent(found, lane)).exists():
+            confirm(list(_exposures(found, lane, order, written)))
+            write_private(consent, (Path(folder) / DATA).read_bytes())
+        return Membership(job, lane.number + 1, lane.holder, [*lane.readers], has_joined=True)
+
+    def leave(self, job: int) -> list[Membership]:
+        """Deletes this home's copy of the data, once no claim could need it for a defence."""
+        found, state = self._job(job), self._outlook.chronicle.state
+        joined = [each for each in found.lanes if self._consent(found, each).exists()]
+        is_busy = any(x.id.job == job and found.lane_of(x.id.task) in joined for x in state.unsettled())
+        if is_busy:
+            raise InputError(f"job {job} has open work in that lane, which nobody could defend. Wait until it settles")
+        for lane in joined:
+            self._consent(found, lane).unlink()
+        return [Membership(job, each.number + 1, each.holder, [*each.readers], has_joined=False) for each in joined]
+
+    def _job(self, number: int) -> Job:
+        self._outlook.chronicle.sync()
+        job = self._outlook.chronicle.job(number)
+        if not (job.lanes and job.privacy and job.privacy.commitment):
+            raise InputError(f"job {number} is not federated, or its builder has not finished posting it. Name another")
+        return job
+
+    def _consent(self, job: Job, lane: Lane) -> Path:
+        return self._quarters.lanes / purpose_of(job, lane).hex()
+
+    def _faults(self, job: Job, order: "Order") -> Iterator[str]:
+        asked = order.terms(self._outlook.connection.chain)
+        sides = [[(x.holder, x.data_root, x.readers) for x in side] for side in (lanes_of(job), lanes_on(order.cards))]
+        faults = {
+            "its plan is not the one that this job file gives": job.terms.plan != asked.plan,
+            "its lanes are not those of this job file's cards": sides[0] != sides[1],
+            "its referee or its gate is not this network's": (
+                (job.terms.referee, job.terms.gate) != (asked.referee, asked.gate)
+            ),
+            "its bond is under this job file's, so a dispute would open your data for less": job.terms.bond
+            < asked.bond,
+        }
+        return (text for text, holds in faults.items() if holds)
+
+
+def _exposures(job: Job, lane: Lane, order: "Order", written: JobFile) -> Iterator[str]:
+    from assay.federation.compiled import FederatedJob
+
+    assert isinstance(order.compiled, FederatedJob)
+    updates = f"{written.training.rounds:,} updates, each clipped to a norm of {order.compiled.clip:.3g}"
+    yield f"show {job.builder} and all whom it admits {updates}. Updates can betray what they were trained on"
+    yield from (f"let the verifier {each} READ ALL of the data, for good" for each in lane.readers)
+    bond = round_tokens(job.terms.bond)
+    yield f"let anyone who gives up {bond} tokens or more have a few KiB of it opened in a dispute"

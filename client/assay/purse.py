@@ -1,0 +1,108 @@
+"""One key's transactions, with the question that comes before them."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from eth_account.signers.local import LocalAccount
+
+from assay import staking
+from assay.funds import send_coins
+from assay.jobs.chronicle import Chronicle
+from assay.staking import Payment, Step
+from assay_protocol import calls
+from assay_protocol.chain import Call, Chain
+from assay_protocol.delivery import PATIENCE_S
+from assay_protocol.errors import ChainError, RevertError
+from assay_protocol.messages import Receipt
+from assay_protocol.records import Job, Status
+from assay_protocol.statements import Address
+
+Confirm = Callable[[list[str]], None]
+"""Is told what is about to be done, and raises an error to stop it."""
+
+_MAX_EXPIRIES = 100
+_OLDEST_PIN = 128
+
+
+@dataclass(frozen=True)
+class Purse:
+    chain: Chain
+    chronicle: Chronicle
+    account: LocalAccount
+    confirm: Confirm
+    say: Callable[[str], None]
+
+    @property
+    def owner(self) -> Address:
+        return Address(self.account.address)
+
+    def ask(self, steps: Sequence[Step], *notes: str) -> None:
+        self.confirm([*notes, *staking.described(self.chain, self.owner, steps)])
+
+    def carry_out(self, steps: Sequence[Step], *notes: str) -> None:
+        """Asks first, unless there is nothing to do."""
+        if steps:
+            self.ask(steps, *notes)
+            self.send(steps)
+
+    def send(self, steps: Sequence[Step], *races: str) -> bool:
+        """Whether all were mined. One that reverts with an error among `races` is passed over."""
+        is_whole = True
+        for step in steps:
+            try:
+                if isinstance(step.action, Payment):
+                    send_coins(self.chain, self.account, *step.action)
+                else:
+                    self.call(step.action)
+                self.say(f"Done: {step.says}")
+            except RevertError as error:
+                if error.name not in races:
+                    raise
+                is_whole = False
+        return is_whole
+
+    def call(self, call: Call, nonce: int | None = None) -> Receipt:
+        """It is pinned to the branch that was last read, and returns once the chronicle has its events."""
+        if self.chain.block().number > self.chronicle.state.block.number + _OLDEST_PIN:
+            self.chronicle.sync()
+        receipt = self.chain.send(self.account, call, self.chronicle.state.block, nonce)
+        # An endpoint may give a receipt before it gives that block's events.
+        deadline = time.monotonic() + PATIENCE_S
+        self.chronicle.sync()
+        while self.chronicle.state.block.number < receipt.block and time.monotonic() < deadline:
+            time.sleep(0.5)
+            self.chronicle.sync()
+        return receipt
+
+    def event_of(self, first: Sequence[Step], last: Step, name: str) -> Mapping[str, Any]:
+        """Sends them all, and returns the fields of the last one's event of that name."""
+        assert isinstance(last.action, Call)
+        self.send(first)
+        receipt = self.call(last.action)
+        self.say(f"Done: {last.says}")
+        for event in self.chain.events(receipt.block, receipt.block):
+            if (event.name, event.transaction) == (name, receipt.transaction):
+                return event.fields
+        raise ChainError("the chain has lost that transaction. See how things stand before you send it again")
+
+    def catch_up(self) -> int:
+        """Reads the chain up to a block that has all the account's transactions, and returns its next nonce."""
+        deadline, has_said = time.monotonic() + PATIENCE_S, False
+        while True:
+            pending = self.chain.rpc.nonce(self.owner, "pending")
+            self.chronicle.sync()
+            if (mined := self.chain.rpc.nonce(self.owner, self.chronicle.state.block.number)) >= pending:
+                return mined
+            if time.monotonic() > deadline:
+                raise ChainError(f"transaction {mined} of {self.owner} is still not mined. Run this again once it is")
+            if not has_said:
+                self.say("Waiting for an earlier transaction of this account")
+            has_said = True
+            time.sleep(0.5)
+
+    def expiring(self, job: Job) -> list[Step]:
+        attempts, now = self.chronicle.books.jobs[job.id].attempts, self.chronicle.state.now
+        overdue = [each for each in attempts if each.status is Status.LEASED and each.deadline < now]
+        return [Step(f"end the missed lease on task {e.id.task}", calls.expire(e)) for e in overdue[:_MAX_EXPIRIES]]
