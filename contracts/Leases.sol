@@ -109,12 +109,15 @@ abstract contract Leases is Inputs {
         uint256 segments = attempt.segments;
         if (segments == 0) return amounts;
         uint96 rate = attempt.raises == terms.raises ? terms.rate : _pastRates[id.jobOf()][attempt.raises];
-        amounts.stake = (uint256(attempt.exposure) * rate).toUint96();
-        amounts.price = uint128(attempt.work) * rate;
-        // The stake counts the work that waits on a task, so a cheap merge is not cheap to hold up.
-        amounts.deposit = uint128(Math.max(Math.ceilDiv(amounts.price, 4), amounts.stake / 128) << attempt.doublings);
-        amounts.auditFee = uint128(amounts.price * Math.min(terms.auditSegments, segments) / segments);
-        amounts.pay = uint128(amounts.price * (BASIS_POINTS - terms.equity) / BASIS_POINTS);
+        uint256 price = amounts.price = uint128(attempt.work) * rate;
+        // Each product is of at most 128 bits by 96, in 256, and a post refuses an equity above the whole.
+        unchecked {
+            amounts.stake = (uint256(attempt.exposure) * rate).toUint96();
+            // The stake counts the work that waits on a task, so a cheap merge is not cheap to hold up.
+            amounts.deposit = uint128(Math.max((price + 3) / 4, amounts.stake / 128) << attempt.doublings);
+            amounts.auditFee = uint128(price * Math.min(terms.auditSegments, segments) / segments);
+            amounts.pay = uint128(price * (BASIS_POINTS - terms.equity) / BASIS_POINTS);
+        }
     }
 
     /// @dev A parent whose standing may be out of date, or zero.
