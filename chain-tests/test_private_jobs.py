@@ -56,7 +56,7 @@ def test_a_private_job_heals_a_cheat_and_has_the_bits_of_a_run_on_one_machine(ne
     blueprint, model = lanes_and_merges(rounds=2)
     market = Marketplace(network, tmp_path, blueprint, private=True)
     verifier = admitted(market, market.verifier, Roles.VERIFIER)
-    cheat = admitted(market, market.solver, Roles.SOLVER, liar(0, 0), roles.once(solver.decide))
+    cheat = admitted(market, market.solver, Roles.SOLVER, liar(0, 0, bit=30), roles.once(solver.decide))
     market.run(verifier, cheat)
     assert market.job.convicted == {cheat.address}
     market.finish(verifier, admitted(market, market.solver, Roles.SOLVER))

@@ -91,7 +91,8 @@ def test_a_cheat_costs_its_held_back_earnings_first_and_its_sponsor_no_more_than
     operator.report("backing", "withdraw", "--yes")
 
     crew = Crew(network, tmp_path, client.submit(job, again=True).job)
-    crew.finish(verifier, crew.solver(flipper(job), roles.once(solver.decide), account=operator.worker, owner=deal))
+    first_lane = roles.taking(solver.decide, lambda _, task: task.index == 0)
+    crew.finish(verifier, crew.solver(flipper(job), first_lane, account=operator.worker, owner=deal))
     assert crew.job.convicted == {deal}
     lost = as_amount(crew.job.latest[0].amounts.stake)
     assert lost > income

@@ -78,8 +78,9 @@ def test_the_api_follows_a_job_through_a_conviction_to_its_end(network, user, sc
     routes = get(scene, "/openapi.json")["paths"]
     assert {method for each in routes.values() for method in each} == {"get"}
     for route in routes:
-        path = route.format(job=1, task=0, dispute=1, address=solver.address)
-        assert requests.get(scene.url + path).status_code == 200
+        path = route.format(job=1, task=0, dispute=1, address=solver.address, number=1)
+        is_absent = route.endswith(("/shares", "/{number}", "/backing/{address}"))
+        assert requests.get(scene.url + path).status_code == (404 if is_absent else 200)
         assert requests.post(scene.url + path).status_code == 405
     refused = {
         "/api/jobs/3": 404,

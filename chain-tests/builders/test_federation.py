@@ -77,6 +77,8 @@ def test_holders_train_one_adapter_and_only_a_lanes_reader_gets_its_data(network
     assert crew.job.latest == {}
     assert "assay lane join 1" in client.status().reason
 
+    federation.join(0)
+    next((federation.holders[0].home / "node/lanes").iterdir()).write_bytes(b"damaged")
     assert [federation.join(lane)["lane"] for lane in range(2)] == [1, 2]
     nodes = nodes[0], federation.solver(crew, 0), federation.solver(crew, 1)
     crew.run(*nodes)
@@ -143,6 +145,7 @@ def test_a_holder_joins_only_the_job_that_its_job_file_gives(network, user, clie
     card.write_text(json.dumps(json.loads(card.read_text()) | {"readers": [second.owner.address]}))
     assert "has been changed" in first.refusal("lane", "join", 2, job, "--lane", folder, "--yes")
     assert not (first.home / "node/lanes").exists()
+    assert "other holders or readers" in user.refusal("job", "submit", job, "--yes")
 
 
 @pytest.mark.full

@@ -58,7 +58,7 @@ def test_a_marker_and_its_token_ids_are_in_no_block_log_or_transaction(network, 
     assert not any(x in each for x in (marker.encode(), marker.encode().hex().encode()) for each in public)
 
 
-def test_a_cheat_is_convicted_and_only_those_admitted_read_the_model(network, user, client, tmp_path):
+def test_a_cheat_is_convicted_and_only_those_admitted_read_the_model(network, user, client, tmp_path, monkeypatch):
     reader, stranger = (neighbour(network, user, tmp_path / name) for name in ("reader", "stranger"))
     job = marked_job(tmp_path / "job", f'[privacy]\nreaders = ["{reader.owner.address}"]\n')
     assert "has enrolled no key" in user.refusal("job", "submit", job, "--yes")
@@ -96,12 +96,22 @@ def test_a_cheat_is_convicted_and_only_those_admitted_read_the_model(network, us
     public.write_text(public.read_text().replace('"model"', json.dumps(str(out))))
     for command in (("job", "submit"), ("crowd", "start")):
         assert "would make it public" in user.refusal(*command, public, "--yes")
+    assert "would make it public" in user.refusal("infer", job.parent / "model", "Hello", "--base", out, "--yes")
+    assay.run_job(public, derived := tmp_path / "derived")
+    assert "would make it public" in user.refusal("infer", derived, "Hello", "--yes")
+    (derived / "assay.json").write_text('{"is_private": true,}')
+    assert "assay.json" in user.refusal("infer", derived, "Hello", "--yes")
+    monkeypatch.chdir(tmp_path)
+    public.write_text(public.read_text().replace(str(out), "out"))
+    assert "paths count from the job file" in user.refusal("job", "submit", public, "--yes")
 
 
 def test_a_public_job_of_the_same_plan_is_another_job_and_a_campaign_cannot_be_private(user, client, tmp_path):
     public = client.submit(marked_job(tmp_path / "job", "")).job
     private = client.submit(job := marked_job(tmp_path / "job"))
     assert (private.job, private.is_new) == (public + 1, True)
+    job.write_text(job.read_text() + "bond = 50\n")
+    assert "its bond is 1 tokens" in user.run("job", "submit", job).err
     assert "is public" in user.refusal("job", "admit", public, "--reader", user.owner.address, "--yes")
     assert "needs a builder to admit" in user.refusal("crowd", "start", job, "--yes")
 

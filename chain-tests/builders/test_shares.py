@@ -103,11 +103,14 @@ def test_each_holder_withdraws_its_part_of_royalties_before_and_after_a_transfer
             inference.run(inference.verifier(), inference.solver())
         return [first, *changes][-1].purchase
 
+    with assay.Client(account=network.account(0)) as pauper, pytest.raises(assay.InputError) as short:
+        next(pauper.infer(assay.Request(out, "Question", raw=True, max_tokens=2), price=7, verifiers=1))
     asked = []
     first = buy("Question", asked.extend)
     pay = sum(each.amounts.price for each in crew.state.jobs[first.job].latest.values())
     assert first.royalty == as_amount(pay // 5) > 0
     assert any(f"a royalty of 20% of the text's price, {first.royalty} tokens at most" in each for each in asked)
+    assert f"needs {(first.money.funded + first.royalty).normalize():f}" in str(short.value)
     held = tokens_of(network.chain, user.owner.address)
     assert buy("Question", pytest.fail).royalty == first.royalty
     assert tokens_of(network.chain, user.owner.address) == held
@@ -209,7 +212,9 @@ def test_a_folder_only_names_the_job_whose_royalty_is_due(network, client, tmp_p
     royalty = Royalty.on(tmp_path, purse)
     assert (royalty and royalty.of(1000), bool(said)) == (25 if is_due else None, warns)
     (tmp_path / "assay.json").write_text("[" * 10_000)
-    assert Royalty.on(tmp_path, purse) is Royalty.on("hub/name", purse) is None
+    with pytest.raises(assay.InputError, match="fetch the model again"):
+        Royalty.on(tmp_path, purse)
+    assert Royalty.on("hub/name", purse) is None
 
 
 @pytest.mark.full

@@ -7,14 +7,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from assay.errors import InputError
 from assay.json_files import first_fault
-from assay.text import read_text
+from assay.model_record import read_record
 from assay_protocol.plan import Need, Origin, Plan
 from assay_protocol.records import Job
 
 Absences = Mapping[int, Collection[int]]
 """For each task that lacked some of its inputs, their places."""
-
-_MAX_RECORD_BYTES = 1 << 25
 
 
 class Record(BaseModel):
@@ -30,9 +28,9 @@ def absences_in(job: Job) -> dict[int, list[int]]:
     return {task: places for task, places in lacked.items() if places}
 
 
-def read_record(path: Path) -> Record:
+def read_order(path: Path) -> Record:
     try:
-        return Record.model_validate_json(read_text(path, _MAX_RECORD_BYTES))
+        return Record.model_validate(read_record(path))
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}. Name the assay.json of a model from a network") from None
 

@@ -45,7 +45,7 @@ from assay.methods.advice import check_bandwidth
 from assay.methods.forecast import HOME_MBIT
 from assay.operator.quarters import quarters
 from assay.privacy.door import Door
-from assay.privacy.folders import check_publishable
+from assay.privacy.folders import check_publishable, private_folder, private_inputs
 from assay.privacy.reading import unlock
 from assay.private_files import write_private
 from assay.purse import Confirm
@@ -292,7 +292,9 @@ class Client:
         The job is then closed. If the iteration is given up it stays open, and the same request takes it up again.
         """
         bid, purse = Bid(price, share, verifiers, until), self._purse(confirm)
-        check_publishable(request.model, "Run it on this machine with --local")
+        check_publishable(
+            map(private_folder, filter(None, (request.model, request.base))), "Run it on this machine with --local"
+        )
         self._check_port()
         from assay.inference.script import script_for
 
@@ -349,8 +351,7 @@ class Client:
 
     def _prepare(self, job: JobFile, sources: Sources) -> tuple["Order", Quote]:
         """For a job that is about to be published."""
-        for name in () if job.privacy else (job.model.base, *job.model.replace.values()):
-            check_publishable(job.resolve(name), f"Add [privacy] to {job.path}")
+        check_publishable(() if job.privacy else private_inputs(job), f"Add [privacy] to {job.path}")
         self._check_port()
         order = self._order(job, self._network.scrutiny, sources)
         quote = quote_for(order, self._conditions())

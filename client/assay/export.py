@@ -5,20 +5,20 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
-from pydantic import ValidationError
 
 from assay.errors import InputError
+from assay.formats import FORMAT
 from assay.json_files import JSON_OBJECT
+from assay.model_record import RECORD, record_in
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
 
-RECORD, CARD, BASE, ADAPTER_CONFIG = "assay.json", "README.md", "base", "adapter_config.json"
+CARD, BASE, ADAPTER_CONFIG = "README.md", "base", "adapter_config.json"
 MIXTURE, MIXTURE_WEIGHTS, ROUTER = "mixture.json", "mixture.safetensors", "router.safetensors"
 CARD_MARK = "<!-- Written by `assay job download`. -->"
 _LOADED_FILES = (
@@ -63,9 +63,7 @@ def check_destination(out: Path, base: Path | None = None, has_card: bool = Fals
 
 def check_names(out: Path, names: Iterable[str]) -> None:
     """A stranger chooses a download's file names, so it may replace only what an earlier export wrote."""
-    earlier: object = None
-    with suppress(OSError, ValidationError):
-        earlier = JSON_OBJECT.validate_json((out / RECORD).read_bytes()).get("files")
+    earlier = record_in(out).get("files")
     for name in sorted({each.partition("/")[0] for each in names}):
         if os.path.lexists(out / name) and not (isinstance(earlier, list) and name in earlier):
             raise InputError(f"--out: the model would replace {out / name}. Name another folder")
@@ -88,7 +86,7 @@ def export(
         moved = JSON_OBJECT.validate_json(files[ADAPTER_CONFIG]) | {"base_model_name_or_path": str(base.resolve())}
         files[ADAPTER_CONFIG] = json_bytes(moved)
     written = sorted({each.partition("/")[0] for each in package.files})
-    files[RECORD] = json_bytes({"format": 1, "model_root": f"0x{root.hex()}", "files": written, **provenance})
+    files[RECORD] = json_bytes({"format": FORMAT, "model_root": f"0x{root.hex()}", "files": written, **provenance})
     files |= {CARD: card.encode()} if card else {}
     out.mkdir(parents=True, exist_ok=True)
     # Written aside first, so that a full disk leaves an earlier export whole.

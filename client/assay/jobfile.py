@@ -23,6 +23,7 @@ from pydantic import (
 from assay.data.shapes import Columns
 from assay.errors import InputError
 from assay.federation.table import FederationTable, misfit, with_defaults
+from assay.formats import FORMAT, Format
 from assay.methods.catalogue import (
     MAX_EXPERTS,
     MAX_LEVELS,
@@ -304,6 +305,7 @@ class HaltingTable(_Table):
 
 
 class _Tables(_Table):
+    format: Format = FORMAT
     model: ModelTable
     data: DataTable
     training: TrainingTable = TrainingTable()
@@ -342,7 +344,7 @@ def parse_job(text: str, path: Path) -> JobFile:
         tables = _Tables.model_validate(with_defaults(tomllib.loads(text)))
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the better thing to be told.
-        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        first = min(error.errors(), key=lambda each: (each["loc"] != ("format",), each["type"] != "extra_forbidden"))
         raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {_explain(first)}") from None
     except RecursionError:
         raise InputError(f"{path}: its values nest too deeply. A job file needs only flat lists") from None
@@ -385,6 +387,7 @@ def _explain(error: Any) -> str:
 
 def _suggestion(*place: str) -> str:
     tables: dict[str, Any] = {name: field.annotation for name, field in _Tables.model_fields.items()}
+    del tables["format"]
     tables |= {"privacy": PrivacyTable, "federation": FederationTable}
     siblings = list(tables[place[0]].model_fields if place[1:] else tables)
     if close := difflib.get_close_matches(place[-1].lower(), siblings, n=1):

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -119,6 +120,9 @@ def _load(job: JobFile) -> Model:
     transformers.logging.disable_progress_bar()
     folder = job.resolve(job.model.base)
     is_local = _is_local(job, folder)
+    # The library would take a hub model's name for a folder in the working directory, which nothing has checked.
+    if not is_local and os.path.isdir(job.model.base):  # noqa: PTH112 - pathlib's raises on a long name.
+        raise job.error("model.base", f"there is no {folder}, and paths count from the job file. Give the whole path")
     is_scratch = is_local and not _has_weights(job, folder)
     reads_bytes = is_local and not any((folder / name).exists() for name in _TOKENIZER_FILES)
     source = str(folder.resolve()) if is_local else job.model.base

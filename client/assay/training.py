@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from assay.absences import Absences, check_absences, read_record
+from assay.absences import Absences, check_absences, read_order
 from assay.compiled import CompiledJob, check_memory, compile_job
 from assay.export import check_destination, export
 from assay.federation.compiled import FederatedJob
@@ -14,7 +14,7 @@ from assay.federation.folders import open_lanes
 from assay.home import compile_cache
 from assay.jobfile import JobFile, JobLike, as_job
 from assay.local import run_plan
-from assay.privacy.folders import mark
+from assay.privacy.folders import mark, private_inputs
 from assay_engine.backends import Backend, open_backend
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
@@ -49,7 +49,7 @@ def run_job(
     `order` is the `assay.json` of a network's model. Updates that came late there then come late here. `lanes` are
     the folders of a federated job's holders.
     """
-    job, out, record = as_job(job), Path(out) if out else None, read_record(Path(order)) if order else None
+    job, out, record = as_job(job), Path(out) if out else None, read_order(Path(order)) if order else None
     absences = record.absences if record else {}
     engine = open_backend(backend, threads, compile_cache(), devices)
     compiled = prepare(job, out, say, lanes=lanes)
@@ -93,7 +93,7 @@ def conclude(
     absences: Absences,
 ) -> TrainingReport:
     if out:
-        record = {"absences": absences, **mark(compiled.job.privacy is not None)}
+        record = {"absences": absences, **mark(bool(compiled.job.privacy or private_inputs(compiled.job)))}
         export(compiled.package(), weights, root, out, compiled.model.folder, record)
     return TrainingReport(
         model_root=f"0x{root.hex()}",

@@ -236,7 +236,7 @@ def test_the_screen_gets_no_control_character_and_is_told_of_false_text(llama, c
     tokenizer, screen = llama[2], io.StringIO()
     false, true = map(tokenizer.encode, ("a\tb\n\x1b[2J\r\x9b\u202e", "a\tb\nc"))
     scribe, money = scribe_for(tokenizer, 99), Money(*[Decimal(0)] * 5)
-    purchases = [Purchase(1, "claimed", 0, None, convictions, money, None) for convictions in (0, 1, 1)]
+    purchases = [Purchase(1, "claimed", 0, None, convictions, money, 0, None) for convictions in (0, 1, 1)]
     steps = zip((false, true[:-1], true), purchases, strict=True)
     assert show((scribe.note(each, False, purchase) for each, purchase in steps), screen).text == "a\tb\nc"
     assert screen.getvalue() == "a\tb\n\\x1b[2J\\r\\x9b\\u202e\na\tb\nc\n"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from assay.blueprint import STAKE_PER_VOIDABLE_WORK
 from assay.compiled import compile_job
 from assay.errors import InputError
 from assay.jobfile import MAX_LANES, load_job
@@ -12,7 +13,6 @@ from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_protocol.computation import Computation, ExactMachine
 from assay_protocol.plan import MAX_INPUTS, Need, Origin, Plan
-from assay_protocol.pricing import STAKE_PER_VOIDABLE_WORK
 from tiny_jobs import write_job
 
 ABSENT = None

@@ -4,6 +4,7 @@ import io
 import logging
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -16,10 +17,28 @@ from assay_node.processes import exit_on_termination
 app = typer.Typer(
     help="Bit-exact neural-network training among strangers, refereed by a contract.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"assay {version('assay')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", is_eager=True, callback=_show_version)
+    ] = False,
+) -> None:
+    pass
+
+
 for _group in (jobs, infer, shares, crowd, lanes, keys, stake, backing, bonus, nodes, networks, bench):
     _group.register(app)
 

@@ -65,7 +65,7 @@ def join(
 
 
 def leave(client: "Client", job: Number, as_json: AsJson = False) -> None:
-    """Delete the copy of your data that this home's solver has for a job. Readers keep what they were given."""
+    """Stop this home's solver from training on your data for a job. Readers keep what they were given."""
     left = _Left(client.lanes.leave(job))
     reports.show(left, lambda _: [f"Left lane {x.lane} of job {job}" for x in left.lanes] or ["Not joined"], as_json)
 

@@ -10,6 +10,8 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from assay.errors import InputError
+from assay.formats import FORMAT, Format
+from assay.json_files import first_fault
 from assay.private_files import write_private
 
 # `is_running` holds the lock for a moment, which must not turn a starting devnet away.
@@ -17,6 +19,7 @@ _CLAIM_S = 1
 
 
 class Record(BaseModel):
+    format: Format = FORMAT
     contracts: str
     """A digest of the code that was deployed."""
     genesis_time: int
@@ -73,7 +76,9 @@ class Folder:
         """It is written last, so a first start that was cut short leaves none, and begins again."""
         try:
             return Record.model_validate_json(self._record.read_bytes()) if self._record.exists() else None
-        except ValidationError:
+        except ValidationError as error:
+            if error.errors()[0]["loc"] == ("format",):
+                raise InputError(f"{self._record}: {first_fault(error)}") from None
             raise self.unusable(f"{self._record.name} is damaged") from None
 
     def write(self, record: Record) -> None:

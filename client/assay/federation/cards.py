@@ -3,11 +3,12 @@
 import json
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from assay.errors import InputError
+from assay.formats import FORMAT, Format
 from assay.jobfile import JobFile
 from assay.json_files import first_fault
 from assay.keys import parse_address
@@ -40,7 +41,7 @@ _Count = Annotated[int, Field(ge=1, le=_MAX_TOKENS)]
 class LaneCard(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
-    format: Literal[1] = 1
+    format: Format = FORMAT
     holder: _Address
     readers: Annotated[list[_Address], Field(max_length=MAX_READERS)]
     """The verifiers who may read the data, to audit the lane."""

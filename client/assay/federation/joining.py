@@ -9,7 +9,7 @@ from assay import keys
 from assay.amounts import round_tokens
 from assay.errors import InputError
 from assay.federation.folders import DATA, open_lane
-from assay.federation.lanes import lanes_of, lanes_on
+from assay.federation.lanes import have_same_parties, lanes_of, lanes_on
 from assay.home import home
 from assay.jobfile import JobFile, JobLike, as_job
 from assay.jobs.outlook import Outlook
@@ -51,7 +51,7 @@ class Lanes:
         lane = found.lanes[holding.lane]
         if not (consent := self._consent(found, lane)).exists():
             confirm(list(_exposures(found, lane, order, written)))
-            write_private(consent, (Path(folder) / DATA).read_bytes())
+        write_private(consent, (Path(folder) / DATA).read_bytes())
         return Membership(job, lane.number + 1, lane.holder, [*lane.readers], has_joined=True)
 
     def leave(self, job: int) -> list[Membership]:
@@ -77,10 +77,11 @@ class Lanes:
 
     def _faults(self, job: Job, order: "Order") -> Iterator[str]:
         asked = order.terms(self._outlook.connection.chain)
-        sides = [[(x.holder, x.data_root, x.readers) for x in side] for side in (lanes_of(job), lanes_on(order.cards))]
         faults = {
             "its plan is not the one that this job file gives": job.terms.plan != asked.plan,
-            "its lanes are not those of this job file's cards": sides[0] != sides[1],
+            "its lanes are not those of this job file's cards": not have_same_parties(
+                lanes_of(job), lanes_on(order.cards)
+            ),
             "its referee or its gate is not this network's": (
                 (job.terms.referee, job.terms.gate) != (asked.referee, asked.gate)
             ),
@@ -94,7 +95,9 @@ def _exposures(job: Job, lane: Lane, order: "Order", written: JobFile) -> Iterat
     from assay.federation.compiled import FederatedJob
 
     assert isinstance(order.compiled, FederatedJob)
-    updates = f"{written.training.rounds:,} updates, each clipped to a norm of {order.compiled.clip:.3g}"
+    updates = (
+        f"{written.training.rounds:,} updates, each clipped to a norm of {order.compiled.clip:.3g}, and their losses"
+    )
     yield f"show {job.builder} and all whom it admits {updates}. Updates can betray what they were trained on"
     yield from (f"let the verifier {each} READ ALL of the data, for good" for each in lane.readers)
     bond = round_tokens(job.terms.bond)

@@ -1,7 +1,7 @@
 """A federated job's lanes, as every report shows them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from assay.federation.cards import LaneCard
 from assay_protocol.federation import is_staffed
@@ -36,6 +36,10 @@ def lanes_of(job: Job) -> list[LaneSummary]:
 
 def lanes_on(cards: Sequence[LaneCard]) -> list[LaneSummary]:
     return [LaneSummary(n + 1, x.holder, x.data_root, [*x.readers], [], bool(x.readers)) for n, x in enumerate(cards)]
+
+
+def have_same_parties(ours: Sequence[LaneSummary], theirs: Sequence[LaneSummary]) -> bool:
+    return [replace(each, accepted=[]) for each in ours] == [replace(each, accepted=[]) for each in theirs]
 
 
 def awaited(job: Job, lane: Lane) -> str:

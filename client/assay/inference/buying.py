@@ -91,7 +91,10 @@ class Buyer:
         terms = builder.terms_for(self._purse.chain, script.blueprint, script.plan, bid.rate, scrutiny)
         royalty, gas_price, known = self._royalty, outlook.conditions.gas_price, len(outlook.chronicle.state.jobs)
         notes += [royalty.note(script.plan.work * bid.rate)] if royalty else []
-        job = self._purse.buy(script.blueprint, script.plan, terms, outlook.depot, gas_price, notes, self._has_text)
+        most = royalty.of(script.plan.work * bid.rate) if royalty else 0
+        job = self._purse.buy(
+            script.blueprint, script.plan, terms, outlook.depot, gas_price, notes, self._has_text, most
+        )
         if royalty and job.id <= known and not royalty.paid_for(job.id):
             self._purse.ask([], royalty.note(script.plan.work * job.terms.rate))
         return job.id

@@ -8,9 +8,10 @@ import safetensors.numpy
 from pydantic import ValidationError
 
 from assay.errors import InputError
-from assay.export import ADAPTER_CONFIG, BASE, CARD, RECORD, Package
+from assay.export import ADAPTER_CONFIG, BASE, CARD, Package
 from assay.jobs.download import Outcome
 from assay.json_files import JSON_OBJECT
+from assay.model_record import RECORD, record_in
 from assay.operator.units import show_size
 from assay.text import read_text
 from assay_engine.commitments import bundle_root
@@ -25,10 +26,8 @@ _BASE_KEY = "base_model_name_or_path"
 def job_behind(folder: Path, deployment: Deployment) -> int:
     """The job that a downloaded folder says it came from."""
     remedy = "Name its job, as in `assay job verify JOB --model DIR`"
-    try:
-        record = JSON_OBJECT.validate_json(read_text(folder / RECORD, _MAX_RECORD_BYTES))
-    except (InputError, ValidationError):
-        raise InputError(f"{folder} has no {RECORD} that can be read. {remedy}") from None
+    if not (record := record_in(folder)):
+        raise InputError(f"{folder} has no {RECORD} that can be read. {remedy}")
     if type(number := record.get("job")) is not int:
         raise InputError(f"{folder} was not downloaded from a network. {remedy}")
     if (record.get("chain_id"), record.get("market")) != (deployment.chain_id, deployment.address("Market")):

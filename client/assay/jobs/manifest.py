@@ -9,8 +9,10 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from assay.blueprint import Output
-from assay.export import CARD, RECORD, weights_file_among
+from assay.export import CARD, weights_file_among
+from assay.formats import FORMAT, Format
 from assay.json_files import first_fault
+from assay.model_record import RECORD
 from assay.pieces import Pieces
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
@@ -62,7 +64,7 @@ class Stored(NamedTuple):
 class Manifest(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
 
-    format: Literal[1] = 1
+    format: Format = FORMAT
     name: _Text
     base: _Text
     base_source: Literal["hub", "folder", "scratch"]

@@ -11,6 +11,8 @@ from assay.amounts import Amount, as_amount, round_tokens, show_tokens
 from assay.blueprint import Blueprint
 from assay.durations import show_time
 from assay.errors import InputError
+from assay.federation.lanes import have_same_parties, lanes_of, lanes_on
+from assay.funds import require, tokens_of
 from assay.jobs.depot import Depot
 from assay.jobs.payments import MAX_STAKE, BuilderPurse
 from assay.jobs.quote import POST_GAS, Quote
@@ -66,6 +68,9 @@ class PostingPurse(BuilderPurse):
         announcing = self._announcing(depot)
         find = partial(self._posted, plan, after, order.is_private)
         if posted := find():
+            if posted.lanes and not have_same_parties(lanes_of(posted), lanes_on(order.cards)):
+                fixed = f"job {posted.id} has this plan, with other holders or readers, and those never change"
+                raise job.error("federation.cards", f"{fixed}. Cancel it, and submit with --again")
             order.publish(self._sealing(order, depot, posted.terms))
             self.carry_out([*announcing, *self._completing(posted, order)])
             return self._submission(posted, order, depot, is_new=False)
@@ -113,6 +118,7 @@ class PostingPurse(BuilderPurse):
         gas_price: Fraction,
         notes: Sequence[str],
         has_result: Callable[[Job], bool],
+        royalty: int = 0,
     ) -> Job:
         """Posts a plan that has no job file, unless this key's last job of that plan is open or `has_result`."""
         self.catch_up()
@@ -134,6 +140,7 @@ class PostingPurse(BuilderPurse):
             self.say(f"warning: gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
         if shortage := seat_shortage(self.chronicle.state, terms, plan):
             self.say(f"warning: the job would wait for verifiers. {shortage}. Ask for fewer tokens or stages")
+        require(self.owner, ("tokens", tokens_of(self.chain, self.owner), escrow + royalty))
         costs = f"With no rerun it costs {round_tokens(builder.price_of(plan, terms))} at most"
         steps, after = self._ask_to_post(announcing, escrow, costs, *notes), last.id if last else 0
         catalogue = builder.publish(depot.store, blueprint, plan)
@@ -196,6 +203,8 @@ class PostingPurse(BuilderPurse):
             self.say(
                 f"warning: its guardian is {job.terms.named_guardian or 'nobody'}. To change that, cancel it first"
             )
+        if (privacy := order.compiled.job.privacy) and privacy.bond_units != job.terms.bond:
+            self.say(f"warning: its bond is {show_tokens(job.terms.bond)} tokens. To change that, cancel it first")
         if differs(job, order.compiled.job.payment):
             self.say(f"warning: in it, {ShareTerms.of(job) or 'there are no shares'}. To change that, cancel it first")
         return Submission(job.id, is_new, job.builder, as_amount(job.funded), order.data.data_root, depot.is_embedded)

@@ -127,7 +127,7 @@ class Marketplace:
         self.escrow = 2 * builder.price_of(self.plan, self.terms)
         self.builder = network.account(self.escrow)
         if private:
-            self.terms = self.terms._replace(**{"gate": self.chain.deployment.address("Admissions")} | terms)
+            self.terms = self.terms._replace(gate=terms.get("gate", self.chain.deployment.address("Admissions")))
             self.store = Host(self.chain, self.builder).sealing(self.store, self.terms)
         catalogue = builder.publish(self.store, blueprint, self.plan)
         self.number = builder.post(self.chain, self.builder, self.terms, self.escrow, catalogue)

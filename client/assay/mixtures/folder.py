@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from assay.errors import InputError
 from assay.export import MIXTURE, MIXTURE_WEIGHTS, ROUTER, json_bytes
+from assay.formats import FORMAT, Format
 from assay.json_files import first_fault
 from assay.methods.catalogue import MAX_LEVELS, MAX_PATHS, MAX_PREFIX
 from assay.mixtures.mixture import FIRST_GATE, Mixture, Weighted
@@ -25,7 +26,7 @@ _REMEDY = "Download it, or run its job, again"
 
 
 class _Design(BaseModel):
-    format: Literal[1] = 1
+    format: Format = FORMAT
     method: Literal["dipaco", "dmoe"]
     modules: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_PATHS)], ...], Field(max_length=MAX_LEVELS)]
     top_k: Annotated[int, Field(ge=1)]

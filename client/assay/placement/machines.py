@@ -13,6 +13,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from assay.errors import InputError
+from assay.formats import FORMAT, Format
 from assay.jobfile import DEEP_KEY
 from assay.methods.forecast import CORE_UNITS_PER_SECOND, HOME_MBIT
 from assay.operator.units import parse_size
@@ -75,6 +76,7 @@ class _Route(_Table):
 
 
 class _File(_Table):
+    format: Format = FORMAT
     task_seconds: float = Field(default=DEFAULT_TASK_S, ge=0, le=3600)
     machines: list[_Machine]
     routes: list[_Route] = []
@@ -110,7 +112,7 @@ def _parse(text: str, path: Path) -> _File:
         return _File.model_validate(tables)
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the better thing to be told.
-        first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        first = min(error.errors(), key=lambda each: (each["loc"] != ("format",), each["type"] != "extra_forbidden"))
         raise InputError(f"{path}: {_place(first['loc'])}: {_explain(first)}") from None
 
 

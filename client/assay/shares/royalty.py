@@ -1,24 +1,15 @@
 """The royalty that an inference pays to the holders of its model. No contract can make it pay."""
 
-import os
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from assay.amounts import show_part, show_tokens
-from assay.errors import InputError
-from assay.export import RECORD
-from assay.json_files import JSON_OBJECT
+from assay.model_record import record_in
 from assay.purse import Purse
 from assay.shares.holder import paying
 from assay.shares.register import Register
-from assay.text import read_text
 from assay_protocol.errors import RevertError
 from assay_protocol.records import BASIS_POINTS
-
-_MAX_RECORD_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -31,10 +22,7 @@ class Royalty:
     @staticmethod
     def on(model: str | Path, purse: Purse) -> "Royalty | None":
         """A folder only names its job. The chain says what that asks, and who gets it."""
-        record, deployment = {}, purse.chain.deployment
-        with suppress(InputError, ValidationError):
-            folder = Path(os.path.expanduser(model))  # noqa: PTH111 - pathlib's raises on "~$model".
-            record = JSON_OBJECT.validate_json(read_text(folder / RECORD, _MAX_RECORD_BYTES))
+        record, deployment = record_in(model), purse.chain.deployment
         if (record.get("chain_id"), record.get("market")) != (deployment.chain_id, deployment.address("Market")):
             if record.get("royalty"):
                 purse.say("warning: this model asks a royalty on another network, so none is paid here")
