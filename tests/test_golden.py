@@ -1,0 +1,91 @@
+"""What each released format stored must open in every later release, and give the same bits."""
+
+import json
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import assay
+from assay.access import load_deployment
+from assay.compiled import compile_job
+from assay.devnet.folder import Record
+from assay.federation.cards import read_card
+from assay.jobfile import load_job
+from assay.jobs.manifest import Manifest
+from assay.model_record import read_record
+from assay.placement.machines import load_machines
+from assay_engine.backends import open_backend
+from assay_engine.commitments import bundle_root
+from assay_engine.errors import MalformedError
+from assay_protocol import codec
+from assay_protocol.computation import Computation, ExactMachine, segment_ends
+from assay_protocol.plan import Origin, decode_recipe
+from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
+
+READERS = {
+    "job.toml": load_job,
+    "machines.toml": load_machines,
+    "deployment.json": load_deployment,
+    "assay.json": read_record,
+    "lane/card.json": read_card,
+}
+
+
+@pytest.fixture(params=sorted((Path(__file__).parent / "golden").iterdir()), ids=lambda path: path.name)
+def golden(request, tmp_path):
+    folder = shutil.copytree(request.param, tmp_path / "golden")
+    with tarfile.open(folder / "stored.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def roots_in(golden):
+    return json.loads((golden / "roots.json").read_text())
+
+
+@pytest.mark.parametrize("backend", ["reference", "cpu"])
+def test_a_stored_plan_gives_its_pinned_model(golden, backend):
+    store, machine, roots, outputs = Store(golden, None), ExactMachine(open_backend(backend)), roots_in(golden), []
+    for task in store.find(PLAN, bytes.fromhex(roots["plan"])).tasks:
+        stages = [(store.find(PROGRAM, each.program), each.steps) for each in decode_recipe(task.recipe)]
+        inputs = [
+            outputs[each.source][each.output] if each.origin is Origin.OUTPUT else store.find(BUNDLE, each.root)
+            for each in task.inputs
+        ]
+        outputs.append([*segment_ends(machine, Computation.of(stages, inputs, presence=-1), task.segments)][-1])
+    task, output = roots["output"]
+    assert f"0x{bundle_root(outputs[task][output]).hex()}" == roots["model"]
+
+
+def test_a_job_file_gives_its_pinned_plan_and_model(golden):
+    job, roots = load_job(golden / "job.toml"), roots_in(golden)
+    assert compile_job(job).blueprint.plan(job.payment.keep_s).root.hex() == roots["plan"]
+    assert assay.run_job(job).model_root == roots["model"] == read_record(golden / "assay.json")["model_root"]
+
+
+def test_a_description_a_lane_and_a_sealed_value_open(golden):
+    assert Manifest.model_validate_json((golden / "manifest.json").read_bytes()).name == "model on text.txt"
+    data = BUNDLE.decode(codec.view((golden / "lane/data").read_bytes()))
+    assert bundle_root(data) == read_card(golden / "lane/card.json").root
+    assert codec.unpack((golden / "sealed").read_bytes(), bytes(range(32))) == b"a sealed value"
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_a_file_opens_and_a_later_format_of_it_is_refused_by_name(golden, name):
+    path = golden / name
+    assert READERS[name](path)
+    newer = r"format = 99\nnovel = 1" if name.endswith("toml") else r'"novel": 1, "format": 99'
+    path.write_text(re.sub(r'"?format"?( =|:) \d+', newer, path.read_text(), count=1))
+    with pytest.raises(assay.InputError, match="it has format 99, and this Assay reads"):
+        READERS[name](path)
+
+
+def test_later_formats_of_the_rest_are_refused_by_name(golden):
+    for model in (Manifest, Record):
+        with pytest.raises(ValueError, match="it has format 99"):
+            model.model_validate({"format": 99})
+    with pytest.raises(MalformedError, match="format 99"):
+        codec.unpack(b"ASSAY\x63" + (golden / "lane/data").read_bytes()[6:])
