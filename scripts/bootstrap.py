@@ -15,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
+LOCK = ROOT / "requirements.lock"
 
 TORCH = "torch==2.13.0"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
@@ -127,7 +128,8 @@ def install_torch(pip: list[str]) -> None:
 
 def set_up(extras: str) -> None:
     """Does nothing if this very set-up has been done. One that was interrupted starts again."""
-    wanted = hashlib.sha256(repr((ROOT, TORCH)).encode() + (ROOT / "pyproject.toml").read_bytes()).hexdigest()
+    pins = [repr((ROOT, TORCH)).encode(), (ROOT / "pyproject.toml").read_bytes(), LOCK.read_bytes()]
+    wanted = hashlib.sha256(b"".join(pins)).hexdigest()
     stamp = VENV / "installed"
     if PYTHON.exists() and stamp.exists() and stamp.read_text() in (wanted + extras, wanted + "[dev]"):
         return
@@ -138,7 +140,10 @@ def set_up(extras: str) -> None:
     pip = [str(PYTHON), "-m", "pip", "install", "--disable-pip-version-check"]
     install_torch(pip)
     say("Installing Assay and its libraries")
-    require([*pip, "--editable", f"{ROOT}{extras}"], "Assay could not be installed")
+    install = [*pip, "--editable", f"{ROOT}{extras}"]
+    if attempt([*install, "--constraint", str(LOCK)]) is not None:
+        say(f"The versions in {LOCK.name} cannot be installed here, so the latest that fit stand in")
+        require(install, "Assay could not be installed")
     stamp.write_text(wanted + extras)
 
 
