@@ -3,7 +3,7 @@
 Usage: python benchmarks/federation.py TRAIN.csv TEST.csv [ROUNDS]
 
 The base is all-MiniLM-L6-v2, read from left to right, with one more token for each of the 77 class names. So an answer
-is one token, and one core can train four adapters and score each on every test row in a quarter of an hour.
+is one token, and one core can train four adapters and score each on every test row in a few minutes.
 """
 
 import csv
