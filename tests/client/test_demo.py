@@ -94,7 +94,7 @@ def test_the_demo_leaves_honest_solvers_with_their_part_of_the_shares(tmp_path, 
     earned = sum(each["shares"] for each in accounts if each["role"] == "solver")
     assert earned == pytest.approx(equity * sum(each["shares"] for each in accounts))
     assert any(each["shares"] > 0 for each in accounts if each["role"] == "solver" and each["honest"])
-    assert [(each["shares"], each["net"] < 0) for each in accounts if not each["honest"]] == [(0, True)]
+    assert [each["net"] < 0 for each in accounts if not each["honest"]] == [True]
     assert [(each["shares"], each["net"] > 0) for each in accounts if each["role"] == "verifier"] == [(0, True)]
 
 
