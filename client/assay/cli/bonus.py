@@ -92,7 +92,9 @@ def _pool_lines(pool: "Pool") -> Iterator[str]:
     taper = f"from {show_part(pool.first_part)}. None at {pool.ends_at}"
     yield reports.row("Bonus", f"{show_part(pool.part)} of the price now, {taper}")
     for each in pool.grants:
-        left = f"{round_tokens(each.unpaid)} still to pay" if each.is_final else "paid once the job has finished"
+        left = (
+            f"{round_tokens(each.unpaid)} still to pay" if each.is_final else "paid once the job is closed and settled"
+        )
         yield f"{f'Job {each.job}':16}up to {round_tokens(each.promised)}, {left}"
 
 

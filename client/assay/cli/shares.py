@@ -92,7 +92,7 @@ def _listing_lines(listing: _Listing) -> Iterator[str]:
 
 
 def _model_lines(model: "ModelShares") -> Iterator[str]:
-    state = "final" if model.is_final else "so far. Revenue waits until the job is finished"
+    state = "final" if model.is_final else "so far. Revenue waits until the job is closed and settled"
     yield reports.row("Job", model.job)
     yield reports.row("ERC-20", model.terms.address)
     yield reports.row("Terms", model.terms)

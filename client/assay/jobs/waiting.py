@@ -121,6 +121,7 @@ class Idle:
         if self.state.now < max(claimed, default=self.job.posted_at) + _USUAL_WAIT_S:
             return "Nodes fetch and compile before they commit"
         memory = f" {show_size(self.manifest.memory_bytes)} of memory," if self.manifest else ""
+        memory += " --private," * (self.job.privacy is not None)
         return f"A node needs{memory} time, a way to its data, and a price that suits it. {self._raise()}"
 
     def _label(self, task: int) -> str:
