@@ -2,6 +2,9 @@ import re
 from pathlib import Path
 
 import pytest
+import typer.main
+
+from assay.cli import app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,6 +21,17 @@ def test_every_test_that_the_threat_model_cites_exists():
     defined = {name for path in files for name in re.findall(r"(?:def|function) (test_\w+)\(", path.read_text())}
     assert len(cited) > 30
     assert cited <= defined
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_and_option_that_a_page_gives_exists(page):
+    for line in re.findall(r"(?:^|`)(?:assay|\./run) (?!test)([^`#|;&\n]+)", page.read_text(), re.MULTILINE):
+        command, words = typer.main.get_command(app), line.replace("[", " ").replace("]", " ").split()
+        while words and words[0].islower() and words[0][0] != "-" and hasattr(command, "commands"):
+            assert words[0] in command.commands, line
+            command = command.commands[words.pop(0)]
+        known = {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
+        assert {each for each in words if each.startswith("--")} <= known, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
