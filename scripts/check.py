@@ -7,7 +7,7 @@ import sys
 import time
 from pathlib import Path
 
-from assay.localnet.artifacts import compile_contracts
+from assay.localnet.artifacts import artifact_files
 from assay.localnet.tools import provision
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -19,7 +19,7 @@ def main() -> int:
     is_full = parser.parse_args().full
 
     tools, scripts = provision(print), Path(sys.executable).parent
-    compile_contracts(tools, print)
+    artifact_files(tools, print, shipped=None)
     selection = [] if is_full else ["-m", "not full"]
     # The tests of running nodes spend much of their time waiting.
     processes = min(os.cpu_count() or 1, 4) + is_full

@@ -1,4 +1,4 @@
-"""Compiles the contracts through py-solc-x, each once for each version of its sources."""
+"""The contracts' code. It ships compiled, and a contract whose sources have changed since is compiled here."""
 
 import hashlib
 import json
@@ -21,6 +21,8 @@ from assay_protocol.deployment import ContractName
 SETTINGS = {"evmVersion": "prague", "viaIR": True, "optimizer": {"enabled": True, "runs": 200}}
 
 _SOURCES = Path(__file__).parent / "contracts"
+SHIPPED = Path(__file__).parent / "compiled"
+_PINS = Path(__file__).parent / "npm" / "package-lock.json"
 _IMPORT = re.compile(r'^import [^"]*"([^"]+)";', re.MULTILINE)
 _MAX_COMPILERS = 4
 
@@ -32,20 +34,25 @@ class Artifact:
 
 
 def compile_contracts(tools: Tools, report: Callable[[str], None] = lambda _: None) -> dict[ContractName, Artifact]:
+    return {name: Artifact(**json.loads(path.read_text())) for name, path in artifact_files(tools, report).items()}
+
+
+def artifact_files(
+    tools: Tools, report: Callable[[str], None] = lambda _: None, shipped: Path | None = SHIPPED
+) -> dict[ContractName, Path]:
+    """Each is named by a digest of its sources, its settings, and the pins of solc and OpenZeppelin."""
     sources = {
         f"contracts/{path.relative_to(_SOURCES).as_posix()}": path.read_text() for path in _SOURCES.rglob("*.sol")
     }
-    requests = {name: _request(name, sources) for name in get_args(ContractName)}
-    # Reinstalling the tools empties this folder, so another solc never finds these.
-    cached = {
-        name: tools.folder / "npm" / f"{name}-{hashlib.sha256(json.dumps(request).encode()).hexdigest()[:32]}.json"
-        for name, request in requests.items()
-    }
-    if missing := [name for name, path in cached.items() if not path.exists()]:
+    requests, files = {name: _request(name, sources) for name in get_args(ContractName)}, {}
+    for name, request in requests.items():
+        file = f"{name}-{hashlib.sha256(json.dumps(request).encode() + _PINS.read_bytes()).hexdigest()[:32]}.json"
+        files[name] = shipped / file if shipped and (shipped / file).exists() else tools.folder / "npm" / file
+    if missing := [name for name, path in files.items() if not path.exists()]:
         report("Compiling the contracts")
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_COMPILERS)) as pool:
-            list(pool.map(lambda name: _compile(tools, requests[name], cached[name]), missing))
-    return {name: Artifact(**json.loads(path.read_text())) for name, path in cached.items()}
+            list(pool.map(lambda name: _compile(tools, requests[name], files[name]), missing))
+    return files
 
 
 def _request(name: ContractName, sources: Mapping[str, str]) -> dict[str, Any]:
