@@ -12,6 +12,7 @@ from pathlib import Path
 import assay
 import assay_engine
 from assay.home import compile_cache
+from assay_engine.compiler.folding import Folding
 from assay_engine.encoding import decode_program, encode_program
 from assay_engine.program import Program
 
@@ -24,6 +25,16 @@ class Traced:
     programs: list[Program]
     indices: list[list[int]]
     """Positions in the programs or their inputs that the caller needs beside them."""
+
+    @staticmethod
+    def of(folding: Folding, *indices: list[int]) -> "Traced":
+        return Traced([folding.program, *filter(None, [folding.derivation])], [list(folding.kept), *indices])
+
+    @property
+    def folding(self) -> Folding:
+        """Of one that `of` made."""
+        program, *derivation = self.programs
+        return Folding(program, derivation[0] if derivation else None, tuple(self.indices[0]))
 
 
 def cached(description: object, build: Callable[[], Traced]) -> Traced:

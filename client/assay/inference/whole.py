@@ -12,7 +12,7 @@ from assay.cache import Traced, cached
 from assay.inference.loading import Loaded
 from assay.methods.parts.lane import folded_bundle
 from assay_engine.compiler.decoding import Decoder
-from assay_engine.compiler.folding import Folding, fold_constants
+from assay_engine.compiler.folding import fold_constants
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.splicing import Place, behind
 from assay_engine.encoding import encode_signature
@@ -68,8 +68,7 @@ def trace_whole(model: Loaded, width: int, capacity: int) -> Whole:
     specs = specs_of(frozen)
     key = ["inference", model.description, list(decoder.tensors), encode_signature((specs,)).hex(), width, capacity]
     traced = cached(key, lambda: _trace(decoder, specs, width, capacity))
-    (program, *derivation), (kept,) = traced.programs, traced.indices
-    return Whole(program, folded_bundle(Folding(program, derivation[0] if derivation else None, tuple(kept)), frozen))
+    return Whole(traced.folding.program, folded_bundle(traced.folding, frozen))
 
 
 def _trace(decoder: Decoder, specs: tuple[Spec, ...], width: int, capacity: int) -> Traced:
@@ -81,4 +80,4 @@ def _trace(decoder: Decoder, specs: tuple[Spec, ...], width: int, capacity: int)
     step = decoder.step(frozen, tokens.take(last), last, cache)
     results = [[read.logits, step.logits], read.cache, step.cache, read.boundaries, step.boundaries]
     folding, _ = fold_constants(graph.finish(results), FROZEN)
-    return Traced([folding.program, *filter(None, [folding.derivation])], [list(folding.kept)])
+    return Traced.of(folding)

@@ -1,7 +1,7 @@
 """The program that a lane repeats: one batch's gradient, and the optimiser's step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from assay.cache import Traced, cached
 from assay.jobfile import TrainingTable
@@ -60,8 +60,7 @@ def compile_step(workload: Workload, training: TrainingTable, optimiser: Optimis
     options = training.model_dump(include={"accumulation", "precision", "recompute"})
     description = ["step", workload.description, options, repr(optimiser), encode_signature(inputs).hex()]
     traced = build() if workload.description is None else cached(description, build)
-    (program, *derivation), (kept, gradients) = traced.programs, traced.indices
-    return Step(Folding(program, derivation[0] if derivation else None, tuple(kept)), gradients)
+    return Step(traced.folding, traced.indices[-1])
 
 
 def _trace(workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature) -> Traced:
@@ -74,7 +73,7 @@ def _trace(workload: Workload, training: TrainingTable, optimiser: Optimiser, in
         if cost_of(leaner).peak_bytes < cost_of(program).peak_bytes:
             program, gradients = leaner, [moved[index] for index in gradients]
     validate(program)
-    return Traced([program, *filter(None, [folding.derivation])], [list(folding.kept), gradients])
+    return Traced.of(replace(folding, program=program), gradients)
 
 
 def _unfolded(

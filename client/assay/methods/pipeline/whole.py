@@ -13,7 +13,7 @@ from assay.methods.parts.lane import folded_bundle, frozen_bundle
 from assay.methods.parts.step import batch_gradient
 from assay.methods.parts.timeline import Site
 from assay_engine.compiler.boundaries import blocks_of, watching
-from assay_engine.compiler.folding import Folding, fold_constants
+from assay_engine.compiler.folding import fold_constants
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.noise import KEY
 from assay_engine.compiler.splicing import Place, behind
@@ -96,8 +96,7 @@ def trace_whole(site: Site, batches: int) -> Whole:
     inputs = ((Spec(DType.I64, (batches, training.batch_size)), KEY), specs_of(workload.data), specs_of(frozen))
     description = ["whole", workload.description, training.precision, encode_signature((site.specs, *inputs)).hex()]
     traced = _trace(site, inputs) if workload.description is None else cached(description, lambda: _trace(site, inputs))
-    (program, *derivation), (kept,) = traced.programs, traced.indices
-    return Whole(program, folded_bundle(Folding(program, derivation[0] if derivation else None, tuple(kept)), frozen))
+    return Whole(traced.folding.program, folded_bundle(traced.folding, frozen))
 
 
 def _trace(site: Site, inputs: Signature) -> Traced:
@@ -110,4 +109,4 @@ def _trace(site: Site, inputs: Signature) -> Traced:
     flows = [found.gradients.get(each, loss.like(0.0)) for each in range(len(blocks))]
     results = [[loss, site.workload.share(batch)], gradients, *filter(None, (values, flows))]
     folding, _ = fold_constants(graph.finish(results), FROZEN)
-    return Traced([folding.program, *filter(None, [folding.derivation])], [list(folding.kept)])
+    return Traced.of(folding)
