@@ -1,10 +1,10 @@
 """Makes .venv and installs Assay and its tools there, then runs the command. It needs only the standard library."""
 
 import ctypes
-import fcntl
 import hashlib
 import importlib.util
 import os
+import runpy
 import shutil
 import subprocess
 import sys
@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
-LOCK = ROOT / "requirements.lock"
+LOCKS = {"": ["requirements.lock"], "[dev]": ["requirements.lock", "requirements-dev.lock"]}
 
 TORCH = "torch==2.13.0"
 TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
@@ -126,30 +126,54 @@ def install_torch(pip: list[str]) -> None:
     require([*pip, TORCH], "PyTorch could not be installed. Check the network and the disk, then try again")
 
 
+def check_platform() -> None:
+    """Before anything is downloaded. The package has the rule, as it is also installed without this script."""
+    if fault := runpy.run_path(str(ROOT / "client" / "assay" / "localnet" / "platforms.py"))["platform_fault"]():
+        raise SetupError(fault)
+
+
+def install_locked(pip: list[str], locks: list[Path]) -> None:
+    if os.environ.get("ASSAY_UNLOCKED") == "1":
+        say("ASSAY_UNLOCKED is set, so the latest versions that fit stand in for the tested ones")
+        return
+    say("Installing the locked libraries")
+    failure = "the locked libraries could not be installed. Check the network and the disk, then try again. "
+    failure += "If this Python or system has no build of one, ASSAY_UNLOCKED=1 takes the latest that fit, unchecked"
+    require([*pip, "--require-hashes", "--no-deps", *(f"--requirement={each}" for each in locks)], failure)
+
+
 def set_up(extras: str) -> None:
     """Does nothing if this very set-up has been done. One that was interrupted starts again."""
-    pins = [repr((ROOT, TORCH)).encode(), (ROOT / "pyproject.toml").read_bytes(), LOCK.read_bytes()]
-    wanted = hashlib.sha256(b"".join(pins)).hexdigest()
-    stamp = VENV / "installed"
+    pinned = [ROOT / name for name in ("pyproject.toml", *LOCKS["[dev]"])]
+    wanted = hashlib.sha256(b"".join([repr((ROOT, TORCH)).encode(), *map(Path.read_bytes, pinned)])).hexdigest()
+    stamp, unfinished = VENV / "installed", VENV / "unfinished"
     if PYTHON.exists() and stamp.exists() and stamp.read_text() in (wanted + extras, wanted + "[dev]"):
         return
     if sys.platform == "linux":
         install_system_packages(missing_packages())
+    stamp.unlink(missing_ok=True)
+    if unfinished.exists():
+        # pip takes a package that it had half unpacked for a whole one.
+        say("The last set-up did not finish, so its libraries are installed afresh")
+        shutil.rmtree(VENV / "lib", ignore_errors=True)
+    unfinished.touch()
     say("Making .venv")
     require([sys.executable, "-m", "venv", str(VENV)], ".venv could not be made")
     pip = [str(PYTHON), "-m", "pip", "install", "--disable-pip-version-check"]
+    install_locked(pip, [ROOT / name for name in LOCKS[extras]])
     install_torch(pip)
-    say("Installing Assay and its libraries")
-    install = [*pip, "--editable", f"{ROOT}{extras}"]
-    if attempt([*install, "--constraint", str(LOCK)]) is not None:
-        say(f"The versions in {LOCK.name} cannot be installed here, so the latest that fit stand in")
-        require(install, "Assay could not be installed")
+    say("Installing Assay")
+    require([*pip, "--editable", f"{ROOT}{extras}"], "Assay could not be installed")
     stamp.write_text(wanted + extras)
+    unfinished.unlink()
 
 
 def main(arguments: list[str]) -> None:
     is_test = arguments[:1] == ["test"]
     try:
+        check_platform()
+        import fcntl  # Windows has none, and was turned away just now.
+
         VENV.mkdir(exist_ok=True)
         with (VENV / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

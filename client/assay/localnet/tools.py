@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import os
-import platform
 import shlex
 import shutil
 import subprocess
@@ -14,10 +13,17 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from assay.localnet.platforms import platform_fault, platform_name
 from assay_engine.errors import AssayError
 
-CONDA_PACKAGES = ("kubo ==0.40.1", "nodejs ==22.22.3")
-LEAST_GLIBC = (2, 35)
+CONDA_PACKAGES = {"kubo": "0.40.1", "nodejs": "22.22.3"}
+# The builds that the tests ran with. Other builds, and the libraries under these, are checked against the channel.
+CONDA_DIGESTS = {
+    "linux-amd64": {
+        "kubo": "ca5111872d9d685248abaab677b868004290026e73861ce2e4916f8d8af20312",
+        "nodejs": "9516dbc3101c01d319286f4d8c51623b9ff7484614aafa66edcb35eccfef0b85",
+    }
+}
 
 _NPM_FILES = Path(__file__).parent / "npm"
 _INSTALL_TIMEOUT_S = 900
@@ -50,8 +56,10 @@ class Tools:
 
 def provision(report: Callable[[str], None] = lambda _: None) -> Tools:
     """The tools, installed now unless this very set already was. An interrupted install starts again."""
+    if fault := platform_fault():
+        raise ToolError(fault)
     tools = Tools(Path(os.environ.get("ASSAY_TOOLS") or Path(sys.prefix) / "assay-tools").resolve())
-    pins = [repr((CONDA_PACKAGES, tools)).encode(), *(each.read_bytes() for each in sorted(_NPM_FILES.iterdir()))]
+    pins = [repr((_conda_specs(), tools)).encode(), *(each.read_bytes() for each in sorted(_NPM_FILES.iterdir()))]
     wanted, stamp = hashlib.sha256(b"\0".join(pins)).hexdigest(), tools.folder / "installed"
     tools.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(tools.folder / "lock"):
@@ -63,7 +71,7 @@ def provision(report: Callable[[str], None] = lambda _: None) -> Tools:
 
 
 def _install(tools: Tools, report: Callable[[str], None]) -> None:
-    system = _platform()
+    system = platform_name()
     for part in ("bin", "conda", "npm"):
         shutil.rmtree(tools.folder / part, ignore_errors=True)
 
@@ -85,22 +93,16 @@ def _install(tools: Tools, report: Callable[[str], None]) -> None:
         _run([binary, "--version"])
 
 
-def _platform() -> str:
-    """This system, as Foundry's packages name it."""
-    processor = {"x86_64": "amd64", "arm64": "arm64", "aarch64": "arm64"}.get(platform.machine())
-    if sys.platform not in ("linux", "darwin") or processor is None:
-        raise ToolError(f"anvil and kubo need Linux or macOS on x86-64 or Arm, and this is {platform.platform()}")
-    library, version = platform.libc_ver()
-    if library == "glibc" and tuple(map(int, version.split(".")[:2])) < LEAST_GLIBC:
-        raise ToolError(f"anvil needs glibc 2.35 (Debian 12, Ubuntu 22.04) or later, and this system has {version}")
-    return f"{sys.platform}-{processor}"
+def _conda_specs() -> list[str]:
+    digests = {name: f"[sha256={each}]" for name, each in CONDA_DIGESTS.get(platform_name(), {}).items()}
+    return [f"{name} =={version}{digests.get(name, '')}" for name, version in CONDA_PACKAGES.items()]
 
 
 async def _install_conda(prefix: Path) -> None:
     import rattler
 
     try:
-        records = await rattler.solve(["conda-forge"], CONDA_PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+        records = await rattler.solve(["conda-forge"], _conda_specs(), virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, target_prefix=prefix, show_progress=sys.stderr.isatty())
     except Exception as error:  # Its errors share no base class.
         raise ToolError(f"could not install kubo from conda-forge: {error}. Check the network, and retry") from error
