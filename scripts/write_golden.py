@@ -11,13 +11,20 @@ import sys
 import tarfile
 from pathlib import Path
 
+import torch
+
 import assay
 from assay import builder
 from assay.access import deployment_text
+from assay.amounts import TOKEN
 from assay.data.reading import check_sources
+from assay.devnet.control import Devnet
+from assay.devnet.folder import Folder
+from assay.devnet.homes import staked_home
+from assay.devnet.run import Crew, start
 from assay.federation.table import FederationTable
 from assay.home import scratch_folder
-from assay.jobfile import load_job
+from assay.jobfile import JobFile, load_job
 from assay.jobs.order import order_for
 from assay.localnet.network import localnet
 from assay_protocol import codec
@@ -25,11 +32,40 @@ from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 
 SEALING_KEY = bytes(range(32))
+STAKE = 1234 * TOKEN
 
 
 def _anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     entry.uname, entry.gname, entry.mtime = "", "", 0
     return entry
+
+
+def _archive(source: Path, path: Path) -> None:
+    with tarfile.open(path, "w:xz") as archive:
+        archive.add(source, ".", filter=_anonymous)
+
+
+def write_home(folder: Path, home: Path) -> None:
+    """Keys with a stake on the home's own devnet. What names this machine, or is made anew, is left out."""
+    devnet = Folder(home / "devnet")
+    with start(devnet, None, Crew(0, 0, 1), print):
+        record = devnet.read()
+        assert record
+        with (network := Devnet(devnet, record)).treasury() as treasury:
+            staked_home(home, network.chain, treasury, STAKE)
+    devnet.write(record.model_copy(update={"rpc_port": 0, "swarm_port": 0}))
+    devnet.env.unlink()
+    for name in ("anvil", "kubo"):
+        shutil.rmtree(devnet.path / name)
+    _archive(home, folder / "home.tar.xz")
+
+
+def write_mixture(folder: Path, job: JobFile, out: Path) -> list[float]:
+    """Returns the log-probabilities that it gives the first four tokens, after four others."""
+    training = assay.Training(method="dmoe", lanes=2, rounds=2, steps=2, batch_size=2, learning_rate=0.1)
+    assay.run_job(job.model_copy(update={"training": training}), out)
+    _archive(out, folder / "mixture.tar.xz")
+    return assay.load_mixture(out)(torch.tensor([[97, 98, 99, 100]]))[0, -1, :4].tolist()
 
 
 def main(folder: Path) -> None:
@@ -39,17 +75,18 @@ def main(folder: Path) -> None:
         store = Store(scratch / "store", Ipfs(network.ipfs_address, 10))
         order.publish(store)
         (scratch / "store" / "deployment.json").write_text(deployment_text(network.chain.deployment))
-        with tarfile.open(folder / "stored.tar.xz", "w:xz") as archive:
-            archive.add(scratch / "store", ".", filter=_anonymous)
+        _archive(scratch / "store", folder / "stored.tar.xz")
         (folder / "manifest.json").write_bytes(order.manifest.model_dump_json().encode())
         trained = assay.run_job(job, scratch / "out")
         shutil.copy(scratch / "out" / "assay.json", folder)
         federated = job.model_copy(update={"federation": FederationTable()})
         lane = assay.commit_lane(federated, folder / "text.txt", scratch / "lane", holder="0x" + "12" * 20)
         shutil.copytree(lane.folder, folder / "lane")
+        write_home(folder, scratch / "home")
+        mixed = write_mixture(folder, job, scratch / "mixture")
     (folder / "sealed").write_bytes(codec.pack(b"a sealed value", SEALING_KEY))
     roots = {"plan": order.plan.root.hex(), "model": trained.model_root, "output": order.manifest.model[0]}
-    (folder / "roots.json").write_text(json.dumps(roots, indent=1) + "\n")
+    (folder / "roots.json").write_text(json.dumps(roots | {"mixed": mixed}, indent=1) + "\n")
 
 
 if __name__ == "__main__":

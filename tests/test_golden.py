@@ -7,11 +7,13 @@ import tarfile
 from pathlib import Path
 
 import pytest
+import torch
 
 import assay
 from assay.access import load_deployment
 from assay.compiled import compile_job
-from assay.devnet.folder import Record
+from assay.devnet.folder import Folder
+from assay.devnet.run import Crew, start
 from assay.federation.cards import read_card
 from assay.jobfile import load_job
 from assay.jobs.manifest import Manifest
@@ -24,6 +26,7 @@ from assay_protocol import codec
 from assay_protocol.computation import Computation, ExactMachine, segment_ends
 from assay_protocol.plan import Origin, decode_recipe
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
+from command_line import User
 
 READERS = {
     "job.toml": load_job,
@@ -31,14 +34,17 @@ READERS = {
     "deployment.json": load_deployment,
     "assay.json": read_record,
     "lane/card.json": read_card,
+    "home/devnet/devnet.json": lambda path: Folder(path.parent).read(),
+    "mixture/mixture.json": lambda path: assay.load_mixture(path.parent),
 }
 
 
 @pytest.fixture(params=sorted((Path(__file__).parent / "golden").iterdir()), ids=lambda path: path.name)
 def golden(request, tmp_path):
     folder = shutil.copytree(request.param, tmp_path / "golden")
-    with tarfile.open(folder / "stored.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    for name, place in [("stored", ""), ("home", "home"), ("mixture", "mixture")]:
+        with tarfile.open(folder / f"{name}.tar.xz") as archive:
+            archive.extractall(folder / place, filter="data")
     return folder
 
 
@@ -73,6 +79,23 @@ def test_a_description_a_lane_and_a_sealed_value_open(golden):
     assert codec.unpack((golden / "sealed").read_bytes(), bytes(range(32))) == b"a sealed value"
 
 
+def test_a_mixture_predicts_as_it_did(golden):
+    predicted = assay.load_mixture(golden / "mixture")(torch.tensor([[97, 98, 99, 100]]))
+    assert predicted[0, -1, :4].tolist() == pytest.approx(roots_in(golden)["mixed"], abs=1e-4)
+
+
+def test_a_home_resumes_its_devnet_with_the_contracts_that_it_had_and_its_keys_move_its_stake(golden):
+    devnet, said = Folder(golden / "home/devnet"), []
+    devnet.write(devnet.read().model_copy(update={"contracts": "of an earlier release"}))
+    with start(devnet, None, Crew(0, 0, 1), said.append) as running:
+        user = User(golden, ETH_PASSWORD=golden / "home/keys/owner.password", **running.environment)
+        assert user.keyring.unlock_worker().address == user.keyring.worker
+        assert user.report("stake", "show")["free"] == "1234"
+        user.report("stake", "exit", "34", "--yes")
+        assert user.report("stake", "show")["free"] == "1200"
+    assert "keeps the contracts of the release that made it" in said[0]
+
+
 @pytest.mark.parametrize("name", READERS)
 def test_a_file_opens_and_a_later_format_of_it_is_refused_by_name(golden, name):
     path = golden / name
@@ -84,8 +107,9 @@ def test_a_file_opens_and_a_later_format_of_it_is_refused_by_name(golden, name):
 
 
 def test_later_formats_of_the_rest_are_refused_by_name(golden):
-    for model in (Manifest, Record):
-        with pytest.raises(ValueError, match="it has format 99"):
-            model.model_validate({"format": 99})
+    with pytest.raises(ValueError, match="it has format 99"):
+        Manifest.model_validate({"format": 99})
+    (golden / "home/format").write_text("99\n")
+    assert "it has format 99, and this Assay reads" in User(golden).refusal("key", "show")
     with pytest.raises(MalformedError, match="format 99"):
         codec.unpack(b"ASSAY\x63" + (golden / "lane/data").read_bytes()[6:])

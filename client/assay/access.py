@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 from pydantic import ValidationError
 
 from assay.errors import InputError
+from assay.formats import format_fault
 from assay.json_files import JSON_OBJECT, first_fault
 from assay.text import read_text
 from assay_protocol.chain import Call, Chain, connect
-from assay_protocol.deployment import FORMAT, RUNTIME, Deployment, code_hash
+from assay_protocol.deployment import RUNTIME, Deployment, code_hash
 from assay_protocol.errors import ChainError, RefusalError
 from assay_protocol.fees import GWEI, Limits
 from assay_protocol.rpc import Rpc, bytes_of, quantity
@@ -84,9 +85,8 @@ def load_deployment(path: Path) -> Deployment:
         fields = JSON_OBJECT.validate_json(read_text(path, _MAX_FILE_BYTES))
         if "format" not in fields:
             raise InputError(f"{path}: this is not a deployment file (it names no format). {_GET_ANOTHER}")
-        if fields["format"] != FORMAT:
-            found = repr(fields["format"])[:20]
-            raise InputError(f"{path}: it has format {found}, and this Assay reads {FORMAT}. Use a matching release")
+        if fault := format_fault(fields["format"]):
+            raise InputError(f"{path}: {fault}")
         deployment = Deployment.model_validate(fields)
     except ValidationError as error:
         raise InputError(f"{path}: this is not a deployment file ({first_fault(error)}). {_GET_ANOTHER}") from None

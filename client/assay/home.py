@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from assay.errors import InputError
+from assay.formats import format_fault
 from assay_protocol.disk_cache import DiskCache
 
 
@@ -16,7 +17,16 @@ def home() -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: {error.strerror}. Set ASSAY_HOME to a folder that you can write to") from error
+    _check_format(folder / "format")
     return folder
+
+
+def _check_format(note: Path) -> None:
+    """It covers the layout and the one-line notes. A home without it has format 1."""
+    if note.exists():
+        text = note.read_bytes()[:32].strip()
+        if fault := format_fault(int(text) if text.isdigit() else None):
+            raise InputError(f"{note}: {fault}")
 
 
 def compile_cache() -> DiskCache:

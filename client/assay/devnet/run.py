@@ -94,7 +94,7 @@ def start(folder: Folder, port: int | None, crew: Crew, say: Say) -> Iterator[Ru
             "".join(artifacts[name].creation_code for name in sorted(artifacts)).encode()
         ).hexdigest()
         if old and old.contracts != contracts:
-            raise folder.unusable("its contracts are those of another version of Assay")
+            say(f"This devnet keeps the contracts of the release that made it. For new ones, delete {folder.path}")
         port = _free_port(port or (old.rpc_port if old else 0), "Stop what holds it, or give another --port")
         genesis_time = old.genesis_time if old else int(time.time())
         anvil, keeper = stack.enter_context(kept_anvil(tools, folder, old, port, genesis_time))
@@ -104,7 +104,7 @@ def start(folder: Folder, port: int | None, crew: Crew, say: Say) -> Iterator[Ru
         swarm_port = _free_port(old.swarm_port if old else 0, "Stop what holds it: jobs name it as their source")
         kubo = stack.enter_context(servers.kubo(tools, folder.path / "kubo", swarm_port))
         record = Record(
-            contracts=contracts,
+            contracts=old.contracts if old else contracts,
             genesis_time=genesis_time,
             rpc_port=port,
             swarm_port=swarm_port,
