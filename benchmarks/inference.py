@@ -15,12 +15,12 @@ from typing import Any
 import torch
 import transformers
 
+from assay.defaults import DEFAULT_MODEL
 from assay.home import compile_cache
 from assay.inference.generation import ended
 from assay.inference.local import tokens_of
 from assay.inference.request import DEFAULT_MAX_TOKENS, Request
 from assay.inference.script import Script, script_for
-from assay.jobfile import DEFAULT_MODEL
 from assay_engine.backends import open_backend
 from assay_protocol.computation import ExactMachine
 

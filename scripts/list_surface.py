@@ -22,7 +22,11 @@ from assay.jobfile import JobFile
 from assay.localnet.artifacts import compile_contracts
 from assay.localnet.tools import provision
 
-_INTERNAL = {"Client.outlook", "JobFile.path"}
+# These take or give types that are not public, or words for people.
+_INTERNAL = {
+    *("Client.outlook", "JobFile.path", "DataReport.lines", "compile_module.screened"),
+    *("ModuleJob.blueprint", "ModuleJob.plan", "ModuleJob.model", "ModuleJob.with_weights"),
+}
 
 
 def commands(command: Any, path: str) -> Iterator[str]:
@@ -33,8 +37,12 @@ def commands(command: Any, path: str) -> Iterator[str]:
         yield from commands(each, f"{path} {name}")
 
 
+def _is_public(owner: str, name: str) -> bool:
+    return name != "self" and not name.startswith("_") and f"{owner}.{name}" not in _INTERNAL
+
+
 def _call(name: str, function: Any) -> str:
-    parameters = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    parameters = [each for each in inspect.signature(function).parameters.values() if _is_public(name, each.name)]
     named = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
     return f"python {name}: {' '.join(each.name for each in parameters if each.name not in named)} | {' '.join(named)}"
 
@@ -46,12 +54,13 @@ def members(name: str, thing: Any) -> Iterator[str]:
     elif issubclass(thing, BaseModel):
         yield f"python {name}: | {' '.join(thing.model_fields)}"
     elif dataclasses.is_dataclass(thing):
-        yield f"python {name}: | {' '.join(x.name for x in dataclasses.fields(thing) if not x.name.startswith('_'))}"
+        yield f"python {name}: | {' '.join(x.name for x in dataclasses.fields(thing) if _is_public(name, x.name))}"
     else:
         yield _call(name, thing.__init__) if "__init__" in vars(thing) and "." not in name else f"python {name}: |"
     for word, each in vars(thing).items() if inspect.isclass(thing) and not issubclass(thing, BaseModel) else ():
-        if word.startswith("_") or (whole := f"{name}.{word}") in _INTERNAL:
+        if not _is_public(name, word):
             continue
+        whole = f"{name}.{word}"
         if isinstance(each, cached_property) and thing is assay.Client:
             yield from members(whole, typing.get_type_hints(each.func)["return"])
         elif inspect.isfunction(each):

@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -40,3 +41,8 @@ def test_every_link_leads_to_a_page_and_its_heading(page):
         text = (page.parent / name if name else page).read_text(errors="replace")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+
+
+def test_the_reference_of_commands_is_their_help():
+    written = "\n".join(runpy.run_path(str(ROOT / "scripts/list_commands.py"))["page"]()) + "\n"
+    assert (ROOT / "docs/commands.md").read_text() == written, "write it again with scripts/list_commands.py"

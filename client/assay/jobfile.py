@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from assay.data.shapes import Columns
+from assay.defaults import MAX_LANES
 from assay.errors import InputError
 from assay.federation.table import FederationTable, misfit, with_defaults
 from assay.formats import FORMAT, Format
@@ -40,7 +41,6 @@ from assay.table_types import AddressText
 from assay.text import read_text
 
 MAX_JOB_FILE_BYTES = 1 << 20
-MAX_LANES = 1 << 10
 MAX_LANE_ROUNDS = 1 << 16
 MAX_PIPELINE_STAGES = 32
 MAX_JOB_ROWS = 1 << 28
@@ -48,7 +48,6 @@ MAX_BATCH_TOKENS = 1 << 17
 MAX_VERIFIERS = 255
 DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS = 0.1, 3
 DEFAULT_METHOD = "diloco"
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
 
 # The parser's memory grows with the square of a dotted key's depth.

@@ -10,9 +10,6 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.table import Table
-
 from assay.errors import InputError
 from assay_engine.errors import AssayError
 
@@ -85,6 +82,9 @@ def print_training(report: "TrainingReport") -> None:
 
 
 def print_demo(report: "DemoReport") -> None:
+    from rich.console import Console
+    from rich.table import Table
+
     print()
     print_training(report)
     for dispute in report.disputes:

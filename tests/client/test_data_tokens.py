@@ -10,8 +10,9 @@ import transformers
 
 import assay
 from assay.compiled import compile_job
+from assay.defaults import DEFAULT_MODEL
 from assay.errors import InputError
-from assay.jobfile import DEFAULT_MODEL, load_job
+from assay.jobfile import load_job
 from assay_engine.backends import open_backend
 from assay_engine.commitments import PIECE_BYTES, bundle_root
 from command_line import User

@@ -15,11 +15,12 @@ import transformers
 import assay
 from assay.blueprint import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
 from assay.cli.infer import show
+from assay.defaults import DEFAULT_MODEL
 from assay.inference.generation import Purchase, Scribe
 from assay.inference.loading import load
 from assay.inference.local import tokens_of
 from assay.inference.script import script_for
-from assay.jobfile import DEFAULT_MODEL, load_job
+from assay.jobfile import load_job
 from assay.jobs.progress import Money
 from assay.local import run_plan
 from assay.models import load_model

@@ -5,8 +5,9 @@ import pytest
 
 from assay.blueprint import STAKE_PER_VOIDABLE_WORK
 from assay.compiled import compile_job
+from assay.defaults import MAX_LANES
 from assay.errors import InputError
-from assay.jobfile import MAX_LANES, load_job
+from assay.jobfile import load_job
 from assay.local import run_plan
 from assay.methods.catalogue import MAX_FAN_IN
 from assay_engine.backends import open_backend

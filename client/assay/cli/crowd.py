@@ -10,9 +10,8 @@ import typer
 from assay import terminal
 from assay.amounts import round_tokens, show_part
 from assay.cli import connecting, reports
-from assay.cli.options import AsJson, JobPath, Yes, group
+from assay.cli.options import AsJson, JobPath, Yes, group, read_job
 from assay.cli.reports import row
-from assay.jobfile import load_job
 
 if TYPE_CHECKING:
     from assay.client import Client
@@ -47,7 +46,7 @@ def start(
     yes: Yes = False,
 ) -> None:
     """Publish a job and its data, and ask for pledges. If this is cut short, run it again."""
-    started = client.crowd.start(load_job(job), closes_in, goal, confirm=lambda steps: terminal.confirm(steps, yes))
+    started = client.crowd.start(read_job(job), closes_in, goal, confirm=lambda steps: terminal.confirm(steps, yes))
     reports.show(started, _start_lines, as_json)
     if started.needs_serving:
         terminal.note(f"Keep `assay crowd watch {started.campaign}` running, as it serves the data")

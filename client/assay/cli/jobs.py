@@ -8,8 +8,21 @@ import typer
 
 from assay import terminal
 from assay.cli import market, planner, reports
-from assay.cli.options import AsJson, Backend, BackendName, Bandwidth, Devices, JobPath, Out, Threads, Yes, cores, group
-from assay.jobfile import DEFAULT_MODEL, MAX_LANES, load_job
+from assay.cli.options import (
+    AsJson,
+    Backend,
+    BackendName,
+    Bandwidth,
+    Devices,
+    JobPath,
+    Out,
+    Threads,
+    Yes,
+    cores,
+    group,
+    read_job,
+)
+from assay.defaults import DEFAULT_MODEL, MAX_LANES
 
 
 class Cheat(StrEnum):
@@ -90,7 +103,7 @@ def demo(
     yes: Yes = False,
 ) -> None:
     """Train a job on a private chain and IPFS, with a cheat among the nodes."""
-    say, loaded = terminal.progress(), load_job(job) if job else None
+    say, loaded = terminal.progress(), read_job(job) if job else None
     say("Loading PyTorch")
     from assay.demo.run import run_demo
 
@@ -115,7 +128,7 @@ def run(
     yes: Yes = False,
 ) -> None:
     """Run a job's whole plan on this machine, with no chain. A network with no fault gives the same bits."""
-    say, loaded = terminal.progress(), load_job(job)
+    say, loaded = terminal.progress(), read_job(job)
     from assay.training import run_job
 
     report = run_job(loaded, out, backend.value, threads or cores(), say, order, devices, lanes or ())

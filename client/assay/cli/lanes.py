@@ -9,9 +9,8 @@ import typer
 
 from assay import terminal
 from assay.cli import connecting, reports
-from assay.cli.options import AsJson, JobPath, Number, Yes, group
+from assay.cli.options import AsJson, JobPath, Number, Yes, group, read_job
 from assay.errors import InputError
-from assay.jobfile import load_job
 
 if TYPE_CHECKING:
     from assay.client import Client
@@ -47,7 +46,7 @@ def commit(
     if not all("=" in each for each in column):
         raise InputError("--column: write it as ROLE=NAME, such as prompt=question")
     columns = dict(each.split("=", 1) for each in column)
-    done = commit_lane(load_job(job), data, out, readers=reader, holder=holder, columns=columns, encoding=encoding)
+    done = commit_lane(read_job(job), data, out, readers=reader, holder=holder, columns=columns, encoding=encoding)
     reports.show(done, _commitment_lines, as_json)
 
 
@@ -60,7 +59,7 @@ def join(
     yes: Yes = False,
 ) -> None:
     """Check a posted job against its job file, and let this home's solver train on your data for it."""
-    done = client.lanes.join(job, load_job(job_file), lane, confirm=lambda steps: terminal.confirm(steps, yes))
+    done = client.lanes.join(job, read_job(job_file), lane, confirm=lambda steps: terminal.confirm(steps, yes))
     reports.show(done, _membership_lines, as_json)
 
 

@@ -18,9 +18,9 @@ from assay.cli.options import (
     Threads,
     Yes,
     cores,
+    read_job,
 )
 from assay.errors import InputError
-from assay.jobfile import load_job
 
 if TYPE_CHECKING:
     from assay.client import Client
@@ -45,7 +45,7 @@ def register(app: typer.Typer, jobs: typer.Typer) -> None:
 
 def quote(client: "Client", job: JobPath, bandwidth: Bandwidth = 100, as_json: AsJson = False) -> None:
     """Price a job, with its audit odds, its traffic, the memory that it needs and advice on its method."""
-    reports.show(client.quote(load_job(job), bandwidth=bandwidth), reports.quote_lines, as_json)
+    reports.show(client.quote(read_job(job), bandwidth=bandwidth), reports.quote_lines, as_json)
 
 
 def submit(
@@ -56,7 +56,7 @@ def submit(
     yes: Yes = False,
 ) -> None:
     """Publish a job and its data, and fund it. If this is cut short, run it again: it pays once."""
-    posted = client.submit(load_job(job), again=again, confirm=lambda steps: terminal.confirm(steps, yes))
+    posted = client.submit(read_job(job), again=again, confirm=lambda steps: terminal.confirm(steps, yes))
     reports.show(posted, reports.submission_lines, as_json)
     serving = ", and keep it running, as it serves the data" if posted.needs_serving else ""
     terminal.note(f"Follow it with `assay job watch {posted.job}`{serving}")

@@ -7,11 +7,10 @@ import typer
 
 from assay import terminal
 from assay.amounts import parse_tokens, show_tokens
-from assay.cli.options import AsJson, Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, Yes, cores
+from assay.cli.options import AsJson, Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, Yes, cores, read_job
 from assay.durations import parse_duration, show_time
 from assay.errors import InputError
 from assay.home import home
-from assay.jobfile import load_job
 
 _MAX_NODES = 32
 
@@ -144,7 +143,7 @@ def post(
     """Post a job, paid for by the devnet, so that nodes have work."""
     from assay.devnet.control import Devnet
 
-    say, loaded, network = terminal.progress(), load_job(job) if job else None, Devnet.find()
+    say, loaded, network = terminal.progress(), read_job(job) if job else None, Devnet.find()
     say("Loading PyTorch")
     from assay.devnet.posting import post_job
 

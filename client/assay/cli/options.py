@@ -4,9 +4,12 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from assay.jobfile import JobFile
 
 _MAX_THREADS, _MAX_DEVICES = 1024, 16
 
@@ -74,3 +77,10 @@ def group(app: typer.Typer, name: str, summary: str) -> typer.Typer:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def read_job(path: Path) -> "JobFile":
+    # Its tables take a third of the time that `--help` may have.
+    from assay.jobfile import load_job
+
+    return load_job(path)

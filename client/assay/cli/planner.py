@@ -9,9 +9,8 @@ import typer
 
 from assay import terminal
 from assay.cli import reports
-from assay.cli.options import AsJson, JobPath
+from assay.cli.options import AsJson, JobPath, read_job
 from assay.durations import show_duration
-from assay.jobfile import load_job
 from assay.methods.catalogue import MAX_FAN_IN
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def plan(
     as_json: AsJson = False,
 ) -> None:
     """Choose a swarm job's lanes, stages and cuts for your machines, and say which should hold what."""
-    say, loaded = terminal.progress(), load_job(job)
+    say, loaded = terminal.progress(), read_job(job)
     from assay.placement.jobs import plan_job
 
     reports.show(plan_job(loaded, machines, max_lanes, losses, say), _lines, as_json)

@@ -14,8 +14,9 @@ from assay.data.files import DataFile, Format
 from assay.data.reading import check_sources, records_of
 from assay.data.shapes import Columns, Shape
 from assay.data.tables import find_header
+from assay.defaults import DEFAULT_MODEL
 from assay.errors import InputError
-from assay.jobfile import DEFAULT_MODEL, JobFile, parse_job
+from assay.jobfile import JobFile, parse_job
 from assay.methods.advice import Advice, advise, check_bandwidth
 from assay.methods.forecast import HOME_MBIT, Setting
 from assay_protocol.pricing import OPERATIONS_PER_UNIT
