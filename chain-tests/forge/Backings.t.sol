@@ -3,12 +3,13 @@ pragma solidity 0.8.37;
 
 import {Backing} from "../../contracts/Backing.sol";
 import {Backings} from "../../contracts/Backings.sol";
+import {Disputes} from "../../contracts/Disputes.sol";
 import {Shares} from "../../contracts/Shares.sol";
 import {ClaimId, Status, Terms} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import "./support/Backed.sol";
-import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
+import {eq, holds, refuses, refusesAnyValue, time, vm, wait} from "./support/Checks.sol";
 
 /// @dev Every test starts from an accepted deal and an open job. A task pays the sponsor 200 and the operator 800.
 contract BackingsTest is Backed {
@@ -189,6 +190,38 @@ contract BackingsTest is Backed {
         scene.leaseAs(STRANGER, 1, address(deal), 0, false);
         _finish();
         _theyEndWith(200, 800);
+    }
+
+    function test_ADealThatHasLostAnyStakeWaitsOutItsNoticeThoughNothingIsOpen() external {
+        scene.expire(scene.leaseAs(WORKER, 0, address(deal), 0, false), WORKER);
+        _giveNotice(SPONSOR);
+        wait(NOTICE - 1);
+        backings.windDown(deal);
+        _hasStake(address(deal), LIMIT - DEPOSIT, 0);
+        holds(vault.worksFor(WORKER, address(deal)));
+        wait(1);
+        backings.windDown(deal);
+        holds(backings.dealOf(deal).hasEnded);
+    }
+
+    /// @dev A known limit: with a friend's job and referee, a dispute lasts for as long as both sides move.
+    function test_Attack_Hostage_StakeThatIsKeptInDisputeKeepsTheOperatorsEarningsToo() external {
+        _give(25_000);
+        Terms memory terms = scene.terms();
+        terms.clock = 365 days;
+        vm.prank(RIVAL);
+        scene.select(market.post(terms, ESCROW, "plan"));
+        scene.enlist(VERIFIER, SEAT);
+        uint256 dispute = scene.challenge(_solve(0), RIVAL, 0);
+        _end();
+        wait(300 days);
+        _defend(dispute, Verdict.Undecided);
+        wait(300 days);
+        refusesAnyValue(Disputes.ClockRunning.selector);
+        disputes.finish(dispute);
+        _finish();
+        _hasStake(address(deal), 0, STAKE + DEPOSIT);
+        eq(token.balanceOf(OPERATOR), 20_000 - STAKE - DEPOSIT);
     }
 
     function test_Attack_DelayedExit_StakeThatComesFreeDoesNotRestartTheWait() external {
