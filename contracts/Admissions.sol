@@ -34,7 +34,7 @@ contract Admissions is IGate {
     /// envelope that is copied to another job opens nothing.
     mapping(uint256 job => bytes32) public commitments;
     mapping(uint256 job => mapping(address owner => uint8)) public rolesOf;
-    mapping(uint256 job => mapping(address holder => bool)) public hasEnvelope;
+    mapping(uint256 job => mapping(address holder => bool)) private _hasEnvelope;
 
     event Enrolled(address indexed holder, bytes32 publicKey);
     event KeyCommitted(uint256 indexed job, bytes32 commitment);
@@ -75,8 +75,8 @@ contract Admissions is IGate {
         for (uint256 i; i < envelopes.length; ++i) {
             address holder = envelopes[i].holder;
             if (envelopes[i].box.length != BOX_BYTES) revert BadEnvelope(holder);
-            if (hasEnvelope[job][holder]) continue;
-            hasEnvelope[job][holder] = true;
+            if (_hasEnvelope[job][holder]) continue;
+            _hasEnvelope[job][holder] = true;
             emit KeyDelivered(job, holder, envelopes[i].box);
         }
     }

@@ -63,7 +63,7 @@ contract Backings is ReentrancyGuardTransient {
 
     Backing[] public deals;
     mapping(Backing => Deal) private _deals;
-    mapping(Backing => mapping(uint256 job => mapping(address party => uint256))) public sharesTaken;
+    mapping(Backing => mapping(uint256 job => mapping(address party => uint256))) private _sharesTaken;
 
     event Offered(Backing indexed deal, address indexed sponsor, address indexed operator);
     event LimitRaised(Backing indexed deal, uint256 amount);
@@ -180,7 +180,7 @@ contract Backings is ReentrancyGuardTransient {
         address shares = address(models.sharesOf(job));
         if (shares == address(0)) revert NoShares(job);
         amount = sharesDue(deal, job, msg.sender);
-        sharesTaken[deal][job][msg.sender] += amount;
+        _sharesTaken[deal][job][msg.sender] += amount;
         deal.run(shares, abi.encodeCall(Shares.claim, (to, amount)));
     }
 
@@ -223,7 +223,7 @@ contract Backings is ReentrancyGuardTransient {
         if (party != terms.sponsor && party != terms.operator) return 0;
         uint256 earned = shares.claimable(address(deal)) + shares.claimed(address(deal));
         uint256 operators = _operatorsPart(terms, earned);
-        return (party == terms.operator ? operators : earned - operators) - sharesTaken[deal][job][party];
+        return (party == terms.operator ? operators : earned - operators) - _sharesTaken[deal][job][party];
     }
 
     // Rules

@@ -50,7 +50,7 @@ contract Bonuses is ReentrancyGuardTransient {
     mapping(uint256 pool => Pool) public pools;
     mapping(uint256 pool => uint256[]) private _named;
     mapping(uint256 pool => mapping(uint256 job => Grant)) public grants;
-    mapping(uint256 pool => mapping(uint256 job => mapping(address solver => bool))) public isPaid;
+    mapping(uint256 pool => mapping(uint256 job => mapping(address solver => bool))) private _isPaid;
 
     // No field is called `job`, as ledgers take such events for the market's own.
     event PoolCreated(uint256 indexed pool, address indexed funder, uint256 amount);
@@ -133,11 +133,11 @@ contract Bonuses is ReentrancyGuardTransient {
     function pay(uint256 pool, uint256 job, address solver) external nonReentrant returns (uint256 amount) {
         finalise(pool, job);
         uint256 work = market.settledWork(job, solver);
-        if (work == 0 || isPaid[pool][job][solver]) revert NothingOwed(solver);
+        if (work == 0 || _isPaid[pool][job][solver]) revert NothingOwed(solver);
         amount = owed(pool, job, solver);
 
         Grant storage grant = grants[pool][job];
-        isPaid[pool][job][solver] = true;
+        _isPaid[pool][job][solver] = true;
         grant.unpaid -= uint128(amount);
         grant.unpaidWork -= uint80(work);
         emit BonusPaid(pool, job, solver, amount);
@@ -166,7 +166,7 @@ contract Bonuses is ReentrancyGuardTransient {
     function owed(uint256 pool, uint256 job, address solver) public view returns (uint256) {
         Grant storage grant = grants[pool][job];
         uint256 work = market.settledWork(job, solver);
-        if (grant.amount == 0 || work == 0 || isPaid[pool][job][solver]) return 0;
+        if (grant.amount == 0 || work == 0 || _isPaid[pool][job][solver]) return 0;
         (uint256 unpaid, uint256 unpaidWork) = grant.isFinal ? (grant.unpaid, grant.unpaidWork) : _earned(grant, job);
         return unpaid * work / unpaidWork;
     }

@@ -63,7 +63,7 @@ contract Campaign is ReentrancyGuardTransient {
     uint128 public pledged;
     uint256 public refunded;
     /// @notice Of the founder's part.
-    uint256 public founderMinted;
+    uint256 private _founderMinted;
     mapping(address backer => Backer) public backers;
 
     event Pledged(address indexed backer, uint256 amount);
@@ -108,7 +108,7 @@ contract Campaign is ReentrancyGuardTransient {
 
     /// @notice Takes the caller's whole pledge back, before the launch and the closing time.
     /// @dev After that time nobody could fill the gap, so the smallest backer would have a veto.
-    function leave(address to) external nonReentrant {
+    function unpledge(address to) external nonReentrant {
         _checkPhase(Phase.Open);
         if (block.timestamp > charter().closesAt) revert PledgesFinal();
         uint128 amount = backers[msg.sender].pledge;
@@ -160,7 +160,7 @@ contract Campaign is ReentrancyGuardTransient {
         _checkPhase(Phase.Launched);
         (uint256 asBacker, uint256 asFounder) = sharesOwed(msg.sender);
         backers[msg.sender].minted += asBacker;
-        founderMinted += asFounder;
+        _founderMinted += asFounder;
         models.sharesOf(job).claim(to, asBacker + asFounder);
     }
 
@@ -194,7 +194,7 @@ contract Campaign is ReentrancyGuardTransient {
         if (job == 0) return (0, 0);
         Shares shares = models.sharesOf(job);
         asBacker = Math.mulDiv(shares.payerShares(), backers[account].pledge, pledged) - backers[account].minted;
-        if (account == charter().organiser) asFounder = shares.founderShares() - founderMinted;
+        if (account == charter().organiser) asFounder = shares.founderShares() - _founderMinted;
     }
 
     function _checkPhase(Phase expected) private view {

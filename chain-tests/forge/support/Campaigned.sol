@@ -63,7 +63,7 @@ abstract contract Campaigned is Staged {
 
     function _leave(uint256 backer) internal {
         vm.prank(_backer(backer));
-        campaign.leave(_backer(backer));
+        campaign.unpledge(_backer(backer));
     }
 
     function _refund(uint256 backer) internal {
