@@ -12,7 +12,14 @@ from assay_engine.errors import MalformedError
 from assay_engine.isa import MAX_ELEMENTS, MAX_RANK, Instruction, Op, Operand, Source
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundles, DType, Signature, Spec, raw_bytes, signature_of
-from assay_engine.validation import MAX_BUNDLE_TENSORS, MAX_INPUT_BUNDLES, MAX_INSTRUCTIONS, validate
+from assay_engine.validation import (
+    MAX_BUNDLE_TENSORS,
+    MAX_INPUT_BUNDLES,
+    MAX_INSTRUCTIONS,
+    MAX_OPERANDS,
+    MAX_RESULT_BUNDLES,
+    validate,
+)
 
 T = TypeVar("T")
 E = TypeVar("E", bound=IntEnum)
@@ -57,9 +64,9 @@ def encode_program(program: Program) -> bytes:
 def decode_program(data: bytes) -> Program:
     """Decodes and validates, so that no invalid program exists past this point."""
     reader = _Reader(data)
-    state, inputs = reader.signature(), reader.signature()
+    state, inputs = reader.signature(MAX_RESULT_BUNDLES), reader.signature(MAX_INPUT_BUNDLES)
     body = reader.listed(reader.instruction, MAX_INSTRUCTIONS)
-    results = reader.listed(lambda: reader.listed(reader.instruction, MAX_BUNDLE_TENSORS), MAX_INPUT_BUNDLES)
+    results = reader.listed(lambda: reader.listed(reader.instruction, MAX_BUNDLE_TENSORS), MAX_RESULT_BUNDLES)
     reader.finish()
     program = Program(state, inputs, body, results)
     validate(program)
@@ -75,9 +82,9 @@ def bundle_parts(bundles: Bundles) -> list[bytes | memoryview]:
     return [encode_signature(signature_of(bundles)), *(raw_bytes(array) for bundle in bundles for array in bundle)]
 
 
-def decode_bundles(data: bytes | memoryview) -> Bundles:
+def decode_bundles(data: bytes | memoryview, max_bundles: int = MAX_INPUT_BUNDLES) -> Bundles:
     reader = _Reader(data)
-    bundles = [[reader.array(spec) for spec in bundle] for bundle in reader.signature()]
+    bundles = [[reader.array(spec) for spec in bundle] for bundle in reader.signature(max_bundles)]
     reader.finish()
     return bundles
 
@@ -120,8 +127,8 @@ class _Reader:
             raise MalformedError("a tensor must have 1 to 2^40 elements")
         return spec
 
-    def signature(self) -> Signature:
-        return self.listed(lambda: self.listed(self.spec, MAX_BUNDLE_TENSORS), MAX_INPUT_BUNDLES)
+    def signature(self, max_bundles: int) -> Signature:
+        return self.listed(lambda: self.listed(self.spec, MAX_BUNDLE_TENSORS), max_bundles)
 
     def array(self, spec: Spec) -> Array:
         # The copy is aligned, which a view into the stored bytes would not be.
@@ -145,6 +152,8 @@ def _head(data: bytes) -> tuple[Op, Spec, int, int, int, int]:
     reader = _Reader(data)
     spec = reader.spec()
     op, arity, axis, extent, pitch = reader.numbers(">BBBQQ")
+    if arity > MAX_OPERANDS:
+        raise MalformedError(f"an instruction has {arity} operands, and the limit is {MAX_OPERANDS}")
     return _member(Op, op), spec, arity, axis, extent, pitch
 
 

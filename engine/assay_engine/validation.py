@@ -13,6 +13,7 @@ MAX_INSTRUCTIONS = 1 << 20
 MAX_RESULT_BUNDLES = 15  # With the trace, the sixteen children that one dispute move opens.
 MAX_INPUT_BUNDLES = 65  # A task's 64 inputs and its presence bits.
 MAX_BUNDLE_TENSORS = 1 << 16
+MAX_OPERANDS = 3
 
 _F32, _I8, _I32, _I64 = DType
 _INTEGERS = (_I8, _I32, _I64)

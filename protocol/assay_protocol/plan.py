@@ -209,15 +209,20 @@ class Plan:
 
     @staticmethod
     def decode(data: bytes) -> "Plan":
-        """Decodes and validates."""
+        """Decodes and validates, and reads no further than the first task that is wrong."""
         tasks: list[Task] = []
         start = 0
-        while start < len(data) and len(tasks) <= MAX_TASKS:
+        while start < len(data):
+            _check_count(len(tasks) + 1)
             end = start + 2 + int.from_bytes(data[start : start + 2], "big")
             tasks.append(_decode_task(data[start + 2 : end]))
+            _check_task(tasks, len(tasks) - 1)
             start = end
+        _check_count(len(tasks))
         plan = Plan(tuple(tasks))
-        validate_plan(plan)
+        # Its root is that of the tasks as they are encoded here, so it covers no other bytes.
+        if plan.encode() != data:
+            raise MalformedError("a plan is not in its canonical form")
         return plan
 
 
@@ -232,29 +237,39 @@ def _decode_task(leaf: bytes) -> Task:
 
 def validate_plan(plan: Plan) -> None:
     """Raises InvalidPlanError unless every task could be leased once those before it stand."""
-    if not 0 < len(plan.tasks) <= MAX_TASKS:
+    _check_count(len(plan.tasks))
+    for index in range(len(plan.tasks)):
+        _check_task(plan.tasks, index)
+
+
+def _check_count(tasks: int) -> None:
+    if not 0 < tasks <= MAX_TASKS:
         raise InvalidPlanError(f"a plan has 1 to {MAX_TASKS:,} tasks")
-    for index, task in enumerate(plan.tasks):
-        parents = [each for each in task.inputs if each.origin is Origin.OUTPUT]
-        stages = task.stages
-        rules = {
-            "is not at its own index": task.index == index,
-            f"needs 1 to {MAX_INPUTS} inputs": 0 < len(task.inputs) <= MAX_INPUTS,
-            f"needs 1 to {MAX_OUTPUTS} outputs": 0 < task.outputs <= MAX_OUTPUTS,
-            f"needs 1 to {MAX_SEGMENTS} segments": 0 < task.segments <= MAX_SEGMENTS,
-            f"needs 1 to {MAX_STAGES} stages": 0 < len(stages) <= MAX_STAGES,
-            "has a stage with no steps": all(stage.steps for stage in stages),
-            "has more segments than steps": task.segments <= sum(stage.steps for stage in stages),
-            "puts less stake at risk than it pays": task.exposure >= task.work,
-            f"puts more than {MAX_WORK:,} units of work at risk": task.exposure <= MAX_WORK,
-            "lasts more than a year": task.duration_s <= MAX_PERIOD_S,
-            "is anchored to a task that does not come before it": task.anchor <= index,
-            "reads a slot that cannot be bound": all(each.source < 1 << 32 for each in task.inputs),
-            "has a quorum above its optional inputs": task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs),
-            "reads an output that no earlier task has": all(
-                each.source < index and each.output < plan.tasks[each.source].outputs for each in parents
-            ),
-        }
-        for fault, holds in rules.items():
-            if not holds:
-                raise InvalidPlanError(f"task {index} {fault}")
+
+
+def _check_task(tasks: Sequence[Task], index: int) -> None:
+    """It looks at no later task."""
+    task = tasks[index]
+    parents = [each for each in task.inputs if each.origin is Origin.OUTPUT]
+    stages = task.stages
+    rules = {
+        "is not at its own index": task.index == index,
+        f"needs 1 to {MAX_INPUTS} inputs": 0 < len(task.inputs) <= MAX_INPUTS,
+        f"needs 1 to {MAX_OUTPUTS} outputs": 0 < task.outputs <= MAX_OUTPUTS,
+        f"needs 1 to {MAX_SEGMENTS} segments": 0 < task.segments <= MAX_SEGMENTS,
+        f"needs 1 to {MAX_STAGES} stages": 0 < len(stages) <= MAX_STAGES,
+        "has a stage with no steps": all(stage.steps for stage in stages),
+        "has more segments than steps": task.segments <= sum(stage.steps for stage in stages),
+        "puts less stake at risk than it pays": task.exposure >= task.work,
+        f"puts more than {MAX_WORK:,} units of work at risk": task.exposure <= MAX_WORK,
+        "lasts more than a year": task.duration_s <= MAX_PERIOD_S,
+        "is anchored to a task that does not come before it": task.anchor <= index,
+        "reads a slot that cannot be bound": all(each.source < 1 << 32 for each in task.inputs),
+        "has a quorum above its optional inputs": task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs),
+        "reads an output that no earlier task has": all(
+            each.source < index and each.output < tasks[each.source].outputs for each in parents
+        ),
+    }
+    for fault, holds in rules.items():
+        if not holds:
+            raise InvalidPlanError(f"task {index} {fault}")

@@ -9,9 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Generic, TypeVar
-
-from pydantic import BaseModel, ConfigDict, PositiveInt, TypeAdapter, ValidationError
+from typing import Generic, NamedTuple, TypeVar
 
 from assay_engine.commitments import bundle_root, program_root, state_root
 from assay_engine.encoding import bundle_parts, decode_bundles, decode_program, encode_program
@@ -19,7 +17,9 @@ from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.tensor import Bundle, Bundles
+from assay_engine.validation import MAX_RESULT_BUNDLES
 from assay_protocol import codec
+from assay_protocol.bounded_json import parse_json
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Blobs, Cid
 from assay_protocol.plan import Plan
@@ -29,7 +29,10 @@ from assay_protocol.shelf import Shelf
 T = TypeVar("T")
 
 MAX_CATALOGUE_BYTES = 1 << 25
+MAX_LINKS = 1 << 18
+"""More than a catalogue of real roots and CIDs has room for."""
 MAX_PROGRAM_BYTES = 1 << 28
+_REMEMBERED_CATALOGUE_BYTES, _LINK_BYTES = 1 << 27, 256
 _REMEMBERED_LINKS = 1024
 _REMEMBERED_SCOPES, _SCOPED_CATALOGUES = 8, 32
 
@@ -43,14 +46,16 @@ class Kind(Generic[T]):
 
 
 def _decode_bundle(data: memoryview) -> Bundle:
-    bundles = decode_bundles(data)
-    if len(bundles) != 1:
+    bundles = decode_bundles(data, max_bundles=1)
+    if not bundles:
         raise MalformedError("the data is not one bundle")
     return bundles[0]
 
 
 BUNDLE: Kind[Bundle] = Kind("bundle", lambda bundle: bundle_parts([bundle]), _decode_bundle, bundle_root)
-STATE: Kind[Bundles] = Kind("checkpoint", bundle_parts, decode_bundles, state_root)
+STATE: Kind[Bundles] = Kind(
+    "checkpoint", bundle_parts, partial(decode_bundles, max_bundles=MAX_RESULT_BUNDLES), state_root
+)
 PROGRAM: Kind[Program] = Kind(
     "program", lambda program: [encode_program(program)], lambda data: decode_program(bytes(data)), program_root
 )
@@ -59,14 +64,23 @@ PLAN: Kind[Plan] = Kind(
 )
 
 
-class _Link(BaseModel):
-    model_config = ConfigDict(strict=True)
-
+class _Link(NamedTuple):
     cid: Cid
-    size: PositiveInt
+    size: int
 
 
-_CATALOGUE = TypeAdapter(dict[str, _Link])
+def _decode_catalogue(plain: bytes) -> dict[str, _Link]:
+    listing = parse_json(plain, max_values=3 * MAX_LINKS + 1)
+    if not isinstance(listing, dict):
+        raise MalformedError("it is not an object")
+    return {root: _decode_link(fields) for root, fields in listing.items()}
+
+
+def _decode_link(fields: object) -> _Link:
+    match fields:
+        case {"cid": str(cid), "size": size} if type(size) is int and 0 < size < 1 << 64:
+            return _Link(Cid(cid), size)
+    raise MalformedError("it lists something other than a CID and a size")
 
 
 class Store:
@@ -93,6 +107,7 @@ class Store:
             partial(Store, folder, blobs, room_bytes, helper, min(catalogues, _SCOPED_CATALOGUES))
         )
         self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
+        self._catalogue_bytes = 0
         self._published: dict[Root, _Link] = {}
         self._helper = helper
         self._offered: dict[Root, Future[_Link]] = {}
@@ -124,7 +139,7 @@ class Store:
         self._published |= {root: each.result() for root, each in offered.items() if each.exception() is None}
         links = {root: self._link(root) for root in sorted(set(roots))}
         self._published = dict([*self._published.items(), *links.items()][-_REMEMBERED_LINKS:])
-        listing = {root.hex(): link.model_dump() for root, link in links.items()}
+        listing = {root.hex(): link._asdict() for root, link in links.items()}
         return self._serve(codec.pack(json.dumps(listing, separators=(",", ":")).encode(), self._key))
 
     def get(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
@@ -191,9 +206,17 @@ class Store:
 
     def _fetch_catalogue(self, cid: Cid) -> dict[str, _Link]:
         try:
-            return _CATALOGUE.validate_json(codec.unpack(self._blobs.cat(cid, MAX_CATALOGUE_BYTES), self._key))
-        except (MalformedError, ValidationError) as error:
+            plain = codec.unpack(self._blobs.cat(cid, MAX_CATALOGUE_BYTES), self._key)
+            links = _decode_catalogue(plain)
+        except MalformedError as error:
             raise UnavailableError(f"{cid} is not a catalogue of at most {MAX_CATALOGUE_BYTES:,} bytes") from error
+        # A count alone would let strangers' largest catalogues fill the memory.
+        size_bytes = len(plain) + _LINK_BYTES * len(links)
+        self._catalogue_bytes += size_bytes
+        if self._catalogue_bytes > _REMEMBERED_CATALOGUE_BYTES:
+            self._catalogue.cache_clear()
+            self._catalogue_bytes = size_bytes
+        return links
 
     def _checked(self, kind: Kind[T], root: Root, stored: bytes) -> T:
         value = kind.decode(codec.view(stored, self._key))

@@ -114,6 +114,19 @@ def test_a_mutated_program_that_decodes_also_runs():
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
+        ("00000010", "the limit is 15"),
+        ("00000000 00000000 00000000 00000010", "the limit is 15"),
+        (f"00000000 00000000 00100000 0000 00ff00 {'00' * 16}", "255 operands, and the limit is 3"),
+    ],
+)
+def test_a_count_that_no_valid_program_has_is_refused_before_what_it_counts(text, reason):
+    with pytest.raises(MalformedError, match=reason):
+        decode_program(bytes.fromhex(text))
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
         ("ffffffff", "the limit is 65"),
         ("00000001 00010001", "the limit is 65536"),
         ("00000001 00000001 0009", "9 axes"),

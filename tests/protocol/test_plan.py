@@ -58,3 +58,17 @@ def test_damaged_bytes_are_refused_or_give_another_root():
         except (MalformedError, InvalidPlanError):
             refused += 1
     assert refused > 100
+
+
+def test_a_plan_has_one_encoding():
+    leaf = PLAN.tasks[0].encode()
+    word = len(leaf) - 32 * (2 * len(PLAN.tasks[0].inputs) + 1) + 31
+    unused_bit = leaf[:word] + bytes([leaf[word] | 0x80]) + leaf[word + 1 :]
+    for length, content in [(len(leaf) + 3, leaf + b"abc"), (0xFFFF, leaf), (len(leaf), unused_bit)]:
+        with pytest.raises(MalformedError, match="canonical"):
+            Plan.decode(length.to_bytes(2) + content)
+
+
+def test_nothing_is_read_past_the_first_wrong_task():
+    with pytest.raises(InvalidPlanError, match="task 0 is not at its own index"):
+        Plan.decode(Plan(PLAN.tasks[1:2]).encode() + b"no task")

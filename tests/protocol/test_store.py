@@ -8,7 +8,7 @@ from assay_engine.errors import MalformedError
 from assay_protocol import codec
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.store import BUNDLE, STATE, Store
+from assay_protocol.store import BUNDLE, MAX_LINKS, STATE, Store
 
 VALUE = [np.arange(300_000, dtype=np.float32), np.ones((2, 3), np.int8)]
 LIMIT = 1 << 21
@@ -61,11 +61,42 @@ def test_a_value_is_refused_if_too_big_unlisted_or_of_another_kind(published):
         reader.get(STATE, root, catalogue, LIMIT)
 
 
-@pytest.mark.parametrize("plain", [b"[]", b"{", b'{"00": {"cid": 1, "size": 1}}', b"[" * 100_000, b"\xff"], ids=len)
+@pytest.mark.parametrize(
+    "plain",
+    [
+        *(b"[]", b"{", b'{"00": {"cid": 1, "size": 1}}', b"[" * 100_000, b"\xff", b'{"00": []}'),
+        *(b'{"00": {"cid": "", "size": %s}}' % size for size in (b"0", b"true", b"1.5", b"9" * 400)),
+    ],
+    ids=len,
+)
 def test_a_malformed_catalogue_is_refused(published, ipfs, plain):
     reader, root, _ = published
     with pytest.raises(UnavailableError, match="not a catalogue"):
         reader.get(BUNDLE, root, ipfs.add(codec.pack(plain)), LIMIT)
+
+
+def test_a_catalogue_of_countless_entries_is_refused_before_it_is_parsed(published, ipfs):
+    reader, root, _ = published
+    catalogue = ipfs.add(codec.pack(b"{" + b'"":{},' * 2 * MAX_LINKS + b'"":{}}'))
+    with pytest.raises(UnavailableError, match="not a catalogue") as refusal:
+        reader.get(BUNDLE, root, catalogue, LIMIT)
+    assert "values" in str(refusal.value.__cause__)
+
+
+def test_large_catalogues_are_not_all_remembered(published, ipfs, monkeypatch):
+    reader, root, _ = published
+    monkeypatch.setattr("assay_protocol.store._REMEMBERED_CATALOGUE_BYTES", 1 << 20)
+    listings = [{f"{each}-{at}": {"cid": "", "size": 1} for at in range(1000)} for each in range(8)]
+    for listing in listings:
+        with pytest.raises(UnavailableError, match="does not list"):
+            reader.get(BUNDLE, root, ipfs.add(codec.pack(json.dumps(listing).encode())), LIMIT)
+    assert 0 < reader._catalogue.cache_info().currsize <= 3
+
+
+@pytest.mark.parametrize(("kind", "most"), [(BUNDLE, 1), (STATE, 15)], ids=["bundle", "checkpoint"])
+def test_too_many_bundles_are_refused_before_any_is_read(kind, most):
+    with pytest.raises(MalformedError, match=f"the limit is {most}$"):
+        kind.decode(memoryview((most + 1).to_bytes(4)))
 
 
 def test_a_read_is_bounded_in_size_and_time(ipfs):
