@@ -28,5 +28,8 @@ def read_record(path: Path) -> dict[str, Any]:
 
 def record_in(model: str | Path) -> dict[str, Any]:
     """Empty for a folder with none, or a hub model's name."""
+    # A stranger's adapters name their own base, and no path has this in it.
+    if "\0" in str(model):
+        return {}
     path = Path(os.path.expanduser(model), RECORD)  # noqa: PTH111 - pathlib's raises on "~$model".
     return read_record(path) if os.path.lexists(path) else {}

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,19 @@ from typing import Any
 import safetensors.torch
 import torch
 
+from assay.errors import InputError
 from assay.export import ADAPTER_CONFIG, BASE, Package, json_bytes, weights_file_among
 from assay.home import scratch_folder
 from assay.mixtures.folder import files_of
 from assay.mixtures.mixture import Weighted
 from assay.models import Model
 
+_TEMPLATE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,80}")
+
 
 def package_of(model: Model, mixture: Weighted | None = None) -> Package:
     """It names no path on this machine, as it may be published."""
+    _check_templates(model)
     with scratch_folder("package") as folder:
         model.tokenizer.save_pretrained(folder)
         saved = _save_adapters(model, folder) if model.has_adapters else _save_config(model.module, folder)
@@ -30,6 +35,15 @@ def package_of(model: Model, mixture: Weighted | None = None) -> Package:
     if mixture:
         files, trained = files | files_of(mixture.mixture), list(mixture.tensors)
     return Package(files | {weights_file_among(files): safetensors.torch.save(fixed)}, trained)
+
+
+def _check_templates(model: Model) -> None:
+    """A tokenizer may be a stranger's, and each of its chat templates is saved under the name that it gives."""
+    templates = model.tokenizer.chat_template
+    for name, text in templates.items() if isinstance(templates, dict) else ():
+        if not (isinstance(name, str) and _TEMPLATE_NAME.fullmatch(name) and isinstance(text, str)):
+            fault = f"its chat template {str(name)[:80]!r} is not text under a plain name"
+            raise InputError(f"{model.name}: {fault}. Correct its tokenizer_config.json")
 
 
 def _save_config(module: Any, folder: Path) -> Mapping[str, torch.Tensor]:

@@ -20,13 +20,16 @@ T = TypeVar("T")
 _LOSS = (Spec(DType.F32, ()),)
 _MAX_TASK_BYTES = 1 << 13
 _GLANCED_TASKS, _GLANCED_PLAN_BYTES = 20_000, 1 << 25
+_KEPT_ENTRIES = 1 << 20
 _RETRY_S = 30.0
 
 
 class _Fetcher:
     """Runs fetches in threads of its own, the latest request first, and keeps the latest results."""
 
-    def __init__(self, kept: int, threads: int) -> None:
+    def __init__(self, kept: int, threads: int, entries_in: Callable[[Any], int] | None = None) -> None:
+        """With `entries_in`, it keeps fewer results if they are large."""
+        self._entries_in = entries_in
         self._kept, self._idle, self._busy = kept, threads, set[Hashable]()
         self._found: OrderedDict[Hashable, tuple[Any, float]] = OrderedDict()
         self._wanted: OrderedDict[Hashable, Callable[[], Any]] = OrderedDict()
@@ -62,6 +65,11 @@ class _Fetcher:
         if len(table) > self._kept:
             table.popitem(last=False)
 
+    def _trim(self) -> None:
+        if entries_in := self._entries_in:
+            while sum(entries_in(value) for value, _ in self._found.values() if value is not None) > _KEPT_ENTRIES:
+                self._found.popitem(last=False)
+
     def _work(self) -> None:
         while True:
             with self._changed:
@@ -76,6 +84,7 @@ class _Fetcher:
                 found = None, time.monotonic() + _RETRY_S
             with self._changed:
                 self._put(self._found, key, found)
+                self._trim()
                 self._busy.remove(key)
                 self._changed.notify_all()
 
@@ -83,7 +92,8 @@ class _Fetcher:
 class Archive:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._manifests, self._plans, self._losses = _Fetcher(256, 4), _Fetcher(8, 2), _Fetcher(1 << 16, 4)
+        self._manifests = _Fetcher(256, 4, lambda manifest: len(manifest.spots) + len(manifest.tensors))
+        self._plans, self._losses = _Fetcher(8, 2), _Fetcher(1 << 16, 4)
 
     def manifest(self, job: Job) -> Manifest | None:
         if not job.manifest or job.is_locked:

@@ -7,7 +7,6 @@ from pathlib import Path
 import psutil
 import safetensors
 import safetensors.numpy
-from pydantic import ValidationError
 
 from assay.absences import absences_in
 from assay.durations import show_time
@@ -98,7 +97,8 @@ class Outcome:
         try:
             fixed = safetensors.numpy.load(files[package.weights_file])
             JSON_OBJECT.validate_json(files.get(ADAPTER_CONFIG, b"{}"))
-        except (safetensors.SafetensorError, ValidationError, KeyError, TypeError) as error:
+        # NumPy refuses some types and shapes that safetensors allows.
+        except (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise MalformedError(f"job {self.job.id}'s builder published a broken model file") from error
         if fixed.keys() & self.manifest.tensors.keys():
             raise MalformedError(f"job {self.job.id}'s builder published a tensor under a trained one's name")

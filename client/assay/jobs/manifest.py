@@ -1,12 +1,12 @@
 """What a job says of itself, for people. Its root is on the chain, and no node reads it. A stranger may write one."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from hashlib import sha256
 from itertools import starmap
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from assay.blueprint import Output
 from assay.export import CARD, weights_file_among
@@ -16,6 +16,7 @@ from assay.model_record import RECORD
 from assay.pieces import Pieces
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
+from assay_protocol.bounded_json import parse_json
 from assay_protocol.errors import UnavailableError
 from assay_protocol.plan import MAX_OUTPUTS, MAX_TASKS
 from assay_protocol.records import Job
@@ -23,6 +24,24 @@ from assay_protocol.store import Kind, Store
 
 MAX_MANIFEST_BYTES = 1 << 23
 MAX_PIECES = 1 << 12
+MAX_TENSORS = 1 << 17
+
+# Five for each task's spot, and eleven for each tensor's shape and home.
+_MAX_VALUES = 5 * MAX_TASKS + 11 * MAX_TENSORS + 4 * MAX_PIECES
+# safetensors keeps this name for itself, and would write a file that nothing reads.
+_RESERVED_NAME = "__metadata__"
+
+
+def _at_most(count: int) -> BeforeValidator:
+    """pydantic's own limit comes after it has made an error for each entry."""
+
+    def checked(value: object) -> object:
+        if isinstance(value, Sized) and len(value) > count:
+            raise ValueError(f"it has over {count:,} entries")
+        return value
+
+    return BeforeValidator(checked)
+
 
 _Text = Annotated[str, Field(max_length=300)]
 _Root = Annotated[str, Field(pattern="^0x[0-9a-f]{64}$")]
@@ -69,20 +88,20 @@ class Manifest(BaseModel):
     base: _Text
     base_source: Literal["hub", "folder", "scratch"]
     base_revision: _Text | None
-    settings: Annotated[dict[_Text, _Text | bool | _Count | float | None], Field(max_length=64)]
+    settings: Annotated[dict[_Text, _Text | bool | _Count | float | None], _at_most(64)]
     data_root: _Root
     rows: _Count
     tokens: _Count
     trained_tokens: _Count
     memory_bytes: _Count
-    model: Annotated[list[tuple[_Task, _Output]], Field(min_length=1, max_length=MAX_PIECES)]
+    model: Annotated[list[tuple[_Task, _Output]], Field(min_length=1), FailFast(), _at_most(MAX_PIECES)]
     """Each task and output that holds some of the trained weights."""
-    homes: list[_Count] = []
+    homes: Annotated[list[_Count], FailFast(), _at_most(MAX_TENSORS)] = []
     """If there are several, which of them has each tensor."""
-    spots: Annotated[list[Spot], Field(max_length=MAX_TASKS)]
-    tensors: dict[_Text, Annotated[tuple[_Count, ...], Field(max_length=8)]]
+    spots: Annotated[list[Annotated[Spot, _at_most(4)]], FailFast(), _at_most(MAX_TASKS)]
+    tensors: Annotated[dict[_Text, Annotated[tuple[_Count, ...], FailFast(), _at_most(8)]], _at_most(MAX_TENSORS)]
     """The name and shape of each of those weights, in order."""
-    files: Annotated[dict[_FileName, Stored], Field(max_length=64)]
+    files: Annotated[dict[_FileName, Annotated[Stored, _at_most(2)]], _at_most(64)]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -93,6 +112,8 @@ class Manifest(BaseModel):
             raise ValueError("its tensors do not fill its model's pieces")
         if {RECORD, CARD} & set(self.files):
             raise ValueError("it names a file that only a download may write")
+        if _RESERVED_NAME in self.tensors:
+            raise ValueError(f"it names a tensor {_RESERVED_NAME}")
         return self
 
     @property
@@ -126,11 +147,12 @@ def stored(files: Mapping[str, bytes]) -> dict[str, Stored]:
 def fetch_manifest(store: Store, job: Job) -> Manifest:
     if job.manifest is None:
         raise UnavailableError(f"job {job.id} was not posted from a job file, so it does not say what it makes")
+    written = store.within(job.scope).get(FILE, job.manifest, job.catalogue, MAX_MANIFEST_BYTES)
     try:
-        written = store.within(job.scope).get(FILE, job.manifest, job.catalogue, MAX_MANIFEST_BYTES)
-        manifest = Manifest.model_validate_json(written)
-    except ValidationError as error:
-        raise MalformedError(f"job {job.id}'s description cannot be used ({first_fault(error)})") from None
+        manifest = Manifest.model_validate(parse_json(written, _MAX_VALUES))
+    except (MalformedError, ValidationError) as error:
+        fault = first_fault(error) if isinstance(error, ValidationError) else error
+        raise MalformedError(f"job {job.id}'s description cannot be used ({fault})") from None
     if len(manifest.spots) != job.terms.tasks:
         raise MalformedError(f"job {job.id}'s description is of another plan")
     return manifest

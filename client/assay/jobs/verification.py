@@ -12,7 +12,7 @@ from assay_engine.errors import AssayError
 from assay_node.checks import Replay
 from assay_node.workbench import Exhibit, Workbench
 from assay_protocol.computation import segment_ends
-from assay_protocol.errors import UnavailableError
+from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.federation import can_replay
 from assay_protocol.pricing import demand_of, units_of
 from assay_protocol.records import Attempt, Status
@@ -127,7 +127,11 @@ class Replayer:
     def _work(self, attempt: Attempt) -> float:
         """Counted from its programs, as a builder could price a task at nothing to keep it out of the draw."""
         recipe, count = attempt.assignment.recipe, self._count(attempt)
-        return units_of(self._bench.stages(recipe, self._outcome.job.catalogue, attempt.claim.catalogue)) / count
+        stages = self._bench.stages(recipe, self._outcome.job.catalogue, attempt.claim.catalogue)
+        # The market leases such a task, though no node would take it.
+        if not all(steps for _, steps in stages) or sum(steps for _, steps in stages) < count:
+            raise InvalidPlanError(f"{self._label(attempt)} has a stage or a segment with no steps, and cannot be run")
+        return units_of(stages) / count
 
     def _label(self, attempt: Attempt) -> str:
         return f"task {attempt.id.task} ({self._outcome.manifest.spots[attempt.id.task].label})"

@@ -83,5 +83,6 @@ def _read_design(folder: Path) -> Mixture:
 def _read_tensors(path: Path) -> dict[str, Array]:
     try:
         return dict(safetensors.numpy.load_file(path))
-    except (OSError, safetensors.SafetensorError, TypeError, KeyError):
+    # NumPy refuses some types and shapes that safetensors allows.
+    except (OSError, safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError):
         raise InputError(f"{path} is missing or damaged. {_REMEDY}") from None
