@@ -5,16 +5,20 @@ from dataclasses import replace
 import pytest
 
 from assay import builder
+from assay.blueprint import Blueprint
+from assay_engine.tensor import DType, Spec
+from assay_node.checks import Restore
 from assay_node.policy import Policy
+from assay_node.workbench import Exhibit
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
 from assay_protocol.plan import Input, Origin
-from assay_protocol.records import LONGEST_STAY_S, Status
+from assay_protocol.records import LONGEST_STAY_S, AuditStage, Status
 from assay_protocol.rules import offer_of
 from assay_protocol.statements import Result
-from marketplace import RATE, STAKE, Marketplace
-from small_plans import lanes_and_merges, long_task
+from marketplace import RATE, STAKE, Marketplace, honest
+from small_plans import lanes_and_merges, long_task, program
 
 DAY_S = 24 * 3600
 
@@ -113,6 +117,59 @@ def test_a_solver_that_misses_a_lease_loses_one_deposit_and_no_more(network, tmp
     network.skip(market.plan.tasks[0].duration_s + 10)
     market.run(solver)
     assert [attempt.status for attempt in market.state.attempts.values()] == [Status.EXPIRED]
+
+
+def test_a_task_whose_steps_cost_far_more_than_they_count_is_declined(network, tmp_path):
+    blueprint, many = Blueprint(), (Spec(DType.I32, ()),) * 1000
+    start = program(lambda data, _: [[data[0] + 1]], [many])
+    step = program(lambda state, *_: [[state[0] + 1]], [many], [many[:1]])
+    data = blueprint.constant([each.zeros() for each in many])
+    blueprint.task("the task", blueprint.recipe([(start, 1), (step, 10**6)]), [data])
+    market = Marketplace(network, tmp_path, blueprint)
+    nodes = market.verifier(), market.solver()
+    market.run(*nodes, until=lambda: bool(market.job.seats))
+    assert not market.job.seats
+    assert all("starting its steps" in str(*each.workers.failures.values()) for each in nodes)
+
+
+class Slow:
+    """Each of its runs seems to take `run_s`."""
+
+    def __init__(self, monkeypatch, run_s):
+        self.prepare, self.trace, self.probe = honest().prepare, honest().trace, honest().probe
+        self.run_s, self.now = run_s, 0
+        for module in ("questions", "checks"):
+            monkeypatch.setattr(f"assay_node.{module}.monotonic", lambda: self.now)
+
+    def advance(self, *arguments, **options):
+        self.now += self.run_s
+        return honest().advance(*arguments, **options)
+
+
+def test_a_solver_claims_nothing_that_ran_too_slowly_to_defend(network, tmp_path, monkeypatch):
+    market = Marketplace(network, tmp_path, long_task())
+    machine = Slow(monkeypatch, market.terms.clock_s // 2)
+    solver = market.solver(machine)
+    market.run(market.verifier(), solver)
+    assert market.job.latest[0].status is Status.LEASED
+    assert "too slowly to be defended" in str(*solver.workers.failures.values())
+
+    # A slow spell costs only another try.
+    machine.run_s = market.terms.clock_s // 4
+    solver.workers.failures.clear()
+    market.run(solver)
+    assert market.job.latest[0].status is Status.CLAIMED
+
+    machine.run_s = market.terms.clock_s
+    assert market.solver(machine).workers.get(Restore(Exhibit.of(market.state, market.job.latest[0]), 1))
+
+
+def test_a_verifier_attests_nothing_that_ran_too_slowly_to_defend(network, tmp_path, monkeypatch):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier = market.verifier(Slow(monkeypatch, market.terms.clock_s // 2))
+    market.run(verifier, market.solver())
+    assert market.job.latest[0].claim.audit.stage is AuditStage.DRAWN
+    assert "too slowly to be defended" in str(*verifier.workers.failures.values())
 
 
 def test_a_claim_of_roots_with_nothing_behind_them_is_convicted(network, tmp_path):

@@ -1,7 +1,8 @@
 """What a daemon asks its workers about other people's claims."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from time import monotonic
 from typing import ClassVar
 
 from assay_engine.commitments import state_root, tensor_root
@@ -60,7 +61,7 @@ class Replay(ClaimQuestion[Replayed]):
                 # A dispute starts from this state, which the solver may not serve. A full disk costs a replay.
                 with suppress(OSError):
                     bench.store.put(STATE, state)
-                steps = computation.segment(segment, exhibit.segments)
+                steps, started = computation.segment(segment, exhibit.segments), monotonic()
                 if seed and segment == sampled:
                     step = computation.witness_step(steps)
                     state = machine.advance(computation, state, range(steps.start, step), spend=True)
@@ -72,6 +73,8 @@ class Replay(ClaimQuestion[Replayed]):
                     with suppress(OSError):
                         bench.shelve(exhibit.brief)
                     return Replayed(wrong_segment=segment)
+                if seed and segment == sampled:
+                    bench.require_pace(exhibit.brief, monotonic() - started)
             reached = sampled + 1
         if witnesses:
             # An attestation is defended from the disk, as nobody else need serve these again.
@@ -107,7 +110,9 @@ class Restore(ClaimQuestion[bool]):
     occasion: int
 
     def answer(self, bench: Workbench) -> bool:
-        return Solve(self.exhibit.brief, self.exhibit.segments).answer(bench)[0] == self.exhibit.result
+        # The stake is on it already, however slowly it runs now.
+        brief = replace(self.exhibit.brief, clock_s=None)
+        return Solve(brief, self.exhibit.segments).answer(bench)[0] == self.exhibit.result
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import takewhile
+from time import monotonic
 from typing import ClassVar, Generic, TypeVar
 
 from assay_engine.merkle import Root
 from assay_engine.sharded.division import handover_seconds
+from assay_engine.tensor import Bundles
 from assay_node.policy import MARGIN_S
 from assay_node.workbench import Brief, Capacity, Exhibit, Workbench
 from assay_protocol.computation import Computation, Stages, check_stages, segment_ends
@@ -26,6 +28,8 @@ A = TypeVar("A")
 
 # Narrowing a segment to one step takes about this many.
 _DISPUTE_RUNS = 32
+# What a back end spends on a step, and on each tensor that it binds for it, whatever the step computes.
+_STEP_S, _TENSOR_S = 2e-5, 3e-6
 
 
 class Desk(Enum):
@@ -113,6 +117,7 @@ class Survey(Question[Plan]):
                 _check_programs(task, stages)
                 demands[kind] = bench.capacity.demand_of(stages, task.segments)
                 _check_handovers(task, stages, demands[kind], bench.capacity)
+                _check_bindings(task, stages, demands[kind])
             if plan.is_for(self.stage, task.index):
                 bench.require_fit(f"task {task.index}", demands[kind])
             self._check_demand(task, demands[kind], self.keep_s * (task.index in plan.results), bench)
@@ -135,6 +140,15 @@ def _check_handovers(task: Task, stages: Stages, demand: Demand, capacity: Capac
         handovers_s = runs * handover_seconds([program for program, _ in stages], capacity.devices)
         if handovers_s > (demand.work / LEAST_UNITS_PER_SECOND + MARGIN_S) / 2:
             raise InvalidPlanError(f"task {task.index} might spend {handovers_s:,.0f} s passing data to the devices")
+
+
+def _check_bindings(task: Task, stages: Stages, demand: Demand) -> None:
+    """Counted work leaves these out, so a task of many tensors and few instructions is all but free to post."""
+    step_s = [_STEP_S + _TENSOR_S * sum(map(len, (*each.state, *each.inputs, *each.results))) for each, _ in stages]
+    bindings_s = sum(seconds * steps for seconds, (_, steps) in zip(step_s, stages, strict=True))
+    bindings_s += (task.segments + _DISPUTE_RUNS) * max(step_s)
+    if bindings_s > (demand.work / LEAST_UNITS_PER_SECOND + MARGIN_S) / 2:
+        raise InvalidPlanError(f"task {task.index} might spend {bindings_s:,.0f} s starting its steps, unpaid")
 
 
 def _check_programs(task: Task, stages: Stages) -> None:
@@ -193,13 +207,20 @@ class Solve(TaskQuestion[tuple[Result, Cid]]):
         if start is None:
             raise UnavailableError("the last checkpoint has gone from the disk")
         ends = segment_ends(bench.machine, computation, self.segments, len(checkpoints), start)
+
+        def next_end() -> Bundles:
+            started, state = monotonic(), next(ends)
+            # One that was too slow is not noted, so the next try times it again.
+            bench.require_pace(self.brief, monotonic() - started)
+            return state
+
         while len(checkpoints) < self.segments - 1:
-            checkpoints.append(store.put(STATE, next(ends)))
+            checkpoints.append(store.put(STATE, next_end()))
             store.shelf.note(self.note, checkpoints)
             if self.brief.data is None:
                 store.offer(checkpoints[-1])
         outputs = []
-        for bundle in next(ends):
+        for bundle in next_end():
             outputs.append(store.put(BUNDLE, bundle))
             store.offer(outputs[-1])
         store.shelf.note(self.note, [*checkpoints, *outputs])

@@ -16,6 +16,7 @@ from assay_engine.program import Program
 from assay_engine.sharded.division import ranks_bytes
 from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
 from assay_engine.validation import signature_bytes
+from assay_node.probing import ThriftyProber
 from assay_protocol import codec
 from assay_protocol.computation import Computation, Machine, Stages
 from assay_protocol.errors import InvalidPlanError, UnavailableError
@@ -37,10 +38,16 @@ T = TypeVar("T")
 SPARE_DISK_BYTES = 1 << 26
 """No work is taken that would leave less than this free."""
 _KEPT_PROGRAMS = 64
+# A dispute runs its segment twice over, to narrow it to a step. The third is for that step, and for the moves.
+_DISPUTE_REPLAYS = 3
 
 
 class NoRoomError(AssayError):
     """Work that this machine's disk could not hold. It is nobody else's fault."""
+
+
+class TooSlowError(AssayError):
+    """Work that has run so slowly here that a dispute over it would be lost on time."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,8 @@ class Brief:
     scope: Scope | None = None
     data: LaneData | None = None
     """For a task of a federated lane. No catalogue lists that input, and no checkpoint is served."""
+    clock_s: int | None = None
+    """Each side's time in a dispute over it."""
 
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "Brief":
@@ -64,7 +73,7 @@ class Brief:
     @staticmethod
     def within(job: Job, task: int, assignment: Assignment, parents: list[Attempt]) -> "Brief":
         sources, data = sources_of(job, assignment, parents), data_for(job, task, assignment)
-        return Brief(assignment, job.catalogue, sources, scope=job.scope, data=data)
+        return Brief(assignment, job.catalogue, sources, scope=job.scope, data=data, clock_s=job.terms.clock_s)
 
     def served(self, each_input: Sequence[T]) -> list[T]:
         """Those that stand for an input that its solver must serve."""
@@ -146,6 +155,12 @@ class Workbench:
             raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {memory_bytes:,}")
         if demand.disk_bytes > disk_bytes:
             raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,}")
+
+    def require_pace(self, brief: Brief, segment_s: float) -> None:
+        """Of a segment that stake is to rest on. A program can be written to run far slower than its counted work."""
+        clock_s, needed_s = brief.clock_s, math.ceil(_DISPUTE_REPLAYS * segment_s) + self.capacity.away_s
+        if clock_s is not None and needed_s > clock_s:
+            raise TooSlowError(f"a segment ran too slowly to be defended in {clock_s:,} s: it may take {needed_s:,} s")
 
     def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
         kept, name = self._programs, self._name(root)
@@ -235,7 +250,7 @@ class Workbench:
             state = self.machine.advance(computation, [], range(first_step))
             if state_root(state) != exhibit.result.boundaries[segment]:
                 raise UnavailableError(f"the checkpoint before segment {segment} is lost, and a replay gives another")
-        return Player(self.machine, computation, first_step, state)
+        return Player(ThriftyProber(self.machine), computation, first_step, state)
 
 
 def encoded_bytes(signature: Signature) -> int:
