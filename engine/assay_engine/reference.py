@@ -25,13 +25,14 @@ def evaluate(instruction: Instruction, tensors: Sequence[Array]) -> Array:
     """The result of a valid instruction, given the whole tensor behind each operand."""
     views = [_view(instruction, position, tensor) for position, tensor in enumerate(tensors)]
     with np.errstate(all="ignore"):
-        if instruction.op in (Op.DOT, Op.SCATTER_ADD):
+        is_large = instruction.count > _SLAB_ELEMENTS and instruction.op not in (Op.IOTA, Op.UPDATE)
+        if is_large or instruction.op in (Op.DOT, Op.SCATTER_ADD):
             result = np.empty(instruction.shape, instruction.dtype.numpy)
             _fill_in_slabs(result, instruction, *views)
         else:
-            result = np.asarray(_compute(instruction, views))
+            result = canonical(np.require(_compute(instruction, views), requirements="C"))
     assert (result.dtype, result.shape) == (instruction.dtype.numpy, instruction.shape)
-    return canonical(np.require(result, requirements="C"))
+    return result
 
 
 def _view(instruction: Instruction, position: int, tensor: Array) -> Array:
@@ -43,18 +44,19 @@ def _view(instruction: Instruction, position: int, tensor: Array) -> Array:
     return as_strided(start, shape, [stride * tensor.itemsize for stride in strides], writeable=False)
 
 
-def _fill_in_slabs(result: Array, instruction: Instruction, a: Array, b: Array) -> None:
+def _fill_in_slabs(result: Array, instruction: Instruction, *views: Array) -> None:
     """Halves the work until its temporaries are small. Each element is still computed whole."""
     sizes = list(result.shape)
     if instruction.op is Op.SCATTER_ADD:
         sizes[instruction.axis] = 1
     runs = math.prod(sizes) // (min(sizes[-2:]) if instruction.op is Op.DOT else 1)
-    if max(runs * instruction.extent, math.prod(sizes)) <= _SLAB_ELEMENTS:
-        result[...] = _compute(instruction, [a, b])
+    run = instruction.extent if instruction.op in (Op.DOT, Op.SCATTER_ADD) else 1
+    if max(runs * run, math.prod(sizes)) <= _SLAB_ELEMENTS:
+        result[...] = canonical(_compute(instruction, views))
         return
-    halves = [np.array_split(each, 2, axis=sizes.index(max(sizes))) for each in (result, a, b)]
-    for part, left, right in zip(*halves, strict=True):
-        _fill_in_slabs(part, instruction, left, right)
+    halves = [np.array_split(each, 2, axis=sizes.index(max(sizes))) for each in (result, *views)]
+    for part, *parts in zip(*halves, strict=True):
+        _fill_in_slabs(part, instruction, *parts)
 
 
 def _compute(instruction: Instruction, x: Sequence[Array]) -> Array:

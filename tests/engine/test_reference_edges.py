@@ -2,12 +2,14 @@
 
 import math
 import operator
+import tracemalloc
 from fractions import Fraction
 from itertools import product
 
 import numpy as np
 import pytest
 
+from assay_engine import reference
 from assay_engine.isa import Instruction, Op, Operand, Source
 from assay_engine.reference import evaluate
 from assay_engine.tensor import DType
@@ -214,3 +216,23 @@ def test_reductions_widen_and_only_i64_sums_wrap():
 def test_a_scatter_add_sums_repeats_and_ignores_keys_out_of_range():
     values, keys = tensor(I32, [2**31 - 1, 2**31 - 1, 5, 6, 7, 8]), tensor(I32, [2, 2, 0, -1, 3, -(2**31)])
     assert compute(Op.SCATTER_ADD, I64, (3,), (values, (0,)), (keys, (0,)), extent=6) == [5, 0, 2**32 - 2]
+
+
+@pytest.mark.parametrize("op", sorted(set(Op) - {Op.DOT, Op.SCATTER_ADD}), ids=lambda op: op.name)
+def test_a_result_made_in_slabs_has_the_stored_bits(op, monkeypatch):
+    monkeypatch.setattr(reference, "_SLAB_ELEMENTS", 7)
+    for case, expected in load(op):
+        ((actual,),) = reference.ReferenceBackend().run(case.program, [], case.inputs)
+        assert actual.tobytes() == expected.tobytes(), case.instruction
+
+
+def test_temporaries_stay_small_beside_a_large_result(monkeypatch):
+    """A task's memory is counted by its results, so more than this could make a node lose a dispute."""
+    monkeypatch.setattr(reference, "_SLAB_ELEMENTS", 1 << 12)
+    tracemalloc.start()
+    try:
+        result = compute(Op.DIV, I32, (1 << 20,), (tensor(I32, [-7]), (0,)), (tensor(I32, [2]), (0,)))
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 1.2 * 4 * len(result)

@@ -84,7 +84,7 @@ def _of_weights(path: Path, outcome: Outcome, package: Package) -> Iterator[str]
     fixed = safetensors.numpy.load(package.files[package.weights_file])
     try:
         found = safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, TypeError, KeyError):
+    except (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError):
         yield f"{path.name} is damaged, or holds other types than the job's"
         return
     pieces = outcome.manifest.pieces.split(package.names)
