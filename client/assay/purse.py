@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from eth_account.signers.local import LocalAccount
 
 from assay import staking
-from assay.funds import send_coins
 from assay.jobs.chronicle import Chronicle
-from assay.staking import Payment, Step
+from assay.receipts import emitted
+from assay.staking import Step
 from assay_protocol import calls
 from assay_protocol.chain import Call, Chain
 from assay_protocol.delivery import PATIENCE_S
@@ -18,6 +18,8 @@ from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.messages import Receipt
 from assay_protocol.records import Job, Status
 from assay_protocol.statements import Address
+
+T = TypeVar("T")
 
 Confirm = Callable[[list[str]], None]
 """Is told what is about to be done, and raises an error to stop it."""
@@ -52,11 +54,7 @@ class Purse:
         is_whole = True
         for step in steps:
             try:
-                if isinstance(step.action, Payment):
-                    send_coins(self.chain, self.account, *step.action)
-                else:
-                    self.call(step.action)
-                self.say(f"Done: {step.says}")
+                staking.carry_out(self.chain, self.account, [step], self.say, self.call)
             except RevertError as error:
                 if error.name not in races:
                     raise
@@ -82,10 +80,23 @@ class Purse:
         self.send(first)
         receipt = self.call(last.action)
         self.say(f"Done: {last.says}")
-        for event in self.chain.events(receipt.block, receipt.block):
-            if (event.name, event.transaction) == (name, receipt.transaction):
-                return event.fields
-        raise ChainError("the chain has lost that transaction. See how things stand before you send it again")
+        return emitted(self.chain, receipt, name)
+
+    def send_once(self, call: Callable[[], Call], find: Callable[[], T | None], lost: str) -> tuple[T, bool]:
+        """Sends the call unless `find` has what it makes. Returns that, and whether it was this call that made it.
+
+        A call that an earlier run left on its way has this nonce too, so only one of them can be mined.
+        """
+        nonce, failure = self.catch_up(), None
+        if (earlier := find()) is None:
+            try:
+                self.call(call(), nonce=nonce)
+            except (ChainError, RevertError) as error:
+                failure = error
+                self.chronicle.sync()
+        if (found := find()) is None:
+            raise failure or ChainError(lost)
+        return found, earlier is None and failure is None
 
     def catch_up(self) -> int:
         """Reads the chain up to a block that has all the account's transactions, and returns its next nonce."""

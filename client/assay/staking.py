@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from eth_account.signers.local import LocalAccount
@@ -137,13 +138,19 @@ def described(chain: Chain, owner: Address, steps: Sequence[Step]) -> list[str]:
 
 
 def carry_out(
-    chain: Chain, owner: LocalAccount, steps: Sequence[Step], say: Callable[[str], None] = lambda _: None
+    chain: Chain,
+    owner: LocalAccount,
+    steps: Sequence[Step],
+    say: Callable[[str], None] = lambda _: None,
+    send: Callable[[Call], object] | None = None,
 ) -> None:
+    """`send` is for a caller that pins its calls to what it has read."""
+    send = send or partial(chain.send, owner)
     for step in steps:
         if isinstance(step.action, Payment):
             send_coins(chain, owner, *step.action)
         else:
-            chain.send(owner, step.action)
+            send(step.action)
         say(f"Done: {step.says}")
 
 

@@ -16,7 +16,7 @@ from assay.staking import Step
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contacts import Contact
-from assay_protocol.errors import ChainError, RevertError
+from assay_protocol.errors import RevertError
 from assay_protocol.records import Status
 
 if TYPE_CHECKING:
@@ -54,19 +54,15 @@ class CrowdPurse(Purse):
         self.ask([starting, Step(f"tell nodes to fetch the data from {depot.address}", starting.action)], public)
         self.say("Publishing the plan and the data")
         cid = order.publish(depot.store).encode()
-        # A start that an earlier run left on its way has this nonce too, so only one of them can be mined.
-        nonce, failure = self.catch_up(), None
-        if (earlier := self._started(charter)) is None:
+
+        def start() -> Call:
             whole = charter._replace(closes_at=self.chronicle.state.now + raising_s, cid=cid)
-            try:
-                self.call(Call("Campaigns", "start", (whole,)), nonce=nonce)
-            except (ChainError, RevertError) as error:
-                failure = error
-                self.chronicle.sync()
-        if (found := self._started(charter)) is None:
-            raise failure or ChainError("the chain has lost the campaign's start. Run the command again")
-        self.send(self._announcing_for(found, depot))
-        return found.number, earlier is None and failure is None
+            return Call("Campaigns", "start", (whole,))
+
+        lost = "the chain has lost the campaign's start. Run the command again"
+        started, is_new = self.send_once(start, lambda: self._started(charter), lost)
+        self.send(self._announcing_for(started, depot))
+        return started.number, is_new
 
     def pledge(self, number: int, total: int, risks: Callable[[Campaign], list[str]]) -> None:
         """`risks` raises an error for a campaign that should get nothing."""

@@ -27,7 +27,6 @@ from assay_node.takings import lease_pays, seat_pays
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contacts import Contact
-from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import Privacy
@@ -162,18 +161,8 @@ class PostingPurse(BuilderPurse):
         """The job, and whether this call posted it."""
         post = Call("Market", "post", (terms, escrow, catalogue.encode()))
         self.send(steps)
-
-        # A post that an earlier run left on its way has this nonce too, so only one of them can be mined.
-        nonce, failure = self.catch_up(), None
-        if (posted := find()) is None:
-            try:
-                self.call(post, nonce=nonce)
-            except (ChainError, RevertError) as error:
-                failure = error
-                self.chronicle.sync()
-        if found := find():
-            return found, posted is None and failure is None
-        raise failure or ChainError("the chain has lost the job's post. Run the command again: it pays only once")
+        lost = "the chain has lost the job's post. Run the command again: it pays only once"
+        return self.send_once(lambda: post, find, lost)
 
     def _announcing(self, depot: Depot) -> list[Step]:
         contact = self.chronicle.state.accounts.contacts.get(self.owner, {}).get(self.owner, Contact())

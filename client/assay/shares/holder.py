@@ -29,8 +29,8 @@ class Payout:
 
 
 class Shareholder:
-    def __init__(self, outlook: Outlook, purse_for: Callable[[Confirm], Purse]) -> None:
-        self._outlook, self._purse_for = outlook, purse_for
+    def __init__(self, outlook: Outlook, purse: Callable[[Confirm], Purse]) -> None:
+        self._outlook, self._purse = outlook, purse
         self._chain, self._chronicle = outlook.connection.chain, outlook.chronicle
 
     def holdings(self, address: str | None = None) -> list[Holding]:
@@ -46,7 +46,7 @@ class Shareholder:
 
     def claim(self, job: int, *, confirm: Confirm = lambda _: None) -> Holding:
         """Mints all that this key has earned, and first opens the shares if their builder has not."""
-        purse, found = self._purse_for(confirm), self._job(job)
+        purse, found = self._purse(confirm), self._job(job)
         attempts = self._chronicle.books.jobs[job].attempts
         if found.terms.equity and not found.shares and any(each.status is Status.SETTLED for each in attempts):
             says = f"open job {job}'s shares, for good, with no royalty and no founder's part"
@@ -59,7 +59,7 @@ class Shareholder:
     ) -> Holding:
         """Revenue that has come so far stays with this key. Returns what it has left."""
         count, receiver = parse_price("SHARES", amount), parse_address(to)
-        purse, register = self._purse_for(confirm), self._register(self._job(job))
+        purse, register = self._purse(confirm), self._register(self._job(job))
         self._check_receiver(receiver)
         held, claimable, _ = register.counts(purse.owner)
         if count > held + claimable:
@@ -72,7 +72,7 @@ class Shareholder:
     def pay(self, job: int, amount: str | float | Decimal, *, confirm: Confirm = lambda _: None) -> ModelShares:
         """Pays tokens to a model's holders, such as for using its weights elsewhere."""
         tokens = parse_price("TOKENS", amount)
-        purse, register = self._purse_for(confirm), self._register(self._job(job))
+        purse, register = self._purse(confirm), self._register(self._job(job))
         if register.is_final and not register.supply:
             raise InputError(f"job {job} ended with no settled work, so it has no holders. Name another")
         purse.carry_out(paying(purse, register, tokens))
@@ -80,7 +80,7 @@ class Shareholder:
 
     def withdraw(self, job: int, to: str | None = None, *, confirm: Confirm = lambda _: None) -> Payout:
         """Claims what this key has earned, and takes out its revenue."""
-        purse, found = self._purse_for(confirm), self._job(job)
+        purse, found = self._purse(confirm), self._job(job)
         register, receiver = self._register(found), parse_address(to) if to else purse.owner
         self._check_receiver(receiver)
         closing = [] if register.is_final else self._closing(found)
