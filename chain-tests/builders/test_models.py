@@ -117,6 +117,7 @@ def test_anyone_can_verify_a_download_and_any_change_to_it_is_caught(network, us
     found = onlooker.report("job", "verify", out, "--all", "--backend", "reference")
     assert (found["verified"], found["replayed_segments"], found["replayed_share"]) == (True, found["segments"], 1)
     assert client.verify(1, sample=0, job_file=job).verified
+    assert "model.safetensors is missing" in client.verify(1, "", sample=0).faults
     assert not client.verify(1, sample=0, job_file=small_job(tmp_path / "other", lanes=1, rounds=1)).verified
 
     weights = (out / "model.safetensors").read_bytes()

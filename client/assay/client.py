@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
-import psutil
 from eth_account.signers.local import LocalAccount
 
 from assay import builder
@@ -22,24 +21,26 @@ from assay.data.reading import Sources, check_sources
 from assay.errors import InputError
 from assay.export import check_destination
 from assay.federation.joining import Lanes
-from assay.home import compile_cache, scratch_folder
+from assay.home import scratch_folder
 from assay.inference.buying import Bid, Buyer
 from assay.inference.generation import Assurance, Generation
 from assay.inference.request import Request
 from assay.jobfile import JobFile, JobLike, as_job
-from assay.jobs import comparison
 from assay.jobs.archive import fetch_plan
 from assay.jobs.chronicle import Chronicle
+from assay.jobs.comparison import job_behind
 from assay.jobs.connection import Connection, Settings
 from assay.jobs.depot import Depot
 from assay.jobs.download import Download, Outcome, download
 from assay.jobs.halting import GuardianPurse
 from assay.jobs.manifest import fetch_manifest
 from assay.jobs.outlook import Outlook
+from assay.jobs.patience import Outage, await_manifests, await_status
 from assay.jobs.posting import PostingPurse, Submission, public_note
 from assay.jobs.progress import JobStatus, JobSummary, results_of, summary_of
 from assay.jobs.quote import Conditions, Quote, quote_for
-from assay.jobs.verification import Replayer, Verification
+from assay.jobs.verification import Verification
+from assay.jobs.verifying import Checks
 from assay.keys import parse_address
 from assay.methods.advice import check_bandwidth
 from assay.methods.forecast import HOME_MBIT
@@ -51,11 +52,8 @@ from assay.private_files import write_private
 from assay.purse import Confirm
 from assay.shares.holder import Shareholder
 from assay.shares.royalty import Royalty
-from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
-from assay_node.workbench import Workbench
-from assay_protocol.computation import ExactMachine
-from assay_protocol.errors import ChainError, UnavailableError
+from assay_protocol.errors import UnavailableError
 from assay_protocol.privacy import NoKeyError
 from assay_protocol.records import Job
 from assay_protocol.store import Store
@@ -66,7 +64,6 @@ if TYPE_CHECKING:
 Say = Callable[[str], None]
 
 DEFAULT_SAMPLE = 3
-_GLANCE_S, _OUTAGE_S = 3.0, 600.0
 
 
 class NotReadyError(AssayError):
@@ -154,11 +151,8 @@ class Client:
         self._chronicle.sync()
         latest = reversed(self._chronicle.state.jobs.values())
         jobs = [each for each in latest if owner in (None, each.builder) and guard in (None, each.terms.guardian)]
-        self.outlook.connect(jobs)
-        for job in reversed(jobs):
-            self.outlook.archive.manifest(job)
-        self.outlook.archive.wait(time.monotonic() + _GLANCE_S)
-        return [summary_of(self._chronicle, each, self.outlook.archive.manifest(each)) for each in jobs]
+        manifests = await_manifests(self.outlook, jobs)
+        return [summary_of(self._chronicle, *each) for each in zip(jobs, manifests, strict=True)]
 
     def status(self, job: int | None = None) -> JobStatus:
         """Without a number, here and below, it is this key's latest job."""
@@ -166,23 +160,23 @@ class Client:
         # Anyone may see how a private job stands. Only its name and its losses take the key.
         with suppress(NoKeyError):
             unlock(self._network, found)
-        return self._status(found, _GLANCE_S)
+        return await_status(self.outlook, found)
 
     def watch(self, job: int | None = None, *, poll_s: float = 1.0, stay: bool = False) -> Iterator[JobStatus]:
         """Yields each change until the model is trained or the job has ended, or with `stay` for ever.
 
         It serves the job's data meanwhile, and waits out an outage of the chain of up to ten minutes.
         """
-        last, heard_at = self.status(job), time.monotonic()
+        outage = Outage()
+        with outage.waited_out():
+            last = self.status(job)
         yield last
         while stay or not (last.has_ended or last.phase == "settling"):
             time.sleep(poll_s)
-            try:
-                status, heard_at = self._status(self._job(last.job), poll_s), time.monotonic()
-            except ChainError as error:
-                if time.monotonic() > heard_at + _OUTAGE_S:
-                    raise
-                status = replace(last, reason=f"The chain cannot be read just now: {error}")
+            with outage.waited_out():
+                status = await_status(self.outlook, self._job(last.job), poll_s)
+            if outage.reason:
+                status = replace(last, reason=outage.reason)
             if status != last:
                 yield (last := status)
 
@@ -236,45 +230,13 @@ class Client:
 
         It also checks that the folder `model` holds that model, and that `job_file` gives that very plan.
         """
-        if sample is not None and sample < 0:
-            raise InputError("--sample: it is a number of segments. Give 0 or more")
-        if model is not None and not Path(model).is_dir():
-            raise InputError(f"{model} is neither a job's number nor a folder. Name a downloaded model")
-        found = self._opened(
-            comparison.job_behind(Path(model), self._network.chain.deployment) if job is None and model else job
-        )
-        with scratch_folder("verify") as folder:
-            store = Store(folder, self._depot.ipfs, room_bytes=0).within(found.scope)
-            outcome = self._outcome(found, store)
-            package = outcome.package(store) if model else None
-            faults, warnings = comparison.unproved(outcome, package) if package and job_file is None else ([], [])
-            faults += comparison.differences(Path(model), outcome, package) if model and package else []
-            if job_file is not None and not self._is_made_from(job_file, outcome):
-                faults.append("the job file gives another plan, or other model files")
-            if found.lanes:
-                warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
-            engine = open_backend(backend, threads or os.cpu_count() or 1, compile_cache())
-            bench = Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
-            replayer = Replayer(self._chronicle.state, outcome, bench, self._say)
-            faults = faults or list(replayer.faults(sample))
-        root, *others = outcome.roots
-        if others and model and package and not faults:
-            root, others = comparison.root_in_folder(Path(model), package), []
-        return Verification(
-            job=found.id,
-            verified=not faults,
-            faults=faults,
-            model_root=None if others else f"0x{root.hex()}",
-            data_root=outcome.manifest.data_root,
-            is_settled=outcome.is_settled,
-            checked_folder=model is not None,
-            checked_job_file=job_file is not None,
-            segments=len(replayer.segments),
-            replayed_segments=len(replayer.replayed),
-            replayed_share=sum(replayer.segments[each] for each in replayer.replayed) / sum(replayer.segments.values()),
-            convicted_inputs=replayer.convicted,
-            warnings=warnings,
-        )
+        folder = None if model is None else Path(model)
+        order = None if job_file is None else partial(self._usual_order, job_file)
+        checks = Checks(folder, order, sample, backend, threads)
+        found = self._opened(job_behind(folder, self._network.chain.deployment) if job is None and folder else job)
+        with scratch_folder("verify") as scratch:
+            store = Store(scratch, self._depot.ipfs, room_bytes=0).within(found.scope)
+            return checks.run(self._chronicle.state, self._outcome(found, store), store, self._say)
 
     def infer(
         self,
@@ -377,10 +339,6 @@ class Client:
     def _usual_order(self, job: JobLike) -> "Order":
         return self._order(job, self._network.scrutiny)
 
-    def _is_made_from(self, job_file: JobLike, outcome: Outcome) -> bool:
-        order = self._usual_order(job_file)
-        return order.plan.root == outcome.job.terms.plan and order.manifest.is_same_model(outcome.manifest)
-
     def _conditions(self) -> Conditions:
         self.outlook.sync()
         return self.outlook.conditions
@@ -402,18 +360,10 @@ class Client:
         unlock(self._network, job := self._job(number))
         return job
 
-    def _status(self, job: Job, patience_s: float) -> JobStatus:
-        until = time.monotonic() + patience_s
-        # The description comes first, and says which losses there are to fetch.
-        for _ in range(2):
-            self.outlook.status(job)
-            self.outlook.archive.wait(until)
-        return self.outlook.status(job)
-
     def _outcome(self, job: Job, store: Store) -> Outcome:
         manifest = fetch_manifest(store, job)
         if not (attempts := results_of(self._chronicle.state, job, manifest)):
-            status = self._status(job, _GLANCE_S)
+            status = await_status(self.outlook, job)
             raise NotReadyError(
                 f"job {job.id} has no model, with {status.done} of {status.tasks} tasks done. {status.reason}"
             )

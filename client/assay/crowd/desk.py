@@ -16,9 +16,9 @@ from assay.durations import parse_duration
 from assay.errors import InputError
 from assay.jobfile import JobLike
 from assay.jobs.outlook import Outlook
+from assay.jobs.patience import Outage, await_manifests
 from assay.keys import parse_address
 from assay.purse import Confirm
-from assay_protocol.errors import ChainError
 from assay_protocol.statements import Address
 
 if TYPE_CHECKING:
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
 
 Tokens = str | int | float | Decimal
 
-_GLANCE_S, _OUTAGE_S = 3.0, 600.0
 _LEAST_RAISING_S = 600
 
 
@@ -94,16 +93,12 @@ class Crowd:
 
     def watch(self, campaign: int, *, poll_s: float = 1.0) -> Iterator[CampaignSummary]:
         """Yields each change until it has launched or failed, and serves its data meanwhile."""
-        last, heard_at = None, time.monotonic()
+        last, outage = None, Outage()
         while last is None or last.phase in ("raising", "ready"):
             time.sleep(poll_s if last else 0)
-            try:
+            with outage.waited_out():
                 self._outlook.sync()
-                (now,), heard_at = self._summaries([self._board.campaign(campaign)]), time.monotonic()
-            except ChainError:
-                if last is None or time.monotonic() > heard_at + _OUTAGE_S:
-                    raise
-                continue
+                (now,) = self._summaries([self._board.campaign(campaign)])
             if now != last:
                 yield (last := now)
 
@@ -155,9 +150,5 @@ class Crowd:
         return CampaignStatus(**vars(summary), pledge=pledge, faults=faults, checked_job_file=has_file)
 
     def _summaries(self, campaigns: list[Campaign]) -> list[CampaignSummary]:
-        archive, drafts = self._outlook.archive, [each.draft for each in campaigns]
-        self._outlook.connect(drafts)
-        for draft in drafts:
-            archive.manifest(draft)
-        archive.wait(time.monotonic() + _GLANCE_S)
-        return [summary_of(each, archive.manifest(each.draft)) for each in campaigns]
+        manifests = await_manifests(self._outlook, [each.draft for each in campaigns])
+        return [summary_of(*each) for each in zip(campaigns, manifests, strict=True)]

@@ -14,6 +14,7 @@ from assay.inference.generation import Assurance, Generation, Purchase, Scribe, 
 from assay.inference.request import check_count
 from assay.jobfile import DEFAULT_REPLAYED_SHARE, MAX_VERIFIERS, PaymentTable
 from assay.jobs.outlook import Outlook
+from assay.jobs.patience import Outage
 from assay.jobs.posting import PostingPurse
 from assay.jobs.progress import standing_claims, summary_of
 from assay.operator.units import show_size
@@ -22,7 +23,7 @@ from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
 from assay_engine.tensor import specs_of
 from assay_node.workbench import encoded_bytes
-from assay_protocol.errors import ChainError, UnavailableError
+from assay_protocol.errors import UnavailableError
 from assay_protocol.records import Attempt, AuditStage, Job, Status
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.statements import Subject
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from assay.inference.script import Script, Turn
 
 _LEVELS: tuple[Assurance, ...] = get_args(Assurance)
-_QUIET_S, _OUTAGE_S = 15.0, 600.0
+_QUIET_S = 15.0
 
 
 @dataclass(frozen=True)
@@ -102,17 +103,14 @@ class Buyer:
     def follow(self, number: int, poll_s: float) -> Iterator[Generation]:
         """Yields each change. It serves the job's data meanwhile, and waits out an outage of up to ten minutes."""
         scribe, last = Scribe(self._script), None
-        heard_at = moved_at = time.monotonic()
+        outage, moved_at = Outage(), time.monotonic()
         while True:
-            try:
+            with outage.waited_out():
                 if last and not last.stop and (permit := self._script.permit_after(len(last.tokens))):
                     self._purse.bind(number, permit.source, permit.root)
                 reading, purchase, is_final = self._look(number, is_quiet=time.monotonic() > moved_at + _QUIET_S)
-                heard_at = time.monotonic()
-            except ChainError as error:
-                if last is None or time.monotonic() > heard_at + _OUTAGE_S:
-                    raise
-                purchase = replace(purchase, delay=f"The chain cannot be read just now: {error}")
+            if outage.reason:
+                purchase = replace(purchase, delay=outage.reason)
             if last is None or reading.tokens != last.tokens:
                 purchase, moved_at = replace(purchase, delay=None), time.monotonic()
             found = scribe.note(reading.tokens, is_final, purchase)

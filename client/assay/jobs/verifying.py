@@ -1,0 +1,77 @@
+"""The checks of `assay job verify`, in order: the folder, the job file, and then the replay."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from assay.errors import InputError
+from assay.home import compile_cache
+from assay.jobs import comparison
+from assay.jobs.download import Outcome
+from assay.jobs.verification import Replayer, Verification
+from assay_engine.backends import open_backend
+from assay_node.workbench import Workbench
+from assay_protocol.computation import ExactMachine
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.store import Store
+
+if TYPE_CHECKING:
+    from assay.jobs.order import Order
+
+
+@dataclass(frozen=True)
+class Checks:
+    folder: Path | None
+    order: Callable[[], "Order"] | None
+    """Compiles the job file, if one was given."""
+    sample: int | None
+    backend: str
+    threads: int | None
+
+    def __post_init__(self) -> None:
+        if self.sample is not None and self.sample < 0:
+            raise InputError("--sample: it is a number of segments. Give 0 or more")
+        if self.folder and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is neither a job's number nor a folder. Name a downloaded model")
+
+    def run(self, state: Snapshot, outcome: Outcome, store: Store, say: Callable[[str], None]) -> Verification:
+        folder = self.folder
+        package = outcome.package(store) if folder else None
+        faults, warnings = comparison.unproved(outcome, package) if package and self.order is None else ([], [])
+        faults += comparison.differences(folder, outcome, package) if folder and package else []
+        if self.order is not None and not _is_made_from(self.order(), outcome):
+            faults.append("the job file gives another plan, or other model files")
+        if outcome.job.lanes:
+            warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
+        replayer = Replayer(state, outcome, self._bench(store), say)
+        faults = faults or list(replayer.faults(self.sample))
+        root, *others = outcome.roots
+        if others and folder and package and not faults:
+            root, others = comparison.root_in_folder(folder, package), []
+        return Verification(
+            job=outcome.job.id,
+            verified=not faults,
+            faults=faults,
+            model_root=None if others else f"0x{root.hex()}",
+            data_root=outcome.manifest.data_root,
+            is_settled=outcome.is_settled,
+            checked_folder=folder is not None,
+            checked_job_file=self.order is not None,
+            segments=len(replayer.segments),
+            replayed_segments=len(replayer.replayed),
+            replayed_share=sum(replayer.segments[each] for each in replayer.replayed) / sum(replayer.segments.values()),
+            convicted_inputs=replayer.convicted,
+            warnings=warnings,
+        )
+
+    def _bench(self, store: Store) -> Workbench:
+        engine = open_backend(self.backend, self.threads or os.cpu_count() or 1, compile_cache())
+        return Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
+
+
+def _is_made_from(order: "Order", outcome: Outcome) -> bool:
+    return order.plan.root == outcome.job.terms.plan and order.manifest.is_same_model(outcome.manifest)
