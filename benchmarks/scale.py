@@ -6,9 +6,10 @@ Usage: python benchmarks/scale.py
 import math
 
 from assay.bench.markdown import table
+from assay.blueprint import LEAST_WINDOW_S
 from assay.jobfile import TrainingTable
 from assay.methods.catalogue import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
-from assay.methods.forecast import LEAST_WINDOW_S, MOST_TASK_WORK, Setting, forecast
+from assay.methods.forecast import MOST_TASK_WORK, Setting, forecast
 from assay_protocol.pricing import OPERATIONS_PER_UNIT
 
 SOLVERS, STEP_TOKENS, STEPS = 1000, 1 << 16, 100

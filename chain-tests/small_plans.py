@@ -22,6 +22,13 @@ def program(function, inputs, state=()):
     return graph.finish(function(*graph.state, *graph.inputs[:-1], graph.inputs[-1][0]))
 
 
+def covered(blueprint, voidable_work):
+    """Raises every task's stake alike."""
+    for index in range(len(blueprint.tasks)):
+        blueprint.cover(index, voidable_work)
+    return blueprint
+
+
 def liar(step, instruction, element=0, bit=0, when=lambda computation: True, backend="reference"):
     lie = Lie(step, instruction, lambda result: flip_bit(result, element, bit))
     return Liar(honest(backend), lambda computation: lie if when(computation) else None)
@@ -63,12 +70,12 @@ def lanes_and_merges(lanes=2, rounds=3, tolerant=True, quorum=None):
         for lane in range(lanes):
             target = blueprint.constant(vector(round_, lane, 1, 2))
             inputs = [merged.required(tolerant) if merged else zeros, carries[lane], target]
-            update, carry = blueprint.task(f"{round_}.{lane}", train_recipe, inputs, voidable_work=9)
+            update, carry = blueprint.task(f"{round_}.{lane}", train_recipe, inputs)
             updates.append(update.optional(zeros.root))
             carries[lane] = carry.carried(zeros.root)
         inputs = [merged.required() if merged else zeros, *updates]
-        (merged,) = blueprint.task(f"{round_}", merge_recipe, inputs, quorum=quorum or lanes, voidable_work=9)
-    return blueprint, merged
+        (merged,) = blueprint.task(f"{round_}", merge_recipe, inputs, quorum=quorum or lanes)
+    return covered(blueprint, 9), merged
 
 
 def slow_lanes(rounds=2, steps=5000, segments=6):
@@ -91,8 +98,8 @@ def slow_lanes(rounds=2, steps=5000, segments=6):
         for lane in range(2):
             data = blueprint.constant([np.arange(20_000, dtype=np.int32) + 2 * round_ + lane])
             inputs = [merged.required(tolerant=True) if merged else zeros, carries[lane], data]
-            update, carry = blueprint.task(f"{round_}.{lane}", train, inputs, voidable_work=9)
+            update, carry = blueprint.task(f"{round_}.{lane}", train, inputs)
             updates.append(update.optional(zeros.root))
             carries[lane] = carry.carried(zeros.root)
-        (merged,) = blueprint.task(f"{round_}", merging, updates, quorum=2, voidable_work=9)
-    return blueprint, merged
+        (merged,) = blueprint.task(f"{round_}", merging, updates, quorum=2)
+    return covered(blueprint, 9), merged

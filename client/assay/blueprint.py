@@ -37,6 +37,8 @@ LEAST_SEGMENT_STEPS = 16
 # A segment runs for at least this many operations for each byte of its checkpoint, so hashing stays a small share.
 _OPERATIONS_PER_CHECKPOINT_BYTE = 8000
 _LEAST_DURATION_S = 1800
+LEAST_WINDOW_S = 3600
+"""No period in a job's terms is shorter."""
 
 
 class Output(NamedTuple):
@@ -98,14 +100,13 @@ class Blueprint:
         *,
         place: tuple[int, int | None] = (0, None),
         quorum: int = 0,
-        voidable_work: int = 0,
         after: Output | None = None,
         patience_s: int | None = None,
         screen: Root = NO_SCREEN,
     ) -> list[Output]:
         """Adds a task, which waits until the task of `after` has settled."""
         index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
-        duration_s = max(_LEAST_DURATION_S, math.ceil(work / LEAST_UNITS_PER_SECOND) + MARGIN_S)
+        duration_s = max(_LEAST_DURATION_S, seconds_for(work))
         parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
         if patience_s is None:
             # A merge waits for a late lane, so it is the parents' duration that counts.
@@ -127,7 +128,6 @@ class Blueprint:
         self.tasks.append(task)
         self.labels.append(label)
         self.places.append(place)
-        self.cover(index, voidable_work)
         return [Output(index, number) for number in range(outputs)]
 
     def cover(self, index: int, voidable_work: int) -> None:
@@ -152,6 +152,11 @@ class Blueprint:
         plan = Plan(tuple(tasks))
         validate_plan(plan)
         return plan
+
+
+def seconds_for(work: int) -> int:
+    """What the slowest of machines is allowed."""
+    return math.ceil(work / LEAST_UNITS_PER_SECOND) + MARGIN_S
 
 
 def _unsettled_behind(tasks: Sequence[Task], index: int) -> set[int]:

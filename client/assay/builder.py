@@ -6,22 +6,21 @@ from dataclasses import dataclass
 
 from eth_account.signers.local import LocalAccount
 
-from assay.blueprint import Blueprint, Output
+from assay.blueprint import LEAST_WINDOW_S, Blueprint, Output, seconds_for
 from assay.jobfile import DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS
+from assay.receipts import emitted
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
-from assay_node.policy import MARGIN_S, Policy
+from assay_node.policy import Policy
 from assay_node.workbench import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan, Task
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 from assay_protocol.privacy import SEALED
 from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
 from assay_protocol.rules import costs_of
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 
-_LEAST_PERIOD_S = 3600
 _LEAST_JOB_S = 30 * 24 * 3600
 _AUDIT_SEGMENTS = 16
 
@@ -50,9 +49,9 @@ FULL_REPLAY = Scrutiny(share=1, verifiers=1)
 def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutiny: Scrutiny, keep_s: int = 0) -> Terms:
     """The plan must have been made for the same `keep_s`."""
     audit_rate, audit_segments = scrutiny.audits(max(task.segments for task in plan.tasks))
-    longest_s = max(plan.peak.duration_s, math.ceil(plan.peak.work / LEAST_UNITS_PER_SECOND) + MARGIN_S)
+    longest_s = max(plan.peak.duration_s, seconds_for(plan.peak.work))
     dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
-    least_s = max(_LEAST_PERIOD_S, chain.read(Call("Market", "minPeriod")))
+    least_s = max(LEAST_WINDOW_S, chain.read(Call("Market", "minPeriod")))
     period_s = max(least_s, 2 * longest_s)
     return Terms(
         plan=plan.root,
@@ -68,7 +67,7 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
         window_s=period_s,
         raises=0,
         equity=0,
-        clock_s=max(least_s, math.ceil(dispute_work / LEAST_UNITS_PER_SECOND) + MARGIN_S),
+        clock_s=max(least_s, seconds_for(dispute_work)),
         audit_time_s=period_s,
         bond=Policy().least_bond,
         keep_s=keep_s,
@@ -77,7 +76,7 @@ def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutin
 
 def lifetime_for(period_s: int, tasks: int) -> int:
     """From a job's post to its deadline."""
-    return min(max(_LEAST_JOB_S, 4 * period_s * tasks), Policy().longest_job_s - _LEAST_PERIOD_S)
+    return min(max(_LEAST_JOB_S, 4 * period_s * tasks), Policy().longest_job_s - LEAST_WINDOW_S)
 
 
 def price_of(plan: Plan, terms: Terms) -> int:
@@ -101,9 +100,7 @@ def publish(store: Store, blueprint: Blueprint, plan: Plan, others: Sequence[Roo
 def post(chain: Chain, builder: LocalAccount, terms: Terms, escrow: int, catalogue: Cid) -> int:
     """Returns the job's number."""
     receipt = chain.send(builder, Call("Market", "post", (terms, escrow, catalogue.encode())))
-    events = chain.events(receipt.block, receipt.block)
-    mine = (each for each in events if each.name == "Posted" and each.transaction == receipt.transaction)
-    return int(next(mine).fields["job"])
+    return int(emitted(chain, receipt, "Posted")["job"])
 
 
 def fetch(store: Store, blueprint: Blueprint, attempt: Attempt, output: int) -> tuple[Bundle, Root]:

@@ -16,7 +16,7 @@ from assay.methods.pipeline.layout import Layout, Pass, lay_out
 from assay.methods.pipeline.passes import BATON, SPARE, PassPrograms
 from assay.methods.pipeline.updates import Updates
 from assay.methods.pipeline.whole import Signal, trace_whole
-from assay.pieces import Pieces
+from assay.pieces import Pieces, split
 from assay_protocol.plan import Input
 
 
@@ -37,7 +37,7 @@ class Pipelines(Course):
         self._blueprint, self._layout, stages = blueprint, layout, range(training.stages)
         self.updates = [Updates(site, layout.homes, stage) for stage in stages]
         weights, constants = site.workload.learner.weight_arrays(), layout.whole.constants
-        self.first_weights = [blueprint.constant([weights[x] for x in layout.weights(stage)]) for stage in stages]
+        self.first_weights = list(map(blueprint.constant, split(layout.homes, weights)))
         self._constants = [
             blueprint.constant([*(constants[index] for index in layout.constants(stage)), SPARE.zeros()])
             for stage in stages

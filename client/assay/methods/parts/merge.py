@@ -104,7 +104,7 @@ class Merge:
         for number, group in enumerate(self._groups or [self._lanes]):
             inputs = [updates[lane].optional(default=self._absent) for lane in group]
             if self._remembers:
-                inputs.append(seen[number].required() if seen else blueprint.constant([np.zeros(len(group), np.int8)]))
+                inputs.append(seen[number].required() if seen else blueprint.zeros(_flags(len(group))))
             inputs.append(blueprint.constant([*limits.bundle(group), *rates]))
             label, recipe = (
                 (f"group {number + 1} {name}", self._leaves[len(group)]) if self._groups else (name, self._last)
@@ -122,7 +122,7 @@ class Merge:
 
     def _leaf_program(self, lanes: int, state: Signature, rule: Rule) -> Program:
         terms = (*specs_of(Limits(0).bundle(range(lanes))), SCALAR)
-        seen = ((Spec(DType.I8, (lanes,)),),) * self._remembers
+        seen = (_flags(lanes),) * self._remembers
         graph, first = Graph((), with_presence((*state, *(self._wire,) * lanes, *seen, terms))), len(state)
         wires, (*limits, rate), (flags,) = graph.inputs[first : first + lanes], *graph.inputs[-2:]
         presence = flags.slice(0, first, first + lanes)
@@ -140,6 +140,10 @@ class Merge:
         ones = graph.full(1.0, DType.F32, counts.shape)
         arrivals = Arrivals(self._codec, Plain(), [each[:-1] for each in groups], ones, counts)
         return graph.finish(rule(graph.inputs[: len(state)], arrivals, rate))
+
+
+def _flags(lanes: int) -> tuple[Spec, ...]:
+    return (Spec(DType.I8, (lanes,)),)
 
 
 def _summed(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
