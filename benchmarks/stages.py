@@ -3,12 +3,12 @@
 Usage: python benchmarks/stages.py
 """
 
-import time
 from itertools import pairwise
 from math import log
 
 from assay.bench.markdown import table
 from assay.bench.network.work import llama
+from assay.bench.stopwatch import Stopwatch
 from assay.compiled import CompiledJob
 from assay.home import compile_cache, scratch_folder
 from assay.local import run_plan
@@ -16,21 +16,10 @@ from assay.methods.forecast import HOME_MBIT
 from assay_engine.backends import open_backend
 from assay_engine.tensor import Bundles
 from assay_engine.validation import signature_bytes
-from assay_protocol.computation import Computation, ExactMachine
 from assay_protocol.plan import Task
 
 WIDTHS, BLOCKS, BITS = (128, 384, 1024), 2, (32, 8)
 TRAINING = {"method": "swarm", "lanes": 1, "rounds": 1, "steps": 1, "accumulation": 4, "batch_size": 8}
-
-
-class Stopwatch(ExactMachine):
-    seconds = 0.0
-
-    def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
-        started = time.process_time()
-        state = super().advance(computation, state, steps, spend)
-        self.seconds += time.process_time() - started
-        return state
 
 
 def job(width: int, bits: int) -> CompiledJob:
@@ -48,8 +37,8 @@ def compute_s(compiled: CompiledJob) -> float:
     machine, spent = Stopwatch(open_backend("cpu", cache=compile_cache())), []
 
     def on_task(task: Task, _: Bundles) -> None:
-        spent.append(machine.seconds * is_middle_pass(compiled, task.index))
-        machine.seconds = 0
+        spent.append(sum(machine.seconds.values()) * is_middle_pass(compiled, task.index))
+        machine.seconds.clear()
 
     run_plan(compiled.blueprint, machine, compiled.outcome.model, on_task)
     return sum(spent)

@@ -8,6 +8,7 @@ import torch
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
 from assay_engine.compiler.matmul import MAX_SCALED_ROW
+from assay_engine.compiler.probing import probing
 from assay_engine.errors import UnsupportedModelError
 
 _PROBE_DOCUMENTS = (3, 4)
@@ -43,17 +44,11 @@ class CausalLm(Learner):
         sizes = _PROBE_DOCUMENTS if length >= sum(_PROBE_DOCUMENTS) else (1, 1)[:length]
         vocabulary = self.module.get_input_embeddings().weight.shape[0]  # type: ignore[operator]
         tokens = (torch.arange(sum(sizes))[None] * 7 + vocabulary // 3) % vocabulary
-        with self.in_mode(training=False), torch.no_grad():
-            try:
-                if length > 1:
-                    self._check_loss(tokens)
-                if self.is_packed:
-                    self._check_packing(tokens, sizes)
-            except UnsupportedModelError:
-                raise
-            except Exception as error:  # A model's own code can raise anything.
-                reason = str(error).strip().partition("\n")[0] or type(error).__name__
-                raise UnsupportedModelError(f"the model does not run: {reason}") from error
+        with self.in_mode(training=False), probing("the model does not run"):
+            if length > 1:
+                self._check_loss(tokens)
+            if self.is_packed:
+                self._check_packing(tokens, sizes)
 
     def _check_loss(self, tokens: torch.Tensor) -> None:
         stock = self.module(tokens, labels=tokens, use_cache=False)

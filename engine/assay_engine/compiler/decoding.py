@@ -12,6 +12,7 @@ from transformers.cache_utils import Cache, CacheLayerMixin, DynamicCache
 from assay_engine.compiler.boundaries import blocks_of, watching
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.matmul import Precision
+from assay_engine.compiler.probing import probing
 from assay_engine.compiler.symbolic import FROM_TORCH, Cell, Symbolic
 from assay_engine.compiler.tracing import trace, value_of
 from assay_engine.errors import UnsupportedModelError
@@ -52,14 +53,8 @@ class Decoder:
 
     def cache_specs(self, capacity: int) -> tuple[Spec, ...]:
         """Runs the stock model on a few tokens, and refuses it if a cache of this size would change its answers."""
-        try:
-            with torch.no_grad():
-                return self._probe(capacity)
-        except UnsupportedModelError:
-            raise
-        except Exception as error:  # A model's own code can raise anything.
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
-            raise UnsupportedModelError(f"it does not run with a key-value cache of fixed size: {reason}") from error
+        with probing("it does not run with a key-value cache of fixed size"):
+            return self._probe(capacity)
 
     def read(self, tensors: Sequence[Value], tokens: Value, last: Value) -> Pass:
         """All of a prompt at once. Whatever follows its `last` position is padding. The cache is as long as both."""

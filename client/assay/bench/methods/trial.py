@@ -2,22 +2,18 @@
 
 import json
 import math
-import time
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from assay.bench.stopwatch import Stopwatch
 from assay.compiled import compile_job
 from assay.home import compile_cache, scratch_folder
 from assay.jobfile import JobFile, parse_job
 from assay.local import run_plan
 from assay.private_files import write_private
-from assay_engine.backends import Backend, open_backend
-from assay_engine.program import Program
-from assay_engine.tensor import Bundles
-from assay_protocol.computation import Computation, ExactMachine
+from assay_engine.backends import open_backend
 
 LANES, STEPS = 4, 2000
 CONFIG = {
@@ -66,7 +62,7 @@ def run_trial(text: Path, settings: Settings, steps: int, results: Path) -> Resu
         if path.exists():
             return Result(**json.loads(path.read_text()))
         backend = open_backend("cpu", cache=compile_cache())
-        machine, blueprint = _Stopwatch(backend), compiled.blueprint
+        machine, blueprint = Stopwatch(backend), compiled.blueprint
         run = run_plan(blueprint, machine, compiled.outcome.model)
         loss = compiled.held_out_loss(backend, run.bundle)
     tasks = zip(blueprint.tasks, blueprint.places, strict=True)
@@ -78,20 +74,3 @@ def run_trial(text: Path, settings: Settings, steps: int, results: Path) -> Resu
     result = Result(kept_loss, compiled.update_bytes, compiled.tokens_trained, share, run.seconds)
     write_private(path, json.dumps(asdict(result)))
     return result
-
-
-class _Stopwatch(ExactMachine):
-    """It counts processor time, which other work disturbs less than the clock's."""
-
-    def __init__(self, backend: Backend) -> None:
-        super().__init__(backend)
-        self.seconds: dict[Program, float] = defaultdict(float)
-
-    def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
-        first = steps.start
-        for program, count in computation.runs(steps):
-            started = time.process_time()
-            state = super().advance(computation, state, range(first, first + count), spend)
-            self.seconds[program] += time.process_time() - started
-            first, spend = first + count, True
-        return state
