@@ -8,7 +8,7 @@ import torch
 from assay.cache import Traced, cached
 from assay.data.corpus import Corpus, shuffled_passes, window_starts
 from assay.jobfile import JobFile
-from assay.methods.parts.lane import frozen_bundle
+from assay.methods.parts.workload import frozen_bundle
 from assay.models import Model
 from assay_engine.backends import Backend
 from assay_engine.compiler.causal_lm import Batch, CausalLm

@@ -54,7 +54,7 @@ class Purse:
         is_whole = True
         for step in steps:
             try:
-                staking.carry_out(self.chain, self.account, [step], self.say, self.call)
+                staking.send(self.chain, self.account, [step], self.say, self.call)
             except RevertError as error:
                 if error.name not in races:
                     raise

@@ -137,20 +137,20 @@ def described(chain: Chain, owner: Address, steps: Sequence[Step]) -> list[str]:
     return [*(step.says for step in steps), f"pay up to {show_tokens(fees)} of the gas coin in fees, from {owner}"]
 
 
-def carry_out(
+def send(
     chain: Chain,
     owner: LocalAccount,
     steps: Sequence[Step],
     say: Callable[[str], None] = lambda _: None,
-    send: Callable[[Call], object] | None = None,
+    sender: Callable[[Call], object] | None = None,
 ) -> None:
-    """`send` is for a caller that pins its calls to what it has read."""
-    send = send or partial(chain.send, owner)
+    """`sender` is for a caller that pins its calls to what it has read."""
+    sender = sender or partial(chain.send, owner)
     for step in steps:
         if isinstance(step.action, Payment):
             send_coins(chain, owner, *step.action)
         else:
-            send(step.action)
+            sender(step.action)
         say(f"Done: {step.says}")
 
 

@@ -37,7 +37,6 @@ class Tree:
     """A tree that keeps its levels, to prove parts of it."""
 
     def __init__(self, leaves: Sequence[Root]) -> None:
-        self.leaves = leaves
         self._levels = [leaves]
         while len(self._levels[-1]) > 1:
             self._levels.append(_parents(self._levels[-1]))

@@ -10,7 +10,7 @@ from assay.compiled import compile_job
 from assay.errors import InputError
 from assay.jobfile import load_job
 from assay.local import run_plan
-from assay.methods.parts.lane import frozen_bundle
+from assay.methods.parts.workload import frozen_bundle
 from assay_engine.reference import ReferenceBackend
 from assay_engine.validation import signature_bytes
 from assay_protocol.computation import ExactMachine

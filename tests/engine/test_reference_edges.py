@@ -229,10 +229,11 @@ def test_a_result_made_in_slabs_has_the_stored_bits(op, monkeypatch):
 def test_temporaries_stay_small_beside_a_large_result(monkeypatch):
     """A task's memory is counted by its results, so more than this could make a node lose a dispute."""
     monkeypatch.setattr(reference, "_SLAB_ELEMENTS", 1 << 12)
+    operands = tuple(Operand(Source.INPUT, I32, 0, at, 0, (0,)) for at in range(2))
     tracemalloc.start()
     try:
-        result = compute(Op.DIV, I32, (1 << 20,), (tensor(I32, [-7]), (0,)), (tensor(I32, [2]), (0,)))
+        result = evaluate(Instruction(Op.DIV, I32, (1 << 20,), operands), [tensor(I32, [-7]), tensor(I32, [2])])
         _, peak_bytes = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert peak_bytes < 1.2 * 4 * len(result)
+    assert peak_bytes < 1.2 * result.nbytes

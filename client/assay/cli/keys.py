@@ -117,7 +117,7 @@ def authorize(
         raise InputError(f"this home has no worker for {signer.owner}. Name one, or run `assay key new --worker`")
     if not (steps := staking.authorizing(signer.chain, signer.owner, worker, gas_wei)):
         terminal.note("The worker is authorised and has its gas money already, so nothing was sent")
-    signer.send(steps, yes)
+    signer.carry_out(steps, yes)
     signer.keyring.note_authority(worker, is_allowed=True)
     held = show_tokens(coins_of(signer.chain.rpc, worker))
     terminal.print_fields({"owner": signer.owner, "worker": worker, "authorized": True, "worker_gas": held}, as_json)
@@ -143,6 +143,6 @@ def revoke(
     signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
     if not (steps := staking.revoking(signer.chain, signer.owner, worker)):
         terminal.note(f"{worker} is not a worker of {signer.owner}, so nothing was sent. `assay stake show` lists them")
-    signer.send(steps, is_confirmed=True)
+    signer.carry_out(steps, is_confirmed=True)
     signer.keyring.note_authority(worker, is_allowed=False)
     terminal.print_fields({"owner": signer.owner, "worker": worker, "authorized": False}, as_json)

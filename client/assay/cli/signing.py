@@ -35,11 +35,11 @@ class Signer:
         """This home's, unless it was made for another owner."""
         return self.keyring.worker if self.keyring.owner == self.owner else None
 
-    def send(self, steps: Sequence[staking.Step], is_confirmed: bool) -> None:
+    def carry_out(self, steps: Sequence[staking.Step], is_confirmed: bool) -> None:
         if not steps:
             return
         terminal.confirm(staking.described(self.chain, self.owner, steps), is_confirmed)
-        staking.carry_out(self.chain, self._account, steps, terminal.note)
+        staking.send(self.chain, self._account, steps, terminal.note)
 
 
 def balances(chain: Chain, owner: Address) -> dict[str, str | None]:

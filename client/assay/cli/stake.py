@@ -52,7 +52,7 @@ def add(
         steps = staking.authorizing(signer.chain, signer.owner, signer.worker, gas_wei) + steps
     else:
         terminal.note("This home has no worker in use for that owner, so none is authorised. See `assay key --help`")
-    signer.send(steps, yes)
+    signer.carry_out(steps, yes)
     terminal.print_fields(balances(signer.chain, signer.owner), as_json)
 
 
@@ -92,7 +92,7 @@ def leave(
 
     tokens = None if amount is None else parse_tokens(amount)
     signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
-    signer.send(staking.exiting(signer.chain, staking.standing(signer.chain, signer.owner), tokens), yes)
+    signer.carry_out(staking.exiting(signer.chain, staking.standing(signer.chain, signer.owner), tokens), yes)
     if wait := staking.standing(signer.chain, signer.owner).wait:
         terminal.note(wait)
     terminal.print_fields(balances(signer.chain, signer.owner), as_json)
@@ -121,7 +121,7 @@ def withdraw(
     held, before = staking.standing(chain, signer.owner), tokens_of(chain, payee)
     if not (steps := staking.withdrawing(chain, held, payee)):
         terminal.note("There is nothing to withdraw" + (". `assay stake exit` frees stake" if held.free else ""))
-    signer.send(steps, yes or payee == signer.owner)
+    signer.carry_out(steps, yes or payee == signer.owner)
     if held.wait:
         terminal.note(held.wait)
     withdrawn = show_tokens(tokens_of(chain, payee) - before if steps else 0)

@@ -109,7 +109,7 @@ class CrowdPurse(Purse):
             if campaign.block.time >= campaign.charter.closes_at:
                 final = f"campaign {number} met its goal and has closed, so its pledges are final"
                 raise InputError(f"{final}. They come back if nobody launches it: see `assay crowd show {number}`")
-            step = Step(f"take back your pledge of {show_tokens(held)} tokens", campaign.call("leave", self.owner))
+            step = Step(f"take back your pledge of {show_tokens(held)} tokens", campaign.call("unpledge", self.owner))
             self.ask([step])
             if self.send([step], "WrongPhase"):
                 return held

@@ -150,7 +150,7 @@ class _Director:
         catalogue = builder.publish(self.store, compiled.blueprint, compiled.plan)
         self._number = builder.post(self._network.chain, self._builder.account, terms, self._escrow, catalogue)
         steps = opening(self._number, compiled.job.payment)
-        staking.carry_out(self._network.chain, self._builder.account, steps, self._say)
+        staking.send(self._network.chain, self._builder.account, steps, self._say)
         for member in (*verifiers, *solvers, *watchers):
             cast.start(member, member.role)
         for member in rogues:

@@ -51,7 +51,7 @@ def staked_home(folder: Path, chain: Chain, treasury: LocalAccount, stake: int, 
     if (lack := unstaked + wallet - tokens_of(chain, owner)) > 0:
         chain.send(treasury, Call("Token", "transfer", (owner, lack)))
     steps = staking.authorizing(chain, owner, worker, gas_wei=0)
-    staking.carry_out(chain, home.owner, steps + (staking.staking(chain, owner, unstaked) if unstaked else []))
+    staking.send(chain, home.owner, steps + (staking.staking(chain, owner, unstaked) if unstaked else []))
     return home
 
 

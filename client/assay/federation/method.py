@@ -19,13 +19,13 @@ from assay.methods.fedavg import average
 from assay.methods.parts.codecs import codec_for, difference, scaled
 from assay.methods.parts.course import Course, Outcome
 from assay.methods.parts.guard import CLIP_FACTOR, walk_limits
-from assay.methods.parts.lane import folded_bundle, frozen_bundle
+from assay.methods.parts.lane import folded_bundle
 from assay.methods.parts.merge import Arrivals, Bundles, Merge, Rule
 from assay.methods.parts.optimisers import SCALAR, optimiser_for
 from assay.methods.parts.stacks import joined
 from assay.methods.parts.step import compile_step, state_signature
 from assay.methods.parts.timeline import Beat, Site, Timeline
-from assay.methods.parts.workload import Workload
+from assay.methods.parts.workload import Workload, frozen_bundle
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.reductions import norm_of_all
 from assay_engine.merkle import Root

@@ -135,7 +135,7 @@ class Marketplace:
     def admit(self, owner: Address, roles: Roles) -> None:
         """To a private job. Only those of the owner's keys that have enrolled get the job's."""
         steps = Host(self.chain, self.builder).admitting(self.state, self.job, {owner: roles})
-        staking.carry_out(self.chain, self.builder, steps)
+        staking.send(self.chain, self.builder, steps)
 
     def new_store(self, blobs: Blobs | None = None) -> Store:
         self._stores += 1

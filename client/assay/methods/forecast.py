@@ -3,8 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from assay import blueprint
-from assay.blueprint import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
+from assay.blueprint import LEAST_WINDOW_S, STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
 from assay.jobfile import DEFAULT_REPLAYED_SHARE, TrainingTable
 from assay.methods.catalogue import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
 from assay.methods.parts.codecs import BLOCK
@@ -14,7 +13,6 @@ from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, LEAST_UNITS_PER_SECOND,
 
 HOME_MBIT = 100.0
 CORE_UNITS_PER_SECOND = 400.0
-LEAST_WINDOW_S = blueprint.LEAST_WINDOW_S
 # A challenge window is twice a task's duration, which allows for the slowest of machines.
 WORK_IN_LEAST_WINDOW = (LEAST_WINDOW_S / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND
 MOST_TASK_WORK = (Policy().longest_window_s / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND

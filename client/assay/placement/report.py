@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from assay.blueprint import LEAST_WINDOW_S
 from assay.jobfile import JobFile
 from assay.methods.catalogue import MAX_UNSETTLED_ROUNDS, OUTER_KEYS
-from assay.methods.forecast import LEAST_WINDOW_S
 from assay.methods.parts.timeline import MAX_UNSETTLED_BEATS
 from assay.operator.units import show_period
 from assay.placement.network import Network

@@ -6,7 +6,7 @@ import numpy as np
 
 from assay.cache import Traced, cached
 from assay.language import LanguageWorkload
-from assay.methods.parts.lane import frozen_bundle
+from assay.methods.parts.workload import frozen_bundle
 from assay.mixtures.mixture import Weighted
 from assay_engine.backends import Backend
 from assay_engine.compiler.graph import Graph

@@ -8,8 +8,8 @@ import numpy as np
 from assay.blueprint import Recipe
 from assay.cache import Traced, cached
 from assay.language import LanguageWorkload
-from assay.methods.parts.lane import frozen_bundle
 from assay.methods.parts.timeline import Site
+from assay.methods.parts.workload import frozen_bundle
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.reductions import total_of_all
 from assay_engine.encoding import encode_signature

@@ -15,11 +15,11 @@ from assay.methods.parts.optimisers import Gradient, Optimiser, optimiser_for
 from assay.methods.parts.screen import compile_screen
 from assay.methods.parts.step import compile_step, given_to, state_signature
 from assay.methods.parts.timeline import Beat, Site, Timeline
+from assay.methods.parts.workload import frozen_bundle
 from assay.pieces import split
 from assay_engine.backends import open_backend
 from assay_engine.compiler.folding import Folding
 from assay_engine.compiler.graph import Graph
-from assay_engine.compiler.learner import Learner
 from assay_engine.program import Program
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundle, DType, Spec, specs_of
@@ -30,11 +30,6 @@ from assay_protocol.plan import NO_SCREEN, Input
 SCHEDULE_INPUT = 2
 
 _INTERPRETED_ELEMENTS = 1 << 26
-
-
-def frozen_bundle(model: Learner) -> Bundle:
-    """The model's constants, and then one byte, as no bundle may be empty."""
-    return [*model.constant_arrays(), np.zeros(1, np.int8)]
 
 
 def folded_bundle(folding: Folding, frozen: Bundle) -> Bundle:

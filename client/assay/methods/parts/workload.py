@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Protocol
 
+import numpy as np
+
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
 from assay_engine.tensor import Array, Bundle, DType, Spec
@@ -40,3 +42,8 @@ class Workload(Protocol):
 
 def weight_specs(workload: Workload) -> tuple[Spec, ...]:
     return tuple(Spec(DType.F32, tuple(each.shape)) for each in workload.learner.weights.values())
+
+
+def frozen_bundle(model: Learner) -> Bundle:
+    """The model's constants, and then one byte, as no bundle may be empty."""
+    return [*model.constant_arrays(), np.zeros(1, np.int8)]

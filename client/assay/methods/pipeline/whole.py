@@ -9,9 +9,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from assay.cache import Traced, cached
-from assay.methods.parts.lane import folded_bundle, frozen_bundle
+from assay.methods.parts.lane import folded_bundle
 from assay.methods.parts.step import batch_gradient
 from assay.methods.parts.timeline import Site
+from assay.methods.parts.workload import frozen_bundle
 from assay_engine.compiler.boundaries import blocks_of, watching
 from assay_engine.compiler.folding import fold_constants
 from assay_engine.compiler.graph import Graph
