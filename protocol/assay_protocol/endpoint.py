@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 import requests
 
+from assay_protocol.dialects import blames_request, limits_rate
 from assay_protocol.errors import ChainError, OverloadError
 
 MAX_REPLY_BYTES = 32 << 20
@@ -21,7 +22,6 @@ _MAX_ABANDONED = 4
 _MAX_NESTING = 32
 _BRACKETS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b"[]{}"))
 _THREAD = "assay-rpc"
-_RATE_LIMIT = re.compile(r"rate.?limit|too many requests|request (rate|limit|count)|per second", re.IGNORECASE)
 
 # urllib3 logs whole URLs.
 for _name in ("urllib3.connection", "urllib3.connectionpool"):
@@ -95,23 +95,29 @@ class Endpoint:
                 received += chunk
                 if len(received) > MAX_REPLY_BYTES or time.monotonic() > deadline:
                     raise OverloadError(f"sent more than {MAX_REPLY_BYTES >> 20} MiB, or for over {timeout_s:g} s")
-        status, retry_after_s = response.status_code, _seconds(response.headers.get("Retry-After", "0"))
+        return self._reply(response.status_code, bytes(received), _seconds(response.headers.get("Retry-After", "0")))
+
+    def _reply(self, status: int, body: bytes, retry_after_s: float) -> Any:
         if status == 429:
             raise BusyError(retry_after_s)
-        # Some servers give a JSON-RPC error one of these statuses.
-        if status not in (200, 400, 413):
-            raise (OverloadError if status == 504 else ChainError)(f"answered with HTTP status {status}")
         try:
-            reply = json.loads(received.decode()) if _is_shallow(bytes(received)) else None
+            reply = json.loads(body.decode()) if _is_shallow(body) else None
         except ValueError:
             reply = None
+        # A gateway whose back end chokes on a request reports it as its own fault.
+        kind = OverloadError if status in (408, 413) or status >= 500 else ChainError
         replies: list[Any] = reply if isinstance(reply, list) else [reply]
         if not all(isinstance(each, dict) and ("result" in each or each.get("error")) for each in replies):
-            raise (OverloadError if status == 413 else ChainError)(f"did not answer in JSON-RPC (HTTP status {status})")
+            raise kind(f"did not answer in JSON-RPC (HTTP status {status})")
+        failures: list[dict[str, Any]] = []
         for each in (each for each in replies if each.get("error")):
-            each["error"] = failure = self._cleaned(each["error"])
-            if failure["code"] == 429 or _RATE_LIMIT.search(failure["message"]):
-                raise BusyError(retry_after_s)
+            each["error"] = self._cleaned(each["error"])
+            failures.append(each["error"])
+        if any(map(limits_rate, failures)):
+            raise BusyError(retry_after_s)
+        # Servers give a JSON-RPC error all sorts of statuses. With these three, it is always about the request.
+        if status not in (200, 400, 413) and not any(map(blames_request, failures)):
+            raise kind(f"answered with HTTP status {status}" + (f": {failures[0]['message']!r}" if failures else ""))
         return reply
 
     def _cleaned(self, failure: Any) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 from web3.providers import JSONBaseProvider
 from web3.types import RPCEndpoint, RPCResponse
 
+from assay_protocol.dialects import is_revert, refuses_batch
 from assay_protocol.endpoint import BusyError, Endpoint
 from assay_protocol.errors import ChainError, OverloadError
 
@@ -137,6 +138,8 @@ class Failover(JSONBaseProvider):
             raise
         replies = reply if isinstance(reply, list) else [reply]
         if len(payload) > 1:
+            # Some refuse a batch with one error, and some with an error for each of its members.
+            replies = [each for each in replies if not refuses_batch(each.get("error") or {})]
             found = ([each for each in replies if each.get("id") == number] for number in range(len(payload)))
             return [matches[0] for matches in found if len(matches) == 1]
         if len(replies) != 1 or not (replies[0].get("id") == 0 or replies[0].get("error")):
@@ -189,10 +192,6 @@ class Failover(JSONBaseProvider):
 
     def _others(self, standing: _Standing) -> list[_Standing]:
         return [each for each in self._all if each is not standing and not self._wait_for(each)]
-
-
-def is_revert(failure: Any) -> bool:
-    return bool(failure.get("code") == 3 or "revert" in str(failure.get("message")).lower())
 
 
 def _is_refusal(reply: Any) -> bool:

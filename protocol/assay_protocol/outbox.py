@@ -1,6 +1,5 @@
 """The transactions that one account has offered for one nonce. At most one of them can ever be mined."""
 
-import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from typing import Any, NamedTuple
 
 from eth_account.signers.local import LocalAccount
 
+from assay_protocol.dialects import BELOW_BASE, IN_DOUBT, KNOWN, OUTBID, RIVALLED, SPENT
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError
 from assay_protocol.fees import GWEI, Bid, Fees, Limits
 from assay_protocol.messages import Call, Receipt
@@ -18,13 +18,6 @@ STUCK_BLOCKS = 3
 RESEND_S = 10.0
 """How often a transaction is broadcast again on a chain that makes no blocks without one."""
 _MAX_OFFERS = 64
-
-# Clients agree on no codes for these.
-_KNOWN = re.compile(r"already (known|imported|exists)|known transaction|alreadyknown", re.IGNORECASE)
-_SPENT = re.compile(r"nonce.*too low|oldnonce|nonce has already", re.IGNORECASE)
-_RIVALLED = re.compile(r"replace|compete", re.IGNORECASE)
-_BELOW_BASE = re.compile(r"less than.*base ?fee", re.IGNORECASE)
-_OUTBID = re.compile(rf"underpriced|fee.*too ?low|{_RIVALLED.pattern}|{_BELOW_BASE.pattern}", re.IGNORECASE)
 
 
 class Order(NamedTuple):
@@ -100,12 +93,12 @@ class Outbox:
         try:
             self._broadcast(slot, is_repeat=bool(before[0]))
         except RefusalError as error:
-            if _OUTBID.search(str(error)):
+            if OUTBID.search(str(error)):
                 # What would do is not known, so the bid doubles. A tip is spent in full, and meets no base fee.
                 slot.offers, slot.least, slot.is_outbid = before[0], bid.raised(8), not is_capped
-                if _BELOW_BASE.search(str(error)):
+                if BELOW_BASE.search(str(error)):
                     slot.least = slot.least._replace(tip_wei=before[1].tip_wei)
-                slot.has_rival = bool(_RIVALLED.search(str(error)))
+                slot.has_rival = bool(RIVALLED.search(str(error)))
                 return
             slot.offers, slot.least, slot.offered_in = before
             self._explain(error, gas * bid.max_fee_wei + value)
@@ -152,7 +145,9 @@ class Outbox:
         try:
             self._rpc.request("eth_sendRawTransaction", slot.offers[-1].raw)
         except RefusalError as error:
-            if not _KNOWN.search(str(error)) and not _SPENT.search(str(error)):
+            if not KNOWN.search(str(error)) and not SPENT.search(str(error)):
+                if IN_DOUBT.search(str(error)) and not OUTBID.search(str(error)):
+                    raise ChainError(str(error)) from None
                 raise
         else:
             # An endpoint may take transactions and pass none on.

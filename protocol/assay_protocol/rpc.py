@@ -1,6 +1,5 @@
 """Requests to a chain, with their replies checked and counted."""
 
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,8 +11,9 @@ from web3.exceptions import Web3Exception
 from web3.types import RPCEndpoint
 
 from assay_protocol.abi import checksummed
+from assay_protocol.dialects import is_indexing, is_revert, lacks_block, revert_data
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError
-from assay_protocol.failover import TIMEOUT_S, Failover, Question, is_revert
+from assay_protocol.failover import TIMEOUT_S, Failover, Question
 from assay_protocol.messages import Block, Header, Receipt
 from assay_protocol.statements import Address
 
@@ -22,7 +22,6 @@ T = TypeVar("T")
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, OverflowError, DecodingError)
 """What reading a value of the wrong shape can raise."""
 _TRIES = 4
-_UNSEEN = re.compile(r"(header|block).* not found|unknown block|beyond (the )?current head|OutOfRange", re.IGNORECASE)
 
 
 class NoBatchError(ChainError):
@@ -63,7 +62,7 @@ class Rpc:
             if len(replies) < len(questions):
                 raise NoBatchError("the endpoint refused a batch of requests")
             try:
-                return parse(*(_result(method, reply) for (method, _), reply in zip(questions, replies, strict=True)))
+                return parse(*_results([method for method, _ in questions], replies))
             except LagError:
                 if not tries_left:
                     raise
@@ -149,10 +148,19 @@ def _receipt_of(found: Any) -> Receipt | None:
     return Receipt(bytes_of(found["transactionHash"], 32), block, gas, bool(status), created, block_hash, cost_wei)
 
 
-def _result(method: str, reply: Any) -> Any:
+def _results(methods: Sequence[str], replies: Sequence[Any]) -> list[Any]:
+    pairs = list(zip(methods, replies, strict=True))
+    # Some refuse a range past their head in the words that others use for one that is too wide.
+    is_behind = any(method == "eth_getBlockByNumber" and each.get("result", ...) is None for method, each in pairs)
+    return [_result(method, reply, is_behind) for method, reply in pairs]
+
+
+def _result(method: str, reply: Any, is_behind: bool) -> Any:
     if not (failure := reply.get("error")):
         return reply["result"]
-    message, data = f"{method} failed: {str(failure.get('message'))[:200]!r}", failure.get("data")
+    if method in ("eth_getTransactionReceipt", "eth_getTransactionByHash") and is_indexing(failure):
+        return None
+    message = f"{method} failed: {str(failure.get('message'))[:200]!r}"
     if is_revert(failure):
-        raise ExecutionError(message, bytes_of(data) if isinstance(data, str) and data.startswith("0x") else b"")
-    raise (LagError if _UNSEEN.search(message) else RefusalError)(message)
+        raise ExecutionError(message, bytes_of(revert_data(failure)))
+    raise (LagError if is_behind or lacks_block(failure) else RefusalError)(message)
