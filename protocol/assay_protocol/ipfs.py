@@ -20,6 +20,7 @@ _CID = re.compile(r"b[a-z2-7]{40,120}")
 _FAILURES = (ipfshttpclient.exceptions.Error, requests.RequestException)
 _BLOCK_BYTES = 1 << 20
 _DIAL_S, _QUERY_S, _HOUSEWORK_S = 5, 10, 600
+_PIN_WAITS_S = (_QUERY_S, 60, _HOUSEWORK_S)
 
 # ipfshttpclient passes urllib3 an argument that it no longer needs, and users can do nothing about it.
 warnings.filterwarnings("ignore", "The 'strict' parameter", FutureWarning)
@@ -66,9 +67,14 @@ class Ipfs:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
 
     def pin(self, cid: Cid, name: str) -> bool:
-        # Offline, or a stranger's file that is longer than it said would be fetched to its end.
-        with suppress(UnavailableError):
-            return bool(self._ask("pin/add", cid, wait_s=_HOUSEWORK_S, name=self._prefix + name, offline="true"))
+        # `pin/add` fetches whatever is missing, even with `offline`, and a stranger's file may be longer than it said.
+        # It also waits for a collection, which may take blocks away meanwhile. So a slow one is begun again.
+        for wait_s in _PIN_WAITS_S:
+            if not self._is_here(cid):
+                break
+            with suppress(UnavailableError):
+                name_and_limit = {"name": self._prefix + name, "timeout": f"{wait_s}s"}
+                return bool(self._ask("pin/add", cid, wait_s=wait_s + 5, offline="true", **name_and_limit))
         return False
 
     def pins(self, is_own: bool = True) -> dict[str, Cid]:
@@ -98,6 +104,12 @@ class Ipfs:
     def connect(self, multiaddress: str) -> None:
         """The caller has checked that the address may be dialled."""
         self._ask("swarm/connect", multiaddress, timeout=f"{_DIAL_S}s")
+
+    def _is_here(self, cid: Cid) -> bool:
+        with suppress(UnavailableError):
+            links = self._ask("refs", cid, wait_s=_HOUSEWORK_S, offline="true", recursive="true", unique="true")
+            return not any(each["Err"] for each in links)
+        return False
 
     def _ask(self, command: str, *arguments: str, wait_s: float = _QUERY_S, **options: str) -> list[Any]:
         """ipfshttpclient's own methods for these predate this kubo."""

@@ -4,6 +4,8 @@ import random
 import numpy as np
 import pytest
 
+from assay.localnet import servers
+from assay.localnet.tools import provision
 from assay_engine.errors import MalformedError
 from assay_protocol import codec
 from assay_protocol.errors import UnavailableError
@@ -94,3 +96,16 @@ def test_what_is_fetched_is_kept_only_within_the_limit(published, ipfs, tmp_path
     reader = Store(tmp_path / "small", ipfs, room_bytes)
     assert reader.get(BUNDLE, root, catalogue, LIMIT)
     assert [each.st_size > 0 for each in reader.shelf.files().values()] == [True] * files
+
+
+def test_a_file_that_is_longer_than_was_read_is_neither_fetched_nor_pinned(network, tmp_path):
+    data, reader = random.Random(1).randbytes(24 << 20), Ipfs(network.ipfs_address, label="partial")
+    with servers.kubo(provision(), tmp_path / "stranger") as server:
+        stranger = Ipfs(server.address)
+        cid = stranger.add(data)
+        reader.connect(stranger.addresses()[0])
+        assert reader.cat(cid, 1000) == data[:1000]
+        assert (reader.pin(cid, "file"), reader.pins()) == (False, {})
+        assert reader.cat(cid, len(data)) == data
+    assert (reader.pin(cid, "file"), reader.pins()) == (True, {"file": cid})
+    reader.unpin(cid)
