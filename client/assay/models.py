@@ -10,8 +10,9 @@ from typing import Any
 import tokenizers
 import torch
 import transformers
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME
-from transformers.utils.hub import cached_file
+from huggingface_hub.errors import GatedRepoError
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils.hub import cached_file, resolve_revision
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from assay.errors import InputError
@@ -128,11 +129,16 @@ def _load(job: JobFile) -> Model:
     source = str(folder.resolve()) if is_local else job.model.base
     exactly = ExactInit(job.training.seed)
     try:
+        # Left alone, each call would look up the hub's latest commit anew.
+        revision = resolve_revision(source)
         with exactly:
-            config = _config(source, is_local)
-            module = _from_scratch(config) if is_scratch else _pretrained(source, config)
-        tokenizer = _byte_tokenizer() if reads_bytes else _tokenizer(source, config)
+            config = _config(source, is_local, revision)
+            module = _from_scratch(config) if is_scratch else _pretrained(source, config, revision)
+        tokenizer = _byte_tokenizer() if reads_bytes else _tokenizer(source, config, revision)
     except Exception as error:  # A bad configuration can raise anything, from deep inside the model's constructor.
+        if isinstance(error.__cause__, GatedRepoError):
+            remedy = "Ask for access on its page at the hub, and run `hf auth login` or set HF_TOKEN"
+            raise job.error("model.base", f"{source} is gated. {remedy}") from error
         reason = _reason(error)
         remedy = "Correct its files" if is_local else f"Check the name, or make the folder {folder}"
         raise job.error("model.base", f"{source} does not load as a language model: {reason}. {remedy}") from error
@@ -180,23 +186,22 @@ def _has_weights(job: JobFile, folder: Path) -> bool:
     return False
 
 
-def _config(source: str, is_local: bool) -> Any:
+def _config(source: str, is_local: bool, revision: str | None = None) -> Any:
     # transformers rejects the byte-order mark that some editors write.
     if is_local and (text := Path(source, "config.json").read_bytes()).startswith(_BYTE_ORDER_MARKS):
         return transformers.AutoConfig.for_model(**json.loads(text))
-    return transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+    return transformers.AutoConfig.from_pretrained(source, revision=revision, trust_remote_code=False)
 
 
 def _from_scratch(config: Any) -> Any:
     return transformers.AutoModelForCausalLM.from_config(config, **_OPTIONS)
 
 
-def _pretrained(source: str, config: Any) -> Any:
+def _pretrained(source: str, config: Any, revision: str | None) -> Any:
     """transformers fills what the files lack with random numbers, and only logs it."""
-    _check_sources(source, config)
-    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-        source, config=config, use_safetensors=True, output_loading_info=True, ignore_mismatched_sizes=True, **_OPTIONS
-    )
+    _check_sources(source, config, revision)
+    options = {"use_safetensors": True, "output_loading_info": True, "ignore_mismatched_sizes": True, **_OPTIONS}
+    loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(source, config=config, revision=revision, **options)
     module, report = loaded
     for name, stored, wanted in sorted(report["mismatched_keys"]):
         raise ValueError(f"{name} is {list(stored)} in its weights, and {list(wanted)} by its configuration")
@@ -205,20 +210,34 @@ def _pretrained(source: str, config: Any) -> Any:
     return module
 
 
-def _check_sources(source: str, config: Any) -> None:
+def _check_sources(source: str, config: Any, revision: str | None) -> None:
     """A stranger's files could lead transformers to a pickle, or to a private model that a job would publish."""
-    if find_adapter_config_file(source):
+    if find_adapter_config_file(source, revision=revision):
         raise ValueError("it holds an adapter's configuration too, which could name any other model")
     if hasattr(config, "transformers_weights"):
         raise ValueError("its configuration names its own weights' file, in transformers_weights")
-    index = cached_file(source, SAFE_WEIGHTS_INDEX_NAME, _raise_exceptions_for_missing_entries=False)
+    index = cached_file(source, SAFE_WEIGHTS_INDEX_NAME, revision=revision, _raise_exceptions_for_missing_entries=False)
+    try:
+        # Without either file, it would have a web service convert the pickle, and load from a pull request.
+        if not index:
+            cached_file(source, SAFE_WEIGHTS_NAME, revision=revision)
+    except OSError as error:
+        if error.__cause__ or error.errno:
+            raise
+        raise ValueError(f"it has no {SAFE_WEIGHTS_NAME}, nor its index, and only safetensors are loaded") from None
     for name in json.loads(Path(index).read_bytes())["weight_map"].values() if index else ():
         if not name.endswith(".safetensors") or Path(name).name != name:
             raise ValueError(f"its index names {name!r}, and only safetensors in its own folder are loaded")
 
 
-def _tokenizer(source: str, config: Any) -> Any:
-    return transformers.AutoTokenizer.from_pretrained(source, config=config, trust_remote_code=False)
+def _tokenizer(source: str, config: Any, revision: str | None = None) -> Any:
+    loaded: Any = transformers.AutoTokenizer.from_pretrained(
+        source, config=config, revision=revision, trust_remote_code=False
+    )
+    # With no files to read, transformers makes one that knows only its special tokens.
+    if len(loaded) <= len(set(loaded.all_special_ids)):
+        raise ValueError("it has no tokenizer")
+    return loaded
 
 
 def _byte_tokenizer() -> Any:
