@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import struct
 import zipfile
 
 import pyarrow
@@ -210,3 +211,62 @@ def test_rows_are_whole_across_every_refill_of_the_reader(tmp_path):
         ("a.csv", table(["text"], zip(texts))),
     ]:
         assert read(data_job(tmp_path, name, content)) == list(zip(texts))
+
+
+def written(columns, names, **options):
+    pyarrow.parquet.write_table(pyarrow.Table.from_arrays(columns, names), data := io.BytesIO(), **options)
+    return data.getvalue()
+
+
+HALVES = jsonl(ROWS[:9]).encode(), jsonl(ROWS[9:]).encode()
+TALK = dialogue("Hello", "0.1")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"".join(map(bz2.compress, HALVES)),
+        bytes(8).join(map(lzma.compress, HALVES)),
+        b"".join(
+            struct.pack("<III", 0x184D2A50, 4, len(frame)) + frame
+            for frame in (pyarrow.compress(each, "zstd", asbytes=True) for each in HALVES)
+        ),
+    ],
+    ids=["pbzip2", "padded xz", "pzstd"],
+)
+def test_every_stream_of_a_compressed_file_is_read(tmp_path, content):
+    assert read(data_job(tmp_path, "rows.jsonl", content)) == PAIRS
+
+
+@pytest.mark.parametrize("compress", [bz2.compress, lzma.compress])
+@pytest.mark.parametrize("damage", [lambda stream: b"?" + stream[1:], lambda stream: stream[:-9]], ids=["start", "end"])
+def test_a_damaged_later_stream_is_not_passed_over(tmp_path, compress, damage):
+    with pytest.raises(InputError, match="cannot be unpacked"):
+        read(data_job(tmp_path, "rows.jsonl", compress(HALVES[0]) + damage(compress(HALVES[1]))))
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"),
+    [
+        ([pyarrow.array([TALK], pyarrow.list_(pyarrow.map_(pyarrow.string(), pyarrow.string())))], ["messages"]),
+        ([pyarrow.array([list(map(json.dumps, TALK))]).cast(pyarrow.list_(pyarrow.json_()))], ["messages"]),
+        ([pyarrow.array(["Hello"]), pyarrow.array([0.1], pyarrow.float32())], ["prompt", "completion"]),
+    ],
+    ids=["map", "JSON", "float32"],
+)
+def test_parquets_own_types_read_as_they_were_typed(tmp_path, columns, names):
+    assert read(data_job(tmp_path, "rows.parquet", written(columns, names))) == [("Hello", "0.1")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (written([["a"], ["b"]], ["text", "text"]), "given twice"),
+        (written([["hello"]], ["text"], compression="none", write_page_checksum=True).replace(b"hel", b"jel"), "CRC"),
+        (written([pyarrow.array([1 << 30], pyarrow.date32())], ["text"]), "cannot be read as text"),
+    ],
+    ids=["two columns", "checksum", "date"],
+)
+def test_parquet_that_could_be_misread_is_refused(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        read(data_job(tmp_path, "rows.parquet", content))

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import zipfile
 import zlib
@@ -85,12 +86,49 @@ def _zstandard(file: IO[bytes]) -> Any:
     return pyarrow.CompressedInputStream(file, "zstd")
 
 
+class _Streams(io.RawIOBase):
+    """Streams one after another. `bz2.open` and `lzma.open` stop without a word at a later one that starts badly."""
+
+    def __init__(self, file: IO[bytes], new_decompressor: Callable[[], Any]) -> None:
+        self._file, self._new, self._stream = file, new_decompressor, new_decompressor()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while True:
+            if self._stream.eof:
+                packed = self._stream.unused_data.lstrip(b"\0")
+                while not packed and (more := self._file.read(_BLOCK_BYTES)):
+                    packed = more.lstrip(b"\0")
+                if not packed:
+                    return 0
+                self._stream = self._new()
+            elif not self._stream.needs_input:
+                packed = b""
+            elif not (packed := self._file.read(_BLOCK_BYTES)):
+                raise EOFError("it is cut short")
+            if data := self._stream.decompress(packed, len(buffer)):
+                buffer[: len(data)] = data
+                return len(data)
+
+
+def _bzip2(file: IO[bytes]) -> Any:
+    return io.BufferedReader(_Streams(file, bz2.BZ2Decompressor))
+
+
+def _xz(file: IO[bytes]) -> Any:
+    return io.BufferedReader(_Streams(file, lzma.LZMADecompressor))
+
+
 _ZIP = b"PK\x03\x04"
 _UNPACKERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
     b"\x1f\x8b": gzip.open,
-    **{b"BZh%d1AY&SY" % level: bz2.open for level in range(1, 10)},
-    b"\xfd7zXZ\x00": lzma.open,
+    **{b"BZh%d1AY&SY" % level: _bzip2 for level in range(1, 10)},
+    b"\xfd7zXZ\x00": _xz,
     b"\x28\xb5\x2f\xfd": _zstandard,
+    # A frame to be skipped, which pzstd writes first.
+    b"\x50\x2a\x4d\x18": _zstandard,
 }
 
 

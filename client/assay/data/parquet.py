@@ -5,10 +5,12 @@ from contextlib import ExitStack
 from tempfile import TemporaryFile
 from typing import Any
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 
 from assay.data.files import MAX_DATA_BYTES, MAX_NESTING, TOO_MUCH, DataFile, blocks, is_compressed
+from assay.data.json_rows import parse_row
 from assay.data.records import Place, Record, is_blank, key_of, keyed
 from assay.errors import InputError
 from assay.home import home
@@ -25,14 +27,26 @@ def parquet_records(file: DataFile, is_wanted: Callable[[str, Collection[str]], 
             keys = [key_of(name) for name in names]
             wanted = [name for name, key in zip(names, keys, strict=True) if is_wanted(key, keys)]
             _check_limits(file, table, wanted)
-            rows = (row for each in table.iter_batches(_BATCH_ROWS, columns=wanted) for row in each.to_pylist())
             if not wanted:
                 yield Record(Place(file.path, 1), dict.fromkeys(keys))
-            for number, row in enumerate(rows, start=1):
-                if not all(map(is_blank, row.values())):
-                    yield Record(Place(file.path, number), dict.fromkeys(keys) | _as_json(row))
+            for number, cells in enumerate(_rows(table, wanted), start=1):
+                place = Place(file.path, number)
+                fields = keyed((column.name, _as_json(value, column.type, place)) for column, value in cells)
+                if not all(map(is_blank, fields.values())):
+                    yield Record(place, dict.fromkeys(keys) | fields)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{file.path}: this is not whole Parquet ({str(error)[:200]}). Save it again") from error
+    except (ValueError, OverflowError) as error:
+        fault = f"a value cannot be read as text ({str(error)[:100]})"
+        raise InputError(f"{file.path}: {fault}. Save its column as strings") from error
+
+
+def _rows(table: Any, wanted: list[str]) -> Iterator[list[tuple[Any, Any]]]:
+    """Each value with its column. A dictionary would hide one of two columns that share a name."""
+    for batch in table.iter_batches(_BATCH_ROWS, columns=wanted):
+        columns = list(batch.schema)
+        for values in zip(*(each.to_pylist() for each in batch.columns), strict=True):
+            yield list(zip(columns, values, strict=True))
 
 
 def _opened(file: DataFile, stack: ExitStack) -> Any:
@@ -41,7 +55,9 @@ def _opened(file: DataFile, stack: ExitStack) -> Any:
     else:
         source = stack.enter_context(TemporaryFile(dir=home()))  # noqa: SIM115
         source.writelines(blocks(file.path))
-    return pyarrow.parquet.ParquetFile(source, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+    return pyarrow.parquet.ParquetFile(
+        source, buffer_size=_BUFFER_BYTES, pre_buffer=False, page_checksum_verification=True
+    )
 
 
 def _check_limits(file: DataFile, table: Any, wanted: list[str]) -> None:
@@ -56,14 +72,20 @@ def _check_limits(file: DataFile, table: Any, wanted: list[str]) -> None:
         raise InputError(f"{file.path}: {TOO_MUCH}")
 
 
-def _as_json(value: Any) -> Any:
+def _as_json(value: Any, kind: Any, place: Place) -> Any:
     """As the JSON reader would give it."""
+    if isinstance(value, str) and getattr(kind, "extension_name", None) == "arrow.json":
+        return parse_row(value.strip(), place)[0]
+    kind = getattr(kind, "storage_type", kind)
     if isinstance(value, dict):
-        return keyed((name, _as_json(each)) for name, each in value.items())
+        return keyed((name, _as_json(each, kind.field(name).type, place)) for name, each in value.items())
+    if isinstance(value, list) and pyarrow.types.is_map(kind):
+        return keyed((str(name), _as_json(each, kind.item_type, place)) for name, each in value)
     if isinstance(value, list):
-        return list(map(_as_json, value))
+        return [_as_json(each, kind.value_type, place) for each in value]
     if isinstance(value, bytes):
         return value.decode()
     if value is None or isinstance(value, str | bool):
         return value
-    return None if value != value else str(value)
+    # Widened to 64 bits, 0.1 would be 0.10000000149011612.
+    return None if value != value else str(np.float32(value) if pyarrow.types.is_float32(kind) else value)
