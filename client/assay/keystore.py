@@ -91,7 +91,8 @@ class Keystore:
 
     def unlock(self, password: str, password_file: Path | None = None) -> LocalAccount:
         try:
-            account: LocalAccount = Account.from_key(Account.decrypt(self.fields, password))
+            # Early geth left out a key's leading zeros.
+            account: LocalAccount = Account.from_key(bytes(Account.decrypt(self.fields, password)).rjust(32, b"\0"))
         except (ValueError, KeyError, TypeError, AttributeError, OverflowError) as error:
             if "MAC mismatch" not in str(error):
                 raise MalformedKeystoreError(self.path, "its kdfparams, iv or ciphertext cannot be used") from None

@@ -1,6 +1,7 @@
 """Keys on disk, and the commands that need no chain."""
 
 import getpass
+import hashlib
 import json
 import os
 import shutil
@@ -10,7 +11,9 @@ from pathlib import Path
 
 import pytest
 import typer.main
+from Crypto.Cipher import AES
 from eth_account import Account
+from eth_utils import keccak
 
 from assay.amounts import TOKEN, parse_tokens, show_tokens
 from assay.cli import app
@@ -113,6 +116,15 @@ def test_cast_and_assay_read_each_others_keystores(user, tmp_path):
 )
 def test_a_keystore_is_read_however_it_was_saved(tmp_path, content):
     assert load_keystore(saved(tmp_path / "key", content)).unlock(CAST_PASSWORD).key == CAST_KEY
+
+
+def test_a_key_that_was_saved_without_its_leading_zero_is_read(tmp_path):
+    key, iv = b"\0" + b"\x11" * 31, bytes(range(16))
+    derived = hashlib.scrypt(b"password", salt=b"salt", n=2, r=8, p=1, dklen=32)
+    ciphertext = AES.new(derived[:16], AES.MODE_CTR, nonce=b"", initial_value=iv).encrypt(key[1:])
+    mac = keccak(derived[16:] + ciphertext).hex()
+    content = edited(n=2, salt=b"salt".hex(), cipherparams={"iv": iv.hex()}, ciphertext=ciphertext.hex(), mac=mac)
+    assert load_keystore(saved(tmp_path / "key", content)).unlock("password").key == key
 
 
 @pytest.mark.parametrize(
