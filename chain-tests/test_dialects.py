@@ -159,7 +159,7 @@ def test_a_transaction_that_got_through_is_not_reported_as_refused(network, seen
         "Gas price below configured minimum gas price",
         "Gas price below current base fee",
         "FEE_TOO_LOW: fee too low",
-        "FeeTooLowToCompete",
+        "FeeTooLow, EffectivePriorityFeePerGas too low 0 < 1, BaseFee: 7",
     ],
 )
 def test_a_bid_that_is_too_low_is_raised(network, seen, message):

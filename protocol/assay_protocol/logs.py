@@ -1,7 +1,7 @@
 """Reading events so that none is missed.
 
-A back end that lags answers for blocks that it lacks with no logs and no error. So logs are asked for by their block's
-hash, or else in one batch with the headers that show what the back end has.
+A back end that lags may answer for blocks that it lacks with no logs and no error. So logs are asked for by their
+block's hash, or else in one batch with the headers that show what the back end has.
 """
 
 from typing import Any, NamedTuple
