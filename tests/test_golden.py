@@ -87,8 +87,9 @@ def test_a_mixture_predicts_as_it_did(golden):
 def test_a_home_resumes_its_devnet_with_the_contracts_that_it_had_and_its_keys_move_its_stake(golden):
     devnet, said = Folder(golden / "home/devnet"), []
     devnet.write(devnet.read().model_copy(update={"contracts": "of an earlier release"}))
-    with start(devnet, None, Crew(0, 0, 1), said.append) as running:
-        user = User(golden, ETH_PASSWORD=golden / "home/keys/owner.password", **running.environment)
+    with start(devnet, None, Crew(0, 0, 1), said.append):
+        # With no network named, commands find the home's own.
+        user = User(golden, ETH_PASSWORD=golden / "home/keys/owner.password")
         assert user.keyring.unlock_worker().address == user.keyring.worker
         assert user.report("stake", "show")["free"] == "1234"
         user.report("stake", "exit", "34", "--yes")

@@ -158,3 +158,9 @@ def test_an_owner_whose_worker_is_lost_or_stolen_keeps_stake_and_earnings(networ
     pay = market.terms.rate * sum(task.work for task in market.plan.tasks)
     final = user.report("withdraw")
     assert (final["wallet"], final["free"]) == (show_tokens(pay), "1000000")
+
+
+def test_draining_where_no_node_runs_says_which_home_that_is(user):
+    assert user.report("drain") == {"is_draining": True, "is_drained": False}
+    assert f"no node is running from {user.home}" in user.history[-1].err
+    assert not user.report("drain", "--cancel")["is_draining"]

@@ -42,6 +42,8 @@ def deal(sponsor, operator):
     assert "Add --yes" in sponsor.refusal(*offer)
     assert "at the operator's mercy" in sponsor.history[-1].err
     address = sponsor.report(*offer, "--yes")["deal"]
+    assert sponsor.report(*offer)["deal"] == address
+    assert "named by its address" in operator.refusal("backing", "accept", 1, "--yes")
     operator.report("backing", "accept", address, "--yes")
     assert operator.keyring.identity().staker == address
     return address

@@ -40,7 +40,7 @@ def test_backers_get_shares_and_what_was_not_spent_in_proportion_to_their_pledge
     spent, work = Decimal(status["money"]["spent"]), user.report("job", "quote", job)["work"]
     assert (status["phase"], status["campaign"]) == ("finished", 1)
     for backer, part in ((first, Decimal("0.25")), (second, Decimal("0.75"))):
-        taken = backer.report("crowd", "collect", 1, "--yes")
+        taken = backer.report("crowd", "collect", 1)
         assert (Decimal(taken["shares"]), taken["is_final"]) == (work * Decimal("0.8") * part, True)
         assert balance(network, backer) == FUNDS - spent * part
         assert backer.report("crowd", "collect", 1)["tokens"] == "0"

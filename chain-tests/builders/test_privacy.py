@@ -124,3 +124,14 @@ def test_the_explorer_shows_nothing_sealed_even_in_its_builders_home(user, clien
         job, page = get("/api/jobs/1").json(), get("/jobs/1").text
     assert (job["is_private"], job["name"], job["access"]["is_unlocked"]) == (True, None, False)
     assert "its description is sealed" in page
+
+
+def test_a_workers_address_is_not_taken_for_its_owners(network, user, client, tmp_path):
+    other = neighbour(network, user, tmp_path / "other")
+    other.report("stake", "add", 100, "--yes")
+    client.submit(marked_job(tmp_path / "job"))
+    refusal = user.refusal("job", "admit", 1, "--verifier", other.worker.address, "--yes")
+    assert f"{other.owner.address} has named it as a worker" in refusal
+    for key, is_warned in ((other.worker, True), (other.owner, False)):
+        assert "Add --yes" in user.refusal("backing", "offer", key.address, "--limit", 10)
+        assert ("WORKER" in user.history[-1].err) == is_warned

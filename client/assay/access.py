@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -52,7 +53,8 @@ def reach(
             faults.append(str(error))
             usable.remove(url)
     if len(faults) == len(rpc_urls):
-        raise ChainError(f"{'; '.join(faults)}. Check --rpc-url")
+        remedy = ", or start `assay devnet` again" * ("ASSAY_DEVNET" in os.environ)
+        raise ChainError(f"{'; '.join(faults)}. Check --rpc-url{remedy}")
     for fault in faults:
         log.warning("warning: %s", fault)
     return Chain(connect(*usable), deployment, limits)

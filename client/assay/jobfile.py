@@ -333,6 +333,8 @@ def as_job(job: JobLike) -> JobFile:
 
 
 def load_job(path: Path) -> JobFile:
+    if path.suffix.lower() in (".csv", ".tsv", ".json", ".jsonl", ".parquet"):
+        raise InputError(f"{path}: this is a data file, not a job file. `assay job init` writes a job file for it")
     return parse_job(read_text(path, MAX_JOB_FILE_BYTES), path)
 
 

@@ -141,6 +141,8 @@ def _load(job: JobFile) -> Model:
             raise job.error("model.base", f"{source} is gated. {remedy}") from error
         reason = _reason(error)
         remedy = "Correct its files" if is_local else f"Check the name, or make the folder {folder}"
+        if not is_local:
+            reason = f"no folder has that name, and on the hub: {reason}"
         raise job.error("model.base", f"{source} does not load as a language model: {reason}. {remedy}") from error
 
     vocabulary = module.get_input_embeddings().num_embeddings

@@ -92,7 +92,7 @@ def print_demo(report: "DemoReport") -> None:
     if report.dropped_claims:
         print(f"Dropped claims  {report.dropped_claims}")
     table = Table("Account", box=None, pad_edge=False)
-    table.add_column("Net ASY", justify="right")
+    table.add_column("Net tokens", justify="right")
     if has_shares := any(account.shares for account in report.accounts):
         table.add_column("Shares", justify="right")
     for account in report.accounts:

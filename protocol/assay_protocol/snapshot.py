@@ -26,6 +26,12 @@ class Accounts:
     notices: dict[Address, bool] = field(default_factory=dict)
     """The sponsors' deals on which notice has been given, each with whether it has ended."""
 
+    def employer_of(self, key: Address) -> Address | None:
+        """An owner that has named it as a worker, unless it has stake or workers of its own. Anyone can name any."""
+        if self.staked.get(key) or any(owner == key for owner, _ in self.workers):
+            return None
+        return min((owner for owner, worker in self.workers if worker == key), default=None)
+
 
 @dataclass
 class Snapshot:

@@ -91,3 +91,9 @@ def test_a_named_encoding_is_used(tmp_path):
 
 def test_text_cannot_steer_the_terminal():
     assert printable("é\x1b[2J\u202e\r\n") == "é\\x1b[2J\\u202e\\r\n"
+
+
+def test_a_data_file_given_as_a_job_file_points_to_init(tmp_path):
+    (tmp_path / "tickets.csv").write_text("question,answer\n")
+    with pytest.raises(InputError, match="assay job init"):
+        load_job(tmp_path / "tickets.csv")

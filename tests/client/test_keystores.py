@@ -281,8 +281,8 @@ def test_an_unclear_amount_is_refused(text):
 
 
 def test_durations():
-    for text, seconds in {"90": 90, "10m": 600, "1H 30m": 5400, "365d": 365 * 86400}.items():
+    for text, seconds in {"90s": 90, "10m": 600, "1H 30m": 5400, "365d": 365 * 86400}.items():
         assert parse_duration(text) == seconds == parse_duration(show_duration(seconds))
-    for text in ("", "0", "-1s", "1.5h", "30m1h", "366d", "1w"):
+    for text in ("", "0", "90", "-1s", "1.5h", "30m1h", "366d", "1w"):
         with pytest.raises(InputError):
             parse_duration(text)

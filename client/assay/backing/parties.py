@@ -71,10 +71,18 @@ class Backing:
         staking.check_outside(self._chain, whom)
         if whom == (purse := self._purse(confirm)).owner:
             raise InputError(f"{whom} is this key. To stake for yourself, run `assay stake add`")
+        if waiting := self._on_offer(purse.owner, (whom, amount, *parts, notice_s)):
+            purse.say("That offer is open already, so nothing was staked. `assay backing raise` adds to it")
+            return waiting
+        purse.chronicle.sync()
+        employer = purse.chronicle.state.accounts.employer_of(whom)
+        slips = [f"offer it to a key that {employer} has named as a WORKER. Only an owner should accept"] * bool(
+            employer
+        )
         says = f"stake {show_tokens(amount)} tokens for {whom}, {_terms_in_words(*parts, notice_s)}"
         approving = staking.approving(self._chain, purse.owner, amount, self._chain.deployment.address("Backings"))
         step = Step(says, Call("Backings", "offer", (whom, amount, *parts, notice_s)), amount, _OFFER_GAS)
-        purse.ask([*approving, step], _risk(amount, 0))
+        purse.ask([*approving, step], *slips, _risk(amount, 0))
         event = purse.event_of(approving, step, "Offered")
         return find_deal(self._chain, event["deal"])
 
@@ -196,7 +204,17 @@ class Backing:
                 "first, or give --worker with the key of another ASSAY_HOME"
             )
 
+    def _on_offer(self, sponsor: Address, wanted: tuple[object, ...]) -> Deal | None:
+        for deal in (each for each in deals_of(self._chain, sponsor) if each.phase == "offered"):
+            terms = self._terms(deal.deal)
+            found = terms.operator, terms.limit, terms.cut, terms.hold_back, terms.notice_s
+            if (terms.sponsor, found) == (sponsor, wanted):
+                return deal
+        return None
+
     def _address(self, deal: str | None) -> Address:
+        if deal and deal.isdigit():
+            raise InputError("a deal is named by its address, not by a number. `assay backing list` shows yours")
         if deal:
             return parse_address(deal)
         if noted := Keyring(home()).backing:

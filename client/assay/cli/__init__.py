@@ -14,6 +14,9 @@ from assay.errors import InputError
 from assay_engine.errors import AssayError
 from assay_node.processes import exit_on_termination
 
+# The other commands that need a chain find a running devnet through the SDK's client.
+_WITHOUT_CLIENT = ("key", "stake", "withdraw", "solve", "verify", "whistleblow", "status", "doctor")
+
 app = typer.Typer(
     help="Bit-exact neural-network training among strangers, refereed by a contract.",
     no_args_is_help=True,
@@ -32,11 +35,13 @@ def _show_version(is_asked: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", help="Show the version and exit.", is_eager=True, callback=_show_version)
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in _WITHOUT_CLIENT:
+        networks.default_to_devnet(sys.argv[1:])
 
 
 for _group in (jobs, infer, shares, crowd, lanes, keys, stake, backing, bonus, nodes, networks, bench):

@@ -43,7 +43,7 @@ def offer(
     hold_back: Annotated[
         str, typer.Option(metavar="PART", help="Of the operator's part, what stays until it covers the stake.")
     ] = "0.5",
-    notice: Annotated[str, typer.Option(metavar="TIME", help="The longest that the worker has to finish.")] = "14d",
+    notice: Annotated[str, typer.Option(metavar="DURATION", help="The longest that the worker has to finish.")] = "14d",
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:

@@ -37,7 +37,7 @@ def create(
     client: "Client",
     amount: Annotated[str, typer.Argument(metavar="AMOUNT", help="In tokens.")],
     part: Annotated[str, typer.Option("--part", metavar="PART", help="Of a job's price, at the start.")] = "0.25",
-    over: Annotated[str, typer.Option(metavar="TIME", help="Until the bonus is nothing.")] = "180d",
+    over: Annotated[str, typer.Option(metavar="DURATION", help="Until the bonus is nothing.")] = "180d",
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:

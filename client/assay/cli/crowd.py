@@ -40,7 +40,7 @@ def register(app: typer.Typer) -> None:
 def start(
     client: "Client",
     job: JobPath,
-    closes_in: Annotated[str, typer.Option(metavar="TIME", help="How long it takes pledges.")] = "14d",
+    closes_in: Annotated[str, typer.Option(metavar="DURATION", help="How long it takes pledges.")] = "14d",
     goal: Annotated[str | None, typer.Option(metavar="TOKENS", help="[default: the job's escrow]")] = None,
     as_json: AsJson = False,
     yes: Yes = False,
@@ -86,13 +86,13 @@ def watch(client: "Client", campaign: Campaign, as_json: AsJson = False) -> None
 def pledge(
     client: "Client",
     campaign: Campaign,
-    tokens: Annotated[str, typer.Argument(metavar="TOKENS", help="Your whole pledge, with any earlier one.")],
+    total: Annotated[str, typer.Argument(metavar="TOTAL", help="Your whole pledge, with any earlier one.")],
     job_file: Checked = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Back a campaign. A missed goal is refunded, and so is what the job does not spend."""
-    status = client.crowd.pledge(campaign, tokens, job_file=job_file, confirm=lambda x: terminal.confirm(x, yes))
+    status = client.crowd.pledge(campaign, total, job_file=job_file, confirm=lambda x: terminal.confirm(x, yes))
     reports.show(status, _status_lines, as_json)
 
 
@@ -108,7 +108,8 @@ def launch(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Y
 
 def collect(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Yes = False) -> None:
     """Take your shares and your refund so far, and close the job if it is done."""
-    reports.show(client.crowd.collect(campaign, confirm=lambda x: terminal.confirm(x, yes)), _collection_lines, as_json)
+    taken = client.crowd.collect(campaign, confirm=lambda steps: terminal.confirm(steps, True))
+    reports.show(taken, _collection_lines, as_json)
 
 
 def _start_lines(started: "Start") -> Iterator[str]:

@@ -1,5 +1,6 @@
 """`assay deploy` and `assay devnet`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -148,3 +149,15 @@ def post(
     from assay.devnet.posting import post_job
 
     terminal.print_fields(post_job(network, loaded, say), as_json)
+
+
+def default_to_devnet(arguments: list[str]) -> None:
+    """If no network is named and this home's devnet is up, does as sourcing its env file would."""
+    is_named = any(map(os.environ.get, ("ETH_RPC_URL", "ASSAY_DEPLOYMENT")))
+    if is_named or any(each.startswith(("--rpc-url", "--deployment", "--help")) for each in arguments):
+        return
+    from assay.devnet.folder import Folder
+
+    folder = Folder(home() / "devnet")
+    if folder.is_running and folder.env.exists() and (record := folder.read()):
+        os.environ.update(folder.variables(record) | dict(os.environ))

@@ -90,8 +90,8 @@ def daemon(
     away: Annotated[
         float, _option("--away", "HOURS", "The longest that this machine may be off.", min=0, max=168, callback=_finite)
     ] = 0,
-    share: Annotated[
-        float, _option("--share", "SHARE", "Of claims, for a whistleblower to replay.", min=0, max=1, callback=_finite)
+    sample: Annotated[
+        float, _option("--sample", "PART", "Of claims, for a whistleblower to replay.", min=0, max=1, callback=_finite)
     ] = 1,
     stage: Annotated[
         int | None, _option("--stage", "N", "Of pipelines, the only one for a solver to take.", min=1, max=1 << 16)
@@ -121,8 +121,8 @@ def daemon(
 ) -> None:
     from assay.operator.launch import ROLES, Options, run_node
 
-    if share != 1 and context.info_name != "whistleblow":
-        raise InputError("--share is for `assay whistleblow`. Leave it out")
+    if sample != 1 and context.info_name != "whistleblow":
+        raise InputError("--sample is for `assay whistleblow`. Leave it out")
     if share_value and context.info_name != "solve":
         raise InputError("--share-value is for `assay solve`, as audits and bounties are paid in tokens. Leave it out")
     if stage and context.info_name != "solve":
@@ -159,6 +159,7 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
 def drain(
     wait: Annotated[bool, typer.Option("--wait", help="Return only when it is safe to power off.")] = False,
     cancel: Annotated[bool, typer.Option("--cancel", help="Take work again.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Have this home's node finish its work and take no more, even after a restart."""
     from assay.operator.quarters import quarters
@@ -166,14 +167,19 @@ def drain(
     if wait and cancel:
         raise InputError("--wait and --cancel do not go together. Choose one")
     quarters().set_draining(not cancel)
-    if not wait:
-        print("It will take work again" if cancel else "It will take no new work. `assay status` says when it may stop")
-        return
-    while (report := quarters().report()) and not report.is_drained:
+    while (report := quarters().report()) and wait and not report.is_drained:
         time.sleep(_WAIT_S)
     if report is None:
-        raise InputError("no node is running from this home. `assay status` says whether one should be")
-    print("It is safe to power off")
+        absence = f"no node is running from {quarters().folder.parent}"
+        if wait:
+            raise InputError(f"{absence}. `assay status` says whether one should be")
+        terminal.note(f"warning: {absence}, so this is for the next one there")
+    if as_json:
+        terminal.print_json({"is_draining": not cancel, "is_drained": bool(report and report.is_drained)})
+    elif wait:
+        print("It is safe to power off")
+    else:
+        print("It will take work again" if cancel else "It will take no new work. `assay status` says when it may stop")
 
 
 def doctor(

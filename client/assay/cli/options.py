@@ -26,7 +26,7 @@ def _split(urls: list[str] | None) -> list[str]:
     return [url for each in urls or () for url in each.replace(",", " ").split()]
 
 
-JobPath = Annotated[Path, typer.Argument(metavar="JOB", help="A job file.")]
+JobPath = Annotated[Path, typer.Argument(metavar="JOB_FILE", help="A job file.")]
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="Write the trained model here.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Backend = Annotated[BackendName, typer.Option(help="Every back end gives the same bits.")]

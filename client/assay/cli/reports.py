@@ -153,7 +153,7 @@ def listing_lines(listing: Listing) -> Iterator[str]:
         phase = job.phase + ", halted" * bool(job.halted_by and job.phase != "halted")
         tasks = f"{job.done}/{job.tasks}"
         rows.append((str(job.job), phase, tasks, price, spent, left, job.guardian or "", job.name or ""))
-    yield from table_lines(rows) if listing.jobs else ["No jobs"]
+    yield from table_lines(rows) if listing.jobs else ["No jobs. `--all` lists those of every key"]
 
 
 def cancellation_lines(done: "Cancellation") -> Iterator[str]:

@@ -46,7 +46,7 @@ def show(client: "Client", job: Number, as_json: AsJson = False) -> None:
 
 def claim(client: "Client", job: Number, as_json: AsJson = False, yes: Yes = False) -> None:
     """Put the shares that you have earned in your wallet. Waiting loses no revenue."""
-    reports.show(client.shares.claim(job, confirm=lambda steps: terminal.confirm(steps, yes)), _holding_lines, as_json)
+    reports.show(client.shares.claim(job, confirm=lambda steps: terminal.confirm(steps, True)), _holding_lines, as_json)
 
 
 def transfer(
@@ -82,7 +82,7 @@ def withdraw(
     yes: Yes = False,
 ) -> None:
     """Take your part of a model's revenue, once its job is finished."""
-    done = client.shares.withdraw(job, to, confirm=lambda steps: terminal.confirm(steps, yes))
+    done = client.shares.withdraw(job, to, confirm=lambda steps: terminal.confirm(steps, yes or to is None))
     reports.show(done, _payout_lines, as_json)
 
 

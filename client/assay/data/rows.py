@@ -64,7 +64,8 @@ def _lack(keys: list[str], columns: Columns, shape: Shape | None) -> str:
     has = ", ".join(repr(key[:40]) for key in keys[:_SHOWN_NAMES])
     if shape or len(columns.shapes) == 1:
         missing = [each for each in columns.needed(shape or columns.shapes[0]) if each not in keys]
-        return f"it has {has}, and no {' or '.join(map(repr, missing))}. Complete the row, or correct data.columns"
+        remedy = "Complete the row, or correct data.columns or the option that names the column"
+        return f"it has {has}, and no {' or '.join(map(repr, missing))}. {remedy}"
     remedy = 'Under [data], say which is which: columns = {prompt = "...", completion = "..."}, or {text = "..."}'
     return f"it has {has}, and none of text, prompt and completion, instruction and output, or messages. {remedy}"
 

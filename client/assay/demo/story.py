@@ -16,7 +16,7 @@ _ENDINGS = {
 
 
 def tokens(amount: int) -> str:
-    return f"{amount / 10**18:,.2f} ASY"
+    return f"{amount / 10**18:,.2f} tokens"
 
 
 class Story:

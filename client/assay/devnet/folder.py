@@ -87,13 +87,16 @@ class Folder:
     def unusable(self, fault: str) -> InputError:
         return InputError(f"{self.path}: {fault}. To start a new devnet, delete that folder")
 
-    def export(self, record: Record) -> dict[str, str]:
-        variables = {
+    def variables(self, record: Record) -> dict[str, str]:
+        return {
             "ETH_RPC_URL": record.rpc_url,
             "ASSAY_DEPLOYMENT": os.fspath(self.deployment),
             "ASSAY_ALLOW_PRIVATE": "1",
             "ASSAY_TOKEN_PRICE": "1",
             "ASSAY_DEVNET": os.fspath(self.path),
         }
+
+    def export(self, record: Record) -> dict[str, str]:
+        variables = self.variables(record)
         write_private(self.env, "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items()))
         return variables

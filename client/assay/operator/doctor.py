@@ -124,7 +124,7 @@ class Doctor:
     def _stake(self, chain: Chain) -> str:
         free, locked, *_ = chain.read(Call("Vault", "stakes", (keys.identity().staker,)))
         _require(free + locked > 0, "the owner has none. Run `assay stake add AMOUNT`")
-        return f"{show_tokens(free + locked)} ASY"
+        return f"{show_tokens(free + locked)} tokens"
 
     def _worker(self, chain: Chain) -> str:
         identity = keys.identity()

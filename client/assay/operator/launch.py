@@ -68,7 +68,7 @@ class Options:
     max_memory: str | None
     max_disk: str | None
     away: float
-    share: float
+    sample: float
     stage: int | None
     private: bool
     private_from: list[str]
@@ -164,7 +164,7 @@ def _setup(role: Role, options: Options) -> Setup:
         policy=Policy(
             least_rate=least_rate,
             share_values=dict(map(_share_value, options.share_value)),
-            watched_share=Fraction(options.share),
+            watched_share=Fraction(options.sample),
             away_s=away_s,
             stage=options.stage,
             looks_ahead=True,

@@ -125,11 +125,14 @@ def status_lines(status: Status) -> Iterator[tuple[str, str]]:
     yield from (("Passed over", f"job {job}: {reason}") for job, reason in status.declined.items())
     yield from (("Guardian", f"job {job}: {guard}") for job, guard in status.guarded.items())
     ready = f", of which {status.withdrawable} can be withdrawn" if status.withdrawable not in (None, "0") else ""
-    yield "Earned", f"{status.earned} ASY{ready}"
+    yield "Earned", f"{status.earned} tokens{ready}"
     if status.lost != "0":
-        yield "Lost", f"{status.lost} ASY"
+        yield "Lost", f"{status.lost} tokens"
     if status.stake_free is not None:
-        yield "Stake", f"{status.stake_at_risk} ASY at risk, and {status.stake_free} free"
+        yield (
+            "Stake",
+            f"{status.stake_at_risk} tokens {'at risk' if duties else 'locked'}, and {status.stake_free} free",
+        )
     if duties:
         counts = Counter(each.kind for each in duties)
         yield "Open", ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
