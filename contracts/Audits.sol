@@ -108,7 +108,8 @@ contract Audits is Seats {
         if (witnesses.length != _countBits(audit.sample)) revert WrongWitnesses();
 
         (audit.stage, audit.witnessesHash) = (Stage.Attested, keccak256(abi.encode(witnesses)));
-        audit.deadline = uint40(block.timestamp + window);
+        // Never sooner, or attesting during a hearing would let the window pass while the data is withheld.
+        audit.deadline = uint40(Math.max(audit.deadline, block.timestamp + window));
         emit Attested(claim, audit.failures + 1, audit.deadline, witnesses);
         market.extend(claim, audit.deadline);
         vault.lock(audit.verifier, market.amountsOf(claim).stake);
@@ -230,8 +231,10 @@ contract Audits is Seats {
     }
 
     function _countBits(uint256 bits) private pure returns (uint256 count) {
-        for (; bits != 0; bits &= bits - 1) {
-            ++count;
+        unchecked {
+            for (; bits != 0; bits &= bits - 1) {
+                ++count;
+            }
         }
     }
 

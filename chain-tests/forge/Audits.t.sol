@@ -193,7 +193,7 @@ contract AuditsTest is Staged {
         _drawn();
         scene.attest(id, VERIFIER, 1);
         scene.convict(id);
-        wait(WINDOW + 1);
+        wait(AUDIT_TIME + 1);
         audits.conclude(id);
         _hasStake(VERIFIER, STAKED - SEAT, SEAT);
     }

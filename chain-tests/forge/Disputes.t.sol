@@ -81,9 +81,9 @@ contract DisputesTest is Staged {
     function test_Promise8_StakeStaysWhileADisputeIsOpen() external {
         _attest();
         wait(AUDIT_TIME);
-        audits.conclude(id);
         uint256 dispute = _challenge();
         wait(1);
+        audits.conclude(id);
         refuses(Market.StillChallengeable.selector);
         scene.settle(id);
         scene.open(dispute, SOLVER, Verdict.Right);
@@ -214,7 +214,7 @@ contract DisputesTest is Staged {
         refuses(Audits.WrongWitnesses.selector);
         scene.challengeAttestation(id, FINDER, segment, 0, 1);
 
-        wait(WINDOW);
+        wait(AUDIT_TIME);
         uint256 dispute = _challengeAttestation(segment);
         wait(1);
         refuses(Disputes.NotChallengeable.selector);
@@ -260,7 +260,7 @@ contract DisputesTest is Staged {
         scene.attest(id, RIVAL, 2);
         eq(audits.liveAttestation(id), 2);
         scene.open(stale, VERIFIER, Verdict.Wrong);
-        wait(WINDOW + 1);
+        wait(AUDIT_TIME + 1);
         audits.conclude(id);
         _hasCredit(RIVAL, 2 * FEE);
         _hasStake(RIVAL, STAKED - SEAT, SEAT);

@@ -90,6 +90,17 @@ contract HearingsTest is Staged {
         _hasCredit(VERIFIER, FEE);
     }
 
+    function test_Attack_HastyStamp_AttestingDuringAHearingDoesNotUndoTheAdjournment() external {
+        scene.draw(id, 0);
+        scene.demand(id, FINDER);
+        scene.attest(id, VERIFIER, 1);
+        wait(2 * AUDIT_TIME);
+        refuses(Audits.NotOver.selector);
+        audits.conclude(id);
+        scene.open(scene.challengeAttestation(id, FINDER, scene.firstSampled(id), 0, 1), VERIFIER, Verdict.Wrong);
+        _hasStake(VERIFIER, STAKED - SEAT - STAKE, SEAT);
+    }
+
     // Committees
 
     function test_Promise4_ACommitteeIsDrawnOnceFromALaterBlock() external {
