@@ -6,6 +6,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Jobs} from "./Jobs.sol";
 import {Leases} from "./Leases.sol";
 import {
+    AFTERMATH,
     Amounts,
     Attempt,
     ClaimId,
@@ -45,6 +46,7 @@ contract Market is Leases {
     event Reviewed(ClaimId indexed claim);
     event Fell(uint256 indexed job);
     event Settled(ClaimId indexed claim, uint256 time, uint256 reward);
+    event StakeFreed(ClaimId indexed claim, uint256 amount);
     event Dropped(ClaimId indexed claim);
     event Released(ClaimId indexed claim);
     event Convicted(ClaimId indexed claim, uint256 slashed);
@@ -152,6 +154,25 @@ contract Market is Leases {
         }
         emit Released(id);
         _end(id, Status.Released, amountsOf(id), 0);
+    }
+
+    /// @notice Frees the stake behind a claim that nothing can challenge any more, without waiting for its parents.
+    /// @dev A parent's solver can spin out its own disputes, and would hold far more stake than it risks. Anyone may
+    /// call it. The pay and the deposit still wait for `settle` or `release`.
+    function freeStake(ClaimId id) external {
+        Attempt storage attempt = _attempts[id];
+        if (!_canFall(attempt.status)) revert WrongStatus(attempt.status);
+        if (attempt.holds != 0 || block.timestamp <= attempt.deadline) revert StillChallengeable();
+        if (attempt.status == Status.Dropped && block.timestamp <= _terms[id.jobOf()].deadline + AFTERMATH) {
+            revert StillChallengeable();
+        }
+
+        Amounts memory held = amountsOf(id);
+        delete attempt.exposure;
+        // A deposit that followed the stake shrinks with it, and `_end` will unlock only what is left.
+        uint128 freed = held.stake + (attempt.lostDeposit ? 0 : held.deposit - amountsOf(id).deposit);
+        emit StakeFreed(id, freed);
+        vault.unlock(attempt.solver, freed);
     }
 
     /// @notice All that decides whether a claim is audited.

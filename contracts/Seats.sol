@@ -4,7 +4,7 @@ pragma solidity 0.8.37;
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
-import {Terms} from "./Types.sol";
+import {AFTERMATH, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
 import {EVERY_SEAT, IPanels} from "./interfaces/IPanels.sol";
@@ -32,7 +32,7 @@ abstract contract Seats is IAudits {
     uint256 private constant PANEL_GAS = 200_000;
 
     /// @notice A seat may leave this long after its job's deadline, however long the job's disputes are spun out.
-    uint256 public constant LONGEST_STAY = 30 days;
+    uint256 public constant LONGEST_STAY = AFTERMATH;
 
     Vault public immutable vault;
     Market public immutable market;

@@ -30,6 +30,8 @@ uint256 constant MAX_OUTPUTS = 15;
 uint256 constant MAX_SEGMENTS = 256;
 uint256 constant MAX_RECIPE_BYTES = 2048;
 uint256 constant BASIS_POINTS = 10_000;
+/// @dev How long after a job's deadline its seats must stay, and its dropped claims can be challenged.
+uint256 constant AFTERMATH = 30 days;
 
 /// @notice What a builder fixes when it posts a job. Only `raise` changes any of it. Times are in seconds.
 /// @dev Every call in a task's life reads the second slot, and most read no other.
@@ -205,6 +207,7 @@ struct Attempt {
     bool lostDeposit;
     //
     uint48 work;
+    /// @dev Zero once `freeStake` has given its stake back.
     uint48 exposure;
     bytes20 edgesHash;
     //

@@ -77,6 +77,7 @@ contract Books is Crowd {
             Status status = _statusOf(dispute.claim);
             if (dispute.attestation == 0) vm.assertTrue(status == Status.Claimed || status == Status.Dropped);
             else vm.assertEq(audits.liveAttestation(dispute.claim), dispute.attestation, "disputed attestation");
+            vm.assertTrue(market.amountsOf(dispute.claim).stake > 0);
         }
     }
 

@@ -106,6 +106,7 @@ abstract contract Crowd is Staged {
         if (kind < 18 || attempts.length == 0) return _lease(random);
         uint256 index = _recent(attempts.length, random);
         random >>= 16;
+        if ((random >> 128) % 2 == 0) _tries(address(market), abi.encodeCall(market.freeStake, (attempts[index])));
         if (kind < 23) _topple(index, random);
         else if (kind < 26) _catchUp(random);
         else if (kind < 60) advance(attempts[index], random);
