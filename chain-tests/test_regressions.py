@@ -203,3 +203,21 @@ def test_the_lead_of_a_thrown_dispute_passes_to_the_earliest_seal_and_not_to_a_c
     outcomes = [each.outcome for each in market.state.disputes.values()]
     assert outcomes == [Outcome.CHALLENGER_LATE, Outcome.DEFENDER_LATE, Outcome.MOOT]
     assert finder.net > 0 == copier.net
+
+
+def test_a_solver_frees_the_stakes_that_a_long_dispute_over_their_parent_would_hold(network, tmp_path):
+    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, blueprint, clock_s=5 * 24 * 3600)
+    verifier, node, staller = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, node)
+    staller.send(calls.challenge(market.job.latest[0], 0, staller.address))
+
+    def locked():
+        return network.chain.read(Call("Vault", "stakes", (node.address,)))[1]
+
+    before, (parent, *children) = locked(), market.job.latest.values()
+    market.finish(verifier, node, until=lambda: all(market.state.attempts[x.id].is_stake_freed for x in children))
+    assert market.state.open_disputes()
+    assert parent.amounts.stake <= locked() <= before - sum(each.amounts.stake for each in children) < before
+    market.finish(verifier, node)
+    assert (market.is_clean(model), locked()) == (True, 0)

@@ -81,6 +81,17 @@ def _of_claim(state: Snapshot, attempt: Attempt) -> Iterator[Chore]:
     elif attempt.status in (Status.CLAIMED, Status.DROPPED) and not is_held(state, attempt):
         call = calls.settle(attempt) if attempt.status is Status.CLAIMED else calls.release(attempt)
         yield Chore(call, attempt.solver, last_held_second(state, attempt))
+    elif _is_hostage(state, attempt):
+        patience_s = state.jobs[attempt.id.job].terms.window_s
+        yield Chore(calls.free_stake(attempt), attempt.solver, attempt.deadline + patience_s)
+
+
+def _is_hostage(state: Snapshot, attempt: Attempt) -> bool:
+    """Whether only its parents hold its stake, while a dispute that could be spun out is open in its job."""
+    if attempt.status is not Status.CLAIMED or attempt.is_stake_freed:
+        return False
+    disputed = {each.claim for each in state.open_disputes() if each.claim.job == attempt.id.job}
+    return attempt.claim.audit.stage is AuditStage.CLOSED and bool(disputed) and attempt.id not in disputed
 
 
 def _of_hearing(state: Snapshot, attempt: Attempt) -> Iterator[Chore]:

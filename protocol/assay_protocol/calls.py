@@ -40,6 +40,10 @@ def release(attempt: Attempt) -> Call:
     return Call("Market", "release", (attempt.id.packed, _edges(attempt)))
 
 
+def free_stake(attempt: Attempt) -> Call:
+    return Call("Market", "freeStake", (attempt.id.packed,))
+
+
 def resume(job: Job, owner: Address) -> Call:
     return Call("Audits", "resume", (job.id, owner, job.terms.rate))
 

@@ -166,6 +166,8 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         case "Forfeited":
             attempt.lost_deposit = True
             job.forfeits.append((attempt.solver, claim.task))
+        case "StakeFreed":
+            attempt.is_stake_freed = True
         case "Demoted":
             attempt.standing = Standing(fields["standing"])
         case "Settled":

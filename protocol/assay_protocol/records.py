@@ -162,6 +162,7 @@ class Attempt:
     raises: int = 0
     """Its job's count at the lease."""
     lost_deposit: bool = False
+    is_stake_freed: bool = False
     reviewed: int = 0
     """How many of its job's falls its standing takes into account."""
     _claim: Claim | None = None

@@ -76,9 +76,7 @@ class Backing:
             return waiting
         purse.chronicle.sync()
         employer = purse.chronicle.state.accounts.employer_of(whom)
-        slips = [f"offer it to a key that {employer} has named as a WORKER. Only an owner should accept"] * bool(
-            employer
-        )
+        slips = [f"offer it to a key that {employer} has named as a WORKER, not to an owner"] if employer else []
         says = f"stake {show_tokens(amount)} tokens for {whom}, {_terms_in_words(*parts, notice_s)}"
         approving = staking.approving(self._chain, purse.owner, amount, self._chain.deployment.address("Backings"))
         step = Step(says, Call("Backings", "offer", (whom, amount, *parts, notice_s)), amount, _OFFER_GAS)

@@ -129,10 +129,8 @@ def status_lines(status: Status) -> Iterator[tuple[str, str]]:
     if status.lost != "0":
         yield "Lost", f"{status.lost} tokens"
     if status.stake_free is not None:
-        yield (
-            "Stake",
-            f"{status.stake_at_risk} tokens {'at risk' if duties else 'locked'}, and {status.stake_free} free",
-        )
+        held = "at risk" if duties else "locked"
+        yield "Stake", f"{status.stake_at_risk} tokens {held}, and {status.stake_free} free"
     if duties:
         counts = Counter(each.kind for each in duties)
         yield "Open", ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
