@@ -18,7 +18,6 @@ PYTHON = VENV / "bin" / "python"
 LOCKS = {"": ["requirements.lock"], "[dev]": ["requirements.lock", "requirements-dev.lock"]}
 
 TORCH = "torch==2.13.0"
-TORCH_CPU_INDEX = "https://download.pytorch.org/whl/cpu"
 
 BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 
@@ -117,10 +116,11 @@ def install_torch(pip: list[str]) -> None:
     # On Linux the default build brings gigabytes of CUDA libraries.
     if sys.platform == "linux" and not has_gpu:
         say("Installing PyTorch, for the CPU")
-        for source in ([], ["--index-url", TORCH_CPU_INDEX, "--retries", "1", "--timeout", "20"]):
-            if attempt([*pip, *source, f"{TORCH}+cpu"]) is None:
-                return
-        say("The CPU build cannot be reached from here, so the larger default build stands in")
+        index = os.environ.get("ASSAY_TORCH_INDEX")
+        if attempt([*pip, *(["--index-url", index] if index else []), f"{TORCH}+cpu"]) is None:
+            return
+        say("pip finds no CPU build, so the default one stands in, at some 3 GB")
+        say("To save that, stop now and set ASSAY_TORCH_INDEX to the CPU index that PyTorch's install page names")
     else:
         say("Installing PyTorch")
     require([*pip, TORCH], "PyTorch could not be installed. Check the network and the disk, then try again")

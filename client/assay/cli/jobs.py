@@ -94,7 +94,9 @@ def check(
 
 
 def demo(
-    job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A job file, in place of the sample.")] = None,
+    job: Annotated[
+        Path | None, typer.Argument(metavar="[JOB_FILE]", help="A job file, in place of the sample.")
+    ] = None,
     out: Out = None,
     cheat: Annotated[
         Cheat | None, typer.Option(help="What one node does wrong.", show_default="flip, or poison in a split model")

@@ -137,7 +137,9 @@ def skip(
 
 
 def post(
-    job: Annotated[Path | None, typer.Argument(metavar="[JOB]", help="A job file, in place of the sample.")] = None,
+    job: Annotated[
+        Path | None, typer.Argument(metavar="[JOB_FILE]", help="A job file, in place of the sample.")
+    ] = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
