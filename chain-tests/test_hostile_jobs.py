@@ -7,7 +7,7 @@ import pytest
 from assay import builder
 from assay.blueprint import Blueprint
 from assay_engine.tensor import DType, Spec
-from assay_node.checks import Restore
+from assay_node.checks import Replay, Restore
 from assay_node.policy import Policy
 from assay_node.workbench import Exhibit
 from assay_protocol import calls
@@ -18,7 +18,7 @@ from assay_protocol.records import LONGEST_STAY_S, AuditStage, Status
 from assay_protocol.rules import offer_of
 from assay_protocol.statements import Result
 from marketplace import RATE, STAKE, Marketplace, honest
-from small_plans import lanes_and_merges, long_task, program
+from small_plans import lanes_and_merges, liar, long_task, program
 
 DAY_S = 24 * 3600
 
@@ -170,6 +170,19 @@ def test_a_verifier_attests_nothing_that_ran_too_slowly_to_defend(network, tmp_p
     market.run(verifier, market.solver())
     assert market.job.latest[0].claim.audit.stage is AuditStage.DRAWN
     assert "too slowly to be defended" in str(*verifier.workers.failures.values())
+
+
+def test_a_slow_segment_hides_neither_a_false_one_after_it_nor_a_witness(network, tmp_path, monkeypatch):
+    market = Marketplace(network, tmp_path, long_task())
+    machine = Slow(monkeypatch, market.terms.clock_s // 2)
+    verifier, cheat = market.verifier(machine), market.solver(liar(35, 5))
+    market.run(verifier, cheat, until=lambda: bool(market.state.disputes))
+    assert [each.segment for each in market.state.disputes.values()] == [2]
+
+    question = Replay.audit(market.state, market.job.latest[0])
+    first_only = replace(question, sample=question.sample[:1])
+    assert verifier.workers.get(first_only) is None
+    assert len(verifier.workers.get(first_only.at_any_pace()).witnesses) == 1
 
 
 def test_a_claim_of_roots_with_nothing_behind_them_is_convicted(network, tmp_path):

@@ -108,8 +108,14 @@ contract Audits is Seats {
         if (witnesses.length != _countBits(audit.sample)) revert WrongWitnesses();
 
         (audit.stage, audit.witnessesHash) = (Stage.Attested, keccak256(abi.encode(witnesses)));
-        // Never sooner, or attesting during a hearing would let the window pass while the data is withheld.
-        audit.deadline = uint40(Math.max(audit.deadline, block.timestamp + window));
+        uint256 deadline = block.timestamp + window;
+        // A hearing's adjournment stands, or the window could pass while the data is withheld. It is at most two audit
+        // times away. The rest of a full audit's allowance lapses, as it could lock this stake for years.
+        if (audit.deadline > deadline) {
+            uint256 latest = block.timestamp + 2 * market.auditTimeOf(claim.jobOf());
+            deadline = Math.max(deadline, Math.min(audit.deadline, latest));
+        }
+        audit.deadline = uint40(deadline);
         emit Attested(claim, audit.failures + 1, audit.deadline, witnesses);
         market.extend(claim, audit.deadline);
         vault.lock(audit.verifier, market.amountsOf(claim).stake);

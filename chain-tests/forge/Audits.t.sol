@@ -82,6 +82,16 @@ contract AuditsTest is Staged {
         _hasCredit(SOLVER, PRICE);
     }
 
+    function test_Attack_ExpiredSeed_AFullAuditsAllowanceDoesNotHoldAnEarlyAttestersStake() external {
+        _claim(0, 1);
+        scene.missSeed(id);
+        scene.draw(id, 0);
+        scene.attest(id, VERIFIER, 4);
+        wait(2 * AUDIT_TIME + 1);
+        audits.conclude(id);
+        _hasStake(VERIFIER, STAKED - SEAT, SEAT);
+    }
+
     function test_AFullAuditHasTimeForEverySegment() external {
         uint8[5] memory periods = [4, 2, 2, 1, 1];
         for (uint16 wanted = 1; wanted <= periods.length; ++wanted) {

@@ -48,10 +48,14 @@ class Replay(ClaimQuestion[Replayed]):
         sample = tuple((segment, witness_seed(audit.seed, audit.verifier, segment)) for segment in audit.segments)
         return Replay(Exhibit.of(state, attempt), sample)
 
+    def at_any_pace(self) -> "Replay":
+        """For a node that will attest nothing."""
+        return replace(self, exhibit=replace(self.exhibit, brief=replace(self.exhibit.brief, clock_s=None)))
+
     def answer(self, bench: Workbench) -> Replayed:
         exhibit, machine, computation = self.exhibit, bench.machine, bench.load(self.exhibit.brief)
         state: Bundles = []
-        reached, witnesses, is_served = 0, [], True
+        reached, witnesses, is_served, slowest_s = 0, [], True, 0.0
         for sampled, seed in self.sample:
             if sampled > reached and is_served and _is_quicker_to_fetch(computation, exhibit, reached, sampled):
                 fetched = bench.checkpoint(exhibit, computation, sampled)
@@ -74,9 +78,11 @@ class Replay(ClaimQuestion[Replayed]):
                         bench.shelve(exhibit.brief)
                     return Replayed(wrong_segment=segment)
                 if seed and segment == sampled:
-                    bench.require_pace(exhibit.brief, monotonic() - started)
+                    slowest_s = max(slowest_s, monotonic() - started)
             reached = sampled + 1
         if witnesses:
+            # Only now, or a slow segment would hide a false one after it.
+            bench.require_pace(exhibit.brief, slowest_s)
             # An attestation is defended from the disk, as nobody else need serve these again.
             bench.shelve(exhibit.brief)
         return Replayed(witnesses=tuple(witnesses))

@@ -66,7 +66,7 @@ def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:
 
 
 def _check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
-    audit, found = attempt.claim.audit, ask_about(view, attempt, Replay.audit(view.state, attempt))
+    audit, found = attempt.claim.audit, ask_about(view, attempt, Replay.audit(view.state, attempt).at_any_pace())
     if found is None:
         return
     if found.wrong_segment is None:
