@@ -230,9 +230,12 @@ contract Audits is Seats {
 
     /// @dev Floyd's algorithm: every set of `wanted` segments is as likely as any other.
     function _sample(bytes32 seed, uint256 segments, uint256 wanted) private pure returns (uint256 sample) {
-        for (uint256 last = segments - Math.min(wanted, segments); last < segments; ++last) {
-            uint256 bit = 2 ** (uint256(keccak256(abi.encode(seed, last))) % (last + 1));
-            sample |= sample & bit == 0 ? bit : 2 ** last;
+        // There are at most 256 segments.
+        unchecked {
+            for (uint256 last = segments - Math.min(wanted, segments); last < segments; ++last) {
+                uint256 bit = 2 ** (uint256(keccak256(abi.encode(seed, last))) % (last + 1));
+                sample |= sample & bit == 0 ? bit : 2 ** last;
+            }
         }
     }
 

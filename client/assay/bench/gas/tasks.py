@@ -2,8 +2,9 @@
 
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from statistics import fmean
 
 from eth_account.signers.local import LocalAccount
 
@@ -21,6 +22,8 @@ from assay_protocol.statements import Address, Result
 
 PLAN_TASKS, SEGMENTS, OUTPUTS, FEW_INPUTS = 100_000, 8, 3, 4
 
+# A draw's gas depends on which seat it finds, by up to 7,000.
+_DRAWS = 12
 _FUNDS, _PERIOD_S = 10**27, 3600
 _CID = Cid("bafkrei" + "q" * 52)
 
@@ -140,7 +143,8 @@ class TaskGas:
 
 def task_gas(network: Localnet, widest: int = MAX_INPUTS) -> TaskGas:
     first, few, many = Lives(network, False, (FEW_INPUTS, FEW_INPUTS, widest)).measure()
-    _, audited = Lives(network, True, (FEW_INPUTS, FEW_INPUTS)).measure()
+    _, *drawn = Lives(network, True, (FEW_INPUTS,) * (1 + _DRAWS)).measure()
+    audited = Life(*(round(fmean(part)) for part in zip(*map(astuple, drawn), strict=True)))
     rate = builder.Scrutiny().audits(SEGMENTS)[0] / BASIS_POINTS
     return TaskGas(first, few, audited, rate, round((many.total - few.total) / (widest - FEW_INPUTS)))
 
