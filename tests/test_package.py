@@ -42,4 +42,4 @@ def test_the_command_gives_its_version_and_completes_without_loading_a_heavy_lib
     done = assay(**asked, PYTHONPROFILEIMPORTTIME="1")
     assert done.stdout.split() == ["submit"]
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert loaded & {"typer", "torch", "web3", "numpy", "eth_account", "rich", "assay.jobfile"} == {"typer"}
+    assert loaded & {"typer", "torch", "web3", "numpy", "eth_account", "rich", "pydantic"} == {"typer"}

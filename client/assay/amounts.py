@@ -2,18 +2,12 @@
 
 import re
 from decimal import Context, Decimal
-from typing import Annotated
-
-from pydantic import PlainSerializer
 
 from assay.errors import InputError
 
 DECIMALS = 18
 TOKEN: int = 10**DECIMALS
 _WHOLE = 10_000
-
-Amount = Annotated[Decimal, PlainSerializer(lambda amount: f"{amount:f}", return_type=str, when_used="json")]
-"""In whole tokens or coins. JSON has it as a string, as its numbers would round it."""
 
 # No commas: 1,500 is a thousand times more to some readers than to others.
 _AMOUNT = re.compile(r"([0-9]{0,40})(?:\.([0-9]{0,60}))?")

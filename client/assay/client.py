@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 from eth_account.signers.local import LocalAccount
 
 from assay import builder
-from assay.amounts import Amount, as_amount, parse_price
+from assay.amounts import as_amount, parse_price
 from assay.backing.parties import Backing
 from assay.bonus.dealings import Bonus
 from assay.crowd.desk import Crowd
@@ -21,6 +21,7 @@ from assay.data.reading import Sources, check_sources
 from assay.errors import InputError
 from assay.export import check_destination
 from assay.federation.joining import Lanes
+from assay.field_types import Amount
 from assay.home import scratch_folder
 from assay.inference.buying import Bid, Buyer
 from assay.inference.generation import Assurance, Generation

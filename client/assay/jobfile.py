@@ -24,7 +24,8 @@ from assay.data.shapes import Columns
 from assay.defaults import MAX_LANES
 from assay.errors import InputError
 from assay.federation.table import FederationTable, misfit, with_defaults
-from assay.formats import FORMAT, Format
+from assay.field_types import Format
+from assay.formats import FORMAT
 from assay.methods.catalogue import (
     MAX_EXPERTS,
     MAX_LEVELS,

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from assay.amounts import Amount, as_amount
+from assay.amounts import as_amount
 from assay.batches import read_all
 from assay.durations import show_duration, show_time
+from assay.field_types import Amount
 from assay.jobs.chronicle import UnknownError
 from assay_protocol.chain import Call, Chain
 from assay_protocol.records import BASIS_POINTS, NOBODY

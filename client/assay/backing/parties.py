@@ -7,11 +7,12 @@ from decimal import Decimal
 from itertools import islice
 
 from assay import staking
-from assay.amounts import Amount, as_amount, parse_part, parse_price, parse_tokens, round_tokens, show_tokens
+from assay.amounts import as_amount, parse_part, parse_price, parse_tokens, round_tokens, show_tokens
 from assay.backing.deals import Deal, Terms, cheat_gain, deals_of, find_deal, position_of, terms_of
 from assay.backing.loose_ends import loose_ends
 from assay.durations import parse_duration, show_duration, show_time
 from assay.errors import InputError
+from assay.field_types import Amount
 from assay.funds import tokens_of
 from assay.home import home
 from assay.jobs.outlook import Outlook

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from assay import staking
-from assay.amounts import Amount, as_amount, parse_part, parse_price, show_tokens
+from assay.amounts import as_amount, parse_part, parse_price, show_tokens
 from assay.batches import read_all
 from assay.bonus.pools import (
     MAX_PART,
@@ -21,6 +21,7 @@ from assay.bonus.pools import (
 )
 from assay.durations import parse_duration, show_duration, show_time
 from assay.errors import InputError
+from assay.field_types import Amount
 from assay.funds import tokens_of
 from assay.home import home
 from assay.jobs.archive import fetch_plan

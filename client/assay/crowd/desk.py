@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from assay.amounts import Amount, as_amount, parse_price
+from assay.amounts import as_amount, parse_price
 from assay.crowd.campaigns import Board, Campaign, Phase
 from assay.crowd.charters import faults_of, risks_of
 from assay.crowd.payments import CrowdPurse
 from assay.crowd.status import CampaignStatus, CampaignSummary, pledge_of, summary_of
 from assay.durations import parse_duration
 from assay.errors import InputError
+from assay.field_types import Amount
 from assay.jobfile import JobLike
 from assay.jobs.outlook import Outlook
 from assay.jobs.patience import Outage, await_manifests

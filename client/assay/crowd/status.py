@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from assay.amounts import Amount, as_amount, round_tokens
+from assay.amounts import as_amount, round_tokens
 from assay.crowd.campaigns import LAUNCH_TIME_S, Campaign, Holding, Phase
 from assay.durations import show_time
+from assay.field_types import Amount
 from assay.jobs.manifest import Manifest
 from assay_protocol.records import BASIS_POINTS, NOBODY
 

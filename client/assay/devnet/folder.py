@@ -10,7 +10,8 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ValidationError
 
 from assay.errors import InputError
-from assay.formats import FORMAT, Format
+from assay.field_types import Format
+from assay.formats import FORMAT
 from assay.json_files import first_fault
 from assay.private_files import write_private
 

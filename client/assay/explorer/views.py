@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from assay.amounts import Amount, as_amount
+from assay.amounts import as_amount
 from assay.durations import show_time
+from assay.field_types import Amount
 from assay.jobs.books import AccountBook
 from assay.jobs.chronicle import UnknownError
 from assay.jobs.manifest import Manifest

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from assay.errors import InputError
-from assay.formats import FORMAT, Format
+from assay.field_types import Format
+from assay.formats import FORMAT
 from assay.jobfile import JobFile
 from assay.json_files import first_fault
 from assay.keys import parse_address

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from assay.amounts import Amount
+from assay.field_types import Amount
 from assay.jobs.progress import Money
 
 if TYPE_CHECKING:

@@ -10,7 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, FailFast, Field, Va
 
 from assay.blueprint import Output
 from assay.export import CARD, weights_file_among
-from assay.formats import FORMAT, Format
+from assay.field_types import Format
+from assay.formats import FORMAT
 from assay.json_files import first_fault
 from assay.model_record import RECORD
 from assay.pieces import Pieces

@@ -7,11 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from assay import builder, staking
-from assay.amounts import Amount, as_amount, round_tokens, show_tokens
+from assay.amounts import as_amount, round_tokens, show_tokens
 from assay.blueprint import Blueprint
 from assay.durations import show_time
 from assay.errors import InputError
 from assay.federation.lanes import have_same_parties, lanes_of, lanes_on
+from assay.field_types import Amount
 from assay.funds import require, tokens_of
 from assay.jobs.depot import Depot
 from assay.jobs.payments import MAX_STAKE, BuilderPurse

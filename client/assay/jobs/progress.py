@@ -7,9 +7,10 @@ from fractions import Fraction
 from statistics import fmean
 from typing import Literal
 
-from assay.amounts import Amount, as_amount
+from assay.amounts import as_amount
 from assay.durations import show_time
 from assay.federation.lanes import LaneSummary, lanes_of
+from assay.field_types import Amount
 from assay.jobs.archive import Archive
 from assay.jobs.chronicle import Chronicle
 from assay.jobs.manifest import Manifest

@@ -7,9 +7,10 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from assay import builder
-from assay.amounts import TOKEN, Amount, as_amount, round_tokens
+from assay.amounts import TOKEN, as_amount, round_tokens
 from assay.blueprint import Output
 from assay.federation.lanes import LaneSummary, lanes_on
+from assay.field_types import Amount
 from assay.methods.advice import GAS_SHARE, Advice, advise
 from assay.methods.catalogue import METHODS
 from assay.methods.forecast import HOME_MBIT, Setting

@@ -13,7 +13,8 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from assay.errors import InputError
 from assay.export import MIXTURE, MIXTURE_WEIGHTS, ROUTER, json_bytes
-from assay.formats import FORMAT, Format
+from assay.field_types import Format
+from assay.formats import FORMAT
 from assay.json_files import first_fault
 from assay.methods.catalogue import MAX_LEVELS, MAX_PATHS, MAX_PREFIX
 from assay.mixtures.mixture import FIRST_GATE, Mixture, Weighted

@@ -13,7 +13,8 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from assay.errors import InputError
-from assay.formats import FORMAT, Format
+from assay.field_types import Format
+from assay.formats import FORMAT
 from assay.jobfile import DEEP_KEY
 from assay.methods.forecast import CORE_UNITS_PER_SECOND, HOME_MBIT
 from assay.operator.units import parse_size

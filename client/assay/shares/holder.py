@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from assay import staking
-from assay.amounts import Amount, as_amount, parse_price, show_tokens
+from assay.amounts import as_amount, parse_price, show_tokens
 from assay.durations import show_time
 from assay.errors import InputError
+from assay.field_types import Amount
 from assay.funds import tokens_of
 from assay.jobs.outlook import Outlook
 from assay.keys import parse_address

@@ -4,8 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from assay.amounts import Amount, as_amount
+from assay.amounts import as_amount
 from assay.errors import InputError
+from assay.field_types import Amount
 from assay.jobs.chronicle import Chronicle
 from assay.shares.opening import ShareTerms
 from assay_protocol.chain import Call, Chain
