@@ -36,10 +36,10 @@ def test_a_wheel_has_every_file_of_the_packages(tmp_path):
         assert {each for each in wheel.namelist() if ".dist-info/" not in each} == wanted
 
 
-def test_the_command_gives_its_version_and_completes_without_loading_a_heavy_library():
+def test_the_command_gives_its_version_completes_and_shows_help_without_loading_a_heavy_library():
     assert assay("--version").stdout == f"assay {version('assay')}\n"
     asked = {"_ASSAY_COMPLETE": "complete_bash", "COMP_WORDS": "assay job su", "COMP_CWORD": "2"}
-    done = assay(**asked, PYTHONPROFILEIMPORTTIME="1")
-    assert done.stdout.split() == ["submit"]
-    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert assay(**asked).stdout.split() == ["submit"]
+    imports = assay("--help", PYTHONPROFILEIMPORTTIME="1").stderr
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert loaded & {"typer", "torch", "web3", "numpy", "eth_account", "rich", "pydantic"} == {"typer"}
