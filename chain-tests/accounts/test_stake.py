@@ -1,11 +1,14 @@
 """An owner's money and workers, through the command line."""
 
 import shutil
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import pytest
 
 from assay.amounts import TOKEN, show_tokens
 from assay.funds import coins_of, tokens_of
+from assay_node.service.quarters import Quarters
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
 from command_line import PASSWORD
@@ -164,3 +167,17 @@ def test_draining_where_no_node_runs_says_which_home_that_is(user):
     assert user.report("drain") == {"is_draining": True, "is_drained": False}
     assert f"no node is running from {user.home}" in user.history[-1].err
     assert not user.report("drain", "--cancel")["is_draining"]
+
+
+def test_a_node_that_does_not_answer_is_waited_for_and_is_not_called_absent(user, monkeypatch):
+    with ExitStack() as node:
+        node.enter_context(Quarters(user.home / "node").occupied())
+        shown = user.run("status").out
+        assert "running, UNHEALTHY" in shown
+        assert "safe now" not in shown
+        assert "does not answer" in user.run("doctor", "--backend", "reference").out
+
+        waits = []
+        monkeypatch.setattr("assay.cli.nodes.time", SimpleNamespace(sleep=lambda _: waits.append(node.close())))
+        assert "no node is running" in user.run("drain", "--wait").err
+        assert len(waits) == 1

@@ -110,7 +110,10 @@ def test_a_draining_solver_takes_no_work_and_waits_out_its_challenge_window(play
     stage, solver = begin(play)
     first = stage.post(slow_task())
     with stage.caught_training([solver], first.plan):
-        assert solver.run("drain").returncode == 0
+        # It is frozen just now, which is not the same as absent.
+        asked, seen = solver.run("drain"), status(solver)
+        assert (asked.returncode, asked.stderr) == (0, "")
+        assert (seen["is_running"], seen["is_healthy"], seen["is_draining"]) == (True, False, True)
     # An attestation moves the claim's deadline.
     stage.wait(lambda: any(x.was_claimed and x.claim.audit.attestation for x in attempts_in(stage, first)))
     claim, second = wait_for(stage, first, Status.CLAIMED), stage.post(quick_task())

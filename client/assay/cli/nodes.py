@@ -138,10 +138,11 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
     """Show work, earnings, stake at risk, the next deadline, and when it is safe to power off."""
     from assay import access, keys
     from assay.operator.quarters import quarters
-    from assay.operator.status import read_status, status_lines
+    from assay.operator.status import read_status, status_lines, unanswered
     from assay_protocol.errors import ChainError
 
     report = quarters().report()
+    is_silent = report is None and not owner and quarters().is_occupied
     address = keys.parse_address(owner) if owner else report.owner if report else keys.identity().staker
     report = report if report and report.owner == address else None
     try:
@@ -150,6 +151,8 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
         if report is None or not report.block:
             raise
         found = read_status(quarters(), report, address, None)
+    if is_silent:
+        found = unanswered(found, quarters())
     if as_json:
         terminal.print_json(found)
     for label, text in () if as_json else status_lines(found):
@@ -166,16 +169,21 @@ def drain(
 
     if wait and cancel:
         raise InputError("--wait and --cancel do not go together. Choose one")
-    quarters().set_draining(not cancel)
-    while (report := quarters().report()) and wait and not report.is_drained:
+    node = quarters()
+    node.set_draining(not cancel)
+
+    def is_drained() -> bool:
+        return bool((report := node.report()) and report.is_drained)
+
+    while wait and node.is_occupied and not is_drained():
         time.sleep(_WAIT_S)
-    if report is None:
-        absence = f"no node is running from {quarters().folder.parent}"
+    if not node.is_occupied:
+        absence = f"no node is running from {node.folder.parent}"
         if wait:
             raise InputError(f"{absence}. `assay status` says whether one should be")
         terminal.note(f"warning: {absence}, so this is for the next one there")
     if as_json:
-        terminal.print_json({"is_draining": not cancel, "is_drained": bool(report and report.is_drained)})
+        terminal.print_json({"is_draining": not cancel, "is_drained": wait or is_drained()})
     elif wait:
         print("It is safe to power off")
     else:

@@ -14,6 +14,7 @@ from assay.funds import coins_of
 from assay.home import compile_cache, home, scratch_folder
 from assay.localnet.tools import provision
 from assay.operator.refusals import read_list, summary_of
+from assay.operator.status import SILENCE
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
 from assay_node.kubo import Exposure, Kubo
@@ -80,6 +81,8 @@ class Doctor:
             yield Check(
                 "node", not faults, f"{faults}. See its log" if faults else f"a healthy {report.role} is running"
             )
+        elif self.quarters.is_occupied:
+            yield Check("node", False, f"{SILENCE}. See its log")
 
     def _memory(self) -> str:
         total = psutil.virtual_memory().total

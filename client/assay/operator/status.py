@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -33,6 +33,8 @@ _WHY_WAIT = {
     "seat": "the job that it sits in is done, or reaches its deadline",
     "seal": "it has made the challenge that it sealed",
 }
+
+SILENCE = "the node does not answer: it is starting, frozen or overloaded"
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,12 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
     )
 
 
+def unanswered(status: Status, quarters: Quarters) -> Status:
+    """Of a node that runs and gives no report. The chain does not show what it is about to send."""
+    faults, is_draining = {"loop": SILENCE}, quarters.is_draining
+    return replace(status, is_running=True, is_safe_to_power_off=False, is_draining=is_draining, faults=faults)
+
+
 def _from_chain(quarters: Quarters, owner: Address, chain: Chain | None) -> Report:
     assert chain is not None
     ledger = Ledger(chain, quarters.journal, forgets=True, is_read_only=True)
@@ -120,7 +128,7 @@ def status_lines(status: Status) -> Iterator[tuple[str, str]]:
     yield "Node", _state_of(status)
     yield from (("Fault", each) for each in status.faults.values())
     yield from (("Warning", each) for each in status.warnings)
-    if status.is_running:
+    if status.role:
         yield "Work", "; ".join(status.work) or "none just now"
     yield from (("Passed over", f"job {job}: {reason}") for job, reason in status.declined.items())
     yield from (("Guardian", f"job {job}: {guard}") for job, guard in status.guarded.items())
@@ -146,6 +154,8 @@ def status_lines(status: Status) -> Iterator[tuple[str, str]]:
 def _state_of(status: Status) -> str:
     if not status.is_running:
         return "not running"
+    if not status.role:
+        return "running, UNHEALTHY"
     mood = "draining" if status.is_draining else "taking work" if status.is_taking_work else "taking no new work"
     return f"{status.role}, {'healthy' if status.is_healthy else 'UNHEALTHY'}, {mood}. Metrics: {status.url}/metrics"
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import get_args
@@ -59,6 +60,11 @@ class Monitor:
 def _handler_for(reply: Callable[[str], tuple[HTTPStatus, str, bytes]]) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         timeout = 10
+
+        def handle(self) -> None:
+            # A client that has hung up is no fault, and a traceback would break the log's one object to a line.
+            with suppress(ConnectionError):
+                super().handle()
 
         def do_GET(self) -> None:
             # A web page could otherwise point a name of its own at this port, and read the replies.

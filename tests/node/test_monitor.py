@@ -1,0 +1,60 @@
+import fcntl
+import socket
+import struct
+import threading
+from contextlib import closing
+
+import pytest
+
+from assay_node.service.monitor import Monitor
+from assay_node.service.quarters import OccupiedError, Quarters
+from assay_node.service.report import Report
+
+OWNER = "0x" + "11" * 20
+
+
+@pytest.fixture
+def monitor():
+    with closing(Monitor(0, Report(role="solver", owner=OWNER, worker=OWNER))) as running:
+        yield running
+
+
+def test_a_client_that_hangs_up_leaves_nothing_in_the_log(monitor, monkeypatch, capfd):
+    asked, gone, handlers, report = threading.Event(), threading.Event(), [], monitor.report
+
+    def late():
+        handlers.append(threading.current_thread())
+        asked.set()
+        gone.wait(60)
+        return report
+
+    monkeypatch.setattr(monitor, "current", late)
+    with socket.create_connection(("127.0.0.1", monitor.port)) as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        client.sendall(b"GET /status HTTP/1.0\r\nHost: localhost\r\n\r\n")
+        assert asked.wait(60)
+    gone.set()
+    handlers[0].join()
+    assert capfd.readouterr().err == ""
+
+
+def test_a_home_does_not_take_the_node_on_its_old_port_for_its_own(monitor, tmp_path):
+    quarters = Quarters(tmp_path / "node")
+    assert not quarters.is_occupied
+    with quarters.occupied():
+        quarters.post_port(monitor.port)
+        assert quarters.is_occupied
+        assert quarters.report().owner == OWNER
+    assert not quarters.is_occupied
+    assert quarters.report() is None
+
+
+def test_a_second_node_is_turned_away_but_not_by_a_glance_at_the_lock(tmp_path, monkeypatch):
+    quarters = Quarters(tmp_path)
+    with quarters.occupied(), pytest.raises(OccupiedError), quarters.occupied():
+        pass
+    with (tmp_path / "lock").open() as glance:
+        fcntl.flock(glance, fcntl.LOCK_SH)
+        monkeypatch.setattr("time.sleep", lambda _: glance.close())
+        with quarters.occupied():
+            assert glance.closed
