@@ -50,8 +50,9 @@ def ask(workers, question, until=lambda: False):
     raise AssertionError("no answer came")
 
 
-def worker_processes():
-    return [child for child in psutil.Process().children() if WORKER[0] in child.cmdline()]
+def worker_processes(workers):
+    """By their ids, as a process that has just been started may show no command line yet."""
+    return [psutil.Process(each._process.pid) for each in workers._everyone() if each._process]
 
 
 def test_a_worker_process_answers_as_this_one_would(workers, store):
@@ -64,7 +65,7 @@ def test_a_killed_worker_is_replaced_and_its_question_asked_again(workers, store
     question = Solve(published(store)[1], 3)
     workers.get(question)
     workers.dispatch()
-    (process,) = worker_processes()
+    (process,) = worker_processes(workers)
     process.kill()
 
     assert ask(workers, question, until=lambda: workers.has_failed(question)) is None
@@ -76,7 +77,7 @@ def test_an_endless_task_does_not_hold_up_a_move(workers, store, caplog):
     _, brief = published(store, steps=10**9)
     move = Open(Exhibit(replace(brief, assignment=replace(brief.assignment, recipe=b"")), Result((), ()), ""), 0, ())
     ask(workers, move, until=lambda: workers.get(Solve(brief, 1)) or workers.has_failed(move))
-    assert len(worker_processes()) == 2
+    assert len(worker_processes(workers)) == 2
     assert "not a list of stages" in caplog.text
 
 
@@ -108,7 +109,7 @@ def test_a_pressing_question_does_not_wait_behind_one_that_is_still_wanted(worke
     endless, pressing = Solve(published(store, steps=10**9)[1], 1), Solve(published(store)[1], 3)
     workers.get(endless)
     workers.dispatch()
-    (first,) = worker_processes()
+    (first,) = worker_processes(workers)
     assert ask(workers, pressing, until=lambda: workers.get(endless))
     assert first.is_running()
 
