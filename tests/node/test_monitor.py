@@ -1,4 +1,3 @@
-import fcntl
 import socket
 import struct
 import threading
@@ -7,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from assay_node.service.monitor import Monitor
-from assay_node.service.quarters import OccupiedError, Quarters
+from assay_node.service.quarters import Quarters
 from assay_node.service.report import Report
 
 OWNER = "0x" + "11" * 20
@@ -47,14 +46,3 @@ def test_a_home_does_not_take_the_node_on_its_old_port_for_its_own(monitor, tmp_
         assert quarters.report().owner == OWNER
     assert not quarters.is_occupied
     assert quarters.report() is None
-
-
-def test_a_second_node_is_turned_away_but_not_by_a_glance_at_the_lock(tmp_path, monkeypatch):
-    quarters = Quarters(tmp_path)
-    with quarters.occupied(), pytest.raises(OccupiedError), quarters.occupied():
-        pass
-    with (tmp_path / "lock").open() as glance:
-        fcntl.flock(glance, fcntl.LOCK_SH)
-        monkeypatch.setattr("time.sleep", lambda _: glance.close())
-        with quarters.occupied():
-            assert glance.closed

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from assay.errors import InputError
@@ -14,9 +14,7 @@ from assay.field_types import Format
 from assay.formats import FORMAT
 from assay.json_files import first_fault
 from assay.private_files import write_private
-
-# `is_running` holds the lock for a moment, which must not turn a starting devnet away.
-_CLAIM_S = 1
+from assay_node.service.run_lock import RunLock
 
 
 class Record(BaseModel):
@@ -40,6 +38,7 @@ class Folder:
         self.path, self.env, self.deployment = path, path / "env", path / "deployment.json"
         self.state, self.clock = path / "chain.json.gz", path / "clock"
         self.treasury, self._record = path / "treasury", path / "devnet.json"
+        self._running = RunLock(path / ".running.lock")
 
     @property
     def source_command(self) -> str:
@@ -47,31 +46,18 @@ class Folder:
 
     @property
     def is_running(self) -> bool:
-        if not self.path.is_dir():
-            return False
-        try:
-            with self.lock("running", timeout_s=0):
-                return False
-        except Timeout:
-            return True
+        return self._running.is_held
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = self.lock("running", _CLAIM_S)
-        try:
-            lock.acquire()
-        except Timeout:
-            remedy = f"To use it, run `{self.source_command}`. For a second one, set another ASSAY_HOME"
-            raise InputError(f"{self.path}: its devnet is running already. {remedy}") from None
-        try:
+        remedy = f"To use it, run `{self.source_command}`. For a second one, set another ASSAY_HOME"
+        with self._running.held(InputError(f"{self.path}: its devnet is running already. {remedy}")):
             self.env.unlink(missing_ok=True)
             yield
-        finally:
-            lock.release()
 
-    def lock(self, name: str, timeout_s: float = -1) -> FileLock:
-        return FileLock(self.path / f".{name}.lock", timeout_s, mode=0o600)
+    def lock(self, name: str) -> FileLock:
+        return FileLock(self.path / f".{name}.lock", mode=0o600)
 
     def read(self) -> Record | None:
         """It is written last, so a first start that was cut short leaves none, and begins again."""

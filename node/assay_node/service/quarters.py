@@ -1,22 +1,18 @@
 """The folder that a node runs from, and what other commands may read or leave there."""
 
-import fcntl
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 import requests
 from pydantic import ValidationError
 
 from assay_engine.errors import AssayError
 from assay_node.service.report import Report
+from assay_node.service.run_lock import RunLock
 
 _PORT_DIGITS, _ASK_S = 5, 10
-# `is_occupied` holds the lock for a moment, which must not turn a starting node away.
-_CLAIM_TRIES, _CLAIM_PAUSE_S = 20, 0.05
 
 
 class OccupiedError(AssayError):
@@ -58,23 +54,18 @@ class Quarters:
 
     @contextmanager
     def occupied(self) -> Iterator[None]:
-        """The lock ends with the process, however that ends."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
-        with (self.folder / "lock").open("a") as lock:
-            for _ in range(_CLAIM_TRIES):
-                if _takes(lock, fcntl.LOCK_EX):
-                    break
-                time.sleep(_CLAIM_PAUSE_S)
-            else:
-                raise OccupiedError(f"another node is running from {self.folder}")
+        with self._lock.held(OccupiedError(f"another node is running from {self.folder}")):
             yield
 
     @property
     def is_occupied(self) -> bool:
         """Also by a node that does not answer, as it is starting, frozen or overloaded."""
-        with suppress(FileNotFoundError), (self.folder / "lock").open() as lock:
-            return not _takes(lock, fcntl.LOCK_SH)
-        return False
+        return self._lock.is_held
+
+    @property
+    def _lock(self) -> RunLock:
+        return RunLock(self.folder / "lock")
 
     def post_port(self, port: int) -> None:
         """It is written over the last one, which takes no new room on a full disk."""
@@ -96,11 +87,3 @@ class Quarters:
             if self.is_occupied and (url := self.url()):
                 return Report.model_validate_json(session.get(f"{url}/status", timeout=_ASK_S).content)
         return None
-
-
-def _takes(lock: IO[str], kind: int) -> bool:
-    try:
-        fcntl.flock(lock, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
