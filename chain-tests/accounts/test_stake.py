@@ -172,12 +172,25 @@ def test_draining_where_no_node_runs_says_which_home_that_is(user):
 def test_a_node_that_does_not_answer_is_waited_for_and_is_not_called_absent(user, monkeypatch):
     with ExitStack() as node:
         node.enter_context(Quarters(user.home / "node").occupied())
-        shown = user.run("status").out
-        assert "running, UNHEALTHY" in shown
-        assert "safe now" not in shown
+        for whose in ((), ("--owner", user.owner.address), ("--owner", user.owner.address.lower())):
+            shown = user.run("status", *whose).out
+            assert "running, UNHEALTHY" in shown
+            assert "safe now" not in shown
         assert "does not answer" in user.run("doctor", "--backend", "reference").out
 
         waits = []
         monkeypatch.setattr("assay.cli.nodes.time", SimpleNamespace(sleep=lambda _: waits.append(node.close())))
         assert "no node is running" in user.run("drain", "--wait").err
         assert len(waits) == 1
+    assert "not running" in user.run("status", "--owner", user.owner.address).out
+
+
+def test_a_silent_node_counts_for_those_whom_its_home_may_work_for(user, new_user):
+    deal, stranger, keyless = "0x" + "11" * 20, "0x" + "22" * 20, new_user()
+    user.keyring.note_backing(deal)
+    cases = (user, user.owner.address, True), (user, deal, True), (user, stranger, False), (keyless, stranger, True)
+    for home, owner, counts in cases:
+        home.home.mkdir(mode=0o700, exist_ok=True)
+        with Quarters(home.home / "node").occupied():
+            seen = home.report("status", "--owner", owner)
+        assert (seen["is_running"], "loop" in seen["faults"], not seen["is_safe_to_power_off"]) == (counts,) * 3

@@ -138,21 +138,17 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
     """Show work, earnings, stake at risk, the next deadline, and when it is safe to power off."""
     from assay import access, keys
     from assay.operator.quarters import quarters
-    from assay.operator.status import read_status, status_lines, unanswered
+    from assay.operator.status import read_status, status_lines
     from assay_protocol.errors import ChainError
 
     report = quarters().report()
-    is_silent = report is None and not owner and quarters().is_occupied
     address = keys.parse_address(owner) if owner else report.owner if report else keys.identity().staker
-    report = report if report and report.owner == address else None
     try:
         found = read_status(quarters(), report, address, access.reach(rpc_urls, deployment))
     except ChainError:
-        if report is None or not report.block:
+        if report is None or report.owner != address or not report.block:
             raise
         found = read_status(quarters(), report, address, None)
-    if is_silent:
-        found = unanswered(found, quarters())
     if as_json:
         terminal.print_json(found)
     for label, text in () if as_json else status_lines(found):

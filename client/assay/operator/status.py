@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
 from assay.amounts import show_tokens
+from assay.keys import Keyring
 from assay.operator.units import show_period
 from assay_node.service.duties import Duty, duties_of, guarded_among
 from assay_node.service.quarters import Quarters
@@ -68,7 +69,9 @@ class Status:
 
 
 def read_status(quarters: Quarters, report: Report | None, owner: Address, chain: Chain | None) -> Status:
-    """It needs the chain, or the report of a node that has read it."""
+    """It needs the chain, or the report of a node of `owner` that has read it. `report` is what `quarters` gave."""
+    is_silent = report is None and quarters.is_occupied and _may_work_for(quarters, owner)
+    report = report if report and report.owner == owner else None
     seen = report if report and report.block else _from_chain(quarters, owner, chain)
     extra: dict[str, Any] = {}
     if chain:
@@ -79,6 +82,8 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
             "withdrawable": chain.read(Call("Vault", "credits", (owner,))),
         }
         extra |= {name: show_tokens(amount) for name, amount in amounts.items()}
+    if is_silent:
+        extra |= {"faults": {"loop": SILENCE}, "is_draining": quarters.is_draining}
     if report:
         extra |= report.model_dump(include={"role", "is_draining", "is_taking_work", "faults", "warnings", "declined"})
         extra |= {"url": quarters.url(), "is_healthy": not report.faults}
@@ -91,8 +96,9 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
     return Status(
         owner=owner,
         now=seen.now,
-        is_running=report is not None,
-        is_safe_to_power_off=seen.is_safe_to_stop,
+        is_running=is_silent or report is not None,
+        # The chain does not show what a silent node is about to send.
+        is_safe_to_power_off=seen.is_safe_to_stop and not is_silent,
         safe_at=max((each.until for each in seen.duties), default=None),
         next_deadline=min((each.due for each in seen.duties if each.due), default=None),
         duties=[each._asdict() for each in seen.duties],
@@ -103,10 +109,10 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
     )
 
 
-def unanswered(status: Status, quarters: Quarters) -> Status:
-    """Of a node that runs and gives no report. The chain does not show what it is about to send."""
-    faults, is_draining = {"loop": SILENCE}, quarters.is_draining
-    return replace(status, is_running=True, is_safe_to_power_off=False, is_draining=is_draining, faults=faults)
+def _may_work_for(quarters: Quarters, owner: Address) -> bool:
+    """A silent node cannot say whose it is. In a home that names no owner, it could be anyone's."""
+    keyring = Keyring(quarters.folder.parent)
+    return keyring.owner in (None, owner) or keyring.backing == owner
 
 
 def _from_chain(quarters: Quarters, owner: Address, chain: Chain | None) -> Report:
