@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
+from assay.defaults import MAX_FEE_GWEI
 from assay.errors import InputError
 from assay.formats import format_fault
 from assay.json_files import JSON_OBJECT, first_fault
@@ -22,7 +23,6 @@ from assay_protocol.rpc import Rpc, bytes_of, quantity
 
 _MAX_FILE_BYTES = 1 << 22
 _MAX_ENDPOINTS = 8
-_MAX_FEE_GWEI = 10**6
 _GET_ANOTHER = "Get the file from whoever ran `assay deploy`"
 
 log = logging.getLogger(__name__)
@@ -61,8 +61,8 @@ def reach(
 
 
 def limits_of(max_fee_gwei: float | None, confirmations: int | None) -> Limits:
-    if max_fee_gwei is not None and not 1e-9 <= max_fee_gwei <= _MAX_FEE_GWEI:
-        raise InputError(f"--max-fee is in gwei, not wei. Give more than 0, and at most {_MAX_FEE_GWEI}")
+    if max_fee_gwei is not None and not 1e-9 <= max_fee_gwei <= MAX_FEE_GWEI:
+        raise InputError(f"--max-fee is in gwei, not wei. Give more than 0, and at most {MAX_FEE_GWEI}")
     max_fee_wei = Limits.max_fee_wei if max_fee_gwei is None else round(max_fee_gwei * GWEI)
     return Limits(max_fee_wei, confirmations or Limits.confirmations)
 

@@ -1,4 +1,5 @@
-"""What both a job file and the command line's help name. It imports nothing, so that help is quick."""
+"""What the command line shares with job files and the SDK. It imports nothing, so that help is quick."""
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MAX_LANES = 1 << 10
+MAX_FEE_GWEI = 10**6

@@ -206,7 +206,7 @@ def test_init_writes_a_job_that_fits_its_data_and_overwrites_nothing(tmp_path, m
     assert (report.rows, report.truncated_rows, trained(report)) == (500, 0, ["label<|end|>"])
     assert 1 <= report.passes < 1.1
     assert "never overwritten" in user.refusal("job", "init")
-    assert "no 'nothing'" in user.refusal("job", "init", name, "--text", "nothing", "--out", "b.toml")
+    assert "no 'nothing'" in user.refusal("job", "init", name, "--column", "text=nothing", "--out", "b.toml")
     assert not (tmp_path / "b.toml").exists()
     assert load_job(tmp_path / user.report("job", "init", "c.toml")["job_file"]).model.base == DEFAULT_MODEL
 

@@ -142,4 +142,39 @@ def test_init_and_quote_recommend_by_the_lanes_links(tmp_path, monkeypatch):
     assert load_job(tmp_path / "quick.toml").training.lanes == 2
     assert user.report("job", "quote", "job.toml", "--bandwidth", "0.01")["advice"]["method"] == "lofi"
     assert "--bandwidth" in user.refusal("job", "quote", "job.toml", "--bandwidth", "nan")
-    assert "--gas-price" in user.refusal("job", "init", *options, "--gas-price", "-1", "--out", "b.toml")
+
+
+def test_init_sets_the_fee_against_a_tokens_worth(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_job(tmp_path)
+    prices = []
+    monkeypatch.setattr("assay.jobs.starter.advise", lambda *given: prices.append(given[-1]) or advise(*given))
+    User(tmp_path).report(
+        "job", "init", "text.txt", "--model", "model", "--out", "b.toml", "--fee", 2, "--token-price", "1e-4"
+    )
+    # A unit of gas costs 2e-9 coins, which is 2e-5 tokens, and a unit of work 0.01 tokens.
+    assert prices == [pytest.approx(2e-3)]
+
+
+@pytest.mark.parametrize(
+    ("options", "fault"),
+    [
+        (["--fee", -1, "--token-price", 1], "--fee is in gwei"),
+        (["--fee", "nan", "--token-price", 1], "--fee is in gwei"),
+        (["--fee", 1], "Add --token-price"),
+        (["--fee", 1, "--token-price", 0], "--token-price: it cannot be zero"),
+        (["--column", "question"], "prompt=question"),
+        (["--column", "text=a", "--column", "text=b"], "named twice"),
+        (["--column", "promt=a"], "Did you mean prompt?"),
+    ],
+)
+def test_init_refuses_a_bad_option_and_writes_nothing(tmp_path, options, fault):
+    assert fault in User(tmp_path).refusal("job", "init", "--out", tmp_path / "job.toml", *options)
+    assert not (tmp_path / "job.toml").exists()
+
+
+def test_init_writes_the_columns_that_it_is_given(tmp_path):
+    User(tmp_path).report(
+        "job", "init", "--out", tmp_path / "job.toml", "--column", "instruction=ask", "--column", "output=a=b"
+    )
+    assert load_job(tmp_path / "job.toml").data.columns == {"instruction": "ask", "output": "a=b"}

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from assay import terminal
-from assay.cli.options import Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls
+from assay.cli.options import Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, TokenPrice
 
 CHAIN = ("rpc_urls", "deployment")
 KEY = ("keystore", "password_file")
@@ -36,9 +36,7 @@ def _network_options(
     allow_private: Annotated[
         bool, typer.Option("--allow-private", envvar="ASSAY_ALLOW_PRIVATE", help="Dial peers in private ranges.")
     ] = False,
-    token_price: Annotated[
-        str | None, typer.Option(envvar="ASSAY_TOKEN_PRICE", metavar="COINS", help="One token's worth in the gas coin.")
-    ] = None,
+    token_price: TokenPrice = None,
     max_fee: MaxFee = None,
     confirmations: Confirmations = None,
 ) -> None:

@@ -13,13 +13,16 @@ from assay.cli.options import (
     Backend,
     BackendName,
     Bandwidth,
+    Columns,
     Devices,
     JobPath,
     Out,
     Threads,
+    TokenPrice,
     Yes,
     cores,
     group,
+    read_columns,
     read_job,
 )
 from assay.defaults import DEFAULT_MODEL, MAX_LANES
@@ -47,14 +50,15 @@ def register(app: typer.Typer) -> None:
 def init(
     data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="The file to train on.")] = None,
     model: Annotated[str, typer.Option(metavar="NAME|DIR", help="The model to start from.")] = DEFAULT_MODEL,
-    prompt: Annotated[str | None, typer.Option(metavar="COLUMN", help="The one that holds the questions.")] = None,
-    completion: Annotated[str | None, typer.Option(metavar="COLUMN", help="The one that holds the answers.")] = None,
-    text: Annotated[str | None, typer.Option(metavar="COLUMN", help="One to train on as plain text.")] = None,
+    columns: Columns = [],  # noqa: B006
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: detected]")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: job.toml]")] = None,
     lanes: Annotated[int, typer.Option(min=1, max=MAX_LANES, metavar="N", help="Solvers that train at once.")] = 1,
     bandwidth: Bandwidth = 100,
-    gas_price: Annotated[float, typer.Option(metavar="TOKENS", help="What a million gas costs.")] = 0,
+    fee: Annotated[
+        float, typer.Option(metavar="GWEI", help="What a unit of gas costs, for that advice. It needs --token-price.")
+    ] = 0,
+    token_price: TokenPrice = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
@@ -63,18 +67,17 @@ def init(
 
     if data and not out and data.suffix.lower() == ".toml":
         data, out = None, data
-    named = {"prompt": prompt, "completion": completion, "text": text}
-    columns = {field: name for field, name in named.items() if name is not None}
     job = init_job(
         data,
         out or "job.toml",
         model,
-        columns,
+        read_columns(columns),
         encoding,
         terminal.note,
         lanes=lanes,
         bandwidth=bandwidth,
-        gas_price=gas_price,
+        fee=fee,
+        token_price=token_price,
     )
     terminal.print_fields({"job_file": str(job.path)}, as_json)
     terminal.note(

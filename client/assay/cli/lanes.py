@@ -9,8 +9,7 @@ import typer
 
 from assay import terminal
 from assay.cli import connecting, reports
-from assay.cli.options import AsJson, JobPath, Number, Yes, group, read_job
-from assay.errors import InputError
+from assay.cli.options import AsJson, Columns, JobPath, Number, Yes, group, read_columns, read_job
 
 if TYPE_CHECKING:
     from assay.client import Client
@@ -36,17 +35,15 @@ def commit(
     out: Annotated[Path, typer.Option(metavar="DIR", help="A new, private folder.")] = Path("lane"),
     reader: Annotated[list[str], typer.Option(metavar="OWNER", help="A verifier that may read it all.")] = [],  # noqa: B006
     holder: Annotated[str | None, typer.Option(metavar="OWNER", help="[default: this home's]")] = None,
-    column: Annotated[list[str], typer.Option(metavar="ROLE=NAME", help="[default: the job file's]")] = [],  # noqa: B006
+    columns: Columns = [],  # noqa: B006
     encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the job file's]")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn your data into a lane, and write the card that its builder needs. Nothing leaves this machine."""
     from assay.federation.folders import commit_lane
 
-    if not all("=" in each for each in column):
-        raise InputError("--column: write it as ROLE=NAME, such as prompt=question")
-    columns = dict(each.split("=", 1) for each in column)
-    done = commit_lane(read_job(job), data, out, readers=reader, holder=holder, columns=columns, encoding=encoding)
+    named = read_columns(columns)
+    done = commit_lane(read_job(job), data, out, readers=reader, holder=holder, columns=named, encoding=encoding)
     reports.show(done, _commitment_lines, as_json)
 
 

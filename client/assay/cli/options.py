@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from assay.errors import InputError
+
 if TYPE_CHECKING:
     from assay.jobfile import JobFile
 
@@ -38,6 +40,9 @@ Devices = Annotated[
     ),
 ]
 Bandwidth = Annotated[float, typer.Option(metavar="MBIT/S", help="Each lane's link, for the advice on methods.")]
+Columns = Annotated[
+    list[str], typer.Option("--column", metavar="FIELD=NAME", help="As in `data.columns`. Repeat it for more.")
+]
 Yes = Annotated[bool, typer.Option("--yes", help="Ask for no confirmation.")]
 
 RpcUrls = Annotated[
@@ -60,6 +65,12 @@ PasswordFile = Annotated[
 MaxFee = Annotated[
     float | None, typer.Option("--max-fee", metavar="GWEI", help="The most to pay for a unit of gas. [default: 500]")
 ]
+TokenPrice = Annotated[
+    str | None,
+    typer.Option(
+        "--token-price", envvar="ASSAY_TOKEN_PRICE", metavar="COINS", help="One token's worth in the gas coin."
+    ),
+]
 Confirmations = Annotated[
     int | None, typer.Option("--confirmations", min=1, max=64, help="Blocks that make a transaction safe. [default: 1]")
 ]
@@ -77,6 +88,15 @@ def group(app: typer.Typer, name: str, summary: str) -> typer.Typer:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def read_columns(pairs: list[str]) -> dict[str, str]:
+    if not all("=" in each for each in pairs):
+        raise InputError("--column: it takes a field and your name for it. Write one as prompt=question")
+    columns = dict(each.split("=", 1) for each in pairs)
+    if len(columns) < len(pairs):
+        raise InputError("--column: a field is named twice. Name each once")
+    return columns
 
 
 def read_job(path: Path) -> "JobFile":

@@ -6,15 +6,17 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from pathlib import Path
 from string import Template
 from typing import TYPE_CHECKING
 
+from assay.amounts import TOKEN, parse_price
 from assay.data.files import DataFile, Format
 from assay.data.reading import check_sources, records_of
 from assay.data.shapes import Columns, Shape
 from assay.data.tables import find_header
-from assay.defaults import DEFAULT_MODEL
+from assay.defaults import DEFAULT_MODEL, MAX_FEE_GWEI
 from assay.errors import InputError
 from assay.jobfile import JobFile, parse_job
 from assay.methods.advice import Advice, advise, check_bandwidth
@@ -27,7 +29,7 @@ if TYPE_CHECKING:
 _PLACEHOLDER = "train.jsonl"
 _LEAST_LENGTH, _MOST_LENGTH, _TEXT_LENGTH = 128, 2048, 256
 _BATCH_TOKENS, _ROUNDS, _LEAST_STEPS = 1024, 4, 5
-_RANK, _MAX_GAS_PRICE = 8, 10**12
+_RANK = 8
 # Counted for each weight and token in `precise`, with and without adapters.
 _OPERATIONS = {True: 9, False: 15}
 _LAYER = re.compile(r"\.\d+\.")
@@ -97,15 +99,16 @@ def init_job(
     *,
     lanes: int = 1,
     bandwidth: float = HOME_MBIT,
-    gas_price: float = 0,
+    fee: float = 0,
+    token_price: str | float | Decimal | None = None,
 ) -> JobFile:
     """With `data`, the job makes one pass over it. `out` is never overwritten.
 
-    The method and the rounds then suit `lanes` on links of `bandwidth` Mbit/s, at `gas_price` tokens a million gas.
+    The method and the rounds then suit `lanes` on links of `bandwidth` Mbit/s, where a unit of gas costs `fee`
+    gwei, and a token is worth `token_price` of the gas coin.
     """
     check_bandwidth(bandwidth)
-    if not 0 <= gas_price <= _MAX_GAS_PRICE:
-        raise InputError(f"--gas-price: it must be from 0 to {_MAX_GAS_PRICE:,} tokens, not {gas_price:g}. Correct it")
+    gas_price = _gas_price(fee, token_price)
     out = Path(out)
     if os.path.lexists(out):
         raise InputError(f"{out} exists, and is never overwritten. Edit it, or give another --out")
@@ -114,7 +117,7 @@ def init_job(
     parse_job(draft.text, out)
     if data:
         draft = replace(draft, columns=columns or _guessed(DataFile.of(Path(data), encoding), say))
-        draft = _fitted(draft, out, bandwidth, gas_price / 1e6)
+        draft = _fitted(draft, out, bandwidth, gas_price)
         say(f"Recommended: {draft.advice}")
     job = parse_job(draft.text, out)
     try:
@@ -123,6 +126,17 @@ def init_job(
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Give another --out") from error
     return job
+
+
+def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> float:
+    """In tokens, for a unit of gas."""
+    if not 0 <= fee_gwei <= MAX_FEE_GWEI:
+        raise InputError(f"--fee is in gwei, not wei. Give 0 to {MAX_FEE_GWEI:,}")
+    if not fee_gwei:
+        return 0
+    if token_price is None:
+        raise InputError("--fee is in the gas coin, and pay is in tokens. Add --token-price")
+    return fee_gwei / 1e9 / (parse_price("--token-price", token_price) / TOKEN)
 
 
 def _guessed(file: DataFile, say: Callable[[str], None]) -> dict[str, str]:
