@@ -1,10 +1,15 @@
+import re
 import tomllib
 from pathlib import Path
+
+import pytest
 
 from assay.bench.gas.referee import referee_gas
 from assay.bench.gas.report import INPUT_LIMIT, REFEREE_LIMIT, TASK_LIMIT
 from assay.bench.gas.tasks import posting_gas, task_gas
 from assay.localnet.artifacts import SETTINGS
+from command_line import User
+from manual import documented
 
 
 def test_a_task_and_each_further_input_are_within_their_gas(network):
@@ -21,6 +26,16 @@ def test_posting_costs_the_same_at_any_size(network):
 
 def test_the_referees_worst_case_is_within_its_gas(network):
     assert REFEREE_LIMIT / 2 < max(referee_gas(network.chain).values()) < REFEREE_LIMIT
+
+
+@pytest.mark.full
+@documented("bench gas")
+def test_the_command_sets_each_figure_beside_its_limit(command, tmp_path):
+    done = User(tmp_path).run(*command, "--no-dispute")
+    assert done.status == 0, done.err
+    rows = re.findall(r"\| (\d+) \| (\d+) \|$", done.out.replace(",", ""), re.MULTILINE)
+    assert {int(limit) for _, limit in rows} == {TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT}
+    assert all(0 < int(gas) <= int(limit) for gas, limit in rows)
 
 
 def test_each_contract_fits_the_size_limit(network):

@@ -1,14 +1,11 @@
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 import typer.main
 
 from assay.cli import app
-
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+from manual import PAGES, ROOT, commands
 
 
 def test_every_test_that_the_threat_model_cites_exists():
@@ -33,6 +30,12 @@ def test_every_command_and_option_that_a_page_gives_exists(page):
             command = command.commands[words.pop(0)]
         known = {"--help", *(name for each in command.params for name in (*each.opts, *each.secondary_opts))}
         assert {each for each in words if each.startswith("--")} <= known, line
+
+
+def test_each_benchmark_inference_and_placement_that_a_page_gives_has_a_test_that_runs_it():
+    given = {" ".join(each[:2]) for each in commands("bench")} | {"infer", "job plan"}
+    tests = [path for folder in ("tests", "chain-tests") for path in (ROOT / folder).rglob("test_*.py")]
+    assert given == {each for path in tests for each in re.findall(r'^@documented\("(.*?)"', path.read_text(), re.M)}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -20,6 +20,7 @@ from assay_node.processes import supervised
 from assay_protocol.records import AuditStage, Outcome, Status
 from assay_protocol.statements import ClaimId
 from building import FUNDS, Crew, check_books
+from manual import documented
 from marketplace import honest
 from tiny_jobs import command
 from tiny_writers import stock_tokens, write_writer
@@ -176,6 +177,44 @@ def test_text_that_falls_after_the_job_has_closed_is_bought_anew(network, client
     assert (second.number, list(changes)[-1].tokens) == (crew.number + 1, stock[:2])
 
 
+def served(network, user, client, tmp_path, arguments, decide=solver.decide):
+    """Runs the command while a crew does its job. Returns the crew, and what the command wrote."""
+    deadline, pipes = time.monotonic() + PATIENCE_S, {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with supervised(command(*arguments, "--yes"), env=user.environment, **pipes) as process:
+        while not (jobs := client.jobs()):
+            assert process.poll() is None, process.stderr.read()
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        crew = Crew(network, tmp_path, jobs[0].job)
+        crew.run(crew.verifier(), crew.solver(decide=decide))
+        out, err = (each.decode() for each in process.communicate(timeout=PATIENCE_S))
+    assert process.returncode == 0, err
+    return crew, out, err
+
+
+@pytest.mark.full
+@documented("infer")
+def test_the_manuals_commands_give_the_models_text(command, network, user, client, tmp_path, monkeypatch):
+    """A tiny model stands in for each, a hub's too."""
+    monkeypatch.chdir(tmp_path)
+    folder, module, tokenizer = write_writer(tmp_path)
+    _, name, prompt, *options = command
+    arguments = "infer", name if name == folder.name else folder, prompt, *options, "--max-tokens", 4
+    if "--local" in options:
+        report = user.report(*arguments)
+        assert not client.jobs()
+    else:
+        report = json.loads(served(network, user, client, tmp_path, (*arguments, "--verifiers", 1, "--json"))[1])
+        assert (report["purchase"]["job"], report["purchase"]["unaudited_tasks"]) == (1, 0)
+        assert report["tokens"] == user.report(*arguments, "--local")["tokens"]
+    asked = tokenizer.apply_chat_template(
+        [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
+    )
+    likeliest = stock_tokens(module, tokenizer.encode(asked, add_special_tokens=False), 4)
+    assert (report["tokens"] == likeliest) == ("--temperature" not in options)
+    assert report["text"] == tokenizer.decode(report["tokens"])
+
+
 @pytest.mark.full
 def test_the_command_buys_text_and_the_other_commands_show_its_job(network, user, client, tmp_path, asked):
     request, _, text = asked
@@ -185,16 +224,8 @@ def test_the_command_buys_text_and_the_other_commands_show_its_job(network, user
     assert "gas would cost some nodes more than they earn" in user.history[-1].err
     assert not client.jobs()
 
-    deadline, pipes = time.monotonic() + PATIENCE_S, {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with supervised(command(*arguments, "--yes"), env=user.environment, **pipes) as process:
-        while not (jobs := client.jobs()):
-            assert process.poll() is None, process.stderr.read()
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
-        crew = Crew(network, tmp_path, jobs[0].job)
-        crew.run(crew.verifier(), crew.solver(decide=taking(0, 1)))
-        out, err = (each.decode() for each in process.communicate(timeout=PATIENCE_S))
-    assert (process.returncode, out.removesuffix("\n")) == (0, text.removesuffix("\n")), err
+    crew, out, err = served(network, user, client, tmp_path, arguments, taking(0, 1))
+    assert out.removesuffix("\n") == text.removesuffix("\n"), err
     assert f"Job {crew.number} is closed" in err
 
     assert [(each["job"], each["done"]) for each in user.report("job", "list")["jobs"]] == [(crew.number, 2)]

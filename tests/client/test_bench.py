@@ -3,41 +3,51 @@ from xml.etree import ElementTree
 import pytest
 
 from assay.bench import engine
+from assay.bench.methods import report as methods
 from assay.bench.methods.contenders import BASELINE, Contender, of_methods
-from assay.bench.methods.plot import plot
-from assay.bench.methods.report import bench_methods, methods_tables
 from assay.bench.methods.trial import STEPS, job_for
 from assay.bench.shapes import Shape
-from assay.bench.table import engine_table
 from assay.errors import InputError
 from assay.methods.catalogue import UNSPLIT
+from command_line import User
+from manual import documented, results_of
 from tiny_jobs import CONFIG, TEXT
 
 
 @pytest.mark.full
-def test_the_engine_benchmark_measures_what_it_can_and_names_the_rest(monkeypatch):
-    shapes = {"tiny": Shape("Tiny", 2, 16, CONFIG), "lost": Shape("Lost", 2, 16, hub_name="./no/such/folder")}
+@documented("bench engine")
+def test_the_engine_benchmark_measures_what_it_can_and_names_the_rest(command, tmp_path, monkeypatch):
+    shapes = {"256": Shape("Tiny", 2, 16, CONFIG), "smollm2": Shape("Lost", 2, 16, hub_name="./no/such/folder")}
     monkeypatch.setattr(engine, "SHAPES", shapes)
-    report = engine.bench_engine(list(shapes), turns=1, with_compile=False, say=lambda _: None)
+    reports = results_of(monkeypatch, engine, "bench_engine")
+    done = User(tmp_path).run(*command, "--shape", "256", "--shape", "smollm2", "--no-compile")
+    assert done.status == 0, done.err
 
+    (report,) = reports
     (figures,) = report.shapes
     assert (list(figures.stock_ms), list(report.unmeasured)) == (["f32", "bfloat16"], ["Lost"])
     for ours in figures.exact.values():
         assert 0 < ours.commitment_share < 1
         assert 0 < ours.peak_mb < ours.predicted_mb
-    table = engine_table(report)
-    assert f"{figures.stock_ms['f32'] / figures.exact['fast'].step_ms:.2f}x" in table
-    assert "Not measured: Lost" in table
+    assert f"{figures.stock_ms['f32'] / figures.exact['fast'].step_ms:.2f}x" in done.out
+    assert "Not measured: Lost" in done.out
 
 
 @pytest.mark.full
-def test_the_methods_benchmark_tunes_repeats_and_resumes(tmp_path):
-    first, second = tmp_path / "first.txt", tmp_path / "second.txt"
-    first.write_text(TEXT, encoding="utf-8")
-    second.write_text(TEXT.upper(), encoding="utf-8")
+@documented("bench methods")
+def test_the_methods_benchmark_tunes_repeats_and_resumes(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, text in zip((each for each in command if each.endswith(".txt")), (TEXT, TEXT.upper()), strict=True):
+        (tmp_path / name).write_text(text, encoding="utf-8")
     rates = [{"method": "ddp", "learning_rate": each} for each in (1e-9, 3e-3)]
     contenders = {BASELINE: Contender(rates), "<packed>": Contender([{"bits": 4, "learning_rate": 3e-3}], seeds=2)}
-    report, again = (bench_methods(contenders, first, second, 4, 1, lambda _: None) for _ in range(2))
+    monkeypatch.setattr("assay.bench.methods.contenders.of_methods", lambda _: contenders)
+    monkeypatch.setattr("assay.cli.bench.cores", lambda: 1)
+    reports = results_of(monkeypatch, methods, "bench_methods")
+    for _ in range(2):
+        done = User(tmp_path).run(*command, "--steps", 4)
+        assert done.status == 0, done.err
+    report, again = reports
 
     baseline, packed = report.rows
     assert (baseline.settings, baseline.gap, baseline.loss) == (rates[1], 0, min(baseline.tried))
@@ -46,8 +56,8 @@ def test_the_methods_benchmark_tunes_repeats_and_resumes(tmp_path):
     assert packed.fewer_bytes == pytest.approx(4 * 32 / 4.125, rel=0.01)
     # Times are never twice the same, unless they were kept.
     assert again == report
-    assert "2 seeds" in next(methods_tables(report))
-    assert "<packed>" in "".join(ElementTree.fromstring(plot(report.rows)).itertext())
+    assert "2 seeds" in done.out
+    assert "<packed>" in "".join(ElementTree.parse(command[command.index("--plot") + 1]).getroot().itertext())
 
 
 def test_every_method_contends_with_settings_that_a_job_file_takes(tmp_path):

@@ -5,15 +5,17 @@ from functools import partial
 import pytest
 
 from assay.bench.economics import model
+from assay.bench.economics import report as economics
 from assay.bench.economics.arena import Arena
 from assay.bench.economics.check import frequencies, payoffs, setting_of
 from assay.bench.economics.episode import act_out
 from assay.bench.economics.model import CHEATS, STRATEGIES, Setting, best_play, pays_from, profit
-from assay.bench.economics.report import SIZES, at_a_third, bench_economics, sample_overheads
-from assay.bench.economics.table import economics_table
+from assay.bench.economics.report import SIZES, at_a_third, sample_overheads
 from assay.builder import Scrutiny
 from assay_node.policy import Policy
 from assay_protocol.plan import MAX_SEGMENTS
+from command_line import User
+from manual import documented, results_of
 
 THIRD = 1 / 3
 
@@ -105,8 +107,12 @@ def test_audits_add_at_most_15_percent_to_long_rounds(tmp_path):
 
 
 @pytest.mark.full
-def test_the_whole_benchmark_agrees_with_the_contracts():
-    report = bench_economics(500, say=lambda _: None)
+@documented("bench economics")
+def test_the_whole_benchmark_agrees_with_the_contracts(command, tmp_path, monkeypatch):
+    reports = results_of(monkeypatch, economics, "bench_economics")
+    done = User(tmp_path).run(*command, "--samples", 500)
+    assert done.status == 0, done.err
+    (report,) = reports
     assert report.agrees_with_contracts
     assert {event for each in report.payoffs for event in each.path} == set(model.Event)
-    assert f"{report.long_rounds.audits:.1%}" in economics_table(report)
+    assert f"{report.long_rounds.audits:.1%}" in done.out

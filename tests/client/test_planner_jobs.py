@@ -21,6 +21,7 @@ from assay_engine.validation import signature_bytes
 from assay_protocol.plan import Origin
 from assay_protocol.pricing import units_of
 from command_line import User
+from manual import ROOT, documented
 from tiny_jobs import CONFIG, assay, write_job
 
 PROCESS_BYTES = 1 << 29
@@ -155,6 +156,21 @@ def test_the_keys_that_it_prints_make_a_plan_that_fits_its_machines(tmp_path):
     needs = memory_of(compile_job(load_job(write_job(tmp_path, TIED, **SWARM | keys))).blueprint)
     holders = re.search(r"^Lane 1 +(.*)", done.out, re.MULTILINE)[1].split()
     assert all(need <= room[name] for need, name in zip(needs, holders, strict=True))
+
+
+@pytest.mark.full
+@documented("job plan")
+def test_the_manuals_command_places_a_job_on_the_manuals_machines(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_job(tmp_path, TIED, **SWARM)
+    machines = re.search(r"```toml\n(.*?)```", (ROOT / "docs/planner.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "machines.toml").write_text(machines)
+    done = User(tmp_path).run(*command)
+    assert done.status == 0, done.err
+    keys = tomllib.loads(done.out.partition("\n\n")[0])["training"]
+    holders = re.search(r"^Lane 1 +(.*)", done.out, re.MULTILINE)[1].split()
+    assert (keys["lanes"], keys["stages"]) == (1, 2)
+    assert sorted(holders) == sorted(each["name"] for each in tomllib.loads(machines)["machines"])
 
 
 @pytest.mark.full

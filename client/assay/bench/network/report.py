@@ -36,9 +36,7 @@ def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: S
         raise InputError(f"--scenario: there is no {unknown[0]!r}. Choose from: {'; '.join(SCENARIOS)}")
     report = NetworkReport()
     if scenarios:
-        with scratch_folder("bench") as folder:
-            compiled = llama(folder, _WIDTH, 1, rounds=2, steps=_STEPS)
-        work = Work.of(compiled.blueprint, compiled.outcome.model)
+        work = _work_for_faults()
     for name in scenarios:
         say(f"Scenario: {name}")
         try:
@@ -55,6 +53,12 @@ def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: S
         with scratch_folder("bench") as folder:
             report.soak = soak(folder, soak_s, say)
     return report
+
+
+def _work_for_faults() -> Work:
+    with scratch_folder("bench") as folder:
+        compiled = llama(folder, _WIDTH, 1, rounds=2, steps=_STEPS)
+    return Work.of(compiled.blueprint, compiled.outcome.model)
 
 
 def network_tables(report: NetworkReport) -> str:

@@ -1,0 +1,36 @@
+"""The commands that the manual's blocks give, for tests to run as they are written."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def commands(start):
+    """The arguments of each that starts with these words."""
+    blocks = [block for page in PAGES for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.DOTALL)]
+    lines = re.findall(rf"\b(?:assay|run) ({start}\b.*)", "".join(blocks).replace("\\\n", ""))
+    return [shlex.split(each, comments=True) for each in lines]
+
+
+def documented(start, where=lambda _: True):
+    """Runs a test once for each such `command`, so that a new one in the manual is run too."""
+    chosen = list(filter(where, commands(start)))
+    assert chosen, f"the manual no longer gives `assay {start}`"
+    return pytest.mark.parametrize("command", chosen, ids=" ".join)
+
+
+def results_of(monkeypatch, module, name):
+    """A list of what that function returns from now on, to set beside what a command prints."""
+    results, function = [], getattr(module, name)
+
+    def recorded(*arguments):
+        results.append(function(*arguments))
+        return results[-1]
+
+    monkeypatch.setattr(module, name, recorded)
+    return results
