@@ -26,7 +26,7 @@ from assay_protocol.computation import Computation, ExactMachine, Machine
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.records import Status
 
-LANES, ROUNDS, POISONED_ROUND, CONVICTED_ROUND = 4, 8, 2, 5
+LANES, ROUNDS, STEPS, POISONED_ROUND, CONVICTED_ROUND = 4, 8, 32, 2, 5
 TASKS_A_ROUND = LANES + 1
 
 
@@ -54,9 +54,9 @@ def heal(compiled: CompiledJob, honest: Machine, poisoner: Machine, folder: Path
         return market.output(compiled.outcome.model), kept / sum(work.values()), paid / sum(work.values())
 
 
-def main(factor: float, folder: Path) -> None:
+def main(factor: float, folder: Path, steps: int = STEPS) -> None:
     job = load_job(write_sample_job(folder / "job"))
-    training = job.training.model_copy(update={"lanes": LANES, "rounds": ROUNDS})
+    training = job.training.model_copy(update={"lanes": LANES, "rounds": ROUNDS, "steps": steps})
     compiled = compile_job(job.model_copy(update={"training": training}))
     backend = open_backend("cpu", cache=compile_cache())
     schedule = compiled.plan.tasks[(POISONED_ROUND - 1) * TASKS_A_ROUND].inputs[SCHEDULE_INPUT].root
