@@ -27,6 +27,7 @@ from assay_protocol.computation import Computation, ExactMachine, segment_ends
 from assay_protocol.plan import Origin, decode_recipe
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 from command_line import User
+from gpus import GPU_BACKENDS
 
 READERS = {
     "job.toml": load_job,
@@ -52,7 +53,7 @@ def roots_in(golden):
     return json.loads((golden / "roots.json").read_text())
 
 
-@pytest.mark.parametrize("backend", ["reference", "cpu"])
+@pytest.mark.parametrize("backend", ["reference", "cpu", *GPU_BACKENDS])
 def test_a_stored_plan_gives_its_pinned_model(golden, backend):
     store, machine, roots, outputs = Store(golden, None), ExactMachine(open_backend(backend)), roots_in(golden), []
     for task in store.find(PLAN, bytes.fromhex(roots["plan"])).tasks:

@@ -22,13 +22,12 @@ from assay_engine.reference import ReferenceBackend, evaluate
 from assay_engine.selftest import failures
 from assay_engine.tensor import DType, Spec
 from assay_engine.vectors import Case, cases, edge_values
+from gpus import HAS_CUDA
 from random_programs import random_program
 from triton_interpreter import Interpreter
 from vector_files import load
 
-PROCESSORS = [Interpreter]
-if torch.version.cuda and torch.cuda.is_available() and torch.cuda.get_device_capability() >= (8, 0):
-    PROCESSORS.append(Gpu)
+PROCESSORS = [Interpreter, *[Gpu] * HAS_CUDA]
 
 
 @cache

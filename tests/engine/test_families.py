@@ -11,6 +11,8 @@ from assay_engine.compiler.matmul import Precision
 from assay_engine.errors import UnsupportedModelError
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import signature_of
+from gpus import GPU_BACKENDS, opened
+from random_programs import Sample
 
 ROWS, LENGTH, VOCABULARY = 3, 13, 53
 # Large weights, so that attention is far from uniform and a wrong mask shows.
@@ -143,3 +145,12 @@ def test_frequencies_that_follow_packed_positions_are_refused():
     model = CausalLm(build("llama", rope_parameters={"rope_type": "dynamic", "factor": 2.0}))
     with pytest.raises(UnsupportedModelError, match=r"model\.rotary_emb \(LlamaRotaryEmbedding\) cannot be traced"):
         program_and_inputs(model, DOCUMENTS)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("backend", GPU_BACKENDS)
+@pytest.mark.parametrize("name", [*MAIN, "gemma2", "bloom", "mixtral"])
+def test_a_gpu_gives_the_same_gradients(name, backend):
+    program, inputs = program_and_inputs(CausalLm(build(name)), WHOLE)
+    sample = Sample(program, [], inputs, 1)
+    assert sample.run(opened(backend)) == sample.run(ReferenceBackend())

@@ -107,14 +107,14 @@ def _measure(shape: Shape, folder: Path, turns: int, with_compile: bool, say: Sa
     torch.set_num_threads(1)
     stock = {"f32": stock_step(jobs["fast"]), "bfloat16": stock_step(jobs["fast"], bfloat16=True)}
     if with_compile:
-        stock |= _compiled(jobs["fast"], _best_ms(stock, turns=1))
+        stock |= _compiled(jobs["fast"], best_ms(stock, turns=1))
     trainers = {precision: _Trainer(job) for precision, job in jobs.items()}
     contenders = {**stock, "f32 two": _on_two_threads(stock["f32"])}
     for name, trainer in trainers.items():
         contenders |= {name: trainer.step, f"{name} two": partial(trainer.step, 2)}
         contenders |= {f"{name} commit": trainer.commit, f"{name} commit two": partial(trainer.commit, 2)}
     say(f"{shape.title}: timing")
-    ms = _best_ms(contenders, turns)
+    ms = best_ms(contenders, turns)
 
     say(f"{shape.title}: compile time and memory")
     exact = {}
@@ -158,7 +158,7 @@ def _on_two_threads(step: Callable[[], None]) -> Callable[[], None]:
     return wrapped
 
 
-def _best_ms(contenders: Mapping[str, Callable[[], None]], turns: int) -> dict[str, float]:
+def best_ms(contenders: Mapping[str, Callable[[], None]], turns: int) -> dict[str, float]:
     """The first turn warms up, and does not count. Other programs only ever add time, so the least is the truest."""
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(1 + turns):
