@@ -2,16 +2,19 @@
 
 import shutil
 from contextlib import ExitStack
+from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
 
 from assay.amounts import TOKEN, show_tokens
 from assay.funds import coins_of, tokens_of
+from assay.operator import launch
 from assay_node.service.quarters import Quarters
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
 from command_line import PASSWORD
+from manual import documented, results_of
 from marketplace import Marketplace
 from small_plans import lanes_and_merges
 
@@ -93,6 +96,15 @@ def test_bad_input_sends_nothing(network, user, tmp_path):
     ]:
         assert cause in user.refusal(*arguments, "--yes")
     assert sent_by(network, user.owner) == 0
+
+
+@documented("solve --share-value")
+def test_the_manuals_value_of_a_share_reaches_the_nodes_policy(command, new_user, monkeypatch):
+    setups = results_of(monkeypatch, launch, "_setup")
+    assert "assay key new" in new_user().refusal(*command, "--token-price", "1e-4")
+    job, _, tokens = command[-1].rpartition("=")
+    assert setups[0].policy.share_values == {int(job) if job else None: Decimal(tokens) * TOKEN}
+    assert setups[0].token_price * 10_000 == 1
 
 
 def test_a_missing_key_is_an_error_and_never_a_new_identity(user, new_user):
@@ -189,7 +201,10 @@ def test_a_silent_node_counts_for_those_whom_its_home_may_work_for(user, new_use
     deal, stranger, keyless = "0x" + "11" * 20, "0x" + "22" * 20, new_user()
     user.keyring.note_backing(deal)
     cases = (user, user.owner.address, True), (user, deal, True), (user, stranger, False), (keyless, stranger, True)
-    for home, owner, counts in cases:
+    damaged = new_user()
+    damaged.keyring.folder.mkdir(mode=0o700, parents=True)
+    (damaged.keyring.folder / "owner.json").write_text("{bad")
+    for home, owner, counts in (*cases, (damaged, stranger, True)):
         home.home.mkdir(mode=0o700, exist_ok=True)
         with Quarters(home.home / "node").occupied():
             seen = home.report("status", "--owner", owner)

@@ -46,7 +46,7 @@ def begin(play, *options):
 
 
 def test_a_solver_declines_what_it_cannot_hold_finish_play_or_profit_by_and_says_why(play):
-    stage, solver = begin(play, "--max-memory", "600MB", "--max-disk", "50MB", "--min-price", "0.5")
+    stage, solver = begin(play, "--max-memory", "600MB", "--max-disk", "50MB", "--min-price", "5e-1")
     referee = stage.network.chain.deployment.address("Referee")
     newer = "0x" + "12" * 20
     # It answers any call with 2.
@@ -69,7 +69,7 @@ def test_a_solver_declines_what_it_cannot_hold_finish_play_or_profit_by_and_says
 
 
 @pytest.mark.parametrize(
-    ("options", "words"), [(["--away", "0.5"], "it may take 2,40"), (["--token-price", "0.000001"], "after gas")]
+    ("options", "words"), [(["--away", "0.5"], "it may take 2,40"), (["--token-price", "1e-6"], "after gas")]
 )
 def test_a_part_time_solver_gives_its_estimate_and_none_works_at_a_loss(play, options, words):
     stage, solver = begin(play, *options)

@@ -29,14 +29,14 @@ def show_tokens(amount: int) -> str:
     return f"{'-' * (amount < 0)}{whole}.{fraction:0{DECIMALS}}".rstrip("0").rstrip(".")
 
 
-def parse_price(option: str, price: str | float | Decimal) -> int:
+def parse_price(option: str, price: str | float | Decimal, may_be_zero: bool = False) -> int:
     """Unlike an amount, it may be written as 1e-6, as in a job file."""
     text = str(price).strip()
     try:
         amount = parse_tokens(f"{Decimal(text):f}" if _EXPONENT.fullmatch(text) else text)
     except InputError as error:
         raise InputError(f"{option}: {error}") from error
-    if not amount:
+    if not amount and not may_be_zero:
         raise InputError(f"{option}: it cannot be zero. Give more")
     return amount
 

@@ -8,6 +8,7 @@ import pytest
 from assay.compiled import compile_job
 from assay.errors import InputError
 from assay.jobfile import TrainingTable, load_job
+from assay.jobs.starter import init_job
 from assay.local import run_plan
 from assay.methods.advice import advise
 from assay.methods.catalogue import UNSPLIT
@@ -154,6 +155,9 @@ def test_init_sets_the_fee_against_a_tokens_worth(tmp_path, monkeypatch):
     )
     # A unit of gas costs 2e-9 coins, which is 2e-5 tokens, and a unit of work 0.01 tokens.
     assert prices == [pytest.approx(2e-3)]
+    monkeypatch.setenv("ASSAY_TOKEN_PRICE", "2e-4")
+    init_job("text.txt", "c.toml", "model", fee=2)
+    assert prices[1:] == [pytest.approx(1e-3)]
 
 
 @pytest.mark.parametrize(
@@ -163,6 +167,7 @@ def test_init_sets_the_fee_against_a_tokens_worth(tmp_path, monkeypatch):
         (["--fee", "nan", "--token-price", 1], "--fee is in gwei"),
         (["--fee", 1], "Add --token-price"),
         (["--fee", 1, "--token-price", 0], "--token-price: it cannot be zero"),
+        (["--token-price", "banana"], "is not an amount"),
         (["--column", "question"], "prompt=question"),
         (["--column", "text=a", "--column", "text=b"], "named twice"),
         (["--column", "promt=a"], "Did you mean prompt?"),

@@ -54,8 +54,8 @@ def test_what_is_no_part_of_a_whole_is_refused(text):
 
 
 def test_a_shares_value_is_for_all_jobs_or_one_or_a_builders():
-    given = map(_share_value, ["2", "7=0.5", f"{ADDRESS}=1"])
-    assert dict(given) == {None: 2 * TOKEN, 7: TOKEN // 2, ADDRESS: TOKEN}
+    given = map(_share_value, ["2", "7=5e-1", "8=0", f"{ADDRESS}=1"])
+    assert dict(given) == {None: 2 * TOKEN, 7: TOKEN // 2, 8: 0, ADDRESS: TOKEN}
     for text in ("bob=1", "7=", "cheap"):
         with pytest.raises(InputError, match="--share-value"):
             _share_value(text)

@@ -132,11 +132,13 @@ def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> fl
     """In tokens, for a unit of gas."""
     if not 0 <= fee_gwei <= MAX_FEE_GWEI:
         raise InputError(f"--fee is in gwei, not wei. Give 0 to {MAX_FEE_GWEI:,}")
-    if not fee_gwei:
-        return 0
     if token_price is None:
+        token_price = os.environ.get("ASSAY_TOKEN_PRICE") or None
+    if token_price is not None:
+        return fee_gwei / 1e9 / (parse_price("--token-price", token_price) / TOKEN)
+    if fee_gwei:
         raise InputError("--fee is in the gas coin, and pay is in tokens. Add --token-price")
-    return fee_gwei / 1e9 / (parse_price("--token-price", token_price) / TOKEN)
+    return 0
 
 
 def _guessed(file: DataFile, say: Callable[[str], None]) -> dict[str, str]:

@@ -15,7 +15,7 @@ import psutil
 from eth_account.signers.local import LocalAccount
 
 from assay import access, keys
-from assay.amounts import TOKEN, parse_tokens
+from assay.amounts import TOKEN, parse_price
 from assay.errors import InputError
 from assay.home import compile_cache
 from assay.localnet.tools import provision
@@ -136,9 +136,7 @@ def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Ch
 
 
 def _setup(role: Role, options: Options) -> Setup:
-    folder, token_price = quarters().folder, _amount("--token-price", options.token_price)
-    if not token_price:
-        raise InputError("--token-price: it cannot be zero. Give what one token is worth, in the chain's gas coin")
+    folder, token_price = quarters().folder, parse_price("--token-price", options.token_price)
     away_s = int(options.away * 3600)
     settings = WorkerSettings(
         folder=quarters().store,
@@ -156,7 +154,7 @@ def _setup(role: Role, options: Options) -> Setup:
         stall_s=options.stall_after,
         log_format=options.log_format,
     )
-    least_rate = max(_amount("--min-price", options.min_price), 1)
+    least_rate = max(parse_price("--min-price", options.min_price, may_be_zero=True), 1)
     return Setup(
         role=role,
         quarters=quarters(),
@@ -181,7 +179,7 @@ def _setup(role: Role, options: Options) -> Setup:
 
 def _share_value(text: str) -> tuple[int | Address | None, int]:
     where, _, tokens = text.rpartition("=")
-    value = _amount("--share-value", tokens)
+    value = parse_price("--share-value", tokens, may_be_zero=True)
     if where.isascii() and where.isdecimal() and len(where) < 20:
         return int(where), value
     try:
@@ -208,10 +206,3 @@ def _network(role: Role, options: Options) -> Network:
 
 def _size(option: str, text: str | None, default: float) -> int:
     return parse_size(option, text) if text else int(default)
-
-
-def _amount(option: str, text: str) -> int:
-    try:
-        return parse_tokens(text)
-    except InputError as error:
-        raise InputError(f"{option}: {error}") from error

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from assay.amounts import show_tokens
+from assay.errors import InputError
 from assay.keys import Keyring
 from assay.operator.units import show_period
 from assay_node.service.duties import Duty, duties_of, guarded_among
@@ -110,9 +111,12 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
 
 
 def _may_work_for(quarters: Quarters, owner: Address) -> bool:
-    """A silent node cannot say whose it is. In a home that names no owner, it could be anyone's."""
+    """A silent node cannot say whose it is. In a home that names no owner, or is damaged, it could be anyone's."""
     keyring = Keyring(quarters.folder.parent)
-    return keyring.owner in (None, owner) or keyring.backing == owner
+    try:
+        return keyring.owner in (None, owner) or keyring.backing == owner
+    except InputError:
+        return True
 
 
 def _from_chain(quarters: Quarters, owner: Address, chain: Chain | None) -> Report:
