@@ -28,12 +28,14 @@ from assay_protocol.records import Status
 
 LANES, ROUNDS, STEPS, POISONED_ROUND, CONVICTED_ROUND = 4, 8, 32, 2, 5
 TASKS_A_ROUND = LANES + 1
+RATE = 10**15
 
 
 def heal(compiled: CompiledJob, honest: Machine, poisoner: Machine, folder: Path) -> tuple[Bundle, float, float]:
     """The model, and the shares that were kept and were paid of the honest work done before the conviction."""
     with localnet(folder) as network:
-        market = Marketplace(network, folder, compiled.blueprint, honest, Ipfs(network.ipfs_address), rate=10**15)
+        blobs, seat = Ipfs(network.ipfs_address), RATE * compiled.plan.peak.exposure
+        market = Marketplace(network, folder, compiled.blueprint, honest, blobs, rate=RATE, verifier_stake=seat)
         last = CONVICTED_ROUND * TASKS_A_ROUND - 1
         in_lane = taking(solver.decide, lambda _, task: task.index % TASKS_A_ROUND == 0 and task.index < last)
         verifier, cheat, worker = market.verifier(), market.solver(poisoner, in_lane), market.solver()

@@ -123,8 +123,7 @@ class Marketplace:
         self.network, self.chain, self.blueprint, self._folder = network, network.chain, blueprint, folder
         self.machine, self.blobs, self._ledger, self._stores = machine, blobs, Ledger(network.chain), 0
         self.plan, self.store = blueprint.plan(terms.get("keep_s", 0)), self.new_store()
-        chosen = builder.terms_for(self.chain, blueprint, self.plan, terms.get("rate", RATE), scrutiny)
-        self.terms = chosen._replace(**terms)
+        self.terms = builder.terms_for(self.chain, blueprint, self.plan, RATE, scrutiny)._replace(**terms)
         self.escrow = 2 * builder.price_of(self.plan, self.terms)
         self.builder = network.account(self.escrow)
         if private:
