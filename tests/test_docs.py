@@ -33,7 +33,7 @@ def test_every_command_and_option_that_a_page_gives_exists(page):
 
 
 def test_each_benchmark_inference_and_placement_that_a_page_gives_has_a_test_that_runs_it():
-    given = {" ".join(each[:2]) for each in commands("bench")} | {"infer", "job plan"}
+    given = {" ".join(each[:2]) for each in commands("bench")} | {"infer", "job plan", "solve --share-value"}
     tests = [path for folder in ("tests", "chain-tests") for path in (ROOT / folder).rglob("test_*.py")]
     assert given == {each for path in tests for each in re.findall(r'^@documented\("(.*?)"', path.read_text(), re.M)}
 
