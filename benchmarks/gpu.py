@@ -12,21 +12,21 @@ from pathlib import Path
 
 import torch
 
-from assay.bench.engine import PRECISIONS, best_ms
+from assay.bench.engine import PRECISIONS, best_ms, first_task
 from assay.bench.markdown import table
-from assay.bench.shapes import SHAPES, Shape, llama
+from assay.bench.shapes import SHAPES, Shape, llama_config
 from assay.bench.stock import stock_step
 from assay.compiled import compile_job
 from assay.home import scratch_folder
 from assay.jobfile import JobFile
 from assay_engine.backends import open_backend
 from assay_engine.commitments import state_root
-from assay_protocol.computation import Computation, ExactMachine
+from assay_protocol.computation import ExactMachine
 
 GPU_SHAPES = {
     "256": SHAPES["256"],
     "768": SHAPES["768"],
-    "1024": Shape("Llama 4 x 1024", rows=16, length=512, config=llama(1024, 2816, 4)),
+    "1024": Shape("Llama 4 x 1024", rows=16, length=512, config=llama_config(1024, 2816, 4)),
 }
 STEPS, TURNS, THREADS = 16, 3, os.cpu_count() or 1
 
@@ -35,9 +35,7 @@ class Trainer:
     """Runs segments as a solver does: the state goes to the GPU, and comes back to be hashed."""
 
     def __init__(self, job: JobFile) -> None:
-        compiled = compile_job(job)
-        inputs = [compiled.blueprint.constants[each.root] for each in compiled.plan.tasks[0].inputs]
-        self._task = Computation.of(compiled.lanes.recipe.stages, inputs, presence=-1)
+        self._task = first_task(compile_job(job))
         self._machine, started = ExactMachine(open_backend("cuda")), time.perf_counter()
         self._machine.prepare(self._task)
         self.compile_s = time.perf_counter() - started

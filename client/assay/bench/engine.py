@@ -15,7 +15,7 @@ import torch
 
 from assay.bench.shapes import SHAPES, Shape
 from assay.bench.stock import stock_step
-from assay.compiled import compile_job
+from assay.compiled import CompiledJob, compile_job
 from assay.errors import InputError
 from assay.home import scratch_folder
 from assay.jobfile import JobFile
@@ -80,15 +80,18 @@ def bench_engine(names: Sequence[str], turns: int, with_compile: bool, say: Say)
     return EngineReport(target.name, psutil.cpu_count() or 1, peaks, figures, unmeasured)
 
 
+def first_task(compiled: CompiledJob) -> Computation:
+    inputs = [compiled.blueprint.constants[each.root] for each in compiled.plan.tasks[0].inputs]
+    return Computation.of(compiled.lanes.recipe.stages, inputs, presence=-1)
+
+
 class _Trainer:
     def __init__(self, job: JobFile) -> None:
         compiled = compile_job(job)
-        task, self._steps = compiled.plan.tasks[0], 1
-        inputs = [compiled.blueprint.constants[each.root] for each in task.inputs]
-        self._computation = Computation.of(compiled.lanes.recipe.stages, inputs, presence=-1)
+        self._computation, self._steps = first_task(compiled), 1
         self._machines = {threads: ExactMachine(open_backend("cpu", threads)) for threads in (1, 2)}
         self._state = self._machines[1].advance(self._computation, [], range(1))
-        self.segment_steps = self._computation.steps // task.segments
+        self.segment_steps = self._computation.steps // compiled.plan.tasks[0].segments
         self.demand = compiled.lanes.recipe.demand
         self.step_work = self.demand.work / self._computation.steps
         self.operations = 2 * cost_of(self._computation.program_at(1)).products

@@ -36,13 +36,13 @@ class Shape:
         return load_job(path)
 
 
-def llama(width: int, inner: int, layers: int) -> dict[str, object]:
+def llama_config(width: int, inner: int, layers: int) -> dict[str, object]:
     sizes = {"hidden_size": width, "intermediate_size": inner, "num_attention_heads": width // 64}
     return {"model_type": "llama", "vocab_size": 256, "num_hidden_layers": layers, **sizes}
 
 
 SHAPES = {
-    "256": Shape("Llama 4 x 256", rows=8, length=128, config=llama(256, 688, 4)),
-    "768": Shape("Llama 2 x 768", rows=4, length=256, config=llama(768, 2048, 2)),
+    "256": Shape("Llama 4 x 256", rows=8, length=128, config=llama_config(256, 688, 4)),
+    "768": Shape("Llama 2 x 768", rows=4, length=256, config=llama_config(768, 2048, 2)),
     "smollm2": Shape("SmolLM2-135M, LoRA", rows=4, length=128, hub_name="HuggingFaceTB/SmolLM2-135M"),
 }
