@@ -57,6 +57,7 @@ class User:
         with ExitStack() as stack:
             for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
                 stack.callback(signal.signal, number, signal.getsignal(number))
+            stack.callback(setattr, sys, "unraisablehook", sys.unraisablehook)
             root.addHandler(handler := logging.StreamHandler(logs))
             stack.callback(root.removeHandler, handler)
             stack.callback(root.setLevel, root.level)

@@ -10,6 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from assay_node.signals import signals_deferred
+
 _PR_SET_PDEATHSIG = 1
 _GRACE_S = 5
 
@@ -28,7 +30,9 @@ def spawn(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[byt
     The child gets a session of its own, so Ctrl-C reaches only the parent, which then stops things in order.
     """
     options.setdefault("stdin", subprocess.DEVNULL)
-    return subprocess.Popen(command, start_new_session=True, preexec_fn=_die_with_parent, **options)
+    # A handler that raised in a fork's hooks would be ignored, and would leave `logging` locked.
+    with signals_deferred():
+        return subprocess.Popen(command, start_new_session=True, preexec_fn=_die_with_parent, **options)
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
@@ -52,9 +56,3 @@ def supervised(command: Sequence[str | Path], **options: Any) -> Iterator[subpro
         yield process
     finally:
         stop(process)
-
-
-def exit_on_termination() -> None:
-    """Turns the signals that ask a process to end into SystemExit, so that its clean-ups run."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))

@@ -12,7 +12,7 @@ from assay import terminal
 from assay.cli import backing, bench, bonus, crowd, infer, jobs, keys, lanes, networks, nodes, shares, stake
 from assay.errors import InputError
 from assay_engine.errors import AssayError
-from assay_node.processes import exit_on_termination
+from assay_node.signals import exit_on_termination
 
 # The other commands that need a chain find a running devnet through the SDK's client.
 _WITHOUT_CLIENT = ("key", "stake", "withdraw", "solve", "verify", "whistleblow", "status", "doctor")

@@ -14,7 +14,7 @@ from assay.demo.parts import PARTS
 from assay_node.answers import Workers
 from assay_node.daemon import Daemon
 from assay_node.policy import Policy
-from assay_node.processes import exit_on_termination
+from assay_node.signals import exit_on_termination
 from assay_node.worker import WorkerSettings
 from assay_protocol.chain import Chain, connect
 from assay_protocol.deployment import Deployment

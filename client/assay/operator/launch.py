@@ -30,6 +30,7 @@ from assay_node.service.loop import Service
 from assay_node.service.presence import Network
 from assay_node.service.quarters import OccupiedError
 from assay_node.service.setup import Role, Setup
+from assay_node.signals import ENDING
 from assay_node.worker import WorkerSettings
 from assay_protocol.chain import Call, Chain
 from assay_protocol.errors import ChainError
@@ -98,7 +99,7 @@ def run_node(role: Role, options: Options) -> None:
         account, owner = _signer(role, options)
         chain = _reach_in_the_end(options, account, role)
         service = Service(setup, chain, account, owner, stack)
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in ENDING:
             signal.signal(
                 number, lambda received, _: sys.exit(128 + received) if service.is_leaving else service.leave()
             )
