@@ -106,9 +106,9 @@ class Ipfs:
         self._ask("swarm/connect", multiaddress, timeout=f"{_DIAL_S}s")
 
     def _is_here(self, cid: Cid) -> bool:
+        # It reads one block at a time, and fails at a missing one. `refs` would hold all of the file in memory.
         with suppress(UnavailableError):
-            links = self._ask("refs", cid, wait_s=_HOUSEWORK_S, offline="true", recursive="true", unique="true")
-            return not any(each["Err"] for each in links)
+            return bool(self._ask("dag/stat", cid, wait_s=_HOUSEWORK_S, offline="true", progress="false"))
         return False
 
     def _ask(self, command: str, *arguments: str, wait_s: float = _QUERY_S, **options: str) -> list[Any]:

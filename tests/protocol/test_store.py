@@ -1,5 +1,8 @@
 import json
 import random
+import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -140,3 +143,24 @@ def test_a_file_that_is_longer_than_was_read_is_neither_fetched_nor_pinned(netwo
         assert reader.cat(cid, len(data)) == data
     assert (reader.pin(cid, "file"), reader.pins()) == (True, {"file": cid})
     reader.unpin(cid)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a process's peak memory")
+def test_kubo_does_not_hold_a_file_in_memory_to_pin_it(tmp_path):
+    size = 170 << 20
+    with servers.kubo(provision(), tmp_path) as server:
+
+        def peak():
+            return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
+
+        ipfs = Ipfs(server.address)
+        cid, before = ipfs.add(np.random.default_rng(1).bytes(size)), peak()
+        assert ipfs.pin(cid, "file")
+        assert peak() - before < 0.75 * size
+
+
+def test_a_file_of_equal_blocks_is_pinned_and_one_that_nobody_has_is_not(network):
+    ipfs = Ipfs(network.ipfs_address, label="equal")
+    cid = ipfs.add(bytes(5 << 20))
+    assert (ipfs.pin(NOBODY_HAS, "absent"), ipfs.pin(cid, "file"), ipfs.pins()) == (False, True, {"file": cid})
+    ipfs.unpin(cid)
