@@ -1,4 +1,4 @@
-"""The commands that the manual's blocks give, for tests to run as they are written."""
+"""The commands and figures that the manual gives, for tests to take as they are written."""
 
 import re
 import shlex
@@ -22,6 +22,13 @@ def documented(start, where=lambda _: True):
     chosen = list(filter(where, commands(start)))
     assert chosen, f"the manual no longer gives `assay {start}`"
     return pytest.mark.parametrize("command", chosen, ids=" ".join)
+
+
+def figures(page, row):
+    """The numbers in each cell of the one table row that starts with these words, after the first cell."""
+    (line,) = re.findall(rf"(?m)^\| {re.escape(row)}.*", (ROOT / "docs" / page).read_text())
+    cells = line.replace("\N{MINUS SIGN}", "-").split("|")[2:-1]
+    return [list(map(float, re.findall(r"-?\d+(?:\.\d+)?", each))) for each in cells]
 
 
 def results_of(monkeypatch, module, name):

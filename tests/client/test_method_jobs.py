@@ -17,6 +17,7 @@ from assay.training import run_job
 from assay_protocol import codec
 from assay_protocol.store import BUNDLE
 from command_line import User
+from manual import figures
 from marketplace import honest
 from tiny_jobs import CONFIG, TEXT, write_job
 from toy_problem import Toy, toy_plan
@@ -98,10 +99,13 @@ def test_a_recorded_order_changes_the_model_and_is_recorded_again(tmp_path):
     assert json.loads((tmp_path / "out" / "assay.json").read_text())["absences"] == {"2": [3]}
 
 
-@pytest.mark.parametrize(("task_s", "update_bytes", "measured"), [(75, 2.0e6, 0.917), (70, 14.2e6, 0.880)])
-def test_the_forecast_is_near_the_measured_utilisation(task_s, update_bytes, measured):
-    found = forecast(Setting(int(update_bytes / 4), task_s * 400), TrainingTable(steps=1, bits=32))
-    assert found.utilisation == pytest.approx(measured, abs=0.01)
+@pytest.mark.parametrize(("run", "row"), [(0, "[Time in training]"), (1, "The same with 14 MB")])
+def test_the_forecast_is_just_under_the_measured_utilisation_by_the_error_that_the_manual_gives(run, row):
+    task_s, megabytes = figures("measurements.md", "A task, and its update")[run]
+    (measured,) = figures("measurements.md", "**Training**")[run]
+    found = 100 * forecast(Setting(int(megabytes * 1e6 / 4), task_s * 400), TrainingTable(steps=1, bits=32)).utilisation
+    assert measured - 1.5 < found <= measured
+    assert figures("scale.md", row) == [[round(found, 1)], [round(found - measured, 1)]]
 
 
 def test_slower_links_and_more_lanes_get_sparser_updates_and_longer_rounds():
