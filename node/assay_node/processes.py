@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,9 +30,13 @@ def spawn(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[byt
     The child gets a session of its own, so Ctrl-C reaches only the parent, which then stops things in order.
     """
     options.setdefault("stdin", subprocess.DEVNULL)
-    # A handler that raised in a fork's hooks would be ignored, and would leave `logging` locked.
-    with signals_deferred():
-        return subprocess.Popen(command, start_new_session=True, preexec_fn=_die_with_parent, **options)
+    with ExitStack() as on_signal:
+        # A handler that raised in a fork's hooks would be ignored, and would leave `logging` locked.
+        with signals_deferred():
+            process = subprocess.Popen(command, start_new_session=True, preexec_fn=_die_with_parent, **options)
+            on_signal.callback(stop, process)
+        on_signal.pop_all()
+    return process
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:

@@ -54,3 +54,9 @@ def test_a_signal_that_is_ignored_stays_so_for_a_child():
     child = "spawn(['sh', '-c', 'kill -HUP $$; echo lived']).wait()"
     done = run(f"signal.signal(signal.SIGHUP, signal.SIG_IGN); {child}; sys.exit(0)", signal.SIGHUP)
     assert (done.returncode, done.stdout) == (0, "lived\ncleaned up\n")
+
+
+def test_a_child_whose_start_a_signal_cuts_short_is_stopped_before_the_clean_ups():
+    count = "import atexit, psutil; atexit.register(lambda: print(len(psutil.Process().children())))"
+    done = run(f"{count}; spawn(['sleep', '30'])")
+    assert (done.returncode, done.stdout) == (128 + signal.SIGTERM, "cleaned up\n0\n")
