@@ -108,7 +108,8 @@ class Ipfs:
     def _is_here(self, cid: Cid) -> bool:
         # It reads one block at a time, and fails at a missing one. `refs` would hold all of the file in memory.
         with suppress(UnavailableError):
-            return bool(self._ask("dag/stat", cid, wait_s=_HOUSEWORK_S, offline="true", progress="false"))
+            self._ask("dag/stat", cid, wait_s=_HOUSEWORK_S, offline="true", progress="false")
+            return True
         return False
 
     def _ask(self, command: str, *arguments: str, wait_s: float = _QUERY_S, **options: str) -> list[Any]:

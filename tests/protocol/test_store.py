@@ -159,8 +159,9 @@ def test_kubo_does_not_hold_a_file_in_memory_to_pin_it(tmp_path):
         assert peak() - before < 0.75 * size
 
 
-def test_a_file_of_equal_blocks_is_pinned_and_one_that_nobody_has_is_not(network):
-    ipfs = Ipfs(network.ipfs_address, label="equal")
-    cid = ipfs.add(bytes(5 << 20))
+@pytest.mark.parametrize("size", [0, 5 << 20])
+def test_a_file_of_zeros_is_pinned_and_one_that_nobody_has_is_not(network, size):
+    ipfs = Ipfs(network.ipfs_address, label="zeros")
+    cid = ipfs.add(bytes(size))
     assert (ipfs.pin(NOBODY_HAS, "absent"), ipfs.pin(cid, "file"), ipfs.pins()) == (False, True, {"file": cid})
     ipfs.unpin(cid)
