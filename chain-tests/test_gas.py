@@ -6,8 +6,9 @@ import pytest
 
 from assay.bench.gas.referee import referee_gas
 from assay.bench.gas.report import INPUT_LIMIT, REFEREE_LIMIT, TASK_LIMIT
-from assay.bench.gas.tasks import posting_gas, task_gas
+from assay.bench.gas.tasks import FEW_INPUTS, posting_gas, seat_gas, task_gas
 from assay.localnet.artifacts import SETTINGS
+from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS
 from command_line import User
 from manual import documented
 
@@ -16,6 +17,12 @@ def test_a_task_and_each_further_input_are_within_their_gas(network):
     gas = task_gas(network)
     assert max(gas.first.total, gas.unaudited.total, gas.mean) <= TASK_LIMIT
     assert 0 < gas.further_input <= INPUT_LIMIT
+    assert gas.first.total <= TASK_GAS + FEW_INPUTS * INPUT_GAS
+    assert gas.audited.audit <= AUDIT_GAS
+
+
+def test_a_seat_costs_no_more_than_prices_allow_for(network):
+    assert SEAT_GAS / 2 < seat_gas(network) <= SEAT_GAS
 
 
 def test_posting_costs_the_same_at_any_size(network):

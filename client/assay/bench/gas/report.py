@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from assay.bench.gas.dispute import MODEL, DisputeGas, dispute_gas
 from assay.bench.gas.referee import referee_gas
-from assay.bench.gas.tasks import FEW_INPUTS, PLAN_TASKS, Life, TaskGas, posting_gas, task_gas
+from assay.bench.gas.tasks import FEW_INPUTS, PLAN_TASKS, Life, TaskGas, posting_gas, seat_gas, task_gas
 from assay.errors import InputError
 from assay.home import scratch_folder
 from assay.localnet.network import localnet
@@ -17,6 +17,7 @@ TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT, DISPUTE_LIMIT = 450_000, 10_000, 1_000_0
 class GasReport:
     task: TaskGas
     mean_task: int
+    seat: int
     referee: dict[str, int]
     posting: dict[int, int]
     dispute: DisputeGas | None
@@ -27,14 +28,14 @@ def bench_gas(with_dispute: bool, say: Say) -> GasReport:
     with scratch_folder("bench") as folder, localnet(folder, report=say) as network:
         say("Tasks, posting and the referee")
         task, posting = task_gas(network), posting_gas(network, (10, PLAN_TASKS))
-        referee, dispute, unmeasured = referee_gas(network.chain), None, {}
+        seat, referee, dispute, unmeasured = seat_gas(network), referee_gas(network.chain), None, {}
         if with_dispute:
             say(f"A dispute on {MODEL}, which takes a few minutes")
             try:
                 dispute = dispute_gas(network, folder)
             except InputError as error:
                 unmeasured["the dispute"] = str(error)
-    return GasReport(task, task.mean, referee, posting, dispute, unmeasured)
+    return GasReport(task, task.mean, seat, referee, posting, dispute, unmeasured)
 
 
 def gas_table(report: GasReport) -> str:
@@ -45,6 +46,7 @@ def gas_table(report: GasReport) -> str:
         (f"The same, audited: {_parts(task.audited)}", task.audited.total, None),
         (f"The mean, with {task.audit_rate:.0%} audited as by default", task.mean, TASK_LIMIT),
         ("Each further input", task.further_input, INPUT_LIMIT),
+        ("A verifier's seat, taken and vacated", report.seat, None),
         (f"The referee's worst case, a {worst}", report.referee[worst], REFEREE_LIMIT),
         *((f"Posting a job of {tasks:,} tasks", gas, None) for tasks, gas in report.posting.items()),
     ]

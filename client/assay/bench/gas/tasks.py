@@ -1,4 +1,4 @@
-"""The gas of a task's life, and of posting a job. The contracts see only roots, so none of these tasks is run."""
+"""The gas of a task's life, of a seat, and of posting a job. The contracts see only roots, so no task is run."""
 
 import random
 from collections.abc import Iterator
@@ -160,6 +160,17 @@ def posting_gas(network: Localnet, sizes: tuple[int, ...]) -> dict[int, int]:
     # A deployment's first job also opens the vault's accounts.
     post(1)
     return {tasks: post(tasks) for tasks in sizes}
+
+
+def seat_gas(network: Localnet) -> int:
+    """To take a job's first seat, which is its dearest, and to vacate it."""
+    chain, poster, verifier = network.chain, network.account(_FUNDS), network.account(_FUNDS)
+    terms = _terms(network, Root(b"\xab" * 32), PLAN_TASKS)
+    job = builder.post(chain, poster, terms, _FUNDS, _CID)
+    chain.send(verifier, Call("Vault", "stake", (_FUNDS,)))
+    enlisting = chain.send(verifier, Call("Audits", "enlist", (job, verifier.address, terms.verifier_stake)))
+    chain.send(poster, Call("Market", "close", (job,)))
+    return enlisting.gas + chain.send(verifier, Call("Audits", "vacate", (job, verifier.address))).gas
 
 
 def _terms(network: Localnet, plan: Root, tasks: int) -> Terms:
