@@ -18,7 +18,7 @@ WORK_IN_LEAST_WINDOW = (LEAST_WINDOW_S / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND
 MOST_TASK_WORK = (Policy().longest_window_s / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND
 """Nodes refuse the window that a longer task needs."""
 
-# A little above those of the smaller measured run: hashing and storing, and then loading and waiting for blocks.
+# Rounded up from the smaller measured run: hashing and storing, and then loading, merging and waiting for blocks.
 _STORING_SHARE, _FIXED_S = 0.035, 4.0
 _LANE_INPUTS, _MERGE_INPUTS = 5, 3
 _SPARSE = ("demo", "sparseloco")
