@@ -34,6 +34,30 @@ def test_the_engine_benchmark_measures_what_it_can_and_names_the_rest(command, t
 
 
 @pytest.mark.full
+def test_the_engine_benchmark_says_when_its_quickest_rival_fails(tmp_path, monkeypatch):
+    def fail():
+        raise RuntimeError("C++ compile error\nand a long command")
+
+    def stock_step(job, bfloat16=False, compiled=False):
+        return fail if compiled else lambda: None
+
+    monkeypatch.setattr(engine, "SHAPES", {"256": Shape("Tiny", 2, 16, CONFIG)})
+    monkeypatch.setattr(engine, "stock_step", stock_step)
+    monkeypatch.setattr(engine, "_apart", lambda *_: 1.0)
+    done = User(tmp_path).run("bench", "engine", "--shape", "256", "--turns", 1)
+    assert done.status == 0, done.err
+    assert "Not measured: Tiny, with torch.compile: C++ compile error" in done.out
+    assert "Stock bfloat16" in done.out
+    assert "long command" not in done.out
+
+
+@pytest.mark.parametrize(("folder", "is_blamed"), [("/my models", True), ("/models", False)])
+def test_a_space_in_the_path_is_named_when_stock_compiling_fails(folder, is_blamed, monkeypatch):
+    monkeypatch.setattr(engine.torch, "__file__", f"{folder}/torch/__init__.py")
+    assert ("a path with a space" in engine._compile_failure(RuntimeError("it failed"))) == is_blamed
+
+
+@pytest.mark.full
 @documented("bench methods")
 def test_the_methods_benchmark_tunes_repeats_and_resumes(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

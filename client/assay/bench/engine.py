@@ -1,6 +1,5 @@
 """Times whole optimiser steps beside stock PyTorch, taking turns so that both meet the same noise."""
 
-import logging
 import os
 import subprocess
 import sys
@@ -29,8 +28,6 @@ from assay_engine.validation import cost_of
 from assay_protocol.computation import Computation, ExactMachine
 
 PRECISIONS = ("fast", "precise")
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -69,11 +66,11 @@ class EngineReport:
 
 
 def bench_engine(names: Sequence[str], turns: int, with_compile: bool, say: Say) -> EngineReport:
-    target, figures, unmeasured = host_targets()[0], [], {}
+    target, figures, unmeasured = host_targets()[0], [], dict[str, str]()
     with scratch_folder("bench") as folder:
         for name in names:
             try:
-                figures.append(_measure(SHAPES[name], folder / name, turns, with_compile, say))
+                figures.append(_measure(SHAPES[name], folder / name, turns, with_compile, say, unmeasured))
             except InputError as error:
                 unmeasured[SHAPES[name].title] = str(error)
     peaks = {threads: peak_operations_per_second(target, threads) / 1e9 for threads in (1, 2)}
@@ -104,13 +101,20 @@ class _Trainer:
         state_root(self._state, threads)
 
 
-def _measure(shape: Shape, folder: Path, turns: int, with_compile: bool, say: Say) -> ShapeFigures:
+def _measure(
+    shape: Shape, folder: Path, turns: int, with_compile: bool, say: Say, unmeasured: dict[str, str]
+) -> ShapeFigures:
     jobs = {precision: shape.write(folder, precision) for precision in PRECISIONS}
     say(f"{shape.title}: compiling")
     torch.set_num_threads(1)
     stock = {"f32": stock_step(jobs["fast"]), "bfloat16": stock_step(jobs["fast"], bfloat16=True)}
     if with_compile:
-        stock |= _compiled(jobs["fast"], best_ms(stock, turns=1))
+        eager_ms = best_ms(stock, turns=1)
+        try:
+            stock |= _compiled(jobs["fast"], eager_ms)
+        except RuntimeError as error:
+            # It is often the quickest rival, so the report must show that it is missing.
+            unmeasured[f"{shape.title}, with torch.compile"] = _compile_failure(error)
     trainers = {precision: _Trainer(job) for precision, job in jobs.items()}
     contenders = {**stock, "f32 two": _on_two_threads(stock["f32"])}
     for name, trainer in trainers.items():
@@ -144,12 +148,16 @@ def _compiled(job: JobFile, eager_ms: Mapping[str, float]) -> dict[str, Callable
     """torch.compile, in whichever type is quicker on this processor."""
     quicker = min(eager_ms, key=eager_ms.__getitem__)
     step = stock_step(job, bfloat16=quicker == "bfloat16", compiled=True)
-    try:
-        step()
-    except RuntimeError as error:
-        log.warning("torch.compile is left out, as it failed: %s", str(error).partition("\n")[0])
-        return {}
+    step()
     return {f"compiled {quicker}": step}
+
+
+def _compile_failure(error: RuntimeError) -> str:
+    cause = str(error).partition("\n")[0]
+    if " " in torch.__file__:
+        # PyTorch passes its own folder to the linker unquoted.
+        return f"{cause}. PyTorch cannot link under a path with a space: install Assay elsewhere to time it"
+    return cause
 
 
 def _on_two_threads(step: Callable[[], None]) -> Callable[[], None]:
