@@ -1,6 +1,7 @@
 from xml.etree import ElementTree
 
 import pytest
+from torch._dynamo.exc import BackendCompilerFailed
 
 from assay.bench import engine
 from assay.bench.methods import report as methods
@@ -36,7 +37,7 @@ def test_the_engine_benchmark_measures_what_it_can_and_names_the_rest(command, t
 @pytest.mark.full
 def test_the_engine_benchmark_says_when_its_quickest_rival_fails(tmp_path, monkeypatch):
     def fail():
-        raise RuntimeError("C++ compile error\nand a long command")
+        raise BackendCompilerFailed(fail, RuntimeError("C++ compile error\nand a long command"), None)
 
     def stock_step(job, bfloat16=False, compiled=False):
         return fail if compiled else lambda: None

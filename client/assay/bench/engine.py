@@ -153,7 +153,8 @@ def _compiled(job: JobFile, eager_ms: Mapping[str, float]) -> dict[str, Callable
 
 
 def _compile_failure(error: RuntimeError) -> str:
-    cause = str(error).partition("\n")[0]
+    # A wrapper's first line may name only the compiler.
+    cause = str(getattr(error, "inner_exception", error)).partition("\n")[0]
     if " " in torch.__file__:
         # PyTorch passes its own folder to the linker unquoted.
         return f"{cause}. PyTorch cannot link under a path with a space: install Assay elsewhere to time it"
