@@ -18,7 +18,16 @@ PIN_PREFIX = "assay/"
 # kubo also takes paths and names here, and would resolve them over DNS for whoever wrote them.
 _CID = re.compile(r"b[a-z2-7]{40,120}")
 _FAILURES = (ipfshttpclient.exceptions.Error, requests.RequestException)
-_BLOCK_BYTES = 1 << 20
+# Stated in full, so that the same bytes get the same CID whatever a kubo's own settings.
+_LAYOUT = {
+    "cid-version": 1,
+    "hash": "sha2-256",
+    "raw-leaves": "true",
+    "trickle": "false",
+    "max-file-links": 174,
+    # A reader asks for ten blocks at a time, so small ones leave a distant link idle.
+    "chunker": f"size-{1 << 20}",
+}
 _DIAL_S, _QUERY_S, _HOUSEWORK_S = 5, 10, 600
 _PIN_WAITS_S = (_QUERY_S, 60, _HOUSEWORK_S)
 
@@ -34,7 +43,10 @@ class Blobs(Protocol):
         """Up to `max_bytes` of a file. It may be cut short, so the caller checks what it gets."""
 
     def pin(self, cid: Cid, name: str) -> bool:
-        """Keeps and serves a file, if all of it is on this machine already."""
+        """Keeps and serves a file, if all of it is on this machine already.
+
+        The CID must be one that `add` gave. A stranger's links could keep kubo busy for hours, with no way to stop it.
+        """
 
 
 class Ipfs:
@@ -47,8 +59,7 @@ class Ipfs:
         self._patience_s, self._prefix = patience_s, f"{PIN_PREFIX}{label}/"
 
     def add(self, data: bytes) -> Cid:
-        # A reader asks for ten blocks at a time, so small ones leave a distant link idle.
-        options = {"cid-version": 1, "pin": "false", "chunker": f"size-{_BLOCK_BYTES}"}
+        options = {**_LAYOUT, "pin": "false"}
         try:
             return Cid(self._client.add_bytes(data, opts=options, timeout=self._timeout_s(len(data))))
         except _FAILURES as error:
@@ -67,8 +78,8 @@ class Ipfs:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
 
     def pin(self, cid: Cid, name: str) -> bool:
-        # `pin/add` fetches whatever is missing, even with `offline`, and a stranger's file may be longer than it said.
-        # It also waits for a collection, which may take blocks away meanwhile. So a slow one is begun again.
+        # `pin/add` fetches whatever is missing, even with `offline`. It also waits for a collection, which may take
+        # blocks away meanwhile. So a slow one is begun again.
         for wait_s in _PIN_WAITS_S:
             if not self._is_here(cid):
                 break

@@ -163,7 +163,7 @@ class Store:
         with suppress(OSError):
             if self._has_room(stored) or self.shelf.touch(root.hex()):
                 self.shelf.write(root.hex(), [stored])
-                self._pin(link.cid, root.hex())
+                self._pass_on(link.cid, stored, root.hex())
                 self.hold(catalogue)
         return value
 
@@ -173,7 +173,7 @@ class Store:
         if not self.shelf.touch(catalogue):
             with suppress(UnavailableError):
                 stored = self._blobs.cat(catalogue, MAX_CATALOGUE_BYTES)
-                if self._has_room(stored) and self._pin(catalogue, catalogue):
+                if self._has_room(stored) and self._pass_on(catalogue, stored, catalogue):
                     self.shelf.write(catalogue, [stored])
 
     def check_connection(self) -> None:
@@ -185,6 +185,12 @@ class Store:
 
     def _pin(self, cid: Cid, name: str) -> bool:
         return self._blobs.pin(cid, self.shelf.prefix + name)
+
+    def _pass_on(self, cid: Cid, stored: bytes, name: str) -> bool:
+        """Pins a stranger's file only if it is these bytes and no more, laid out as this node would lay them out."""
+        with suppress(UnavailableError):
+            return self._blobs.add(stored) == cid and self._pin(cid, name)
+        return False
 
     def _link(self, root: Root) -> _Link:
         link = self._published.get(root)

@@ -1,3 +1,4 @@
+import base64
 import json
 import random
 import re
@@ -6,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import requests
+import varint
 
 from assay.localnet import servers
 from assay.localnet.tools import provision
@@ -165,3 +168,54 @@ def test_a_file_of_zeros_is_pinned_and_one_that_nobody_has_is_not(network, size)
     cid = ipfs.add(bytes(size))
     assert (ipfs.pin(NOBODY_HAS, "absent"), ipfs.pin(cid, "file"), ipfs.pins()) == (False, True, {"file": cid})
     ipfs.unpin(cid)
+
+
+def repeating(network, cid, size, times):
+    """A UnixFS file of one block, which links to `cid` again and again."""
+    link = {"Hash": {"/": cid}, "Name": "", "Tsize": size}
+    data = b"\x08\x02\x18" + varint.encode(size * times) + (b"\x20" + varint.encode(size)) * times
+    node = {"Data": {"/": {"bytes": base64.b64encode(data).decode().rstrip("=")}}, "Links": [link] * times}
+    url = f"http://127.0.0.1:{network.ipfs_address.split('/')[4]}/api/v0/dag/put?store-codec=dag-pb"
+    return requests.post(url, files={"node": json.dumps(node)}, timeout=10).json()["Cid"]["/"]
+
+
+@pytest.mark.parametrize("odd", ["neither", "value", "catalogue"])
+def test_a_strangers_own_layout_is_read_but_never_walked_or_passed_on(network, tmp_path, monkeypatch, odd):
+    ipfs, value = Ipfs(network.ipfs_address, label=f"layout-{odd}"), [np.frombuffer(odd.encode(), np.int8)]
+    writer = Store(tmp_path / "writer", ipfs)
+    root = writer.put(BUNDLE, value)
+    stored = writer.shelf.read(root.hex())
+    cid = ipfs.add(stored)
+    if odd == "value":
+        cid = repeating(network, repeating(network, cid, len(stored), 50), 50 * len(stored), 50)
+    listing = codec.pack(json.dumps({root.hex(): {"cid": cid, "size": len(stored)}}).encode())
+    catalogue = ipfs.add(listing)
+    if odd == "catalogue":
+        catalogue = repeating(network, catalogue, len(listing), 1)
+
+    asked, ask = set(), ipfs._ask
+    monkeypatch.setattr(ipfs, "_ask", lambda *words, **more: asked.update(words[1:]) or ask(*words, **more))
+    assert Store(tmp_path / "reader", ipfs).get(BUNDLE, root, catalogue, LIMIT)[0].tobytes() == odd.encode()
+    usual = {each for name, each in {"value": cid, "catalogue": catalogue}.items() if name != odd}
+    assert asked == set(ipfs.pins().values()) == usual
+    for each in usual:
+        ipfs.unpin(each)
+
+
+def test_a_fetched_value_is_returned_though_ipfs_is_too_full_to_pass_it_on(published, ipfs, monkeypatch):
+    def refuse(_):
+        raise UnavailableError("no space left on device")
+
+    reader, root, catalogue = published
+    monkeypatch.setattr(ipfs, "add", refuse)
+    assert reader.get(BUNDLE, root, catalogue, LIMIT)[1].tolist() == VALUE[1].tolist()
+
+
+def test_the_layout_does_not_depend_on_kubos_own_settings(ipfs, tmp_path):
+    data, settings = random.Random(2).randbytes(3 << 20), {"HashFunction": "blake3", "UnixFSRawLeaves": False}
+    settings |= {"UnixFSFileMaxLinks": 2, "UnixFSDAGLayout": "trickle"}
+    with servers.kubo(provision(), tmp_path) as server:
+        other = Ipfs(server.address)
+        other._client._client.request("/config", ("Import", json.dumps(settings)), opts={"json": "true"})
+        assert other._client.add_bytes(data, opts={"cid-version": 1, "chunker": "size-1048576"}) != ipfs.add(data)
+        assert other.add(data) == ipfs.add(data)
