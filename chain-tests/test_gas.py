@@ -8,7 +8,8 @@ from assay.bench.gas.referee import referee_gas
 from assay.bench.gas.report import INPUT_LIMIT, REFEREE_LIMIT, TASK_LIMIT
 from assay.bench.gas.tasks import FEW_INPUTS, posting_gas, seat_gas, task_gas
 from assay.localnet.artifacts import SETTINGS
-from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS
+from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, solver_gas
+from assay_protocol.records import BASIS_POINTS
 from command_line import User
 from manual import documented
 
@@ -17,7 +18,8 @@ def test_a_task_and_each_further_input_are_within_their_gas(network):
     gas = task_gas(network)
     assert max(gas.first.total, gas.unaudited.total, gas.mean) <= TASK_LIMIT
     assert 0 < gas.further_input <= INPUT_LIMIT
-    assert gas.first.total <= TASK_GAS + FEW_INPUTS * INPUT_GAS
+    assert gas.first.total <= solver_gas(FEW_INPUTS, 0)
+    assert gas.audited.total - gas.audited.audit <= solver_gas(FEW_INPUTS, BASIS_POINTS)
     assert gas.audited.audit <= AUDIT_GAS
 
 

@@ -166,11 +166,19 @@ def test_a_solver_that_keeps_to_a_stage_need_fit_no_other(network, tmp_path):
 def test_a_newcomer_takes_a_cheap_update_on_credit_only_if_a_task_follows_that_pays():
     job = pipeline()
     tasks = [replace(each, work=1 if "update" in job.blueprint.labels[each.index] else 10) for each in job.plan.tasks]
-    plan, draft = Plan(tuple(tasks)), SimpleNamespace(terms=SimpleNamespace(rate=TASK_GAS // 2), latest={})
+    terms = SimpleNamespace(rate=TASK_GAS // 2, audit_rate=0)
+    plan, draft = Plan(tuple(tasks)), SimpleNamespace(terms=terms, latest={})
     first, last = (tasks[job.blueprint.labels.index(f"round 1, step {each}, stage 2 update")] for each in (1, 2))
     assert [lease_pays(draft, plan, each, NOBODY, Fraction(1)) for each in (first, last)] == [True, False]
     draft.latest = {0: SimpleNamespace(solver=NOBODY, stands=True)}
     assert not lease_pays(draft, Plan((replace(tasks[0], work=1), *tasks[1:])), first, NOBODY, Fraction(1))
+
+
+@pytest.mark.parametrize(("audit_rate", "pays"), [(1000, True), (10_000, False)])
+def test_a_task_that_barely_pays_does_not_if_every_draw_picks_it(audit_rate, pays):
+    task = replace(pipeline().plan.tasks[0], work=1, inputs=())
+    draft = SimpleNamespace(terms=SimpleNamespace(rate=TASK_GAS + 40_000, audit_rate=audit_rate), latest={})
+    assert lease_pays(draft, Plan((task,)), task, NOBODY, Fraction(1)) == pays
 
 
 @pytest.mark.full

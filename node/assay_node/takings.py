@@ -3,7 +3,7 @@
 from fractions import Fraction
 
 from assay_protocol.plan import Plan, Task
-from assay_protocol.pricing import AUDIT_GAS, DISPUTE_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS
+from assay_protocol.pricing import AUDIT_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
 from assay_protocol.records import BASIS_POINTS, Job
 from assay_protocol.rules import costs_of
 from assay_protocol.statements import Address
@@ -25,9 +25,8 @@ def lease_pays(
     """
 
     def profit(each: Task) -> Fraction:
-        return (job.terms.rate if worth is None else worth) * each.work - (
-            TASK_GAS + INPUT_GAS * len(each.inputs)
-        ) * gas_price
+        pay = (job.terms.rate if worth is None else worth) * each.work
+        return pay - solver_gas(len(each.inputs), job.terms.audit_rate) * gas_price
 
     if not gas_price or profit(task) > 0:
         return True

@@ -7,6 +7,7 @@ from weakref import WeakKeyDictionary
 from assay_engine.program import Program
 from assay_engine.validation import Cost, cost_of, signature_bytes
 from assay_protocol.computation import Stages
+from assay_protocol.records import BASIS_POINTS
 
 OPERATIONS_PER_UNIT = 10**9
 # An int8 product counts as one operation. Any other element costs about as much as this many of them.
@@ -28,6 +29,8 @@ LEAST_UNITS_PER_SECOND = 10.0
 
 # Gas, rounded up from docs/measurements.md.
 TASK_GAS, INPUT_GAS, AUDIT_GAS, SEAT_GAS, DISPUTE_GAS = 410_000, 10_000, 180_000, 300_000, 3_000_000
+SAMPLE_GAS = 90_000
+"""What a draw costs its solver beyond the usual, when it picks the task for an audit."""
 
 _costs: WeakKeyDictionary[Program, Cost] = WeakKeyDictionary()
 
@@ -43,6 +46,11 @@ class Demand:
     disk_bytes: int
     """Its inputs, checkpoints and outputs, on the shelf and again in kubo."""
     output_bytes: int
+
+
+def solver_gas(inputs: int, audit_rate: int) -> int:
+    """On average, for a task from its lease to its settlement."""
+    return TASK_GAS + INPUT_GAS * inputs + SAMPLE_GAS * audit_rate // BASIS_POINTS
 
 
 def keeping_work(size_bytes: int, keep_s: int) -> int:

@@ -18,7 +18,7 @@ from assay.shares.opening import ShareTerms
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
 from assay_protocol.plan import Origin
-from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, SEAT_GAS, TASK_GAS, units_of
+from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, solver_gas, units_of
 from assay_protocol.records import BASIS_POINTS
 from assay_protocol.rules import costs_of
 
@@ -104,7 +104,7 @@ def quote_for(order: "Order", conditions: Conditions, link_mbit: float = HOME_MB
     pay, fees = costs_of(plan.tasks, rate, audit_segments, equity := compiled.job.payment.equity_points)
     total = pay + (expected_fees := fees * audit_rate // BASIS_POINTS)
     training = rate * sum(compiled.plan.tasks[each].work for each in tasks)
-    task_gas = sum(TASK_GAS + INPUT_GAS * len(task.inputs) for task in plan.tasks) // len(tasks)
+    task_gas = sum(solver_gas(len(task.inputs), audit_rate) for task in plan.tasks) // len(tasks)
     suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(order, task_gas, gas_price))
     passed = {(each.source, each.output) for task in plan.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
     files_bytes = sum(map(len, order.package.files.values()))
