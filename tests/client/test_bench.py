@@ -52,10 +52,13 @@ def test_the_engine_benchmark_says_when_its_quickest_rival_fails(tmp_path, monke
     assert "long command" not in done.out
 
 
-@pytest.mark.parametrize(("folder", "is_blamed"), [("/my models", True), ("/models", False)])
-def test_a_space_in_the_path_is_named_when_stock_compiling_fails(folder, is_blamed, monkeypatch):
+@pytest.mark.parametrize(
+    ("folder", "cause", "is_blamed"),
+    [("/a b", "C++ compile error", True), ("/ab", "C++ compile error", False), ("/a b", "No working compiler", False)],
+)
+def test_a_space_in_the_path_is_named_when_stock_compiling_fails(folder, cause, is_blamed, monkeypatch):
     monkeypatch.setattr(engine.torch, "__file__", f"{folder}/torch/__init__.py")
-    assert ("a path with a space" in engine._compile_failure(RuntimeError("it failed"))) == is_blamed
+    assert ("a path with a space" in engine._compile_failure(RuntimeError(cause))) == is_blamed
 
 
 @pytest.mark.full

@@ -155,7 +155,7 @@ def _compiled(job: JobFile, eager_ms: Mapping[str, float]) -> dict[str, Callable
 def _compile_failure(error: RuntimeError) -> str:
     # A wrapper's first line may name only the compiler.
     cause = str(getattr(error, "inner_exception", error)).partition("\n")[0]
-    if " " in torch.__file__:
+    if "C++ compile error" in cause and " " in torch.__file__:
         # PyTorch passes its own folder to the linker unquoted.
         return f"{cause}. PyTorch cannot link under a path with a space: install Assay elsewhere to time it"
     return cause
