@@ -163,7 +163,9 @@ class Store:
         with suppress(OSError):
             if self._has_room(stored) or self.shelf.touch(root.hex()):
                 self.shelf.write(root.hex(), [stored])
-                self._pass_on(link.cid, stored, root.hex())
+                # Under the CID of this node's own layout, which is the author's if the author is honest.
+                with suppress(UnavailableError):
+                    self._pin(self._blobs.add(stored), root.hex())
                 self.hold(catalogue)
         return value
 
@@ -173,7 +175,8 @@ class Store:
         if not self.shelf.touch(catalogue):
             with suppress(UnavailableError):
                 stored = self._blobs.cat(catalogue, MAX_CATALOGUE_BYTES)
-                if self._has_room(stored) and self._pass_on(catalogue, stored, catalogue):
+                # One in another layout is not pinned. It is shelved all the same, or each fetch would read it again.
+                if self._has_room(stored) and (self._blobs.add(stored) != catalogue or self._pin(catalogue, catalogue)):
                     self.shelf.write(catalogue, [stored])
 
     def check_connection(self) -> None:
@@ -185,12 +188,6 @@ class Store:
 
     def _pin(self, cid: Cid, name: str) -> bool:
         return self._blobs.pin(cid, self.shelf.prefix + name)
-
-    def _pass_on(self, cid: Cid, stored: bytes, name: str) -> bool:
-        """Pins a stranger's file only if it is these bytes and no more, laid out as this node would lay them out."""
-        with suppress(UnavailableError):
-            return self._blobs.add(stored) == cid and self._pin(cid, name)
-        return False
 
     def _link(self, root: Root) -> _Link:
         link = self._published.get(root)

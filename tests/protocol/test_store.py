@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import requests
-import varint
 
 from assay.localnet import servers
 from assay.localnet.tools import provision
@@ -170,22 +169,26 @@ def test_a_file_of_zeros_is_pinned_and_one_that_nobody_has_is_not(network, size)
     ipfs.unpin(cid)
 
 
+def varint(number):
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + varint(number >> 7)
+
+
 def repeating(network, cid, size, times):
     """A UnixFS file of one block, which links to `cid` again and again."""
     link = {"Hash": {"/": cid}, "Name": "", "Tsize": size}
-    data = b"\x08\x02\x18" + varint.encode(size * times) + (b"\x20" + varint.encode(size)) * times
+    data = b"\x08\x02\x18" + varint(size * times) + (b"\x20" + varint(size)) * times
     node = {"Data": {"/": {"bytes": base64.b64encode(data).decode().rstrip("=")}}, "Links": [link] * times}
     url = f"http://127.0.0.1:{network.ipfs_address.split('/')[4]}/api/v0/dag/put?store-codec=dag-pb"
     return requests.post(url, files={"node": json.dumps(node)}, timeout=10).json()["Cid"]["/"]
 
 
 @pytest.mark.parametrize("odd", ["neither", "value", "catalogue"])
-def test_a_strangers_own_layout_is_read_but_never_walked_or_passed_on(network, tmp_path, monkeypatch, odd):
+def test_a_strangers_own_layout_is_read_but_never_pinned(network, tmp_path, monkeypatch, odd):
     ipfs, value = Ipfs(network.ipfs_address, label=f"layout-{odd}"), [np.frombuffer(odd.encode(), np.int8)]
     writer = Store(tmp_path / "writer", ipfs)
     root = writer.put(BUNDLE, value)
     stored = writer.shelf.read(root.hex())
-    cid = ipfs.add(stored)
+    cid = plain = ipfs.add(stored)
     if odd == "value":
         cid = repeating(network, repeating(network, cid, len(stored), 50), 50 * len(stored), 50)
     listing = codec.pack(json.dumps({root.hex(): {"cid": cid, "size": len(stored)}}).encode())
@@ -195,9 +198,12 @@ def test_a_strangers_own_layout_is_read_but_never_walked_or_passed_on(network, t
 
     asked, ask = set(), ipfs._ask
     monkeypatch.setattr(ipfs, "_ask", lambda *words, **more: asked.update(words[1:]) or ask(*words, **more))
-    assert Store(tmp_path / "reader", ipfs).get(BUNDLE, root, catalogue, LIMIT)[0].tobytes() == odd.encode()
-    usual = {each for name, each in {"value": cid, "catalogue": catalogue}.items() if name != odd}
+    reader = Store(tmp_path / "reader", ipfs)
+    assert reader.get(BUNDLE, root, catalogue, LIMIT)[0].tobytes() == odd.encode()
+    usual = {plain} if odd == "catalogue" else {plain, catalogue}
     assert asked == set(ipfs.pins().values()) == usual
+    monkeypatch.setattr(ipfs, "cat", lambda *_: pytest.fail("the catalogue was read again"))
+    reader.hold(catalogue)
     for each in usual:
         ipfs.unpin(each)
 
@@ -218,4 +224,10 @@ def test_the_layout_does_not_depend_on_kubos_own_settings(ipfs, tmp_path):
         other = Ipfs(server.address)
         other._client._client.request("/config", ("Import", json.dumps(settings)), opts={"json": "true"})
         assert other._client.add_bytes(data, opts={"cid-version": 1, "chunker": "size-1048576"}) != ipfs.add(data)
-        assert other.add(data) == ipfs.add(data)
+        assert (other.add(data), other.add(b"small")) == (ipfs.add(data), ipfs.add(b"small"))
+
+
+@pytest.mark.parametrize(("chunks", "links"), [(174, 174), (175, 2)])
+def test_a_node_of_the_tree_has_the_links_that_the_protocol_gives_it(ipfs, chunks, links):
+    (top,) = ipfs._ask("dag/get", ipfs.add(bytes(chunks << 20)))
+    assert len(top["Links"]) == links
