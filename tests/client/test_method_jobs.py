@@ -99,12 +99,15 @@ def test_a_recorded_order_changes_the_model_and_is_recorded_again(tmp_path):
     assert json.loads((tmp_path / "out" / "assay.json").read_text())["absences"] == {"2": [3]}
 
 
-@pytest.mark.parametrize(("run", "row"), [(0, "[Time in training]"), (1, "The same with 14 MB")])
-def test_the_forecast_is_just_under_the_measured_utilisation_by_the_error_that_the_manual_gives(run, row):
+@pytest.mark.parametrize(
+    ("run", "row"), list(enumerate(["[Time in training]", "The same with 14 MB", "With VNNI,", "With VNNI and"]))
+)
+def test_the_forecast_misses_the_measured_utilisation_by_the_error_that_the_manual_gives(run, row):
     task_s, megabytes = figures("measurements.md", "A task, and its update")[run]
     (measured,) = figures("measurements.md", "**Training**")[run]
     found = 100 * forecast(Setting(int(megabytes * 1e6 / 4), task_s * 400), TrainingTable(steps=1, bits=32)).utilisation
-    assert measured - 1.5 < found <= measured
+    # Its constants come from the runs with only AVX2.
+    assert "VNNI" in row or measured - 1.5 < found <= measured
     assert figures("scale.md", row) == [[round(found, 1)], [round(found - measured, 1)]]
 
 
