@@ -92,6 +92,8 @@ class _Table(BaseModel):
 
 class ModelTable(_Table):
     base: PathName
+    revision: str | None = Field(default=None, min_length=1, max_length=255)
+    """A commit, branch or tag of a hub model."""
     name: str | None = Field(default=None, min_length=1, max_length=100)
     lora_rank: int | None = Field(default=None, ge=1)
     lora_alpha: Positive | None = None
@@ -101,7 +103,7 @@ class ModelTable(_Table):
 
     @property
     def adapters(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"base", "name", "replace"}, exclude_defaults=True)
+        return self.model_dump(exclude={"base", "revision", "name", "replace"}, exclude_defaults=True)
 
     @model_validator(mode="after")
     def _adapters_have_a_rank(self) -> Self:
@@ -116,6 +118,10 @@ class DataTable(_Table):
     sequence_length: int = Field(default=128, ge=1, le=1 << 17)
     encoding: str | None = None
     columns: dict[str, str] = {}
+    chat_template: PathName | None = None
+    train_on: Literal["answers", "all"] = "answers"
+    special_tokens: Literal["tokens", "text"] | None = None
+    """How text that spells a special token is read. By default as text in a message, and as the token elsewhere."""
     packing: bool = True
     held_out: float | None = Field(default=None, gt=0, le=0.5)
 

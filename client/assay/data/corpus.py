@@ -80,6 +80,8 @@ class Corpus:
     """Whether one sequence may hold several documents or rows."""
     root: Root
     tally: Tally
+    end_tokens: tuple[int, ...] = ()
+    """Those that end an answer, so generation must stop at them."""
 
     @property
     def train(self) -> Stream:

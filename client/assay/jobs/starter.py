@@ -12,10 +12,9 @@ from string import Template
 from typing import TYPE_CHECKING
 
 from assay.amounts import TOKEN, parse_price
-from assay.data.files import DataFile, Format
-from assay.data.reading import check_sources, records_of
-from assay.data.shapes import Columns, Shape
-from assay.data.tables import find_header
+from assay.data.guessing import guess_columns
+from assay.data.reading import check_sources
+from assay.data.shapes import Shape
 from assay.defaults import DEFAULT_MODEL, MAX_FEE_GWEI
 from assay.errors import InputError
 from assay.jobfile import JobFile, parse_job
@@ -33,8 +32,6 @@ _RANK = 8
 # Counted for each weight and token in `precise`, with and without adapters.
 _OPERATIONS = {True: 9, False: 15}
 _LAYER = re.compile(r"\.\d+\.")
-_NOT_CONTENT = ("", "id", "index", "idx", "unnamed: 0", "url", "meta", "metadata", "source", "role")
-_ASKED, _ANSWERED = ("text", "prompt", "question", "input"), ("label", "answer", "category", "output", "response")
 _FILE = Template("""\
 [model]
 base = $base  # a hub name, or a folder
@@ -116,7 +113,7 @@ def init_job(
     draft = _Draft(base, _from(out, Path(data)) if data else _PLACEHOLDER, columns, encoding, lanes=lanes)
     parse_job(draft.text, out)
     if data:
-        draft = replace(draft, columns=columns or _guessed(DataFile.of(Path(data), encoding), say))
+        draft = replace(draft, columns=columns or guess_columns(parse_job(draft.text, out), say))
         draft = _fitted(draft, out, bandwidth, gas_price)
         say(f"Recommended: {draft.advice}")
     job = parse_job(draft.text, out)
@@ -139,24 +136,6 @@ def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> fl
     if fee_gwei:
         raise InputError("--fee is in the gas coin, and pay is in tokens. Add --token-price")
     return 0
-
-
-def _guessed(file: DataFile, say: Callable[[str], None]) -> dict[str, str]:
-    """Two fields that are no known shape are a prompt and its completion, as are a text and its label."""
-    if file.format is Format.TEXT:
-        return {}
-    usual = Columns({})
-    if file.format is Format.CSV:
-        header = find_header(file, lambda keys: usual.shape_of(keys) is not None)
-        keys = header.keys if header else []
-    else:
-        keys = list(next((record.fields for record in records_of(file, usual)), ()))
-    keys = [each for each in keys if each not in _NOT_CONTENT]
-    if len(keys) != 2 or usual.shape_of(keys) not in (None, Shape.TEXT):
-        return {}
-    prompt, completion = sorted(keys, key=lambda each: (each in _ANSWERED) - (each in _ASKED))
-    say(f"Taking {prompt!r} as the prompt and {completion!r} as its answer. To change that, edit `columns`")
-    return {"prompt": prompt, "completion": completion}
 
 
 def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> _Draft:
