@@ -3,16 +3,18 @@
 import codecs
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import jinja2
 import tokenizers
 import torch
 import transformers
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
+from transformers.utils.chat_template_utils import render_jinja_template
 from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
@@ -23,11 +25,13 @@ from assay.jobfile import JobFile, ModelTable, TrainingTable
 from assay.lora import with_adapters
 from assay.mixtures.folder import fill, read_mixture
 from assay.mixtures.mixture import Weighted
+from assay.text import read_text
 
 _BYTE_VALUES = 256
 # No text holds it, so it can end a row.
 _END_BYTE = 0
 _MAX_REASON = 400
+_MAX_TEMPLATE_BYTES = 1 << 20
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "vocab.txt", "spiece.model")
 _OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.pkl", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
@@ -55,11 +59,64 @@ class Model:
     """On the hub, or else its folder's own."""
     earlier: Weighted | None = None
     """The mixture that the job starts from, if it does. The module is then its first expert."""
+    revision: str | None = None
+    """The commit that a hub model's files came from."""
+    warnings: list[str] = field(default_factory=list)
+    """What the libraries warned of while they loaded it."""
 
 
 def load_model(job: JobFile) -> Model:
-    if (job.resolve(job.model.base) / MIXTURE).is_file():
-        return _earlier_mixture(job)
+    folder, template = job.resolve(job.model.base), _chat_template(job)
+    if job.model.revision is not None and folder.is_dir():
+        raise job.error("model.revision", f"only a hub model has revisions, and {folder} is a folder. Leave it out")
+    model = _earlier_mixture(job) if (folder / MIXTURE).is_file() else _single(job)
+    if template is not None:
+        model.tokenizer.chat_template = template
+    return model
+
+
+def check_vocabulary(job: JobFile, model: Model, token: int) -> None:
+    """Refuses a token that the model has no embedding for."""
+    if token < (size := model.module.get_input_embeddings().num_embeddings):
+        return
+    needed = max(model.tokenizer.get_vocab().values()) + 1
+    if token >= needed:
+        fault = f"it has token {token}, but the tokenizer has only {needed:,} tokens and the model {size:,}"
+        raise job.error("data.train", f"{fault}. Tokenise the text with this model's tokenizer")
+    if model.is_scratch:
+        remedy = f"Set vocab_size to {needed} in its config.json"
+    elif model.earlier:
+        remedy = "A mixture cannot grow, so take that token out of the data"
+    else:
+        remedy = (
+            f"Load the model in transformers, call `resize_token_embeddings({needed})`, "
+            "save it and its tokenizer to one folder with `save_pretrained`, and name that folder"
+        )
+    text = model.tokenizer.convert_ids_to_tokens(token)
+    fault = f"the data has {text[:80]!r}, token {token} of the tokenizer's {needed:,}, but the model has only {size:,}"
+    raise job.error("model.base", f"{fault}. {remedy}")
+
+
+def _chat_template(job: JobFile) -> str | None:
+    if job.data.chat_template is None:
+        return None
+    path = job.resolve(job.data.chat_template)
+    try:
+        if not (text := read_text(path, _MAX_TEMPLATE_BYTES)).strip():
+            raise InputError(f"{path} is empty. Write a Jinja template in it")
+        # With no chats to render, this only compiles it, with the library's own tags and filters.
+        render_jinja_template([], chat_template=text)
+    except InputError as error:
+        raise job.error("data.chat_template", str(error)) from error
+    except jinja2.TemplateSyntaxError as error:
+        fault = f"{path}, line {error.lineno}: this is not valid Jinja: {_reason(error)}"
+        raise job.error("data.chat_template", f"{fault}. Correct that line") from error
+    except (RecursionError, SyntaxError) as error:
+        raise job.error("data.chat_template", f"{path}: it nests too deeply. Simplify it") from error
+    return text
+
+
+def _single(job: JobFile) -> Model:
     for key, is_set in (("model.replace", job.model.replace), ("training.retrain", job.training.retrain is not None)):
         if is_set:
             raise job.error(key, 'it needs model.base to be the folder of a "dmoe" job. Name one, or leave this out')
@@ -130,7 +187,7 @@ def _load(job: JobFile) -> Model:
     source = str(folder.resolve()) if is_local else job.model.base
     exactly = ExactInit(job.training.seed)
     try:
-        revision = None if is_local else _latest_commit(source)
+        revision = None if is_local else _commit(source, job.model.revision)
         with exactly:
             config = _config(source, is_local, revision)
             module = _from_scratch(config) if is_scratch else _pretrained(source, config, revision)
@@ -155,13 +212,14 @@ def _load(job: JobFile) -> Model:
     if has_adapters:
         module = with_adapters(job, module, exactly)
     place, name = (Path(source), Path(source).name) if is_local else (None, source)
-    return Model(module.eval(), tokenizer, reads_bytes, is_scratch, has_adapters, place, name)
+    return Model(module.eval(), tokenizer, reads_bytes, is_scratch, has_adapters, place, name, revision=revision)
 
 
-def _latest_commit(name: str) -> str:
+def _commit(name: str, revision: str | None) -> str:
     """Left alone, transformers would look it up anew for each file. With no hub in reach, the cache answers."""
+    is_offline = huggingface_hub.is_offline_mode()
     try:
-        return huggingface_hub.resolve_revision(name, local_files_only=huggingface_hub.is_offline_mode()).resolved
+        return huggingface_hub.resolve_revision(name, revision=revision, local_files_only=is_offline).resolved
     except GatedRepoError:
         raise
     except RepositoryNotFoundError as error:
