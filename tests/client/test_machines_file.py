@@ -48,10 +48,9 @@ def links_of(network):
         (FILE, "utf-8"),
         (FILE.replace("\n", "\r\n"), "utf-8-sig"),
         (FILE, "utf-16"),
-        (FILE, "cp1252"),
         (MACHINES + ROUTE.replace("ã", "a\u0303") + ANY_ROUTE, "utf-8"),
     ],
-    ids=["plain", "Notepad", "UTF-16", "Windows-1252", "decomposed"],
+    ids=["plain", "Notepad", "UTF-16", "decomposed"],
 )
 def test_a_file_gives_its_values_and_the_defaults(tmp_path, text, encoding):
     network = loaded(tmp_path, text, encoding)

@@ -1,8 +1,10 @@
 """A data file's bytes, whatever it is compressed with."""
 
 import bz2
+import codecs
 import gzip
 import io
+import json
 import lzma
 import zipfile
 import zlib
@@ -14,7 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from assay.errors import InputError
-from assay.text import decoded, guess_encoding
+from assay.text import SAVE_AS_UTF8, decoded
 
 MAX_DATA_BYTES = 1 << 30
 """Of all a job's files, once they are unpacked."""
@@ -25,6 +27,11 @@ TOO_MUCH = f"a job's data may have {MAX_DATA_BYTES >> 30} GiB at most, once unpa
 
 _BLOCK_BYTES = 1 << 16
 _PACKED_SUFFIXES = (".gz", ".gzip", ".bz2", ".xz", ".zst", ".zstd", ".zip")
+_MARKED_ENCODINGS = ("utf-8-sig", "utf-16", "utf-32")
+_NAME_THE_ENCODING = (
+    f"{SAVE_AS_UTF8}. Or name its encoding in data.encoding (--encoding, for `job init` and `lane commit`), "
+    "such as cp1252 for Western European text, cp1250 for Central European or cp1251 for Cyrillic"
+)
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError, RuntimeError)
 
 
@@ -41,6 +48,7 @@ _FORMATS = {
     **dict.fromkeys((".csv", ".tsv"), Format.CSV),
     ".parquet": Format.PARQUET,
 }
+SUFFIXES = ", ".join(_FORMATS)
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,7 @@ class DataFile:
     format: Format
     size_bytes: int
     encoding: str
+    has_byte_order_mark: bool = False
 
     @staticmethod
     def of(path: Path, encoding: str | None, room_bytes: int = MAX_DATA_BYTES) -> "DataFile":
@@ -62,11 +71,20 @@ class DataFile:
                     break
         if size_bytes > room_bytes:
             raise InputError(f"{path}: {TOO_MUCH}")
-        encoding = "" if form is Format.PARQUET else guess_encoding(path, blocks(path), encoding)
-        return DataFile(path, form, size_bytes, encoding)
+        if form is Format.PARQUET:
+            return DataFile(path, form, size_bytes, "")
+        unicode = json.detect_encoding(next(blocks(path), b""))
+        # A byte-order mark outranks the named encoding, as files get saved again.
+        if unicode in _MARKED_ENCODINGS:
+            return DataFile(path, form, size_bytes, unicode, has_byte_order_mark=True)
+        if encoding:
+            _check_not_utf8(path, encoding)
+        return DataFile(path, form, size_bytes, encoding or unicode)
 
     def text(self) -> Iterator[str]:
-        return decoded(self.path, blocks(self.path), self.encoding)
+        remedy = SAVE_AS_UTF8 if self.has_byte_order_mark else _NAME_THE_ENCODING
+        with _opened(self.path) as (file, _):
+            yield from decoded(self.path, file, self.encoding, remedy)
 
 
 def blocks(path: Path) -> Iterator[bytes]:
@@ -78,6 +96,25 @@ def blocks(path: Path) -> Iterator[bytes]:
 def is_compressed(path: Path) -> bool:
     with path.open("rb") as file:
         return file.read(10).startswith((*_UNPACKERS, _ZIP))
+
+
+def has_data_suffix(path: Path) -> bool:
+    """Whether its name is that of a data file. A zip's format is known only once it is opened."""
+    suffix = path.suffix.lower()
+    return suffix == ".zip" or (Path(path.stem).suffix.lower() if suffix in _PACKED_SUFFIXES else suffix) in _FORMATS
+
+
+def _check_not_utf8(path: Path, encoding: str) -> None:
+    """Most legacy encodings accept any bytes, so they would garble a UTF-8 file without an error."""
+    if codecs.lookup(encoding).name.startswith("utf-8"):
+        return
+    try:
+        is_ascii = {each.isascii() for each in codecs.iterdecode(blocks(path), "utf-8")} <= {True}
+    except UnicodeDecodeError:
+        return
+    if not is_ascii:
+        remedy = f"Leave data.encoding out, and save any file that is in {encoding} as UTF-8"
+        raise InputError(f"{path}: it is valid UTF-8, and reading it as {encoding} would garble it. {remedy}")
 
 
 def _zstandard(file: IO[bytes]) -> Any:
@@ -170,5 +207,5 @@ def _format_of(path: Path) -> Format:
     with _opened(path) as (_, name):
         form = _FORMATS.get(PurePosixPath(name).suffix.lower())
     if form is None:
-        raise InputError(f"{path}: its name does not say its format. Save it as one of {', '.join(_FORMATS)}")
+        raise InputError(f"{path}: its name does not say its format. Save it as one of {SUFFIXES}")
     return form
