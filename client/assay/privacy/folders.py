@@ -31,7 +31,11 @@ def private_folder(name: str | Path) -> Path | None:
     with suppress(InputError, ValidationError):
         config = JSON_OBJECT.validate_json(read_text(folder / ADAPTER_CONFIG, _MAX_CONFIG_BYTES))
         base = config.get("base_model_name_or_path")
-    holders = [folder, *[folder.parent] * (folder.name == BASE), *([Path(base)] if isinstance(base, str) else [])]
+    holders = [folder]
+    if folder.name == BASE:
+        holders.append(folder.parent)
+    if isinstance(base, str):
+        holders.append(Path(base))
     return next((each for each in holders if record_in(each).get(MARK)), None)
 
 
