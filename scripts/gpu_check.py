@@ -22,6 +22,7 @@ sys.path[:0] = PACKAGES
 from assay.bench.gpu.report import bench_gpu, gpu_tables
 from assay.bench.gpu.shapes import PRECISIONS, SHAPES, Shape, Training
 from assay_engine.backends import Backend, open_backend
+from assay_engine.cache import MemoryCache
 from assay_engine.commitments import list_root, state_root
 from assay_engine.cuda import sha256
 from assay_engine.cuda.backend import CudaBackend
@@ -46,11 +47,6 @@ CHECKED = {
 
 class CheckError(AssayError):
     pass
-
-
-class MemoryCache(dict[str, bytes]):
-    def put(self, key: str, data: bytes) -> None:
-        self[key] = data
 
 
 @cache

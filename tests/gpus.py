@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from assay_engine.backends import open_backend
+from assay_engine.cache import MemoryCache
 from assay_engine.cuda.driver import Driver
 from assay_engine.eager.backend import gpu
 from assay_engine.eager.floats import EMULATED, NATIVE
@@ -31,10 +32,6 @@ if gpu():
         TORCH_SETUPS["gpu-native"] = gpu(), NATIVE
 
 needs_cuda = pytest.mark.skipif(not HAS_CUDA, reason="needs an NVIDIA GPU of sm_80 or later")
-
-
-class MemoryCache(dict):
-    put = dict.__setitem__
 
 
 @cache

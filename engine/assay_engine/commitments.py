@@ -83,7 +83,10 @@ def _threaded_tops(arrays: Sequence[Array], threads: int) -> list[Root]:
         return [fold(list(islice(tops, len(each)))) for each in split]
 
 
-def _tensor_roots(bundle: Bundle, threads: int) -> list[Root]:
+def tensor_roots(bundle: Bundle, threads: int = 1) -> Sequence[Root]:
+    """A bundle on a device is hashed there."""
+    if isinstance(bundle, RemoteBundle):
+        return bundle.roots()
     large = {index: array for index, array in enumerate(bundle) if array.nbytes >= _SHARED_BYTES} if threads > 1 else {}
     size_bytes = sum(array.nbytes for array in large.values())
     if size_bytes < _THREADED_BYTES or not _hasher_for(size_bytes):
@@ -97,9 +100,7 @@ def list_root(roots: Sequence[Root]) -> Root:
 
 
 def bundle_root(bundle: Bundle, threads: int = 1) -> Root:
-    if isinstance(bundle, RemoteBundle):
-        return list_root(bundle.roots())
-    return list_root(_tensor_roots(bundle, threads))
+    return list_root(tensor_roots(bundle, threads))
 
 
 def state_root(bundles: Bundles, threads: int = 1) -> Root:

@@ -115,6 +115,10 @@ def coalesce(shape: Shape, strides: Shape) -> Dims:
     return tuple(dims)
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def split(dims: Dims, inner: int) -> tuple[Dims, Dims] | None:
     """A view's outer axes, and inner ones that have `inner` elements, unless it has no such cut."""
     for axis in reversed(range(len(dims))):

@@ -6,14 +6,13 @@ from dataclasses import dataclass, replace
 from time import monotonic
 from typing import ClassVar
 
-from assay_engine.commitments import state_root
+from assay_engine.commitments import state_root, tensor_roots
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundles, is_remote, specs_of
 from assay_node.questions import ClaimQuestion, Desk, Move, Solve, TaskQuestion
 from assay_node.workbench import Exhibit, Workbench, encoded_bytes
 from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.errors import UnavailableError
-from assay_protocol.evidence import tensor_roots
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
 from assay_protocol.plan import decode_recipe
 from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, demand_of

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assay_engine.commitments import chunk_hashes, list_root, tensor_root
+from assay_engine.commitments import chunk_hashes, list_root, tensor_roots
 from assay_engine.encoding import encode_spec
 from assay_engine.isa import REDUCTIONS, Instruction, Op, Operand, Source
 from assay_engine.merkle import CHUNK_BYTES, Root, Tree
-from assay_engine.tensor import Array, Bundle, Bundles, RemoteBundle, Spec, raw_bytes
+from assay_engine.tensor import Array, Bundles, Spec, raw_bytes
 
 PROOFS_ABI = "(bytes,bytes,bytes32[],uint256,bytes32[],uint256,bytes32[])[]"
 
@@ -41,11 +41,6 @@ class Commitments:
     def roots(self) -> tuple[Root, Root, Root]:
         state, inputs = (list_root([list_root(bundle) for bundle in each]) for each in (self.state, self.inputs))
         return list_root(self.trace), state, inputs
-
-
-def tensor_roots(bundle: Bundle) -> Sequence[Root]:
-    """A bundle on a device is hashed there."""
-    return bundle.roots() if isinstance(bundle, RemoteBundle) else list(map(tensor_root, bundle))
 
 
 def prove_operands(

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from assay_engine.cache import MemoryCache
 from assay_engine.commitments import tensor_root
 from assay_engine.cpu import backend as cpu
 from assay_engine.cpu import executable
@@ -17,7 +18,6 @@ from assay_engine.isa import MAX_RUN, Op
 from assay_engine.merkle import fold, leaf_hashes
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import raw_bytes
-from gpus import MemoryCache
 from random_graphs import random_graph
 from random_products import random_products
 from random_programs import random_program

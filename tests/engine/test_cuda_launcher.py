@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from assay_engine.cache import MemoryCache
 from assay_engine.commitments import state_root
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.reductions import maximum
@@ -25,7 +26,6 @@ from assay_engine.selftest import failures
 from assay_engine.tensor import DType, Spec, signature_of
 from assay_engine.vectors import cases
 from fused_programs import FUSED
-from gpus import MemoryCache
 from random_graphs import random_graph
 from random_programs import Sample, random_program
 from simulated_driver import SimulatedDriver

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from assay_engine.cpu.target import Target
 from assay_engine.isa import Operand, Source
-from assay_engine.tensor import Dims, DType
+from assay_engine.tensor import Dims, DType, ceil_div
 
 Index: TypeAlias = int | str
 """A 64-bit integer: a constant, or the name of a register."""
@@ -81,10 +81,6 @@ def constant(element: str, width: int, value: int | str) -> Vector:
 
 def series(element: str, values: Sequence[int]) -> Vector:
     return Vector(element, len(values), "<" + ", ".join(f"{element} {value:d}" for value in values) + ">")
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def runs(length: int, step: int) -> list[tuple[int, int, int]]:

@@ -9,13 +9,13 @@ from dataclasses import replace
 from itertools import accumulate
 
 from assay_engine.cpu import tiles
-from assay_engine.cpu.ir import Function, Index, Kernel, Place, ceil_div, runs
+from assay_engine.cpu.ir import Function, Index, Kernel, Place, runs
 from assay_engine.cpu.rows import RowWriter
 from assay_engine.cpu.target import Target
 from assay_engine.isa import Op, Operand, Source
 from assay_engine.planner.fusion import Group, dims_of
 from assay_engine.program import Program
-from assay_engine.tensor import coalesce
+from assay_engine.tensor import ceil_div, coalesce
 
 _MAX_TILE_ROWS = 8
 # What the packed columns may take of the second-level cache.

@@ -5,12 +5,11 @@ from functools import cache
 
 import numpy as np
 
-from assay_engine.cpu.ir import ceil_div
 from assay_engine.cpu.jit import Jit
 from assay_engine.cpu.sha256_kernels import Compression, leaves_kernel, nodes_kernel
 from assay_engine.cpu.target import Target, host_hash_targets
 from assay_engine.merkle import CHUNK_BYTES, HASH_BYTES, PackedLevel, Root, fold, leaf_hash, leaf_hashes
-from assay_engine.tensor import Array
+from assay_engine.tensor import Array, ceil_div
 
 _KERNEL_TYPE = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 _Places = ctypes.c_void_p * 2

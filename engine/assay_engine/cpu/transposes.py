@@ -4,14 +4,14 @@ import math
 from collections.abc import Container, Sequence
 from functools import cache
 
-from assay_engine.cpu.ir import Function, Helper, Index, Kernel, Place, Vector, ceil_div, runs
+from assay_engine.cpu.ir import Function, Helper, Index, Kernel, Place, Vector, runs
 from assay_engine.cpu.rows import RowWriter
 from assay_engine.cpu.target import Target
 from assay_engine.cpu.tiles import load_words
 from assay_engine.isa import Instruction
 from assay_engine.planner.fusion import Group, dims_of
 from assay_engine.program import Program
-from assay_engine.tensor import Dims, row_major
+from assay_engine.tensor import Dims, ceil_div, row_major
 
 _PARAMETERS = "ptr %source, i64 %step, ptr noalias %result, i64 %pitch"
 _STRIP_BYTES = 128

@@ -14,6 +14,7 @@ from assay_engine.isa import Name
 
 class Executable:
     def __init__(self, schedule: Schedule, driver: Driver, library: Library) -> None:
+        # The library holds kernels weakly, so `loaded` must stay referenced until `load` below has found them again.
         loaded, failures = library.load_any(kernels_of(schedule.calls))
         if failures:
             stages = [

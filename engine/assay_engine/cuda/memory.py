@@ -62,8 +62,9 @@ class Memory:
             self._places.release()
 
     def holds(self, value: Value, offset: int) -> bool:
-        is_in_block = isinstance(value, DeviceTensor) and self.block and value.allocation is self.block
-        return bool(is_in_block) and isinstance(value, DeviceTensor) and value.offset == offset
+        if not self.block or not isinstance(value, DeviceTensor):
+            return False
+        return value.allocation is self.block and value.offset == offset
 
     def adopt(self, allocation: Allocation, offset: int, spec: Spec) -> DeviceTensor:
         with self.fixed():
@@ -76,31 +77,28 @@ class Memory:
         self._driver.finish(stream)
         return tensor
 
-    def vacate(self, spent: Collection[DeviceTensor] = (), spare_bytes: int | None = None) -> None:
+    def vacate(self, spent: Collection[DeviceTensor], spare_bytes: int | None) -> None:
         """Moves every tensor out of the block, but for the `spent`, which are lost. The block itself is unchanged.
 
         They stay on the GPU only if that leaves `spare_bytes` free.
         """
         with self.fixed():
-            self._vacate(spent, spare_bytes)
-
-    def _vacate(self, spent: Collection[DeviceTensor], spare_bytes: int | None) -> None:
-        inside = [each for each in self._tensors if self.block and each.allocation is self.block]
-        kept = [each for each in inside if each not in spent and each.array is None]
-        sizes = [rounded_up(each.spec.size_bytes, TENSOR_ALIGNMENT) for each in kept]
-        spare, offset = None, 0
-        if kept and spare_bytes is not None and sum(sizes) + spare_bytes <= self._driver.free_bytes():
-            with suppress(OutOfMemoryError):
-                spare = self._driver.allocate(sum(sizes))
-        for tensor, size_bytes in zip(kept, sizes, strict=True):
-            if spare:
-                self._driver.copy(self._hasher.stream, spare.value + offset, tensor.address, tensor.spec.size_bytes)
-                tensor.allocation, tensor.offset, offset = spare, offset, offset + size_bytes
-            else:
-                self._to_host(tensor)
-        self._driver.finish(self._hasher.stream)
-        for tensor in (each for each in inside if each.allocation is self.block):
-            tensor.allocation = None
+            inside = [each for each in self._tensors if self.block and each.allocation is self.block]
+            kept = [each for each in inside if each not in spent and each.array is None]
+            sizes = [rounded_up(each.spec.size_bytes, TENSOR_ALIGNMENT) for each in kept]
+            spare, offset = None, 0
+            if kept and spare_bytes is not None and sum(sizes) + spare_bytes <= self._driver.free_bytes():
+                with suppress(OutOfMemoryError):
+                    spare = self._driver.allocate(sum(sizes))
+            for tensor, size_bytes in zip(kept, sizes, strict=True):
+                if spare:
+                    self._driver.copy(self._hasher.stream, spare.value + offset, tensor.address, tensor.spec.size_bytes)
+                    tensor.allocation, tensor.offset, offset = spare, offset, offset + size_bytes
+                else:
+                    self._to_host(tensor)
+            self._driver.finish(self._hasher.stream)
+            for tensor in (each for each in inside if each.allocation is self.block):
+                tensor.allocation = None
 
     def resize(self, size_bytes: int) -> None:
         """Makes a new block, once the old one is vacated."""
@@ -122,9 +120,7 @@ class Memory:
 
     def _to_host(self, tensor: DeviceTensor) -> None:
         if tensor.array is None:
-            array = self._host.empty(tensor.spec)
-            self._driver.download(self._hasher.stream, array.ctypes.data, tensor.address, array.nbytes)
-            tensor.array = _read_only(array)
+            tensor.array = _read_only(self._hasher.download(tensor.address, tensor.spec, self._host.empty(tensor.spec)))
         tensor.allocation = None
 
     def put(self, stream: Handle, address: int, value: Value) -> None:

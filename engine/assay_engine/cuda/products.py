@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 from assay_engine.cuda import elementwise
 from assay_engine.cuda.source import Writer, constant, number
-from assay_engine.cuda.tiles import Range, Tile, Tiling, address, span, tile_count, tile_size
+from assay_engine.cuda.tiles import Range, Tile, Tiling, address, span, tile_size
 from assay_engine.isa import Op, Operand, Source
 from assay_engine.planner.products import Product, spacing
-from assay_engine.tensor import DType, coalesce
+from assay_engine.tensor import DType, ceil_div, coalesce
 
 LEAST_DEPTH = 32
 
@@ -16,7 +16,7 @@ class ProductWriter:
     def __init__(self, w: Writer, product: Product, tile: Tile, column: Range, tiling: Tiling) -> None:
         self._w, self._product, self._tile, self._column, self._tiling = w, product, tile, column, tiling
         self._depth = tile_size(product.extent, LEAST_DEPTH, tiling.depth)
-        self._turns = tile_count(product.extent, self._depth)
+        self._turns = ceil_div(product.extent, self._depth)
         self._sums = product.accumulators
         self._shape = f"[{number(tiling.rows)}, {number(tiling.columns)}]"
         self._pitches = dict(product.run_strides)

@@ -11,11 +11,11 @@ from assay_engine.cuda import elementwise
 from assay_engine.cuda.groups import Work
 from assay_engine.cuda.products import ProductWriter
 from assay_engine.cuda.source import STORAGE, Call, Writer, constant, number
-from assay_engine.cuda.tiles import Range, Tile, Tiling, span, tile_count
+from assay_engine.cuda.tiles import Range, Tile, Tiling, span
 from assay_engine.isa import Instruction, Op, Source
 from assay_engine.planner.fusion import ROW_REDUCTIONS, axis_dims, dims_of, domain
 from assay_engine.planner.products import Product
-from assay_engine.tensor import Dims, DType, coalesce
+from assay_engine.tensor import Dims, DType, ceil_div, coalesce
 
 
 def row_kernel(work: Work, tiling: Tiling) -> Call:
@@ -25,7 +25,7 @@ def row_kernel(work: Work, tiling: Tiling) -> Call:
 class _RowWriter:
     def __init__(self, work: Work, tiling: Tiling) -> None:
         self._w, self._work, self._code, self._tiling = Writer(work.index_type), work, work.code, tiling
-        self._column_tiles = tile_count(work.width, tiling.columns)
+        self._column_tiles = ceil_div(work.width, tiling.columns)
         across = 1 if work.is_by_row else self._column_tiles
         self._tile = Tile(
             self._w, work.rows, work.row_axis, tiling.rows, across, bool(work.products), work.shares_a_matrix

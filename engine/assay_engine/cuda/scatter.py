@@ -4,8 +4,8 @@ import math
 
 from assay_engine.cuda.groups import Work
 from assay_engine.cuda.source import Call, Writer, constant, masked, number
-from assay_engine.cuda.tiles import address, span, tile_count, tile_size
-from assay_engine.tensor import DType, coalesce, row_major
+from assay_engine.cuda.tiles import address, span, tile_size
+from assay_engine.tensor import DType, ceil_div, coalesce, row_major
 
 _TILE_SIDE = 32
 
@@ -17,7 +17,7 @@ def scatter_add_kernel(work: Work) -> Call:
     shape = (*instruction.shape[:axis], 1, *instruction.shape[axis + 1 :])
     runs = math.prod(shape)
     rows, columns = tile_size(runs, 1, _TILE_SIDE), tile_size(run, 1, _TILE_SIDE)
-    across = tile_count(run, columns)
+    across = ceil_div(run, columns)
     row, column = (
         span(w, 0, f"block // {number(across)}", rows, runs),
         span(w, 1, f"block % {number(across)}", columns, run),
@@ -35,4 +35,4 @@ def scatter_add_kernel(work: Work) -> Call:
     terms = [*address(row.index, coalesce(shape, strides)), f"tl.where({found}, {key}, 0) * {number(strides[axis])}"]
     pointers = f"{w.result(index, DType.I64)} + {w.total(terms)}"
     w.line(f"tl.atomic_add({pointers}, {value}{masked(found, row.mask, column.mask)}, sem='relaxed')")
-    return w.finish(tile_count(runs, rows) * across, warps=4)
+    return w.finish(ceil_div(runs, rows) * across, warps=4)

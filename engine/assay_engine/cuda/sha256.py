@@ -10,10 +10,9 @@ from assay_engine.commitments import root_over, tensor_root
 from assay_engine.cuda.driver import Driver, Function, Handle, Launch
 from assay_engine.cuda.library import Library
 from assay_engine.cuda.source import Kernel, Pointer
-from assay_engine.cuda.tiles import tile_count
 from assay_engine.merkle import CHUNK_BYTES, LEAF_TAG, NODE_TAG, Root, fold
 from assay_engine.sha256_constants import ROUND_CONSTANTS, START
-from assay_engine.tensor import Array, Spec
+from assay_engine.tensor import Array, Spec, ceil_div
 
 # A smaller tensor is quicker to copy out and hash there.
 LEAST_BYTES = 1 << 16
@@ -37,8 +36,8 @@ class Hasher:
         loaded = self._library.load(kernels())
         return [loaded[each] for each in kernels()]
 
-    def download(self, address: int, spec: Spec) -> Array:
-        array = np.empty(spec.shape, spec.dtype.numpy)
+    def download(self, address: int, spec: Spec, out: Array | None = None) -> Array:
+        array = np.empty(spec.shape, spec.dtype.numpy) if out is None else out
         self._driver.download(self.stream, array.ctypes.data, address, spec.size_bytes)
         return array
 
@@ -68,10 +67,10 @@ class Hasher:
         (leaves, nodes), driver, digests = self._functions, self._driver, self._digests.value
         kept = digests + SLAB_CHUNKS * _DIGEST_BYTES
         for number, (address, size_bytes) in enumerate(slabs):
-            count, distance = tile_count(size_bytes, CHUNK_BYTES), 1
-            driver.launch(self.stream, Launch(leaves, tile_count(count, _LEAF_LANES), (size_bytes, address, digests)))
+            count, distance = ceil_div(size_bytes, CHUNK_BYTES), 1
+            driver.launch(self.stream, Launch(leaves, ceil_div(count, _LEAF_LANES), (size_bytes, address, digests)))
             while distance < count:
-                blocks = tile_count(count, distance << _LEVELS)
+                blocks = ceil_div(count, distance << _LEVELS)
                 driver.launch(self.stream, Launch(nodes, blocks, (count, distance, digests)))
                 distance <<= _LEVELS
             driver.copy(self.stream, kept + number * _DIGEST_BYTES, digests, _DIGEST_BYTES)

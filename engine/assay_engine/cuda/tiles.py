@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from assay_engine.cuda.source import Writer, number
-from assay_engine.tensor import Dims, split
+from assay_engine.tensor import Dims, ceil_div, split
 
 # Blocks that run together then share their rows and columns in the second-level cache.
 _BAND_TILES = 8
@@ -47,10 +47,6 @@ def tile_size(size: int, least: int, most: int) -> int:
     return max(least, min(most, 1 << (size - 1).bit_length()))
 
 
-def tile_count(size: int, tile: int) -> int:
-    return -(-size // tile)
-
-
 def span(w: Writer, axis: int, tile_number: str, tile: int, size: int) -> Range:
     lanes = w.lanes(axis, tile)
     index = lanes if size <= tile else w.let(f"({tile_number}) * {number(tile)} + {lanes}")
@@ -77,7 +73,7 @@ class Tile:
     ) -> None:
         """`across` blocks share each row. If it `shares_lines`, the same tile of several lines is done together."""
         self._w, self._axis = w, axis
-        down, lines = tile_count(axis.size, tile_rows), rows // axis.size
+        down, lines = ceil_div(axis.size, tile_rows), rows // axis.size
         self.blocks = lines * down * across
         together = math.gcd(lines, _LINES_TOGETHER) if shares_lines else 1
         place = w.let(f"block // {number(together)} % {number(down * across)}")

@@ -14,11 +14,11 @@ from assay_engine.cuda.library import Library
 from assay_engine.cuda.schedule import Schedule, Stage, kernels_of, laid_out
 from assay_engine.cuda.sha256 import Hasher
 from assay_engine.cuda.source import Call, Kernel, Pointer
-from assay_engine.cuda.tiles import Tiling, tile_count
+from assay_engine.cuda.tiles import Tiling
 from assay_engine.cuda.tilings import tilings
 from assay_engine.errors import BackendError
 from assay_engine.isa import Name, traced
-from assay_engine.tensor import DType, Spec
+from assay_engine.tensor import DType, Spec, ceil_div
 
 # A kernel is timed if its calls together move this many bytes a step, and this share of all that the step moves.
 LEAST_BYTES, _LEAST_SHARE = 1 << 28, 0.002
@@ -117,8 +117,8 @@ class Tuner:
 
     def _fill(self, specs: Mapping[Name, Spec], addresses: Mapping[Name, int], seed: int) -> None:
         for name, spec in specs.items():
-            count, bits = tile_count(spec.size_bytes, 4), _FLOAT_BITS if spec.dtype is DType.F32 else _ANY_BITS
+            count, bits = ceil_div(spec.size_bytes, 4), _FLOAT_BITS if spec.dtype is DType.F32 else _ANY_BITS
             arguments = count, addresses[name] + (seed << 48), *bits, addresses[name]
             self._driver.launch(
-                self._hasher.stream, Launch(self._functions[_NOISE], tile_count(count, _NOISE_LANES), arguments)
+                self._hasher.stream, Launch(self._functions[_NOISE], ceil_div(count, _NOISE_LANES), arguments)
             )
