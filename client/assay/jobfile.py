@@ -1,6 +1,5 @@
 """The job file: its keys, their defaults and their limits."""
 
-import difflib
 import math
 import os
 import re
@@ -15,6 +14,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    ModelWrapValidatorHandler,
     ValidationError,
     field_validator,
     model_validator,
@@ -25,6 +25,7 @@ from assay.defaults import MAX_LANES
 from assay.errors import InputError
 from assay.federation.table import FederationTable, misfit, with_defaults
 from assay.field_types import Format
+from assay.foreign_keys import advice_on
 from assay.formats import FORMAT
 from assay.methods.catalogue import (
     MAX_EXPERTS,
@@ -38,6 +39,7 @@ from assay.methods.catalogue import (
     defaults_for,
 )
 from assay.privacy.table import PrivacyTable, seed_fault
+from assay.spelling import intended
 from assay.table_types import AddressText
 from assay.text import read_text
 
@@ -152,6 +154,7 @@ class TrainingTable(_Table):
     accumulation: int = Field(default=1, ge=1, le=1 << 16)
     recompute: bool = False
     learning_rate: Positive = 3e-4
+    """From scratch. Unless the file states it, `with_default_rate` sets it for a pretrained model."""
     warmup_steps: int | None = Field(default=None, ge=0)
     weight_decay: Fraction = 0.1
     precision: Literal["precise", "fast"] = "precise"
@@ -179,6 +182,10 @@ class TrainingTable(_Table):
     retrain: Annotated[list[int], Field(max_length=MAX_EXPERTS)] | None = None
 
     @property
+    def states_rate(self) -> bool:
+        return "learning_rate" in self.model_fields_set
+
+    @property
     def trained_lanes(self) -> list[int]:
         """Counting from 0."""
         return list(range(self.lanes)) if self.retrain is None else sorted({each - 1 for each in self.retrain})
@@ -195,18 +202,23 @@ class TrainingTable(_Table):
         idle |= {"muon_rate_factor": 'without optimiser = "muon"'} if self.optimiser != "muon" else {}
         return idle | dict.fromkeys(OWN_KEYS - METHODS[self.method].keys, f'in "{self.method}"')
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _has_its_methods_defaults(cls, table: Any) -> Any:
+    def _has_its_methods_defaults(cls, table: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         method = table.get("method", DEFAULT_METHOD) if isinstance(table, dict) else None
-        return defaults_for(method, table) | table if isinstance(method, str) and method in METHODS else table
+        if not isinstance(method, str) or method not in METHODS:
+            return validate(table)
+        training = validate(defaults_for(method, table) | table)
+        if "learning_rate" not in table:
+            training.model_fields_set.discard("learning_rate")
+        return training
 
     @field_validator("method")
     @classmethod
     def _is_a_method(cls, name: str) -> str:
         if name not in METHODS:
-            close = difflib.get_close_matches(name.lower()[:100], METHODS, n=1, cutoff=0.75)
-            hint = f"Did you mean {close[0]}?" if close else f"The methods are {', '.join(METHODS)}"
+            close = intended(name, METHODS)
+            hint = f"Did you mean {close}?" if close else f"The methods are {', '.join(METHODS)}"
             raise ValueError(f"there is no such method. {hint}")
         return name
 
@@ -398,8 +410,13 @@ def _suggestion(*place: str) -> str:
     del tables["format"]
     tables |= {"privacy": PrivacyTable, "federation": FederationTable}
     siblings = list(tables[place[0]].model_fields if place[1:] else tables)
-    if close := difflib.get_close_matches(place[-1].lower(), siblings, n=1):
-        return f"Did you mean {close[0]}?"
-    if homes := [name for name, table in tables.items() if place[-1] in table.model_fields]:
+    key = place[-1][:100]
+    homes = [name for name, table in tables.items() if key in table.model_fields]
+    # PowerSGD's rank is not the one that is meant under [model].
+    if homes and key != "rank":
         return f"Move it under [{homes[0]}]"
+    if advice := advice_on(key):
+        return advice
+    if close := intended(key, siblings):
+        return f"Did you mean {close}?"
     return f"The keys here are {', '.join(siblings)}"

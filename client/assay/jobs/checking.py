@@ -7,6 +7,7 @@ from assay.data.corpus import Corpus, Sample
 from assay.data.reading import Sources, check_sources
 from assay.federation.cards import cards_of
 from assay.jobfile import JobFile, JobLike, as_job
+from assay.learning_rates import rate_warnings
 
 if TYPE_CHECKING:
     from assay.models import Model
@@ -86,7 +87,7 @@ def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) ->
         passes=steps * training.accumulation * training.batch_size / tally.sequences,
         samples=tally.samples,
         from_scratch=model.is_scratch,
-        warnings=[*(text for text, holds in warnings.items() if holds), *sources.warnings],
+        warnings=[*(text for text, holds in warnings.items() if holds), *sources.warnings, *rate_warnings(job, model)],
     )
 
 

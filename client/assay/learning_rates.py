@@ -1,0 +1,49 @@
+"""The learning rate that suits each kind of training. docs/jobs.md has the measurement behind these."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from assay.jobfile import JobFile, TrainingTable
+
+if TYPE_CHECKING:
+    from assay.models import Model
+
+
+@dataclass(frozen=True)
+class Rates:
+    kind: str
+    default: float
+    harmful: float
+    """From here up, a stated rate gets a warning."""
+
+
+FULL = Rates("training every weight of a pretrained model", 2e-5, 3e-4)
+LORA = Rates("LoRA", 1e-3, 1e-2)
+_FULL_SGD = Rates(f"{FULL.kind} with SGD", 1e-2, 1e-1)
+
+
+def _rates_for(training: TrainingTable, model: "Model") -> Rates | None:
+    """None where the table's own default holds. Random first weights have nothing to lose."""
+    if model.is_scratch:
+        return None
+    if training.optimiser == "sgd":
+        return None if model.has_adapters else _FULL_SGD
+    return LORA if model.has_adapters else FULL
+
+
+def with_default_rate(job: JobFile, model: "Model") -> JobFile:
+    """Returns the job with the rate for its kind of training, unless its file states one."""
+    rates = _rates_for(job.training, model)
+    if rates is None or job.training.states_rate:
+        return job
+    return job.model_copy(update={"training": job.training.model_copy(update={"learning_rate": rates.default})})
+
+
+def rate_warnings(job: JobFile, model: "Model") -> list[str]:
+    rates, rate = _rates_for(job.training, model), job.training.learning_rate
+    if rates is None or not job.training.states_rate or rate < rates.harmful:
+        return []
+    return [
+        f"training.learning_rate is {rate:g}, which is far too high for {rates.kind}, and is likely to make the model "
+        f"worse. Leave it out to get {rates.default:g}"
+    ]
