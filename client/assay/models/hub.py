@@ -1,0 +1,63 @@
+"""Which commit of a hub model a job means."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import huggingface_hub
+from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
+
+from assay.errors import InputError
+from assay.jobfile import JobFile
+from assay.models.library import reason_for
+
+_COMMIT = re.compile("[0-9a-f]{40}")
+_recorded: ContextVar[tuple[str, str] | None] = ContextVar("recorded", default=None)
+
+
+def is_commit(revision: str | None) -> bool:
+    return bool(_COMMIT.fullmatch(revision or ""))
+
+
+@contextmanager
+def as_recorded(name: str, commit: str | None) -> Iterator[None]:
+    """In this block, a job file on the model `name` gets that commit, unless it names a commit itself.
+
+    So it compiles as it did when its job was posted, wherever the model's branches have moved since.
+    """
+    token = _recorded.set((name, commit) if commit and is_commit(commit) else None)
+    try:
+        yield
+    finally:
+        _recorded.reset(token)
+
+
+def commit_of(job: JobFile) -> str:
+    """Left alone, transformers would look it up anew for each file. With no hub in reach, the cache answers."""
+    name, revision, is_offline = job.model.base, job.model.revision, huggingface_hub.is_offline_mode()
+    if (recorded := _recorded.get()) and recorded[0] == name and not is_commit(revision):
+        return recorded[1]
+    try:
+        return huggingface_hub.resolve_revision(name, revision=revision, local_files_only=is_offline).resolved
+    except Exception as error:  # Its HTTP client's errors come through as they are.
+        raise denial(job, error) or _not_found(job, reason_for(error)) from error
+
+
+def denial(job: JobFile, error: BaseException | None) -> InputError | None:
+    """The hub's own refusal, if that is behind an error."""
+    if isinstance(error, GatedRepoError):
+        remedy = "Ask for access on its page at the hub, and run `hf auth login` or set HF_TOKEN"
+        return job.error("model.base", f"{job.model.base} is gated. {remedy}")
+    if isinstance(error, RepositoryNotFoundError):
+        return _not_found(job, "it is not a valid model identifier, or it is private and needs `hf auth login`")
+    if isinstance(error, RevisionNotFoundError):
+        fault = f"{job.model.base} has no commit, branch or tag {job.model.revision or 'that the job recorded'}"
+        return job.error("model.revision", f"{fault}. Name one from its history on the hub")
+    return None if error is None else denial(job, error.__cause__)
+
+
+def _not_found(job: JobFile, reason: str) -> InputError:
+    name = job.model.base
+    fault = f"{name} does not load as a language model: no folder has that name, and on the hub: {reason}"
+    return job.error("model.base", f"{fault}. Check the name, or make the folder {job.resolve(name)}")

@@ -1,0 +1,69 @@
+"""What transformers, peft and the hub's client say while a model is loaded, as plain sentences."""
+
+import errno
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import transformers
+
+_MAX_REASON = 400
+_LIBRARIES = ("transformers", "huggingface_hub", "peft")
+_OUT_OF_MEMORY = ("can't allocate memory", "bad_alloc", "can't start new thread", os.strerror(errno.ENOMEM))
+
+
+class RefusalError(Exception):
+    """A model that is sound, but cannot be trained here. The message follows its name, and ends in a remedy."""
+
+
+def reason_for(said: object) -> str:
+    """On one line, and short, as a stranger's files may have chosen some of it."""
+    words = "".join(each if each.isprintable() else " " for each in str(said)[: 8 * _MAX_REASON]).split()
+    return " ".join(words)[:_MAX_REASON].rstrip(".") or type(said).__name__
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """torch and safetensors have no type for it, and transformers wraps their errors in its own."""
+    if error is None:
+        return False
+    is_said = any(each in str(error) for each in _OUT_OF_MEMORY)
+    return isinstance(error, MemoryError) or is_said or is_out_of_memory(error.__cause__)
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.said: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # This table lists the tensors that do not fit. Any that matters is refused, by its name.
+        if "LOAD REPORT" not in (message := record.getMessage()):
+            self.said.append(reason_for(message))
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """The list is whole once the block has ended."""
+    # Some architectures would fetch compiled kernels from the hub, as they are built or run.
+    os.environ["USE_HUB_KERNELS"] = "NO"
+    transformers.logging.disable_progress_bar()
+    # What it says later concerns Assay's own calls, such as a text that is longer than one sequence.
+    transformers.logging.set_verbosity_error()
+    # It would otherwise warn only of the first model that a process loads.
+    transformers.logging.warning_once.cache_clear()
+    collector = _Collector()
+    with ExitStack() as stack, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        for logger in map(logging.getLogger, _LIBRARIES):
+            stack.callback(_configure, logger, logger.handlers, logger.level, logger.propagate)
+            _configure(logger, [collector], logging.WARNING, False)
+        yield collector.said
+    # The other kinds are for the programmers who call the libraries.
+    collector.said += [reason_for(each.message) for each in caught if issubclass(each.category, UserWarning)]
+
+
+def _configure(logger: logging.Logger, handlers: list[logging.Handler], level: int, propagates: bool) -> None:
+    logger.handlers, logger.propagate = handlers, propagates
+    logger.setLevel(level)
