@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +15,18 @@ from assay.errors import InputError
 from assay.formats import FORMAT
 from assay.json_files import JSON_OBJECT
 from assay.model_record import RECORD, record_in
+from assay.tensor_layout import Layout, to_saved
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
 
 CARD, BASE, ADAPTER_CONFIG = "README.md", "base", "adapter_config.json"
+GENERATION_CONFIG = "generation_config.json"
 MIXTURE, MIXTURE_WEIGHTS, ROUTER = "mixture.json", "mixture.safetensors", "router.safetensors"
 CARD_MARK = "<!-- Written by `assay job download`. -->"
 _LOADED_FILES = (
-    *("config.json", "generation_config.json", ADAPTER_CONFIG, "model*.safetensors*", "adapter_model.*"),
-    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", MIXTURE, MIXTURE_WEIGHTS, ROUTER),
+    *("config.json", GENERATION_CONFIG, ADAPTER_CONFIG, "model*.safetensors*", "adapter_model.*"),
+    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "additional_chat_templates/*.jinja"),
+    *(MIXTURE, MIXTURE_WEIGHTS, ROUTER),
 )
 """Left from another export, these would be loaded in place of the new one."""
 
@@ -36,6 +39,7 @@ class Package:
     """The weights' file holds only the tensors that are not trained."""
     names: Sequence[str]
     """Of the trained tensors, in the order of the plan's output."""
+    layout: Layout = field(default_factory=dict)
 
     @property
     def weights_file(self) -> str:
@@ -80,7 +84,7 @@ def export(
 ) -> None:
     """`base` is where this machine keeps the model that adapters were trained on, unless that is on the hub."""
     files = dict(package.files)
-    tensors = safetensors.numpy.load(files.pop(package.weights_file)) | dict(zip(package.names, weights, strict=True))
+    tensors = safetensors.numpy.load(files.pop(package.weights_file)) | to_saved(package.layout, package.names, weights)
     base = out / BASE if f"{BASE}/config.json" in files else base
     if base and ADAPTER_CONFIG in files:
         moved = JSON_OBJECT.validate_json(files[ADAPTER_CONFIG]) | {"base_model_name_or_path": str(base.resolve())}
@@ -113,10 +117,11 @@ def _is_our_card(path: Path) -> bool:
 def _move_in(scratch: Path, out: Path) -> None:
     # The record goes first, so that a move that is cut short leaves a folder that can be written again.
     new = sorted((path.name for path in scratch.iterdir()), key=lambda name: name != RECORD)
-    stale = [path for pattern in _LOADED_FILES for path in out.glob(pattern)] + [out / CARD] * _is_our_card(out / CARD)
+    stale = [path for pattern in _LOADED_FILES for path in out.glob(pattern)]
+    stale += [out / CARD] if _is_our_card(out / CARD) else []
     for name in new:
         if (scratch / name).is_dir():
             shutil.rmtree(out / name, ignore_errors=True)
         (scratch / name).replace(out / name)
-    for path in (each for each in stale if each.name not in new):
+    for path in (each for each in stale if each.relative_to(out).parts[0] not in new):
         path.unlink(missing_ok=True)

@@ -15,7 +15,7 @@ from assay.data.records import Place
 from assay.data.rows import Row, Turn
 from assay.data.shapes import Shape
 from assay.errors import InputError
-from assay.export import ADAPTER_CONFIG, BASE, MIXTURE, weights_file_among
+from assay.export import ADAPTER_CONFIG, BASE, GENERATION_CONFIG, MIXTURE, weights_file_among
 from assay.inference.request import Request
 from assay.jobfile import DataTable, JobFile, ModelTable
 from assay.json_files import JSON_OBJECT, first_fault
@@ -59,7 +59,7 @@ def load(request: Request) -> Loaded:
     adapters = _adapter_settings(folder) if os.path.isfile(folder / ADAPTER_CONFIG) else None  # noqa: PTH113
     if request.base is not None and adapters is None:
         raise InputError(f"--base does nothing, as {request.model} is not a folder of adapters. Leave it out")
-    job = _job("MODEL", request.model) if adapters is None else _job("--base", _base_of(request, folder, adapters))
+    job = _job("MODEL", request.model) if adapters is None else _base_job(request, folder, adapters)
     model = load_model(job)
     if model.is_scratch:
         raise job.error("", f"{model.folder} has no weights. Name a trained model, such as `assay job download` writes")
@@ -82,9 +82,9 @@ def load(request: Request) -> Loaded:
     return Loaded(model.module, model.tokenizer, name, description, prompt, frozenset(ends))
 
 
-def _job(option: str, name: str | Path) -> JobFile:
+def _job(option: str, name: str | Path, revision: Any = None) -> JobFile:
     try:
-        table = ModelTable(base=os.fspath(name))
+        table = ModelTable(base=os.fspath(name), revision=revision)
     except ValidationError as error:
         raise InputError(f"{option}: {first_fault(error)}. Name a model's folder, or a hub model") from None
     return _Named(path=Path(option), model=table, data=DataTable(train=["none"], sequence_length=1))
@@ -102,14 +102,17 @@ def _adapter_settings(folder: Path) -> dict[str, Any]:
     return dict(settings)
 
 
-def _base_of(request: Request, folder: Path, adapters: dict[str, Any]) -> str | Path:
-    if request.base is not None:
-        return request.base
-    if (folder / BASE / "config.json").is_file():
-        return folder.resolve() / BASE
-    if not isinstance(named := adapters.get("base_model_name_or_path"), str):
+def _base_job(request: Request, folder: Path, adapters: dict[str, Any]) -> JobFile:
+    named = adapters.get("base_model_name_or_path")
+    if request.base is not None and request.base != named:
+        return _job("--base", request.base)
+    if request.base is None and (folder / BASE / "config.json").is_file():
+        return _job("--base", folder.resolve() / BASE)
+    if not isinstance(named, str):
         raise InputError(f"{folder / ADAPTER_CONFIG} names no base model. Name it with --base")
-    return named
+    job = _job("--base", named)
+    # A folder has no revisions.
+    return job if job.resolve(named).is_dir() else _job("--base", named, adapters.get("revision"))
 
 
 def _adapted(model: Model, folder: Path) -> Model:
@@ -128,6 +131,8 @@ def _adapted(model: Model, folder: Path) -> Model:
         for name in sorted(wanted.keys() ^ saved.keys()):
             raise ValueError(f"only one of them has {name}")
         peft.set_peft_model_state_dict(adapted, saved)
+        if (folder / GENERATION_CONFIG).is_file():
+            model.module.generation_config = transformers.GenerationConfig.from_pretrained(folder)
         tokenizer = model.tokenizer
         if (folder / "tokenizer_config.json").is_file():
             options = {"config": model.module.config, "trust_remote_code": False}

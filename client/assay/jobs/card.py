@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from assay.amounts import show_part
-from assay.export import ADAPTER_CONFIG, CARD_MARK, MIXTURE
+from assay.export import ADAPTER_CONFIG, BASE, CARD_MARK, GENERATION_CONFIG, MIXTURE
 from assay.federation.lanes import LaneSummary
 from assay.jobs.manifest import Manifest
 from assay.privacy.folders import MARK
@@ -18,12 +18,8 @@ _SOURCES = {"hub": "from the hub", "folder": "from its builder's folder", "scrat
 def model_card(
     manifest: Manifest, provenance: Mapping[str, Any], model_root: str, lanes: Sequence[LaneSummary] = ()
 ) -> str:
-    has_adapters = ADAPTER_CONFIG in manifest.files
     is_named = manifest.base_source == "hub" and _HUB_NAME.fullmatch(manifest.base)
-    library, loader = ("peft", "AutoPeftModelForCausalLM") if has_adapters else ("transformers", "AutoModelForCausalLM")
-    call = f"{loader}.from_pretrained"
-    if MIXTURE in manifest.files:
-        library, loader, call = "assay", "load_mixture", "load_mixture"
+    library, example = _example(manifest)
     stated = {"base": manifest.base, "revision": manifest.base_revision, "rows": manifest.rows}
     stated |= {"tokens": manifest.tokens, "trained_tokens": manifest.trained_tokens, "data_root": manifest.data_root}
     state = "Its claims had settled" if provenance["is_settled"] else "**Its claims could still be challenged**"
@@ -33,7 +29,7 @@ def model_card(
         *("---", CARD_MARK, "", f"# {_code(manifest.name)}", ""),
         f"This model was trained {_SOURCES[manifest.base_source]} by job {provenance['job']} of an Assay network. "
         f"{state} when it was downloaded.",
-        *("", "```python", f"from {library} import {loader}", "", f'model = {call}(".")', "```", ""),
+        *("", "```python", *example, "```", ""),
         *("## On the chain", "", "To check these against the chain and replay the training, run `assay job verify .`"),
         *_table({"model_root": model_root, **provenance}),
         *_royalty(provenance),
@@ -48,6 +44,29 @@ def model_card(
         *_table(stated | manifest.settings | ({"seed": None} if provenance.get(MARK) else {})),
     ]
     return "\n".join(lines) + "\n"
+
+
+def needs_end_tokens(manifest: Manifest) -> bool:
+    """Whether they are adapters that end an answer with a token at which their base does not stop."""
+    return {ADAPTER_CONFIG, GENERATION_CONFIG} <= manifest.files.keys() and f"{BASE}/config.json" not in manifest.files
+
+
+def _example(manifest: Manifest) -> tuple[str, list[str]]:
+    """The library that loads the model, and the code."""
+    if MIXTURE in manifest.files:
+        return "assay", ["from assay import load_mixture", "", 'model = load_mixture(".")']
+    if ADAPTER_CONFIG not in manifest.files:
+        loader = "AutoModelForCausalLM"
+        return "transformers", [f"from transformers import {loader}", "", f'model = {loader}.from_pretrained(".")']
+    imports = ["from peft import AutoPeftModelForCausalLM"]
+    calls = ['model = AutoPeftModelForCausalLM.from_pretrained(".")']
+    if manifest.base_revision:
+        calls.insert(0, "# peft loads the base at the commit that was trained on. transformers alone takes the latest.")
+    if needs_end_tokens(manifest):
+        imports.append("from transformers import GenerationConfig")
+        calls.append("# Without this, generation does not stop at the end of an answer.")
+        calls.append('model.generation_config = GenerationConfig.from_pretrained(".")')
+    return "peft", [*imports, "", *calls]
 
 
 def _royalty(provenance: Mapping[str, Any]) -> list[str]:

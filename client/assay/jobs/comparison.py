@@ -13,6 +13,7 @@ from assay.jobs.download import Outcome
 from assay.json_files import JSON_OBJECT
 from assay.model_record import RECORD, record_in
 from assay.operator.units import show_size
+from assay.tensor_layout import saved_shapes, to_trained
 from assay.text import read_text
 from assay_engine.commitments import bundle_root
 from assay_engine.merkle import Root
@@ -51,10 +52,10 @@ def differences(folder: Path, outcome: Outcome, package: Package) -> Iterator[st
     yield from (f"{each} is no part of the job's model" for each in sorted(found - known))
 
 
-def root_in_folder(folder: Path, package: Package) -> Root:
+def root_in_folder(folder: Path, outcome: Outcome, package: Package) -> Root:
     """For one that has no differences."""
     found = safetensors.numpy.load_file(folder / package.weights_file)
-    return bundle_root([found[each] for each in package.names])
+    return bundle_root(to_trained(package.layout, outcome.manifest.tensors, found))
 
 
 def unproved(outcome: Outcome, package: Package) -> tuple[list[str], list[str]]:
@@ -62,10 +63,11 @@ def unproved(outcome: Outcome, package: Package) -> tuple[list[str], list[str]]:
     fixed = sum(each.nbytes for each in safetensors.numpy.load(package.files[package.weights_file]).values())
     remedy = "Only --job-file can check"
     untrained = [f"{show_size(fixed)} of its tensors were not trained, but supplied by its builder. {remedy} them"]
-    base = [f"Its base, {outcome.manifest.base!r}, is its builder's word. {remedy} that"] * (
-        ADAPTER_CONFIG in package.files
-    )
-    return (untrained, base) if fixed > outcome.manifest.weights_bytes // 8 else ([], untrained * bool(fixed) + base)
+    stated = f"Its base, {outcome.manifest.base!r}, is its builder's word. {remedy} that"
+    base = [stated] if ADAPTER_CONFIG in package.files else []
+    if fixed > outcome.manifest.weights_bytes // 8:
+        return untrained, base
+    return [], (untrained + base if fixed else base)
 
 
 def _of_adapters(path: Path, expected: bytes, has_own_base: bool) -> Iterator[str]:
@@ -87,10 +89,11 @@ def _of_weights(path: Path, outcome: Outcome, package: Package) -> Iterator[str]
     except (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError):
         yield f"{path.name} is damaged, or holds other types than the job's"
         return
-    pieces = outcome.manifest.pieces.split(package.names)
-    if found.keys() != {*fixed, *package.names} or any(found[each].dtype != "float32" for each in package.names):
+    pieces, shapes = outcome.manifest.pieces, outcome.manifest.tensors
+    wanted = {name: (shape, "float32") for name, shape in saved_shapes(package.layout, shapes).items()}
+    if found.keys() != {*fixed, *wanted} or {x: (found[x].shape, found[x].dtype.name) for x in wanted} != wanted:
         yield f"{path.name} has other tensors than the job's"
-    elif [bundle_root([found[x] for x in names]) for names in pieces] != outcome.roots:
+    elif list(map(bundle_root, pieces.split(to_trained(package.layout, shapes, found)))) != outcome.roots:
         yield f"{path.name} does not have the root that is on the chain"
     elif any(_bits(found[name]) != _bits(each) for name, each in fixed.items()):
         yield f"{path.name} differs in a tensor that was not trained"

@@ -10,9 +10,9 @@ import safetensors.numpy
 
 from assay.absences import absences_in
 from assay.durations import show_time
-from assay.export import ADAPTER_CONFIG, Package, check_names, export
+from assay.export import ADAPTER_CONFIG, CARD, Package, check_names, export
 from assay.federation.lanes import lanes_of
-from assay.jobs.card import model_card
+from assay.jobs.card import model_card, needs_end_tokens
 from assay.jobs.manifest import FILE, Manifest, root_in
 from assay.jobs.progress import kept_until
 from assay.json_files import JSON_OBJECT
@@ -93,14 +93,14 @@ class Outcome:
         self._check_memory()
         listed, store = self.manifest.files.items(), store.within(self.job.scope)
         files = {name: store.get(FILE, root_in(root), self.job.catalogue, size) for name, (root, size) in listed}
-        package = Package(files, list(self.manifest.tensors))
+        package = Package(files, list(self.manifest.tensors), self.manifest.layout)
         try:
             fixed = safetensors.numpy.load(files[package.weights_file])
             JSON_OBJECT.validate_json(files.get(ADAPTER_CONFIG, b"{}"))
         # NumPy refuses some types and shapes that safetensors allows.
         except (safetensors.SafetensorError, AttributeError, KeyError, TypeError, ValueError) as error:
             raise MalformedError(f"job {self.job.id}'s builder published a broken model file") from error
-        if fixed.keys() & self.manifest.tensors.keys():
+        if fixed.keys() & {*self.manifest.tensors, *self.manifest.layout}:
             raise MalformedError(f"job {self.job.id}'s builder published a tensor under a trained one's name")
         return package
 
@@ -145,6 +145,9 @@ def download(
         f"No verifier could audit lane {', '.join(map(str, unaudited))}, whose updates are taken on trust": unaudited,
         f"These adapters need {manifest.base!r}, a folder of their builder's. Name your copy with --base": (
             manifest.base_source == "folder" and ADAPTER_CONFIG in manifest.files and base is None
+        ),
+        f"peft and transformers take their end tokens from the base, so load these adapters as {out / CARD} shows": (
+            needs_end_tokens(manifest)
         ),
     }
     return Download(

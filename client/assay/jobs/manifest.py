@@ -15,6 +15,7 @@ from assay.formats import FORMAT
 from assay.json_files import first_fault
 from assay.model_record import RECORD
 from assay.pieces import Pieces
+from assay.tensor_layout import MAX_SLICES, is_exact
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
 from assay_protocol.bounded_json import parse_json
@@ -27,7 +28,7 @@ MAX_MANIFEST_BYTES = 1 << 23
 MAX_PIECES = 1 << 12
 MAX_TENSORS = 1 << 17
 
-# Five for each task's spot, and eleven for each tensor's shape and home.
+# Five for each task's spot, and eleven for each tensor's shape and home. A layout counts as more tensors.
 _MAX_VALUES = 5 * MAX_TASKS + 11 * MAX_TENSORS + 4 * MAX_PIECES
 # safetensors keeps this name for itself, and would write a file that nothing reads.
 _RESERVED_NAME = "__metadata__"
@@ -47,6 +48,8 @@ def _at_most(count: int) -> BeforeValidator:
 _Text = Annotated[str, Field(max_length=300)]
 _Root = Annotated[str, Field(pattern="^0x[0-9a-f]{64}$")]
 _Count = Annotated[int, Field(ge=0, lt=1 << 48)]
+_Shape = Annotated[tuple[_Count, ...], FailFast(), _at_most(8)]
+_Slices = Annotated[list[Annotated[tuple[_Count, _Count, _Count], _at_most(3)]], FailFast(), _at_most(MAX_SLICES)]
 _Task = Annotated[int, Field(ge=0, lt=MAX_TASKS)]
 _Output = Annotated[int, Field(ge=0, lt=MAX_OUTPUTS)]
 # No code, no pickle, and no way out of the folder.
@@ -100,8 +103,12 @@ class Manifest(BaseModel):
     homes: Annotated[list[_Count], FailFast(), _at_most(MAX_TENSORS)] = []
     """If there are several, which of them has each tensor."""
     spots: Annotated[list[Annotated[Spot, _at_most(4)]], FailFast(), _at_most(MAX_TASKS)]
-    tensors: Annotated[dict[_Text, Annotated[tuple[_Count, ...], FailFast(), _at_most(8)]], _at_most(MAX_TENSORS)]
+    tensors: Annotated[dict[_Text, _Shape], _at_most(MAX_TENSORS)]
     """The name and shape of each of those weights, in order."""
+    layout: Annotated[
+        dict[_Text, Annotated[tuple[_Shape, _Slices], _at_most(2)]], FailFast(), _at_most(MAX_TENSORS)
+    ] = {}
+    """The tensors of the export that have another name or shape than those."""
     files: Annotated[dict[_FileName, Annotated[Stored, _at_most(2)]], _at_most(64)]
 
     @model_validator(mode="after")
@@ -113,8 +120,10 @@ class Manifest(BaseModel):
             raise ValueError("its tensors do not fill its model's pieces")
         if {RECORD, CARD} & set(self.files):
             raise ValueError("it names a file that only a download may write")
-        if _RESERVED_NAME in self.tensors:
+        if _RESERVED_NAME in self.tensors or _RESERVED_NAME in self.layout:
             raise ValueError(f"it names a tensor {_RESERVED_NAME}")
+        if not is_exact(self.layout, self.tensors):
+            raise ValueError("its layout does not save each weight exactly once")
         return self
 
     @property
@@ -122,7 +131,12 @@ class Manifest(BaseModel):
         return Pieces(tuple(starmap(Output, self.model)), tuple(self.homes))
 
     def is_same_model(self, other: "Manifest") -> bool:
-        return (self.files, self.pieces, list(self.tensors)) == (other.files, other.pieces, list(other.tensors))
+        """The `other` may leave out the base's commit, and the layout, without which its tensors load the same."""
+        return (
+            (self.files, self.pieces, list(self.tensors)) == (other.files, other.pieces, list(other.tensors))
+            and other.base_revision in (None, self.base_revision)
+            and other.layout in ({}, self.layout)
+        )
 
     @property
     def weights_bytes(self) -> int:

@@ -103,7 +103,7 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
         name=job.model.name or default_name.encode(errors="replace").decode()[:100],
         base=model.name,
         base_source="scratch" if model.is_scratch else "folder" if model.folder else "hub",
-        base_revision=getattr(model.module.config, "_commit_hash", None),
+        base_revision=model.revision,
         settings=settings | {"seed": str(job.training.seed), "sequence_length": job.data.sequence_length},
         data_root=f"0x{compiled.corpus.root.hex()}",
         rows=tally.rows,
@@ -114,5 +114,6 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
         homes=list(pieces.homes),
         spots=[Spot(*place, losses.get(task), stages.get(task)) for task, place in enumerate(blueprint.places)],
         tensors={name: spec.shape for name, spec in zip(package.names, specs, strict=True)},
+        layout={name: (shape, list(slices)) for name, (shape, slices) in package.layout.items()},
         files=stored(package.files),
     )

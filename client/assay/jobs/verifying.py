@@ -43,15 +43,20 @@ class Checks:
         package = outcome.package(store) if folder else None
         faults, warnings = comparison.unproved(outcome, package) if package and self.order is None else ([], [])
         faults += comparison.differences(folder, outcome, package) if folder and package else []
-        if self.order is not None and not _is_made_from(self.order(), outcome):
-            faults.append("the job file gives another plan, or other model files")
+        if self.order is not None:
+            order = _as_posted(self.order, outcome)
+            if not _is_made_from(order, outcome):
+                faults.append("the job file gives another plan, or other model files")
+            elif (commit := outcome.manifest.base_revision) and commit != order.compiled.job.model.revision:
+                # Anyone can add a commit to a hub model, in a pull request.
+                warnings.append(f"Its base's commit, {commit}, is its builder's choice. Pin yours in model.revision")
         if outcome.job.lanes:
             warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
         replayer = Replayer(state, outcome, self._bench(store), say)
         faults = faults or list(replayer.faults(self.sample))
         root, *others = outcome.roots
         if others and folder and package and not faults:
-            root, others = comparison.root_in_folder(folder, package), []
+            root, others = comparison.root_in_folder(folder, outcome, package), []
         return Verification(
             job=outcome.job.id,
             verified=not faults,
@@ -71,6 +76,13 @@ class Checks:
     def _bench(self, store: Store) -> Workbench:
         engine = open_backend(self.backend, self.threads or os.cpu_count() or 1, compile_cache())
         return Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
+
+
+def _as_posted(order: Callable[[], "Order"], outcome: Outcome) -> "Order":
+    from assay.models.hub import as_recorded
+
+    with as_recorded(outcome.manifest.base, outcome.manifest.base_revision):
+        return order()
 
 
 def _is_made_from(order: "Order", outcome: Outcome) -> bool:
