@@ -21,7 +21,7 @@ def test_backers_get_shares_and_what_was_not_spent_in_proportion_to_their_pledge
     assert "Add --yes" in user.refusal("crowd", "start", job, "--goal", 4000)
     assert "PUBLIC" in user.history[-1].err
     started = user.report("crowd", "start", job, "--goal", 4000, "--yes")
-    assert user.report("crowd", "start", job, "--goal", 4000) == started | {"is_new": False}
+    assert user.report("crowd", "start", job, "--goal", 4000, "--yes") == started | {"is_new": False}
 
     assert first.report("crowd", "show", 1, "--job-file", job)["faults"] == []
     other = equity_job(tmp_path / "other", "founder = 0.1\nroyalty = 0.1")

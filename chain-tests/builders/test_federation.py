@@ -139,6 +139,7 @@ def test_a_holder_joins_only_the_job_that_its_job_file_gives(network, user, clie
     client.submit(job)
     assert "Use its ASSAY_HOME" in second.refusal("lane", "join", 2, job, "--lane", folder, "--yes")
     assert "Add --yes" in first.refusal("lane", "join", 2, job, "--lane", folder)
+    assert first.run("lane", "join", 2, job, "--lane", folder, typed="n\n").status == 1
     assert f"{federation.reader.owner.address} READ ALL" in first.history[-1].err
 
     card = job.parent / "lane0.card.json"

@@ -219,7 +219,8 @@ def test_the_manuals_commands_give_the_models_text(command, network, user, clien
 def test_the_command_buys_text_and_the_other_commands_show_its_job(network, user, client, tmp_path, asked):
     request, _, text = asked
     arguments = "infer", request.model, PROMPT, "--raw", "--max-tokens", 7, "--verifiers", 1
-    assert "Add --yes" in user.refusal(*arguments, "--token-price", "1e-9")
+    assert "Add --yes" in user.refusal(*arguments)
+    assert user.run(*arguments, "--token-price", "1e-9", typed="n\n").status == 1
     assert "PUBLIC" in user.history[-1].err
     assert "gas would cost some nodes more than they earn" in user.history[-1].err
     assert not client.jobs()

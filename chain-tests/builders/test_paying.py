@@ -49,7 +49,7 @@ def test_nothing_is_paid_or_published_before_the_builder_agrees_and_then_only_on
     assert Ipfs(network.ipfs_address).pins(is_own=False) == pins
 
     assert user.run("job", "submit", job, typed="y\n").status == 0
-    again, quote = user.report("job", "submit", job), user.report("job", "quote", job)
+    again, quote = user.report("job", "submit", job, "--yes"), user.report("job", "quote", job)
     assert (again["job"], again["is_new"], again["escrow"]) == (1, False, quote["escrow"])
     assert again["data_root"] == user.report("job", "check", job)["data_root"]
     assert wallet(network, user) == FUNDS - Decimal(quote["escrow"])
@@ -71,7 +71,7 @@ def test_a_submit_that_is_killed_at_each_transaction_pays_once(network, user, tm
                     time.sleep(0.02)
                 process.send_signal(signal.SIGKILL)
             proxy.release()
-    posted = user.report("job", "submit", job)
+    posted = user.report("job", "submit", job, "--yes")
     assert (job_count(network), posted["is_new"], wallet(network, user)) == (
         1,
         False,
@@ -209,7 +209,7 @@ def test_a_quote_warns_when_gas_exceeds_pay_and_suggests_a_price_that_does_not(u
     del user.variables["ETH_RPC_URL"], user.variables["ASSAY_DEPLOYMENT"]
     offline = user.run("job", "quote", job)
     assert all(words in offline.out for words in ("Total", "Audit odds", "Stake", "Traffic", "Memory", "times that of"))
-    assert "no network is named" in user.refusal("job", "submit", job)
+    assert "no network is named" in user.refusal("job", "submit", job, "--yes")
 
 
 @pytest.mark.full

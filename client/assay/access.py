@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from assay.errors import InputError
 from assay.formats import format_fault
 from assay.json_files import JSON_OBJECT, first_fault
 from assay.text import read_text
+from assay.warning_log import warn
 from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.deployment import RUNTIME, Deployment, code_hash
 from assay_protocol.errors import ChainError, RefusalError
@@ -24,8 +24,6 @@ from assay_protocol.rpc import Rpc, bytes_of, quantity
 _MAX_FILE_BYTES = 1 << 22
 _MAX_ENDPOINTS = 8
 _GET_ANOTHER = "Get the file from whoever ran `assay deploy`"
-
-log = logging.getLogger(__name__)
 
 
 def reach(
@@ -56,7 +54,7 @@ def reach(
         remedy = ", or start `assay devnet` again" * ("ASSAY_DEVNET" in os.environ)
         raise ChainError(f"{'; '.join(faults)}. Check --rpc-url{remedy}")
     for fault in faults:
-        log.warning("warning: %s", fault)
+        warn(fault)
     return Chain(connect(*usable), deployment, limits)
 
 

@@ -48,18 +48,26 @@ FULL_REPLAY = Scrutiny(share=1, verifiers=1)
 
 def terms_for(chain: Chain, blueprint: Blueprint, plan: Plan, rate: int, scrutiny: Scrutiny, keep_s: int = 0) -> Terms:
     """The plan must have been made for the same `keep_s`."""
+    draft = draft_terms(blueprint, plan, rate, scrutiny, keep_s, chain.read(Call("Market", "minPeriod")))
+    return draft._replace(referee=chain.deployment.address("Referee"), deadline=chain.block().time + draft.deadline)
+
+
+def draft_terms(
+    blueprint: Blueprint, plan: Plan, rate: int, scrutiny: Scrutiny, keep_s: int, min_period_s: int = 0
+) -> Terms:
+    """All that needs no chain. They name no referee, and the deadline counts from the post."""
     audit_rate, audit_segments = scrutiny.audits(max(task.segments for task in plan.tasks))
     longest_s = max(plan.peak.duration_s, seconds_for(plan.peak.work))
     dispute_work = max(recipe.demand.dispute_work for recipe in blueprint.recipes.values())
-    least_s = max(LEAST_WINDOW_S, chain.read(Call("Market", "minPeriod")))
+    least_s = max(LEAST_WINDOW_S, min_period_s)
     period_s = max(least_s, 2 * longest_s)
     return Terms(
         plan=plan.root,
-        referee=chain.deployment.address("Referee"),
+        referee=NOBODY,
         rate=rate,
         gate=NOBODY,
         tasks=len(plan.tasks),
-        deadline=chain.block().time + lifetime_for(period_s, len(plan.tasks)),
+        deadline=lifetime_for(period_s, len(plan.tasks)),
         audit_rate=audit_rate,
         audit_segments=audit_segments,
         min_verifiers=scrutiny.verifiers,

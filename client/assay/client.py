@@ -40,6 +40,7 @@ from assay.jobs.patience import Outage, await_manifests, await_status
 from assay.jobs.posting import PostingPurse, Submission, public_note
 from assay.jobs.progress import JobStatus, JobSummary, results_of, summary_of
 from assay.jobs.quote import Conditions, Quote, quote_for
+from assay.jobs.refusals import check_postable, guest_refusals
 from assay.jobs.verification import Verification
 from assay.jobs.verifying import Checks
 from assay.keys import parse_address
@@ -125,13 +126,27 @@ class Client:
     def close(self) -> None:
         self._stack.close()
 
+    @property
+    def warnings(self) -> list[str]:
+        """Of the endpoints and the key's files, as far as calls have used them."""
+        return [*self._network.warnings] if "outlook" in vars(self) else []
+
     def quote(self, job: JobLike, *, bandwidth: float = HOME_MBIT) -> Quote:
-        """With no network to ask, it leaves out the suggested price and the cost of gas. `bandwidth` is in Mbit/s."""
+        """Prices a job, or refuses one that `submit` would. `bandwidth` is in Mbit/s.
+
+        With no network to ask, it leaves out the suggested price and the cost of gas.
+        """
         check_bandwidth(bandwidth)
-        is_offline = not self._settings.names_a_network()
-        conditions = Conditions() if is_offline else self._conditions()
-        order = self._order(job, builder.Scrutiny() if is_offline else self._network.scrutiny)
-        return quote_for(order, conditions, bandwidth)
+        _check_publishable(job := as_job(job))
+        if not self._settings.names_a_network():
+            check_postable(order := self._order(job, builder.Scrutiny()), None)
+            return quote_for(order, Conditions(), bandwidth)
+        conditions, chain = self._conditions(), self._network.chain
+        check_postable(order := self._usual_order(job), chain)
+        quote = quote_for(order, conditions, bandwidth)
+        # A builder may want the price before it asks its guests to enrol.
+        guests = [f"It cannot be submitted yet: {x}" for x in guest_refusals(order, chain, self._chronicle.state)]
+        return replace(quote, warnings=[*self.warnings, *quote.warnings, *guests])
 
     def submit(self, job: JobLike, *, again: bool = False, confirm: Confirm = lambda _: None) -> Submission:
         """Publishes the job, in the clear unless it has [privacy], and pays its escrow.
@@ -140,7 +155,9 @@ class Client:
         """
         job = as_job(job)
         sources, purse = check_sources(job), self._purse(confirm)
-        return purse.submit(*self._prepare(job, sources), self._depot, again)
+        order, quote = self._prepare(job, sources)
+        posted = purse.submit(order, quote, self._depot, again)
+        return replace(posted, warnings=[*self.warnings, *quote.warnings, *posted.warnings])
 
     def jobs(
         self, builder: str | None = None, *, everyone: bool = False, guardian: str | None = None
@@ -211,11 +228,12 @@ class Client:
         check_destination(Path(out), folder, has_card=True)
         try:
             outcome = self._outcome(found, self._depot.store)
-            return download(self._depot.store, self._network.chain.deployment, outcome, Path(out), folder, self._say)
+            done = download(self._depot.store, self._network.chain.deployment, outcome, Path(out), folder, self._say)
         except UnavailableError as error:
             raise UnavailableError(
                 f"{error}. Nothing was written. Run it again to go on from where it stopped"
             ) from error
+        return replace(done, warnings=[*self.warnings, *done.warnings, *await_status(self.outlook, found).warnings])
 
     def verify(
         self,
@@ -270,9 +288,9 @@ class Client:
 
     @cached_property
     def crowd(self) -> Crowd:
-        def prepare(job: JobLike) -> tuple["Order", str]:
+        def prepare(job: JobLike) -> tuple["Order", str, list[str]]:
             order, quote = self._prepare(job := as_job(job), check_sources(job))
-            return order, public_note(order, quote)
+            return order, public_note(order, quote), [*self.warnings, *quote.warnings]
 
         return Crowd(self.outlook, self._usual_order, prepare, self._say)
 
@@ -314,7 +332,7 @@ class Client:
 
     def _prepare(self, job: JobFile, sources: Sources) -> tuple["Order", Quote]:
         """For a job that is about to be published."""
-        check_publishable(() if job.privacy else private_inputs(job), f"Add [privacy] to {job.path}")
+        _check_publishable(job)
         self._check_port()
         order = self._order(job, self._network.scrutiny, sources)
         quote = quote_for(order, self._conditions())
@@ -373,3 +391,7 @@ class Client:
     def _base_note(self, plan: bytes) -> Path:
         """Where this machine keeps a job's base model. It is no part of what is published."""
         return self._network.folder / "bases" / plan.hex()
+
+
+def _check_publishable(job: JobFile) -> None:
+    check_publishable(() if job.privacy else private_inputs(job), f"Add [privacy] to {job.path}")

@@ -10,9 +10,11 @@ from assay.blueprint import Blueprint
 from assay.data.corpus import Corpus
 from assay.data.layout import lay_out
 from assay.data.reading import Sources, check_sources
+from assay.errors import InputError
 from assay.export import Package
 from assay.jobfile import JobFile
 from assay.language import LanguageWorkload
+from assay.learning_rates import with_default_rate
 from assay.methods.catalogue import MAX_FAN_IN, MIXTURES
 from assay.methods.mixing.evaluation import held_out_loss
 from assay.methods.mixing.routing import levels_of, route
@@ -21,6 +23,7 @@ from assay.methods.parts.lane import Lanes
 from assay.methods.parts.timeline import MethodError
 from assay.methods.planning import write_tasks
 from assay.models import Model, load_model
+from assay.out_of_memory import is_out_of_memory
 from assay.packaging import package_of
 from assay_engine.backends import Backend
 from assay_engine.compiler.causal_lm import PackingError
@@ -59,7 +62,7 @@ class CompiledJob:
         return specs_of(self.first_weights) if self.outcome.mixture else self.outcome.lanes.weight_specs
 
     def package(self) -> Package:
-        return package_of(self.model, self.outcome.mixture)
+        return package_of(self.model, self.outcome.mixture, self.corpus.end_tokens)
 
     @property
     def update_bytes(self) -> int:
@@ -82,9 +85,10 @@ def compile_job(
     if job.federation:
         from assay.federation.compiled import compile_federation
 
-        return compile_federation(job)
+        return compile_federation(job if job.training.states_rate else with_default_rate(job, load_model(job)))
     sources = sources or check_sources(job)
     model = load_model(job)
+    job = with_default_rate(job, model)
     corpus, blueprint = lay_out(job, model, sources), Blueprint()
     with explained(job, corpus):
         workload = LanguageWorkload(job, model, corpus)
@@ -107,7 +111,8 @@ def check_model(job: JobFile, model: Model, corpus: Corpus) -> None:
 def explained(job: JobFile, corpus: Corpus) -> Iterator[None]:
     """Turns the compiler's refusals into mistakes in the job file."""
     try:
-        yield
+        with memory_explained(job):
+            yield
     except PackingError as error:
         remedy = "Set packing = false" if corpus.stride > 1 else "Join the files into one"
         raise job.error("data.train", f"{error}. {remedy}") from error
@@ -125,8 +130,38 @@ def check_memory(compiled: CompiledJob, memory_bytes: int) -> None:
     blueprint = compiled.blueprint
     needs = [blueprint.recipes[task.recipe].demand.memory_bytes for task in blueprint.tasks]
     if (needed := max(needs)) > memory_bytes:
-        shortage = f"needs {needed / 2**30:,.1f} GiB of memory, and there is {memory_bytes / 2**30:,.1f}"
+        shortage = f"needs {needed / 2**30:,.2f} GiB of memory, and only {memory_bytes / 2**30:,.2f} can be had"
         if all(lane is None for need, (_, lane) in zip(needs, blueprint.places, strict=True) if need > memory_bytes):
             raise compiled.job.error("training.lanes", f"a merge {shortage}. Use fewer lanes, or send fewer bits")
-        remedy = "Lower it and raise accumulation, or set recompute = true"
-        raise compiled.job.error("training.batch_size", f"a task {shortage}. {remedy}")
+        raise memory_error(compiled.job, f"a task {shortage}")
+
+
+def memory_error(job: JobFile, shortage: str) -> InputError:
+    """Names only the remedies that the job has not used up."""
+    training, remedies = job.training, []
+    can_recompute = not training.recompute and training.method != "swarm"
+    if can_recompute:
+        remedies.append("set training.recompute = true")
+    if training.method == "swarm":
+        remedies.append("raise training.stages")
+    if training.batch_size > 1:
+        remedies.append("lower batch_size and raise accumulation")
+    remedies.append("lower data.sequence_length")
+    if job.model.lora_rank is None and training.method not in MIXTURES:
+        remedies.append("set model.lora_rank")
+    despite = "" if can_recompute else ", even with recompute"
+    advice = f"{', '.join(remedies)}, or choose a smaller model".capitalize()
+    return job.error("training.batch_size", f"{shortage}{despite}. {advice}")
+
+
+@contextmanager
+def memory_explained(job: JobFile) -> Iterator[None]:
+    """Turns a failed allocation into the same advice as `check_memory` gives."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:  # Each library has an error of its own for it.
+        if is_out_of_memory(error):
+            raise memory_error(job, "this machine ran out of memory") from error
+        raise

@@ -14,7 +14,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    ModelWrapValidatorHandler,
     ValidationError,
     field_validator,
     model_validator,
@@ -120,6 +119,8 @@ class DataTable(_Table):
     sequence_length: int = Field(default=128, ge=1, le=1 << 17)
     encoding: str | None = None
     columns: dict[str, str] = {}
+    ignore: list[str] = []
+    """Keys of a row, or as `messages.KEY` of a message, that are passed over."""
     chat_template: PathName | None = None
     train_on: Literal["answers", "all"] = "answers"
     special_tokens: Literal["tokens", "text"] | None = None
@@ -183,6 +184,7 @@ class TrainingTable(_Table):
 
     @property
     def states_rate(self) -> bool:
+        """Whether the file gives the learning rate, or an optimiser that has its own."""
         return "learning_rate" in self.model_fields_set
 
     @property
@@ -202,16 +204,11 @@ class TrainingTable(_Table):
         idle |= {"muon_rate_factor": 'without optimiser = "muon"'} if self.optimiser != "muon" else {}
         return idle | dict.fromkeys(OWN_KEYS - METHODS[self.method].keys, f'in "{self.method}"')
 
-    @model_validator(mode="wrap")
+    @model_validator(mode="before")
     @classmethod
-    def _has_its_methods_defaults(cls, table: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+    def _has_its_methods_defaults(cls, table: Any) -> Any:
         method = table.get("method", DEFAULT_METHOD) if isinstance(table, dict) else None
-        if not isinstance(method, str) or method not in METHODS:
-            return validate(table)
-        training = validate(defaults_for(method, table) | table)
-        if "learning_rate" not in table:
-            training.model_fields_set.discard("learning_rate")
-        return training
+        return defaults_for(method, table) | table if isinstance(method, str) and method in METHODS else table
 
     @field_validator("method")
     @classmethod

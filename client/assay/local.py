@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from assay.absences import Absences
 from assay.blueprint import Blueprint, Output
+from assay.memory import available_bytes
 from assay.pieces import Pieces
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
 from assay_protocol.computation import Computation, Machine, segment_ends
 from assay_protocol.plan import Origin, Task
+from assay_protocol.pricing import PROCESS_BYTES
 from assay_protocol.statements import Result
 
 
@@ -21,6 +23,11 @@ class LocalRun:
     root: Root
     seconds: float
     """In tasks and their commitments, and not in compiling."""
+
+
+def task_room_bytes() -> int:
+    """The memory that a task may demand here. A demand counts a process's own needs, which this one has met already."""
+    return available_bytes() + PROCESS_BYTES
 
 
 def run_plan(

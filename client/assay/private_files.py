@@ -1,6 +1,5 @@
 """Files that hold secrets. Only their user can read them, and they appear whole or not at all."""
 
-import logging
 import os
 import shlex
 import stat
@@ -8,10 +7,9 @@ import tempfile
 from pathlib import Path
 
 from assay.errors import InputError
+from assay.warning_log import warn
 
 _MAX_BYTES = 1 << 16
-
-log = logging.getLogger(__name__)
 
 
 def read_private(path: Path) -> bytes:
@@ -24,7 +22,7 @@ def read_private(path: Path) -> bytes:
     if len(data) > _MAX_BYTES:
         raise InputError(f"{path}: it is over {_MAX_BYTES >> 10} KiB, too big for a key or a password. Check the path")
     if stat.S_ISREG(mode) and mode & 0o066:
-        log.warning("warning: other users can open %s. Run: chmod 600 %s", path, shlex.quote(str(path)))
+        warn(f"other users can open {path}. Run: chmod 600 {shlex.quote(str(path))}")
     return data
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from eth_account.signers.local import LocalAccount
@@ -35,6 +35,13 @@ class Purse:
     account: LocalAccount
     confirm: Confirm
     say: Callable[[str], None]
+    warnings: list[str] = field(default_factory=list, kw_only=True)
+    """For the report on what it does."""
+
+    def warn(self, text: str) -> None:
+        """It is said at once, as that may be before the user is asked."""
+        self.warnings.append(text)
+        self.say(f"warning: {text}")
 
     @property
     def owner(self) -> Address:

@@ -1,11 +1,12 @@
 """A builder's own torch module and loss as a plan, by the same methods as a job file's model."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 
 import numpy as np
-import psutil
 import torch
 
 from assay.blueprint import Blueprint, Output
@@ -13,7 +14,8 @@ from assay.data.corpus import shuffled_passes
 from assay.errors import InputError
 from assay.home import compile_cache
 from assay.jobfile import TrainingTable
-from assay.local import run_plan
+from assay.local import run_plan, task_room_bytes
+from assay.loss_warnings import outcome_warnings
 from assay.methods.planning import write_tasks
 from assay.pieces import Pieces
 from assay_engine.backends import open_backend
@@ -24,6 +26,8 @@ from assay_engine.tensor import Array, Bundle, Bundles, DType, specs_of
 from assay_protocol.computation import ExactMachine
 from assay_protocol.plan import Plan, Task
 
+_MEASURED_BATCHES = 16
+
 
 @dataclass(frozen=True)
 class ModuleRun:
@@ -33,6 +37,8 @@ class ModuleRun:
     losses: list[float]
     """The mean training loss of each task, round by round and lane by lane."""
     train_seconds: float
+    warnings: list[str]
+    """Of a run that diverged, or that raised the loss on a sample of its own data."""
 
 
 @dataclass(frozen=True)
@@ -43,12 +49,14 @@ class ModuleJob:
     """Where the plan leaves the trained weights."""
     _learner: Learner
     _losses: Sequence[Output]
+    _sample_loss: Callable[[torch.nn.Module], float]
 
     def run(self, backend: str = "cpu", threads: int = 1) -> ModuleRun:
         """The whole plan on this machine, which gives the same bits as the network."""
         needed = max(recipe.demand.memory_bytes for recipe in self.blueprint.recipes.values())
-        if needed > psutil.virtual_memory().total:
-            raise InputError(f"a task needs {needed / 2**30:,.1f} GiB, more than this machine has. Lower batch_size")
+        if needed > (memory := task_room_bytes()):
+            shortage = f"a task needs {needed / 2**30:,.2f} GiB of memory, and only {memory / 2**30:,.2f} can be had"
+            raise InputError(f"{shortage}. Set recompute=True, or lower batch_size and raise accumulation")
         numbers, losses = dict(self._losses), []
 
         def on_task(task: Task, outputs: Bundles) -> None:
@@ -57,7 +65,10 @@ class ModuleJob:
 
         machine = ExactMachine(open_backend(backend, threads, compile_cache()))
         run = run_plan(self.blueprint, machine, self.model, on_task, threads)
-        return ModuleRun(self.with_weights(run.bundle), f"0x{run.root.hex()}", losses, run.seconds)
+        trained = self.with_weights(run.bundle)
+        start, end = map(self._sample_loss, (self._learner.module, trained))
+        warnings = outcome_warnings("loss on a sample of the data", start, end)
+        return ModuleRun(trained, f"0x{run.root.hex()}", losses, run.seconds, warnings)
 
     def with_weights(self, weights: Bundle) -> torch.nn.Module:
         """A copy of the module with the plan's output as its weights, in evaluation mode."""
@@ -84,8 +95,19 @@ def compile_module(
     A plan that is to be posted should be `screened`, which also traces the loss in evaluation mode.
     """
     blueprint, workload = Blueprint(), _Rows(Learner(copy.deepcopy(module), loss), _columns(data))
-    outcome = write_tasks(blueprint, workload, training or TrainingTable(), screened=screened)
-    return ModuleJob(blueprint, blueprint.plan(), outcome.model, workload.learner, outcome.lanes.losses)
+    training = training or TrainingTable()
+    outcome = write_tasks(blueprint, workload, training, screened=screened)
+    places = workload.order(_MEASURED_BATCHES * training.batch_size, training.seed).reshape(_MEASURED_BATCHES, -1)
+    sample_loss = partial(_mean_loss, loss, [[each[rows] for each in workload.data] for rows in places])
+    return ModuleJob(blueprint, blueprint.plan(), outcome.model, workload.learner, outcome.lanes.losses, sample_loss)
+
+
+def _mean_loss(loss: Loss, batches: Bundles, module: torch.nn.Module) -> float:
+    """In stock PyTorch and in evaluation mode, with the same random numbers each time."""
+    module = copy.deepcopy(module).eval()
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        return fmean(loss(module, *map(torch.tensor, batch)).item() for batch in batches)
 
 
 def _columns(data: Sequence[torch.Tensor]) -> Bundle:

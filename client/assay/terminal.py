@@ -4,13 +4,14 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import is_dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from assay.errors import InputError
+from assay.warning_log import is_new, logged
 from assay_engine.errors import AssayError
 
 if TYPE_CHECKING:
@@ -33,21 +34,35 @@ def confirm(steps: list[str], is_confirmed: bool) -> None:
     print("This will:", *(f"  {printable(each)}" for each in steps), sep="\n", file=sys.stderr, flush=True)
     if is_confirmed:
         return
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise InputError("there is no terminal to confirm on, so nothing was sent. Add --yes")
+    check_can_confirm(is_confirmed)
     print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise AssayError("cancelled, and nothing was sent")
 
 
+def check_can_confirm(is_confirmed: bool, consequence: str | None = None) -> None:
+    """A command that asks only after slow work calls this first, with the `consequence` that it would ask about."""
+    if not is_confirmed and not (sys.stdin and sys.stdin.isatty()):
+        would = f"This would {consequence}. " if consequence else ""
+        raise InputError(f"there is no terminal to confirm on, so nothing was sent. {would}Add --yes")
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for each in warnings:
+        note(f"warning: {each}")
+
+
 def note(line: str) -> None:
+    """A warning is printed once, though it may be said as it arises and then be in the report too."""
+    if line.startswith("warning: ") and not is_new(line.removeprefix("warning: ")):
+        return
     print(printable(line), file=sys.stderr, flush=True)
 
 
 def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
     """A row for each field that has a value, or one JSON document."""
     if as_json:
-        print(json.dumps(fields, indent=2))
+        print_json(dict(fields))
         return
     for name, value in fields.items():
         if value is not None and value != []:
@@ -57,7 +72,10 @@ def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
 
 def print_json(report: object) -> None:
     """JSON has no NaN, so the loss of a run that diverged is null. Amounts are strings, as numbers would be rounded."""
-    print(json.dumps(_plain(report), indent=2))
+    fields = _plain(report)
+    if logged() and isinstance(fields, dict):
+        fields["warnings"] = list(dict.fromkeys([*logged(), *fields.get("warnings", ())]))
+    print(json.dumps(fields, indent=2))
 
 
 def _plain(value: Any) -> Any:
@@ -73,12 +91,20 @@ def _plain(value: Any) -> Any:
 
 
 def print_training(report: "TrainingReport") -> None:
-    print(f"Held-out loss   {report.eval_loss_start:.3f} -> {report.eval_loss_end:.3f} nats a token")
+    print(f"Held-out loss   {_held_out_loss(report)}")
     print(f"Trained         {report.tokens_trained:,} tokens in {report.train_seconds:.1f} s")
     print(f"Updates         {report.update_bytes / 1e6:,.1f} MB")
     print(f"Model root      {report.model_root}")
-    if not math.isfinite(report.eval_loss_end):
-        print("The training diverged. Lower learning_rate.")
+
+
+def _held_out_loss(report: "TrainingReport") -> str:
+    start, end = report.eval_loss_start, report.eval_loss_end
+    if math.isnan(start) and math.isnan(end):
+        return "not measured"
+    change = f"{start:.3f} -> {end:.3f} nats a token"
+    if not math.isfinite(end):
+        return f"{change}: the training diverged"
+    return f"{change}: WORSE than it began" if end > start else change
 
 
 def print_demo(report: "DemoReport") -> None:

@@ -4,16 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
-
 from assay.absences import Absences, check_absences, read_order
-from assay.compiled import CompiledJob, check_memory, compile_job
+from assay.compiled import CompiledJob, check_memory, compile_job, memory_explained
+from assay.data.reading import check_sources
 from assay.export import check_destination, export
 from assay.federation.compiled import FederatedJob
 from assay.federation.folders import open_lanes
 from assay.home import compile_cache
 from assay.jobfile import JobFile, JobLike, as_job
-from assay.local import run_plan
+from assay.jobs.checking import report_on
+from assay.local import run_plan, task_room_bytes
+from assay.loss_warnings import outcome_warnings
 from assay.privacy.folders import mark, private_inputs
 from assay_engine.backends import Backend, open_backend
 from assay_engine.merkle import Root
@@ -32,6 +33,8 @@ class TrainingReport:
     tokens_trained: int
     train_seconds: float
     update_bytes: int
+    warnings: list[str]
+    """Of the data, the model and the settings, and last of a run that diverged or made the model worse."""
 
 
 def run_job(
@@ -51,36 +54,41 @@ def run_job(
     """
     job, out, record = as_job(job), Path(out) if out else None, read_order(Path(order)) if order else None
     absences = record.absences if record else {}
-    engine = open_backend(backend, threads, compile_cache(), devices)
-    compiled = prepare(job, out, say, lanes=lanes)
-    check_absences(absences, compiled.plan)
-    losses = dict(compiled.outcome.lanes.losses)
+    with memory_explained(job):
+        engine = open_backend(backend, threads, compile_cache(), devices)
+        compiled, warnings = prepare(job, out, say, lanes=lanes)
+        check_absences(absences, compiled.plan)
+        losses = dict(compiled.outcome.lanes.losses)
 
-    def on_task(task: Task, outputs: Bundles) -> None:
-        loss = f": loss {float(outputs[losses[task.index]][0]):.3f}" if task.index in losses else ""
-        say(f"Ran {compiled.blueprint.labels[task.index]}{loss}")
+        def on_task(task: Task, outputs: Bundles) -> None:
+            loss = f": loss {float(outputs[losses[task.index]][0]):.3f}" if task.index in losses else ""
+            say(f"Ran {compiled.blueprint.labels[task.index]}{loss}")
 
-    run = run_plan(compiled.blueprint, ExactMachine(engine), compiled.outcome.model, on_task, threads, absences)
-    if record and record.model_root not in (None, f"0x{run.root.hex()}"):
-        say(f"warning: {order} has another model root. It is of another job, or of one that was healed")
-    return conclude(compiled, engine, run.bundle, run.root, run.seconds, out, absences)
+        run = run_plan(compiled.blueprint, ExactMachine(engine), compiled.outcome.model, on_task, threads, absences)
+        if record and record.model_root not in (None, f"0x{run.root.hex()}"):
+            warnings.append(f"{order} has another model root. It is of another job, or of one that was healed")
+        return conclude(compiled, engine, run.bundle, run.root, run.seconds, out, absences, warnings)
 
 
 def prepare(
     job: JobFile, out: Path | None, say: Say, screened: bool = False, lanes: Sequence[str | Path] = ()
-) -> CompiledJob:
-    """Everything that can be refused before training starts."""
+) -> tuple[CompiledJob, list[str]]:
+    """Everything that can be refused before training starts. It says the job's warnings, and returns them too."""
     if out:
         check_destination(out, job.resolve(job.model.base))
     held = open_lanes(job, lanes)
     say("Tracing the model, its gradient and its optimiser")
-    compiled = compile_job(job, screened=screened)
+    sources = check_sources(job)
+    compiled = compile_job(job, screened=screened, sources=sources)
     compiled = compiled.holding(held) if isinstance(compiled, FederatedJob) else compiled
-    check_memory(compiled, psutil.virtual_memory().total)
+    check_memory(compiled, task_room_bytes())
     parameters = sum(spec.count for spec in compiled.weight_specs)
     instructions = len(compiled.outcome.lanes.recipe.stages[1][0].instructions)
     say(f"{parameters:,} weights, {instructions:,} instructions a step, {len(compiled.plan.tasks):,} tasks")
-    return compiled
+    warnings = report_on(job, compiled.model, sources, compiled.corpus).warnings
+    for each in warnings:
+        say(f"warning: {each}")
+    return compiled, warnings
 
 
 def conclude(
@@ -91,15 +99,18 @@ def conclude(
     seconds: float,
     out: Path | None,
     absences: Absences,
+    warnings: Sequence[str],
 ) -> TrainingReport:
     if out:
         record = {"absences": absences, **mark(bool(compiled.job.privacy or private_inputs(compiled.job)))}
         export(compiled.package(), weights, root, out, compiled.model.folder, record)
+    start, end = (compiled.held_out_loss(backend, each) for each in (compiled.first_weights, weights))
     return TrainingReport(
         model_root=f"0x{root.hex()}",
-        eval_loss_start=compiled.held_out_loss(backend, compiled.first_weights),
-        eval_loss_end=compiled.held_out_loss(backend, weights),
+        eval_loss_start=start,
+        eval_loss_end=end,
         tokens_trained=compiled.tokens_trained,
         train_seconds=seconds,
         update_bytes=compiled.update_bytes,
+        warnings=[*warnings, *outcome_warnings("held-out loss", start, end)],
     )

@@ -17,7 +17,7 @@ _INSTRUCTION_OPERATIONS = 10_000
 # Tracing a step instruction by instruction and hashing every value, against running it fused.
 _TRACE_SLOWDOWN = 100
 # Python, the compiler and the interpreter's temporaries.
-_PROCESS_BYTES = 1 << 29
+PROCESS_BYTES = 1 << 29
 # A GiB for a month then costs as much as a quarter of an hour on one fast core.
 _KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
 
@@ -72,7 +72,7 @@ def demand_of(stages: Stages, segments: int) -> Demand:
     memory_bytes = max(_cost(program).peak_bytes + 2 * signature_bytes(program.state) for program, _ in stages)
     results = [signature_bytes(program.result_signature) for program, _ in stages]
     disk_bytes = COPIES * (signature_bytes(stages[0][0].inputs) + (segments - 1) * max(results) + results[-1])
-    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + _PROCESS_BYTES, disk_bytes, results[-1])
+    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + PROCESS_BYTES, disk_bytes, results[-1])
 
 
 def _cost(program: Program) -> Cost:

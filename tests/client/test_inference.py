@@ -284,8 +284,8 @@ def test_what_is_no_finished_model_or_no_prompt_is_refused(llama, tmp_path):
     assert "there is no" in user.refusal("infer", tmp_path / "absent", PROMPT, *options)
     assert "MODEL" in user.refusal("infer", "", PROMPT, *options)
     assert "it is empty" in user.refusal("infer", llama[0], "", "--raw", *options)
-    assert "no network is named" in user.refusal("infer", llama[0], PROMPT)
-    assert "--share" in user.refusal("infer", llama[0], PROMPT, "--share", 0)
+    assert "no network is named" in user.refusal("infer", llama[0], PROMPT, "--yes")
+    assert "--share" in user.refusal("infer", llama[0], PROMPT, "--share", 0, "--yes")
     assert "without --local" in user.refusal("infer", llama[0], PROMPT, "--threads", 1)
 
 

@@ -92,9 +92,8 @@ def test_an_order_that_is_not_this_jobs_is_refused(tmp_path, record, message):
 def test_a_recorded_order_changes_the_model_and_is_recorded_again(tmp_path):
     (tmp_path / "assay.json").write_text('{"absences": {"2": [3]}, "model_root": "0x00"}')
     job = write_job(tmp_path, method="async-diloco", steps=1)
-    said = []
-    late = run_job(job, tmp_path / "out", "reference", say=said.append, order=tmp_path / "assay.json")
-    assert "another model root" in said[-1]
+    late = run_job(job, tmp_path / "out", "reference", order=tmp_path / "assay.json")
+    assert "another model root" in " ".join(late.warnings)
     assert late.model_root != run_job(job, backend="reference").model_root
     assert json.loads((tmp_path / "out" / "assay.json").read_text())["absences"] == {"2": [3]}
 

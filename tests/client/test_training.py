@@ -145,7 +145,7 @@ def test_a_long_job_caps_what_one_conviction_can_void(tmp_path):
         ({"warmup_steps": 7}, "warmup_steps is more than the job's 6 steps"),
         ({"batch_size": 65536}, "training.batch_size: .*131,072 tokens"),
         ({"config": BLOOM, "data": {"train": ["text.txt"] * 2}}, "data.train: .*keep documents apart"),
-        ({"config": {"model_type": "x", "auto_map": {"AutoConfig": "own.Config"}}}, "custom code"),
+        ({"config": {"model_type": "x", "auto_map": {"AutoConfig": "own.Config"}}}, "code of its own"),
     ],
 )
 def test_a_job_that_cannot_run_is_refused_with_its_cause(tmp_path, options, message):

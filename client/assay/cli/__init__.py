@@ -11,11 +11,17 @@ import typer
 from assay import terminal
 from assay.cli import backing, bench, bonus, crowd, infer, jobs, keys, lanes, networks, nodes, shares, stake
 from assay.errors import InputError
+from assay.out_of_memory import is_out_of_memory
+from assay.warning_log import collecting
 from assay_engine.errors import AssayError
 from assay_node.signals import exit_on_termination
 
 # The other commands that need a chain find a running devnet through the SDK's client.
 _WITHOUT_CLIENT = ("key", "stake", "withdraw", "solve", "verify", "whistleblow", "status", "doctor")
+_OUT_OF_MEMORY = (
+    "this machine ran out of memory. Free some, or choose a smaller model. A job needs less with "
+    "training.recompute = true, or with a lower batch_size or data.sequence_length"
+)
 
 app = typer.Typer(
     help="Bit-exact neural-network training among strangers, refereed by a contract.",
@@ -57,7 +63,12 @@ def main() -> None:
     # A shell starts background jobs with this signal ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        app(prog_name="assay")
-    except (AssayError, OSError) as error:
+        with collecting([]):
+            app(prog_name="assay")
+    except Exception as error:
+        if not isinstance(error, InputError) and is_out_of_memory(error):
+            error = InputError(_OUT_OF_MEMORY)
+        if not isinstance(error, AssayError | OSError):
+            raise
         print(f"error: {terminal.printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

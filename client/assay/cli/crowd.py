@@ -46,7 +46,9 @@ def start(
     yes: Yes = False,
 ) -> None:
     """Publish a job and its data, and ask for pledges. If this is cut short, run it again."""
-    started = client.crowd.start(read_job(job), closes_in, goal, confirm=lambda steps: terminal.confirm(steps, yes))
+    loaded = read_job(job)
+    terminal.check_can_confirm(yes, "make the job's data PUBLIC, and start a campaign on terms that never change")
+    started = client.crowd.start(loaded, closes_in, goal, confirm=lambda steps: terminal.confirm(steps, yes))
     reports.show(started, _start_lines, as_json)
     if started.needs_serving:
         terminal.note(f"Keep `assay crowd watch {started.campaign}` running, as it serves the data")
@@ -92,6 +94,8 @@ def pledge(
     yes: Yes = False,
 ) -> None:
     """Back a campaign. A missed goal is refunded, and so is what the job does not spend."""
+    if job_file:
+        terminal.check_can_confirm(yes, "pledge tokens on the terms that `assay crowd show` lists")
     status = client.crowd.pledge(campaign, total, job_file=job_file, confirm=lambda x: terminal.confirm(x, yes))
     reports.show(status, _status_lines, as_json)
 

@@ -76,6 +76,7 @@ def infer(
     elif backend is not BackendName.AUTO or threads:
         raise InputError("--backend and --threads do nothing without --local. Add that, or leave them out")
     else:
+        terminal.check_can_confirm(yes, "make the prompt, its answer and the model PUBLIC, and pay for the text")
         changes = client.infer(
             request,
             price=price,
@@ -117,15 +118,15 @@ class _Screen:
 
 def show(changes: Iterable["Generation"], stream: TextIO) -> "Generation":
     """Returns the last."""
-    screen, told, convictions = _Screen(stream), None, 0
+    screen, told, warned = _Screen(stream), None, set[str]()
     try:
         for each in changes:
-            if each.purchase and each.purchase.convictions > convictions:
-                convictions = each.purchase.convictions
-                screen.note("warning: a solver was convicted of a false claim in this job")
+            for warning in (text for text in each.warnings if text not in warned):
+                screen.note(f"warning: {warning}")
+                warned.add(warning)
             if each.withdrawn:
                 count = f"{len(each.withdrawn):,} characters"
-                screen.note(f"warning: the last {count} rested on a claim that has fallen. The text starts again:")
+                screen.note(f"The last {count} rested on a claim that has fallen. The text starts again:")
             if each.purchase and (delay := each.purchase.delay) and delay != told:
                 screen.note(told := delay)
             screen.write(each.text if each.withdrawn else each.added, ends_line=each.stop is not None)
@@ -140,7 +141,5 @@ def _receipt(purchase: "Purchase") -> Iterator[str]:
     yield f"Job {purchase.job} is closed. It costs {cost}, and {round_tokens(money.refunded)} came back"
     if purchase.royalty:
         yield f"A royalty of {round_tokens(purchase.royalty)} tokens went to the holders of the model's shares"
-    if purchase.unaudited_tasks:
-        yield f"warning: no verifier has vouched for {purchase.unaudited_tasks:,} of the tasks behind the text"
     if purchase.challengeable_until:
         yield f"The text can be challenged until {purchase.challengeable_until}. Run this again to see if it stands"

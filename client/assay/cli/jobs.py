@@ -48,10 +48,14 @@ def register(app: typer.Typer) -> None:
 
 
 def init(
-    data: Annotated[Path | None, typer.Argument(metavar="[DATA]", help="The file to train on.")] = None,
+    data: Annotated[
+        list[Path] | None, typer.Argument(metavar="[DATA]...", help="The files, folders or globs to train on.")
+    ] = None,
     model: Annotated[str, typer.Option(metavar="NAME|DIR", help="The model to start from.")] = DEFAULT_MODEL,
     columns: Columns = [],  # noqa: B006
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: detected]")] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The data's, unless it is UTF-8, -16 or -32.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: job.toml]")] = None,
     lanes: Annotated[int, typer.Option(min=1, max=MAX_LANES, metavar="N", help="Solvers that train at once.")] = 1,
     bandwidth: Bandwidth = 100,
@@ -65,8 +69,8 @@ def init(
     """Write a job file, with settings for one pass over the data."""
     from assay.jobs.starter import init_job
 
-    if data and not out and data.suffix.lower() == ".toml":
-        data, out = None, data
+    if data and not out and len(data) == 1 and data[0].suffix.lower() == ".toml":
+        out, data = data[0], None
     job = init_job(
         data,
         out or "job.toml",
@@ -79,7 +83,9 @@ def init(
         fee=fee,
         token_price=token_price,
     )
-    terminal.print_fields({"job_file": str(job.path)}, as_json)
+    fields = {"job_file": str(job.path)}
+    terminal.print_fields(fields | {"warnings": job.warnings} if as_json else fields, as_json)
+    terminal.print_warnings(job.warnings)
     terminal.note(
         f"{'Look it over' if data else 'Name your data in it'}, and see what it trains on with `assay job check`"
     )
@@ -115,6 +121,7 @@ def demo(
     report = run_demo(loaded, out, cheat.value if cheat else None, say)
     say(f"The model is in {out}" if out else "The model was not kept. To keep it, add --out DIR")
     (terminal.print_json if as_json else terminal.print_demo)(report)
+    terminal.print_warnings(report.warnings)
 
 
 def run(
@@ -140,3 +147,4 @@ def run(
     if out:
         say(f"The model is in {out}")
     (terminal.print_json if as_json else terminal.print_training)(report)
+    terminal.print_warnings(report.warnings)

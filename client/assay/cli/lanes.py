@@ -36,7 +36,7 @@ def commit(
     reader: Annotated[list[str], typer.Option(metavar="OWNER", help="A verifier that may read it all.")] = [],  # noqa: B006
     holder: Annotated[str | None, typer.Option(metavar="OWNER", help="[default: this home's]")] = None,
     columns: Columns = [],  # noqa: B006
-    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the job file's]")] = None,
+    encoding: Annotated[str | None, typer.Option(metavar="NAME", help="[default: the job file's, or Unicode]")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Turn your data into a lane, and write the card that its builder needs. Nothing leaves this machine."""
@@ -56,7 +56,9 @@ def join(
     yes: Yes = False,
 ) -> None:
     """Check a posted job against its job file, and let this home's solver train on your data for it."""
-    done = client.lanes.join(job, read_job(job_file), lane, confirm=lambda steps: terminal.confirm(steps, yes))
+    loaded = read_job(job_file)
+    terminal.check_can_confirm(yes, "show your lane's updates to the builder, and let its readers READ ALL of its data")
+    done = client.lanes.join(job, loaded, lane, confirm=lambda steps: terminal.confirm(steps, yes))
     reports.show(done, _membership_lines, as_json)
 
 

@@ -56,7 +56,10 @@ def submit(
     yes: Yes = False,
 ) -> None:
     """Publish a job and its data, and fund it. If this is cut short, run it again: it pays once."""
-    posted = client.submit(read_job(job), again=again, confirm=lambda steps: terminal.confirm(steps, yes))
+    loaded = read_job(job)
+    publishing = "seal the job's data on IPFS" if loaded.privacy else "make the job's data PUBLIC"
+    terminal.check_can_confirm(yes, f"{publishing}, and pay the escrow that `assay job quote` shows")
+    posted = client.submit(loaded, again=again, confirm=lambda steps: terminal.confirm(steps, yes))
     reports.show(posted, reports.submission_lines, as_json)
     serving = ", and keep it running, as it serves the data" if posted.needs_serving else ""
     terminal.note(f"Follow it with `assay job watch {posted.job}`{serving}")
@@ -176,6 +179,7 @@ def _follow(client: "Client", job: int | None, stay: bool) -> "JobStatus":
     say, told = terminal.progress(), set[str]()
     for status in client.watch(job, stay=stay):
         lines = [*map(reports.dispute_line, status.disputes), reports.progress_line(status)]
+        lines += [f"warning: {each}" for each in status.warnings]
         for line in (each for each in lines if each not in told):
             say(line)
         told = set(lines)

@@ -61,6 +61,7 @@ def deploy(
         None if token is None else parse_address(token),
     )
     check_urls(rpc_urls)
+    terminal.check_can_confirm(yes, "spend gas on contracts that nobody can change")
     with new_file(out) as file:
         web3, deployer = connect(*rpc_urls), unlock_owner(keystore, password_file)
         artifacts = compile_contracts(provision(say), say)

@@ -31,8 +31,7 @@ def show(report: R, lines_of: Callable[[R], Iterable[str]], as_json: bool) -> No
         terminal.print_json(report)
     for line in () if as_json else lines_of(report):
         print(terminal.printable(line, keeps_lines=False))
-    for warning in getattr(report, "warnings", ()):
-        terminal.note(f"warning: {warning}")
+    terminal.print_warnings(getattr(report, "warnings", ()))
 
 
 def row(label: str, text: object) -> str:

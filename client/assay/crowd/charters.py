@@ -8,7 +8,7 @@ from assay.amounts import round_tokens
 from assay.crowd.campaigns import MAX_RESULTS, Campaign, Charter
 from assay.jobs.archive import fetch_plan
 from assay.jobs.manifest import Manifest, fetch_manifest
-from assay.jobs.posting import objection_to
+from assay.jobs.refusals import check_postable, objection_to
 from assay_engine.errors import AssayError
 from assay_protocol.chain import Chain
 from assay_protocol.plan import Origin, Plan
@@ -30,12 +30,10 @@ def charter_for(chain: Chain, order: "Order", organiser: Address) -> Charter:
         raise job.error("data", f"this job {_NEEDS_A_BUILDER}. Post it with `assay job submit`")
     if len(results := _results(order.manifest)) > MAX_RESULTS:
         raise job.error("training", f"its model is in over {MAX_RESULTS} tasks' outputs. Divide it into fewer parts")
-    goal = order.escrow(terms)
-    if objection := objection_to(terms, plan, goal, chain.block().time):
-        raise job.error("training", f"no node would take this job, as {objection}. Change its rounds or its price")
+    check_postable(order, chain)
     return Charter(
         organiser=organiser,
-        goal=goal,
+        goal=order.escrow(terms),
         closes_at=0,
         lifetime_s=builder.lifetime_for(terms.window_s, terms.tasks),
         royalty=job.payment.royalty_points,

@@ -40,6 +40,7 @@ class Start:
     closes_at: str
     needs_serving: bool
     """Whether backers and nodes can fetch its data only while `watch` runs."""
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,10 @@ class Crowd:
         self,
         outlook: Outlook,
         order_of: Callable[[JobLike], "Order"],
-        prepare: Callable[[JobLike], tuple["Order", str]],
+        prepare: Callable[[JobLike], tuple["Order", str, list[str]]],
         say: Callable[[str], None],
     ) -> None:
-        """`prepare` makes a job ready to publish, and says what that gives away."""
+        """`prepare` makes a job ready to publish, and returns what that gives away, and its warnings."""
         self._outlook, self._order_of, self._prepare, self._say = outlook, order_of, prepare, say
         self._board = Board(outlook.connection.chain, outlook.chronicle)
 
@@ -71,10 +72,10 @@ class Crowd:
         if raising_s < _LEAST_RAISING_S:
             raise InputError("--closes-in: nobody could pledge so soon. Give 10m or more")
         purse, depot = self._purse(confirm), self._outlook.depot
-        order, public = self._prepare(job)
+        order, public, warnings = self._prepare(job)
         number, is_new = purse.start(order, depot, raising_s, amount, public)
         found = summary_of(self._board.campaign(number), None)
-        return Start(number, is_new, found.address, found.goal, found.closes_at, depot.is_embedded)
+        return Start(number, is_new, found.address, found.goal, found.closes_at, depot.is_embedded, warnings)
 
     def campaigns(self, organiser: str | None = None, limit: int = 50) -> list[CampaignSummary]:
         """The latest first."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from assay import builder, staking
 from assay.absences import absences_in
 from assay.amounts import TOKEN
-from assay.compiled import CompiledJob
+from assay.compiled import CompiledJob, memory_explained
 from assay.demo.cast import IPFS_PATIENCE_S, Cast, DemoError, Member
 from assay.demo.parts import PARTS
 from assay.demo.sample import write_sample_job
@@ -75,7 +75,8 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
             raise job.error("federation", "the demo has no data holders. Use `assay job run --lane`, or a devnet")
         if job.privacy:
             say("The demo's network is on this machine alone, so it does not seal this private job")
-        compiled = prepare(job, out, say, screened=_scrutiny(job).share < 1)
+        stack.enter_context(memory_explained(job))
+        compiled, warnings = prepare(job, out, say, screened=_scrutiny(job).share < 1)
         # Compiled once here, and not by every node at the same time.
         backend = open_backend("auto", cache=compile_cache())
         for program in compiled.blueprint.programs.values():
@@ -93,7 +94,8 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
         disputes, accounts = director.disputes(cheat), director.accounts()
         dropped, absences = director.dropped_claims(), absences_in(director.job)
         burned = network.chain.read(Call("Vault", "burned")) / TOKEN
-    training = conclude(compiled, backend, weights, bundle_root(weights), seconds, out, absences)
+    with memory_explained(job):
+        training = conclude(compiled, backend, weights, bundle_root(weights), seconds, out, absences, warnings)
     return DemoReport(**asdict(training), disputes=disputes, dropped_claims=dropped, accounts=accounts, burned=burned)
 
 

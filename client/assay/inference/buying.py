@@ -102,7 +102,7 @@ class Buyer:
 
     def follow(self, number: int, poll_s: float) -> Iterator[Generation]:
         """Yields each change. It serves the job's data meanwhile, and waits out an outage of up to ten minutes."""
-        scribe, last = Scribe(self._script), None
+        scribe, last = Scribe(self._script, self._purse.warnings), None
         outage, moved_at = Outage(), time.monotonic()
         while True:
             with outage.waited_out():

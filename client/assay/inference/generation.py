@@ -34,6 +34,15 @@ class Purchase:
     delay: str | None
     """Why nothing has happened for a while."""
 
+    def warnings(self, is_final: bool) -> list[str]:
+        found = []
+        if self.convictions:
+            claims = "a false claim" if self.convictions == 1 else f"{self.convictions:,} false claims"
+            found.append(f"This job has had {claims}, for which a solver was convicted")
+        if is_final and self.unaudited_tasks:
+            found.append(f"No verifier has vouched for {self.unaudited_tasks:,} of the tasks behind the text")
+        return found
+
 
 @dataclass(frozen=True)
 class Generation:
@@ -49,6 +58,8 @@ class Generation:
     is_final: bool
     purchase: Purchase | None
     """None on this machine."""
+    warnings: list[str]
+    """All that hold so far."""
 
 
 def ended(script: "Script", tokens: Sequence[int]) -> tuple[list[int], Stop | None]:
@@ -61,8 +72,8 @@ def ended(script: "Script", tokens: Sequence[int]) -> tuple[list[int], Stop | No
 class Scribe:
     """A tokenizer may spell the start of a row anew once it has more of it, so each piece is spelt just once."""
 
-    def __init__(self, script: "Script") -> None:
-        self._script, self._shown = script, ""
+    def __init__(self, script: "Script", warnings: Sequence[str] = ()) -> None:
+        self._script, self._shown, self._warnings = script, "", warnings
         self._restart()
 
     def _restart(self) -> None:
@@ -80,8 +91,9 @@ class Scribe:
         self._spell(tokens[:-1] if stop == "end" else tokens, is_whole=stop is not None)
         old, self._shown = self._shown, self._text
         kept = len(old) if self._text.startswith(old) else len(os.path.commonprefix([old, self._text]))  # noqa: RUF071
-        prompt_tokens = len(self._script.prompt)
-        return Generation(self._text, self._text[kept:], old[kept:], [*tokens], prompt_tokens, stop, is_final, purchase)
+        warnings = [*self._warnings, *(purchase.warnings(is_final) if purchase else ())]
+        texts, prompt_tokens = (self._text, self._text[kept:], old[kept:]), len(self._script.prompt)
+        return Generation(*texts, [*tokens], prompt_tokens, stop, is_final, purchase, warnings)
 
     def _spell(self, tokens: list[int], is_whole: bool) -> None:
         while waiting := tokens[self._spelt : self._spelt + _MAX_UNSPELT]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
-import psutil
-
 from assay.errors import InputError
 from assay.home import compile_cache
 from assay.inference.generation import Generation, Scribe, ended
 from assay.inference.request import Request
 from assay.inference.script import Script, script_for
+from assay.local import task_room_bytes
 from assay.operator.units import show_size
 from assay_engine.backends import open_backend
 from assay_engine.tensor import Bundles
@@ -22,7 +21,7 @@ def run_inference(
     """Yields after each token."""
     machine, script = ExactMachine(open_backend(backend, threads, compile_cache())), script_for(request, say)
     needed = max(recipe.demand.memory_bytes for recipe in script.blueprint.recipes.values())
-    if needed > (memory := psutil.virtual_memory().total):
+    if needed > (memory := task_room_bytes()):
         shortage = f"a task needs {show_size(needed)} of memory, and there is {show_size(memory)}"
         raise InputError(f"{shortage}. Shorten the prompt, lower --max-tokens, or choose a smaller model")
     scribe = Scribe(script)

@@ -19,6 +19,7 @@ from assay.home import home
 from assay.jobs.depot import Access
 from assay.keys import Keyring, unlock_owner
 from assay.keystore import load_keystore
+from assay.warning_log import collecting
 from assay_protocol.statements import Address
 
 _VARIABLES = {
@@ -67,7 +68,10 @@ class Connection:
             urls, deployment = [devnet.record.rpc_url], devnet.folder.deployment
         if not urls or not deployment:
             raise InputError("no network is named. Give both --rpc-url and --deployment, or start `assay devnet`")
-        self.chain = reach(urls, Path(deployment), settings.max_fee, settings.confirmations)
+        self.warnings: list[str] = []
+        """Of the endpoints and the key's files."""
+        with collecting(self.warnings):
+            self.chain = reach(urls, Path(deployment), settings.max_fee, settings.confirmations)
         self._devnet = devnet if devnet and devnet.chain.deployment == self.chain.deployment else None
         self.folder = home() / "builder"
         self.journal = (
@@ -103,7 +107,8 @@ class Connection:
             return given.account
         if self._devnet and not given.keystore and Keyring(home()).owner is None:
             return self._devnet.builder()
-        return unlock_owner(_path(given.keystore), _path(given.password_file))
+        with collecting(self.warnings):
+            return unlock_owner(_path(given.keystore), _path(given.password_file))
 
     @property
     def owner(self) -> Address:

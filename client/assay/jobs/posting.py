@@ -15,24 +15,22 @@ from assay.federation.lanes import have_same_parties, lanes_of, lanes_on
 from assay.field_types import Amount
 from assay.funds import require, tokens_of
 from assay.jobs.depot import Depot
-from assay.jobs.payments import MAX_STAKE, BuilderPurse
+from assay.jobs.payments import BuilderPurse
 from assay.jobs.quote import POST_GAS, Quote
+from assay.jobs.refusals import check_postable, guest_refusals, objection_to
 from assay.jobs.waiting import seat_shortage
 from assay.operator.units import show_size
 from assay.privacy.host import Host
 from assay.private_files import write_private
 from assay.shares.opening import ShareTerms, differs, opening
 from assay.staking import Step
-from assay_node.policy import Policy
 from assay_node.takings import lease_pays, seat_pays
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contacts import Contact
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
-from assay_protocol.privacy import Privacy
-from assay_protocol.records import NOBODY, Job, Shares, Terms
-from assay_protocol.statements import Address
+from assay_protocol.records import NOBODY, Job, Terms
 from assay_protocol.store import Store
 
 if TYPE_CHECKING:
@@ -49,6 +47,7 @@ class Submission:
     data_root: str
     needs_serving: bool
     """Whether nodes can fetch its data only while `watch` runs."""
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -75,9 +74,10 @@ class PostingPurse(BuilderPurse):
             self.carry_out([*announcing, *self._completing(posted, order)])
             return self._submission(posted, order, depot, is_new=False)
 
+        check_postable(order, self.chain)
+        for refusal in guest_refusals(order, self.chain, self.chronicle.state):
+            raise refusal
         escrow = order.escrow(terms := order.terms(self.chain))
-        if objection := objection_to(terms, plan, escrow, self.chain.block().time):
-            raise job.error("training", f"no node would take this job, as {objection}. Change its rounds or its price")
         costs = f"It should cost {round_tokens(quote.total)}, and `assay job cancel` returns the rest"
         notes = [*self._exposures(order, quote), *guardian_notes(terms), *_share_notes(order)]
         steps = self._ask_to_post(announcing, escrow, costs, *notes)
@@ -132,14 +132,14 @@ class PostingPurse(BuilderPurse):
             return last
 
         if last:
-            self.say(f"warning: job {last.id} had this very plan, and has ended with no result that stands")
+            self.warn(f"job {last.id} had this very plan, and has ended with no result that stands")
         escrow = builder.escrow_for(plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
         if objection := objection_to(terms, plan, escrow, self.chain.block().time):
             raise InputError(f"no node would take this job, as {objection}. Change its size or its --price")
         if (least := _paying_rate(terms, plan, gas_price)) > terms.rate:
-            self.say(f"warning: gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
+            self.warn(f"gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
         if shortage := seat_shortage(self.chronicle.state, terms, plan):
-            self.say(f"warning: the job would wait for verifiers. {shortage}. Ask for fewer tokens or stages")
+            self.warn(f"the job would wait for verifiers. {shortage}. Ask for fewer tokens or stages")
         require(self.owner, ("tokens", tokens_of(self.chain, self.owner), escrow + royalty))
         costs = f"With no rerun it costs {round_tokens(builder.price_of(plan, terms))} at most"
         steps, after = self._ask_to_post(announcing, escrow, costs, *notes), last.id if last else 0
@@ -190,21 +190,22 @@ class PostingPurse(BuilderPurse):
         audits = order.scrutiny.audits(max(task.segments for task in order.plan.tasks))
         self._compare(job, order.compiled.job.payment.rate, (*audits, order.scrutiny.verifiers))
         if job.terms.named_guardian != order.compiled.job.halting.guardian:
-            self.say(
-                f"warning: its guardian is {job.terms.named_guardian or 'nobody'}. To change that, cancel it first"
-            )
+            self.warn(f"its guardian is {job.terms.named_guardian or 'nobody'}. To change that, cancel it first")
         if (privacy := order.compiled.job.privacy) and privacy.bond_units != job.terms.bond:
-            self.say(f"warning: its bond is {show_tokens(job.terms.bond)} tokens. To change that, cancel it first")
+            self.warn(f"its bond is {show_tokens(job.terms.bond)} tokens. To change that, cancel it first")
         if differs(job, order.compiled.job.payment):
-            self.say(f"warning: in it, {ShareTerms.of(job) or 'there are no shares'}. To change that, cancel it first")
-        return Submission(job.id, is_new, job.builder, as_amount(job.funded), order.data.data_root, depot.is_embedded)
+            self.warn(f"in it, {ShareTerms.of(job) or 'there are no shares'}. To change that, cancel it first")
+        escrow, root = as_amount(job.funded), order.data.data_root
+        return Submission(job.id, is_new, job.builder, escrow, root, depot.is_embedded, [*self.warnings])
 
     def _compare(self, job: Job, rate: int, scrutiny: tuple[int, int, int]) -> None:
         """Says how a job that is there already differs from what was asked for."""
         if job.terms.rate < rate:
-            self.say(f"Its price is {show_tokens(job.terms.rate)}. `assay job raise {job.id} --price PRICE` lifts that")
+            self.warn(
+                f"its price is {show_tokens(job.terms.rate)}. `assay job raise {job.id} --price PRICE` lifts that"
+            )
         if (job.terms.audit_rate, job.terms.audit_segments, job.terms.min_verifiers) != scrutiny:
-            self.say("warning: it has other verification settings than you gave. To change them, cancel it first")
+            self.warn("it has other verification settings than you gave. To change them, cancel it first")
 
 
 def public_note(order: "Order", quote: Quote) -> str:
@@ -230,12 +231,3 @@ def _paying_rate(terms: Terms, plan: Plan, gas_price: Fraction) -> int:
         if seat_pays(draft, plan, gas_price) and all(lease_pays(draft, plan, x, NOBODY, gas_price) for x in plan.tasks):
             return terms.rate
         terms = terms._replace(rate=2 * terms.rate)
-
-
-def objection_to(terms: Terms, plan: Plan, escrow: int, now: int) -> str | None:
-    if terms.verifier_stake >= MAX_STAKE:
-        return "its stakes are more than the contracts can count"
-    # As it will be once its shares are opened, and as the nodes that its builder admits will see it.
-    privacy, shares = None if terms.gate == NOBODY else Privacy(), Shares(NOBODY, 0, 0)
-    draft = Job(0, Address(""), terms, now, Cid(""), funded=escrow, privacy=privacy, shares=shares)
-    return Policy().objection(draft) or Policy().objection_to_plan(draft, plan)

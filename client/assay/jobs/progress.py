@@ -15,6 +15,7 @@ from assay.jobs.archive import Archive
 from assay.jobs.chronicle import Chronicle
 from assay.jobs.manifest import Manifest
 from assay.jobs.waiting import Idle
+from assay.loss_warnings import curve_warnings
 from assay.privacy.guests import Access, access_in
 from assay.shares.opening import ShareTerms
 from assay_protocol.records import Attempt, Dispute, Job, Outcome, Standing, Status
@@ -100,6 +101,8 @@ class JobStatus(JobSummary):
     kept_until: str | None
     access: Access | None
     """If it is private."""
+    warnings: list[str]
+    """Of training losses that have risen, or are not finite."""
 
     @property
     def has_ended(self) -> bool:
@@ -169,18 +172,20 @@ def status_of(chronicle: Chronicle, archive: Archive, job: Job, gas_price: Fract
         reason = Idle(
             state, chronicle.books, job, archive.plan(job), archive.lacks_plan(job), manifest, gas_price
         ).reason()
+    losses = losses_of(archive, job, manifest) if manifest else []
     return JobStatus(
         **vars(summary),
         reason=reason,
         is_trained=bool(results),
         verifiers=job.active_seats,
         verifiers_needed=job.terms.min_verifiers,
-        losses=losses_of(archive, job, manifest) if manifest else [],
+        losses=losses,
         dispute_count=len(disputes),
         disputes=[dispute_summary(each) for each in disputes[-_SHOWN_DISPUTES:]],
         deadline=show_time(job.terms.deadline),
         kept_until=kept_until(job, results) if results else None,
         access=access_in(job.privacy) if job.privacy else None,
+        warnings=curve_warnings([each.loss for each in losses]),
     )
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -18,8 +18,10 @@ from assay.data.shapes import Shape
 from assay.defaults import DEFAULT_MODEL, MAX_FEE_GWEI
 from assay.errors import InputError
 from assay.jobfile import JobFile, parse_job
+from assay.learning_rates import FULL, LORA
 from assay.methods.advice import Advice, advise, check_bandwidth
 from assay.methods.forecast import HOME_MBIT, Setting
+from assay.warning_log import collecting
 from assay_protocol.pricing import OPERATIONS_PER_UNIT
 
 if TYPE_CHECKING:
@@ -32,11 +34,14 @@ _RANK = 8
 # Counted for each weight and token in `precise`, with and without adapters.
 _OPERATIONS = {True: 9, False: 15}
 _LAYER = re.compile(r"\.\d+\.")
+_LORA_LINE = f"lora_rank = {_RANK}  # leave it out to train every weight\n"
+# A stated rate would stay when lora_rank goes, and one that suits adapters ruins pretrained weights.
+_PRETRAINED_RATE = f"# learning_rate is {LORA.default:g} at this lora_rank, and {FULL.default:g} without one"
+_SCRATCH_RATE = "learning_rate = 1e-3  # for random first weights; leave it out for a pretrained model"
 _FILE = Template("""\
 [model]
 base = $base  # a hub name, or a folder
-${lora}lora_rank = $rank  # leave it out to train every weight
-
+$revision$lora
 [data]
 train = $train
 ${columns}${encoding}sequence_length = $length
@@ -47,19 +52,27 @@ lanes = $lanes  # solvers that train side by side; `assay job quote` recommends 
 ${options}rounds = $rounds
 steps = $steps  # in each round
 batch_size = $rows
-learning_rate = 1e-3
+$rate
 
 [payment]
 price = 0.01  # tokens for each unit of work; `assay job quote` suggests one
 """)
 
 
+class NewJob(JobFile):
+    """A job file that has just been written."""
+
+    warnings: list[str]
+    """Of its data and its model."""
+
+
 @dataclass(frozen=True)
 class _Draft:
     base: str
-    train: str
+    train: Sequence[str]
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
+    revision: str | None = None
     has_adapters: bool = True
     length: int = _LEAST_LENGTH
     lanes: int = 1
@@ -69,11 +82,13 @@ class _Draft:
     @property
     def text(self) -> str:
         columns = ", ".join(f"{name} = {_quoted(each)}" for name, each in self.columns.items())
+        files = ", ".join(map(_quoted, self.train))
         return _FILE.substitute(
             base=_quoted(self.base),
-            lora="" if self.has_adapters else "# ",
-            rank=_RANK,
-            train=_quoted(self.train),
+            revision=f"revision = {_quoted(self.revision)}  # the hub's latest commit today\n" if self.revision else "",
+            lora=_LORA_LINE if self.has_adapters else "",
+            rate=_PRETRAINED_RATE if self.has_adapters else _SCRATCH_RATE,
+            train=files if len(self.train) == 1 else f"[{files}]",
             columns=f"columns = {{{columns}}}\n" if columns else "",
             encoding=f"encoding = {_quoted(self.encoding)}\n" if self.encoding else "",
             length=self.length,
@@ -87,7 +102,7 @@ class _Draft:
 
 
 def init_job(
-    data: str | Path | None = None,
+    data: str | Path | Sequence[str | Path] | None = None,
     out: str | Path = "job.toml",
     model: str = DEFAULT_MODEL,
     columns: Mapping[str, str] = {},
@@ -98,8 +113,8 @@ def init_job(
     bandwidth: float = HOME_MBIT,
     fee: float = 0,
     token_price: str | float | Decimal | None = None,
-) -> JobFile:
-    """With `data`, the job makes one pass over it. `out` is never overwritten.
+) -> NewJob:
+    """With `data`, which is files, folders or globs, the job makes one pass over it. `out` is never overwritten.
 
     The method and the rounds then suit `lanes` on links of `bandwidth` Mbit/s, where a unit of gas costs `fee`
     gwei, and a token is worth `token_price` of the gas coin.
@@ -110,11 +125,15 @@ def init_job(
     if os.path.lexists(out):
         raise InputError(f"{out} exists, and is never overwritten. Edit it, or give another --out")
     base = _from(out, Path(model)) if os.path.isdir(model) else model  # noqa: PTH112 - pathlib's raises on a long name.
-    draft = _Draft(base, _from(out, Path(data)) if data else _PLACEHOLDER, columns, encoding, lanes=lanes)
+    names = [data] if isinstance(data, str | Path) else data or ()
+    train = [_data_from(out, each) for each in names if each] or [_PLACEHOLDER]
+    draft, warnings = _Draft(base, train, columns, encoding, lanes=lanes), list[str]()
     parse_job(draft.text, out)
     if data:
-        draft = replace(draft, columns=columns or guess_columns(parse_job(draft.text, out), say))
-        draft = _fitted(draft, out, bandwidth, gas_price)
+        with collecting(warnings):
+            draft = replace(draft, columns=columns or guess_columns(parse_job(draft.text, out), say))
+        draft, found = _fitted(draft, out, bandwidth, gas_price)
+        warnings += found
         say(f"Recommended: {draft.advice}")
     job = parse_job(draft.text, out)
     try:
@@ -122,7 +141,7 @@ def init_job(
             file.write(draft.text)
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Give another --out") from error
-    return job
+    return NewJob(**dict(job), warnings=warnings)
 
 
 def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> float:
@@ -138,26 +157,30 @@ def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> fl
     return 0
 
 
-def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> _Draft:
+def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> tuple[_Draft, list[str]]:
+    """Returns the draft with settings that suit its model and its data, and the warnings of those."""
     job = parse_job(replace(draft, length=2).text, out)
     sources = check_sources(job)
     from assay.data.layout import lay_out
+    from assay.jobs.checking import report_on
     from assay.models import load_model
 
     model = load_model(parse_job(replace(draft, length=2, has_adapters=False).text, out))
     most = min(getattr(model.module.config, "max_position_embeddings", None) or _MOST_LENGTH, _MOST_LENGTH)
     has_answers = bool(sources.shapes - {Shape.TEXT})
-    draft = replace(draft, has_adapters=not model.is_scratch, length=most if has_answers else min(_TEXT_LENGTH, most))
-    tally = lay_out(parse_job(draft.text, out), model, sources).tally
+    draft = replace(draft, revision=model.revision, has_adapters=not model.is_scratch)
+    draft = replace(draft, length=most if has_answers else min(_TEXT_LENGTH, most))
+    corpus = lay_out(parse_job(draft.text, out), model, sources)
     if has_answers:
-        draft = replace(draft, length=min(max(1 << (tally.longest - 1).bit_length(), _LEAST_LENGTH), most))
-        tally = lay_out(parse_job(draft.text, out), model, sources).tally
+        draft = replace(draft, length=min(max(1 << (corpus.tally.longest - 1).bit_length(), _LEAST_LENGTH), most))
+        corpus = lay_out(parse_job(draft.text, out), model, sources)
     # Little data gets smaller batches, and not more passes.
-    least_steps, sequences = _ROUNDS * _LEAST_STEPS, math.ceil(tally.sequences / draft.lanes)
+    least_steps, sequences = _ROUNDS * _LEAST_STEPS, math.ceil(corpus.tally.sequences / draft.lanes)
     rows = max(min(_BATCH_TOKENS // draft.length, sequences // least_steps), 1)
     total_steps = max(math.ceil(sequences / rows / _ROUNDS) * _ROUNDS, least_steps)
     setting = _estimate(model.module, draft.has_adapters, rows * draft.length, link_mbit)
-    return replace(draft, rows=rows, advice=advise(setting, draft.lanes, total_steps, gas_price / job.payment.price))
+    draft = replace(draft, rows=rows, advice=advise(setting, draft.lanes, total_steps, gas_price / job.payment.price))
+    return draft, report_on(parse_job(draft.text, out), model, sources, corpus).warnings
 
 
 def _estimate(module: "torch.nn.Module", has_adapters: bool, tokens: int, link_mbit: float) -> Setting:
@@ -168,6 +191,14 @@ def _estimate(module: "torch.nn.Module", has_adapters: bool, tokens: int, link_m
     )
     step_work = weights * tokens * _OPERATIONS[has_adapters] / OPERATIONS_PER_UNIT
     return Setting(adapters if has_adapters else weights, step_work, link_mbit)
+
+
+def _data_from(out: Path, name: str | Path) -> str:
+    """A file keeps its own name, as a link's target may lack the suffix. No shell expands a quoted glob's "~"."""
+    path = Path(name if os.path.lexists(name) else os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on "~$x".
+    if os.path.isdir(path):  # noqa: PTH112 - pathlib's raises on a long name.
+        return _from(out, path)
+    return str(Path(_from(out, path.parent), path.name))
 
 
 def _from(out: Path, path: Path) -> str:

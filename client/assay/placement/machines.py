@@ -1,7 +1,5 @@
 """The machines file: its keys, their defaults and their limits."""
 
-import difflib
-import logging
 import math
 import tomllib
 import unicodedata
@@ -19,15 +17,15 @@ from assay.jobfile import DEEP_KEY
 from assay.methods.forecast import CORE_UNITS_PER_SECOND, HOME_MBIT
 from assay.operator.units import parse_size
 from assay.placement.network import Network, links_between
+from assay.spelling import intended
 from assay.text import read_text
+from assay.warning_log import warn
 
 MAX_FILE_BYTES = 1 << 20
 MAX_MACHINES = 128
 MAX_NAME_LENGTH = 64
 DEFAULT_TASK_S = 4.0
 _WITHIN_A_SITE = 1.0, math.inf
-
-log = logging.getLogger(__name__)
 
 
 def _plain_name(name: str) -> str:
@@ -129,10 +127,11 @@ def _explain(error: Any) -> str:
     keys, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
         known, key = list((_TABLES[keys[0]] if keys[1:] else _File).model_fields), keys[-1].lower()[:MAX_NAME_LENGTH]
-        close = [each for each in known if each.startswith(f"{key}_")] or difflib.get_close_matches(key, known, n=1)
+        # A key may also lack its unit.
+        close = next((each for each in known if each.startswith(f"{key}_")), None) or intended(key, known)
         if key in _File.model_fields and keys[1:]:
             return "there is no such key here. Move it to the top of the file"
-        return "there is no such key. " + (f"Did you mean {close[0]}?" if close else f"Use {', '.join(known)}")
+        return "there is no such key. " + (f"Did you mean {close}?" if close else f"Use {', '.join(known)}")
     if keys[0] in _TABLES and not keys[2:] and kind != "missing":
         return f"these must be tables. Write [[{keys[0]}]] above each one's keys"
     if kind == "missing":
@@ -163,7 +162,7 @@ def _routes(path: Path, routes: list[_Route], sites: list[str]) -> dict[frozense
         found[pair] = route.latency_ms, route.bandwidth_mbit
     # It may be a slip, or the site of a machine that was taken off the list.
     if unknown := sorted({site for pair in found for site in pair}.difference(sites)):
-        log.warning("warning: %s: no machine's site is %r, so the routes that name it are not used", path, unknown[0])
+        warn(f"{path}: no machine's site is {unknown[0]!r}, so the routes that name it are not used")
     others = found.get(frozenset())
     for site in sites:
         # Machines with no site are each somewhere else, if a route says what that costs.

@@ -53,7 +53,7 @@ class Host:
 
     def notices(self, state: Snapshot, guests: Guests) -> list[str]:
         """What posting a private job gives away. It refuses a list that could not be admitted, before any payment."""
-        keys = {owner: self._check(state, owner, roles) for owner, roles in guests.items()}
+        keys = {owner: count_keys(self.chain, state, owner, roles) for owner, roles in guests.items()}
         gas = sum(_GAS_PER_CALL / _OWNERS_PER_CALL + _GAS_PER_ENTRY * (1 + each) for each in keys.values())
         return [
             "SEAL the data and the model on IPFS. Their sizes and roots are public, and anyone who gives up a bond can"
@@ -79,7 +79,7 @@ class Host:
         """Adds these roles to those that the job has given, and sees to every admitted owner's new keys."""
         known = {owner: roles for owner, roles in privacy_of(job).roles.items() if roles}
         for owner in guests.keys() - known.keys():
-            self._check(state, owner, guests[owner])
+            count_keys(self.chain, state, owner, guests[owner])
         return self.admitting(state, job, known | {x: roles | known.get(x, roles) for x, roles in guests.items()})
 
     def barring(self, state: Snapshot, job: Job, owner: Address) -> list[Step]:
@@ -93,7 +93,7 @@ class Host:
         commitment = self._keyholder.commitment(job.id, key)
         changes = []
         for owner, roles in guests.items():
-            enrolled = self._enrolled(state, owner) if roles else {}
+            enrolled = _enrolled(self.chain, state, owner) if roles else {}
             boxes = [(each, envelope_for(enrolled[each], key)) for each in enrolled if each not in privacy.envelopes]
             if boxes or privacy.roles.get(owner, Roles(0)) != roles:
                 changes.append((owner, roles, boxes))
@@ -108,20 +108,22 @@ class Host:
             steps.append(Step(says, Call("Admissions", "admit", (job.id, commitment, admissions, envelopes)), gas=gas))
         return steps
 
-    def _check(self, state: Snapshot, owner: Address, roles: Roles) -> int:
-        """How many of the owner's keys can be given the job's. It refuses an owner with none."""
-        if roles & ~Roles.READER and (employer := state.accounts.employer_of(owner)):
-            raise InputError(f"{owner} has no stake, and {employer} has named it as a worker. Admit the stake's owner")
-        if enrolled := self._enrolled(state, owner):
-            return len(enrolled)
-        remedy = "Check that it is the stake's owner, and have it run its node with --private, or `assay job enrol`"
-        raise InputError(f"{owner} has enrolled no key, so it cannot be given the job's. {remedy}")
 
-    def _enrolled(self, state: Snapshot, owner: Address) -> dict[Address, bytes]:
-        """The public keys of the owner and its workers. They are capped, as the builder pays for each one's box."""
-        workers = sorted(worker for each, worker in state.accounts.workers if each == owner)[:MAX_WORKERS]
-        found = {each: self.chain.read(Call("Admissions", "publicKeys", (each,))) for each in (owner, *workers)}
-        return {holder: public_key for holder, public_key in found.items() if envelope_for(public_key, bytes(32))}
+def count_keys(chain: Chain, state: Snapshot, owner: Address, roles: Roles) -> int:
+    """How many of the owner's keys can be given the job's. It refuses an owner with none."""
+    if roles & ~Roles.READER and (employer := state.accounts.employer_of(owner)):
+        raise InputError(f"{owner} has no stake, and {employer} has named it as a worker. Admit the stake's owner")
+    if enrolled := _enrolled(chain, state, owner):
+        return len(enrolled)
+    remedy = "Check that it is the stake's owner, and have it run its node with --private, or `assay job enrol`"
+    raise InputError(f"{owner} has enrolled no key, so it cannot be given the job's. {remedy}")
+
+
+def _enrolled(chain: Chain, state: Snapshot, owner: Address) -> dict[Address, bytes]:
+    """The public keys of the owner and its workers. They are capped, as the builder pays for each one's box."""
+    workers = sorted(worker for each, worker in state.accounts.workers if each == owner)[:MAX_WORKERS]
+    found = {each: chain.read(Call("Admissions", "publicKeys", (each,))) for each in (owner, *workers)}
+    return {holder: public_key for holder, public_key in found.items() if envelope_for(public_key, bytes(32))}
 
 
 def privacy_of(job: Job) -> Privacy:

@@ -25,7 +25,7 @@ class Royalty:
         record, deployment = record_in(model), purse.chain.deployment
         if (record.get("chain_id"), record.get("market")) != (deployment.chain_id, deployment.address("Market")):
             if record.get("royalty"):
-                purse.say("warning: this model asks a royalty on another network, so none is paid here")
+                purse.warn("this model asks a royalty on another network, so none is paid here")
             return None
         purse.chronicle.sync()
         job = purse.chronicle.state.jobs.get(number) if type(number := record.get("job")) is int else None
