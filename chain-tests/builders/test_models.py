@@ -37,6 +37,7 @@ from assay_verifier import verifier
 from building import Crew, check_books, flipper, small_job
 from command_line import User
 
+MIXTRAL = {"model_type": "mixtral", "num_key_value_heads": 2, "num_local_experts": 2, "num_experts_per_tok": 1}
 STOCK = """
 import json, sys, warnings
 sys.modules["assay"] = sys.modules["assay_engine"] = None
@@ -100,6 +101,23 @@ def test_a_download_loads_without_assay_and_has_our_logits(network, user, client
     published = [each.read_bytes() for each in (user.home / "builder" / "store").iterdir()]
     assert len(published) > len(manifest.files)
     assert not any(str(tmp_path).encode() in each for each in published)
+
+
+@pytest.mark.full
+def test_a_mixture_of_experts_downloads_in_the_hubs_layout_and_verifies(network, client, tmp_path):
+    small_job(tmp_path / "job")
+    config, out = tmp_path / "job/model/config.json", tmp_path / "out"
+    config.write_text(json.dumps(json.loads(config.read_text()) | MIXTRAL))
+    job, _ = trained(network, client, tmp_path, lanes=1, rounds=1)
+    root = client.download(out=out).model_root
+    assert "model.layers.0.block_sparse_moe.experts.1.w3.weight" in safetensors.numpy.load_file(
+        out / "model.safetensors"
+    )
+    found = client.verify(model=out, sample=0, job_file=job)
+    assert (found.faults, found.model_root) == ([], root)
+
+    assay.run_job(job, tmp_path / "local")
+    assert (tmp_path / "local/model.safetensors").read_bytes() == (out / "model.safetensors").read_bytes()
 
 
 def test_anyone_can_verify_a_download_and_any_change_to_it_is_caught(network, user, client, tmp_path):

@@ -52,6 +52,11 @@ def weights_file_among(files: Mapping[str, object]) -> str:
     return "adapter_model.safetensors" if ADAPTER_CONFIG in files else "model.safetensors"
 
 
+def needs_end_tokens(files: Mapping[str, object]) -> bool:
+    """Whether they are adapters that end an answer with a token at which their base does not stop."""
+    return {ADAPTER_CONFIG, GENERATION_CONFIG} <= files.keys() and f"{BASE}/config.json" not in files
+
+
 def check_destination(out: Path, base: Path | None = None, has_card: bool = False) -> None:
     """Refuses, before any training, a folder that cannot be written or that holds someone else's model."""
     if base and os.path.realpath(out) == os.path.realpath(base):

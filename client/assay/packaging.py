@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,9 @@ def package_of(model: Model, mixture: Weighted | None = None, end_tokens: Sequen
     if mixture:
         files, trained = files | files_of(mixture.mixture), list(mixture.tensors)
     elif not model.has_adapters:
-        layout, fixed = _converted(model.module, {name: saved[name] for name in trained}, fixed)
+        # A conversion that needs the values themselves leaves the module's own form too, and loses no training.
+        with suppress(RuntimeError, ValueError):
+            layout, fixed = _converted(model.module, {name: saved[name] for name in trained}, fixed)
     return Package(files | {weights_file_among(files): safetensors.torch.save(fixed)}, trained, layout)
 
 

@@ -14,23 +14,72 @@ import transformers
 
 from data_jobs import write_model
 
-FIRST, SECOND = "1" * 40, "2" * 40
+FIRST, SECOND, ABSENT = "1" * 40, "2" * 40, "3" * 40
 # The hub's address is fixed when its library is imported.
 LOADER = """
 import json, sys
 from pathlib import Path
+from types import SimpleNamespace
+from assay.builder import Scrutiny
+from assay.data.reading import check_sources
 from assay.errors import InputError
+from assay.export import export
+from assay.inference.loading import load
+from assay.inference.request import Request
 from assay.jobfile import parse_job
+from assay.jobs.card import model_card
+from assay.jobs.order import order_for
+from assay.jobs.verifying import _as_posted, _is_made_from
 from assay.models import load_model
+from assay.models.hub import as_recorded
+from assay.packaging import package_of
+
+def job_on(named, more=""):
+    name, _, revision = named.partition("@")
+    more += f'revision = "{revision}"' if revision else ""
+    text = f'[model]\\nbase = "org/{name}"\\n{more}\\n[data]\\ntrain = "a.txt"\\n'
+    return parse_job(text, Path("job.toml").resolve())
+
+def loaded(named, more=""):
+    return load_model(job_on(named, more))
+
+def order(named):
+    return order_for(job := job_on(named), check_sources(job), Scrutiny(), lambda _: None)
+
+def posting():
+    Path("a.txt").write_text(" ".join(map(str, range(999))))
+    posted = order("tagged@old")
+    job = SimpleNamespace(terms=SimpleNamespace(plan=posted.plan.root))
+    outcome = SimpleNamespace(manifest=posted.manifest, job=job)
+    again = [order("tagged"), _as_posted(lambda: order("tagged"), outcome)]
+    card = model_card(posted.manifest, {"job": 1, "is_settled": True}, "0x")
+    return posted.manifest.base_revision, card, [_is_made_from(each, outcome) for each in again]
 
 def outcome(name):
     try:
-        job = parse_job(f'[model]\\nbase = "org/{name}"\\n[data]\\ntrain = "a.txt"\\n', Path("job.toml").resolve())
-        return f"{len(load_model(job).tokenizer)} tokens"
+        model = loaded(name)
+        return f"{len(model.tokenizer)} tokens at {model.revision}"
     except InputError as error:
         return str(error)
 
-print(json.dumps({name: outcome(name) for name in sys.argv[1:]}))
+def first_weight(module):
+    return module.get_input_embeddings().weight[0, 0].item()
+
+def adapters():
+    import peft
+    model = loaded("tagged@old", "lora_rank = 1\\n")
+    weights = [each.detach().numpy() for each in model.module.parameters() if each.requires_grad]
+    export(package_of(model), weights, bytes(32), Path("out"))
+    modules = {"trained": model.module, "latest": loaded("tagged").module}
+    modules["peft"] = peft.AutoPeftModelForCausalLM.from_pretrained("out")
+    modules["infer"] = load(Request(model="out", prompt="Hello")).module
+    modules["infer --base"] = load(Request(model="out", prompt="Hello", base="org/tagged")).module
+    return {name: first_weight(each) for name, each in modules.items()}
+
+outcomes = {name: outcome(name) for name in sys.argv[1:]}
+with as_recorded("org/tagged", "2" * 40):
+    outcomes["recorded"] = [loaded(x).revision for x in ("tagged", "tagged@main", "tagged@" + "1" * 40, "whole")]
+print(json.dumps(outcomes | {"adapters": adapters(), "posting": posting()}))
 """
 
 
@@ -42,8 +91,11 @@ class Hub(BaseHTTPRequestHandler):
         commit = SECOND if name == "moving" and asked else FIRST
         asked.append(path)
         revision, _, file = rest.partition("/")
-        commit = revision if revision in (FIRST, SECOND) else commit
-        if files is None:
+        commit = {FIRST: FIRST, SECOND: SECOND, "old": SECOND}.get(revision, commit)
+        files = self.server.models.get(f"{name}@{commit}", files)
+        if revision in (ABSENT, "absent"):
+            self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        elif files is None:
             self.reply(401, {"X-Error-Code": "RepoNotFound", "X-Error-Message": "Invalid username or password."})
         elif action in ("", "revision"):
             listing = {"id": f"org/{name}", "sha": commit, "siblings": [{"rfilename": each} for each in files]}
@@ -93,7 +145,10 @@ def hub(tmp_path_factory):
     config = {"model_type": "gpt2", "vocab_size": 400, "n_embd": 8, "n_layer": 1, "n_head": 1, "n_positions": 4096}
     transformers.GPT2LMHeadModel(transformers.AutoConfig.for_model(**config)).save_pretrained(folder / "gpt2")
     models = {
-        **dict.fromkeys(("whole", "gated", "moving"), whole),
+        **dict.fromkeys(("whole", "gated", "moving", "tagged"), whole),
+        f"tagged@{SECOND}": saved(folder / "old"),
+        "adapter": {"adapter_config.json": b'{"base_model_name_or_path": "org/whole"}'},
+        "quantised": whole | {"config.json": b'{"model_type": "llama", "quantization_config": {}}'},
         "sharded": sharded,
         "pickled": {name.replace("model.safetensors", "pytorch_model.bin"): each for name, each in whole.items()},
         "wordless": {each.name: each.read_bytes() for each in (folder / "gpt2").iterdir()},
@@ -104,7 +159,7 @@ def hub(tmp_path_factory):
         environment = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
         environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(folder / "cache")}
         environment |= {"HF_HUB_DISABLE_TELEMETRY": "1", "no_proxy": "127.0.0.1"}
-        command = [sys.executable, "-c", LOADER, *models, "missing"]
+        command = [sys.executable, "-c", LOADER, *models, "missing", "tagged@old", "tagged@absent", f"tagged@{ABSENT}"]
         done = subprocess.run(command, env=environment, cwd=folder, capture_output=True, text=True, timeout=600)
         server.shutdown()
     assert done.returncode == 0, done.stderr
@@ -113,13 +168,39 @@ def hub(tmp_path_factory):
 
 @pytest.mark.parametrize("name", ["whole", "sharded"])
 def test_weights_load_from_one_file_or_many(hub, name):
-    assert hub[0][name] == "400 tokens"
+    assert hub[0][name] == f"400 tokens at {FIRST}"
 
 
 def test_all_of_a_models_files_come_from_one_commit(hub):
     outcomes, asked = hub
-    assert outcomes["moving"] == "400 tokens"
+    assert outcomes["moving"] == f"400 tokens at {FIRST}"
     assert {path.split("/")[4] for path in asked["moving"] if "/resolve/" in path} == {FIRST}
+
+
+@pytest.mark.parametrize("revision", ["old", SECOND])
+def test_a_revision_is_resolved_to_its_commit(hub, revision):
+    assert hub[0][f"tagged@{revision}"] == f"400 tokens at {SECOND}"
+
+
+def test_adapters_load_onto_the_commit_that_they_were_trained_on(hub):
+    weights = hub[0]["adapters"]
+    assert weights["peft"] == weights["infer"] == weights["infer --base"] == weights["trained"] != weights["latest"]
+
+
+def test_a_posted_job_records_its_commit_and_its_job_file_is_checked_at_that_commit(hub):
+    commit, card, (matches_latest, matches_recorded) = hub[0]["posting"]
+    assert (commit, matches_latest, matches_recorded) == (SECOND, False, True)
+    assert f"| `revision` | `{SECOND}` |" in card
+
+
+def test_a_recorded_commit_stands_for_a_branch_but_not_for_another_commit(hub):
+    assert hub[0]["recorded"] == [SECOND, SECOND, FIRST, FIRST]
+
+
+def test_a_quantised_model_is_refused_before_its_weights_are_fetched(hub):
+    outcomes, asked = hub
+    assert "is quantised" in outcomes["quantised"]
+    assert not [path for path in asked["quantised"] if "safetensors" in path]
 
 
 def test_pickled_weights_are_refused_and_no_conversion_is_sought(hub):
@@ -134,6 +215,9 @@ def test_pickled_weights_are_refused_and_no_conversion_is_sought(hub):
         ("gated", "run `hf auth login`"),
         ("missing", "not a valid model identifier"),
         ("wordless", "it has no tokenizer"),
+        ("adapter", "holds only an adapter"),
+        ("tagged@absent", "model.revision: org/tagged has no commit, branch or tag absent"),
+        (f"tagged@{ABSENT}", f"model.revision: org/tagged has no commit, branch or tag {ABSENT}"),
     ],
 )
 def test_a_model_that_cannot_be_had_says_why(hub, name, cause):

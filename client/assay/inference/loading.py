@@ -11,8 +11,9 @@ import transformers
 from pydantic import ValidationError
 
 from assay.data.encoder import Encoder
+from assay.data.messages import Turn
 from assay.data.records import Place
-from assay.data.rows import Row, Turn
+from assay.data.rows import Row
 from assay.data.shapes import Shape
 from assay.errors import InputError
 from assay.export import ADAPTER_CONFIG, BASE, GENERATION_CONFIG, MIXTURE, weights_file_among
@@ -20,9 +21,10 @@ from assay.inference.request import Request
 from assay.jobfile import DataTable, JobFile, ModelTable
 from assay.json_files import JSON_OBJECT, first_fault
 from assay.models import Model, load_model
+from assay.models.library import reason_for
 from assay.text import read_text
 
-_MAX_CONFIG_BYTES, _MAX_REASON = 1 << 20, 400
+_MAX_CONFIG_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -138,26 +140,22 @@ def _adapted(model: Model, folder: Path) -> Model:
             options = {"config": model.module.config, "trust_remote_code": False}
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **options)
     except Exception as error:  # A bad configuration can raise anything.
-        reason = " ".join(str(error).split())[:_MAX_REASON].rstrip(".") or type(error).__name__
-        fault = f"the adapters in {folder} do not load onto {model.folder or model.name}: {reason}"
+        fault = f"the adapters in {folder} do not load onto {model.folder or model.name}: {reason_for(error)}"
         raise InputError(f"MODEL: {fault}. Download them again, or name their own base with --base") from error
     return replace(model, module=adapted.get_base_model(), tokenizer=tokenizer)
 
 
 def _encoded(request: Request, job: JobFile, model: Model) -> tuple[list[int], list[int]]:
     """The prompt, and any special token that the chat template ends an answer with."""
-    encoder = Encoder(job, model, has_dialogues=False)
+    encoder, place = Encoder(job, model, has_dialogues=False), _Prompt(Path(), 1)
     if request.raw or not model.tokenizer.chat_template:
         if request.system is not None:
             raise InputError("--system: the model has no chat template to put it in. Make it a part of the prompt")
-        if not (tokens := [each for piece in encoder.document([request.prompt]) for each in piece.tolist()]):
+        pieces = encoder.document([request.prompt], place, spells_specials=True)
+        if not (tokens := [each for piece in pieces for each in piece.tolist()]):
             raise InputError("PROMPT: it is empty, and the model has no token to open a text with. Give some text")
         return tokens, []
     # The prompt is all that comes before an answer in a row that is trained on.
     turns = [Turn("system", request.system)] if request.system is not None else []
     turns += [Turn("user", request.prompt), Turn("assistant", "A", is_answer=True)]
-    row = encoder.row(Row(_Prompt(Path(), 1), Shape.PAIR, tuple(turns)))
-    answer = row.loss_mask.nonzero()[0]
-    ending = int(row.tokens[answer[-1]])
-    is_special = getattr(model.tokenizer.added_tokens_decoder.get(ending), "special", False)
-    return row.tokens[: answer[0]].tolist(), [ending] * is_special
+    return encoder.prompt(Row(place, Shape.MESSAGES, tuple(turns))), list(encoder.end_tokens)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from assay.amounts import show_part
-from assay.export import ADAPTER_CONFIG, BASE, CARD_MARK, GENERATION_CONFIG, MIXTURE
+from assay.export import ADAPTER_CONFIG, CARD_MARK, MIXTURE, needs_end_tokens
 from assay.federation.lanes import LaneSummary
 from assay.jobs.manifest import Manifest
 from assay.privacy.folders import MARK
@@ -46,11 +46,6 @@ def model_card(
     return "\n".join(lines) + "\n"
 
 
-def needs_end_tokens(manifest: Manifest) -> bool:
-    """Whether they are adapters that end an answer with a token at which their base does not stop."""
-    return {ADAPTER_CONFIG, GENERATION_CONFIG} <= manifest.files.keys() and f"{BASE}/config.json" not in manifest.files
-
-
 def _example(manifest: Manifest) -> tuple[str, list[str]]:
     """The library that loads the model, and the code."""
     if MIXTURE in manifest.files:
@@ -62,7 +57,7 @@ def _example(manifest: Manifest) -> tuple[str, list[str]]:
     calls = ['model = AutoPeftModelForCausalLM.from_pretrained(".")']
     if manifest.base_revision:
         calls.insert(0, "# peft loads the base at the commit that was trained on. transformers alone takes the latest.")
-    if needs_end_tokens(manifest):
+    if needs_end_tokens(manifest.files):
         imports.append("from transformers import GenerationConfig")
         calls.append("# Without this, generation does not stop at the end of an answer.")
         calls.append('model.generation_config = GenerationConfig.from_pretrained(".")')

@@ -10,9 +10,9 @@ import safetensors.numpy
 
 from assay.absences import absences_in
 from assay.durations import show_time
-from assay.export import ADAPTER_CONFIG, CARD, Package, check_names, export
+from assay.export import ADAPTER_CONFIG, CARD, Package, check_names, export, needs_end_tokens
 from assay.federation.lanes import lanes_of
-from assay.jobs.card import model_card, needs_end_tokens
+from assay.jobs.card import model_card
 from assay.jobs.manifest import FILE, Manifest, root_in
 from assay.jobs.progress import kept_until
 from assay.json_files import JSON_OBJECT
@@ -147,7 +147,7 @@ def download(
             manifest.base_source == "folder" and ADAPTER_CONFIG in manifest.files and base is None
         ),
         f"peft and transformers take their end tokens from the base, so load these adapters as {out / CARD} shows": (
-            needs_end_tokens(manifest)
+            needs_end_tokens(manifest.files)
         ),
     }
     return Download(

@@ -16,8 +16,9 @@ from assay.mixtures.folder import fill, read_mixture
 from assay.mixtures.mixture import Weighted
 from assay.models import checkpoint, hub
 from assay.models.kinds import ONLY_ADAPTER
-from assay.models.library import RefusalError, collected_warnings, is_out_of_memory, reason_for
+from assay.models.library import RefusalError, collected_warnings, reason_for
 from assay.models.tokenizer import BYTE_VALUES, END_BYTE, byte_tokenizer, chat_template, has_tokenizer, read_tokenizer
+from assay.out_of_memory import is_out_of_memory
 
 _OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.pkl", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
 _BOOKKEEPING = {"_name_or_path", "architectures", "dtype", "transformers_version", "use_cache"}

@@ -4,6 +4,8 @@ import codecs
 import copy
 import json
 import re
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +55,8 @@ def read_config(source: str, is_local: bool, revision: str | None = None) -> Any
 
 
 def from_scratch(config: Any, exactly: ExactInit) -> Any:
-    _check_memory(_outline(config))
+    _check_memory(outline := _outline(config))
+    _sort_sets(outline)
     with exactly:
         module = transformers.AutoModelForCausalLM.from_config(config, **_OPTIONS)
     check_causal(module.eval())
@@ -64,6 +67,7 @@ def pretrained(source: str, config: Any, revision: str | None, exactly: ExactIni
     """transformers fills what the files lack with random numbers, drops what the model lacks, and only logs it."""
     check_head(config)
     _check_memory(outline := _outline(config))
+    _sort_sets(outline)
     for path in _weights_files(source, config, revision):
         _check_types(path, outline)
     options = {"use_safetensors": True, "use_kernels": False, "ignore_mismatched_sizes": True, **_OPTIONS}
@@ -89,6 +93,23 @@ def _outline(config: Any) -> Any:
         raise ValueError(f"it has {layers:,} layers, and the limit is {_MAX_LAYERS:,}")
     with torch.device("meta"):
         return transformers.AutoModelForCausalLM.from_config(copy.deepcopy(config), **_OPTIONS)
+
+
+class _SortedSet(set[Any]):
+    def __iter__(self) -> Iterator[Any]:
+        items = list(super().__iter__())
+        return iter(sorted(items) if all(isinstance(each, str) for each in items) else items)
+
+
+def _sort_sets(outline: Any) -> None:
+    """Makes an architecture's own code walk its sets of strings in one order.
+
+    Gemma 3 and others loop over `set(config.layer_types)`. Python orders that anew in each process, and the order of
+    the traced instructions, and so the plan's root, would follow.
+    """
+    for name in {type(each).__module__ for each in outline.modules()}:
+        if name.startswith("transformers.models."):
+            vars(sys.modules[name])["set"] = _SortedSet
 
 
 def _check_memory(outline: Any) -> None:

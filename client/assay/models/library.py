@@ -1,6 +1,5 @@
 """What transformers, peft and the hub's client say while a model is loaded, as plain sentences."""
 
-import errno
 import logging
 import os
 import warnings
@@ -11,7 +10,6 @@ import transformers
 
 _MAX_REASON = 400
 _LIBRARIES = ("transformers", "huggingface_hub", "peft")
-_OUT_OF_MEMORY = ("can't allocate memory", "bad_alloc", "can't start new thread", os.strerror(errno.ENOMEM))
 
 
 class RefusalError(Exception):
@@ -22,14 +20,6 @@ def reason_for(said: object) -> str:
     """On one line, and short, as a stranger's files may have chosen some of it."""
     words = "".join(each if each.isprintable() else " " for each in str(said)[: 8 * _MAX_REASON]).split()
     return " ".join(words)[:_MAX_REASON].rstrip(".") or type(said).__name__
-
-
-def is_out_of_memory(error: BaseException | None) -> bool:
-    """torch and safetensors have no type for it, and transformers wraps their errors in its own."""
-    if error is None:
-        return False
-    is_said = any(each in str(error) for each in _OUT_OF_MEMORY)
-    return isinstance(error, MemoryError) or is_said or is_out_of_memory(error.__cause__)
 
 
 class _Collector(logging.Handler):
