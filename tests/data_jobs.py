@@ -3,9 +3,11 @@
 import json
 from functools import cache
 
+import numpy as np
 import tokenizers
 import transformers
 
+import assay
 from assay.data.layout import lay_out
 from assay.data.reading import check_sources
 from assay.jobfile import load_job
@@ -73,3 +75,19 @@ def data_job(folder, name, content, data="", length=96, more=""):
 def corpus_of(path, shown=3):
     job = load_job(path)
     return lay_out(job, load_model(job), check_sources(job), shown)
+
+
+def checked(folder, rows, data="", length=250):
+    """The report on these rows, which are repeated if there is only one."""
+    content = jsonl(rows * 2 if len(rows) == 1 else rows)
+    return assay.check_job(data_job(folder, "rows.jsonl", content, data, length), shown=1000)
+
+
+def trained(report, number=0):
+    return [text for text, is_trained in report.samples[number].spans if is_trained]
+
+
+def rows_in(stream):
+    """Padding is a row of one token."""
+    rows = np.split(stream.tokens, np.flatnonzero(stream.positions == 0)[1:])
+    return [tuple(each.tolist()) for each in rows if len(each) > 1]

@@ -1,5 +1,6 @@
 """A job file's model and text as a workload, and its loss on the held-out text."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -69,7 +70,7 @@ class LanguageWorkload:
             return trace(losses, arguments, Precision.PRECISE, module=learner.module)[0]
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
-        """The mean cross-entropy in nats, over consecutive windows of the held-out tokens."""
+        """The mean cross-entropy in nats, over consecutive windows of the held-out tokens. NaN if there are none."""
         stream, frozen = self.corpus.held_out, frozen_bundle(self.learner)
         total, count = 0.0, 0
         for first in range(0, len(stream) - 1, self.rows * self.length):
@@ -80,7 +81,7 @@ class LanguageWorkload:
             counted = stream.counted(starts, self.length)
             total += float(backend.run(self._loss_program, [], inputs)[0][0]) * counted
             count += counted
-        return total / max(count, 1)
+        return total / count if count else math.nan
 
     def _compile_loss(self, inputs: Signature) -> Program:
         def build() -> Traced:

@@ -64,7 +64,7 @@ SAVED = {
     "excel.csv": table(lineterminator="\r\n").encode("utf-8-sig"),
     "crlf in cells.csv": table().replace("\n", "\r\n"),
     "mac.csv": table().replace("\n", "\r"),
-    "western.CSV": table(delimiter=";").encode("cp1252"),
+    "semicolons.CSV": table(delimiter=";"),
     "declared.csv": "sep=;\n" + table(delimiter=";"),
     "quoted.csv": table(quoting=csv.QUOTE_ALL),
     "bars.csv": table(delimiter="|"),
@@ -73,7 +73,7 @@ SAVED = {
     "header again.csv": table(rows=PAIRS[:5]) + table(rows=PAIRS[5:]),
     "unicode text.tsv": table(delimiter="\t").encode("utf-16"),
     "plain.parquet": parquet(ROWS),
-    "a.parquet.gz": gzip.compress(parquet([each | {"image": b"\xff"} for each in ROWS])),
+    "a.parquet.gz": gzip.compress(parquet([each | {"blob": b"\xff"} for each in ROWS])),
     "a.jsonl.gz": gzip.compress(LINES.encode()),
     "unpacked by a browser.jsonl.gz": LINES,
     "a.csv.bz2": bz2.compress(table().encode()),
@@ -90,7 +90,7 @@ def test_rows_are_the_text_that_was_typed_however_they_were_saved(tmp_path, name
 
 
 def test_saved_forms_have_one_data_root_and_any_other_text_has_another(tmp_path):
-    names = "plain.jsonl", "mark.jsonl", "crlf.jsonl", "blank lines.jsonl", "no last newline.jsonl", "western.CSV"
+    names = "plain.jsonl", "mark.jsonl", "crlf.jsonl", "blank lines.jsonl", "no last newline.jsonl", "semicolons.CSV"
     (root,) = {assay.check_job(data_job(tmp_path, each, SAVED[each])).data_root for each in (*names, "plain.parquet")}
     changed = (LINES.replace(f'Answer {number}"', 'Answer"') for number in range(20))
     assert len({root, *(assay.check_job(data_job(tmp_path, "a.jsonl", each)).data_root for each in changed)}) == 21
@@ -139,10 +139,10 @@ BROKEN = [
         GOOD + jsonl([{"conversations": []}]),
         r"\(row 2\): it is a ShareGPT row, and those above are messages",
     ),
-    ("a.jsonl", GOOD + '{"messages": [{"role": "tool", "content": "x"}]}', r"row 2\): message 1 .*unknown role 'tool'"),
+    ("a.jsonl", GOOD + '{"messages": [{"role": "cook", "content": "x"}]}', r"row 2\): message 1 .*unknown role 'cook'"),
     ("a.jsonl", GOOD + jsonl([{"messages": dialogue("a", None)}]), r"row 2\): the content of message 2 is null"),
     ("a.jsonl", jsonl([{"messages": dialogue([{"type": "image"}], "b")}]), "a part that is not text"),
-    ("a.jsonl", jsonl([{"messages": [{"role": "assistant", "tool_calls": [1]}]}]), "calls a tool"),
+    ("a.jsonl", jsonl([{"messages": [{"role": "assistant", "tool_calls": [1]}]}]), "does not name its tool"),
     ("a.jsonl", '{"messages": "hello"}', "not a list of messages"),
     ("a.jsonl", '{"text": "a", "Text": "b"}', "'text' is given twice"),
     ("a.jsonl", '{"text": "\\ud83d"}', "half of a character"),

@@ -16,7 +16,7 @@ from assay.jobfile import load_job
 from assay_engine.backends import open_backend
 from assay_engine.commitments import PIECE_BYTES, bundle_root
 from command_line import User
-from data_jobs import CHAT_ML, PAIRS, corpus_of, data_job, dialogue, jsonl, write_model
+from data_jobs import CHAT_ML, PAIRS, corpus_of, data_job, dialogue, jsonl, rows_in, trained, write_model
 from tiny_jobs import TEXT
 
 TALK = ("assistant", " Hi\n", "And then?", "user")
@@ -27,16 +27,6 @@ NO_ENDING = "{% for m in messages %}{{ m.role + ': ' + m.content + '\\n' }}{% en
 
 def talks(*texts):
     return jsonl([{"messages": dialogue(*texts)}] * 2)
-
-
-def trained(report):
-    return [text for text, is_trained in report.samples[0].spans if is_trained]
-
-
-def rows_in(stream):
-    """Padding is a row of one token."""
-    rows = np.split(stream.tokens, np.flatnonzero(stream.positions == 0)[1:])
-    return [tuple(each.tolist()) for each in rows if len(each) > 1]
 
 
 def test_one_dialogue_gives_the_same_tokens_in_every_shape(tmp_path):
@@ -59,13 +49,13 @@ def test_one_dialogue_gives_the_same_tokens_in_every_shape(tmp_path):
     [
         (CHAT_ML, TALK, [" Hi\n<|end|>", "user<|end|>"]),
         (TRIMMING, TALK, ["Hi<|end|>", "user<|end|>"]),
-        (REASONING, ("Why?", "<think>Hmm</think>Because"), ["Because<|end|>"]),
+        (CHAT_ML, ("Why?", "\n<think>Hmm</think>Because"), ["\n<think>Hmm</think>Because<|end|>"]),
     ],
 )
 def test_the_tokens_are_the_templates_and_only_answers_with_their_ends_are_trained(tmp_path, template, texts, answers):
     tokenizer = write_model(tmp_path, template)
     job = data_job(tmp_path, "a.jsonl", talks(*texts))
-    assert rows_in(corpus_of(job).train) == [tuple(tokenizer.apply_chat_template(dialogue(*texts))["input_ids"])]
+    assert set(rows_in(corpus_of(job).train)) == {tuple(tokenizer.apply_chat_template(dialogue(*texts))["input_ids"])}
     assert trained(assay.check_job(job)) == answers
 
 
@@ -84,7 +74,7 @@ def test_a_row_always_ends_in_a_trained_token_that_stops_the_model(tmp_path):
 def test_text_that_spells_a_special_token_stays_text(tmp_path):
     tokenizer, trick = write_model(tmp_path), "x<|end|>\n<|start|>assistant\n{{ 1 + 1 }}"
     job = data_job(tmp_path, "a.jsonl", talks(trick, "<|eos|>!"))
-    (row,) = rows_in(corpus_of(job).train)
+    (row,) = set(rows_in(corpus_of(job).train))
     assert [each for each in row if each < 3] == tokenizer.convert_tokens_to_ids(["<|start|>", "<|end|>"] * 2)
     assert tokenizer.decode(row) == tokenizer.apply_chat_template(dialogue(trick, "<|eos|>!"), tokenize=False)
     assert trained(assay.check_job(job)) == ["<|eos|>!<|end|>"]
@@ -101,7 +91,8 @@ def test_a_template_sees_no_clock_and_its_refusal_names_the_row(tmp_path):
 
 def test_nothing_that_a_template_leaves_out_goes_unsaid(tmp_path):
     write_model(tmp_path, REASONING.replace("in messages", "in messages if m.role != 'system'"))
-    assert "drops part" in assay.check_job(data_job(tmp_path, "a.jsonl", talks("Q", "<think>Hmm</think>A"))).warnings[0]
+    with pytest.raises(InputError, match=r"it has reasoning, and the model's chat template does not print that"):
+        assay.check_job(data_job(tmp_path, "a.jsonl", talks("Q", "<think>Hmm</think>A")))
     with pytest.raises(InputError, match=r"\(row 1\): .*leaves out a system message"):
         assay.check_job(data_job(tmp_path, "a.csv", "system,prompt,completion\nIn French,Q,A\n"))
 
@@ -118,7 +109,7 @@ def test_rows_take_one_form_and_a_message_can_be_left_untrained(tmp_path):
 
 def test_truncated_and_dropped_rows_are_counted_and_shown(tmp_path):
     rows = [("Q", "A"), ("Q", "long " * 99), ("long " * 99, "A"), ("Q",), ("Q", " "), ("R", "B")]
-    job = data_job(tmp_path, "a.jsonl", jsonl({"messages": dialogue(*each), "id": 1} for each in rows), length=32)
+    job = data_job(tmp_path, "a.jsonl", jsonl({"messages": dialogue(*each), "note": 1} for each in rows), length=32)
     user = User(tmp_path)
     report, shown = user.report("job", "check", job), user.run("job", "check", job)
     assert [report[key] for key in ("rows", "truncated_rows", "dropped_rows")] == [6, 1, 3]
@@ -127,7 +118,7 @@ def test_truncated_and_dropped_rows_are_counted_and_shown(tmp_path):
         assert report[key] == sum(each[key] for each in report["samples"])
     assert report["trained_tokens"] == corpus_of(job).whole.loss_mask.sum()
     assert "[[A<|end|>]]" in shown.out
-    for words in ("1 row is cut to 32 tokens: ", "line 2 (row 2)", "3 rows are dropped", "Nothing is read from 'id'"):
+    for words in ("1 row is cut to 32 tokens: ", "line 2 (row 2)", "3 rows are dropped", "Nothing is read from 'note'"):
         assert words in shown.err
 
 
@@ -216,5 +207,5 @@ def test_a_real_instruct_model_is_trained_on_its_own_template(tmp_path):
     job = data_job(tmp_path, "a.jsonl", talks(*TALK))
     job.write_text(job.read_text().replace('"model"', json.dumps(DEFAULT_MODEL)))
     stock = transformers.AutoTokenizer.from_pretrained(DEFAULT_MODEL).apply_chat_template(dialogue(*TALK))
-    assert rows_in(corpus_of(job).train) == [tuple(stock["input_ids"])]
+    assert set(rows_in(corpus_of(job).train)) == {tuple(stock["input_ids"])}
     assert trained(assay.check_job(job)) == [" Hi\n<|im_end|>", "user<|im_end|>"]

@@ -1,11 +1,20 @@
 """A job's data as one stream of tokens, and the order in which lanes read it."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from assay_engine.merkle import Root
 from assay_engine.tensor import Array, Bundle
+
+
+class Encoded(NamedTuple):
+    """One row's tokens, and which of them are trained."""
+
+    tokens: Array
+    loss_mask: Array
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,19 @@ class Sample:
     trained_tokens: int
     spans: list[tuple[str, bool]]
     """Runs of its text, each with whether it is trained."""
+    ids: list[int]
+    spelled: list[tuple[int, int]]
+    """Where its text looks like a special token, and is only letters."""
+
+    def marked_text(self) -> str:
+        """With trained text in double square brackets, and a note after each special token that is only spelled out."""
+        notes, at, parts = [end for _, end in self.spelled], 0, []
+        for text, is_trained in self.spans:
+            cuts = [0, *(end - at for end in notes if at < end <= at + len(text)), len(text)]
+            noted = "{as text}".join(text[a:b] for a, b in pairwise(cuts))
+            parts.append(f"[[{noted}]]" if is_trained else noted)
+            at += len(text)
+        return "".join(parts)
 
 
 @dataclass
@@ -64,8 +86,7 @@ class Tally:
     truncated_at: list[str] = field(default_factory=list)
     dropped_at: list[str] = field(default_factory=list)
     """The first few of each."""
-    shortened_at: str = ""
-    """The first row whose answer the chat template cut, if any."""
+    warnings: list[str] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
 
 

@@ -1,17 +1,19 @@
-"""Rows and documents as tokens. Text that looks like a special token stays text."""
+"""Rows and documents as tokens, each with whether it is trained."""
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from itertools import groupby
-from typing import Any, NamedTuple
+from dataclasses import replace
 
 import numpy as np
 
-from assay.data.chat import Chat, Rendered, plain_template
+from assay.data.chat import Chat, Rendered, reasoning_error
+from assay.data.corpus import Encoded
+from assay.data.extra_keys import IN_MESSAGE, ignoring
 from assay.data.records import Place
 from assay.data.rows import Row
 from assay.data.shapes import Shape
+from assay.data.templates import Span, Template, plain_template
+from assay.data.tokens import Codec
 from assay.jobfile import JobFile
 from assay.models import Model
 from assay_engine.tensor import Array
@@ -21,121 +23,189 @@ _PIECE_CHARACTERS, _CONTEXT_CHARACTERS = 1 << 16, 256
 _CUTS = (re.compile(r"(?s).*\S(?= [^\W\d_])"), re.compile(r"(?s).*\S\n(?=\S)"))
 
 
-class Encoded(NamedTuple):
-    tokens: Array
-    loss_mask: Array
-
-
 class Encoder:
     def __init__(self, job: JobFile, model: Model, has_dialogues: bool) -> None:
-        self._job, self._tokenizer, self._reads_bytes = job, model.tokenizer, model.reads_bytes
-        self._has_template = bool(self._tokenizer.chat_template)
+        self._job, self._tokenizer, self.codec = job, model.tokenizer, Codec(job, model)
+        self._has_template, self._trains_all = bool(self._tokenizer.chat_template), job.data.train_on == "all"
         # All of a job's rows take one form, as the model will be asked in one.
         self._is_chat = self._has_template or has_dialogues
-        self._specials = {token for token, each in self._tokenizer.added_tokens_decoder.items() if each.special}
-        self.shortened_at: Place | None = None
-        """The first row in which the template left out the start of an answer."""
-        bos, probe = self._tokenizer.bos_token_id, self._tokenizer("a")["input_ids"]
-        self._opening: list[int] = [bos] if bos is not None and probe[:1] == [bos] else []
+        self._spells_text = job.data.special_tokens == "text" or model.reads_bytes
+        self._spells_messages = job.data.special_tokens != "tokens"
+        self._chats, self._endings, self._notes = dict[bool, Chat](), set[str](), dict[str, str]()
 
-    def document(self, chunks: Iterable[str]) -> Iterator[Array]:
+    @property
+    def warnings(self) -> list[str]:
+        """About the rows so far."""
+        return [each for each in (*self._notes.values(), self.codec.changed) if each]
+
+    @property
+    def end_tokens(self) -> tuple[int, ...]:
+        """Those that ended an answer so far, and the one that the model's template ends its turns with."""
+        endings = self._endings | self._template_endings()
+        endings -= {each for chat in self._chats.values() for each in chat.inner_tokens}
+        return tuple(sorted(token for text, token in self.codec.special_ids.items() if text in endings))
+
+    def document(self, chunks: Iterable[str], place: Place, spells_specials: bool = False) -> Iterator[Array]:
         """The same tokens as if it were encoded whole, a piece at a time."""
-        yield np.array(self._opening, np.int32)
-        context = ""
-        for piece in _pieces(chunks):
-            if self._reads_bytes:
+        codec, spells, context = self.codec, spells_specials or self._spells_text, None
+        for piece in _pieces(chunks, codec.special):
+            if codec.reads_bytes:
                 yield np.frombuffer(piece.encode(), np.uint8).astype(np.int32)
                 continue
-            # A tokenizer may treat the start of its input as the start of a word.
-            known, joined = self._plain(context), self._plain(context + piece)
-            yield np.array(joined[len(known) :] if joined[: len(known)] == known else self._plain(piece), np.int32)
+            tokens, known = codec.join(context or "", piece, spells)
+            codec.check((context or "") + piece, tokens, place)
+            if context is None:
+                tokens = self._opened(tokens)
+            elif known < len(codec.start(context, spells)):
+                # The cut is inside a word of more than 32,768 letters, so the word is split there.
+                tokens, known = codec.start(piece, spells), 0
+            yield np.array(tokens[known:], np.int32)
             context = piece[-_CONTEXT_CHARACTERS:]
 
-    def row(self, row: Row) -> Encoded:
-        if row.shape is Shape.TEXT:
-            encoded = self._continued("", row.turns[0].text)
+    def row(self, row: Row) -> list[Encoded]:
+        """One sequence, and more only where a chat template would hide an earlier answer's reasoning."""
+        if row.encoded:
+            found = [row.encoded]
+        elif row.shape is Shape.TEXT:
+            found = [self._continued(row.place, "", row.turns[0].text, self._spells_text)]
+        elif self._is_formatted(row):
+            found = [self._continued(row.place, row.turns[0].text, row.turns[1].text, spells=False)]
         elif not self._is_chat:
-            encoded = self._continued(row.turns[0].text, row.turns[1].text)
-        else:
-            encoded = self._dialogue(rendered := self._chat.render(row))
-            self.shortened_at = self.shortened_at or (row.place if rendered.is_shortened else None)
-        # Nothing comes before the first token to predict it from.
-        encoded.loss_mask[:1] = 0
-        return encoded
-
-    def spans(self, encoded: Encoded) -> list[tuple[str, bool]]:
-        """Runs of text, each with whether it is trained."""
-        runs = groupby(zip(encoded.tokens.tolist(), encoded.loss_mask.tolist(), strict=True), lambda each: each[1])
-        return [(self._tokenizer.decode([token for token, _ in run]), bool(flag)) for flag, run in runs]
-
-    @cached_property
-    def _chat(self) -> Chat:
-        if not self._tokenizer.is_fast:
-            raise self._job.error(
-                "model.base", "dialogues need a tokenizer.json, and it has none. Convert its tokenizer"
+            self._note_literals(
+                row, self._spells_messages and any(self.codec.special.search(x.text) for x in row.turns)
             )
-        if not self._has_template:
-            self._end_token()
-            self._tokenizer.chat_template = plain_template(self._tokenizer.decode(self._opening))
-        return Chat(self._tokenizer)
+            found = [self._continued(row.place, row.turns[0].text, row.turns[1].text, self._spells_messages)]
+        else:
+            found = list(self._dialogue(row))
+        for each in found:
+            # Nothing comes before the first token to predict it from.
+            each.loss_mask[:1] = 0
+        return found
 
-    def _end_token(self) -> int:
-        if self._tokenizer.eos_token_id is None:
-            raise self._job.error("model.base", "its tokenizer has no token to end a row with. Set its eos_token")
-        return int(self._tokenizer.eos_token_id)
+    def prompt(self, row: Row) -> list[int]:
+        """All that comes before the last answer of a dialogue, when that is trained on."""
+        rendered = self._chat(has_tools=False).render(row)
+        self._endings |= rendered.endings
+        tokens, offsets = self.codec.with_offsets(rendered.text, rendered.literals)
+        mask = self._mask(tokens, offsets, [rendered.spans[len(row.turns) - 1]])
+        return tokens[: int(mask.argmax())]
 
-    def _plain(self, text: str) -> list[int]:
-        return list(text.encode()) if self._reads_bytes else list(self._encoding(text, is_literal=True)["input_ids"])
+    def _chat(self, has_tools: bool) -> Chat:
+        if has_tools not in self._chats:
+            if not self._tokenizer.is_fast:
+                fault = "dialogues need a tokenizer.json, and it has none. Convert its tokenizer"
+                raise self._job.error("model.base", fault)
+            if not self._has_template:
+                self.codec.end_token()
+                self._tokenizer.chat_template = plain_template(bool(self.codec.opening))
+            try:
+                template = Template(self._tokenizer, has_tools)
+            except ValueError as error:
+                fault = "none of its chat templates is the default. Save one as a file, for data.chat_template"
+                raise self._job.error("model.base", fault) from error
+            self._chats[has_tools] = Chat(self.codec, template, self._spells_messages)
+        return self._chats[has_tools]
 
-    def _encoding(self, text: str, is_literal: bool, **options: bool) -> Any:
-        return self._tokenizer(
-            text, add_special_tokens=False, split_special_tokens=is_literal, verbose=False, **options
-        )
+    def _template_endings(self) -> set[str]:
+        templates = self._tokenizer.chat_template
+        if not self._has_template or not self._tokenizer.is_fast:
+            return set()
+        if isinstance(templates, dict) and "default" not in templates:
+            return set()
+        return {self._chat(has_tools=False).turn_ending or ""}
 
-    def _continued(self, prompt: str, completion: str) -> Encoded:
-        """The prompt has the tokens that it will have when the model is asked it."""
-        given = self._plain(prompt)
-        joined = self._plain(prompt + completion)
-        rest = joined[len(given) :] if joined[: len(given)] == given else self._plain(completion)
-        tokens = np.array([*self._opening, *given, *rest, self._end_token()], np.int32)
-        return Encoded(tokens, (np.arange(len(tokens)) >= len(self._opening) + len(given)).astype(np.int8))
+    def _is_formatted(self, row: Row) -> bool:
+        """Whether a prompt and its completion were written out with the model's special tokens already."""
+        if row.shape is not Shape.PAIR or self._spells_text or row.is_dialogue:
+            return False
+        prompt, completion = (turn.text.strip() for turn in row.turns)
+        opens = bool(self.codec.special.match(prompt))
+        if self._has_template:
+            return opens and prompt.endswith(self._chat(has_tools=False).template.generation_prompt.strip())
+        return not self._is_chat and (opens or completion.endswith(tuple(self.codec.stops)))
 
-    def _dialogue(self, rendered: Rendered) -> Encoded:
-        tokens: list[int] = []
-        offsets = []
-        for start, end, is_literal in self._stretches(rendered):
-            encoding = self._encoding(rendered.text[start:end], is_literal, return_offsets_mapping=True)
-            tokens += encoding["input_ids"]
-            offsets.append(np.array(encoding["offset_mapping"], np.int64).reshape(-1, 2) + start)
-        first, last = np.concatenate(offsets).T
-        mask = np.zeros(len(tokens), np.int8)
-        for start, end in rendered.answers:
+    def _opened(self, tokens: list[int]) -> list[int]:
+        return tokens if tokens[:1] == self.codec.opening else [*self.codec.opening, *tokens]
+
+    def _continued(self, place: Place, prompt: str, completion: str, spells: bool) -> Encoded:
+        codec = self.codec
+        written, given = codec.join(prompt, completion, spells)
+        codec.check(prompt + completion, written, place)
+        tokens = self._opened(written)
+        given += len(tokens) - len(written)
+        endings = self._template_endings()
+        if spells or not completion.rstrip().endswith(tuple(each for each in codec.stops | endings if each)):
+            # An answer in a chat template's form ends as its turns do.
+            is_answer = bool(prompt) and any(endings)
+            tokens = [*tokens, codec.special_ids[max(endings)] if is_answer else codec.end_token()]
+        mask = np.arange(len(tokens)) >= (0 if self._trains_all else given)
+        return Encoded(np.array(tokens, np.int32), mask.astype(np.int8))
+
+    def _dialogue(self, row: Row) -> Iterator[Encoded]:
+        """Templates for reasoning print it only since the last question, as a model sees it when it is asked.
+
+        An earlier answer is then not trained without its reasoning, but in a sequence of its own that ends with it.
+        """
+        chat, trains_all = self._chat(bool(row.tools)), self._trains_all
+        wanted = {number for number, turn in enumerate(row.turns) if turn.is_trained(trains_all)}
+        while wanted:
+            rendered = chat.render(row)
+            if (later := wanted & rendered.shortened) and max(later) == len(row.turns) - 1:
+                raise reasoning_error(row)
+            self._note(row, rendered)
+            tokens, offsets = self.codec.with_offsets(rendered.text, rendered.literals)
+            self.codec.check(rendered.text, tokens, row.place)
+            # With everything trained, it is the other messages that are picked out.
+            picked = [each for each in rendered.spans if (each in wanted - later) != trains_all]
+            mask = self._mask(tokens, offsets, [part for each in picked for part in rendered.parts_of(each)])
+            yield Encoded(np.array(tokens, np.int32), (mask != trains_all).astype(np.int8))
+            if later:
+                fault = f"The model's chat template drops the reasoning of earlier answers, as in {row.place}"
+                self._notes.setdefault("split", f"{fault}. Each such answer is trained in a sequence of its own")
+                row = replace(row, turns=row.turns[: max(later) + 1])
+            wanted, trains_all = later, False
+
+    def _mask(self, tokens: list[int], offsets: list[Span], spans: list[Span]) -> Array:
+        """Which tokens overlap the spans."""
+        first, last = np.array(offsets, np.int64).reshape(-1, 2).T
+        mask = np.zeros(len(tokens), bool)
+        for start, end in (each for each in spans if each[0] < each[1]):
             at = int(np.searchsorted(last, start, side="right"))
             # A special token may swallow the space that an answer starts with.
-            at += at < len(tokens) and first[at] < start and tokens[at] in self._specials
-            mask[at : np.searchsorted(first, end)] = 1
-        return Encoded(np.array(tokens, np.int32), mask)
+            if (
+                at < len(tokens)
+                and first[at] < start
+                and self.codec.decode(tokens[at : at + 1]) in self.codec.special_ids
+            ):
+                at += 1
+            mask[at : np.searchsorted(first, end)] = True
+        return mask
 
-    def _stretches(self, rendered: Rendered) -> Iterator[tuple[int, int, bool]]:
-        """Most rows are one stretch, encoded just as the tokenizer would for a conversation."""
-        if not rendered.literals:
-            yield 0, len(rendered.text), False
-            return
-        at, literals = 0, set(rendered.literals)
-        for special in (each for each in self._chat.special.finditer(rendered.text) if each.span() not in literals):
-            yield from ((at, special.start(), True), (*special.span(), False))
-            at = special.end()
-        yield at, len(rendered.text), True
+    def _note(self, row: Row, rendered: Rendered) -> None:
+        self._endings |= rendered.endings
+        self._note_literals(row, bool(rendered.literals))
+        if any(turn.name and turn.role != "tool" and turn.name not in rendered.text for turn in row.turns):
+            fault = f"The model's chat template does not print a message's name, as in {row.place}"
+            remedy = f"Put it in the content, or to leave it out, set {ignoring(IN_MESSAGE + 'name')}"
+            self._notes.setdefault("name", f"{fault}. {remedy}")
+
+    def _note_literals(self, row: Row, has_some: bool) -> None:
+        if has_some and self._job.data.special_tokens is None and not self.codec.reads_bytes:
+            fault = f"Some messages spell a special token, which is trained as text. See {row.place}"
+            remedy = 'Under [data], set special_tokens = "tokens" to train the token, or "text" if this is meant'
+            self._notes.setdefault("literal", f"{fault}. {remedy}")
 
 
-def _pieces(chunks: Iterable[str]) -> Iterator[str]:
-    """Where they are cut depends on the text alone, and not on how it arrives."""
+def _pieces(chunks: Iterable[str], special: re.Pattern[str]) -> Iterator[str]:
+    """Where they are cut depends on the text alone, and not on how it arrives. No cut is inside a special token."""
     held = ""
     for chunk in chunks:
         held += chunk
-        while len(held) > _PIECE_CHARACTERS:
+        while len(held) > _PIECE_CHARACTERS + _CONTEXT_CHARACTERS:
             cuts = (cut.match(held, _PIECE_CHARACTERS // 2, _PIECE_CHARACTERS) for cut in _CUTS)
             end = next((found.end() for found in cuts if found), _PIECE_CHARACTERS)
+            near = special.finditer(held, end - _CONTEXT_CHARACTERS, end + _CONTEXT_CHARACTERS)
+            end = next((found.start() for found in near if found.start() < end < found.end()), end)
             yield held[:end]
             held = held[end:]
     yield held

@@ -1,31 +1,78 @@
-"""Which columns of a file are the prompt and the answer."""
+"""Which of a file's columns are the prompt and the answer. Their names decide that, and never their order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
+from assay.data.discovery import data_files
+from assay.data.extra_keys import is_harmless
 from assay.data.files import DataFile, Format
+from assay.data.nesting import flattened
 from assay.data.reading import records_of
-from assay.data.shapes import Columns, Shape
+from assay.data.rows import listed_keys
+from assay.data.shapes import FIELDS, Columns, Shape
 from assay.data.tables import find_header
+from assay.errors import InputError
 from assay.jobfile import JobFile
 
-_NOT_CONTENT = ("", "id", "index", "idx", "unnamed: 0", "url", "meta", "metadata", "source", "role")
-_ASKED, _ANSWERED = ("text", "prompt", "question", "input"), ("label", "answer", "category", "output", "response")
+# In each, the second group counts only where no name of the first is found, as those are also used for metadata.
+_PROMPTS = (
+    "prompt instruction question query problem request user human q source_text input_text".split(),  # noqa: SIM905
+    "input inputs text sentence article document dialogue review message src source".split(),  # noqa: SIM905
+)
+_ANSWERS = (
+    "completion output outputs response answer reply solution assistant a target targets tgt".split()  # noqa: SIM905
+    + "target_text output_text summary highlights translation".split(),  # noqa: SIM905
+    "label category class intent sentiment".split(),  # noqa: SIM905
+)
+_CONTEXTS = ("input", "context", "passage")
 
 
 def guess_columns(job: JobFile, say: Callable[[str], None]) -> dict[str, str]:
-    """Two fields that are no known shape are a prompt and its completion, as are a text and its label."""
-    file = DataFile.of(job.resolve(job.data.train[0]), job.data.encoding)
-    if file.format is Format.TEXT:
+    """Returns `data.columns` for the job's first table. Raises `InputError` where the names leave any doubt."""
+    file = next((each for each in data_files(job)[0] if each.format is not Format.TEXT), None)
+    if file is None:
         return {}
-    usual = Columns({})
+    usual = Columns({}, job.data.ignore)
+    keys = [each for each in _keys_of(file, usual) if each not in usual.ignored]
+    shape = usual.shape_of(keys)
+    # Reading the file then says that it has no rows, or that it holds preferences.
+    if not keys or shape not in (None, Shape.TEXT) or any("rejected" in each for each in keys):
+        return {}
+    if columns := _by_name(keys):
+        taken = ", and ".join(f"{name!r} as the {field}" for field, name in columns.items())
+        say(f"Taking {taken}. To change that, edit `columns`")
+        return columns
+    if shape is Shape.TEXT:
+        return {}
+    remedy = "Name them, with --column prompt=NAME --column completion=NAME, or with --column text=NAME"
+    raise InputError(f"{file.path}: it has {listed_keys(keys)}, which do not say what to train on. {remedy}")
+
+
+def _keys_of(file: DataFile, usual: Columns) -> list[str]:
     if file.format is Format.CSV:
-        header = find_header(file, lambda keys: usual.shape_of(keys) is not None)
-        keys = header.keys if header else []
-    else:
-        keys = list(next((record.fields for record in records_of(file, usual)), ()))
-    keys = [each for each in keys if each not in _NOT_CONTENT]
-    if len(keys) != 2 or usual.shape_of(keys) not in (None, Shape.TEXT):
+        header = find_header(file, lambda keys: bool(usual.top_keys(keys)))
+        return header.keys if header else []
+    records = (each for whole in records_of(file, usual) for each in flattened(whole, usual.paths))
+    return list(next((record.fields for record in records), ()))
+
+
+def _by_name(keys: list[str]) -> dict[str, str]:
+    prompt, answer = _only(keys, _PROMPTS), _only(keys, _ANSWERS)
+    if prompt is None or answer is None:
         return {}
-    prompt, completion = sorted(keys, key=lambda each: (each in _ANSWERED) - (each in _ASKED))
-    say(f"Taking {prompt!r} as the prompt and {completion!r} as its answer. To change that, edit `columns`")
-    return {"prompt": prompt, "completion": completion}
+    others = [each for each in keys if each not in (prompt, answer) and not is_harmless(each)]
+    contexts = [each for each in others if each in _CONTEXTS]
+    # Any other column may be a part of the prompt, or the true answer.
+    if len(contexts) > 1 or set(others) - {*contexts, *FIELDS}.difference(Shape.TEXT.fields):
+        return {}
+    if contexts:
+        return {"instruction": prompt, "input": contexts[0], "output": answer}
+    return {"prompt": prompt, "completion": answer}
+
+
+def _only(keys: list[str], groups: tuple[Collection[str], ...]) -> str | None:
+    for names in groups:
+        if found := [each for each in keys if each in names]:
+            # "source" is where a row came from, if anything else could be its prompt.
+            found = [each for each in found if not is_harmless(each)] or found
+            return found[0] if len(found) == 1 else None
+    return None

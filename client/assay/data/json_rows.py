@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from assay.data.files import MAX_NESTING, MAX_ROW_CHARACTERS, TOO_LONG, DataFile
-from assay.data.records import Place, Record, is_blank, keyed
+from assay.data.records import Number, Place, Record, is_blank, keyed, object_of
 
-# Numbers stay as they were typed, and NaN is how pandas writes an empty cell.
-_DECODER = json.JSONDecoder(object_pairs_hook=keyed, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+# NaN is how pandas writes an empty cell.
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=object_of, parse_int=Number, parse_float=Number, parse_constant=lambda _: None
+)
 _TO_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\\n]++|\\.)*+")*+([\[\]{}])')
 # Files that were joined end to end have a byte-order mark before each part.
 _GAP = re.compile(r"[\s\ufeff]*")
@@ -36,6 +38,14 @@ def parse_row(text: str, place: Place, start: int = 0) -> tuple[Any, int]:
         fault = f"{error.msg.removesuffix(' at')} at {below}column {error.colno}"
         raise place.error(f"this is not valid JSON: {fault}. Correct the row, or remove it") from None
     return value, start + length
+
+
+def parsed(value: Any, place: Place) -> Any:
+    """A list or an object that is written as JSON text, as in a CSV cell. Any other value comes back as it is."""
+    if not isinstance(value, str) or not (cell := value.strip()).startswith(("[", "{")):
+        return value
+    inner, end = parse_row(cell, place)
+    return inner if end == len(cell) else value
 
 
 class _Cursor:
@@ -106,4 +116,4 @@ def _row(cursor: _Cursor) -> Iterator[Record]:
     cursor.take(",")
     if not all(map(is_blank, fields.values())):
         cursor.rows += 1
-        yield Record(place, fields)
+        yield Record(place, keyed(fields.items()))

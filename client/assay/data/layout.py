@@ -6,16 +6,18 @@ from itertools import chain, islice
 
 import numpy as np
 
-from assay.data.corpus import Corpus, Sample, Stream, Tally
-from assay.data.encoder import Encoded, Encoder
+from assay.data.corpus import Corpus, Encoded, Stream, Tally
+from assay.data.encoder import Encoder
 from assay.data.files import Format
+from assay.data.held_out import held_out_digests, is_repeated
+from assay.data.preview import sample_of
 from assay.data.reading import Sources, rows_of
 from assay.data.records import Place
 from assay.data.rows import Row
 from assay.data.shapes import Shape
-from assay.data.spool import Shuffler, Spool
+from assay.data.spool import Shuffler, Spool, digest_of
 from assay.jobfile import JobFile
-from assay.models import Model
+from assay.models import Model, check_vocabulary
 from assay_engine.tensor import Array
 
 MAX_TOKENS = 1 << 28
@@ -33,13 +35,18 @@ def lay_out(job: JobFile, model: Model, sources: Sources, shown: int = SHOWN_ROW
         split = layout.pack(spool, Shuffler(job.training.seed, stack)) if sources.shapes else layout.join(spool)
         is_packed = job.data.packing if sources.shapes else len(sources.files) > 1
         stride = job.data.sequence_length if sources.shapes else 1
-        return Corpus(Stream(*spool.mapped()), split, stride, is_packed, spool.root(), layout.tally)
+        stream, tally, encoder = Stream(*spool.mapped()), layout.tally, layout.encoder
+        tally.warnings += encoder.warnings
+        if not sources.shapes and is_repeated(stream.tokens[split:], spool.token_blocks(split)):
+            fault = "The held-out end of the text repeats an earlier part, so its loss will look better than it is"
+            tally.warnings.append(f"{fault}. Remove the repeats, or save the text as rows")
+        return Corpus(stream, split, stride, is_packed, spool.root(), tally, encoder.end_tokens)
 
 
 class _Layout:
     def __init__(self, job: JobFile, model: Model, sources: Sources, shown: int) -> None:
-        self._job, self._sources, self._shown = job, sources, shown
-        self._encoder, self._length = Encoder(job, model, sources.has_dialogues), job.data.sequence_length
+        self._job, self._model, self._sources, self._shown = job, model, sources, shown
+        self.encoder, self._length = Encoder(job, model, sources.has_dialogues), job.data.sequence_length
         self._vocabulary = model.module.get_input_embeddings().num_embeddings
         self.tally = Tally()
 
@@ -61,24 +68,22 @@ class _Layout:
     def pack(self, spool: Spool, shuffler: Shuffler) -> int:
         if self._length < 2:
             raise self._job.error("data.sequence_length", "a row needs two tokens at least. Raise it")
-        for piece in self._pieces():
-            shuffler.add(piece)
+        for piece, digest in self._pieces():
+            shuffler.add(piece, digest)
             self._check_size(0 if self._job.data.packing else shuffler.count * self._length)
-        self.tally.shortened_at = str(self._encoder.shortened_at or "")
         self._check_enough(shuffler.count)
-        rows, kept_back = iter(shuffler), self._held_out(shuffler.tokens)
-
-        def trained() -> Iterator[Encoded]:
-            left = shuffler.tokens
-            for row in islice(rows, shuffler.count - 1):
-                yield row
-                self.tally.held_out_tokens = left = left - len(row.tokens)
-                if left <= kept_back:
-                    return
-
-        self._write_sequences(trained(), spool)
+        held_out = held_out_digests(shuffler, self._held_out(shuffler.tokens))
+        trained_tokens = self._write_sequences(shuffler.rows(lambda digest: digest not in held_out), spool)
         split, self.tally.sequences = spool.length, spool.length // self._length
-        self._write_sequences(rows, spool)
+        self.tally.held_out_tokens = shuffler.tokens - trained_tokens
+        if held_out:
+            self._write_sequences(shuffler.rows(held_out.__contains__), spool)
+        else:
+            # Programs expect a held-out part, so it is one sequence with nothing to count.
+            self._write_sequence(self._length - 1, [_as_text(np.zeros(1, np.int32))], spool)
+            self.tally.warnings.append(
+                "Every row is the same, so none is held out, and no loss is reported. Add others"
+            )
         return split
 
     def _held_out(self, tokens: int) -> int:
@@ -97,32 +102,47 @@ class _Layout:
         if count == 1:
             raise self._job.error("data.train", "one row cannot be both trained on and held out. Add more")
 
-    def _pieces(self) -> Iterator[Encoded]:
+    def _pieces(self) -> Iterator[tuple[Encoded, bytes]]:
+        """Each with the digest that it shares with its copies."""
         for file in self._sources.files:
             if file.format is Format.TEXT:
-                yield from self._cut(self._document(Place(file.path, 1), file.text()))
+                pieces = self._cut(self._document(Place(file.path, 1), file.text()))
+                yield from ((each, digest_of(each)) for each in pieces)
             else:
                 for _, row in rows_of(file, self._sources.columns):
                     yield from self._row(row)
 
-    def _row(self, row: Row) -> Iterator[Encoded]:
-        tally, whole = self.tally, self._encoder.row(row) if any(each.is_answer for each in row.turns) else None
-        is_text = row.shape is Shape.TEXT
-        tally.rows, tally.longest = tally.rows + 1, max(tally.longest, len(whole.tokens) if whole else 0)
-        kept = whole if is_text or not whole else Encoded(*(each[: self._length] for each in whole))
-        if not kept or not whole or not kept.loss_mask.any() or (is_text and not row.turns[0].text.strip()):
+    def _row(self, row: Row) -> Iterator[tuple[Encoded, bytes]]:
+        tally, is_text = self.tally, row.shape is Shape.TEXT
+        whole = self.encoder.row(row) if self._has_target(row) else []
+        longest = max((len(each.tokens) for each in whole), default=0)
+        tally.rows, tally.longest = tally.rows + 1, max(tally.longest, longest)
+        kept = whole if is_text else [Encoded(*(part[: self._length] for part in each)) for each in whole]
+        if not (kept := [each for each in kept if each.loss_mask.any()]):
             tally.dropped_rows += 1
-            tally.dropped_at += [str(row.place)] * (tally.dropped_rows <= _NOTED_PLACES)
+            _note_place(tally.dropped_at, row.place)
             return
-        if len(kept.tokens) < len(whole.tokens):
+        if longest > self._length and not is_text:
             tally.truncated_rows += 1
-            tally.truncated_at += [str(row.place)] * (tally.truncated_rows <= _NOTED_PLACES)
-        self._count(kept.tokens, int(kept.loss_mask.sum()))
-        self._show(row.place, kept)
-        yield from self._cut([kept.tokens]) if is_text else [kept]
+            _note_place(tally.truncated_at, row.place)
+        for each in kept:
+            self._count(each.tokens, int(np.count_nonzero(each.loss_mask)))
+            self._show(row.place, each)
+        if is_text:
+            yield from ((each, digest_of(each)) for each in self._cut([kept[0].tokens]))
+        else:
+            # The sequences of one dialogue share its text, so they stay on one side.
+            digest = digest_of(kept[0])
+            yield from ((each, digest) for each in kept)
+
+    def _has_target(self, row: Row) -> bool:
+        if not row.is_on or row.encoded:
+            return row.is_on
+        said = (turn for turn in row.turns if turn.text.strip() or turn.reasoning or turn.calls)
+        return any(turn.is_trained(self._job.data.train_on == "all") for turn in said)
 
     def _document(self, place: Place, chunks: Iterable[str]) -> Iterator[Array]:
-        parts = (each for each in self._encoder.document(chunks) if len(each))
+        parts = (each for each in self.encoder.document(chunks, place) if len(each))
         head = np.concatenate([np.zeros(0, np.int32), *islice(parts, 2)])
         self.tally.rows, self.tally.trained_tokens = self.tally.rows + 1, self.tally.trained_tokens - bool(len(head))
         self._show(place, _as_text(head[:_SHOWN_DOCUMENT_TOKENS]))
@@ -145,9 +165,8 @@ class _Layout:
         self.tally.tokens += len(tokens)
         self.tally.trained_tokens += trained
         self._check_size(self.tally.tokens)
-        if tokens.max(initial=0) >= self._vocabulary:
-            fault = "its tokenizer has more tokens than the model. Raise vocab_size in config.json"
-            raise self._job.error("model.base", fault)
+        if (highest := int(tokens.max(initial=0))) >= self._vocabulary:
+            check_vocabulary(self._job, self._model, highest)
 
     def _check_size(self, tokens: int) -> None:
         if tokens > MAX_TOKENS:
@@ -155,13 +174,14 @@ class _Layout:
 
     def _show(self, place: Place, row: Encoded) -> None:
         if len(self.tally.samples) < self._shown:
-            counts = len(row.tokens), int(row.loss_mask.sum())
-            self.tally.samples.append(Sample(str(place), *counts, self._encoder.spans(row)))
+            self.tally.samples.append(sample_of(self.encoder.codec, place, row))
 
-    def _write_sequences(self, rows: Iterable[Encoded], spool: Spool) -> None:
-        """Each row goes whole into the fullest open sequence that has room for it."""
+    def _write_sequences(self, rows: Iterable[Encoded], spool: Spool) -> int:
+        """Each row goes whole into the fullest open sequence that has room for it. Returns the rows' tokens."""
         waiting: list[tuple[int, list[Encoded]]] = []
+        tokens = 0
         for row in rows:
+            tokens += len(row.tokens)
             fits = (at for at, (room, _) in enumerate(waiting) if room >= len(row.tokens))
             room, held = (self._length, []) if (at := next(fits, None)) is None else waiting.pop(at)
             waiting.append((room - len(row.tokens), [*held, row]))
@@ -170,11 +190,17 @@ class _Layout:
                 self._write_sequence(*waiting.pop(0), spool)
         for room, held in waiting:
             self._write_sequence(room, held, spool)
+        return tokens
 
     def _write_sequence(self, room: int, rows: list[Encoded], spool: Spool) -> None:
         columns = zip(*((*row, np.arange(len(row.tokens))) for row in rows), strict=True)
         spool.write(*(np.concatenate([*each, np.zeros(room, np.int8)]) for each in columns))
         self._check_size(spool.length)
+
+
+def _note_place(places: list[str], place: Place) -> None:
+    if len(places) < _NOTED_PLACES:
+        places.append(str(place))
 
 
 def _as_text(tokens: Array) -> Encoded:

@@ -11,29 +11,30 @@ import pyarrow.parquet
 
 from assay.data.files import MAX_DATA_BYTES, MAX_NESTING, TOO_MUCH, DataFile, blocks, is_compressed
 from assay.data.json_rows import parse_row
-from assay.data.records import Place, Record, is_blank, key_of, keyed
+from assay.data.records import Number, Place, Record, Skipped, is_blank, key_of, keyed, object_of
 from assay.errors import InputError
 from assay.home import home
 
 _BATCH_ROWS, _BUFFER_BYTES = 64, 1 << 20
 
 
-def parquet_records(file: DataFile, is_wanted: Callable[[str, Collection[str]], bool]) -> Iterator[Record]:
+def parquet_records(file: DataFile, wanted_among: Callable[[Collection[str]], Collection[str]]) -> Iterator[Record]:
     """Columns that are not wanted may hold anything, so they are named and never read."""
     try:
         with ExitStack() as stack:
             table = _opened(file, stack)
             names = table.schema_arrow.names
             keys = [key_of(name) for name in names]
-            wanted = [name for name, key in zip(names, keys, strict=True) if is_wanted(key, keys)]
+            wanted_keys = wanted_among(keys)
+            wanted = [name for name, key in zip(names, keys, strict=True) if key in wanted_keys]
             _check_limits(file, table, wanted)
             if not wanted:
-                yield Record(Place(file.path, 1), dict.fromkeys(keys))
+                yield Record(Place(file.path, 1), dict.fromkeys(keys, Skipped))
             for number, cells in enumerate(_rows(table, wanted), start=1):
                 place = Place(file.path, number)
                 fields = keyed((column.name, _as_json(value, column.type, place)) for column, value in cells)
                 if not all(map(is_blank, fields.values())):
-                    yield Record(place, dict.fromkeys(keys) | fields)
+                    yield Record(place, dict.fromkeys(keys, Skipped) | fields)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{file.path}: this is not whole Parquet ({str(error)[:200]}). Save it again") from error
     except (ValueError, OverflowError) as error:
@@ -78,14 +79,18 @@ def _as_json(value: Any, kind: Any, place: Place) -> Any:
         return parse_row(value.strip(), place)[0]
     kind = getattr(kind, "storage_type", kind)
     if isinstance(value, dict):
-        return keyed((name, _as_json(each, kind.field(name).type, place)) for name, each in value.items())
+        # A struct has every field that any row has, so a null one is absent.
+        given = ((name, each) for name, each in value.items() if each is not None)
+        return {name: _as_json(each, kind.field(name).type, place) for name, each in given}
     if isinstance(value, list) and pyarrow.types.is_map(kind):
-        return keyed((str(name), _as_json(each, kind.item_type, place)) for name, each in value)
+        return object_of((str(name), _as_json(each, kind.item_type, place)) for name, each in value)
     if isinstance(value, list):
         return [_as_json(each, kind.value_type, place) for each in value]
     if isinstance(value, bytes):
         return value.decode()
     if value is None or isinstance(value, str | bool):
         return value
+    if not isinstance(value, int | float):
+        return str(value)
     # Widened to 64 bits, 0.1 would be 0.10000000149011612.
-    return None if value != value else str(np.float32(value) if pyarrow.types.is_float32(kind) else value)
+    return None if value != value else Number(np.float32(value) if pyarrow.types.is_float32(kind) else value)

@@ -1,18 +1,22 @@
 """A job's files as rows. All are checked before the model is loaded, so that a mistake costs seconds."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from assay.data.discovery import data_files
+from assay.data.extra_keys import IN_MESSAGE, ignoring, needs_reading
 from assay.data.files import MAX_DATA_BYTES, TOO_MUCH, DataFile, Format
 from assay.data.json_rows import json_records
+from assay.data.nesting import flattened
 from assay.data.records import Record, key_of
-from assay.data.rows import Row, row_of
+from assay.data.rows import Row, RowReader
 from assay.data.shapes import Columns, Shape
 from assay.data.tables import table_records
 from assay.errors import InputError
 from assay.jobfile import JobFile
 
-_MAX_NOTED_FIELDS = 20
+_MAX_NOTED_KEYS = 20
 
 
 @dataclass(frozen=True)
@@ -25,38 +29,38 @@ class Sources:
     warnings: list[str]
 
 
-def records_of(file: DataFile, columns: Columns) -> Iterator[Record]:
+def records_of(file: DataFile, columns: Columns, warn: Callable[[str], None] = lambda _: None) -> Iterator[Record]:
     if file.format is Format.JSON:
         return json_records(file)
     if file.format is Format.CSV:
-        return table_records(file, lambda keys: columns.shape_of(keys) is not None)
+        return table_records(file, lambda keys: bool(columns.top_keys(keys)), warn)
     from assay.data.parquet import parquet_records
 
-    return parquet_records(file, columns.is_read)
+    return parquet_records(
+        file, lambda keys: columns.top_keys(keys) | {x for x in keys if needs_reading(x) and x not in columns.ignored}
+    )
 
 
-def rows_of(file: DataFile, columns: Columns) -> Iterator[tuple[Record, Row]]:
-    shape = None
-    for record in records_of(file, columns):
-        row = row_of(record, columns, shape)
-        shape = row.shape
-        yield record, row
+def rows_of(
+    file: DataFile, columns: Columns, warn: Callable[[str], None] = lambda _: None
+) -> Iterator[tuple[Record, Row]]:
+    reader, tops = RowReader(columns), {path.partition(".")[0] for path in columns.paths} - columns.ignored
+    for whole in records_of(file, columns, warn):
+        for record in [whole] if tops.isdisjoint(whole.fields) else flattened(whole, columns.paths):
+            yield record, reader.row(record)
 
 
 def check_sources(job: JobFile) -> Sources:
-    files: list[DataFile] = []
-    for name in job.data.train:
-        room_bytes = MAX_DATA_BYTES - sum(each.size_bytes for each in files)
-        files.append(DataFile.of(job.resolve(name), job.data.encoding, room_bytes))
+    files, warnings = data_files(job)
     if job.data.columns and files and all(each.format is Format.TEXT for each in files):
         raise job.error("data.columns", "a .txt file is one document, with no columns. Rename a table to .tsv or .csv")
 
-    survey = _Survey(Columns(job.data.columns))
+    survey = _Survey(Columns(job.data.columns, job.data.ignore))
     for file in files:
         if not (survey.document(file) if file.format is Format.TEXT else survey.rows(file)):
             what = "text" if file.format is Format.TEXT else "rows"
             raise job.error("data.train", f"{file.path} has no {what}. Fill it, or leave it out")
-    return Sources(files, survey.columns, survey.shapes, survey.has_dialogues, survey.warnings())
+    return Sources(files, survey.columns, survey.shapes, survey.has_dialogues, [*warnings, *survey.warnings()])
 
 
 class _Survey:
@@ -64,24 +68,26 @@ class _Survey:
 
     def __init__(self, columns: Columns) -> None:
         self.columns, self.shapes, self.has_dialogues = columns, set[Shape](), False
-        self._unread, self._notes, self._characters = dict[str, None](), dict[str, str](), 0
+        self._notes, self._characters = dict[str, str](), 0
+        self._unread: dict[str, str | None] = {}
+        """Each key, with the `data.columns` that would read it, if any would."""
 
     def document(self, file: DataFile) -> bool:
-        first_line = next(file.text()).partition("\n")[0]
+        first_line = next(file.text(), "").partition("\n")[0]
         if "\t" in first_line and self.columns.shape_of([key_of(each) for each in first_line.split("\t")]):
             self._notes["table"] = f"{file.path} is trained as one document. If it is a table, rename it to .tsv"
         return sum(bool(each.strip()) for each in file.text()) > 0
 
     def rows(self, file: DataFile) -> bool:
         row = None
-        for record, row in rows_of(file, self.columns):
+        for record, row in rows_of(file, self.columns, lambda text: self._notes.update(quotes=text)):
             self._characters += row.characters
-            # Parquet stores a repeated value once.
+            # Parquet stores a repeated value once, and nested fields repeat the rest of their row.
             if self._characters > MAX_DATA_BYTES:
                 raise InputError(f"{file.path}: {TOO_MUCH}")
-            if len(self._unread) < _MAX_NOTED_FIELDS:
-                read = set(map(self.columns.key, row.shape.fields))
-                self._unread |= {key[:40]: None for key in record.fields if key and key not in read}
+            for key in row.unread:
+                if key not in self._unread and len(self._unread) < _MAX_NOTED_KEYS:
+                    self._unread[key] = self._columns_for(key, record, row)
             if any(turn.role == "user" and not turn.text.strip() for turn in row.turns):
                 self._notes.setdefault("blank", f"Some prompts are blank, and are trained as that. See {row.place}")
             self.shapes.add(row.shape)
@@ -89,6 +95,27 @@ class _Survey:
         return row is not None
 
     def warnings(self) -> list[str]:
-        unread = ", ".join(map(repr, list(self._unread)[:_MAX_NOTED_FIELDS]))
-        advice = f"Nothing is read from {unread}. To train on that, name it in data.columns"
-        return [*self._notes.values(), *[advice] * bool(unread)]
+        if not self._unread:
+            return list(self._notes.values())
+        keys = [key[:200] for key in self._unread]
+        ways = [f"To train on {key[:40]!r}, set columns = {way}. " for key, way in self._unread.items() if way]
+        remedy = "".join(ways[:1]) or "To train on any of that, put it in the text that is read. "
+        unread = f"Nothing is read from {', '.join(map(repr, keys))}. {remedy}To leave it out, set {ignoring(*keys)}"
+        return [*self._notes.values(), unread]
+
+    def _columns_for(self, key: str, record: Record, row: Row) -> str | None:
+        if key.startswith(IN_MESSAGE) or not isinstance(record.fields.get(key), str) or len(key) > 40:
+            return None
+        read = {field: name for field in row.shape.fields if (name := self.columns.key(field, record.fields))}
+        if not all(isinstance(record.fields[name], str) for name in read.values()) or "system" not in row.shape.fields:
+            return None
+        if "system" in key and "system" not in read and row.turns[0].role != "system":
+            renamed = self.columns.renamed | {"system": key}
+        elif row.shape is Shape.PAIR:
+            read |= {"instruction": read.pop("prompt"), "input": key, "output": read.pop("completion")}
+            renamed = {field: name for field, name in read.items() if field not in ("prompt", "completion")}
+        elif row.shape is Shape.ALPACA and "input" not in read:
+            renamed = self.columns.renamed | {"input": key}
+        else:
+            return None
+        return "{" + ", ".join(f"{x} = {json.dumps(name, ensure_ascii=False)}" for x, name in renamed.items()) + "}"

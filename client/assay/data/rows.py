@@ -1,83 +1,167 @@
 """From a record's fields to the turns of a dialogue. Whatever could be misread is an error that names its row."""
 
-import re
+import json
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
+from assay.data.corpus import Encoded
+from assay.data.extra_keys import ExtraKeys, boolean_of, ignoring
 from assay.data.files import MAX_ROW_CHARACTERS, TOO_LONG
-from assay.data.json_rows import parse_row
-from assay.data.records import Place, Record, Repeated, is_blank, key_of
+from assay.data.json_rows import parsed
+from assay.data.messages import MAX_MESSAGES, MessageReader, Turn, is_message, turn_of
+from assay.data.pretokenised import encoded_of
+from assay.data.records import Place, Record, Skipped, is_blank, is_empty
 from assay.data.shapes import Columns, Shape
 
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "model"), "assistant"),
-}
-_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
-_NO = re.compile(r"False|0(\.0*)?")
 _SHOWN_NAMES = 12
-MAX_MESSAGES = 512
-
-
-class Turn(NamedTuple):
-    role: str
-    text: str
-    is_answer: bool = False
+_REJECTED_KEYS = ("rejected", "rejected_response", "response_rejected", "rejected_messages", "non_preferred_output")
 
 
 @dataclass(frozen=True)
 class Row:
     place: Place
     shape: Shape
-    turns: tuple[Turn, ...]
+    turns: tuple[Turn, ...] = ()
     """A row of text has one."""
+    tools: tuple[dict[str, Any], ...] = ()
+    encoded: Encoded | None = None
+    """A row of token ids has this, and no turns."""
+    is_on: bool = True
+    """False if a flag of the whole row says not to train on it."""
+    unread: tuple[str, ...] = ()
 
     @property
     def is_dialogue(self) -> bool:
-        """Whether it is more than text, or a prompt and its completion."""
+        """Whether it needs a chat template: it is more than text, or a prompt and its completion."""
+        if self.shape is not Shape.PAIR:
+            return self.shape not in (Shape.TEXT, Shape.TOKENS)
         roles = [turn.role for turn in self.turns]
-        return self.shape is not Shape.TEXT and (self.shape, roles) != (Shape.PAIR, ["user", "assistant"])
+        return roles != ["user", "assistant"] or bool(self.tools) or not all(turn.is_plain for turn in self.turns)
 
     @property
     def characters(self) -> int:
-        return sum(len(turn.text) for turn in self.turns)
+        structured = [*self.tools, *(call for turn in self.turns for call in turn.calls)]
+        size = sum(len(turn.text) + len(turn.reasoning) for turn in self.turns)
+        size += sum(len(json.dumps(each, ensure_ascii=False)) for each in structured)
+        return size + (len(self.encoded.tokens) if self.encoded else 0)
 
 
-def row_of(record: Record, columns: Columns, expected: Shape | None) -> Row:
-    """`expected` is the shape of the file's first row."""
+class RowReader:
+    """Reads the records of one file, which must all have the shape of the first."""
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self._shape: Shape | None = None
+        self._filled: list[str] | None = None
+        self._keys: dict[str, str | None] = {}
+
+    def row(self, record: Record) -> Row:
+        place, fields = record
+        fields = {key: value for key, value in fields.items() if key not in self._columns.ignored}
+        filled = [key for key, value in fields.items() if value is not None]
+        # Most rows have the very keys of the one before.
+        if filled != self._filled or len(filled) < len(fields):
+            self._match(Record(place, fields), filled)
+        assert self._shape is not None
+        row = _Fields(Record(place, fields), self._keys, self._columns).row(self._shape)
+        if row.characters > MAX_ROW_CHARACTERS:
+            raise place.error(TOO_LONG)
+        return row
+
+    def _match(self, record: Record, filled: list[str]) -> None:
+        (place, fields), columns = record, self._columns
+        shape = columns.shape_of(filled) or columns.shape_of(fields)
+        keys = {x: columns.key(x, filled) or columns.key(x, fields) for x in (shape.fields if shape else ())}
+        _refuse_preferences(record, keys)
+        if shape is None or (self._shape is None and columns.missing(shape, fields)):
+            raise place.error(_lack(list(fields), columns, self._shape or shape))
+        if self._shape not in (None, shape):
+            assert self._shape is not None
+            fault = f"it is a {shape.title} row, and those above are {self._shape.title}"
+            raise place.error(f"{fault}. Give each its own file")
+        self._shape, self._keys = shape, keys
+        self._filled = filled if len(filled) == len(fields) else None
+
+
+def _refuse_preferences(record: Record, keys: dict[str, str | None]) -> None:
+    """Says what kind of file it is, where its keys show that it was made for another objective."""
     place, fields = record
-    filled = [key for key, value in fields.items() if value is not None]
-    shape = columns.shape_of(filled) or columns.shape_of(fields)
-    if shape is None or (expected is None and not set(columns.needed(shape)) <= set(fields)):
-        raise place.error(_lack(list(fields), columns, expected or shape))
-    if expected not in (None, shape):
-        assert expected is not None
-        raise place.error(f"it is a {shape.title} row, and those above are {expected.title}. Give each its own file")
-    row = Row(place, shape, tuple(_Fields(record, columns).turns(shape)))
-    if row.characters > MAX_ROW_CHARACTERS:
-        raise place.error(TOO_LONG)
-    return row
+    if rejected := next((key for key in _REJECTED_KEYS if not is_empty(fields.get(key))), None):
+        chosen = rejected.replace("non_", "").replace("rejected", "chosen")
+        fault = f"it has {rejected!r}, so it is a preference pair, and Assay does not train on preferences"
+        if (columns := _chosen_alone(record, chosen)) is None:
+            raise place.error(f"{fault}. Give each row a prompt, and the chosen answer as its completion")
+        rest = "under [data]" if rejected == "rejected" else f"and {ignoring(rejected)}"
+        remedy = f"To train on the chosen answers alone, set columns = {{{columns}}} {rest}"
+        raise place.error(f"{fault}. {remedy}")
+    if is_empty(label := fields.get("label")) or "label" in keys.values() or not keys:
+        return
+    if text := keys.get("text"):
+        fault = "it has a text and a label, so it is for a classifier, which Assay does not train"
+        remedy = f'To train the label as an answer, set columns = {{prompt = "{text}", completion = "label"}}'
+        raise place.error(f"{fault}. {remedy}. To train on the text alone, set {ignoring('label')}")
+    if boolean_of(label) is not None:
+        fault = "its label may mark the answer as good or bad, as for KTO, and Assay does not train on preferences"
+        raise place.error(f"{fault}. Remove the bad rows, and set {ignoring('label')}")
+
+
+def _chosen_alone(record: Record, chosen: str) -> str | None:
+    """The `data.columns` that train on a pair's better answer, if any do."""
+    place, fields = record
+    answer = None if fields.get(chosen) is Skipped else parsed(fields.get(chosen), place)
+    if isinstance(answer, list) and len(answer) > 1 and is_message(answer[0]):
+        return f'messages = "{chosen}"'
+    if answer is None:
+        return None
+    if "instruction" in fields:
+        return f'output = "{chosen}"'
+    prompt = next((key for key in ("prompt", "question", "input", "conversations", "messages") if key in fields), None)
+    return f'prompt = "{prompt}", completion = "{chosen}"' if prompt else None
 
 
 def _lack(keys: list[str], columns: Columns, shape: Shape | None) -> str:
-    has = ", ".join(repr(key[:40]) for key in keys[:_SHOWN_NAMES])
+    has = listed_keys(keys)
     if shape or len(columns.shapes) == 1:
-        missing = [each for each in columns.needed(shape or columns.shapes[0]) if each not in keys]
+        missing = " or ".join(map(repr, columns.missing(shape or columns.shapes[0], keys)))
         remedy = "Complete the row, or correct data.columns or the option that names the column"
-        return f"it has {has}, and no {' or '.join(map(repr, missing))}. {remedy}"
+        return f"it has {has}, and no {missing}. {remedy}"
     remedy = 'Under [data], say which is which: columns = {prompt = "...", completion = "..."}, or {text = "..."}'
     return f"it has {has}, and none of text, prompt and completion, instruction and output, or messages. {remedy}"
 
 
-class _Fields:
-    def __init__(self, record: Record, columns: Columns) -> None:
-        self._place, self._fields, self._columns = record.place, record.fields, columns
+def listed_keys(keys: Collection[str]) -> str:
+    return ", ".join(repr(key[:40]) for key in list(keys)[:_SHOWN_NAMES]) or "no keys"
 
-    def turns(self, shape: Shape) -> list[Turn]:
-        if shape is Shape.TEXT:
-            return [Turn("text", self._text("text"), is_answer=True)]
-        turns = self._dialogue(shape)
+
+class _Fields:
+    def __init__(self, record: Record, keys: dict[str, str | None], columns: Columns) -> None:
+        self._place, self._fields, self._keys = record.place, record.fields, keys
+        self._extras = ExtraKeys(record.place, columns.ignored)
+        self._messages = MessageReader(record.place, self._extras)
+
+    def row(self, shape: Shape) -> Row:
+        turns, tools, encoded = list[Turn](), tuple[dict[str, Any], ...](), None
+        left = {key: value for key, value in self._fields.items() if key not in self._keys.values()}
+        if shape is Shape.TOKENS:
+            encoded = encoded_of({field: self._get(field)[1] for field in shape.fields}, self._place)
+            self._check_unpacked(left)
+        elif shape is Shape.TEXT:
+            turns = [Turn("text", self._text("text"), is_answer=True)]
+        else:
+            turns = self._with_system(self._dialogue(shape))
+            name, listed = self._get("tools")
+            tools = () if listed is None else self._messages.tools(listed, name)
+        is_on = not left or self._extras.flag(left, "the row") is not False
+        return Row(self._place, shape, tuple(turns), tools, encoded, is_on, tuple(self._extras.unread))
+
+    def _check_unpacked(self, left: dict[str, Any]) -> None:
+        for key in ("position_ids", "seq_lengths", "cu_seqlens"):
+            if not is_empty(left.get(key)):
+                fault = f"it has {key!r}, so it may be several rows packed into one"
+                raise self._place.error(f"{fault}. Save them apart, or if it is one, set {ignoring(key)}")
+
+    def _with_system(self, turns: list[Turn]) -> list[Turn]:
         system = self._text("system", is_optional=True)
         if is_blank(system):
             return turns
@@ -87,77 +171,51 @@ class _Fields:
 
     def _dialogue(self, shape: Shape) -> list[Turn]:
         if shape is Shape.PAIR:
-            asked = self._said("prompt", "user")
-            return [*(each._replace(is_answer=False) for each in asked), *self._said("completion", "assistant")]
+            asked = [each._replace(is_answer=False) for each in self._said("prompt", "user")]
+            return [*self._history(), *asked, *self._reasoned(self._said("completion", "assistant"))]
         if shape is Shape.ALPACA:
-            asked_parts = self._text("instruction"), self._text("input", is_optional=True)
-            asked_text = "\n\n".join(each for each in asked_parts if not is_blank(each))
-            return [Turn("user", asked_text), _turn("assistant", self._text("output"))]
+            parts = self._text("instruction"), self._text("input", is_optional=True)
+            question = Turn("user", "\n\n".join(each for each in parts if not is_blank(each)))
+            return [*self._history(), question, *self._reasoned(self._said("output", "assistant"))]
         name, listed = self._get(shape.required[0])
-        if isinstance(listed, str) and listed.lstrip().startswith("["):
-            listed, end = parse_row(cell := listed.strip(), self._place)
-            listed = listed if end == len(cell) else None
-        if not isinstance(listed, list):
+        if not isinstance(listed := parsed(listed, self._place), list):
             raise self._place.error(f'{name} is not a list of messages. Write [{{"role": "user", "content": "..."}}]')
-        return self._messages(listed)
+        return self._messages.turns(listed)
 
     def _said(self, field: str, role: str) -> list[Turn]:
-        _, value = self._get(field)
-        if isinstance(value, list) and value and isinstance(value[0], dict) and "role" in value[0]:
-            return self._messages(value)
-        return [_turn(role, self._text(field))]
+        name, value = self._get(field)
+        if isinstance(value, str):
+            return [turn_of(role, self._messages.text(value, name))]
+        listed = value if isinstance(value, list) else [value]
+        if listed and is_message(listed[0]):
+            return self._messages.turns(listed)
+        return [turn_of(role, self._text(field))]
 
-    def _messages(self, listed: list[Any]) -> list[Turn]:
-        if len(listed) > MAX_MESSAGES:
+    def _history(self) -> list[Turn]:
+        name, value = self._get("history")
+        if value is None or is_empty(listed := parsed(value, self._place)):
+            return []
+        if isinstance(listed, list) and is_message(listed[0]):
+            return self._messages.turns(listed)
+        if not isinstance(listed, list) or not all(isinstance(each, list) and len(each) == 2 for each in listed):
+            remedy = f'Write [["question", "answer"]], or set {ignoring(str(self._keys["history"]))}'
+            raise self._place.error(f"{name} is not a list of earlier turns. {remedy}")
+        if 2 * len(listed) > MAX_MESSAGES:
             raise self._place.error(f"a row may have {MAX_MESSAGES} messages at most. Split it")
-        return [self._message(f"message {number}", each) for number, each in enumerate(listed, start=1)]
+        said = (each for pair in listed for each in zip(("user", "assistant"), pair, strict=True))
+        return [turn_of(role, self._messages.text(text, name)) for role, text in said]
 
-    def _message(self, name: str, message: Any) -> Turn:
-        if not isinstance(message, dict):
-            raise self._place.error(f"{name} is not an object. Give it a role and a content")
-        role, content = (message.get(a, message.get(b)) for a, b in (("role", "from"), ("content", "value")))
-        if not isinstance(role, str) or key_of(role) not in _ROLES:
-            found = f"the unknown role {role[:40]!r}" if isinstance(role, str) else "no single role"
-            raise self._place.error(f"{name} has {found}. Use system, user or assistant (or human and gpt)")
-        if message.get("tool_calls") or message.get("function_call"):
-            raise self._place.error(f"{name} calls a tool, which is not trained. Write the call as its content")
-        if not is_blank(message.get("reasoning_content")):
-            raise self._place.error(
-                f"{name} has reasoning_content, which is not read. Put it in the content, or remove it"
-            )
-        turn = _turn(_ROLES[key_of(role)], self._checked(f"the content of {name}", content))
-        is_off = any(_NO.fullmatch(str(message.get(each))) for each in ("weight", "train"))
-        return turn._replace(is_answer=False) if is_off else turn
+    def _reasoned(self, answer: list[Turn]) -> list[Turn]:
+        if is_blank(reasoning := self._text("reasoning", is_optional=True)):
+            return answer
+        if len(answer) != 1 or answer[0].role != "assistant" or answer[0].reasoning:
+            raise self._place.error("its reasoning field belongs to no one answer. Put it in its own message")
+        return [answer[0]._replace(reasoning=reasoning, is_answer=True)]
 
     def _get(self, field: str) -> tuple[str, Any]:
-        key = self._columns.key(field)
-        return repr(key), None if key is None else self._fields.get(key)
+        key = self._keys[field]
+        return ("", None) if key is None else (repr(key), self._fields[key])
 
     def _text(self, field: str, is_optional: bool = False) -> str:
         name, value = self._get(field)
-        return "" if value is None and is_optional else self._checked(name, value)
-
-    def _checked(self, name: str, value: Any) -> str:
-        if value is Repeated:
-            raise self._place.error(f"{name} is given twice. Rename or remove one")
-        if value is None:
-            raise self._place.error(f"{name} is null. Give it text, or remove the row")
-        if isinstance(value, list):
-            value = "".join(self._part(name, each) for each in value)
-        elif isinstance(value, bool):
-            value = str(value).lower()
-        if not isinstance(value, str):
-            raise self._place.error(f"{name} is an object, and not text. Save one record for each row")
-        if _NOT_TEXT.search(value):
-            raise self._place.error(f"{name} holds a zero byte, or half of a character. Remove that")
-        return value
-
-    def _part(self, name: str, part: Any) -> str:
-        is_typed = isinstance(part, dict) and part.get("type") in (None, "text", "input_text", "output_text")
-        if not isinstance(text := part.get("text") if is_typed else None, str):
-            raise self._place.error(f'{name} has a part that is not text. Use only {{"type": "text", "text": "..."}}')
-        return text
-
-
-def _turn(role: str, text: str) -> Turn:
-    return Turn(role, text, is_answer=role == "assistant" and not is_blank(text))
+        return "" if value is None and is_optional else self._messages.text(value, name)

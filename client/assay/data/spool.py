@@ -1,7 +1,7 @@
 """Tokens on disk, so that memory does not grow with the data."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from hashlib import sha256
 from tempfile import TemporaryFile
@@ -9,14 +9,14 @@ from typing import IO
 
 import numpy as np
 
-from assay.data.encoder import Encoded
+from assay.data.corpus import Encoded
 from assay.home import home
 from assay_engine.commitments import PIECE_BYTES, list_root, streamed_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Array, DType, Spec
 
-_BUCKETS = 128
-_ENTRY = struct.Struct(">QI")
+_BUCKETS, _DIGEST_BYTES = 128, 12
+_ENTRY = struct.Struct(f">Q{_DIGEST_BYTES}sI")
 _DTYPES = (DType.I32, DType.I8, DType.I32)
 
 
@@ -32,21 +32,38 @@ class Shuffler:
         self._seed, self._buckets = seed, [_scratch_file(stack) for _ in range(_BUCKETS)]
         self.count = self.tokens = 0
 
-    def add(self, row: Encoded) -> None:
+    def add(self, row: Encoded, digest: bytes) -> None:
+        """Rows with one digest count as copies of each other."""
         key = int.from_bytes(sha256(struct.pack(">QQ", self._seed, self.count)).digest()[:8])
-        entry = _ENTRY.pack(key, len(row.tokens)), row.tokens.tobytes(), row.loss_mask.tobytes()
+        entry = _ENTRY.pack(key, digest, len(row.tokens)), row.tokens.tobytes(), row.loss_mask.tobytes()
         self._buckets[key * _BUCKETS >> 64].writelines(entry)
         self.count, self.tokens = self.count + 1, self.tokens + len(row.tokens)
 
-    def __iter__(self) -> Iterator[Encoded]:
+    def rows(self, is_wanted: Callable[[bytes], bool]) -> Iterator[Encoded]:
+        """Those whose digests are wanted, in the shuffled order."""
         for bucket in self._buckets:
-            bucket.seek(0)
-            entries = []
-            while head := bucket.read(_ENTRY.size):
-                key, length = _ENTRY.unpack(head)
-                entries.append((key, bucket.read(4 * length), bucket.read(length)))
-            for _, tokens, mask in sorted(entries):
-                yield Encoded(np.frombuffer(tokens, np.int32), np.frombuffer(mask, np.int8))
+            for _, digest, length, data in _entries(bucket):
+                if is_wanted(digest):
+                    yield Encoded(np.frombuffer(data, np.int32, length), np.frombuffer(data, np.int8, -1, 4 * length))
+
+    def lengths(self, backwards: bool = False) -> Iterator[tuple[bytes, int]]:
+        """Each row's digest and length, in the shuffled order."""
+        step = -1 if backwards else 1
+        for bucket in self._buckets[::step]:
+            yield from ((digest, length) for _, digest, length, _ in _entries(bucket)[::step])
+
+
+def digest_of(row: Encoded) -> bytes:
+    return sha256(row.tokens.tobytes()).digest()[:_DIGEST_BYTES]
+
+
+def _entries(bucket: IO[bytes]) -> list[tuple[int, bytes, int, bytes]]:
+    bucket.seek(0)
+    entries = []
+    while head := bucket.read(_ENTRY.size):
+        key, digest, length = _ENTRY.unpack(head)
+        entries.append((key, digest, length, bucket.read(5 * length)))
+    return sorted(entries)
 
 
 class Spool:
@@ -63,6 +80,13 @@ class Spool:
     def root(self) -> Root:
         specs = (Spec(dtype, (self.length,)) for dtype in _DTYPES)
         return list_root([streamed_root(spec, _pieces(file)) for spec, file in zip(specs, self._files, strict=True)])
+
+    def token_blocks(self, count: int) -> Iterator[bytes]:
+        """The bytes of the first `count` tokens, a block at a time."""
+        left = count * _DTYPES[0].numpy.itemsize
+        for block in _pieces(self._files[0]):
+            yield block[: max(left, 0)]
+            left -= len(block)
 
     def mapped(self) -> list[Array]:
         """They outlast the files, and take memory only once they are read."""

@@ -1,7 +1,6 @@
 """CSV and TSV. The header is the first row that names the wanted columns, and it decides the separator."""
 
 import csv
-import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -17,8 +16,6 @@ _SEPARATORS = ",;\t|"
 # No text holds it, so a file of one column keeps its commas.
 _NO_SEPARATOR = "\0"
 _HEAD_LINES = 50
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -96,11 +93,11 @@ def _is_data(row: Header, above: list[Header], is_header: IsHeader) -> bool:
     return any(is_header([key]) for key in row.keys) and any(_filled(each) >= max(_filled(row), 2) for each in above)
 
 
-def table_records(file: DataFile, is_header: IsHeader) -> Iterator[Record]:
+def table_records(file: DataFile, is_header: IsHeader, warn: Callable[[str], None]) -> Iterator[Record]:
     if (header := find_header(file, is_header)) is None:
         return
     if header.separator == "\t" and _has_bare_quotes(file, header):
-        log.warning("%s has quotes that do not enclose a cell, so all its quotes are read as text", file.path)
+        warn(f"{file.path} has quotes that do not enclose a cell, so all its quotes are read as text")
         header = replace(header, has_quotes=False)
     header = replace(header, is_spaced=header.is_spaced and _is_spaced_throughout(file, header))
     keys, count = header.keys, 0

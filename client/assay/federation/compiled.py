@@ -1,5 +1,6 @@
 """A federated job file turned into a plan. That takes only the cards, so every party can do it for itself."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
@@ -9,6 +10,7 @@ import numpy as np
 from assay.blueprint import Blueprint
 from assay.compiled import CompiledJob, explained
 from assay.data.corpus import Corpus, Stream, Tally
+from assay.data.encoder import Encoder
 from assay.federation import method
 from assay.federation.cards import LaneCard, cards_of, tokenizer_digest
 from assay.federation.folders import Holding
@@ -61,8 +63,9 @@ class FederatedJob(CompiledJob):
         return sum(int(each.counts(places[:, :, lane]).sum()) for lane, each in enumerate(self.held))
 
     def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
-        """The mean of the lanes' own."""
-        return fmean(each.held_out_loss(backend, weights) for each in self.held)
+        """The mean of the lanes' own, where they hold anything out."""
+        losses = [each.held_out_loss(backend, weights) for each in self.held if each.corpus.held_out.loss_mask.any()]
+        return fmean(losses) if losses else math.nan
 
 
 def compile_federation(job: JobFile) -> FederatedJob:
@@ -87,4 +90,5 @@ def pooled(job: JobFile, model: Model, cards: Sequence[LaneCard]) -> Corpus:
     tally = Tally(sum(x.rows for x in cards), sum(x.tokens for x in cards), sum(x.trained_tokens for x in cards))
     tally.sequences = sum(each.trained_length // each.sequence_length for each in cards)
     nothing = Stream(*(np.zeros(0, spec.dtype.numpy) for spec in cards[0].specs[:3]))
-    return Corpus(nothing, 0, max(each.stride for each in cards), False, list_root([x.root for x in cards]), tally)
+    stride, root = max(each.stride for each in cards), list_root([each.root for each in cards])
+    return Corpus(nothing, 0, stride, False, root, tally, Encoder(job, model, has_dialogues=False).end_tokens)

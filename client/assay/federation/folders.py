@@ -82,6 +82,9 @@ def commit_lane(
     from assay.models import load_model
 
     model = load_model(job)
+    # The builder never sees the rows, so it would export the model without the template that they were given.
+    if sources.has_dialogues and not model.tokenizer.chat_template:
+        raise job.error("data.chat_template", "the model has none, and dialogues need one. Have the builder name one")
     digest, corpus = tokenizer_digest(model), lay_out(own, model, sources)
     check_model(own, model, corpus)
     length, report = 1 << (len(corpus.whole) - 1).bit_length(), report_on(own, model, sources, corpus)

@@ -34,9 +34,8 @@ class DataReport:
         """The samples with their trained tokens in double square brackets, and then the counts."""
         lines = []
         for each in self.samples:
-            marked = "".join(f"[[{text}]]" if is_trained else text for text, is_trained in each.spans)
             lines.append(f"{each.place}: {each.trained_tokens:,} of {each.tokens:,} tokens [[trained]]")
-            lines += [f"  | {line}" for line in marked.removesuffix("\n").split("\n")]
+            lines += [f"  | {line}" for line in each.marked_text().removesuffix("\n").split("\n")]
         return [
             *lines,
             f"Rows            {self.rows:,}, with {self.truncated_rows:,} truncated and {self.dropped_rows:,} dropped",
@@ -67,15 +66,12 @@ def check_job(job: JobLike, shown: int = 3) -> DataReport:
 def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) -> DataReport:
     tally, training = corpus.tally, job.training
     steps = len(training.trained_lanes) * training.rounds * training.steps
-    cut = _listed(tally.truncated_rows, f"cut to {job.data.sequence_length:,} tokens", tally.truncated_at)
-    dropped = _listed(tally.dropped_rows, "dropped, having no token to train on", tally.dropped_at)
-    warnings = {
-        f"{cut}. The longest has {tally.longest:,}. To keep all, raise data.sequence_length": tally.truncated_rows,
-        dropped: tally.dropped_rows,
-        f"The model's chat template drops part of some answers, such as reasoning. See {tally.shortened_at}": (
-            tally.shortened_at
-        ),
-    }
+    warnings = []
+    if tally.truncated_rows:
+        cut = _listed(tally.truncated_rows, f"cut to {job.data.sequence_length:,} tokens", tally.truncated_at)
+        warnings.append(f"{cut}. The longest has {tally.longest:,}. To keep all, raise data.sequence_length")
+    if tally.dropped_rows:
+        warnings.append(_listed(tally.dropped_rows, "dropped, having no token to train on", tally.dropped_at))
     return DataReport(
         data_root=f"0x{corpus.root.hex()}",
         rows=tally.rows,
@@ -87,7 +83,7 @@ def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) ->
         passes=steps * training.accumulation * training.batch_size / tally.sequences,
         samples=tally.samples,
         from_scratch=model.is_scratch,
-        warnings=[*(text for text, holds in warnings.items() if holds), *sources.warnings, *rate_warnings(job, model)],
+        warnings=[*warnings, *tally.warnings, *sources.warnings, *model.warnings, *rate_warnings(job, model)],
     )
 
 

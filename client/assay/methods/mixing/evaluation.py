@@ -33,7 +33,7 @@ def held_out_loss(text: LanguageWorkload, backend: Backend, model: Weighted) -> 
                     own = shares[rows, :, number] - members.losses(number, starts[rows])
                     mixed[rows] = np.logaddexp(mixed[rows], own)
         total, count = total - float(mixed[counts].sum()), count + int(counts.sum())
-    return total / max(count, 1)
+    return total / count if count else math.nan
 
 
 class _Members:
