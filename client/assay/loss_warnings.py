@@ -9,12 +9,16 @@ _REMEDY = "Lower training.learning_rate"
 _LEAST_RISE = 0.25
 
 
+def divergence(subject: str) -> str:
+    return f"The training diverged: {subject} is not finite, and the model is unusable. {_REMEDY}"
+
+
 def outcome_warnings(name: str, start: float, end: float) -> list[str]:
-    """`start` and `end` are the loss called `name`, on the same rows, before and after the run. Both are NaN with no rows."""
+    """`start` and `end` are the loss called `name`, on the same rows, before and after. With no rows both are NaN."""
     if math.isnan(start) and math.isnan(end):
         return []
     if not math.isfinite(end):
-        return [f"The training diverged: its {name} is not finite, and the model is unusable. {_REMEDY}"]
+        return [divergence(f"its {name}")]
     if end > start:
         rise = f"its {name} rose from {start:.4g} to {end:.4g}"
         return [f"The training made the model worse: {rise}. {_REMEDY}, or train for fewer steps or on more data"]
@@ -24,7 +28,7 @@ def outcome_warnings(name: str, start: float, end: float) -> list[str]:
 def curve_warnings(losses: Sequence[float | None]) -> list[str]:
     """From each round's training loss, or None if that is not finite. It compares the first and the last quarter."""
     if losses and losses[-1] is None:
-        return outcome_warnings("training loss", 0, math.nan)
+        return [divergence("its training loss")]
     if not (finite := [each for each in losses if each is not None]):
         return []
     count = math.ceil(len(finite) / 4)

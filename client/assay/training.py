@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from assay.absences import Absences, check_absences, read_order
 from assay.compiled import CompiledJob, check_memory, compile_job, memory_explained
 from assay.data.reading import check_sources
@@ -14,7 +16,7 @@ from assay.home import compile_cache
 from assay.jobfile import JobFile, JobLike, as_job
 from assay.jobs.checking import report_on
 from assay.local import run_plan, task_room_bytes
-from assay.loss_warnings import outcome_warnings
+from assay.loss_warnings import divergence, outcome_warnings
 from assay.privacy.folders import mark, private_inputs
 from assay_engine.backends import Backend, open_backend
 from assay_engine.merkle import Root
@@ -105,6 +107,10 @@ def conclude(
         record = {"absences": absences, **mark(bool(compiled.job.privacy or private_inputs(compiled.job)))}
         export(compiled.package(), weights, root, out, compiled.model.folder, record)
     start, end = (compiled.held_out_loss(backend, each) for each in (compiled.first_weights, weights))
+    outcome = outcome_warnings("held-out loss", start, end)
+    # With nothing held out, only the weights can tell.
+    if not outcome and not all(np.isfinite(each).all() for each in weights):
+        outcome = [divergence("a weight")]
     return TrainingReport(
         model_root=f"0x{root.hex()}",
         eval_loss_start=start,
@@ -112,5 +118,5 @@ def conclude(
         tokens_trained=compiled.tokens_trained,
         train_seconds=seconds,
         update_bytes=compiled.update_bytes,
-        warnings=[*warnings, *outcome_warnings("held-out loss", start, end)],
+        warnings=[*warnings, *outcome],
     )

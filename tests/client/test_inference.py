@@ -243,7 +243,7 @@ def test_the_screen_gets_no_control_character_and_is_told_of_false_text(llama, c
     assert screen.getvalue() == "a\tb\n\\x1b[2J\\r\\x9b\\u202e\na\tb\nc\n"
     convicted, withdrawn = capsys.readouterr().err.splitlines()
     assert "convicted" in convicted
-    assert "the last 7 characters" in withdrawn
+    assert "last 7 characters" in withdrawn
 
 
 def test_the_command_runs_the_plan_here(tmp_path, asked):

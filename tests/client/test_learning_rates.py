@@ -92,6 +92,11 @@ def test_a_run_that_goes_wrong_says_so(tmp_path, rate, words):
         assert text.err.splitlines()[-1] == f"warning: {warnings[-1]}"
 
 
+def test_a_run_that_diverges_says_so_with_no_held_out_loss(tmp_path, monkeypatch):
+    monkeypatch.setattr("assay.compiled.CompiledJob.held_out_loss", lambda *_: float("nan"))
+    assert "diverged" in assay.run_job(write_job(tmp_path, learning_rate=1e38, method="lofi")).warnings[-1]
+
+
 @pytest.mark.parametrize(("rate", "words"), [(0.01, []), (100, ["worse"])])
 def test_a_module_that_is_made_worse_in_its_only_task_says_so(rate, words):
     with assay.ExactInit(0):
