@@ -85,7 +85,7 @@ def compile_job(
     if job.federation:
         from assay.federation.compiled import compile_federation
 
-        return compile_federation(job if job.training.states_rate else with_default_rate(job, load_model(job)))
+        return compile_federation(job)
     sources = sources or check_sources(job)
     model = load_model(job)
     job = with_default_rate(job, model)

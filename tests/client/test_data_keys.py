@@ -10,7 +10,8 @@ import pytest
 
 import assay
 from assay.errors import InputError
-from data_jobs import checked, data_job, dialogue, jsonl, trained, write_model
+from command_line import User
+from data_jobs import CHAT_ML, checked, data_job, dialogue, jsonl, trained, write_model
 
 PAIR = {"prompt": "Q", "completion": "A"}
 
@@ -252,3 +253,16 @@ def test_init_takes_columns_by_their_names_in_any_order_or_not_at_all(tmp_path, 
                 assay.init_job(*arguments)
         else:
             assert assay.init_job(*arguments).data.columns == columns
+
+
+def test_init_says_how_to_follow_advice_that_is_about_the_file_it_has_not_written(tmp_path):
+    write_model(tmp_path)
+    (tmp_path / "own.jinja").write_text(CHAT_ML.replace("m.content", "(m.thinking or '') + m.content"))
+    rows = [{"prompt": str(each), "completion": "A", "reward": 1, "reasoning": "Hmm"} for each in range(3)]
+    (tmp_path / "a.jsonl").write_text(jsonl(rows))
+    user, command = User(tmp_path), ["job", "init", tmp_path / "a.jsonl", "--model", tmp_path / "model"]
+    command += ["--out", tmp_path / "job.toml"]
+    assert "that is --ignore KEY" in user.refusal(*command)
+    assert "--chat-template FILE" in user.refusal(*command, "--ignore", "reward")
+    user.run(*command, "--ignore", "reward", "--chat-template", tmp_path / "own.jinja")
+    assert trained(assay.check_job(tmp_path / "job.toml")) == ["HmmA<|end|>"]

@@ -158,16 +158,18 @@ def test_the_cards_code_loads_adapters_that_stop_at_the_end_of_an_answer(tmp_pat
     assert set(ends) <= load(Request(model=".", prompt="Hello", raw=True)).ends
 
 
-def test_a_base_model_that_is_tuned_on_chats_stops_under_stock_generate(tmp_path):
+@pytest.mark.parametrize(("adapters", "ending"), [("", "<|end|>"), ("lora_rank = 8", "<|eos|>")])
+def test_a_base_model_that_is_tuned_on_chats_stops_under_stock_generate(tmp_path, adapters, ending):
     write_model(tmp_path, template=None)
-    build("llama", vocab_size=400, eos_token_id=2).save_pretrained(tmp_path / "model")
+    build("llama", vocab_size=400, eos_token_id=2, initializer_range=0.2).save_pretrained(tmp_path / "model")
     (tmp_path / "chat.jinja").write_text(CHAT_ML)
     rows = jsonl({"messages": dialogue(f"Is {number} odd?", "Maybe.")} for number in range(30))
     training = "[training]\nlanes = 1\nrounds = 1\nsteps = 40\nbatch_size = 2\nlearning_rate = 0.02"
     job, out = data_job(tmp_path, "a.jsonl", rows, 'chat_template = "chat.jinja"', 48, training), tmp_path / "out"
+    job.write_text(job.read_text().replace("[data]", f"{adapters}\n[data]"))
     run_job(load_job(job), out)
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(out)
     asked = tokenizer.apply_chat_template(dialogue("Is 5 odd?"), add_generation_prompt=True, return_tensors="pt")
     said = transformers.AutoModelForCausalLM.from_pretrained(out).generate(**asked, max_new_tokens=30)
-    assert tokenizer.decode(said[0, asked["input_ids"].shape[1] :]) == "Maybe.<|end|>"
+    assert tokenizer.decode(said[0, asked["input_ids"].shape[1] :]) == f"Maybe.{ending}"

@@ -56,6 +56,12 @@ def init(
     encoding: Annotated[
         str | None, typer.Option(metavar="NAME", help="The data's, unless it is UTF-8, -16 or -32.")
     ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="KEY", help="A key of the rows to pass over. It may be repeated.")
+    ] = None,
+    chat_template: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A Jinja template, in place of the model's own.")
+    ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: job.toml]")] = None,
     lanes: Annotated[int, typer.Option(min=1, max=MAX_LANES, metavar="N", help="Solvers that train at once.")] = 1,
     bandwidth: Bandwidth = 100,
@@ -78,6 +84,8 @@ def init(
         read_columns(columns),
         encoding,
         terminal.note,
+        ignore=ignore or (),
+        chat_template=chat_template,
         lanes=lanes,
         bandwidth=bandwidth,
         fee=fee,

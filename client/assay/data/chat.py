@@ -16,6 +16,7 @@ from assay.data.extra_keys import IN_MESSAGE, ignoring
 from assay.data.marks import Marks
 from assay.data.messages import Turn
 from assay.data.rows import Row
+from assay.data.shapes import REASONING_KEYS
 from assay.data.templates import Message, Span, Template
 from assay.data.tokens import Codec
 from assay.errors import InputError
@@ -61,8 +62,6 @@ class Chat:
         """With `spells_specials`, text that looks like a special token stays text."""
         self.codec, self.template, self.spells_specials = codec, template, spells_specials
         self.next_special = re.compile(rf"\s*({codec.special.pattern})")
-        found = codec.special.findall(template.after_answer)[:1]
-        self.turn_ending: str | None = found[0] if found else None
 
     @cached_property
     def endings(self) -> set[str]:
@@ -79,7 +78,9 @@ class Chat:
     def render(self, row: Row) -> Rendered:
         """Raises `InputError` if the template refuses the row, or leaves out anything but an answer's reasoning."""
         if row.tools and not self.template.prints_tools:
-            remedy = f"{OTHER_TEMPLATE}. To train without them, set {ignoring('tools')}"
+            remedy = OTHER_TEMPLATE
+            if not any(turn.calls for turn in row.turns):
+                remedy += f". To train without them, set {ignoring('tools', 'functions')}"
             raise row.place.error(f"it has tools, and the model's chat template does not print them. {remedy}")
         return _Rendering(self, row).rendered()
 
@@ -240,6 +241,6 @@ class _Rendering:
 def reasoning_error(row: Row) -> InputError:
     remedy = f"{OTHER_TEMPLATE}. To train without it, take it out of the answer"
     if any(turn.reasoning for turn in row.turns):
-        keys = ("reasoning_content", "reasoning", "thinking")
-        remedy = f"{OTHER_TEMPLATE}. To train without it, set {ignoring(*keys, *(IN_MESSAGE + x for x in keys))}"
+        keys = *REASONING_KEYS, *(IN_MESSAGE + each for each in REASONING_KEYS)
+        remedy = f"{OTHER_TEMPLATE}. To train without it, set {ignoring(*keys)}"
     return row.place.error(f"it has reasoning, and the model's chat template does not print that. {remedy}")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Encoder:
         self._is_chat = self._has_template or has_dialogues
         self._spells_text = job.data.special_tokens == "text" or model.reads_bytes
         self._spells_messages = job.data.special_tokens != "tokens"
+        self._base_ends = self.codec.stock_ends if job.model.lora_rank is not None and not model.is_scratch else []
+        """For adapters, the only tokens that stop them, as stock loaders take those from the base."""
         self._chats, self._endings, self._notes = dict[bool, Chat](), set[str](), dict[str, str]()
 
     @property
@@ -41,7 +44,7 @@ class Encoder:
     @property
     def end_tokens(self) -> tuple[int, ...]:
         """Those that ended an answer so far, and the one that the model's template ends its turns with."""
-        endings = self._endings | self._template_endings()
+        endings = self._endings | self._template_endings
         endings -= {each for chat in self._chats.values() for each in chat.inner_tokens}
         return tuple(sorted(token for text, token in self.codec.special_ids.items() if text in endings))
 
@@ -90,6 +93,18 @@ class Encoder:
         mask = self._mask(tokens, offsets, [rendered.spans[len(row.turns) - 1]])
         return tokens[: int(mask.argmax())]
 
+    def _with_base_end(self, row: Encoded, endings: set[str]) -> Encoded:
+        """The base's end token takes the place of the last answer's, and other endings that it lacks go untrained."""
+        codec, (tokens, mask) = self.codec, row
+        ids = [token for text, token in codec.special_ids.items() if text in endings and token not in self._base_ends]
+        places = np.flatnonzero(np.isin(tokens, ids) & (mask != 0))
+        if not len(places):
+            return row
+        mask[places], end = 0, places[-1]
+        if codec.decode(tokens[end:][mask[end:] != 0].tolist()).strip():
+            return row
+        return Encoded(np.append(tokens[:end], np.int32(self._base_ends[0])), np.append(mask[:end], np.int8(1)))
+
     def _chat(self, has_tools: bool) -> Chat:
         if has_tools not in self._chats:
             if not self._tokenizer.is_fast:
@@ -106,13 +121,15 @@ class Encoder:
             self._chats[has_tools] = Chat(self.codec, template, self._spells_messages)
         return self._chats[has_tools]
 
+    @cached_property
     def _template_endings(self) -> set[str]:
+        """The token that the model's own template ends a last answer with, if there is one."""
         templates = self._tokenizer.chat_template
         if not self._has_template or not self._tokenizer.is_fast:
             return set()
         if isinstance(templates, dict) and "default" not in templates:
             return set()
-        return {self._chat(has_tools=False).turn_ending or ""}
+        return set(self.codec.special.findall(self._chat(has_tools=False).template.after_answer)[:1])
 
     def _is_formatted(self, row: Row) -> bool:
         """Whether a prompt and its completion were written out with the model's special tokens already."""
@@ -133,13 +150,28 @@ class Encoder:
         codec.check(prompt + completion, written, place)
         tokens = self._opened(written)
         given += len(tokens) - len(written)
-        endings = self._template_endings()
-        if spells or not completion.rstrip().endswith(tuple(each for each in codec.stops | endings if each)):
-            # An answer in a chat template's form ends as its turns do.
-            is_answer = bool(prompt) and any(endings)
-            tokens = [*tokens, codec.special_ids[max(endings)] if is_answer else codec.end_token()]
+        if spells or not completion.rstrip().endswith(self._text_endings):
+            tokens = [*tokens, self._end_of_text(is_answer=bool(prompt))]
         mask = np.arange(len(tokens)) >= (0 if self._trains_all else given)
         return Encoded(np.array(tokens, np.int32), mask.astype(np.int8))
+
+    @cached_property
+    def _text_endings(self) -> tuple[str, ...]:
+        """Text that ends in one of these needs no end token."""
+        if self._base_ends:
+            return tuple(text for text, token in self.codec.special_ids.items() if token in self._base_ends)
+        return tuple(self.codec.stops | self._template_endings)
+
+    def _end_of_text(self, is_answer: bool) -> int:
+        """An answer in a chat template's form ends as its turns do."""
+        codec = self.codec
+        is_turn = is_answer and self._template_endings
+        token = codec.special_ids[max(self._template_endings)] if is_turn else codec.end_token()
+        if self._base_ends and token not in self._base_ends:
+            return self._base_ends[0]
+        if not is_turn:
+            self._endings.add(codec.end_text())
+        return token
 
     def _dialogue(self, row: Row) -> Iterator[Encoded]:
         """Templates for reasoning print it only since the last question, as a model sees it when it is asked.
@@ -158,7 +190,8 @@ class Encoder:
             # With everything trained, it is the other messages that are picked out.
             picked = [each for each in rendered.spans if (each in wanted - later) != trains_all]
             mask = self._mask(tokens, offsets, [part for each in picked for part in rendered.parts_of(each)])
-            yield Encoded(np.array(tokens, np.int32), (mask != trains_all).astype(np.int8))
+            encoded = Encoded(np.array(tokens, np.int32), (mask != trains_all).astype(np.int8))
+            yield self._with_base_end(encoded, rendered.endings) if self._base_ends else encoded
             if later:
                 fault = f"The model's chat template drops the reasoning of earlier answers, as in {row.place}"
                 self._notes.setdefault("split", f"{fault}. Each such answer is trained in a sequence of its own")

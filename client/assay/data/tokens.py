@@ -30,12 +30,14 @@ class Codec:
         self._job, self._tokenizer, self.reads_bytes = job, model.tokenizer, model.reads_bytes
         self._added = dict(self._tokenizer.added_tokens_decoder)
         stated = model.module.generation_config.eos_token_id
-        ends = [self._tokenizer.eos_token_id, *(stated if isinstance(stated, list) else [stated])]
+        self.stock_ends = [each for each in (stated if isinstance(stated, list) else [stated]) if type(each) is int]
+        """The tokens at which stock `generate` stops."""
+        ends = [self._tokenizer.eos_token_id, *self.stock_ends]
         listed = [*self._tokenizer.all_special_ids, *ends]
         self.special_ids = {x.content: token for token, x in self._added.items() if x.special or token in listed}
         self.special = re.compile(_either(self.special_ids))
         self.stops = {text for text, token in self.special_ids.items() if token in ends}
-        """The special tokens at which the model stops already."""
+        """Those as text, with the tokenizer's own end token."""
         bos, probe = self._tokenizer.bos_token_id, self._tokenizer("a")["input_ids"]
         self.opening: list[int] = [bos] if bos is not None and probe[:1] == [bos] else []
         self.changed: str | None = None

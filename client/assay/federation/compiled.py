@@ -16,6 +16,7 @@ from assay.federation.cards import LaneCard, cards_of, tokenizer_digest
 from assay.federation.folders import Holding
 from assay.jobfile import JobFile
 from assay.language import LanguageWorkload
+from assay.learning_rates import with_default_rate
 from assay.methods.catalogue import MAX_FAN_IN
 from assay.methods.parts.timeline import Site
 from assay.methods.planning import collector_paused
@@ -69,10 +70,10 @@ class FederatedJob(CompiledJob):
 
 
 def compile_federation(job: JobFile) -> FederatedJob:
-    assert job.federation is not None
     cards = cards_of(job)
     model, blueprint = load_model(job), Blueprint()
-    corpus = pooled(job, model, cards)
+    job, corpus = with_default_rate(job, model), pooled(job, model, cards)
+    assert job.federation is not None
     with explained(job, corpus), collector_paused():
         workloads = [_LaneWorkload(job, model, each) for each in cards]
         held = [method.Held(card.root, workload) for card, workload in zip(cards, workloads, strict=True)]

@@ -59,7 +59,7 @@ def _example(manifest: Manifest) -> tuple[str, list[str]]:
         calls.insert(0, "# peft loads the base at the commit that was trained on. transformers alone takes the latest.")
     if needs_end_tokens(manifest.files):
         imports.append("from transformers import GenerationConfig")
-        calls.append("# Without this, generation does not stop at the end of an answer.")
+        calls.append("# Stop at the token that ends an answer, and not only at the base's own.")
         calls.append('model.generation_config = GenerationConfig.from_pretrained(".")')
     return "peft", [*imports, "", *calls]
 

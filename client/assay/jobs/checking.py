@@ -71,7 +71,12 @@ def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) ->
         cut = _listed(tally.truncated_rows, f"cut to {job.data.sequence_length:,} tokens", tally.truncated_at)
         warnings.append(f"{cut}. The longest has {tally.longest:,}. To keep all, raise data.sequence_length")
     if tally.dropped_rows:
-        warnings.append(_listed(tally.dropped_rows, "dropped, having no token to train on", tally.dropped_at))
+        dropped = _listed(tally.dropped_rows, "dropped, having no token to train on", tally.dropped_at)
+        if tally.longest > job.data.sequence_length and not tally.truncated_rows:
+            dropped += (
+                f". If an answer starts too late, raise data.sequence_length. The longest row has {tally.longest:,}"
+            )
+        warnings.append(dropped)
     return DataReport(
         data_root=f"0x{corpus.root.hex()}",
         rows=tally.rows,

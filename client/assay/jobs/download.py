@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from assay.absences import absences_in
 from assay.durations import show_time
-from assay.export import ADAPTER_CONFIG, CARD, Package, check_names, export, needs_end_tokens
+from assay.export import ADAPTER_CONFIG, Package, check_names, export
 from assay.federation.lanes import lanes_of
 from assay.jobs.card import model_card
 from assay.jobs.manifest import FILE, Manifest, root_in
@@ -145,9 +145,6 @@ def download(
         f"No verifier could audit lane {', '.join(map(str, unaudited))}, whose updates are taken on trust": unaudited,
         f"These adapters need {manifest.base!r}, a folder of their builder's. Name your copy with --base": (
             manifest.base_source == "folder" and ADAPTER_CONFIG in manifest.files and base is None
-        ),
-        f"peft and transformers take their end tokens from the base, so load these adapters as {out / CARD} shows": (
-            needs_end_tokens(manifest.files)
         ),
     }
     return Download(

@@ -75,7 +75,7 @@ def order_for(job: JobFile, sources: Sources, usual: builder.Scrutiny, say: Call
     compiled = compile_job(job, screened=scrutiny.share < 1, sources=sources)
     package = compiled.package()
     try:
-        manifest = _manifest(compiled, package)
+        manifest = _manifest(compiled, package, sources)
     except ValidationError as error:
         raise job.error("model.base", f"it cannot be described ({first_fault(error)}). Choose another model") from None
     if len(_encoded(manifest)) > MAX_MANIFEST_BYTES:
@@ -88,7 +88,7 @@ def _encoded(manifest: Manifest) -> bytes:
     return manifest.model_dump_json().encode()
 
 
-def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
+def _manifest(compiled: CompiledJob, package: Package, sources: Sources) -> Manifest:
     job, model, tally, blueprint = compiled.job, compiled.model, compiled.corpus.tally, compiled.blueprint
     losses, settings = dict(compiled.outcome.lanes.losses), job.training.settings
     pieces, specs, stages = Pieces.of(compiled.outcome.model), compiled.weight_specs, compiled.outcome.lanes.stages
@@ -97,7 +97,7 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
     settings |= job.model.adapters
     # Their numbers alone, as the folders are paths on this machine.
     settings |= {"replace": ", ".join(job.model.replace)} if job.model.replace else {}
-    source = job.resolve(job.data.train[0]).name if job.data.train else f"{job.training.lanes} holders' data"
+    source = sources.files[0].path.name if sources.files else f"{job.training.lanes} holders' data"
     default_name = f"{model.name.rpartition('/')[2]} on {source}"
     return Manifest(
         name=job.model.name or default_name.encode(errors="replace").decode()[:100],

@@ -4,7 +4,8 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
@@ -21,7 +22,6 @@ from assay.jobfile import JobFile, parse_job
 from assay.learning_rates import FULL, LORA
 from assay.methods.advice import Advice, advise, check_bandwidth
 from assay.methods.forecast import HOME_MBIT, Setting
-from assay.warning_log import collecting
 from assay_protocol.pricing import OPERATIONS_PER_UNIT
 
 if TYPE_CHECKING:
@@ -34,6 +34,11 @@ _RANK = 8
 # Counted for each weight and token in `precise`, with and without adapters.
 _OPERATIONS = {True: 9, False: 15}
 _LAYER = re.compile(r"\.\d+\.")
+_OPTIONS = {
+    "columns = {": "--column FIELD=NAME",
+    "ignore = [": "--ignore KEY",
+    "data.chat_template": "--chat-template FILE",
+}
 _LORA_LINE = f"lora_rank = {_RANK}  # leave it out to train every weight\n"
 # A stated rate would stay when lora_rank goes, and one that suits adapters ruins pretrained weights.
 _PRETRAINED_RATE = f"# learning_rate is {LORA.default:g} at this lora_rank, and {FULL.default:g} without one"
@@ -44,7 +49,7 @@ base = $base  # a hub name, or a folder
 $revision$lora
 [data]
 train = $train
-${columns}${encoding}sequence_length = $length
+${data_keys}sequence_length = $length
 
 [training]
 method = "$method"
@@ -72,6 +77,8 @@ class _Draft:
     train: Sequence[str]
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
+    ignore: Sequence[str] = ()
+    chat_template: str | None = None
     revision: str | None = None
     has_adapters: bool = True
     length: int = _LEAST_LENGTH
@@ -81,7 +88,6 @@ class _Draft:
 
     @property
     def text(self) -> str:
-        columns = ", ".join(f"{name} = {_quoted(each)}" for name, each in self.columns.items())
         files = ", ".join(map(_quoted, self.train))
         return _FILE.substitute(
             base=_quoted(self.base),
@@ -89,8 +95,7 @@ class _Draft:
             lora=_LORA_LINE if self.has_adapters else "",
             rate=_PRETRAINED_RATE if self.has_adapters else _SCRATCH_RATE,
             train=files if len(self.train) == 1 else f"[{files}]",
-            columns=f"columns = {{{columns}}}\n" if columns else "",
-            encoding=f"encoding = {_quoted(self.encoding)}\n" if self.encoding else "",
+            data_keys="".join(f"{each}\n" for each in self._data_keys()),
             length=self.length,
             method=self.advice.method,
             lanes=self.lanes,
@@ -99,6 +104,16 @@ class _Draft:
             steps=self.advice.steps,
             rows=self.rows,
         )
+
+    def _data_keys(self) -> Iterator[str]:
+        if self.columns:
+            yield f"columns = {{{', '.join(f'{name} = {_quoted(each)}' for name, each in self.columns.items())}}}"
+        if self.ignore:
+            yield f"ignore = [{', '.join(map(_quoted, self.ignore))}]"
+        if self.encoding:
+            yield f"encoding = {_quoted(self.encoding)}"
+        if self.chat_template:
+            yield f"chat_template = {_quoted(self.chat_template)}"
 
 
 def init_job(
@@ -109,6 +124,8 @@ def init_job(
     encoding: str | None = None,
     say: Callable[[str], None] = lambda _: None,
     *,
+    ignore: Sequence[str] = (),
+    chat_template: str | Path | None = None,
     lanes: int = 1,
     bandwidth: float = HOME_MBIT,
     fee: float = 0,
@@ -116,6 +133,7 @@ def init_job(
 ) -> NewJob:
     """With `data`, which is files, folders or globs, the job makes one pass over it. `out` is never overwritten.
 
+    `columns`, `encoding`, `ignore` and `chat_template` become those keys of its `[data]`.
     The method and the rounds then suit `lanes` on links of `bandwidth` Mbit/s, where a unit of gas costs `fee`
     gwei, and a token is worth `token_price` of the gas coin.
     """
@@ -127,13 +145,13 @@ def init_job(
     base = _from(out, Path(model)) if os.path.isdir(model) else model  # noqa: PTH112 - pathlib's raises on a long name.
     names = [data] if isinstance(data, str | Path) else data or ()
     train = [_data_from(out, each) for each in names if each] or [_PLACEHOLDER]
-    draft, warnings = _Draft(base, train, columns, encoding, lanes=lanes), list[str]()
+    template = _data_from(out, chat_template) if chat_template else None
+    draft, warnings = _Draft(base, train, columns, encoding, ignore, template, lanes=lanes), list[str]()
     parse_job(draft.text, out)
     if data:
-        with collecting(warnings):
+        with _naming_options():
             draft = replace(draft, columns=columns or guess_columns(parse_job(draft.text, out), say))
-        draft, found = _fitted(draft, out, bandwidth, gas_price)
-        warnings += found
+            draft, warnings = _fitted(draft, out, bandwidth, gas_price)
         say(f"Recommended: {draft.advice}")
     job = parse_job(draft.text, out)
     try:
@@ -142,6 +160,18 @@ def init_job(
     except OSError as error:
         raise InputError(f"{out}: {error.strerror}. Give another --out") from error
     return NewJob(**dict(job), warnings=warnings)
+
+
+@contextmanager
+def _naming_options() -> Iterator[None]:
+    """Advice names keys of the job file, which is not written yet."""
+    try:
+        yield
+    except InputError as error:
+        options = [option for key, option in _OPTIONS.items() if key in str(error)]
+        if not options:
+            raise
+        raise InputError(f"{error}. For `job init`, that is {' and '.join(options)}") from error
 
 
 def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> float:
