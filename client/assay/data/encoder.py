@@ -122,6 +122,10 @@ class Encoder:
         return self._chats[has_tools]
 
     @cached_property
+    def _template(self) -> Template:
+        return self._chat(has_tools=False).template
+
+    @cached_property
     def _template_endings(self) -> set[str]:
         """The token that the model's own template ends a last answer with, if there is one."""
         templates = self._tokenizer.chat_template
@@ -129,17 +133,20 @@ class Encoder:
             return set()
         if isinstance(templates, dict) and "default" not in templates:
             return set()
-        return set(self.codec.special.findall(self._chat(has_tools=False).template.after_answer)[:1])
+        return set(self.codec.special.findall(self._template.after_answer)[:1])
 
     def _is_formatted(self, row: Row) -> bool:
-        """Whether a prompt and its completion were written out with the model's special tokens already."""
+        """Whether a prompt and its completion were written out in the model's own form already."""
         if row.shape is not Shape.PAIR or self._spells_text or row.is_dialogue:
             return False
-        prompt, completion = (turn.text.strip() for turn in row.turns)
-        opens = bool(self.codec.special.match(prompt))
+        prompt, completion = (turn.text for turn in row.turns)
+        opens = bool(self.codec.special.match(prompt.lstrip()))
         if self._has_template:
-            return opens and prompt.endswith(self._chat(has_tools=False).template.generation_prompt.strip())
-        return not self._is_chat and (opens or completion.endswith(tuple(self.codec.stops)))
+            if not (opens or prompt.lstrip().startswith(self._template.openings)):
+                return False
+            # The two may part before the answer's heading, or after its first words.
+            return self._template.answer_heading in prompt + completion
+        return not self._is_chat and (opens or completion.rstrip().endswith(tuple(self.codec.stops)))
 
     def _opened(self, tokens: list[int]) -> list[int]:
         return tokens if tokens[:1] == self.codec.opening else [*self.codec.opening, *tokens]

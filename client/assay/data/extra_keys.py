@@ -14,6 +14,8 @@ from assay.data.records import Place, is_blank, is_empty
 IN_MESSAGE = "messages."
 """What `data.ignore` and warnings put before the key of a message."""
 
+MAX_NOTED_KEYS = 20
+
 FLAGS = {
     **dict.fromkeys(("weight", "loss_weight", "sample_weight", "loss", "loss_mask", "compute_loss"), True),
     **dict.fromkeys(("train", "training", "trainable"), True),
@@ -28,17 +30,21 @@ _HARMLESS = re.compile(
 )
 _MEDIA = "an image, a sound or a video"
 _WORDS = {
-    "a mask": "mask masks masked masking loss train trainable training skip ignore exclude excluded",
-    "a weight": "weight weights reward rewards advantage",
-    "a label": "label labels",
-    "reasoning": "reasoning thinking think thought thoughts cot rationale",
+    "a mask": "mask masks masked masking loss train trainable training skip ignore exclude excluded lossmask",
+    "a weight": "weight weights reward rewards advantage lossweight",
+    "a label": "label labels kto",
+    "reasoning": "reasoning thinking think thought thoughts cot rationale reasoningcontent",
     "a rejected answer": "rejected reject refusal dispreferred preferred preference",
-    "a call of a tool": "calls",
+    "a call of a tool": "calls toolcalls functioncall",
     "a chat template's setting": "template",
     _MEDIA: "image images audio audios video videos",
 }
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
 _WORD = re.compile(r"[^\W\d_]+")
+# These say where a row came from, or how it was made, and hold none of the thing that they name.
+_ONLY_NAMED = re.compile(
+    r"parallel_tool_calls|skip_prompt_formatting|_?(template|video|audio|image)[_ ](id|ids?x|index|name|title|type)"
+)
 
 
 def boolean_of(value: Any) -> bool | None:
@@ -58,9 +64,9 @@ def kind_of(key: str) -> str | None:
     """What the key's name says that it holds, if that bears on what should be trained."""
     if key in FLAGS:
         return "a mask"
-    if key == "parallel_tool_calls":
+    if _ONLY_NAMED.fullmatch(name := key.rpartition(".")[2]):
         return None
-    return next((_KINDS[word] for word in _WORD.findall(key.rpartition(".")[2]) if word in _KINDS), None)
+    return next((_KINDS[word] for word in _WORD.findall(name) if word in _KINDS), None)
 
 
 def needs_reading(key: str) -> bool:
@@ -71,7 +77,7 @@ def needs_reading(key: str) -> bool:
 def ignoring(*keys: str) -> str:
     """The advice that makes Assay pass over these keys."""
     quoted = ", ".join('"{}"'.format(key.replace("\\", "\\\\").replace('"', '\\"')) for key in keys)
-    return f"ignore = [{quoted}] under [data]"
+    return f"ignore = [{quoted}] under [data], or add to that list"
 
 
 class ExtraKeys:
@@ -105,13 +111,14 @@ class ExtraKeys:
             if is_empty(value):
                 continue
             if kind := kind_of(key):
-                raise self._place.error(f"{owner} has {key[:60]!r}, {_fault(kind, prefix + key[:200])}")
+                keys = [prefix + x[:200] for x in left if kind_of(x) and not is_empty(left[x])][:MAX_NOTED_KEYS]
+                raise self._place.error(f"{owner} has {key[:60]!r}, {_fault(kind, keys)}")
             if not is_harmless(prefix + key):
                 self.unread.append(prefix + key)
 
 
-def _fault(kind: str, key: str) -> str:
-    remedy = f"To train without it, set {ignoring(key)}"
+def _fault(kind: str, keys: list[str]) -> str:
+    remedy = f"To train without {'it' if len(keys) == 1 else 'such keys'}, set {ignoring(*keys)}"
     if kind == _MEDIA:
         return f"which seems to be {kind}, and Assay trains only on text. {remedy}"
     return f"which may be {kind}, and so may change what should be trained. Assay does not read it there. {remedy}"

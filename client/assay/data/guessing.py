@@ -37,11 +37,14 @@ def guess_columns(job: JobFile, say: Callable[[str], None]) -> dict[str, str]:
     # Reading the file then says that it has no rows, or that it holds preferences.
     if not keys or shape not in (None, Shape.TEXT) or any("rejected" in each for each in keys):
         return {}
-    if columns := _by_name(keys):
+    columns = _by_name(keys)
+    # Among other metadata, a category may as well be a corpus's as a classifier's.
+    is_doubtful = columns.get("completion") == "category" and not set(keys) <= {*columns.values(), "id", ""}
+    if columns and not is_doubtful:
         taken = ", and ".join(f"{name!r} as the {field}" for field, name in columns.items())
         say(f"Taking {taken}. To change that, edit `columns`")
         return columns
-    if shape is Shape.TEXT:
+    if shape is Shape.TEXT and not is_doubtful:
         return {}
     remedy = "Name them, with --column prompt=NAME --column completion=NAME, or with --column text=NAME"
     raise InputError(f"{file.path}: it has {listed_keys(keys)}, which do not say what to train on. {remedy}")

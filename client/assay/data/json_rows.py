@@ -15,6 +15,7 @@ _DECODER = json.JSONDecoder(
 _TO_BRACKET = re.compile(r'(?:[^"\[\]{}]++|"(?:[^"\\\n]++|\\.)*+")*+([\[\]{}])')
 # Files that were joined end to end have a byte-order mark before each part.
 _GAP = re.compile(r"[\s\ufeff]*")
+_PYTHON_OBJECT = re.compile(r"[\[{]+'")
 _WRAPPER = re.compile(r'\{\s*"(?:data|rows|train|examples|records|items)"\s*:\s*\[(?=\s*\{)', re.IGNORECASE)
 
 
@@ -34,7 +35,7 @@ def parse_row(text: str, place: Place, start: int = 0) -> tuple[Any, int]:
             raise place.error(f"it nests more than {MAX_NESTING} deep. Flatten it") from None
         if len(row) == MAX_ROW_CHARACTERS and is_cut:
             raise place.error(TOO_LONG) from None
-        below = f"line {(place.line or 1) + error.lineno - 1}, " * (error.lineno > 1)
+        below = f"line {(place.line or 1) + error.lineno - 1}, " if error.lineno > 1 else ""
         fault = f"{error.msg.removesuffix(' at')} at {below}column {error.colno}"
         raise place.error(f"this is not valid JSON: {fault}. Correct the row, or remove it") from None
     return value, start + length
@@ -44,6 +45,9 @@ def parsed(value: Any, place: Place) -> Any:
     """A list or an object that is written as JSON text, as in a CSV cell. Any other value comes back as it is."""
     if not isinstance(value, str) or not (cell := value.strip()).startswith(("[", "{")):
         return value
+    if _PYTHON_OBJECT.match(cell):
+        remedy = "Save the table as JSON Lines or Parquet, or write that value as JSON"
+        raise place.error(f"it has a list or an object as Python prints it, with single quotes. {remedy}")
     inner, end = parse_row(cell, place)
     return inner if end == len(cell) else value
 

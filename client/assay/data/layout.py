@@ -186,7 +186,7 @@ class _Layout:
             room, held = (self._length, []) if (at := next(fits, None)) is None else waiting.pop(at)
             waiting.append((room - len(row.tokens), [*held, row]))
             waiting.sort(key=lambda each: each[0])
-            if len(waiting) > _OPEN_SEQUENCES * self._job.data.packing:
+            if len(waiting) > (_OPEN_SEQUENCES if self._job.data.packing else 0):
                 self._write_sequence(*waiting.pop(0), spool)
         for room, held in waiting:
             self._write_sequence(room, held, spool)

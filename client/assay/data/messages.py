@@ -1,6 +1,7 @@
 """The messages of a dialogue, in OpenAI's form or ShareGPT's, with their reasoning and their calls of tools."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from assay.data.extra_keys import IN_MESSAGE, ExtraKeys
@@ -23,6 +24,7 @@ _PART_KINDS: dict[str | None, str] = {
     **dict.fromkeys(("reasoning", "thinking"), "reasoning"),
     "tool_call": "call",
 }
+_LISTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|from|content)["']\s*:""", re.IGNORECASE)
 
 
 class Turn(NamedTuple):
@@ -51,6 +53,27 @@ def turn_of(role: str, text: str) -> Turn:
 
 def is_message(value: Any) -> bool:
     return isinstance(value, dict) and any(key_of(each) in ("role", "from") for each in value)
+
+
+def spells_messages(value: Any) -> bool:
+    """Whether it is a list of messages that was saved as text, as in a CSV cell."""
+    return isinstance(value, str) and bool(_LISTED_MESSAGES.match(value)) and bool(re.search("(?i)role|from", value))
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(without_nulls, value)) if isinstance(value, list) else value
+
+
+def has_null_property(schema: Any) -> bool:
+    """No JSON Schema has one. `datasets` writes one for each key that only other rows have."""
+    if not isinstance(schema, dict):
+        return False
+    properties = schema.get("properties")
+    return (isinstance(properties, dict) and None in properties.values()) or any(
+        map(has_null_property, schema.values())
+    )
 
 
 class MessageReader:
@@ -82,7 +105,7 @@ class MessageReader:
         return tuple(_function(each) if bare else each for each, bare in zip(tools, is_bare, strict=True))
 
     def _message(self, name: str, message: Any) -> Turn:
-        if not isinstance(message, dict):
+        if not isinstance(message := parsed(message, self._place), dict):
             raise self._place.error(f"{name} is not an object. Give it a role and a content")
         left = self._extras.message_fields(keyed(message.items()))
         given, content = _take(left, "role", "from"), _take(left, "content", "value")

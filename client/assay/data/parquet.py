@@ -28,18 +28,33 @@ def parquet_records(file: DataFile, wanted_among: Callable[[Collection[str]], Co
             wanted_keys = wanted_among(keys)
             wanted = [name for name, key in zip(names, keys, strict=True) if key in wanted_keys]
             _check_limits(file, table, wanted)
+            filled = _filled(table)
+            unread = {key: Skipped if name in filled else None for name, key in zip(names, keys, strict=True)}
             if not wanted:
                 yield Record(Place(file.path, 1), dict.fromkeys(keys, Skipped))
             for number, cells in enumerate(_rows(table, wanted), start=1):
                 place = Place(file.path, number)
                 fields = keyed((column.name, _as_json(value, column.type, place)) for column, value in cells)
                 if not all(map(is_blank, fields.values())):
-                    yield Record(place, dict.fromkeys(keys, Skipped) | fields)
+                    yield Record(place, unread | fields)
     except (pyarrow.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"{file.path}: this is not whole Parquet ({str(error)[:200]}). Save it again") from error
     except (ValueError, OverflowError) as error:
         fault = f"a value cannot be read as text ({str(error)[:100]})"
         raise InputError(f"{file.path}: {fault}. Save its column as strings") from error
+
+
+def _filled(table: Any) -> set[str]:
+    """The columns that hold more than nulls and empty lists, or whose statistics do not say."""
+    groups = map(table.metadata.row_group, range(table.metadata.num_row_groups))
+    chunks = (group.column(each) for group in groups for each in range(group.num_columns))
+    paths = {x.path_in_schema for x in chunks if not x.statistics or x.statistics.null_count != x.num_values}
+    columns = (each for each in table.schema_arrow if _leaf(each.type) != pyarrow.null())
+    return {x.name for x in columns if any(f"{path}.".startswith(f"{x.name}.") for path in paths)}
+
+
+def _leaf(kind: Any) -> Any:
+    return _leaf(kind.value_type) if pyarrow.types.is_list(kind) else kind
 
 
 def _rows(table: Any, wanted: list[str]) -> Iterator[list[tuple[Any, Any]]]:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from assay.data.discovery import data_files
-from assay.data.extra_keys import IN_MESSAGE, ignoring, needs_reading
+from assay.data.extra_keys import IN_MESSAGE, MAX_NOTED_KEYS, ignoring, needs_reading
 from assay.data.files import MAX_DATA_BYTES, TOO_MUCH, DataFile, Format
 from assay.data.json_rows import json_records
+from assay.data.messages import spells_messages
 from assay.data.nesting import flattened
 from assay.data.records import Record, key_of
 from assay.data.rows import Row, RowReader
@@ -15,8 +16,6 @@ from assay.data.shapes import Columns, Shape
 from assay.data.tables import table_records
 from assay.errors import InputError
 from assay.jobfile import JobFile
-
-_MAX_NOTED_KEYS = 20
 
 
 @dataclass(frozen=True)
@@ -86,10 +85,13 @@ class _Survey:
             if self._characters > MAX_DATA_BYTES:
                 raise InputError(f"{file.path}: {TOO_MUCH}")
             for key in row.unread:
-                if key not in self._unread and len(self._unread) < _MAX_NOTED_KEYS:
+                if key not in self._unread and len(self._unread) < MAX_NOTED_KEYS:
                     self._unread[key] = self._columns_for(key, record, row)
             if any(turn.role == "user" and not turn.text.strip() for turn in row.turns):
                 self._notes.setdefault("blank", f"Some prompts are blank, and are trained as that. See {row.place}")
+            if any(spells_messages(turn.text) for turn in row.turns):
+                fault = f"Some text looks like a list of messages, and is trained as it is written. See {row.place}"
+                self._notes.setdefault("listed", f"{fault}. If it is a dialogue, save it as a list, in JSON Lines")
             self.shapes.add(row.shape)
             self.has_dialogues |= row.is_dialogue
         return row is not None
@@ -108,6 +110,9 @@ class _Survey:
             return None
         read = {field: name for field in row.shape.fields if (name := self.columns.key(field, record.fields))}
         if not all(isinstance(record.fields[name], str) for name in read.values()) or "system" not in row.shape.fields:
+            return None
+        # What lies beside a nested answer is most likely another answer.
+        if "." in key and any(name.rpartition(".")[0] == key.rpartition(".")[0] for name in read.values()):
             return None
         if "system" in key and "system" not in read and row.turns[0].role != "system":
             renamed = self.columns.renamed | {"system": key}

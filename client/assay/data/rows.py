@@ -9,7 +9,16 @@ from assay.data.corpus import Encoded
 from assay.data.extra_keys import ExtraKeys, boolean_of, ignoring
 from assay.data.files import MAX_ROW_CHARACTERS, TOO_LONG
 from assay.data.json_rows import parsed
-from assay.data.messages import MAX_MESSAGES, MessageReader, Turn, is_message, turn_of
+from assay.data.messages import (
+    MAX_MESSAGES,
+    MessageReader,
+    Turn,
+    has_null_property,
+    is_message,
+    spells_messages,
+    turn_of,
+    without_nulls,
+)
 from assay.data.pretokenised import encoded_of
 from assay.data.records import Place, Record, Skipped, is_blank, is_empty
 from assay.data.shapes import Columns, Shape
@@ -117,6 +126,9 @@ def _chosen_alone(record: Record, chosen: str) -> str | None:
     if "instruction" in fields:
         return f'output = "{chosen}"'
     prompt = next((key for key in ("prompt", "question", "input", "conversations", "messages") if key in fields), None)
+    if prompt and isinstance(fields[prompt], dict) and "messages" in fields[prompt]:
+        tools = "" if is_empty(fields[prompt].get("tools")) else f', tools = "{prompt}.tools"'
+        return f'prompt = "{prompt}.messages", completion = "{chosen}"{tools}'
     return f'prompt = "{prompt}", completion = "{chosen}"' if prompt else None
 
 
@@ -152,6 +164,9 @@ class _Fields:
             turns = self._with_system(self._dialogue(shape))
             name, listed = self._get("tools")
             tools = () if listed is None else self._messages.tools(listed, name)
+            if any(map(has_null_property, tools)):
+                tools = tuple(map(without_nulls, tools))
+                turns = [each._replace(calls=tuple(map(without_nulls, each.calls))) for each in turns]
         is_on = not left or self._extras.flag(left, "the row") is not False
         return Row(self._place, shape, tuple(turns), tools, encoded, is_on, tuple(self._extras.unread))
 
@@ -166,11 +181,17 @@ class _Fields:
         if is_blank(system):
             return turns
         if turns and turns[0].role == "system":
+            if turns[0].text == system:
+                return turns
             raise self._place.error("it has both a system field and a system message. Keep one")
         return [Turn("system", system), *turns]
 
     def _dialogue(self, shape: Shape) -> list[Turn]:
         if shape is Shape.PAIR:
+            # If only one is a list in text, the model may be meant to read or to write such lists.
+            keys = [str(self._keys[field]) for field in shape.required]
+            if all(spells_messages(self._fields.get(key)) for key in keys):
+                self._fields = self._fields | {key: parsed(self._fields[key], self._place) for key in keys}
             asked = [each._replace(is_answer=False) for each in self._said("prompt", "user")]
             return [*self._history(), *asked, *self._reasoned(self._said("completion", "assistant"))]
         if shape is Shape.ALPACA:

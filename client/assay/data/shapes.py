@@ -69,19 +69,21 @@ class Columns:
         return [self.renamed.get(field, field) for field in needed if self.key(field, keys) is None]
 
     def shape_of(self, keys: Collection[str]) -> Shape | None:
-        fitting = [shape for shape in self.shapes if all(self.key(each, keys) for each in shape.required)]
+        fitting = self._fitting(keys)
         # Alpaca's own two names outrank a prompt and its completion, which may have been made from them.
         if Shape.ALPACA in fitting and fitting[0] is Shape.PAIR and self.key("output", keys) == "output":
             return Shape.ALPACA
         return fitting[0] if fitting else None
 
     def top_keys(self, keys: Collection[str]) -> set[str]:
-        """Which of a table's columns would be read, with those that hold nested fields. None are, if no shape fits."""
+        """Which of a table's columns any row may need, as one with nulls may have a later shape. None, if none fits."""
         nested = {path: path.partition(".")[0] for path in self.paths if path not in keys}
         possible = {*keys, *(path for path, top in nested.items() if top in keys)}
-        shape = self.shape_of(possible)
-        names = (name for field in (shape.fields if shape else ()) for name in self._names[field] if name in possible)
-        return {nested.get(name, name) for name in names}
+        fields = (field for shape in self._fitting(possible) for field in shape.fields)
+        return {nested.get(name, name) for field in fields for name in self._names[field] if name in possible}
+
+    def _fitting(self, keys: Collection[str]) -> list[Shape]:
+        return [shape for shape in self.shapes if all(self.key(each, keys) for each in shape.required)]
 
     def _names_of(self, field: str) -> tuple[str, ...]:
         if name := self.renamed.get(field):

@@ -27,6 +27,7 @@ _PLAIN_TEMPLATE = (
 )
 # Some templates print today's date, which would give a job other tokens tomorrow.
 _TODAY, _CLOCK = datetime(2025, 1, 1), re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_THINK_TAG = re.compile(r"</?think>")
 _GENERATION_TAG = re.compile(r"\{%-?\s*generation\s*-?%\}")
 
 _PROBE = "probe7391"
@@ -113,9 +114,17 @@ class Template:
         return printed.partition(_PROBE)[2]
 
     @cached_property
-    def generation_prompt(self) -> str:
-        """All that follows the text of a question, when the model is asked it."""
-        return self._tried([{"role": "user", "content": _PROBE}], asks=True).partition(_PROBE)[2]
+    def openings(self) -> tuple[str, ...]:
+        """What a dialogue starts with, up to its first message's text and without the start token."""
+        firsts = ([{"role": "user", "content": _PROBE}], [{"role": "system", "content": _PROBE}, _QUESTION])
+        heads = (text.partition(_PROBE)[0] for each in firsts if _PROBE in (text := self._tried(each, asks=True)))
+        return tuple(filter(None, (each.removeprefix(self._variables.get("bos_token", "")).strip() for each in heads)))
+
+    @cached_property
+    def answer_heading(self) -> str:
+        """What stands between a question and its answer, up to any tag for reasoning, which rows may lack."""
+        asked = self._tried([{"role": "user", "content": _PROBE}], asks=True).partition(_PROBE)[2]
+        return (_THINK_TAG.split(asked)[0].strip() or asked).strip()
 
     def _probe_call(self, arguments: Any) -> str:
         call = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "tool7391", "arguments": arguments}}

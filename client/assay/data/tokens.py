@@ -40,13 +40,14 @@ class Codec:
         """Those as text, with the tokenizer's own end token."""
         bos, probe = self._tokenizer.bos_token_id, self._tokenizer("a")["input_ids"]
         self.opening: list[int] = [bos] if bos is not None and probe[:1] == [bos] else []
+        self._end = self._tokenizer.eos_token_id
         self.changed: str | None = None
         """A warning about the first text that the tokenizer did not give back as it was."""
 
     def end_token(self) -> int:
-        if self._tokenizer.eos_token_id is None:
+        if self._end is None:
             raise self._job.error("model.base", "its tokenizer has no token to end a row with. Set its eos_token")
-        return int(self._tokenizer.eos_token_id)
+        return int(self._end)
 
     def end_text(self) -> str:
         return str(self._tokenizer.convert_ids_to_tokens(self.end_token()))
@@ -101,7 +102,9 @@ class Codec:
         wanted, found = _letters(self._normalised(text)), _letters(decoded)
         if wanted != found and _letters(text) != found:
             at = len(os.path.commonprefix([wanted, found]))  # noqa: RUF071
-            lost = (wanted[at:] or found[at:])[0]
+            # A special token's own letters count only if no other is lost, as they may have become that token.
+            characters = dict.fromkeys(self.special.sub("", text) + text)
+            lost = next(filter(self._is_lost, characters), (wanted[at:] or found[at:])[0])
             fault = f"the model's tokenizer cannot write {lost!r} (U+{ord(lost):04X}), so other text would be trained"
             raise place.error(f"{fault}. Remove that character, or choose another model")
         if self.changed is None:
@@ -109,6 +112,10 @@ class Codec:
             change = f"{written[at : at + _EXCERPT]!r} becomes {read[at : at + _EXCERPT]!r}"
             fault = f"The model's tokenizer changes some spaces, cases or forms of letters: in {place}, {change}"
             self.changed = f"{fault}. The model cannot tell those apart. If it must, choose another"
+
+    def _is_lost(self, character: str) -> bool:
+        found = _letters(self.decode(self._encode(character, spells=True)))
+        return found not in (_letters(character), _letters(self._normalised(character)))
 
     def _encode(self, text: str, spells: bool) -> list[int]:
         if self.reads_bytes:
@@ -147,7 +154,8 @@ class Codec:
 
     @cached_property
     def _beside_added(self) -> re.Pattern[str]:
-        return re.compile(rf"\s*({_either(each.content for each in self._added.values())})\s*")
+        """A run of spaces is tried only from its start, or a long one would take quadratic time."""
+        return re.compile(rf"(?:(?<!\s)\s+)?({_either(each.content for each in self._added.values())})\s*")
 
     def _canonical(self, text: str) -> str:
         """Without what a tokenizer is meant to decide: the space at the start and beside its own added tokens."""

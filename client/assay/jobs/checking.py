@@ -42,7 +42,7 @@ class DataReport:
             f"Tokens          {self.tokens:,}: {self.trained_tokens:,} trained, {self.held_out_tokens:,} held out",
             f"Passes          {self.passes:,.2f} over the data",
             f"Data root       {self.data_root}",
-            *["Weights         random, as the model's folder has no safetensors"] * self.from_scratch,
+            *(["Weights         random, as the model's folder has no safetensors"] if self.from_scratch else []),
         ]
 
 
@@ -94,4 +94,4 @@ def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) ->
 
 def _listed(count: int, fate: str, places: list[str]) -> str:
     rows = "1 row is" if count == 1 else f"{count:,} rows are"
-    return f"{rows} {fate}: {'; '.join(places)}{'; and more' * (count > len(places))}"
+    return f"{rows} {fate}: {'; '.join(places)}{'; and more' if count > len(places) else ''}"
