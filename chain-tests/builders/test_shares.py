@@ -170,8 +170,13 @@ def test_the_commands_claim_move_pay_and_withdraw_and_refuse_what_would_be_lost(
     network.skip(crew.terms.deadline - crew.state.now + 1)
     with assay.Client(account=worker.account) as as_worker:
         assert as_worker.shares.withdraw(1).withdrawn == 4
-    assert user.report("shares", "withdraw", 1, "--to", friend, "--yes") == {"job": 1, "withdrawn": "4", "to": friend}
-    assert user.report("shares", "withdraw", 1, "--yes") == {"job": 1, "withdrawn": "0", "to": me}
+    assert user.report("shares", "withdraw", 1, "--to", friend, "--yes") == {
+        "job": 1,
+        "withdrawn": "4",
+        "to": friend,
+        "warnings": [],
+    }
+    assert user.report("shares", "withdraw", 1, "--yes") == {"job": 1, "withdrawn": "0", "to": me, "warnings": []}
     shown = user.run("shares", "show", 1).out
     assert "8 tokens, with 8 withdrawn" in shown
     assert worker.address in shown

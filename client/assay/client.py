@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -40,6 +40,7 @@ from assay.jobs.patience import Outage, await_manifests, await_status
 from assay.jobs.posting import PostingPurse, Submission, public_note
 from assay.jobs.progress import JobStatus, JobSummary, results_of, summary_of
 from assay.jobs.quote import Conditions, Quote, quote_for
+from assay.jobs.recorded import drift
 from assay.jobs.refusals import check_postable, guest_refusals
 from assay.jobs.verification import Verification
 from assay.jobs.verifying import Checks
@@ -156,6 +157,8 @@ class Client:
         job = as_job(job)
         sources, purse = check_sources(job), self._purse(confirm)
         order, quote = self._prepare(job, sources)
+        if not again:
+            self._check_drift(job, order)
         posted = purse.submit(order, quote, self._depot, again)
         return replace(posted, warnings=[*self.warnings, *quote.warnings, *posted.warnings])
 
@@ -250,8 +253,8 @@ class Client:
         It also checks that the folder `model` holds that model, and that `job_file` gives that very plan.
         """
         folder = None if model is None else Path(model)
-        order = None if job_file is None else partial(self._usual_order, job_file)
-        checks = Checks(folder, order, sample, backend, threads)
+        written = None if job_file is None else as_job(job_file)
+        checks = Checks(folder, written, self._usual_order, sample, backend, threads)
         found = self._opened(job_behind(folder, self._network.chain.deployment) if job is None and folder else job)
         with scratch_folder("verify") as scratch:
             store = Store(scratch, self._depot.ipfs, room_bytes=0).within(found.scope)
@@ -341,6 +344,22 @@ class Client:
         if folder := order.compiled.model.folder:
             write_private(self._base_note(order.plan.root), os.fspath(folder))
         return order, quote
+
+    def _check_drift(self, job: JobFile, order: "Order") -> None:
+        """A file that was posted must not be paid for again because the hub or a default has moved since."""
+        state, owner = self._chronicle.state, self._network.owner
+        own = [x for x in state.jobs.values() if x.builder == owner and (x.is_open(state.now) or x.is_complete)]
+        if any(each.terms.plan == order.plan.root for each in own):
+            return
+        for found in (each for each in reversed(own) if each.terms.tasks == len(order.plan.tasks)):
+            try:
+                unlock(self._network, found)
+                lines = drift(job, order.manifest, fetch_manifest(self._depot.glances, found))
+            except AssayError:
+                continue
+            if lines:
+                fault = f"job {found.id} is this job with {' and '.join(lines)}, which the file leaves open"
+                raise InputError(f"{fault}. Nothing was paid. State that to keep it, or add --again to pay for another")
 
     def _check_port(self) -> None:
         if self._depot.address is None:

@@ -18,6 +18,7 @@ from assay.local import run_plan, task_room_bytes
 from assay.loss_warnings import outcome_warnings
 from assay.methods.planning import write_tasks
 from assay.pieces import Pieces
+from assay.warning_log import engine_warnings
 from assay_engine.backends import open_backend
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner, Loss
@@ -63,11 +64,15 @@ class ModuleJob:
             if task.index in numbers:
                 losses.append(float(outputs[numbers[task.index]][0]))
 
-        machine = ExactMachine(open_backend(backend, threads, compile_cache()))
-        run = run_plan(self.blueprint, machine, self.model, on_task, threads)
+        with engine_warnings() as warnings:
+            machine = ExactMachine(open_backend(backend, threads, compile_cache()))
+            run = run_plan(self.blueprint, machine, self.model, on_task, threads)
         trained = self.with_weights(run.bundle)
-        start, end = map(self._sample_loss, (self._learner.module, trained))
-        warnings = outcome_warnings("loss on a sample of the data", start, end)
+        try:
+            start, end = map(self._sample_loss, (self._learner.module, trained))
+            warnings += outcome_warnings("loss on a sample of the data", start, end)
+        except Exception as error:  # The builder's code may suit only training mode, and the run must not be lost.
+            warnings.append(f"The loss before and after could not be compared in evaluation mode: {error!r}")
         return ModuleRun(trained, f"0x{run.root.hex()}", losses, run.seconds, warnings)
 
     def with_weights(self, weights: Bundle) -> torch.nn.Module:

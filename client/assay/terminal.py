@@ -26,7 +26,7 @@ def printable(text: str, keeps_lines: bool = True) -> str:
 
 def progress() -> Callable[[str], None]:
     started = time.monotonic()
-    return lambda line: print(f"{time.monotonic() - started:6.1f} s  {printable(line)}", file=sys.stderr, flush=True)
+    return lambda line: note(line, f"{time.monotonic() - started:6.1f} s  ")
 
 
 def confirm(steps: list[str], is_confirmed: bool) -> None:
@@ -52,11 +52,11 @@ def print_warnings(warnings: Iterable[str]) -> None:
         note(f"warning: {each}")
 
 
-def note(line: str) -> None:
+def note(line: str, prefix: str = "") -> None:
     """A warning is printed once, though it may be said as it arises and then be in the report too."""
     if line.startswith("warning: ") and not is_new(line.removeprefix("warning: ")):
         return
-    print(printable(line), file=sys.stderr, flush=True)
+    print(prefix + printable(line), file=sys.stderr, flush=True)
 
 
 def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
@@ -73,7 +73,7 @@ def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
 def print_json(report: object) -> None:
     """JSON has no NaN, so the loss of a run that diverged is null. Amounts are strings, as numbers would be rounded."""
     fields = _plain(report)
-    if logged() and isinstance(fields, dict):
+    if isinstance(fields, dict):
         fields["warnings"] = list(dict.fromkeys([*logged(), *fields.get("warnings", ())]))
     print(json.dumps(fields, indent=2))
 

@@ -18,6 +18,7 @@ from assay.jobs.checking import report_on
 from assay.local import run_plan, task_room_bytes
 from assay.loss_warnings import divergence, outcome_warnings
 from assay.privacy.folders import mark, private_inputs
+from assay.warning_log import engine_warnings
 from assay_engine.backends import Backend, open_backend
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
@@ -56,7 +57,7 @@ def run_job(
     """
     job, out, record = as_job(job), Path(out) if out else None, read_order(Path(order)) if order else None
     absences = record.absences if record else {}
-    with memory_explained(job):
+    with memory_explained(job), engine_warnings() as logged:
         engine = open_backend(backend, threads, compile_cache(), devices)
         compiled, warnings = prepare(job, out, say, lanes=lanes)
         check_absences(absences, compiled.plan)
@@ -69,7 +70,7 @@ def run_job(
         run = run_plan(compiled.blueprint, ExactMachine(engine), compiled.outcome.model, on_task, threads, absences)
         if record and record.model_root not in (None, f"0x{run.root.hex()}"):
             warnings.append(f"{order} has another model root. It is of another job, or of one that was healed")
-        return conclude(compiled, engine, run.bundle, run.root, run.seconds, out, absences, warnings)
+        return conclude(compiled, engine, run.bundle, run.root, run.seconds, out, absences, [*logged, *warnings])
 
 
 def prepare(

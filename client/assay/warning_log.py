@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 log = logging.getLogger(__name__)
 
+_ENGINE_LOGS = ("assay_engine", "assay_protocol.disk_cache")
 _lists: ContextVar[tuple[list[str], ...]] = ContextVar("warnings", default=())
 
 
@@ -25,6 +26,31 @@ def collecting(warnings: list[str]) -> Iterator[None]:
         yield
     finally:
         _lists.reset(token)
+
+
+class _Listener(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.said: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (text := record.getMessage()) not in self.said:
+            self.said.append(text)
+            # A command has printed it already, as it prints all that is logged.
+            is_new(text)
+
+
+@contextmanager
+def engine_warnings() -> Iterator[list[str]]:
+    """Gathers what the engine and its cache log, such as a back end's fallback."""
+    listener, loggers = _Listener(), [logging.getLogger(each) for each in _ENGINE_LOGS]
+    for each in loggers:
+        each.addHandler(listener)
+    try:
+        yield listener.said
+    finally:
+        for each in loggers:
+            each.removeHandler(listener)
 
 
 def is_new(text: str) -> bool:

@@ -19,7 +19,6 @@ FIRST, SECOND, ABSENT = "1" * 40, "2" * 40, "3" * 40
 LOADER = """
 import json, sys
 from pathlib import Path
-from types import SimpleNamespace
 from assay.builder import Scrutiny
 from assay.data.reading import check_sources
 from assay.errors import InputError
@@ -29,9 +28,8 @@ from assay.inference.request import Request
 from assay.jobfile import parse_job
 from assay.jobs.card import model_card
 from assay.jobs.order import order_for
-from assay.jobs.verifying import _as_posted, _is_made_from
+from assay.jobs.recorded import as_posted
 from assay.models import load_model
-from assay.models.hub import as_recorded
 from assay.packaging import package_of
 
 def job_on(named, more=""):
@@ -49,11 +47,9 @@ def order(named):
 def posting():
     Path("a.txt").write_text(" ".join(map(str, range(999))))
     posted = order("tagged@old")
-    job = SimpleNamespace(terms=SimpleNamespace(plan=posted.plan.root))
-    outcome = SimpleNamespace(manifest=posted.manifest, job=job)
-    again = [order("tagged"), _as_posted(lambda: order("tagged"), outcome)]
+    names = "tagged", "tagged@main", "tagged@" + "1" * 40, "whole"
     card = model_card(posted.manifest, {"job": 1, "is_settled": True}, "0x")
-    return posted.manifest.base_revision, card, [_is_made_from(each, outcome) for each in again]
+    return posted.manifest.base_revision, card, [as_posted(job_on(x), posted.manifest)[0].model.revision for x in names]
 
 def outcome(name):
     try:
@@ -77,8 +73,6 @@ def adapters():
     return {name: first_weight(each) for name, each in modules.items()}
 
 outcomes = {name: outcome(name) for name in sys.argv[1:]}
-with as_recorded("org/tagged", "2" * 40):
-    outcomes["recorded"] = [loaded(x).revision for x in ("tagged", "tagged@main", "tagged@" + "1" * 40, "whole")]
 print(json.dumps(outcomes | {"adapters": adapters(), "posting": posting()}))
 """
 
@@ -187,14 +181,10 @@ def test_adapters_load_onto_the_commit_that_they_were_trained_on(hub):
     assert weights["peft"] == weights["infer"] == weights["infer --base"] == weights["trained"] != weights["latest"]
 
 
-def test_a_posted_job_records_its_commit_and_its_job_file_is_checked_at_that_commit(hub):
-    commit, card, (matches_latest, matches_recorded) = hub[0]["posting"]
-    assert (commit, matches_latest, matches_recorded) == (SECOND, False, True)
+def test_a_posted_jobs_commit_stands_for_a_branch_but_not_for_another_commit_or_model(hub):
+    commit, card, revisions = hub[0]["posting"]
+    assert (commit, revisions) == (SECOND, [SECOND, SECOND, FIRST, None])
     assert f"| `revision` | `{SECOND}` |" in card
-
-
-def test_a_recorded_commit_stands_for_a_branch_but_not_for_another_commit(hub):
-    assert hub[0]["recorded"] == [SECOND, SECOND, FIRST, FIRST]
 
 
 def test_a_quantised_model_is_refused_before_its_weights_are_fetched(hub):

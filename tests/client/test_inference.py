@@ -214,7 +214,9 @@ def test_a_model_that_a_fixed_cache_would_change_is_refused(tmp_path, family, ch
 
 
 def scribe_for(tokenizer, count, prompt=(1,)):
-    return Scribe(SimpleNamespace(tokenizer=tokenizer, prompt=list(prompt), ends=frozenset(), max_tokens=count))
+    return Scribe(
+        SimpleNamespace(tokenizer=tokenizer, prompt=list(prompt), ends=frozenset(), max_tokens=count, warnings=[])
+    )
 
 
 @pytest.mark.parametrize("kind", ["bytes", "byte pairs", "metaspace"])

@@ -251,6 +251,15 @@ def test_a_plan_does_not_follow_the_order_of_pythons_sets(tmp_path):
     assert first[-1] == second[-1]
 
 
+@pytest.mark.parametrize("before", [None, "YES"])
+def test_the_hubs_kernels_are_off_only_while_a_model_is_built(tmp_path, monkeypatch, before):
+    monkeypatch.setenv("USE_HUB_KERNELS", before) if before else monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    seen = []
+    monkeypatch.setattr(checkpoint, "check_causal", lambda _: seen.append(os.environ["USE_HUB_KERNELS"]))
+    load_model(saved(tmp_path, load_model(job_on(tmp_path)).module))
+    assert (seen, os.environ.get("USE_HUB_KERNELS")) == (["NO", "NO"], before)
+
+
 def test_a_folder_has_no_revision(tmp_path):
     assert load_model(job_on(tmp_path)).revision is None
     assert "model.revision: only a hub model" in refusal(job_on(tmp_path, model={"revision": "main"}))

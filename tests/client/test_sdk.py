@@ -37,6 +37,16 @@ def test_importing_the_package_loads_no_torch():
     assert all(getattr(assay, name) for name in assay.__all__)
 
 
+def test_a_loss_that_suits_only_training_mode_does_not_lose_the_run():
+    def loss(module, inputs, targets):
+        assert module.training
+        return squared_error(module, inputs, targets)
+
+    run = assay.compile_module(line(), loss, DATA, assay.Training(rounds=1, steps=1)).run("reference")
+    assert not torch.equal(run.module.weight, line().weight)
+    assert "could not be compared" in run.warnings[0]
+
+
 def test_full_batches_train_as_stock_adamw_does_and_leave_the_builders_module_alone():
     options = {"rounds": 1, "steps": 1, "batch_size": 5, "accumulation": 4, "learning_rate": 0.1}
     module, stock = line(), line()

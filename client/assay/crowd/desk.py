@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
@@ -15,11 +15,14 @@ from assay.crowd.status import CampaignStatus, CampaignSummary, pledge_of, summa
 from assay.durations import parse_duration
 from assay.errors import InputError
 from assay.field_types import Amount
-from assay.jobfile import JobLike
+from assay.jobfile import JobFile, JobLike, as_job
+from assay.jobs.manifest import fetch_manifest
 from assay.jobs.outlook import Outlook
 from assay.jobs.patience import Outage, await_manifests
+from assay.jobs.recorded import as_posted
 from assay.keys import parse_address
 from assay.purse import Confirm
+from assay_engine.errors import AssayError
 from assay_protocol.statements import Address
 
 if TYPE_CHECKING:
@@ -90,8 +93,9 @@ class Crowd:
             account = account or self._outlook.connection.owner
         self._outlook.sync()
         found = self._board.campaign(campaign)
-        faults = self._faults(found, job_file) if job_file is not None or found.phase is Phase.OPEN else None
-        return self._status(found, account, faults, job_file is not None)
+        job, warnings = self._as_posted(found, job_file)
+        faults = self._faults(found, job) if job or found.phase is Phase.OPEN else None
+        return replace(self._status(found, account, faults, job is not None), warnings=warnings)
 
     def watch(self, campaign: int, *, poll_s: float = 1.0) -> Iterator[CampaignSummary]:
         """Yields each change until it has launched or failed, and serves its data meanwhile."""
@@ -109,14 +113,17 @@ class Crowd:
     ) -> CampaignStatus:
         """Lifts this key's pledge to `total`, or as near as the goal allows. It refuses a campaign with a fault."""
 
+        warnings: list[str] = []
+
         def risks(found: Campaign) -> list[str]:
-            if faults := self._faults(found, job_file):
+            job, warnings[:] = self._as_posted(found, job_file)
+            if faults := self._faults(found, job):
                 raise InputError(f"campaign {campaign} is not safe to back: {'; '.join(faults)}. Ask its organiser")
-            return risks_of(found.charter, job_file is not None)
+            return [*risks_of(found.charter, job is not None), *(f"TRUST the organiser. {x}" for x in warnings)]
 
         amount, purse = parse_price("the pledge", str(total)), self._purse(confirm)
         purse.pledge(campaign, amount, risks)
-        return self._status(self._board.campaign(campaign), purse.owner)
+        return replace(self._status(self._board.campaign(campaign), purse.owner), warnings=warnings)
 
     def leave(self, campaign: int, *, confirm: Confirm = lambda _: None) -> Collection:
         """Takes this key's whole pledge back, before the launch."""
@@ -139,6 +146,16 @@ class Crowd:
         network = self._outlook.connection
         return CrowdPurse(network.chain, self._outlook.chronicle, network.account, confirm, self._say, self._board)
 
+    def _as_posted(self, campaign: Campaign, job_file: JobLike | None) -> tuple[JobFile | None, list[str]]:
+        if job_file is None:
+            return None, []
+        job, manifest = as_job(job_file), None
+        self._outlook.connect([campaign.draft])
+        # A manifest that cannot be had is one of the campaign's faults.
+        with suppress(AssayError):
+            manifest = fetch_manifest(self._outlook.depot.glances, campaign.draft)
+        return as_posted(job, manifest)
+
     def _faults(self, campaign: Campaign, job_file: JobLike | None) -> list[str]:
         self._outlook.connect([campaign.draft])
         order = None if job_file is None else self._order_of(job_file)
@@ -149,7 +166,7 @@ class Crowd:
     ) -> CampaignStatus:
         pledge = pledge_of(account, self._board.holding(campaign, account)) if account else None
         (summary,) = self._summaries([campaign])
-        return CampaignStatus(**vars(summary), pledge=pledge, faults=faults, checked_job_file=has_file)
+        return CampaignStatus(**vars(summary), pledge=pledge, faults=faults, checked_job_file=has_file, warnings=[])
 
     def _summaries(self, campaigns: list[Campaign]) -> list[CampaignSummary]:
         manifests = await_manifests(self._outlook, [each.draft for each in campaigns])

@@ -58,6 +58,7 @@ class CampaignStatus(CampaignSummary):
     faults: list[str] | None
     """Reasons not to pledge. None if it was not checked."""
     checked_job_file: bool
+    warnings: list[str]
 
 
 def summary_of(campaign: Campaign, manifest: Manifest | None) -> CampaignSummary:

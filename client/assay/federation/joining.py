@@ -1,7 +1,7 @@
 """A holder's consent to one job. Until it is given, no node of this home reads the lane's data."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,9 +12,13 @@ from assay.federation.folders import DATA, open_lane
 from assay.federation.lanes import have_same_parties, lanes_of, lanes_on
 from assay.home import home
 from assay.jobfile import JobFile, JobLike, as_job
+from assay.jobs.manifest import Manifest, fetch_manifest
 from assay.jobs.outlook import Outlook
+from assay.jobs.recorded import as_posted, follows_the_hub
+from assay.privacy.reading import unlock
 from assay.private_files import write_private
 from assay.purse import Confirm
+from assay_engine.errors import AssayError
 from assay_node.service.quarters import Quarters
 from assay_protocol.federation import purpose_of
 from assay_protocol.lanes import Lane
@@ -31,6 +35,7 @@ class Membership:
     holder: str
     readers: list[str]
     has_joined: bool
+    warnings: list[str] = field(default_factory=list)
 
 
 class Lanes:
@@ -45,14 +50,15 @@ class Lanes:
             raise InputError(
                 f"the lane is {holding.card.holder}'s, and {home()} works for {staker}. Use its ASSAY_HOME"
             )
+        written, warnings = as_posted(written, self._manifest(found) if follows_the_hub(written) else None)
         order = self._order_of(written)
         for fault in self._faults(found, order):
             raise InputError(f"job {job} is not safe to join, as {fault}. Ask its builder for its job file")
         lane = found.lanes[holding.lane]
         if not (consent := self._consent(found, lane)).exists():
-            confirm(list(_exposures(found, lane, order, written)))
+            confirm([*_exposures(found, lane, order, written), *(f"TRUST its builder. {x}" for x in warnings)])
         write_private(consent, (Path(folder) / DATA).read_bytes())
-        return Membership(job, lane.number + 1, lane.holder, [*lane.readers], has_joined=True)
+        return Membership(job, lane.number + 1, lane.holder, [*lane.readers], has_joined=True, warnings=warnings)
 
     def leave(self, job: int) -> list[Membership]:
         """Deletes this home's copy of the data, once no claim could need it for a defence."""
@@ -71,6 +77,15 @@ class Lanes:
         if not (job.lanes and job.privacy and job.privacy.commitment):
             raise InputError(f"job {number} is not federated, or its builder has not finished posting it. Name another")
         return job
+
+    def _manifest(self, job: Job) -> Manifest | None:
+        """Without it, the job file is compiled as it stands."""
+        try:
+            unlock(self._outlook.connection, job)
+            self._outlook.connect([job])
+            return fetch_manifest(self._outlook.depot.glances, job)
+        except AssayError:
+            return None
 
     def _consent(self, job: Job, lane: Lane) -> Path:
         return self._quarters.lanes / purpose_of(job, lane).hex()

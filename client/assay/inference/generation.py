@@ -91,7 +91,7 @@ class Scribe:
         self._spell(tokens[:-1] if stop == "end" else tokens, is_whole=stop is not None)
         old, self._shown = self._shown, self._text
         kept = len(old) if self._text.startswith(old) else len(os.path.commonprefix([old, self._text]))  # noqa: RUF071
-        warnings = [*self._warnings, *(purchase.warnings(is_final) if purchase else ())]
+        warnings = [*self._script.warnings, *self._warnings, *(purchase.warnings(is_final) if purchase else ())]
         texts, prompt_tokens = (self._text, self._text[kept:], old[kept:]), len(self._script.prompt)
         return Generation(*texts, [*tokens], prompt_tokens, stop, is_final, purchase, warnings)
 

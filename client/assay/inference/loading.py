@@ -38,6 +38,7 @@ class Loaded:
     prompt: list[int]
     ends: frozenset[int]
     """The tokens that end a text."""
+    warnings: list[str]
 
 
 class _Named(JobFile):
@@ -81,7 +82,7 @@ def load(request: Request) -> Loaded:
             "", "its tokenizer has tokens that the model has not. Give it the tokenizer that it learnt with"
         )
     description = [{key: each for key, each in config.items() if key != "_name_or_path"}, adapters]
-    return Loaded(model.module, model.tokenizer, name, description, prompt, frozenset(ends))
+    return Loaded(model.module, model.tokenizer, name, description, prompt, frozenset(ends), model.warnings)
 
 
 def _job(option: str, name: str | Path, revision: Any = None) -> JobFile:

@@ -9,6 +9,7 @@ from assay.inference.request import Request
 from assay.inference.script import Script, script_for
 from assay.local import task_room_bytes
 from assay.operator.units import show_size
+from assay.warning_log import engine_warnings
 from assay_engine.backends import open_backend
 from assay_engine.tensor import Bundles
 from assay_protocol.computation import Computation, ExactMachine, Machine
@@ -19,17 +20,18 @@ def run_inference(
     request: Request, backend: str = "cpu", threads: int = 1, say: Callable[[str], None] = lambda _: None
 ) -> Iterator[Generation]:
     """Yields after each token."""
-    machine, script = ExactMachine(open_backend(backend, threads, compile_cache())), script_for(request, say)
-    needed = max(recipe.demand.memory_bytes for recipe in script.blueprint.recipes.values())
-    if needed > (memory := task_room_bytes()):
-        shortage = f"a task needs {show_size(needed)} of memory, and there is {show_size(memory)}"
-        raise InputError(f"{shortage}. Shorten the prompt, lower --max-tokens, or choose a smaller model")
-    scribe = Scribe(script)
-    for tokens in tokens_of(script, machine):
-        _, stop = ended(script, tokens)
-        yield scribe.note(tokens, is_final=stop is not None)
-        if stop:
-            return
+    with engine_warnings() as logged:
+        machine, script = ExactMachine(open_backend(backend, threads, compile_cache())), script_for(request, say)
+        needed = max(recipe.demand.memory_bytes for recipe in script.blueprint.recipes.values())
+        if needed > (memory := task_room_bytes()):
+            shortage = f"a task needs {show_size(needed)} of memory, and there is {show_size(memory)}"
+            raise InputError(f"{shortage}. Shorten the prompt, lower --max-tokens, or choose a smaller model")
+        scribe = Scribe(script, logged)
+        for tokens in tokens_of(script, machine):
+            _, stop = ended(script, tokens)
+            yield scribe.note(tokens, is_final=stop is not None)
+            if stop:
+                return
 
 
 def tokens_of(script: Script, machine: Machine) -> Iterator[list[int]]:

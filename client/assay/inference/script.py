@@ -48,6 +48,8 @@ class Script:
     prompt: list[int]
     ends: frozenset[int]
     vocabulary: int
+    warnings: list[str]
+    """Of loading the model."""
 
     @property
     def max_tokens(self) -> int:
@@ -96,7 +98,9 @@ def _script(request: Request, model: Loaded) -> Script:
     turns = [writer.turn(range(start, start + size)) for start, size in zip(starts, sizes, strict=False)]
     (vocabulary,) = whole.logits(Kind.STEP).shape
     plan = writer.finish()
-    return Script(writer.blueprint, plan, turns, model.name, model.tokenizer, model.prompt, model.ends, vocabulary)
+    return Script(
+        writer.blueprint, plan, turns, model.name, model.tokenizer, model.prompt, model.ends, vocabulary, model.warnings
+    )
 
 
 def _positions_of(model: Loaded) -> int:

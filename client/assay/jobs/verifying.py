@@ -10,9 +10,12 @@ import psutil
 
 from assay.errors import InputError
 from assay.home import compile_cache
+from assay.jobfile import JobFile
 from assay.jobs import comparison
 from assay.jobs.download import Outcome
+from assay.jobs.recorded import as_posted, drift
 from assay.jobs.verification import Replayer, Verification
+from assay.warning_log import engine_warnings
 from assay_engine.backends import open_backend
 from assay_node.workbench import Workbench
 from assay_protocol.computation import ExactMachine
@@ -26,8 +29,8 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Checks:
     folder: Path | None
-    order: Callable[[], "Order"] | None
-    """Compiles the job file, if one was given."""
+    job_file: JobFile | None
+    order_of: Callable[[JobFile], "Order"]
     sample: int | None
     backend: str
     threads: int | None
@@ -41,19 +44,20 @@ class Checks:
     def run(self, state: Snapshot, outcome: Outcome, store: Store, say: Callable[[str], None]) -> Verification:
         folder = self.folder
         package = outcome.package(store) if folder else None
-        faults, warnings = comparison.unproved(outcome, package) if package and self.order is None else ([], [])
+        faults, warnings = comparison.unproved(outcome, package) if package and not self.job_file else ([], [])
         faults += comparison.differences(folder, outcome, package) if folder and package else []
-        if self.order is not None:
-            order = _as_posted(self.order, outcome)
-            if not _is_made_from(order, outcome):
-                faults.append("the job file gives another plan, or other model files")
-            elif (commit := outcome.manifest.base_revision) and commit != order.compiled.job.model.revision:
-                # Anyone can add a commit to a hub model, in a pull request.
-                warnings.append(f"Its base's commit, {commit}, is its builder's choice. Pin yours in model.revision")
+        if self.job_file:
+            job, doubts = as_posted(self.job_file, outcome.manifest)
+            order, warnings = self.order_of(job), [*warnings, *doubts]
+            if order.plan.root != outcome.job.terms.plan or not order.manifest.is_same_model(outcome.manifest):
+                lines = drift(job, order.manifest, outcome.manifest)
+                hint = f". The job has {' and '.join(lines)}, so state that in the file" if lines else ""
+                faults.append(f"the job file gives another plan, or other model files{hint}")
         if outcome.job.lanes:
             warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
-        replayer = Replayer(state, outcome, self._bench(store), say)
-        faults = faults or list(replayer.faults(self.sample))
+        with engine_warnings() as logged:
+            replayer = Replayer(state, outcome, self._bench(store), say)
+            faults = faults or list(replayer.faults(self.sample))
         root, *others = outcome.roots
         if others and folder and package and not faults:
             root, others = comparison.root_in_folder(folder, outcome, package), []
@@ -65,25 +69,14 @@ class Checks:
             data_root=outcome.manifest.data_root,
             is_settled=outcome.is_settled,
             checked_folder=folder is not None,
-            checked_job_file=self.order is not None,
+            checked_job_file=self.job_file is not None,
             segments=len(replayer.segments),
             replayed_segments=len(replayer.replayed),
             replayed_share=sum(replayer.segments[each] for each in replayer.replayed) / sum(replayer.segments.values()),
             convicted_inputs=replayer.convicted,
-            warnings=warnings,
+            warnings=[*logged, *warnings],
         )
 
     def _bench(self, store: Store) -> Workbench:
         engine = open_backend(self.backend, self.threads or os.cpu_count() or 1, compile_cache())
         return Workbench(store, ExactMachine(engine), psutil.virtual_memory().total)
-
-
-def _as_posted(order: Callable[[], "Order"], outcome: Outcome) -> "Order":
-    from assay.models.hub import as_recorded
-
-    with as_recorded(outcome.manifest.base, outcome.manifest.base_revision):
-        return order()
-
-
-def _is_made_from(order: "Order", outcome: Outcome) -> bool:
-    return order.plan.root == outcome.job.terms.plan and order.manifest.is_same_model(outcome.manifest)

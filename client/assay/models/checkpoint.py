@@ -19,7 +19,7 @@ from transformers.utils.peft_utils import find_adapter_config_file
 from assay.exact_init import ExactInit
 from assay.memory import available_bytes
 from assay.models.kinds import ONLY_ADAPTER, check_architecture, check_causal, check_head, check_settings, quantised
-from assay.models.library import RefusalError
+from assay.models.library import RefusalError, without_hub_kernels
 from assay.operator.units import show_size
 
 MORE_MEMORY = "Free some memory, use a larger machine, or choose a smaller model"
@@ -54,6 +54,7 @@ def read_config(source: str, is_local: bool, revision: str | None = None) -> Any
     return config
 
 
+@without_hub_kernels()
 def from_scratch(config: Any, exactly: ExactInit) -> Any:
     _check_memory(outline := _outline(config))
     _sort_sets(outline)
@@ -63,6 +64,7 @@ def from_scratch(config: Any, exactly: ExactInit) -> Any:
     return module
 
 
+@without_hub_kernels()
 def pretrained(source: str, config: Any, revision: str | None, exactly: ExactInit) -> Any:
     """transformers fills what the files lack with random numbers, drops what the model lacks, and only logs it."""
     check_head(config)

@@ -1,10 +1,5 @@
 """Which commit of a hub model a job means."""
 
-import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
@@ -12,32 +7,10 @@ from assay.errors import InputError
 from assay.jobfile import JobFile
 from assay.models.library import reason_for
 
-_COMMIT = re.compile("[0-9a-f]{40}")
-_recorded: ContextVar[tuple[str, str] | None] = ContextVar("recorded", default=None)
-
-
-def is_commit(revision: str | None) -> bool:
-    return bool(_COMMIT.fullmatch(revision or ""))
-
-
-@contextmanager
-def as_recorded(name: str, commit: str | None) -> Iterator[None]:
-    """In this block, a job file on the model `name` gets that commit, unless it names a commit itself.
-
-    So it compiles as it did when its job was posted, wherever the model's branches have moved since.
-    """
-    token = _recorded.set((name, commit) if commit and is_commit(commit) else None)
-    try:
-        yield
-    finally:
-        _recorded.reset(token)
-
 
 def commit_of(job: JobFile) -> str:
     """Left alone, transformers would look it up anew for each file. With no hub in reach, the cache answers."""
     name, revision, is_offline = job.model.base, job.model.revision, huggingface_hub.is_offline_mode()
-    if (recorded := _recorded.get()) and recorded[0] == name and not is_commit(revision):
-        return recorded[1]
     try:
         return huggingface_hub.resolve_revision(name, revision=revision, local_files_only=is_offline).resolved
     except Exception as error:  # Its HTTP client's errors come through as they are.

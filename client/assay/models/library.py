@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 import transformers
 
 _MAX_REASON = 400
+_KERNELS = "USE_HUB_KERNELS"
 _LIBRARIES = ("transformers", "huggingface_hub", "peft")
 
 
@@ -34,10 +35,21 @@ class _Collector(logging.Handler):
 
 
 @contextmanager
+def without_hub_kernels() -> Iterator[None]:
+    """Some architectures would fetch compiled kernels from the hub as they are built."""
+    before, os.environ[_KERNELS] = os.environ.get(_KERNELS), "NO"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(_KERNELS, None)
+        else:
+            os.environ[_KERNELS] = before
+
+
+@contextmanager
 def collected_warnings() -> Iterator[list[str]]:
     """The list is whole once the block has ended."""
-    # Some architectures would fetch compiled kernels from the hub, as they are built or run.
-    os.environ["USE_HUB_KERNELS"] = "NO"
     transformers.logging.disable_progress_bar()
     # What it says later concerns Assay's own calls, such as a text that is longer than one sequence.
     transformers.logging.set_verbosity_error()
