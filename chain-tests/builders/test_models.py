@@ -196,6 +196,9 @@ def test_a_download_takes_no_wrong_byte_and_goes_on_from_where_it_stopped(networ
 
     def damaging(self, cid, max_bytes):
         data = real(self, cid, max_bytes)
+        # A download also looks at the job's losses, for its warnings.
+        if "glances" in self._prefix:
+            return data
         is_weights = len(data) > 100_000
         fetched.append(len(data))
         return data[:-1] + bytes([data[-1] ^ 1]) if is_weights and fetched.count(len(data)) == 1 else data
