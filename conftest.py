@@ -19,7 +19,7 @@ def _seeded():
 @pytest.fixture(scope="session")
 def _shared_network(tmp_path_factory):
     # The engine's tests also run where the chain's libraries are not installed.
-    from assay.localnet.network import localnet
+    from assay.devnet.local_network import localnet
 
     with localnet(tmp_path_factory.mktemp("network")) as network:
         yield network

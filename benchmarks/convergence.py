@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from assay.compiled import compile_job
+from assay.config.job_file import JobFile, load_job
 from assay.data.corpus import window_starts
-from assay.home import scratch_folder
-from assay.jobfile import JobFile, load_job
-from assay.methods.parts.course import learning_rates
-from assay.training import run_job
+from assay.training.compile_job import compile_job
+from assay.training.methods.parts.schedule import learning_rates
+from assay.training.run_job import run_job
+from assay.util.home import scratch_folder
 
 STEPS, ROWS, LENGTH = 2000, 12, 64
 SIZES = {"hidden_size": 128, "intermediate_size": 344, "num_hidden_layers": 4, "num_attention_heads": 4}

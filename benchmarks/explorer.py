@@ -12,17 +12,17 @@ import numpy as np
 import requests
 
 import assay
-from assay.access import deployment_text
-from assay.demo.sample import write_sample_job
+from assay.chain.connect import deployment_text
+from assay.devnet.demo.sample_job import write_sample_job
+from assay.devnet.local_network import localnet
 from assay.explorer.server import listening
 from assay.explorer.views import Views
-from assay.home import scratch_folder
-from assay.jobs.archive import fetch_plan
-from assay.localnet.network import localnet
-from assay_protocol.messages import Event
+from assay.market.ipfs_cache import fetch_plan
+from assay.util.home import scratch_folder
+from assay_protocol.chain_types import Event
+from assay_protocol.claims import ClaimId
+from assay_protocol.contract_records import NOBODY, Edge
 from assay_protocol.plan import Origin, Plan
-from assay_protocol.records import NOBODY, Edge
-from assay_protocol.statements import ClaimId
 from assay_protocol.store import BUNDLE, Store
 
 LANES, ROUNDS, SOLVERS, REPEATS = 4, 2000, 100, 5
@@ -62,18 +62,18 @@ def main(folder: Path) -> None:
         (deployment := folder / "deployment.json").write_text(deployment_text(network.chain.deployment))
         options: dict[str, Any] = {"account": network.treasury, "ipfs": network.ipfs_address, "allow_private": True}
         with assay.Client(network.rpc_url, deployment, **options) as client:
-            outlook, number = client.outlook, client.submit(job).job
-            plan = fetch_plan(outlook.depot.store, outlook.chronicle.job(number))
-            for event in life_of(plan, outlook.depot.store, outlook.chronicle.state.now):
-                outlook.chronicle.take(event)
+            network_view, number = client.network_view, client.submit(job).job
+            plan = fetch_plan(network_view.ipfs_session.store, network_view.indexer.job(number))
+            for event in life_of(plan, network_view.ipfs_session.store, network_view.indexer.state.now):
+                network_view.indexer.take(event)
             paths = ["/", "/jobs/1", "/jobs/1?offset=9500", "/jobs/1/tasks/9000", "/accounts", f"/accounts/0x{1:040}"]
             paths += ["/api/jobs", "/api/jobs/1", "/api/jobs/1/tasks?limit=500", "/api/accounts?limit=500"]
-            with listening(Views(outlook), "127.0.0.1", 0) as url:
+            with listening(Views(network_view), "127.0.0.1", 0) as url:
                 for state in ("while IPFS is being read", "afterwards"):
                     seconds = {path: slowest(url + path) for path in paths}
                     worst = max(seconds, key=seconds.__getitem__)
                     print(f"{len(plan.tasks):,} tasks, {state}: at most {seconds[worst]:.2f} s, for {worst}")
-                    outlook.archive.wait(time.monotonic() + 120)
+                    network_view.archive.wait(time.monotonic() + 120)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ import torch
 import transformers
 
 import assay
-from assay.home import scratch_folder
+from assay.util.home import scratch_folder
 
 Rows = list[dict[str, str]]
 

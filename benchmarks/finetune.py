@@ -19,9 +19,9 @@ import torch
 import transformers
 
 import assay
-from assay.compiled import compile_job
-from assay.home import scratch_folder
-from assay.jobfile import JobFile, load_job
+from assay.config.job_file import JobFile, load_job
+from assay.training.compile_job import compile_job
+from assay.util.home import scratch_folder
 from assay_node.processes import supervised
 
 ANSWER_TOKENS, ASKED_TOGETHER = 20, 64

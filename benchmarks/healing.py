@@ -8,23 +8,23 @@ The cheat multiplies its update by FACTOR, and holds its lane until the convicti
 import sys
 from pathlib import Path
 
-from assay.cheats.forgers import Poisoner
-from assay.cheats.roles import taking
-from assay.compiled import CompiledJob, compile_job
-from assay.demo.sample import write_sample_job
-from assay.home import compile_cache, scratch_folder
-from assay.jobfile import load_job
-from assay.local import run_plan
-from assay.localnet.marketplace import Marketplace
-from assay.localnet.network import localnet
-from assay.methods.parts.lane import SCHEDULE_INPUT
+from assay.bench.harness.in_process import Marketplace
+from assay.config.job_file import load_job
+from assay.devnet.cheats.false_results import Poisoner
+from assay.devnet.cheats.roles import taking
+from assay.devnet.demo.sample_job import write_sample_job
+from assay.devnet.local_network import localnet
+from assay.training.compile_job import CompiledJob, compile_job
+from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
+from assay.training.plans.local_runner import run_plan
+from assay.util.home import compile_cache, scratch_folder
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_engine.tensor import Bundle
 from assay_node import solver
 from assay_protocol.computation import Computation, ExactMachine, Machine
+from assay_protocol.contract_records import Status
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.records import Status
 
 LANES, ROUNDS, STEPS, POISONED_ROUND, CONVICTED_ROUND = 4, 8, 32, 2, 5
 TASKS_A_ROUND = LANES + 1
@@ -35,7 +35,7 @@ def heal(compiled: CompiledJob, honest: Machine, poisoner: Machine, folder: Path
     """The model, and the shares that were kept and were paid of the honest work done before the conviction."""
     with localnet(folder) as network:
         blobs, seat = Ipfs(network.ipfs_address), RATE * compiled.plan.peak.exposure
-        market = Marketplace(network, folder, compiled.blueprint, honest, blobs, rate=RATE, verifier_stake=seat)
+        market = Marketplace(network, folder, compiled.plan_builder, honest, blobs, rate=RATE, verifier_stake=seat)
         last = CONVICTED_ROUND * TASKS_A_ROUND - 1
         in_lane = taking(solver.decide, lambda _, task: task.index % TASKS_A_ROUND == 0 and task.index < last)
         verifier, cheat, worker = market.verifier(), market.solver(poisoner, in_lane), market.solver()
@@ -68,7 +68,9 @@ def main(factor: float, folder: Path, steps: int = STEPS) -> None:
 
     honest = ExactMachine(backend)
     poisoner = Poisoner(honest, factor, is_target)
-    clean, unhealed = (run_plan(compiled.blueprint, each, compiled.outcome.model).bundle for each in (honest, poisoner))
+    clean, unhealed = (
+        run_plan(compiled.plan_builder, each, compiled.outcome.model).bundle for each in (honest, poisoner)
+    )
     healed, kept, paid = heal(compiled, honest, poisoner, folder)
     print(f"Of the honest work before the conviction, {kept:.1%} was kept and {paid:.1%} was paid")
     losses = [compiled.held_out_loss(backend, each) for each in (clean, healed, unhealed)]

@@ -15,12 +15,12 @@ from typing import Any
 import torch
 import transformers
 
-from assay.defaults import DEFAULT_MODEL
-from assay.home import compile_cache
-from assay.inference.generation import ended
-from assay.inference.local import tokens_of
+from assay.inference.generation_plan import GenerationPlan, plan_generation
 from assay.inference.request import DEFAULT_MAX_TOKENS, Request
-from assay.inference.script import Script, script_for
+from assay.inference.run_inference import tokens_of
+from assay.inference.text_stream import ended
+from assay.util.defaults import DEFAULT_MODEL
+from assay.util.home import compile_cache
 from assay_engine.backends import open_backend
 from assay_protocol.computation import ExactMachine
 
@@ -50,7 +50,7 @@ class Clock:
         """There is nothing to flush."""
 
 
-def ours(script: Script, machine: ExactMachine, clock: Clock) -> list[int]:
+def ours(script: GenerationPlan, machine: ExactMachine, clock: Clock) -> list[int]:
     clock.put()
     for tokens in tokens_of(script, machine):
         clock.put()
@@ -72,8 +72,8 @@ def main(name: str, count: int) -> bool:
     agreed, total, same, clocks, setups = 0, 0, 0, list[tuple[Clock, Clock]](), list[float]()
     for prompt in PROMPTS:
         started = time.process_time()
-        script = script_for(Request(name, prompt, max_tokens=count))
-        for program in script.blueprint.programs.values():
+        script = plan_generation(Request(name, prompt, max_tokens=count))
+        for program in script.plan_builder.programs.values():
             backend.prepare(program)
         setups.append(time.process_time() - started)
         clocks.append((Clock(), Clock()))

@@ -10,16 +10,16 @@ from pathlib import Path
 
 import psutil
 
+from assay.bench.harness.fleet import Fleet, FleetNode
+from assay.bench.harness.in_process import Marketplace
 from assay.bench.markdown import table
-from assay.bench.network.work import llama
-from assay.builder import Scrutiny
-from assay.compiled import CompiledJob
-from assay.home import compile_cache, scratch_folder
-from assay.localnet.fleet import Fleet, Member
-from assay.localnet.marketplace import Marketplace
-from assay.localnet.network import localnet
+from assay.bench.network.jobs import llama
+from assay.devnet.local_network import localnet
+from assay.market.job_terms import AuditSettings
+from assay.training.compile_job import CompiledJob
+from assay.util.home import compile_cache, scratch_folder
 from assay_engine.backends import open_backend
-from assay_protocol.records import Status
+from assay_protocol.contract_records import Status
 
 WIDTH, BLOCKS, STAGES, CAP = 512, 12, 3, "1200MB"
 TRAINING = {"lanes": 1, "rounds": 1, "steps": 2, "accumulation": 2, "batch_size": 2, "outer_momentum": None}
@@ -42,15 +42,15 @@ class Peaks:
 
         self._fleet.wait(look, PATIENCE_S, skips)
 
-    def _note(self, member: Member) -> None:
-        workers = member.children("assay_node.worker")
+    def _note(self, member: FleetNode) -> None:
+        workers = member.children("assay_node.worker_main")
         for process in [psutil.Process(member.process.pid), *member.children()] if member.process else ():
             with suppress(OSError, StopIteration):
                 lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
                 size = next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
                 self._found.setdefault(member.name, {})[process.pid, process in workers] = size
 
-    def of(self, member: Member) -> tuple[int, int]:
+    def of(self, member: FleetNode) -> tuple[int, int]:
         """That of its largest worker, and the sum over all of its processes."""
         found = self._found[member.name]
         return max(size for (_, is_worker), size in found.items() if is_worker), sum(found.values())
@@ -58,9 +58,9 @@ class Peaks:
 
 def post(fleet: Fleet, compiled: CompiledJob) -> Marketplace:
     backend = open_backend("cpu", cache=compile_cache())
-    for program in compiled.blueprint.programs.values():
+    for program in compiled.plan_builder.programs.values():
         backend.prepare(program)
-    return fleet.post(compiled.blueprint, Scrutiny(verifiers=1))
+    return fleet.post(compiled.plan_builder, AuditSettings(verifiers=1))
 
 
 def unsplit(folder: Path) -> tuple[list[bytes], tuple[int, int]]:
@@ -85,7 +85,7 @@ def split(folder: Path) -> tuple[list[bytes], dict[str, tuple[int, int]]]:
         *firsts, heir = solvers.values()
         fleet.start(fleet.hire("verify", *HASTE), *firsts)
         peaks, market = Peaks(fleet), post(fleet, compiled)
-        task = compiled.blueprint.labels.index("round 1, step 2, stage 2 forward")
+        task = compiled.plan_builder.labels.index("round 1, step 2, stage 2 forward")
         peaks.wait(lambda: task in market.job.latest)
         firsts[1].end(signal.SIGKILL)
         was_leased = market.job.latest[task].status is Status.LEASED

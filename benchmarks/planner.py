@@ -17,12 +17,12 @@ import numpy as np
 
 from assay.bench.markdown import table
 from assay.bench.placement import every_shape, exhaustive, round_robin, uneven_network
-from assay.data.reading import check_sources
-from assay.jobfile import load_job
-from assay.placement.costs import Estimates, StageCost
-from assay.placement.jobs import gauge_for
-from assay.placement.network import Network
-from assay.placement.search import Shape, search
+from assay.config.job_file import load_job
+from assay.data.sources import check_sources
+from assay.training.placement.links import LinkMatrix
+from assay.training.placement.plan_job import gauge_for
+from assay.training.placement.search import PipelineShape, search
+from assay.training.placement.stage_costs import Estimates, StageCost
 
 SMALL_CASES, LARGE_CASES = 20, 8
 LLAMA = {"model_type": "llama", "hidden_size": 512, "intermediate_size": 1376, "num_attention_heads": 8}
@@ -46,15 +46,15 @@ def estimates_of(config: dict[str, object], keys: str) -> Estimates:
             return gauge.estimates()
 
 
-def networks(estimates: Estimates, count: int, machines: int, sites: int) -> list[Network]:
+def networks(estimates: Estimates, count: int, machines: int, sites: int) -> list[LinkMatrix]:
     """Memory is from what the largest piece needs to what two thirds of the model do."""
     needed, pieces = StageCost(*estimates.table(1)).memory_bytes, estimates.pieces
     memory_bytes = needed.diagonal(1).max(), needed[0, 2 * pieces // 3]
     return [uneven_network(seed, machines, sites, memory_bytes) for seed in range(count)]
 
 
-def planned(estimates: Estimates, network: Network) -> float:
-    found = search(estimates, network, [Shape(*each) for each in every_shape(estimates, len(network))])
+def planned(estimates: Estimates, network: LinkMatrix) -> float:
+    found = search(estimates, network, [PipelineShape(*each) for each in every_shape(estimates, len(network))])
     return found.lane_round_s if found else math.inf
 
 

@@ -6,10 +6,10 @@ Usage: python benchmarks/scale.py
 import math
 
 from assay.bench.markdown import table
-from assay.blueprint import LEAST_WINDOW_S
-from assay.jobfile import TrainingTable
-from assay.methods.catalogue import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
-from assay.methods.forecast import MOST_TASK_WORK, Setting, forecast
+from assay.config.job_file import TrainingTable
+from assay.config.method_defaults import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
+from assay.training.methods.cost_forecast import MOST_TASK_WORK, ForecastInputs, forecast
+from assay.training.plans.plan_builder import LEAST_WINDOW_S
 from assay_protocol.pricing import OPERATIONS_PER_UNIT
 
 SOLVERS, STEP_TOKENS, STEPS = 1000, 1 << 16, 100
@@ -25,7 +25,7 @@ METHODS = {
 def row(weights: int, lanes: int, name: str) -> list[str]:
     step_work = weights * STEP_TOKENS * OPERATIONS_PER_WEIGHT_AND_TOKEN / OPERATIONS_PER_UNIT
     training = TrainingTable.model_validate({"lanes": lanes, "rounds": 1, "steps": STEPS} | METHODS[name])
-    found = forecast(Setting(weights, step_work, units_per_second=UNITS_PER_SECOND), training)
+    found = forecast(ForecastInputs(weights, step_work, units_per_second=UNITS_PER_SECOND), training)
     seconds, hour = max(found.seconds, LEAST_WINDOW_S / MAX_UNSETTLED_ROUNDS), 3600 * UNITS_PER_SECOND
     for_ninety = math.ceil(found.transfer_s / (1 / 0.9 - 1.035) * UNITS_PER_SECOND / step_work)
     return [

@@ -12,12 +12,12 @@ from pydoc_data.topics import topics
 import numpy as np
 import psutil
 
-from assay.home import scratch_folder
+from assay.util.home import scratch_folder
 from assay_engine.backends import open_backend
 from assay_engine.commitments import state_root
 from assay_engine.encoding import decode_program, encode_program
 from assay_engine.sharded.dataflow import Dataflow
-from assay_engine.sharded.division import divide, ranks_bytes, sent_bytes
+from assay_engine.sharded.strategy import divide, ranks_bytes, sent_bytes
 from assay_engine.validation import signature_bytes
 from assay_protocol.computation import Computation, ExactMachine
 
@@ -27,8 +27,8 @@ STEPS = 4
 
 def write_task(folder: Path) -> None:
     """The first task's programs and inputs, so that those who are measured need no model."""
-    from assay.compiled import compile_job
-    from assay.jobfile import load_job
+    from assay.config.job_file import load_job
+    from assay.training.compile_job import compile_job
 
     (folder / "config.json").write_text(json.dumps({"model_type": "llama", "vocab_size": 256, **SIZES}))
     (folder / "text.txt").write_text("".join(topics.values()), encoding="utf-8")
@@ -40,7 +40,7 @@ def write_task(folder: Path) -> None:
     for number, (program, _) in enumerate(compiled.lanes.recipe.stages):
         (folder / f"{number}.program").write_bytes(encode_program(program))
     for number, each in enumerate(compiled.plan.tasks[0].inputs):
-        np.savez(folder / f"{number}.npz", *compiled.blueprint.constants[each.root])
+        np.savez(folder / f"{number}.npz", *compiled.plan_builder.constants[each.root])
 
 
 def megabytes(process: psutil.Process, field: str) -> float:

@@ -16,9 +16,9 @@ import transformers
 import assay
 from assay.bench.markdown import table
 from assay.bench.methods.trial import Settings, job_for
-from assay.compiled import CompiledJob, compile_job
-from assay.home import scratch_folder
-from assay.methods.catalogue import MIXTURES
+from assay.config.method_defaults import MIXTURES
+from assay.training.compile_job import CompiledJob, compile_job
+from assay.util.home import scratch_folder
 from assay_protocol.pricing import units_of
 
 Predict = Callable[[torch.Tensor], torch.Tensor]
@@ -35,7 +35,7 @@ RUNS: dict[str, tuple[Settings, int]] = {
 
 def work_of(compiled: CompiledJob) -> float:
     """Of every task, before each is rounded up to a whole unit."""
-    return sum(units_of(compiled.blueprint.recipes[task.recipe].stages) for task in compiled.plan.tasks)
+    return sum(units_of(compiled.plan_builder.recipes[task.recipe].stages) for task in compiled.plan.tasks)
 
 
 def bigram_loss(compiled: CompiledJob) -> float:

@@ -7,12 +7,12 @@ from itertools import pairwise
 from math import log
 
 from assay.bench.markdown import table
-from assay.bench.network.work import llama
+from assay.bench.network.jobs import llama
 from assay.bench.stopwatch import Stopwatch
-from assay.compiled import CompiledJob
-from assay.home import compile_cache, scratch_folder
-from assay.local import run_plan
-from assay.methods.forecast import HOME_MBIT
+from assay.training.compile_job import CompiledJob
+from assay.training.methods.cost_forecast import HOME_MBIT
+from assay.training.plans.local_runner import run_plan
+from assay.util.home import compile_cache, scratch_folder
 from assay_engine.backends import open_backend
 from assay_engine.tensor import Bundles
 from assay_engine.validation import signature_bytes
@@ -29,7 +29,7 @@ def job(width: int, bits: int) -> CompiledJob:
 
 
 def is_middle_pass(compiled: CompiledJob, task: int) -> bool:
-    return compiled.blueprint.labels[task].endswith(("stage 2 forward", "stage 2 backward"))
+    return compiled.plan_builder.labels[task].endswith(("stage 2 forward", "stage 2 backward"))
 
 
 def compute_s(compiled: CompiledJob) -> float:
@@ -40,14 +40,14 @@ def compute_s(compiled: CompiledJob) -> float:
         spent.append(sum(machine.seconds.values()) * is_middle_pass(compiled, task.index))
         machine.seconds.clear()
 
-    run_plan(compiled.blueprint, machine, compiled.outcome.model, on_task)
+    run_plan(compiled.plan_builder, machine, compiled.outcome.model, on_task)
     return sum(spent)
 
 
 def sent_bytes(compiled: CompiledJob) -> int:
     """It receives as much."""
     sent = (each for each in compiled.outcome.updates if is_middle_pass(compiled, each.task))
-    return signature_bytes(tuple(map(compiled.blueprint.specs_of, sent)))
+    return signature_bytes(tuple(map(compiled.plan_builder.specs_of, sent)))
 
 
 def break_even(ratios: list[float]) -> float:

@@ -15,7 +15,7 @@ from pydoc_data.topics import topics
 import pyarrow
 import pyarrow.parquet
 
-from assay.home import scratch_folder
+from assay.util.home import scratch_folder
 
 CONFIG = {"model_type": "llama", "vocab_size": 256, "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 ROW_CHARACTERS = 400

@@ -8,8 +8,8 @@ import pytest
 import torch
 import transformers
 
-from manual import ROOT
-from tiny_writers import write_writer
+from helpers.manual import ROOT
+from helpers.tiny_writers import write_writer
 
 pytestmark = pytest.mark.full
 

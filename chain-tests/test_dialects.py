@@ -8,14 +8,14 @@ from eth_account.typed_transactions import TypedTransaction
 from eth_utils import keccak
 from hexbytes import HexBytes
 
+from assay_protocol.background_sender import Sender
 from assay_protocol.chain import Call
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError, RevertError
 from assay_protocol.ledger import Ledger
-from assay_protocol.logs import MAX_BLOCKS, LogReader
-from assay_protocol.outbox import STUCK_BLOCKS
+from assay_protocol.log_reader import MAX_BLOCKS, LogReader
+from assay_protocol.pending_transactions import STUCK_BLOCKS
 from assay_protocol.rpc import LagError
-from assay_protocol.sender import Sender
-from proxied import proxied, refusing, stake
+from helpers.proxied import proxied, refusing, stake
 
 SEND = "eth_sendRawTransaction"
 NOT_OPEN = f"0x{(keccak(text='JobNotOpen(uint256)')[:4] + encode(['uint256'], [99])).hex()}"

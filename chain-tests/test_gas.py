@@ -7,11 +7,11 @@ import pytest
 from assay.bench.gas.referee import referee_gas
 from assay.bench.gas.report import INPUT_LIMIT, REFEREE_LIMIT, TASK_LIMIT
 from assay.bench.gas.tasks import FEW_INPUTS, posting_gas, seat_gas, task_gas
-from assay.localnet.artifacts import SETTINGS
+from assay.chain.toolchain.artifacts import SETTINGS
+from assay_protocol.contract_records import BASIS_POINTS
 from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, solver_gas
-from assay_protocol.records import BASIS_POINTS
-from command_line import User
-from manual import documented
+from helpers.command_line import User
+from helpers.manual import documented
 
 
 def test_a_task_and_each_further_input_are_within_their_gas(network):

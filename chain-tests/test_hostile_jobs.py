@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import pytest
 
-from assay import builder
-from assay.blueprint import Blueprint
+from assay.market import job_terms
+from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.tensor import DType, Spec
-from assay_node.checks import Replay, Restore
-from assay_node.policy import Policy
-from assay_node.workbench import Exhibit
+from assay_node.replay_requests import Replay, Restore
+from assay_node.risk_policy import Policy
+from assay_node.task_runner import ReplayInputs
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.claims import Result
+from assay_protocol.contract_records import LONGEST_STAY_S, AuditStage, Status
 from assay_protocol.errors import RevertError
+from assay_protocol.market_rules import offer_of
 from assay_protocol.plan import Input, Origin
-from assay_protocol.records import LONGEST_STAY_S, AuditStage, Status
-from assay_protocol.rules import offer_of
-from assay_protocol.statements import Result
-from marketplace import RATE, STAKE, Marketplace, honest
-from small_plans import lanes_and_merges, liar, long_task, program
+from helpers.marketplace import RATE, STAKE, Marketplace, honest
+from helpers.small_plans import lanes_and_merges, liar, long_task, program
 
 DAY_S = 24 * 3600
 
@@ -77,15 +77,15 @@ def test_a_verifier_takes_no_seat_on_terms_that_could_cost_it(network, tmp_path,
 
 def test_a_verifier_takes_no_seat_in_a_job_that_cannot_pay(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task())
-    unfunded = builder.post(network.chain, network.account(1), market.terms, 1, market.job.catalogue)
+    unfunded = job_terms.post(network.chain, network.account(1), market.terms, 1, market.job.catalogue)
     market.run(market.verifier())
     assert [bool(market.state.jobs[number].seats) for number in (market.number, unfunded)] == [True, False]
 
 
 def test_a_verifier_takes_no_more_seats_than_its_stake_can_honour(network, tmp_path):
-    blueprint = long_task()
-    blueprint.tasks[0] = replace(blueprint.tasks[0], work=5000, exposure=STAKE // RATE * 2 // 5)
-    markets = [Marketplace(network, tmp_path / str(each), blueprint, verifier_stake=1) for each in range(3)]
+    plan_builder = long_task()
+    plan_builder.tasks[0] = replace(plan_builder.tasks[0], work=5000, exposure=STAKE // RATE * 2 // 5)
+    markets = [Marketplace(network, tmp_path / str(each), plan_builder, verifier_stake=1) for each in range(3)]
     markets[0].run(markets[0].verifier())
     assert [bool(market.job.seats) for market in markets] == [True, True, False]
 
@@ -102,9 +102,9 @@ def test_a_verifier_takes_no_more_seats_than_its_stake_can_honour(network, tmp_p
     ],
 )
 def test_a_solver_takes_no_lease_that_ties_it_up_or_pays_nothing(network, tmp_path, change, terms):
-    blueprint = long_task()
-    blueprint.tasks[0] = replace(blueprint.tasks[0], **change)
-    market = Marketplace(network, tmp_path, blueprint, verifier_stake=1, **terms)
+    plan_builder = long_task()
+    plan_builder.tasks[0] = replace(plan_builder.tasks[0], **change)
+    market = Marketplace(network, tmp_path, plan_builder, verifier_stake=1, **terms)
     seat_by_hand(market)
     market.run(market.solver())
     assert not market.job.latest
@@ -120,12 +120,12 @@ def test_a_solver_that_misses_a_lease_loses_one_deposit_and_no_more(network, tmp
 
 
 def test_a_task_whose_steps_cost_far_more_than_they_count_is_declined(network, tmp_path):
-    blueprint, many = Blueprint(), (Spec(DType.I32, ()),) * 1000
+    plan_builder, many = PlanBuilder(), (Spec(DType.I32, ()),) * 1000
     start = program(lambda data, _: [[data[0] + 1]], [many])
     step = program(lambda state, *_: [[state[0] + 1]], [many], [many[:1]])
-    data = blueprint.constant([each.zeros() for each in many])
-    blueprint.task("the task", blueprint.recipe([(start, 1), (step, 10**6)]), [data])
-    market = Marketplace(network, tmp_path, blueprint)
+    data = plan_builder.constant([each.zeros() for each in many])
+    plan_builder.task("the task", plan_builder.recipe([(start, 1), (step, 10**6)]), [data])
+    market = Marketplace(network, tmp_path, plan_builder)
     nodes = market.verifier(), market.solver()
     market.run(*nodes, until=lambda: bool(market.job.seats))
     assert not market.job.seats
@@ -161,7 +161,7 @@ def test_a_solver_claims_nothing_that_ran_too_slowly_to_defend(network, tmp_path
     assert market.job.latest[0].status is Status.CLAIMED
 
     machine.run_s = market.terms.clock_s
-    assert market.solver(machine).workers.get(Restore(Exhibit.of(market.state, market.job.latest[0]), 1))
+    assert market.solver(machine).workers.get(Restore(ReplayInputs.of(market.state, market.job.latest[0]), 1))
 
 
 def test_a_verifier_attests_nothing_that_ran_too_slowly_to_defend(network, tmp_path, monkeypatch):
@@ -179,8 +179,8 @@ def test_a_slow_segment_hides_neither_a_false_one_after_it_nor_a_witness(network
     market.run(verifier, cheat, until=lambda: bool(market.state.disputes))
     assert [each.segment for each in market.state.disputes.values()] == [2]
 
-    question = Replay.audit(market.state, market.job.latest[0])
-    first_only = replace(question, sample=question.sample[:1])
+    request = Replay.audit(market.state, market.job.latest[0])
+    first_only = replace(request, sample=request.sample[:1])
     assert verifier.workers.get(first_only) is None
     assert len(verifier.workers.get(first_only.at_any_pace()).witnesses) == 1
 
@@ -198,10 +198,10 @@ def test_a_claim_of_roots_with_nothing_behind_them_is_convicted(network, tmp_pat
 
 
 def test_a_job_whose_every_task_fails_does_not_keep_a_solver_from_the_next(network, tmp_path):
-    blueprint = long_task()
+    plan_builder = long_task()
     missing = (Input(Origin.CONSTANT, root=bytes([number]) * 32) for number in range(40))
-    blueprint.tasks[:] = [replace(blueprint.tasks[0], index=n, inputs=(each,)) for n, each in enumerate(missing)]
-    seat_by_hand(Marketplace(network, tmp_path / "hostile", blueprint))
+    plan_builder.tasks[:] = [replace(plan_builder.tasks[0], index=n, inputs=(each,)) for n, each in enumerate(missing)]
+    seat_by_hand(Marketplace(network, tmp_path / "hostile", plan_builder))
     market = Marketplace(network, tmp_path, long_task())
     solver = market.solver()
     market.run(market.verifier(), solver)
@@ -210,8 +210,8 @@ def test_a_job_whose_every_task_fails_does_not_keep_a_solver_from_the_next(netwo
 
 
 def test_a_seat_leaves_long_after_the_deadline_however_the_job_is_spun_out(network, tmp_path):
-    blueprint = long_task()
-    market = Marketplace(network, tmp_path, blueprint, window_s=300 * DAY_S)
+    plan_builder = long_task()
+    market = Marketplace(network, tmp_path, plan_builder, window_s=300 * DAY_S)
     verifier, solver = seat_by_hand(market), market.solver(policy=Policy(longest_window_s=300 * DAY_S))
     market.run(solver, verifier)
     network.skip(market.terms.deadline + LONGEST_STAY_S + 10 - market.state.now)

@@ -3,10 +3,10 @@
 import pytest
 
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import Outcome, Status
 from assay_protocol.errors import RevertError
-from assay_protocol.records import Outcome, Status
-from marketplace import Marketplace
-from small_plans import lanes_and_merges, liar, long_task
+from helpers.marketplace import Marketplace
+from helpers.small_plans import lanes_and_merges, liar, long_task
 
 
 def worker_of(market, owner, role, machine=None):
@@ -16,8 +16,8 @@ def worker_of(market, owner, role, machine=None):
 
 
 def test_an_owners_workers_share_a_job_and_none_can_take_the_pay(network, tmp_path):
-    blueprint, model = lanes_and_merges()
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, model = lanes_and_merges()
+    market = Marketplace(network, tmp_path, plan_builder)
     owner = market.solver()
     workers = [worker_of(market, owner, market.solver) for _ in range(2)]
     market.finish(market.verifier(), *workers)
@@ -66,8 +66,8 @@ def test_an_unanswered_audit_is_drawn_again_at_the_absentees_cost_and_it_may_com
 
 
 def test_after_the_deadline_every_token_is_back_with_no_call_from_the_builder(network, tmp_path):
-    blueprint, _ = lanes_and_merges()
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, _ = lanes_and_merges()
+    market = Marketplace(network, tmp_path, plan_builder)
     auditor, worker = market.verifier(), market.solver()
     market.run(auditor, worker, until=market.has_claim(0))
     network.skip(market.terms.deadline - market.state.now + 10)

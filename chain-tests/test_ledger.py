@@ -9,21 +9,21 @@ from random import Random
 import pytest
 from web3 import Web3
 
-from assay.faults.rpc_proxy import RpcProxy
+from assay.bench.faults.rpc_proxy import RpcProxy
 from assay_protocol import calls
+from assay_protocol.apply_events import apply
 from assay_protocol.chain import Call, Chain, connect
-from assay_protocol.contacts import Contact
+from assay_protocol.contract_records import Status
 from assay_protocol.errors import ChainError
 from assay_protocol.failover import Failover
-from assay_protocol.folding import apply
-from assay_protocol.forgetting import SEAL_LIFE_S, forget
 from assay_protocol.ledger import Ledger
-from assay_protocol.logs import FINAL_DEPTH
-from assay_protocol.records import Status
+from assay_protocol.log_reader import FINAL_DEPTH
+from assay_protocol.peer_addresses import Contact
+from assay_protocol.pruning import SEAL_LIFE_S, forget
 from assay_protocol.snapshot import Snapshot
-from marketplace import Marketplace
-from proxied import Clock, fork, proxied, stake, stretched
-from small_plans import lanes_and_merges, liar, long_task
+from helpers.marketplace import Marketplace
+from helpers.proxied import Clock, fork, proxied, stake, stretched
+from helpers.small_plans import lanes_and_merges, liar, long_task
 
 
 @pytest.fixture

@@ -2,17 +2,17 @@
 
 import pytest
 
-from assay.absences import absences_in
-from assay.cheats import roles
-from assay.local import run_plan
-from assay.methods.catalogue import UNSPLIT
+from assay.config.method_defaults import UNSPLIT
+from assay.devnet.cheats import roles
+from assay.training.plans.absent_inputs import absences_in
+from assay.training.plans.local_runner import run_plan
 from assay_node import solver
 from assay_protocol import calls
-from assay_protocol.records import Outcome, Status
-from assay_protocol.rules import offer_of
-from marketplace import Marketplace, honest
-from small_plans import liar
-from toy_problem import Toy, toy_plan
+from assay_protocol.contract_records import Outcome, Status
+from assay_protocol.market_rules import offer_of
+from helpers.marketplace import Marketplace, honest
+from helpers.small_plans import liar
+from helpers.toy_problem import Toy, toy_plan
 
 SETTINGS = {name: {"method": name} for name in UNSPLIT} | {
     "diloco": {"bits": 4, "optimiser": "muon"},
@@ -39,7 +39,7 @@ def model_root(market, outcome):
 
 def cheat_in(market, task):
     """It flips a bit in the last value that its last program works out for its first output."""
-    stages = market.blueprint.recipes[market.plan.tasks[task].recipe].stages
+    stages = market.plan_builder.recipes[market.plan.tasks[task].recipe].stages
     last, _ = stages[-1]
     instruction = max((index for each in last.results[0] for index in each.trace_reads), default=len(last.body))
     machine = liar(sum(steps for _, steps in stages) - 1, instruction, bit=6)
@@ -49,8 +49,8 @@ def cheat_in(market, task):
 @each_method
 @pytest.mark.parametrize("part", ["compressor", "merge"])
 def test_a_lie_is_convicted_and_the_network_reaches_the_root_of_one_machine(network, tmp_path, method, part):
-    blueprint, outcome = plan(method)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, outcome = plan(method)
+    market = Marketplace(network, tmp_path, plan_builder)
     task = outcome.updates[0].task if part == "compressor" else outcome.model.task
     verifier, cheat = market.verifier(), cheat_in(market, task)
     others = market.solver(decide=roles.taking(solver.decide, lambda _, each: each.index < task))
@@ -64,13 +64,13 @@ def test_a_lie_is_convicted_and_the_network_reaches_the_root_of_one_machine(netw
     assert (dispute.claim, dispute.outcome) == (false.id, Outcome.DEFENDER_WRONG)
     assert cheat.net < 0 < verifier.net
     assert market.job.is_complete
-    assert model_root(market, outcome) == run_plan(blueprint, honest(), outcome.model).root
+    assert model_root(market, outcome) == run_plan(plan_builder, honest(), outcome.model).root
 
 
 def test_a_slow_lane_holds_nobody_up_and_its_run_can_be_repeated(network, tmp_path):
-    blueprint, outcome = plan("async-diloco", rounds=3, speeds=[2, 1])
-    market = Marketplace(network, tmp_path, blueprint)
-    in_slow_lane = {index for index, (_, lane) in enumerate(blueprint.places) if lane == 1}
+    plan_builder, outcome = plan("async-diloco", rounds=3, speeds=[2, 1])
+    market = Marketplace(network, tmp_path, plan_builder)
+    in_slow_lane = {index for index, (_, lane) in enumerate(plan_builder.places) if lane == 1}
     slow = market.solver(decide=roles.taking(solver.decide, lambda _, task: task.index in in_slow_lane))
     fast = market.solver(decide=roles.taking(solver.decide, lambda _, task: task.index not in in_slow_lane))
     verifier = market.verifier()
@@ -88,6 +88,6 @@ def test_a_slow_lane_holds_nobody_up_and_its_run_can_be_repeated(network, tmp_pa
 
     absences = absences_in(market.job)
     lacking = ["round 1, merge", "round 2, merge", "round 3, merge", "round 3, late merge"]
-    assert [blueprint.labels[task] for task in absences] == lacking
-    assert model_root(market, outcome) == run_plan(blueprint, honest(), outcome.model, absences=absences).root
-    assert model_root(market, outcome) != run_plan(blueprint, honest(), outcome.model).root
+    assert [plan_builder.labels[task] for task in absences] == lacking
+    assert model_root(market, outcome) == run_plan(plan_builder, honest(), outcome.model, absences=absences).root
+    assert model_root(market, outcome) != run_plan(plan_builder, honest(), outcome.model).root

@@ -10,29 +10,29 @@ from unittest.mock import Mock
 
 import pytest
 
-from assay.bench.network.stage import slanderer
-from assay.localnet.artifacts import compile_contracts
-from assay.localnet.deploy import Parameters, deploy
-from assay.localnet.tools import provision
-from assay_node import foresight, solver
+from assay.bench.network.testbed import slanderer
+from assay.chain.deploy import Parameters, deploy
+from assay.chain.toolchain.artifacts import compile_contracts
+from assay.chain.toolchain.install import provision
+from assay_node import solver, speculation
 from assay_node.daemon import Daemon
+from assay_node.decision_inputs import MAX_JOBS, Conditions
 from assay_node.kubo import Exposure, Kubo
-from assay_node.policy import Policy
-from assay_node.questions import Solve, Survey
+from assay_node.profitability import UNPAID
+from assay_node.risk_policy import Policy
 from assay_node.service.peers import wanted_peers
-from assay_node.takings import UNPAID
-from assay_node.view import MAX_JOBS, Conditions
-from assay_node.workbench import Capacity, Workbench
+from assay_node.task_runner import Capacity, TaskRunner
+from assay_node.worker_requests import Solve, Survey
 from assay_protocol import calls
 from assay_protocol.chain import Chain
-from assay_protocol.contacts import Contact
+from assay_protocol.contract_records import Outcome, Seat, Status
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import Plan
-from assay_protocol.records import Outcome, Seat, Status
 from assay_protocol.store import STATE, Store
-from marketplace import Marketplace, Withholding, honest
-from small_plans import lanes_and_merges, long_task
+from helpers.marketplace import Marketplace, Withholding, honest
+from helpers.small_plans import lanes_and_merges, long_task
 
 
 class Counting:
@@ -48,7 +48,7 @@ def test_a_disk_that_fills_in_a_checkpoint_leaves_the_last_one_to_resume_from(ne
     market = Marketplace(network, tmp_path, long_task(steps=40, segments=4))
     verifier, node = market.verifier(), market.solver(machine := Counting())
     market.run(verifier, node, until=lambda: bool(market.job.latest))
-    store, write, written = node.bench.store, node.bench.store.shelf.write, []
+    store, write, written = node.bench.store, node.bench.store.file_store.write, []
 
     def half_of(parts):
         yield bytes(next(iter(parts)))[:3]
@@ -58,15 +58,15 @@ def test_a_disk_that_fills_in_a_checkpoint_leaves_the_last_one_to_resume_from(ne
         written.append(name)
         write(name, half_of(parts) if len(written) > 4 else parts)
 
-    store.shelf.write = filling
+    store.file_store.write = filling
     with pytest.raises(OSError, match="No space"):
         node.step()
     *_, checkpoint, note, lost = written
-    assert store.shelf.noted(note)[-1].hex() == checkpoint
+    assert store.file_store.noted(note)[-1].hex() == checkpoint
     assert store.find(STATE, bytes.fromhex(checkpoint))
-    assert not [name for name in store.shelf.files() if name == lost or name.startswith("partial")]
+    assert not [name for name in store.file_store.files() if name == lost or name.startswith("partial")]
 
-    store.shelf.write, machine.steps = write, []
+    store.file_store.write, machine.steps = write, []
     market.finish(verifier, node)
     assert machine.steps == list(range(20, 40))
     assert market.job.latest[0].status is Status.SETTLED
@@ -85,7 +85,7 @@ def test_a_slow_machine_declines_and_gives_its_estimate(network, tmp_path):
 @pytest.mark.parametrize("after_the_lease", [False, True])
 def test_a_builder_who_withholds_the_data_costs_a_solver_nothing(network, tmp_path, after_the_lease):
     market = Marketplace(network, tmp_path, long_task())
-    data = market.store._link(next(iter(market.blueprint.constants))).cid
+    data = market.store._link(next(iter(market.plan_builder.constants))).cid
     blobs = Withholding(market.blobs, lambda cid: cid == data and (not after_the_lease or bool(market.job.latest)))
     verifier, node = market.verifier(), market.solver(blobs=blobs)
     market.finish(verifier, node)
@@ -109,14 +109,14 @@ def test_a_node_that_has_moved_to_a_newer_referee_defends_its_older_claims(netwo
 
 
 def test_a_solver_that_runs_ahead_computes_each_task_once_and_before_its_lease(network, tmp_path):
-    blueprint, model = lanes_and_merges(rounds=2)
+    plan_builder, model = lanes_and_merges(rounds=2)
     # Merges are foreseen only where they are cheap beside a lane's task.
-    blueprint.tasks[:] = [each if each.quorum else replace(each, work=8) for each in blueprint.tasks]
-    market, early = Marketplace(network, tmp_path, blueprint), set()
+    plan_builder.tasks[:] = [each if each.quorum else replace(each, work=8) for each in plan_builder.tasks]
+    market, early = Marketplace(network, tmp_path, plan_builder), set()
     nodes = [market.solver(policy=Policy(looks_ahead=True)) for _ in range(2)]
 
     def solved():
-        return [q.brief.assignment for each in nodes for q in each.workers.answers if isinstance(q, Solve)]
+        return [q.task_inputs.assignment for each in nodes for q in each.workers.answers if isinstance(q, Solve)]
 
     def note():
         early.update(set(solved()) - {each.assignment for each in market.state.attempts.values()})
@@ -153,18 +153,18 @@ def test_a_verifier_attests_only_what_it_can_defend_from_its_own_disk(network, t
     market.run(verifier)
     market.run(node)
     # Its programs are now in memory alone, as after a sweep between two jobs.
-    shelf = verifier.bench.store.shelf
-    shelf.sweep((), math.inf)
+    file_store = verifier.bench.store.file_store
+    file_store.sweep((), math.inf)
     if is_disk_full:
-        shelf.write = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
+        file_store.write = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
         with pytest.raises(OSError, match="No space"):
             market.run(verifier)
         assert not market.job.latest[0].claim.audit.attestation
         return
 
     market.run(verifier)
-    alone = Store(shelf._folder, Withholding(market.blobs, lambda _: True))
-    verifier.workers.bench, challenger = Workbench(alone, honest(), 1 << 30), slanderer(market, lambda _: False)
+    alone = Store(file_store._folder, Withholding(market.blobs, lambda _: True))
+    verifier.workers.bench, challenger = TaskRunner(alone, honest(), 1 << 30), slanderer(market, lambda _: False)
     challenger.send(calls.challenge_attestation(market.job.latest[0], 1, challenger.address))
     market.run(verifier, challenger)
     assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
@@ -221,7 +221,7 @@ def test_running_ahead_looks_at_each_task_of_a_tangled_plan_once(network, tmp_pa
         for above, layer in zip([(), *layers], layers, strict=False)
         for index in layer
     ]
-    monkeypatch.setattr(foresight, "offer_of", looks := Mock(return_value=None))
+    monkeypatch.setattr(speculation, "offer_of", looks := Mock(return_value=None))
     goal = replace(tasks[-1], work=10**9)
-    assert not foresight._Guess(view, market.job, Plan(tuple(tasks)), goal).is_under_way()
+    assert not speculation._Guess(view, market.job, Plan(tuple(tasks)), goal).is_under_way()
     assert looks.call_count == 4 * width + 1

@@ -4,17 +4,17 @@ import pytest
 
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import AuditStage, Outcome, Standing, Status
 from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
-from assay_protocol.records import AuditStage, Outcome, Standing, Status
-from assay_protocol.rules import offer_of
-from marketplace import Marketplace, Withholding, honest
-from small_plans import lanes_and_merges, liar, long_task
+from assay_protocol.market_rules import offer_of
+from helpers.marketplace import Marketplace, Withholding, honest
+from helpers.small_plans import lanes_and_merges, liar, long_task
 
 
 def test_an_honest_job_gives_the_bits_of_one_machine_and_leaves_no_token_behind(network, tmp_path):
-    blueprint, model = lanes_and_merges()
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, model = lanes_and_merges()
+    market = Marketplace(network, tmp_path, plan_builder)
     nodes = market.verifier(), market.solver(), market.solver()
     market.finish(*nodes)
     network.chain.send(market.builder, Call("Market", "close", (market.number,)))
@@ -31,8 +31,8 @@ def test_an_honest_job_gives_the_bits_of_one_machine_and_leaves_no_token_behind(
 
 @pytest.mark.parametrize("tolerant", [True, False])
 def test_a_late_conviction_heals_the_job(network, tmp_path, tolerant):
-    blueprint, model = lanes_and_merges(tolerant=tolerant)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, model = lanes_and_merges(tolerant=tolerant)
+    market = Marketplace(network, tmp_path, plan_builder)
 
     def is_first_task(computation):
         return len(computation.stages[0][0].results) == 2 and computation.inputs[2][0].tolist() == [0, 0, 1, 2]
@@ -54,8 +54,8 @@ def test_a_late_conviction_heals_the_job(network, tmp_path, tolerant):
 
 
 def test_a_false_merge_voids_even_tolerant_work(network, tmp_path):
-    blueprint, model = lanes_and_merges(rounds=2)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, model = lanes_and_merges(rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder)
     verifier, solver, cheat = market.verifier(), market.solver(), market.solver(liar(0, 0, 3, 22))
     market.run(verifier)
     market.run(solver, until=market.has_claim(1))
@@ -82,9 +82,9 @@ def test_a_lease_that_is_never_claimed_costs_its_deposit_and_passes_on(network, 
 
 
 def test_a_merge_goes_ahead_on_a_quorum_once_its_patience_is_over(network, tmp_path):
-    blueprint, _ = lanes_and_merges(lanes=3, rounds=1, quorum=2)
-    blueprint.tasks[0] = replace(blueprint.tasks[0], duration_s=10**5)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, _ = lanes_and_merges(lanes=3, rounds=1, quorum=2)
+    plan_builder.tasks[0] = replace(plan_builder.tasks[0], duration_s=10**5)
+    market = Marketplace(network, tmp_path, plan_builder)
     verifier, slow, solver = market.verifier(), market.solver(), market.solver()
     market.run(verifier, slow, until=lambda: bool(market.job.latest))
     market.run(solver, verifier)
@@ -100,8 +100,8 @@ def test_a_merge_goes_ahead_on_a_quorum_once_its_patience_is_over(network, tmp_p
 
 @pytest.mark.parametrize("can_fetch", [True, False])
 def test_a_lane_is_taken_over_after_first_refusal_with_its_carry_if_that_can_be_had(network, tmp_path, can_fetch):
-    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder)
     verifier, holder = market.verifier(), market.solver()
     market.run(verifier, holder, until=market.has_claim(1))
     lost = set() if can_fetch else {market.job.latest[0].claim.catalogue}
@@ -167,9 +167,9 @@ def test_a_defender_that_restarts_with_an_empty_disk_and_no_copies_still_wins(ne
     ],
 )
 def test_nodes_keep_out_of_a_job_that_they_could_not_see_through(network, tmp_path, change, memory_bytes, reason):
-    blueprint = long_task(steps=4000)
-    blueprint.tasks[0] = replace(blueprint.tasks[0], **change)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder = long_task(steps=4000)
+    plan_builder.tasks[0] = replace(plan_builder.tasks[0], **change)
+    market = Marketplace(network, tmp_path, plan_builder)
     verifier = market.verifier(memory_bytes=memory_bytes)
     market.run(verifier)
     assert not market.job.seats

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 
-from assay.blueprint import Blueprint
+from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.matmul import Precision, matmul
 from assay_engine.tensor import DType, Spec
-from assay_node.questions import Solve
-from assay_node.workbench import Brief
+from assay_node.task_runner import TaskInputs
+from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import Status
+from assay_protocol.market_rules import offer_of
 from assay_protocol.plan import Input, Origin
-from assay_protocol.records import Status
-from assay_protocol.rules import offer_of
 from assay_protocol.store import BUNDLE
-from marketplace import Marketplace
-from small_plans import VECTOR, lanes_and_merges, program, vector
+from helpers.marketplace import Marketplace
+from helpers.small_plans import VECTOR, lanes_and_merges, program, vector
 
 MATRIX = (Spec(DType.F32, (4, 4)),)
 RATE = 0.05
@@ -38,25 +38,25 @@ def pipeline(first, second, targets, batches):
     def backward(weights, batch, error, _):
         return [[weights[0] - product(batch[0].swap(0, 1), error[0]) * RATE]]
 
-    blueprint = Blueprint()
+    plan_builder = PlanBuilder()
     recipes = [
-        blueprint.recipe([(program(function, [MATRIX] * inputs), 1)])
+        plan_builder.recipe([(program(function, [MATRIX] * inputs), 1)])
         for function, inputs in ((forward, 2), (last_stage, 3), (backward, 3))
     ]
-    stages, target = [blueprint.constant([first]), blueprint.constant([second])], blueprint.constant([targets])
+    stages, target = [plan_builder.constant([first]), plan_builder.constant([second])], plan_builder.constant([targets])
     for slot in range(batches):
         batch = Input(Origin.BOUND, source=slot)
-        (hidden,) = blueprint.task("forward", recipes[0], [stages[0], batch])
-        new_second, error = blueprint.task("last stage", recipes[1], [stages[1], hidden.required(), target])
-        (new_first,) = blueprint.task("backward", recipes[2], [stages[0], batch, error.required()])
+        (hidden,) = plan_builder.task("forward", recipes[0], [stages[0], batch])
+        new_second, error = plan_builder.task("last stage", recipes[1], [stages[1], hidden.required(), target])
+        (new_first,) = plan_builder.task("backward", recipes[2], [stages[0], batch, error.required()])
         stages = [new_first.required(), new_second.required()]
-    return blueprint, (new_first, new_second)
+    return plan_builder, (new_first, new_second)
 
 
 def test_a_two_stage_pipeline_trains_on_batches_that_are_bound_late(network, tmp_path):
     first, second, targets, *batches = np.random.default_rng(0).normal(0, 0.5, (5, 4, 4)).astype(np.float32)
-    blueprint, outputs = pipeline(first, second, targets, len(batches))
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, outputs = pipeline(first, second, targets, len(batches))
+    market = Marketplace(network, tmp_path, plan_builder)
     nodes = market.verifier(), market.solver(), market.solver()
 
     for slot, batch in enumerate(batches):
@@ -79,8 +79,8 @@ def test_a_two_stage_pipeline_trains_on_batches_that_are_bound_late(network, tmp
 
 def asynchronous(lengths):
     """Lanes of unequal length. Merge k starts on the k-th arrival, and folds in whichever update is new to it."""
-    blueprint, flags = Blueprint(), (Spec(DType.I8, (len(lengths),)),)
-    zeros = blueprint.constant(vector(0, 0, 0, 0))
+    plan_builder, flags = PlanBuilder(), (Spec(DType.I8, (len(lengths),)),)
+    zeros = plan_builder.constant(vector(0, 0, 0, 0))
     begin = program(lambda data, _: [data], [VECTOR])
     step = program(lambda state, data, _: [[state[0] + data[0]]], [VECTOR], [VECTOR])
 
@@ -93,22 +93,22 @@ def asynchronous(lengths):
 
     updates = []
     for lane, steps in enumerate(lengths):
-        recipe = blueprint.recipe([(begin, 1), (step, steps - 1)])
-        updates += blueprint.task(f"lane {lane}", recipe, [blueprint.constant(vector(1, lane, 0, -1))])
-    recipe = blueprint.recipe([(program(merge, [VECTOR, flags, *[VECTOR] * len(lengths)]), 1)])
-    state = [zeros, blueprint.constant([flags[0].zeros()])]
+        recipe = plan_builder.recipe([(begin, 1), (step, steps - 1)])
+        updates += plan_builder.task(f"lane {lane}", recipe, [plan_builder.constant(vector(1, lane, 0, -1))])
+    recipe = plan_builder.recipe([(program(merge, [VECTOR, flags, *[VECTOR] * len(lengths)]), 1)])
+    state = [zeros, plan_builder.constant([flags[0].zeros()])]
     for count in range(1, len(lengths) + 1):
         inputs = [*state, *(update.optional(zeros.root) for update in updates)]
-        outputs = blueprint.task("merge", recipe, inputs, quorum=count, patience_s=0)
+        outputs = plan_builder.task("merge", recipe, inputs, quorum=count, patience_s=0)
         state = [output.required() for output in outputs]
-    return blueprint, outputs[0]
+    return plan_builder, outputs[0]
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (2, 0, 1)])
 def test_merges_take_updates_as_they_arrive(network, tmp_path, order):
     lengths = (2, 9, 30)
-    blueprint, model = asynchronous(lengths)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, model = asynchronous(lengths)
+    market = Marketplace(network, tmp_path, plan_builder)
     verifier, merger, trainers = market.verifier(), market.solver(), [market.solver() for _ in lengths]
     market.run(verifier)
     for task, trainer in zip(market.plan.tasks, trainers, strict=False):
@@ -119,7 +119,9 @@ def test_merges_take_updates_as_they_arrive(network, tmp_path, order):
     expected = np.zeros(4, np.float32)
     for count, lane in enumerate(order, start=1):
         lease = market.job.latest[lane]
-        solved = Solve(Brief.of(market.state, lease), market.plan.tasks[lane].segments).answer(trainers[lane].bench)
+        solved = Solve(TaskInputs.of(market.state, lease), market.plan.tasks[lane].segments).answer(
+            trainers[lane].bench
+        )
         trainers[lane].send(calls.claim(lease.id, *solved))
         market.run(merger, verifier)
         assert len(market.job.latest) == 3 + count
@@ -132,8 +134,8 @@ def test_merges_take_updates_as_they_arrive(network, tmp_path, order):
 
 
 def test_holding_up_a_cheap_task_costs_a_share_of_the_work_that_waits_on_it(network, tmp_path):
-    blueprint, _ = lanes_and_merges()
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, _ = lanes_and_merges()
+    market = Marketplace(network, tmp_path, plan_builder)
     squatter = market.solver()
     market.run(market.verifier(), squatter, until=lambda: bool(market.job.latest))
     squatter.send(calls.expire(market.job.latest[0]))

@@ -4,26 +4,26 @@ import math
 
 import pytest
 
-from assay import builder
-from assay.blueprint import Blueprint
-from assay.cheats import roles
+from assay.devnet.cheats import roles
+from assay.market import job_terms
+from assay.training.plans.plan_builder import PlanBuilder
 from assay_node import solver
-from assay_node.admission import Trust
-from assay_node.checks import IsServed
-from assay_node.policy import Policy
-from assay_node.questions import Survey
+from assay_node.decision_inputs import Conditions
+from assay_node.private_job_trust import Trust
+from assay_node.replay_requests import IsServed
+from assay_node.risk_policy import Policy
+from assay_node.service.garbage_collector import GarbageCollector
 from assay_node.service.retention import holdings_of
-from assay_node.service.sweeper import Sweeper
-from assay_node.view import Conditions
-from assay_node.workbench import Exhibit
+from assay_node.task_runner import ReplayInputs
+from assay_node.worker_requests import Survey
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import NOBODY, Finding, Outcome, Status
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.keyholder import Keyholder, envelope_for
+from assay_protocol.job_keys import Keyholder, envelope_for
 from assay_protocol.privacy import SEALED, NoKeyError, Roles
-from assay_protocol.records import NOBODY, Finding, Outcome, Status
 from assay_verifier import whistleblower
-from marketplace import Marketplace
-from small_plans import VECTOR, lanes_and_merges, liar, long_task, program, vector
+from helpers.marketplace import Marketplace
+from helpers.small_plans import VECTOR, lanes_and_merges, liar, long_task, program, vector
 
 OPEN = Policy(trust=Trust(is_anyone=True))
 SECRET = vector(3.25, -1.5, 1e9, 7)
@@ -46,15 +46,15 @@ def view_of(market, node):
 
 def doubling(factor=2.0):
     """One task that reads SECRET."""
-    blueprint = Blueprint()
-    recipe = blueprint.recipe([(program(lambda data, _: [[data[0] * factor]], [VECTOR]), 1)])
-    blueprint.task("the task", recipe, [blueprint.constant(SECRET)])
-    return blueprint
+    plan_builder = PlanBuilder()
+    recipe = plan_builder.recipe([(program(lambda data, _: [[data[0] * factor]], [VECTOR]), 1)])
+    plan_builder.task("the task", recipe, [plan_builder.constant(SECRET)])
+    return plan_builder
 
 
 def test_a_private_job_heals_a_cheat_and_has_the_bits_of_a_run_on_one_machine(network, tmp_path):
-    blueprint, model = lanes_and_merges(rounds=2)
-    market = Marketplace(network, tmp_path, blueprint, private=True)
+    plan_builder, model = lanes_and_merges(rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder, private=True)
     verifier = admitted(market, market.verifier, Roles.VERIFIER)
     cheat = admitted(market, market.solver, Roles.SOLVER, liar(0, 0, bit=30), roles.once(solver.decide))
     market.run(verifier, cheat)
@@ -130,7 +130,7 @@ def test_a_key_without_the_jobs_neither_complains_nor_votes_for_its_owner(networ
     market.run(keyless, worker)
     assert not market.job.latest[0].claim.hearings
     with pytest.raises(NoKeyError):
-        IsServed(Exhibit.of(market.state, market.job.latest[0]), ()).put_to(keyless.bench)
+        IsServed(ReplayInputs.of(market.state, market.job.latest[0]), ()).put_to(keyless.bench)
 
 
 def test_withheld_data_is_dropped_by_an_admitted_committee(network, tmp_path):
@@ -145,15 +145,15 @@ class Prying(Marketplace):
     """A stranger's job whose one task reads the root of SECRET, which the stranger has from the chain."""
 
     def __init__(self, victim, folder, names_its_catalogue, private):
-        blueprint = doubling(3.0)
-        blueprint.constants.clear()
-        super().__init__(victim.network, folder, blueprint, private=private)
+        plan_builder = doubling(3.0)
+        plan_builder.constants.clear()
+        super().__init__(victim.network, folder, plan_builder, private=private)
         if names_its_catalogue:
             self.chain.send(self.builder, Call("Market", "close", (self.number,)))
             self.chain.send(self.builder, Call("Vault", "withdraw", (self.builder.address,)))
             self.terms = self.terms._replace(plan=victim.terms.plan)
             catalogue = SEALED * private + victim.job.catalogue
-            self.number = builder.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
+            self.number = job_terms.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
 
 
 @pytest.mark.parametrize("private", [False, True], ids=["public", "private"])
@@ -218,10 +218,10 @@ def test_the_sweeper_keeps_a_private_claims_evidence_and_lets_it_go_once_settled
     verifier = admitted(market, market.verifier, Roles.VERIFIER)
     worker = admitted(market, market.solver, Roles.SOLVER, blobs=ipfs)
     market.run(worker, verifier, until=market.has_claim(0))
-    shelf, claim = worker.bench.store.shelf, market.job.latest[0]
-    sweeper, before = Sweeper(shelf, ipfs, 0, 0, collects=False), set(shelf.files())
+    file_store, claim = worker.bench.store.file_store, market.job.latest[0]
+    sweeper, before = GarbageCollector(file_store, ipfs, 0, 0, collects=False), set(file_store.files())
     sweeper.sweep(holdings_of(view_of(market, worker)), math.inf)
-    assert (set(shelf.files()), sweeper.unserved) == (before, {})
+    assert (set(file_store.files()), sweeper.unserved) == (before, {})
     assert all(name.startswith(market.job.scope.prefix) for name in before)
 
     ipfs.unpin(ipfs.pins()[market.job.scope.prefix + claim.claim.result.outputs[0].hex()])
@@ -230,4 +230,4 @@ def test_the_sweeper_keeps_a_private_claims_evidence_and_lets_it_go_once_settled
     market.finish(verifier, worker)
     network.skip(60)
     sweeper.sweep(holdings_of(view_of(market, worker)), math.inf)
-    assert (shelf.files(), ipfs.pins()) == ({}, {})
+    assert (file_store.files(), ipfs.pins()) == ({}, {})

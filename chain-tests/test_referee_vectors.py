@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from assay_engine.commitments import tensor_root
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.reference import interpret
 from assay_engine.tensor import DType, canonical
 from assay_protocol.evidence import Commitments, OperandProof, prove_operands
-from random_programs import random_program
-from referee_calls import bits_of, recompute
-from vector_files import load
+from helpers.random_programs import random_program
+from helpers.referee_calls import bits_of, recompute
+from helpers.vector_files import load
 
 SIZES = [300, pytest.param(10_000, marks=pytest.mark.full)]
 
@@ -17,11 +17,11 @@ SIZES = [300, pytest.param(10_000, marks=pytest.mark.full)]
 def test_solidity_gives_every_element_of_the_shared_vectors(network, op):
     for case, expected in load(op):
         instruction, commitments = case.instruction, Commitments.of([], [], case.inputs)
-        questions = [
+        requests = [
             (instruction, at, commitments.roots, prove_operands(instruction, case.operand_tensors, at, commitments))
             for at in range(instruction.count)
         ]
-        assert recompute(network, questions) == bits_of(expected)
+        assert recompute(network, requests) == bits_of(expected)
 
 
 @pytest.mark.parametrize("seed", [*range(8), *(pytest.param(each, marks=pytest.mark.full) for each in range(8, 100))])
@@ -30,14 +30,14 @@ def test_solidity_agrees_with_the_interpreter_on_random_programs(network, seed):
     executed = list(interpret(sample.program, sample.state, sample.inputs))
     trace = [tensor_root(each.result) for each in executed[: len(sample.program.body)]]
     commitments = Commitments.of(trace, sample.state, sample.inputs)
-    questions, expected = [], []
+    requests, expected = [], []
     for instruction, each in zip(sample.program.instructions, executed, strict=True):
         for at in (int(generator.integers(instruction.count)), instruction.count - 1):
-            questions.append(
+            requests.append(
                 (instruction, at, commitments.roots, prove_operands(instruction, each.tensors, at, commitments))
             )
             expected.append(bits_of(each.result)[at])
-    assert recompute(network, questions) == expected
+    assert recompute(network, requests) == expected
 
 
 def random_floats(generator, count):
@@ -52,11 +52,13 @@ def random_floats(generator, count):
 
 
 def on_literals(network, op, dtype, *columns):
-    def question(values):
-        operands = (Operand(Source.LITERAL, DType.of(c), 0, 0, v, ()) for c, v in zip(columns, values, strict=True))
+    def request(values):
+        operands = (
+            Operand(OperandSource.LITERAL, DType.of(c), 0, 0, v, ()) for c, v in zip(columns, values, strict=True)
+        )
         return Instruction(op, dtype, (), tuple(operands)), 0, (bytes(32),) * 3, [OperandProof()] * len(columns)
 
-    return recompute(network, map(question, zip(*map(bits_of, columns), strict=True)))
+    return recompute(network, map(request, zip(*map(bits_of, columns), strict=True)))
 
 
 @pytest.mark.parametrize("count", SIZES)

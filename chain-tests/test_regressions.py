@@ -4,26 +4,26 @@ from contextlib import nullcontext
 
 import pytest
 
-from assay.cheats import roles
+from assay.devnet.cheats import roles
 from assay_node import solver
 from assay_node.hearings import SERVING_S
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.claims import Result
+from assay_protocol.contract_records import AuditStage, Outcome, Standing, Status
 from assay_protocol.errors import RevertError
-from assay_protocol.records import AuditStage, Outcome, Standing, Status
-from assay_protocol.rules import offer_of
-from assay_protocol.statements import Result
+from assay_protocol.market_rules import offer_of
 from assay_verifier import verifier as verifier_role
-from marketplace import Marketplace, Withholding
+from helpers.marketplace import Marketplace, Withholding
+from helpers.small_plans import lanes_and_merges, liar, long_task
 from simulation.cast import laundering
-from small_plans import lanes_and_merges, liar, long_task
 
 WITHHOLDER = roles.withholding(solver.decide)
 
 
-def posted(network, folder, blueprint, **terms):
+def posted(network, folder, plan_builder, **terms):
     """A market whose nodes do not wait for a file that nobody has."""
-    market = Marketplace(network, folder, blueprint, **terms)
+    market = Marketplace(network, folder, plan_builder, **terms)
     market.blobs = Withholding(market.blobs, roles.NOWHERE.__eq__)
     return market
 
@@ -105,8 +105,8 @@ def test_a_pin_lasts_as_long_as_its_blocks_hash(network, age, is_mined):
 
 
 def test_a_job_goes_on_when_results_that_nobody_serves_have_settled(network, tmp_path):
-    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
-    market = posted(network, tmp_path, blueprint, audit_rate=0)
+    plan_builder, model = lanes_and_merges(lanes=1, rounds=2)
+    market = posted(network, tmp_path, plan_builder, audit_rate=0)
     verifier, cheat = market.verifier(), market.solver(decide=roles.taking(WITHHOLDER, lambda _, task: task.index < 3))
     market.run(verifier)
     market.finish(cheat)
@@ -166,8 +166,8 @@ def test_a_finder_seals_even_while_another_holds_a_dispute_open(network, tmp_pat
 
 
 def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_edge(network, tmp_path):
-    blueprint, _ = lanes_and_merges(lanes=2, rounds=2)
-    market = posted(network, tmp_path, blueprint)
+    plan_builder, _ = lanes_and_merges(lanes=2, rounds=2)
+    market = posted(network, tmp_path, plan_builder)
     decide, machine = laundering(market.plan.tasks[0].inputs[0].root)
     verifier, worker, cheat = market.verifier(), market.solver(), market.solver(machine, decide)
     market.run(verifier, worker, until=market.has_claim(0))
@@ -206,8 +206,8 @@ def test_the_lead_of_a_thrown_dispute_passes_to_the_earliest_seal_and_not_to_a_c
 
 
 def test_a_solver_frees_the_stakes_that_a_long_dispute_over_their_parent_would_hold(network, tmp_path):
-    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
-    market = Marketplace(network, tmp_path, blueprint, clock_s=5 * 24 * 3600)
+    plan_builder, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder, clock_s=5 * 24 * 3600)
     verifier, node, staller = market.verifier(), market.solver(), market.solver()
     market.run(verifier, node)
     staller.send(calls.challenge(market.job.latest[0], 0, staller.address))

@@ -11,12 +11,12 @@ from contextlib import suppress
 import pytest
 from web3 import Web3
 
-from assay.faults.rpc_proxy import RpcProxy
+from assay.bench.faults.rpc_proxy import RpcProxy
 from assay_protocol import endpoint, failover
 from assay_protocol.chain import Call, Chain, connect, request
 from assay_protocol.errors import ChainError
 from assay_protocol.failover import FIRST_REST_S, LONGEST_REST_S, STALL_S, Failover
-from proxied import Clock, refusing
+from helpers.proxied import Clock, refusing
 
 KEY = "s3cr3t-api-key"
 

@@ -9,13 +9,13 @@ from eth_account.typed_transactions import TypedTransaction
 from eth_utils import keccak
 from hexbytes import HexBytes
 
-from assay_protocol import calls, delivery
+from assay_protocol import blocking_sender, calls
+from assay_protocol.background_sender import FeeLimits, Sender
 from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.fees import GWEI
-from assay_protocol.outbox import STUCK_BLOCKS
-from assay_protocol.sender import Limits, Sender
-from proxied import fork, proxied, refusing, stake
+from assay_protocol.pending_transactions import STUCK_BLOCKS
+from helpers.proxied import fork, proxied, refusing, stake
 
 SEND = "eth_sendRawTransaction"
 
@@ -123,7 +123,7 @@ def test_a_revert_on_the_chain_is_decoded(rig):
 
 def test_a_stuck_call_is_replaced_with_a_fresh_pin_and_never_above_the_cap(rig):
     cap = 4 * GWEI
-    rig.sender, rig.proxy.holds_transactions = Sender(rig.chain, rig.account, Limits(cap)), True
+    rig.sender, rig.proxy.holds_transactions = Sender(rig.chain, rig.account, FeeLimits(cap)), True
     call = calls.seal(rig.account.address, bytes(32), 1)
     for _ in range(15):
         rig.advance(call)
@@ -216,7 +216,7 @@ def test_one_held_one_dropped_and_one_displaced_each_land_once_and_soon(rig):
 
 @pytest.mark.parametrize("is_blocking", [False, True])
 def test_a_call_that_the_first_endpoint_swallows_lands_through_the_fallback(rig, monkeypatch, is_blocking):
-    monkeypatch.setattr(delivery, "PATIENCE_S", 20)
+    monkeypatch.setattr(blocking_sender, "PATIENCE_S", 20)
     chain = Chain(connect(rig.proxy.url, rig.network.rpc_url, timeout_s=60), rig.chain.deployment)
     rig.proxy.drops_transactions, rig.proxy.before = True, mining_on(rig, "eth_getTransactionReceipt")
     rig.sender = Sender(chain, rig.account)
@@ -274,7 +274,7 @@ def test_a_stale_endpoint_cannot_make_a_call_land_twice(rig, lags_alternately):
 @pytest.mark.parametrize("confirmations", [1, 3])
 @pytest.mark.parametrize("new_blocks", [0, 2])
 def test_a_call_that_is_reorganised_away_lands_again(rig, confirmations, new_blocks):
-    rig.sender, before = Sender(rig.chain, rig.account, Limits(confirmations=confirmations)), rig.balance
+    rig.sender, before = Sender(rig.chain, rig.account, FeeLimits(confirmations=confirmations)), rig.balance
     rig.land(stake(1))
     fork(rig.network, 1, new_blocks)
     assert rig.staked == 0
@@ -350,7 +350,7 @@ def mining_on(rig, method):
 
 def test_a_blocking_call_waits_for_its_confirmations(rig):
     rig.proxy.before = mining_on(rig, "eth_getTransactionReceipt")
-    receipt = Chain(rig.chain.web3, rig.chain.deployment, Limits(confirmations=5)).send(rig.account, stake(1))
+    receipt = Chain(rig.chain.web3, rig.chain.deployment, FeeLimits(confirmations=5)).send(rig.account, stake(1))
     assert rig.network.chain.block().number >= receipt.block + 4
 
 
@@ -390,7 +390,7 @@ def test_a_blocking_call_whose_nonce_is_taken_says_so(rig, monkeypatch):
         if request["method"] == SEND:
             rig.network.chain.send(rig.account, stake(100))
 
-    monkeypatch.setattr(delivery, "_MAX_MISSES", 2)
+    monkeypatch.setattr(blocking_sender, "_MAX_MISSES", 2)
     rig.proxy.before = take_the_nonce
     with pytest.raises(ChainError, match="nonce is spent"):
         rig.chain.send(rig.account, stake(1))

@@ -5,22 +5,22 @@ from fractions import Fraction
 
 import pytest
 
-from assay.blueprint import Blueprint
-from assay.cheats import roles
-from assay.cheats.forgers import Poisoner
+from assay.devnet.cheats import roles
+from assay.devnet.cheats.false_results import Poisoner
+from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.graph import Graph
 from assay_engine.tensor import DType, Spec
 from assay_node import solver
-from assay_node.checks import Replay
-from assay_node.policy import Policy
+from assay_node.replay_requests import Replay
+from assay_node.risk_policy import Policy
 from assay_protocol import calls
+from assay_protocol.claims import Subject
+from assay_protocol.contract_records import AuditStage, Outcome, Status, Turn
+from assay_protocol.dispute_position import DisputePosition, Phase
 from assay_protocol.plan import SCREEN_KEY
-from assay_protocol.position import Phase, Position
-from assay_protocol.records import AuditStage, Outcome, Status, Turn
-from assay_protocol.statements import Subject
 from assay_verifier import verifier
-from marketplace import Marketplace, honest
-from small_plans import VECTOR, lanes_and_merges, liar, long_task, program, vector
+from helpers.marketplace import Marketplace, honest
+from helpers.small_plans import VECTOR, lanes_and_merges, liar, long_task, program, vector
 
 LAZY = roles.rubber_stamping(verifier.decide)
 
@@ -60,18 +60,18 @@ def test_a_convicted_attestation_is_replaced_by_an_honest_one(network, tmp_path)
 
 
 def test_the_witness_is_in_a_training_step_and_a_false_one_is_run_down_there(network, tmp_path):
-    blueprint = long_task(steps=40, segments=1)
-    (begin, _), (step, steps) = next(iter(blueprint.recipes.values())).stages
+    plan_builder = long_task(steps=40, segments=1)
+    (begin, _), (step, steps) = next(iter(plan_builder.recipes.values())).stages
     end = program(lambda state, data, _: [state], step.inputs[:1], step.state)
-    recipe = blueprint.recipe([(begin, 1), (step, steps), (end, 1)], 1)
-    blueprint.task("ends in a short stage", recipe, blueprint.tasks.pop().inputs)
-    market = Marketplace(network, tmp_path, blueprint)
+    recipe = plan_builder.recipe([(begin, 1), (step, steps), (end, 1)], 1)
+    plan_builder.task("ends in a short stage", recipe, plan_builder.tasks.pop().inputs)
+    market = Marketplace(network, tmp_path, plan_builder)
     # Its states are all true, so only the witness can lead the challenger to the step that it cannot open.
     attester = market.verifier(WrongWitness(steps))
     market.run(attester, market.solver(), market.whistleblower())
     (dispute,) = market.state.disputes.values()
     assert (dispute.subject.attestation, dispute.outcome) == (1, None)
-    last = Position.decode(dispute.positions[-1])
+    last = DisputePosition.decode(dispute.positions[-1])
     assert (last.phase, last.start) == (Phase.STEP, steps)
 
 
@@ -144,9 +144,9 @@ def test_a_defender_that_needs_most_of_a_clock_for_each_of_a_crowd_still_beats_t
 
 
 def test_a_solver_replays_a_cheap_merge_and_convicts_it_before_building_on_it(network, tmp_path):
-    blueprint, model = lanes_and_merges(rounds=2)
-    blueprint.tasks[:] = [replace(each, work=1 if each.quorum else 8) for each in blueprint.tasks]
-    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    plan_builder, model = lanes_and_merges(rounds=2)
+    plan_builder.tasks[:] = [replace(each, work=1 if each.quorum else 8) for each in plan_builder.tasks]
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
     auditor, worker = market.verifier(), market.solver()
     cheat = market.solver(liar(0, 0, 3, 22), roles.merging(roles.once(solver.decide)))
     market.finish(auditor, cheat, worker)
@@ -157,17 +157,17 @@ def test_a_solver_replays_a_cheap_merge_and_convicts_it_before_building_on_it(ne
 
 
 def screened(tasks, is_harmful):
-    blueprint, flag = Blueprint(), (Spec(DType.I8, (1,)),)
-    recipe = blueprint.recipe([(program(lambda data, _: [[data[0] * 2.0]], [VECTOR]), 1)])
+    plan_builder, flag = PlanBuilder(), (Spec(DType.I8, (1,)),)
+    recipe = plan_builder.recipe([(program(lambda data, _: [[data[0] * 2.0]], [VECTOR]), 1)])
 
     def screen(data, presence, output, key):
         return [[is_harmful(output[0].at(0, 0)).to(DType.I8)]]
 
     graph = Graph((), (VECTOR, flag, VECTOR, (SCREEN_KEY,)))
-    root = blueprint.program(graph.finish(screen(*graph.inputs)))
+    root = plan_builder.program(graph.finish(screen(*graph.inputs)))
     for number in range(tasks):
-        blueprint.task("task", recipe, [blueprint.constant(vector(1, number, 0, 0))], screen=root)
-    return blueprint
+        plan_builder.task("task", recipe, [plan_builder.constant(vector(1, number, 0, 0))], screen=root)
+    return plan_builder
 
 
 def replays(node):

@@ -2,15 +2,15 @@
 
 import pytest
 
-from assay.cheats import roles
+from assay.devnet.cheats import roles
 from assay_node import solver
-from assay_node.policy import Policy
+from assay_node.risk_policy import Policy
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import LONGEST_STAY_S, Finding, Outcome, Status
 from assay_protocol.errors import RevertError, UnavailableError
-from assay_protocol.records import LONGEST_STAY_S, Finding, Outcome, Status
-from marketplace import Marketplace, Withholding
-from small_plans import lanes_and_merges, liar, long_task
+from helpers.marketplace import Marketplace, Withholding
+from helpers.small_plans import lanes_and_merges, liar, long_task
 
 WITHHOLDER = roles.withholding(roles.once(solver.decide))
 
@@ -24,8 +24,8 @@ def findings(attempt):
 
 
 def test_a_withheld_update_is_dropped_and_run_again_and_costs_only_the_deposit(network, tmp_path):
-    blueprint, model = lanes_and_merges(rounds=2)
-    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    plan_builder, model = lanes_and_merges(rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
     verifiers, cheat, worker = [market.verifier() for _ in range(3)], market.solver(decide=WITHHOLDER), market.solver()
     market.run(*verifiers, cheat)
     withheld = market.job.latest[0]
@@ -38,8 +38,8 @@ def test_a_withheld_update_is_dropped_and_run_again_and_costs_only_the_deposit(n
 
 
 def test_skipping_the_work_and_serving_nothing_ends_in_a_conviction_by_the_rerunner(network, tmp_path):
-    blueprint, model = lanes_and_merges(rounds=1)
-    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    plan_builder, model = lanes_and_merges(rounds=1)
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
     verifier, cheat, worker = market.verifier(), market.solver(liar(0, 0, 3, 22), WITHHOLDER), market.solver()
     market.run(verifier, cheat)
     withheld = market.job.latest[0]
@@ -86,8 +86,8 @@ def test_a_solver_must_serve_its_inputs_so_a_builder_cannot_shield_it(network, t
 
 
 def test_a_withholder_cannot_hide_behind_its_own_merge_and_its_auditor_is_not_fined(network, tmp_path):
-    blueprint, _ = lanes_and_merges(lanes=1, rounds=1)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, _ = lanes_and_merges(lanes=1, rounds=1)
+    market = Marketplace(network, tmp_path, plan_builder)
     verifier, cheat = market.verifier(), market.solver(decide=roles.withholding(solver.decide))
     market.finish(verifier, cheat)
     assert [each.has_fallen for each in market.job.latest.values()] == [True, True]
@@ -140,8 +140,8 @@ def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):
 
 @pytest.mark.parametrize("is_false", [False, True])
 def test_work_built_on_a_dropped_claim_is_paid_once_and_falls_only_with_a_conviction(network, tmp_path, is_false):
-    blueprint, model = lanes_and_merges(lanes=1, rounds=2)
-    market = Marketplace(network, tmp_path, blueprint, audit_rate=0)
+    plan_builder, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
 
     def is_withheld(cid):
         claims = [each for each in market.state.attempts.values() if each.id.task == 0 and each.was_claimed]

@@ -7,8 +7,8 @@ import sys
 import time
 from pathlib import Path
 
-from assay.localnet.artifacts import artifact_files
-from assay.localnet.tools import provision
+from assay.chain.toolchain.artifacts import artifact_files
+from assay.chain.toolchain.install import provision
 
 ROOT = Path(__file__).resolve().parent.parent
 

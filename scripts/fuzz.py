@@ -13,12 +13,12 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["assay_engine"]):
+    from assay_engine.edge_cases import cases
     from assay_engine.encoding import decode_bundles, decode_program, encode_bundles, encode_program
     from assay_engine.errors import InvalidProgramError, MalformedError
     from assay_engine.isa import Op
     from assay_engine.reference import ReferenceBackend
     from assay_engine.validation import cost_of
-    from assay_engine.vectors import cases
 
 _RUNNABLE = 1 << 18
 

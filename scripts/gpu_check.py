@@ -20,16 +20,16 @@ PACKAGES = [str(ROOT / each) for each in ("engine", "protocol", "client")]
 sys.path[:0] = PACKAGES
 
 from assay.bench.gpu.report import bench_gpu, gpu_tables
-from assay.bench.gpu.shapes import PRECISIONS, SHAPES, Shape, Training
+from assay.bench.gpu.shapes import PRECISIONS, SHAPES, GpuShape, Training
 from assay_engine.backends import Backend, open_backend
 from assay_engine.cache import MemoryCache
 from assay_engine.commitments import list_root, state_root
 from assay_engine.cuda import sha256
 from assay_engine.cuda.backend import CudaBackend
-from assay_engine.cuda.compiling import compile_all
+from assay_engine.cuda.parallel_compile import compile_all
 from assay_engine.cuda.schedule import kernels_of, schedule
-from assay_engine.differences import first_difference
 from assay_engine.errors import AssayError
+from assay_engine.first_difference import first_difference
 from assay_engine.selftest import probe
 
 PINS = Path(__file__).with_name("gpu_roots.json")
@@ -39,7 +39,7 @@ SHARED_BYTES = 99 << 10
 STEPS = 2
 # Each has the layers' kernels of a whole model, and fits a processor with 24 GB.
 CHECKED = {
-    "small": Shape("Llama 2 x 128, 2 x 256", 2, 256, 128, 384, 2, 2, 1, 4608),
+    "small": GpuShape("Llama 2 x 128, 2 x 256", 2, 256, 128, 384, 2, 2, 1, 4608),
     "smollm2": SHAPES["smollm2-8x1024"].with_layers(2),
     "llama1b": replace(SHAPES["llama1b-4x2048"].with_layers(1), vocabulary=16384),
 }

@@ -16,11 +16,11 @@ from eth_utils.abi import abi_to_signature, collapse_if_tuple
 from pydantic import BaseModel
 
 import assay
+from assay.chain.toolchain.artifacts import compile_contracts
+from assay.chain.toolchain.install import provision
 from assay.cli import app
+from assay.config.job_file import JobFile
 from assay.explorer.server import application
-from assay.jobfile import JobFile
-from assay.localnet.artifacts import compile_contracts
-from assay.localnet.tools import provision
 
 # These take or give types that are not public, or words for people.
 _INTERNAL = {

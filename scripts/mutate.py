@@ -22,8 +22,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from assay.localnet.artifacts import SETTINGS
-from assay.localnet.tools import Tools, provision
+from assay.chain.toolchain.artifacts import SETTINGS
+from assay.chain.toolchain.install import Tools, provision
 
 ROOT = Path(__file__).resolve().parent.parent
 

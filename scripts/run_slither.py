@@ -16,7 +16,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from assay.localnet.tools import provision
+from assay.chain.toolchain.install import provision
 
 ROOT = Path(__file__).resolve().parent.parent
 

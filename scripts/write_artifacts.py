@@ -5,8 +5,8 @@
 
 import shutil
 
-from assay.localnet.artifacts import SHIPPED, artifact_files
-from assay.localnet.tools import provision
+from assay.chain.toolchain.artifacts import SHIPPED, artifact_files
+from assay.chain.toolchain.install import provision
 
 if __name__ == "__main__":
     files = artifact_files(provision(print), print, shipped=None)

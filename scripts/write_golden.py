@@ -14,19 +14,19 @@ from pathlib import Path
 import torch
 
 import assay
-from assay import builder
-from assay.access import deployment_text
-from assay.amounts import TOKEN
-from assay.data.reading import check_sources
+from assay.chain.connect import deployment_text
+from assay.config.federation_table import FederationTable
+from assay.config.job_file import JobFile, load_job
+from assay.data.sources import check_sources
 from assay.devnet.control import Devnet
-from assay.devnet.folder import Folder
-from assay.devnet.homes import staked_home
-from assay.devnet.run import Crew, start
-from assay.federation.table import FederationTable
-from assay.home import scratch_folder
-from assay.jobfile import JobFile, load_job
-from assay.jobs.order import order_for
-from assay.localnet.network import localnet
+from assay.devnet.data_dir import DevnetDir
+from assay.devnet.local_network import localnet
+from assay.devnet.node_homes import staked_home
+from assay.devnet.run import DevnetNodes, start
+from assay.market import job_terms
+from assay.market.prepared_job import prepare_job
+from assay.util.amounts import TOKEN
+from assay.util.home import scratch_folder
 from assay_protocol import codec
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
@@ -47,8 +47,8 @@ def _archive(source: Path, path: Path) -> None:
 
 def write_home(folder: Path, home: Path) -> None:
     """Keys with a stake on the home's own devnet. What names this machine, or is made anew, is left out."""
-    devnet = Folder(home / "devnet")
-    with start(devnet, None, Crew(0, 0, 1), print):
+    devnet = DevnetDir(home / "devnet")
+    with start(devnet, None, DevnetNodes(0, 0, 1), print):
         record = devnet.read()
         assert record
         with (network := Devnet(devnet, record)).treasury() as treasury:
@@ -70,7 +70,7 @@ def write_mixture(folder: Path, job: JobFile, out: Path) -> list[float]:
 
 def main(folder: Path) -> None:
     job = load_job(folder / "job.toml")
-    order = order_for(job, check_sources(job), builder.FULL_REPLAY, print)
+    order = prepare_job(job, check_sources(job), job_terms.FULL_REPLAY, print)
     with scratch_folder("golden") as scratch, localnet(scratch) as network:
         store = Store(scratch / "store", Ipfs(network.ipfs_address, 10))
         order.publish(store)

@@ -4,11 +4,11 @@ import argparse
 import json
 from pathlib import Path
 
+from assay_engine.edge_cases import Case, cases
 from assay_engine.encoding import encode_bundles, encode_instruction
 from assay_engine.isa import Op
 from assay_engine.reference import evaluate
 from assay_engine.tensor import raw_bytes
-from assay_engine.vectors import Case, cases
 
 FOLDER = Path(__file__).resolve().parents[1] / "tests" / "vectors"
 

@@ -2,11 +2,11 @@ import itertools
 
 import pytest
 
-from assay.access import deployment_text
-from assay.amounts import TOKEN
-from assay.devnet.homes import give_coins
+from assay.chain.connect import deployment_text
+from assay.devnet.node_homes import give_coins
+from assay.util.amounts import TOKEN
 from assay_protocol.chain import Call
-from command_line import User
+from helpers.command_line import User
 
 
 @pytest.fixture

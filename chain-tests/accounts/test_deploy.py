@@ -5,13 +5,13 @@ import subprocess
 
 import pytest
 
-from assay.access import deployment_text, load_deployment, reach
-from assay.amounts import TOKEN
-from assay.faults.rpc_proxy import RpcProxy
-from assay.localnet import servers
-from assay.localnet.tools import provision
+from assay.bench.faults.rpc_proxy import RpcProxy
+from assay.chain.connect import deployment_text, load_deployment, reach
+from assay.chain.toolchain.install import provision
+from assay.devnet import servers
+from assay.util.amounts import TOKEN
 from assay_protocol.chain import Call, connect, request
-from command_line import User
+from helpers.command_line import User
 
 
 def edit(path, change):

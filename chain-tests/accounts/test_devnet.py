@@ -10,22 +10,22 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
-from assay.amounts import TOKEN, parse_tokens
-from assay.compiled import compile_job
+from assay.chain.keys import Keyring
+from assay.config.job_file import load_job
 from assay.devnet.control import Devnet
-from assay.devnet.folder import Folder
+from assay.devnet.data_dir import DevnetDir
 from assay.devnet.run import NODE_STAKE
-from assay.jobfile import load_job
-from assay.keys import Keyring
+from assay.training.compile_job import compile_job
+from assay.util.amounts import TOKEN, parse_tokens
 from assay_node.processes import supervised
 from assay_protocol import calls
-from assay_protocol.contacts import Contact
+from assay_protocol.contract_records import AuditStage
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.ledger import Ledger
-from assay_protocol.records import AuditStage
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.store import PLAN, Store
-from command_line import User
-from tiny_jobs import command, write_job
+from helpers.command_line import User
+from helpers.tiny_jobs import command, write_job
 
 PATIENCE_S = 240
 
@@ -58,7 +58,7 @@ def devnet(user, *options, ending=signal.SIGTERM):
         while not document.endswith(b"\n}\n"):
             document += next(lines)
         user.variables |= json.loads(document)["env"]
-        folder = Folder(user.home / "devnet")
+        folder = DevnetDir(user.home / "devnet")
         yield Devnet(folder, folder.read())
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(ending)

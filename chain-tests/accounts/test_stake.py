@@ -7,16 +7,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from assay.amounts import TOKEN, show_tokens
-from assay.funds import coins_of, tokens_of
+from assay.chain.balances import coins_of, tokens_of
 from assay.operator import launch
-from assay_node.service.quarters import Quarters
+from assay.util.amounts import TOKEN, show_tokens
+from assay_node.service.data_dir import DataDir
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
-from command_line import PASSWORD
-from manual import documented, results_of
-from marketplace import Marketplace
-from small_plans import lanes_and_merges
+from helpers.command_line import PASSWORD
+from helpers.manual import documented, results_of
+from helpers.marketplace import Marketplace
+from helpers.small_plans import lanes_and_merges
 
 DAY_S = 86400
 
@@ -142,8 +142,8 @@ def test_an_owner_whose_worker_is_lost_or_stolen_keeps_stake_and_earnings(networ
         user.report("key", "authorize", rig.report("key", "new", "--worker", "--owner", owner)["worker"], "--yes")
         return market.solver(account=rig.keyring.unlock_worker(), owner=owner)
 
-    blueprint, model = lanes_and_merges(rounds=2)
-    market = Marketplace(network, tmp_path, blueprint)
+    plan_builder, model = lanes_and_merges(rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder)
     user.keyring.worker_file.unlink()
     user.report("stake", "add", "1000000", "--yes")
     auditor, stolen = market.verifier(), enrol()
@@ -183,7 +183,7 @@ def test_draining_where_no_node_runs_says_which_home_that_is(user):
 
 def test_a_node_that_does_not_answer_is_waited_for_and_is_not_called_absent(user, monkeypatch):
     with ExitStack() as node:
-        node.enter_context(Quarters(user.home / "node").occupied())
+        node.enter_context(DataDir(user.home / "node").occupied())
         for whose in ((), ("--owner", user.owner.address), ("--owner", user.owner.address.lower())):
             shown = user.run("status", *whose).out
             assert "running, UNHEALTHY" in shown
@@ -206,6 +206,6 @@ def test_a_silent_node_counts_for_those_whom_its_home_may_work_for(user, new_use
     (damaged.keyring.folder / "owner.json").write_text("{bad")
     for home, owner, counts in (*cases, (damaged, stranger, True)):
         home.home.mkdir(mode=0o700, exist_ok=True)
-        with Quarters(home.home / "node").occupied():
+        with DataDir(home.home / "node").occupied():
             seen = home.report("status", "--owner", owner)
         assert (seen["is_running"], "loop" in seen["faults"], not seen["is_safe_to_power_off"]) == (counts,) * 3

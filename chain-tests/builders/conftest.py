@@ -3,13 +3,13 @@ import os
 import pytest
 
 import assay
-from assay.access import deployment_text
-from assay.amounts import TOKEN
-from assay.devnet.homes import give_coins
-from assay.home import compile_cache
+from assay.chain.connect import deployment_text
+from assay.devnet.node_homes import give_coins
+from assay.util.amounts import TOKEN
+from assay.util.home import compile_cache
 from assay_protocol.chain import Call
-from building import FUNDS
-from command_line import User
+from helpers.building import FUNDS
+from helpers.command_line import User
 
 
 @pytest.fixture

@@ -4,12 +4,12 @@ from decimal import Decimal
 
 import pytest
 
-from assay.amounts import TOKEN, as_amount
-from assay.cheats import roles
-from assay.funds import tokens_of
+from assay.chain.balances import tokens_of
+from assay.devnet.cheats import roles
+from assay.util.amounts import TOKEN, as_amount
 from assay_node import solver
-from assay_node.policy import Policy
-from building import FUNDS, Crew, equity_job, flipper, neighbour, small_job, work_of
+from assay_node.risk_policy import Policy
+from helpers.building import FUNDS, Crew, equity_job, flipper, neighbour, small_job, work_of
 
 DAY, LIMIT = 24 * 3600, 500_000
 

@@ -3,9 +3,9 @@
 from decimal import Decimal
 
 import assay
-from assay.amounts import as_amount
-from assay.funds import tokens_of
-from building import FUNDS, Crew, neighbour, small_job, work_of
+from assay.chain.balances import tokens_of
+from assay.util.amounts import as_amount
+from helpers.building import FUNDS, Crew, neighbour, small_job, work_of
 
 DAY = 24 * 3600
 

@@ -4,9 +4,9 @@ from decimal import Decimal
 
 import pytest
 
-from assay.amounts import TOKEN, as_amount
-from assay.funds import tokens_of
-from building import FUNDS, Crew, equity_job, exploring, neighbour
+from assay.chain.balances import tokens_of
+from assay.util.amounts import TOKEN, as_amount
+from helpers.building import FUNDS, Crew, equity_job, exploring, neighbour
 
 DAY = 24 * 3600
 

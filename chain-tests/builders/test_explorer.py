@@ -13,12 +13,12 @@ import pytest
 import requests
 from playwright.sync_api import expect, sync_playwright
 
-from assay.amounts import as_amount
-from assay.faults.rpc_proxy import RpcProxy
+from assay.bench.faults.rpc_proxy import RpcProxy
+from assay.util.amounts import as_amount
 from assay_node.processes import supervised
 from assay_protocol.chain import Call
-from building import Crew, flipper, small_job
-from tiny_jobs import command
+from helpers.building import Crew, flipper, small_job
+from helpers.tiny_jobs import command
 
 NAME = "<img src=x onerror=alert(1)>{{7*7}}\\u202e"
 PATIENCE_S = 120

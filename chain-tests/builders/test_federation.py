@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 
 import assay
-from assay.cheats.forgers import Skipper, later_half
-from assay.federation.folders import open_lane
-from assay.jobfile import load_job
-from assay_node.admission import Trust
-from assay_node.policy import Policy
+from assay.config.job_file import load_job
+from assay.devnet.cheats.false_results import Skipper, later_half
+from assay.training.federation.lane_folder import open_lane
+from assay_node.private_job_trust import Trust
+from assay_node.risk_policy import Policy
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import Status
 from assay_protocol.errors import UnavailableError
-from assay_protocol.records import Status
 from assay_protocol.store import BUNDLE
-from building import Crew, check_books, exploring, neighbour, small_job
-from data_jobs import jsonl
-from leaks import everything_public, forms_of
-from marketplace import honest
+from helpers.building import Crew, check_books, exploring, neighbour, small_job
+from helpers.data_jobs import jsonl
+from helpers.leaks import everything_public, forms_of
+from helpers.marketplace import honest
 
 OPEN = Policy(trust=Trust(is_anyone=True))
 STAKE = 10**6
@@ -103,8 +103,8 @@ def test_holders_train_one_adapter_and_only_a_lanes_reader_gets_its_data(network
     assert (checked.verified, "Only its merges" in checked.warnings[-1]) == (True, True)
 
     # The job's key opens all that its builder and the other lane can read.
-    opened = client.outlook.chronicle.job(1)
-    store, public = client.outlook.depot.store.within(opened.scope), everything_public(network)
+    opened = client.network_view.indexer.job(1)
+    store, public = client.network_view.ipfs_session.store.within(opened.scope), everything_public(network)
     for folder in folders:
         held = open_lane(load_job(job), folder)
         assert not any(x in each for x in forms_of(np.asarray(held.data[0][:16])) for each in public)

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from assay.amounts import TOKEN, as_amount
-from assay.funds import tokens_of
-from assay.operator.refusals import ListFile
+from assay.chain.balances import tokens_of
+from assay.operator.refusal_file import ListFile
+from assay.util.amounts import TOKEN, as_amount
 from assay_node import solver
 from assay_protocol.chain import Call
-from assay_protocol.records import Status
+from assay_protocol.contract_records import Status
 from assay_verifier import verifier
-from building import FUNDS, Crew, check_books, flipper, neighbour, small_job
+from helpers.building import FUNDS, Crew, check_books, flipper, neighbour, small_job
 
 
 def test_a_halt_in_mid_round_with_a_dispute_open_ends_with_every_balance_right(network, user, client, tmp_path):

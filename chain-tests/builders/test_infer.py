@@ -10,20 +10,20 @@ import pytest
 import requests
 
 import assay
-from assay.amounts import TOKEN
-from assay.cheats import roles
-from assay.cheats.liar import Liar, Lie, flip_bit
-from assay.funds import tokens_of
-from assay.inference import buying
+from assay.chain.balances import tokens_of
+from assay.devnet.cheats import roles
+from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.market import buy_inference
+from assay.util.amounts import TOKEN
 from assay_node import solver
 from assay_node.processes import supervised
-from assay_protocol.records import AuditStage, Outcome, Status
-from assay_protocol.statements import ClaimId
-from building import FUNDS, Crew, check_books
-from manual import documented
-from marketplace import honest
-from tiny_jobs import command
-from tiny_writers import stock_tokens, write_writer
+from assay_protocol.claims import ClaimId
+from assay_protocol.contract_records import AuditStage, Outcome, Status
+from helpers.building import FUNDS, Crew, check_books
+from helpers.manual import documented
+from helpers.marketplace import honest
+from helpers.tiny_jobs import command
+from helpers.tiny_writers import stock_tokens, write_writer
 
 PROMPT = "The name of a class"
 PATIENCE_S = 300
@@ -107,7 +107,9 @@ def test_solvers_cannot_run_far_past_the_end_however_late_the_audits_are(network
     crew.run(worker)
     assert (len(crew.job.latest), next(changes).tokens) == (4, stock[:15])
 
-    monkeypatch.setattr(buying, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: crew.run(worker)))
+    monkeypatch.setattr(
+        buy_inference, "time", SimpleNamespace(monotonic=time.monotonic, sleep=lambda _: crew.run(worker))
+    )
     assert next(each for each in changes if each.stop).tokens == stock
     crew.run(worker, verifier)
     assert list(changes)[-1].is_final
@@ -141,10 +143,10 @@ def test_stages_go_to_different_solvers_and_a_second_request_pays_nothing(networ
 @pytest.mark.full
 @pytest.mark.parametrize("fault", ["out of range", "withheld"])
 def test_tokens_that_cannot_be_read_are_not_shown(network, client, tmp_path, asked, monkeypatch, fault):
-    monkeypatch.setattr(buying, "_QUIET_S", 0)
+    monkeypatch.setattr(buy_inference, "_QUIET_S", 0)
     request, stock, _ = asked
     changes, crew = buy(network, client, tmp_path, request)
-    monkeypatch.setattr(client.outlook.depot.ipfs, "_patience_s", 0.5)
+    monkeypatch.setattr(client.network_view.ipfs_session.ipfs, "_patience_s", 0.5)
     verifier, worker = crew.verifier(), crew.solver(decide=taking(0))
     options = (honest(), roles.withholding(taking(1))) if fault == "withheld" else (wrong_token(31), taking(1))
     crew.run(verifier, worker)
@@ -248,7 +250,7 @@ def test_text_that_was_built_on_a_dropped_claim_counts_only_if_the_rerun_agrees_
     dropped = attempt(0, b"same", Status.DROPPED)
     child = attempt(1, b"text", edges=[SimpleNamespace(parent=dropped.id)])
     state = SimpleNamespace(attempts={dropped.id: dropped}, is_disputed=lambda _: False)
-    assert buying._follows(state, {0: attempt(0, rerun)} if rerun else {}, child) == follows
-    assert buying._assurance_of(state, child) == "claimed"
+    assert buy_inference._follows(state, {0: attempt(0, rerun)} if rerun else {}, child) == follows
+    assert buy_inference._assurance_of(state, child) == "claimed"
     dropped.status = Status.RELEASED
-    assert buying._assurance_of(state, child) == "audited"
+    assert buy_inference._assurance_of(state, child) == "audited"

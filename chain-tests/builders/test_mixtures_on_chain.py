@@ -5,14 +5,14 @@ import safetensors.numpy
 import torch
 
 import assay
-from assay.cheats import roles
-from assay.compiled import compile_job
-from assay.jobfile import load_job
+from assay.config.job_file import load_job
+from assay.devnet.cheats import roles
+from assay.training.compile_job import compile_job
 from assay_node import solver
-from assay_protocol.records import Outcome, Status
-from building import Crew
-from small_plans import liar
-from tiny_jobs import write_job
+from assay_protocol.contract_records import Outcome, Status
+from helpers.building import Crew
+from helpers.small_plans import liar
+from helpers.tiny_jobs import write_job
 
 pytestmark = pytest.mark.full
 
@@ -23,19 +23,19 @@ class Posted:
     def __init__(self, network, client, folder, share=1, **options):
         self.job = write_job(folder, data={"held_out": 0.02}, **{"lanes": 2, "steps": 1, "prefix": 6} | options)
         self.job.write_text(self.job.read_text() + TERMS.format(share))
-        self.blueprint = compile_job(load_job(self.job)).blueprint
+        self.plan_builder = compile_job(load_job(self.job)).plan_builder
         self.crew = Crew(network, folder, client.submit(self.job).job)
 
     def solver(self, wanted, machine=None, **options):
-        decide = roles.taking(solver.decide, lambda _, task: wanted(self.blueprint.labels[task.index]))
+        decide = roles.taking(solver.decide, lambda _, task: wanted(self.plan_builder.labels[task.index]))
         return self.crew.solver(machine, roles.once(decide) if machine else decide, **options)
 
     def liar(self, task):
         """It flips a bit in the last value that the task's last program works out for its last output."""
-        stages = self.blueprint.recipes[self.blueprint.tasks[task].recipe].stages
+        stages = self.plan_builder.recipes[self.plan_builder.tasks[task].recipe].stages
         instruction = max(index for each in stages[-1][0].results[-1] for index in each.trace_reads)
         machine = liar(sum(steps for _, steps in stages) - 1, instruction, bit=6)
-        return self.solver(self.blueprint.labels[task].__eq__, machine)
+        return self.solver(self.plan_builder.labels[task].__eq__, machine)
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_lie_is_convicted_and_the_download_has_the_root_of_one_machine(
     network, client, tmp_path, method, rounds, label
 ):
     posted = Posted(network, client, tmp_path, method=method, rounds=rounds)
-    crew, labels, out = posted.crew, posted.blueprint.labels, tmp_path / "out"
+    crew, labels, out = posted.crew, posted.plan_builder.labels, tmp_path / "out"
     task = labels.index(label)
     verifier, cheat, others = crew.verifier(), posted.liar(task), posted.solver(lambda x: labels.index(x) < task)
     crew.finish(verifier, others, cheat, until=crew.has_claim(task))
@@ -84,7 +84,7 @@ def test_an_expert_that_nobody_trains_is_left_out_and_a_later_job_trains_it_alon
 
     later = Posted(network, client, tmp_path / "later", method="dmoe", rounds=1, retrain=[2], model={"base": str(out)})
     later.crew.finish(later.crew.verifier(), later.crew.solver())
-    assert [each for each in later.blueprint.labels if each[-1].isdigit() and "lane" in each] == ["round 1, lane 2"]
+    assert [each for each in later.plan_builder.labels if each[-1].isdigit() and "lane" in each] == ["round 1, lane 2"]
     whole = client.download(out=tmp_path / "whole")
     assert whole.model_root == assay.run_job(posted.job, backend="reference").model_root != root
     assert client.verify(model=whole.out, sample=0, job_file=later.job).verified

@@ -14,18 +14,18 @@ import torch
 from pydantic import ValidationError
 
 import assay
-from assay.cheats.roles import rubber_stamping
+from assay.bench.faults.link import free_ports
+from assay.chain.toolchain.install import provision
+from assay.config.job_file import load_job
+from assay.devnet import servers
+from assay.devnet.cheats.roles import rubber_stamping
 from assay.explorer.views import Views, Window
-from assay.export import Package, check_names
-from assay.faults.link import free_ports
-from assay.jobfile import load_job
-from assay.jobs.card import model_card
-from assay.jobs.comparison import unproved
-from assay.jobs.download import Outcome
-from assay.jobs.manifest import Manifest, fetch_manifest
-from assay.localnet import servers
-from assay.localnet.tools import provision
-from assay.models import load_model
+from assay.market.compare_folder import unproved
+from assay.market.download import JobResult
+from assay.market.manifest import Manifest, fetch_manifest
+from assay.market.model_card import model_card
+from assay.models.export import Package, check_names
+from assay.models.loading import load_model
 from assay_engine.backends import open_backend
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.learner import Learner
@@ -34,8 +34,8 @@ from assay_engine.tensor import signature_of
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
 from assay_verifier import verifier
-from building import Crew, check_books, flipper, small_job
-from command_line import User
+from helpers.building import Crew, check_books, flipper, small_job
+from helpers.command_line import User
 
 MIXTRAL = {"model_type": "mixtral", "num_key_value_heads": 2, "num_local_experts": 2, "num_experts_per_tok": 1}
 STOCK = """
@@ -178,7 +178,7 @@ def test_a_conviction_shows_in_the_watch_and_its_rerun_costs_the_builder_nothing
     crew.run(auditor, cheat)
     check_books(client, network, 1)
     crew.finish(auditor, honest := crew.solver())
-    status, accounts = check_books(client, network, 1), client.outlook.chronicle.books.accounts
+    status, accounts = check_books(client, network, 1), client.network_view.indexer.books.accounts
     assert (status.phase, status.disputes[0].verdict) == ("finished", "convicted")
     assert status.money.spent <= quote.total
     for node in (auditor, cheat, honest):
@@ -254,7 +254,7 @@ def test_a_strangers_description_writes_no_code_and_no_markup(network, client, t
         with pytest.raises(ValidationError):
             Manifest.model_validate(fields | {"files": fields["files"] | {name: fields["files"]["config.json"]}})
     planted = Package({"model.safetensors": safetensors.numpy.save({"whole": np.ones(10**5, np.float32)})}, [])
-    assert "supplied by its builder" in unproved(Outcome(crew.job, Manifest(**fields), None), planted)[0][0]
+    assert "supplied by its builder" in unproved(JobResult(crew.job, Manifest(**fields), None), planted)[0][0]
     trick = "`\n---\n<script>|[x](y)\x1b"
     hostile = Manifest.model_validate(fields | {"name": trick, "base": trick, "base_source": "hub"})
     cards = [model_card(each, {"job": 1, "is_settled": True}, "0x") for each in (hostile, Manifest(**fields))]
@@ -271,5 +271,5 @@ def test_a_plan_with_other_kinds_of_task_is_watched_verified_and_repeated(networ
     assert client.verify(model=out, sample=None, job_file=job).faults == []
     assert client.status(crew.number).is_trained
     assert user.report("job", "run", job, "--backend", "reference", "--order", out / "assay.json")["model_root"] == root
-    labels = {each.label for each in Views(client.outlook).tasks(crew.number, Window(0, 500)).items}
+    labels = {each.label for each in Views(client.network_view).tasks(crew.number, Window(0, 500)).items}
     assert ("round 1, lane 2, stage 2" in labels) == (method == "swarm")

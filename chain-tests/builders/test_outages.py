@@ -5,15 +5,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from assay.jobs import patience
+from assay.market import timeouts
 from assay_protocol.errors import ChainError
-from building import FUNDS, equity_job, small_job
+from helpers.building import FUNDS, equity_job, small_job
 
 
 @pytest.fixture
 def failing(client, monkeypatch):
     """Each of the next reads fails, after the seconds given for it."""
-    delays, passed, sync = [], [], client.outlook.sync
+    delays, passed, sync = [], [], client.network_view.sync
 
     def read():
         if delays:
@@ -21,8 +21,8 @@ def failing(client, monkeypatch):
             raise ChainError("no reply")
         sync()
 
-    monkeypatch.setattr(client.outlook, "sync", read)
-    monkeypatch.setattr(patience, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(passed)))
+    monkeypatch.setattr(client.network_view, "sync", read)
+    monkeypatch.setattr(timeouts, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + sum(passed)))
     return delays
 
 

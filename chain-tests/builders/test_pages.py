@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from assay.amounts import TOKEN
-from assay.devnet.homes import give_coins
+from assay.devnet.node_homes import give_coins
+from assay.util.amounts import TOKEN
 from assay_protocol.chain import Call
-from building import Crew, equity_job, neighbour, small_job
-from command_line import User
+from helpers.building import Crew, equity_job, neighbour, small_job
+from helpers.command_line import User
 
 DOCS = Path(__file__).parents[2] / "docs"
 

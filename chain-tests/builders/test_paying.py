@@ -8,20 +8,20 @@ from decimal import Decimal
 import pytest
 
 import assay
-from assay.amounts import TOKEN, as_amount
-from assay.faults.rpc_proxy import RpcProxy
-from assay.funds import tokens_of
-from assay.jobs.archive import fetch_plan
+from assay.bench.faults.rpc_proxy import RpcProxy
+from assay.chain.balances import tokens_of
+from assay.market.ipfs_cache import fetch_plan
+from assay.util.amounts import TOKEN, as_amount
 from assay_node import solver
-from assay_node.policy import Policy
 from assay_node.processes import supervised
+from assay_node.risk_policy import Policy
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import AuditStage
 from assay_protocol.errors import ChainError
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.records import AuditStage
-from building import FUNDS, Crew, check_books, small_job
-from marketplace import Withholding
-from tiny_jobs import command
+from helpers.building import FUNDS, Crew, check_books, small_job
+from helpers.marketplace import Withholding
+from helpers.tiny_jobs import command
 
 
 def wallet(network, user):
@@ -88,7 +88,7 @@ def test_a_post_that_surfaces_after_the_rerun_has_looked_is_not_doubled(network,
     with RpcProxy(network.rpc_url) as proxy, assay.Client(proxy.url) as client:
         proxy.holds_transactions = True
         with monkeypatch.context() as patch:
-            patch.setattr("assay_protocol.delivery.PATIENCE_S", 0.5)
+            patch.setattr("assay_protocol.blocking_sender.PATIENCE_S", 0.5)
             with pytest.raises(ChainError, match="not confirmed"):
                 client.submit(job, again=True)
         network.skip(60)

@@ -7,12 +7,12 @@ import pytest
 from safetensors.numpy import load_file
 
 import assay
-from assay.privacy.table import LEAST_SEED
-from assay_node.admission import Trust
-from assay_node.policy import Policy
-from building import Crew, exploring, flipper, neighbour, small_job
-from data_jobs import corpus_of, jsonl
-from leaks import everything_public, forms_of
+from assay.config.privacy_table import LEAST_SEED
+from assay_node.private_job_trust import Trust
+from assay_node.risk_policy import Policy
+from helpers.building import Crew, exploring, flipper, neighbour, small_job
+from helpers.data_jobs import corpus_of, jsonl
+from helpers.leaks import everything_public, forms_of
 
 OPEN = Policy(trust=Trust(is_anyone=True))
 MARKER = "the vault code is zebra quartz ninety"

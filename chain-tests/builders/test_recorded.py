@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 import assay
-from building import Crew, equity_job, neighbour, small_job
+from helpers.building import Crew, equity_job, neighbour, small_job
 
 POSTED, LATER = "1" * 40, "2" * 40
 

@@ -7,18 +7,18 @@ from fractions import Fraction
 import pytest
 
 import assay
-from assay import builder
-from assay.amounts import TOKEN, as_amount
-from assay.funds import tokens_of
-from assay.jobs.posting import PostingPurse
-from assay.purse import Purse
-from assay.shares.royalty import Royalty
+from assay.chain.balances import tokens_of
+from assay.chain.transactor import Transactor
+from assay.market import job_terms
+from assay.market.shares.royalty import Royalty
+from assay.market.submit import PostingPurse
+from assay.util.amounts import TOKEN, as_amount
 from assay_node import solver
-from assay_node.equity import NO_VALUE
-from assay_node.policy import Policy
+from assay_node.risk_policy import Policy
+from assay_node.share_valuation import NO_VALUE
 from assay_protocol.chain import Call
-from building import FUNDS, Crew, check_books, equity_job, exploring, flipper, work_of
-from small_plans import long_task
+from helpers.building import FUNDS, Crew, check_books, equity_job, exploring, flipper, work_of
+from helpers.small_plans import long_task
 
 KEEN = Policy(share_values={None: TOKEN})
 
@@ -188,7 +188,7 @@ def test_a_solver_opens_shares_that_their_builder_never_did(network, client, tmp
     with pytest.raises(assay.InputError, match="no shares yet"):
         client.shares.claim(1)
     monkeypatch.setattr(Policy, "objection", lambda *_: None)
-    monkeypatch.setattr("assay_node.offers.unit_worth", lambda *_: Fraction(TOKEN))
+    monkeypatch.setattr("assay_node.task_selection.unit_worth", lambda *_: Fraction(TOKEN))
     worker = crew.solver()
     crew.finish(crew.verifier(), worker)
     with assay.Client(account=worker.account) as as_worker:
@@ -207,19 +207,19 @@ def test_a_solver_opens_shares_that_their_builder_never_did(network, client, tmp
 )
 def test_a_folder_only_names_the_job_whose_royalty_is_due(network, client, tmp_path, change, is_due, warns):
     account, deployment, said = network.account(0), network.chain.deployment, []
-    blueprint = long_task(6, 2, 4, 1)
-    terms = builder.terms_for(network.chain, blueprint, blueprint.plan(), 1, builder.FULL_REPLAY)
+    plan_builder = long_task(6, 2, 4, 1)
+    terms = job_terms.terms_for(network.chain, plan_builder, plan_builder.plan(), 1, job_terms.FULL_REPLAY)
     network.chain.send(account, Call("Market", "post", (terms, 0, b"")))
     network.chain.send(account, Call("Models", "open", (1, 250, 0)))
     record = {"job": 1, "chain_id": deployment.chain_id, "market": deployment.address("Market"), "royalty": 0.9}
     (tmp_path / "assay.json").write_text(json.dumps(record | change))
-    purse = Purse(network.chain, client.outlook.chronicle, account, pytest.fail, said.append)
-    royalty = Royalty.on(tmp_path, purse)
+    transactor = Transactor(network.chain, client.network_view.indexer, account, pytest.fail, said.append)
+    royalty = Royalty.on(tmp_path, transactor)
     assert (royalty and royalty.of(1000), bool(said)) == (25 if is_due else None, warns)
     (tmp_path / "assay.json").write_text("[" * 10_000)
     with pytest.raises(assay.InputError, match="fetch the model again"):
-        Royalty.on(tmp_path, purse)
-    assert Royalty.on("hub/name", purse) is None
+        Royalty.on(tmp_path, transactor)
+    assert Royalty.on("hub/name", transactor) is None
 
 
 @pytest.mark.full

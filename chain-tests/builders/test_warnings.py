@@ -3,11 +3,11 @@
 import pytest
 
 import assay
-from building import Crew, small_job
+from helpers.building import Crew, small_job
 
 
 def test_a_quote_and_a_post_refuse_stakes_that_the_contracts_cannot_count_alike(user, client, tmp_path, monkeypatch):
-    monkeypatch.setattr("assay.jobs.refusals.MAX_STAKE", 10**19)
+    monkeypatch.setattr("assay.market.submit_checks.MAX_STAKE", 10**19)
     job = small_job(tmp_path / "job", price=1000)
     messages = {user.refusal("job", "quote", job), user.refusal("job", "submit", job, "--yes")}
     messages.add(user.refusal("crowd", "start", job, "--yes"))

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from assay.blueprint import Blueprint
-from assay_engine.sharded.division import divide_in_time
+from assay.training.plans.plan_builder import PlanBuilder
+from assay_engine.sharded.strategy import divide_in_time
 from assay_engine.tensor import DType, Spec
-from assay_protocol.records import Status
-from running import assert_paid_once, reason_for_declining, trainer_of, wait_for
-from small_plans import long_task, program
+from assay_protocol.contract_records import Status
+from helpers.running import assert_paid_once, reason_for_declining, trainer_of, wait_for
+from helpers.small_plans import long_task, program
 
 pytestmark = pytest.mark.full
 
@@ -22,12 +22,12 @@ def two_halves(width=500_000):
             left, right = left * (2 * number + 3), right + number
         return [[left + (right.at(0, 1) + 1), right + (left.at(0, 1) + 1)]]
 
-    blueprint = Blueprint()
+    plan_builder = PlanBuilder()
     stages = [(program(lambda data, _: [data], [specs]), 1), (program(step, [specs], [specs]), 5)]
     assert all(any(piece.sends for piece in part.pieces) for part in divide_in_time(stages[1][0], 2))
-    data = blueprint.constant([np.arange(width, dtype=np.int32)] * 2)
-    blueprint.task("the task", blueprint.recipe(stages, 2), [data])
-    return blueprint
+    data = plan_builder.constant([np.arange(width, dtype=np.int32)] * 2)
+    plan_builder.task("the task", plan_builder.recipe(stages, 2), [data])
+    return plan_builder
 
 
 def test_a_solver_on_two_devices_is_paid_and_declines_what_only_its_ranks_put_over_its_memory(play):

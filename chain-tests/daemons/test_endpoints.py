@@ -8,16 +8,16 @@ import numpy as np
 import pytest
 from eth_utils.crypto import keccak
 
-from assay.cheats.roles import NOWHERE
-from assay.faults.rpc_proxy import RpcProxy
-from assay.keys import Keyring
+from assay.bench.faults.rpc_proxy import RpcProxy
+from assay.chain.keys import Keyring
+from assay.devnet.cheats.roles import NOWHERE
 from assay_engine.encoding import bundle_parts
 from assay_protocol import calls, codec
 from assay_protocol.chain import Call
+from assay_protocol.claims import ClaimId, Result
+from assay_protocol.contract_records import Status
 from assay_protocol.fees import GWEI
-from assay_protocol.records import Status
-from assay_protocol.statements import ClaimId, Result
-from running import (
+from helpers.running import (
     assert_paid_once,
     attempts_in,
     get,
@@ -136,13 +136,13 @@ def test_a_verifier_with_a_flipping_endpoint_and_a_corrupt_cache_says_so_and_pos
     first = stage.post(quick_task())
     solver = claimed(first)
     stage.drive(solver, lambda: is_attested(first))
-    second = stage.post(first.blueprint)
+    second = stage.post(first.plan_builder)
     stage.wait(lambda: stage.state.jobs[second.number].seats)
     verifier.end()
-    (root,) = first.blueprint.constants
-    cached = verifier.quarters.store / root.hex()
+    (root,) = first.plan_builder.constants
+    cached = verifier.data_dir.store / root.hex()
     cached.write_bytes(bytes(codec.pack(b"".join(bundle_parts([[np.arange(1, 5, dtype=np.int32)]])))))
-    shutil.rmtree(verifier.quarters.ipfs)
+    shutil.rmtree(verifier.data_dir.ipfs)
     solver = claimed(second)
 
     stage.links["builder"].bar()

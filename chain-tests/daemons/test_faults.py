@@ -6,9 +6,9 @@ import pytest
 
 from assay.bench.network import report
 from assay.bench.network.scenarios import SCENARIOS
-from assay.home import home
-from command_line import User
-from manual import documented, results_of
+from assay.util.home import home
+from helpers.command_line import User
+from helpers.manual import documented, results_of
 
 COST_A_DEPOSIT = {"solver killed in mid-task", "half the solvers leave", "partition"}
 

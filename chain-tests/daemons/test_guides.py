@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 from huggingface_hub.constants import HF_HOME
 
-from assay.localnet.tools import provision
-from data_jobs import write_model
+from assay.chain.toolchain.install import provision
+from helpers.data_jobs import write_model
 
 DOCS = Path(__file__).parents[2] / "docs"
 PATIENCE_S = 1200

@@ -5,9 +5,9 @@ import re
 import pytest
 
 from assay.bench.network import report, soak, utilisation
-from assay.home import home
-from command_line import User
-from manual import documented, results_of
+from assay.util.home import home
+from helpers.command_line import User
+from helpers.manual import documented, results_of
 
 
 @pytest.mark.full

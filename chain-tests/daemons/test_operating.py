@@ -8,19 +8,19 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from assay.bench.network.stage import losses_of
-from assay.bench.network.work import llama
-from assay.cheats.liar import Liar, Lie, flip_bit
-from assay.keys import Keyring
-from assay.keystore import LIGHT, save_keystore
-from assay.localnet.fleet import FleetError
-from assay.localnet.marketplace import RATE, STAKE
-from assay.private_files import write_private
+from assay.bench.harness.fleet import FleetError
+from assay.bench.harness.in_process import RATE, STAKE
+from assay.bench.network.jobs import llama
+from assay.bench.network.testbed import losses_of
+from assay.chain.keys import Keyring
+from assay.chain.keystore import LIGHT, save_keystore
+from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.util.secret_files import write_private
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import Outcome, Status
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.records import Outcome, Status
-from marketplace import honest
-from running import (
+from helpers.marketplace import honest
+from helpers.running import (
     assert_paid_once,
     attempts_in,
     get,
@@ -34,7 +34,7 @@ from running import (
     wait_for,
     wait_for_passes,
 )
-from small_plans import liar, long_task
+from helpers.small_plans import liar, long_task
 
 pytestmark = pytest.mark.full
 
@@ -57,8 +57,8 @@ def test_a_solver_declines_what_it_cannot_hold_finish_play_or_profit_by_and_says
         (quick_task(), {"rate": RATE // 4}, ["price is under the minimum"]),
         (quick_task(1), {"referee": newer}, ["needs runtime 2", newer, "plays runtime 1", referee]),
     ]
-    for blueprint, terms, words in cases:
-        market = stage.post(blueprint, **terms)
+    for plan_builder, terms, words in cases:
+        market = stage.post(plan_builder, **terms)
         reason = reason_for_declining(stage, solver, market)
         assert [each for each in words if each not in reason] == [], reason
         assert f"job {market.number}: {reason}" in solver.run("status").stdout
@@ -84,7 +84,7 @@ def test_a_frozen_trainer_shows_as_stalled_and_is_stopped_once_it_cannot_be_paid
     stage, solver = begin(play, "--stall-after", "8")
     market = stage.post(long_task(steps=400_000, segments=64, width=4, chain=1))
     lease = wait_for(stage, market, Status.LEASED)
-    stage.wait(lambda: any(each.question == "Solve" and each.seconds > 10 for each in solver.report().activities))
+    stage.wait(lambda: any(each.request == "Solve" and each.seconds > 10 for each in solver.report().activities))
     assert metrics(solver)["assay_stalled",] == 0
     trainer = trainer_of(solver)
     while "stalled" not in solver.report().faults:
@@ -149,15 +149,15 @@ def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_the
     stage, solver = begin(play, "--collect-after", "1", "--max-disk", "2.3MB")
     market = stage.post(long_task(steps=8, segments=4, width=50_000, chain=20), keep_s=86400)
     claim = wait_for(stage, market, Status.CLAIMED).claim
-    given = {root.hex() for root in (*market.blueprint.constants, *market.blueprint.programs)}
-    kubo = Ipfs((solver.quarters.ipfs / "repository" / "api").read_text().strip())
+    given = {root.hex() for root in (*market.plan_builder.constants, *market.plan_builder.programs)}
+    kubo = Ipfs((solver.data_dir.ipfs / "repository" / "api").read_text().strip())
     results, checkpoints = ({root.hex() for root in each} for each in (claim.result.outputs, claim.result.checkpoints))
 
     def held_after_a_sweep():
-        (litter := solver.quarters.store / "litter").touch()
+        (litter := solver.data_dir.store / "litter").touch()
         stage.wait(lambda: not litter.exists())
         wait_for_passes(stage, solver, 2)
-        return {each.name for each in solver.quarters.store.iterdir()}, set(kubo.pins())
+        return {each.name for each in solver.data_dir.store.iterdir()}, set(kubo.pins())
 
     assert all(results | checkpoints | given <= each for each in held_after_a_sweep())
     assert solver.report().disk_bytes > 0.75 * 2.3e6
@@ -172,10 +172,10 @@ def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_the
 
 def test_a_verifier_on_another_back_end_passes_an_honest_solver_and_catches_one_bit(play, tmp_path):
     stage = play.stage
-    blueprint = llama(tmp_path / "model", 32, 1, lanes=1, rounds=1, steps=4).blueprint
+    plan_builder = llama(tmp_path / "model", 32, 1, lanes=1, rounds=1, steps=4).plan_builder
     solver = stage.join("solve", "--backend", "cpu", "--threads", "2")
     stage.start(solver, stage.join("verify", "--backend", "torch"))
-    market = stage.post(blueprint)
+    market = stage.post(plan_builder)
     stage.finish(market)
     assert all(each.claim.audit.attestation for each in attempts_in(stage, market))
     assert not stage.state.disputes
@@ -186,7 +186,7 @@ def test_a_verifier_on_another_back_end_passes_an_honest_solver_and_catches_one_
         index = len(computation.program_at(last).body) - 1
         return Lie(last, index, lambda result: flip_bit(result, 0, 0))
 
-    market = stage.post(blueprint)
+    market = stage.post(plan_builder)
     cheat = market.solver(Liar(honest(), lie_in))
     stage.play_out(cheat)
     assert next(iter(stage.state.disputes.values())).outcome is Outcome.DEFENDER_WRONG

@@ -8,22 +8,22 @@ from pathlib import Path
 
 import pytest
 
-from assay.bench.network.stage import slanderer
-from assay.faults.rpc_proxy import RpcProxy
-from assay_node.questions import Solve
-from assay_node.workbench import Brief
+from assay.bench.faults.rpc_proxy import RpcProxy
+from assay.bench.network.testbed import slanderer
+from assay_node.task_runner import TaskInputs
+from assay_node.worker_requests import Solve
+from assay_protocol.contract_records import Outcome, Status, Turn
+from assay_protocol.file_store import FileStore
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.records import Outcome, Status, Turn
-from assay_protocol.shelf import Shelf
-from running import assert_paid_once, attempts_in, price, quick_task, slow_task, trainer_of, wait_for
+from helpers.running import assert_paid_once, attempts_in, price, quick_task, slow_task, trainer_of, wait_for
 
 pytestmark = pytest.mark.full
 
 
 def noted_roots(stage, solver, market):
     lease = wait_for(stage, market, Status.LEASED)
-    note = Solve(Brief.of(stage.state, lease), market.plan.tasks[0].segments).note
-    return len(Shelf(solver.quarters.store).noted(note))
+    note = Solve(TaskInputs.of(stage.state, lease), market.plan.tasks[0].segments).note
+    return len(FileStore(solver.data_dir.store).noted(note))
 
 
 def leased(stage, solver, market, proxy):
@@ -60,16 +60,16 @@ def test_a_solver_killed_in_each_phase_reaches_the_same_result_and_is_paid_once(
     solver, earned = play.solver(proxy.url), 0
     stage.start(solver, stage.join("verify", *play.options))
     stage.network.mine(300)
-    stale = stage.wait(lambda: solver.quarters.journal.exists() and solver.quarters.journal.read_bytes())
+    stale = stage.wait(lambda: solver.data_dir.journal.exists() and solver.data_dir.journal.read_bytes())
     for number, phase in enumerate([leased, training, uploading, transaction_sent, disputed]):
         market = stage.post(slow_task(number))
         challenger = phase(stage, solver, market, proxy)
         solver.end(signal.SIGKILL)
         assert attempts_in(stage, market)[0].status is (Status.CLAIMED if challenger else Status.LEASED)
         if loss == "a stale journal":
-            solver.quarters.journal.write_bytes(stale)
+            solver.data_dir.journal.write_bytes(stale)
         elif loss == "the whole folder":
-            shutil.rmtree(solver.quarters.folder)
+            shutil.rmtree(solver.data_dir.folder)
         proxy.after, proxy.is_hung = None, False
         solver.start()
         if proxy.held:
@@ -96,7 +96,7 @@ def test_one_key_run_twice_loses_no_stake(play):
     twin = stage.hire("solve", *play.options, owner=first.owner)
     shutil.copytree(first.home / "keys", twin.home / "keys", dirs_exist_ok=True)
     stage.start(twin)
-    market = stage.post(play.work.blueprint)
+    market = stage.post(play.work.plan_builder)
     challenger = slanderer(market)
     for each in (first, twin):
         stage.wait(lambda each=each: each.is_doing("Solve") or stage.state.jobs[market.number].is_complete)
@@ -155,7 +155,7 @@ def test_a_solver_with_no_port_rides_out_dead_storage_and_wins_a_dispute(play):
     assert [(each.outcome, each.turn) for each in stage.state.disputes.values()] == [
         (Outcome.DEFENDER_RIGHT, Turn.NOBODY)
     ]
-    api = json.loads((solver.quarters.ipfs / "repository" / "config").read_text())["Addresses"]["API"]
+    api = json.loads((solver.data_dir.ipfs / "repository" / "config").read_text())["Addresses"]["API"]
     ports = {c.laddr.port for each in solver.children() for c in each.net_connections() if c.status == "LISTEN"}
     assert ports == {int(api.rpartition("/")[2])}
     assert not [each for each in Ipfs(api).addresses() if "/tcp/" in each]
@@ -167,14 +167,14 @@ def test_a_solver_whose_kubo_and_fallback_are_broken_still_starts_and_defends(pl
     market = stage.post(quick_task())
     wait_for(stage, market, Status.CLAIMED)
     solver.end()
-    (solver.quarters.ipfs / "repository" / "config").write_text("{")
+    (solver.data_dir.ipfs / "repository" / "config").write_text("{")
     elsewhere = play.stack.enter_context(RpcProxy(stage.network.rpc_url))
     elsewhere.before = lambda request: {"result": "0x5"} if request["method"] == "eth_chainId" else None
     solver.environment["ETH_RPC_URL"] += f",{elsewhere.url}"
     solver.start()
     stage.play_out(slanderer(market))
-    assert str(solver.quarters.ipfs) in solver.report().faults["ipfs"]
+    assert str(solver.data_dir.ipfs) in solver.report().faults["ipfs"]
 
-    shutil.rmtree(solver.quarters.ipfs)
+    shutil.rmtree(solver.data_dir.ipfs)
     play.wait_until_well(solver)
     assert_paid_once(stage, market)

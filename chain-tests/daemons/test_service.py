@@ -8,21 +8,21 @@ from itertools import chain
 
 import pytest
 
-from assay.bench.network.stage import slanderer
-from assay.faults.rpc_proxy import RpcProxy
+from assay.bench.faults.rpc_proxy import RpcProxy
+from assay.bench.network.testbed import slanderer
 from assay_node import solver
 from assay_node.kubo import Exposure
-from assay_node.policy import Policy
+from assay_node.risk_policy import Policy
+from assay_node.service.data_dir import DataDir
 from assay_node.service.loop import Service
-from assay_node.service.presence import Network
-from assay_node.service.quarters import Quarters
-from assay_node.service.setup import Role, Setup
-from assay_node.worker import WorkerSettings
+from assay_node.service.networking import PeerNetwork
+from assay_node.service.settings import Role, Setup
+from assay_node.worker_main import WorkerSettings
 from assay_protocol.chain import Chain, connect
-from assay_protocol.records import Outcome
-from command_line import User
-from marketplace import Marketplace
-from running import quick_task
+from assay_protocol.contract_records import Outcome
+from helpers.command_line import User
+from helpers.marketplace import Marketplace
+from helpers.running import quick_task
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def claimed(network, tmp_path):
 
 def serve(network, folder, account, decide, until, rpc_url=None, worker=solver.WORKER, backend="reference"):
     """`until` takes the service, at each decision. Returns the last report."""
-    quarters, deadline = Quarters(folder / "node"), time.monotonic() + 120
+    data_dir, deadline = DataDir(folder / "node"), time.monotonic() + 120
 
     def watched(view):
         if until(service) or time.monotonic() > deadline:
@@ -43,11 +43,11 @@ def serve(network, folder, account, decide, until, rpc_url=None, worker=solver.W
         return decide(view)
 
     settings = WorkerSettings(
-        folder=quarters.store, cache=folder / "cache", ipfs_address="", memory_bytes=1 << 30, backend=backend
+        folder=data_dir.store, cache=folder / "cache", ipfs_address="", memory_bytes=1 << 30, backend=backend
     )
-    peers = Network(network.ipfs_address, Exposure(), gossips=False)
-    setup = Setup(Role("solver", watched, worker), quarters, peers, Policy(), settings, Fraction(1), 0, 0.05, 600)
-    with ExitStack() as stack, quarters.occupied():
+    peers = PeerNetwork(network.ipfs_address, Exposure(), gossips=False)
+    setup = Setup(Role("solver", watched, worker), data_dir, peers, Policy(), settings, Fraction(1), 0, 0.05, 600)
+    with ExitStack() as stack, data_dir.occupied():
         reached = Chain(connect(rpc_url or network.rpc_url), network.chain.deployment)
         service = Service(setup, reached, account, account.address, stack)
         return service.run()
@@ -71,11 +71,11 @@ def test_an_error_in_a_later_decision_does_not_cost_a_dispute(network, tmp_path,
 
 @pytest.mark.full
 def test_a_node_goes_on_thinking_through_a_short_outage_and_calls_it_no_fault(network, tmp_path, claimed):
-    quarters, faults = Quarters(tmp_path / "node"), []
+    data_dir, faults = DataDir(tmp_path / "node"), []
 
     def until(service):
         if proxy.is_down:
-            faults.append(quarters.report().faults)
+            faults.append(data_dir.report().faults)
         proxy.is_down = len(faults) < 2
         return not proxy.is_down
 
@@ -87,8 +87,8 @@ def test_a_node_goes_on_thinking_through_a_short_outage_and_calls_it_no_fault(ne
 @pytest.mark.full
 def test_an_endpoint_whose_head_stands_still_is_a_fault(network, tmp_path, claimed, monkeypatch):
     monkeypatch.setattr("assay_node.service.loop._FROZEN_S", 0.5)
-    quarters = Quarters(tmp_path / "node")
-    report = serve(network, tmp_path, claimed[1], solver.decide, lambda _: "minutes" in str(quarters.report().faults))
+    data_dir = DataDir(tmp_path / "node")
+    report = serve(network, tmp_path, claimed[1], solver.decide, lambda _: "minutes" in str(data_dir.report().faults))
     assert "no block has followed" in report.faults["chain"]
     assert not report.is_safe_to_stop
 
@@ -97,7 +97,7 @@ WORKER_WITH_A_BROKEN_GPU = """
 from unittest.mock import Mock
 from assay_engine import backends
 from assay_engine.errors import BackendError
-from assay_node.worker import SOLVER_QUESTIONS, serve
+from assay_node.worker_main import SOLVER_QUESTIONS, serve
 
 backends._may_have_gpu = lambda: True
 backends._open_cuda = Mock(side_effect=BackendError("Triton is not installed"))
@@ -123,7 +123,7 @@ def test_status_names_the_back_end_before_any_job_needs_one(network, tmp_path, m
     user.home.mkdir()
 
     def until(_):
-        report = Quarters(user.home / "node").report()
+        report = DataDir(user.home / "node").report()
         if not seen and (report.backends or report.warnings):
             seen.extend(user.run("status", *flags).out for flags in ([], ["--json"]))
         return seen

@@ -1,8 +1,8 @@
 """What must hold after every block: the vault is solvent, and the ledger says what the contracts do."""
 
 from assay_protocol.chain import Call
-from assay_protocol.records import NOBODY, AuditStage, Status, Turn
-from assay_protocol.rules import deadline_of
+from assay_protocol.contract_records import NOBODY, AuditStage, Status, Turn
+from assay_protocol.market_rules import deadline_of
 
 
 class BrokenPromiseError(AssertionError):

@@ -2,21 +2,21 @@
 
 from dataclasses import replace
 
-from assay.cheats import roles
-from assay.cheats.forgers import Poisoner, Skipper, later_half
-from assay.cheats.liar import Liar, Lie, flip_bit
+from assay.devnet.cheats import roles
+from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.devnet.cheats.false_results import Poisoner, Skipper, later_half
 from assay_engine.commitments import bundle_root
 from assay_node import solver
-from assay_node.checks import IsServed, Pick, Replay, Replayed
-from assay_node.prosecution import prosecute
-from assay_node.questions import Open, Solve
-from assay_node.upkeep import upkeep, withdrawal
+from assay_node.challenge_claims import prosecute
+from assay_node.permissionless_calls import upkeep, withdrawal
+from assay_node.replay_requests import IsServed, Pick, Replay, Replayed
+from assay_node.worker_requests import Open, Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.records import Status, Turn
-from assay_protocol.rules import live_subjects
+from assay_protocol.contract_records import Status, Turn
+from assay_protocol.market_rules import live_subjects
 from assay_verifier import verifier, whistleblower
-from marketplace import honest
+from helpers.marketplace import honest
 from simulation.plans import POISON
 
 _LAST_MOMENT_S = 100
@@ -221,15 +221,15 @@ def vouching_verifier(world):
     partner, is_spiteful = _any_liar(world), world.random.random() < 0.5
     partners_workers = world.spare_workers(partner.machine)
 
-    def is_partners(view, question):
+    def is_partners(view, request):
         mine = (each for each in view.state.attempts.values() if each.solver == partner.owner and each.was_claimed)
-        return any(each.claim.result == question.exhibit.result for each in mine)
+        return any(each.claim.result == request.replay_inputs.result for each in mine)
 
-    def compute(view, question):
-        return (partners_workers if is_partners(view, question) else view.answers).get(question)
+    def compute(view, request):
+        return (partners_workers if is_partners(view, request) else view.answers).get(request)
 
-    def is_served(view, question):
-        return is_partners(view, question) or (not is_spiteful and view.answers.get(question))
+    def is_served(view, request):
+        return is_partners(view, request) or (not is_spiteful and view.answers.get(request))
 
     world.hire("voucher", roles.answering(verifier.decide, {Replay: compute, Open: compute, IsServed: is_served}))
 

@@ -10,10 +10,10 @@ from eth_account import Account
 from web3 import Web3
 from web3.providers import BaseProvider
 
-from assay.localnet.artifacts import compile_contracts
-from assay.localnet.deploy import Parameters, deploy
-from assay.localnet.network import Localnet
-from assay.localnet.tools import ToolError, provision
+from assay.chain.deploy import Parameters, deploy
+from assay.chain.toolchain.artifacts import compile_contracts
+from assay.chain.toolchain.install import ToolError, provision
+from assay.devnet.local_network import Localnet
 from assay_node.processes import supervised
 from assay_protocol.chain import MAX_GAS, Chain, Receipt, request
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from functools import cache
 
-from assay.blueprint import Blueprint
+from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.graph import Graph
 from assay_protocol.computation import with_presence
 from assay_protocol.plan import NO_SCREEN, SCREEN_KEY
-from small_plans import VECTOR, covered, program, vector
+from helpers.small_plans import VECTOR, covered, program, vector
 
 POISON = 1000.0
 """Honest updates stay far below what the screen flags, and one scaled by this is far above."""
@@ -56,21 +56,21 @@ def draw_plan(random):
     steps, segments, quorum = random.choice([2, 4, 6, 20]), random.randint(1, 4), random.randint(1, lanes)
     tolerant, cheap_merge, screened, anchored = (random.random() < odds for odds in (0.5, 0.5, 0.3, 0.2))
 
-    blueprint = Blueprint()
-    zeros, (begin, step, end) = blueprint.constant(vector(0, 0, 0, 0)), _lane_programs()
-    train = _priced(blueprint.recipe([(begin, 1), (step, steps), (end, 1)], segments), _LANE_WORK)
-    merge = _priced(blueprint.recipe([(_merge_program(lanes), 1)]), 1 if cheap_merge else _LANE_WORK)
-    screen = blueprint.program(_screen_program()) if screened else NO_SCREEN
+    plan_builder = PlanBuilder()
+    zeros, (begin, step, end) = plan_builder.constant(vector(0, 0, 0, 0)), _lane_programs()
+    train = _priced(plan_builder.recipe([(begin, 1), (step, steps), (end, 1)], segments), _LANE_WORK)
+    merge = _priced(plan_builder.recipe([(_merge_program(lanes), 1)]), 1 if cheap_merge else _LANE_WORK)
+    screen = plan_builder.program(_screen_program()) if screened else NO_SCREEN
     merges, carries = [], [zeros] * lanes
     for number in range(rounds):
         updates, after = [], merges[0] if anchored and number == rounds - 1 > 0 else None
         for lane in range(lanes):
-            target = blueprint.constant(vector(4 + 2 * number, lane, 1, 2))
+            target = plan_builder.constant(vector(4 + 2 * number, lane, 1, 2))
             inputs = [merges[-1].required(tolerant) if merges else zeros, carries[lane], target]
-            update, carry = blueprint.task("lane", train, inputs, after=after, screen=screen)
+            update, carry = plan_builder.task("lane", train, inputs, after=after, screen=screen)
             updates.append(update.optional(zeros.root))
             carries[lane] = carry.carried(zeros.root)
         inputs = [merges[-1].required() if merges else zeros, *updates]
-        merges += blueprint.task("merge", merge, inputs, quorum=quorum)
+        merges += plan_builder.task("merge", merge, inputs, quorum=quorum)
     shape = f"{lanes=} {rounds=} {steps=} {segments=} {quorum=} {tolerant=} {cheap_merge=} {screened=} {anchored=}"
-    return covered(blueprint, _LANE_WORK * (lanes + 1) * rounds), merges[-1], shape
+    return covered(plan_builder, _LANE_WORK * (lanes + 1) * rounds), merges[-1], shape

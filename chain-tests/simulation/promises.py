@@ -4,23 +4,23 @@ import math
 from collections import Counter
 from contextlib import suppress
 
-from assay.cheats.roles import NOWHERE
-from assay.local import run_plan
+from assay.devnet.cheats.roles import NOWHERE
+from assay.training.plans.local_runner import run_plan
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.errors import AssayError
-from assay_node.policy import MAX_MISSES, is_barred
+from assay_node.risk_policy import MAX_MISSES, is_barred
 from assay_protocol import codec
+from assay_protocol.apply_events import apply
 from assay_protocol.chain import Call
+from assay_protocol.claims import ClaimId, Result
 from assay_protocol.computation import Computation, segment_ends
-from assay_protocol.folding import apply
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY, AuditStage, Finding, Outcome, Standing, Status
 from assay_protocol.ledger import Ledger
-from assay_protocol.records import BASIS_POINTS, NOBODY, AuditStage, Finding, Outcome, Standing, Status
-from assay_protocol.statements import ClaimId, Result
 from assay_protocol.store import BUNDLE
-from marketplace import honest
+from helpers.marketplace import honest
 from simulation.books import check_books, require
 from simulation.cast import is_finished
-from simulation.world import BRIEF_S, FUNDS
+from simulation.world import FUNDS, TASK_INPUTS_S
 
 _COUNTED = {
     "Leased": "leases",
@@ -255,7 +255,7 @@ class Verdict:
             self._counts[f"jobs {cause}"] += 1
             return
         root = latest[world.model.task].claim.result.outputs[world.model.number]
-        is_clean = root == run_plan(world.blueprint, honest(), world.model).root
+        is_clean = root == run_plan(world.plan_builder, honest(), world.model).root
         has_fault = not all(each.is_honest and not each.outages for each in world.hosts)
         require(is_clean or has_fault, "with no fault, the model has the bits of one machine")
         self._counts["jobs finished"] += 1
@@ -273,7 +273,7 @@ class Verdict:
                 bundles[bundle_root(bundle)] = bundle
         for attempt in (each for each in world.state.attempts.values() if each.was_claimed):
             given, segments = attempt.assignment, world.plan.tasks[attempt.id.task].segments
-            stages = world.blueprint.recipes[given.recipe].stages
+            stages = world.plan_builder.recipes[given.recipe].stages
             computation = Computation.of(stages, [bundles[root] for root in given.inputs], given.presence)
             ends = segment_ends(honest(), computation, segments)
             checkpoints = tuple(state_root(next(ends)) for _ in range(segments - 1))
@@ -301,12 +301,12 @@ class Verdict:
 
     @staticmethod
     def _was_always_there(host):
-        return host.is_honest and host.downtime() <= BRIEF_S
+        return host.is_honest and host.downtime() <= TASK_INPUTS_S
 
     @staticmethod
     def _was_out(hosts, start, end):
         has_lost_data = any(each.loses_ipfs and start <= each.start <= end for host in hosts for each in host.outages)
-        return has_lost_data or any(host.downtime(start, end) > BRIEF_S for host in hosts)
+        return has_lost_data or any(host.downtime(start, end) > TASK_INPUTS_S for host in hosts)
 
     @staticmethod
     def _is_majority(hearing, counts):

@@ -7,22 +7,22 @@ from contextlib import suppress
 
 from eth_account import Account
 
-from assay import builder
-from assay.localnet.marketplace import RATE, STAKE, InlineWorkers
-from assay_node.workbench import Workbench
+from assay.bench.harness.in_process import RATE, STAKE, InlineWorkers
+from assay.market import job_terms
+from assay_node.task_runner import TaskRunner
 from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
 from assay_protocol.store import Store
-from marketplace import honest
+from helpers.marketplace import honest
+from helpers.simulated_hosts import Host, Outage, Peer, Swarm
 from simulation.books import check_books, require
 from simulation.cast import building, copy_of, draw_cast
-from simulation.hosts import Host, Outage, Peer, Swarm
 from simulation.network import BLOCK_S
 from simulation.plans import draw_plan
 
 FUNDS = 2 * STAKE
-BRIEF_S = 300
+TASK_INPUTS_S = 300
 """An outage this short must cost its host nothing. One who is in a dispute, or has sealed, is back within it."""
 
 _MAX_TURNS = 20_000
@@ -40,17 +40,17 @@ class World:
         self.random = random = randomness.Random(seed)
         self.swarm, self.hosts, self.counts, self.front_runner = Swarm(), [], Counter(), None
         self._owners, self.undone_challenges = {}, set()
-        self.blueprint, self.model, shape = draw_plan(random)
-        self.plan, self._has_worker_keys = self.blueprint.plan(), random.random() < 0.4
-        scrutiny = builder.Scrutiny(random.choice([0.1, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
-        self.terms = builder.terms_for(self.chain, self.blueprint, self.plan, RATE, scrutiny)
+        self.plan_builder, self.model, shape = draw_plan(random)
+        self.plan, self._has_worker_keys = self.plan_builder.plan(), random.random() < 0.4
+        audit_settings = job_terms.AuditSettings(random.choice([0.1, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
+        self.terms = job_terms.terms_for(self.chain, self.plan_builder, self.plan, RATE, audit_settings)
         draw_cast(self)
         self._post()
         self._faults, self._ambushes = self._draw_faults(), random.choice([0, 0, 0, 4])
         self.ledger, self._version, self._sent = Ledger(self.chain), 0, 0
         self._unread, self._recent, self._actor = [], [], None
         """Who has sent since the ledger was read, and the latest blocks, each with its sender and what that sent."""
-        log(f"{shape} {scrutiny} worker_keys={self._has_worker_keys} cancels_after={self.cancels_after}")
+        log(f"{shape} {audit_settings} worker_keys={self._has_worker_keys} cancels_after={self.cancels_after}")
         log(f"{[host.name for host in self.hosts]} {dict(sorted(self._faults.items()))}")
 
     # Setting up
@@ -68,7 +68,7 @@ class World:
 
     def spare_workers(self, machine):
         name = f"spare{len(self.hosts)}"
-        return InlineWorkers(Workbench(Store(self._folder / name, Peer(self.swarm, name)), machine, 1 << 30))
+        return InlineWorkers(TaskRunner(Store(self._folder / name, Peer(self.swarm, name)), machine, 1 << 30))
 
     def _new_owner(self, stakes):
         account = Account.from_key(self.random.randbytes(32))
@@ -85,9 +85,9 @@ class World:
         decide = building(self.cancels_after, closes=random.random() < 0.8)
         self.builder = self.hire("builder", decide, is_honest=True, stakes=False)
         store = Store(self._folder / "job", Peer(self.swarm, "job"))
-        catalogue = builder.publish(store, self.blueprint, self.plan)
-        escrow = 20 * builder.price_of(self.plan, self.terms)
-        self.number = builder.post(self.chain, self.builder.account, self.terms, escrow, catalogue)
+        catalogue = job_terms.publish(store, self.plan_builder, self.plan)
+        escrow = 20 * job_terms.price_of(self.plan, self.terms)
+        self.number = job_terms.post(self.chain, self.builder.account, self.terms, escrow, catalogue)
 
     def _draw_faults(self):
         """Each strikes after its number of transactions."""
@@ -181,7 +181,7 @@ class World:
         for host in (each for each in self.hosts if each.daemon is None):
             outage = host.outages[-1]
             if self._has_much_at_stake(host):
-                outage.end = min(outage.end, self.state.now + BRIEF_S)
+                outage.end = min(outage.end, self.state.now + TASK_INPUTS_S)
             if outage.end <= self.state.now:
                 self._log(f"{host.name} restarts")
                 host.start(self, self.swarm, self._folder)
@@ -213,7 +213,7 @@ class World:
         hosts = [each for each in self.hosts if each.is_honest and each.daemon and len(each.outages) < 2]
         busy = [each for each in hosts if self._has_much_at_stake(each)]
         if hosts := [each for each in busy or hosts if each is not self.builder]:
-            seconds = random.choice([random.randint(1, BRIEF_S), random.randint(2000, 12_000)])
+            seconds = random.choice([random.randint(1, TASK_INPUTS_S), random.randint(2000, 12_000)])
             self._stop(random.choice(hosts), seconds, loses_ipfs=random.random() < 0.25)
             self.counts["crashes"] += 1
             self._sync()

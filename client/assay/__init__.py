@@ -7,29 +7,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from assay.backing.deals import Deal
-    from assay.bonus.pools import Pool
     from assay.client import Cancellation, Client, NotReadyError
-    from assay.crowd.status import CampaignStatus
-    from assay.errors import InputError
-    from assay.exact_init import ExactInit
-    from assay.federation.folders import LaneCommitment, commit_lane
-    from assay.inference.generation import Generation
-    from assay.inference.local import run_inference
+    from assay.config.job_file import Training
     from assay.inference.request import Request
-    from assay.jobfile import Training
-    from assay.jobs.checking import DataReport, check_job
-    from assay.jobs.download import Download
-    from assay.jobs.posting import Submission
-    from assay.jobs.progress import JobStatus, JobSummary
-    from assay.jobs.quote import Quote
-    from assay.jobs.starter import init_job
-    from assay.jobs.verification import Verification
-    from assay.mixtures.loader import MixtureModel, load_mixture
-    from assay.privacy.guests import Access
-    from assay.sdk import ModuleJob, ModuleRun, compile_module
-    from assay.shares.register import Holding, ModelShares
-    from assay.training import TrainingReport, run_job
+    from assay.inference.run_inference import run_inference
+    from assay.inference.text_stream import Generation
+    from assay.market.backing.deals import Deal
+    from assay.market.bonus.pools import Pool
+    from assay.market.crowd.status import CampaignStatus
+    from assay.market.download import Download
+    from assay.market.job_status import JobStatus, JobSummary
+    from assay.market.privacy.allowlist import Access
+    from assay.market.quote import Quote
+    from assay.market.replay import Verification
+    from assay.market.shares.holdings import Holding, ModelShares
+    from assay.market.submit import Submission
+    from assay.models.exact_init import ExactInit
+    from assay.models.mixtures.stock_model import MixtureModel, load_mixture
+    from assay.training.check_job import DataReport, check_job
+    from assay.training.custom_module import ModuleJob, ModuleRun, compile_module
+    from assay.training.federation.lane_folder import LaneCommitment, commit_lane
+    from assay.training.init_job import init_job
+    from assay.training.run_job import TrainingReport, run_job
+    from assay.util.errors import InputError
     from assay_engine.errors import AssayError
     from assay_protocol.privacy import NoKeyError
 
@@ -72,29 +72,29 @@ __all__ = [
 ]
 
 _HOMES = {
-    "assay.backing.deals": ("Deal",),
-    "assay.bonus.pools": ("Pool",),
+    "assay.market.backing.deals": ("Deal",),
+    "assay.market.bonus.pools": ("Pool",),
     "assay.client": ("Cancellation", "Client", "NotReadyError"),
-    "assay.crowd.status": ("CampaignStatus",),
-    "assay.errors": ("InputError",),
-    "assay.exact_init": ("ExactInit",),
-    "assay.federation.folders": ("LaneCommitment", "commit_lane"),
-    "assay.inference.generation": ("Generation",),
-    "assay.inference.local": ("run_inference",),
+    "assay.market.crowd.status": ("CampaignStatus",),
+    "assay.util.errors": ("InputError",),
+    "assay.models.exact_init": ("ExactInit",),
+    "assay.training.federation.lane_folder": ("LaneCommitment", "commit_lane"),
+    "assay.inference.text_stream": ("Generation",),
+    "assay.inference.run_inference": ("run_inference",),
     "assay.inference.request": ("Request",),
-    "assay.jobfile": ("Training",),
-    "assay.jobs.checking": ("DataReport", "check_job"),
-    "assay.jobs.download": ("Download",),
-    "assay.jobs.posting": ("Submission",),
-    "assay.jobs.progress": ("JobStatus", "JobSummary"),
-    "assay.jobs.quote": ("Quote",),
-    "assay.jobs.starter": ("init_job",),
-    "assay.jobs.verification": ("Verification",),
-    "assay.mixtures.loader": ("MixtureModel", "load_mixture"),
-    "assay.privacy.guests": ("Access",),
-    "assay.sdk": ("ModuleJob", "ModuleRun", "compile_module"),
-    "assay.shares.register": ("Holding", "ModelShares"),
-    "assay.training": ("TrainingReport", "run_job"),
+    "assay.config.job_file": ("Training",),
+    "assay.training.check_job": ("DataReport", "check_job"),
+    "assay.market.download": ("Download",),
+    "assay.market.submit": ("Submission",),
+    "assay.market.job_status": ("JobStatus", "JobSummary"),
+    "assay.market.quote": ("Quote",),
+    "assay.training.init_job": ("init_job",),
+    "assay.market.replay": ("Verification",),
+    "assay.models.mixtures.stock_model": ("MixtureModel", "load_mixture"),
+    "assay.market.privacy.allowlist": ("Access",),
+    "assay.training.custom_module": ("ModuleJob", "ModuleRun", "compile_module"),
+    "assay.market.shares.holdings": ("Holding", "ModelShares"),
+    "assay.training.run_job": ("TrainingReport", "run_job"),
     "assay_engine.errors": ("AssayError",),
     "assay_protocol.privacy": ("NoKeyError",),
 }

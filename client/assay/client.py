@@ -12,57 +12,57 @@ from typing import TYPE_CHECKING, Self
 
 from eth_account.signers.local import LocalAccount
 
-from assay import builder
-from assay.amounts import as_amount, parse_price
-from assay.backing.parties import Backing
-from assay.bonus.dealings import Bonus
-from assay.crowd.desk import Crowd
-from assay.data.reading import Sources, check_sources
-from assay.errors import InputError
-from assay.export import check_destination
-from assay.federation.joining import Lanes
-from assay.field_types import Amount
-from assay.home import scratch_folder
-from assay.inference.buying import Bid, Buyer
-from assay.inference.generation import Assurance, Generation
+from assay.chain.indexer import Indexer
+from assay.chain.ipfs_session import IpfsSession
+from assay.chain.keys import parse_address
+from assay.chain.transactor import Confirm
+from assay.config.job_file import JobFile, JobLike, as_job
+from assay.data.sources import Sources, check_sources
 from assay.inference.request import Request
-from assay.jobfile import JobFile, JobLike, as_job
-from assay.jobs.archive import fetch_plan
-from assay.jobs.chronicle import Chronicle
-from assay.jobs.comparison import job_behind
-from assay.jobs.connection import Connection, Settings
-from assay.jobs.depot import Depot
-from assay.jobs.download import Download, Outcome, download
-from assay.jobs.halting import GuardianPurse
-from assay.jobs.manifest import fetch_manifest
-from assay.jobs.outlook import Outlook
-from assay.jobs.patience import Outage, await_manifests, await_status
-from assay.jobs.posting import PostingPurse, Submission, public_note
-from assay.jobs.progress import JobStatus, JobSummary, results_of, summary_of
-from assay.jobs.quote import Conditions, Quote, quote_for
-from assay.jobs.recorded import drift
-from assay.jobs.refusals import check_postable, guest_refusals
-from assay.jobs.verification import Verification
-from assay.jobs.verifying import Checks
-from assay.keys import parse_address
-from assay.methods.advice import check_bandwidth
-from assay.methods.forecast import HOME_MBIT
-from assay.operator.quarters import quarters
-from assay.privacy.door import Door
-from assay.privacy.folders import check_publishable, private_folder, private_inputs
-from assay.privacy.reading import unlock
-from assay.private_files import write_private
-from assay.purse import Confirm
-from assay.shares.holder import Shareholder
-from assay.shares.royalty import Royalty
+from assay.inference.text_stream import Assurance, Generation
+from assay.market import job_terms as builder
+from assay.market.backing.api import Backing
+from assay.market.bonus.api import Bonus
+from assay.market.buy_inference import Buyer, InferenceBid
+from assay.market.compare_folder import job_behind
+from assay.market.connection import Connection, ConnectionSettings
+from assay.market.crowd.api import Crowd
+from assay.market.download import Download, JobResult, download
+from assay.market.federation.api import Lanes
+from assay.market.halt import GuardianPurse
+from assay.market.ipfs_cache import fetch_plan
+from assay.market.job_status import JobStatus, JobSummary, results_of, summary_of
+from assay.market.manifest import fetch_manifest
+from assay.market.network_view import NetworkView
+from assay.market.privacy.api import AccessControl
+from assay.market.privacy.unlock import unlock
+from assay.market.quote import MarketConditions, Quote, quote_for
+from assay.market.recompile import drift
+from assay.market.replay import Verification
+from assay.market.shares.api import Shareholder
+from assay.market.shares.royalty import Royalty
+from assay.market.submit import PostingPurse, Submission, public_note
+from assay.market.submit_checks import check_postable, guest_refusals
+from assay.market.timeouts import Outage, await_manifests, await_status
+from assay.market.verify import Checks
+from assay.models.export import check_destination
+from assay.models.private_mark import check_publishable, private_folder, private_inputs
+from assay.training.methods.cost_forecast import HOME_MBIT
+from assay.training.methods.recommendation import check_bandwidth
+from assay.util.amounts import as_amount, parse_price
+from assay.util.errors import InputError
+from assay.util.field_types import Amount
+from assay.util.home import scratch_folder
+from assay.util.node_data_dir import data_dir
+from assay.util.secret_files import write_private
 from assay_engine.errors import AssayError
+from assay_protocol.contract_records import Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.privacy import NoKeyError
-from assay_protocol.records import Job
 from assay_protocol.store import Store
 
 if TYPE_CHECKING:
-    from assay.jobs.order import Order
+    from assay.market.prepared_job import PreparedJob
 
 Say = Callable[[str], None]
 
@@ -102,7 +102,7 @@ class Client:
         say: Say = lambda _: None,
     ) -> None:
         """What is left out comes from the environment, as for the commands, and then from this home's devnet."""
-        self._settings = Settings(
+        self._settings = ConnectionSettings(
             rpc_urls=[rpc_urls] if isinstance(rpc_urls, str) else list(rpc_urls),
             deployment=deployment,
             account=account,
@@ -140,13 +140,13 @@ class Client:
         check_bandwidth(bandwidth)
         _check_publishable(job := as_job(job))
         if not self._settings.names_a_network():
-            check_postable(order := self._order(job, builder.Scrutiny()), None)
-            return quote_for(order, Conditions(), bandwidth)
+            check_postable(order := self._order(job, builder.AuditSettings()), None)
+            return quote_for(order, MarketConditions(), bandwidth)
         conditions, chain = self._conditions(), self._network.chain
         check_postable(order := self._usual_order(job), chain)
         quote = quote_for(order, conditions, bandwidth)
         # A builder may want the price before it asks its guests to enrol.
-        guests = [f"It cannot be submitted yet: {x}" for x in guest_refusals(order, chain, self._chronicle.state)]
+        guests = [f"It cannot be submitted yet: {x}" for x in guest_refusals(order, chain, self._indexer.state)]
         return replace(quote, warnings=[*self.warnings, *quote.warnings, *guests])
 
     def submit(self, job: JobLike, *, again: bool = False, confirm: Confirm = lambda _: None) -> Submission:
@@ -155,11 +155,11 @@ class Client:
         Unless `again`, a job that is there already is returned.
         """
         job = as_job(job)
-        sources, purse = check_sources(job), self._purse(confirm)
+        sources, transactor = check_sources(job), self._transactor(confirm)
         order, quote = self._prepare(job, sources)
         if not again:
             self._check_drift(job, order)
-        posted = purse.submit(order, quote, self._depot, again)
+        posted = transactor.submit(order, quote, self._ipfs_session, again)
         return replace(posted, warnings=[*self.warnings, *quote.warnings, *posted.warnings])
 
     def jobs(
@@ -169,11 +169,11 @@ class Client:
         is_anyones = everyone or (guardian and not builder)
         owner = None if is_anyones else parse_address(builder) if builder else self._network.owner
         guard = parse_address(guardian) if guardian else None
-        self._chronicle.sync()
-        latest = reversed(self._chronicle.state.jobs.values())
+        self._indexer.sync()
+        latest = reversed(self._indexer.state.jobs.values())
         jobs = [each for each in latest if owner in (None, each.builder) and guard in (None, each.terms.guardian)]
-        manifests = await_manifests(self.outlook, jobs)
-        return [summary_of(self._chronicle, *each) for each in zip(jobs, manifests, strict=True)]
+        manifests = await_manifests(self.network_view, jobs)
+        return [summary_of(self._indexer, *each) for each in zip(jobs, manifests, strict=True)]
 
     def status(self, job: int | None = None) -> JobStatus:
         """Without a number, here and below, it is this key's latest job."""
@@ -181,7 +181,7 @@ class Client:
         # Anyone may see how a private job stands. Only its name and its losses take the key.
         with suppress(NoKeyError):
             unlock(self._network, found)
-        return await_status(self.outlook, found)
+        return await_status(self.network_view, found)
 
     def watch(self, job: int | None = None, *, poll_s: float = 1.0, stay: bool = False) -> Iterator[JobStatus]:
         """Yields each change until the model is trained or the job has ended, or with `stay` for ever.
@@ -195,7 +195,7 @@ class Client:
         while stay or not (last.has_ended or last.phase == "settling"):
             time.sleep(poll_s)
             with outage.waited_out():
-                status = await_status(self.outlook, self._job(last.job), poll_s)
+                status = await_status(self.network_view, self._job(last.job), poll_s)
             if outage.reason:
                 status = replace(last, reason=outage.reason)
             if status != last:
@@ -206,17 +206,17 @@ class Client:
     ) -> JobStatus:
         """Lifts the price of the tasks that nobody has taken, and tops up the escrow to match."""
         rate, found = None if price is None else parse_price("--price", price), self._opened(job)
-        self._purse(confirm).raise_price(job, rate, fetch_plan(self._depot.store, found))
+        self._transactor(confirm).raise_price(job, rate, fetch_plan(self._ipfs_session.store, found))
         return self.status(job)
 
     def cancel(self, job: int, *, confirm: Confirm = lambda _: None) -> Cancellation:
         """Closes a job, done or not, and withdraws what is left of its escrow."""
-        withdrawn = self._purse(confirm).cancel(job)
-        return Cancellation(job, as_amount(withdrawn), as_amount(self._chronicle.books.jobs[job].reserved))
+        withdrawn = self._transactor(confirm).cancel(job)
+        return Cancellation(job, as_amount(withdrawn), as_amount(self._indexer.books.jobs[job].reserved))
 
     def halt(self, job: int, *, confirm: Confirm = lambda _: None) -> JobStatus:
         """As the job's guardian, ends its leasing for good. Its builder is refunded all that is not paid for work."""
-        GuardianPurse(**vars(self._purse(confirm))).halt(job)
+        GuardianPurse(**vars(self._transactor(confirm))).halt(job)
         return self.status(job)
 
     def download(
@@ -230,13 +230,17 @@ class Client:
         folder = Path(base) if base else Path(os.fsdecode(note.read_bytes())) if note.exists() else None
         check_destination(Path(out), folder, has_card=True)
         try:
-            outcome = self._outcome(found, self._depot.store)
-            done = download(self._depot.store, self._network.chain.deployment, outcome, Path(out), folder, self._say)
+            outcome = self._outcome(found, self._ipfs_session.store)
+            done = download(
+                self._ipfs_session.store, self._network.chain.deployment, outcome, Path(out), folder, self._say
+            )
         except UnavailableError as error:
             raise UnavailableError(
                 f"{error}. Nothing was written. Run it again to go on from where it stopped"
             ) from error
-        return replace(done, warnings=[*self.warnings, *done.warnings, *await_status(self.outlook, found).warnings])
+        return replace(
+            done, warnings=[*self.warnings, *done.warnings, *await_status(self.network_view, found).warnings]
+        )
 
     def verify(
         self,
@@ -257,8 +261,8 @@ class Client:
         checks = Checks(folder, written, self._usual_order, sample, backend, threads)
         found = self._opened(job_behind(folder, self._network.chain.deployment) if job is None and folder else job)
         with scratch_folder("verify") as scratch:
-            store = Store(scratch, self._depot.ipfs, room_bytes=0).within(found.scope)
-            return checks.run(self._chronicle.state, self._outcome(found, store), store, self._say)
+            store = Store(scratch, self._ipfs_session.ipfs, room_bytes=0).within(found.scope)
+            return checks.run(self._indexer.state, self._outcome(found, store), store, self._say)
 
     def infer(
         self,
@@ -275,69 +279,75 @@ class Client:
 
         The job is then closed. If the iteration is given up it stays open, and the same request takes it up again.
         """
-        bid, purse = Bid(price, share, verifiers, until), self._purse(confirm)
+        bid, transactor = InferenceBid(price, share, verifiers, until), self._transactor(confirm)
         check_publishable(
             map(private_folder, filter(None, (request.model, request.base))), "Run it on this machine with --local"
         )
         self._check_port()
-        from assay.inference.script import script_for
+        from assay.inference.generation_plan import plan_generation
 
-        buyer = Buyer(script_for(request, self._say), bid, self.outlook, purse, Royalty.on(request.model, purse))
+        buyer = Buyer(
+            plan_generation(request, self._say),
+            bid,
+            self.network_view,
+            transactor,
+            Royalty.on(request.model, transactor),
+        )
         yield from buyer.follow(buyer.post(), poll_s)
 
     @cached_property
     def shares(self) -> Shareholder:
-        return Shareholder(self.outlook, self._purse)
+        return Shareholder(self.network_view, self._transactor)
 
     @cached_property
     def crowd(self) -> Crowd:
-        def prepare(job: JobLike) -> tuple["Order", str, list[str]]:
+        def prepare(job: JobLike) -> tuple["PreparedJob", str, list[str]]:
             order, quote = self._prepare(job := as_job(job), check_sources(job))
             return order, public_note(order, quote), [*self.warnings, *quote.warnings]
 
-        return Crowd(self.outlook, self._usual_order, prepare, self._say)
+        return Crowd(self.network_view, self._usual_order, prepare, self._say)
 
     @cached_property
     def backing(self) -> Backing:
-        return Backing(self.outlook, self._purse)
+        return Backing(self.network_view, self._transactor)
 
     @cached_property
     def bonus(self) -> Bonus:
-        return Bonus(self.outlook, self._purse)
+        return Bonus(self.network_view, self._transactor)
 
     @cached_property
-    def privacy(self) -> Door:
-        return Door(self.outlook, self._purse)
+    def privacy(self) -> AccessControl:
+        return AccessControl(self.network_view, self._transactor)
 
     @cached_property
     def lanes(self) -> Lanes:
-        return Lanes(self.outlook, self._usual_order, quarters())
+        return Lanes(self.network_view, self._usual_order, data_dir())
 
     @cached_property
-    def outlook(self) -> Outlook:
+    def network_view(self) -> NetworkView:
         """Internal, for the explorer."""
-        return Outlook(Connection(self._settings), self._stack)
+        return NetworkView(Connection(self._settings), self._stack)
 
     @property
     def _network(self) -> Connection:
-        return self.outlook.connection
+        return self.network_view.connection
 
     @property
-    def _chronicle(self) -> Chronicle:
-        return self.outlook.chronicle
+    def _indexer(self) -> Indexer:
+        return self.network_view.indexer
 
     @property
-    def _depot(self) -> Depot:
-        return self.outlook.depot
+    def _ipfs_session(self) -> IpfsSession:
+        return self.network_view.ipfs_session
 
-    def _purse(self, confirm: Confirm) -> PostingPurse:
-        return PostingPurse(self._network.chain, self._chronicle, self._network.account, confirm, self._say)
+    def _transactor(self, confirm: Confirm) -> PostingPurse:
+        return PostingPurse(self._network.chain, self._indexer, self._network.account, confirm, self._say)
 
-    def _prepare(self, job: JobFile, sources: Sources) -> tuple["Order", Quote]:
+    def _prepare(self, job: JobFile, sources: Sources) -> tuple["PreparedJob", Quote]:
         """For a job that is about to be published."""
         _check_publishable(job)
         self._check_port()
-        order = self._order(job, self._network.scrutiny, sources)
+        order = self._order(job, self._network.audit_settings, sources)
         quote = quote_for(order, self._conditions())
         for line in (*order.data.lines(), *(f"warning: {each}" for each in quote.warnings)):
             self._say(line)
@@ -345,16 +355,16 @@ class Client:
             write_private(self._base_note(order.plan.root), os.fspath(folder))
         return order, quote
 
-    def _check_drift(self, job: JobFile, order: "Order") -> None:
+    def _check_drift(self, job: JobFile, order: "PreparedJob") -> None:
         """A file that was posted must not be paid for again because the hub or a default has moved since."""
-        state, owner = self._chronicle.state, self._network.owner
+        state, owner = self._indexer.state, self._network.owner
         own = [x for x in state.jobs.values() if x.builder == owner and (x.is_open(state.now) or x.is_complete)]
         if any(each.terms.plan == order.plan.root for each in own):
             return
         for found in (each for each in reversed(own) if each.terms.tasks == len(order.plan.tasks)):
             try:
                 unlock(self._network, found)
-                lines = drift(job, order.manifest, fetch_manifest(self._depot.glances, found))
+                lines = drift(job, order.manifest, fetch_manifest(self._ipfs_session.glances, found))
             except AssayError:
                 continue
             if lines:
@@ -362,50 +372,48 @@ class Client:
                 raise InputError(f"{fault}. Nothing was paid. State that to keep it, or add --again to pay for another")
 
     def _check_port(self) -> None:
-        if self._depot.address is None:
+        if self._ipfs_session.address is None:
             remedy = "Give --listen IP:PORT, with --announce if that is not its public address, or --ipfs for your kubo"
             raise InputError(f"nodes could not fetch the data, as this machine has no open IPFS port. {remedy}")
 
-    def _order(self, job: JobLike, usual: builder.Scrutiny, sources: Sources | None = None) -> "Order":
+    def _order(self, job: JobLike, usual: builder.AuditSettings, sources: Sources | None = None) -> "PreparedJob":
         """Mistakes in the data are found before PyTorch is loaded."""
         job = as_job(job)
         sources = sources or check_sources(job)
-        from assay.jobs.order import order_for
+        from assay.market.prepared_job import prepare_job
 
-        return order_for(job, sources, usual, self._say)
+        return prepare_job(job, sources, usual, self._say)
 
-    def _usual_order(self, job: JobLike) -> "Order":
-        return self._order(job, self._network.scrutiny)
+    def _usual_order(self, job: JobLike) -> "PreparedJob":
+        return self._order(job, self._network.audit_settings)
 
-    def _conditions(self) -> Conditions:
-        self.outlook.sync()
-        return self.outlook.conditions
+    def _conditions(self) -> MarketConditions:
+        self.network_view.sync()
+        return self.network_view.conditions
 
     def _job(self, number: int | None) -> Job:
-        self.outlook.sync()
+        self.network_view.sync()
         if number is None:
             owner = self._network.owner
-            number = max(
-                (each.id for each in self._chronicle.state.jobs.values() if each.builder == owner), default=None
-            )
+            number = max((each.id for each in self._indexer.state.jobs.values() if each.builder == owner), default=None)
             if number is None:
                 raise InputError(f"{owner} has posted no job here. Post one with `assay job submit`, or name a number")
-        job = self._chronicle.job(number)
-        self.outlook.connect([job])
+        job = self._indexer.job(number)
+        self.network_view.connect([job])
         return job
 
     def _opened(self, number: int | None) -> Job:
         unlock(self._network, job := self._job(number))
         return job
 
-    def _outcome(self, job: Job, store: Store) -> Outcome:
+    def _outcome(self, job: Job, store: Store) -> JobResult:
         manifest = fetch_manifest(store, job)
-        if not (attempts := results_of(self._chronicle.state, job, manifest)):
-            status = await_status(self.outlook, job)
+        if not (attempts := results_of(self._indexer.state, job, manifest)):
+            status = await_status(self.network_view, job)
             raise NotReadyError(
                 f"job {job.id} has no model, with {status.done} of {status.tasks} tasks done. {status.reason}"
             )
-        return Outcome(job, manifest, attempts)
+        return JobResult(job, manifest, attempts)
 
     def _base_note(self, plan: bytes) -> Path:
         """Where this machine keeps a job's base model. It is no part of what is published."""

@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from assay_engine.errors import MalformedError
-from assay_engine.isa import MAX_ELEMENTS, MAX_RANK, Instruction, Op, Operand, Source
+from assay_engine.isa import MAX_ELEMENTS, MAX_RANK, Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundles, DType, Signature, Spec, raw_bytes, signature_of
 from assay_engine.validation import (
@@ -140,7 +140,7 @@ class _Reader:
         op, spec, arity, axis, extent, pitch = _head(bytes(self.take(_HEAD_BYTES + 8 * min(rank, MAX_RANK))))
         layout = _OPERAND_LAYOUTS[rank]
         operands = [
-            Operand(_member(Source, x[0]), _member(DType, x[1]), x[2], x[3], x[4], x[5:])
+            Operand(_member(OperandSource, x[0]), _member(DType, x[1]), x[2], x[3], x[4], x[5:])
             for x in layout.iter_unpack(self.take(arity * layout.size))
         ]
         return Instruction(op, spec.dtype, spec.shape, tuple(operands), axis, extent, pitch)

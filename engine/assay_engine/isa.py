@@ -45,7 +45,7 @@ class Op(IntEnum):
 REDUCTIONS = frozenset({Op.SUM, Op.MAX, Op.DOT, Op.SCATTER_ADD})
 
 
-class Source(IntEnum):
+class OperandSource(IntEnum):
     """Where an operand's elements are committed."""
 
     LITERAL = 0
@@ -62,7 +62,7 @@ class Operand:
     A literal has no tensor, and keeps its bits in `offset`.
     """
 
-    source: Source
+    source: OperandSource
     dtype: DType
     bundle: int
     index: int
@@ -106,7 +106,7 @@ class Instruction:
 
     @property
     def trace_reads(self) -> list[int]:
-        return [operand.index for operand in self.operands if operand.source is Source.TRACE]
+        return [operand.index for operand in self.operands if operand.source is OperandSource.TRACE]
 
     def window(self, position: int) -> tuple[Shape, Shape]:
         """The shape and strides that cover every element which operand `position` can read."""
@@ -120,7 +120,7 @@ class Instruction:
         return self.shape, strides
 
 
-Name: TypeAlias = tuple[Source, int, int]
+Name: TypeAlias = tuple[OperandSource, int, int]
 """A tensor's source, bundle and index. Results go on from the body's numbers, as if they were in the trace."""
 
 
@@ -129,7 +129,7 @@ def name_of(operand: Operand) -> Name:
 
 
 def traced(index: int) -> Name:
-    return Source.TRACE, 0, index
+    return OperandSource.TRACE, 0, index
 
 
 def max_run(dtype: DType) -> int:

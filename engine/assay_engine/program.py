@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.tensor import Signature, Spec, row_major
 
 
@@ -39,9 +39,9 @@ class Program:
         return tuple(map(tuple, freed))
 
     def spec_behind(self, operand: Operand) -> Spec:
-        if operand.source is Source.TRACE:
+        if operand.source is OperandSource.TRACE:
             return self.body[operand.index].spec
-        signature = self.state if operand.source is Source.STATE else self.inputs
+        signature = self.state if operand.source is OperandSource.STATE else self.inputs
         return signature[operand.bundle][operand.index]
 
     def probe(self, indices: Sequence[int]) -> "Program":
@@ -65,14 +65,16 @@ class Program:
 
 
 def copy_of(index: int, spec: Spec) -> Instruction:
-    operand = Operand(Source.TRACE, spec.dtype, 0, index, 0, row_major(spec.shape))
+    operand = Operand(OperandSource.TRACE, spec.dtype, 0, index, 0, row_major(spec.shape))
     return Instruction(Op.COPY, spec.dtype, spec.shape, (operand,))
 
 
 def renumbered(instruction: Instruction, moved: Mapping[int, int]) -> Instruction:
     """The same instruction, in a program whose body values have moved."""
     operands = [
-        Operand(x.source, x.dtype, x.bundle, moved[x.index], x.offset, x.strides) if x.source is Source.TRACE else x
+        Operand(x.source, x.dtype, x.bundle, moved[x.index], x.offset, x.strides)
+        if x.source is OperandSource.TRACE
+        else x
         for x in instruction.operands
     ]
     return with_operands(instruction, operands)

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from assay_engine.commitments import tensor_root
 from assay_engine.floating_point import require_exact_mode
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundles, DType, canonical
@@ -41,7 +41,7 @@ def evaluate(instruction: Instruction, tensors: Sequence[Array]) -> Array:
 def _view(instruction: Instruction, position: int, tensor: Array) -> Array:
     operand = instruction.operands[position]
     shape, strides = instruction.window(position)
-    if operand.source is Source.LITERAL:
+    if operand.source is OperandSource.LITERAL:
         return np.broadcast_to(tensor, shape)
     start = np.ascontiguousarray(tensor).reshape(-1)[operand.offset :]
     return as_strided(start, shape, [stride * tensor.itemsize for stride in strides], writeable=False)
@@ -199,11 +199,11 @@ def interpret(
     live: dict[int, Array] = {}
 
     def behind(operand: Operand) -> Array:
-        if operand.source is Source.LITERAL:
+        if operand.source is OperandSource.LITERAL:
             return operand.literal
-        if operand.source is Source.TRACE:
+        if operand.source is OperandSource.TRACE:
             return live[operand.index]
-        return (state if operand.source is Source.STATE else inputs)[operand.bundle][operand.index]
+        return (state if operand.source is OperandSource.STATE else inputs)[operand.bundle][operand.index]
 
     for index, instruction in enumerate(program.instructions):
         tensors = [behind(operand) for operand in instruction.operands]

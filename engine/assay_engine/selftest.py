@@ -8,11 +8,11 @@ from itertools import chain
 import numpy as np
 
 from assay_engine.commitments import bundle_root
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.edge_cases import Case, cases
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program, copy_of
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundles, DType, Shape, is_remote, raw_bytes, specs_of
-from assay_engine.vectors import Case, cases
 
 Run = Callable[[Program, Bundles, Bundles], Bundles]
 
@@ -34,16 +34,16 @@ def probe() -> tuple[Program, list[Array]]:
     tensors: list[Array] = []
     for case in chain(*map(cases, Op), _bulk_cases()):
         operands = tuple(
-            replace(each, index=each.index + len(tensors)) if each.source is Source.INPUT else each
+            replace(each, index=each.index + len(tensors)) if each.source is OperandSource.INPUT else each
             for each in case.instruction.operands
         )
         body.append(replace(case.instruction, operands=operands))
         tensors += case.tensors
 
     # x·x - 1 for x = 1 + 2^-12 changes if the two operations are fused into one rounding.
-    x = Operand(Source.INPUT, DType.F32, 0, len(tensors), 0, (1,))
-    square = Operand(Source.TRACE, DType.F32, 0, len(body), 0, (1,))
-    one = Operand(Source.LITERAL, DType.F32, 0, 0, 0x3F800000, (0,))
+    x = Operand(OperandSource.INPUT, DType.F32, 0, len(tensors), 0, (1,))
+    square = Operand(OperandSource.TRACE, DType.F32, 0, len(body), 0, (1,))
+    one = Operand(OperandSource.LITERAL, DType.F32, 0, 0, 0x3F800000, (0,))
     # Some GPUs have other instructions for a thread that holds several elements.
     shape = (4096,)
     tensors.append(np.full(shape, 1 + 2.0**-12, np.float32))
@@ -88,7 +88,9 @@ def _bulk_cases() -> Iterator[Case]:
 
 
 def _case(op: Op, dtype: DType, shape: Shape, views: Sequence[tuple[Array, Shape]], extent: int = 0) -> Case:
-    operands = tuple(Operand(Source.INPUT, DType.of(each), 0, at, 0, steps) for at, (each, steps) in enumerate(views))
+    operands = tuple(
+        Operand(OperandSource.INPUT, DType.of(each), 0, at, 0, steps) for at, (each, steps) in enumerate(views)
+    )
     return Case(Instruction(op, dtype, shape, operands, extent=extent), [tensor for tensor, _ in views])
 
 
@@ -98,16 +100,16 @@ def _products(first: int, matrix: int) -> list[Instruction]:
 
     def emit(op: Op, dtype: DType, *operands: Operand, extent: int = 0) -> Operand:
         body.append(Instruction(op, dtype, shape, operands, extent=extent))
-        return Operand(Source.TRACE, dtype, 0, first + len(body) - 1, 0, (64, 1))
+        return Operand(OperandSource.TRACE, dtype, 0, first + len(body) - 1, 0, (64, 1))
 
     def product(start: int) -> Operand:
-        sides = (Operand(Source.INPUT, DType.I8, 0, matrix, start, strides) for strides in ((96, 0), (0, 96)))
+        sides = (Operand(OperandSource.INPUT, DType.I8, 0, matrix, start, strides) for strides in ((96, 0), (0, 96)))
         return emit(Op.DOT, DType.I32, *sides, extent=32)
 
-    third = Operand(Source.LITERAL, DType.F32, 0, 0, 0x3EAAAAAB, (0, 0))
+    third = Operand(OperandSource.LITERAL, DType.F32, 0, 0, 0x3EAAAAAB, (0, 0))
     terms = (emit(Op.MUL, DType.F32, emit(Op.CONVERT, DType.F32, product(start)), third) for start in (0, 32, 64))
     reduce(lambda total, term: emit(Op.ADD, DType.F32, total, term), terms)
-    emit(Op.ADD, DType.I32, product(0), Operand(Source.LITERAL, DType.I32, 0, 0, 0x7FFFFFFF, (0, 0)))
+    emit(Op.ADD, DType.I32, product(0), Operand(OperandSource.LITERAL, DType.I32, 0, 0, 0x7FFFFFFF, (0, 0)))
     return body
 
 
@@ -116,10 +118,10 @@ def _chain(first: int) -> list[Instruction]:
     rows, width = shape = 8, 256
 
     def value(step: int, strides: Shape = (width, 1)) -> Operand:
-        return Operand(Source.TRACE, DType.I32, 0, first + step, 0, strides)
+        return Operand(OperandSource.TRACE, DType.I32, 0, first + step, 0, strides)
 
     def literal(bits: int) -> Operand:
-        return Operand(Source.LITERAL, DType.I32, 0, 0, bits, (0, 0))
+        return Operand(OperandSource.LITERAL, DType.I32, 0, 0, bits, (0, 0))
 
     return [
         Instruction(Op.IOTA, DType.I32, shape, ()),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from weakref import WeakSet
 
 from assay_engine.errors import InvalidProgramError
-from assay_engine.isa import MAX_ELEMENTS, MAX_RANK, REDUCTIONS, Instruction, Op, Operand, Source, max_run
+from assay_engine.isa import MAX_ELEMENTS, MAX_RANK, REDUCTIONS, Instruction, Op, Operand, OperandSource, max_run
 from assay_engine.program import Program
 from assay_engine.tensor import Bundles, DType, RemoteBundle, Shape, Signature, Spec
 
@@ -75,7 +75,7 @@ def _form(program: Program, instruction: Instruction, readable: int) -> tuple[ob
     form: list[object] = [x.op, x.dtype, x.shape, x.axis, x.extent, x.pitch]
     for each in x.operands:
         origin: object = each.index
-        if each.source is Source.TRACE and 0 <= each.index < readable:
+        if each.source is OperandSource.TRACE and 0 <= each.index < readable:
             origin = program.body[each.index].dtype, program.body[each.index].shape
         form += each.source, each.dtype, each.bundle, origin, each.offset, each.strides
     return tuple(form)
@@ -185,7 +185,7 @@ def _check_instruction(instruction: Instruction) -> None:
 
 def _check_operand(program: Program, instruction: Instruction, position: int, readable: int) -> None:
     operand = instruction.operands[position]
-    if operand.source is Source.LITERAL:
+    if operand.source is OperandSource.LITERAL:
         addressed = instruction.op in REDUCTIONS or (instruction.op, position) in ((Op.GATHER, 0), (Op.UPDATE, 1))
         _require(not addressed, f"operand {position} must be a tensor")
         _require(0 <= operand.offset < 1 << operand.dtype.bits, "a literal does not fit its type")
@@ -202,7 +202,7 @@ def _check_operand(program: Program, instruction: Instruction, position: int, re
 
 
 def _exists(program: Program, operand: Operand, readable: int) -> bool:
-    if operand.source is Source.TRACE:
+    if operand.source is OperandSource.TRACE:
         return operand.bundle == 0 and 0 <= operand.index < readable
-    signature = program.state if operand.source is Source.STATE else program.inputs
+    signature = program.state if operand.source is OperandSource.STATE else program.inputs
     return 0 <= operand.bundle < len(signature) and 0 <= operand.index < len(signature[operand.bundle])

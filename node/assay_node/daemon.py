@@ -9,19 +9,19 @@ from typing import NamedTuple, Protocol
 
 from eth_account.signers.local import LocalAccount
 
-from assay_node.answers import Pool
+from assay_node.decision_inputs import Conditions, Decide, View
 from assay_node.logs import event
-from assay_node.policy import Policy
-from assay_node.view import Conditions, Decide, View
+from assay_node.risk_policy import Policy
+from assay_node.worker_pool import WorkerPool
+from assay_protocol.background_sender import Mined
 from assay_protocol.calls import through_deal
 from assay_protocol.chain import Block, Call, Chain
+from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError, RevertError
-from assay_protocol.federation import unlock_lanes
-from assay_protocol.keyholder import Keyholder
+from assay_protocol.job_keys import Keyholder
+from assay_protocol.lane_access import unlock_lanes
 from assay_protocol.ledger import Ledger
-from assay_protocol.sender import Mined
 from assay_protocol.snapshot import Snapshot
-from assay_protocol.statements import Address
 
 _REFUSAL_S = 5
 
@@ -36,7 +36,7 @@ class Rest(NamedTuple):
     alarm: int | None
 
 
-class Outbox(Protocol):
+class CallSender(Protocol):
     def advance(self, call: Call | None, seen: Block) -> Mined | None:
         """Works towards getting the call mined. Raises RevertError for one that is refused."""
 
@@ -58,10 +58,10 @@ class Daemon:
         chain: Chain,
         account: LocalAccount,
         decide: Decide,
-        workers: Pool,
+        workers: WorkerPool,
         policy: Policy,
         owner: Address | None = None,
-        outbox: Outbox | None = None,
+        outbox: CallSender | None = None,
     ) -> None:
         """`account` signs. It is the stake's `owner`, unless another is named who has made it a worker."""
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers

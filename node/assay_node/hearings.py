@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from assay_node.checks import IsServed
-from assay_node.view import View
-from assay_node.workbench import Exhibit
+from assay_node.decision_inputs import View
+from assay_node.replay_requests import IsServed
+from assay_node.task_runner import ReplayInputs
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.records import MAX_HEARINGS, Attempt, Status
+from assay_protocol.contract_records import MAX_HEARINGS, Attempt, Status
 
 SERVING_S = 300
 """How long new data may take to be found on IPFS."""
@@ -55,4 +55,4 @@ def _is_too_dear(view: View, attempt: Attempt) -> bool:
 
 def _is_served(view: View, attempt: Attempt, moment: int) -> bool | None:
     occasion = *attempt.id, len(attempt.claim.hearings), moment
-    return view.answers.get(IsServed(Exhibit.of(view.state, attempt), occasion))
+    return view.answers.get(IsServed(ReplayInputs.of(view.state, attempt), occasion))

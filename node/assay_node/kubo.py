@@ -10,7 +10,7 @@ from typing import Any
 
 from assay_engine.errors import AssayError
 from assay_node.processes import spawn, stop, supervised
-from assay_protocol.contacts import Endpoint
+from assay_protocol.peer_addresses import HostPort
 
 ANY_PORT = "/ip4/127.0.0.1/tcp/0"
 
@@ -35,14 +35,14 @@ class KuboError(AssayError):
 
 @dataclass(frozen=True)
 class Exposure:
-    listen: Endpoint | None = None
+    listen: HostPort | None = None
     """Without this it only dials out."""
-    announce: Endpoint | None = None
+    announce: HostPort | None = None
     """Where others find that port, if not at the same address."""
     allows_private: bool = False
 
     @property
-    def outside(self) -> Endpoint | None:
+    def outside(self) -> HostPort | None:
         return self.announce or self.listen
 
 

@@ -3,20 +3,20 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from assay_node.checks import IsServed, Rebuild
+from assay_node.decision_inputs import View
 from assay_node.hearings import SERVING_S
-from assay_node.questions import Question
-from assay_node.view import View
-from assay_node.workbench import Exhibit
-from assay_protocol.records import Attempt
+from assay_node.replay_requests import IsServed, Rebuild
+from assay_node.task_runner import ReplayInputs
+from assay_node.worker_requests import WorkerRequest
+from assay_protocol.contract_records import Attempt
 
 A = TypeVar("A")
 
 
-def ask_about(view: View, attempt: Attempt, question: Question[A]) -> A | None:
+def ask_about(view: View, attempt: Attempt, request: WorkerRequest[A]) -> A | None:
     """The answer to a question that needs the attempt's inputs."""
-    answer = view.answers.get(question)
-    if view.answers.has_failed(question):
+    answer = view.answers.get(request)
+    if view.answers.has_failed(request):
         recover(view, _parents(view, attempt))
     return answer
 
@@ -29,9 +29,9 @@ def recover(view: View, claims: Iterable[Attempt]) -> None:
         if attempt.id in seen or not view.is_past(attempt.claim.time + SERVING_S):
             continue
         seen.add(attempt.id)
-        exhibit = Exhibit.of(view.state, attempt)
-        if view.answers.get(IsServed(exhibit, (attempt.id.packed,))) is False:
-            rebuild = Rebuild(exhibit.brief)
+        replay_inputs = ReplayInputs.of(view.state, attempt)
+        if view.answers.get(IsServed(replay_inputs, (attempt.id.packed,))) is False:
+            rebuild = Rebuild(replay_inputs.task_inputs)
             view.answers.get(rebuild)
             if view.answers.has_failed(rebuild):
                 waiting += _parents(view, attempt)

@@ -3,24 +3,24 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from assay_node.checks import Replay
-from assay_node.defence import defend
-from assay_node.foresight import run_ahead, stand_by
+from assay_node.challenge_claims import inspect, prosecute
+from assay_node.decision_inputs import View
+from assay_node.defend_claims import defend
 from assay_node.hearings import complain
-from assay_node.lanes import share
-from assay_node.offers import offers_in, parents_of, preparation, solution, worth_replaying
-from assay_node.prosecution import inspect, prosecute
-from assay_node.questions import Solve
+from assay_node.lane_data import share
+from assay_node.permissionless_calls import reviews, upkeep, withdrawal
 from assay_node.recovery import ask_about, recover
-from assay_node.upkeep import reviews, upkeep, withdrawal
-from assay_node.view import View
+from assay_node.replay_requests import Replay
+from assay_node.speculation import run_ahead, stand_by
+from assay_node.task_selection import offers_in, parents_of, preparation, solution, worth_replaying
+from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.contract_records import Attempt, Job, Standing, Status
+from assay_protocol.market_rules import Offer, reviews_before
 from assay_protocol.plan import Need, Plan
-from assay_protocol.records import Attempt, Job, Standing, Status
-from assay_protocol.rules import Offer, reviews_before
 
-WORKER = ("assay_node.worker",)
+WORKER = ("assay_node.worker_main",)
 
 # A job with thousands of tasks that all fail must not keep a solver from the next job.
 _MAX_TRIED_OFFERS = 8
@@ -85,7 +85,7 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[i
             continue
         tried[job.id] += 1
         ready, call = preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
-        is_ready = view.answers.peek(Solve(ready.brief, ready.segments)) or view.answers.get(ready)
+        is_ready = view.answers.peek(Solve(ready.task_inputs, ready.segments)) or view.answers.get(ready)
         if view.answers.has_failed(ready) and not is_ready:
             for parent in parents_of(offer):
                 yield from complain(view, parent)

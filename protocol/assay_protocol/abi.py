@@ -28,7 +28,7 @@ class Fields:
         return [_with_checksums(value) if "address" in kind else value for kind, value in values]
 
 
-class Function(NamedTuple):
+class AbiFunction(NamedTuple):
     selector: bytes
     inputs: Fields
     outputs: Fields
@@ -36,14 +36,14 @@ class Function(NamedTuple):
 
 class Interface:
     def __init__(self, abi: Sequence[Any]) -> None:
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, AbiFunction] = {}
         self.errors: dict[bytes, tuple[str, Fields]] = {}
         self._events: dict[bytes, tuple[str, Fields, Fields]] = {}
         for entry in (each for each in abi if "name" in each):
             name, inputs = entry["name"], Fields(entry["inputs"])
             digest = keccak(text=f"{name}({','.join(inputs.types)})")
             if entry["type"] == "function":
-                self.functions[name] = Function(digest[:4], inputs, Fields(entry["outputs"]))
+                self.functions[name] = AbiFunction(digest[:4], inputs, Fields(entry["outputs"]))
             elif entry["type"] == "error":
                 self.errors[digest[:4]] = name, inputs
             else:

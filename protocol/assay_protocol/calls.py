@@ -5,12 +5,12 @@ from dataclasses import astuple
 
 from assay_engine.merkle import Root
 from assay_protocol.chain import Call
-from assay_protocol.contacts import Contact
+from assay_protocol.claims import Address, ClaimId, Result, Subject
+from assay_protocol.contract_records import Attempt, Dispute, Hearing, Job
 from assay_protocol.ipfs import Cid
+from assay_protocol.market_rules import Offer
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import Plan
-from assay_protocol.records import Attempt, Dispute, Hearing, Job
-from assay_protocol.rules import Offer
-from assay_protocol.statements import Address, ClaimId, Result, Subject
 
 
 def lease(job: int, plan: Plan, offer: Offer, owner: Address) -> Call:

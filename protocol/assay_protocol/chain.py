@@ -7,19 +7,19 @@ from eth_account.signers.local import LocalAccount
 from web3 import Web3
 
 from assay_protocol.abi import Interface, decode_error
-from assay_protocol.delivery import Delivery, transact
+from assay_protocol.blocking_sender import Delivery, transact
+from assay_protocol.chain_types import Block, Call, Event, Receipt
 from assay_protocol.deployment import Deployment
 from assay_protocol.errors import ChainError, ExecutionError, RevertError
-from assay_protocol.fees import Limits
-from assay_protocol.messages import Block, Call, Event, Receipt
-from assay_protocol.outbox import MAX_GAS, Order
+from assay_protocol.fees import FeeLimits
+from assay_protocol.pending_transactions import MAX_GAS, PendingCall
 from assay_protocol.rpc import NoBatchError, Rpc, bytes_of, connect, known_header, quantity, request
 
-__all__ = ["MAX_GAS", "Block", "Call", "Chain", "Event", "Limits", "Receipt", "connect", "request", "transact"]
+__all__ = ["MAX_GAS", "Block", "Call", "Chain", "Event", "FeeLimits", "Receipt", "connect", "request", "transact"]
 
 
 class Chain:
-    def __init__(self, web3: Web3, deployment: Deployment, limits: Limits = Limits()) -> None:
+    def __init__(self, web3: Web3, deployment: Deployment, limits: FeeLimits = FeeLimits()) -> None:
         self.web3, self.deployment, self.limits = web3, deployment, limits
         self.rpc = Rpc(web3, deployment.chain_id)
         self.calls = self.rpc.calls
@@ -53,7 +53,7 @@ class Chain:
 
         With a `nonce`, it is sent under that one or not at all.
         """
-        order = Order(self.encode(call), seen.pin_for(call) if seen else b"", call)
+        order = PendingCall(self.encode(call), seen.pin_for(call) if seen else b"", call)
         try:
             receipt, returned = Delivery(self.rpc, account, self.deployment.chain_id, order, self.limits, nonce).wait()
         except ExecutionError as error:

@@ -7,7 +7,7 @@ from eth_utils.crypto import keccak
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from assay_protocol.abi import Interface
-from assay_protocol.statements import Address
+from assay_protocol.claims import Address
 
 ContractName = Literal[
     "Token",

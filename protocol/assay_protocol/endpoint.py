@@ -13,8 +13,8 @@ from urllib.parse import urlsplit
 
 import requests
 
-from assay_protocol.dialects import blames_request, limits_rate
 from assay_protocol.errors import ChainError, OverloadError
+from assay_protocol.rpc_errors import blames_request, limits_rate
 
 MAX_REPLY_BYTES = 32 << 20
 MAX_RETRY_AFTER_S = 60.0

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from assay_engine.errors import AssayError
 
 if TYPE_CHECKING:
-    from assay_protocol.messages import Call
+    from assay_protocol.chain_types import Call
 
 
 class UnavailableError(AssayError):

@@ -8,7 +8,7 @@ import numpy as np
 
 from assay_engine.commitments import chunk_hashes, list_root, tensor_roots
 from assay_engine.encoding import encode_spec
-from assay_engine.isa import REDUCTIONS, Instruction, Op, Operand, Source
+from assay_engine.isa import REDUCTIONS, Instruction, Op, Operand, OperandSource
 from assay_engine.merkle import CHUNK_BYTES, Root, Tree
 from assay_engine.tensor import Array, Bundles, Spec, raw_bytes
 
@@ -50,7 +50,7 @@ def prove_operands(
     reads = _reads(instruction, tensors, element)
     return [
         _prove(operand, tensors[position], reads[position], commitments)
-        if position in reads and operand.source is not Source.LITERAL
+        if position in reads and operand.source is not OperandSource.LITERAL
         else OperandProof()
         for position, operand in enumerate(instruction.operands)
     ]
@@ -66,7 +66,7 @@ def _reads(instruction: Instruction, tensors: Sequence[Array], element: int) -> 
         return {position: range(first, first + count)}
 
     def value(position: int) -> int:
-        is_literal = instruction.operands[position].source is Source.LITERAL
+        is_literal = instruction.operands[position].source is OperandSource.LITERAL
         return int(tensors[position].flat[0 if is_literal else run(position)[position].start])
 
     if instruction.op is Op.SELECT:
@@ -85,9 +85,9 @@ def _prove(operand: Operand, tensor: Array, elements: range, commitments: Commit
     first, end = elements.start * tensor.itemsize // CHUNK_BYTES, -(-elements.stop * tensor.itemsize // CHUNK_BYTES)
     chunks = bytes(raw_bytes(tensor)[first * CHUNK_BYTES : end * CHUNK_BYTES])
     in_tensor = encode_spec(Spec.of(tensor)), chunks, Tree(chunk_hashes(tensor)).proof(first, end - first)
-    if operand.source is Source.TRACE:
+    if operand.source is OperandSource.TRACE:
         return OperandProof(*in_tensor, len(commitments.trace), Tree(commitments.trace).proof(operand.index))
-    bundles = commitments.state if operand.source is Source.STATE else commitments.inputs
+    bundles = commitments.state if operand.source is OperandSource.STATE else commitments.inputs
     bundle = bundles[operand.bundle]
     bundle_path = Tree([list_root(each) for each in bundles]).proof(operand.bundle)
     return OperandProof(*in_tensor, len(bundle), Tree(bundle).proof(operand.index), len(bundles), bundle_path)

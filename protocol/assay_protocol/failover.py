@@ -9,9 +9,9 @@ from typing import Any
 from web3.providers import JSONBaseProvider
 from web3.types import RPCEndpoint, RPCResponse
 
-from assay_protocol.dialects import is_revert, refuses_batch
 from assay_protocol.endpoint import BusyError, Endpoint
 from assay_protocol.errors import ChainError, OverloadError
+from assay_protocol.rpc_errors import is_revert, refuses_batch
 
 TIMEOUT_S = 8.0
 STALL_S = 30.0

@@ -11,7 +11,7 @@ GWEI = 10**9
 
 
 @dataclass(frozen=True)
-class Limits:
+class FeeLimits:
     max_fee_wei: int = 500 * GWEI
     """The most that is ever offered for a unit of gas."""
     confirmations: int = 1
@@ -27,7 +27,7 @@ class Bid(NamedTuple):
         return Bid(*(each + each * eighths // 8 + 1 for each in self))
 
 
-class Quote(NamedTuple):
+class FeeEstimate(NamedTuple):
     base_wei: int
     tip_wei: int
     is_legacy: bool
@@ -49,13 +49,17 @@ class Quote(NamedTuple):
 class Fees:
     def __init__(self, rpc: Rpc) -> None:
         self._rpc = rpc
-        self._last: tuple[Quote, float] | None = None
+        self._last: tuple[FeeEstimate, float] | None = None
 
-    def quote(self, max_age_s: float = 0) -> Quote:
+    def quote(self, max_age_s: float = 0) -> FeeEstimate:
         """The base fee is that of the last head that anyone read, if it is young enough."""
         base_wei = self._rpc.head(max_age_s).base_fee_wei
         if self._last is None or time.monotonic() - self._last[1] >= max_age_s:
-            found = Quote(self._price(), 0, True) if base_wei is None else Quote(base_wei, self._tip(base_wei), False)
+            found = (
+                FeeEstimate(self._price(), 0, True)
+                if base_wei is None
+                else FeeEstimate(base_wei, self._tip(base_wei), False)
+            )
             self._last = found, time.monotonic()
         return self._last[0] if base_wei is None else self._last[0]._replace(base_wei=base_wei)
 

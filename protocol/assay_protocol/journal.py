@@ -17,10 +17,10 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from assay_protocol.contacts import Contact
+from assay_protocol.chain_types import Block, Event
 from assay_protocol.deployment import Deployment
-from assay_protocol.history import Final
-from assay_protocol.messages import Block, Event
+from assay_protocol.peer_addresses import Contact
+from assay_protocol.reorg_history import Final
 from assay_protocol.snapshot import Accounts
 
 MAGIC = b"assay journal 1\n"

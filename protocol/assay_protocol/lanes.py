@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from assay_engine.merkle import Root
+from assay_protocol.claims import Address
 from assay_protocol.ipfs import Cid
 from assay_protocol.privacy import Scope
-from assay_protocol.statements import Address
 
 MAX_READERS = 4
 MAX_PANEL_SEATS = 256

@@ -7,13 +7,13 @@ from copy import deepcopy
 from pathlib import Path
 
 from assay_protocol.chain import Chain
+from assay_protocol.chain_types import Block, Event, Header
 from assay_protocol.errors import ChainError, RefusalError, RevertError
-from assay_protocol.history import Final, History
 from assay_protocol.journal import Journal
-from assay_protocol.logs import FINAL_DEPTH, LogReader
-from assay_protocol.messages import Block, Event, Header
+from assay_protocol.log_reader import FINAL_DEPTH, LogReader
+from assay_protocol.reorg_history import Final, History
 from assay_protocol.rpc import MALFORMED, LagError
-from assay_protocol.shortcut import Shortcut
+from assay_protocol.scan_start import Shortcut
 from assay_protocol.snapshot import Accounts, Snapshot
 
 # A catch-up of fewer reads ends about as soon as the search for a shortcut would.

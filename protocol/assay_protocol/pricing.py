@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from assay_engine.program import Program
 from assay_engine.validation import Cost, cost_of, signature_bytes
 from assay_protocol.computation import Stages
-from assay_protocol.records import BASIS_POINTS
+from assay_protocol.contract_records import BASIS_POINTS
 
 OPERATIONS_PER_UNIT = 10**9
 # An int8 product counts as one operation. Any other element costs about as much as this many of them.

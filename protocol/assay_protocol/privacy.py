@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntFlag
 
 from assay_engine.errors import AssayError
-from assay_protocol.statements import Address
+from assay_protocol.claims import Address
 
 SEALED = "sealed:"
 """It comes before the catalogue's CID in a private job's post, so that no job becomes private once work has begun."""

@@ -11,11 +11,11 @@ from web3.exceptions import Web3Exception
 from web3.types import RPCEndpoint
 
 from assay_protocol.abi import checksummed
-from assay_protocol.dialects import is_indexing, is_revert, lacks_block, revert_data
+from assay_protocol.chain_types import Block, Header, Receipt
+from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError
 from assay_protocol.failover import TIMEOUT_S, Failover, Question
-from assay_protocol.messages import Block, Header, Receipt
-from assay_protocol.statements import Address
+from assay_protocol.rpc_errors import is_indexing, is_revert, lacks_block, revert_data
 
 T = TypeVar("T")
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from assay_protocol.contacts import Contact
-from assay_protocol.messages import Block
-from assay_protocol.records import Attempt, Dispute, Job, Status
-from assay_protocol.statements import Address, ClaimId, Subject
+from assay_protocol.chain_types import Block
+from assay_protocol.claims import Address, ClaimId, Subject
+from assay_protocol.contract_records import Attempt, Dispute, Job, Status
+from assay_protocol.peer_addresses import Contact
 
 
 @dataclass

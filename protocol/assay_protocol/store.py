@@ -21,10 +21,10 @@ from assay_engine.validation import MAX_RESULT_BUNDLES
 from assay_protocol import codec
 from assay_protocol.bounded_json import parse_json
 from assay_protocol.errors import UnavailableError
+from assay_protocol.file_store import FileStore
 from assay_protocol.ipfs import Blobs, Cid
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import NoKeyError, Scope
-from assay_protocol.shelf import Shelf
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ _REMEMBERED_SCOPES, _SCOPED_CATALOGUES = 8, 32
 
 
 @dataclass(frozen=True)
-class Kind(Generic[T]):
+class ValueKind(Generic[T]):
     name: str
     encode: Callable[[T], codec.Parts]
     decode: Callable[[memoryview], T]
@@ -52,14 +52,14 @@ def _decode_bundle(data: memoryview) -> Bundle:
     return bundles[0]
 
 
-BUNDLE: Kind[Bundle] = Kind("bundle", lambda bundle: bundle_parts([bundle]), _decode_bundle, bundle_root)
-STATE: Kind[Bundles] = Kind(
+BUNDLE: ValueKind[Bundle] = ValueKind("bundle", lambda bundle: bundle_parts([bundle]), _decode_bundle, bundle_root)
+STATE: ValueKind[Bundles] = ValueKind(
     "checkpoint", bundle_parts, partial(decode_bundles, max_bundles=MAX_RESULT_BUNDLES), state_root
 )
-PROGRAM: Kind[Program] = Kind(
+PROGRAM: ValueKind[Program] = ValueKind(
     "program", lambda program: [encode_program(program)], lambda data: decode_program(bytes(data)), program_root
 )
-PLAN: Kind[Plan] = Kind(
+PLAN: ValueKind[Plan] = ValueKind(
     "plan", lambda plan: [plan.encode()], lambda data: Plan.decode(bytes(data)), lambda plan: plan.root
 )
 
@@ -102,7 +102,11 @@ class Store:
         if scope and not scope.key:
             raise NoKeyError("the job is private, and its builder has not given this key the job's key")
         self.scope, self._key = scope, scope.key if scope else None
-        self.shelf, self._blobs, self._room_bytes = Shelf(folder, scope.prefix if scope else ""), blobs, room_bytes
+        self.file_store, self._blobs, self._room_bytes = (
+            FileStore(folder, scope.prefix if scope else ""),
+            blobs,
+            room_bytes,
+        )
         self._sibling = lru_cache(maxsize=_REMEMBERED_SCOPES)(
             partial(Store, folder, blobs, room_bytes, helper, min(catalogues, _SCOPED_CATALOGUES))
         )
@@ -116,15 +120,15 @@ class Store:
         """The store of that scope, or the public one. They share a folder and its room, and see none of each other."""
         return self if scope == self.scope else self._sibling(scope)
 
-    def put(self, kind: Kind[T], value: T) -> Root:
+    def put(self, kind: ValueKind[T], value: T) -> Root:
         root = kind.root_of(value)
-        self.shelf.write(root.hex(), codec.pack_parts(kind.encode(value), self._key))
+        self.file_store.write(root.hex(), codec.pack_parts(kind.encode(value), self._key))
         return root
 
-    def find(self, kind: Kind[T], root: Root) -> T | None:
+    def find(self, kind: ValueKind[T], root: Root) -> T | None:
         """The value from disk. A damaged copy counts as none: computing on it would cost stake."""
         with suppress(OSError, AssayError):
-            return self._checked(kind, root, self.shelf.read(root.hex()))
+            return self._checked(kind, root, self.file_store.read(root.hex()))
         return None
 
     def offer(self, root: Root) -> None:
@@ -142,12 +146,12 @@ class Store:
         listing = {root.hex(): link._asdict() for root, link in links.items()}
         return self._serve(codec.pack(json.dumps(listing, separators=(",", ":")).encode(), self._key))
 
-    def get(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
+    def get(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """The value from disk, or else through `catalogue`. Its plain bytes may be `max_bytes` at most."""
         found = self.find(kind, root)
         return self.fetch(kind, root, catalogue, max_bytes) if found is None else found
 
-    def fetch(self, kind: Kind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
+    def fetch(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """As `get`, but as a stranger would, with no copy of its own."""
         link = self._catalogue(catalogue).get(root.hex())
         if link is None:
@@ -161,8 +165,8 @@ class Store:
             raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
         # A full disk must not cost a dispute move, and the value is in memory.
         with suppress(OSError):
-            if self._has_room(stored) or self.shelf.touch(root.hex()):
-                self.shelf.write(root.hex(), [stored])
+            if self._has_room(stored) or self.file_store.touch(root.hex()):
+                self.file_store.write(root.hex(), [stored])
                 # Under the CID of this node's own layout, which is the author's if the author is honest.
                 with suppress(UnavailableError):
                     self._pin(self._blobs.add(stored), root.hex())
@@ -172,28 +176,28 @@ class Store:
     def hold(self, catalogue: Cid) -> None:
         """Passes a catalogue on to peers, who may be unable to reach its author."""
         self._catalogue(catalogue)
-        if not self.shelf.touch(catalogue):
+        if not self.file_store.touch(catalogue):
             with suppress(UnavailableError):
                 stored = self._blobs.cat(catalogue, MAX_CATALOGUE_BYTES)
                 # One in another layout is not pinned. It is shelved all the same, or each fetch would read it again.
                 if self._has_room(stored) and (self._blobs.add(stored) != catalogue or self._pin(catalogue, catalogue)):
-                    self.shelf.write(catalogue, [stored])
+                    self.file_store.write(catalogue, [stored])
 
     def check_connection(self) -> None:
         """Raises UnavailableError if this machine's own IPFS node is down or full, which is no stranger's fault."""
         self._blobs.add(os.urandom(16))
 
     def _has_room(self, stored: bytes) -> bool:
-        return self._room_bytes == math.inf or self.shelf.size_bytes() + len(stored) <= self._room_bytes
+        return self._room_bytes == math.inf or self.file_store.size_bytes() + len(stored) <= self._room_bytes
 
     def _pin(self, cid: Cid, name: str) -> bool:
-        return self._blobs.pin(cid, self.shelf.prefix + name)
+        return self._blobs.pin(cid, self.file_store.prefix + name)
 
     def _link(self, root: Root) -> _Link:
         link = self._published.get(root)
         if link and self._pin(link.cid, root.hex()):
             return link
-        stored = self.shelf.read(root.hex())
+        stored = self.file_store.read(root.hex())
         return _Link(cid=self._serve(stored, root.hex()), size=len(stored))
 
     def _serve(self, stored: bytes, name: str | None = None) -> Cid:
@@ -202,7 +206,7 @@ class Store:
         for _ in range(2):
             cid = self._blobs.add(stored)
             if name is None:
-                self.shelf.write(cid, [stored])
+                self.file_store.write(cid, [stored])
             if self._pin(cid, name or cid):
                 return cid
         raise UnavailableError(f"IPFS did not pin {cid}")
@@ -221,7 +225,7 @@ class Store:
             self._catalogue_bytes = size_bytes
         return links
 
-    def _checked(self, kind: Kind[T], root: Root, stored: bytes) -> T:
+    def _checked(self, kind: ValueKind[T], root: Root, stored: bytes) -> T:
         value = kind.decode(codec.view(stored, self._key))
         if kind.root_of(value) != root:
             raise MalformedError("it has another root")

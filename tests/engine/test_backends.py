@@ -12,13 +12,13 @@ from assay_engine.backends import open_backend
 from assay_engine.compiler.graph import Graph
 from assay_engine.cpu import target as targets
 from assay_engine.cpu.backend import CpuBackend
+from assay_engine.edge_cases import cases
 from assay_engine.errors import BackendError, InvalidProgramError
 from assay_engine.isa import Op
 from assay_engine.reference import ReferenceBackend, evaluate, interpret, results_of
 from assay_engine.selftest import failures
 from assay_engine.tensor import DType, Spec
-from assay_engine.vectors import cases
-from random_programs import random_program
+from helpers.random_programs import random_program
 
 PORTABLE = targets.TARGETS[-1]
 

@@ -18,9 +18,9 @@ from assay_engine.isa import MAX_RUN, Op
 from assay_engine.merkle import fold, leaf_hashes
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import raw_bytes
-from random_graphs import random_graph
-from random_products import random_products
-from random_programs import random_program
+from helpers.random_graphs import random_graph
+from helpers.random_products import random_products
+from helpers.random_programs import random_program
 
 backend = cache(cpu.CpuBackend)
 
@@ -54,7 +54,7 @@ def in_fences(sample, monkeypatch, at_end):
 @pytest.fixture
 def small_caches(monkeypatch):
     """Small matrices are then cut into blocks and shared as large ones are."""
-    monkeypatch.setattr("assay_engine.planner.row_fusion._WHOLE_ROW_BYTES", 4000)
+    monkeypatch.setattr("assay_engine.scheduler.row_fusion._WHOLE_ROW_BYTES", 4000)
     monkeypatch.setattr("assay_engine.cpu.products._MAX_BLOCK_COLUMNS", 64)
     monkeypatch.setattr("assay_engine.cpu.products._LEAST_BLOCK_ROWS", 16)
     monkeypatch.setattr(executable, "SHARED_WORK", 100)
@@ -110,13 +110,13 @@ def test_a_state_is_overwritten_only_if_it_is_spent(seed):
 
 
 def test_a_cached_program_is_not_compiled_again(monkeypatch):
-    sample, shelf, target = random_graph(1), MemoryCache(), host_targets()[0]
+    sample, file_store, target = random_graph(1), MemoryCache(), host_targets()[0]
     for threads in (1, 2):
-        cpu.CpuBackend(target, threads, shelf).prepare(sample.program)
-    assert len(shelf) == 2
+        cpu.CpuBackend(target, threads, file_store).prepare(sample.program)
+    assert len(file_store) == 2
 
     monkeypatch.setattr(cpu, "schedule", pytest.fail)
-    second = cpu.CpuBackend(target, 2, shelf)
+    second = cpu.CpuBackend(target, 2, file_store)
     second.prepare(sample.program)
     assert sample.run(second) == sample.run(ReferenceBackend())
 

@@ -11,7 +11,7 @@ import torch
 from assay_engine import backends
 from assay_engine.backends import open_backend
 from assay_engine.cpu.backend import CpuBackend
-from assay_engine.cuda import driver, library
+from assay_engine.cuda import driver, kernel_cache
 from assay_engine.cuda.backend import CudaBackend
 from assay_engine.eager import backend as eager
 from assay_engine.eager import soft_floats
@@ -20,7 +20,7 @@ from assay_engine.errors import BackendError
 from assay_engine.isa import Op
 from assay_engine.reference import evaluate, interpret, results_of
 from assay_engine.selftest import failures
-from simulated_driver import SimulatedDriver
+from helpers.simulated_driver import SimulatedDriver
 
 CPU = torch.device("cpu")
 
@@ -105,7 +105,9 @@ def test_cuda_by_name_says_what_is_missing(monkeypatch, machine, cause):
 
 def test_cuda_says_that_triton_is_missing(monkeypatch):
     SimulatedDriver().install(monkeypatch)
-    monkeypatch.setattr(library.metadata, "version", lambda _, version=library.metadata.version: version("no-triton"))
+    monkeypatch.setattr(
+        kernel_cache.metadata, "version", lambda _, version=kernel_cache.metadata.version: version("no-triton")
+    )
     with pytest.raises(BackendError, match="Triton is not installed"):
         open_backend("cuda")
 

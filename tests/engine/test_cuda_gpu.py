@@ -12,18 +12,18 @@ from assay_engine.cuda import tuning
 from assay_engine.cuda.backend import CudaBackend
 from assay_engine.cuda.schedule import kernels_of, schedule
 from assay_engine.cuda.stepwise import Stepwise
-from assay_engine.differences import first_difference
+from assay_engine.edge_cases import Case
 from assay_engine.errors import BackendError
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.first_difference import first_difference
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.reference import ReferenceBackend, interpret
 from assay_engine.selftest import failures
 from assay_engine.tensor import DType
-from assay_engine.vectors import Case
-from fused_programs import FUSED
-from gpus import GPU_BACKENDS, needs_cuda, opened
-from random_graphs import random_graph
-from random_products import random_products
-from random_programs import random_program
+from helpers.fused_programs import FUSED
+from helpers.gpus import GPU_BACKENDS, needs_cuda, opened
+from helpers.random_graphs import random_graph
+from helpers.random_products import random_products
+from helpers.random_programs import random_program
 
 pytestmark = [pytest.mark.full, needs_cuda]
 
@@ -45,7 +45,7 @@ def samples():
 
 
 def copying(array):
-    operand = Operand(Source.INPUT, DType.I8, 0, 0, 0, (1,))
+    operand = Operand(OperandSource.INPUT, DType.I8, 0, 0, 0, (1,))
     return Case(Instruction(Op.COPY, DType.I8, array.shape, (operand,)), [array])
 
 

@@ -11,24 +11,24 @@ from assay_engine.commitments import tensor_root
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.reductions import maximum, total
 from assay_engine.cuda import sha256, source
-from assay_engine.cuda.executable import Executable
+from assay_engine.cuda.executable import CudaExecutable
 from assay_engine.cuda.schedule import schedule
 from assay_engine.cuda.source import number
 from assay_engine.cuda.tilings import tilings
+from assay_engine.edge_cases import Case, edge_values
 from assay_engine.errors import BackendError
-from assay_engine.isa import MAX_RUN, Instruction, Op, Operand, Source
-from assay_engine.planner.products import spacing
+from assay_engine.isa import MAX_RUN, Instruction, Op, Operand, OperandSource
 from assay_engine.reference import ReferenceBackend
+from assay_engine.scheduler.products import spacing
 from assay_engine.selftest import failures
 from assay_engine.tensor import DType, Spec
-from assay_engine.vectors import Case, edge_values
-from fused_programs import FUSED
-from random_graphs import random_graph
-from random_products import random_products
-from random_programs import random_program
-from simulated_driver import SimulatedDriver
-from triton_interpreter import interpreted
-from vector_files import load
+from helpers.fused_programs import FUSED
+from helpers.random_graphs import random_graph
+from helpers.random_products import random_products
+from helpers.random_programs import random_program
+from helpers.simulated_driver import SimulatedDriver
+from helpers.triton_interpreter import interpreted
+from helpers.vector_files import load
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_each_fusion_matches_the_interpreter_in_every_tile_size(backend, name, c
     sample = FUSED[name]()
     scheduled = schedule(sample.program)
     stages = [x if x.work.is_scatter else x.tiled((tilings(x.work) * 10)[choice]) for x in scheduled.stages]
-    backend._executables[sample.program] = Executable(
+    backend._executables[sample.program] = CudaExecutable(
         replace(scheduled, stages=stages), backend.driver, backend.library
     )
     assert sample.run(backend) == sample.run(ReferenceBackend())
@@ -158,7 +158,9 @@ def test_more_blocks_than_a_grid_holds_take_several_launches(monkeypatch):
 
 @pytest.mark.parametrize("dtype", DType, ids=lambda dtype: dtype.name)
 def test_transposes_take_every_type(backend, dtype):
-    instruction = Instruction(Op.COPY, dtype, (70, 3, 130), (Operand(Source.INPUT, dtype, 0, 0, 0, (1, 9100, 70)),))
+    instruction = Instruction(
+        Op.COPY, dtype, (70, 3, 130), (Operand(OperandSource.INPUT, dtype, 0, 0, 0, (1, 9100, 70)),)
+    )
     case = Case(instruction, [np.resize(edge_values(dtype), 3 * 70 * 130)])
     ours, theirs = (each.run(case.program, [], case.inputs)[0][0] for each in (backend, ReferenceBackend()))
     assert ours.tobytes() == theirs.tobytes()
@@ -169,8 +171,8 @@ def test_offsets_pass_32_bits(op, tmp_path):
     # A sparse file, of which only the pages that are touched exist.
     table = np.memmap(tmp_path / "table", np.int8, "w+", shape=(1 << 32) + 1)
     table[[0, 1 << 31, 1 << 32]] = 3, 5, 7
-    far = Operand(Source.INPUT, DType.I8, 0, 0, 0, (1 << 31, 0))
-    first, choices = replace(far, strides=(0, 0)), Operand(Source.INPUT, DType.I32, 0, 1, 0, (1, 0))
+    far = Operand(OperandSource.INPUT, DType.I8, 0, 0, 0, (1 << 31, 0))
+    first, choices = replace(far, strides=(0, 0)), Operand(OperandSource.INPUT, DType.I32, 0, 1, 0, (1, 0))
     instruction = {
         Op.COPY: Instruction(op, DType.I8, (3, 1), (far,)),
         Op.MAX: Instruction(op, DType.I8, (3, 1), (far,), extent=1),
@@ -179,7 +181,7 @@ def test_offsets_pass_32_bits(op, tmp_path):
     }[op]
     arrays, result = [table, np.arange(3, dtype=np.int32)], instruction.spec.zeros().ravel()
     call = schedule(Case(instruction, arrays).program).stages[0].call
-    given = [arrays[at] if origin is Source.INPUT else result for (origin, _, at), _ in call.places]
+    given = [arrays[at] if origin is OperandSource.INPUT else result for (origin, _, at), _ in call.places]
     bounds = [(each.ctypes.data, each.ctypes.data + each.nbytes) for each in given]
     interpreted(call.kernel)(call.blocks, [0, *(start for start, _ in bounds)], bounds)
     assert result.tolist() == ([9, 15, 21] if op is Op.DOT else [3, 5, 7])
@@ -192,7 +194,7 @@ def test_the_interpreter_catches_a_kernel_that_lost_a_mask(access, monkeypatch):
         lines = [line.split(", mask=")[0] + ")" if access in line and "mask=" in line else line for line in lines]
         return replace(kernel, source="\n".join(lines))
 
-    runs = Operand(Source.INPUT, DType.I32, 0, 0, 0, (5, 0))
+    runs = Operand(OperandSource.INPUT, DType.I32, 0, 0, 0, (5, 0))
     case = Case(Instruction(Op.SCATTER_ADD, DType.I64, (3, 2), (runs, runs), 1, 5), [np.ones(15, np.int32)])
     with pytest.raises(BackendError, match="out of bounds"):
         SimulatedDriver(edit=careless).backend(monkeypatch).run(case.program, [], case.inputs)

@@ -12,23 +12,23 @@ from assay_engine.commitments import state_root
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.reductions import maximum
 from assay_engine.cuda import backend as cuda
-from assay_engine.cuda import compiling, executable, memory, sha256, tuning
+from assay_engine.cuda import executable, memory, parallel_compile, sha256, tuning
 from assay_engine.cuda.dependencies import dependencies
 from assay_engine.cuda.driver import Binary
 from assay_engine.cuda.host_memory import HostMemory
 from assay_engine.cuda.schedule import kernels_of, schedule
 from assay_engine.cuda.stepwise import least_bytes
-from assay_engine.differences import first_difference
+from assay_engine.edge_cases import cases
 from assay_engine.errors import BackendError, InvalidProgramError
+from assay_engine.first_difference import first_difference
 from assay_engine.isa import Op
 from assay_engine.reference import ReferenceBackend, interpret
 from assay_engine.selftest import failures
 from assay_engine.tensor import DType, Spec, signature_of
-from assay_engine.vectors import cases
-from fused_programs import FUSED
-from random_graphs import random_graph
-from random_programs import Sample, random_program
-from simulated_driver import SimulatedDriver
+from helpers.fused_programs import FUSED
+from helpers.random_graphs import random_graph
+from helpers.random_programs import Sample, random_program
+from helpers.simulated_driver import SimulatedDriver
 
 MATRIX_BYTES = 128 * 128 * 4
 
@@ -228,7 +228,7 @@ def test_preparing_loads_each_kernel_once_and_a_second_process_compiles_none(sim
 def test_the_time_for_compiling_is_what_was_measured(simulated, monkeypatch):
     cache, program, clock = MemoryCache(), random_graph(1).program, iter([0.0, 120.0])
     backend = simulated.backend(monkeypatch, cache)
-    monkeypatch.setattr("assay_engine.cuda.library.monotonic", lambda: next(clock))
+    monkeypatch.setattr("assay_engine.cuda.kernel_cache.monotonic", lambda: next(clock))
     backend.prepare(program)
     pace_only = MemoryCache({key: value for key, value in cache.items() if len(value) < 32})
     assert SimulatedDriver().backend(monkeypatch, pace_only).compile_seconds(program) == pytest.approx(120)
@@ -263,7 +263,7 @@ def test_tile_sizes_that_disagree_are_refused(monkeypatch):
 def test_kernels_compile_in_other_processes_and_one_that_fails_fails_alone():
     good = kernels_of(schedule(stepping().program).calls)
     bad = replace(good[0], source=good[0].source.replace("tl.store", "tl.nothing"))
-    binaries = compiling.compile_all([*good, bad], 80)
+    binaries = parallel_compile.compile_all([*good, bad], 80)
     assert all(isinstance(binaries[each], Binary) and binaries[each].cubin.startswith(b"\x7fELF") for each in good)
     assert "nothing" in binaries[bad]
 

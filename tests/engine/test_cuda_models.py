@@ -16,8 +16,8 @@ from assay_engine.eager.backend import TorchBackend
 from assay_engine.eager.floats import EMULATED, NATIVE
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import signature_of
-from random_programs import Sample
-from simulated_driver import SimulatedDriver
+from helpers.random_programs import Sample
+from helpers.simulated_driver import SimulatedDriver
 
 pytestmark = pytest.mark.full
 

@@ -13,13 +13,13 @@ from assay_engine.cuda.compiler import compile_for
 from assay_engine.cuda.ptx import hazards, instructions, keeps_every_product, uses_int8_tensor_cores
 from assay_engine.cuda.schedule import kernels_of, schedule
 from assay_engine.cuda.tiles import Tiling
+from assay_engine.edge_cases import Case
 from assay_engine.errors import BackendError
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program, copy_of
 from assay_engine.selftest import probe
 from assay_engine.tensor import DType, Spec
-from assay_engine.vectors import Case
-from random_programs import random_program
+from helpers.random_programs import random_program
 
 F32, I8, I32, _ = DType
 # The least that any GPU from sm_80 on gives one block.
@@ -44,18 +44,18 @@ def chained(dtype, *steps):
     """The one kernel of a chain of 1,024 elements. Each step is a primitive and its further operands."""
     spec, body = Spec(dtype, (1024,)), []
     for op, *others in steps:
-        last = Operand(Source.TRACE, dtype, 0, len(body) - 1, 0, (1,)) if body else given(0)
+        last = Operand(OperandSource.TRACE, dtype, 0, len(body) - 1, 0, (1,)) if body else given(0)
         body.append(Instruction(op, dtype, spec.shape, () if op is Op.IOTA else (last, *others)))
     (kernel,) = kernels(Program((), ((Spec(F32, spec.shape),) * 2,), tuple(body), ((copy_of(len(body) - 1, spec),),)))
     return kernel
 
 
 def given(index):
-    return Operand(Source.INPUT, F32, 0, index, 0, (1,))
+    return Operand(OperandSource.INPUT, F32, 0, index, 0, (1,))
 
 
 def literal(dtype, bits):
-    return Operand(Source.LITERAL, dtype, 0, 0, bits, (0,))
+    return Operand(OperandSource.LITERAL, dtype, 0, 0, bits, (0,))
 
 
 def arithmetic():
@@ -65,7 +65,7 @@ def arithmetic():
 
 
 def product(height=64, width=64, run=64):
-    operands = Operand(Source.INPUT, I8, 0, 0, 0, (run, 0)), Operand(Source.INPUT, I8, 0, 1, 0, (0, run))
+    operands = Operand(OperandSource.INPUT, I8, 0, 0, 0, (run, 0)), Operand(OperandSource.INPUT, I8, 0, 1, 0, (0, run))
     arrays = [np.zeros((size, run), np.int8) for size in (height, width)]
     return kernels(Case(Instruction(Op.DOT, I32, (height, width), operands, extent=run), arrays).program)[0]
 

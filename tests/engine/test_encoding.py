@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 
+from assay_engine.edge_cases import cases
 from assay_engine.encoding import (
     decode_bundles,
     decode_instruction,
@@ -12,18 +13,20 @@ from assay_engine.encoding import (
     encode_program,
 )
 from assay_engine.errors import InvalidProgramError, MalformedError
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import DType, signature_of
 from assay_engine.validation import cost_of
-from assay_engine.vectors import cases
-from random_programs import random_program
+from helpers.random_programs import random_program
 
 GATHER = Instruction(
     Op.GATHER,
     DType.I8,
     (3,),
-    (Operand(Source.INPUT, DType.I8, 1, 2, 4, (5,)), Operand(Source.LITERAL, DType.I32, 0, 0, 0xFFFFFFFE, (0,))),
+    (
+        Operand(OperandSource.INPUT, DType.I8, 1, 2, 4, (5,)),
+        Operand(OperandSource.LITERAL, DType.I32, 0, 0, 0xFFFFFFFE, (0,)),
+    ),
     extent=6,
     pitch=7,
 )

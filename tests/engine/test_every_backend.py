@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from assay_engine.backends import open_backend
-from cpu_settings import each_setting
-from random_graphs import random_graph
-from random_programs import random_program
+from helpers.cpu_settings import each_setting
+from helpers.random_graphs import random_graph
+from helpers.random_programs import random_program
 
 
 def digests(backend):
@@ -29,7 +29,7 @@ def test_random_programs_give_the_same_bits_on_every_back_end_under_every_settin
 
 
 if __name__ == "__main__":
-    from simulated_driver import SimulatedDriver
+    from helpers.simulated_driver import SimulatedDriver
 
     for name in ("reference", "cpu", "torch"):
         print(*digests(open_backend(name, int(sys.argv[1]))))

@@ -11,9 +11,9 @@ from assay_engine.compiler.matmul import Precision
 from assay_engine.errors import UnsupportedModelError
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import signature_of
-from families import LENGTH, MAIN, OTHERS, VOCABULARY, build, quick_among
-from gpus import GPU_BACKENDS, opened
-from random_programs import Sample
+from helpers.families import LENGTH, MAIN, OTHERS, VOCABULARY, build, quick_among
+from helpers.gpus import GPU_BACKENDS, opened
+from helpers.random_programs import Sample
 
 ROWS = 3
 # These pass no positions to their masks.

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from assay.bench.gpu.counts import counts_of
-from assay.bench.gpu.shapes import SHAPES, Shape, Training
+from assay.bench.gpu.shapes import SHAPES, GpuShape, Training
 from assay_engine.cuda.schedule import schedule
-from simulated_driver import SimulatedDriver
+from helpers.simulated_driver import SimulatedDriver
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "gpu_check.py"
 # What the product needs, and a bare machine lacks.
@@ -50,7 +50,7 @@ def test_a_mismatch_is_named_and_the_parts_after_it_still_run(script, monkeypatc
         return replace(kernel, source=kernel.source.replace("tl.sqrt_rn", "tl.abs")) if is_in_a_model else kernel
 
     SimulatedDriver(edit=miscompile).install(monkeypatch)
-    monkeypatch.setattr(script, "CHECKED", {"small": Shape("tiny", 1, 8, 16, 16, 1, 1, 1, 32)})
+    monkeypatch.setattr(script, "CHECKED", {"small": GpuShape("tiny", 1, 8, 16, 16, 1, 1, 1, 32)})
     monkeypatch.setattr(script.Parts, "programs", lambda _: iter(["reached"]))
     monkeypatch.setattr(sys, "argv", ["gpu_check.py", "steps", "programs", "--out", str(tmp_path)])
     assert script.main() == 1

@@ -5,7 +5,7 @@ import pytest
 
 from assay_engine.compiler.graph import concatenate
 from assay_engine.isa import Op
-from graph_runs import compiled, computed
+from helpers.graph_runs import compiled, computed
 
 X = np.arange(120, dtype=np.int32).reshape(4, 5, 6)
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from assay_engine.compiler.graph import Graph
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.reference import ReferenceBackend, evaluate, interpret
 from assay_engine.tensor import DType, Spec
-from random_programs import random_program
+from helpers.random_programs import random_program
 
 
 def test_a_value_lives_until_its_last_reader_and_no_longer():
@@ -42,7 +42,7 @@ def test_overlapping_runs_are_not_expanded_all_at_once(op):
     runs, extent = 30_001, 1024
     source, dtype = (DType.I8, DType.I32) if op is Op.DOT else (DType.I32, DType.I64)
     bits = np.random.default_rng(0).integers(0, 2, runs + extent - 1).astype(source.numpy)
-    operand = Operand(Source.INPUT, source, 0, 0, 0, (0, 1, 0, 0))
+    operand = Operand(OperandSource.INPUT, source, 0, 0, 0, (0, 1, 0, 0))
     instruction = Instruction(op, dtype, (2 if op is Op.SCATTER_ADD else 1, runs, 1, 1), (operand,) * 2, extent=extent)
 
     tracemalloc.start()

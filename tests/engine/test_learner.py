@@ -7,12 +7,12 @@ from torch.nn import functional
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.learner import Learner
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.noise import Noise
+from assay_engine.compiler.random_numbers import Noise
 from assay_engine.errors import UnsupportedModelError
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import signature_of
 from assay_engine.validation import cost_of
-from graph_runs import compiled, computed
+from helpers.graph_runs import compiled, computed
 
 IMAGES = np.random.default_rng(0).normal(0, 1, (3, 4, 9, 7)).astype(np.float32)
 TOKENS = torch.tensor([[8, 2, 0], [0, 5, 0]], dtype=torch.int32)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from assay_engine.compiler import maths
-from graph_runs import computed
+from helpers.graph_runs import computed
 
 INF, NAN = math.inf, math.nan
 # Evenly spread over the bit patterns, so over every exponent, subnormals included.

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from assay_engine.compiler.matmul import Precision, matmul
-from graph_runs import computed
+from helpers.graph_runs import computed
 
 
 def product(a, b, precision):

@@ -8,11 +8,11 @@ from assay_engine.cpu.backend import CpuBackend
 from assay_engine.cpu.schedule import schedule
 from assay_engine.cpu.target import TARGETS, host_targets
 from assay_engine.isa import Op
-from assay_engine.planner.fusion import ROW_REDUCTIONS
-from assay_engine.planner.row_fusion import RowFuser, is_transpose
 from assay_engine.reference import ReferenceBackend
+from assay_engine.scheduler.fusion import ROW_REDUCTIONS
+from assay_engine.scheduler.row_fusion import RowFuser, is_transpose
 from assay_engine.validation import TYPINGS, validate
-from random_programs import random_program
+from helpers.random_programs import random_program
 
 backend = cache(CpuBackend)
 

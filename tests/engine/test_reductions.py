@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from assay_engine.compiler import reductions
-from graph_runs import computed
+from helpers.graph_runs import computed
 
 # Plain additions, one run, a run and a bit, a prime, an even split, and a tree of three levels.
 LENGTHS = [1, 4, 5, 1024, 1025, 4099, 6000, 600_001]

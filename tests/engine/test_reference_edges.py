@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from assay_engine import reference
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.edge_cases import edge_values
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.reference import evaluate
 from assay_engine.tensor import DType
-from assay_engine.vectors import edge_values
-from vector_files import load
+from helpers.vector_files import load
 
 F32, I8, I32, I64 = DType
 ZERO, MINUS_ZERO, LEAST, NORMAL = 0x00000000, 0x80000000, 0x00000001, 0x00800000
@@ -29,7 +29,9 @@ def tensor(dtype, values):
 
 
 def compute(op, dtype, shape, *views, **fields):
-    operands = tuple(Operand(Source.INPUT, DType.of(x), 0, at, 0, strides) for at, (x, strides) in enumerate(views))
+    operands = tuple(
+        Operand(OperandSource.INPUT, DType.of(x), 0, at, 0, strides) for at, (x, strides) in enumerate(views)
+    )
     result = evaluate(Instruction(op, dtype, shape, operands, **fields), [x for x, _ in views])
     return (result.view(np.uint32) if dtype is F32 else result).tolist()
 
@@ -229,7 +231,7 @@ def test_a_result_made_in_slabs_has_the_stored_bits(op, monkeypatch):
 def test_temporaries_stay_small_beside_a_large_result(monkeypatch):
     """A task's memory is counted by its results, so more than this could make a node lose a dispute."""
     monkeypatch.setattr(reference, "_SLAB_ELEMENTS", 1 << 12)
-    operands = tuple(Operand(Source.INPUT, I32, 0, at, 0, (0,)) for at in range(2))
+    operands = tuple(Operand(OperandSource.INPUT, I32, 0, at, 0, (0,)) for at in range(2))
     tracemalloc.start()
     try:
         result = evaluate(Instruction(Op.DIV, I32, (1 << 20,), operands), [tensor(I32, [-7]), tensor(I32, [2])])

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from assay_engine.eager.backend import TorchBackend
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.edge_cases import Case
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import DType
-from assay_engine.vectors import Case
-from gpus import CPU, GPU_BACKENDS, HAS_CUDA, TORCH_SETUPS, opened
+from helpers.gpus import CPU, GPU_BACKENDS, HAS_CUDA, TORCH_SETUPS, opened
 
 F32, I8, I32, I64 = DType
 
@@ -21,7 +21,7 @@ def backend(request):
 
 def mismatches(backend, op, dtype, *arrays):
     """How many elements of one instruction differ from the interpreter's in any bit."""
-    operands = tuple(Operand(Source.INPUT, DType.of(each), 0, at, 0, (1,)) for at, each in enumerate(arrays))
+    operands = tuple(Operand(OperandSource.INPUT, DType.of(each), 0, at, 0, (1,)) for at, each in enumerate(arrays))
     case = Case(Instruction(op, dtype, arrays[0].shape, operands), arrays)
     ours, theirs = (each.run(case.program, [], case.inputs)[0][0] for each in (backend, ReferenceBackend()))
     return np.count_nonzero(ours.view(f"i{ours.itemsize}") != theirs.view(f"i{ours.itemsize}"))

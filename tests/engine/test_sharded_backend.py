@@ -16,11 +16,11 @@ from assay_engine.compiler.graph import Graph
 from assay_engine.errors import BackendError, InvalidProgramError
 from assay_engine.reference import ReferenceBackend
 from assay_engine.selftest import failures
-from assay_engine.sharded import crew
+from assay_engine.sharded import processes
 from assay_engine.sharded.backend import ShardedBackend
-from assay_engine.sharded.division import divide
+from assay_engine.sharded.strategy import divide
 from assay_engine.tensor import DType, Spec
-from random_programs import Sample, random_program
+from helpers.random_programs import Sample, random_program
 
 REFERENCE = ReferenceBackend()
 
@@ -75,13 +75,13 @@ def test_ranks_listen_and_dial_only_on_loopback(pair):
 
 
 def test_the_state_goes_to_the_ranks_once_for_all_the_steps_of_a_run(pair, monkeypatch):
-    sent, ask = [], crew.Crew.ask
+    sent, ask = [], processes.RankProcesses.ask
 
     def counting(self, rank, kind, payload=(), /, **fields):
         sent.extend(len(each) for each in payload if kind == "run")
         ask(self, rank, kind, payload, **fields)
 
-    monkeypatch.setattr(crew.Crew, "ask", counting)
+    monkeypatch.setattr(processes.RankProcesses, "ask", counting)
     assert run_cut(pair[0], exchange(50)) == exchange(50).run(REFERENCE)
     assert sent == [4000, 4000]
 
@@ -154,7 +154,7 @@ def test_a_rank_that_dies_or_freezes_is_named_and_the_next_run_starts_anew(monke
         assert ranks() == []
 
         assert run_cut(backend, exchange(5)) == exchange(5).run(REFERENCE)
-        monkeypatch.setattr(crew, "PATIENCE_S", 2)
+        monkeypatch.setattr(processes, "PATIENCE_S", 2)
         with pytest.raises(BackendError, match="rank 1 of 2 has not answered for 2 s"):
             signalled(backend, ranks()[0], signal.SIGSTOP)
         assert ranks() == []
@@ -163,7 +163,7 @@ def test_a_rank_that_dies_or_freezes_is_named_and_the_next_run_starts_anew(monke
 @pytest.mark.full
 def test_ranks_that_are_alive_and_stuck_are_given_up_and_ranks_that_are_busy_are_not(monkeypatch):
     with opened("reference", 2) as (backend, ranks):
-        monkeypatch.setattr(crew, "PATIENCE_S", 1)
+        monkeypatch.setattr(processes, "PATIENCE_S", 1)
         steps, seconds = 500, 0
         while seconds < 1.5:
             started, steps = time.monotonic(), 2 * steps

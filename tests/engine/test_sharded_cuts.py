@@ -12,17 +12,17 @@ from assay_engine.compiler.graph import Graph
 from assay_engine.cuda.backend import CudaBackend
 from assay_engine.cuda.driver import Driver
 from assay_engine.reference import ReferenceBackend
-from assay_engine.sharded import division
-from assay_engine.sharded.cutting import cut
+from assay_engine.sharded import strategy
 from assay_engine.sharded.dataflow import Dataflow
-from assay_engine.sharded.division import RANK_BYTES, divide, divide_in_time, ranks_bytes, sent_bytes
+from assay_engine.sharded.partition import cut
 from assay_engine.sharded.parts import Part
 from assay_engine.sharded.stepping import Host, Stepper
+from assay_engine.sharded.strategy import RANK_BYTES, divide, divide_in_time, ranks_bytes, sent_bytes
 from assay_engine.tensor import DType, Spec
 from assay_engine.validation import cost_of, signature_bytes
-from random_programs import random_program
-from simulated_driver import SimulatedDriver
-from tiny_jobs import CONFIG, write_job
+from helpers.random_programs import random_program
+from helpers.simulated_driver import SimulatedDriver
+from helpers.tiny_jobs import CONFIG, write_job
 
 REFERENCE = ReferenceBackend()
 
@@ -103,8 +103,8 @@ def test_they_do_so_on_gpus_that_keep_their_tensors(monkeypatch):
 @pytest.fixture(scope="module")
 def step_of(tmp_path_factory):
     pytest.importorskip("eth_abi", reason="job files need the chain's libraries")
-    from assay.compiled import compile_job
-    from assay.jobfile import load_job
+    from assay.config.job_file import load_job
+    from assay.training.compile_job import compile_job
 
     @cache
     def compile_step(lora_rank=None, **training):
@@ -169,7 +169,7 @@ def test_a_program_whose_cut_would_cost_more_than_its_work_is_run_whole_under_a_
 
 
 def test_a_program_whose_piece_would_read_more_tensors_than_a_bundle_holds_is_run_whole(monkeypatch):
-    monkeypatch.setattr(division, "MAX_BUNDLE_TENSORS", 6)
+    monkeypatch.setattr(strategy, "MAX_BUNDLE_TENSORS", 6)
     for count, is_whole in ((2, False), (6, True)):
         graph = Graph(((Spec(DType.I8, (1000,)),),), ((Spec(DType.I8, (1000,)),) * count,) * 2)
         program = graph.finish([[sum((each for bundle in graph.inputs for each in bundle), graph.state[0][0])]])

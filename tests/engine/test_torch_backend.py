@@ -11,16 +11,16 @@ from assay_engine.eager import backend as eager
 from assay_engine.eager import primitives, soft_floats
 from assay_engine.eager.backend import TorchBackend
 from assay_engine.eager.floats import EMULATED, NATIVE
+from assay_engine.edge_cases import cases
 from assay_engine.errors import BackendError, InvalidProgramError
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program, copy_of
 from assay_engine.reference import ReferenceBackend
 from assay_engine.selftest import failures
 from assay_engine.tensor import DType, Spec
-from assay_engine.vectors import cases
-from gpus import CPU, TORCH_SETUPS
-from random_programs import random_program
-from vector_files import load
+from helpers.gpus import CPU, TORCH_SETUPS
+from helpers.random_programs import random_program
+from helpers.vector_files import load
 
 F32, I8, I32, I64 = DType
 
@@ -100,7 +100,7 @@ def test_autocast_and_loose_products_change_nothing(backend):
 
 
 def doubling(length, spec):
-    sources = [(Source.STATE, 0), *((Source.TRACE, index) for index in range(length - 1))]
+    sources = [(OperandSource.STATE, 0), *((OperandSource.TRACE, index) for index in range(length - 1))]
     operands = [Operand(source, spec.dtype, 0, index, 0, (1,)) for source, index in sources]
     body = tuple(Instruction(Op.ADD, spec.dtype, spec.shape, (each, each)) for each in operands)
     return Program(((spec,),), (), body, ((copy_of(length - 1, spec),),))

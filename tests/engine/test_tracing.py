@@ -6,7 +6,7 @@ from torch.nn import functional
 from assay_engine.compiler.matmul import Precision
 from assay_engine.compiler.tracing import trace
 from assay_engine.errors import UnsupportedModelError
-from graph_runs import computed
+from helpers.graph_runs import computed
 
 X = np.random.default_rng(0).normal(0, 2, (4, 6)).astype(np.float32)
 X[0, :4] = 0, 2, -1.5, 2.5

@@ -5,7 +5,7 @@ import pytest
 
 from assay_engine import validation
 from assay_engine.errors import InvalidProgramError
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program, copy_of
 from assay_engine.tensor import DType, Spec
 from assay_engine.validation import Cost, check_arguments, cost_of, validate
@@ -17,11 +17,11 @@ ONE = Spec(F32, (1,))
 
 def view(dtype, *strides, **fields):
     """Input tensor `dtype` has that type."""
-    return replace(Operand(Source.INPUT, dtype, 0, int(dtype), 0, strides), **fields)
+    return replace(Operand(OperandSource.INPUT, dtype, 0, int(dtype), 0, strides), **fields)
 
 
 def literal(dtype, *strides, **fields):
-    return replace(Operand(Source.LITERAL, dtype, 0, 0, 0, strides), **fields)
+    return replace(Operand(OperandSource.LITERAL, dtype, 0, 0, 0, strides), **fields)
 
 
 def program(instruction, **fields):
@@ -103,7 +103,7 @@ BROKEN_INSTRUCTIONS = [
     ("operand 1 must be a tensor", reading(DOT, 1, literal(I8, 0, 0))),
     *(("does not fit its type", reading(FILL, offset=bits)) for bits in (-1, 2**32)),
     *(("has an address", reading(FILL, **field)) for field in ({"bundle": 1}, {"index": 1}, {"strides": (1,)})),
-    *(("names no earlier", reading(COPY, source=source)) for source in (Source.TRACE, Source.STATE)),
+    *(("names no earlier", reading(COPY, source=source)) for source in (OperandSource.TRACE, OperandSource.STATE)),
     *(("names no earlier", reading(COPY, **field)) for field in ({"bundle": 1}, {"index": 4}, {"index": -4})),
     ("mistakes its tensor's type", reading(COPY, index=2)),
     ("stride is out of range", reading(COPY, offset=8, strides=(-1,))),

@@ -10,7 +10,7 @@ from assay_engine.isa import Op
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Spec
 from assay_engine.validation import TYPINGS, validate
-from vector_files import FOLDER, load
+from helpers.vector_files import FOLDER, load
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "write_vectors.py"
 

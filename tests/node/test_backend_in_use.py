@@ -10,12 +10,12 @@ from assay_engine import backends
 from assay_engine.backends import Choice, choose_backend
 from assay_engine.errors import BackendError
 from assay_engine.sharded import backend as sharded
-from assay_node.answers import Workers
-from assay_node.service.quarters import Quarters
-from assay_node.service.report import Report
-from assay_node.worker import WorkerSettings
-from command_line import User
-from simulated_driver import SimulatedDriver
+from assay_node.service.data_dir import DataDir
+from assay_node.service.status_report import StatusReport
+from assay_node.worker_main import WorkerSettings
+from assay_node.worker_pool import Workers
+from helpers.command_line import User
+from helpers.simulated_driver import SimulatedDriver
 
 FALLEN_BACK = Choice("cpu", "the processor", ("the GPU is too old",))
 
@@ -65,8 +65,8 @@ def test_the_processor_is_no_fault_if_it_was_asked_for_or_there_is_no_gpu(gpu, t
 
 def test_doctor_fails_a_running_node_that_has_fallen_back_where_it_would_not(gpu, tmp_path, monkeypatch):
     gpu()
-    report = Report(role="solver", owner="0x" + "11" * 20, worker="0x" + "11" * 20, backends=[FALLEN_BACK])
-    monkeypatch.setattr(Quarters, "report", lambda _: report)
+    report = StatusReport(role="solver", owner="0x" + "11" * 20, worker="0x" + "11" * 20, backends=[FALLEN_BACK])
+    monkeypatch.setattr(DataDir, "report", lambda _: report)
     passed, detail = check(tmp_path, "node")
     assert not passed
     assert "the GPU is too old" in detail

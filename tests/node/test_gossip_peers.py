@@ -15,9 +15,9 @@ import pytest
 
 from assay_node.gossip.client import Gossip, Hearsay, Member
 from assay_node.gossip.identity import public_key
-from assay_node.gossip.messages import BEAT_S, SILENCE_S, Kind, Message, Solved, network_id, seal
-from assay_protocol.contacts import Contact, Endpoint
-from assay_protocol.statements import ClaimId
+from assay_node.gossip.messages import BEAT_S, SILENCE_S, GossipMessage, MessageKind, Solved, network_id, seal
+from assay_protocol.claims import ClaimId
+from assay_protocol.peer_addresses import Contact, HostPort
 
 NETWORK = b"a deployment"
 SOLVED = Solved(ClaimId(1, 2, 3), (b"\x01" * 32, b"\xfe" * 32), "b" + "a" * 58)
@@ -29,7 +29,7 @@ def free_endpoint():
 
 
 def endpoint_of_server(server):
-    return Endpoint(ip_address("127.0.0.1"), server.getsockname()[1])
+    return HostPort(ip_address("127.0.0.1"), server.getsockname()[1])
 
 
 def has_caller(server):
@@ -197,8 +197,8 @@ def test_only_noise_is_accepted(cluster, security, is_accepted):
 def test_a_member_cannot_get_bad_packets_believed_or_passed_on(cluster):
     import trio
 
-    from assay_node.gossip.addresses import AddressBook
-    from assay_node.gossip.links import Links
+    from assay_node.gossip.address_book import AddressBook
+    from assay_node.gossip.connections import PeerConnections
     from assay_node.gossip.topic import joined
 
     hub, leaf, rogue = cluster.add(free_endpoint()), cluster.add(), Node(9, None, True)
@@ -207,15 +207,15 @@ def test_a_member_cannot_get_bad_packets_believed_or_passed_on(cluster):
     pid = hub.process.pid
 
     def packet(sequence, seed=rogue.seed, **changes):
-        fields = {"network": network_id(NETWORK), "worker": rogue.worker, "kind": Kind.HEARTBEAT, "solved": None}
+        fields = {"network": network_id(NETWORK), "worker": rogue.worker, "kind": MessageKind.HEARTBEAT, "solved": None}
         fields |= {"ipfs": "", "gossip": "", "sequence": sequence, "time_ms": time.time_ns() // 10**6}
-        return seal(Message(**fields | changes), seed)
+        return seal(GossipMessage(**fields | changes), seed)
 
     async def misbehave():
         book = AddressBook(rogue.contact.gossip_key, True, Random(0))
         book.allow([hub.member])
         async with joined(rogue.seed, NETWORK, lambda _: False) as (swarm, topic), trio.open_nursery() as tasks:
-            tasks.start_soon(Links(swarm, topic, book, lambda _: True, lambda _: None).dial)
+            tasks.start_soon(PeerConnections(swarm, topic, book, lambda _: True, lambda _: None).dial)
             while not any(topic.router.mesh.values()):
                 await trio.sleep(0.05)
             (peer,) = topic.peers
@@ -224,7 +224,7 @@ def test_a_member_cannot_get_bad_packets_believed_or_passed_on(cluster):
             for data in [
                 packet(2),
                 packet(1),
-                packet(3, worker=leaf.worker, kind=Kind.GOODBYE),
+                packet(3, worker=leaf.worker, kind=MessageKind.GOODBYE),
                 packet(4, seed=b"\x08" * 32),
                 packet(5, network=network_id(b"another")),
                 packet(6, time_ms=0),

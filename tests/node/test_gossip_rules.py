@@ -6,14 +6,22 @@ from random import Random
 
 import pytest
 
-from assay_node.gossip.addresses import LAST_RETRY_S, AddressBook
-from assay_node.gossip.gate import BURST, MAX_SKEW_S, MESSAGES_PER_S, Gate
+from assay_node.gossip.address_book import LAST_RETRY_S, AddressBook
 from assay_node.gossip.identity import key_of, peer_id_of, public_key
-from assay_node.gossip.messages import MAX_PACKET_BYTES, DroppedError, Kind, Message, Solved, network_id, seal
-from assay_node.gossip.roster import Hearsay, Member, Roster
-from assay_protocol.contacts import Contact
+from assay_node.gossip.membership import Hearsay, Member, PeerTable
+from assay_node.gossip.messages import (
+    MAX_PACKET_BYTES,
+    DroppedError,
+    GossipMessage,
+    MessageKind,
+    Solved,
+    network_id,
+    seal,
+)
+from assay_node.gossip.packet_filter import BURST, MAX_SKEW_S, MESSAGES_PER_S, PacketFilter
+from assay_protocol.claims import ClaimId
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import MAX_OUTPUTS
-from assay_protocol.statements import ClaimId
 
 NETWORK, NOW = b"a deployment", 1_800_000_000
 SEED, OTHER_SEED = b"\x01" * 32, b"\x02" * 32
@@ -25,9 +33,9 @@ SOLVED = Solved(ClaimId(1, 2, 3), (b"\xfe" * 32,), "b" + "a" * 58)
 
 
 def message(sequence=1, at=NOW, **changes):
-    fields = {"network": network_id(NETWORK), "worker": WORKER, "kind": Kind.HEARTBEAT, "solved": None}
+    fields = {"network": network_id(NETWORK), "worker": WORKER, "kind": MessageKind.HEARTBEAT, "solved": None}
     fields |= {"ipfs": "", "gossip": PUBLIC, "sequence": sequence, "time_ms": round(at * 1000)}
-    return Message.model_construct(**fields | changes)
+    return GossipMessage.model_construct(**fields | changes)
 
 
 def packet(sequence=1, at=NOW, seed=SEED, **changes):
@@ -35,7 +43,7 @@ def packet(sequence=1, at=NOW, seed=SEED, **changes):
 
 
 def open_gate(members=MEMBERS, at=NOW - 100):
-    gate = Gate(NETWORK, at)
+    gate = PacketFilter(NETWORK, at)
     gate.allow(members, at)
     return gate
 
@@ -50,7 +58,7 @@ def verdict(gate, data, now=NOW):
 
 def test_the_largest_honest_message_arrives_whole():
     solved = Solved(ClaimId(2**192 - 1, 2**32 - 1, 2**32 - 1), (b"\xff" * 32,) * MAX_OUTPUTS, "b" + "a" * 120)
-    sent = message(2**64 - 1, solved=solved, ipfs="x" * 160, gossip="x" * 160, kind=Kind.ANNOUNCEMENT)
+    sent = message(2**64 - 1, solved=solved, ipfs="x" * 160, gossip="x" * 160, kind=MessageKind.ANNOUNCEMENT)
     assert open_gate().admit(seal(sent, SEED), NOW) == sent
 
 
@@ -110,7 +118,7 @@ def test_a_replay_is_dropped_at_every_later_time(lead_s):
 
 def test_a_restarted_receiver_drops_what_was_said_before():
     gate = open_gate(at=NOW + 1)
-    assert verdict(gate, packet(1, NOW, kind=Kind.GOODBYE), NOW + 2) == "stale"
+    assert verdict(gate, packet(1, NOW, kind=MessageKind.GOODBYE), NOW + 2) == "stale"
     assert verdict(gate, packet(2, NOW + 2), NOW + 2) == "admitted"
 
 
@@ -133,7 +141,7 @@ def test_a_peer_id_holds_its_key():
 
 
 def test_a_member_is_absent_after_six_seconds_of_silence_and_present_when_it_speaks():
-    roster = Roster(allows_private=False)
+    roster = PeerTable(allows_private=False)
     assert roster.hearsay(100, listening_since=0) == Hearsay()
     roster.hear(KEY, message(), 100)
     assert roster.hearsay(105.99, 0) == Hearsay(present={WORKER: Contact(KEY, "", PUBLIC)})
@@ -145,15 +153,15 @@ def test_a_member_is_absent_after_six_seconds_of_silence_and_present_when_it_spe
 
 
 def test_a_node_that_was_deaf_calls_nobody_absent():
-    roster = Roster(allows_private=False)
+    roster = PeerTable(allows_private=False)
     roster.hear(KEY, message(), 100)
     assert roster.hearsay(205, listening_since=200) == Hearsay()
     assert roster.hearsay(206, listening_since=200).absent == {WORKER}
 
 
 def test_only_a_new_announcement_or_a_goodbye_is_news():
-    roster = Roster(allows_private=False)
-    said = [message(), message(solved=SOLVED), message(solved=SOLVED), message(solved=SOLVED, kind=Kind.GOODBYE)]
+    roster = PeerTable(allows_private=False)
+    said = [message(), message(solved=SOLVED), message(solved=SOLVED), message(solved=SOLVED, kind=MessageKind.GOODBYE)]
     assert [roster.hear(KEY, each, 100) for each in said] == [False, True, False, True]
     assert roster.hearsay(100, 0) == Hearsay(absent={WORKER}, solved={WORKER: SOLVED})
 

@@ -5,16 +5,16 @@ from contextlib import closing
 
 import pytest
 
+from assay_node.service.data_dir import DataDir
 from assay_node.service.monitor import Monitor
-from assay_node.service.quarters import Quarters
-from assay_node.service.report import Report
+from assay_node.service.status_report import StatusReport
 
 OWNER = "0x" + "11" * 20
 
 
 @pytest.fixture
 def monitor():
-    with closing(Monitor(0, Report(role="solver", owner=OWNER, worker=OWNER))) as running:
+    with closing(Monitor(0, StatusReport(role="solver", owner=OWNER, worker=OWNER))) as running:
         yield running
 
 
@@ -38,11 +38,11 @@ def test_a_client_that_hangs_up_leaves_nothing_in_the_log(monitor, monkeypatch, 
 
 
 def test_a_home_does_not_take_the_node_on_its_old_port_for_its_own(monitor, tmp_path):
-    quarters = Quarters(tmp_path / "node")
-    assert not quarters.is_occupied
-    with quarters.occupied():
-        quarters.post_port(monitor.port)
-        assert quarters.is_occupied
-        assert quarters.report().owner == OWNER
-    assert not quarters.is_occupied
-    assert quarters.report() is None
+    data_dir = DataDir(tmp_path / "node")
+    assert not data_dir.is_occupied
+    with data_dir.occupied():
+        data_dir.post_port(monitor.port)
+        assert data_dir.is_occupied
+        assert data_dir.report().owner == OWNER
+    assert not data_dir.is_occupied
+    assert data_dir.report() is None

@@ -10,38 +10,38 @@ import eth_abi
 import numpy as np
 import pytest
 
-from assay import builder
-from assay.blueprint import Blueprint
-from assay.cheats.forgers import Poisoner, Skipper, later_half
-from assay.cheats.liar import Liar, Lie, flip_bit
-from assay.local import run_plan
+from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.devnet.cheats.false_results import Poisoner, Skipper, later_half
+from assay.market import job_terms
+from assay.training.plans.local_runner import run_plan
+from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine import backends
 from assay_engine.backends import Choice
 from assay_engine.commitments import state_root
 from assay_engine.compiler.graph import Graph
 from assay_engine.cuda import backend as cuda
-from assay_engine.cuda import library
+from assay_engine.cuda import kernel_cache
 from assay_engine.cuda.memory import Memory
 from assay_engine.cuda.stepwise import TracedValue
 from assay_engine.errors import BackendError
 from assay_engine.tensor import DType, Spec
-from assay_node import questions, worker
-from assay_node.checks import IsServed, Rebuild, Replay
-from assay_node.pace import PacedMachine
-from assay_node.questions import Open, OpenBackend, Solve, Survey
-from assay_node.workbench import Brief, Capacity, Exhibit, TooSlowError, Workbench
+from assay_node import worker_main, worker_requests
+from assay_node.replay_requests import IsServed, Rebuild, Replay
+from assay_node.speed_monitor import PacedMachine
+from assay_node.task_runner import Capacity, ReplayInputs, TaskInputs, TaskRunner, TooSlowError
+from assay_node.worker_requests import Open, OpenBackend, Solve, Survey
+from assay_protocol.claims import Assignment
 from assay_protocol.computation import Computation, ExactMachine, segment_ends
+from assay_protocol.dispute_position import _POSITION_ABI, DisputePosition, Phase
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.evidence import Commitments
 from assay_protocol.plan import SCREEN_KEY
-from assay_protocol.position import _POSITION_ABI, Phase, Position
-from assay_protocol.statements import Assignment
 from assay_protocol.store import PROGRAM, STATE, Store
 from assay_verifier.screen import LooksHarmful
-from marketplace import honest
-from simulated_driver import SimulatedDriver
-from simulation.hosts import Peer, Swarm
-from small_plans import lanes_and_merges, long_task, program
+from helpers.marketplace import honest
+from helpers.simulated_driver import SimulatedDriver
+from helpers.simulated_hosts import Peer, Swarm
+from helpers.small_plans import lanes_and_merges, long_task, program
 
 SEGMENTS = 4
 # A test that waits this long has failed.
@@ -56,7 +56,7 @@ def driver():
 @pytest.fixture
 def gpu(driver, monkeypatch):
     # Otherwise so small a step would be traced in NumPy.
-    monkeypatch.setattr(library, "_SECONDS_A_LINE", 0)
+    monkeypatch.setattr(kernel_cache, "_SECONDS_A_LINE", 0)
     return driver.backend(monkeypatch)
 
 
@@ -66,16 +66,16 @@ def new_bench(tmp_path):
 
     def make(gpu=None):
         store = Store(tmp_path / (name := next(names)), Peer(swarm, name))
-        return Workbench(store, ExactMachine(gpu) if gpu else honest(), 1 << 40, Capacity(accelerator=lambda: gpu))
+        return TaskRunner(store, ExactMachine(gpu) if gpu else honest(), 1 << 40, Capacity(accelerator=lambda: gpu))
 
     return make
 
 
-def published(bench, blueprint):
-    plan = blueprint.plan()
-    catalogue, task = builder.publish(bench.store, blueprint, plan), plan.tasks[0]
-    brief = Brief(Assignment(task.recipe, (task.inputs[0].root,), 1), catalogue, (catalogue,))
-    return Survey(plan.root, len(plan.tasks), catalogue, 10**6), brief
+def published(bench, plan_builder):
+    plan = plan_builder.plan()
+    catalogue, task = job_terms.publish(bench.store, plan_builder, plan), plan.tasks[0]
+    task_inputs = TaskInputs(Assignment(task.recipe, (task.inputs[0].root,), 1), catalogue, (catalogue,))
+    return Survey(plan.root, len(plan.tasks), catalogue, 10**6), task_inputs
 
 
 def small_task(steps=2 * SEGMENTS):
@@ -87,13 +87,13 @@ def small_computation():
     return Computation.of(recipe.stages, [[np.arange(8, dtype=np.int32)]], 1)
 
 
-def claim(bench, blueprint):
-    _, brief = published(bench, blueprint)
-    return Exhibit(brief, *Solve(brief, SEGMENTS).answer(bench))
+def claim(bench, plan_builder):
+    _, task_inputs = published(bench, plan_builder)
+    return ReplayInputs(task_inputs, *Solve(task_inputs, SEGMENTS).answer(bench))
 
 
 @pytest.fixture
-def exhibit(new_bench):
+def replay_inputs(new_bench):
     """What the reference interpreter claims."""
     return claim(new_bench(), small_task())
 
@@ -118,15 +118,15 @@ def save_only_after_a_further_run(bench, gpu, monkeypatch):
     monkeypatch.setattr(bench.store, "put", putting)
 
 
-def test_a_solver_saves_each_checkpoint_while_the_next_segment_trains(new_bench, gpu, exhibit, monkeypatch):
+def test_a_solver_saves_each_checkpoint_while_the_next_segment_trains(new_bench, gpu, replay_inputs, monkeypatch):
     bench = new_bench(gpu)
     save_only_after_a_further_run(bench, gpu, monkeypatch)
-    assert Solve(exhibit.brief, SEGMENTS).answer(bench) == (exhibit.result, exhibit.catalogue)
+    assert Solve(replay_inputs.task_inputs, SEGMENTS).answer(bench) == (replay_inputs.result, replay_inputs.catalogue)
 
 
-def test_a_checkpoint_that_fails_to_save_fails_the_task_and_is_not_noted(new_bench, gpu, exhibit, monkeypatch):
-    bench, solve = new_bench(gpu), Solve(exhibit.brief, SEGMENTS)
-    write, checkpoints = bench.store.shelf.write, exhibit.result.checkpoints
+def test_a_checkpoint_that_fails_to_save_fails_the_task_and_is_not_noted(new_bench, gpu, replay_inputs, monkeypatch):
+    bench, solve = new_bench(gpu), Solve(replay_inputs.task_inputs, SEGMENTS)
+    write, checkpoints = bench.store.file_store.write, replay_inputs.result.checkpoints
 
     def filling(name, parts):
         if name == checkpoints[-1].hex():
@@ -134,58 +134,58 @@ def test_a_checkpoint_that_fails_to_save_fails_the_task_and_is_not_noted(new_ben
         write(name, parts)
 
     with monkeypatch.context() as patch:
-        patch.setattr(bench.store.shelf, "write", filling)
+        patch.setattr(bench.store.file_store, "write", filling)
         with pytest.raises(OSError, match="No space"):
             solve.answer(bench)
-    assert bench.store.shelf.noted(solve.note) == list(checkpoints[:-1])
-    assert solve.answer(bench)[0] == exhibit.result
+    assert bench.store.file_store.noted(solve.note) == list(checkpoints[:-1])
+    assert solve.answer(bench)[0] == replay_inputs.result
 
 
-def test_a_slow_segment_is_not_noted_and_the_one_before_it_is(new_bench, gpu, exhibit, monkeypatch):
-    bench, solve = new_bench(gpu), Solve(replace(exhibit.brief, clock_s=100), SEGMENTS)
-    monkeypatch.setattr(questions, "monotonic", iter([0, 1, 1, 100]).__next__)
+def test_a_slow_segment_is_not_noted_and_the_one_before_it_is(new_bench, gpu, replay_inputs, monkeypatch):
+    bench, solve = new_bench(gpu), Solve(replace(replay_inputs.task_inputs, clock_s=100), SEGMENTS)
+    monkeypatch.setattr(worker_requests, "monotonic", iter([0, 1, 1, 100]).__next__)
     with pytest.raises(TooSlowError):
         solve.answer(bench)
-    assert bench.store.shelf.noted(solve.note) == list(exhibit.result.checkpoints[:1])
+    assert bench.store.file_store.noted(solve.note) == list(replay_inputs.result.checkpoints[:1])
 
 
 @pytest.mark.parametrize("seed", [None, bytes(32)], ids=["plain", "witnessed"])
 @pytest.mark.parametrize("steps", [SEGMENTS, 2 * SEGMENTS])
 def test_a_replay_saves_each_state_while_it_goes_on(new_bench, gpu, monkeypatch, steps, seed):
-    exhibit, bench = claim(new_bench(), small_task(steps)), new_bench(gpu)
-    replay = Replay(exhibit, tuple((each, seed) for each in range(SEGMENTS)))
+    replay_inputs, bench = claim(new_bench(), small_task(steps)), new_bench(gpu)
+    replay = Replay(replay_inputs, tuple((each, seed) for each in range(SEGMENTS)))
     save_only_after_a_further_run(bench, gpu, monkeypatch)
     assert replay.answer(bench) == replay.answer(new_bench())
-    assert all(bench.store.find(STATE, each) for each in exhibit.result.checkpoints)
+    assert all(bench.store.find(STATE, each) for each in replay_inputs.result.checkpoints)
 
 
-def test_a_replay_has_saved_the_start_of_a_false_segment_when_it_answers(new_bench, gpu, exhibit):
-    first, second, _ = exhibit.result.checkpoints
-    false = replace(exhibit, result=replace(exhibit.result, checkpoints=(first, second, first)))
+def test_a_replay_has_saved_the_start_of_a_false_segment_when_it_answers(new_bench, gpu, replay_inputs):
+    first, second, _ = replay_inputs.result.checkpoints
+    false = replace(replay_inputs, result=replace(replay_inputs.result, checkpoints=(first, second, first)))
     bench = new_bench(gpu)
     assert Replay(false, tuple((each, None) for each in range(SEGMENTS))).answer(bench).wrong_segment == 2
     assert bench.store.find(STATE, second)
 
 
-def step_opening(exhibit):
+def step_opening(replay_inputs):
     """The defender's move for the first step of segment 1."""
     root = bytes(32)
     fields = Phase.STEP, 2, 1, root, [], b"", [root] * 3, root, [], (False, root, root), 0, root, [], 0, b"", 0
-    return Open(exhibit, 1, (eth_abi.encode([_POSITION_ABI], [fields]),))
+    return Open(replay_inputs, 1, (eth_abi.encode([_POSITION_ABI], [fields]),))
 
 
-def test_a_disputed_step_is_traced_on_the_gpu_and_no_value_is_read(new_bench, gpu, driver, exhibit, monkeypatch):
-    move = step_opening(exhibit)
+def test_a_disputed_step_is_traced_on_the_gpu_and_no_value_is_read(new_bench, gpu, driver, replay_inputs, monkeypatch):
+    move = step_opening(replay_inputs)
     monkeypatch.delattr(TracedValue, "result")
     assert move.answer(new_bench(gpu)) == move.answer(new_bench())
     assert driver.calls["cuLaunchKernel"] >= len(small_computation().program_at(2).instructions)
 
 
-def test_a_player_asks_its_own_gpu_what_a_probe_would_take_to_compile(new_bench, gpu, exhibit, monkeypatch):
-    step = Position.decode(step_opening(exhibit).positions[0])
+def test_a_player_asks_its_own_gpu_what_a_probe_would_take_to_compile(new_bench, gpu, replay_inputs, monkeypatch):
+    step = DisputePosition.decode(step_opening(replay_inputs).positions[0])
     history = [step, replace(step, phase=Phase.CHUNK, start=0)]
     monkeypatch.setattr(gpu, "compile_seconds", asked := Mock(return_value=0))
-    assert new_bench(gpu).player(exhibit, 1).open(history) == new_bench().player(exhibit, 1).open(history)
+    assert new_bench(gpu).player(replay_inputs, 1).open(history) == new_bench().player(replay_inputs, 1).open(history)
     (probe,) = asked.call_args.args
     assert len(probe.body) == 1
 
@@ -223,17 +223,17 @@ def test_a_cheat_gives_the_same_states_on_a_gpu(gpu, cheat):
 
 
 def test_a_local_run_gives_the_same_model_on_a_gpu(gpu):
-    blueprint, model = lanes_and_merges()
-    assert run_plan(blueprint, ExactMachine(gpu), model).root == run_plan(blueprint, honest(), model).root
+    plan_builder, model = lanes_and_merges()
+    assert run_plan(plan_builder, ExactMachine(gpu), model).root == run_plan(plan_builder, honest(), model).root
 
 
 def wide_task(width, tasks=1):
     """Its one output has `width` elements of four bytes. Nothing large exists unless it is run."""
-    blueprint, specs = Blueprint(), (Spec(DType.I32, (1,)),)
-    recipe = blueprint.recipe([(program(lambda data, _: [[data[0].expand((width,)) + 1]], [specs]), 1)])
+    plan_builder, specs = PlanBuilder(), (Spec(DType.I32, (1,)),)
+    recipe = plan_builder.recipe([(program(lambda data, _: [[data[0].expand((width,)) + 1]], [specs]), 1)])
     for number in range(tasks):
-        blueprint.task(str(number), recipe, [blueprint.constant([np.array([number], np.int32)])])
-    return blueprint
+        plan_builder.task(str(number), recipe, [plan_builder.constant([np.array([number], np.int32)])])
+    return plan_builder
 
 
 TOO_LARGE = r"needs \d+\.\d GB of GPU memory, and Simulated GPU has 15\.0 GB for programs"
@@ -255,27 +255,27 @@ def test_a_job_that_would_compile_for_longer_than_deadlines_allow_is_declined(ne
 
 
 def test_a_gpu_is_judged_to_the_byte(new_bench, gpu):
-    survey, _ = published(new_bench(), blueprint := small_task())
-    gpu.memory_bytes = max(map(gpu.bytes_needed, blueprint.programs.values()))
+    survey, _ = published(new_bench(), plan_builder := small_task())
+    gpu.memory_bytes = max(map(gpu.bytes_needed, plan_builder.programs.values()))
     assert survey.answer(new_bench(gpu)).root == survey.plan
     gpu.memory_bytes -= 1
     with pytest.raises(InvalidPlanError, match="GPU memory"):
         survey.answer(new_bench(gpu))
 
 
-def test_a_rebuild_and_a_screen_must_fit_the_gpu_and_a_fetch_need_not(new_bench, gpu, exhibit):
+def test_a_rebuild_and_a_screen_must_fit_the_gpu_and_a_fetch_need_not(new_bench, gpu, replay_inputs):
     specs, key = (Spec(DType.I32, (8,)),), (SCREEN_KEY,)
     graph = Graph((), (specs, (Spec(DType.I8, (1,)),), specs, key))
     bench = new_bench(gpu)
     screen = LooksHarmful(
-        exhibit, bench.store.put(PROGRAM, graph.finish([[graph.inputs[1][0].at(0, 0) + 1]])), bytes(32), 9
+        replay_inputs, bench.store.put(PROGRAM, graph.finish([[graph.inputs[1][0].at(0, 0) + 1]])), bytes(32), 9
     )
     assert screen.answer(bench) is True
     gpu.memory_bytes = 1
-    for question in (screen, Rebuild(exhibit.brief)):
+    for request in (screen, Rebuild(replay_inputs.task_inputs)):
         with pytest.raises(InvalidPlanError, match="GPU memory"):
-            question.answer(bench)
-    assert IsServed(exhibit, ()).answer(bench)
+            request.answer(bench)
+    assert IsServed(replay_inputs, ()).answer(bench)
 
 
 @pytest.fixture
@@ -298,10 +298,10 @@ def test_a_survey_schedules_nothing_of_a_job_that_a_cheaper_check_declines(new_b
 
 
 def test_a_survey_schedules_nothing_if_that_could_use_up_its_time(new_bench, gpu, scheduled, monkeypatch):
-    survey, _ = published(new_bench(), blueprint := small_task())
-    longest = max(len(each.instructions) for each in blueprint.programs.values())
+    survey, _ = published(new_bench(), plan_builder := small_task())
+    longest = max(len(each.instructions) for each in plan_builder.programs.values())
     # Enough for any one program, and not for all.
-    monkeypatch.setattr(questions, "_SCHEDULING_S", Survey.limit_s / 2 / (longest + 0.5))
+    monkeypatch.setattr(worker_requests, "_SCHEDULING_S", Survey.limit_s / 2 / (longest + 0.5))
     with pytest.raises(InvalidPlanError, match="too many to schedule"):
         survey.answer(new_bench(gpu))
     assert not scheduled
@@ -312,58 +312,58 @@ def test_a_survey_schedules_nothing_if_that_could_use_up_its_time(new_bench, gpu
 def work(driver, new_bench, tmp_path, monkeypatch):
     """Runs a worker's loop here. Gives each line but the pulses, with the GPU's memory in use as it was sent."""
     driver.install(monkeypatch)
-    monkeypatch.setattr(library, "_SECONDS_A_LINE", 0)
+    monkeypatch.setattr(kernel_cache, "_SECONDS_A_LINE", 0)
     # The self-test would take minutes in the simulator.
     monkeypatch.setattr(backends, "failures", lambda _: [])
-    monkeypatch.setattr(worker, "Ipfs", lambda *_: new_bench().store._blobs)
+    monkeypatch.setattr(worker_main, "Ipfs", lambda *_: new_bench().store._blobs)
     folders = {"folder": tmp_path / "worker", "cache": tmp_path / "cache"}
-    settings = worker.WorkerSettings(**folders, ipfs_address="", memory_bytes=1 << 40, backend="cuda")
+    settings = worker_main.WorkerSettings(**folders, ipfs_address="", memory_bytes=1 << 40, backend="cuda")
 
     def run(*asked, sent):
         def send(line):
-            if not line.startswith(worker.PULSE):
+            if not line.startswith(worker_main.PULSE):
                 sent.append((line, driver.used_bytes))
 
-        worker.answer_all(map(worker.encode_question, asked), send, settings, worker.SOLVER_QUESTIONS)
+        worker_main.answer_all(map(worker_main.encode_request, asked), send, settings, worker_main.SOLVER_REQUESTS)
 
     return run
 
 
-def test_a_worker_gives_the_gpus_memory_back_before_each_reply(work, driver, new_bench, exhibit):
-    solve, move = Solve(exhibit.brief, SEGMENTS), step_opening(exhibit)
-    too_slow = Solve(replace(exhibit.brief, clock_s=0), 2)
+def test_a_worker_gives_the_gpus_memory_back_before_each_reply(work, driver, new_bench, replay_inputs):
+    solve, move = Solve(replay_inputs.task_inputs, SEGMENTS), step_opening(replay_inputs)
+    too_slow = Solve(replace(replay_inputs.task_inputs, clock_s=0), 2)
     work(OpenBackend(), solve, too_slow, move, sent=(sent := []))
     (choice, _), (_, idle_bytes), *replies = sent
-    assert worker.decode_choice(choice) == Choice("cuda", "Simulated GPU")
+    assert worker_main.decode_choice(choice) == Choice("cuda", "Simulated GPU")
     assert [used_bytes for _, used_bytes in replies] == [idle_bytes] * 3
     solved, failure, opening = (line for line, _ in replies)
-    assert worker.decode_reply(solve, solved)[0] == exhibit.result
+    assert worker_main.decode_reply(solve, solved)[0] == replay_inputs.result
     assert b"too slowly" in failure
-    assert worker.decode_reply(move, opening) == move.answer(new_bench())
+    assert worker_main.decode_reply(move, opening) == move.answer(new_bench())
     # Only a trace launches kernels one by one.
     assert driver.calls["cuLaunchKernel"]
 
 
 def test_a_worker_declines_what_would_not_fit_its_gpu(work, new_bench):
-    _, brief = published(new_bench(), wide_task(4 * 10**9))
-    work(rebuild := Rebuild(brief), sent=(sent := []))
-    with pytest.raises(worker.NoAnswerError, match=TOO_LARGE):
-        worker.decode_reply(rebuild, sent[-1][0])
+    _, task_inputs = published(new_bench(), wide_task(4 * 10**9))
+    work(rebuild := Rebuild(task_inputs), sent=(sent := []))
+    with pytest.raises(worker_main.NoAnswerError, match=TOO_LARGE):
+        worker_main.decode_reply(rebuild, sent[-1][0])
 
 
-def test_a_worker_that_only_fetches_opens_no_back_end(work, driver, exhibit):
-    work(question := IsServed(exhibit, ()), sent=(sent := []))
-    assert [worker.decode_reply(question, line) for line, _ in sent] == [True]
+def test_a_worker_that_only_fetches_opens_no_back_end(work, driver, replay_inputs):
+    work(request := IsServed(replay_inputs, ()), sent=(sent := []))
+    assert [worker_main.decode_reply(request, line) for line, _ in sent] == [True]
     assert not driver.calls
 
 
-def test_a_worker_whose_gpu_has_failed_sends_its_answer_and_ends(work, exhibit, monkeypatch):
+def test_a_worker_whose_gpu_has_failed_sends_its_answer_and_ends(work, replay_inputs, monkeypatch):
     def fail(_):
         raise BackendError("the GPU has fallen off the bus")
 
     monkeypatch.setattr(cuda.CudaBackend, "release", fail)
-    solve, sent = Solve(exhibit.brief, SEGMENTS), []
+    solve, sent = Solve(replay_inputs.task_inputs, SEGMENTS), []
     with pytest.raises(BackendError, match="fallen off"):
         work(solve, solve, sent=sent)
     (_, (reply, _)) = sent
-    assert worker.decode_reply(solve, reply)[0] == exhibit.result
+    assert worker_main.decode_reply(solve, reply)[0] == replay_inputs.result

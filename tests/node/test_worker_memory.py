@@ -8,10 +8,10 @@ import pytest
 
 from assay_engine.compiler.graph import Graph
 from assay_engine.tensor import DType, Spec
-from assay_node.desks import Worker
-from assay_node.questions import _check_handovers
-from assay_node.workbench import Capacity
-from assay_node.worker import WorkerSettings
+from assay_node.task_runner import Capacity
+from assay_node.worker_main import WorkerSettings
+from assay_node.worker_process import WorkerProcess
+from assay_node.worker_requests import _check_handovers
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.pricing import demand_of
 
@@ -22,7 +22,7 @@ def test_a_workers_memory_includes_that_of_its_ranks(tmp_path):
     rank = f"held = b'x' * {HELD_BYTES}; print(flush=True); input()"
     script = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {rank!r}])"
     settings = WorkerSettings(folder=tmp_path, cache=tmp_path, ipfs_address="", memory_bytes=1, devices=2)
-    worker = Worker((), settings, queue.SimpleQueue())
+    worker = WorkerProcess((), settings, queue.SimpleQueue())
     with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         process.stdout.readline()
         worker._process = process

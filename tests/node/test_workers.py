@@ -6,17 +6,17 @@ from dataclasses import replace
 import psutil
 import pytest
 
-from assay import builder
-from assay_node.answers import Workers
-from assay_node.questions import Open, Prepare, Solve, Survey
+from assay.market import job_terms
 from assay_node.solver import WORKER
-from assay_node.workbench import Brief, Exhibit, Workbench
-from assay_node.worker import WorkerSettings
+from assay_node.task_runner import ReplayInputs, TaskInputs, TaskRunner
+from assay_node.worker_main import WorkerSettings
+from assay_node.worker_pool import Workers
+from assay_node.worker_requests import Open, Prepare, Solve, Survey
+from assay_protocol.claims import Assignment, Result
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.statements import Assignment, Result
 from assay_protocol.store import Store
-from marketplace import honest
-from small_plans import long_task
+from helpers.marketplace import honest
+from helpers.small_plans import long_task
 
 
 @pytest.fixture
@@ -35,15 +35,15 @@ def store(network, tmp_path):
 
 
 def published(store, **shape):
-    blueprint = long_task(**shape)
-    plan = blueprint.plan()
-    catalogue, (task,) = builder.publish(store, blueprint, plan), plan.tasks
-    return plan, Brief(Assignment(task.recipe, (task.inputs[0].root,), 1), catalogue, (catalogue,))
+    plan_builder = long_task(**shape)
+    plan = plan_builder.plan()
+    catalogue, (task,) = job_terms.publish(store, plan_builder, plan), plan.tasks
+    return plan, TaskInputs(Assignment(task.recipe, (task.inputs[0].root,), 1), catalogue, (catalogue,))
 
 
-def ask(workers, question, until=lambda: False):
+def ask(workers, request, until=lambda: False):
     for _ in range(1200):
-        if (answer := workers.get(question)) is not None or until():
+        if (answer := workers.get(request)) is not None or until():
             return answer
         workers.dispatch()
         workers.wait(0.1)
@@ -56,27 +56,31 @@ def worker_processes(workers):
 
 
 def test_a_worker_process_answers_as_this_one_would(workers, store):
-    plan, brief = published(store)
-    assert ask(workers, Survey(plan.root, 1, brief.programs, 3600)) == plan
-    assert ask(workers, Solve(brief, 3)) == Solve(brief, 3).answer(Workbench(store, honest(), 1 << 30))
+    plan, task_inputs = published(store)
+    assert ask(workers, Survey(plan.root, 1, task_inputs.programs, 3600)) == plan
+    assert ask(workers, Solve(task_inputs, 3)) == Solve(task_inputs, 3).answer(TaskRunner(store, honest(), 1 << 30))
 
 
 def test_a_killed_worker_is_replaced_and_its_question_asked_again(workers, store):
-    question = Solve(published(store)[1], 3)
-    workers.get(question)
+    request = Solve(published(store)[1], 3)
+    workers.get(request)
     workers.dispatch()
     (process,) = worker_processes(workers)
     process.kill()
 
-    assert ask(workers, question, until=lambda: workers.has_failed(question)) is None
-    result, _ = ask(workers, question)
+    assert ask(workers, request, until=lambda: workers.has_failed(request)) is None
+    result, _ = ask(workers, request)
     assert len(result.checkpoints) == 2
 
 
 def test_an_endless_task_does_not_hold_up_a_move(workers, store, caplog):
-    _, brief = published(store, steps=10**9)
-    move = Open(Exhibit(replace(brief, assignment=replace(brief.assignment, recipe=b"")), Result((), ()), ""), 0, ())
-    ask(workers, move, until=lambda: workers.get(Solve(brief, 1)) or workers.has_failed(move))
+    _, task_inputs = published(store, steps=10**9)
+    move = Open(
+        ReplayInputs(replace(task_inputs, assignment=replace(task_inputs.assignment, recipe=b"")), Result((), ()), ""),
+        0,
+        (),
+    )
+    ask(workers, move, until=lambda: workers.get(Solve(task_inputs, 1)) or workers.has_failed(move))
     assert len(worker_processes(workers)) == 2
     assert "not a list of stages" in caplog.text
 
@@ -121,20 +125,20 @@ def test_a_question_fails_at_its_limit_even_if_nothing_waits(workers, store, mon
 
 
 def test_a_flood_of_wakes_does_not_bury_an_answer(workers, store):
-    _, brief = published(store, steps=3, width=4, chain=1)
+    _, task_inputs = published(store, steps=3, width=4, chain=1)
 
     def flood():
         for _ in range(50):
             workers.wake()
         time.sleep(0.05)
 
-    assert ask(workers, Prepare(brief, 3), until=flood)
+    assert ask(workers, Prepare(task_inputs, 3), until=flood)
 
 
 def test_slow_decisions_do_not_kill_a_worker_whose_question_they_asked(workers, store):
-    question = Prepare(published(store, steps=3, width=4, chain=1)[1], 3)
+    request = Prepare(published(store, steps=3, width=4, chain=1)[1], 3)
     for pause_s in (0, 0.6):
-        workers.get(question)
+        workers.get(request)
         time.sleep(pause_s)
         workers.dispatch()
-    assert [each.killed_for for each in workers._everyone() if each.question] == [None]
+    assert [each.killed_for for each in workers._everyone() if each.request] == [None]

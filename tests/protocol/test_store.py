@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 import requests
 
-from assay.localnet import servers
-from assay.localnet.tools import provision
+from assay.chain.toolchain.install import provision
+from assay.devnet import servers
 from assay_engine.errors import MalformedError
 from assay_protocol import codec
 from assay_protocol.errors import UnavailableError
@@ -131,7 +131,7 @@ def test_what_is_fetched_is_kept_only_within_the_limit(published, ipfs, tmp_path
     _, root, catalogue = published
     reader = Store(tmp_path / "small", ipfs, room_bytes)
     assert reader.get(BUNDLE, root, catalogue, LIMIT)
-    assert [each.st_size > 0 for each in reader.shelf.files().values()] == [True] * files
+    assert [each.st_size > 0 for each in reader.file_store.files().values()] == [True] * files
 
 
 def test_a_file_that_is_longer_than_was_read_is_neither_fetched_nor_pinned(network, tmp_path):
@@ -187,7 +187,7 @@ def test_a_strangers_own_layout_is_read_but_never_pinned(network, tmp_path, monk
     ipfs, value = Ipfs(network.ipfs_address, label=f"layout-{odd}"), [np.frombuffer(odd.encode(), np.int8)]
     writer = Store(tmp_path / "writer", ipfs)
     root = writer.put(BUNDLE, value)
-    stored = writer.shelf.read(root.hex())
+    stored = writer.file_store.read(root.hex())
     cid = plain = ipfs.add(stored)
     if odd == "value":
         cid = repeating(network, repeating(network, cid, len(stored), 50), 50 * len(stored), 50)

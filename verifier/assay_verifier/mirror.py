@@ -1,10 +1,10 @@
 """A verifier can be dialled, so it passes results on between solvers who cannot be."""
 
-from assay_node.checks import Mirror
-from assay_node.view import View
-from assay_node.workbench import Brief
+from assay_node.decision_inputs import View
+from assay_node.replay_requests import Mirror
+from assay_node.task_runner import TaskInputs
+from assay_protocol.contract_records import Job, Status
 from assay_protocol.plan import Plan
-from assay_protocol.records import Job, Status
 
 # What a solver keeps is large and is wanted only in a takeover, so it leaves the link to updates for this long.
 _BULK_WAITS_S = 15
@@ -21,16 +21,16 @@ def mirror(view: View, job: Job, plan: Plan) -> None:
         contact = view.state.accounts.contacts.get(attempt.solver, {}).get(attempt.worker)
         if contact and contact.ipfs:
             continue
-        brief, awaited = Brief.of(view.state, attempt), _awaited(plan, attempt.id.task)
+        task_inputs, awaited = TaskInputs.of(view.state, attempt), _awaited(plan, attempt.id.task)
         if attempt.status is Status.CLAIMED:
             outputs, catalogue = attempt.claim.result.outputs, attempt.claim.catalogue
-            view.answers.get(Mirror(brief, outputs, catalogue, awaited))
+            view.answers.get(Mirror(task_inputs, outputs, catalogue, awaited))
             if view.is_past(attempt.claim.time + _BULK_WAITS_S):
-                bulk.append(Mirror(brief, outputs, catalogue))
+                bulk.append(Mirror(task_inputs, outputs, catalogue))
         elif (heard := view.conditions.solved.get(attempt.worker)) and heard.claim == attempt.id:
-            view.answers.get(Mirror(brief, heard.outputs, heard.catalogue, awaited))
-    for question in bulk:
-        view.answers.get(question)
+            view.answers.get(Mirror(task_inputs, heard.outputs, heard.catalogue, awaited))
+    for request in bulk:
+        view.answers.get(request)
 
 
 def _awaited(plan: Plan, task: int) -> tuple[int, ...]:

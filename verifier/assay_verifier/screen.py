@@ -4,26 +4,30 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay_engine.isa import Source
+from assay_engine.isa import OperandSource
 from assay_engine.merkle import Root
 from assay_engine.tensor import DType, Spec, signature_of
-from assay_node.questions import ClaimQuestion
-from assay_node.workbench import Workbench
+from assay_node.task_runner import TaskRunner
+from assay_node.worker_requests import ClaimRequest
 from assay_protocol.computation import Computation
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.plan import SCREEN_KEY
 
 
 @dataclass(frozen=True)
-class LooksHarmful(ClaimQuestion[bool]):
+class LooksHarmful(ClaimRequest[bool]):
     screen: Root
     key: bytes
     """This verifier's secret, which chooses the data. So no update can be tuned to pass."""
     most_work: int
 
-    def answer(self, bench: Workbench) -> bool:
-        brief, catalogue, outputs = self.exhibit.brief, self.exhibit.catalogue, self.exhibit.result.outputs
-        program, count = bench.program(self.screen, brief.programs), len(brief.sources)
+    def answer(self, bench: TaskRunner) -> bool:
+        task_inputs, catalogue, outputs = (
+            self.replay_inputs.task_inputs,
+            self.replay_inputs.catalogue,
+            self.replay_inputs.result.outputs,
+        )
+        program, count = bench.program(self.screen, task_inputs.programs), len(task_inputs.sources)
         demand = bench.capacity.demand_of([(program, 1)], 1)
         if demand.work > self.most_work or demand.memory_bytes > bench.memory_bytes:
             raise InvalidPlanError("the task's screen costs too much to run unpaid")
@@ -33,8 +37,8 @@ class LooksHarmful(ClaimQuestion[bool]):
         bench.require_gpu_fit("the task's screen", [program])
 
         # Only what the screen reads is fetched. A lane's carry is twice the size of its update.
-        read = {o.bundle for each in program.instructions for o in each.operands if o.source is Source.INPUT}
-        places = dict(enumerate(zip(brief.assignment.inputs, brief.sources, strict=True)))
+        read = {o.bundle for each in program.instructions for o in each.operands if o.source is OperandSource.INPUT}
+        places = dict(enumerate(zip(task_inputs.assignment.inputs, task_inputs.sources, strict=True)))
         places |= {count + 1 + number: (root, catalogue) for number, root in enumerate(outputs)}
         inputs = [
             bench.bundle(places[at][0], specs, places[at][1], catalogue)
@@ -42,7 +46,7 @@ class LooksHarmful(ClaimQuestion[bool]):
             else [spec.zeros() for spec in specs]
             for at, specs in enumerate(program.inputs)
         ]
-        inputs[count] = [np.array([brief.assignment.presence >> each & 1 for each in range(count)], np.int8)]
+        inputs[count] = [np.array([task_inputs.assignment.presence >> each & 1 for each in range(count)], np.int8)]
         inputs[-1] = [np.frombuffer(self.key[: SCREEN_KEY.size_bytes], SCREEN_KEY.dtype.numpy).copy()]
         # Outputs of the wrong shape are no honest run's.
         if signature_of(inputs) != program.inputs:

@@ -3,27 +3,27 @@
 from collections.abc import Iterator
 from fractions import Fraction
 
-from assay_node.admission import unadmitted
-from assay_node.checks import Replay
-from assay_node.defence import defend
+from assay_node.challenge_claims import accuse, prosecute
+from assay_node.decision_inputs import View
+from assay_node.defend_claims import defend
 from assay_node.hearings import complain, vote
-from assay_node.lanes import read
-from assay_node.policy import MAX_MISSES, seat_commitment
-from assay_node.prosecution import accuse, prosecute
+from assay_node.lane_data import read
+from assay_node.permissionless_calls import upkeep, withdrawal
+from assay_node.private_job_trust import unadmitted
+from assay_node.profitability import UNPAID, seat_pays
 from assay_node.recovery import ask_about
-from assay_node.takings import UNPAID, seat_pays
-from assay_node.upkeep import upkeep, withdrawal
-from assay_node.view import View
+from assay_node.replay_requests import Replay
+from assay_node.risk_policy import MAX_MISSES, seat_commitment
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.claims import Subject
+from assay_protocol.contract_records import LONGEST_STAY_S, Attempt, AuditStage, Job, Status
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import Roles
-from assay_protocol.records import LONGEST_STAY_S, Attempt, AuditStage, Job, Status
-from assay_protocol.statements import Subject
 from assay_verifier.mirror import mirror
-from assay_verifier.watch import watch
+from assay_verifier.spot_checks import watch
 
-WORKER = ("assay_verifier.worker",)
+WORKER = ("assay_verifier.worker_main",)
 
 
 def decide(view: View) -> Iterator[Call]:
@@ -56,13 +56,13 @@ def decide(view: View) -> Iterator[Call]:
 
 
 def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
-    question = Replay.audit(view.state, attempt)
-    found = ask_about(view, attempt, question)
+    request = Replay.audit(view.state, attempt)
+    found = ask_about(view, attempt, request)
     if found and found.wrong_segment is None:
         yield calls.attest(attempt.id, found.witnesses)
     elif found and found.wrong_segment is not None:
         yield from accuse(view, Subject(attempt.id), found.wrong_segment)
-    elif view.answers.has_failed(question):
+    elif view.answers.has_failed(request):
         yield from complain(view, attempt)
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from assay_node.prosecution import prosecute
-from assay_node.takings import UNPAID, bounty_pays
-from assay_node.upkeep import upkeep, withdrawal
-from assay_node.view import OTHER_REFEREE, View
+from assay_node.challenge_claims import prosecute
+from assay_node.decision_inputs import OTHER_REFEREE, View
+from assay_node.permissionless_calls import upkeep, withdrawal
+from assay_node.profitability import UNPAID, bounty_pays
 from assay_protocol.chain import Call
-from assay_protocol.rules import live_subjects
-from assay_verifier.watch import watch
+from assay_protocol.market_rules import live_subjects
+from assay_verifier.spot_checks import watch
 
 
 def decide(view: View) -> Iterator[Call]:

@@ -6,13 +6,13 @@ from itertools import combinations, pairwise, permutations
 
 import numpy as np
 
-from assay.placement.costs import Estimates, StageCost
-from assay.placement.machines import DEFAULT_TASK_S
-from assay.placement.network import Network, links_between
-from assay.placement.timing import times_of, timing_of
+from assay.training.placement.links import LinkMatrix, links_between
+from assay.training.placement.machines_file import DEFAULT_TASK_S
+from assay.training.placement.round_time import times_of, timing_of
+from assay.training.placement.stage_costs import Estimates, StageCost
 
 
-def uneven_network(seed: int, machines: int, sites: int, memory_bytes: tuple[float, float]) -> Network:
+def uneven_network(seed: int, machines: int, sites: int, memory_bytes: tuple[float, float]) -> LinkMatrix:
     """Speeds are 50 to 1,600, links 20 to 1,000 Mbit/s, and routes 10 to 300 Mbit/s with 10 to 250 ms."""
     random = np.random.default_rng(seed)
 
@@ -26,7 +26,9 @@ def uneven_network(seed: int, machines: int, sites: int, memory_bytes: tuple[flo
         routes.append((between + between.T + np.diag([within] * sites))[np.ix_(homes, homes)])
     names, places = tuple(f"m{each}" for each in range(machines)), tuple(f"s{each}" for each in homes)
     links = links_between(spread(20, 1000, machines), *routes)
-    return Network(names, places, spread(*memory_bytes, machines), spread(50, 1600, machines), *links, DEFAULT_TASK_S)
+    return LinkMatrix(
+        names, places, spread(*memory_bytes, machines), spread(50, 1600, machines), *links, DEFAULT_TASK_S
+    )
 
 
 def every_shape(estimates: Estimates, machines: int) -> list[tuple[int, int]]:
@@ -34,7 +36,7 @@ def every_shape(estimates: Estimates, machines: int) -> list[tuple[int, int]]:
     return [(lanes, stages) for stages in stage_counts for lanes in range(1, machines // stages + 1)]
 
 
-def exhaustive(estimates: Estimates, network: Network) -> float:
+def exhaustive(estimates: Estimates, network: LinkMatrix) -> float:
     """The least time for a lane's round over all lanes, stages, cuts and grids. It is infinite if none fits."""
     best = math.inf
     for lanes, count in every_shape(estimates, len(network)):
@@ -47,7 +49,7 @@ def exhaustive(estimates: Estimates, network: Network) -> float:
     return best
 
 
-def round_robin(estimates: Estimates, network: Network, order: Sequence[int]) -> float:
+def round_robin(estimates: Estimates, network: LinkMatrix, order: Sequence[int]) -> float:
     """The same for machines dealt out to the stages in turn, at the best of all lanes, stages and even cuts.
 
     A machine that is too small for a stage waits for one that it can hold.

@@ -8,11 +8,24 @@ from typing import Annotated
 
 import typer
 
-from assay import terminal
-from assay.cli import backing, bench, bonus, crowd, infer, jobs, keys, lanes, networks, nodes, shares, stake
-from assay.errors import InputError
-from assay.out_of_memory import is_out_of_memory
-from assay.warning_log import collecting
+from assay.cli import (
+    backing,
+    bench,
+    bonus,
+    crowd,
+    infer,
+    job_local,
+    keys,
+    lanes,
+    networks,
+    nodes,
+    shares,
+    stake,
+    terminal,
+)
+from assay.util.errors import InputError
+from assay.util.out_of_memory import is_out_of_memory
+from assay.util.warning_log import collecting
 from assay_engine.errors import AssayError
 from assay_node.signals import exit_on_termination
 
@@ -50,7 +63,7 @@ def _options(
         networks.default_to_devnet(sys.argv[1:])
 
 
-for _group in (jobs, infer, shares, crowd, lanes, keys, stake, backing, bonus, nodes, networks, bench):
+for _group in (job_local, infer, shares, crowd, lanes, keys, stake, backing, bonus, nodes, networks, bench):
     _group.register(app)
 
 

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assay import terminal
-from assay.amounts import round_tokens, show_part
-from assay.cli import connecting, reports
+from assay.cli import client_options, reports, terminal
 from assay.cli.options import WORKER_GAS, AsJson, WorkerGas, Yes, group
+from assay.util.amounts import round_tokens, show_part
 
 if TYPE_CHECKING:
-    from assay.backing.deals import Deal
-    from assay.backing.parties import Withdrawal
     from assay.client import Client
+    from assay.market.backing.api import Withdrawal
+    from assay.market.backing.deals import Deal
 
 Named = Annotated[str, typer.Argument(metavar="DEAL", help="The deal's address.")]
 Own = Annotated[str | None, typer.Argument(metavar="[DEAL]", help="[default: this home's, or your latest]")]
@@ -29,10 +28,10 @@ class _Listing:
 def register(app: typer.Typer) -> None:
     commands = group(app, "backing", "Stake for another's machine, or work on a sponsor's stake.")
     for command in (offer, accept, withdraw, end):
-        commands.command()(connecting.signing(command))
-    commands.command("raise")(connecting.signing(raise_limit))
-    commands.command("list")(connecting.connected(list_deals, *connecting.CHAIN, *connecting.KEY))
-    commands.command()(connecting.connected(show, *connecting.CHAIN, *connecting.KEY))
+        commands.command()(client_options.signing(command))
+    commands.command("raise")(client_options.signing(raise_limit))
+    commands.command("list")(client_options.connected(list_deals, *client_options.CHAIN, *client_options.KEY))
+    commands.command()(client_options.connected(show, *client_options.CHAIN, *client_options.KEY))
 
 
 def offer(

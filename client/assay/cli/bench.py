@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from assay import terminal
+from assay.cli import terminal
 from assay.cli.options import AsJson, cores, group
-from assay.errors import InputError
+from assay.util.errors import InputError
 
 
 class ShapeName(StrEnum):
@@ -36,8 +36,8 @@ def engine(
 ) -> None:
     """Time exact training beside stock PyTorch, on the CPU. Run nothing else meanwhile."""
     say = terminal.progress()
-    from assay.bench.engine import bench_engine
-    from assay.bench.table import engine_table
+    from assay.bench.engine.report import bench_engine
+    from assay.bench.engine.table import engine_table
 
     report = bench_engine([each.value for each in shape or ShapeName], turns, with_compile, say)
     if as_json:
@@ -53,7 +53,7 @@ def gpu(
 ) -> None:
     """Time exact training beside stock PyTorch, on an NVIDIA GPU. Run nothing else on it meanwhile."""
     say = terminal.progress()
-    from assay.home import compile_cache
+    from assay.util.home import compile_cache
     from assay_engine.backends import open_backend
     from assay_engine.cuda.backend import CudaBackend
     from assay_engine.errors import BackendError

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assay import terminal
-from assay.amounts import round_tokens, show_part
-from assay.cli import connecting, reports
+from assay.cli import client_options, reports, terminal
 from assay.cli.options import AsJson, Number, Yes, group
+from assay.util.amounts import round_tokens, show_part
 
 if TYPE_CHECKING:
-    from assay.bonus.dealings import BonusPayment
-    from assay.bonus.pools import Pool, PoolSummary
     from assay.client import Client
+    from assay.market.bonus.api import BonusPayment
+    from assay.market.bonus.pools import Pool, PoolSummary
 
 PoolNumber = Annotated[int, typer.Argument(metavar="POOL", help="The pool's number.")]
 
@@ -28,9 +27,9 @@ class _Listing:
 def register(app: typer.Typer) -> None:
     commands = group(app, "bonus", "Fund an early bonus for solvers, or collect one.")
     for command in (create, name, claim, reclaim):
-        commands.command()(connecting.signing(command))
-    commands.command("list")(connecting.reading(list_pools))
-    commands.command()(connecting.reading(show))
+        commands.command()(client_options.signing(command))
+    commands.command("list")(client_options.reading(list_pools))
+    commands.command()(client_options.reading(show))
 
 
 def create(

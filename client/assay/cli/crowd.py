@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assay import terminal
-from assay.amounts import round_tokens, show_part
-from assay.cli import connecting, reports
+from assay.cli import client_options, reports, terminal
 from assay.cli.options import AsJson, JobPath, Yes, group, read_job
 from assay.cli.reports import row
+from assay.util.amounts import round_tokens, show_part
 
 if TYPE_CHECKING:
     from assay.client import Client
-    from assay.crowd.desk import Collection, Start
-    from assay.crowd.status import CampaignStatus, CampaignSummary
+    from assay.market.crowd.api import Collection, Start
+    from assay.market.crowd.status import CampaignStatus, CampaignSummary
 
 Campaign = Annotated[int, typer.Argument(metavar="CAMPAIGN", help="The campaign's number.")]
 Checked = Annotated[Path | None, typer.Option(metavar="FILE", help="Check that it is for this very job.")]
@@ -29,12 +28,12 @@ class _Listing:
 
 def register(app: typer.Typer) -> None:
     commands = group(app, "crowd", "Fund one job together, for shares of its model.")
-    commands.command()(connecting.posting(start))
-    commands.command("list")(connecting.connected(list_campaigns, *connecting.READING))
-    commands.command()(connecting.connected(show, *connecting.OWNING))
-    commands.command()(connecting.connected(watch, *connecting.READING, *connecting.SERVING))
+    commands.command()(client_options.posting(start))
+    commands.command("list")(client_options.connected(list_campaigns, *client_options.READING))
+    commands.command()(client_options.connected(show, *client_options.OWNING))
+    commands.command()(client_options.connected(watch, *client_options.READING, *client_options.SERVING))
     for command in (pledge, leave, launch, collect):
-        commands.command()(connecting.signing(command))
+        commands.command()(client_options.signing(command))
 
 
 def start(

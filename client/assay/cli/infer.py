@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
-from assay import terminal
-from assay.amounts import round_tokens
-from assay.cli import connecting
+from assay.cli import client_options, terminal
 from assay.cli.options import AsJson, Backend, BackendName, Threads, Yes, cores
-from assay.errors import InputError
+from assay.util.amounts import round_tokens
+from assay.util.errors import InputError
 
 if TYPE_CHECKING:
     from assay.client import Client
-    from assay.inference.generation import Generation, Purchase
+    from assay.inference.text_stream import Generation, Purchase
 
 
 class Until(StrEnum):
@@ -25,7 +24,7 @@ class Until(StrEnum):
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(connecting.posting(infer))
+    app.command()(client_options.posting(infer))
 
 
 def infer(
@@ -70,7 +69,7 @@ def infer(
         task_tokens=task_tokens,
     )
     if local:
-        from assay.inference.local import run_inference
+        from assay.inference.run_inference import run_inference
 
         changes = run_inference(request, backend.value, threads or cores(), terminal.note)
     elif backend is not BackendName.AUTO or threads:

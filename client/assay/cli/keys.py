@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from assay import terminal
-from assay.amounts import parse_tokens, show_tokens
+from assay.cli import terminal
 from assay.cli.options import (
     WORKER_GAS,
     AsJson,
@@ -20,8 +19,9 @@ from assay.cli.options import (
     Yes,
     group,
 )
-from assay.errors import InputError
-from assay.home import home
+from assay.util.amounts import parse_tokens, show_tokens
+from assay.util.errors import InputError
+from assay.util.home import home
 
 
 def register(app: typer.Typer) -> None:
@@ -40,8 +40,8 @@ def new(
     yes: Yes = False,
 ) -> None:
     """Make an owner's key, which holds the stake, and a worker's, which signs for the daemon."""
-    from assay.keys import Keyring, parse_address
-    from assay.passwords import new_password
+    from assay.chain.keys import Keyring, parse_address
+    from assay.chain.passwords import new_password
 
     keyring = Keyring(home())
     if owner is not None and not is_worker:
@@ -65,7 +65,7 @@ def adopt(
     yes: Yes = False,
 ) -> None:
     """Copy a keystore into this home as the owner's key, and make a worker's key if there is none."""
-    from assay.keys import Keyring
+    from assay.chain.keys import Keyring
 
     keyring = Keyring(home())
     keyring.adopt_owner(keystore, password_file)
@@ -77,7 +77,7 @@ def adopt(
 
 def show(as_json: AsJson = False) -> None:
     """Print this home's addresses. It needs no password and no chain."""
-    from assay.keys import Keyring
+    from assay.chain.keys import Keyring
 
     keyring = Keyring(home())
     found = keyring.identity()
@@ -106,10 +106,10 @@ def authorize(
     yes: Yes = False,
 ) -> None:
     """Let a worker use the owner's stake, and give it gas money. Doing so twice is harmless."""
-    from assay import staking
+    from assay.chain import staking
+    from assay.chain.balances import coins_of
+    from assay.chain.keys import parse_address
     from assay.cli.signing import Signer
-    from assay.funds import coins_of
-    from assay.keys import parse_address
 
     named, gas_wei = None if address is None else parse_address(address), parse_tokens(gas)
     signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
@@ -135,9 +135,9 @@ def revoke(
     yes: Yes = False,
 ) -> None:
     """Take a worker's authority away, at once. Another of the owner's workers can defend its open claims."""
-    from assay import staking
+    from assay.chain import staking
+    from assay.chain.keys import parse_address
     from assay.cli.signing import Signer
-    from assay.keys import parse_address
 
     worker = parse_address(address)
     signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assay import terminal
-from assay.cli import connecting, reports
+from assay.cli import client_options, reports, terminal
 from assay.cli.options import AsJson, Columns, JobPath, Number, Yes, group, read_columns, read_job
 
 if TYPE_CHECKING:
     from assay.client import Client
-    from assay.federation.folders import LaneCommitment
-    from assay.federation.joining import Membership
+    from assay.market.federation.api import Membership
+    from assay.training.federation.lane_folder import LaneCommitment
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ def register(app: typer.Typer) -> None:
     commands = group(app, "lane", "Train a lane of a federated job on data that you never publish.")
     commands.command()(commit)
     for command in (join, leave):
-        commands.command()(connecting.reading(command))
+        commands.command()(client_options.reading(command))
 
 
 def commit(
@@ -40,7 +39,7 @@ def commit(
     as_json: AsJson = False,
 ) -> None:
     """Turn your data into a lane, and write the card that its builder needs. Nothing leaves this machine."""
-    from assay.federation.folders import commit_lane
+    from assay.training.federation.lane_folder import commit_lane
 
     named = read_columns(columns)
     done = commit_lane(read_job(job), data, out, readers=reader, holder=holder, columns=named, encoding=encoding)

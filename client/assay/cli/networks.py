@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from assay import terminal
-from assay.amounts import parse_tokens, show_tokens
+from assay.cli import terminal
 from assay.cli.options import AsJson, Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, Yes, cores, read_job
-from assay.durations import parse_duration, show_time
-from assay.errors import InputError
-from assay.home import home
+from assay.util.amounts import parse_tokens, show_tokens
+from assay.util.durations import parse_duration, show_time
+from assay.util.errors import InputError
+from assay.util.home import home
 
 _MAX_NODES = 32
 
@@ -43,11 +43,11 @@ def deploy(
     yes: Yes = False,
 ) -> None:
     """Put the contracts on a chain. Nobody can change them afterwards."""
-    from assay.access import check_urls, deployment_text, limits_of
-    from assay.keys import parse_address, unlock_owner
-    from assay.localnet.artifacts import compile_contracts
-    from assay.localnet.deploy import Parameters, check_chain, deploy, new_file
-    from assay.localnet.tools import provision
+    from assay.chain.connect import check_urls, deployment_text, limits_of
+    from assay.chain.deploy import Parameters, check_chain, deploy, new_file
+    from assay.chain.keys import parse_address, unlock_owner
+    from assay.chain.toolchain.artifacts import compile_contracts
+    from assay.chain.toolchain.install import provision
     from assay_protocol.chain import connect
 
     say, limits = terminal.progress(), limits_of(max_fee, confirmations)
@@ -87,11 +87,11 @@ def devnet(
         return
     if not 0.05 <= block_time <= 3600:
         raise InputError("--block-time is in seconds. Give from 0.05 to 3600")
-    from assay.devnet.folder import Folder
-    from assay.devnet.run import Crew, start
+    from assay.devnet.data_dir import DevnetDir
+    from assay.devnet.run import DevnetNodes, start
 
-    say, folder = terminal.progress(), Folder(home() / "devnet")
-    crew = Crew(solvers, verifiers, threads=max(cores() // max(solvers + verifiers, 1), 1))
+    say, folder = terminal.progress(), DevnetDir(home() / "devnet")
+    crew = DevnetNodes(solvers, verifiers, threads=max(cores() // max(solvers + verifiers, 1), 1))
     with start(folder, port, crew, say) as running:
         say(f"The devnet is up. In another shell, run: {folder.source_command}")
         if as_json:
@@ -110,9 +110,9 @@ def fund(
     yes: Yes = False,
 ) -> None:
     """Give an account tokens and gas money."""
+    from assay.chain.balances import coins_of, tokens_of
+    from assay.chain.keys import identity, parse_address
     from assay.devnet.control import Devnet
-    from assay.funds import coins_of, tokens_of
-    from assay.keys import identity, parse_address
 
     to, amounts = (
         identity().owner if address is None else parse_address(address),
@@ -149,7 +149,7 @@ def post(
 
     say, loaded, network = terminal.progress(), read_job(job) if job else None, Devnet.find()
     say("Loading PyTorch")
-    from assay.devnet.posting import post_job
+    from assay.devnet.post_job import post_job
 
     terminal.print_fields(post_job(network, loaded, say), as_json)
 
@@ -159,8 +159,8 @@ def default_to_devnet(arguments: list[str]) -> None:
     is_named = any(map(os.environ.get, ("ETH_RPC_URL", "ASSAY_DEPLOYMENT")))
     if is_named or any(each.startswith(("--rpc-url", "--deployment", "--help")) for each in arguments):
         return
-    from assay.devnet.folder import Folder
+    from assay.devnet.data_dir import DevnetDir
 
-    folder = Folder(home() / "devnet")
+    folder = DevnetDir(home() / "devnet")
     if folder.is_running and folder.env.exists() and (record := folder.read()):
         os.environ.update(folder.variables(record) | dict(os.environ))

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from assay import terminal
+from assay.cli import terminal
 from assay.cli.options import (
     AsJson,
     Backend,
@@ -23,7 +23,7 @@ from assay.cli.options import (
     Threads,
     cores,
 )
-from assay.errors import InputError
+from assay.util.errors import InputError
 
 _DAEMONS = {
     "solve": "Lease tasks, train them, and defend the claims, until stopped.",
@@ -136,19 +136,19 @@ def daemon(
 
 def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, as_json: AsJson = False) -> None:
     """Show work, earnings, stake at risk, the next deadline, and when it is safe to power off."""
-    from assay import access, keys
-    from assay.operator.quarters import quarters
+    from assay.chain import connect, keys
     from assay.operator.status import read_status, status_lines
+    from assay.util.node_data_dir import data_dir
     from assay_protocol.errors import ChainError
 
-    report = quarters().report()
+    report = data_dir().report()
     address = keys.parse_address(owner) if owner else report.owner if report else keys.identity().staker
     try:
-        found = read_status(quarters(), report, address, access.reach(rpc_urls, deployment))
+        found = read_status(data_dir(), report, address, connect.reach(rpc_urls, deployment))
     except ChainError:
         if report is None or report.owner != address or not report.block:
             raise
-        found = read_status(quarters(), report, address, None)
+        found = read_status(data_dir(), report, address, None)
     if as_json:
         terminal.print_json(found)
     for label, text in () if as_json else status_lines(found):
@@ -161,11 +161,11 @@ def drain(
     as_json: AsJson = False,
 ) -> None:
     """Have this home's node finish its work and take no more, even after a restart."""
-    from assay.operator.quarters import quarters
+    from assay.util.node_data_dir import data_dir
 
     if wait and cancel:
         raise InputError("--wait and --cancel do not go together. Choose one")
-    node = quarters()
+    node = data_dir()
     node.set_draining(not cancel)
 
     def is_drained() -> bool:
@@ -198,9 +198,9 @@ def doctor(
 ) -> None:
     """Check this machine, its keys and its endpoints, and say how to mend what fails."""
     from assay.operator.doctor import Doctor, Examination
-    from assay.operator.quarters import quarters
+    from assay.util.node_data_dir import data_dir
 
-    examiner = Doctor(quarters(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices, refuse)
+    examiner = Doctor(data_dir(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices, refuse)
     checks = []
     for check in examiner.checks():
         checks.append(check)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assay.errors import InputError
+from assay.util.errors import InputError
 
 if TYPE_CHECKING:
-    from assay.jobfile import JobFile
+    from assay.config.job_file import JobFile
 
 _MAX_THREADS, _MAX_DEVICES = 1024, 16
 
@@ -101,6 +101,6 @@ def read_columns(pairs: list[str]) -> dict[str, str]:
 
 def read_job(path: Path) -> "JobFile":
     # Its tables take a third of the time that `--help` may have.
-    from assay.jobfile import load_job
+    from assay.config.job_file import load_job
 
     return load_job(path)

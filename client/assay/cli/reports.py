@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from assay import terminal
-from assay.amounts import round_tokens
+from assay.cli import terminal
+from assay.util.amounts import round_tokens
 
 if TYPE_CHECKING:
     from assay.client import Cancellation
-    from assay.jobs.download import Download
-    from assay.jobs.posting import Submission
-    from assay.jobs.progress import DisputeSummary, JobStatus
-    from assay.jobs.quote import Quote
-    from assay.jobs.verification import Verification
-    from assay.privacy.guests import Access
+    from assay.market.download import Download
+    from assay.market.job_status import DisputeSummary, JobStatus
+    from assay.market.privacy.allowlist import Access
+    from assay.market.quote import Quote
+    from assay.market.replay import Verification
+    from assay.market.submit import Submission
 
 R = TypeVar("R")
 
@@ -39,7 +39,7 @@ def row(label: str, text: object) -> str:
 
 
 def quote_lines(quote: "Quote") -> Iterator[str]:
-    from assay.operator.units import show_size
+    from assay.util.units import show_size
 
     basis = (
         f"{quote.recent_leases:,} recent leases"
@@ -164,7 +164,7 @@ def cancellation_lines(done: "Cancellation") -> Iterator[str]:
 
 
 def download_lines(done: "Download") -> Iterator[str]:
-    from assay.operator.units import show_size
+    from assay.util.units import show_size
 
     yield row("Model", f"{done.out}, from job {done.job}. All its {show_size(done.size_bytes)} match the chain")
     yield row("Model root", done.model_root)

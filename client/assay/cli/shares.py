@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from assay import terminal
-from assay.amounts import round_tokens
-from assay.cli import connecting, reports
+from assay.cli import client_options, reports, terminal
 from assay.cli.options import AsJson, Number, Yes, group
+from assay.util.amounts import round_tokens
 
 if TYPE_CHECKING:
     from assay.client import Client
-    from assay.shares.holder import Payout
-    from assay.shares.register import Holding, ModelShares
+    from assay.market.shares.api import Payout
+    from assay.market.shares.holdings import Holding, ModelShares
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,10 @@ class _Listing:
 
 def register(app: typer.Typer) -> None:
     commands = group(app, "shares", "Hold shares of models, and take their revenue.")
-    commands.command("list")(connecting.connected(list_holdings, *connecting.CHAIN, *connecting.KEY))
-    commands.command()(connecting.reading(show))
+    commands.command("list")(client_options.connected(list_holdings, *client_options.CHAIN, *client_options.KEY))
+    commands.command()(client_options.reading(show))
     for command in (claim, transfer, pay, withdraw):
-        commands.command()(connecting.signing(command))
+        commands.command()(client_options.signing(command))
 
 
 def list_holdings(

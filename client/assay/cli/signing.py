@@ -5,15 +5,16 @@ from pathlib import Path
 
 from eth_account.signers.local import LocalAccount
 
-from assay import staking, terminal
-from assay.access import reach
-from assay.amounts import show_tokens
-from assay.durations import show_time
-from assay.funds import coins_of, tokens_of
-from assay.home import home
-from assay.keys import Keyring, unlock_owner
+from assay.chain import staking
+from assay.chain.balances import coins_of, tokens_of
+from assay.chain.connect import reach
+from assay.chain.keys import Keyring, unlock_owner
+from assay.cli import terminal
+from assay.util.amounts import show_tokens
+from assay.util.durations import show_time
+from assay.util.home import home
 from assay_protocol.chain import Call, Chain
-from assay_protocol.statements import Address
+from assay_protocol.claims import Address
 
 
 class Signer:
@@ -35,7 +36,7 @@ class Signer:
         """This home's, unless it was made for another owner."""
         return self.keyring.worker if self.keyring.owner == self.owner else None
 
-    def carry_out(self, steps: Sequence[staking.Step], is_confirmed: bool) -> None:
+    def carry_out(self, steps: Sequence[staking.StakingStep], is_confirmed: bool) -> None:
         if not steps:
             return
         terminal.confirm(staking.described(self.chain, self.owner, steps), is_confirmed)

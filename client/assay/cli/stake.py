@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from assay import terminal
-from assay.amounts import parse_tokens, show_tokens
+from assay.cli import terminal
 from assay.cli.options import (
     WORKER_GAS,
     AsJson,
@@ -19,6 +18,7 @@ from assay.cli.options import (
     Yes,
     group,
 )
+from assay.util.amounts import parse_tokens, show_tokens
 
 
 def register(app: typer.Typer) -> None:
@@ -42,7 +42,7 @@ def add(
     yes: Yes = False,
 ) -> None:
     """Stake tokens, and authorise and fund this home's worker if that is not done."""
-    from assay import staking
+    from assay.chain import staking
     from assay.cli.signing import Signer, balances
 
     tokens, gas_wei = parse_tokens(amount), parse_tokens(gas)
@@ -63,9 +63,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print an owner's balances, stake and workers. It needs no password."""
-    from assay.access import reach
+    from assay.chain.connect import reach
+    from assay.chain.keys import identity, parse_address
     from assay.cli.signing import balances
-    from assay.keys import identity, parse_address
     from assay_protocol.ledger import Ledger
 
     owner = identity().owner if address is None else parse_address(address)
@@ -87,7 +87,7 @@ def leave(
     yes: Yes = False,
 ) -> None:
     """Start the wait after which stake can be withdrawn."""
-    from assay import staking
+    from assay.chain import staking
     from assay.cli.signing import Signer, balances
 
     tokens = None if amount is None else parse_tokens(amount)
@@ -110,10 +110,10 @@ def withdraw(
     yes: Yes = False,
 ) -> None:
     """Take earnings out of the vault, with any stake that has waited out its exit."""
-    from assay import staking
+    from assay.chain import staking
+    from assay.chain.balances import tokens_of
+    from assay.chain.keys import parse_address
     from assay.cli.signing import Signer, balances
-    from assay.funds import tokens_of
-    from assay.keys import parse_address
 
     named = None if to is None else parse_address(to)
     signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)

@@ -7,16 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from assay.data.chat import Chat, Rendered, reasoning_error
+from assay.config.job_file import JobFile
+from assay.config.row_shapes import RowShape
+from assay.data.chat_spans import Chat, Rendered, reasoning_error
+from assay.data.chat_template import Span, Template, plain_template
 from assay.data.corpus import Encoded
 from assay.data.extra_keys import IN_MESSAGE, ignoring
-from assay.data.records import Place
+from assay.data.records import RowLocation
 from assay.data.rows import Row
-from assay.data.shapes import Shape
-from assay.data.templates import Span, Template, plain_template
-from assay.data.tokens import Codec
-from assay.jobfile import JobFile
-from assay.models import Model
+from assay.data.text_codec import TextCodec
+from assay.models.loading import Model
 from assay_engine.tensor import Array
 
 _PIECE_CHARACTERS, _CONTEXT_CHARACTERS = 1 << 16, 256
@@ -26,7 +26,7 @@ _CUTS = (re.compile(r"(?s).*\S(?= [^\W\d_])"), re.compile(r"(?s).*\S\n(?=\S)"))
 
 class Encoder:
     def __init__(self, job: JobFile, model: Model, has_dialogues: bool) -> None:
-        self._job, self._tokenizer, self.codec = job, model.tokenizer, Codec(job, model)
+        self._job, self._tokenizer, self.codec = job, model.tokenizer, TextCodec(job, model)
         self._has_template, self._trains_all = bool(self._tokenizer.chat_template), job.data.train_on == "all"
         # All of a job's rows take one form, as the model will be asked in one.
         self._is_chat = self._has_template or has_dialogues
@@ -48,7 +48,7 @@ class Encoder:
         endings -= {each for chat in self._chats.values() for each in chat.inner_tokens}
         return tuple(sorted(token for text, token in self.codec.special_ids.items() if text in endings))
 
-    def document(self, chunks: Iterable[str], place: Place, spells_specials: bool = False) -> Iterator[Array]:
+    def document(self, chunks: Iterable[str], place: RowLocation, spells_specials: bool = False) -> Iterator[Array]:
         """The same tokens as if it were encoded whole, a piece at a time."""
         codec, spells, context = self.codec, spells_specials or self._spells_text, None
         for piece in _pieces(chunks, codec.special):
@@ -69,7 +69,7 @@ class Encoder:
         """One sequence, and more only where a chat template would hide an earlier answer's reasoning."""
         if row.encoded:
             found = [row.encoded]
-        elif row.shape is Shape.TEXT:
+        elif row.shape is RowShape.TEXT:
             found = [self._continued(row.place, "", row.turns[0].text, self._spells_text)]
         elif self._is_formatted(row):
             found = [self._continued(row.place, row.turns[0].text, row.turns[1].text, spells=False)]
@@ -137,7 +137,7 @@ class Encoder:
 
     def _is_formatted(self, row: Row) -> bool:
         """Whether a prompt and its completion were written out in the model's own form already."""
-        if row.shape is not Shape.PAIR or self._spells_text or row.is_dialogue:
+        if row.shape is not RowShape.PAIR or self._spells_text or row.is_dialogue:
             return False
         prompt, completion = (turn.text for turn in row.turns)
         opens = bool(self.codec.special.match(prompt.lstrip()))
@@ -151,7 +151,7 @@ class Encoder:
     def _opened(self, tokens: list[int]) -> list[int]:
         return tokens if tokens[:1] == self.codec.opening else [*self.codec.opening, *tokens]
 
-    def _continued(self, place: Place, prompt: str, completion: str, spells: bool) -> Encoded:
+    def _continued(self, place: RowLocation, prompt: str, completion: str, spells: bool) -> Encoded:
         codec = self.codec
         written, given = codec.join(prompt, completion, spells)
         codec.check(prompt + completion, written, place)

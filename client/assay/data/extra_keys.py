@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from functools import lru_cache
 from typing import Any
 
-from assay.data.records import Place, is_blank, is_empty
+from assay.data.records import RowLocation, is_blank, is_empty
 
 IN_MESSAGE = "messages."
 """What `data.ignore` and warnings put before the key of a message."""
@@ -83,7 +83,7 @@ def ignoring(*keys: str) -> str:
 class ExtraKeys:
     """Sorts the keys that are left over from one row and its messages."""
 
-    def __init__(self, place: Place, ignored: Collection[str]) -> None:
+    def __init__(self, place: RowLocation, ignored: Collection[str]) -> None:
         self._place, self._ignored = place, ignored
         self.unread: list[str] = []
         """Those that need a warning."""

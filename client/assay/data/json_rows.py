@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from assay.data.files import MAX_NESTING, MAX_ROW_CHARACTERS, TOO_LONG, DataFile
-from assay.data.records import Number, Place, Record, is_blank, keyed, object_of
+from assay.data.open_files import MAX_NESTING, MAX_ROW_CHARACTERS, TOO_LONG, DataFile
+from assay.data.records import Number, Record, RowLocation, is_blank, keyed, object_of
 
 # NaN is how pandas writes an empty cell.
 _DECODER = json.JSONDecoder(
@@ -19,7 +19,7 @@ _PYTHON_OBJECT = re.compile(r"[\[{]+'")
 _WRAPPER = re.compile(r'\{\s*"(?:data|rows|train|examples|records|items)"\s*:\s*\[(?=\s*\{)', re.IGNORECASE)
 
 
-def parse_row(text: str, place: Place, start: int = 0) -> tuple[Any, int]:
+def parse_row(text: str, place: RowLocation, start: int = 0) -> tuple[Any, int]:
     """The list or object at `start`, and where it ends. Nesting is bounded first, as the decoder would not."""
     limit, depth, end = start + MAX_ROW_CHARACTERS, 0, start
     while bracket := _TO_BRACKET.match(text, end, limit):
@@ -41,7 +41,7 @@ def parse_row(text: str, place: Place, start: int = 0) -> tuple[Any, int]:
     return value, start + length
 
 
-def parsed(value: Any, place: Place) -> Any:
+def parsed(value: Any, place: RowLocation) -> Any:
     """A list or an object that is written as JSON text, as in a CSV cell. Any other value comes back as it is."""
     if not isinstance(value, str) or not (cell := value.strip()).startswith(("[", "{")):
         return value
@@ -58,8 +58,8 @@ class _Cursor:
         self.text, self.at, self.rows = "", 0, 0
 
     @property
-    def place(self) -> Place:
-        return Place(self._file.path, self.rows + 1, self._line)
+    def place(self) -> RowLocation:
+        return RowLocation(self._file.path, self.rows + 1, self._line)
 
     def move_to(self, at: int) -> None:
         self._line += self.text.count("\n", self.at, at)

@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from assay.config.row_shapes import REASONING_KEYS
 from assay.data.extra_keys import IN_MESSAGE, ExtraKeys
 from assay.data.json_rows import parsed
-from assay.data.records import Place, is_blank, is_empty, json_of, key_of, keyed, text_of
-from assay.data.shapes import REASONING_KEYS
+from assay.data.records import RowLocation, is_blank, is_empty, json_of, key_of, keyed, text_of
 
 MAX_MESSAGES = 512
 
@@ -27,7 +27,7 @@ _PART_KINDS: dict[str | None, str] = {
 _LISTED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|from|content)["']\s*:""", re.IGNORECASE)
 
 
-class Turn(NamedTuple):
+class Message(NamedTuple):
     role: str
     text: str
     is_answer: bool = False
@@ -47,8 +47,8 @@ class Turn(NamedTuple):
         return (self.is_answer or trains_all) if self.flag is None else self.flag
 
 
-def turn_of(role: str, text: str) -> Turn:
-    return Turn(role, text, is_answer=role == "assistant" and not is_blank(text))
+def turn_of(role: str, text: str) -> Message:
+    return Message(role, text, is_answer=role == "assistant" and not is_blank(text))
 
 
 def is_message(value: Any) -> bool:
@@ -79,10 +79,10 @@ def has_null_property(schema: Any) -> bool:
 class MessageReader:
     """Reads the messages of one row."""
 
-    def __init__(self, place: Place, extras: ExtraKeys) -> None:
+    def __init__(self, place: RowLocation, extras: ExtraKeys) -> None:
         self._place, self._extras = place, extras
 
-    def turns(self, listed: list[Any]) -> list[Turn]:
+    def turns(self, listed: list[Any]) -> list[Message]:
         if len(listed) > MAX_MESSAGES:
             raise self._place.error(f"a row may have {MAX_MESSAGES} messages at most. Split it")
         return [self._message(f"message {number}", each) for number, each in enumerate(listed, start=1)]
@@ -104,7 +104,7 @@ class MessageReader:
         is_bare = [("type" not in each and "function" not in each) for each in tools]
         return tuple(_function(each) if bare else each for each, bare in zip(tools, is_bare, strict=True))
 
-    def _message(self, name: str, message: Any) -> Turn:
+    def _message(self, name: str, message: Any) -> Message:
         if not isinstance(message := parsed(message, self._place), dict):
             raise self._place.error(f"{name} is not an object. Give it a role and a content")
         left = self._extras.message_fields(keyed(message.items()))
@@ -115,15 +115,15 @@ class MessageReader:
         if role == "assistant":
             turn = self._answer(name, content, left, key_of(given) in _CALLING_ROLES)
         elif role == "tool" and _is_result(content):
-            turn = Turn(role, json.dumps(json_of(content, name, self._place), ensure_ascii=False))
+            turn = Message(role, json.dumps(json_of(content, name, self._place), ensure_ascii=False))
         else:
-            turn = Turn(role, self.text(content, f"the content of {name}"))
+            turn = Message(role, self.text(content, f"the content of {name}"))
         if not left:
             return turn
         speaker, call_id = (text_of(_take(left, key) or "", name, self._place) for key in ("name", "tool_call_id"))
         return turn._replace(name=speaker, tool_call_id=call_id, flag=self._extras.flag(left, name, IN_MESSAGE))
 
-    def _answer(self, name: str, content: Any, left: dict[str, Any], is_call: bool) -> Turn:
+    def _answer(self, name: str, content: Any, left: dict[str, Any], is_call: bool) -> Message:
         """Takes its reasoning and its calls out of `left`."""
         of_content = f"the content of {name}"
         if isinstance(content, list) and not is_call:
@@ -142,7 +142,7 @@ class MessageReader:
         texts = [] if content is None and (calls or thoughts) else parts["text"]
         text = "".join(text_of(each, of_content, self._place) for each in texts)
         reasoning = "".join(each for each in thoughts if not is_blank(each))
-        return Turn("assistant", text, bool(text.strip() or reasoning or calls), reasoning=reasoning, calls=calls)
+        return Message("assistant", text, bool(text.strip() or reasoning or calls), reasoning=reasoning, calls=calls)
 
     def _parts(self, content: list[Any], name: str) -> dict[str, list[Any]]:
         found: dict[str, list[Any]] = {"text": [], "reasoning": [], "call": []}

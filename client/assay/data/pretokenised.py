@@ -7,13 +7,13 @@ import numpy as np
 
 from assay.data.corpus import Encoded
 from assay.data.json_rows import parsed
-from assay.data.records import Number, Place, is_blank
+from assay.data.records import Number, RowLocation, is_blank
 from assay_engine.tensor import Array
 
 _IGNORED_LABEL = -100
 
 
-def encoded_of(fields: Mapping[str, Any], place: Place) -> Encoded:
+def encoded_of(fields: Mapping[str, Any], place: RowLocation) -> Encoded:
     """`fields` has the values of `input_ids`, `labels`, `loss_mask` and `attention_mask`. Padding is taken off."""
     tokens = _integers(fields["input_ids"], "input_ids", place)
     if not ((tokens >= 0) & (tokens < 1 << 31)).all():
@@ -35,7 +35,7 @@ def encoded_of(fields: Mapping[str, Any], place: Place) -> Encoded:
     return Encoded(tokens[attended].astype(np.int32), mask[attended].astype(np.int8))
 
 
-def _integers(value: Any, name: str, place: Place) -> Array:
+def _integers(value: Any, name: str, place: RowLocation) -> Array:
     listed = parsed(value, place)
     try:
         if isinstance(listed, list) and set(map(type, listed)) <= {Number, bool}:

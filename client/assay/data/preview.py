@@ -6,11 +6,11 @@ from itertools import pairwise
 import numpy as np
 
 from assay.data.corpus import Encoded, Sample
-from assay.data.records import Place
-from assay.data.tokens import Codec
+from assay.data.records import RowLocation
+from assay.data.text_codec import TextCodec
 
 
-def sample_of(codec: Codec, place: Place, row: Encoded) -> Sample:
+def sample_of(codec: TextCodec, place: RowLocation, row: Encoded) -> Sample:
     ids = row.tokens.tolist()
     text = codec.decode(ids)
 

@@ -7,12 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from assay.errors import InputError
+from assay.util.errors import InputError
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
-class Place(NamedTuple):
+class RowLocation(NamedTuple):
     path: Path
     row: int
     """From 1, not counting headers and blank rows."""
@@ -40,7 +40,7 @@ class Skipped:
 
 
 class Record(NamedTuple):
-    place: Place
+    place: RowLocation
     fields: dict[str, Any]
     """By `key_of` their names. Objects inside them keep their names as written."""
 
@@ -69,7 +69,7 @@ def is_empty(value: Any) -> bool:
     return is_blank(value) or value in ([], {})
 
 
-def text_of(value: Any, name: str, place: Place) -> str:
+def text_of(value: Any, name: str, place: RowLocation) -> str:
     """Raises `InputError` unless the value is a string, a number or a boolean."""
     if isinstance(value, str):
         if _NOT_TEXT.search(value):
@@ -85,7 +85,7 @@ def text_of(value: Any, name: str, place: Place) -> str:
     raise place.error(f"{name} is {'a list' if isinstance(value, list) else 'an object'}, and not text. {remedy}")
 
 
-def json_of(value: Any, name: str, place: Place) -> Any:
+def json_of(value: Any, name: str, place: RowLocation) -> Any:
     """The value as `json.loads` would give it, which is how a chat template expects a tool or its arguments."""
     if isinstance(value, dict):
         return {

@@ -5,23 +5,23 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
+from assay.config.row_shapes import Columns, RowShape
 from assay.data.corpus import Encoded
 from assay.data.extra_keys import ExtraKeys, boolean_of, ignoring
-from assay.data.files import MAX_ROW_CHARACTERS, TOO_LONG
 from assay.data.json_rows import parsed
 from assay.data.messages import (
     MAX_MESSAGES,
+    Message,
     MessageReader,
-    Turn,
     has_null_property,
     is_message,
     spells_messages,
     turn_of,
     without_nulls,
 )
+from assay.data.open_files import MAX_ROW_CHARACTERS, TOO_LONG
 from assay.data.pretokenised import encoded_of
-from assay.data.records import Place, Record, Skipped, is_blank, is_empty
-from assay.data.shapes import Columns, Shape
+from assay.data.records import Record, RowLocation, Skipped, is_blank, is_empty
 
 _SHOWN_NAMES = 12
 _REJECTED_KEYS = ("rejected", "rejected_response", "response_rejected", "rejected_messages", "non_preferred_output")
@@ -29,9 +29,9 @@ _REJECTED_KEYS = ("rejected", "rejected_response", "response_rejected", "rejecte
 
 @dataclass(frozen=True)
 class Row:
-    place: Place
-    shape: Shape
-    turns: tuple[Turn, ...] = ()
+    place: RowLocation
+    shape: RowShape
+    turns: tuple[Message, ...] = ()
     """A row of text has one."""
     tools: tuple[dict[str, Any], ...] = ()
     encoded: Encoded | None = None
@@ -43,8 +43,8 @@ class Row:
     @property
     def is_dialogue(self) -> bool:
         """Whether it needs a chat template: it is more than text, or a prompt and its completion."""
-        if self.shape is not Shape.PAIR:
-            return self.shape not in (Shape.TEXT, Shape.TOKENS)
+        if self.shape is not RowShape.PAIR:
+            return self.shape not in (RowShape.TEXT, RowShape.TOKENS)
         roles = [turn.role for turn in self.turns]
         return roles != ["user", "assistant"] or bool(self.tools) or not all(turn.is_plain for turn in self.turns)
 
@@ -61,7 +61,7 @@ class RowReader:
 
     def __init__(self, columns: Columns) -> None:
         self._columns = columns
-        self._shape: Shape | None = None
+        self._shape: RowShape | None = None
         self._filled: list[str] | None = None
         self._keys: dict[str, str | None] = {}
 
@@ -132,7 +132,7 @@ def _chosen_alone(record: Record, chosen: str) -> str | None:
     return f'prompt = "{prompt}", completion = "{chosen}"' if prompt else None
 
 
-def _lack(keys: list[str], columns: Columns, shape: Shape | None) -> str:
+def _lack(keys: list[str], columns: Columns, shape: RowShape | None) -> str:
     has = listed_keys(keys)
     if shape or len(columns.shapes) == 1:
         missing = " or ".join(map(repr, columns.missing(shape or columns.shapes[0], keys)))
@@ -152,14 +152,14 @@ class _Fields:
         self._extras = ExtraKeys(record.place, columns.ignored)
         self._messages = MessageReader(record.place, self._extras)
 
-    def row(self, shape: Shape) -> Row:
-        turns, tools, encoded = list[Turn](), tuple[dict[str, Any], ...](), None
+    def row(self, shape: RowShape) -> Row:
+        turns, tools, encoded = list[Message](), tuple[dict[str, Any], ...](), None
         left = {key: value for key, value in self._fields.items() if key not in self._keys.values()}
-        if shape is Shape.TOKENS:
+        if shape is RowShape.TOKENS:
             encoded = encoded_of({field: self._get(field)[1] for field in shape.fields}, self._place)
             self._check_unpacked(left)
-        elif shape is Shape.TEXT:
-            turns = [Turn("text", self._text("text"), is_answer=True)]
+        elif shape is RowShape.TEXT:
+            turns = [Message("text", self._text("text"), is_answer=True)]
         else:
             turns = self._with_system(self._dialogue(shape))
             name, listed = self._get("tools")
@@ -176,7 +176,7 @@ class _Fields:
                 fault = f"it has {key!r}, so it may be several rows packed into one"
                 raise self._place.error(f"{fault}. Save them apart, or if it is one, set {ignoring(key)}")
 
-    def _with_system(self, turns: list[Turn]) -> list[Turn]:
+    def _with_system(self, turns: list[Message]) -> list[Message]:
         system = self._text("system", is_optional=True)
         if is_blank(system):
             return turns
@@ -184,26 +184,26 @@ class _Fields:
             if turns[0].text == system:
                 return turns
             raise self._place.error("it has both a system field and a system message. Keep one")
-        return [Turn("system", system), *turns]
+        return [Message("system", system), *turns]
 
-    def _dialogue(self, shape: Shape) -> list[Turn]:
-        if shape is Shape.PAIR:
+    def _dialogue(self, shape: RowShape) -> list[Message]:
+        if shape is RowShape.PAIR:
             # If only one is a list in text, the model may be meant to read or to write such lists.
             keys = [str(self._keys[field]) for field in shape.required]
             if all(spells_messages(self._fields.get(key)) for key in keys):
                 self._fields = self._fields | {key: parsed(self._fields[key], self._place) for key in keys}
             asked = [each._replace(is_answer=False) for each in self._said("prompt", "user")]
             return [*self._history(), *asked, *self._reasoned(self._said("completion", "assistant"))]
-        if shape is Shape.ALPACA:
+        if shape is RowShape.ALPACA:
             parts = self._text("instruction"), self._text("input", is_optional=True)
-            question = Turn("user", "\n\n".join(each for each in parts if not is_blank(each)))
+            question = Message("user", "\n\n".join(each for each in parts if not is_blank(each)))
             return [*self._history(), question, *self._reasoned(self._said("output", "assistant"))]
         name, listed = self._get(shape.required[0])
         if not isinstance(listed := parsed(listed, self._place), list):
             raise self._place.error(f'{name} is not a list of messages. Write [{{"role": "user", "content": "..."}}]')
         return self._messages.turns(listed)
 
-    def _said(self, field: str, role: str) -> list[Turn]:
+    def _said(self, field: str, role: str) -> list[Message]:
         name, value = self._get(field)
         if isinstance(value, str):
             return [turn_of(role, self._messages.text(value, name))]
@@ -212,7 +212,7 @@ class _Fields:
             return self._messages.turns(listed)
         return [turn_of(role, self._text(field))]
 
-    def _history(self) -> list[Turn]:
+    def _history(self) -> list[Message]:
         name, value = self._get("history")
         if value is None or is_empty(listed := parsed(value, self._place)):
             return []
@@ -226,7 +226,7 @@ class _Fields:
         said = (each for pair in listed for each in zip(("user", "assistant"), pair, strict=True))
         return [turn_of(role, self._messages.text(text, name)) for role, text in said]
 
-    def _reasoned(self, answer: list[Turn]) -> list[Turn]:
+    def _reasoned(self, answer: list[Message]) -> list[Message]:
         if is_blank(reasoning := self._text("reasoning", is_optional=True)):
             return answer
         if len(answer) != 1 or answer[0].role != "assistant" or answer[0].reasoning:

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 
 from assay.data.corpus import Encoded
-from assay.home import home
+from assay.util.home import home
 from assay_engine.commitments import PIECE_BYTES, list_root, streamed_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Array, DType, Spec

@@ -8,32 +8,32 @@ from typing import Self
 
 from eth_account.signers.local import LocalAccount
 
-from assay.access import reach
-from assay.amounts import TOKEN, show_tokens
-from assay.devnet.folder import Folder, Record
-from assay.devnet.homes import GAS_MONEY_WEI, give_coins, keyed_home
-from assay.devnet.keeper import Keeper
-from assay.errors import InputError
-from assay.funds import tokens_of
-from assay.home import home
-from assay.localnet.network import bypass_proxies
+from assay.chain.balances import tokens_of
+from assay.chain.connect import reach
+from assay.devnet.data_dir import DevnetDir, DevnetRecord
+from assay.devnet.local_network import bypass_proxies
+from assay.devnet.node_homes import GAS_MONEY_WEI, give_coins, keyed_home
+from assay.devnet.persistence import ChainSaver
+from assay.util.amounts import TOKEN, show_tokens
+from assay.util.errors import InputError
+from assay.util.home import home
 from assay_protocol.chain import Block, Call
-from assay_protocol.statements import Address
+from assay_protocol.claims import Address
 
 _MAX_COINS_WEI = _BUILDER_TOKENS = 10**9 * TOKEN
 
 
 class Devnet:
-    def __init__(self, folder: Folder, record: Record) -> None:
+    def __init__(self, folder: DevnetDir, record: DevnetRecord) -> None:
         bypass_proxies()
         self.folder, self.record = folder, record
-        self.chain, self._keeper = reach([record.rpc_url], folder.deployment), Keeper(folder, record.rpc_url)
+        self.chain, self._keeper = reach([record.rpc_url], folder.deployment), ChainSaver(folder, record.rpc_url)
 
     @classmethod
     def find(cls) -> Self:
         """The one that ASSAY_DEVNET names, or else this home's. A port that it no longer holds is never dialled."""
         named = os.environ.get("ASSAY_DEVNET")
-        folder = Folder(Path(named) if named else home() / "devnet")
+        folder = DevnetDir(Path(named) if named else home() / "devnet")
         if not folder.is_running:
             remedy = "Start one with `assay devnet`, or source the env file of one that is running"
             raise InputError(f"{folder.path}: no devnet is running there. {remedy}")

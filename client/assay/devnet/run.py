@@ -12,19 +12,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from assay.access import deployment_text
-from assay.amounts import TOKEN
+from assay.chain.connect import deployment_text
+from assay.chain.deploy import Parameters, deploy
+from assay.chain.toolchain.artifacts import Artifact, compile_contracts
+from assay.chain.toolchain.install import ToolError, provision
+from assay.devnet import servers
 from assay.devnet.control import Devnet
-from assay.devnet.folder import Folder, Record
-from assay.devnet.homes import keyed_home, staked_home
-from assay.devnet.keeper import Keeper, kept_anvil
-from assay.errors import InputError
-from assay.localnet import servers
-from assay.localnet.artifacts import Artifact, compile_contracts
-from assay.localnet.deploy import Parameters, deploy
-from assay.localnet.network import bypass_proxies
-from assay.localnet.tools import ToolError, provision
-from assay.private_files import write_private
+from assay.devnet.data_dir import DevnetDir, DevnetRecord
+from assay.devnet.local_network import bypass_proxies
+from assay.devnet.node_homes import keyed_home, staked_home
+from assay.devnet.persistence import ChainSaver, kept_anvil
+from assay.util.amounts import TOKEN
+from assay.util.errors import InputError
+from assay.util.secret_files import write_private
 from assay_node.processes import supervised
 from assay_protocol.deployment import ContractName
 from assay_protocol.errors import ChainError
@@ -43,7 +43,7 @@ Say = Callable[[str], None]
 Process = subprocess.Popen[bytes]
 
 
-class Crew(NamedTuple):
+class DevnetNodes(NamedTuple):
     """The devnet's own nodes."""
 
     solvers: int
@@ -54,9 +54,9 @@ class Crew(NamedTuple):
 
 @dataclass
 class Running:
-    folder: Folder
+    folder: DevnetDir
     environment: dict[str, str]
-    keeper: Keeper
+    keeper: ChainSaver
     servers: dict[str, Process]
     nodes: dict[Path, Process]
     """By their logs."""
@@ -84,7 +84,7 @@ class Running:
 
 
 @contextmanager
-def start(folder: Folder, port: int | None, crew: Crew, say: Say) -> Iterator[Running]:
+def start(folder: DevnetDir, port: int | None, crew: DevnetNodes, say: Say) -> Iterator[Running]:
     bypass_proxies()
     with ExitStack() as stack:
         stack.enter_context(folder.claimed())
@@ -103,7 +103,7 @@ def start(folder: Folder, port: int | None, crew: Crew, say: Say) -> Iterator[Ru
         stack.callback(_save_at_exit, keeper, say)
         swarm_port = _free_port(old.swarm_port if old else 0, "Stop what holds it: jobs name it as their source")
         kubo = stack.enter_context(servers.kubo(tools, folder.path / "kubo", swarm_port))
-        record = Record(
+        record = DevnetRecord(
             contracts=old.contracts if old else contracts,
             genesis_time=genesis_time,
             rpc_port=port,
@@ -130,7 +130,7 @@ def start(folder: Folder, port: int | None, crew: Crew, say: Say) -> Iterator[Ru
         yield Running(folder, environment, keeper, {"anvil": anvil.process, "kubo": kubo.process}, nodes, say)
 
 
-def _found(folder: Folder, keeper: Keeper, artifacts: Mapping[ContractName, Artifact]) -> None:
+def _found(folder: DevnetDir, keeper: ChainSaver, artifacts: Mapping[ContractName, Artifact]) -> None:
     treasury = keyed_home(folder.treasury).owner
     keeper.rpc.request("anvil_setBalance", treasury.address, hex(_TREASURY_WEI))
     deployment = deploy(keeper.rpc.web3, treasury, artifacts, Parameters())
@@ -138,7 +138,7 @@ def _found(folder: Folder, keeper: Keeper, artifacts: Mapping[ContractName, Arti
     write_private(folder.deployment, deployment_text(deployment))
 
 
-def _save_at_exit(keeper: Keeper, say: Say) -> None:
+def _save_at_exit(keeper: ChainSaver, say: Say) -> None:
     try:
         keeper.save()
     except ChainError as error:

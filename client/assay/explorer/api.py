@@ -17,7 +17,7 @@ from assay.explorer.views import (
     Views,
     Window,
 )
-from assay.jobs.progress import DisputeSummary, JobSummary
+from assay.market.job_status import DisputeSummary, JobSummary
 
 MAX_LIMIT = 500
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from assay.jobs.progress import Loss
+from assay.market.job_status import Loss
 
 _MARGIN = 6
 

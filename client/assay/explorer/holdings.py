@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import HTMLResponse
 
-from assay.backing.deals import Deal, addresses_of, deal_numbers, find_deal, read_deals
-from assay.bonus.pools import Pool, PoolSummary, find_pool, pool_numbers, read_pools
-from assay.crowd.campaigns import Board
-from assay.crowd.status import CampaignSummary, summary_of
+from assay.chain.indexer import UnknownError
+from assay.chain.keys import parse_address
 from assay.explorer.api import MAX_LIMIT, Index, Offset, Paging
 from assay.explorer.pages import draw
 from assay.explorer.views import Page, Views, Window
-from assay.jobs.chronicle import UnknownError
-from assay.keys import parse_address
-from assay.shares.register import ModelShares, shares_of
+from assay.market.backing.deals import Deal, addresses_of, deal_numbers, find_deal, read_deals
+from assay.market.bonus.pools import Pool, PoolSummary, find_pool, pool_numbers, read_pools
+from assay.market.crowd.campaigns import CampaignReader
+from assay.market.crowd.status import CampaignSummary, summary_of
+from assay.market.shares.holdings import ModelShares, shares_of
 from assay_protocol.chain import Chain
 from assay_protocol.errors import ChainError
 
@@ -24,8 +24,12 @@ _ROWS, _PATIENCE_S = 50, 10
 
 
 def holding_routes(views: Views) -> APIRouter:
-    outlook = views.outlook
-    router, turn, board = APIRouter(), threading.Lock(), Board(outlook.connection.chain, outlook.chronicle)
+    network_view = views.network_view
+    router, turn, board = (
+        APIRouter(),
+        threading.Lock(),
+        CampaignReader(network_view.connection.chain, network_view.indexer),
+    )
 
     @contextmanager
     def reading() -> Iterator[Chain]:
@@ -34,7 +38,7 @@ def holding_routes(views: Views) -> APIRouter:
         if views.fault or not turn.acquire(timeout=_PATIENCE_S):
             raise busy
         try:
-            yield outlook.connection.chain
+            yield network_view.connection.chain
         except ChainError:
             raise busy from None
         finally:
@@ -42,15 +46,15 @@ def holding_routes(views: Views) -> APIRouter:
 
     def described(number: int) -> CampaignSummary:
         found = board.campaign(number)
-        return summary_of(found, outlook.archive.manifest(found.draft))
+        return summary_of(found, network_view.archive.manifest(found.draft))
 
     @router.get("/api/jobs/{job}/shares", summary="A model's shares, their revenue, and who earned them")
     def shares(job: Index) -> ModelShares:
         with views.lock:
-            if (found := outlook.chronicle.job(job)).shares is None:
+            if (found := network_view.indexer.job(job)).shares is None:
                 raise UnknownError(f"job {job} has no shares")
         with reading() as chain:
-            return shares_of(chain, outlook.chronicle, found)
+            return shares_of(chain, network_view.indexer, found)
 
     @router.get("/api/campaigns", summary="Crowdfunding campaigns, the latest first")
     def campaigns(window: Paging) -> Page[CampaignSummary]:

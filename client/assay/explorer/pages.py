@@ -7,11 +7,11 @@ import jinja2
 from fastapi import APIRouter, Request
 from fastapi.responses import HTMLResponse
 
-from assay.amounts import round_tokens, show_part
+from assay.cli.terminal import printable
 from assay.explorer.api import MAX_LIMIT, Index, Offset
 from assay.explorer.chart import chart_of
 from assay.explorer.views import Views, Window
-from assay.terminal import printable
+from assay.util.amounts import round_tokens, show_part
 
 _ROWS = 50
 

@@ -17,14 +17,14 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from assay.errors import InputError
+from assay.chain.indexer import UnknownError
 from assay.explorer.api import api_routes
 from assay.explorer.holdings import holding_routes
 from assay.explorer.pages import draw, page_routes
 from assay.explorer.views import Views
-from assay.jobs.chronicle import UnknownError
-from assay.jobs.outlook import Outlook
-from assay.jobs.progress import losses_of
+from assay.market.job_status import losses_of
+from assay.market.network_view import NetworkView
+from assay.util.errors import InputError
 from assay_protocol.errors import ChainError
 
 POLL_S = 1.0
@@ -105,19 +105,19 @@ def listening(views: Views, host: str, port: int) -> Iterator[str]:
             thread.join(2 * _LEAVING_S)
 
 
-def serve(outlook: Outlook, host: str, port: int, announce: Callable[[str], None]) -> None:
+def serve(network_view: NetworkView, host: str, port: int, announce: Callable[[str], None]) -> None:
     """Until the process is stopped. While the chain cannot be read, the pages say so."""
-    outlook.sync()
-    views, follow_at = Views(outlook), 0.0
+    network_view.sync()
+    views, follow_at = Views(network_view), 0.0
     with listening(views, host, port) as url:
         announce(url)
         while True:
             if time.monotonic() >= follow_at:
-                follow(outlook, views)
+                follow(network_view, views)
                 follow_at = time.monotonic() + _FOLLOW_S
             time.sleep(POLL_S)
             try:
-                outlook.sync()
+                network_view.sync()
                 views.fault = None
             except ChainError as error:
                 # The error may hold the endpoint's address, and so a provider's key.
@@ -126,14 +126,14 @@ def serve(outlook: Outlook, host: str, port: int, announce: Callable[[str], None
                 views.fault = "The chain cannot be read just now, so this may be out of date"
 
 
-def follow(outlook: Outlook, views: Views) -> None:
+def follow(network_view: NetworkView, views: Views) -> None:
     """Nodes let a loss go once its task has settled, so the latest jobs' are fetched before anyone asks."""
-    jobs = outlook.chronicle.state.jobs
+    jobs = network_view.indexer.state.jobs
     latest = list(islice(reversed(jobs.values()), _FOLLOWED_JOBS))
-    outlook.connect([*(jobs[each] for each in views.viewed if each in jobs), *latest])
+    network_view.connect([*(jobs[each] for each in views.viewed if each in jobs), *latest])
     for job in latest:
-        if manifest := outlook.archive.manifest(job):
-            losses_of(outlook.archive, job, manifest)
+        if manifest := network_view.archive.manifest(job):
+            losses_of(network_view.archive, job, manifest)
 
 
 def _host_in(header: str) -> str:

@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from assay.amounts import as_amount
-from assay.durations import show_time
-from assay.field_types import Amount
-from assay.jobs.books import AccountBook
-from assay.jobs.chronicle import UnknownError
-from assay.jobs.manifest import Manifest
-from assay.jobs.outlook import Outlook
-from assay.jobs.progress import DisputeSummary, JobStatus, JobSummary, dispute_summary, summary_of
-from assay.keys import parse_address
-from assay.narrowing import Recomputed, path_of, recomputed
-from assay_protocol.records import NOBODY, Attempt, Job, Standing, Status
-from assay_protocol.statements import Address, ClaimId
+from assay.chain.accounting import AccountTotals
+from assay.chain.indexer import UnknownError
+from assay.chain.keys import parse_address
+from assay.market.bisection_report import Recomputed, path_of, recomputed
+from assay.market.job_status import DisputeSummary, JobStatus, JobSummary, dispute_summary, summary_of
+from assay.market.manifest import Manifest
+from assay.market.network_view import NetworkView
+from assay.util.amounts import as_amount
+from assay.util.durations import show_time
+from assay.util.field_types import Amount
+from assay_protocol.claims import Address, ClaimId
+from assay_protocol.contract_records import NOBODY, Attempt, Job, Standing, Status
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -144,34 +144,36 @@ class AccountView(AccountSummary):
 class Views:
     """Hold `lock` while calling any of these. None waits for the chain or for IPFS."""
 
-    def __init__(self, outlook: Outlook) -> None:
-        self.outlook, self._chronicle, self._archive = outlook, outlook.chronicle, outlook.archive
-        self.lock: threading.RLock = outlook.chronicle.lock
+    def __init__(self, network_view: NetworkView) -> None:
+        self.network_view, self._indexer, self._archive = network_view, network_view.indexer, network_view.archive
+        self.lock: threading.RLock = network_view.indexer.lock
         self.fault: str | None = None
         self.viewed: list[int] = []
         """The jobs last looked at, whose holders are worth dialling."""
 
     def network(self) -> Network:
-        deployment, block = self.outlook.connection.chain.deployment, self._chronicle.state.block
+        deployment, block = self.network_view.connection.chain.deployment, self._indexer.state.block
         return Network(
             deployment.chain_id, deployment.address("Market"), block.number, show_time(block.time), self.fault
         )
 
     def jobs(self, window: Window, builder: str | None = None) -> Page[JobSummary]:
         owner = builder and parse_address(builder)
-        jobs = [each for each in reversed(self._chronicle.state.jobs.values()) if not owner or each.builder == owner]
-        return _page(jobs, window, lambda job: summary_of(self._chronicle, job, self._archive.manifest(job)))
+        jobs = [each for each in reversed(self._indexer.state.jobs.values()) if not owner or each.builder == owner]
+        return _page(jobs, window, lambda job: summary_of(self._indexer, job, self._archive.manifest(job)))
 
     def job(self, number: int) -> JobView:
-        job = self._chronicle.job(number)
+        job = self._indexer.job(number)
         self.viewed = list(dict.fromkeys([number, *self.viewed]))[:_FOLLOWED_JOBS]
         said = self._archive.manifest(job)
         description = Description(said.base, said.data_root, said.rows, said.tokens, said.settings) if said else None
-        return JobView(**vars(self.outlook.status(job)), plan_root=f"0x{job.terms.plan.hex()}", description=description)
+        return JobView(
+            **vars(self.network_view.status(job)), plan_root=f"0x{job.terms.plan.hex()}", description=description
+        )
 
     def tasks(self, number: int, window: Window) -> Page[Cell]:
-        job = self._chronicle.job(number)
-        manifest, book = self._archive.manifest(job), self._chronicle.books.jobs[number]
+        job = self._indexer.job(number)
+        manifest, book = self._archive.manifest(job), self._indexer.books.jobs[number]
         disputed, convicted = (
             self._disputed(),
             {each.id.task for each in book.attempts if each.status is Status.CONVICTED},
@@ -183,21 +185,21 @@ class Views:
     def task(self, number: int, task: int) -> TaskView:
         if not (cells := self.tasks(number, Window(task, 1)).items):
             raise UnknownError(f"job {number} has no task {task}")
-        book, disputed = self._chronicle.books.jobs[number], self._disputed()
+        book, disputed = self._indexer.books.jobs[number], self._disputed()
         attempts = [each for each in book.attempts if each.id.task == task][-_SHOWN_ATTEMPTS:]
         disputes = [each for each in book.disputes if each.claim.task == task][-_SHOWN_ATTEMPTS:]
         history = [_attempt(each, disputed) for each in attempts]
         return TaskView(**vars(cells[0]), job=number, history=history, disputes=list(map(dispute_summary, disputes)))
 
     def disputes(self, window: Window) -> Page[DisputeSummary]:
-        return _page(list(reversed(self._chronicle.state.disputes.values())), window, dispute_summary)
+        return _page(list(reversed(self._indexer.state.disputes.values())), window, dispute_summary)
 
     def dispute(self, number: int) -> DisputeView:
-        state = self._chronicle.state
+        state = self._indexer.state
         if (dispute := state.disputes.get(number)) is None:
             raise UnknownError(f"this network has no dispute {number}")
         attempt, job = state.attempts[dispute.claim], state.jobs[dispute.claim.job]
-        is_ours = job.terms.referee == self.outlook.connection.chain.deployment.address("Referee")
+        is_ours = job.terms.referee == self.network_view.connection.chain.deployment.address("Referee")
         return DisputeView(
             **vars(dispute_summary(dispute)),
             label=_cell(job, attempt.id.task, self._archive.manifest(job), set(), False).label,
@@ -210,7 +212,7 @@ class Views:
         )
 
     def accounts(self, window: Window) -> Page[AccountSummary]:
-        books = sorted(self._chronicle.books.accounts.items(), key=lambda each: -each[1].earned)
+        books = sorted(self._indexer.books.accounts.items(), key=lambda each: -each[1].earned)
         return _page(books, window, lambda each: self._account(*each))
 
     def account(self, address: str) -> AccountView:
@@ -222,18 +224,18 @@ class Views:
         disputed = self._disputed()
         return _page(self._book(address)[1].attempts[::-1], window, lambda each: _attempt(each, disputed))
 
-    def _book(self, address: str) -> tuple[Address, AccountBook]:
-        if (book := self._chronicle.books.accounts.get(owner := parse_address(address))) is None:
+    def _book(self, address: str) -> tuple[Address, AccountTotals]:
+        if (book := self._indexer.books.accounts.get(owner := parse_address(address))) is None:
             raise UnknownError(f"{owner} has done nothing on this network")
         return owner, book
 
-    def _account(self, owner: Address, book: AccountBook) -> AccountSummary:
-        staked = max(self._chronicle.state.accounts.staked.get(owner, 0), 0)
+    def _account(self, owner: Address, book: AccountTotals) -> AccountSummary:
+        staked = max(self._indexer.state.accounts.staked.get(owner, 0), 0)
         stake, earned, slashed, forfeited = map(as_amount, (staked, book.earned, book.slashed, book.forfeited))
         return AccountSummary(owner, stake, earned, slashed, forfeited, len(book.attempts), len(book.jobs))
 
     def _disputed(self) -> set[ClaimId]:
-        return {each.claim for each in self._chronicle.state.open_disputes()}
+        return {each.claim for each in self._indexer.state.open_disputes()}
 
 
 def _page(everything: Sequence[R], window: Window, view_of: Callable[[R], T]) -> Page[T]:

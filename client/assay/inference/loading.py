@@ -10,19 +10,19 @@ import safetensors.torch
 import transformers
 from pydantic import ValidationError
 
+from assay.config.job_file import DataTable, JobFile, ModelTable
+from assay.config.row_shapes import RowShape
 from assay.data.encoder import Encoder
-from assay.data.messages import Turn
-from assay.data.records import Place
+from assay.data.messages import Message
+from assay.data.records import RowLocation
 from assay.data.rows import Row
-from assay.data.shapes import Shape
-from assay.errors import InputError
-from assay.export import ADAPTER_CONFIG, BASE, GENERATION_CONFIG, MIXTURE, weights_file_among
 from assay.inference.request import Request
-from assay.jobfile import DataTable, JobFile, ModelTable
-from assay.json_files import JSON_OBJECT, first_fault
-from assay.models import Model, load_model
-from assay.models.library import reason_for
-from assay.text import read_text
+from assay.models.export import ADAPTER_CONFIG, BASE, GENERATION_CONFIG, MIXTURE, weights_file_among
+from assay.models.library_messages import reason_for
+from assay.models.loading import Model, load_model
+from assay.util.errors import InputError
+from assay.util.json_files import JSON_OBJECT, first_fault
+from assay.util.text_files import read_text
 
 _MAX_CONFIG_BYTES = 1 << 20
 
@@ -48,7 +48,7 @@ class _Named(JobFile):
         return InputError(f"{self.path}: {message}")
 
 
-class _Prompt(Place):
+class _Prompt(RowLocation):
     def __str__(self) -> str:
         return "PROMPT"
 
@@ -157,6 +157,6 @@ def _encoded(request: Request, job: JobFile, model: Model) -> tuple[list[int], l
             raise InputError("PROMPT: it is empty, and the model has no token to open a text with. Give some text")
         return tokens, []
     # The prompt is all that comes before an answer in a row that is trained on.
-    turns = [Turn("system", request.system)] if request.system is not None else []
-    turns += [Turn("user", request.prompt), Turn("assistant", "A", is_answer=True)]
-    return encoder.prompt(Row(place, Shape.MESSAGES, tuple(turns))), list(encoder.end_tokens)
+    turns = [Message("system", request.system)] if request.system is not None else []
+    turns += [Message("user", request.prompt), Message("assistant", "A", is_answer=True)]
+    return encoder.prompt(Row(place, RowShape.MESSAGES, tuple(turns))), list(encoder.end_tokens)

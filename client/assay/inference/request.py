@@ -3,8 +3,8 @@
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
-from assay.errors import InputError
-from assay.jobfile import MAX_PIPELINE_STAGES
+from assay.config.job_file import MAX_PIPELINE_STAGES
+from assay.util.errors import InputError
 from assay_engine.compiler.matmul import MAX_SCALED_ROW
 
 # Past this, a product's rounding would depend on the size of the cache, and so the text on `max_tokens`.

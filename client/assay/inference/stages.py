@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from assay.errors import InputError
-from assay.inference.whole import CACHE, FROZEN, TEXT, Kind, Whole
-from assay.methods.pipeline.layout import even_cuts
-from assay.methods.pipeline.passes import BATON, baton
+from assay.inference.full_trace import CACHE, FROZEN, TEXT, DecodeTrace, TensorRole
+from assay.training.methods.pipeline.passes import BATON, baton
+from assay.training.methods.pipeline.stage_layout import even_cuts
+from assay.util.errors import InputError
 from assay_engine.compiler.decoding import POSITION_AXIS
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.sampling import greedy, sampled
-from assay_engine.compiler.splicing import Place, splice
-from assay_engine.isa import Instruction, Source
+from assay_engine.compiler.splicing import TensorRef, splice
+from assay_engine.isa import Instruction, OperandSource
 from assay_engine.program import Program
 from assay_engine.tensor import DType, Spec, specs_of
 from assay_protocol.computation import with_presence
@@ -24,15 +24,15 @@ PERMIT = (Spec(DType.I8, (1,)),)
 _UNCUT = "--stages: this model's blocks do not each keep a cache of their own, so it cannot be cut. Leave it out"
 
 
-class Stage:
+class InferenceStage:
     """A task outputs what it makes, its cache and the baton. The last stage makes text, and any other a signal."""
 
-    def __init__(self, whole: Whole, blocks: range, settings: Sequence[Spec]) -> None:
+    def __init__(self, whole: DecodeTrace, blocks: range, settings: Sequence[Spec]) -> None:
         """With no `settings` for sampling, it takes the likeliest token."""
         self._whole, self._blocks, self._is_last = whole, blocks, blocks.stop == whole.blocks
         held = whole.program.inputs[CACHE]
         self._cached = range(2 * blocks.start, len(held) if self._is_last else 2 * blocks.stop)
-        reads = whole.reads([each for kind in Kind for each in self._results(kind)], blocks.start)
+        reads = whole.reads([each for kind in TensorRole for each in self._results(kind)], blocks.start)
         if not reads.cache.issubset(self._cached):
             raise InputError(_UNCUT)
         self._constants = sorted(reads.constants)
@@ -40,47 +40,47 @@ class Stage:
         self._cache_specs = tuple(held[index] for index in self._cached)
         self._settings = tuple(settings) if self._is_last else ()
 
-    def inputs(self, kind: Kind) -> dict[str, tuple[Spec, ...]]:
+    def inputs(self, kind: TensorRole) -> dict[str, tuple[Spec, ...]]:
         """By name, in a task's order."""
         whole, first = self._whole, self._blocks.start
         named = {"weights": specs_of(self.weights), "text": whole.program.inputs[TEXT]}
-        named |= {"cache": self._cache_specs, "baton": BATON} if kind is Kind.STEP else {}
+        named |= {"cache": self._cache_specs, "baton": BATON} if kind is TensorRole.STEP else {}
         named |= {"signal": (whole.signal(kind, first).spec,)} if first else {}
-        named |= {"permit": PERMIT} if kind is Kind.STEP and not first else {}
+        named |= {"permit": PERMIT} if kind is TensorRole.STEP and not first else {}
         return named | ({"settings": self._settings} if self._settings else {})
 
-    def once(self, kind: Kind) -> Program:
+    def once(self, kind: TensorRole) -> Program:
         """One pass, from a task's inputs to its outputs."""
         graph = Graph((), with_presence(tuple(self.inputs(kind).values())))
         return graph.finish(self._pass(graph, kind, dict(zip(self.inputs(kind), graph.inputs, strict=False))))
 
     def loop(self) -> tuple[Program, Program]:
         """For a whole model: a program that makes a state of the text and the cache, and a step that can repeat."""
-        specs = self.inputs(Kind.STEP)
+        specs = self.inputs(TensorRole.STEP)
         inputs = with_presence(tuple(specs.values()))
         begin, step = Graph((), inputs), Graph((specs["text"], specs["cache"], BATON), inputs)
         first, given = (dict(zip(specs, each.inputs, strict=False)) for each in (begin, step))
         given["text"], given["cache"], _ = step.state
         return (
             begin.finish([first["text"], first["cache"], baton(begin)]),
-            step.finish(self._pass(step, Kind.STEP, given)),
+            step.finish(self._pass(step, TensorRole.STEP, given)),
         )
 
-    def _results(self, kind: Kind) -> list[Instruction]:
+    def _results(self, kind: TensorRole) -> list[Instruction]:
         made = self._whole.logits(kind) if self._is_last else self._whole.signal(kind, self._blocks.stop)
         return [made, *(self._whole.cache(kind)[index] for index in self._cached)]
 
-    def _pass(self, graph: Graph, kind: Kind, given: Named) -> list[list[Value]]:
+    def _pass(self, graph: Graph, kind: TensorRole, given: Named) -> list[list[Value]]:
         bundles = {
             TEXT: enumerate(given["text"]),
             CACHE: zip(self._cached, given.get("cache", ()), strict=False),
             FROZEN: zip(self._constants, given["weights"], strict=True),
         }
-        placed = {Place(Source.INPUT, bundle, n): x for bundle, values in bundles.items() for n, x in values}
+        placed = {TensorRef(OperandSource.INPUT, bundle, n): x for bundle, values in bundles.items() for n, x in values}
         if "signal" in given:
-            (placed[Place.behind(self._whole.signal(kind, self._blocks.start))],) = given["signal"]
+            (placed[TensorRef.behind(self._whole.signal(kind, self._blocks.start))],) = given["signal"]
         made, *held = splice(self._whole.program, self._results(kind), graph, placed)
-        if kind is Kind.READ:
+        if kind is TensorRole.READ:
             empty = (graph.full(0, each.dtype, each.shape) for each in self._cache_specs)
             held = [whole.update(POSITION_AXIS, 0, part) for whole, part in zip(empty, held, strict=True)]
         return [self._extended(made, given) if self._is_last else [made], held, baton(graph)]
@@ -91,7 +91,7 @@ class Stage:
         return [tokens.update(0, length, token.reshape((1,))), length + 1]
 
 
-def cut(whole: Whole, count: int, settings: Sequence[Spec]) -> list[Stage]:
+def cut(whole: DecodeTrace, count: int, settings: Sequence[Spec]) -> list[InferenceStage]:
     """The largest stage's weights are as small as they can be."""
     if count > whole.blocks:
         raise InputError(f"--stages: the model has {whole.blocks} blocks, and a stage needs one. Give that or fewer")
@@ -100,10 +100,10 @@ def cut(whole: Whole, count: int, settings: Sequence[Spec]) -> list[Stage]:
     blocks = range(whole.blocks)
     cuts = even_cuts([_block_bytes(whole, block) for block in blocks], blocks[1:], count) if count > 1 else ()
     ends = [0, *cuts, whole.blocks]
-    return [Stage(whole, range(start, stop), settings) for start, stop in pairwise(ends)]
+    return [InferenceStage(whole, range(start, stop), settings) for start, stop in pairwise(ends)]
 
 
-def _block_bytes(whole: Whole, block: int) -> int:
+def _block_bytes(whole: DecodeTrace, block: int) -> int:
     """The first has the embedding too, and the last the head."""
-    end = whole.logits(Kind.STEP) if block + 1 == whole.blocks else whole.signal(Kind.STEP, block + 1)
+    end = whole.logits(TensorRole.STEP) if block + 1 == whole.blocks else whole.signal(TensorRole.STEP, block + 1)
     return sum(whole.constants[index].nbytes for index in whole.reads([end], block).constants)

@@ -16,11 +16,18 @@ from transformers.utils import CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHT
 from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
-from assay.exact_init import ExactInit
-from assay.memory import available_bytes
-from assay.models.kinds import ONLY_ADAPTER, check_architecture, check_causal, check_head, check_settings, quantised
-from assay.models.library import RefusalError, without_hub_kernels
-from assay.operator.units import show_size
+from assay.models.architecture_checks import (
+    ONLY_ADAPTER,
+    check_architecture,
+    check_causal,
+    check_head,
+    check_settings,
+    quantised,
+)
+from assay.models.exact_init import ExactInit
+from assay.models.library_messages import ModelRefusedError, without_hub_kernels
+from assay.util.memory import available_bytes
+from assay.util.units import show_size
 
 MORE_MEMORY = "Free some memory, use a larger machine, or choose a smaller model"
 
@@ -43,7 +50,9 @@ def read_config(source: str, is_local: bool, revision: str | None = None) -> Any
     path = cached_file(source, CONFIG_NAME, revision=revision, _raise_exceptions_for_missing_entries=False)
     if path is None:
         has_adapter = find_adapter_config_file(source, revision=revision)
-        raise RefusalError(ONLY_ADAPTER) if has_adapter else ValueError(f"it has no {CONFIG_NAME} at that revision")
+        raise (
+            ModelRefusedError(ONLY_ADAPTER) if has_adapter else ValueError(f"it has no {CONFIG_NAME} at that revision")
+        )
     check_settings(settings := json.loads(text := Path(path).read_bytes()))
     # transformers rejects the byte-order mark that some editors write.
     if is_local and text.startswith(_BYTE_ORDER_MARKS):
@@ -119,7 +128,7 @@ def _check_memory(outline: Any) -> None:
     # A tensor is held twice while it is drawn or converted.
     if (needed := sum(sizes) + max(sizes)) > (available := available_bytes()):
         need = f"needs {show_size(needed)} of memory to load its {outline.num_parameters():,} weights"
-        raise RefusalError(f"{need}, and this process can get {show_size(available)}. {MORE_MEMORY}")
+        raise ModelRefusedError(f"{need}, and this process can get {show_size(available)}. {MORE_MEMORY}")
 
 
 def _weights_files(source: str, config: Any, revision: str | None) -> list[str]:

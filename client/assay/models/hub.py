@@ -3,9 +3,9 @@
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
 
-from assay.errors import InputError
-from assay.jobfile import JobFile
-from assay.models.library import reason_for
+from assay.config.job_file import JobFile
+from assay.models.library_messages import reason_for
+from assay.util.errors import InputError
 
 
 def commit_of(job: JobFile) -> str:

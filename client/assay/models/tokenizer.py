@@ -8,10 +8,10 @@ import tokenizers
 import transformers
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from assay.errors import InputError
-from assay.jobfile import JobFile
-from assay.models.library import reason_for
-from assay.text import read_text
+from assay.config.job_file import JobFile
+from assay.models.library_messages import reason_for
+from assay.util.errors import InputError
+from assay.util.text_files import read_text
 
 BYTE_VALUES = 256
 # No text holds it, so it can end a row.

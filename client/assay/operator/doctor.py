@@ -8,25 +8,25 @@ from pathlib import Path
 
 import psutil
 
-from assay import access, keys
-from assay.amounts import show_tokens
-from assay.funds import coins_of
-from assay.home import compile_cache, home, scratch_folder
-from assay.localnet.tools import provision
-from assay.operator.refusals import read_list, summary_of
+from assay.chain import connect, keys
+from assay.chain.balances import coins_of
+from assay.chain.toolchain.install import provision
+from assay.operator.refusal_file import read_list, summary_of
 from assay.operator.status import SILENCE
+from assay.util.amounts import show_tokens
+from assay.util.home import compile_cache, home, scratch_folder
 from assay_engine.backends import choose_backend
 from assay_engine.errors import AssayError
 from assay_node.kubo import Exposure, Kubo
-from assay_node.pace import Gauge
+from assay_node.service.data_dir import DataDir
 from assay_node.service.health import gas_shortage
-from assay_node.service.quarters import Quarters
+from assay_node.speed_monitor import SpeedMeter
+from assay_protocol.background_sender import Sender
 from assay_protocol.chain import Call, Chain
+from assay_protocol.claims import Address
 from assay_protocol.computation import ExactMachine
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
-from assay_protocol.sender import Sender
-from assay_protocol.statements import Address
 
 _LEAST_MEMORY_BYTES, _LEAST_DISK_BYTES = 2 * 10**9, 10**9
 
@@ -51,7 +51,7 @@ class _FailedError(AssayError):
 
 @dataclass
 class Doctor:
-    quarters: Quarters
+    data_dir: DataDir
     rpc_urls: list[str]
     deployment: Path | None
     ipfs: str | None
@@ -76,12 +76,12 @@ class Doctor:
             yield _check("stake", lambda: self._stake(chain))
             yield _check("worker", lambda: self._worker(chain))
             yield _check("gas", lambda: self._gas(chain))
-        if report := self.quarters.report():
+        if report := self.data_dir.report():
             faults = "; ".join([*report.faults.values(), *report.fallbacks])
             yield Check(
                 "node", not faults, f"{faults}. See its log" if faults else f"a healthy {report.role} is running"
             )
-        elif self.quarters.is_occupied:
+        elif self.data_dir.is_occupied:
             yield Check("node", False, f"{SILENCE}. See its log")
 
     def _memory(self) -> str:
@@ -98,7 +98,7 @@ class Doctor:
         backend, choice = choose_backend(self.backend, self.threads, compile_cache(), self.devices, has_deadlines=True)
         if choice.fallback:
             raise _FailedError(choice.fallback)
-        speed = Gauge(ExactMachine(backend))()
+        speed = SpeedMeter(ExactMachine(backend))()
         slow = f"{choice} does {speed:.1f} units of work a second, and jobs allow for {LEAST_UNITS_PER_SECOND:.0f}"
         _require(speed >= LEAST_UNITS_PER_SECOND, f"{slow}. Stop other work, or raise --threads, or try --backend auto")
         found = f"{choice} passed its self-test, and can count on {speed:,.0f} units of work a second"
@@ -121,7 +121,7 @@ class Doctor:
         _require(bool(url), "none is named. Give --rpc-url, or set ETH_RPC_URL")
         if self.deployment is None:
             raise _FailedError("no deployment is named. Give --deployment, or set ASSAY_DEPLOYMENT")
-        chain = access.reach([url], self.deployment)
+        chain = connect.reach([url], self.deployment)
         head = chain.block()
         chain.events(head.number, head.number)
         self._chain = self._chain or chain

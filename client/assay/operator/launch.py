@@ -14,27 +14,27 @@ from pathlib import Path
 import psutil
 from eth_account.signers.local import LocalAccount
 
-from assay import access, keys
-from assay.amounts import TOKEN, parse_price
-from assay.errors import InputError
-from assay.home import compile_cache
-from assay.localnet.tools import provision
-from assay.operator.quarters import quarters
-from assay.operator.refusals import ListFile
-from assay.operator.units import parse_exposure, parse_size
+from assay.chain import connect, keys
+from assay.chain.toolchain.install import provision
+from assay.operator.refusal_file import ListFile
+from assay.util.amounts import TOKEN, parse_price
+from assay.util.errors import InputError
+from assay.util.home import compile_cache
+from assay.util.node_data_dir import data_dir
+from assay.util.units import parse_exposure, parse_size
 from assay_node import logs, solver
-from assay_node.admission import Trust
-from assay_node.policy import Policy
-from assay_node.refusing import RefusalList
+from assay_node.private_job_trust import Trust
+from assay_node.refusal_list import RefusalList
+from assay_node.risk_policy import Policy
+from assay_node.service.data_dir import OccupiedError
 from assay_node.service.loop import Service
-from assay_node.service.presence import Network
-from assay_node.service.quarters import OccupiedError
-from assay_node.service.setup import Role, Setup
+from assay_node.service.networking import PeerNetwork
+from assay_node.service.settings import Role, Setup
 from assay_node.signals import ENDING
-from assay_node.worker import WorkerSettings
+from assay_node.worker_main import WorkerSettings
 from assay_protocol.chain import Call, Chain
+from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError
-from assay_protocol.statements import Address
 from assay_verifier import verifier, whistleblower
 
 ROLES = {
@@ -92,7 +92,7 @@ def run_node(role: Role, options: Options) -> None:
     logs.configure(options.log_format)
     with ExitStack() as stack:
         try:
-            stack.enter_context(quarters().occupied())
+            stack.enter_context(data_dir().occupied())
         except OccupiedError as error:
             raise InputError(f"{error}. Stop it, or give this one its own ASSAY_HOME and worker key") from error
         setup = _setup(role, options)
@@ -122,8 +122,8 @@ def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Ch
     last = ""
     while True:
         try:
-            limits, has_run = (options.max_fee, options.confirmations), quarters().url() is not None
-            chain = access.reach(options.rpc_urls, options.deployment, *limits, has_run)
+            limits, has_run = (options.max_fee, options.confirmations), data_dir().url() is not None
+            chain = connect.reach(options.rpc_urls, options.deployment, *limits, has_run)
             vault = chain.deployment.address("Vault")
             if not role.is_staked and chain.read(Call("Token", "allowance", (account.address, vault))) < 2**255:
                 log.info("letting the vault take this account's bonds")
@@ -137,11 +137,11 @@ def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Ch
 
 
 def _setup(role: Role, options: Options) -> Setup:
-    folder, token_price = quarters().folder, parse_price("--token-price", options.token_price)
+    folder, token_price = data_dir().folder, parse_price("--token-price", options.token_price)
     away_s = int(options.away * 3600)
     settings = WorkerSettings(
-        folder=quarters().store,
-        lanes=quarters().lanes,
+        folder=data_dir().store,
+        lanes=data_dir().lanes,
         cache=compile_cache().folder,
         ipfs_address="",
         memory_bytes=_size("--max-memory", options.max_memory, _MEMORY_SHARE * psutil.virtual_memory().total),
@@ -158,7 +158,7 @@ def _setup(role: Role, options: Options) -> Setup:
     least_rate = max(parse_price("--min-price", options.min_price, may_be_zero=True), 1)
     return Setup(
         role=role,
-        quarters=quarters(),
+        data_dir=data_dir(),
         network=_network(role, options),
         policy=Policy(
             least_rate=least_rate,
@@ -198,11 +198,11 @@ def _trust(options: Options) -> Trust:
         raise InputError(f"--private-from: {error}") from error
 
 
-def _network(role: Role, options: Options) -> Network:
+def _network(role: Role, options: Options) -> PeerNetwork:
     exposure = parse_exposure(options.listen, options.announce, options.allow_private, options.ipfs)
     if exposure.outside is None and role is ROLES["verify"]:
         raise InputError("a verifier must be reachable, as solvers behind NAT dial it. Give --listen IP:PORT")
-    return Network(options.ipfs or provision(log.info).ipfs, exposure, options.gossip)
+    return PeerNetwork(options.ipfs or provision(log.info).ipfs, exposure, options.gossip)
 
 
 def _size(option: str, text: str | None, default: float) -> int:

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from assay.amounts import show_tokens
-from assay.errors import InputError
-from assay.keys import Keyring
-from assay.operator.units import show_period
+from assay.chain.keys import Keyring
+from assay.util.amounts import show_tokens
+from assay.util.errors import InputError
+from assay.util.units import show_period
 from assay_engine.backends import Choice
-from assay_node.service.duties import Duty, duties_of, guarded_among
-from assay_node.service.quarters import Quarters
-from assay_node.service.report import Report
+from assay_node.service.data_dir import DataDir
+from assay_node.service.obligations import Duty, duties_of, guarded_among
+from assay_node.service.status_report import StatusReport
 from assay_protocol.chain import Call, Chain
+from assay_protocol.claims import Address
 from assay_protocol.ledger import Ledger
-from assay_protocol.statements import Address
 
 _DOING = {
     "Survey": "checking a job",
@@ -41,7 +41,7 @@ SILENCE = "the node does not answer: it is starting, frozen or overloaded"
 
 
 @dataclass(frozen=True)
-class Status:
+class OperatorStatus:
     """Amounts are decimal strings of tokens, and times are by the chain's clock."""
 
     owner: Address
@@ -71,11 +71,11 @@ class Status:
     guarded: dict[int, str] = field(default_factory=dict)
 
 
-def read_status(quarters: Quarters, report: Report | None, owner: Address, chain: Chain | None) -> Status:
+def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, chain: Chain | None) -> OperatorStatus:
     """It needs the chain, or the report of a node of `owner` that has read it. `report` is what `quarters` gave."""
-    is_silent = report is None and quarters.is_occupied and _may_work_for(quarters, owner)
+    is_silent = report is None and data_dir.is_occupied and _may_work_for(data_dir, owner)
     report = report if report and report.owner == owner else None
-    seen = report if report and report.block else _from_chain(quarters, owner, chain)
+    seen = report if report and report.block else _from_chain(data_dir, owner, chain)
     extra: dict[str, Any] = {}
     if chain:
         free, locked, *_ = chain.read(Call("Vault", "stakes", (owner,)))
@@ -86,17 +86,17 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
         }
         extra |= {name: show_tokens(amount) for name, amount in amounts.items()}
     if is_silent:
-        extra |= {"faults": {"loop": SILENCE}, "is_draining": quarters.is_draining}
+        extra |= {"faults": {"loop": SILENCE}, "is_draining": data_dir.is_draining}
     if report:
         extra |= report.model_dump(include={"role", "is_draining", "is_taking_work", "faults", "warnings", "declined"})
-        extra |= {"url": quarters.url(), "is_healthy": not report.faults, "backends": report.backends}
+        extra |= {"url": data_dir.url(), "is_healthy": not report.faults, "backends": report.backends}
         extra["is_stalled"] = any(each.is_stalled for each in report.activities)
         extra["work"] = [
-            f"{_DOING[each.question]} for {show_period(each.seconds)}{', and stalled' * each.is_stalled}"
+            f"{_DOING[each.request]} for {show_period(each.seconds)}{', and stalled' * each.is_stalled}"
             for each in report.activities
-            if each.question in _DOING
+            if each.request in _DOING
         ]
-    return Status(
+    return OperatorStatus(
         owner=owner,
         now=seen.now,
         is_running=is_silent or report is not None,
@@ -112,29 +112,29 @@ def read_status(quarters: Quarters, report: Report | None, owner: Address, chain
     )
 
 
-def _may_work_for(quarters: Quarters, owner: Address) -> bool:
+def _may_work_for(data_dir: DataDir, owner: Address) -> bool:
     """A silent node cannot say whose it is. In a home that names no owner, or is damaged, it could be anyone's."""
-    keyring = Keyring(quarters.folder.parent)
+    keyring = Keyring(data_dir.folder.parent)
     try:
         return keyring.owner in (None, owner) or keyring.backing == owner
     except InputError:
         return True
 
 
-def _from_chain(quarters: Quarters, owner: Address, chain: Chain | None) -> Report:
+def _from_chain(data_dir: DataDir, owner: Address, chain: Chain | None) -> StatusReport:
     assert chain is not None
-    ledger = Ledger(chain, quarters.journal, forgets=True, is_read_only=True)
+    ledger = Ledger(chain, data_dir.journal, forgets=True, is_read_only=True)
     ledger.sync()
     state = ledger.snapshot
     duties, paid, seized = duties_of(state, owner), state.accounts.paid, state.accounts.seized
     figures: dict[str, Any] = {"now": state.now, "paid": paid.get(owner, 0), "seized": seized.get(owner, 0)}
     figures |= {"guarded": guarded_among(state, duties)}
-    return Report(role="", owner=owner, worker=owner, duties=duties, is_safe_to_stop=not duties).model_copy(
+    return StatusReport(role="", owner=owner, worker=owner, duties=duties, is_safe_to_stop=not duties).model_copy(
         update=figures
     )
 
 
-def status_lines(status: Status) -> Iterator[tuple[str, str]]:
+def status_lines(status: OperatorStatus) -> Iterator[tuple[str, str]]:
     duties = [Duty(**each) for each in status.duties]
     yield "Owner", status.owner
     yield "Node", _state_of(status)
@@ -164,7 +164,7 @@ def status_lines(status: Status) -> Iterator[tuple[str, str]]:
     yield "Power off", _advice(status, duties)
 
 
-def _state_of(status: Status) -> str:
+def _state_of(status: OperatorStatus) -> str:
     if not status.is_running:
         return "not running"
     if not status.role:
@@ -173,7 +173,7 @@ def _state_of(status: Status) -> str:
     return f"{status.role}, {'healthy' if status.is_healthy else 'UNHEALTHY'}, {mood}. Metrics: {status.url}/metrics"
 
 
-def _advice(status: Status, duties: list[Duty]) -> str:
+def _advice(status: OperatorStatus, duties: list[Duty]) -> str:
     drain = " Run `assay drain` first, or it will take more work" * (status.is_running and not status.is_draining)
     if status.is_safe_to_power_off:
         return f"safe now.{drain}"

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 
+from assay_engine.compiler.dry_run import probing
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
 from assay_engine.compiler.matmul import MAX_SCALED_ROW
-from assay_engine.compiler.probing import probing
 from assay_engine.compiler.reductions import total_of_all
 from assay_engine.errors import UnsupportedModelError
 from assay_engine.tensor import DType

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from transformers.cache_utils import Cache, CacheLayerMixin, DynamicCache
 
-from assay_engine.compiler.boundaries import blocks_of, watching
+from assay_engine.compiler.block_boundaries import blocks_of, watching
+from assay_engine.compiler.dry_run import probing
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.probing import probing
-from assay_engine.compiler.symbolic import FROM_TORCH, Cell, Symbolic
+from assay_engine.compiler.symbolic import FROM_TORCH, Storage, Symbolic
 from assay_engine.compiler.tracing import trace, value_of
 from assay_engine.errors import UnsupportedModelError
 from assay_engine.tensor import Array, DType, Spec
@@ -134,7 +134,7 @@ class _FixedLayer(CacheLayerMixin):
     def _written(self, old: torch.Tensor, new: torch.Tensor) -> torch.Tensor:
         if not isinstance(old, Symbolic):
             return old.index_copy(POSITION_AXIS, self._position.reshape(1), new)
-        return Symbolic(Cell(value_of(old).update(POSITION_AXIS, value_of(self._position), value_of(new))), old.form)
+        return Symbolic(Storage(value_of(old).update(POSITION_AXIS, value_of(self._position), value_of(new))), old.form)
 
     def get_mask_sizes(self, query_length: int) -> tuple[int, int]:
         return self.get_max_length(), 0

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from assay_engine.errors import InvalidProgramError
-from assay_engine.isa import Instruction, Op, Operand, Source
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program, copy_of, renumbered
 from assay_engine.tensor import DType, Shape, Signature, Spec, coalesce, row_major
 from assay_engine.validation import MAX_INSTRUCTIONS, validate
@@ -26,16 +26,16 @@ class Graph:
         self._signatures = state, inputs
         self._body: list[Instruction] = []
         self._indices: dict[Instruction, int] = {}
-        self.state = self._arguments(Source.STATE, state)
-        self.inputs = self._arguments(Source.INPUT, inputs)
+        self.state = self._arguments(OperandSource.STATE, state)
+        self.inputs = self._arguments(OperandSource.INPUT, inputs)
 
-    def _arguments(self, source: Source, signature: Signature) -> list[list["Value"]]:
+    def _arguments(self, source: OperandSource, signature: Signature) -> list[list["Value"]]:
         return [
             [self._whole(source, bundle, index, spec) for index, spec in enumerate(specs)]
             for bundle, specs in enumerate(signature)
         ]
 
-    def _whole(self, source: Source, bundle: int, index: int, spec: Spec) -> "Value":
+    def _whole(self, source: OperandSource, bundle: int, index: int, spec: Spec) -> "Value":
         return Value(self, spec.shape, Operand(source, spec.dtype, bundle, index, 0, row_major(spec.shape)))
 
     def emit(self, op: Op, dtype: DType, shape: Shape, values: Sequence["Value"], **fields: int) -> "Value":
@@ -47,7 +47,7 @@ class Graph:
 
     def record(self, instruction: Instruction) -> "Value":
         shape, index = instruction.shape, self._record(instruction)
-        return Value(self, shape, Operand(Source.TRACE, instruction.dtype, 0, index, 0, _dense(shape)))
+        return Value(self, shape, Operand(OperandSource.TRACE, instruction.dtype, 0, index, 0, _dense(shape)))
 
     def _record(self, instruction: Instruction) -> int:
         index = self._indices.setdefault(instruction, len(self._body))
@@ -61,7 +61,7 @@ class Graph:
     def full(self, value: int | float, dtype: DType, shape: Shape = ()) -> "Value":
         with np.errstate(over="ignore"):
             bits = int.from_bytes(np.array(value, dtype.numpy).tobytes(), "little")
-        return Value(self, shape, Operand(Source.LITERAL, dtype, 0, 0, bits, (0,) * len(shape)))
+        return Value(self, shape, Operand(OperandSource.LITERAL, dtype, 0, 0, bits, (0,) * len(shape)))
 
     def standalone(self, value: "Value") -> Program | None:
         """A program with no arguments that computes a value, unless the value depends on some."""
@@ -69,7 +69,7 @@ class Graph:
         needed, pending = {last}, [last]
         while pending:
             instruction = self._body[pending.pop()]
-            if any(each.source in (Source.STATE, Source.INPUT) for each in instruction.operands):
+            if any(each.source in (OperandSource.STATE, OperandSource.INPUT) for each in instruction.operands):
                 return None
             pending += set(instruction.trace_reads) - needed
             needed.update(instruction.trace_reads)
@@ -92,7 +92,7 @@ class Graph:
             return self.finish_with_indices([[results[0][0].copy(), *results[0][1:]], *results[1:]], marked)
         program, moved = Program(*self._signatures, tuple(self._body), tuple(map(tuple, copies))).pruned()
         validate(program)
-        traced = (each.view.index for each in marked if each.view.source is Source.TRACE)
+        traced = (each.view.index for each in marked if each.view.source is OperandSource.TRACE)
         return program, [moved[index] for index in traced if index in moved]
 
 
@@ -152,7 +152,7 @@ class Value:
 
     @property
     def is_literal(self) -> bool:
-        return self.view.source is Source.LITERAL
+        return self.view.source is OperandSource.LITERAL
 
     # Views
 
@@ -210,7 +210,7 @@ class Value:
         shape, varying, steps, result_steps = _elementwise_layout(*[(x.shape, x.view.strides) for x in values])
         operands = tuple([_with_strides(x.view, strides) for x, strides in zip(values, steps, strict=True)])
         index = self.graph._record(Instruction(op, dtype, varying, operands))
-        return Value(self.graph, shape, Operand(Source.TRACE, dtype, 0, index, 0, result_steps))
+        return Value(self.graph, shape, Operand(OperandSource.TRACE, dtype, 0, index, 0, result_steps))
 
     def _binary(self, op: Op, other: Operable) -> "Value":
         return self._apply(op, self.dtype, self, self.like(other))

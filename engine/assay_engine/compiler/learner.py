@@ -7,7 +7,7 @@ import torch
 
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.noise import Noise
+from assay_engine.compiler.random_numbers import Noise
 from assay_engine.compiler.symbolic import FROM_TORCH
 from assay_engine.compiler.tracing import trace
 from assay_engine.errors import UnsupportedModelError

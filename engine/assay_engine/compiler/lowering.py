@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch.fx.operator_schemas import get_signature_for_torch_op
 
-from assay_engine.compiler.aten import RULES, Call, Rule
+from assay_engine.compiler.aten import RULES, OperatorCall, Rule
 from assay_engine.compiler.aten.indexing import inverse
-from assay_engine.compiler.callers import Callers
 from assay_engine.compiler.graph import Graph, Value, concatenate
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.noise import Noise
-from assay_engine.compiler.symbolic import FROM_TORCH, Cell, Content, Layout, Symbolic, View
+from assay_engine.compiler.module_tracker import Callers
+from assay_engine.compiler.pytrees import leaves, map_leaves
+from assay_engine.compiler.random_numbers import Noise
+from assay_engine.compiler.symbolic import FROM_TORCH, Content, Storage, StridedLayout, Symbolic, TensorView
 from assay_engine.compiler.torch_extension import TorchDispatchMode, decomposition_table
-from assay_engine.compiler.trees import leaves, map_leaves
 from assay_engine.errors import UnsupportedModelError
 from assay_engine.reference import ReferenceBackend
 
@@ -82,11 +82,11 @@ class Lowering(TorchDispatchMode):
             return tensor
         if tensor.requires_grad or tensor.numel() > MAX_INLINE_ELEMENTS or tensor.dtype not in FROM_TORCH:
             fault = f"{self._callers.current()} reads a tensor that is neither a parameter nor a buffer"
-            return Symbolic(Cell(UnsupportedModelError(fault)), Layout.of(tensor))
+            return Symbolic(Storage(UnsupportedModelError(fault)), StridedLayout.of(tensor))
         dtype, shape = FROM_TORCH[tensor.dtype], tuple(tensor.shape)
         parts = [self._graph.full(each, dtype, (1,)) for each in tensor.reshape(-1).tolist()]
         value = concatenate(parts, 0) if len(parts) > 1 else parts[0] if parts else self._graph.full(0, dtype, shape)
-        return Symbolic(Cell(value.reshape(shape) if parts else value, is_writable=False), Layout.of(tensor))
+        return Symbolic(Storage(value.reshape(shape) if parts else value, is_writable=False), StridedLayout.of(tensor))
 
     def _item(self, tensor: torch.Tensor) -> Any:
         content = self._symbolic(tensor).cell.read()
@@ -118,7 +118,7 @@ class Lowering(TorchDispatchMode):
         def write(parent: Content, content: Content) -> Content:
             return self._written_back(func, name, parent, content, args[1:])
 
-        return Symbolic(Cell(results[0], View(args[0].cell, read, write)), layouts)
+        return Symbolic(Storage(results[0], TensorView(args[0].cell, read, write)), layouts)
 
     def _results(self, func: Operator, name: str, layouts: Any, args: Arguments, kwargs: Options) -> list[Any]:
         wanted = _listed(layouts)
@@ -141,16 +141,18 @@ class Lowering(TorchDispatchMode):
             for layout, result in zip(wanted, results, strict=True)
         ]
 
-    def _call(self, result: Layout) -> Call:
+    def _call(self, result: StridedLayout) -> OperatorCall:
         dtype = FROM_TORCH[result.dtype]
-        return Call(self._graph, self._precision(), self._noise, result.shape, dtype, result.dtype is torch.bool)
+        return OperatorCall(
+            self._graph, self._precision(), self._noise, result.shape, dtype, result.dtype is torch.bool
+        )
 
     def _written_back(self, func: Operator, name: str, old: Content, part: Content, args: Arguments) -> Content:
         if not isinstance(old, Value) or not isinstance(part, Value):
             return part if isinstance(old, Value) else old
         if name in _RESHAPES and part.dtype is old.dtype:
             return part.reshape(old.shape)
-        call = Call(self._graph, self._precision(), None, old.shape, old.dtype, is_boolean=False)
+        call = OperatorCall(self._graph, self._precision(), None, old.shape, old.dtype, is_boolean=False)
         if name in ("slice", "select"):
             result = RULES[f"{name}_scatter"](call, old, part, *args)
         elif name in ("t", "transpose"):
@@ -189,12 +191,12 @@ class Lowering(TorchDispatchMode):
         if results is NotImplemented:
             fault = self._refusal(func)
             # A write through such a view spoils the tensor behind it too.
-            view = View(args[0].cell, lambda _: fault, lambda *_: fault) if func.is_view else None
-            return map_leaves(lambda layout: Symbolic(Cell(fault, view), layout), Layout, layouts)
+            view = TensorView(args[0].cell, lambda _: fault, lambda *_: fault) if func.is_view else None
+            return map_leaves(lambda layout: Symbolic(Storage(fault, view), layout), StridedLayout, layouts)
         if func.is_view:
             return results
         # A decomposition may hand back its own argument, which a later write must not reach.
-        return map_leaves(lambda x: Symbolic(Cell(x.cell.read()), x.form), Symbolic, results)
+        return map_leaves(lambda x: Symbolic(Storage(x.cell.read()), x.form), Symbolic, results)
 
 
 @cache
@@ -214,12 +216,14 @@ def _schema(func: Operator) -> Any:
 
 
 def _listed(results: Any) -> list[Any]:
-    return [results] if isinstance(results, Layout | Value) else list(results or ())
+    return [results] if isinstance(results, StridedLayout | Value) else list(results or ())
 
 
 def _wrapped(layouts: Any, contents: list[Any]) -> Any:
-    tensors = [each and Symbolic(Cell(content), each) for each, content in zip(_listed(layouts), contents, strict=True)]
-    return tensors[0] if isinstance(layouts, Layout) else layouts and type(layouts)(tensors)
+    tensors = [
+        each and Symbolic(Storage(content), each) for each, content in zip(_listed(layouts), contents, strict=True)
+    ]
+    return tensors[0] if isinstance(layouts, StridedLayout) else layouts and type(layouts)(tensors)
 
 
 def _result_layouts(func: Operator, args: Arguments, kwargs: Options) -> Any:
@@ -230,14 +234,14 @@ def _frozen(tree: Any) -> Any:
     """A key for arguments. Each leaf carries its type, as 1, 1.0 and True are equal and promote differently."""
     if isinstance(tree, list | tuple):
         return list, tuple([_frozen(each) for each in tree])
-    return (Layout, tree.form) if isinstance(tree, Symbolic) else (type(tree), tree)
+    return (StridedLayout, tree.form) if isinstance(tree, Symbolic) else (type(tree), tree)
 
 
 def _thawed(frozen: Any) -> Any:
     kind, item = frozen
     if kind is list:
         return [_thawed(each) for each in item]
-    return item.empty() if kind is Layout else torch.device("meta") if kind is torch.device else item
+    return item.empty() if kind is StridedLayout else torch.device("meta") if kind is torch.device else item
 
 
 @lru_cache(maxsize=1 << 14)
@@ -247,7 +251,7 @@ def _layouts_on_meta(func: Operator, args: Any, kwargs: Any) -> Any:
     if any(each.name == "device" and each.kwarg_only for each in _schema(func).arguments):
         options["device"] = torch.device("meta")
     try:
-        return map_leaves(Layout.of, torch.Tensor, func(*_thawed(args), **options))
+        return map_leaves(StridedLayout.of, torch.Tensor, func(*_thawed(args), **options))
     except (NotImplementedError, RuntimeError) as error:
         if torch.Tag.dynamic_output_shape in func.tags or torch.Tag.data_dependent_output in func.tags:
             raise RuntimeError(f"it uses {func}, whose result has a shape that depends on the data") from error

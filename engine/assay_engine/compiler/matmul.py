@@ -17,7 +17,7 @@ import numpy as np
 
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.reductions import blocks, magnitude_bits
-from assay_engine.isa import MAX_RUN, Op, Source
+from assay_engine.isa import MAX_RUN, Op, OperandSource
 from assay_engine.tensor import DType
 
 # A row of up to this length has one scale. A longer one, such as a vocabulary's, is cut into blocks with a scale each,
@@ -96,7 +96,7 @@ def _side_to_borrow(a: Value, b: Value) -> int | None:
         is_crossed = min(x.shape[-2:]) > 1 and x.view.strides[-2] == 1 and x.view.strides[-1] > 1
         # An input is constant, so both of its forms can be made once, ahead of time.
         is_worth_it = (
-            x.view.source is not Source.INPUT and sizes[side] * (1 if is_batched else _SMALL) >= sizes[1 - side]
+            x.view.source is not OperandSource.INPUT and sizes[side] * (1 if is_batched else _SMALL) >= sizes[1 - side]
         )
         return is_crossed and is_worth_it and x.shape[-2] <= MAX_SCALED_ROW
 

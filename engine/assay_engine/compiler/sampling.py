@@ -7,7 +7,7 @@ import numpy as np
 from assay_engine.compiler.aten.reducing import first_greatest
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.maths import ABS_MASK, exp, log
-from assay_engine.compiler.noise import Noise
+from assay_engine.compiler.random_numbers import Noise
 from assay_engine.compiler.reductions import maximum, total
 from assay_engine.tensor import Bundle, DType
 

@@ -26,32 +26,32 @@ Content = Value | UnsupportedModelError
 """What cannot be lowered is an error only if a result depends on it, so the error flows like a value."""
 
 
-class Layout(NamedTuple):
+class StridedLayout(NamedTuple):
     shape: Shape
     strides: Shape
     dtype: torch.dtype
 
     @staticmethod
-    def of(tensor: torch.Tensor) -> "Layout":
-        return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
+    def of(tensor: torch.Tensor) -> "StridedLayout":
+        return StridedLayout(tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
     def empty(self) -> torch.Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device="meta")
 
 
 @dataclass(frozen=True)
-class View:
-    parent: "Cell"
+class TensorView:
+    parent: "Storage"
     read: Callable[[Content], Content]
     """From the parent's content to the view's."""
     write: Callable[[Content, Content], Content]
     """From the parent's old content and the view's new one to the parent's new one."""
 
 
-class Cell:
+class Storage:
     """A tensor's content. A view's is read again whenever the tensor at the root of its chain has been written."""
 
-    def __init__(self, content: Content, view: View | None = None, is_writable: bool = True) -> None:
+    def __init__(self, content: Content, view: TensorView | None = None, is_writable: bool = True) -> None:
         self._content, self._view = content, view
         self._writes: list[int] = view.parent._writes if view else [0]
         self._seen = self._writes[0]
@@ -71,15 +71,15 @@ class Cell:
 
 
 class Symbolic(torch.Tensor):
-    cell: Cell
-    form: Layout
+    cell: Storage
+    form: StridedLayout
 
-    def __new__(cls, cell: Cell, form: Layout) -> Self:
+    def __new__(cls, cell: Storage, form: StridedLayout) -> Self:
         tensor = make_wrapper_subclass(cls, form.shape, form.strides, dtype=form.dtype, device=_CPU)
         tensor.cell, tensor.form = cell, form
         return tensor
 
-    def __init__(self, cell: Cell, form: Layout) -> None:
+    def __init__(self, cell: Storage, form: StridedLayout) -> None:
         pass
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from assay_engine.compiler.callers import Callers
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.lowering import Lowering
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.noise import Noise
-from assay_engine.compiler.symbolic import TO_TORCH, Cell, Layout, Symbolic
+from assay_engine.compiler.module_tracker import Callers
+from assay_engine.compiler.random_numbers import Noise
+from assay_engine.compiler.symbolic import TO_TORCH, Storage, StridedLayout, Symbolic
 from assay_engine.errors import AssayError, UnsupportedModelError
 from assay_engine.tensor import row_major
 
@@ -30,7 +30,9 @@ def trace(
     An error names the part of `module` that caused it. The products of `delicate` parts are always precise.
     """
     tensors: list[torch.Tensor] = [
-        Symbolic(Cell(each, is_writable=False), Layout(each.shape, row_major(each.shape), TO_TORCH[each.dtype]))
+        Symbolic(
+            Storage(each, is_writable=False), StridedLayout(each.shape, row_major(each.shape), TO_TORCH[each.dtype])
+        )
         for each in arguments
     ]
     for each in tensors[:differentiable]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from assay_engine.cache import Cache
 from assay_engine.commitments import program_root
-from assay_engine.cpu.executable import Executable, Tables, aligned
+from assay_engine.cpu.executable import CpuExecutable, Tables, aligned
 from assay_engine.cpu.jit import Jit
 from assay_engine.cpu.schedule import schedule
 from assay_engine.cpu.target import Target
@@ -27,7 +27,7 @@ class CpuBackend:
     def __init__(self, target: Target, threads: int = 1, kept: Cache | None = None) -> None:
         self.target, self._threads, self._kept = target, threads, kept
         self._jit = Jit(target)
-        self._executables: WeakKeyDictionary[Program, Executable] = WeakKeyDictionary()
+        self._executables: WeakKeyDictionary[Program, CpuExecutable] = WeakKeyDictionary()
         self._arena = aligned(0)
         self._turn = threading.Lock()
 
@@ -36,12 +36,12 @@ class CpuBackend:
         with self._turn:
             self._executable(program, self._kept)
 
-    def _executable(self, program: Program, kept: Cache | None) -> Executable:
+    def _executable(self, program: Program, kept: Cache | None) -> CpuExecutable:
         if program not in self._executables:
             # Kernels check no bounds, so nothing is compiled that has not been validated.
             validate(program)
             tables = self._load(program, kept) if kept is not None else self._compile(program)
-            self._executables[program] = Executable(tables, self._jit, self._threads)
+            self._executables[program] = CpuExecutable(tables, self._jit, self._threads)
         return self._executables[program]
 
     def _compile(self, program: Program) -> Tables:

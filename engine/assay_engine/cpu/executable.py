@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from assay_engine.cpu.ir import Place
+from assay_engine.cpu.ir import CpuAddress
 from assay_engine.cpu.jit import CALL_WORDS, Jit, kernel_name
-from assay_engine.cpu.schedule import ALIGNMENT, Schedule
-from assay_engine.isa import Source
+from assay_engine.cpu.schedule import ALIGNMENT, CpuSchedule
+from assay_engine.isa import OperandSource
 from assay_engine.tensor import Array
 
 # Below this much work, sharing a kernel costs threads more than it saves.
@@ -29,18 +29,18 @@ class Tables:
     scratch_bytes: int
 
     @staticmethod
-    def of(plan: Schedule, threads: int) -> "Tables":
+    def of(plan: CpuSchedule, threads: int) -> "Tables":
         program = plan.program
         keys = [
             (source, bundle, index)
-            for source, signature in ((Source.STATE, program.state), (Source.INPUT, program.inputs))
+            for source, signature in ((OperandSource.STATE, program.state), (OperandSource.INPUT, program.inputs))
             for bundle, specs in enumerate(signature)
             for index in range(len(specs))
         ]
-        keys += [(Source.TRACE, 0, index) for index in range(len(program.body), len(program.instructions))]
+        keys += [(OperandSource.TRACE, 0, index) for index in range(len(program.body), len(program.instructions))]
         blocks = {key: number for number, key in enumerate(keys, start=1)}
 
-        def locate(place: Place) -> tuple[int, int]:
+        def locate(place: CpuAddress) -> tuple[int, int]:
             block = blocks.get((place.source, place.bundle, place.index), 0)
             return block, place.offset_bytes + (0 if block else plan.arena_offsets[place.index])
 
@@ -59,7 +59,7 @@ class Tables:
         return Tables(**json.loads(data))
 
 
-class Executable:
+class CpuExecutable:
     def __init__(self, tables: Tables, jit: Jit, threads: int) -> None:
         self.arena_bytes, self.in_place, self._jit = tables.arena_bytes, tables.in_place, jit
         names, counts, items, shared = zip(*tables.calls, strict=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from assay_engine.cpu.target import Target
-from assay_engine.isa import Operand, Source
+from assay_engine.isa import Operand, OperandSource
 from assay_engine.tensor import Dims, DType, ceil_div
 
 Index: TypeAlias = int | str
@@ -20,30 +20,30 @@ ELEMENT = {DType.F32: "float", DType.I8: "i8", DType.I32: "i32", DType.I64: "i64
 
 
 @dataclass(frozen=True)
-class Place:
+class CpuAddress:
     """An element of a tensor. A TRACE index past the body names a result."""
 
-    source: Source
+    source: OperandSource
     bundle: int
     index: int
     offset_bytes: int = 0
 
     @staticmethod
-    def read_by(operand: Operand) -> "Place":
-        return Place(operand.source, operand.bundle, operand.index, operand.offset * operand.dtype.size_bytes)
+    def read_by(operand: Operand) -> "CpuAddress":
+        return CpuAddress(operand.source, operand.bundle, operand.index, operand.offset * operand.dtype.size_bytes)
 
     @staticmethod
-    def written_by(index: int) -> "Place":
-        return Place(Source.TRACE, 0, index)
+    def written_by(index: int) -> "CpuAddress":
+        return CpuAddress(OperandSource.TRACE, 0, index)
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CpuKernel:
     """A function over a range of independent items. Equal text is compiled once, whatever the places."""
 
     text: str
     declarations: frozenset[str]
-    places: tuple[Place, ...]
+    places: tuple[CpuAddress, ...]
     items: int
     work: int
     """A rough count of element operations, to tell whether threads are worth their synchronisation."""
@@ -97,13 +97,13 @@ class Function:
         self._entry: list[str] = []
         self._lines: list[str] = []
         self._declarations: set[str] = set()
-        self._pointers: dict[Place, str] = {}
+        self._pointers: dict[CpuAddress, str] = {}
         self._names = 0
         self._scratch_bytes = 0
 
-    def finish(self, items: int, work: int) -> Kernel:
+    def finish(self, items: int, work: int) -> CpuKernel:
         text = "\n".join([*self._entry, *self._lines, "ret void"])
-        return Kernel(text, frozenset(self._declarations), tuple(self._pointers), items, work, self._scratch_bytes)
+        return CpuKernel(text, frozenset(self._declarations), tuple(self._pointers), items, work, self._scratch_bytes)
 
     def define(self, name: str, parameters: str) -> Helper:
         """This body as a function that kernels call, so that it is compiled once."""
@@ -143,7 +143,7 @@ class Function:
 
     # Addresses
 
-    def pointer(self, place: Place) -> str:
+    def pointer(self, place: CpuAddress) -> str:
         if place not in self._pointers:
             slot = self._assign(self._entry, f"getelementptr ptr, ptr %places, i64 {len(self._pointers)}")
             self._pointers[place] = self._assign(self._entry, f"load ptr, ptr {slot}")

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 import llvmlite.binding as llvm
 
-from assay_engine.cpu.ir import Kernel
+from assay_engine.cpu.ir import CpuKernel
 from assay_engine.cpu.target import Target
 
 # A call is five words: kernel, places, items, whether threads share it, and whether they meet after it.
@@ -124,7 +124,7 @@ class Jit:
     def address_of(self, name: str) -> int:
         return self._addresses[name]
 
-    def addresses(self, kernels: Sequence[Kernel]) -> list[int]:
+    def addresses(self, kernels: Sequence[CpuKernel]) -> list[int]:
         """Compiles those that are new."""
         names = list(map(kernel_name, kernels))
         fresh = {name: kernel for name, kernel in zip(names, kernels, strict=True) if name not in self._addresses}
@@ -132,7 +132,7 @@ class Jit:
             self.load(self.compile(fresh.values()), fresh)
         return list(map(self.address_of, names))
 
-    def compile(self, kernels: Iterable[Kernel]) -> bytes:
+    def compile(self, kernels: Iterable[CpuKernel]) -> bytes:
         """An object file that needs no other."""
         distinct = {kernel.text: kernel for kernel in kernels}.values()
         declarations = sorted({line for kernel in distinct for line in kernel.declarations})
@@ -166,10 +166,10 @@ class Jit:
         return module
 
 
-def kernel_name(kernel: Kernel) -> str:
+def kernel_name(kernel: CpuKernel) -> str:
     return f"kernel.{sha256(kernel.text.encode()).hexdigest()[:32]}"
 
 
-def _function(kernel: Kernel) -> str:
+def _function(kernel: CpuKernel) -> str:
     parameters = "ptr noalias %places, i64 %begin, i64 %end, ptr %scratch"
     return f"define void @{kernel_name(kernel)}({parameters}) nounwind {{\n{kernel.text}\n}}"

@@ -3,7 +3,7 @@
 import time
 
 from assay_engine.cpu import tiles
-from assay_engine.cpu.executable import Executable, Tables, aligned
+from assay_engine.cpu.executable import CpuExecutable, Tables, aligned
 from assay_engine.cpu.ir import Function
 from assay_engine.cpu.jit import Jit, kernel_name
 from assay_engine.cpu.target import Target
@@ -24,7 +24,7 @@ def peak_operations_per_second(target: Target, threads: int) -> float:
     kernel = f.finish(items=_CALLS * threads, work=0)
     jit.addresses([kernel])
     tables = Tables([(kernel_name(kernel), 1, kernel.items, True)], [(0, 0)], [], 0, kernel.scratch_bytes)
-    executable, times = Executable(tables, jit, threads), []
+    executable, times = CpuExecutable(tables, jit, threads), []
     for _ in range(5):
         started = time.perf_counter()
         executable.run([aligned(1)])

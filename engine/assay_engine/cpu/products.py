@@ -9,12 +9,12 @@ from dataclasses import replace
 from itertools import accumulate
 
 from assay_engine.cpu import tiles
-from assay_engine.cpu.ir import Function, Index, Kernel, Place, runs
+from assay_engine.cpu.ir import CpuAddress, CpuKernel, Function, Index, runs
 from assay_engine.cpu.rows import RowWriter
 from assay_engine.cpu.target import Target
-from assay_engine.isa import Op, Operand, Source
-from assay_engine.planner.fusion import Group, dims_of
+from assay_engine.isa import Op, Operand, OperandSource
 from assay_engine.program import Program
+from assay_engine.scheduler.fusion import Group, dims_of
 from assay_engine.tensor import ceil_div, coalesce
 
 _MAX_TILE_ROWS = 8
@@ -28,7 +28,7 @@ _Side = tuple[Operand, int]
 """One operand of a product, with its run."""
 
 
-def product_kernel(program: Program, group: Group, stored: Container[int], target: Target, threads: int) -> Kernel:
+def product_kernel(program: Program, group: Group, stored: Container[int], target: Target, threads: int) -> CpuKernel:
     return _ProductWriter(program, group, stored, target, threads).kernel()
 
 
@@ -93,7 +93,7 @@ class _ProductWriter:
         group = self._group
         return any(self._code[index].count == group.rows for index in group.members)
 
-    def _streams(self) -> list[Place]:
+    def _streams(self) -> list[CpuAddress]:
         """The large tensors of four-byte elements that the members read or write, row for row."""
         members, whole = self._group.members, self._batches * self._m * self._n
         local = {*members, *self._sums}
@@ -104,12 +104,12 @@ class _ProductWriter:
             for index in wide
             for operand in self._code[index].operands
             if operand.dtype.size_bytes == 4
-            and not (operand.source is Source.TRACE and operand.index in local)
+            and not (operand.source is OperandSource.TRACE and operand.index in local)
             and dims_of(self._code[index], operand) == ((whole, 1),)
         )
-        return list(dict.fromkeys([*map(Place.read_by, read), *map(Place.written_by, written)]))
+        return list(dict.fromkeys([*map(CpuAddress.read_by, read), *map(CpuAddress.written_by, written)]))
 
-    def kernel(self) -> Kernel:
+    def kernel(self) -> CpuKernel:
         f, pitch = self._f, self._block_panels * self._panel
         self._tiles = {side: f.scratch(self._tile_rows * tiles.TILE_PITCH) for side in self._lefts}
         self._panels = {side: f.scratch(self._block_panels * self._panel_bytes(side)) for side in self._rights}
@@ -140,7 +140,7 @@ class _ProductWriter:
         operand = product.operands[position]
         stride = operand.strides[position - 2]
         offset = f.add(f.offset(batch, coalesce(product.shape[:-2], operand.strides[:-2])), f.mul(row, stride))
-        return f.at(f.pointer(Place.read_by(operand)), "i8", offset), stride
+        return f.at(f.pointer(CpuAddress.read_by(operand)), "i8", offset), stride
 
     def _panel_at(self, pointer: str, side: _Side, column: Index, left: Index) -> str:
         return self._f.at(pointer, "i8", self._f.mul(self._f.sub(column, left), self._panel_bytes(side) // self._panel))
@@ -192,7 +192,7 @@ class _ProductWriter:
             RowWriter(f, self._program, self._group, self._stored).write(row, staged, part)
             return
         ((index, sums),) = staged.items()
-        result = f.at(f.pointer(Place(Source.TRACE, 0, index)), "i32", f.mul(row, self._n))
+        result = f.at(f.pointer(CpuAddress(OperandSource.TRACE, 0, index)), "i32", f.mul(row, self._n))
         for start, stop, lanes in runs(self._n, 16):
             with f.loop(start or columns[0], f.at_most(columns[1], stop), lanes) as column:
                 f.store(f.load(f.at(sums, "i32", column), "i32", lanes), f.at(result, "i32", column))

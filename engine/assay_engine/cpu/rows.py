@@ -5,17 +5,17 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 
 from assay_engine.cpu import elementwise
-from assay_engine.cpu.ir import ELEMENT, Function, Index, Kernel, Place, Vector, constant, runs
+from assay_engine.cpu.ir import ELEMENT, CpuAddress, CpuKernel, Function, Index, Vector, constant, runs
 from assay_engine.cpu.target import Target
-from assay_engine.isa import Instruction, Op, Operand, Source
-from assay_engine.planner.fusion import ROW_REDUCTIONS, Group, axis_dims, dims_of, domain
+from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program
+from assay_engine.scheduler.fusion import ROW_REDUCTIONS, Group, axis_dims, dims_of, domain
 from assay_engine.tensor import Dims, DType
 
 _LANES = 16
 
 
-def row_kernel(program: Program, group: Group, stored: Container[int], target: Target) -> Kernel:
+def row_kernel(program: Program, group: Group, stored: Container[int], target: Target) -> CpuKernel:
     f = Function(target)
     with f.loop("%begin", "%end") as row:
         RowWriter(f, program, group, stored).write(row)
@@ -45,7 +45,7 @@ class RowWriter:
         self._per_row = _Span(0, 1, 1)
         self._kept: dict[int, str] = {}
         self._columns: tuple[Index, Index] | None = None
-        self._uniform: dict[tuple[Place, Dims], Vector] = {}
+        self._uniform: dict[tuple[CpuAddress, Dims], Vector] = {}
 
     def _is_reduction(self, index: int) -> bool:
         return self._code[index].op in ROW_REDUCTIONS
@@ -112,7 +112,7 @@ class RowWriter:
         first_pass = (self._code[index] for index in self._group.members if self._pass[index] == 0)
         dense = (x for each in first_pass for x in each.operands if self._is_in_memory(x) and dims_of(each, x) == whole)
         ahead = f.add(f.mul(f.add(self._row, 1), span.row_width), span.column)
-        for place, dtype in dict.fromkeys((Place.read_by(each), each.dtype) for each in dense):
+        for place, dtype in dict.fromkeys((CpuAddress.read_by(each), each.dtype) for each in dense):
             f.prefetch(f.at(f.pointer(place), ELEMENT[dtype], ahead))
 
     def _prepare(self, members: list[int]) -> None:
@@ -126,7 +126,7 @@ class RowWriter:
                 dims = dims_of(instruction, operand)
                 if self._is_in_memory(operand) and dims[-1][1] == 0:
                     first_column = _Span(0, 1, self._group.width)
-                    self._uniform[Place.read_by(operand), dims] = self._load(operand, dims, first_column)
+                    self._uniform[CpuAddress.read_by(operand), dims] = self._load(operand, dims, first_column)
         later = [index for index in self._group.members if self._pass[index] > self._pass[members[0]]]
         needed = {read for index in later for read in self._inner_reads(index)}
         for index in members:
@@ -137,7 +137,7 @@ class RowWriter:
         dtype, width = self._code[index].dtype, self._group.width
         if index not in self._stored:
             return self._f.scratch(width * dtype.size_bytes)
-        return self._f.at(self._f.pointer(Place.written_by(index)), ELEMENT[dtype], self._f.mul(self._row, width))
+        return self._f.at(self._f.pointer(CpuAddress.written_by(index)), ELEMENT[dtype], self._f.mul(self._row, width))
 
     def _define(self, index: int, value: Vector, span: _Span) -> None:
         f = self._f
@@ -148,7 +148,7 @@ class RowWriter:
             if index >= self._body_size and value.element == "float":
                 value = elementwise.canonical_bits(f, value)
             flat = f.add(f.mul(self._row, span.row_width), span.column)
-            f.store(value, f.at(f.pointer(Place.written_by(index)), value.element, flat))
+            f.store(value, f.at(f.pointer(CpuAddress.written_by(index)), value.element, flat))
 
     # Reductions
 
@@ -187,7 +187,7 @@ class RowWriter:
         in_range = f.binary("icmp ult", indices, instruction.extent)
         bases = self._addresses(dims_of(instruction, source), span)
         addresses = f.binary("add", bases, f.binary("mul", indices, instruction.pitch))
-        return f.gather(f.pointer(Place.read_by(source)), ELEMENT[source.dtype], addresses, in_range)
+        return f.gather(f.pointer(CpuAddress.read_by(source)), ELEMENT[source.dtype], addresses, in_range)
 
     def _update(self, instruction: Instruction, span: _Span) -> Vector:
         f, patch = self._f, instruction.operands[1]
@@ -201,16 +201,18 @@ class RowWriter:
     # Operands
 
     def _is_in_memory(self, operand: Operand) -> bool:
-        is_member = operand.source is Source.TRACE and (operand.index in self._members or operand.index in self._kept)
-        return not is_member and operand.source is not Source.LITERAL
+        is_member = operand.source is OperandSource.TRACE and (
+            operand.index in self._members or operand.index in self._kept
+        )
+        return not is_member and operand.source is not OperandSource.LITERAL
 
     def _read(self, instruction: Instruction, position: int, span: _Span) -> Vector:
         f, operand = self._f, instruction.operands[position]
-        if operand.source is Source.LITERAL:
+        if operand.source is OperandSource.LITERAL:
             return elementwise.literal(f, operand, span.lanes)
         if self._is_in_memory(operand):
             dims = dims_of(instruction, operand)
-            uniform = self._uniform.get((Place.read_by(operand), dims))
+            uniform = self._uniform.get((CpuAddress.read_by(operand), dims))
             return f.splat(uniform, span.lanes) if uniform else self._load(operand, dims, span)
         if operand.index in span.values:
             return span.values[operand.index]
@@ -233,7 +235,7 @@ class RowWriter:
     def _load(self, operand: Operand, dims: Dims, span: _Span, shift: Index = 0, mask: Vector | None = None) -> Vector:
         f, element = self._f, ELEMENT[operand.dtype]
         first, step = self._locate(dims, span)
-        pointer = f.at(f.pointer(Place.read_by(operand)), element, f.add(first, shift))
+        pointer = f.at(f.pointer(CpuAddress.read_by(operand)), element, f.add(first, shift))
         if step == 1 or span.lanes == 1:
             return f.load(pointer, element, span.lanes, mask)
         if step == 0 and mask is None:

@@ -1,22 +1,22 @@
 """The scatter-add."""
 
-from assay_engine.cpu.ir import Function, Kernel, Place, constant
+from assay_engine.cpu.ir import CpuAddress, CpuKernel, Function, constant
 from assay_engine.cpu.target import Target
 from assay_engine.isa import Instruction
 from assay_engine.tensor import coalesce, row_major
 
 
-def scatter_add_kernel(instruction: Instruction, index: int, target: Target) -> Kernel:
+def scatter_add_kernel(instruction: Instruction, index: int, target: Target) -> CpuKernel:
     """One item for each run, which owns every result along the scattered axis."""
     f, axis = Function(target), instruction.axis
     bins, writes = instruction.shape[axis], row_major(instruction.shape)
     others = (*instruction.shape[:axis], 1, *instruction.shape[axis + 1 :])
     with f.loop("%begin", "%end") as item:
         values, keys = (
-            f.at(f.pointer(Place.read_by(each)), "i32", f.offset(item, coalesce(others, each.strides)))
+            f.at(f.pointer(CpuAddress.read_by(each)), "i32", f.offset(item, coalesce(others, each.strides)))
             for each in instruction.operands
         )
-        result = f.at(f.pointer(Place.written_by(index)), "i64", f.offset(item, coalesce(others, writes)))
+        result = f.at(f.pointer(CpuAddress.written_by(index)), "i64", f.offset(item, coalesce(others, writes)))
         with f.loop(0, bins) as number:
             f.store(constant("i64", 1, 0), f.at(result, "i64", f.mul(number, writes[axis])))
         with f.loop(0, instruction.extent) as at:

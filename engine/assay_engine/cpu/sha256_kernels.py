@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from assay_engine.cpu.ir import Function, Helper, Index, Kernel, Vector, constant, series
+from assay_engine.cpu.ir import CpuKernel, Function, Helper, Index, Vector, constant, series
 from assay_engine.cpu.target import Target
 from assay_engine.merkle import CHUNK_BYTES, HASH_BYTES, LEAF_TAG, NODE_TAG
 from assay_engine.sha256_constants import ROUND_CONSTANTS, START
@@ -33,14 +33,14 @@ class Compression:
         return len(self.layout) // 8
 
 
-def leaves_kernel(compression: Compression) -> Kernel:
+def leaves_kernel(compression: Compression) -> CpuKernel:
     """Hashes `%end` whole chunks at place 0 into place 1, which needs room for `compression.messages` more hashes."""
     f = Function(compression.target)
     _hash_each(f, compression, LEAF_TAG, CHUNK_BYTES, "%end", _place(f, 0), _place(f, 1))
     return f.finish(items=0, work=0)
 
 
-def nodes_kernel(compression: Compression) -> Kernel:
+def nodes_kernel(compression: Compression) -> CpuKernel:
     """Replaces the `%end` hashes at place 1 by those `%begin` levels above them. It needs the same spare room."""
     f = Function(compression.target)
     level = _place(f, 1)

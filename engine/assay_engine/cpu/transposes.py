@@ -4,13 +4,13 @@ import math
 from collections.abc import Container, Sequence
 from functools import cache
 
-from assay_engine.cpu.ir import Function, Helper, Index, Kernel, Place, Vector, runs
+from assay_engine.cpu.ir import CpuAddress, CpuKernel, Function, Helper, Index, Vector, runs
 from assay_engine.cpu.rows import RowWriter
 from assay_engine.cpu.target import Target
 from assay_engine.cpu.tiles import load_words
 from assay_engine.isa import Instruction
-from assay_engine.planner.fusion import Group, dims_of
 from assay_engine.program import Program
+from assay_engine.scheduler.fusion import Group, dims_of
 from assay_engine.tensor import Dims, ceil_div, row_major
 
 _PARAMETERS = "ptr %source, i64 %step, ptr noalias %result, i64 %pitch"
@@ -36,7 +36,9 @@ class _Layout:
     def copy_strip(self, f: Function, batch: Index, top: Index, result: str, pitch: int) -> None:
         """Writes the result's rows from `top` on, to the end of their strip, at `result`."""
         size, side = self.size_bytes, self._target.lanes * 4 // self.size_bytes
-        source = f.at(f.pointer(Place.read_by(self._operand)), "i8", f.mul(f.offset(batch, self._batch_reads), size))
+        source = f.at(
+            f.pointer(CpuAddress.read_by(self._operand)), "i8", f.mul(f.offset(batch, self._batch_reads), size)
+        )
         bottom = f.at_most(f.add(top, self.strip), self.height)
         for first, last, columns in runs(self.width, side):
             with f.loop(first, last, columns) as left:
@@ -48,17 +50,17 @@ class _Layout:
                         f.invoke((_word_tile if size == 4 else _byte_tile)(self._target, rows, columns), *arguments)
 
 
-def transpose_kernel(instruction: Instruction, index: int, target: Target) -> Kernel:
+def transpose_kernel(instruction: Instruction, index: int, target: Target) -> CpuKernel:
     f, layout = Function(target), _Layout(instruction, target)
     with f.loop("%begin", "%end") as item:
         batch, strip = f.divmod(item, layout.strips)
         top = f.mul(strip, layout.strip)
         start = f.mul(f.add(f.offset(batch, layout.batch_writes), f.mul(top, layout.pitch)), layout.size_bytes)
-        layout.copy_strip(f, batch, top, f.at(f.pointer(Place.written_by(index)), "i8", start), layout.pitch)
+        layout.copy_strip(f, batch, top, f.at(f.pointer(CpuAddress.written_by(index)), "i8", start), layout.pitch)
     return f.finish(layout.items, work=2 * instruction.spec.size_bytes)
 
 
-def transposed_rows_kernel(program: Program, group: Group, stored: Container[int], target: Target) -> Kernel:
+def transposed_rows_kernel(program: Program, group: Group, stored: Container[int], target: Target) -> CpuKernel:
     """Transposes a strip into scratch, and runs the group on its rows while they are in the cache."""
     (index,) = group.staged
     f, layout = Function(target), _Layout(program.instructions[index], target)

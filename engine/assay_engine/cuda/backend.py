@@ -9,16 +9,16 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from assay_engine.backends import Accelerator
 from assay_engine.cache import Cache
 from assay_engine.cuda.driver import Driver, OutOfMemoryError
-from assay_engine.cuda.executable import Executable
-from assay_engine.cuda.library import Library
+from assay_engine.cuda.executable import CudaExecutable
+from assay_engine.cuda.kernel_cache import KernelCache
 from assay_engine.cuda.memory import DeviceBundle, DeviceTensor, Memory, Value
-from assay_engine.cuda.schedule import Schedule, kernels_of, schedule
+from assay_engine.cuda.schedule import CudaSchedule, kernels_of, schedule
 from assay_engine.cuda.sha256 import Hasher
-from assay_engine.cuda.source import Kernel
+from assay_engine.cuda.source import CudaKernel
 from assay_engine.cuda.stepwise import Stepwise, least_bytes
 from assay_engine.cuda.tuning import Tuner, candidate_kernels
 from assay_engine.errors import BackendError
-from assay_engine.isa import Name, Source
+from assay_engine.isa import Name, OperandSource
 from assay_engine.program import Program
 from assay_engine.reference import Traced, interpret, interpreting_seconds
 from assay_engine.tensor import Array, Bundle, Bundles, Spec
@@ -34,14 +34,14 @@ class CudaBackend(Accelerator):
     """All programs share one block of memory, so callers on different threads take turns."""
 
     def __init__(self, driver: Driver, cache: Cache | None = None) -> None:
-        self.driver, self.library = driver, Library(driver, cache)
+        self.driver, self.library = driver, KernelCache(driver, cache)
         self.device_name, self.memory_bytes = driver.name, max(0, driver.total_bytes - _RESERVED_BYTES)
         self._hasher, self._stream = Hasher(driver, self.library), driver.stream()
         self._memory, self.tuner = Memory(driver, self._hasher), Tuner(driver, self.library, self._hasher)
-        self._executables: WeakKeyDictionary[Program, Executable] = WeakKeyDictionary()
-        self._scheduled: WeakKeyDictionary[Program, Schedule] = WeakKeyDictionary()
+        self._executables: WeakKeyDictionary[Program, CudaExecutable] = WeakKeyDictionary()
+        self._scheduled: WeakKeyDictionary[Program, CudaSchedule] = WeakKeyDictionary()
         self._least_bytes: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
-        self._last: Executable | None = None
+        self._last: CudaExecutable | None = None
         self._inputs: WeakValueDictionary[Name, Value] = WeakValueDictionary()
         """What the block holds of the last run's."""
         self._turn = threading.RLock()
@@ -50,12 +50,12 @@ class CudaBackend(Accelerator):
         """A program that is prepared is tuned too. One that is only run is taken for a passing one."""
         self.executable(program, may_time=True)
 
-    def executable(self, program: Program, may_time: bool = False) -> Executable:
+    def executable(self, program: Program, may_time: bool = False) -> CudaExecutable:
         with self._turn:
             if program not in self._executables:
                 scheduled = self._schedule(program)
                 self._require_fit(scheduled.size_bytes)
-                self._executables[program] = Executable(
+                self._executables[program] = CudaExecutable(
                     self.tuner.tuned(scheduled, may_time), self.driver, self.library
                 )
             return self._executables[program]
@@ -65,7 +65,7 @@ class CudaBackend(Accelerator):
             sizes = f"{size_bytes / 1e9:,.1f} GB, and {self.device_name} has {total_bytes / 1e9:,.1f}"
             raise BackendError(f"the program needs {sizes}: use a smaller batch, more --devices, or --backend cpu")
 
-    def _schedule(self, program: Program) -> Schedule:
+    def _schedule(self, program: Program) -> CudaSchedule:
         # Kernels check no bounds, so nothing is compiled that has not been validated.
         validate(program)
         if program in self._executables:
@@ -137,8 +137,8 @@ class CudaBackend(Accelerator):
             try:
                 self._place(
                     executable,
-                    _named(Source.STATE, state),
-                    _named(Source.INPUT, inputs),
+                    _named(OperandSource.STATE, state),
+                    _named(OperandSource.INPUT, inputs),
                     spend,
                     self._spare_bytes(program),
                 )
@@ -155,7 +155,7 @@ class CudaBackend(Accelerator):
 
     def _place(
         self,
-        executable: Executable,
+        executable: CudaExecutable,
         state: Mapping[Name, Value],
         inputs: Mapping[Name, Value],
         spend: bool,
@@ -199,7 +199,7 @@ class CudaBackend(Accelerator):
         self, stepwise: Stepwise, state: Sequence[Sequence[Value]], inputs: Sequence[Sequence[Value]]
     ) -> Iterator[Traced]:
         self.release()
-        arguments = _named(Source.STATE, state) | _named(Source.INPUT, inputs)
+        arguments = _named(OperandSource.STATE, state) | _named(OperandSource.INPUT, inputs)
         return stepwise.run(self.driver, self.library, self._hasher, self._memory, arguments)
 
     def _advance_stepwise(
@@ -211,16 +211,18 @@ class CudaBackend(Accelerator):
             state = [[next(results) for _ in bundle] for bundle in program.results]
         return state
 
-    def profile(self, program: Program, state: Bundles, inputs: Bundles) -> dict[Kernel, float]:
+    def profile(self, program: Program, state: Bundles, inputs: Bundles) -> dict[CudaKernel, float]:
         """The seconds that each kernel's calls in a step take, with no other beside them."""
         check_arguments(program, state, inputs)
         with self._turn:
             executable, values = self.executable(program), (self._values(state), self._values(inputs))
-            self._place(executable, _named(Source.STATE, values[0]), _named(Source.INPUT, values[1]), False, 0)
+            self._place(
+                executable, _named(OperandSource.STATE, values[0]), _named(OperandSource.INPUT, values[1]), False, 0
+            )
             assert self._memory.block
             executable.run(self._stream, self._memory.block, steps=1)
             return executable.profile(self._stream, self._memory.block)
 
 
-def _named(source: Source, bundles: Sequence[Sequence[Value]]) -> dict[Name, Value]:
+def _named(source: OperandSource, bundles: Sequence[Sequence[Value]]) -> dict[Name, Value]:
     return {(source, at, index): each for at, bundle in enumerate(bundles) for index, each in enumerate(bundle)}

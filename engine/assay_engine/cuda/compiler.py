@@ -18,7 +18,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, CompiledKernel
 
 from assay_engine.cuda.ptx import WARP_GROUP_PRODUCT, hazards, keeps_every_product
-from assay_engine.cuda.source import ALIGNMENT, Kernel
+from assay_engine.cuda.source import ALIGNMENT, CudaKernel
 from assay_engine.errors import BackendError
 
 # Each is stated, as Triton takes some of its defaults from the environment.
@@ -32,7 +32,7 @@ OPTIONS = {
 
 
 @contextmanager
-def defined(kernel: Kernel) -> Iterator[Callable[..., None]]:
+def defined(kernel: CudaKernel) -> Iterator[Callable[..., None]]:
     """The kernel as a Python function, whose source Triton can look up until the block ends."""
     name = f"<kernel {hashlib.sha256(kernel.source.encode()).hexdigest()}>"
     scope: dict[str, Any] = {"tl": tl, "__name__": __name__}
@@ -44,7 +44,7 @@ def defined(kernel: Kernel) -> Iterator[Callable[..., None]]:
         linecache.cache.pop(name, None)
 
 
-def compile_for(kernel: Kernel, architecture: int) -> CompiledKernel:
+def compile_for(kernel: CudaKernel, architecture: int) -> CompiledKernel:
     """Compiles for `sm_<architecture>`, and refuses code that could be inexact."""
     types = ["i64"] * kernel.numbers + [f"*i{each.bits}" for each in kernel.pointers]
     aligned = (at for at, each in enumerate(kernel.pointers, kernel.numbers) if each.aligned)
@@ -69,7 +69,7 @@ def _serve(architecture: int) -> None:
     os.dup2(2, 1)
     for line in sys.stdin:
         try:
-            compiled = compile_for(Kernel.decode(line), architecture)
+            compiled = compile_for(CudaKernel.decode(line), architecture)
             reply = [compiled.asm["cubin"].hex(), 32 * compiled.metadata.num_warps, compiled.metadata.shared]
         except Exception as error:  # A compiler raises errors of every type.
             reply = [str(error) if isinstance(error, BackendError) else f"Triton failed: {error!r}"[-2000:]]

@@ -41,7 +41,7 @@ class Handle:
         self.value = value
 
 
-class Function(Handle):
+class LoadedKernel(Handle):
     def __init__(self, value: int, binary: Binary) -> None:
         super().__init__(value)
         self.threads, self.shared_bytes = binary.threads, binary.shared_bytes
@@ -54,7 +54,7 @@ class Allocation(Handle):
 
 
 class Launch(NamedTuple):
-    function: Function
+    function: LoadedKernel
     blocks: int
     arguments: Sequence[int]
     """Of 64 bits each."""
@@ -183,7 +183,7 @@ class Driver:
 
     # Kernels
 
-    def load(self, binary: Binary) -> Function:
+    def load(self, binary: Binary) -> LoadedKernel:
         if binary.shared_bytes > self.shared_bytes:
             raise BackendError(
                 f"a kernel needs {binary.shared_bytes:,} bytes of shared memory, over {self.shared_bytes:,}"
@@ -194,7 +194,7 @@ class Driver:
             if isinstance(error, OutOfMemoryError) or self._version >= _LATEST_VERSION:
                 raise
             raise BackendError(f"{error}. It is for CUDA 12: install version 580 or later, or Triton 3.6") from error
-        function = Function(self._get(c_void_p, "cuModuleGetFunction", c_void_p(module), b"kernel"), binary)
+        function = LoadedKernel(self._get(c_void_p, "cuModuleGetFunction", c_void_p(module), b"kernel"), binary)
         self._give_back_after(function, "cuModuleUnload", module)
         self._call("cuFuncSetAttribute", c_void_p(function.value), _DYNAMIC_SHARED_BYTES, binary.shared_bytes)
         return function

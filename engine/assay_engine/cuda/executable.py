@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from assay_engine.cuda.dependencies import Extent, dependencies
 from assay_engine.cuda.driver import Allocation, Driver, Handle, Launch
-from assay_engine.cuda.library import Library
-from assay_engine.cuda.schedule import Schedule, kernels_of
-from assay_engine.cuda.source import Kernel
+from assay_engine.cuda.kernel_cache import KernelCache
+from assay_engine.cuda.schedule import CudaSchedule, kernels_of
+from assay_engine.cuda.source import CudaKernel
 from assay_engine.cuda.tilings import smallest_tiling
 from assay_engine.isa import Name
 
 
-class Executable:
-    def __init__(self, schedule: Schedule, driver: Driver, library: Library) -> None:
+class CudaExecutable:
+    def __init__(self, schedule: CudaSchedule, driver: Driver, library: KernelCache) -> None:
         # The library holds kernels weakly, so `loaded` must stay referenced until `load` below has found them again.
         loaded, failures = library.load_any(kernels_of(schedule.calls))
         if failures:
@@ -39,9 +39,9 @@ class Executable:
             driver.wait_for(earlier)
         driver.wait_for(last)
 
-    def profile(self, stream: Handle, block: Allocation) -> dict[Kernel, float]:
+    def profile(self, stream: Handle, block: Allocation) -> dict[CudaKernel, float]:
         """The seconds that each kernel's calls in a step take, with no other beside them. It spoils the block."""
-        launches: dict[Kernel, list[Launch]] = defaultdict(list)
+        launches: dict[CudaKernel, list[Launch]] = defaultdict(list)
         for (call, _), parts in zip(self.schedule.calls, self._launches(block), strict=True):
             launches[call.kernel] += parts
         return {kernel: self._driver.seconds_of(stream, each) for kernel, each in launches.items()}

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from assay_engine.cuda.tiles import RowAxis
-from assay_engine.isa import Instruction, Name, Op, Operand, Source, name_of
-from assay_engine.planner.fusion import ROW_REDUCTIONS, Group, domain, is_transposed, views_of
-from assay_engine.planner.products import Product
+from assay_engine.isa import Instruction, Name, Op, Operand, OperandSource, name_of
 from assay_engine.program import Program
+from assay_engine.scheduler.fusion import ROW_REDUCTIONS, Group, domain, is_transposed, views_of
+from assay_engine.scheduler.products import RolledProduct
 from assay_engine.tensor import DType, Spec, split
 
 # Leaves room for the lanes of a tile that lie past an edge.
 _MAX_NARROW_INDEX = (1 << 31) - (1 << 20)
 
 
-class Work:
+class GroupWork:
     def __init__(self, program: Program, group: Group, stored: Sequence[int]) -> None:
         self.code, self.body_size, self.stored = program.instructions, len(program.body), stored
         self.members = sorted(group.members + group.staged)
@@ -23,12 +23,12 @@ class Work:
         self.is_scatter = first.op is Op.SCATTER_ADD
         self.width = group.width or first.shape[-1]
         self.rows = group.rows or first.count // self.width
-        self.products = [Product.of(self.code[index]) for index in self.members if self.code[index].op is Op.DOT]
+        self.products = [RolledProduct.of(self.code[index]) for index in self.members if self.code[index].op is Op.DOT]
         self.reads: dict[Name, Spec] = {
             name_of(x): program.spec_behind(x)
             for index in self.members
             for x in self.code[index].operands
-            if x.source is not Source.LITERAL and not (x.source is Source.TRACE and x.index in inside)
+            if x.source is not OperandSource.LITERAL and not (x.source is OperandSource.TRACE and x.index in inside)
         }
 
     def is_wide(self, index: int) -> bool:
@@ -51,7 +51,7 @@ class Work:
 
     @cached_property
     def may_overwrite_reads(self) -> bool:
-        return max(self.stored) >= self.body_size and any(source is Source.STATE for source, _, _ in self.reads)
+        return max(self.stored) >= self.body_size and any(source is OperandSource.STATE for source, _, _ in self.reads)
 
     @cached_property
     def index_type(self) -> DType:
@@ -102,7 +102,7 @@ class Work:
 
 def _elements_read(instruction: Instruction) -> Iterator[tuple[Operand, int]]:
     runs, slots, in_terms = set(range(2)), 2, 2
-    if isinstance(instruction, Product):
+    if isinstance(instruction, RolledProduct):
         runs = {x.index for step in instruction.steps if step.op is Op.DOT for x in step.operands}
         slots, in_terms = instruction.slots, instruction.slots * instruction.terms
     for position, operand in enumerate(instruction.operands):

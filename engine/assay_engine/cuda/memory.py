@@ -18,7 +18,7 @@ from assay_engine.cuda.host_memory import HostMemory
 from assay_engine.cuda.schedule import TENSOR_ALIGNMENT
 from assay_engine.cuda.sha256 import Hasher
 from assay_engine.merkle import Root
-from assay_engine.planner.arena import rounded_up
+from assay_engine.scheduler.arena import rounded_up
 from assay_engine.tensor import Array, RemoteBundle, Spec
 
 # A step waits for at most this much of a copy to the host, and for the hashing of this many tensors.

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from assay_engine.cuda import elementwise
 from assay_engine.cuda.source import Writer, constant, number
 from assay_engine.cuda.tiles import Range, Tile, Tiling, address, span, tile_size
-from assay_engine.isa import Op, Operand, Source
-from assay_engine.planner.products import Product, spacing
+from assay_engine.isa import Op, Operand, OperandSource
+from assay_engine.scheduler.products import RolledProduct, spacing
 from assay_engine.tensor import DType, ceil_div, coalesce
 
 LEAST_DEPTH = 32
 
 
 class ProductWriter:
-    def __init__(self, w: Writer, product: Product, tile: Tile, column: Range, tiling: Tiling) -> None:
+    def __init__(self, w: Writer, product: RolledProduct, tile: Tile, column: Range, tiling: Tiling) -> None:
         self._w, self._product, self._tile, self._column, self._tiling = w, product, tile, column, tiling
         self._depth = tile_size(product.extent, LEAST_DEPTH, tiling.depth)
         self._turns = ceil_div(product.extent, self._depth)
@@ -101,7 +101,7 @@ class ProductWriter:
     def _scales(self, term: str) -> dict[int, str]:
         product, found = self._product, {}
         for step in (each for each in product.steps if each.op is not Op.DOT):
-            for slot in (x.index for x in step.operands if x.source is Source.INPUT):
+            for slot in (x.index for x in step.operands if x.source is OperandSource.INPUT):
                 axes = zip(
                     (self._tile.row, self._column), product.shape[-2:], product.operands[slot].strides[-2:], strict=True
                 )
@@ -129,9 +129,9 @@ class ProductWriter:
             values[at] = self._w.let(f"tl.maximum({values[at]}, {number(1 - (1 << 31))})")
 
         def read(x: Operand) -> str:
-            if x.source is Source.LITERAL:
+            if x.source is OperandSource.LITERAL:
                 return elementwise.literal(self._w, x)
-            return values[x.index] if x.source is Source.TRACE else scales[x.index]
+            return values[x.index] if x.source is OperandSource.TRACE else scales[x.index]
 
         for at, step in enumerate(steps):
             is_part_of_a_sum = step.dtype is DType.I32 and not values.keys() >= set(step.trace_reads)

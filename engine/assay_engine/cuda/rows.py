@@ -8,22 +8,22 @@ import math
 from collections.abc import Iterable
 
 from assay_engine.cuda import elementwise
-from assay_engine.cuda.groups import Work
+from assay_engine.cuda.groups import GroupWork
 from assay_engine.cuda.products import ProductWriter
-from assay_engine.cuda.source import STORAGE, Call, Writer, constant, number
+from assay_engine.cuda.source import STORAGE, KernelCall, Writer, constant, number
 from assay_engine.cuda.tiles import Range, Tile, Tiling, span
-from assay_engine.isa import Instruction, Op, Source
-from assay_engine.planner.fusion import ROW_REDUCTIONS, axis_dims, dims_of, domain
-from assay_engine.planner.products import Product
+from assay_engine.isa import Instruction, Op, OperandSource
+from assay_engine.scheduler.fusion import ROW_REDUCTIONS, axis_dims, dims_of, domain
+from assay_engine.scheduler.products import RolledProduct
 from assay_engine.tensor import Dims, DType, ceil_div, coalesce
 
 
-def row_kernel(work: Work, tiling: Tiling) -> Call:
+def row_kernel(work: GroupWork, tiling: Tiling) -> KernelCall:
     return _RowWriter(work, tiling).call()
 
 
 class _RowWriter:
-    def __init__(self, work: Work, tiling: Tiling) -> None:
+    def __init__(self, work: GroupWork, tiling: Tiling) -> None:
         self._w, self._work, self._code, self._tiling = Writer(work.index_type), work, work.code, tiling
         self._column_tiles = ceil_div(work.width, tiling.columns)
         across = 1 if work.is_by_row else self._column_tiles
@@ -34,7 +34,7 @@ class _RowWriter:
         self._values: dict[int, str] = {}
         self._column: Range | None = None
 
-    def call(self) -> Call:
+    def call(self) -> KernelCall:
         work = self._work
         if work.is_by_row and self._column_tiles > 1:
             self._write_passes()
@@ -108,7 +108,9 @@ class _RowWriter:
         match instruction.op:
             case Op.DOT:
                 assert self._column
-                return ProductWriter(self._w, Product.of(instruction), self._tile, self._column, self._tiling).write()
+                return ProductWriter(
+                    self._w, RolledProduct.of(instruction), self._tile, self._column, self._tiling
+                ).write()
             case Op.IOTA:
                 return self._iota(instruction)
             case Op.GATHER:
@@ -140,7 +142,7 @@ class _RowWriter:
         w, (_, patch, given), axis = self._w, instruction.operands, instruction.axis
         # Any start further out misses just the same, and could overflow.
         least, most = -instruction.extent, instruction.shape[axis]
-        if given.source is Source.LITERAL:
+        if given.source is OperandSource.LITERAL:
             start = number(min(max(given.signed_bits, least), most))
         else:
             start = w.hidden(f"{self._read(instruction, 2)}.to(tl.int64)", DType.I64)
@@ -181,9 +183,9 @@ class _RowWriter:
 
     def _read(self, instruction: Instruction, position: int) -> str:
         w, operand = self._w, instruction.operands[position]
-        if operand.source is Source.LITERAL:
+        if operand.source is OperandSource.LITERAL:
             return elementwise.literal(w, operand)
-        if operand.source is Source.TRACE and operand.index in self._values:
+        if operand.source is OperandSource.TRACE and operand.index in self._values:
             return self._values[operand.index]
         terms, masks = self._locate(instruction, dims_of(instruction, operand))
         return w.load(w.source(operand), terms, *masks)

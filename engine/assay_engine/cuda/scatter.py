@@ -2,15 +2,15 @@
 
 import math
 
-from assay_engine.cuda.groups import Work
-from assay_engine.cuda.source import Call, Writer, constant, masked, number
+from assay_engine.cuda.groups import GroupWork
+from assay_engine.cuda.source import KernelCall, Writer, constant, masked, number
 from assay_engine.cuda.tiles import address, span, tile_size
 from assay_engine.tensor import DType, ceil_div, coalesce, row_major
 
 _TILE_SIDE = 32
 
 
-def scatter_add_kernel(work: Work) -> Call:
+def scatter_add_kernel(work: GroupWork) -> KernelCall:
     (index,) = work.members
     w, instruction = Writer(DType.I64), work.code[index]
     axis, run = instruction.axis, instruction.extent

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from assay_engine.cuda.groups import Work
+from assay_engine.cuda.groups import GroupWork
 from assay_engine.cuda.rows import row_kernel
 from assay_engine.cuda.scatter import scatter_add_kernel
-from assay_engine.cuda.source import ALIGNMENT, Call, Kernel, Layout, Place
+from assay_engine.cuda.source import ALIGNMENT, CudaAddress, CudaKernel, KernelCall, Layout
 from assay_engine.cuda.tiles import Tiling
 from assay_engine.cuda.tilings import tilings
-from assay_engine.isa import Instruction, Name, Op, Operand, Source, name_of, traced
-from assay_engine.planner.arena import rounded_up
-from assay_engine.planner.plan import plan
-from assay_engine.planner.products import fold_transposes, roll_products
-from assay_engine.planner.rematerialise import rematerialise
-from assay_engine.planner.rewrites import join_reductions, join_runs
-from assay_engine.planner.tile_fusion import TileFuser
+from assay_engine.isa import Instruction, Name, Op, Operand, OperandSource, name_of, traced
 from assay_engine.program import Program, with_operands
+from assay_engine.scheduler.arena import rounded_up
+from assay_engine.scheduler.kernel_plan import plan
+from assay_engine.scheduler.products import fold_transposes, roll_products
+from assay_engine.scheduler.rematerialise import rematerialise
+from assay_engine.scheduler.rewrites import join_reductions, join_runs
+from assay_engine.scheduler.tile_fusion import TileFuser
 from assay_engine.tensor import Signature, Spec
 
 TENSOR_ALIGNMENT = 256
@@ -26,19 +26,19 @@ LINGER = 16
 
 
 @dataclass(frozen=True)
-class Stage:
-    work: Work
-    call: Call
+class ScheduleStep:
+    work: GroupWork
+    call: KernelCall
 
-    def tiled(self, tiling: Tiling) -> "Stage":
-        return Stage(self.work, row_kernel(self.work, tiling))
+    def tiled(self, tiling: Tiling) -> "ScheduleStep":
+        return ScheduleStep(self.work, row_kernel(self.work, tiling))
 
 
 @dataclass(frozen=True)
-class Schedule:
+class CudaSchedule:
     """The block holds the state, the results that cannot overwrite it, the inputs that are read, and the arena."""
 
-    stages: Sequence[Stage]
+    stages: Sequence[ScheduleStep]
     places: Layout
     results: Sequence[Sequence[tuple[int, Spec]]]
     """Where a step leaves them. If they can be its next state, that is where it finds the state."""
@@ -47,9 +47,9 @@ class Schedule:
     size_bytes: int
 
     @cached_property
-    def calls(self) -> list[tuple[Call, Sequence[Name]]]:
+    def calls(self) -> list[tuple[KernelCall, Sequence[Name]]]:
         """With the tensors that each writes."""
-        calls: list[tuple[Call, Sequence[Name]]] = []
+        calls: list[tuple[KernelCall, Sequence[Name]]] = []
         for stage in self.stages:
             written = list(map(traced, stage.work.stored))
             if stage.work.is_scatter:
@@ -65,18 +65,18 @@ class Schedule:
         return extra + sum(stage.work.bytes_moved for stage in self.stages)
 
 
-def schedule(program: Program) -> Schedule:
+def schedule(program: Program) -> CudaSchedule:
     program = rematerialise(fold_transposes(roll_products(join_runs(join_reductions(program)))))
     planned = plan(TileFuser(program), TENSOR_ALIGNMENT, LINGER)
-    works = [Work(program, group, stored) for group, stored in zip(planned.groups, planned.stored, strict=True)]
-    state, read = dict(_named(Source.STATE, program.state)), {name for work in works for name in work.reads}
+    works = [GroupWork(program, group, stored) for group, stored in zip(planned.groups, planned.stored, strict=True)]
+    state, read = dict(_named(OperandSource.STATE, program.state)), {name for work in works for name in work.reads}
     results = {
         traced(index): each.spec for index, each in enumerate(program.instructions) if index >= len(program.body)
     }
     replaced = dict(zip(results, state, strict=False))
     in_place = {name for name, may in zip(results, planned.in_place, strict=True) if may}
     apart = {name: spec for name, spec in results.items() if name not in in_place}
-    inputs = {name: spec for name, spec in _named(Source.INPUT, program.inputs) if name in read}
+    inputs = {name: spec for name, spec in _named(OperandSource.INPUT, program.inputs) if name in read}
     places, start = laid_out(state | apart | inputs)
     places |= {name: places[replaced[name]] for name in in_place}
     places |= {
@@ -84,8 +84,8 @@ def schedule(program: Program) -> Schedule:
     }
     repeats = program.result_signature == program.state
     ends = iter(state if repeats else results)
-    return Schedule(
-        stages=[Stage(work, _call(work)) for work in works],
+    return CudaSchedule(
+        stages=[ScheduleStep(work, _call(work)) for work in works],
         places=places,
         results=[[places[next(ends)] for _ in bundle] for bundle in program.results],
         copies=[(name, replaced[name]) for name in apart if repeats],
@@ -102,43 +102,43 @@ def laid_out(specs: Mapping[Name, Spec]) -> tuple[dict[Name, tuple[int, Spec]], 
     return places, offset
 
 
-def lone_call(instruction: Instruction, specs: Sequence[Spec | None], result: Name) -> Call:
+def lone_call(instruction: Instruction, specs: Sequence[Spec | None], result: Name) -> KernelCall:
     """One instruction with nothing fused, given the spec behind each operand. Any NaN that it writes is canonical."""
-    operands, moved = [], {traced(0): Place(result, 0)}
+    operands, moved = [], {traced(0): CudaAddress(result, 0)}
     for at, x in enumerate(instruction.operands):
-        if x.source is Source.LITERAL:
+        if x.source is OperandSource.LITERAL:
             operands.append(x)
             continue
         # Instructions that differ only in where their operands start then have one form.
         skipped = x.offset // ALIGNMENT * ALIGNMENT
-        operands.append(Operand(Source.INPUT, x.dtype, 0, at, x.offset - skipped, x.strides))
-        moved[Source.INPUT, 0, at] = Place(name_of(x), skipped * x.dtype.size_bytes)
+        operands.append(Operand(OperandSource.INPUT, x.dtype, 0, at, x.offset - skipped, x.strides))
+        moved[OperandSource.INPUT, 0, at] = CudaAddress(name_of(x), skipped * x.dtype.size_bytes)
     call = _call_of_form(with_operands(instruction, operands), tuple(each or instruction.spec for each in specs))
-    places = [Place(moved[name].tensor, moved[name].offset_bytes + offset) for name, offset in call.places]
+    places = [CudaAddress(moved[name].tensor, moved[name].offset_bytes + offset) for name, offset in call.places]
     return replace(call, places=tuple(places))
 
 
-def filled(target: Name, spec: Spec, source: Name | None) -> Call:
+def filled(target: Name, spec: Spec, source: Name | None) -> KernelCall:
     """The call that copies a result to `target`, or else zeros."""
-    zero = Operand(Source.LITERAL, spec.dtype, 0, 0, 0, (0,))
+    zero = Operand(OperandSource.LITERAL, spec.dtype, 0, 0, 0, (0,))
     operand = Operand(source[0], spec.dtype, *source[1:], 0, (1,)) if source else zero
     return lone_call(Instruction(Op.COPY, spec.dtype, (spec.count,), (operand,)), [spec], target)
 
 
-def kernels_of(calls: Sequence[tuple[Call, object]]) -> list[Kernel]:
+def kernels_of(calls: Sequence[tuple[KernelCall, object]]) -> list[CudaKernel]:
     return list(dict.fromkeys(call.kernel for call, _ in calls))
 
 
 @lru_cache(maxsize=1 << 12)
-def _call_of_form(instruction: Instruction, specs: tuple[Spec, ...]) -> Call:
+def _call_of_form(instruction: Instruction, specs: tuple[Spec, ...]) -> KernelCall:
     program = Program((), (specs,), (), ((instruction,),))
     (group,) = TileFuser(program).groups()
-    return _call(Work(program, group, [0]))
+    return _call(GroupWork(program, group, [0]))
 
 
-def _call(work: Work) -> Call:
+def _call(work: GroupWork) -> KernelCall:
     return scatter_add_kernel(work) if work.is_scatter else row_kernel(work, tilings(work)[0])
 
 
-def _named(source: Source, signature: Signature) -> Iterator[tuple[Name, Spec]]:
+def _named(source: OperandSource, signature: Signature) -> Iterator[tuple[Name, Spec]]:
     return (((source, at, index), spec) for at, specs in enumerate(signature) for index, spec in enumerate(specs))

@@ -7,9 +7,9 @@ from functools import cache, cached_property
 import numpy as np
 
 from assay_engine.commitments import root_over, tensor_root
-from assay_engine.cuda.driver import Driver, Function, Handle, Launch
-from assay_engine.cuda.library import Library
-from assay_engine.cuda.source import Kernel, Pointer
+from assay_engine.cuda.driver import Driver, Handle, Launch, LoadedKernel
+from assay_engine.cuda.kernel_cache import KernelCache
+from assay_engine.cuda.source import CudaKernel, Pointer
 from assay_engine.merkle import CHUNK_BYTES, LEAF_TAG, NODE_TAG, Root, fold
 from assay_engine.sha256_constants import ROUND_CONSTANTS, START
 from assay_engine.tensor import Array, Spec, ceil_div
@@ -26,13 +26,13 @@ _MAX_TOPS = 1 << 12
 class Hasher:
     """It has a stream of its own, so it works beside whatever else the GPU does."""
 
-    def __init__(self, driver: Driver, library: Library) -> None:
+    def __init__(self, driver: Driver, library: KernelCache) -> None:
         self._driver, self._library, self._turn = driver, library, threading.Lock()
         self.stream: Handle = driver.stream()
         self._digests = driver.allocate((SLAB_CHUNKS + _MAX_TOPS) * _DIGEST_BYTES)
 
     @cached_property
-    def _functions(self) -> list[Function]:
+    def _functions(self) -> list[LoadedKernel]:
         loaded = self._library.load(kernels())
         return [loaded[each] for each in kernels()]
 
@@ -80,7 +80,7 @@ class Hasher:
 
 
 @cache
-def kernels() -> tuple[Kernel, Kernel]:
+def kernels() -> tuple[CudaKernel, CudaKernel]:
     """A digest is kept as its eight words. The tag puts a message one byte out of step with its data."""
     words = Pointer(32, aligned=True)
     leaves = [
@@ -122,8 +122,8 @@ def kernels() -> tuple[Kernel, Kernel]:
         *_indented(level),
     ]
     return (
-        Kernel("\n    ".join(leaves) + "\n", (words, words), warps=_LEAF_LANES // 32),
-        Kernel("\n    ".join(nodes) + "\n", (words,), warps=_NODE_LANES // 32, numbers=2),
+        CudaKernel("\n    ".join(leaves) + "\n", (words, words), warps=_LEAF_LANES // 32),
+        CudaKernel("\n    ".join(nodes) + "\n", (words,), warps=_NODE_LANES // 32, numbers=2),
     )
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from typing import NamedTuple, TypeAlias
 
-from assay_engine.cuda.driver import MAX_GRID_BLOCKS, Allocation, Function, Launch
+from assay_engine.cuda.driver import MAX_GRID_BLOCKS, Allocation, Launch, LoadedKernel
 from assay_engine.isa import Name, Operand, name_of, traced
 from assay_engine.tensor import DType, Spec
 
@@ -28,7 +28,7 @@ class Pointer(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CudaKernel:
     """Names no tensor and no offset, so that instructions which differ only in those share one.
 
     Its parameters are `numbers` 64-bit integers, and then its pointers.
@@ -44,26 +44,26 @@ class Kernel:
         return json.dumps(astuple(self))
 
     @staticmethod
-    def decode(text: str) -> "Kernel":
+    def decode(text: str) -> "CudaKernel":
         source, pointers, *sizes = json.loads(text)
-        return Kernel(source, tuple(Pointer(*each) for each in pointers), *sizes)
+        return CudaKernel(source, tuple(Pointer(*each) for each in pointers), *sizes)
 
 
-class Place(NamedTuple):
+class CudaAddress(NamedTuple):
     tensor: Name
     offset_bytes: int
 
 
 @dataclass(frozen=True)
-class Call:
+class KernelCall:
     """A kernel whose one number is that of its first block, as there can be more blocks than one launch holds."""
 
-    kernel: Kernel
+    kernel: CudaKernel
     blocks: int
-    places: tuple[Place, ...]
+    places: tuple[CudaAddress, ...]
     """What each of the kernel's pointers points at."""
 
-    def launches(self, function: Function, block: Allocation, layout: Layout) -> Iterator[Launch]:
+    def launches(self, function: LoadedKernel, block: Allocation, layout: Layout) -> Iterator[Launch]:
         pointers = [block.value + layout[place.tensor][0] + place.offset_bytes for place in self.places]
         for first in range(0, self.blocks, MAX_GRID_BLOCKS):
             yield Launch(function, min(MAX_GRID_BLOCKS, self.blocks - first), [first, *pointers])
@@ -94,8 +94,8 @@ class Writer:
         self._lines: list[str] = []
         self._indent, self._names = 1, 0
         self._values: dict[str, str] = {}
-        self._pointers: dict[Place, Pointer] = {}
-        self._parameters: dict[Place, str] = {}
+        self._pointers: dict[CudaAddress, Pointer] = {}
+        self._parameters: dict[CudaAddress, str] = {}
         self.line(f"block = (first + tl.program_id(0)).to({STORAGE[index_type]})")
 
     def line(self, statement: str) -> None:
@@ -153,10 +153,10 @@ class Writer:
         return self.let(" + ".join([constant(0, self.index_type), *terms]))
 
     def source(self, operand: Operand) -> str:
-        return self._pointer(Place(name_of(operand), operand.offset * operand.dtype.size_bytes), operand.dtype)
+        return self._pointer(CudaAddress(name_of(operand), operand.offset * operand.dtype.size_bytes), operand.dtype)
 
     def result(self, index: int, dtype: DType) -> str:
-        return self._pointer(Place(traced(index), 0), dtype)
+        return self._pointer(CudaAddress(traced(index), 0), dtype)
 
     def load(self, pointer: str, terms: Sequence[str], *masks: str | None) -> str:
         """Lanes that are masked off read nothing, and hold zero."""
@@ -165,11 +165,11 @@ class Writer:
     def store(self, pointer: str, terms: Sequence[str], value: str, *masks: str | None) -> None:
         self.line(f"tl.store({pointer} + {self.total(terms)}, {value}{masked(*masks)})")
 
-    def _pointer(self, place: Place, dtype: DType) -> str:
+    def _pointer(self, place: CudaAddress, dtype: DType) -> str:
         self._pointers[place] = Pointer(dtype.bits, place.offset_bytes % ALIGNMENT == 0)
         return self._parameters.setdefault(place, f"p{len(self._parameters)}")
 
-    def finish(self, blocks: int, warps: int, stages: int = 1) -> Call:
+    def finish(self, blocks: int, warps: int, stages: int = 1) -> KernelCall:
         header = f"def kernel(first, {', '.join(self._parameters.values())}):"
-        kernel = Kernel("\n".join([header, *self._lines, ""]), tuple(self._pointers.values()), warps, stages)
-        return Call(kernel, blocks, tuple(self._pointers))
+        kernel = CudaKernel("\n".join([header, *self._lines, ""]), tuple(self._pointers.values()), warps, stages)
+        return KernelCall(kernel, blocks, tuple(self._pointers))

@@ -8,15 +8,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from assay_engine.cuda.driver import Driver
-from assay_engine.cuda.library import Library
+from assay_engine.cuda.kernel_cache import KernelCache
 from assay_engine.cuda.memory import Memory, Value
 from assay_engine.cuda.schedule import TENSOR_ALIGNMENT, filled, lone_call
 from assay_engine.cuda.sha256 import Hasher
-from assay_engine.cuda.source import Call, Kernel
-from assay_engine.isa import Instruction, Name, Op, Source, name_of, traced
+from assay_engine.cuda.source import CudaKernel, KernelCall
+from assay_engine.isa import Instruction, Name, Op, OperandSource, name_of, traced
 from assay_engine.merkle import Root
-from assay_engine.planner.arena import Arena, rounded_up
 from assay_engine.program import Program
+from assay_engine.scheduler.arena import Arena, rounded_up
 from assay_engine.tensor import Array, Spec
 from assay_engine.validation import cost_of
 
@@ -49,20 +49,20 @@ class Stepwise:
         self._program = program
 
     @cached_property
-    def _calls(self) -> list[Sequence[Call]]:
-        program, calls = self._program, list[Sequence[Call]]()
+    def _calls(self) -> list[Sequence[KernelCall]]:
+        program, calls = self._program, list[Sequence[KernelCall]]()
         for index, each in enumerate(program.instructions):
-            specs = [None if x.source is Source.LITERAL else program.spec_behind(x) for x in each.operands]
+            specs = [None if x.source is OperandSource.LITERAL else program.spec_behind(x) for x in each.operands]
             call = lone_call(each, specs, traced(index))
             calls.append([filled(traced(index), each.spec, None), call] if each.op is Op.SCATTER_ADD else [call])
         return calls
 
     @property
-    def kernels(self) -> list[Kernel]:
+    def kernels(self) -> list[CudaKernel]:
         return list(dict.fromkeys(call.kernel for calls in self._calls for call in calls))
 
     def run(
-        self, driver: Driver, library: Library, hasher: Hasher, memory: Memory, arguments: Mapping[Name, Value]
+        self, driver: Driver, library: KernelCache, hasher: Hasher, memory: Memory, arguments: Mapping[Name, Value]
     ) -> Iterator[TracedValue]:
         program, functions = self._program, library.load(self.kernels)
         # A quarter is left for whoever else uses the GPU.
@@ -134,4 +134,4 @@ class _Store:
 
 
 def _reads(program: Program, instruction: Instruction) -> dict[Name, Spec]:
-    return {name_of(x): program.spec_behind(x) for x in instruction.operands if x.source is not Source.LITERAL}
+    return {name_of(x): program.spec_behind(x) for x in instruction.operands if x.source is not OperandSource.LITERAL}

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from assay_engine.cuda.groups import Work
+from assay_engine.cuda.groups import GroupWork
 from assay_engine.cuda.products import LEAST_DEPTH
 from assay_engine.cuda.tiles import Tiling, tile_size
-from assay_engine.planner.products import is_short
+from assay_engine.scheduler.products import is_short
 
 _LEAST_SIDE = 16
 # The longest row that a block keeps in its registers.
 _MAX_HELD_ROW = 8192
 
 
-def tilings(work: Work) -> list[Tiling]:
+def tilings(work: GroupWork) -> list[Tiling]:
     if work.products:
         found = _for_products(work)
     elif work.crossing:
@@ -22,19 +22,19 @@ def tilings(work: Work) -> list[Tiling]:
     return list(dict.fromkeys(found))
 
 
-def smallest_tiling(work: Work) -> Tiling:
+def smallest_tiling(work: GroupWork) -> Tiling:
     """For a kernel that does not compile or load, such as one that turns wide integers in shared memory."""
     return Tiling(_LEAST_SIDE, _LEAST_SIDE, 4, LEAST_DEPTH) if work.products else _sized(work, 1, 256, 2)
 
 
-def _sized(work: Work, rows: int, columns: int, each: int) -> Tiling:
+def _sized(work: GroupWork, rows: int, columns: int, each: int) -> Tiling:
     """Cut down to the work, with about `each` elements for a thread."""
     columns = tile_size(work.width, 1, columns)
     rows = tile_size(work.row_axis.size, 1, max(1, rows))
     return Tiling(rows, columns, warps=max(1, min(16, rows * columns // (32 * each))))
 
 
-def _for_rows(work: Work) -> Iterator[Tiling]:
+def _for_rows(work: GroupWork) -> Iterator[Tiling]:
     widest = _MAX_HELD_ROW if work.is_by_row else 1024
     if work.is_by_row and work.width > widest:
         for columns, each in ((4096, 8), (2048, 8), (8192, 16), (2048, 16)):
@@ -47,7 +47,7 @@ def _for_rows(work: Work) -> Iterator[Tiling]:
         yield _sized(work, elements // columns, columns, each)
 
 
-def _for_crossed_rows(work: Work) -> Iterator[Tiling]:
+def _for_crossed_rows(work: GroupWork) -> Iterator[Tiling]:
     if not work.is_by_row:
         for rows, columns, each in ((64, 64, 32), (128, 128, 64), (32, 64, 16)):
             yield _sized(work, rows, columns, each)
@@ -60,7 +60,7 @@ def _for_crossed_rows(work: Work) -> Iterator[Tiling]:
         yield _sized(work, rows, columns, each)
 
 
-def _for_products(work: Work) -> Iterator[Tiling]:
+def _for_products(work: GroupWork) -> Iterator[Tiling]:
     product = max(work.products, key=lambda each: each.extent)
     height, width, run = *product.shape[-2:], product.extent
 

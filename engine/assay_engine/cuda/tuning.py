@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from assay_engine.cuda.driver import Driver, Function, Launch, OutOfMemoryError
-from assay_engine.cuda.groups import Work
-from assay_engine.cuda.library import Library
-from assay_engine.cuda.schedule import Schedule, Stage, kernels_of, laid_out
+from assay_engine.cuda.driver import Driver, Launch, LoadedKernel, OutOfMemoryError
+from assay_engine.cuda.groups import GroupWork
+from assay_engine.cuda.kernel_cache import KernelCache
+from assay_engine.cuda.schedule import CudaSchedule, ScheduleStep, kernels_of, laid_out
 from assay_engine.cuda.sha256 import Hasher
-from assay_engine.cuda.source import Call, Kernel, Pointer
+from assay_engine.cuda.source import CudaKernel, KernelCall, Pointer
 from assay_engine.cuda.tiles import Tiling
 from assay_engine.cuda.tilings import tilings
 from assay_engine.errors import BackendError
@@ -27,7 +27,7 @@ _OPERATIONS_A_BYTE = 400
 _TURNS = 2
 
 _NOISE_LANES = 1024
-_NOISE = Kernel(
+_NOISE = CudaKernel(
     f"""def kernel(count, seed, kept, added, words):
     at = tl.program_id(0).to(tl.int64) * {_NOISE_LANES} + tl.arange(0, {_NOISE_LANES})
     mixed = (at + seed) * 0x2545F4914F6CDD1D
@@ -42,24 +42,24 @@ _NOISE = Kernel(
 _FLOAT_BITS, _ANY_BITS = (0x80FFFFFF, 0x3F000000), (0xFFFFFFFF, 0)
 
 
-def _candidates(stage: Stage) -> dict[Tiling, Call]:
+def _candidates(stage: ScheduleStep) -> dict[Tiling, KernelCall]:
     return {tiling: stage.tiled(tiling).call for tiling in tilings(stage.work)}
 
 
-def candidate_kernels(stages: Iterable[Stage]) -> list[Kernel]:
+def candidate_kernels(stages: Iterable[ScheduleStep]) -> list[CudaKernel]:
     return [call.kernel for stage in stages for call in _candidates(stage).values()]
 
 
 class Tuner:
-    def __init__(self, driver: Driver, library: Library, hasher: Hasher) -> None:
+    def __init__(self, driver: Driver, library: KernelCache, hasher: Hasher) -> None:
         self._driver, self._library, self._hasher = driver, library, hasher
-        self._chosen: dict[Kernel, Tiling] = {}
-        self._functions: dict[Kernel, Function] = {}
+        self._chosen: dict[CudaKernel, Tiling] = {}
+        self._functions: dict[CudaKernel, LoadedKernel] = {}
         """The last that were timed. They stay loaded, for the program that is about to ask for the best of them."""
-        self.timings: dict[Kernel, dict[Tiling, float]] = {}
+        self.timings: dict[CudaKernel, dict[Tiling, float]] = {}
         """The seconds of each candidate that this process has timed, by the kernel that it would replace."""
 
-    def tuned(self, schedule: Schedule, may_time: bool) -> Schedule:
+    def tuned(self, schedule: CudaSchedule, may_time: bool) -> CudaSchedule:
         """Unless it `may_time`, it takes only the choices that are already made."""
         undecided = self.undecided(schedule)
         if may_time and undecided:
@@ -67,22 +67,22 @@ class Tuner:
         choices = ((stage, self._chosen.get(stage.call.kernel)) for stage in schedule.stages)
         return replace(schedule, stages=[stage.tiled(tiling) if tiling else stage for stage, tiling in choices])
 
-    def undecided(self, schedule: Schedule) -> list[Stage]:
+    def undecided(self, schedule: CudaSchedule) -> list[ScheduleStep]:
         """One stage for each costly kernel that has no choice yet, here or in the cache."""
         stages = {stage.call.kernel: stage for stage in schedule.stages if not stage.work.is_scatter}
         for kernel in stages.keys() - self._chosen.keys():
             if entry := self._library.recall(self._topic(stages[kernel])):
                 self._chosen[kernel] = Tiling(*json.loads(entry))
-        costs: Counter[Kernel] = Counter()
+        costs: Counter[CudaKernel] = Counter()
         for stage in schedule.stages:
             costs[stage.call.kernel] += stage.work.bytes_moved + stage.work.int8_operations // _OPERATIONS_A_BYTE
         least = max(LEAST_BYTES, _LEAST_SHARE * costs.total())
         return [stage for kernel, stage in stages.items() if costs[kernel] >= least and kernel not in self._chosen]
 
-    def _topic(self, stage: Stage) -> str:
+    def _topic(self, stage: ScheduleStep) -> str:
         return json.dumps([self._driver.name, tilings(stage.work), stage.call.kernel.encode()])
 
-    def _time(self, stages: list[Stage], schedule: Schedule) -> None:
+    def _time(self, stages: list[ScheduleStep], schedule: CudaSchedule) -> None:
         # The program's other kernels come too, so that all cores stay busy to the end.
         wanted = [_NOISE, *candidate_kernels(stages), *kernels_of(schedule.calls)]
         self._functions = self._library.load_any(wanted)[0]
@@ -97,7 +97,7 @@ class Tuner:
                 self._library.remember(self._topic(stage), json.dumps(best).encode())
                 self.timings[stage.call.kernel] = seconds
 
-    def _compare(self, work: Work, calls: Mapping[Tiling, Call]) -> dict[Tiling, float]:
+    def _compare(self, work: GroupWork, calls: Mapping[Tiling, KernelCall]) -> dict[Tiling, float]:
         driver, stream = self._driver, self._hasher.stream
         written = {traced(index): work.code[index].spec for index in work.stored}
         places, size_bytes = laid_out(work.reads | written)

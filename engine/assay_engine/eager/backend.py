@@ -5,7 +5,7 @@ import torch
 from assay_engine.eager.floats import NATIVE, Floats
 from assay_engine.eager.primitives import canonical, evaluate
 from assay_engine.eager.resident import STORAGE, Memory, ResidentBackend, Step
-from assay_engine.isa import Source, name_of, traced
+from assay_engine.isa import OperandSource, name_of, traced
 from assay_engine.program import Program
 from assay_engine.tensor import DType
 
@@ -27,13 +27,13 @@ class TorchBackend(ResidentBackend):
         literals = {
             operand: torch.tensor([operand.signed_bits], dtype=STORAGE[operand.dtype], device=device)
             for operand in {each for instruction in code for each in instruction.operands}
-            if operand.source is Source.LITERAL
+            if operand.source is OperandSource.LITERAL
         }
 
         def step(memory: Memory) -> None:
             for index, instruction in enumerate(code):
                 tensors = [
-                    literals[each] if each.source is Source.LITERAL else memory[name_of(each)]
+                    literals[each] if each.source is OperandSource.LITERAL else memory[name_of(each)]
                     for each in instruction.operands
                 ]
                 memory[traced(index)] = evaluate(instruction, tensors, floats, device)

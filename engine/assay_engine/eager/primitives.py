@@ -9,7 +9,7 @@ from torch import Tensor
 from assay_engine.eager import soft_floats
 from assay_engine.eager.floats import Binary, Floats
 from assay_engine.eager.resident import STORAGE
-from assay_engine.isa import REDUCTIONS, Instruction, Op, Source
+from assay_engine.isa import REDUCTIONS, Instruction, Op, OperandSource
 from assay_engine.tensor import CANONICAL_NAN, DType, Shape
 
 # A view can repeat a small tensor any number of times, so no more of one than this is expanded at once.
@@ -40,7 +40,7 @@ def canonical(bits: Tensor) -> Tensor:
 def _view(instruction: Instruction, position: int, tensor: Tensor) -> Tensor:
     operand = instruction.operands[position]
     shape, strides = instruction.window(position)
-    offset = 0 if operand.source is Source.LITERAL else operand.offset
+    offset = 0 if operand.source is OperandSource.LITERAL else operand.offset
     # The stride of a lone element may be too large for a device's 32-bit indices.
     strides = tuple(stride * (size > 1) for size, stride in zip(shape, strides, strict=True))
     return tensor.as_strided(shape, strides, tensor.storage_offset() + offset)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from assay_engine.errors import BackendError
 from assay_engine.floating_point import require_exact_mode
-from assay_engine.isa import Name, Source, traced
+from assay_engine.isa import Name, OperandSource, traced
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundles, DType, Spec
 from assay_engine.validation import check_arguments, validate
@@ -60,10 +60,10 @@ class ResidentBackend(ABC):
         """As `run`, for a caller who keeps its tensors on the device, and has checked them."""
         self.prepare(program)
         require_exact_mode()
-        constants = _named(Source.INPUT, inputs)
+        constants = _named(OperandSource.INPUT, inputs)
         with self._turn:
             for _ in range(steps):
-                memory = constants | _named(Source.STATE, state)
+                memory = constants | _named(OperandSource.STATE, state)
                 self._steps[program](memory)
                 indices = iter(range(len(program.body), len(program.instructions)))
                 state = [[memory.pop(traced(next(indices))) for _ in bundle] for bundle in program.results]
@@ -79,7 +79,7 @@ class ResidentBackend(ABC):
         return [list(map(self.upload, bundle)) for bundle in bundles]
 
 
-def _named(source: Source, bundles: Tensors) -> Memory:
+def _named(source: OperandSource, bundles: Tensors) -> Memory:
     return {(source, at, index): each for at, bundle in enumerate(bundles) for index, each in enumerate(bundle)}
 
 

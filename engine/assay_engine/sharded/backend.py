@@ -17,9 +17,9 @@ from assay_engine.errors import BackendError
 from assay_engine.program import Program
 from assay_engine.selftest import failures
 from assay_engine.sharded.channel import Channel
-from assay_engine.sharded.crew import Crew
-from assay_engine.sharded.division import divide, divide_in_time, step_seconds
 from assay_engine.sharded.parts import Part
+from assay_engine.sharded.processes import RankProcesses
+from assay_engine.sharded.strategy import divide, divide_in_time, step_seconds
 from assay_engine.tensor import Array, Bundles, Spec, raw_bytes
 from assay_engine.validation import check_arguments, signature_bytes, validate
 
@@ -55,7 +55,7 @@ class ShardedBackend:
         self._name, self._ranks, self._threads, self._cache = name, ranks, max(1, threads // ranks), cache
         self._divide = divide_in_time if has_deadlines else divide
         self._turn, self._numbers = threading.RLock(), count()
-        self._crew: Crew | None = None
+        self._crew: RankProcesses | None = None
         self._loaded: weakref.WeakKeyDictionary[Program, _Loaded] = weakref.WeakKeyDictionary()
         self._numbers_held: set[int] = set()
         with self._working():
@@ -95,7 +95,7 @@ class ShardedBackend:
             self._numbers_held.clear()
 
     @contextmanager
-    def _working(self) -> Iterator[Crew]:
+    def _working(self) -> Iterator[RankProcesses]:
         with self._turn:
             try:
                 yield self._crew or self._open()
@@ -104,8 +104,8 @@ class ShardedBackend:
                 self.close()
                 raise
 
-    def _open(self) -> Crew:
-        crew = self._crew = Crew(self._ranks, self._cache)
+    def _open(self) -> RankProcesses:
+        crew = self._crew = RankProcesses(self._ranks, self._cache)
         with tempfile.TemporaryDirectory(prefix="assay-ranks-") as folder:
             inner = {"name": self._name, "threads": self._threads, "has_cache": self._cache is not None}
             for rank in range(self._ranks):
@@ -119,7 +119,7 @@ class ShardedBackend:
         self.prepare(program, divide)
         return self.run(program, state, inputs)
 
-    def _load(self, crew: Crew, program: Program, way: Divide, is_kept: bool) -> _Loaded:
+    def _load(self, crew: RankProcesses, program: Program, way: Divide, is_kept: bool) -> _Loaded:
         if program in self._loaded:
             return self._loaded[program]
         parts, number = way(program, self._ranks), next(self._numbers)

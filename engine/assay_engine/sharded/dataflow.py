@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from assay_engine.isa import Instruction, Operand, Source
+from assay_engine.isa import Instruction, Operand, OperandSource
 from assay_engine.program import Program
 
 
@@ -14,9 +14,9 @@ class Dataflow:
         bundles = (*program.state, *program.inputs)
         starts = list(accumulate(map(len, bundles), initial=0))
         self._starts = {
-            Source.STATE: starts,
-            Source.INPUT: starts[len(program.state) :],
-            Source.TRACE: starts[-1:],
+            OperandSource.STATE: starts,
+            OperandSource.INPUT: starts[len(program.state) :],
+            OperandSource.TRACE: starts[-1:],
         }
         self._code = program.instructions
         self.specs = [*(spec for bundle in bundles for spec in bundle), *(each.spec for each in self._code)]
@@ -27,7 +27,9 @@ class Dataflow:
         self.results = range(self.body.stop, len(self.specs))
         self.computed = range(self.body.start, self.results.stop)
         self.reads: list[list[int]] = [[] for _ in range(self.body.start)]
-        self.reads += [[self.number(x) for x in each.operands if x.source is not Source.LITERAL] for each in self._code]
+        self.reads += [
+            [self.number(x) for x in each.operands if x.source is not OperandSource.LITERAL] for each in self._code
+        ]
         loops = program.result_signature == program.state
         self.replaces = dict(zip(self.results, self.state, strict=True)) if loops else {}
         """For each result, the tensor of the state that it is in the next step."""

@@ -11,12 +11,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import IO
 
+from assay_node.gossip.ipc import GossipCommands, GossipReport, GossipSettings, line_of
+from assay_node.gossip.membership import Hearsay, Member, PeerTable
 from assay_node.gossip.messages import Solved
-from assay_node.gossip.pipes import Orders, Report, Settings, line_of
-from assay_node.gossip.roster import Hearsay, Member, Roster
 from assay_node.processes import spawn
-from assay_protocol.contacts import NO_KEY, Contact, Endpoint, endpoint_of
-from assay_protocol.statements import Address
+from assay_protocol.claims import Address
+from assay_protocol.peer_addresses import NO_KEY, Contact, HostPort, endpoint_of
 
 __all__ = ["Gossip", "Hearsay", "Member"]
 
@@ -35,12 +35,12 @@ class Gossip:
         seed: bytes,
         worker: Address,
         network: bytes,
-        listen: Endpoint | None,
+        listen: HostPort | None,
         allows_private: bool,
         wake: Callable[[], None],
     ) -> None:
         """`network` identifies the deployment. Another thread calls `wake` for an announcement or a goodbye."""
-        self._settings = Settings(
+        self._settings = GossipSettings(
             seed=seed, worker=worker, network=network, listen=listen, allows_private=allows_private
         )
         self._wake = wake
@@ -48,7 +48,7 @@ class Gossip:
         self._told: tuple[Contact, tuple[Member, ...], Solved | None] | None = None
         self._retry_at, self._retry_s = -math.inf, _FIRST_RETRY_S
         self._lock = threading.Lock()
-        self._roster = Roster(allows_private)
+        self._roster = PeerTable(allows_private)
         self._reported_at = self._listening_since = -math.inf
         self.dropped: Mapping[str, int] = {}
         self.fault: str | None = None
@@ -68,7 +68,7 @@ class Gossip:
             with self._lock:
                 self._roster.keep(members)
             keyed = [Member(m.worker, _tidy(m.contact)) for m in members if m.contact.gossip_key != NO_KEY]
-            self._child.tell(Orders(me=_tidy(me), members=tuple(keyed), solved=solved))
+            self._child.tell(GossipCommands(me=_tidy(me), members=tuple(keyed), solved=solved))
 
     def hearsay(self) -> Hearsay:
         with self._lock:
@@ -99,7 +99,7 @@ class Gossip:
             log.warning("%s", fault)
         self.fault = fault
 
-    def _take(self, report: Report) -> None:
+    def _take(self, report: GossipReport) -> None:
         with self._lock:
             now = time.monotonic()
             if now - self._reported_at >= _DEAF_S:
@@ -122,16 +122,16 @@ def _tidy(contact: Contact) -> Contact:
 class _Child:
     """A gossip process, with a thread on each of its pipes."""
 
-    def __init__(self, settings: Settings, take: Callable[[Report], None]) -> None:
-        command = [sys.executable, "-P", "-m", "assay_node.gossip.peer"]
+    def __init__(self, settings: GossipSettings, take: Callable[[GossipReport], None]) -> None:
+        command = [sys.executable, "-P", "-m", "assay_node.gossip.process"]
         self.process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.started_at = time.monotonic()
-        self._orders: Orders | None = None
+        self._orders: GossipCommands | None = None
         self._has_changed = threading.Event()
         threading.Thread(target=self._write, args=(self.process.stdin, settings), daemon=True).start()
         threading.Thread(target=self._read, args=(self.process.stdout, take), daemon=True).start()
 
-    def tell(self, orders: Orders | None) -> None:
+    def tell(self, orders: GossipCommands | None) -> None:
         """Replaces any orders that have yet to be written. None closes the pipe."""
         self._orders = orders
         self._has_changed.set()
@@ -145,7 +145,7 @@ class _Child:
             self.process.kill()
             self.process.wait()
 
-    def _write(self, pipe: IO[bytes], settings: Settings) -> None:
+    def _write(self, pipe: IO[bytes], settings: GossipSettings) -> None:
         with suppress(BrokenPipeError), pipe:
             pipe.write(line_of(settings))
             while self._has_changed.wait():
@@ -155,9 +155,9 @@ class _Child:
                 pipe.write(line_of(orders))
                 pipe.flush()
 
-    def _read(self, pipe: IO[bytes], take: Callable[[Report], None]) -> None:
+    def _read(self, pipe: IO[bytes], take: Callable[[GossipReport], None]) -> None:
         with pipe:
             for line in pipe:
                 # A process that is killed in mid-report leaves half a line.
                 if line.endswith(b"\n"):
-                    take(Report.model_validate_json(line))
+                    take(GossipReport.model_validate_json(line))

@@ -13,9 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from assay_engine.errors import AssayError
 from assay_engine.merkle import Root
 from assay_node.gossip.identity import KEY_BYTES
+from assay_protocol.claims import Address, ClaimId
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_OUTPUTS
-from assay_protocol.statements import Address, ClaimId
 
 BEAT_S = 2.0
 SILENCE_S = 6.0
@@ -34,7 +34,7 @@ class DroppedError(AssayError):
     """A packet that is neither believed nor passed on. Its text is one of a few fixed reasons, fit for a metric."""
 
 
-class Kind(StrEnum):
+class MessageKind(StrEnum):
     HEARTBEAT = "heartbeat"
     ANNOUNCEMENT = "announcement"
     GOODBYE = "goodbye"
@@ -49,18 +49,18 @@ class Solved:
     catalogue: Cid
 
 
-class Record(BaseModel):
+class PeerRecord(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, ser_json_bytes="hex", val_json_bytes="hex"
     )
 
 
-class Message(Record):
+class GossipMessage(PeerRecord):
     """Each holds the sender's whole state, so a lost one does no harm, and a newcomer needs no history."""
 
     network: bytes
     worker: Address
-    kind: Kind
+    kind: MessageKind
     sequence: _Uint64
     time_ms: _Uint64
     ipfs: _Multiaddress
@@ -85,7 +85,7 @@ def network_id(network: bytes) -> bytes:
     return hashlib.sha256(network).digest()
 
 
-def seal(message: Message, seed: bytes) -> bytes:
+def seal(message: GossipMessage, seed: bytes) -> bytes:
     signer, body = SigningKey(seed), message.model_dump_json().encode()
     return bytes(signer.verify_key) + signer.sign(_DOMAIN + body).signature + body
 
@@ -95,13 +95,13 @@ def signer_of(packet: bytes) -> bytes:
     return packet[:KEY_BYTES]
 
 
-def unseal(packet: bytes) -> Message:
+def unseal(packet: bytes) -> GossipMessage:
     if len(packet) <= _HEADER_BYTES:
         raise DroppedError("malformed")
     body = packet[_HEADER_BYTES:]
     try:
         VerifyKey(signer_of(packet)).verify(_DOMAIN + body, packet[KEY_BYTES:_HEADER_BYTES])
-        return Message.model_validate_json(body, strict=True)
+        return GossipMessage.model_validate_json(body, strict=True)
     except BadSignatureError as error:
         raise DroppedError("forged") from error
     except ValidationError as error:

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
 
+from assay_protocol.background_sender import Mined
 from assay_protocol.chain import Call
+from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.pricing import DISPUTE_GAS
-from assay_protocol.sender import Mined
-from assay_protocol.statements import Address
 
 # Nobody competes to make these, or can make them fail.
 _SUBMISSIONS = {"claim", "attest", "vote", "open", "pick", "settle", "withdraw"}

@@ -8,35 +8,35 @@ from contextlib import ExitStack, suppress
 
 from eth_account.signers.local import LocalAccount
 
-from assay_node.answers import Workers
-from assay_node.checks import Restore
 from assay_node.daemon import Daemon
+from assay_node.decision_inputs import Conditions, View
 from assay_node.gossip.client import Hearsay
 from assay_node.gossip.messages import Solved
 from assay_node.logs import event
-from assay_node.questions import OpenBackend
 from assay_node.recovery import ask_about
-from assay_node.service.duties import duties_of, guarded_among
+from assay_node.replay_requests import Restore
+from assay_node.service.garbage_collector import GarbageCollector
 from assay_node.service.health import Defects, Refusals, gas_shortage
 from assay_node.service.monitor import Monitor
-from assay_node.service.presence import Presence
-from assay_node.service.remarks import Declines, warnings_of
-from assay_node.service.report import Activity, Report, log_changes
+from assay_node.service.networking import Networking
+from assay_node.service.obligations import duties_of, guarded_among
 from assay_node.service.retention import holdings_of
-from assay_node.service.setup import Setup
-from assay_node.service.sweeper import Sweeper
-from assay_node.view import Conditions, View
-from assay_node.workbench import SPARE_DISK_BYTES, Exhibit
+from assay_node.service.settings import Setup
+from assay_node.service.skip_reasons import Declines, warnings_of
+from assay_node.service.status_report import Activity, StatusReport, log_changes
+from assay_node.task_runner import SPARE_DISK_BYTES, ReplayInputs
+from assay_node.worker_pool import Workers
+from assay_node.worker_requests import OpenBackend
+from assay_protocol.background_sender import Mined, Sender
 from assay_protocol.chain import Block, Call, Chain
+from assay_protocol.claims import Address, ClaimId
+from assay_protocol.contract_records import Status
 from assay_protocol.errors import ChainError
+from assay_protocol.file_store import FileStore
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.ledger import Ledger
-from assay_protocol.records import Status
 from assay_protocol.rpc import quantity
-from assay_protocol.sender import Mined, Sender
-from assay_protocol.shelf import Shelf
 from assay_protocol.snapshot import Snapshot
-from assay_protocol.statements import Address, ClaimId
 
 _SYNC_S, _STALE_PATIENCE_S = 2.0, 120.0
 _BALANCE_S = 15.0
@@ -51,19 +51,21 @@ log = logging.getLogger(__name__)
 class Service:
     def __init__(self, setup: Setup, chain: Chain, account: LocalAccount, owner: Address, stack: ExitStack) -> None:
         self._setup, self._chain, self._owner, self._worker = setup, chain, owner, Address(account.address)
-        blank = Report(role=setup.role.name, owner=owner, worker=self._worker, written_at=time.time())
+        blank = StatusReport(role=setup.role.name, owner=owner, worker=self._worker, written_at=time.time())
         self._monitor = Monitor(setup.metrics_port, blank.model_copy(update={"faults": {"chain": "starting"}}))
         stack.callback(self._monitor.close)
-        setup.quarters.post_port(self._monitor.port)
+        setup.data_dir.post_port(self._monitor.port)
         deployment = f"{chain.deployment.chain_id} {chain.deployment.address('Market')}".encode()
-        self._presence = Presence(setup.network, setup.quarters.ipfs, account, deployment, stack)
+        self._presence = Networking(setup.network, setup.data_dir.ipfs, account, deployment, stack)
 
         settings = setup.settings.model_copy(update={"ipfs_address": self._presence.ipfs_address})
-        self._workers, self._shelf = Workers(setup.role.worker, settings), Shelf(settings.folder)
+        self._workers, self._file_store = Workers(setup.role.worker, settings), FileStore(settings.folder)
         stack.callback(self._workers.close)
         self._presence.wake, self._woken_at = self._hear, -math.inf
         ipfs = Ipfs(settings.ipfs_address, label=settings.pin_label)
-        self._sweeper = Sweeper(self._shelf, ipfs, settings.disk_bytes, setup.grace_s, self._presence.is_embedded)
+        self._sweeper = GarbageCollector(
+            self._file_store, ipfs, settings.disk_bytes, setup.grace_s, self._presence.is_embedded
+        )
         self._sender, self._refusals, self._declines = Sender(chain, account, chain.limits), Refusals(), Declines(chain)
         self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender)
 
@@ -82,7 +84,7 @@ class Service:
         self._leaves_at = min(self._leaves_at, time.monotonic() + _LEAVING_S)
         self._workers.wake()
 
-    def run(self) -> Report:
+    def run(self) -> StatusReport:
         url = f"http://127.0.0.1:{self._monitor.port}"
         log.info("running as %s, with status at %s/status", self._worker, url, extra=event("started", url=url))
         while time.monotonic() < self._leaves_at:
@@ -121,7 +123,7 @@ class Service:
     def _step(self, hearsay: Hearsay) -> float:
         """Returns how long to wait before the next."""
         ledger = self._ledger = self._ledger or Ledger(
-            self._chain, self._setup.quarters.journal, forgets=True, stale_patience_s=_STALE_PATIENCE_S
+            self._chain, self._setup.data_dir.journal, forgets=True, stale_patience_s=_STALE_PATIENCE_S
         )
         before, events = ledger.snapshot, ledger.sync(_SYNC_S)
         state = self._read = ledger.snapshot if ledger.is_current else None
@@ -151,7 +153,7 @@ class Service:
 
     def _think(self, state: Snapshot, has_news: bool, hearsay: Hearsay) -> tuple[View, list[Call]]:
         faults = self._faults()
-        is_held = faults or self._announcement(state) or self._setup.quarters.is_draining or self.is_leaving
+        is_held = faults or self._announcement(state) or self._setup.data_dir.is_draining or self.is_leaving
         conditions = Conditions(
             is_taking_work=not is_held,
             is_leaving=self.is_leaving,
@@ -184,7 +186,7 @@ class Service:
             yield from self._setup.role.decide(view)
         for claim, occasion in self._sweeper.unserved.items():
             if (attempt := view.state.attempts.get(claim)) and attempt.status is Status.CLAIMED:
-                ask_about(view, attempt, Restore(Exhibit.of(view.state, attempt), occasion))
+                ask_about(view, attempt, Restore(ReplayInputs.of(view.state, attempt), occasion))
         if not self._workers.backends():
             view.answers.get(OpenBackend())
         if announcement := self._announcement(view.state):
@@ -209,7 +211,7 @@ class Service:
     def _faults(self) -> dict[str, str]:
         ledger, chain_id = self._ledger, self._chain.deployment.chain_id
         state = self._last_read if ledger and ledger.is_whole else None
-        stalled = [type(each.question).__name__ for each in self._workers.occupations() if each.is_stalled]
+        stalled = [type(each.request).__name__ for each in self._workers.occupations() if each.is_stalled]
         disputes = [d for d in state.open_disputes() if self._owner in (d.defender, d.challenger)] if state else []
         is_unstaked = state and self._setup.role.is_staked and state.accounts.staked.get(self._owner, 0) <= 0
         found = {
@@ -222,7 +224,7 @@ class Service:
             "defect": self._defects.fault(),
             "list": self._setup.refusal_list().fault,
             "ipfs": self._presence.fault,
-            "disk": self._shelf.free_bytes() < SPARE_DISK_BYTES and f"{self._setup.quarters.folder} is full",
+            "disk": self._file_store.free_bytes() < SPARE_DISK_BYTES and f"{self._setup.data_dir.folder} is full",
             "stalled": stalled and f"{stalled[0]} has stalled: the back end has not answered when it should have",
         }
         return {kind: text for kind, text in found.items() if text and isinstance(text, str)}
@@ -237,7 +239,7 @@ class Service:
 
     def _publish(self, hearsay: Hearsay) -> None:
         before, view, gossip = self._monitor.report, self._view, self._presence.gossip
-        report = Report(
+        report = StatusReport(
             role=before.role,
             owner=self._owner,
             worker=self._worker,
@@ -245,9 +247,9 @@ class Service:
             faults=self._faults(),
             warnings=[*warnings_of(self._workers.failing), *([gossip.fault] if gossip and gossip.fault else [])],
             backends=self._workers.backends(),
-            is_draining=self._setup.quarters.is_draining,
+            is_draining=self._setup.data_dir.is_draining,
             activities=[
-                Activity(question=type(q).__name__, seconds=s, is_stalled=b) for q, s, b in self._workers.occupations()
+                Activity(request=type(q).__name__, seconds=s, is_stalled=b) for q, s, b in self._workers.occupations()
             ],
             pending=str(self._sender.pending) if self._sender.pending else None,
             gas_wei=self._balance_wei,

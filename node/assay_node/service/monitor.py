@@ -14,15 +14,15 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from assay_node.service.duties import Kind
-from assay_node.service.report import Report
+from assay_node.service.obligations import Kind
+from assay_node.service.status_report import StatusReport
 
 _FROZEN_S = 120
 _COIN = 10**18
 
 
 class Monitor:
-    def __init__(self, port: int, report: Report) -> None:
+    def __init__(self, port: int, report: StatusReport) -> None:
         self.report = report
         """Its owner replaces it whole."""
         self._registry = CollectorRegistry()
@@ -32,7 +32,7 @@ class Monitor:
         self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
-    def current(self) -> Report:
+    def current(self) -> StatusReport:
         report = self.report
         if (age_s := time.time() - report.written_at) < _FROZEN_S:
             return report
@@ -83,7 +83,7 @@ def _handler_for(reply: Callable[[str], tuple[HTTPStatus, str, bytes]]) -> type[
 
 
 class _Metrics(Collector):
-    def __init__(self, current: Callable[[], Report]) -> None:
+    def __init__(self, current: Callable[[], StatusReport]) -> None:
         self._current = current
 
     def collect(self) -> Iterator[Metric]:

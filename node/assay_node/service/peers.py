@@ -4,12 +4,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
+from assay_node.decision_inputs import View
 from assay_node.gossip.client import Member
-from assay_node.view import View
-from assay_protocol.contacts import NO_KEY, Contact, is_dialable
-from assay_protocol.records import NOBODY, Job
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import NOBODY, Job
+from assay_protocol.peer_addresses import NO_KEY, Contact, is_dialable
 from assay_protocol.snapshot import Snapshot
-from assay_protocol.statements import Address
 
 MAX_PEERS, _PLACES_FOR_NEW_JOBS = 64, 16
 _KEYS_PER_OWNER = 4

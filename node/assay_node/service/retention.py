@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
-from assay_node.lanes import sealed_files
-from assay_node.questions import Solve
-from assay_node.view import View
-from assay_node.workbench import Brief
+from assay_node.decision_inputs import View
+from assay_node.lane_data import sealed_files
+from assay_node.task_runner import TaskInputs
+from assay_node.worker_requests import Solve
+from assay_protocol.claims import ClaimId
+from assay_protocol.contract_records import Attempt, AuditStage, Job, Status
 from assay_protocol.plan import Origin, Plan, decode_recipe
-from assay_protocol.records import Attempt, AuditStage, Job, Status
-from assay_protocol.statements import ClaimId
 
 _UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
 
@@ -41,10 +41,10 @@ def holdings_of(view: View) -> Holdings:
         elif is_audited or attempt.status in _UNSETTLED:
             held.useful |= _shelved(job, _evidence(attempt))
         if is_mine and attempt.status is Status.CLAIMED and _is_left_to(view, attempt):
-            inputs = Brief.of(state, attempt).served(attempt.assignment.inputs)
+            inputs = TaskInputs.of(state, attempt).served(attempt.assignment.inputs)
             held.served[attempt.id] = _shelved(job, _outputs(attempt) | _names(inputs))
         if is_mine and (segments := _segments(view, attempt)):
-            held.notes[_prefix(job) + Solve(Brief.of(state, attempt), segments).note] = _prefix(job)
+            held.notes[_prefix(job) + Solve(TaskInputs.of(state, attempt), segments).note] = _prefix(job)
 
     for job in state.jobs.values():
         plan = view.answers.peek(view.survey(job))

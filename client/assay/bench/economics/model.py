@@ -10,10 +10,10 @@ from enum import StrEnum
 from functools import cache
 from typing import NamedTuple
 
-from assay import blueprint
-from assay.builder import Scrutiny
-from assay_node.policy import Policy
-from assay_protocol.records import BASIS_POINTS
+from assay.market.job_terms import AuditSettings
+from assay.training.plans import plan_builder
+from assay_node.risk_policy import Policy
+from assay_protocol.contract_records import BASIS_POINTS
 
 # The contracts' own numbers. The runs on chain fail if one of these is wrong.
 DEPOSIT = FINE = 1 / 4
@@ -24,7 +24,7 @@ TICKETS, MAJORITY, MAX_FAILURES = 15, 8, 3
 _SHARE_STEPS, _STRIDE = 200, 20
 
 
-class Event(StrEnum):
+class ChanceEvent(StrEnum):
     # Chance. A sample hits if it has a false segment in it.
     SPARED = "not audited"
     HONEST_HIT = "honest draw hits"
@@ -45,7 +45,7 @@ class Event(StrEnum):
 
 
 @dataclass(frozen=True)
-class Setting:
+class MarketSetting:
     segments: int
     sampled: int
     audit_rate: float
@@ -61,11 +61,13 @@ class Setting:
     """Seeds of one claim that no honest node draws in time. The shipped nodes leave none."""
 
     @staticmethod
-    def shipped(segments: int, colluding: float, scrutiny: Scrutiny | None = None) -> "Setting":
-        scrutiny = scrutiny or Scrutiny()
-        rate, sampled = scrutiny.audits(segments)
-        stake, spot_checks = blueprint.STAKE_PER_WORK, float(Policy().spot_checks)
-        return Setting(segments, sampled, rate / BASIS_POINTS, stake, spot_checks, scrutiny.verifiers, colluding)
+    def shipped(segments: int, colluding: float, audit_settings: AuditSettings | None = None) -> "MarketSetting":
+        audit_settings = audit_settings or AuditSettings()
+        rate, sampled = audit_settings.audits(segments)
+        stake, spot_checks = plan_builder.STAKE_PER_WORK, float(Policy().spot_checks)
+        return MarketSetting(
+            segments, sampled, rate / BASIS_POINTS, stake, spot_checks, audit_settings.verifiers, colluding
+        )
 
     @property
     def fee(self) -> float:
@@ -83,31 +85,33 @@ class Setting:
     def ticket_chance(self, tickets: int) -> float:
         return math.comb(TICKETS, tickets) * self.colluding**tickets * (1 - self.colluding) ** (TICKETS - tickets)
 
-    def draw_chances(self, false_segments: int, is_first: bool = True, is_full: bool = False) -> dict[Event, float]:
+    def draw_chances(
+        self, false_segments: int, is_first: bool = True, is_full: bool = False
+    ) -> dict[ChanceEvent, float]:
         audited, sampled = self.audit_rate if is_first else 1, self.segments if is_full else self.sampled
         miss = math.comb(self.segments - false_segments, sampled) / math.comb(self.segments, sampled)
         own, honest = audited * self.colluding, audited * (1 - self.colluding)
         return {
-            Event.SPARED: 1 - audited,
-            Event.HONEST_HIT: honest * (1 - miss),
-            Event.HONEST_MISS: honest * miss,
-            Event.OWN_HIT: own * (1 - miss),
-            Event.OWN_MISS: own * miss,
+            ChanceEvent.SPARED: 1 - audited,
+            ChanceEvent.HONEST_HIT: honest * (1 - miss),
+            ChanceEvent.HONEST_MISS: honest * miss,
+            ChanceEvent.OWN_HIT: own * (1 - miss),
+            ChanceEvent.OWN_MISS: own * miss,
         }
 
 
 class Branch(NamedTuple):
-    path: tuple[Event, ...]
+    path: tuple[ChanceEvent, ...]
     chance: float
     tokens: float
 
 
 @dataclass(frozen=True)
-class Tree:
+class OutcomeTree:
     value: float
     """The tokens that it wins on average."""
     tokens: float = 0
-    arms: tuple[tuple[Event, float, "Tree"], ...] = ()
+    arms: tuple[tuple[ChanceEvent, float, "OutcomeTree"], ...] = ()
 
     def branches(self) -> Iterator[Branch]:
         if not self.arms:
@@ -117,20 +121,20 @@ class Tree:
                 yield Branch((event, *each.path), chance * each.chance, self.tokens + each.tokens)
 
 
-def _end(tokens: float) -> Tree:
-    return Tree(tokens, tokens)
+def _end(tokens: float) -> OutcomeTree:
+    return OutcomeTree(tokens, tokens)
 
 
-def _fork(*arms: tuple[Event, float, Tree], tokens: float = 0) -> Tree:
+def _fork(*arms: tuple[ChanceEvent, float, OutcomeTree], tokens: float = 0) -> OutcomeTree:
     possible = tuple(arm for arm in arms if arm[1] > 0)
-    return Tree(tokens + sum(chance * rest.value for _, chance, rest in possible), tokens, possible)
+    return OutcomeTree(tokens + sum(chance * rest.value for _, chance, rest in possible), tokens, possible)
 
 
-def _move(event: Event, rest: Tree, tokens: float = 0) -> Tree:
+def _move(event: ChanceEvent, rest: OutcomeTree, tokens: float = 0) -> OutcomeTree:
     return _fork((event, 1, rest), tokens=tokens)
 
 
-def _best(*options: Tree) -> Tree:
+def _best(*options: OutcomeTree) -> OutcomeTree:
     return max(options, key=lambda each: each.value)
 
 
@@ -143,26 +147,31 @@ class Opening(StrEnum):
 
 
 @dataclass(frozen=True)
-class Play:
+class Strategy:
     opening: Opening
     false_segments: int
     work: float
     """What the coalition really computes, in tasks."""
-    tree: Tree
+    tree: OutcomeTree
     ballots: float = 0
     """The most that it could add by voting with an honest majority. No branch includes it."""
 
-    def profit(self, setting: Setting) -> float:
+    def profit(self, setting: MarketSetting) -> float:
         return self.tree.value + self.ballots - self.work * setting.cost
 
 
 def _claim(
-    setting: Setting, false_segments: int, *, confesses: bool = False, stalls: bool = False, withholds: bool = False
-) -> Tree:
-    def convicted(stakes: int) -> Tree:
+    setting: MarketSetting,
+    false_segments: int,
+    *,
+    confesses: bool = False,
+    stalls: bool = False,
+    withholds: bool = False,
+) -> OutcomeTree:
+    def convicted(stakes: int) -> OutcomeTree:
         return _confessed(setting, stakes) if confesses else _end(-stakes * setting.stake)
 
-    def survived(fee: float = 0, is_stamped: bool = False) -> Tree:
+    def survived(fee: float = 0, is_stamped: bool = False) -> OutcomeTree:
         if not withholds:
             return _end(1 + fee)
         # A dropped claim is replayed in full, and then so is its attestation.
@@ -170,24 +179,24 @@ def _claim(
         return _hearing(setting, captured=_end(1 + fee + HEARING_REWARD), outvoted=dropped)
 
     @cache
-    def draw(failures: int, expired: int) -> Tree:
+    def draw(failures: int, expired: int) -> OutcomeTree:
         if failures == MAX_FAILURES:
             return survived()
         stamped = _spot_check(setting, convicted(2), survived(setting.fee, is_stamped=True))
-        honest, own = [convicted(1)], [_move(Event.STAMP, stamped)]
+        honest, own = [convicted(1)], [_move(ChanceEvent.STAMP, stamped)]
         if stalls and expired < setting.expiries:
             # A deposit is lost only once.
-            expiry = _move(Event.EXPIRE, draw(failures, expired + 1), 0 if expired else -DEPOSIT)
+            expiry = _move(ChanceEvent.EXPIRE, draw(failures, expired + 1), 0 if expired else -DEPOSIT)
             honest, own = [*honest, expiry], [*own, expiry]
         if stalls:
-            own += [_move(Event.ABSENT, draw(failures + 1, expired), -FINE), _confessed(setting, 1, setting.fee)]
+            own += [_move(ChanceEvent.ABSENT, draw(failures + 1, expired), -FINE), _confessed(setting, 1, setting.fee)]
         outcomes = {
-            Event.SPARED: survived(),
-            Event.HONEST_HIT: _best(*honest),
-            Event.HONEST_MISS: survived(),
-            Event.OWN_HIT: _best(*own),
+            ChanceEvent.SPARED: survived(),
+            ChanceEvent.HONEST_HIT: _best(*honest),
+            ChanceEvent.HONEST_MISS: survived(),
+            ChanceEvent.OWN_HIT: _best(*own),
             # The solver hands its own verifier the witnesses, so a true attestation costs nothing.
-            Event.OWN_MISS: _move(Event.ATTEST, survived(setting.fee)),
+            ChanceEvent.OWN_MISS: _move(ChanceEvent.ATTEST, survived(setting.fee)),
         }
         chances = setting.draw_chances(false_segments, is_first=not failures + expired, is_full=expired > 0)
         return _fork(*((event, chance, outcomes[event]) for event, chance in chances.items()))
@@ -195,78 +204,81 @@ def _claim(
     return draw(0, 0)
 
 
-def _confessed(setting: Setting, stakes: int, fee: float = 0) -> Tree:
+def _confessed(setting: MarketSetting, stakes: int, fee: float = 0) -> OutcomeTree:
     """A seed, a seal and a committee are all seen in time to be the first finder, who takes the whole bounty."""
-    return _move(Event.CONFESS, _end(fee + (BOUNTY_SHARE - 1) * stakes * setting.stake))
+    return _move(ChanceEvent.CONFESS, _end(fee + (BOUNTY_SHARE - 1) * stakes * setting.stake))
 
 
-def _spot_check(setting: Setting, checked: Tree, unchecked: Tree) -> Tree:
-    return _fork((Event.CHECKED, setting.check_chance, checked), (Event.UNCHECKED, 1 - setting.check_chance, unchecked))
+def _spot_check(setting: MarketSetting, checked: OutcomeTree, unchecked: OutcomeTree) -> OutcomeTree:
+    return _fork(
+        (ChanceEvent.CHECKED, setting.check_chance, checked),
+        (ChanceEvent.UNCHECKED, 1 - setting.check_chance, unchecked),
+    )
 
 
-def _hearing(setting: Setting, captured: Tree, outvoted: Tree) -> Tree:
+def _hearing(setting: MarketSetting, captured: OutcomeTree, outvoted: OutcomeTree) -> OutcomeTree:
     chance = setting.capture_chance
-    return _fork((Event.CAPTURED, chance, captured), (Event.OUTVOTED, 1 - chance, outvoted))
+    return _fork((ChanceEvent.CAPTURED, chance, captured), (ChanceEvent.OUTVOTED, 1 - chance, outvoted))
 
 
-def _ballots(setting: Setting) -> float:
+def _ballots(setting: MarketSetting) -> float:
     return sum(setting.ticket_chance(each) * each / MAJORITY for each in range(MAJORITY)) * HEARING_REWARD
 
 
-def _honest(setting: Setting) -> list[Play]:
-    return [Play(Opening.CLAIM, 0, 1, _claim(replace(setting, colluding=0), 0))]
+def _honest(setting: MarketSetting) -> list[Strategy]:
+    return [Strategy(Opening.CLAIM, 0, 1, _claim(replace(setting, colluding=0), 0))]
 
 
-def _own_audit(setting: Setting) -> list[Play]:
-    return [Play(Opening.CLAIM, 0, 1, _claim(setting, 0))]
+def _own_audit(setting: MarketSetting) -> list[Strategy]:
+    return [Strategy(Opening.CLAIM, 0, 1, _claim(setting, 0))]
 
 
-def _skips(setting: Setting, counts: range, **skills: bool) -> list[Play]:
+def _skips(setting: MarketSetting, counts: range, **skills: bool) -> list[Strategy]:
     opening = Opening.WITHHOLD if skills.get("withholds") else Opening.CLAIM
-    return [Play(opening, each, 1 - each / setting.segments, _claim(setting, each, **skills)) for each in counts]
+    return [Strategy(opening, each, 1 - each / setting.segments, _claim(setting, each, **skills)) for each in counts]
 
 
-def _skip_some(setting: Setting) -> list[Play]:
+def _skip_some(setting: MarketSetting) -> list[Strategy]:
     return _skips(setting, range(1, setting.segments)) or [replace(_skip_all(setting)[0], work=1 / 2)]
 
 
-def _skip_all(setting: Setting) -> list[Play]:
+def _skip_all(setting: MarketSetting) -> list[Strategy]:
     return _skips(setting, range(setting.segments, setting.segments + 1))
 
 
-def _self_challenge(setting: Setting, **skills: bool) -> list[Play]:
+def _self_challenge(setting: MarketSetting, **skills: bool) -> list[Strategy]:
     return _skips(setting, range(1, setting.segments + 1), confesses=True, **skills)
 
 
-def _withhold(setting: Setting) -> list[Play]:
+def _withhold(setting: MarketSetting) -> list[Strategy]:
     return _self_challenge(setting, withholds=True)
 
 
-def _collude(setting: Setting) -> list[Play]:
+def _collude(setting: MarketSetting) -> list[Strategy]:
     return [*_self_challenge(setting, stalls=True), *_self_challenge(setting, stalls=True, withholds=True)]
 
 
-def _rubber_stamp(setting: Setting) -> list[Play]:
+def _rubber_stamp(setting: MarketSetting) -> list[Strategy]:
     stamped = _spot_check(setting, _confessed(setting, 1), _end(setting.fee))
-    return [Play(Opening.STAMP, 0, 0, _move(Event.STAMP, stamped))]
+    return [Strategy(Opening.STAMP, 0, 0, _move(ChanceEvent.STAMP, stamped))]
 
 
-def _copied(rewards: int) -> Tree:
+def _copied(rewards: int) -> OutcomeTree:
     """A dropped claim's task is open again, and its result is known. What was built on it stands."""
-    return _move(Event.COPY, _end(1), rewards * HEARING_REWARD)
+    return _move(ChanceEvent.COPY, _end(1), rewards * HEARING_REWARD)
 
 
-def _frame(setting: Setting) -> list[Play]:
-    return [Play(Opening.FRAME, 0, 0, _hearing(setting, _copied(2), _end(-DEPOSIT)), _ballots(setting))]
+def _frame(setting: MarketSetting) -> list[Strategy]:
+    return [Strategy(Opening.FRAME, 0, 0, _hearing(setting, _copied(2), _end(-DEPOSIT)), _ballots(setting))]
 
 
-def _self_drop(setting: Setting) -> list[Play]:
+def _self_drop(setting: MarketSetting) -> list[Strategy]:
     hearing = _hearing(setting, _copied(2), _copied(1))
     tree = _fork(*hearing.arms, tokens=setting.voidable - DEPOSIT)
-    return [Play(Opening.SELF_DROP, 0, 1 + setting.voidable, tree, _ballots(setting))]
+    return [Strategy(Opening.SELF_DROP, 0, 1 + setting.voidable, tree, _ballots(setting))]
 
 
-CHEATS: dict[str, Callable[[Setting], list[Play]]] = {
+CHEATS: dict[str, Callable[[MarketSetting], list[Strategy]]] = {
     "skip some": _skip_some,
     "skip all": _skip_all,
     "rubber-stamp": _rubber_stamp,
@@ -279,15 +291,15 @@ CHEATS: dict[str, Callable[[Setting], list[Play]]] = {
 STRATEGIES = {"honest": _honest, "honest, own audits": _own_audit, **CHEATS}
 
 
-def best_play(strategy: str, setting: Setting) -> Play:
+def best_play(strategy: str, setting: MarketSetting) -> Strategy:
     return max(STRATEGIES[strategy](setting), key=lambda each: each.profit(setting))
 
 
-def profit(strategy: str, setting: Setting) -> float:
+def profit(strategy: str, setting: MarketSetting) -> float:
     return best_play(strategy, setting).profit(setting)
 
 
-def pays_from(cheat: str, setting: Setting) -> float | None:
+def pays_from(cheat: str, setting: MarketSetting) -> float | None:
     """The least colluding share at which a cheat no longer loses, to half a percent. None if it always does."""
 
     def first(steps: range) -> int | None:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import cache
 
-from assay.blueprint import Blueprint
-from assay.builder import Scrutiny
+from assay.market.job_terms import AuditSettings
+from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.program import Program
-from assay_node.policy import Policy
+from assay_node.risk_policy import Policy
 from assay_protocol.computation import Computation
+from assay_protocol.contract_records import BASIS_POINTS
 from assay_protocol.plan import NO_SCREEN, Origin, Task
 from assay_protocol.pricing import demand_of
-from assay_protocol.records import BASIS_POINTS
 
 # A task's work is rounded up to a whole unit, which would overstate a small program many times.
 _REPEATS = 10**6
@@ -39,22 +39,22 @@ class Overhead:
     merges_replayed: float
 
 
-def overhead_of(blueprint: Blueprint, lane_recipe: bytes, scrutiny: Scrutiny) -> Overhead:
+def overhead_of(plan_builder: PlanBuilder, lane_recipe: bytes, audit_settings: AuditSettings) -> Overhead:
     """Every task with another recipe is a merge."""
-    tasks, recipe = blueprint.tasks, blueprint.recipes[lane_recipe]
+    tasks, recipe = plan_builder.tasks, plan_builder.recipes[lane_recipe]
     lanes = [task for task in tasks if task.recipe == lane_recipe]
-    rate, sampled = scrutiny.audits(max(task.segments for task in tasks))
+    rate, sampled = audit_settings.audits(max(task.segments for task in tasks))
 
     @cache
     def units(program: Program) -> float:
         return demand_of([(program, _REPEATS)], 1).work / _REPEATS
 
     def work(task: Task) -> float:
-        return sum(units(program) * steps for program, steps in blueprint.recipes[task.recipe].stages)
+        return sum(units(program) * steps for program, steps in plan_builder.recipes[task.recipe].stages)
 
     def witness_work(task: Task) -> float:
         """A witness runs one step of its segment a second time, at most."""
-        computation = Computation(blueprint.recipes[task.recipe].stages, [])
+        computation = Computation(plan_builder.recipes[task.recipe].stages, [])
         segments = (computation.segment(each, task.segments) for each in range(task.segments))
         return sum(units(computation.program_at(computation.witness_step(each))) for each in segments)
 
@@ -68,9 +68,9 @@ def overhead_of(blueprint: Blueprint, lane_recipe: bytes, scrutiny: Scrutiny) ->
     training = sum(map(work, lanes))
     replays = sum(replayed(task) * work(task) for task in tasks) / training
     witnesses = sum(replayed(task) * witness_work(task) for task in tasks) / training
-    spot_checks = (scrutiny.verifiers - 1) * float(Policy().spot_checks) * (replays + witnesses)
-    screen_work = sum(units(blueprint.programs[task.screen]) for task in tasks if task.screen != NO_SCREEN)
-    screens = scrutiny.verifiers * screen_work / training
+    spot_checks = (audit_settings.verifiers - 1) * float(Policy().spot_checks) * (replays + witnesses)
+    screen_work = sum(units(plan_builder.programs[task.screen]) for task in tasks if task.screen != NO_SCREEN)
+    screens = audit_settings.verifiers * screen_work / training
     steps, ratios = max(steps for _, steps in recipe.stages), [task.exposure / task.work for task in lanes]
     return Overhead(
         steps=steps,
@@ -78,7 +78,7 @@ def overhead_of(blueprint: Blueprint, lane_recipe: bytes, scrutiny: Scrutiny) ->
         segment_steps=steps / recipe.segments,
         audit_rate=rate / BASIS_POINTS,
         audit_segments=sampled,
-        verifiers=scrutiny.verifiers,
+        verifiers=audit_settings.verifiers,
         least_stake_to_price=min(ratios),
         most_stake_to_price=max(ratios),
         replays=replays,

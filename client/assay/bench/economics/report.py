@@ -5,15 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from assay.bench.economics.arena import Arena
+from assay.bench.economics.chain_fixture import ChainFixture
 from assay.bench.economics.check import Frequency, Payoff, frequencies, payoffs, setting_of
-from assay.bench.economics.model import CHEATS, STRATEGIES, Setting, pays_from, profit
+from assay.bench.economics.model import CHEATS, STRATEGIES, MarketSetting, pays_from, profit
 from assay.bench.economics.overhead import Overhead, overhead_of
-from assay.builder import Scrutiny
-from assay.compiled import compile_job
-from assay.demo.sample import write_sample_job
-from assay.jobfile import load_job
-from assay.localnet.network import localnet
+from assay.config.job_file import load_job
+from assay.devnet.demo.sample_job import write_sample_job
+from assay.devnet.local_network import localnet
+from assay.market.job_terms import AuditSettings
+from assay.training.compile_job import compile_job
 
 PROMISED_SHARE = 1 / 3
 LONG_ROUND_STEPS = 128
@@ -76,10 +76,10 @@ def bench_economics(samples: int, say: Say) -> EconomicsReport:
         say("Compiling the sample job, and counting its work")
         sample, long_rounds = sample_overheads(Path(scratch, "job"))
         say("Working out the model")
-        shares = sorted({*_REPLAYED, Scrutiny().share})
+        shares = sorted({*_REPLAYED, AuditSettings().share})
         sweeps = [_sweep(segments, share) for segments in SIZES for share in shares]
         paid, counted = _run(Path(scratch), samples, say) if samples else ([], [])
-    shipped = Setting.shipped(1, PROMISED_SHARE)
+    shipped = MarketSetting.shipped(1, PROMISED_SHARE)
     agrees = all(each.agrees for each in paid) and all(each.agrees for each in counted)
     return EconomicsReport(
         stake_to_price=shipped.stake,
@@ -101,12 +101,12 @@ def sample_overheads(folder: Path) -> tuple[Overhead, Overhead]:
     job = load_job(write_sample_job(folder))
     longer = job.model_copy(update={"training": job.training.model_copy(update={"steps": LONG_ROUND_STEPS})})
     jobs = (compile_job(each, screened=True) for each in (job, longer))
-    short, long = (overhead_of(each.blueprint, each.lanes.recipe.encoded, Scrutiny()) for each in jobs)
+    short, long = (overhead_of(each.plan_builder, each.lanes.recipe.encoded, AuditSettings()) for each in jobs)
     return short, long
 
 
 def at_a_third(sizes: tuple[int, ...]) -> AtAThird:
-    settings = [Setting.shipped(segments, PROMISED_SHARE) for segments in sizes]
+    settings = [MarketSetting.shipped(segments, PROMISED_SHARE) for segments in sizes]
 
     def best(strategy: str, cost: float = 1, expiries: int = settings[0].expiries) -> float:
         return max(profit(strategy, replace(each, cost=cost, expiries=expiries)) for each in settings)
@@ -122,13 +122,13 @@ def at_a_third(sizes: tuple[int, ...]) -> AtAThird:
 
 
 def _sweep(segments: int, share: float) -> Sweep:
-    setting = Setting.shipped(segments, PROMISED_SHARE, Scrutiny(share))
+    setting = MarketSetting.shipped(segments, PROMISED_SHARE, AuditSettings(share))
     return Sweep(
         segments=segments,
         replayed_share=share,
         audit_rate=setting.audit_rate,
         audit_segments=setting.sampled,
-        is_default=share == Scrutiny().share,
+        is_default=share == AuditSettings().share,
         profits={name: [profit(name, replace(setting, colluding=each)) for each in _COLLUDING] for name in STRATEGIES},
         pays_from={name: pays_from(name, setting) for name in CHEATS},
     )
@@ -139,7 +139,7 @@ def _run(folder: Path, samples: int, say: Say) -> tuple[list[Payoff], list[Frequ
     counted: list[Frequency] = []
     with localnet(folder / "network", report=say) as network:
         for segments in SIZES:
-            with Arena.open(network, folder, segments) as arena:
+            with ChainFixture.open(network, folder, segments) as arena:
                 say(f"Acting out every branch on the contracts, for tasks of {segments} segment{'s' * (segments > 1)}")
                 paid += payoffs(arena, STRATEGIES)
                 if segments == 1:
@@ -148,7 +148,7 @@ def _run(folder: Path, samples: int, say: Say) -> tuple[list[Payoff], list[Frequ
                     paid += payoffs(arena, ["collude"], lapsing)
                 say(f"Trying each chance {samples:,} times")
                 counted += frequencies(arena, samples)
-        with Arena.open(network, folder, 1, _FOLLOWERS) as arena:
+        with ChainFixture.open(network, folder, 1, _FOLLOWERS) as arena:
             say("Dropping a claim that has work built on it")
             paid += payoffs(arena, ["frame", "self-drop"])
     return paid, counted

@@ -6,18 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from assay.cheats.liar import Liar, Lie, flip_bit
-from assay.compiled import compile_job
-from assay.home import compile_cache
-from assay.jobfile import load_job
-from assay.localnet.marketplace import Marketplace
-from assay.localnet.network import Localnet
+from assay.bench.harness.in_process import Marketplace
+from assay.config.job_file import load_job
+from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.devnet.local_network import Localnet
+from assay.training.compile_job import compile_job
+from assay.util.home import compile_cache
 from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError
 from assay_protocol.computation import ExactMachine
+from assay_protocol.contract_records import Outcome, Turn
+from assay_protocol.dispute_position import DisputePosition
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.position import Position
-from assay_protocol.records import Outcome, Turn
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 
@@ -43,7 +43,7 @@ def dispute_gas(network: Localnet, folder: Path, model: str = MODEL) -> DisputeG
     compiled = compile_job(load_job(folder / "job.toml"))
     gradient = compiled.lanes.gradient_indices[len(compiled.lanes.gradient_indices) // 2]
     machine, blobs = ExactMachine(open_backend("cpu", cache=compile_cache())), Ipfs(network.ipfs_address)
-    market = Marketplace(network, folder, compiled.blueprint, machine, blobs, rate=10**15, verifier_stake=1)
+    market = Marketplace(network, folder, compiled.plan_builder, machine, blobs, rate=10**15, verifier_stake=1)
     del compiled
     liar = Liar(machine, lambda _: Lie(2, gradient, lambda result: flip_bit(result, _ELEMENT, _BIT)))
     verifier, cheat = market.verifier(memory_bytes=_MEMORY_BYTES), market.solver(liar, memory_bytes=_MEMORY_BYTES)
@@ -59,7 +59,7 @@ def dispute_gas(network: Localnet, folder: Path, model: str = MODEL) -> DisputeG
         seconds += (time.perf_counter() - started) * (node is verifier)
 
     (dispute,) = market.state.disputes.values()
-    last = Position.decode(dispute.positions[-1])
+    last = DisputePosition.decode(dispute.positions[-1])
     if (dispute.outcome, last.index, last.start) != (Outcome.DEFENDER_WRONG, gradient, _ELEMENT):
         raise AssayError("the dispute did not end in a conviction at the flipped bit")
     gas = sum(map(network.chain.gas_used, [sealing.transaction, *dispute.transactions]))

@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 from assay_engine.encoding import encode_instruction, encode_spec
-from assay_engine.isa import MAX_ELEMENTS, Instruction, Op, Operand, Source, max_run
+from assay_engine.isa import MAX_ELEMENTS, Instruction, Op, Operand, OperandSource, max_run
 from assay_engine.merkle import CHUNK_BYTES, Root, leaf_hash
 from assay_engine.tensor import DType, Spec
 from assay_engine.validation import MAX_BUNDLE_TENSORS, MAX_INPUT_BUNDLES, TYPINGS
@@ -43,7 +43,7 @@ def _deepest_operand(dtype: DType) -> tuple[Operand, OperandProof, Root]:
     root, bundle_path = _listed(bundle, MAX_INPUT_BUNDLES)
     paths = chunk_path, MAX_BUNDLE_TENSORS, tensor_path, MAX_INPUT_BUNDLES, bundle_path
     proof = OperandProof(encode_spec(spec), b"".join(chunks), *paths)
-    return Operand(Source.INPUT, dtype, 0, 0, offset, (0,) * 8), proof, root
+    return Operand(OperandSource.INPUT, dtype, 0, 0, offset, (0,) * 8), proof, root
 
 
 def _listed(entry: Root, count: int) -> tuple[Root, list[Root]]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from assay.bench.gas.dispute import MODEL, DisputeGas, dispute_gas
 from assay.bench.gas.referee import referee_gas
 from assay.bench.gas.tasks import FEW_INPUTS, PLAN_TASKS, Life, TaskGas, posting_gas, seat_gas, task_gas
-from assay.errors import InputError
-from assay.home import scratch_folder
-from assay.localnet.network import localnet
-from assay.training import Say
+from assay.devnet.local_network import localnet
+from assay.training.run_job import Say
+from assay.util.errors import InputError
+from assay.util.home import scratch_folder
 
 TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT, DISPUTE_LIMIT = 450_000, 10_000, 1_000_000, 3_000_000
 

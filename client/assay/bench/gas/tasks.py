@@ -8,17 +8,17 @@ from statistics import fmean
 
 from eth_account.signers.local import LocalAccount
 
-from assay import builder
-from assay.localnet.network import Localnet
+from assay.devnet.local_network import Localnet
+from assay.market import job_terms
 from assay_engine.merkle import Root
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.claims import Address, Result
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTerms
 from assay_protocol.ipfs import Cid
 from assay_protocol.ledger import Ledger
+from assay_protocol.market_rules import offer_of
 from assay_protocol.plan import MAX_INPUTS, Input, Need, Origin, Plan, Stage, Task, encode_recipe
-from assay_protocol.records import BASIS_POINTS, NOBODY, Attempt, Terms
-from assay_protocol.rules import offer_of
-from assay_protocol.statements import Address, Result
 
 PLAN_TASKS, SEGMENTS, OUTPUTS, FEW_INPUTS = 100_000, 8, 3, 4
 
@@ -59,7 +59,7 @@ class Lives:
         self._parents = max(widths)
         self._plan = _LongPlan(tuple(self._tasks(widths)))
         terms = _terms(network, self._plan.root, PLAN_TASKS)._replace(audit_rate=BASIS_POINTS * is_audited)
-        self._job = builder.post(self._chain, network.account(_FUNDS), terms, _FUNDS, _CID)
+        self._job = job_terms.post(self._chain, network.account(_FUNDS), terms, _FUNDS, _CID)
         self._verifiers = dict(self._staked() for _ in range(terms.min_verifiers))
         for owner, key in self._verifiers.items():
             self._chain.send(key, Call("Audits", "enlist", (self._job, owner, terms.verifier_stake)))
@@ -145,7 +145,7 @@ def task_gas(network: Localnet, widest: int = MAX_INPUTS) -> TaskGas:
     first, few, many = Lives(network, False, (FEW_INPUTS, FEW_INPUTS, widest)).measure()
     _, *drawn = Lives(network, True, (FEW_INPUTS,) * (1 + _DRAWS)).measure()
     audited = Life(*(round(fmean(part)) for part in zip(*map(astuple, drawn), strict=True)))
-    rate = builder.Scrutiny().audits(SEGMENTS)[0] / BASIS_POINTS
+    rate = job_terms.AuditSettings().audits(SEGMENTS)[0] / BASIS_POINTS
     return TaskGas(first, few, audited, rate, round((many.total - few.total) / (widest - FEW_INPUTS)))
 
 
@@ -166,18 +166,18 @@ def seat_gas(network: Localnet) -> int:
     """To take a job's first seat, which is its dearest, and to vacate it."""
     chain, poster, verifier = network.chain, network.account(_FUNDS), network.account(_FUNDS)
     terms = _terms(network, Root(b"\xab" * 32), PLAN_TASKS)
-    job = builder.post(chain, poster, terms, _FUNDS, _CID)
+    job = job_terms.post(chain, poster, terms, _FUNDS, _CID)
     chain.send(verifier, Call("Vault", "stake", (_FUNDS,)))
     enlisting = chain.send(verifier, Call("Audits", "enlist", (job, verifier.address, terms.verifier_stake)))
     chain.send(poster, Call("Market", "close", (job,)))
     return enlisting.gas + chain.send(verifier, Call("Audits", "vacate", (job, verifier.address))).gas
 
 
-def _terms(network: Localnet, plan: Root, tasks: int) -> Terms:
-    scrutiny, referee = builder.Scrutiny(), network.chain.deployment.address("Referee")
+def _terms(network: Localnet, plan: Root, tasks: int) -> JobTerms:
+    audit_settings, referee = job_terms.AuditSettings(), network.chain.deployment.address("Referee")
     # No byte of it is zero, whatever the time.
     deadline = (network.chain.block().time + 100 * 24 * 3600) | 0x010101
-    rate, sampled = scrutiny.audits(SEGMENTS)
-    audits = rate, sampled, scrutiny.verifiers
+    rate, sampled = audit_settings.audits(SEGMENTS)
+    audits = rate, sampled, audit_settings.verifiers
     admission, periods = (NOBODY, 10**21), (_PERIOD_S, _PERIOD_S, 0)
-    return Terms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, 0, *admission, referee, *periods, bond=1)
+    return JobTerms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, 0, *admission, referee, *periods, bond=1)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from assay_engine.cuda.schedule import Schedule, kernels_of
+from assay_engine.cuda.schedule import CudaSchedule, kernels_of
 
 # No kernel of a graph takes less.
 _KERNEL_S = 2e-6
@@ -31,7 +31,7 @@ class Counts:
     """By card: each kernel at the limit of its memory or of its tensor cores. A real step takes longer."""
 
 
-def counts_of(name: str, precision: str, schedule: Schedule) -> Counts:
+def counts_of(name: str, precision: str, schedule: CudaSchedule) -> Counts:
     loads = [(stage.work.bytes_moved, stage.work.int8_operations) for stage in schedule.stages]
     return Counts(
         name=name,

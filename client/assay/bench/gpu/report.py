@@ -8,7 +8,7 @@ import torch
 from assay.bench.gpu.counts import CARDS, Counts, counts_of
 from assay.bench.gpu.shapes import PRECISIONS, SHAPES, Training
 from assay.bench.gpu.stock import StockTiming, time_stock
-from assay.bench.gpu.timing import SEGMENT_STEPS, Timing, time_training
+from assay.bench.gpu.timing import SEGMENT_STEPS, GpuTiming, time_training
 from assay.bench.markdown import table
 from assay_engine.cuda.backend import CudaBackend
 from assay_engine.cuda.schedule import schedule
@@ -19,7 +19,7 @@ _PROFILED_KERNELS = 12
 
 @dataclass(frozen=True)
 class Figures(Counts):
-    timing: Timing | None = None
+    timing: GpuTiming | None = None
 
 
 @dataclass

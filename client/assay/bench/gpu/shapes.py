@@ -9,13 +9,13 @@ import numpy as np
 import torch
 import transformers
 
-from assay.methods.parts.step_graph import FROZEN_INPUT, state_signature, step_graph
-from assay.methods.parts.workload import weight_specs
+from assay.training.methods.parts.step_graph import FROZEN_INPUT, state_signature, step_graph
+from assay.training.methods.parts.workload import weight_specs
 from assay_engine.compiler.adamw import AdamW
 from assay_engine.compiler.causal_lm import Batch, CausalLm
-from assay_engine.compiler.folding import fold_constants
+from assay_engine.compiler.constant_folding import fold_constants
 from assay_engine.compiler.graph import Value
-from assay_engine.compiler.noise import KEY
+from assay_engine.compiler.random_numbers import KEY
 from assay_engine.program import Program
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundle, Bundles, Spec, signature_of, specs_of
@@ -29,7 +29,7 @@ _DRAWN_WEIGHTS = 1_000_003
 
 
 @dataclass(frozen=True)
-class Shape:
+class GpuShape:
     title: str
     rows: int
     length: int
@@ -47,14 +47,14 @@ class Shape:
         sizes |= {"vocab_size": self.vocabulary, "max_position_embeddings": self.length}
         return transformers.AutoConfig.for_model("llama", tie_word_embeddings=True, **sizes)
 
-    def with_layers(self, layers: int) -> "Shape":
+    def with_layers(self, layers: int) -> "GpuShape":
         """Layers share their kernels, so a few have nearly all that the whole model has."""
         return replace(self, title=f"{self.title}, {layers} of {self.layers} layers", layers=layers)
 
 
 SHAPES = {
-    "smollm2-8x1024": Shape("SmolLM2-135M, 8 x 1,024", 8, 1024, 576, 1536, 30, 9, 3, 49152),
-    "llama1b-4x2048": Shape("Llama 1B, 4 x 2,048", 4, 2048, 2048, 8192, 16, 32, 8, 128256),
+    "smollm2-8x1024": GpuShape("SmolLM2-135M, 8 x 1,024", 8, 1024, 576, 1536, 30, 9, 3, 49152),
+    "llama1b-4x2048": GpuShape("Llama 1B, 4 x 2,048", 4, 2048, 2048, 8192, 16, 32, 8, 128256),
 }
 
 
@@ -68,7 +68,7 @@ class _RandomText:
     description = None
     place_count = _TOKENS // 2
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: GpuShape) -> None:
         with torch.device("meta"):
             module = transformers.AutoModelForCausalLM.from_config(shape.config, attn_implementation="eager")
         # No weight is ever read or written, so these pages are never really taken.
@@ -101,7 +101,7 @@ class _RandomText:
 class Training:
     """The gradient, the clipping and AdamW's step. All that it is given is the same on every machine."""
 
-    def __init__(self, shape: Shape, precision: str) -> None:
+    def __init__(self, shape: GpuShape, precision: str) -> None:
         text, options, optimiser = _RandomText(shape), _Options(precision), AdamW()
         weights = weight_specs(text)
         self._state = state_signature(weights, options, optimiser)

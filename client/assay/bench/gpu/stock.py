@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from assay.bench.gpu.shapes import Shape
+from assay.bench.gpu.shapes import GpuShape
 from assay.bench.gpu.timing import TIMED_STEPS, median_ms
 from assay.bench.stock import stock_step
 
@@ -18,7 +18,7 @@ class StockTiming:
     peak_bytes: int
 
 
-def time_stock(shape: Shape, compiled: bool) -> StockTiming:
+def time_stock(shape: GpuShape, compiled: bool) -> StockTiming:
     torch.cuda.reset_peak_memory_stats()
     found = StockTiming(_step_ms(shape, compiled), torch.cuda.max_memory_allocated())
     torch.compiler.reset()
@@ -27,7 +27,7 @@ def time_stock(shape: Shape, compiled: bool) -> StockTiming:
     return found
 
 
-def _step_ms(shape: Shape, compiled: bool) -> float:
+def _step_ms(shape: GpuShape, compiled: bool) -> float:
     with torch.device("cuda"):
         module: Any = transformers.AutoModelForCausalLM.from_config(shape.config, dtype=torch.float32)
     if compiled:

@@ -9,11 +9,11 @@ from statistics import median
 from assay.bench.gpu.shapes import Training
 from assay_engine.commitments import state_root
 from assay_engine.cuda.backend import CudaBackend
-from assay_engine.cuda.groups import Work
+from assay_engine.cuda.groups import GroupWork
 from assay_engine.isa import Op
 from assay_engine.tensor import Bundles
+from assay_protocol.checkpoint_saver import saving
 from assay_protocol.computation import Computation, ExactMachine, segment_ends
-from assay_protocol.saving import saving
 
 TIMED_STEPS, _TURNS = 4, 3
 # The shortest that a job has.
@@ -31,7 +31,7 @@ class KernelTime:
 
 
 @dataclass(frozen=True)
-class Timing:
+class GpuTiming:
     prepare_s: float
     step_ms: float
     hash_ms: float
@@ -51,7 +51,7 @@ def median_ms(run: Callable[[], object]) -> float:
     return median(times[1:])
 
 
-def time_training(backend: CudaBackend, training: Training) -> Timing:
+def time_training(backend: CudaBackend, training: Training) -> GpuTiming:
     program, inputs, started = training.program, training.inputs, time.perf_counter()
     backend.prepare(program)
     prepare_s, state = time.perf_counter() - started, training.first_state()
@@ -73,7 +73,7 @@ def time_training(backend: CudaBackend, training: Training) -> Timing:
             save(state)
             state = next(ends)
     checkpointed_ms = 1e3 * (time.perf_counter() - started) / task.steps
-    return Timing(prepare_s, step_ms, hash_ms, checkpointed_ms, _profile(backend, training, state))
+    return GpuTiming(prepare_s, step_ms, hash_ms, checkpointed_ms, _profile(backend, training, state))
 
 
 def _copy_out(state: Bundles) -> None:
@@ -93,7 +93,7 @@ def _profile(backend: CudaBackend, training: Training, state: Bundles) -> list[K
     return sorted(found, key=lambda each: -each.ms)
 
 
-def describe(work: Work) -> str:
+def describe(work: GroupWork) -> str:
     if work.is_scatter:
         return f"scatter-add into {work.rows} x {work.width}"
     parts = [f"product {' x '.join(map(str, x.shape))} over {x.terms} x {x.extent}" for x in work.products]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from assay.bench.methods.trial import Settings
-from assay.errors import InputError
-from assay.methods.catalogue import UNSPLIT
+from assay.config.method_defaults import UNSPLIT
+from assay.util.errors import InputError
 
 BASELINE, DEFAULTS = "`ddp`", "`sparseloco`, untuned"
 

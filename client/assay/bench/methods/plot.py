@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from assay.bench.methods.report import TARGETS, Row
+from assay.bench.methods.report import TARGETS, MethodRow
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _RIGHT, _BOTTOM = 900, 480, 60, 20, 590, 430
 _RADIUS, _NEAR, _LINE = 4, 14, 22
 
 
-def plot(rows: Sequence[Row]) -> str:
+def plot(rows: Sequence[MethodRow]) -> str:
     """The first row is the baseline. A run that diverged has no point."""
     points = [(row.name, row.update_bytes, 100 * row.gap) for row in rows if row.gap is not None]
     goals = [(rows[0].update_bytes / factor, 100 * share) for factor, share in TARGETS]

@@ -9,19 +9,19 @@ from statistics import fmean
 
 from assay.bench.markdown import table
 from assay.bench.methods.contenders import BASELINE, DEFAULTS, Contender
-from assay.bench.methods.trial import Result, Settings, run_trial
-from assay.home import home
+from assay.bench.methods.trial import Settings, TrialResult, run_trial
+from assay.util.home import home
 
 TARGETS = ((500, 0.02), (10_000, 0.05))
 """How many times fewer bytes than the baseline, and within what share of its loss."""
 _REPEATED, _SEEDS = 3, 3
 
 Trial = tuple[Path, Settings]
-Run = Callable[[Sequence[Trial]], list[Result]]
+Run = Callable[[Sequence[Trial]], list[TrialResult]]
 
 
 @dataclass(frozen=True)
-class Row:
+class MethodRow:
     name: str
     settings: Settings
     tried: list[float | None]
@@ -41,8 +41,8 @@ class Row:
 @dataclass(frozen=True)
 class MethodsReport:
     steps: int
-    rows: list[Row]
-    repeated: list[Row]
+    rows: list[MethodRow]
+    repeated: list[MethodRow]
     """On the second text, with no more tuning."""
     seconds: float
     """In all runs together, whenever they were made."""
@@ -59,7 +59,7 @@ def bench_methods(
     results, seconds = home() / "bench" / "methods", dict[str, float]()
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
 
-        def run(trials: Sequence[Trial]) -> list[Result]:
+        def run(trials: Sequence[Trial]) -> list[TrialResult]:
             futures = [pool.submit(run_trial, *trial, steps, results) for trial in trials]
             try:
                 for (path, settings), future in zip(trials, futures, strict=True):
@@ -83,7 +83,7 @@ def bench_methods(
     return MethodsReport(steps, rows, repeated, sum(seconds.values()))
 
 
-def _compare(contenders: Mapping[str, Contender], text: Path, run: Run) -> list[Row]:
+def _compare(contenders: Mapping[str, Contender], text: Path, run: Run) -> list[MethodRow]:
     """The first is the baseline."""
     found = iter(run([(text, settings) for each in contenders.values() for settings in each.candidates]))
     tried = {name: [next(found) for _ in each.candidates] for name, each in contenders.items()}
@@ -96,14 +96,14 @@ def _compare(contenders: Mapping[str, Contender], text: Path, run: Run) -> list[
     ):
         losses[name].append(result.loss)
 
-    def row(name: str) -> Row:
+    def row(name: str) -> MethodRow:
         result, shared = tried[name][best[name]], min(len(losses[name]), len(losses[BASELINE]))
         ours, theirs = _mean(losses[name][:shared]), _mean(losses[BASELINE][:shared])
         gap, fewer = (
             ours / theirs - 1 if ours and theirs else None,
             tried[BASELINE][0].update_bytes / result.update_bytes,
         )
-        return Row(
+        return MethodRow(
             name=name,
             settings=chosen[name],
             tried=[each.loss for each in tried[name]],
@@ -138,7 +138,7 @@ def methods_tables(report: MethodsReport) -> Iterator[str]:
     yield table(("Method", "Its best settings"), [(row.name, _keys(row.settings)) for row in report.rows])
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: MethodRow) -> list[str]:
     finite = sorted(filter(None, row.losses))
     spread = f" ({finite[0]:.3f} to {finite[-1]:.3f}, {len(row.losses)} seeds)" if len(finite) > 1 else ""
     return [

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from assay.bench.stopwatch import Stopwatch
-from assay.compiled import compile_job
-from assay.home import compile_cache, scratch_folder
-from assay.jobfile import JobFile, parse_job
-from assay.local import run_plan
-from assay.private_files import write_private
+from assay.config.job_file import JobFile, parse_job
+from assay.training.compile_job import compile_job
+from assay.training.plans.local_runner import run_plan
+from assay.util.home import compile_cache, scratch_folder
+from assay.util.secret_files import write_private
 from assay_engine.backends import open_backend
 
 LANES, STEPS = 4, 2000
@@ -32,7 +32,7 @@ Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Result:
+class TrialResult:
     loss: float | None
     """Held out. None if the run diverged."""
     update_bytes: int
@@ -55,22 +55,22 @@ def job_for(folder: Path, text: Path, settings: Settings, steps: int) -> JobFile
     return parsed(keys | {"steps": length, "rounds": steps // length})
 
 
-def run_trial(text: Path, settings: Settings, steps: int, results: Path) -> Result:
+def run_trial(text: Path, settings: Settings, steps: int, results: Path) -> TrialResult:
     with scratch_folder("methods") as folder:
         compiled = compile_job(job_for(folder, text, settings, steps))
         path = results / f"{compiled.plan.root.hex()}.json"
         if path.exists():
-            return Result(**json.loads(path.read_text()))
+            return TrialResult(**json.loads(path.read_text()))
         backend = open_backend("cpu", cache=compile_cache())
-        machine, blueprint = Stopwatch(backend), compiled.blueprint
-        run = run_plan(blueprint, machine, compiled.outcome.model)
+        machine, plan_builder = Stopwatch(backend), compiled.plan_builder
+        run = run_plan(plan_builder, machine, compiled.outcome.model)
         loss = compiled.held_out_loss(backend, run.bundle)
-    tasks = zip(blueprint.tasks, blueprint.places, strict=True)
-    merges = {blueprint.recipes[task.recipe].stages[0][0] for task, (_, lane) in tasks if lane is None}
+    tasks = zip(plan_builder.tasks, plan_builder.places, strict=True)
+    merges = {plan_builder.recipes[task.recipe].stages[0][0] for task, (_, lane) in tasks if lane is None}
     # Each lane runs every merge for itself.
     spent = {each: seconds * (LANES if each in merges else 1) for each, seconds in machine.seconds.items()}
     share = 1 - spent[compiled.lanes.recipe.stages[1][0]] / sum(spent.values())
     kept_loss = loss if math.isfinite(loss) else None
-    result = Result(kept_loss, compiled.update_bytes, compiled.tokens_trained, share, run.seconds)
+    result = TrialResult(kept_loss, compiled.update_bytes, compiled.tokens_trained, share, run.seconds)
     write_private(path, json.dumps(asdict(result)))
     return result

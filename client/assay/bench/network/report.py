@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from assay.bench.faults.disk import NoDiskError
 from assay.bench.markdown import table
-from assay.bench.network.scenarios import SCENARIOS, Result, run_scenario
+from assay.bench.network.jobs import BenchJobs, llama
+from assay.bench.network.scenarios import SCENARIOS, ScenarioResult, run_scenario
 from assay.bench.network.soak import Soak, soak
 from assay.bench.network.utilisation import BLOCK_S, MEGABITS, ROUND_TRIP_S, SHAPES, TARGET, Utilisation, utilisation
-from assay.bench.network.work import Work, llama
-from assay.errors import InputError
-from assay.faults.disk import NoDiskError
-from assay.home import scratch_folder
-from assay.training import Say
+from assay.training.run_job import Say
+from assay.util.errors import InputError
+from assay.util.home import scratch_folder
 
 # Tasks of a few seconds, so that a fault can strike inside one.
 _WIDTH, _STEPS = 64, 256
@@ -19,7 +19,7 @@ _WIDTH, _STEPS = 64, 256
 
 @dataclass
 class NetworkReport:
-    scenarios: list[Result] = field(default_factory=list)
+    scenarios: list[ScenarioResult] = field(default_factory=list)
     utilisation: list[Utilisation] = field(default_factory=list)
     soak: Soak | None = None
     unmeasured: dict[str, str] = field(default_factory=dict)
@@ -55,10 +55,10 @@ def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: S
     return report
 
 
-def _work_for_faults() -> Work:
+def _work_for_faults() -> BenchJobs:
     with scratch_folder("bench") as folder:
         compiled = llama(folder, _WIDTH, 1, rounds=2, steps=_STEPS)
-    return Work.of(compiled.blueprint, compiled.outcome.model)
+    return BenchJobs.of(compiled.plan_builder, compiled.outcome.model)
 
 
 def network_tables(report: NetworkReport) -> str:
@@ -68,7 +68,7 @@ def network_tables(report: NetworkReport) -> str:
     return "\n\n".join([*parts, *(f"Not measured: {name}: {why}" for name, why in report.unmeasured.items())])
 
 
-def _scenario_table(results: Sequence[Result]) -> str:
+def _scenario_table(results: Sequence[ScenarioResult]) -> str:
     header = "Scenario", "Finished", "One machine's bits", "Disputes won", "Honest stake slashed", "Deposits lost"
     rows = []
     for each in results:

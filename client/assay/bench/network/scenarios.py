@@ -9,15 +9,15 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from assay.bench.network.stage import Stage, slanderer
-from assay.bench.network.work import Work
-from assay.faults.disk import SmallDisk
-from assay.faults.rpc_proxy import RpcProxy
-from assay.localnet.fleet import Member
-from assay.localnet.marketplace import RATE, Marketplace
-from assay.localnet.network import localnet
-from assay_protocol.records import Attempt, Status, Turn
-from assay_protocol.statements import Address
+from assay.bench.faults.disk import SmallDisk
+from assay.bench.faults.rpc_proxy import RpcProxy
+from assay.bench.harness.fleet import FleetNode
+from assay.bench.harness.in_process import RATE, Marketplace
+from assay.bench.network.jobs import BenchJobs
+from assay.bench.network.testbed import Testbed, slanderer
+from assay.devnet.local_network import localnet
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import Attempt, Status, Turn
 
 # All data is on this machine, so whatever does not start arriving soon will not.
 _FETCH_PATIENCE_S = "6"
@@ -25,7 +25,7 @@ _OUTAGE_S = 600
 
 
 @dataclass(frozen=True)
-class Result:
+class ScenarioResult:
     name: str
     finished: bool
     same_model: bool
@@ -38,23 +38,23 @@ class Result:
     """By missed leases and audits."""
 
 
-class Play:
+class Scenario:
     """A verifier and a job. Solvers have no listening port."""
 
-    def __init__(self, stage: Stage, work: Work, stack: ExitStack) -> None:
+    def __init__(self, stage: Testbed, work: BenchJobs, stack: ExitStack) -> None:
         self.stage, self.work, self.stack = stage, work, stack
         self.options = ["--backend", work.backend, "--fetch-patience", _FETCH_PATIENCE_S]
         self.market: Marketplace
 
-    def solver(self, rpc_url: str | None = None) -> Member:
+    def solver(self, rpc_url: str | None = None) -> FleetNode:
         return self.stage.join("solve", *self.options, rpc_url=rpc_url)
 
-    def begin(self, solvers: int, rpc_url: str | None = None) -> list[Member]:
+    def begin(self, solvers: int, rpc_url: str | None = None) -> list[FleetNode]:
         """Starts the verifier, these solvers and any that were hired before, and posts the job."""
         hired = [self.solver(rpc_url) for _ in range(solvers)]
         self.verifier = self.stage.join("verify", *self.options, rpc_url=rpc_url)
         self.stage.start(*self.stage.members)
-        self.market = self.stage.post(self.work.blueprint)
+        self.market = self.stage.post(self.work.plan_builder)
         self.challenger = slanderer(self.market, lambda claim: claim.solver in self._present())
         return hired
 
@@ -75,15 +75,15 @@ class Play:
     def wait_for(self, lease: Attempt, *statuses: Status, skips: bool = False) -> None:
         self.stage.wait(lambda: self.stage.state.attempts[lease.id].status in statuses, skips=skips)
 
-    def wait_for_fault(self, member: Member, kind: str) -> None:
+    def wait_for_fault(self, member: FleetNode, kind: str) -> None:
         self.stage.wait(lambda: (report := member.report()) and kind in report.faults)
 
-    def wait_until_well(self, *members: Member) -> None:
+    def wait_until_well(self, *members: FleetNode) -> None:
         """Retries go by this machine's clock, so the chain's must not be moved on while one is due."""
         self.stage.wait(lambda: all((r := each.report()) and not r.faults and not r.warnings for each in members))
 
 
-def killed_in_a_task(play: Play) -> None:
+def killed_in_a_task(play: Scenario) -> None:
     """For good. The other solver notices, and takes the lane when the lease runs out."""
     stage, solvers = play.stage, play.begin(2)
     with stage.caught_training(solvers, play.market.plan) as (victim, lease):
@@ -93,7 +93,7 @@ def killed_in_a_task(play: Play) -> None:
     play.wait_for(lease, Status.EXPIRED, skips=True)
 
 
-def killed_in_a_dispute(play: Play) -> None:
+def killed_in_a_dispute(play: Scenario) -> None:
     """After its first move against a false challenger. It is back ten minutes later."""
     stage, (solver,) = play.stage, play.begin(1)
     challenger = play.challenger
@@ -104,7 +104,7 @@ def killed_in_a_dispute(play: Play) -> None:
     solver.start()
 
 
-def half_leave(play: Play) -> None:
+def half_leave(play: Scenario) -> None:
     """Two of four are stopped, and those at work first."""
     stage, solvers = play.stage, play.begin(4)
     with stage.caught_training(solvers, play.market.plan) as (first, _):
@@ -115,17 +115,17 @@ def half_leave(play: Play) -> None:
         each.end(None)
 
 
-def late_joiner(play: Play) -> None:
+def late_joiner(play: Scenario) -> None:
     """It starts while the job runs, and is left to finish it when the first solver drains."""
     stage, (first,) = play.stage, play.begin(1)
     play.wait_for_a_claim()
     newcomer = play.solver().start()
     stage.wait(lambda: sum(each.was_claimed for each in stage.state.attempts.values()) > 1)
-    first.quarters.set_draining(True)
+    first.data_dir.set_draining(True)
     stage.wait(lambda: any(each.solver == newcomer.address for each in stage.state.attempts.values()), skips=True)
 
 
-def rpc_outage(play: Play) -> None:
+def rpc_outage(play: Scenario) -> None:
     """Every node's endpoint is down for ten minutes of the chain's time."""
     stage, proxy = play.stage, play.stack.enter_context(RpcProxy(play.stage.network.rpc_url))
     solvers = play.begin(2, proxy.url)
@@ -140,7 +140,7 @@ def rpc_outage(play: Play) -> None:
     play.wait_until_well(*stage.members)
 
 
-def reorganisation(play: Play) -> None:
+def reorganisation(play: Scenario) -> None:
     """Everything since the job was posted is undone, once a claim has been attested."""
     stage, _ = play.stage, play.begin(2)
     posted_in = stage.state.block.number
@@ -148,7 +148,7 @@ def reorganisation(play: Play) -> None:
     stage.network.chain.request("anvil_reorg", stage.network.chain.block().number - posted_in, [])
 
 
-def stalled_ipfs(play: Play) -> None:
+def stalled_ipfs(play: Scenario) -> None:
     """A solver's kubo freezes with its connections open, until a fetch has timed out and a dispute is over."""
     stage, (solver,) = play.stage, play.begin(1)
     with stage.caught_training([solver], play.market.plan) as (_, lease):
@@ -163,7 +163,7 @@ def stalled_ipfs(play: Play) -> None:
     play.wait_until_well(*stage.members)
 
 
-def partition(play: Play) -> None:
+def partition(play: Scenario) -> None:
     """A solver loses the chain and every peer in mid-task, and has them again after its lease has been passed on."""
     stage, solvers = play.stage, play.begin(2)
     with stage.caught_training(solvers, play.market.plan) as (victim, lease):
@@ -177,7 +177,7 @@ def partition(play: Play) -> None:
     play.wait_until_well(victim)
 
 
-def full_disk(play: Play) -> None:
+def full_disk(play: Scenario) -> None:
     """A solver's disk, with its store and its kubo, fills in mid-task. Room is made once it has won a dispute."""
     stage, solver = play.stage, play.solver()
     disk = SmallDisk(solver)
@@ -191,12 +191,12 @@ def full_disk(play: Play) -> None:
     play.wait_until_well(solver)
 
 
-def no_gossip(play: Play) -> None:
+def no_gossip(play: Scenario) -> None:
     play.options.append("--no-gossip")
     play.begin(2)
 
 
-SCENARIOS: dict[str, Callable[[Play], None]] = {
+SCENARIOS: dict[str, Callable[[Scenario], None]] = {
     "solver killed in mid-task": killed_in_a_task,
     "solver killed in mid-dispute": killed_in_a_dispute,
     "half the solvers leave": half_leave,
@@ -210,12 +210,12 @@ SCENARIOS: dict[str, Callable[[Play], None]] = {
 }
 
 
-def run_scenario(name: str, work: Work, folder: Path) -> Result:
+def run_scenario(name: str, work: BenchJobs, folder: Path) -> ScenarioResult:
     with ExitStack() as stack:
-        stage = Stage(stack.enter_context(localnet(folder / "network", block_time_s=1)), folder, stack)
-        SCENARIOS[name](play := Play(stage, work, stack))
+        stage = Testbed(stack.enter_context(localnet(folder / "network", block_time_s=1)), folder, stack)
+        SCENARIOS[name](play := Scenario(stage, work, stack))
         play.see_out_the_dispute()
         stage.finish(play.market)
         found = stage.outcome_of(play.market, work)
     tokens = {key: found[key] / RATE for key in ("honest_stake_lost", "deposits_lost")}
-    return Result(name=name, **found | tokens)
+    return ScenarioResult(name=name, **found | tokens)

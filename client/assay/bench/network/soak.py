@@ -10,18 +10,18 @@ from typing import NamedTuple
 
 import psutil
 
-from assay.bench.network.stage import Stage, losses_of, slanderer
-from assay.bench.network.work import llama
-from assay.localnet.fleet import Member
-from assay.localnet.marketplace import RATE
-from assay.localnet.network import localnet
-from assay.training import Say
+from assay.bench.harness.fleet import FleetNode
+from assay.bench.harness.in_process import RATE
+from assay.bench.network.jobs import llama
+from assay.bench.network.testbed import Testbed, losses_of, slanderer
+from assay.devnet.local_network import localnet
+from assay.training.run_job import Say
 from assay_protocol.chain import Call
 
 _COLLECT_AFTER_S, _IDLE_S, _DISPUTE_EVERY, _PARTS = 30, 30, 4, 4
 
 
-class Sample(NamedTuple):
+class SoakSample(NamedTuple):
     """Of a node and all its children, kubo among them."""
 
     memory_bytes: int
@@ -52,10 +52,10 @@ class Soak:
 
 def soak(folder: Path, seconds: float, say: Say) -> Soak:
     with ExitStack() as stack:
-        stage = Stage(stack.enter_context(localnet(folder / "network", block_time_s=2)), folder, stack)
+        stage = Testbed(stack.enter_context(localnet(folder / "network", block_time_s=2)), folder, stack)
         options = "--backend", "cpu", "--collect-after", str(_COLLECT_AFTER_S)
         stage.start(*(stage.join(role, *options) for role in ("solve", "solve", "verify")))
-        idle, samples, started = [_idling(stage)], list[list[Sample]](), time.monotonic()
+        idle, samples, started = [_idling(stage)], list[list[SoakSample]](), time.monotonic()
         while time.monotonic() < started + seconds or len(samples) < _PARTS:
             _run_a_job(stage, len(samples))
             samples.append([sample(each) for each in stage.members])
@@ -64,33 +64,33 @@ def soak(folder: Path, seconds: float, say: Say) -> Soak:
         took_s, state = time.monotonic() - started, stage.state
         idle.append(_idling(stage))
         slashed, deposits = map(sum, zip(*(losses_of(state, m.address) for m in stage.members), strict=True))
-        nodes = {m.name: _quarters(each) for m, each in zip(stage.members, zip(*samples, strict=True), strict=True)}
+        nodes = {m.name: _data_dir(each) for m, each in zip(stage.members, zip(*samples, strict=True), strict=True)}
     return Soak(took_s, len(samples), len(state.disputes), slashed / RATE, deposits / RATE, nodes, idle)
 
 
-def sample(member: Member) -> Sample:
+def sample(member: FleetNode) -> SoakSample:
     assert member.process is not None
     memory = disk = files = 0
     for process in [psutil.Process(member.process.pid), *member.children()]:
         with suppress(psutil.Error):
             memory, files = memory + process.memory_info().rss, files + process.num_fds()
-    for path in member.quarters.folder.rglob("*"):
+    for path in member.data_dir.folder.rglob("*"):
         with suppress(OSError):
             disk += path.stat().st_size if path.is_file() else 0
-    return Sample(memory, disk, files)
+    return SoakSample(memory, disk, files)
 
 
-def _run_a_job(stage: Stage, number: int) -> None:
+def _run_a_job(stage: Testbed, number: int) -> None:
     """Each has other weights and other data, so that none finds its files on a node's disk."""
     compiled = llama(stage.folder / f"model{number}", 32, 1, screened=True, rounds=2, steps=8, seed=number)
-    market = stage.post(compiled.blueprint)
+    market = stage.post(compiled.plan_builder)
     if number % _DISPUTE_EVERY == 0:
         stage.play_out(slanderer(market))
     stage.finish(market)
     stage.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
 
 
-def _idling(stage: Stage) -> Idling:
+def _idling(stage: Testbed) -> Idling:
     def calls() -> list[int]:
         reports = stage.wait(lambda: [r for each in stage.members if (r := each.report())])
         return [sum(each.rpc_calls.values()) for each in reports]
@@ -102,6 +102,6 @@ def _idling(stage: Stage) -> Idling:
     return Idling(state.block.number, state.events, most * 60 / _IDLE_S)
 
 
-def _quarters(samples: Sequence[Sample]) -> dict[str, list[int]]:
+def _data_dir(samples: Sequence[SoakSample]) -> dict[str, list[int]]:
     parts = [samples[each * len(samples) // _PARTS : (each + 1) * len(samples) // _PARTS] for each in range(_PARTS)]
-    return {name: [round(median(getattr(s, name) for s in part)) for part in parts] for name in Sample._fields}
+    return {name: [round(median(getattr(s, name) for s in part)) for part in parts] for name in SoakSample._fields}

@@ -8,13 +8,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from assay.bench.network.stage import Stage
-from assay.bench.network.work import llama
-from assay.builder import Scrutiny
-from assay.compiled import CompiledJob
-from assay.home import compile_cache
-from assay.local import run_plan
-from assay.localnet.network import localnet
+from assay.bench.network.jobs import llama
+from assay.bench.network.testbed import Testbed
+from assay.devnet.local_network import localnet
+from assay.market.job_terms import AuditSettings
+from assay.training.compile_job import CompiledJob
+from assay.training.plans.local_runner import run_plan
+from assay.util.home import compile_cache
 from assay_engine.backends import open_backend
 from assay_engine.validation import signature_bytes
 from assay_protocol.computation import ExactMachine
@@ -48,7 +48,7 @@ def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisat
     compiled = _job_with_tasks_of(task_s, shape, folder)
     with ExitStack() as stack:
         network = stack.enter_context(localnet(folder / "network"))
-        stage = Stage(network, folder, stack, MEGABITS * 1e6 / 8, ROUND_TRIP_S)
+        stage = Testbed(network, folder, stack, MEGABITS * 1e6 / 8, ROUND_TRIP_S)
         solvers = [stage.join("solve", "--backend", "cpu") for _ in range(2)]
         verifier = stage.join("verify", "--backend", "cpu")
         # An audit that shared the solvers' cores would stretch their tasks, and so flatter the share.
@@ -58,7 +58,10 @@ def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisat
         network.chain.request("evm_setIntervalMining", BLOCK_S)
         rate = compiled.job.payment.rate
         terms = {"rate": rate, "verifier_stake": rate * compiled.plan.peak.exposure}
-        market, posted_at = stage.post(compiled.blueprint, Scrutiny(verifiers=1), **terms), datetime.now().timestamp()
+        market, posted_at = (
+            stage.post(compiled.plan_builder, AuditSettings(verifiers=1), **terms),
+            datetime.now().timestamp(),
+        )
         stage.wait(lambda: stage.state.attempts)
         stage.wait(lambda: stage.state.jobs[market.number].is_complete, patience_s=5 * _ROUNDS * (task_s + 60))
         done_at, claimed = datetime.now().timestamp(), stage.state.jobs[market.number].latest
@@ -100,5 +103,7 @@ def _span(entry: Mapping[str, Any]) -> tuple[float, float]:
 def _job_with_tasks_of(task_s: float, shape: tuple[int, int], folder: Path) -> CompiledJob:
     trial = llama(folder / "trial", *shape, rounds=1, steps=_TRIAL_STEPS)
     machine = ExactMachine(open_backend("cpu", 1, compile_cache()))
-    step_s = min(run_plan(trial.blueprint, machine, trial.outcome.model).seconds for _ in range(2)) / (2 * _TRIAL_STEPS)
+    step_s = min(run_plan(trial.plan_builder, machine, trial.outcome.model).seconds for _ in range(2)) / (
+        2 * _TRIAL_STEPS
+    )
     return llama(folder / "job", *shape, screened=True, rounds=_ROUNDS, steps=max(round(task_s / step_s), 1))

@@ -1,6 +1,6 @@
 """How ATen operators are written in primitives. Importing a module here registers its rules."""
 
 from assay_engine.compiler.aten import elementwise, indexing, random, reducing, views, windows
-from assay_engine.compiler.aten.rules import RULES, Call, Rule
+from assay_engine.compiler.aten.rules import RULES, OperatorCall, Rule
 
-__all__ = ["RULES", "Call", "Rule", "elementwise", "indexing", "random", "reducing", "views", "windows"]
+__all__ = ["RULES", "OperatorCall", "Rule", "elementwise", "indexing", "random", "reducing", "views", "windows"]

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 
 from assay_engine.compiler import maths
-from assay_engine.compiler.aten.rules import RULES, Call, Rule, flag, require, rule
+from assay_engine.compiler.aten.rules import RULES, OperatorCall, Rule, flag, require, rule
 from assay_engine.compiler.graph import Operable, Value
 from assay_engine.tensor import DType
 
@@ -95,7 +95,7 @@ _register()
 
 
 @rule("lt")
-def _less(call: Call, a: Value, b: Operable) -> Value:
+def _less(call: OperatorCall, a: Value, b: Operable) -> Value:
     # A model may branch on a random event of chance zero, as those with LayerDrop turned off do.
     if call.noise and call.noise.drew(a) and not isinstance(b, Value) and b <= 0:
         return call.graph.full(0, DType.I8, call.shape)
@@ -104,18 +104,18 @@ def _less(call: Call, a: Value, b: Operable) -> Value:
 
 
 @rule("add")
-def _add(call: Call, a: Operable, b: Operable, alpha: float = 1) -> Value:
+def _add(call: OperatorCall, a: Operable, b: Operable, alpha: float = 1) -> Value:
     result = call.typed(a) + call.scaled(b, alpha)
     return flag(result) if call.is_boolean else result
 
 
 @rule("sub")
-def _sub(call: Call, a: Operable, b: Operable, alpha: float = 1) -> Value:
+def _sub(call: OperatorCall, a: Operable, b: Operable, alpha: float = 1) -> Value:
     return call.typed(a) - call.scaled(b, alpha)
 
 
 @rule("div")
-def _div(call: Call, a: Operable, b: Operable, rounding_mode: str | None = None) -> Value:
+def _div(call: OperatorCall, a: Operable, b: Operable, rounding_mode: str | None = None) -> Value:
     if rounding_mode == "floor":
         return _floor_divide(call.typed(a), call.typed(b))
     quotient = call.typed(a) / call.typed(b)
@@ -123,7 +123,7 @@ def _div(call: Call, a: Operable, b: Operable, rounding_mode: str | None = None)
 
 
 @rule("pow")
-def _pow(call: Call, x: Operable, exponent: Operable) -> Value:
+def _pow(call: OperatorCall, x: Operable, exponent: Operable) -> Value:
     if not isinstance(exponent, Value):
         return maths.power(call.typed(x), exponent)
     base, power = call.typed(x, DType.F32), exponent.to(DType.F32)
@@ -134,21 +134,21 @@ def _pow(call: Call, x: Operable, exponent: Operable) -> Value:
 
 
 @rule("bitwise_not")
-def _not(call: Call, x: Value) -> Value:
+def _not(call: OperatorCall, x: Value) -> Value:
     return x ^ (1 if call.is_boolean else -1)
 
 
 @rule("where")
-def _where(call: Call, condition: Value, chosen: Value, otherwise: Value) -> Value:
+def _where(call: OperatorCall, condition: Value, chosen: Value, otherwise: Value) -> Value:
     return condition.where(call.typed(chosen), call.typed(otherwise))
 
 
 @rule("masked_fill")
-def _masked_fill(call: Call, x: Value, mask: Value, value: Operable) -> Value:
+def _masked_fill(call: OperatorCall, x: Value, mask: Value, value: Operable) -> Value:
     return mask.where(call.typed(value), x)
 
 
 @rule("clamp")
-def _clamp(call: Call, x: Value, min: "Operable | None" = None, max: "Operable | None" = None) -> Value:
+def _clamp(call: OperatorCall, x: Value, min: "Operable | None" = None, max: "Operable | None" = None) -> Value:
     x = call.typed(x) if min is None else call.typed(x).at_least(call.typed(min))
     return x if max is None else x.at_most(call.typed(max))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from assay_engine.compiler import reductions
-from assay_engine.compiler.aten.rules import Call, coordinates, require, rule
+from assay_engine.compiler.aten.rules import OperatorCall, coordinates, require, rule
 from assay_engine.compiler.graph import Operable, Value
 from assay_engine.tensor import DType
 
@@ -14,21 +14,21 @@ MAX_SCATTERED = 64
 
 
 @rule("embedding")
-def _embedding(call: Call, table: Value, indices: Value, *_: Any, **__: Any) -> Value:
+def _embedding(call: OperatorCall, table: Value, indices: Value, *_: Any, **__: Any) -> Value:
     return table.take(indices)
 
 
 @rule("gather")
-def _gather(call: Call, x: Value, dim: int, indices: Value, **_: Any) -> Value:
+def _gather(call: OperatorCall, x: Value, dim: int, indices: Value, **_: Any) -> Value:
     return x.gather(dim, indices)
 
 
 @rule("index_select")
-def _index_select(call: Call, x: Value, dim: int, indices: Value) -> Value:
+def _index_select(call: OperatorCall, x: Value, dim: int, indices: Value) -> Value:
     return x.swap(0, dim).take(indices.reshape((math.prod(indices.shape),))).swap(0, dim)
 
 
-def _scattered(call: Call, x: Value, dim: int, indices: Value, source: Operable) -> list[tuple[Value, Value]]:
+def _scattered(call: OperatorCall, x: Value, dim: int, indices: Value, source: Operable) -> list[tuple[Value, Value]]:
     """For each index along `dim`, the places that it hits and what it brings there."""
     count, dim = indices.shape[dim], dim % x.rank
     require(count <= MAX_SCATTERED, f"with more than {MAX_SCATTERED} indices for each row")
@@ -41,14 +41,14 @@ def _scattered(call: Call, x: Value, dim: int, indices: Value, source: Operable)
 
 
 @rule("scatter")
-def _scatter(call: Call, x: Value, dim: int, indices: Value, source: Operable) -> Value:
+def _scatter(call: OperatorCall, x: Value, dim: int, indices: Value, source: Operable) -> Value:
     for hits, values in _scattered(call, x, dim, indices, source):
         x = hits.where(values, x)
     return x
 
 
 @rule("scatter_add")
-def _scatter_add(call: Call, x: Value, dim: int, indices: Value, source: Value) -> Value:
+def _scatter_add(call: OperatorCall, x: Value, dim: int, indices: Value, source: Value) -> Value:
     for hits, values in _scattered(call, x, dim, indices, source):
         x = x + hits.where(values, 0)
     return x
@@ -86,13 +86,15 @@ def inverse(order: Sequence[int]) -> list[int]:
 
 
 @rule("index", "_unsafe_index")
-def _index(call: Call, x: Value, indices: Sequence[Value | None]) -> Value:
+def _index(call: OperatorCall, x: Value, indices: Sequence[Value | None]) -> Value:
     lookup = _Lookup.of(x, indices)
     return lookup.table.take(lookup.keys).permute(lookup.result_order)
 
 
 @rule("index_put", "_unsafe_index_put")
-def _index_put(call: Call, x: Value, indices: Sequence[Value | None], rows: Value, accumulate: bool = False) -> Value:
+def _index_put(
+    call: OperatorCall, x: Value, indices: Sequence[Value | None], rows: Value, accumulate: bool = False
+) -> Value:
     mask = indices[0]
     if len(indices) == 1 and mask and mask.dtype is DType.I8 and not rows.rank:
         mask = mask.reshape(mask.shape + (1,) * (x.rank - mask.rank))

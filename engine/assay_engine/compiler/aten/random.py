@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from assay_engine.compiler.aten.rules import Call, require, rule
+from assay_engine.compiler.aten.rules import OperatorCall, require, rule
 from assay_engine.compiler.graph import Operable, Value
-from assay_engine.compiler.noise import Noise
+from assay_engine.compiler.random_numbers import Noise
 
 
-def _noise(call: Call, generator: object = None) -> Noise:
+def _noise(call: OperatorCall, generator: object = None) -> Noise:
     require(call.noise is not None, "outside training")
     require(generator is None, "with a generator of its own")
     assert call.noise
@@ -15,18 +15,18 @@ def _noise(call: Call, generator: object = None) -> Noise:
 
 
 @rule("rand", "rand_like")
-def _rand(call: Call, _like: Any, generator: object = None, **_: Any) -> Value:
+def _rand(call: OperatorCall, _like: Any, generator: object = None, **_: Any) -> Value:
     return _noise(call, generator).uniform(call.shape)
 
 
 @rule("bernoulli")
-def _bernoulli(call: Call, x: Value, p: "Operable | None" = None, generator: object = None) -> Value:
+def _bernoulli(call: OperatorCall, x: Value, p: "Operable | None" = None, generator: object = None) -> Value:
     chance, noise = x if p is None else p, _noise(call, generator)
     return noise.uniform(call.shape) < chance if isinstance(chance, Value) else noise.events(call.shape, chance)
 
 
 @rule("native_dropout")
-def _dropout(call: Call, x: Value, p: float, train: bool | None) -> list[Value]:
+def _dropout(call: OperatorCall, x: Value, p: float, train: bool | None) -> list[Value]:
     if train is False or not p:
         return [x, call.graph.full(1, call.dtype, call.shape)]
     kept = _noise(call).events(call.shape, 1 - p)
@@ -34,5 +34,5 @@ def _dropout(call: Call, x: Value, p: float, train: bool | None) -> list[Value]:
 
 
 @rule("native_dropout_backward")
-def _dropout_backward(call: Call, gradient: Value, kept: Value, scale: float) -> Value:
+def _dropout_backward(call: OperatorCall, gradient: Value, kept: Value, scale: float) -> Value:
     return kept.where(gradient * scale, 0.0)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from assay_engine.compiler import reductions
-from assay_engine.compiler.aten.rules import Call, coordinates, flag, padded, require, rule
+from assay_engine.compiler.aten.rules import OperatorCall, coordinates, flag, padded, require, rule
 from assay_engine.compiler.graph import Value, concatenate
 from assay_engine.compiler.matmul import matmul
 from assay_engine.tensor import DType, Shape
@@ -24,17 +24,17 @@ def _reversed_order(x: Value) -> Value:
 
 
 @rule("sum")
-def _sum(call: Call, x: Value, dim: Axes = None, keepdim: bool = False, **_: Any) -> Value:
+def _sum(call: OperatorCall, x: Value, dim: Axes = None, keepdim: bool = False, **_: Any) -> Value:
     return reductions.total(call.typed(x), _axes(x, dim))
 
 
 @rule("mean")
-def _mean(call: Call, x: Value, dim: Axes = None, keepdim: bool = False, **_: Any) -> Value:
+def _mean(call: OperatorCall, x: Value, dim: Axes = None, keepdim: bool = False, **_: Any) -> Value:
     return reductions.mean(call.typed(x), _axes(x, dim))
 
 
 @rule("var_mean")
-def _var_mean(call: Call, x: Value, dim: Axes = None, correction: float | None = None, **_: Any) -> list[Value]:
+def _var_mean(call: OperatorCall, x: Value, dim: Axes = None, correction: float | None = None, **_: Any) -> list[Value]:
     mean = reductions.mean(x, _axes(x, dim))
     squares = reductions.total((x - mean) * (x - mean), _axes(x, dim))
     count = math.prod(x.shape) // math.prod(mean.shape)
@@ -42,22 +42,22 @@ def _var_mean(call: Call, x: Value, dim: Axes = None, correction: float | None =
 
 
 @rule("var")
-def _var(call: Call, x: Value, dim: Axes = None, **options: Any) -> Value:
+def _var(call: OperatorCall, x: Value, dim: Axes = None, **options: Any) -> Value:
     return _var_mean(call, x, dim, **options)[0]
 
 
 @rule("amax")
-def _amax(call: Call, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
+def _amax(call: OperatorCall, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
     return reductions.maximum(x, _axes(x, dim))
 
 
 @rule("amin")
-def _amin(call: Call, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
+def _amin(call: OperatorCall, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
     return _reversed_order(reductions.maximum(_reversed_order(x), _axes(x, dim)))
 
 
 @rule("any")
-def _any(call: Call, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
+def _any(call: OperatorCall, x: Value, dim: Axes = None, keepdim: bool = False) -> Value:
     return reductions.maximum(flag(x), _axes(x, dim))
 
 
@@ -71,7 +71,9 @@ def first_greatest(x: Value, axis: int, allowed: Value | None = None) -> Value:
 
 
 @rule("topk")
-def _topk(call: Call, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[Value]:
+def _topk(
+    call: OperatorCall, x: Value, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> list[Value]:
     require(k <= MAX_RANKED, f"to rank more than {MAX_RANKED} elements")
     x = x if x.rank else x.reshape((1,))
     keys = x if largest else _reversed_order(x)
@@ -84,32 +86,32 @@ def _topk(call: Call, x: Value, k: int, dim: int = -1, largest: bool = True, sor
 
 
 @rule("sort")
-def _sort(call: Call, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
+def _sort(call: OperatorCall, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
     return _topk(call, x, x.shape[dim] if x.rank else 1, dim, descending)
 
 
 @rule("max")
-def _max(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+def _max(call: OperatorCall, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
     return _amax(call, x) if dim is None else _topk(call, x, 1, dim)
 
 
 @rule("min")
-def _min(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+def _min(call: OperatorCall, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
     return _amin(call, x) if dim is None else _topk(call, x, 1, dim, largest=False)
 
 
 @rule("argmax")
-def _argmax(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
+def _argmax(call: OperatorCall, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
     return first_greatest(x.reshape((math.prod(x.shape),)) if dim is None or not x.rank else x, dim or 0)
 
 
 @rule("argmin")
-def _argmin(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
+def _argmin(call: OperatorCall, x: Value, dim: int | None = None, keepdim: bool = False) -> Any:
     return _argmax(call, _reversed_order(x), dim)
 
 
 @rule("cumsum")
-def _cumsum(call: Call, x: Value, dim: int, **_: Any) -> Value:
+def _cumsum(call: OperatorCall, x: Value, dim: int, **_: Any) -> Value:
     """Each pass doubles the span that an element has summed."""
     x, span = call.typed(x), 1
     while x.rank and span < x.shape[dim]:
@@ -118,18 +120,18 @@ def _cumsum(call: Call, x: Value, dim: int, **_: Any) -> Value:
 
 
 @rule("_softmax")
-def _softmax(call: Call, x: Value, dim: int, _half_to_float: bool) -> Value:
+def _softmax(call: OperatorCall, x: Value, dim: int, _half_to_float: bool) -> Value:
     return reductions.softmax(x, dim)
 
 
 @rule("_log_softmax")
-def _log_softmax(call: Call, x: Value, dim: int, _half_to_float: bool) -> Value:
+def _log_softmax(call: OperatorCall, x: Value, dim: int, _half_to_float: bool) -> Value:
     return reductions.log_softmax(x, dim)
 
 
 @rule("native_layer_norm")
 def _layer_norm(
-    call: Call, x: Value, shape: Shape, weight: Value | None, bias: Value | None, eps: float
+    call: OperatorCall, x: Value, shape: Shape, weight: Value | None, bias: Value | None, eps: float
 ) -> list[Value]:
     axes = range(-len(shape), 0)
     mean = reductions.mean(x, axes)
@@ -141,7 +143,9 @@ def _layer_norm(
 
 
 @rule("native_group_norm")
-def _group_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, *settings: Any) -> list[Value | None]:
+def _group_norm(
+    call: OperatorCall, x: Value, weight: Value | None, bias: Value | None, *settings: Any
+) -> list[Value | None]:
     batch, channels, area, groups, eps = settings
     rows = x.reshape((batch, groups, channels // groups * area))
     normal, mean, inverse_deviation = _layer_norm(call, rows, rows.shape[-1:], None, None, eps)
@@ -151,13 +155,13 @@ def _group_norm(call: Call, x: Value, weight: Value | None, bias: Value | None, 
 
 
 @rule("mm", "bmm")
-def _matmul(call: Call, a: Value, b: Value) -> Value:
+def _matmul(call: OperatorCall, a: Value, b: Value) -> Value:
     require(call.dtype is DType.F32, "on integers")
     # With nothing to sum, one multiplication is exact. Rotary angles are such a product, and need every bit.
     return a * b if a.shape[-1] == 1 else matmul(a, b, call.precision)
 
 
 @rule("addmm", "baddbmm")
-def _addmm(call: Call, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
+def _addmm(call: OperatorCall, bias: Value, a: Value, b: Value, beta: float = 1, alpha: float = 1) -> Value:
     product = call.scaled(_matmul(call, a, b), alpha)
     return product + call.scaled(bias, beta) if beta else product

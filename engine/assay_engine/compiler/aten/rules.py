@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from assay_engine.compiler.graph import Graph, Operable, Value
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.noise import Noise
+from assay_engine.compiler.random_numbers import Noise
 from assay_engine.errors import UnsupportedModelError
 from assay_engine.tensor import DType, Shape
 
 
 @dataclass(frozen=True)
-class Call:
+class OperatorCall:
     """What tracing knows about one use of an operator. The caller reshapes and converts a rule's results."""
 
     graph: Graph

@@ -10,7 +10,7 @@ from typing import Any
 
 from assay_engine.compiler import reductions
 from assay_engine.compiler.aten.reducing import first_greatest
-from assay_engine.compiler.aten.rules import RULES, Call, coordinates, padded, require, rule, spread
+from assay_engine.compiler.aten.rules import RULES, OperatorCall, coordinates, padded, require, rule, spread
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.matmul import matmul
 from assay_engine.tensor import DType, Shape
@@ -80,7 +80,7 @@ def _filters(weight: Value, groups: int) -> Value:
 
 
 @rule("convolution")
-def _convolution(call: Call, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
+def _convolution(call: OperatorCall, x: Value, weight: Value, bias: Value | None, *settings: Any) -> Value:
     stride, padding, dilation, transposed, _, groups = settings
     require(not transposed, "transposed")
     windows = _Windows(x.rank - 2, x.shape, call.shape, weight.shape[2:], stride, padding, dilation)
@@ -91,7 +91,7 @@ def _convolution(call: Call, x: Value, weight: Value, bias: Value | None, *setti
 
 
 @rule("convolution_backward")
-def _convolution_backward(call: Call, gradient: Value, x: Value, weight: Value, *settings: Any) -> list[Value]:
+def _convolution_backward(call: OperatorCall, gradient: Value, x: Value, weight: Value, *settings: Any) -> list[Value]:
     """What nothing reads is pruned, so all three gradients are written."""
     _, stride, padding, dilation, transposed, _, groups, _ = settings
     require(not transposed, "transposed")
@@ -118,14 +118,14 @@ def _addresses(x: Value, rank: int, windows: _Windows) -> Value:
     return windows.of(x.graph.iota(math.prod(plane), DType.I64).reshape(plane), fill=-1)
 
 
-def _max_pool(rank: int, call: Call, x: Value, *settings: Any) -> list[Value]:
+def _max_pool(rank: int, call: OperatorCall, x: Value, *settings: Any) -> list[Value]:
     windows = _pool_windows(rank, x, call.shape, *settings[:4])
     seen, addresses = windows.of(x, fill=-math.inf), _addresses(x, rank, windows)
     places = first_greatest(seen, -1, allowed=addresses > -1)
     return [seen.gather(-1, places), addresses.expand(seen.shape).gather(-1, places)]
 
 
-def _max_pool_backward(rank: int, call: Call, gradient: Value, x: Value, *settings: Any) -> Value:
+def _max_pool_backward(rank: int, call: OperatorCall, gradient: Value, x: Value, *settings: Any) -> Value:
     windows, chosen = _pool_windows(rank, x, gradient.shape, *settings[:4]), settings[-1]
     return windows.added_up(_addresses(x, rank, windows).equals(chosen.unsqueeze(-1)).where(gradient.unsqueeze(-1), 0))
 
@@ -150,12 +150,12 @@ def _averaging(
     return windows, inside / (divisor or reductions.total(inside, [-1]))
 
 
-def _average_pool(rank: int, call: Call, x: Value, *settings: Any) -> Value:
+def _average_pool(rank: int, call: OperatorCall, x: Value, *settings: Any) -> Value:
     windows, weights = _averaging(rank, x, call.shape, *settings)
     return reductions.total(windows.of(x) * weights, [-1])
 
 
-def _average_pool_backward(rank: int, call: Call, gradient: Value, x: Value, *settings: Any) -> Value:
+def _average_pool_backward(rank: int, call: OperatorCall, gradient: Value, x: Value, *settings: Any) -> Value:
     windows, weights = _averaging(rank, x, gradient.shape, *settings)
     return windows.added_up(gradient.unsqueeze(-1) * weights)
 
@@ -176,14 +176,14 @@ def _adaptive_weights(x: Value, size: int, count: int) -> Value:
 
 
 @rule("_adaptive_avg_pool2d")
-def _adaptive_average_pool(call: Call, x: Value, _counts: Sizes) -> Value:
+def _adaptive_average_pool(call: OperatorCall, x: Value, _counts: Sizes) -> Value:
     for count in (call.shape[-1], call.shape[-2]):
         x = reductions.total(x.unsqueeze(-2) * _adaptive_weights(x, x.shape[-1], count), [-1]).at(-1, 0).swap(-1, -2)
     return x
 
 
 @rule("_adaptive_avg_pool2d_backward")
-def _adaptive_average_pool_backward(call: Call, gradient: Value, x: Value) -> Value:
+def _adaptive_average_pool_backward(call: OperatorCall, gradient: Value, x: Value) -> Value:
     for size in (x.shape[-1], x.shape[-2]):
         weights = _adaptive_weights(x, size, gradient.shape[-1]).swap(0, 1)
         gradient = reductions.total(gradient.unsqueeze(-2) * weights, [-1]).at(-1, 0).swap(-1, -2)

@@ -1,0 +1,1 @@
+"""Times a training step on this processor, beside stock PyTorch."""

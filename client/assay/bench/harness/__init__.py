@@ -1,0 +1,1 @@
+"""Private networks with real nodes on them, for benchmarks and tests."""

@@ -1,0 +1,193 @@
+"""One job on a private network, worked in this process by the real decision code. For benchmarks and tests."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from eth_account.signers.local import LocalAccount
+
+from assay.chain import staking
+from assay.devnet.local_network import Localnet
+from assay.market import job_terms
+from assay.market.privacy.admission import PrivateJobOwner
+from assay.training.plans.model_shards import ModelShards
+from assay.training.plans.plan_builder import Output, PlanBuilder
+from assay_engine.errors import AssayError
+from assay_engine.tensor import Bundle
+from assay_node import solver
+from assay_node.daemon import Daemon
+from assay_node.decision_inputs import Decide
+from assay_node.risk_policy import Policy
+from assay_node.task_runner import TaskRunner
+from assay_node.worker_requests import WorkerRequest
+from assay_protocol.chain import Call, Receipt
+from assay_protocol.claims import Address
+from assay_protocol.computation import Machine
+from assay_protocol.contract_records import Job
+from assay_protocol.ipfs import Blobs
+from assay_protocol.ledger import Ledger
+from assay_protocol.privacy import Roles
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.store import Store
+from assay_verifier import verifier, whistleblower
+
+A = TypeVar("A")
+
+RATE = 10**18
+STAKE = 10**6 * RATE
+
+_MAX_ROUNDS = 10_000
+# Deadlines that fall close together are passed in one go.
+_OVERSHOOT_S = 30
+
+
+class InlineWorkers:
+    """Answers at once, and tries each question only once."""
+
+    def __init__(self, bench: TaskRunner) -> None:
+        self.bench = bench
+        self.answers: dict[WorkerRequest[Any], Any] = {}
+        self.failures: dict[WorkerRequest[Any], AssayError] = {}
+
+    def get(self, request: WorkerRequest[A]) -> A | None:
+        if request not in self.answers and request not in self.failures:
+            try:
+                self.answers[request] = request.put_to(self.bench)
+            except AssayError as error:
+                self.failures[request] = error
+        return self.answers.get(request)
+
+    def peek(self, request: WorkerRequest[A]) -> A | None:
+        return self.answers.get(request)
+
+    def has_failed(self, request: WorkerRequest[Any]) -> bool:
+        return request in self.failures
+
+    def dispatch(self) -> bool:
+        return False
+
+    def wait(self, timeout_s: float) -> None:
+        """No reply is ever on its way."""
+
+    def close(self) -> None:
+        self.answers.clear()
+
+
+class Node:
+    def __init__(
+        self,
+        market: "Marketplace",
+        decide: Decide,
+        machine: Machine | None = None,
+        *,
+        account: LocalAccount | None = None,
+        owner: Address | None = None,
+        stake: int = STAKE,
+        blobs: Blobs | None = None,
+        memory_bytes: int = 1 << 30,
+        policy: Policy | None = None,
+        lanes: Path | None = None,
+    ) -> None:
+        """Unless it is given an account, it gets a new one with twice STAKE, and stakes `stake` of that."""
+        self._network, self.account = market.network, account or market.network.account(2 * STAKE)
+        self.address = owner or Address(self.account.address)
+        if stake and not account:
+            self.send(Call("Vault", "stake", (stake,)))
+        self.bench = TaskRunner(market.new_store(blobs), machine or market.machine, memory_bytes, lanes=lanes)
+        self.workers = InlineWorkers(self.bench)
+        self.daemon = Daemon(market.chain, self.account, decide, self.workers, policy or Policy(), owner)
+
+    def send(self, call: Call) -> Receipt:
+        return self._network.chain.send(self.account, call)
+
+    def step(self) -> None:
+        self.daemon.step()
+
+    @property
+    def net(self) -> int:
+        return self._network.worth(self.address) - 2 * STAKE
+
+
+class Marketplace:
+    def __init__(
+        self,
+        network: Localnet,
+        folder: Path,
+        plan_builder: PlanBuilder,
+        machine: Machine,
+        blobs: Blobs,
+        audit_settings: job_terms.AuditSettings = job_terms.FULL_REPLAY,
+        private: bool = False,
+        **terms: Any,
+    ) -> None:
+        """Posts the job. `terms` replace those that the builder would have chosen."""
+        self.network, self.chain, self.plan_builder, self._folder = network, network.chain, plan_builder, folder
+        self.machine, self.blobs, self._ledger, self._stores = machine, blobs, Ledger(network.chain), 0
+        self.plan, self.store = plan_builder.plan(terms.get("keep_s", 0)), self.new_store()
+        self.terms = job_terms.terms_for(self.chain, plan_builder, self.plan, RATE, audit_settings)._replace(**terms)
+        self.escrow = 2 * job_terms.price_of(self.plan, self.terms)
+        self.builder = network.account(self.escrow)
+        if private:
+            self.terms = self.terms._replace(gate=terms.get("gate", self.chain.deployment.address("Admissions")))
+            self.store = PrivateJobOwner(self.chain, self.builder).sealing(self.store, self.terms)
+        catalogue = job_terms.publish(self.store, plan_builder, self.plan)
+        self.number = job_terms.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
+
+    def admit(self, owner: Address, roles: Roles) -> None:
+        """To a private job. Only those of the owner's keys that have enrolled get the job's."""
+        steps = PrivateJobOwner(self.chain, self.builder).admitting(self.state, self.job, {owner: roles})
+        staking.send(self.chain, self.builder, steps)
+
+    def new_store(self, blobs: Blobs | None = None) -> Store:
+        self._stores += 1
+        return Store(self._folder / f"store{self._stores}", blobs or self.blobs)
+
+    def solver(self, machine: Machine | None = None, decide: Decide = solver.decide, **options: Any) -> Node:
+        return Node(self, decide, machine, **options)
+
+    def verifier(self, machine: Machine | None = None, decide: Decide = verifier.decide, **options: Any) -> Node:
+        return Node(self, decide, machine, **options)
+
+    def whistleblower(self, machine: Machine | None = None, **options: Any) -> Node:
+        return Node(self, whistleblower.decide, machine, stake=0, **options)
+
+    @property
+    def state(self) -> Snapshot:
+        self._ledger.sync()
+        return self._ledger.snapshot
+
+    @property
+    def job(self) -> Job:
+        return self.state.jobs[self.number]
+
+    def output(self, output: Output | ModelShards) -> Bundle:
+        pieces, latest = ModelShards.of(output), self.job.latest
+        return pieces.joined(
+            [job_terms.fetch(self.store, self.plan_builder, latest[x], at)[0] for x, at in pieces.outputs]
+        )
+
+    def run(self, *nodes: Node, until: Callable[[], bool] = lambda: False) -> None:
+        """The nodes take turns until the condition holds, or all of them wait for time to pass."""
+        for _ in range(_MAX_ROUNDS):
+            was_busy = False
+            for node in nodes:
+                if until():
+                    return
+                was_busy |= node.daemon.step()
+            if not was_busy:
+                alarm = _first_alarm(nodes)
+                if alarm is None or alarm > self.state.now:
+                    return
+                self.network.mine(2)
+        raise AssayError("the nodes never came to rest")
+
+    def finish(self, *nodes: Node, until: Callable[[], bool] = lambda: False) -> None:
+        """Runs them, and skips each wait, until the condition holds or nothing is left before the job's deadline."""
+        self.run(*nodes, until=until)
+        while not until() and (alarm := _first_alarm(nodes)) and alarm <= self.terms.deadline:
+            self.network.skip(max(alarm - self.state.now, 0) + _OVERSHOOT_S)
+            self.run(*nodes, until=until)
+
+
+def _first_alarm(nodes: tuple[Node, ...]) -> int | None:
+    return min((rest.alarm for node in nodes if (rest := node.daemon.rest) and rest.alarm), default=None)

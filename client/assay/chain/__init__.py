@@ -1,0 +1,1 @@
+"""Keys, transactions and what the chain and IPFS record."""

@@ -1,0 +1,163 @@
+"""Where each job's tokens have gone, and what each account has earned and lost. It mirrors contracts/Market.sol."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from statistics import median_low
+from typing import NamedTuple
+
+from assay_protocol.chain_types import Event
+from assay_protocol.claims import Address, ClaimId
+from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Job, Outcome
+from assay_protocol.market_rules import bond_for
+from assay_protocol.snapshot import Snapshot
+
+_RECENT_LEASES = 200
+
+
+@dataclass
+class JobTotals:
+    """The builder's own tokens. Reruns that a cheat's stake pays for are not among them."""
+
+    spent: int = 0
+    reserved: int = 0
+    left: int = 0
+    refunded: int = 0
+    repairs: int = 0
+    attempts: list[Attempt] = field(default_factory=list)
+    disputes: list[Dispute] = field(default_factory=list)
+    verifiers: dict[Address, None] = field(default_factory=dict)
+    """All that have ever had a seat."""
+
+
+@dataclass
+class AccountTotals:
+    solving: int = 0
+    auditing: int = 0
+    bounties: int = 0
+    """With what it has won from false challengers."""
+    slashed: int = 0
+    forfeited: int = 0
+    """Lease deposits, fines and challengers' bonds."""
+    jobs: list[int] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+
+    @property
+    def earned(self) -> int:
+        return self.solving + self.auditing + self.bounties
+
+
+class CampaignStart(NamedTuple):
+    number: int
+    organiser: Address
+
+
+class _Held(NamedTuple):
+    own: int
+    repairs: int
+
+
+class Accounting:
+    def __init__(self) -> None:
+        self.jobs: dict[int, JobTotals] = defaultdict(JobTotals)
+        self.accounts: dict[Address, AccountTotals] = defaultdict(AccountTotals)
+        self.campaigns: dict[Address, CampaignStart] = {}
+        """By the address of each, which is its job's builder."""
+        self._prices: dict[ClaimId, _Held] = {}
+        self._fees: dict[ClaimId, _Held] = {}
+        self._rates: deque[tuple[int, int]] = deque(maxlen=_RECENT_LEASES)
+
+    def going_rate(self, but_for: int = 0) -> tuple[int | None, int]:
+        """The median rate of recent leases in other jobs, and how many leases that is."""
+        rates = [rate for job, rate in self._rates if job != but_for]
+        return median_low(rates) if rates else None, len(rates)
+
+    def note(self, state: Snapshot, event: Event) -> None:
+        """Call it once `state` has taken the event in."""
+        fields = event.fields
+        if "dispute" in fields:
+            self._note_dispute(state, state.disputes[fields["dispute"]], event)
+        elif "claim" in fields:
+            claim = ClaimId.unpack(fields["claim"])
+            self._note_attempt(state.jobs[claim.job], state.attempts[claim], event)
+        elif "job" in fields:
+            self._note_job(state.jobs[fields["job"]], event)
+        elif event.name == "CampaignStarted":
+            self.campaigns[fields["campaign"]] = CampaignStart(fields["number"], fields["organiser"])
+            self.accounts.setdefault(fields["organiser"], AccountTotals())
+        elif event.name == "Staked":
+            self.accounts.setdefault(fields["owner"], AccountTotals())
+
+    def _note_job(self, job: Job, event: Event) -> None:
+        book, fields = self.jobs[job.id], event.fields
+        match event.name:
+            case "Posted":
+                self.accounts[job.builder].jobs.append(job.id)
+            case "Funded":
+                book.left += fields["amount"]
+            case "Closed":
+                book.refunded, book.left, book.repairs = book.refunded + book.left, 0, 0
+            case "Enlisted":
+                book.verifiers[fields["verifier"]] = None
+            case "Retired":
+                self.accounts[fields["verifier"]].forfeited += fields["fine"]
+
+    def _note_attempt(self, job: Job, attempt: Attempt, event: Event) -> None:
+        book, solver, fields = self.jobs[job.id], self.accounts[attempt.solver], event.fields
+        match event.name:
+            case "Leased":
+                book.attempts.append(attempt)
+                solver.attempts.append(attempt)
+                self._rates += [(job.id, job.terms.rate)] * (attempt.amounts.price > 0)
+                is_rerun = attempt.id.task in job.claimed_presence
+                self._prices[attempt.id] = _reserve(book, attempt.amounts.pay, is_rerun)
+                self._fees[attempt.id] = _reserve(book, attempt.amounts.audit_fee, is_rerun)
+            case "Expired":
+                _restore(job, book, self._prices.pop(attempt.id))
+                _restore(job, book, self._fees.pop(attempt.id))
+            case "Dropped":
+                _restore(job, book, self._prices.pop(attempt.id))
+            case "Convicted":
+                _restore(job, book, self._prices.pop(attempt.id, _Held(0, 0)))
+                _restore(job, book, _Held(0, fields["slashed"] // 4))
+                solver.slashed += fields["slashed"]
+            case "Settled":
+                solver.solving += _spend(book, self._prices.pop(attempt.id))
+            case "AuditClosed" if fields["paid"] == NOBODY:
+                _restore(job, book, self._fees.pop(attempt.id))
+            case "AuditClosed":
+                self.accounts[fields["paid"]].auditing += _spend(book, self._fees.pop(attempt.id))
+            case "Forfeited":
+                solver.forfeited += fields["deposit"]
+            case "AttesterConvicted":
+                self.accounts[fields["verifier"]].slashed += fields["slashed"]
+
+    def _note_dispute(self, state: Snapshot, dispute: Dispute, event: Event) -> None:
+        challenger = self.accounts[dispute.challenger]
+        if event.name == "Challenged":
+            self.jobs[dispute.claim.job].disputes.append(dispute)
+        elif event.name == "Rewarded":
+            self.accounts[event.fields["finder"]].bounties += event.fields["bounty"]
+        elif event.name == "Ended" and dispute.outcome in (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE):
+            bond = bond_for(state.jobs[dispute.claim.job].terms, state.attempts[dispute.claim].amounts.price)
+            challenger.forfeited += bond
+            self.accounts[dispute.defender].bounties += bond // 2
+
+
+def _reserve(book: JobTotals, amount: int, is_rerun: bool) -> _Held:
+    repairs = min(book.repairs, amount) if is_rerun else 0
+    book.repairs -= repairs
+    book.left, book.reserved = book.left - (amount - repairs), book.reserved + amount - repairs
+    return _Held(amount - repairs, repairs)
+
+
+def _restore(job: Job, book: JobTotals, held: _Held) -> None:
+    book.reserved -= held.own
+    if job.closed:
+        book.refunded += held.own
+    else:
+        book.left, book.repairs = book.left + held.own, book.repairs + held.repairs
+
+
+def _spend(book: JobTotals, held: _Held) -> int:
+    book.reserved, book.spent = book.reserved - held.own, book.spent + held.own
+    return held.own + held.repairs

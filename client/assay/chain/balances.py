@@ -1,0 +1,41 @@
+"""Whether an account can pay, checked before anything is sent."""
+
+from eth_account.signers.local import LocalAccount
+
+from assay.util.amounts import show_tokens
+from assay.util.errors import InputError
+from assay_protocol.chain import Call, Chain, transact
+from assay_protocol.errors import ChainError
+from assay_protocol.fees import Bid, FeeLimits, Fees
+from assay_protocol.rpc import Rpc, quantity
+
+
+def coins_of(rpc: Rpc, address: str) -> int:
+    return rpc.ask(quantity, "eth_getBalance", address, "latest")
+
+
+def tokens_of(chain: Chain, address: str) -> int:
+    return int(chain.read(Call("Token", "balanceOf", (address,))))
+
+
+def most_for(rpc: Rpc, gas: int, limits: FeeLimits) -> int:
+    """What a sender must hold to offer that much gas now. It is charged less."""
+    return gas * Fees(rpc).quote().bid(limits.max_fee_wei, Bid(0, 0)).max_fee_wei
+
+
+def require(address: str, *needs: tuple[str, int, int]) -> None:
+    """Each need is an asset's name, what is held, and what is needed. All shortfalls are named at once."""
+    lacks = [
+        f"{show_tokens(needed - held)} {asset} (it has {show_tokens(held)}, and needs {show_tokens(needed)})"
+        for asset, held, needed in needs
+        if held < needed
+    ]
+    if lacks:
+        remedy = "Send it that much, or on a devnet run `assay devnet fund`"
+        raise InputError(f"{address} is short of {' and '.join(lacks)}. {remedy}")
+
+
+def send_coins(chain: Chain, sender: LocalAccount, to: str, amount: int) -> None:
+    fields = {"to": to, "value": hex(amount)}
+    if not transact(chain.web3, sender, chain.deployment.chain_id, fields, limits=chain.limits).succeeded:
+        raise ChainError(f"{to} refused the gas coin. Check that it is a worker's address, and not a contract's")

@@ -1,0 +1,182 @@
+"""Puts the contracts on a chain. Nobody has any power over them afterwards, the deployer included."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, TextIO, get_args
+
+import rlp
+from eth_account.signers.local import LocalAccount
+from eth_utils.crypto import keccak
+from web3 import Web3
+
+from assay.chain.balances import coins_of, most_for, require
+from assay.chain.toolchain.artifacts import Artifact
+from assay.util.amounts import DECIMALS, show_tokens
+from assay.util.errors import InputError
+from assay_protocol.abi import Interface
+from assay_protocol.chain import MAX_GAS, transact
+from assay_protocol.claims import Address
+from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
+from assay_protocol.errors import ChainError, RefusalError
+from assay_protocol.fees import FeeLimits
+from assay_protocol.rpc import Rpc, bytes_of, quantity
+
+# Passes 42 through TSTORE, TLOAD and MCOPY, with PUSH0, and returns it. Code built for Prague uses all four.
+_PROBE = "0x602a5f5d5f5c5f5260205f60205e60206020f3"
+
+
+@dataclass(frozen=True)
+class Parameters:
+    token_supply: int = 10**18 * 10**12
+    exit_delay_s: int = 24 * 3600
+    min_period_s: int = 600
+    move_time_s: int = 300
+    token: Address | None = None
+    """An ERC-20 to use, in place of a new one."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.token_supply < 1 << 128:
+            raise InputError("the vault counts tokens in 128 bits. Give a supply above 0, and below 3.4e20 tokens")
+
+
+class _Creation(NamedTuple):
+    name: ContractName
+    address: Address
+    data: str
+
+
+def check_chain(
+    web3: Web3,
+    deployer: LocalAccount,
+    artifacts: Mapping[ContractName, Artifact],
+    parameters: Parameters,
+    limits: FeeLimits,
+) -> list[str]:
+    """Says what deploying would do. Refuses a chain that cannot run the contracts, or a deployer who cannot pay."""
+    rpc = Rpc(web3)
+    place = f"chain {rpc.ask(quantity, 'eth_chainId')}"
+    try:
+        has_opcodes = rpc.ask(bytes_of, "eth_call", {"data": _PROBE}, "latest") == (42).to_bytes(32)
+    except RefusalError as error:
+        has_opcodes, place = False, f"{place} ({error})"
+    if not has_opcodes:
+        raise InputError(f"{place} lacks transient storage, MCOPY or PUSH0. Use a chain with Prague's opcodes")
+    if (room := rpc.ask(lambda head: quantity(head["gasLimit"]), "eth_getBlockByNumber", "latest", False)) < MAX_GAS:
+        raise InputError(f"{place} has blocks of {room:,} gas, and a dispute's move may offer {MAX_GAS:,}. Use another")
+    estimates = []
+    for name, _, data in _creations(rpc, deployer, artifacts, parameters):
+        try:
+            # With no sender, so that an empty account is told what it lacks.
+            estimates.append(rpc.ask(quantity, "eth_estimateGas", {"data": data}))
+        except RefusalError as error:
+            raise InputError(f"{place} would not take {name}: {error}. Use another chain") from error
+    # The offer for each is half as much again as its estimate, and more. The excess comes back.
+    cost = most_for(rpc, sum(estimates) + max(estimates) // 2 + 200_000, limits)
+    require(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
+    return [
+        f"put {len(estimates)} contracts on {place}, for about {sum(estimates):,} gas",
+        _check_token(rpc, parameters.token, artifacts["Token"])
+        if parameters.token
+        else f"give {show_tokens(parameters.token_supply)} new tokens to {deployer.address}",
+        f"pay up to {show_tokens(cost)} of the gas coin in fees, from {deployer.address}",
+    ]
+
+
+def _check_token(rpc: Rpc, token: Address, standard: Artifact) -> str:
+    interface = Interface(standard.abi)
+
+    def read(function: str, *arguments: object) -> int:
+        question = {"to": token, "data": f"0x{interface.encode_call(function, arguments).hex()}"}
+        with suppress(RefusalError):
+            if len(word := rpc.ask(bytes_of, "eth_call", question, "latest")) == 32:
+                return int.from_bytes(word)
+        raise InputError(f"--token: {token} does not answer {function}, so it is no ERC-20 here. Check its chain")
+
+    read("balanceOf", token)
+    read("allowance", token, token)
+    if (decimals := read("decimals")) != DECIMALS:
+        raise InputError(f"--token: it has {decimals} decimals, and every amount here has {DECIMALS}. Use a wrapper")
+    if (supply := read("totalSupply")) >= 1 << 128:
+        raise InputError("--token: the vault counts tokens in 128 bits, and its supply is more. Use another")
+    return f"hold all stakes and escrows in the token {token}, whose supply is {show_tokens(supply)}"
+
+
+def deploy(
+    web3: Web3,
+    deployer: LocalAccount,
+    artifacts: Mapping[ContractName, Artifact],
+    parameters: Parameters,
+    limits: FeeLimits = FeeLimits(),
+    say: Callable[[str], None] = lambda _: None,
+) -> Deployment:
+    """The deployer receives the whole supply of the token, if that is new."""
+    rpc, contracts = Rpc(web3), dict[ContractName, Deployed]()
+    if token := parameters.token:
+        code = rpc.ask(bytes_of, "eth_getCode", token, "latest")
+        contracts["Token"] = Deployed(address=token, code_hash=code_hash(code), abi=artifacts["Token"].abi)
+    chain_id, first_block = rpc.ask(quantity, "eth_chainId"), rpc.block().number + 1
+    for name, address, data in _creations(rpc, deployer, artifacts, parameters):
+        receipt = transact(web3, deployer, chain_id, {"data": data}, limits=limits)
+        if not receipt.succeeded or receipt.created != address:
+            raise ChainError(f"{name} was not deployed at {address}. Send nothing else from the deployer, and retry")
+        # By number, as a back end that lags would say that there is no code in its latest block.
+        code = rpc.ask(bytes_of, "eth_getCode", address, hex(receipt.block))
+        contracts[name] = Deployed(address=address, code_hash=code_hash(code), abi=artifacts[name].abi)
+        say(f"{name} is at {address}")
+    return Deployment(chain_id=chain_id, first_block=first_block, contracts=contracts)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[TextIO]:
+    """Claimed before any money is spent, so that there is sure to be somewhere to write the addresses."""
+    try:
+        file = path.open("x")
+    except FileExistsError:
+        raise InputError(f"{path} exists, and may be a deployment's only record. Give another --out") from None
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give another --out") from error
+    try:
+        with file:
+            yield file
+    except BaseException:
+        path.unlink()
+        raise
+
+
+def _creations(
+    rpc: Rpc, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
+) -> Iterator[_Creation]:
+    given: dict[ContractName, Address] = {"Token": parameters.token} if parameters.token else {}
+    names = [name for name in get_args(ContractName) if name not in given]
+    nonce = rpc.nonce(deployer.address, "pending")
+    # The contracts name each other for good, so their addresses are worked out before any exists.
+    at = given | {name: _created_by(deployer, nonce + offset) for offset, name in enumerate(names)}
+    vault, market, audits = at["Vault"], at["Market"], at["Audits"]
+    # `check_chain` tries each before any exists, so no constructor may call another contract.
+    arguments: dict[ContractName, tuple[object, ...]] = {
+        "Token": (deployer.address, parameters.token_supply),
+        "Referee": (),
+        "Vault": (at["Token"], parameters.exit_delay_s, market, audits, at["Disputes"], at["Hearings"]),
+        "Market": (vault, audits, at["Disputes"], at["Hearings"], parameters.min_period_s),
+        "Audits": (vault, market, at["Disputes"], at["Hearings"]),
+        "Disputes": (vault, market, audits, parameters.move_time_s),
+        "Hearings": (vault, market, audits),
+        "Directory": (vault,),
+        "Admissions": (market,),
+        "Federations": (vault, market, audits, at["Admissions"]),
+        "Shares": (market, at["Token"]),
+        "Models": (at["Shares"], market),
+        "Campaign": (at["Token"], vault, market, at["Models"]),
+        "Campaigns": (at["Campaign"],),
+        "Backings": (vault, at["Models"]),
+        "Bonuses": (vault, market),
+    }
+    for name in names:
+        factory = rpc.web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
+        yield _Creation(name, at[name], factory.constructor(*arguments[name]).data_in_transaction)
+
+
+def _created_by(deployer: LocalAccount, nonce: int) -> Address:
+    return Address(Web3.to_checksum_address(keccak(rlp.encode([bytes.fromhex(deployer.address[2:]), nonce]))[12:]))

@@ -1,0 +1,1 @@
+"""The pinned anvil, forge, solc and kubo, and the compiled contracts."""

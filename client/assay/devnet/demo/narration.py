@@ -1,0 +1,105 @@
+"""Tells what happens on chain, in words. It knows only what any onlooker could."""
+
+from collections.abc import Callable, Mapping
+
+from assay.market.bisection_report import recomputed, subject_of
+from assay_protocol.chain import Event
+from assay_protocol.claims import Address, ClaimId
+from assay_protocol.contract_records import Attempt, Dispute, Finding, Outcome, Standing, Turn
+from assay_protocol.snapshot import Snapshot
+
+_ENDINGS = {
+    Outcome.DEFENDER_LATE: "The defender has made no legal move, and its clock runs out",
+    Outcome.CHALLENGER_LATE: "The challenger's clock runs out",
+    Outcome.MOOT: "Another dispute has convicted already, so this one ends",
+}
+
+
+def tokens(amount: int) -> str:
+    return f"{amount / 10**18:,.2f} tokens"
+
+
+class Narrator:
+    def __init__(
+        self, names: Mapping[Address, str], labels: list[str], loss_of: Callable[[Attempt], float | None]
+    ) -> None:
+        self._names, self._labels, self._loss_of = names, labels, loss_of
+        self._drawn: dict[ClaimId, str] = {}
+
+    def tell(self, state: Snapshot, event: Event) -> str | None:
+        fields = event.fields
+        if "dispute" in fields:
+            return self._of_dispute(state.disputes[fields["dispute"]], event)
+        if "claim" in fields:
+            return self._of_attempt(state.attempts[ClaimId.unpack(fields["claim"])], event)
+        match event.name:
+            case "Staked":
+                return f"{self._names[fields['owner']]} stakes {tokens(fields['amount'])}"
+            case "Enlisted":
+                return f"{self._names[fields['verifier']]} takes a seat in the job"
+            case "Retired":
+                return f"{self._names[fields['verifier']]} is taken out of the job's draws"
+            case "Sealed":
+                return f"{self._names[fields['owner']]} posts a sealed bond, so that nobody can copy its challenge"
+            case "Funded":
+                return f"The builder puts {tokens(fields['amount'])} in escrow"
+            case "Closed":
+                return f"Every claim has settled. The builder closes the job and gets {tokens(fields['refund'])} back"
+            case "Withdrawn":
+                return f"{self._names[fields['account']]} withdraws {tokens(fields['amount'])}"
+        return None
+
+    def _label(self, claim: ClaimId) -> str:
+        return self._labels[claim.task] + (f" (attempt {claim.attempt})" if claim.attempt > 1 else "")
+
+    def _of_attempt(self, attempt: Attempt, event: Event) -> str | None:
+        solver, task, fields = self._names[attempt.solver], self._label(attempt.id), event.fields
+        match event.name:
+            case "Leased":
+                return f"{solver} leases {task}"
+            case "Claimed":
+                loss = self._loss_of(attempt)
+                return f"{solver} claims {task}" + ("" if loss is None else f", with loss {loss:.3f}")
+            case "Attested":
+                return f"{self._drawn[attempt.id]} attests to {task}"
+            case "Drawn":
+                self._drawn[attempt.id] = self._names.get(fields["verifier"], "Nobody")
+            case "AttesterConvicted":
+                return f"{self._names[fields['verifier']]} is convicted, and slashed {tokens(fields['slashed'])}"
+            case "Demanded":
+                return f"{self._names[fields['complainant']]} cannot fetch {task}, and demands a hearing"
+            case "Voted":
+                verdict = "cannot fetch it either" if fields["isWithheld"] else "can fetch it"
+                return f"  {self._names[fields['member']]}, drawn for the committee, {verdict}"
+            case "Decided" if fields["finding"] == Finding.SERVED:
+                return f"  The complaint about {task} fails"
+            case "Dropped":
+                return f"{solver}'s claim on {task} is dropped. Its stake stays locked until the task is run again"
+            case "Forfeited":
+                return f"{solver} loses its deposit of {tokens(fields['deposit'])}"
+            case "Released":
+                return f"The rerun of {task} has settled, and {solver}'s stake is free"
+            case "Demoted" if fields["standing"] == Standing.VOID:
+                return f"{solver}'s work on {task} rests on the false claim. It will be run again"
+            case "Demoted":
+                return f"{solver}'s work on {task} has lost an input. It will be run again"
+            case "Expired":
+                return f"{solver} lets go of {task}"
+            case "Convicted":
+                return f"{solver} is convicted, and slashed {tokens(fields['slashed'])}"
+        return None
+
+    def _of_dispute(self, dispute: Dispute, event: Event) -> str | None:
+        challenger, fields = self._names[dispute.challenger], event.fields
+        if event.name == "Challenged":
+            subject = f"segment {dispute.segment + 1} of {self._label(dispute.claim)}"
+            defender = self._names[dispute.defender] + ("'s attestation" if dispute.subject.attestation else "")
+            return f"{challenger} gets other bits for {subject}, and challenges {defender}"
+        if event.name == "Rewarded":
+            return f"  {self._names[fields['finder']]} gets {tokens(fields['bounty'])} of that"
+        if event.name == "Moved":
+            is_narrower = fields["turn"] == Turn.DEFENDER
+            return f"  In dispute: {subject_of(fields['position'])}" if is_narrower else None
+        if (number := recomputed(dispute)) is None:
+            return f"  {_ENDINGS[Outcome(fields['outcome'])]}"
+        return f"  The contract recomputes it: {number.computed}. The claim has {number.claimed}"

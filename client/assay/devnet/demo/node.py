@@ -1,0 +1,68 @@
+"""One of the demo's nodes. It reads its key and settings from stdin, and ends when that closes."""
+
+import json
+import logging
+import sys
+import threading
+from fractions import Fraction
+from pathlib import Path
+
+from eth_account import Account
+from pydantic import BaseModel
+
+from assay.devnet.demo.roles import PARTS
+from assay_node.daemon import Daemon
+from assay_node.risk_policy import Policy
+from assay_node.signals import exit_on_termination
+from assay_node.worker_main import WorkerSettings
+from assay_node.worker_pool import Workers
+from assay_protocol.chain import Chain, connect
+from assay_protocol.claims import Address
+from assay_protocol.deployment import Deployment
+from assay_protocol.plan import MAX_PERIOD_S
+
+# There is one job, and waiting costs nothing.
+# A solver counts a share as worth no more than the price of the work that earns it.
+_POLICY = Policy(
+    longest_window_s=MAX_PERIOD_S, longest_job_s=MAX_PERIOD_S, greatest_share=Fraction(1), share_values={None: 1 << 96}
+)
+
+
+class NodeArguments(BaseModel):
+    name: str
+    part: str
+    worker_arguments: tuple[str, ...]
+    key: str
+    owner: Address
+    rpc_url: str
+    deployment: Path
+    settings: WorkerSettings
+    poll_s: float
+    rest_file: Path
+    """Where it says whether it is idle, and until when."""
+
+
+def main() -> None:
+    exit_on_termination()
+    orders = NodeArguments.model_validate_json(sys.stdin.buffer.readline())
+    logging.basicConfig(format=f"{orders.name}: %(message)s")
+    chain = Chain(connect(orders.rpc_url), Deployment.model_validate_json(orders.deployment.read_bytes()))
+    part = PARTS[orders.part]
+    workers = Workers((*part.worker, *orders.worker_arguments), orders.settings)
+    daemon = Daemon(chain, Account.from_key(orders.key), part.decide, workers, _POLICY, orders.owner)
+
+    # The raw stream has no lock for this thread to hold while the interpreter exits.
+    listener = threading.Thread(target=open(0, "rb", buffering=0, closefd=False).read, daemon=True)  # noqa: SIM115
+    listener.start()
+
+    def after_step() -> bool:
+        partial = orders.rest_file.with_suffix(".partial")
+        partial.write_text(json.dumps(daemon.rest))
+        partial.replace(orders.rest_file)
+        return listener.is_alive()
+
+    daemon.run(orders.poll_s, after_step)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,1 +1,0 @@
-"""A builder's job, from its first file to a verified model."""

@@ -1,0 +1,256 @@
+"""What a sponsor and an operator do. Each `assay backing` command is one of these calls."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+
+from assay.chain import staking
+from assay.chain.balances import tokens_of
+from assay.chain.keys import Keyring, parse_address
+from assay.chain.staking import StakingStep
+from assay.chain.transactor import Confirm, Transactor
+from assay.market.backing.deals import Deal, Terms, cheat_gain, deals_of, find_deal, position_of, terms_of
+from assay.market.backing.free_stake import loose_ends
+from assay.market.network_view import NetworkView
+from assay.util.amounts import as_amount, parse_part, parse_price, parse_tokens, round_tokens, show_tokens
+from assay.util.durations import parse_duration, show_duration, show_time
+from assay.util.errors import InputError
+from assay.util.field_types import Amount
+from assay.util.home import home
+from assay_protocol.chain import Call
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Status
+from assay_protocol.errors import RevertError
+
+Number = str | float | Decimal
+
+_LEAST_NOTICE_S = 24 * 3600
+_OFFER_GAS, _SHARES_GAS = 500_000, 350_000
+_MAX_LOOSE_ENDS = 64
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    withdrawn: Amount
+    shares: dict[int, Amount]
+    """By job."""
+    to: Address
+    deal: Deal
+
+
+class Backing:
+    """Where no deal is named, it is the one that this home works for, or else this key's latest."""
+
+    def __init__(self, network_view: NetworkView, transactor: Callable[[Confirm], Transactor]) -> None:
+        self._network_view, self._chain, self._transactor = network_view, network_view.connection.chain, transactor
+
+    def deals(self, party: str | None = None, *, everyone: bool = False) -> list[Deal]:
+        """This key's, or another's, or everyone's. The latest comes first."""
+        whose = None if everyone else parse_address(party) if party else self._network_view.connection.owner
+        return deals_of(self._chain, whose)
+
+    def show(self, deal: str | None = None) -> Deal:
+        return find_deal(self._chain, self._address(deal))
+
+    def offer(
+        self,
+        operator: str,
+        limit: Number,
+        *,
+        cut: Number = 0.2,
+        hold_back: Number = 0.5,
+        notice: str = "14d",
+        confirm: Confirm = lambda _: None,
+    ) -> Deal:
+        """Stakes `limit` for the operator's owner key, which has yet to accept."""
+        whom, amount, notice_s = parse_address(operator), _stake("--limit", limit), parse_duration(notice)
+        parts = parse_part("--cut", cut), parse_part("--hold-back", hold_back)
+        if notice_s < _LEAST_NOTICE_S:
+            raise InputError("--notice: a worker needs time to finish its leases. Give 1d or more")
+        staking.check_outside(self._chain, whom)
+        if whom == (transactor := self._transactor(confirm)).owner:
+            raise InputError(f"{whom} is this key. To stake for yourself, run `assay stake add`")
+        if waiting := self._on_offer(transactor.owner, (whom, amount, *parts, notice_s)):
+            transactor.say("That offer is open already, so nothing was staked. `assay backing raise` adds to it")
+            return waiting
+        transactor.indexer.sync()
+        employer = transactor.indexer.state.accounts.employer_of(whom)
+        slips = [f"offer it to a key that {employer} has named as a WORKER, not to an owner"] if employer else []
+        says = f"stake {show_tokens(amount)} tokens for {whom}, {_terms_in_words(*parts, notice_s)}"
+        approving = staking.approving(self._chain, transactor.owner, amount, self._chain.deployment.address("Backings"))
+        step = StakingStep(says, Call("Backings", "offer", (whom, amount, *parts, notice_s)), amount, _OFFER_GAS)
+        transactor.ask([*approving, step], *slips, _risk(amount, 0))
+        event = transactor.event_of(approving, step, "Offered")
+        return find_deal(self._chain, event["deal"])
+
+    def raise_limit(self, deal: str, amount: Number, *, confirm: Confirm = lambda _: None) -> Deal:
+        tokens, transactor = _stake("AMOUNT", amount), self._transactor(confirm)
+        address, terms = self._as_party(deal, transactor.owner)
+        if transactor.owner != terms.sponsor:
+            raise InputError(f"only the sponsor, {terms.sponsor}, raises the limit. Give its --keystore")
+        if terms.ends_at:
+            raise InputError("notice has been given, so the deal takes no more stake. Offer a new one")
+        says, position = f"stake {show_tokens(tokens)} more tokens in {address}", position_of(self._chain, address)
+        steps = staking.approving(self._chain, transactor.owner, tokens, self._chain.deployment.address("Backings"))
+        steps.append(StakingStep(says, Call("Backings", "raiseLimit", (address, tokens)), tokens))
+        transactor.carry_out(steps, _risk(position.exposed + tokens, position.held))
+        return find_deal(self._chain, address)
+
+    def accept(
+        self, deal: str, worker: str | None = None, *, gas: str = "0.1", confirm: Confirm = lambda _: None
+    ) -> Deal:
+        """Names the deal's worker, and tops its gas coin up. If that is this home's, its node works for the deal."""
+        gas_wei, keyring, transactor = parse_tokens(gas), Keyring(home()), self._transactor(confirm)
+        address, terms = self._as_party(deal, transactor.owner)
+        if transactor.owner != terms.operator:
+            raise InputError(f"the deal is offered to {terms.operator}, and only that key accepts. Give its --keystore")
+        is_usable = keyring.owner == transactor.owner and not keyring.is_worker_revoked
+        if (key := parse_address(worker) if worker else keyring.worker if is_usable else None) is None:
+            raise InputError(
+                f"this home has no worker for {transactor.owner}. Give --worker, or run `assay key new --worker`"
+            )
+        if terms.ends_at and terms.worker == NOBODY:
+            raise InputError("the offer has been taken back. Ask the sponsor for a new one")
+        staking.check_outside(self._chain, key)
+        if is_here := key == keyring.worker:
+            self._check_free_to_leave(keyring.identity().staker, address)
+
+        terms_said = _terms_in_words(terms.cut, terms.hold_back, terms.notice_s)
+        says = f"have the worker {key} use the stake of {terms.sponsor}, {terms_said}"
+        steps = [StakingStep(says, Call("Backings", "accept", (address, key)))] * (key != terms.worker)
+        transactor.carry_out([*steps, *staking.fuelling(self._chain, key, gas_wei)])
+        if is_here:
+            keyring.note_backing(address)
+        return find_deal(self._chain, address)
+
+    def end(self, deal: str, *, confirm: Confirm = lambda _: None) -> Deal:
+        """Gives notice. `withdraw` then takes the deal to its end."""
+        transactor = self._transactor(confirm)
+        address, terms = self._as_party(deal, transactor.owner)
+        if not terms.ends_at:
+            last = show_time(self._chain.block().time + terms.notice_s)
+            says = f"end {address} for good: its node takes no new work, and must have finished by {last}"
+            transactor.carry_out([StakingStep(says, Call("Backings", "giveNotice", (address,)))])
+        return find_deal(self._chain, address)
+
+    def withdraw(
+        self, deal: str | None = None, to: str | None = None, *, confirm: Confirm = lambda _: None
+    ) -> Withdrawal:
+        """Takes this key's tokens and shares. Under notice, it first frees what stake it can."""
+        transactor = self._transactor(confirm)
+        address, terms = self._as_party(deal, transactor.owner)
+        staking.check_outside(self._chain, payee := parse_address(to) if to else transactor.owner)
+        if payee == address:
+            raise InputError("--to: that is the deal, which would split it again. Name an account")
+        if terms.ends_at:
+            self._wind_down(transactor, address)
+
+        position, shares = position_of(self._chain, address), self._shares_due(address, transactor.owner)
+        due = position.to_sponsor if transactor.owner == terms.sponsor else position.to_operator
+        steps = [
+            StakingStep(
+                f"withdraw {show_tokens(due)} tokens to {payee}", Call("Backings", "withdraw", (address, payee))
+            )
+        ]
+        steps *= due > 0
+        for job, amount in shares.items():
+            says = f"send {round_tokens(amount)} shares of job {job}'s model to {payee}"
+            steps.append(StakingStep(says, Call("Backings", "takeShares", (address, job, payee)), gas=_SHARES_GAS))
+        before = tokens_of(self._chain, payee)
+        transactor.carry_out(steps)
+        found, keyring = find_deal(self._chain, address), Keyring(home())
+        if keyring.backing == address and found.phase == "ended" and not self._is_answerable(address):
+            keyring.note_backing(None)
+        taken = {job: as_amount(amount) for job, amount in shares.items()}
+        return Withdrawal(as_amount(tokens_of(self._chain, payee) - before), taken, payee, found)
+
+    def _wind_down(self, transactor: Transactor, deal: Address) -> None:
+        while True:
+            self._network_view.indexer.sync()
+            steps = list(islice(loose_ends(self._chain, self._network_view.indexer.state, deal), _MAX_LOOSE_ENDS))
+            if not steps or not sum(self._attempt(transactor, steps)):
+                break
+        terms, stake = self._terms(deal), staking.standing(self._chain, deal)
+        is_idle = not stake.locked and not position_of(self._chain, deal).shortfall
+        ends = not terms.has_ended and (is_idle or stake.now >= terms.ends_at)
+        if ends or (terms.has_ended and (stake.is_ripe or (stake.free and not stake.exiting))):
+            says = "revoke the worker's key, and " * ends + "take the free stake on its way out of the vault"
+            transactor.carry_out([StakingStep(says, Call("Backings", "windDown", (deal,)))])
+
+    def _attempt(self, transactor: Transactor, steps: list[StakingStep]) -> Iterator[bool]:
+        """A node may get there first."""
+        transactor.ask(steps)
+        for step in steps:
+            with suppress(RevertError):
+                transactor.send([step])
+                yield True
+
+    def _shares_due(self, deal: Address, party: Address) -> dict[int, int]:
+        self._network_view.indexer.sync()
+        state = self._network_view.indexer.state
+        settled = (each for each in state.attempts.values() if each.solver == deal and each.status is Status.SETTLED)
+        jobs = sorted({each.id.job for each in settled if state.jobs[each.id.job].terms.equity})
+        due = {job: self._chain.read(Call("Backings", "sharesDue", (deal, job, party))) for job in jobs}
+        return {job: amount for job, amount in due.items() if amount}
+
+    def _is_answerable(self, owner: Address) -> bool:
+        self._network_view.indexer.sync()
+        has_dispute = any(each.challenger == owner for each in self._network_view.indexer.state.open_disputes())
+        return has_dispute or staking.standing(self._chain, owner).locked > 0
+
+    def _check_free_to_leave(self, staker: Address, deal: Address) -> None:
+        if staker != deal and self._is_answerable(staker):
+            raise InputError(
+                f"this home's node has open work for {staker}, which nobody would defend. Run `assay drain --wait` "
+                "first, or give --worker with the key of another ASSAY_HOME"
+            )
+
+    def _on_offer(self, sponsor: Address, wanted: tuple[object, ...]) -> Deal | None:
+        for deal in (each for each in deals_of(self._chain, sponsor) if each.phase == "offered"):
+            terms = self._terms(deal.deal)
+            found = terms.operator, terms.limit, terms.cut, terms.hold_back, terms.notice_s
+            if (terms.sponsor, found) == (sponsor, wanted):
+                return deal
+        return None
+
+    def _address(self, deal: str | None) -> Address:
+        if deal and deal.isdigit():
+            raise InputError("a deal is named by its address, not by a number. `assay backing list` shows yours")
+        if deal:
+            return parse_address(deal)
+        if noted := Keyring(home()).backing:
+            return noted
+        if not (own := self.deals()):
+            raise InputError(f"{self._network_view.connection.owner} is in no deal. See `assay backing offer --help`")
+        return own[0].deal
+
+    def _terms(self, deal: Address) -> Terms:
+        if (terms := terms_of(self._chain, deal)) is None:
+            raise InputError(f"{deal} is no deal on this network. See `assay backing list`")
+        return terms
+
+    def _as_party(self, deal: str | None, owner: Address) -> tuple[Address, Terms]:
+        terms = self._terms(address := self._address(deal))
+        if owner not in (terms.sponsor, terms.operator):
+            raise InputError(f"the deal is between {terms.sponsor} and {terms.operator}. Give the --keystore of one")
+        return address, terms
+
+
+def _stake(option: str, amount: Number) -> int:
+    if (tokens := parse_price(option, amount)) >= 1 << 128:
+        raise InputError(f"{option}: that much cannot be staked. Give less than 3.4e20 tokens")
+    return tokens
+
+
+def _terms_in_words(cut: int, hold_back: int, notice_s: int) -> str:
+    parts = f"{100 * cut / BASIS_POINTS:g}% of the income to the sponsor, {100 * hold_back / BASIS_POINTS:g}%"
+    return f"with {parts} of the rest held back, and {show_duration(notice_s)} of notice"
+
+
+def _risk(exposed: int, held: int) -> str:
+    loss, gain = show_tokens(exposed - held), show_tokens(cheat_gain(exposed, held))
+    return (
+        f"put {loss} tokens at the operator's mercy: by losing them on purpose, it and an accomplice could gain {gain}"
+    )

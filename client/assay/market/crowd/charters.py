@@ -1,0 +1,102 @@
+"""A job file as a charter, and what a backer should know of a charter that a stranger wrote."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from assay.market import job_terms
+from assay.market.crowd.campaigns import MAX_RESULTS, Campaign, Charter
+from assay.market.ipfs_cache import fetch_plan
+from assay.market.manifest import Manifest, fetch_manifest
+from assay.market.submit_checks import check_postable, objection_to
+from assay.util.amounts import round_tokens
+from assay_engine.errors import AssayError
+from assay_protocol.chain import Chain
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY
+from assay_protocol.plan import Origin, Plan
+from assay_protocol.store import Store
+
+if TYPE_CHECKING:
+    from assay.market.prepared_job import PreparedJob
+
+_NEEDS_A_BUILDER = "needs a builder to admit its nodes or bind its inputs, and a campaign does neither"
+_TERMS = {"plan": "plan", "tasks": "plan", "rate": "price", "min_verifiers": "number of verifiers"}
+
+
+def charter_for(chain: Chain, order: "PreparedJob", organiser: Address) -> Charter:
+    """With the job's escrow as its goal, and as yet no closing time or catalogue."""
+    job, terms, plan = order.compiled.job, order.terms(chain), order.plan
+    if terms.gate != NOBODY or _has_bindings(plan):
+        raise job.error("data", f"this job {_NEEDS_A_BUILDER}. Post it with `assay job submit`")
+    if len(results := _results(order.manifest)) > MAX_RESULTS:
+        raise job.error("training", f"its model is in over {MAX_RESULTS} tasks' outputs. Divide it into fewer parts")
+    check_postable(order, chain)
+    return Charter(
+        organiser=organiser,
+        goal=order.escrow(terms),
+        closes_at=0,
+        lifetime_s=job_terms.lifetime_for(terms.window_s, terms.tasks),
+        royalty=job.payment.royalty_points,
+        founder=job.payment.founder_points,
+        terms=terms._replace(deadline=0),
+        results=results,
+        cid=b"",
+    )
+
+
+def differences(theirs: Charter, ours: Charter) -> list[str]:
+    """In all that a job file decides. A larger goal is only a larger reserve."""
+    pairs = zip(ours.terms._fields, theirs.terms._replace(deadline=0), ours.terms, strict=True)
+    names = [_TERMS.get(name, name.removesuffix("_s").replace("_", " ")) for name, a, b in pairs if a != b]
+    others = {
+        "time to finish": theirs.lifetime_s != ours.lifetime_s,
+        "royalty": theirs.royalty != ours.royalty,
+        "founder's part": theirs.founder != ours.founder,
+        "model's tasks": theirs.results != ours.results,
+        "goal": theirs.goal < ours.goal,
+    }
+    return list(dict.fromkeys([*names, *(name for name, differs in others.items() if differs)]))
+
+
+def faults_of(campaign: Campaign, chain: Chain, store: Store, order: "PreparedJob | None" = None) -> Iterator[str]:
+    """Reasons not to pledge. With the `order` of a job file, any way in which the campaign is not for that job."""
+    charter, job = campaign.charter, campaign.draft
+    if order and (names := differences(charter, charter_for(chain, order, charter.organiser))):
+        yield f"it differs from the job file in its {', '.join(names)}"
+    if job.terms.referee != chain.deployment.address("Referee"):
+        yield "its referee is not this network's, so false work could pass"
+    if max(charter.royalty, charter.founder, job.terms.equity) > BASIS_POINTS:
+        yield "it can never launch, as its royalty, its equity or its founder's part is over the whole"
+    try:
+        manifest, plan = fetch_manifest(store, job), fetch_plan(store, job)
+    except AssayError as error:
+        yield f"its plan and its description cannot be had ({error}), so only its organiser's nodes could work on it"
+        return
+    if job.terms.gate != NOBODY or _has_bindings(plan):
+        yield f"its job {_NEEDS_A_BUILDER}"
+    elif objection := objection_to(job.terms, plan, charter.goal, job.posted_at):
+        yield f"no node would take its job, as {objection}"
+    if charter.results != _results(manifest):
+        yield "it could be closed before its model is made"
+    if order and not order.manifest.is_same_model(manifest):
+        yield "it has other model files than the job file gives"
+
+
+def risks_of(charter: Charter, is_checked: bool) -> list[str]:
+    """What a pledge agrees to, beyond the job's cost."""
+    guardian, founder = charter.terms.guardian, charter.founder / BASIS_POINTS
+    risks = {
+        "TRUST the organiser's word for what is trained, as no --job-file was given to check it": not is_checked,
+        f"leave {founder:.2%} of all shares to the organiser {charter.organiser}": founder > 0,
+        f"let the guardian {guardian} halt the job at any time, with what was spent by then lost": guardian != NOBODY,
+        f"pay {round_tokens(charter.terms.rate)} tokens a unit of work, to solvers who may be the organiser": True,
+    }
+    return [text for text, holds in risks.items() if holds]
+
+
+def _results(manifest: Manifest) -> tuple[int, ...]:
+    return tuple(sorted({task for task, _ in manifest.model}))
+
+
+def _has_bindings(plan: Plan) -> bool:
+    return any(each.origin is Origin.BOUND for task in plan.tasks for each in task.inputs)

@@ -1,0 +1,1 @@
+"""A data holder's part in a posted federated job."""

@@ -1,0 +1,262 @@
+"""How a job stands, for the command line, the SDK and the explorer alike."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+from fractions import Fraction
+from statistics import fmean
+from typing import Literal
+
+from assay.chain.indexer import Indexer
+from assay.market.federation.lane_status import LaneSummary, lanes_of
+from assay.market.ipfs_cache import IpfsCache
+from assay.market.manifest import Manifest
+from assay.market.privacy.allowlist import Access, access_in
+from assay.market.shares.terms import ShareTerms
+from assay.market.stall_reasons import Idle
+from assay.training.loss_warnings import curve_warnings
+from assay.util.amounts import as_amount
+from assay.util.durations import show_time
+from assay.util.field_types import Amount
+from assay_protocol.contract_records import Attempt, Dispute, Job, Outcome, Standing, Status
+from assay_protocol.market_rules import true_standings
+from assay_protocol.snapshot import Snapshot
+
+Phase = Literal["waiting", "training", "disputed", "settling", "finished", "halted", "cancelled", "expired"]
+Verdict = Literal["open", "convicted", "upheld", "moot"]
+
+_CURVE_ROUNDS, _CURVE_LANES = 128, 8
+_SHOWN_DISPUTES = 20
+
+
+@dataclass(frozen=True)
+class Money:
+    """What was funded is the sum of the rest."""
+
+    funded: Amount
+    spent: Amount
+    reserved: Amount
+    left: Amount
+    refunded: Amount
+
+
+@dataclass(frozen=True)
+class Loss:
+    round: int
+    loss: float | None
+    """The mean over its lanes, up to eight of them. None if that is not finite."""
+
+
+@dataclass(frozen=True)
+class DisputeSummary:
+    dispute: int
+    job: int
+    task: int
+    subject: Literal["claim", "attestation"]
+    challenger: str
+    defender: str
+    verdict: Verdict
+    moves: int
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    job: int
+    name: str | None
+    """As its builder wrote it, if that has been fetched."""
+    builder: str
+    campaign: int | None
+    """The one that is its builder, if it is crowdfunded."""
+    guardian: str | None
+    halted_by: str | None
+    """A halted job is in another phase while a dispute is open, or if all its tasks get done."""
+    is_private: bool
+    shares: ShareTerms | None
+    lanes: list[LaneSummary]
+    """If it is federated."""
+    phase: Phase
+    tasks: int
+    done: int
+    settled: int
+    forgone: int
+    """Federated lanes' tasks that came too late for their rounds."""
+    price: Amount
+    money: Money
+    posted_at: str
+
+
+@dataclass(frozen=True)
+class JobStatus(JobSummary):
+    reason: str
+    """What it is doing, or why it waits."""
+    is_trained: bool
+    """Whether the model can be downloaded."""
+    verifiers: int
+    verifiers_needed: int
+    losses: list[Loss]
+    dispute_count: int
+    disputes: list[DisputeSummary]
+    """The latest twenty."""
+    deadline: str
+    kept_until: str | None
+    access: Access | None
+    """If it is private."""
+    warnings: list[str]
+    """Of training losses that have risen, or are not finite."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("finished", "halted", "cancelled", "expired")
+
+
+def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
+    """Without those that a fall has doomed, whether or not anyone has had them reviewed."""
+    claims = [each for each in job.latest.values() if each.stands]
+    standings = true_standings(state, claims) if job.falls else {}
+    return [each for each in claims if standings.get(each.id, Standing.CURRENT) is Standing.CURRENT]
+
+
+def results_of(state: Snapshot, job: Job, manifest: Manifest | None) -> list[Attempt]:
+    """The claim behind each piece of the model, or none unless all of them stand."""
+    tasks = [task for task, _ in manifest.model] if manifest else [job.terms.tasks - 1]
+    standing = {each.id.task: each for each in standing_claims(state, job)}
+    return [standing[each] for each in tasks] if standing.keys() >= set(tasks) else []
+
+
+def kept_until(job: Job, results: list[Attempt]) -> str:
+    return show_time(min(each.settled_at or each.deadline for each in results) + job.terms.keep_s)
+
+
+def summary_of(indexer: Indexer, job: Job, manifest: Manifest | None) -> JobSummary:
+    state, book = indexer.state, indexer.books.jobs[job.id]
+    claims = standing_claims(state, job)
+    settled = sum(each.status is Status.SETTLED for each in claims)
+    needed = job.terms.tasks - job.forgone_tasks
+    phases: dict[Phase, bool] = {
+        "finished": settled == needed,
+        "disputed": bool(_contested(indexer, job)),
+        "settling": len(claims) == needed,
+        "expired": state.now > job.terms.deadline and not job.was_cancelled,
+        "halted": job.halted_by is not None,
+        "cancelled": job.closed,
+        "training": any(each.deadline >= state.now for each in _leases(job)),
+        "waiting": True,
+    }
+    return JobSummary(
+        job=job.id,
+        name=manifest.name if manifest else None,
+        builder=job.builder,
+        campaign=start.number if (start := indexer.books.campaigns.get(job.builder)) else None,
+        guardian=job.terms.named_guardian,
+        halted_by=job.halted_by,
+        is_private=job.privacy is not None,
+        shares=ShareTerms.of(job),
+        lanes=lanes_of(job),
+        phase=next(phase for phase, holds in phases.items() if holds),
+        tasks=job.terms.tasks,
+        done=len(claims),
+        settled=settled,
+        forgone=job.forgone_tasks,
+        price=as_amount(job.terms.rate),
+        money=Money(*map(as_amount, (job.funded, book.spent, book.reserved, book.left, book.refunded))),
+        posted_at=show_time(job.posted_at),
+    )
+
+
+def status_of(indexer: Indexer, archive: IpfsCache, job: Job, gas_price: Fraction = Fraction(0)) -> JobStatus:
+    state, manifest, disputes = indexer.state, archive.manifest(job), indexer.books.jobs[job.id].disputes
+    summary = summary_of(indexer, job, manifest)
+    results = results_of(state, job, manifest)
+    reason = _reason(indexer, job, summary)
+    if reason is None:
+        reason = Idle(
+            state, indexer.books, job, archive.plan(job), archive.lacks_plan(job), manifest, gas_price
+        ).reason()
+    losses = losses_of(archive, job, manifest) if manifest else []
+    return JobStatus(
+        **vars(summary),
+        reason=reason,
+        is_trained=bool(results),
+        verifiers=job.active_seats,
+        verifiers_needed=job.terms.min_verifiers,
+        losses=losses,
+        dispute_count=len(disputes),
+        disputes=[dispute_summary(each) for each in disputes[-_SHOWN_DISPUTES:]],
+        deadline=show_time(job.terms.deadline),
+        kept_until=kept_until(job, results) if results else None,
+        access=access_in(job.privacy) if job.privacy else None,
+        warnings=curve_warnings([each.loss for each in losses]),
+    )
+
+
+def dispute_summary(dispute: Dispute) -> DisputeSummary:
+    verdicts: dict[Verdict, bool] = {
+        "open": dispute.outcome is None,
+        "convicted": dispute.has_convicted,
+        "moot": dispute.outcome is Outcome.MOOT,
+        "upheld": True,
+    }
+    return DisputeSummary(
+        dispute=dispute.id,
+        job=dispute.claim.job,
+        task=dispute.claim.task,
+        subject="attestation" if dispute.subject.attestation else "claim",
+        challenger=dispute.challenger,
+        defender=dispute.defender,
+        verdict=next(verdict for verdict, holds in verdicts.items() if holds),
+        moves=len(dispute.transactions),
+    )
+
+
+def losses_of(archive: IpfsCache, job: Job, manifest: Manifest) -> list[Loss]:
+    """A long job's curve takes rounds at even steps."""
+    every = max(spot.round for spot in manifest.spots) // _CURVE_ROUNDS + 1
+    asked: dict[int, list[float | None]] = defaultdict(list)
+    for task, attempt in job.latest.items():
+        round_, output = manifest.spots[task].round, manifest.spots[task].loss
+        if output is not None and attempt.stands and round_ % every == 0 and len(asked[round_]) < _CURVE_LANES:
+            asked[round_].append(archive.loss(job, attempt, output))
+    found = {round_: [each for each in losses if each is not None] for round_, losses in sorted(asked.items())}
+    return [Loss(n + 1, fmean(each) if all(map(math.isfinite, each)) else None) for n, each in found.items() if each]
+
+
+def _leases(job: Job) -> list[Attempt]:
+    return [each for each in job.latest.values() if each.status is Status.LEASED]
+
+
+def _contested(indexer: Indexer, job: Job) -> str | None:
+    for dispute in (each for each in indexer.books.jobs[job.id].disputes if each.outcome is None):
+        return f"Dispute {dispute.id} is open, over task {dispute.claim.task}, after {len(dispute.transactions)} moves"
+    for attempt in (each for each in job.latest.values() if each.status is Status.CLAIMED):
+        if hearing := attempt.claim.open_hearing:
+            return f"A hearing has until {show_time(hearing.deadline)} to find the data of task {attempt.id.task}"
+    return None
+
+
+def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
+    """None if nothing is under way."""
+    book, leases, now = indexer.books.jobs[job.id], _leases(job), indexer.state.now
+    collect = f"assay crowd collect {summary.campaign}" if summary.campaign else f"assay job cancel {job.id}"
+    refund = f". `{collect}` returns what is left in escrow" * bool(book.left)
+    is_paying = ". Work that was already leased is still paid" * bool(book.reserved)
+    match summary.phase:
+        case "finished":
+            return f"Every task has settled{refund}"
+        case "disputed":
+            return _contested(indexer, job)
+        case "settling":
+            last = max(each.deadline for each in job.latest.values() if each.status is Status.CLAIMED)
+            wait = f"can be challenged until {show_time(last)}" if last >= now else "are waiting to be settled"
+            return f"{'The model is trained' if job.manifest else 'Every task is done'}. Its claims {wait}"
+        case "halted":
+            return f"Its guardian {job.halted_by} halted it{is_paying}. `{collect}` withdraws the refund"
+        case "cancelled" | "expired":
+            ending = "Its builder cancelled it" if job.was_cancelled else "Its deadline passed before it was done"
+            return ending + refund + is_paying
+        case "training":
+            due = show_time(min(each.deadline for each in leases if each.deadline >= now))
+            return f"{len(leases)} {'task is' if len(leases) == 1 else 'tasks are'} leased. The next is due by {due}"
+    for lease in leases:
+        missed = f"{lease.solver} missed its lease on task {lease.id.task} at {show_time(lease.deadline)}"
+        return f"{missed}. Any node may now end that lease, which opens the task again"
+    return "A claim has fallen, and the work built on it awaits review" if job.is_complete else None

@@ -1,0 +1,119 @@
+"""A builder's dealings with the market: publish a plan, fund it, and fetch what it made."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from eth_account.signers.local import LocalAccount
+
+from assay.chain.receipts import emitted
+from assay.config.job_file import DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS
+from assay.training.plans.plan_builder import LEAST_WINDOW_S, Output, PlanBuilder, seconds_for
+from assay_engine.merkle import Root
+from assay_engine.tensor import Bundle
+from assay_node.risk_policy import Policy
+from assay_node.task_runner import encoded_bytes
+from assay_protocol.chain import Call, Chain
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTerms
+from assay_protocol.ipfs import Cid
+from assay_protocol.market_rules import costs_of
+from assay_protocol.plan import Plan, Task
+from assay_protocol.privacy import SEALED
+from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
+
+_LEAST_JOB_S = 30 * 24 * 3600
+_AUDIT_SEGMENTS = 16
+
+
+@dataclass(frozen=True)
+class AuditSettings:
+    """How much checking a builder buys."""
+
+    share: float = DEFAULT_REPLAYED_SHARE
+    """The chance that any one segment is replayed. At 1, all of them are."""
+    verifiers: int = DEFAULT_VERIFIERS
+
+    def audits(self, segments: int) -> tuple[int, int]:
+        """The audit rate in basis points and the segments in an audit, for a plan whose longest task has `segments`.
+
+        Few, large audits cost the least gas, and a cheat's best odds are the same. Only a long task is sampled, so
+        that no one audit holds up its claim for long.
+        """
+        sampled = max(min(segments, _AUDIT_SEGMENTS), math.ceil(segments * self.share))
+        return min(math.ceil(round(BASIS_POINTS * self.share * segments / sampled, 6)), BASIS_POINTS), sampled
+
+
+FULL_REPLAY = AuditSettings(share=1, verifiers=1)
+
+
+def terms_for(
+    chain: Chain, plan_builder: PlanBuilder, plan: Plan, rate: int, audit_settings: AuditSettings, keep_s: int = 0
+) -> JobTerms:
+    """The plan must have been made for the same `keep_s`."""
+    draft = draft_terms(plan_builder, plan, rate, audit_settings, keep_s, chain.read(Call("Market", "minPeriod")))
+    return draft._replace(referee=chain.deployment.address("Referee"), deadline=chain.block().time + draft.deadline)
+
+
+def draft_terms(
+    plan_builder: PlanBuilder, plan: Plan, rate: int, audit_settings: AuditSettings, keep_s: int, min_period_s: int = 0
+) -> JobTerms:
+    """All that needs no chain. They name no referee, and the deadline counts from the post."""
+    audit_rate, audit_segments = audit_settings.audits(max(task.segments for task in plan.tasks))
+    longest_s = max(plan.peak.duration_s, seconds_for(plan.peak.work))
+    dispute_work = max(recipe.demand.dispute_work for recipe in plan_builder.recipes.values())
+    least_s = max(LEAST_WINDOW_S, min_period_s)
+    period_s = max(least_s, 2 * longest_s)
+    return JobTerms(
+        plan=plan.root,
+        referee=NOBODY,
+        rate=rate,
+        gate=NOBODY,
+        tasks=len(plan.tasks),
+        deadline=lifetime_for(period_s, len(plan.tasks)),
+        audit_rate=audit_rate,
+        audit_segments=audit_segments,
+        min_verifiers=audit_settings.verifiers,
+        verifier_stake=rate * max(task.exposure for task in plan.tasks),
+        window_s=period_s,
+        raises=0,
+        equity=0,
+        clock_s=max(least_s, seconds_for(dispute_work)),
+        audit_time_s=period_s,
+        bond=Policy().least_bond,
+        keep_s=keep_s,
+    )
+
+
+def lifetime_for(period_s: int, tasks: int) -> int:
+    """From a job's post to its deadline."""
+    return min(max(_LEAST_JOB_S, 4 * period_s * tasks), Policy().longest_job_s - LEAST_WINDOW_S)
+
+
+def price_of(plan: Plan, terms: JobTerms) -> int:
+    return sum(costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity))
+
+
+def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments: int, equity: int = 0) -> int:
+    """Twice the likely cost, as a reserve for reruns, and never less than all the leases could reserve at once."""
+    pay, fees = costs_of(tasks, rate, audit_segments, equity)
+    return max(pay + fees, 2 * (pay + fees * audit_rate // BASIS_POINTS))
+
+
+def publish(store: Store, plan_builder: PlanBuilder, plan: Plan, others: Sequence[Root] = ()) -> Cid:
+    """Returns the catalogue, as a post names it. `others` are in the store already."""
+    roots = [*others, store.put(PLAN, plan)]
+    roots += [store.put(PROGRAM, program) for program in plan_builder.programs.values()]
+    roots += [store.put(BUNDLE, bundle) for bundle in plan_builder.constants.values()]
+    return Cid((SEALED if store.scope else "") + store.publish(roots))
+
+
+def post(chain: Chain, builder: LocalAccount, terms: JobTerms, escrow: int, catalogue: Cid) -> int:
+    """Returns the job's number."""
+    receipt = chain.send(builder, Call("Market", "post", (terms, escrow, catalogue.encode())))
+    return int(emitted(chain, receipt, "Posted")["job"])
+
+
+def fetch(store: Store, plan_builder: PlanBuilder, attempt: Attempt, output: int) -> tuple[Bundle, Root]:
+    """An output of a claim, checked against the root on chain."""
+    root, specs = attempt.claim.result.outputs[output], plan_builder.specs_of(Output(attempt.id.task, output))
+    return store.get(BUNDLE, root, attempt.claim.catalogue, encoded_bytes((specs,))), root

@@ -1,0 +1,82 @@
+"""The checks of `assay job verify`, in order: the folder, the job file, and then the replay."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import psutil
+
+from assay.config.job_file import JobFile
+from assay.market import compare_folder
+from assay.market.download import JobResult
+from assay.market.recompile import as_posted, drift
+from assay.market.replay import Replayer, Verification
+from assay.util.errors import InputError
+from assay.util.home import compile_cache
+from assay.util.warning_log import engine_warnings
+from assay_engine.backends import open_backend
+from assay_node.task_runner import TaskRunner
+from assay_protocol.computation import ExactMachine
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.store import Store
+
+if TYPE_CHECKING:
+    from assay.market.prepared_job import PreparedJob
+
+
+@dataclass(frozen=True)
+class Checks:
+    folder: Path | None
+    job_file: JobFile | None
+    order_of: Callable[[JobFile], "PreparedJob"]
+    sample: int | None
+    backend: str
+    threads: int | None
+
+    def __post_init__(self) -> None:
+        if self.sample is not None and self.sample < 0:
+            raise InputError("--sample: it is a number of segments. Give 0 or more")
+        if self.folder and not self.folder.is_dir():
+            raise InputError(f"{self.folder} is neither a job's number nor a folder. Name a downloaded model")
+
+    def run(self, state: Snapshot, outcome: JobResult, store: Store, say: Callable[[str], None]) -> Verification:
+        folder = self.folder
+        package = outcome.package(store) if folder else None
+        faults, warnings = compare_folder.unproved(outcome, package) if package and not self.job_file else ([], [])
+        faults += compare_folder.differences(folder, outcome, package) if folder and package else []
+        if self.job_file:
+            job, doubts = as_posted(self.job_file, outcome.manifest)
+            order, warnings = self.order_of(job), [*warnings, *doubts]
+            if order.plan.root != outcome.job.terms.plan or not order.manifest.is_same_model(outcome.manifest):
+                lines = drift(job, order.manifest, outcome.manifest)
+                hint = f". The job has {' and '.join(lines)}, so state that in the file" if lines else ""
+                faults.append(f"the job file gives another plan, or other model files{hint}")
+        if outcome.job.lanes:
+            warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
+        with engine_warnings() as logged:
+            replayer = Replayer(state, outcome, self._bench(store), say)
+            faults = faults or list(replayer.faults(self.sample))
+        root, *others = outcome.roots
+        if others and folder and package and not faults:
+            root, others = compare_folder.root_in_folder(folder, outcome, package), []
+        return Verification(
+            job=outcome.job.id,
+            verified=not faults,
+            faults=faults,
+            model_root=None if others else f"0x{root.hex()}",
+            data_root=outcome.manifest.data_root,
+            is_settled=outcome.is_settled,
+            checked_folder=folder is not None,
+            checked_job_file=self.job_file is not None,
+            segments=len(replayer.segments),
+            replayed_segments=len(replayer.replayed),
+            replayed_share=sum(replayer.segments[each] for each in replayer.replayed) / sum(replayer.segments.values()),
+            convicted_inputs=replayer.convicted,
+            warnings=[*logged, *warnings],
+        )
+
+    def _bench(self, store: Store) -> TaskRunner:
+        engine = open_backend(self.backend, self.threads or os.cpu_count() or 1, compile_cache())
+        return TaskRunner(store, ExactMachine(engine), psutil.virtual_memory().total)

@@ -1,0 +1,137 @@
+"""The plan of a federated job. A lane's task has one secret, its data, and one output, a clipped update.
+
+It keeps no carry, as optimiser moments would have to be served, and it tells no loss. It has no screen, as few
+verifiers could run one.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from assay.config.federation_table import FederationTable
+from assay.training.methods.diloco import nesterov
+from assay.training.methods.fedavg import average
+from assay.training.methods.parts.dense_codec import codec_for, difference, scaled
+from assay.training.methods.parts.lane_task import folded_bundle
+from assay.training.methods.parts.merge import Arrivals, Bundles, Merge, Rule
+from assay.training.methods.parts.optimisers import SCALAR, optimiser_for
+from assay.training.methods.parts.outlier_guard import CLIP_FACTOR, walk_limits
+from assay.training.methods.parts.schedule import MethodResult, TrainingSchedule
+from assay.training.methods.parts.step_graph import state_signature
+from assay.training.methods.parts.step_program import compile_step
+from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
+from assay.training.methods.parts.tensor_stacks import joined
+from assay.training.methods.parts.workload import Workload, frozen_bundle
+from assay.training.plans.plan_builder import Output, Recipe
+from assay_engine.compiler.graph import Graph, Value
+from assay_engine.compiler.reductions import norm_of_all
+from assay_engine.merkle import Root
+from assay_engine.program import Program
+from assay_engine.tensor import Bundle, Signature, Spec, specs_of
+from assay_protocol.computation import with_presence
+from assay_protocol.plan import Input, Origin
+
+# An audit covers this many segments whole. A sample of more would pay a reader for less than it must replay, as no
+# checkpoint is served.
+_MAX_SEGMENTS = 16
+
+
+class Held(NamedTuple):
+    """A lane's data, as those who lack it know it."""
+
+    root: Root
+    workload: Workload
+    """Its data has the shapes of the lane's."""
+
+
+class HeldLanes(TrainingSchedule):
+    """A task reads the weights, the clip, its schedule, its lane's data and the model's constants."""
+
+    def __init__(self, context: MethodContext, held: Sequence[Held], clip: float | None) -> None:
+        super().__init__(context, Timeline(context))
+        plan_builder, training = context.plan_builder, context.training
+        self._plan_builder, self._held = plan_builder, held
+        self._optimiser = optimiser_for(training, context.workload.learner)
+        self._state = state_signature(self.weight_specs, training, self._optimiser)
+        self.codec, self.step_norm = codec_for(context.specs, training.bits), self._optimiser.step_norm(context.specs)
+        walk = self.step_norm * training.learning_rate * math.sqrt(training.steps)
+        self.clip = clip or min(CLIP_FACTOR * walk, float(np.finfo(np.float32).max))
+        shape = self.places[:, :, 0].shape
+        self.places = np.stack([x.workload.order(math.prod(shape), training.seed).reshape(shape) for x in held], 2)
+        self.first_weights = plan_builder.constant(context.workload.learner.weight_arrays())
+        self._bound = plan_builder.constant([np.array(self.clip, np.float32)])
+        kinds = {repr(each.workload.description): each.workload for each in held}
+        compiled = {kind: self._compile(workload) for kind, workload in kinds.items()}
+        self._recipes = [compiled[repr(each.workload.description)] for each in held]
+
+    @property
+    def recipe(self) -> Recipe:
+        return self._recipes[0][0]
+
+    @property
+    def wire_specs(self) -> tuple[Spec, ...]:
+        return self.recipe.stages[-1][0].result_signature[0]
+
+    def train(self, sync_interval: SyncInterval, lane: int, weights: Input) -> Output:
+        (recipe, frozen), schedule = self._recipes[lane], self._schedule(sync_interval, lane)
+        data = Input(Origin.CONSTANT, root=self._held[lane].root)
+        inputs = [weights, self._bound, self._plan_builder.constant(schedule), data, frozen]
+        (update,) = self.timeline.task(sync_interval, f"lane {lane + 1}", lane, recipe, inputs)
+        self.tasks.append(update.task)
+        return update
+
+    def _schedule(self, sync_interval: SyncInterval, lane: int) -> Bundle:
+        rows = np.ascontiguousarray(self.places[sync_interval.round, :, lane])
+        return [rows, self.rates[sync_interval.round], self.key(lane, sync_interval.number)]
+
+    def _compile(self, workload: Workload) -> tuple[Recipe, Input]:
+        training, frozen = self._training, frozen_bundle(workload.learner)
+        fixed = map(specs_of, (self._schedule(self.timeline.sync_intervals[0], 0), workload.data, frozen))
+        step = compile_step(workload, training, self._optimiser, with_presence((self.weight_specs, (SCALAR,), *fixed)))
+        inputs, batches = step.program.inputs, training.steps * training.accumulation
+        stages = [(self._begin(inputs), 1), (step.program, batches), (self._end(inputs), 1)]
+        recipe = self._plan_builder.recipe(stages)
+        recipe = self._plan_builder.recipe(stages, _MAX_SEGMENTS) if recipe.segments > _MAX_SEGMENTS else recipe
+        return recipe, self._plan_builder.constant(folded_bundle(step.folding, frozen))
+
+    def _begin(self, inputs: Signature) -> Program:
+        graph = Graph((), inputs)
+        fresh = ([graph.full(0, spec.dtype, spec.shape) for spec in specs] for specs in self._state[1:])
+        return graph.finish([graph.inputs[0], *fresh])
+
+    def _end(self, inputs: Signature) -> Program:
+        graph = Graph(self._state, inputs)
+        moved, (clip,) = difference(graph.inputs[0], graph.state[0]), graph.inputs[1]
+        norm = norm_of_all(moved)
+        factor = (norm < math.inf).where((norm > clip).where(clip / norm, 1.0), 0.0)
+        return graph.finish([self.codec.encode([scaled(each, factor) for each in moved])])
+
+
+def write(context: MethodContext, held: Sequence[Held], table: FederationTable) -> MethodResult:
+    """Each round is one task for each lane, in order, and then a merge. The gate finds a task's lane by that."""
+    lanes, has_momentum = HeldLanes(context, held, table.clip), context.training.method == "diloco"
+    rule = partial(_within_clip, partial(nesterov, context.training) if has_momentum else average)
+    merge = Merge(context, lanes.timeline, lanes.codec, lanes.wire_specs, (context.specs,) * (1 + has_momentum), rule)
+    shared = [lanes.first_weights, *([context.plan_builder.zeros(context.specs)] if has_momentum else [])]
+    start, updates = lanes.first_weights, list[Output]()
+    for sync_interval in lanes.timeline.sync_intervals:
+        made = [lanes.train(sync_interval, lane, start) for lane in range(len(held))]
+        limits, patience_s = walk_limits(lanes.step_norm, lanes.rates[sync_interval.round]), table.patience_seconds
+        merged = merge.write(
+            sync_interval, shared, made, limits, lanes.clip, quorum=lambda _: table.least_lanes, patience_s=patience_s
+        )
+        shared, start = [each.required() for each in merged], merged[0].required(tolerant=True)
+        updates += made
+    lanes.timeline.cover()
+    return MethodResult(merged[0], updates, lanes)
+
+
+def _within_clip(rule: Rule, state: Bundles, arrivals: Arrivals, clip: Value) -> Bundles:
+    """A lane that lies need not have clipped, and the median is no limit if most of those that arrive are such."""
+    norms = joined([arrivals.codec.norm(each).reshape((1,)) for each in arrivals.wires], 0)
+    factors = (norms * arrivals.factors > clip).where(clip / norms, arrivals.factors)
+    return rule(state, replace(arrivals, factors=factors), clip)

@@ -1,0 +1,87 @@
+"""A small model of a round on a network: its bytes, its time, its gas and its stakes. docs/scale.md checks it."""
+
+import math
+from dataclasses import dataclass
+
+from assay.config.job_file import DEFAULT_REPLAYED_SHARE, TrainingTable
+from assay.config.method_defaults import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
+from assay.training.methods.parts.dense_codec import BLOCK
+from assay.training.plans.plan_builder import LEAST_WINDOW_S, STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
+from assay_engine.compiler.top_k import MAX_ROW
+from assay_node.risk_policy import MARGIN_S, Policy
+from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, LEAST_UNITS_PER_SECOND, TASK_GAS
+
+HOME_MBIT = 100.0
+CORE_UNITS_PER_SECOND = 400.0
+# A challenge window is twice a task's duration, which allows for the slowest of machines.
+WORK_IN_LEAST_WINDOW = (LEAST_WINDOW_S / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND
+MOST_TASK_WORK = (Policy().longest_window_s / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND
+"""Nodes refuse the window that a longer task needs."""
+
+# Rounded up from the smaller measured run: hashing and storing, and then loading, merging and waiting for blocks.
+_STORING_SHARE, _FIXED_S = 0.035, 4.0
+_LANE_INPUTS, _MERGE_INPUTS = 5, 3
+_SPARSE = ("demo", "sparseloco")
+
+
+@dataclass(frozen=True)
+class ForecastInputs:
+    weights: int
+    """Those that train."""
+    step_work: float
+    """Of one step of one lane, in units."""
+    link_mbit: float = HOME_MBIT
+    units_per_second: float = CORE_UNITS_PER_SECOND
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """Of one exchange: a round, or for a method that merges every step, a step."""
+
+    update_bytes: float
+    received_bytes: float
+    """By one solver, one after another, before it can go on."""
+    training_s: float
+    transfer_s: float
+    seconds: float
+    gas: float
+    lane_stake: float
+    merge_stake: float
+    """Both in units of work, in the middle of a long job."""
+
+    @property
+    def utilisation(self) -> float:
+        return self.training_s / self.seconds
+
+
+def forecast(setting: ForecastInputs, training: TrainingTable) -> Forecast:
+    """For `ddp`, `demo`, `fedavg`, `diloco` and `sparseloco`. Forwarding is taken to be spread over all solvers."""
+    lanes, steps = training.lanes, 1 if training.method in ("ddp", "demo") else training.steps
+    update, groups = setting.weights * bits_per_weight(training) / 8, math.ceil(lanes / MAX_FAN_IN)
+    # In a tree, a solver replays the root from the groups' sums. They are dense, with counts if updates are sparse.
+    sums = (groups > 1) * groups * setting.weights * (8 if training.method in _SPARSE else 4)
+    received = (math.ceil(lanes / groups) - 1) * update + sums
+    # An update also passes through a verifier, as solvers have no open port.
+    transfer_s = (received + update * (lanes > 1)) * 8 / (setting.link_mbit * 1e6)
+    work, merges = setting.step_work * steps, groups + (groups > 1)
+    training_s, exposed = (
+        work / setting.units_per_second,
+        setting.step_work * training.steps * (MAX_UNSETTLED_ROUNDS - 1),
+    )
+    inputs = lanes * (_LANE_INPUTS + 1) + merges * _MERGE_INPUTS
+    return Forecast(
+        update_bytes=update,
+        received_bytes=received,
+        training_s=training_s,
+        transfer_s=transfer_s,
+        seconds=training_s * (1 + _STORING_SHARE) + _FIXED_S + transfer_s,
+        gas=(lanes + merges) * (TASK_GAS + DEFAULT_REPLAYED_SHARE * AUDIT_GAS) + inputs * INPUT_GAS,
+        lane_stake=STAKE_PER_WORK * work + STAKE_PER_VOIDABLE_WORK * exposed,
+        merge_stake=STAKE_PER_VOIDABLE_WORK * exposed * lanes,
+    )
+
+
+def bits_per_weight(training: TrainingTable) -> float:
+    if training.method in _SPARSE:
+        return training.top_k / MAX_ROW * (training.bits + 2 + math.log2(MAX_ROW / training.top_k))
+    return training.bits + (training.bits < 32) * 32 / BLOCK

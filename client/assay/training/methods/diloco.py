@@ -1,0 +1,29 @@
+"""DiLoCo (arXiv 2311.08105): lanes train apart for a round, and a merge takes a Nesterov step along their mean."""
+
+from functools import partial
+
+from assay.config.job_file import TrainingTable
+from assay.training.methods.parts.dense_codec import codec_for
+from assay.training.methods.parts.lane_task import LaneTasks
+from assay.training.methods.parts.merge import Arrivals, Bundles
+from assay.training.methods.parts.schedule import MethodResult
+from assay.training.methods.parts.sync_intervals import MethodContext
+from assay.training.methods.parts.synchronous import synchronous
+from assay.training.methods.parts.updates import WeightDelta
+from assay_engine.compiler.graph import Value
+
+
+def write(context: MethodContext) -> MethodResult:
+    codec = codec_for(context.specs, context.training.bits)
+    return synchronous(
+        context, LaneTasks(context, [WeightDelta(codec)]), codec, partial(nesterov, context.training), context.specs
+    )
+
+
+def nesterov(training: TrainingTable, state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
+    """The state is the weights and their momentum."""
+    weights, velocities = [], []
+    for weight, velocity, mean in zip(*state, arrivals.mean(), strict=True):
+        velocities.append(velocity * training.outer_momentum + mean)
+        weights.append(weight - (mean + velocities[-1] * training.outer_momentum) * training.outer_learning_rate)
+    return arrivals.unless_empty([weights, velocities], state)

@@ -1,0 +1,185 @@
+"""What all methods share: a task of optimiser steps on one lane's batches."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from assay.training.methods.parts.optimisers import Gradient, Optimiser, optimiser_for
+from assay.training.methods.parts.outlier_guard import NormLimits, walk_limits
+from assay.training.methods.parts.schedule import TrainingSchedule
+from assay.training.methods.parts.screen import compile_screen
+from assay.training.methods.parts.step_graph import state_signature
+from assay.training.methods.parts.step_program import compile_step, given_to
+from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
+from assay.training.methods.parts.updates import Exchange
+from assay.training.methods.parts.workload import frozen_bundle
+from assay.training.plans.model_shards import split
+from assay.training.plans.plan_builder import Output, Recipe
+from assay.util.home import compile_cache
+from assay_engine.backends import open_backend
+from assay_engine.compiler.constant_folding import Folding
+from assay_engine.compiler.graph import Graph
+from assay_engine.program import Program
+from assay_engine.reference import ReferenceBackend
+from assay_engine.tensor import Array, Bundle, DType, Spec, specs_of
+from assay_engine.validation import cost_of
+from assay_protocol.computation import with_presence
+from assay_protocol.plan import NO_SCREEN, Input
+
+SCHEDULE_INPUT = 2
+
+_INTERPRETED_ELEMENTS = 1 << 26
+
+
+def folded_bundle(folding: Folding, frozen: Bundle) -> Bundle:
+    """Compiling kernels takes longer than interpreting a small derivation. The bits are the same."""
+    is_large = folding.derivation and cost_of(folding.derivation).elements > _INTERPRETED_ELEMENTS
+    return folding.bundle(frozen, open_backend("cpu", cache=compile_cache()) if is_large else ReferenceBackend())
+
+
+class LaneTasks(TrainingSchedule):
+    """A task reads weights, a carry, its schedule, the data, the model's constants and perhaps one more input.
+
+    It outputs what the method publishes, the carry, and its mean loss. The carry is the optimiser's state, and then
+    whatever the method keeps. Where the weights are in pieces, all but the first come last, as inputs and as outputs.
+    """
+
+    def __init__(
+        self,
+        context: MethodContext,
+        exchanges: Sequence[Exchange],
+        timeline: Timeline | None = None,
+        *,
+        optimiser: Optimiser | None = None,
+        kept: Sequence[Spec] = (),
+        extra: Sequence[Spec] = (),
+        shards: Array | None = None,
+    ) -> None:
+        """`shards` are the places of the rows, where each lane has its own kind of data."""
+        plan_builder, workload, training = context.plan_builder, context.workload, context.training
+        super().__init__(context, timeline or Timeline(context))
+        self._plan_builder, homes = plan_builder, exchanges[0].homes
+        self.places = self.places if shards is None else shards
+        self._sends_gradients = isinstance(optimiser, Gradient)
+        self._optimiser = optimiser or optimiser_for(training, workload.learner)
+        self._most_steps = max(len(sync_interval.steps) for sync_interval in self.timeline.sync_intervals)
+
+        weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
+        self._state = state_signature(self.weight_specs, training, self._optimiser)
+        self.carry_specs = (*self._state[1], *kept)
+        fixed = map(specs_of, (self._schedule(self.timeline.sync_intervals[0], 0, 1), workload.data, frozen))
+        first, *others = map(tuple, split(homes, self.weight_specs))
+        self._inputs = with_presence((first, self.carry_specs, *fixed, *others, *[tuple(extra)] * bool(extra)))
+        step = compile_step(workload, training, self._optimiser, self._inputs)
+        self._step, folded = step.program, folded_bundle(step.folding, frozen)
+        self._screens = [NO_SCREEN] * len(exchanges)
+        # A screen would cost more than a replay of one step.
+        added: list[int] = []
+        for number, exchange in enumerate(exchanges if context.screened and not self._sends_gradients else ()):
+            task = (*self._inputs, *self._end(exchange).result_signature)
+            screen = compile_screen(workload, training, exchange, number, step.folding, task, shards is not None)
+            self._screens[number], added = plan_builder.program(screen.program), screen.added
+            self._step = replace(step.program, inputs=screen.program.inputs[: len(self._inputs)])
+        self._inputs, self.gradient_indices = self._step.inputs, step.gradient_indices
+
+        self.first_pieces = list(map(plan_builder.constant, split(homes, weights)))
+        self.first_weights, self._fresh_carry = self.first_pieces[0], plan_builder.zeros(self.carry_specs)
+        self._constants = [*map(plan_builder.constant, (workload.data, [*folded, *(frozen[index] for index in added)]))]
+        self._ends = [(self._begin(each), self._end(each)) for each in exchanges]
+        self._recipes: dict[tuple[int, int], Recipe] = {}
+        self.carries: dict[int, Output] = {}
+
+    @property
+    def recipe(self) -> Recipe:
+        """That of the first task."""
+        return next(iter(self._recipes.values()))
+
+    def wire_specs(self, exchange: int = 0) -> tuple[Spec, ...]:
+        return self._ends[exchange][1].result_signature[0]
+
+    def rate(self, sync_interval: SyncInterval) -> float:
+        return float(self.rates[sync_interval.round, sync_interval.steps.start])
+
+    def step_norm(self, specs: Sequence[Spec] | None = None) -> float:
+        """Of these of the weights, as if each moved as far as any other."""
+        share = sum(x.count for x in specs or self.weight_specs) / sum(x.count for x in self.weight_specs)
+        return self._optimiser.step_norm(self.weight_specs) * math.sqrt(share)
+
+    def limits(self, sync_interval: SyncInterval) -> NormLimits:
+        """For the updates of a whole round, or of one gradient, whose size no plan can know."""
+        if self._sends_gradients:
+            return NormLimits(least_median=0.0)
+        return walk_limits(self.step_norm(), self.rates[sync_interval.round])
+
+    def carry(self, lane: int) -> Input:
+        last = self.carries.get(lane)
+        return last.carried(default=self._fresh_carry.root) if last else self._fresh_carry
+
+    def train(
+        self,
+        sync_interval: SyncInterval,
+        lane: int,
+        weights: Input,
+        *extra: Input,
+        exchange: int = 0,
+        steps: int | None = None,
+    ) -> Output:
+        """With fewer `steps` than the beat's, the task skips evenly through its learning rates."""
+        (published,) = self.train_pieces(sync_interval, lane, weights, *extra, exchange=exchange, steps=steps)
+        return published
+
+    def train_pieces(
+        self,
+        sync_interval: SyncInterval,
+        lane: int,
+        weights: Input,
+        *extra: Input,
+        exchange: int = 0,
+        steps: int | None = None,
+    ) -> list[Output]:
+        steps = steps or len(sync_interval.steps)
+        batches, (begin, end) = steps * self._training.accumulation, self._ends[exchange]
+        if (exchange, steps) not in self._recipes:
+            self._recipes[exchange, steps] = self._plan_builder.recipe([(begin, 1), (self._step, batches), (end, 1)])
+        schedule = self._schedule(sync_interval, lane, steps)
+        inputs = [weights, self.carry(lane), self._plan_builder.constant(schedule), *self._constants, *extra]
+        published, self.carries[lane], loss, *more = self.timeline.task(
+            sync_interval,
+            f"lane {lane + 1}",
+            lane,
+            self._recipes[exchange, steps],
+            inputs,
+            screen=self._screens[exchange],
+        )
+        self.tasks.append(loss.task)
+        self.losses.append(loss)
+        self.trained.append(schedule[0][:batches])
+        return [published, *more]
+
+    def _schedule(self, sync_interval: SyncInterval, lane: int, steps: int) -> Bundle:
+        """Each batch's rows, each step's learning rate, and the key of the task's random numbers.
+
+        They are as long as the longest task needs, so that all tasks run one program.
+        """
+        training, first = self._training, sync_interval.steps.start
+        batches = first * training.accumulation + np.arange(self._most_steps * training.accumulation)
+        rows = self.places[sync_interval.round, np.minimum(batches, self.places.shape[1] - 1), lane]
+        rates = self.rates[sync_interval.round].take(
+            first + np.arange(self._most_steps) * len(sync_interval.steps) // steps, mode="clip"
+        )
+        return [rows, rates, self.key(lane, sync_interval.number)]
+
+    def _begin(self, exchange: Exchange) -> Program:
+        graph, moments = Graph((), self._inputs), len(self._state[1])
+        progress = [graph.full(0, spec.dtype, spec.shape) for spec in self._state[2]]
+        weights = exchange.begin(given_to(graph.inputs, moments, exchange.homes))
+        return graph.finish([weights, graph.inputs[1][:moments], progress])
+
+    def _end(self, exchange: Exchange) -> Program:
+        graph = Graph(self._state, self._inputs)
+        weights, moments, (done, loss_sum, *_) = graph.state
+        published, kept = exchange.end(given_to(graph.inputs, len(moments), exchange.homes), weights)
+        first, *more = exchange.outputs(published)
+        return graph.finish([first, [*moments, *kept], [loss_sum / done.to(DType.F32)], *more])

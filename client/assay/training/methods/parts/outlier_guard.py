@@ -1,0 +1,61 @@
+"""The guard on a merge: which updates can be used, and how far each outlier is scaled down."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from assay_engine.compiler.graph import Value
+from assay_engine.compiler.reductions import maximum, total
+from assay_engine.tensor import Array, Bundle
+
+CLIP_FACTOR = 2.0
+_LEAST_MEDIAN_SHARE = 0.5
+
+
+@dataclass(frozen=True)
+class NormLimits:
+    """What a plan knows of honest updates, and no lane can influence."""
+
+    least_median: float
+    most_alone: float = math.inf
+    """The limit on an update that has no others to be compared with."""
+    sizes: Sequence[float] | None = None
+    """How long each lane's update should be, beside the others. Norms are compared in these units."""
+    shares: Sequence[float] | None = None
+    """Each lane's weight in the mean."""
+
+    def bundle(self, lanes: Sequence[int]) -> Bundle:
+        rows = ([1.0 if each is None else each[lane] for lane in lanes] for each in (self.sizes, self.shares))
+        with np.errstate(over="ignore"):
+            return [
+                np.array(each, np.float64).astype(np.float32) for each in (self.least_median, self.most_alone, *rows)
+            ]
+
+
+def walk_limits(step_norm: float, rates: Array) -> NormLimits:
+    """For updates of many steps. The median counts as at least a share of a random walk's length."""
+    return NormLimits(_LEAST_MEDIAN_SHARE * step_norm * math.sqrt(math.fsum(rate * rate for rate in rates.tolist())))
+
+
+def guarded(norms: Value, presence: Value, limits: Sequence[Value]) -> tuple[Value, Value]:
+    """What to multiply each update by, and its weight in the mean. Both are 0 for one that is dropped."""
+    least, most_alone, sizes, shares = limits
+    norms = norms / sizes
+    # What is left is under 2^64 in every element, so no sum of updates can overflow.
+    is_kept = presence.where(norms < math.inf, 0)
+    count = total(is_kept, [0])
+    limit = _lower_median(is_kept.where(norms, math.inf), count).at_least(least) * CLIP_FACTOR
+    limit = (count < 2).where(most_alone, limit)
+    return is_kept.where((norms > limit).where(limit / norms, 1.0) * shares, 0.0), is_kept.where(shares, 0.0)
+
+
+def _lower_median(norms: Value, count: Value) -> Value:
+    """Of the `count` least norms.
+
+    For each norm above it, this is also the upper median of the others, so one limit serves every update and none
+    can raise its own.
+    """
+    smaller = total(norms.unsqueeze(0) < norms.unsqueeze(1), [1]).reshape(norms.shape)
+    return maximum((smaller * 2 < count).where(norms, 0.0), [0])

@@ -1,0 +1,85 @@
+"""What a lane repeats: one batch's gradient, and the optimiser's step."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from assay.training.methods.parts.dense_codec import chosen
+from assay.training.methods.parts.optimisers import Optimiser
+from assay.training.methods.parts.workload import Workload, weight_specs
+from assay_engine.compiler.graph import Graph, Value
+from assay_engine.compiler.matmul import Precision
+from assay_engine.isa import OperandSource
+from assay_engine.program import Program
+from assay_engine.tensor import DType, Signature, Spec
+
+FROZEN_INPUT = 4
+
+_PROGRESS = (Spec(DType.I64, ()), Spec(DType.F32, ()))
+
+
+class StepOptions(Protocol):
+    """The keys of a job's training table that shape the graph."""
+
+    @property
+    def accumulation(self) -> int: ...
+
+    @property
+    def precision(self) -> str: ...
+
+
+def state_signature(weights: tuple[Spec, ...], training: StepOptions, optimiser: Optimiser) -> Signature:
+    """The weights, the optimiser's state, and then what starts each task at zero.
+
+    That is the batches done and their summed loss, and with accumulation the sums of gradients and of their shares.
+    """
+    sums = (*weights, Spec(DType.F32, ())) if training.accumulation > 1 else ()
+    return weights, optimiser.state_specs(weights), (*_PROGRESS, *sums)
+
+
+def step_graph(
+    workload: Workload, training: StepOptions, optimiser: Optimiser, inputs: Signature
+) -> tuple[Program, list[int]]:
+    """With the instructions behind the loss and the gradients."""
+    graph = Graph(state_signature(weight_specs(workload), training, optimiser), inputs)
+    weights, carry, (done, loss_sum, *sums) = graph.state
+    _, _, (places, rates, task_key), data, frozen, *_ = graph.inputs
+    batch, loss, gradients = batch_gradient(workload, training, weights, done, places, task_key, data, frozen)
+    loss = loss if loss.view.source is OperandSource.TRACE else loss.copy()
+    progress = [done + 1, loss_sum + loss]
+    if training.accumulation == 1:
+        results = [*optimiser.step(weights, gradients, carry, rates.take(done)), progress]
+        return graph.finish_with_indices(results, [loss, *gradients])
+
+    # Every batch runs the same program and only a step's last takes effect, so that neither the program nor a dispute
+    # over it grows with the number of batches.
+    step, share = done / training.accumulation, workload.share(batch)
+    is_last = (done + 1).equals((step + 1) * training.accumulation)
+    sums = summed(sums, gradients, share)
+    new_weights, new_carry = optimiser.step(weights, means_of(sums), carry, rates.take(step))
+    progress += [is_last.where(0.0, each) for each in sums]
+    results = [chosen(is_last, new_weights, weights), chosen(is_last, new_carry, carry), progress]
+    return graph.finish_with_indices(results, [loss, *gradients])
+
+
+def batch_gradient(
+    workload: Workload,
+    training: StepOptions,
+    weights: Sequence[Value],
+    done: Value,
+    places: Value,
+    task_key: Value,
+    data: Sequence[Value],
+    frozen: Sequence[Value],
+) -> tuple[Sequence[Value], Value, list[Value]]:
+    """The batch that follows `done` others in its task, with its loss and its gradients."""
+    batch, key = workload.batch(data, places.take(done)), task_key + done.to(DType.I32)
+    return batch, *workload.learner.loss_and_gradients(weights, frozen[:-1], batch, Precision(training.precision), key)
+
+
+def summed(sums: Sequence[Value], gradients: Sequence[Value], share: Value) -> list[Value]:
+    """The last of the sums is that of the batches' shares."""
+    return [*(old + new * share for old, new in zip(sums, gradients, strict=False)), sums[-1] + share]
+
+
+def means_of(sums: Sequence[Value]) -> list[Value]:
+    return [each * (1.0 / sums[-1].at_least(1.0)) for each in sums[:-1]]

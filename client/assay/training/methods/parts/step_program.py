@@ -1,0 +1,61 @@
+"""The program that a lane repeats, with its constants folded, through the compile cache."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from assay.config.job_file import TrainingTable
+from assay.training.methods.parts.optimisers import Optimiser
+from assay.training.methods.parts.step_graph import FROZEN_INPUT, step_graph
+from assay.training.methods.parts.updates import Given
+from assay.training.methods.parts.workload import Workload
+from assay.training.plans.model_shards import joined
+from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay_engine.compiler.constant_folding import Folding, fold_constants
+from assay_engine.compiler.graph import Value
+from assay_engine.compiler.recompute import recomputing
+from assay_engine.encoding import encode_signature
+from assay_engine.program import Program
+from assay_engine.tensor import Signature
+from assay_engine.validation import cost_of, validate
+
+
+@dataclass(frozen=True)
+class StepProgram:
+    folding: Folding
+    gradient_indices: list[int]
+
+    @property
+    def program(self) -> Program:
+        return self.folding.program
+
+
+def given_to(inputs: Sequence[Sequence[Value]], moments: int, homes: Sequence[int] = ()) -> Given:
+    """From a lane task's inputs, with their presence flags. The first `moments` of the carry are the optimiser's."""
+    weights, carry, (_, rates, _), _, _, *extra, _ = inputs
+    if homes:
+        return Given(joined(homes, [weights, *extra]), carry[moments:], (), rates.at(0, 0))
+    return Given(weights, carry[moments:], extra[0] if extra else (), rates.at(0, 0))
+
+
+def compile_step(workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature) -> StepProgram:
+    def build() -> TracedPrograms:
+        return _trace(workload, training, optimiser, inputs)
+
+    # The other options reach the program as inputs or shapes, or not at all.
+    options = training.model_dump(include={"accumulation", "precision", "recompute"})
+    description = ["step", workload.description, options, repr(optimiser), encode_signature(inputs).hex()]
+    traced = build() if workload.description is None else cached(description, build)
+    return StepProgram(traced.folding, traced.indices[-1])
+
+
+def _trace(workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature) -> TracedPrograms:
+    workload.check()
+    unfolded, marked = step_graph(workload, training, optimiser, inputs)
+    folding, moved = fold_constants(unfolded, FROZEN_INPUT)
+    program, (loss, *gradients) = folding.program, [moved[index] for index in marked if index in moved]
+    if training.recompute:
+        leaner, moved = recomputing(program, forward=loss + 1)
+        if cost_of(leaner).peak_bytes < cost_of(program).peak_bytes:
+            program, gradients = leaner, [moved[index] for index in gradients]
+    validate(program)
+    return TracedPrograms.of(replace(folding, program=program), gradients)

@@ -1,0 +1,81 @@
+"""Which method and round length suit a model, its lanes' links and the price of gas."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from assay.config.job_file import MAX_LANE_ROUNDS, TrainingTable
+from assay.config.method_defaults import MAX_UNSETTLED_ROUNDS
+from assay.training.methods.cost_forecast import MOST_TASK_WORK, WORK_IN_LEAST_WINDOW, ForecastInputs, forecast
+from assay.util.errors import InputError
+
+GAS_SHARE = 1 / 4
+"""Of a task's pay, at most."""
+_TRANSFER_SHARE = 0.1
+_LONE_ROUNDS, _LEAST_ROUNDS, _MAX_STEPS = 4, 2, 1 << 20
+# A step's work may be only an estimate.
+_SAFETY = 0.5
+# The simpler first. The second sends a ninth of the bytes.
+_CHOICES: tuple[dict[str, Any], ...] = ({"method": "diloco", "bits": 8}, {"method": "sparseloco"})
+
+
+@dataclass(frozen=True)
+class Advice:
+    method: str
+    rounds: int
+    steps: int
+    options: dict[str, int]
+    """Other keys of `[training]`."""
+    reason: str
+
+    def __str__(self) -> str:
+        keys = "".join(f", {key} = {value}" for key, value in self.options.items())
+        return f'method = "{self.method}", rounds = {self.rounds}, steps = {self.steps}{keys}: {self.reason}'
+
+
+def check_bandwidth(link_mbit: float) -> None:
+    if not 0.001 <= link_mbit <= 1e6:
+        raise InputError(f"--bandwidth: it must be from 0.001 to 1,000,000 Mbit/s, not {link_mbit:g}. Correct it")
+
+
+def advise(setting: ForecastInputs, lanes: int, total_steps: int, gas_in_work: float = 0) -> Advice:
+    """`total_steps` is each lane's. `gas_in_work` is the price of a unit of gas, in units of work."""
+    gas_work = forecast(setting, TrainingTable(lanes=lanes, rounds=1)).gas / lanes * gas_in_work
+    unhurried = min(WORK_IN_LEAST_WINDOW / setting.step_work, total_steps / MAX_UNSETTLED_ROUNDS)
+    floors = {
+        "shorter rounds would spend over a quarter of their pay on gas": gas_work / GAS_SHARE / setting.step_work,
+        "shorter rounds would only wait for their challenge windows": unhurried,
+        "a plan has no room for more rounds": total_steps / (MAX_LANE_ROUNDS // lanes),
+    }
+    most_steps = min(max(_SAFETY * MOST_TASK_WORK / setting.step_work, 1), _MAX_STEPS)
+    if lanes == 1:
+        usual = {"one lane has nothing to merge": total_steps // _LONE_ROUNDS}
+        return _advice({"method": "lofi"}, total_steps, usual | floors, most_steps)
+
+    def limits_of(choice: dict[str, Any]) -> dict[str, float]:
+        training = TrainingTable(lanes=lanes, rounds=1, **choice)
+        training_s = forecast(setting, training).transfer_s / _TRANSFER_SHARE
+        return {
+            "these links allow its usual rounds": min(training.steps, total_steps // _LEAST_ROUNDS),
+            f"shorter rounds would wait on links of {setting.link_mbit:g} Mbit/s": (
+                training_s * setting.units_per_second / setting.step_work
+            ),
+        } | floors
+
+    # The first that the links do not hold back, or else the one that they hold back least.
+    unhindered = max(TrainingTable(**_CHOICES[0]).steps, *floors.values())
+    choice = min(_CHOICES, key=lambda each: max(unhindered, *limits_of(each).values()))
+    if max((limits := limits_of(choice)).values()) * _LEAST_ROUNDS > total_steps:
+        choice = {"method": "lofi", "bits": 8}
+        limits = {"the job is too short to pay for a second merge, in gas or in transfers": total_steps}
+    return _advice(choice, total_steps, limits, most_steps)
+
+
+def _advice(choice: dict[str, Any], total_steps: int, floors: Mapping[str, float], most_steps: float) -> Advice:
+    reason = max(floors, key=floors.__getitem__)
+    rounds = max(total_steps // max(math.ceil(floors[reason]), 1), 1)
+    if (least_rounds := math.ceil(total_steps / math.floor(most_steps))) > rounds:
+        rounds, reason = least_rounds, "longer rounds would be better, but nodes would refuse their challenge windows"
+    options = {key: value for key, value in choice.items() if key != "method"}
+    return Advice(choice["method"], rounds, -(-total_steps // rounds), options, reason)

@@ -1,0 +1,40 @@
+"""From a workload to a plan, by any method."""
+
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+
+from assay.config.job_file import TrainingTable
+from assay.config.method_defaults import MAX_FAN_IN
+from assay.training.methods.parts.schedule import MethodResult
+from assay.training.methods.parts.sync_intervals import MethodContext
+from assay.training.methods.parts.workload import Workload
+from assay.training.plans.plan_builder import PlanBuilder
+
+
+def write_tasks(
+    plan_builder: PlanBuilder,
+    workload: Workload,
+    training: TrainingTable,
+    *,
+    screened: bool = False,
+    fan_in: int = MAX_FAN_IN,
+) -> MethodResult:
+    """A method is the module of its name, and has an entry in the catalogue."""
+    method = import_module(f"assay.training.methods.{training.method.replace('-', '_')}")
+    with collector_paused():
+        outcome: MethodResult = method.write(MethodContext(plan_builder, workload, training, screened, fan_in))
+    return outcome
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """A large program is a million small objects with no cycles, which the collector would search again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

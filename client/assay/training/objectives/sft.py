@@ -1,0 +1,95 @@
+"""A job file's model and text as a workload, and its loss on the held-out text."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from assay.config.job_file import JobFile
+from assay.data.corpus import Corpus, shuffled_passes, window_starts
+from assay.models.loading import Model
+from assay.training.methods.parts.workload import frozen_bundle
+from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay_engine.backends import Backend
+from assay_engine.compiler.causal_lm import Batch, CausalLm
+from assay_engine.compiler.graph import Graph, Value
+from assay_engine.compiler.matmul import Precision
+from assay_engine.compiler.tracing import trace
+from assay_engine.encoding import encode_signature
+from assay_engine.program import Program
+from assay_engine.tensor import Array, Bundle, Signature, signature_of
+
+
+class LanguageWorkload:
+    def __init__(self, job: JobFile, model: Model, corpus: Corpus) -> None:
+        self.corpus, self.length, self.rows = corpus, job.data.sequence_length, job.training.batch_size
+        self.earlier, self.vocabulary = model.earlier, int(model.module.get_input_embeddings().num_embeddings)
+        self.learner, self.data = CausalLm(model.module, corpus.is_packed), corpus.whole.bundle
+        self.place_count = corpus.split - self.length if corpus.stride == 1 else corpus.split // corpus.stride
+        self.description = {
+            "config": {key: each for key, each in model.module.config.to_dict().items() if key != "_name_or_path"},
+            "tensors": [list(self.learner.weights), list(self.learner.constants)],
+            "adapters": job.model.adapters,
+            "sequences": [self.length, corpus.is_packed, corpus.stride, self.place_count],
+        }
+        self._loss_program: Program | None = None
+
+    def check(self) -> None:
+        self.learner.check(self.length)
+
+    def order(self, count: int, seed: int) -> Array:
+        if self.corpus.stride > 1:
+            return shuffled_passes(self.place_count, count, seed)
+        return window_starts(self.corpus.split, self.length, count, seed)
+
+    def batch(self, data: Sequence[Value], places: Value) -> Batch:
+        return Batch.of_windows(data, places * self.corpus.stride if self.corpus.stride > 1 else places, self.length)
+
+    def share(self, batch: Sequence[Value]) -> Value:
+        return Batch(*batch).counted()
+
+    def counts(self, places: Array) -> Array:
+        return self.corpus.train.counts(places * self.corpus.stride, self.length)
+
+    def target_losses(
+        self, weights: Sequence[Value], frozen: Sequence[Value], data: Sequence[Value], starts: Value
+    ) -> Value:
+        """The cross-entropy of each target of each window, whether it counts or not."""
+        learner, own = self.learner, self.learner.weights | self.learner.constants
+
+        def losses(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+            named = {name: given.to(own[name].dtype) for name, given in zip(own, tensors, strict=False)}
+            tokens, targets, _, positions = (each.long() for each in tensors[len(own) :])
+            options = {"use_cache": False, **({"position_ids": positions} if learner.is_packed else {})}
+            logits = torch.func.functional_call(learner.module, named, (tokens,), options).logits
+            return [-logits.log_softmax(-1).gather(-1, targets.unsqueeze(-1)).squeeze(-1)]
+
+        with learner.in_mode(training=False):
+            arguments = [*weights, *frozen[:-1], *Batch.of_windows(data, starts, self.length)]
+            return trace(losses, arguments, Precision.PRECISE, module=learner.module)[0]
+
+    def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
+        """The mean cross-entropy in nats, over consecutive windows of the held-out tokens. NaN if there are none."""
+        stream, frozen = self.corpus.held_out, frozen_bundle(self.learner)
+        total, count = 0.0, 0
+        for first in range(0, len(stream) - 1, self.rows * self.length):
+            starts = first + self.length * np.arange(self.rows, dtype=np.int64)
+            inputs = [weights, frozen, stream.bundle, [starts]]
+            self._loss_program = self._loss_program or self._compile_loss(signature_of(inputs))
+            backend.prepare(self._loss_program)
+            counted = stream.counted(starts, self.length)
+            total += float(backend.run(self._loss_program, [], inputs)[0][0]) * counted
+            count += counted
+        return total / count if count else math.nan
+
+    def _compile_loss(self, inputs: Signature) -> Program:
+        def build() -> TracedPrograms:
+            graph = Graph((), inputs)
+            weights, frozen, stream, (starts,) = graph.inputs
+            loss = self.learner.loss(
+                weights, frozen[:-1], Batch.of_windows(stream, starts, self.length), Precision.PRECISE
+            )
+            return TracedPrograms([graph.finish([[loss]])], [])
+
+        return cached(["loss", self.description, encode_signature(inputs).hex()], build).programs[0]

@@ -1,0 +1,1 @@
+"""Building a plan, and running one with no chain."""

@@ -1,0 +1,84 @@
+"""Runs a whole plan on this machine with no chain. With the same inputs present, it gives the network's bits."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from assay.training.plans.absent_inputs import Absences
+from assay.training.plans.model_shards import ModelShards
+from assay.training.plans.plan_builder import Output, PlanBuilder
+from assay.util.memory import available_bytes
+from assay_engine.commitments import bundle_root, state_root
+from assay_engine.merkle import Root
+from assay_engine.tensor import Bundle, Bundles
+from assay_protocol.claims import Result
+from assay_protocol.computation import Computation, Machine, segment_ends
+from assay_protocol.plan import Origin, Task
+from assay_protocol.pricing import PROCESS_BYTES
+
+
+@dataclass(frozen=True)
+class LocalRun:
+    bundle: Bundle
+    root: Root
+    seconds: float
+    """In tasks and their commitments, and not in compiling."""
+
+
+def task_room_bytes() -> int:
+    """The memory that a task may demand here. A demand counts a process's own needs, which this one has met already."""
+    return available_bytes() + PROCESS_BYTES
+
+
+def run_plan(
+    plan_builder: PlanBuilder,
+    machine: Machine,
+    wanted: Output | ModelShards,
+    on_task: Callable[[Task, Bundles], None] = lambda *_: None,
+    threads: int = 1,
+    absences: Absences | None = None,
+) -> LocalRun:
+    pieces = ModelShards.of(wanted)
+    last_reader = {
+        Output(each.source, each.output): task.index
+        for task in plan_builder.tasks
+        for each in task.inputs
+        if each.origin is Origin.OUTPUT
+    } | dict.fromkeys(pieces.outputs, len(plan_builder.tasks))
+    live: dict[Output, Bundle] = {}
+    seconds = 0.0
+    for task in plan_builder.tasks:
+        absent = set((absences or {}).get(task.index, ()))
+        inputs = _inputs(task, plan_builder.constants, live, absent)
+        computation = Computation.of(
+            plan_builder.recipes[task.recipe].stages, inputs, presence=~sum(1 << x for x in absent)
+        )
+        machine.prepare(computation)
+        started = time.perf_counter()
+        _, outputs = _solve(machine, computation, task.segments, threads)
+        seconds += time.perf_counter() - started
+        on_task(task, outputs)
+        live |= {Output(task.index, number): bundle for number, bundle in enumerate(outputs)}
+        live = {output: bundle for output, bundle in live.items() if last_reader.get(output, 0) > task.index}
+        del inputs, computation, outputs
+    model = pieces.joined([live[each] for each in pieces.outputs])
+    return LocalRun(model, bundle_root(model, threads), seconds)
+
+
+def _inputs(
+    task: Task, constants: Mapping[Root, Bundle], live: Mapping[Output, Bundle], absent: set[int]
+) -> Sequence[Bundle]:
+    return [
+        live[Output(each.source, each.output)]
+        if each.origin is Origin.OUTPUT and place not in absent
+        else constants[each.root]
+        for place, each in enumerate(task.inputs)
+    ]
+
+
+def _solve(machine: Machine, computation: Computation, segments: int, threads: int) -> tuple[Result, Bundles]:
+    """Commits to all that a solver would, so that the time taken here is the time that a solver takes."""
+    ends = segment_ends(machine, computation, segments)
+    checkpoints = tuple(state_root(next(ends), threads) for _ in range(segments - 1))
+    outputs = next(ends)
+    return Result(checkpoints, tuple(bundle_root(each, threads) for each in outputs)), outputs

@@ -1,0 +1,176 @@
+"""A plan being written, with the programs and constants behind its roots. Methods write these."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from assay_engine.commitments import bundle_root, program_root
+from assay_engine.merkle import Root
+from assay_engine.program import Program
+from assay_engine.tensor import Bundle, Spec
+from assay_engine.validation import signature_bytes
+from assay_node.risk_policy import MARGIN_S
+from assay_protocol.computation import Stages
+from assay_protocol.plan import (
+    MAX_SEGMENTS,
+    NO_DEFAULT,
+    NO_SCREEN,
+    Input,
+    Need,
+    Origin,
+    Plan,
+    Stage,
+    Task,
+    encode_recipe,
+    validate_plan,
+)
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of, keeping_work
+
+# Half of a slashed stake is burned. With a tenth of all work replayed, and a third of the verifiers in league with
+# the cheat, that must still be more than the work saved: 32 / 2 x 1/10 x 2/3 > 1.
+STAKE_PER_WORK = 32
+# A quarter of a slashed stake funds reruns, so this much covers the work that a claim can void, and its audits.
+STAKE_PER_VOIDABLE_WORK = 5
+
+LEAST_SEGMENT_STEPS = 16
+# A segment runs for at least this many operations for each byte of its checkpoint, so hashing stays a small share.
+_OPERATIONS_PER_CHECKPOINT_BYTE = 8000
+_LEAST_DURATION_S = 1800
+LEAST_WINDOW_S = 3600
+"""No period in a job's terms is shorter."""
+
+
+class Output(NamedTuple):
+    task: int
+    number: int
+
+    def required(self, tolerant: bool = False) -> Input:
+        return Input(Origin.OUTPUT, Need.REQUIRED, tolerant, self.task, self.number, NO_DEFAULT)
+
+    def optional(self, default: Root, tolerant: bool = False) -> Input:
+        return Input(Origin.OUTPUT, Need.OPTIONAL, tolerant, self.task, self.number, default)
+
+    def carried(self, default: Root) -> Input:
+        return Input(Origin.OUTPUT, Need.CARRY, False, self.task, self.number, default)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    stages: Stages
+    encoded: bytes
+    segments: int
+    demand: Demand
+
+
+class PlanBuilder:
+    def __init__(self) -> None:
+        self.programs: dict[Root, Program] = {}
+        self.constants: dict[Root, Bundle] = {}
+        self.recipes: dict[bytes, Recipe] = {}
+        self.tasks: list[Task] = []
+        self.labels: list[str] = []
+        self.places: list[tuple[int, int | None]] = []
+        """Each task's round, which is any span between two exchanges, and its lane unless it is a merge."""
+
+    def constant(self, bundle: Bundle) -> Input:
+        root = bundle_root(bundle)
+        self.constants.setdefault(root, bundle)
+        return Input(Origin.CONSTANT, root=root)
+
+    def zeros(self, specs: Sequence[Spec]) -> Input:
+        return self.constant([spec.zeros() for spec in specs])
+
+    def program(self, program: Program) -> Root:
+        root = program_root(program)
+        self.programs[root] = program
+        return root
+
+    def recipe(self, stages: Stages, segments: int | None = None) -> Recipe:
+        encoded = encode_recipe([Stage(self.program(program), steps) for program, steps in stages])
+        segments = segments or _segments_for(stages)
+        self.recipes[encoded] = Recipe(stages, encoded, segments, demand_of(stages, segments))
+        return self.recipes[encoded]
+
+    def task(
+        self,
+        label: str,
+        recipe: Recipe,
+        inputs: Sequence[Input],
+        *,
+        place: tuple[int, int | None] = (0, None),
+        quorum: int = 0,
+        after: Output | None = None,
+        patience_s: int | None = None,
+        screen: Root = NO_SCREEN,
+    ) -> list[Output]:
+        """Adds a task, which waits until the task of `after` has settled."""
+        index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
+        duration_s = max(_LEAST_DURATION_S, seconds_for(work))
+        parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
+        if patience_s is None:
+            # A merge waits for a late lane, so it is the parents' duration that counts.
+            patience_s = max([duration_s, *(parent.duration_s for parent in parents)])
+        task = Task(
+            index=index,
+            work=work,
+            exposure=STAKE_PER_WORK * work,
+            duration_s=duration_s,
+            patience_s=patience_s,
+            anchor=after.task + 1 if after else 0,
+            segments=recipe.segments,
+            outputs=outputs,
+            quorum=quorum,
+            screen=screen,
+            recipe=recipe.encoded,
+            inputs=tuple(inputs),
+        )
+        self.tasks.append(task)
+        self.labels.append(label)
+        self.places.append(place)
+        return [Output(index, number) for number in range(outputs)]
+
+    def cover(self, index: int, voidable_work: int) -> None:
+        """Raises a task's stake for more work that its conviction would void."""
+        task = self.tasks[index]
+        self.tasks[index] = replace(task, exposure=task.exposure + STAKE_PER_VOIDABLE_WORK * voidable_work)
+
+    def specs_of(self, output: Output) -> tuple[Spec, ...]:
+        last_program, _ = self.recipes[self.tasks[output.task].recipe].stages[-1]
+        return last_program.result_signature[output.number]
+
+    def plan(self, keep_s: int = 0) -> Plan:
+        """Its last tasks also pay for their outputs to be served for `keep_s` after they settle."""
+        tasks = list(self.tasks)
+        for index in Plan(tuple(tasks)).results if keep_s else ():
+            task = tasks[index]
+            extra = keeping_work(self.recipes[task.recipe].demand.output_bytes, keep_s)
+            tasks[index] = replace(task, work=task.work + extra, exposure=task.exposure + STAKE_PER_WORK * extra)
+            # A voided task is paid in full, so whatever can void this one must stand behind that pay too.
+            for each in _unsettled_behind(tasks, index):
+                tasks[each] = replace(tasks[each], exposure=tasks[each].exposure + STAKE_PER_VOIDABLE_WORK * extra)
+        plan = Plan(tuple(tasks))
+        validate_plan(plan)
+        return plan
+
+
+def seconds_for(work: int) -> int:
+    """What the slowest of machines is allowed."""
+    return math.ceil(work / LEAST_UNITS_PER_SECOND) + MARGIN_S
+
+
+def _unsettled_behind(tasks: Sequence[Task], index: int) -> set[int]:
+    """What a task is computed from, back to its anchor, which has settled before it is leased."""
+    found, waiting = set[int](), [index]
+    while waiting:
+        parents = {each.source for each in tasks[waiting.pop()].inputs if each.origin is Origin.OUTPUT}
+        waiting += (fresh := {each for each in parents - found if each >= tasks[index].anchor})
+        found |= fresh
+    return found
+
+
+def _segments_for(stages: Stages) -> int:
+    operations = demand_of(stages, 1).work * OPERATIONS_PER_UNIT
+    checkpoint_bytes = max(signature_bytes(program.result_signature) for program, _ in stages)
+    affordable = operations // (checkpoint_bytes * _OPERATIONS_PER_CHECKPOINT_BYTE)
+    return max(1, min(affordable, sum(steps for _, steps in stages) // LEAST_SEGMENT_STEPS, MAX_SEGMENTS))

@@ -1,0 +1,1 @@
+"""Small helpers that know nothing of jobs or of the chain."""

@@ -1,0 +1,97 @@
+"""What any role does about a false claim or attestation: seal, challenge, and play the dispute out."""
+
+from collections.abc import Iterator
+
+from assay_node.decision_inputs import View
+from assay_node.hearings import complain
+from assay_node.recovery import ask_about
+from assay_node.replay_requests import Pick, Replay
+from assay_node.risk_policy import MARGIN_S
+from assay_node.task_runner import ReplayInputs
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.claims import Subject, seal_digest
+from assay_protocol.contract_records import Attempt, AuditStage, Status, Turn
+from assay_protocol.lane_access import can_replay
+from assay_protocol.market_rules import bond_for, deadline_of, live_subjects
+
+
+def prosecute(view: View) -> Iterator[Call]:
+    """Carries on with all that this node has sealed or challenged."""
+    state = view.state
+    for dispute in sorted(state.open_disputes(), key=lambda each: each.deadline):
+        if dispute.challenger != view.me:
+            continue
+        is_waiting = dispute.turn is Turn.DEFENDER
+        if dispute.subject in state.convicted or (is_waiting and view.is_past(deadline_of(state, dispute))):
+            yield calls.finish(dispute)
+        elif not is_waiting and state.now <= dispute.deadline:
+            attempt = state.attempts[dispute.claim]
+            request = Pick(ReplayInputs.of(state, attempt), dispute.segment, tuple(dispute.positions))
+            child = ask_about(view, attempt, request)
+            if child is not None:
+                yield calls.pick(dispute, child)
+
+    if any(owner == view.me for owner, _ in state.seals):
+        for subject in (each for attempt in state.attempts.values() for each in live_subjects(state, attempt)):
+            yield from (_challenge(view, subject, segment) for segment in _sealed_segments(view, subject))
+        for subject in sorted(state.convicted):
+            salts = (_salt(view, subject, segment) for segment in _sealed_segments(view, subject))
+            yield from (calls.unseal(subject, view.me, salt) for salt in salts)
+
+
+def inspect(view: View, attempt: Attempt) -> Iterator[Call]:
+    """Replays a whole claim, and acts on what that shows."""
+    if not can_replay(view.state, attempt):
+        return
+    request = Replay.whole(view.state, attempt)
+    found = ask_about(view, attempt, request)
+    if found and found.wrong_segment is not None:
+        yield from accuse(view, Subject(attempt.id), found.wrong_segment)
+    elif view.answers.has_failed(request):
+        yield from complain(view, attempt)
+
+
+def accuse(view: View, subject: Subject, segment: int) -> Iterator[Call]:
+    state, job = view.state, view.state.jobs[subject.claim.job]
+    # One challenge for each subject: a second would lose its bond in the same way as the first.
+    has_tried = any((each.subject, each.challenger) == (subject, view.me) for each in state.disputes.values())
+    if has_tried or subject not in live_subjects(state, state.attempts[subject.claim]):
+        return
+    if _sealed_segments(view, subject):
+        return
+    last_second = _last_second(view, subject)
+    # Another's dispute may be thrown, so it is relied on only while that leaves time to seal.
+    is_in_hand = state.is_disputed(subject) and not view.is_past(last_second - 2 * MARGIN_S)
+    if view.is_past(last_second - MARGIN_S):
+        yield _challenge(view, subject, segment)
+    elif not is_in_hand:
+        digest = seal_digest(view.me, subject, _salt(view, subject, segment))
+        yield calls.seal(view.me, digest, bond_for(job.terms, state.attempts[subject.claim].amounts.price))
+
+
+def _last_second(view: View, subject: Subject) -> int:
+    attempt = view.state.attempts[subject.claim]
+    audit = attempt.claim.audit
+    if subject.attestation:
+        return audit.deadline
+    if attempt.status is Status.DROPPED:
+        rerun = view.state.jobs[attempt.id.job].latest[attempt.id.task]
+        return max(attempt.deadline, rerun.deadline if rerun.status is Status.CLAIMED else 0)
+    return audit.deadline if (audit.stage, audit.verifier) == (AuditStage.DRAWN, view.me) else attempt.deadline
+
+
+def _salt(view: View, subject: Subject, segment: int) -> bytes:
+    return view.salt("seal", subject.claim.packed, subject.attestation, segment)
+
+
+def _sealed_segments(view: View, subject: Subject) -> list[int]:
+    """The salt follows from the segment, so a node that restarts can read its own seals without a replay."""
+    segments = range(len(view.state.attempts[subject.claim].claim.result.checkpoints) + 1)
+    mine = {digest for owner, digest in view.state.seals if owner == view.me}
+    return [each for each in segments if mine and seal_digest(view.me, subject, _salt(view, subject, each)) in mine]
+
+
+def _challenge(view: View, subject: Subject, segment: int) -> Call:
+    make = calls.challenge_attestation if subject.attestation else calls.challenge
+    return make(view.state.attempts[subject.claim], segment, view.me, _salt(view, subject, segment))

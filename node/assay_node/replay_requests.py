@@ -1,0 +1,206 @@
+"""What a daemon asks its workers about other people's claims."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from time import monotonic
+from typing import ClassVar
+
+from assay_engine.commitments import state_root, tensor_roots
+from assay_engine.merkle import Root
+from assay_engine.tensor import Bundles, is_remote, specs_of
+from assay_node.task_runner import ReplayInputs, TaskRunner, encoded_bytes
+from assay_node.worker_requests import ClaimRequest, Move, Solve, TaskRequest, WorkerKind
+from assay_protocol.checkpoint_saver import saving
+from assay_protocol.claims import witness_index, witness_seed
+from assay_protocol.computation import Computation, segment_ends
+from assay_protocol.contract_records import Attempt
+from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
+from assay_protocol.plan import decode_recipe
+from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, demand_of
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
+
+
+@dataclass(frozen=True)
+class Replayed:
+    wrong_segment: int | None = None
+    witnesses: tuple[Root, ...] = ()
+
+
+@dataclass(frozen=True)
+class Replay(ClaimRequest[Replayed]):
+    """Replays segments of a claim. Where a checkpoint is withheld, it replays its way there."""
+
+    is_urgent: ClassVar[bool] = True
+
+    sample: tuple[tuple[int, bytes | None], ...]
+    """Each segment, in order, with the seed of its witness if one is wanted."""
+
+    @staticmethod
+    def whole(state: Snapshot, attempt: Attempt) -> "Replay":
+        replay_inputs = ReplayInputs.of(state, attempt)
+        return Replay(replay_inputs, tuple((segment, None) for segment in range(replay_inputs.segments)))
+
+    @staticmethod
+    def audit(state: Snapshot, attempt: Attempt) -> "Replay":
+        """What the claim's drawn verifier must replay."""
+        audit = attempt.claim.audit
+        sample = tuple((segment, witness_seed(audit.seed, audit.verifier, segment)) for segment in audit.segments)
+        return Replay(ReplayInputs.of(state, attempt), sample)
+
+    def at_any_pace(self) -> "Replay":
+        """For a node that will attest nothing."""
+        return replace(
+            self,
+            replay_inputs=replace(
+                self.replay_inputs, task_inputs=replace(self.replay_inputs.task_inputs, clock_s=None)
+            ),
+        )
+
+    def answer(self, bench: TaskRunner) -> Replayed:
+        def save(state: Bundles) -> None:
+            # A dispute starts from this state, which the solver may not serve. A full disk costs a replay.
+            with suppress(OSError):
+                bench.store.put(STATE, state)
+
+        with saving(save) as start_saving:
+            return self._replay(bench, start_saving)
+
+    def _replay(self, bench: TaskRunner, start_saving: Callable[[Bundles], None]) -> Replayed:
+        replay_inputs, machine, computation = (
+            self.replay_inputs,
+            bench.machine,
+            bench.load(self.replay_inputs.task_inputs),
+        )
+        state: Bundles = []
+        reached, witnesses, is_served, slowest_s = 0, list[Root](), True, 0.0
+        for sampled, seed in self.sample:
+            if sampled > reached and is_served and _is_quicker_to_fetch(computation, replay_inputs, reached, sampled):
+                fetched = bench.checkpoint(replay_inputs, computation, sampled)
+                is_served = fetched is not None
+                reached, state = (sampled, fetched) if fetched else (reached, state)
+            for segment in range(reached, sampled + 1):
+                start_saving(state)
+                # One that is on a device is still being saved.
+                spend = not is_remote(state)
+                steps, started = computation.segment(segment, replay_inputs.segments), monotonic()
+                if seed and segment == sampled:
+                    step = computation.witness_step(steps)
+                    state = machine.advance(computation, state, range(steps.start, step), spend)
+                    index = witness_index(seed, len(computation.program_at(step).body))
+                    witnesses += tensor_roots(machine.probe(computation, state, step, [index]))
+                    steps = range(step, steps.stop)
+                state = machine.advance(computation, state, steps, spend)
+                if state_root(state) != replay_inputs.result.boundaries[segment + 1]:
+                    with suppress(OSError):
+                        bench.shelve(replay_inputs.task_inputs)
+                    return Replayed(wrong_segment=segment)
+                if seed and segment == sampled:
+                    slowest_s = max(slowest_s, monotonic() - started)
+            reached = sampled + 1
+        if witnesses:
+            # Only now, or a slow segment would hide a false one after it.
+            bench.require_pace(replay_inputs.task_inputs, slowest_s)
+            # An attestation is defended from the disk, as nobody else need serve these again.
+            bench.shelve(replay_inputs.task_inputs)
+        return Replayed(witnesses=tuple(witnesses))
+
+
+@dataclass(frozen=True)
+class Rebuild(TaskRequest[bool]):
+    """Puts a task's true outputs on this machine's disk. They are not published, as nobody has paid for them."""
+
+    def answer(self, bench: TaskRunner) -> bool:
+        stages = bench.stages(self.task_inputs.assignment.recipe, self.task_inputs.programs, self.task_inputs.fallback)
+        bench.require_fit("it", bench.capacity.demand_of(stages, 1))
+        bench.require_gpu_fit("it", [program for program, _ in stages])
+        for bundle in next(segment_ends(bench.machine, bench.load(self.task_inputs), 1)):
+            bench.store.put(BUNDLE, bundle)
+        return True
+
+
+def _is_quicker_to_fetch(computation: Computation, replay_inputs: ReplayInputs, reached: int, wanted: int) -> bool:
+    """Even if the solver serves the checkpoint as slowly as it may. Otherwise it could make an auditor late."""
+    gap = range(*(computation.segment(each, replay_inputs.segments).start for each in (reached, wanted)))
+    replay_s = demand_of(list(computation.runs(gap)), 1).work / LEAST_UNITS_PER_SECOND
+    return encoded_bytes(computation.program_at(gap.stop).state) / LEAST_BYTES_PER_SECOND <= replay_s
+
+
+@dataclass(frozen=True)
+class Restore(ClaimRequest[bool]):
+    """Serves one of this node's own claims again, from the disk if it can, or else by doing the work once more."""
+
+    is_urgent: ClassVar[bool] = True
+
+    occasion: int
+
+    def answer(self, bench: TaskRunner) -> bool:
+        # The stake is on it already, however slowly it runs now.
+        task_inputs = replace(self.replay_inputs.task_inputs, clock_s=None)
+        return Solve(task_inputs, self.replay_inputs.segments).answer(bench)[0] == self.replay_inputs.result
+
+
+@dataclass(frozen=True)
+class Mirror(TaskRequest[bool]):
+    """Fetches and serves a result for a solver that only dials out, so that others like it can have that too."""
+
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.MIRRORS
+
+    outputs: tuple[Root, ...]
+    catalogue: Cid
+    only: tuple[int, ...] | None = None
+    """These outputs, in place of all of them and the inputs."""
+
+    def answer(self, bench: TaskRunner) -> bool:
+        assignment, store = self.task_inputs.assignment, bench.store
+        stages = bench.stages(assignment.recipe, self.task_inputs.programs, self.catalogue)
+        store.hold(self.catalogue)
+        roots = (*self.outputs, *self.task_inputs.served(assignment.inputs))
+        signature = (*stages[-1][0].result_signature, *self.task_inputs.served(stages[0][0].inputs))
+        values = enumerate(zip(roots, signature, strict=False))
+        for root, specs in (value for number, value in values if self.only is None or number in self.only):
+            if not store.file_store.touch(root.hex()):
+                bench.require_room(COPIES * encoded_bytes((specs,)))
+                store.fetch(BUNDLE, root, self.catalogue, encoded_bytes((specs,)))
+        return True
+
+
+class Pick(Move[int]):
+    def answer(self, bench: TaskRunner) -> int:
+        return bench.player(self.replay_inputs, self.segment).pick(self.history)
+
+
+@dataclass(frozen=True)
+class IsServed(ClaimRequest[bool]):
+    """Whether a claim's own catalogue yields its outputs, and all that it takes to replay it."""
+
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.SURVEYS
+
+    occasion: tuple[int, ...]
+    """The answer can change, so each time of asking has its numbers. A rerun can have the very same exhibit."""
+
+    def answer(self, bench: TaskRunner) -> bool:
+        try:
+            return self._fetch(bench)
+        except UnavailableError:
+            bench.store.check_connection()
+            return False
+
+    def _fetch(self, bench: TaskRunner) -> bool:
+        assignment, catalogue, fetch = (
+            self.replay_inputs.task_inputs.assignment,
+            self.replay_inputs.catalogue,
+            bench.store.fetch,
+        )
+        stages = decode_recipe(assignment.recipe)
+        programs = [fetch(PROGRAM, stage.program, catalogue, MAX_PROGRAM_BYTES) for stage in stages]
+        # A solver that keeps to one stage has not checked that the others fit. Fetching takes none of a GPU.
+        bench.require_fit("it", bench.capacity.demand_of([(each, 1) for each in programs], 1))
+        roots = (*self.replay_inputs.result.outputs, *self.replay_inputs.task_inputs.served(assignment.inputs))
+        signature = (*programs[-1].result_signature, *self.replay_inputs.task_inputs.served(programs[0].inputs[:-1]))
+        return len(roots) == len(signature) and all(
+            specs_of(fetch(BUNDLE, root, catalogue, encoded_bytes((specs,)))) == specs
+            for root, specs in zip(roots, signature, strict=True)
+        )

@@ -1,0 +1,126 @@
+"""Which jobs a node will put its stake into. Anyone can post a job, so none is taken on trust."""
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from assay_node.private_job_trust import Trust
+from assay_node.share_valuation import ShareValues
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms, Status
+from assay_protocol.market_rules import bond_for, costs_of
+from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
+
+_DAY_S = 24 * 3600
+# So a builder must escrow something like the stake that it would tie up.
+_MAX_STAKE_PER_PAY = 100
+
+MARGIN_S = 600
+"""What a deadline must leave beyond the work itself, for fetching, publishing and being mined."""
+MAX_MISSES = 3
+"""A node leaves a job in which it has lost this many deposits, or missed this many audits."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    least_rate: int = 1
+    least_bond: int = 10**18
+    """What a defender gets for its gas from a challenger who loses. It is also the least that a delay can cost."""
+    longest_window_s: int = 7 * _DAY_S
+    """A claim's stake is locked for its challenge window, and for its audit and its disputes."""
+    longest_job_s: int = 90 * _DAY_S
+    """A seat is locked until its job ends."""
+    gates: frozenset[Address] = frozenset({NOBODY})
+    """A gate is a stranger's code. It can keep honest verifiers out, or pass in simulation and fail when mined."""
+    trust: Trust = field(default_factory=Trust)
+    """Whose private jobs it takes."""
+    share_values: ShareValues = field(default_factory=dict)
+    """A solver takes pay in shares only where this gives them a value."""
+    greatest_share: Fraction = Fraction(1, 2)
+    """Of the node's stake, for one job's seat and attestations, or for one lease."""
+    spot_checks: Fraction = Fraction(1, 12)
+    """The share of other verifiers' attestations that a verifier replays, unpaid but for the bounty."""
+    watched_share: Fraction = Fraction(1)
+    """The share of claims and of attestations that a whistleblower replays."""
+    away_s: int = 0
+    """The longest that the machine may be off."""
+    stage: int | None = None
+    """The one stage of pipelines that a solver takes, from 1."""
+    looks_ahead: bool = False
+    """Whether a solver starts its lane's next task before the lease is mined."""
+
+    def objection(self, job: Job) -> str | None:
+        """Solvers and verifiers ask the same. A job that no honest verifier would sit in has a builder's committee."""
+        terms = job.terms
+        return _first(
+            {
+                "it has no funds": job.funded == 0,
+                "its price is under the minimum": terms.rate < self.least_rate,
+                "its bond would not cover a defence": terms.bond < self.least_bond,
+                "it has a gate": job.privacy is None and terms.gate not in self.gates,
+                "its shares have not been opened": terms.equity > 0 and job.shares is None,
+                "it would lock stake for too long": (
+                    max(terms.window_s, terms.clock_s, terms.audit_time_s) > self.longest_window_s
+                    or terms.deadline - job.posted_at > self.longest_job_s
+                ),
+                "its results are to be kept for over a year": terms.keep_s > MAX_PERIOD_S,
+            }
+        )
+
+    def objection_to_plan(self, job: Job, plan: Plan) -> str | None:
+        terms, pay = job.terms, job.terms.rate * plan.work
+        # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
+        audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + self.away_s
+        return _first(
+            {
+                "its escrow does not cover its plan": job.funded < _least_escrow(job, plan),
+                "it asks for too much stake for its pay": (
+                    max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay
+                ),
+                "its leases last too long": plan.peak.duration_s > self.longest_window_s,
+                "an audit might not be done in time": audit_s >= terms.audit_time_s,
+            }
+        )
+
+    def can_lease(self, job: Job, task: Task, stake: int) -> bool:
+        return task.exposure * job.terms.rate <= stake * self.greatest_share
+
+    def can_audit(self, job: Job, plan: Plan, stake: int, committed: int) -> bool:
+        """Whether a seat could be honoured, beside the stake that is committed to other seats."""
+        return seat_commitment(job.terms, plan) <= min(int(stake * self.greatest_share), stake - committed)
+
+
+def _least_escrow(job: Job, plan: Plan) -> int:
+    terms = job.terms
+    if not terms.equity:
+        return terms.rate * plan.work - _saved_by_leasing_early(job, plan)
+    # It may pay no tokens for work at all, and must still pay for the audits that its seats are locked for.
+    pay, fees = costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity)
+    return pay + fees * terms.audit_rate // BASIS_POINTS
+
+
+def _saved_by_leasing_early(job: Job, plan: Plan) -> int:
+    """Attempts from before a raise cost less than their work would now."""
+    early = (each for each in job.latest.values() if each.raises < job.terms.raises) if job.terms.raises else ()
+    live = (each for each in early if each.stands or each.status is Status.LEASED)
+    return sum(job.terms.rate * plan.tasks[each.id.task].work - each.amounts.price for each in live)
+
+
+def _first(objections: dict[str, bool]) -> str | None:
+    return next((reason for reason, holds in objections.items() if holds), None)
+
+
+def is_barred(job: Job, solver: Address, task: int) -> bool:
+    """Whatever made a machine wrong, or late twice, would do so again at a higher cost. The contracts would let it."""
+    forfeits = [each for owner, each in job.forfeits if owner == solver]
+    return solver in job.convicted or forfeits.count(task) > 1 or len(forfeits) >= MAX_MISSES
+
+
+def seat_commitment(terms: JobTerms, plan: Plan) -> int:
+    """The seat, a bond, and the attestations that it may have open at once."""
+    exposures = plan.exposures
+    # Three standard deviations above the count for a verifier who gets every audit in the job.
+    expected = len(exposures) * terms.audit_rate / BASIS_POINTS
+    attestations = exposures[: math.ceil(expected + 3 * math.sqrt(expected)) + 1]
+    return terms.verifier_stake + bond_for(terms, terms.rate * plan.peak.work) + terms.rate * sum(attestations)

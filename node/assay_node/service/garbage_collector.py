@@ -1,0 +1,80 @@
+"""Collects what a node no longer needs, and notices what it should be serving and is not."""
+
+import logging
+import threading
+import time
+from collections.abc import Mapping
+
+from assay_node.logs import event
+from assay_node.service.retention import Holdings
+from assay_protocol.claims import ClaimId
+from assay_protocol.errors import UnavailableError
+from assay_protocol.file_store import FileStore
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.pricing import COPIES
+
+_SWEEPS_PER_GRACE = 10
+# Past this share of the limit, or with less than this share of it free, what is only useful goes too.
+_CROWDED, _TIGHT_BYTES = 0.75, 1 << 28
+
+log = logging.getLogger(__name__)
+
+
+class GarbageCollector:
+    """It works in a thread, as unpinning can take longer than a dispute may wait."""
+
+    def __init__(self, file_store: FileStore, ipfs: Ipfs, limit_bytes: int, grace_s: float, collects: bool) -> None:
+        """A file stays for `grace_s` after its last use. kubo is told to delete blocks only if it `collects`."""
+        self._file_store, self._ipfs, self._limit_bytes = file_store, ipfs, limit_bytes
+        self._grace_s, self._collects = grace_s, collects
+        self._started_at, self._next_at, self._rounds = time.time(), 0.0, 0
+        self._thread: threading.Thread | None = None
+        self._was_down = False
+        self.used_bytes = 0
+        self.unserved: Mapping[ClaimId, int] = {}
+        """This node's claims that IPFS lacks, each with the sweep that last found so."""
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._next_at and not (self._thread and self._thread.is_alive())
+
+    def note_ipfs(self, is_down: bool) -> None:
+        """A kubo that comes back may have lost its pins, and a hearing may already be under way."""
+        if self._was_down and not is_down:
+            self._next_at = 0.0
+        self._was_down = is_down
+
+    def start(self, holdings: Holdings) -> None:
+        self._next_at = time.monotonic() + self._grace_s / _SWEEPS_PER_GRACE
+        self._thread = threading.Thread(target=self._try, args=(holdings,), daemon=True)
+        self._thread.start()
+
+    def sweep(self, holdings: Holdings, now: float) -> None:
+        file_store, self._rounds = self._file_store, self._rounds + 1
+        noted = {prefix + root.hex() for note, prefix in holdings.notes.items() for root in file_store.noted(note)}
+        kept = {*holdings.needed, *holdings.notes, *noted}
+        if COPIES * file_store.size_bytes() < _CROWDED * self._limit_bytes and file_store.free_bytes() > _TIGHT_BYTES:
+            kept |= holdings.useful
+        # Just after a start, nothing has had the time to show that it is in use.
+        is_warm = now - self._started_at >= self._grace_s
+        removed = file_store.sweep(kept, now - self._grace_s) if is_warm else 0
+        self.used_bytes = COPIES * file_store.size_bytes()
+
+        # A file is written before it is pinned, so the pins are listed first.
+        pins, files = self._ipfs.pins(), file_store.files()
+        loose = [cid for name, cid in pins.items() if is_warm and name not in files and name not in kept]
+        for cid in loose:
+            self._ipfs.unpin(cid)
+        if self._collects and (loose or self._rounds % _SWEEPS_PER_GRACE == 0):
+            self._ipfs.collect()
+        if removed or loose:
+            log.info("removed %d files", removed, extra=event("collected", files=removed, pins=len(loose)))
+
+        pinned = self._ipfs.pins(is_own=False).keys()
+        self.unserved = {claim: self._rounds for claim, names in holdings.served.items() if not names <= pinned}
+
+    def _try(self, holdings: Holdings) -> None:
+        try:
+            self.sweep(holdings, time.time())
+        except (UnavailableError, OSError) as error:
+            log.warning("the store was not tidied: %s", error)

@@ -1,0 +1,66 @@
+"""What a stake is still answerable for, and until when."""
+
+from collections.abc import Container, Iterator
+from typing import Literal, NamedTuple
+
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import Attempt, AuditStage, Status, Turn
+from assay_protocol.market_rules import deadline_of
+from assay_protocol.snapshot import Snapshot
+
+Kind = Literal["lease", "claim", "audit", "attestation", "dispute", "vote", "seat", "seal"]
+
+
+class Duty(NamedTuple):
+    kind: Kind
+    job: int | None
+    task: int | None
+    due: int | None
+    """The last second for this node's next step, if it has one to make."""
+    until: int
+    """When it should be over, if nobody challenges."""
+
+
+def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = ()) -> list[Duty]:
+    """The soonest first. Leases and claims of the workers that are running `elsewhere` are left to them."""
+    found = [duty for each in state.attempts.values() for duty in _of_attempt(state, each, owner, elsewhere)]
+    for dispute in (each for each in state.open_disputes() if owner in (each.defender, each.challenger)):
+        deadline = deadline_of(state, dispute)
+        is_my_turn = owner == (dispute.defender if dispute.turn is Turn.DEFENDER else dispute.challenger)
+        found.append(Duty("dispute", dispute.claim.job, dispute.claim.task, deadline if is_my_turn else None, deadline))
+    running = {each.id.job for each in state.unsettled()}
+    for job in (each for each in state.jobs.values() if owner in each.seats and each.seats[owner].is_active):
+        if job.id in running or (job.is_open(state.now) and not job.is_complete):
+            found.append(Duty("seat", job.id, None, None, job.terms.deadline))
+    if running or state.convicted:
+        found += [Duty("seal", None, None, None, state.now) for holder, _ in state.seals if holder == owner]
+    return sorted(found, key=lambda each: (each.due is None, each.due or each.until))
+
+
+def guarded_among(state: Snapshot, duties: list[Duty]) -> dict[int, str]:
+    """What an operator should know of each guardian of the jobs that it has duties in."""
+    jobs = (state.jobs[number] for number in sorted({each.job for each in duties if each.job}))
+    return {
+        job.id: f"{guardian} {'has halted' if job.halted_by else 'can halt'} new work. What is leased is still paid"
+        for job in jobs
+        if (guardian := job.terms.named_guardian)
+    }
+
+
+def _of_attempt(state: Snapshot, attempt: Attempt, owner: Address, elsewhere: Container[Address]) -> Iterator[Duty]:
+    job, task, _ = attempt.id
+    window_s = state.jobs[job].terms.window_s
+    if attempt.solver == owner and attempt.worker not in elsewhere:
+        if attempt.status is Status.LEASED:
+            yield Duty("lease", job, task, attempt.deadline, attempt.deadline + window_s)
+        elif attempt.status in (Status.CLAIMED, Status.DROPPED):
+            yield Duty("claim", job, task, None, attempt.deadline)
+    if not attempt.was_claimed:
+        return
+    audit, hearing = attempt.claim.audit, attempt.claim.open_hearing
+    if audit.verifier == owner and audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED:
+        yield Duty("audit", job, task, audit.deadline, audit.deadline + window_s)
+    elif audit.verifier == owner and audit.stage is AuditStage.ATTESTED:
+        yield Duty("attestation", job, task, None, audit.deadline)
+    if hearing and owner in hearing.committee and owner not in hearing.voters:
+        yield Duty("vote", job, task, hearing.deadline, hearing.deadline)

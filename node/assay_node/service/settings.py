@@ -1,0 +1,37 @@
+"""All that an operator chooses for a node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from assay_node.decision_inputs import Decide
+from assay_node.refusal_list import RefusalList
+from assay_node.risk_policy import Policy
+from assay_node.service.data_dir import DataDir
+from assay_node.service.networking import PeerNetwork
+from assay_node.worker_main import WorkerSettings
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    decide: Decide
+    worker: Sequence[str]
+    is_staked: bool = True
+
+
+@dataclass(frozen=True)
+class Setup:
+    role: Role
+    data_dir: DataDir
+    network: PeerNetwork
+    policy: Policy
+    settings: WorkerSettings
+    """The address of IPFS is filled in once that is running."""
+    token_price: Fraction
+    """In gas coins."""
+    metrics_port: int
+    poll_s: float
+    grace_s: float
+    refusal_list: Callable[[], RefusalList] = RefusalList
+    """It is asked in every pass."""

@@ -1,0 +1,271 @@
+"""What a worker process computes with: a store, a machine, and whatever it used last."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from assay_engine.backends import Accelerator
+from assay_engine.commitments import bundle_root, state_root
+from assay_engine.encoding import encode_signature
+from assay_engine.errors import AssayError
+from assay_engine.merkle import Root
+from assay_engine.program import Program
+from assay_engine.sharded.strategy import ranks_bytes
+from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
+from assay_engine.validation import signature_bytes
+from assay_node.dispute_values import ThriftyProber
+from assay_protocol import codec
+from assay_protocol.claims import Assignment, Result
+from assay_protocol.computation import Computation, Machine, Stages
+from assay_protocol.contract_records import Attempt, Job
+from assay_protocol.dispute_player import Player
+from assay_protocol.errors import InvalidPlanError, UnavailableError
+from assay_protocol.ipfs import Cid
+from assay_protocol.lane_access import data_for
+from assay_protocol.lanes import DATA_INPUT, LaneData
+from assay_protocol.market_rules import sources_of
+from assay_protocol.plan import decode_recipe
+from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, Demand, demand_of
+from assay_protocol.privacy import NoKeyError, Scope
+from assay_protocol.snapshot import Snapshot
+from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Store, ValueKind
+
+T = TypeVar("T")
+
+SPARE_DISK_BYTES = 1 << 26
+"""No work is taken that would leave less than this free."""
+_KEPT_PROGRAMS = 64
+# A dispute runs its segment twice over, to narrow it to a step. The third is for that step, and for the moves.
+_DISPUTE_REPLAYS = 3
+
+
+class NoRoomError(AssayError):
+    """Work that this machine's disk could not hold. It is nobody else's fault."""
+
+
+class TooSlowError(AssayError):
+    """Work that has run so slowly here that a dispute over it would be lost on time."""
+
+
+@dataclass(frozen=True)
+class TaskInputs:
+    """An assignment, and the catalogues that list its programs and each of its inputs."""
+
+    assignment: Assignment
+    programs: Cid
+    sources: tuple[Cid, ...]
+    fallback: Cid | None = None
+    """A claim's own catalogue, which lists them all again."""
+    scope: Scope | None = None
+    data: LaneData | None = None
+    """For a task of a federated lane. No catalogue lists that input, and no checkpoint is served."""
+    clock_s: int | None = None
+    """Each side's time in a dispute over it."""
+
+    @staticmethod
+    def of(state: Snapshot, attempt: Attempt) -> "TaskInputs":
+        parents = [state.attempts[edge.parent] for edge in attempt.edges]
+        return TaskInputs.within(state.jobs[attempt.id.job], attempt.id.task, attempt.assignment, parents)
+
+    @staticmethod
+    def within(job: Job, task: int, assignment: Assignment, parents: list[Attempt]) -> "TaskInputs":
+        sources, data = sources_of(job, assignment, parents), data_for(job, task, assignment)
+        return TaskInputs(assignment, job.catalogue, sources, scope=job.scope, data=data, clock_s=job.terms.clock_s)
+
+    def served(self, each_input: Sequence[T]) -> list[T]:
+        """Those that stand for an input that its solver must serve."""
+        return [each for at, each in enumerate(each_input) if self.data is None or at != DATA_INPUT]
+
+
+@dataclass(frozen=True)
+class ReplayInputs:
+    """A claim, with all that it takes to replay it."""
+
+    task_inputs: TaskInputs
+    result: Result
+    catalogue: Cid
+
+    @staticmethod
+    def of(state: Snapshot, attempt: Attempt) -> "ReplayInputs":
+        catalogue = attempt.claim.catalogue
+        return ReplayInputs(replace(TaskInputs.of(state, attempt), fallback=catalogue), attempt.claim.result, catalogue)
+
+    @property
+    def segments(self) -> int:
+        return len(self.result.checkpoints) + 1
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What a machine can offer besides its host's memory."""
+
+    disk_bytes: float = math.inf
+    away_s: int = 0
+    """The longest that it may be off."""
+    speed: Callable[[], float] = lambda: LEAST_UNITS_PER_SECOND
+    """In units of work a second."""
+    devices: int = 1
+    accelerator: Callable[[], Accelerator | None] = lambda: None
+    """Asking opens the back end."""
+
+    def demand_of(self, stages: Stages, segments: int) -> Demand:
+        """Ranks come on top of their worker, which still holds the whole state, and traces a disputed step alone."""
+        demand = demand_of(stages, segments)
+        added_bytes = ranks_bytes([program for program, _ in stages], self.devices) if self.devices > 1 else 0
+        return replace(demand, memory_bytes=demand.memory_bytes + added_bytes)
+
+    def seconds_for(self, work: int) -> int:
+        return math.ceil(work / min(self.speed(), LEAST_UNITS_PER_SECOND)) + self.away_s
+
+
+class TaskRunner:
+    def __init__(
+        self,
+        store: Store,
+        machine: Machine,
+        memory_bytes: int,
+        capacity: Capacity | None = None,
+        lanes: Path | None = None,
+    ) -> None:
+        """`lanes` is the folder with the data of the federated lanes that this machine holds."""
+        self.store, self.machine, self.memory_bytes, self._lanes = store, machine, memory_bytes, lanes
+        self.capacity = capacity or Capacity()
+        # A back end keeps a program's compiled form for as long as the program is kept here.
+        self._programs: dict[tuple[Scope | None, Root], Program] = {}
+        self._bundles: dict[tuple[Scope | None, Root], Bundle] = {}
+        self.player = lru_cache(maxsize=2)(
+            lambda replay_inputs, at: self.within(replay_inputs.task_inputs.scope)._player(replay_inputs, at)
+        )
+
+    def within(self, scope: Scope | None) -> "TaskRunner":
+        """It finds only that scope's values. All scopes share one memory, so that more jobs take no more of it."""
+        bench = copy(self)
+        bench.store = self.store.within(scope)
+        return bench
+
+    def require_room(self, size_bytes: int) -> None:
+        file_store = self.store.file_store
+        room = min(
+            self.capacity.disk_bytes - COPIES * file_store.size_bytes(), file_store.free_bytes() - SPARE_DISK_BYTES
+        )
+        if size_bytes > room:
+            raise NoRoomError(f"it needs {size_bytes:,} bytes of disk, and there is room for {max(int(room), 0):,}")
+
+    def require_fit(self, name: str, demand: Demand) -> None:
+        """Whether this machine could ever hold it, whatever it holds now."""
+        memory_bytes, disk_bytes = self.memory_bytes, self.capacity.disk_bytes
+        if demand.memory_bytes > memory_bytes:
+            raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {memory_bytes:,}")
+        if demand.disk_bytes > disk_bytes:
+            raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,}")
+
+    def require_gpu_fit(self, name: str, programs: Iterable[Program]) -> None:
+        """It schedules each program, which takes long, so every cheaper check comes first."""
+        gpu = self.capacity.accelerator()
+        if gpu and (needed_bytes := max(map(gpu.bytes_needed, programs))) > gpu.memory_bytes:
+            offered = f"{gpu.device_name} has {gpu.memory_bytes / 1e9:,.1f} GB for programs"
+            raise InvalidPlanError(f"{name} needs {needed_bytes / 1e9:,.1f} GB of GPU memory, and {offered}")
+
+    def require_pace(self, task_inputs: TaskInputs, segment_s: float) -> None:
+        """Of a segment that stake is to rest on. A program can be written to run far slower than its counted work."""
+        clock_s, needed_s = task_inputs.clock_s, math.ceil(_DISPUTE_REPLAYS * segment_s) + self.capacity.away_s
+        if clock_s is not None and needed_s > clock_s:
+            raise TooSlowError(f"a segment ran too slowly to be defended in {clock_s:,} s: it may take {needed_s:,} s")
+
+    def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
+        kept, name = self._programs, self._name(root)
+        known = kept.pop(name, None)
+        kept[name] = known or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
+        if len(kept) > _KEPT_PROGRAMS:
+            del kept[next(iter(kept))]
+        return kept[name]
+
+    def bundle(self, root: Root, specs: tuple[Spec, ...], catalogue: Cid, fallback: Cid | None = None) -> Bundle:
+        kept = self._bundles.get(self._name(root))
+        return kept or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
+
+    def lane_data(self, data: LaneData, specs: tuple[Spec, ...]) -> Bundle:
+        """It is never kept under its root, where another task of the job could find it."""
+        if data.consent:
+            return self.own_data(data)
+        if data.scope is None:
+            raise NoKeyError("only a lane's holder and its readers have its data")
+        return self.store.within(data.scope).get(BUNDLE, data.root, data.catalogue, encoded_bytes((specs,)))
+
+    def own_data(self, data: LaneData) -> Bundle:
+        if self._lanes is None or not (path := self._lanes / data.consent).is_file():
+            raise UnavailableError("this machine has not joined the lane")
+        if bundle_root(bundle := BUNDLE.decode(codec.view(path.read_bytes()))) != data.root:
+            raise UnavailableError(f"{path} is damaged. Join the lane again")
+        return bundle
+
+    def shelve(self, task_inputs: TaskInputs) -> list[Root]:
+        """Makes sure that the programs and served inputs just loaded are on disk, and returns their roots."""
+        programs = [stage.program for stage in decode_recipe(task_inputs.assignment.recipe)]
+        inputs = task_inputs.served(task_inputs.assignment.inputs)
+        for root in (each for each in programs if not self.store.file_store.touch(each.hex())):
+            self.store.put(PROGRAM, self._programs[self._name(root)])
+        for root in (each for each in inputs if not self.store.file_store.touch(each.hex())):
+            self.store.put(BUNDLE, self._bundles[self._name(root)])
+        return [*inputs, *programs]
+
+    def stages(self, recipe: bytes, catalogue: Cid, fallback: Cid | None = None) -> Stages:
+        return [(self.program(stage.program, catalogue, fallback), stage.steps) for stage in decode_recipe(recipe)]
+
+    def load(self, task_inputs: TaskInputs) -> Computation:
+        assignment = task_inputs.assignment
+        stages = self.stages(assignment.recipe, task_inputs.programs, task_inputs.fallback)
+        signature = stages[0][0].inputs[:-1]
+        if len(signature) != len(assignment.inputs):
+            raise InvalidPlanError("the task and its programs differ in their number of inputs")
+        served = task_inputs.served(list(zip(assignment.inputs, task_inputs.sources, signature, strict=True)))
+        names = [self._name(root) for root, _, _ in served]
+        for name in self._bundles.keys() - names:
+            del self._bundles[name]
+        for root, source, specs in served:
+            self._bundles[self._name(root)] = self.bundle(root, specs, source, task_inputs.fallback)
+        inputs = [self._bundles[name] for name in names]
+        if task_inputs.data:
+            inputs.insert(DATA_INPUT, self.lane_data(task_inputs.data, signature[DATA_INPUT]))
+        return Computation.of(stages, inputs, assignment.presence)
+
+    def checkpoint(self, replay_inputs: ReplayInputs, computation: Computation, segment: int) -> Bundles | None:
+        """The claimed state at the start of a segment, unless it cannot be had or is no state of this task."""
+        if segment == 0:
+            return []
+        signature = computation.program_at(computation.segment(segment, replay_inputs.segments).start).state
+        try:
+            root = replay_inputs.result.boundaries[segment]
+            state = self.store.get(STATE, root, replay_inputs.catalogue, encoded_bytes(signature))
+        except UnavailableError:
+            return None
+        return state if signature_of(state) == signature else None
+
+    def _name(self, root: Root) -> tuple[Scope | None, Root]:
+        return self.store.scope, root
+
+    def _get(self, kind: ValueKind[T], root: Root, catalogue: Cid, fallback: Cid | None, max_bytes: int) -> T:
+        try:
+            return self.store.get(kind, root, catalogue, max_bytes)
+        except UnavailableError:
+            if fallback is None:
+                raise
+            return self.store.get(kind, root, fallback, max_bytes)
+
+    def _player(self, replay_inputs: ReplayInputs, segment: int) -> Player:
+        computation = self.load(replay_inputs.task_inputs)
+        first_step = computation.segment(segment, replay_inputs.segments).start
+        state = self.checkpoint(replay_inputs, computation, segment)
+        if state is None:
+            state = self.machine.advance(computation, [], range(first_step))
+            if state_root(state) != replay_inputs.result.boundaries[segment]:
+                raise UnavailableError(f"the checkpoint before segment {segment} is lost, and a replay gives another")
+        return Player(ThriftyProber(self.machine, self.capacity.accelerator()), computation, first_step, state)
+
+
+def encoded_bytes(signature: Signature) -> int:
+    return len(encode_signature(signature)) + signature_bytes(signature)

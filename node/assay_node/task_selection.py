@@ -1,0 +1,95 @@
+"""Which tasks a solver would take, and what it asks of its workers before it does."""
+
+from collections.abc import Iterator
+
+from assay_node.decision_inputs import View
+from assay_node.lane_data import is_due_to_me
+from assay_node.private_job_trust import unadmitted
+from assay_node.profitability import UNPAID, lease_pays
+from assay_node.risk_policy import is_barred
+from assay_node.share_valuation import NO_VALUE, unit_worth
+from assay_node.task_runner import TaskInputs
+from assay_node.worker_requests import Prepare, Solve
+from assay_protocol.claims import Subject
+from assay_protocol.contract_records import Attempt, Job
+from assay_protocol.lane_access import can_replay
+from assay_protocol.market_rules import Offer, live_subjects, offer_of
+from assay_protocol.plan import Need, Plan, Task
+from assay_protocol.privacy import Roles
+
+CHEAP_SHARE = 1 / 4
+"""A solver replays a task's parents before it builds on them, if that costs no more than this share of the task."""
+
+
+def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
+    for task in plan.tasks:
+        offer = offer_of(job, task, view.me)
+        if offer is None or not would_take(view, job, plan, task) or not view.is_past(offer.opens_at - 1):
+            continue
+        yield offer
+        # The lane restarts its carry only if that cannot be fetched.
+        if any(each.need is Need.CARRY for each in task.inputs) and view.answers.has_failed(preparation(job, offer)):
+            fresh = offer_of(job, task, view.me, restart=True)
+            if fresh and view.is_past(fresh.opens_at - 1):
+                yield fresh
+
+
+def would_take(view: View, job: Job, plan: Plan, task: Task) -> bool:
+    if not plan.is_for(view.policy.stage, task.index):
+        return False
+    if objection := _objection(view, job, plan, task):
+        view.declined.setdefault(job.id, objection)
+        return False
+    if (lane := job.lane_of(task.index)) and not is_due_to_me(view, job, plan, lane, task):
+        return False
+    # After a miss of its own, it leaves the task to others for as long again.
+    has_missed = (view.me, task.index) in job.forfeits
+    return not has_missed or view.is_past(job.latest[task.index].deadline + task.duration_s)
+
+
+def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
+    linked = view.conditions.linked
+    if objection := unadmitted(job, view.me, Roles.SOLVER):
+        return objection
+    if (worth := unit_worth(job, view.policy.share_values)) is None:
+        return NO_VALUE
+    if worth < view.policy.least_rate:
+        return "with its shares at --share-value, its price is under the minimum"
+    if is_barred(job, view.me, task.index):
+        return "this stake has failed in it too often"
+    if not view.policy.can_lease(job, task, view.stake()):
+        return "a task would lock too much of this stake"
+    if not lease_pays(job, plan, task, view.me, view.conditions.gas_price, worth):
+        return UNPAID
+    if linked is not None and not any(seat.is_active and owner in linked for owner, seat in job.seats.items()):
+        return "none of its verifiers can be reached"
+    return None
+
+
+def parents_of(offer: Offer) -> list[Attempt]:
+    return list({parent.id: parent for parent in offer.parents if parent}.values())
+
+
+def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
+    """Merges, in the shipped methods. So each is checked by every lane that follows it."""
+    budget, chosen, stages = offer.task.work * CHEAP_SHARE, [], plan.pipeline_stages
+    # To replay another stage's task, it would have to fetch that stage.
+    near = (each for each in parents_of(offer) if stages[each.id.task] == stages[offer.task.index])
+    for parent in sorted(near, key=lambda each: plan.tasks[each.id.task].work):
+        is_anothers = parent.solver != view.me and can_replay(view.state, parent)
+        if is_anothers and Subject(parent.id) in live_subjects(view.state, parent):
+            budget -= plan.tasks[parent.id.task].work
+            chosen += [parent] * (budget >= 0)
+    return chosen
+
+
+def task_inputs_of(job: Job, offer: Offer) -> TaskInputs:
+    return TaskInputs.within(job, offer.task.index, offer.assignment, parents_of(offer))
+
+
+def preparation(job: Job, offer: Offer) -> Prepare:
+    return Prepare(task_inputs_of(job, offer), offer.task.segments)
+
+
+def solution(view: View, plan: Plan, attempt: Attempt) -> Solve:
+    return Solve(TaskInputs.of(view.state, attempt), plan.tasks[attempt.id.task].segments)

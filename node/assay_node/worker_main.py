@@ -1,0 +1,150 @@
+"""A worker process: one question a line on stdin, one reply a line on stdout, all in JSON."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+from typing import Any, get_type_hints
+
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from assay_engine.backends import Backend, Choice, choose_backend
+from assay_engine.errors import AssayError
+from assay_node.lane_requests import HasJoined, SealFor
+from assay_node.lazy_machine import LazyMachine
+from assay_node.logs import LogFormat, configure
+from assay_node.replay_requests import IsServed, Pick, Rebuild, Replay, Restore
+from assay_node.speed_monitor import PacedMachine, SpeedMeter
+from assay_node.task_runner import Capacity, TaskRunner
+from assay_node.worker_requests import Open, OpenBackend, Prepare, Solve, Survey, WorkerRequest
+from assay_protocol.computation import Machine
+from assay_protocol.disk_cache import DiskCache
+from assay_protocol.ipfs import Ipfs
+from assay_protocol.pricing import COPIES
+from assay_protocol.store import Store
+
+SOLVER_REQUESTS = (
+    OpenBackend,
+    Survey,
+    Prepare,
+    Solve,
+    Open,
+    Replay,
+    Pick,
+    IsServed,
+    Rebuild,
+    Restore,
+    HasJoined,
+    SealFor,
+)
+PULSE, CHOICE = b"pulse ", b"choice "
+
+
+class WorkerSettings(BaseModel):
+    folder: Path
+    cache: Path
+    ipfs_address: str
+    memory_bytes: int
+    backend: str = "auto"
+    threads: int = 1
+    devices: int = 1
+    ipfs_patience_s: float = 20
+    pin_label: str = ""
+    disk_bytes: int = 1 << 62
+    away_s: int = 0
+    stall_s: float = 120
+    """How long past its expected end a run may go before it shows as stalled."""
+    log_format: LogFormat | None = None
+    lanes: Path | None = None
+
+
+class NoAnswerError(AssayError):
+    """A question that a worker refused or could not finish."""
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    # Wrapped in a list, as a dataclass on its own takes no configuration.
+    return TypeAdapter(list[kind], config=ConfigDict(ser_json_bytes="hex", val_json_bytes="hex"))
+
+
+def _answer_adapter(request: WorkerRequest[Any]) -> TypeAdapter[Any]:
+    return _adapter(get_type_hints(request.answer)["return"])
+
+
+def encode_request(request: WorkerRequest[Any]) -> bytes:
+    kind: type = type(request)
+    return kind.__name__.encode() + b" " + _adapter(kind).dump_json([request]) + b"\n"
+
+
+def decode_reply(request: WorkerRequest[Any], line: bytes) -> Any:
+    status, _, body = line.partition(b" ")
+    if status != b"answer":
+        raise NoAnswerError(json.loads(body))
+    return _answer_adapter(request).validate_json(body)[0]
+
+
+def decode_choice(line: bytes) -> Choice:
+    choice: Choice = _adapter(Choice).validate_json(line.removeprefix(CHOICE))[0]
+    return choice
+
+
+def serve(requests: Sequence[type], machine_from: Callable[[Machine], Machine] = lambda machine: machine) -> None:
+    """Answers until stdin closes. The first line holds the settings."""
+    # Whatever a library prints must not land among the replies.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    settings = WorkerSettings.model_validate_json(sys.stdin.buffer.readline())
+    if settings.log_format:
+        configure(settings.log_format)
+
+    def send(line: bytes) -> None:
+        replies.write(line + b"\n")
+        replies.flush()
+
+    answer_all(sys.stdin.buffer, send, settings, requests, machine_from)
+
+
+def answer_all(
+    lines: Iterable[bytes],
+    send: Callable[[bytes], None],
+    settings: WorkerSettings,
+    requests: Sequence[type],
+    machine_from: Callable[[Machine], Machine] = lambda machine: machine,
+) -> None:
+    """Sends one reply for each line. Before it may come pulses, and the choice of a back end."""
+
+    def open_backend() -> Backend:
+        kept = DiskCache(settings.cache)
+        backend, choice = choose_backend(settings.backend, settings.threads, kept, settings.devices, has_deadlines=True)
+        send(CHOICE + _adapter(Choice).dump_json([choice]))
+        return backend
+
+    kinds, exact = {kind.__name__.encode(): kind for kind in requests}, LazyMachine(open_backend)
+    machine = PacedMachine(machine_from(exact), lambda pulse: send(PULSE + json.dumps(pulse).encode()))
+    ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
+    store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES, ThreadPoolExecutor(2))
+    capacity = Capacity(settings.disk_bytes, settings.away_s, SpeedMeter(exact), settings.devices, exact.accelerator)
+    bench = TaskRunner(store, machine, settings.memory_bytes, capacity, settings.lanes)
+    for line in lines:
+        name, _, body = line.partition(b" ")
+        reply = _reply(_adapter(kinds[name]).validate_json(body)[0], bench)
+        # Before the reply, which may set another worker going. If the GPU has failed, this worker then ends.
+        try:
+            exact.release()
+        finally:
+            send(reply)
+
+
+def _reply(request: WorkerRequest[Any], bench: TaskRunner) -> bytes:
+    try:
+        return b"answer " + _answer_adapter(request).dump_json([request.put_to(bench)])
+    except (AssayError, OSError, MemoryError) as error:
+        return b"failure " + json.dumps(str(error) or type(error).__name__).encode()
+
+
+if __name__ == "__main__":
+    serve(SOLVER_REQUESTS)

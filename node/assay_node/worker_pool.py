@@ -1,0 +1,224 @@
+"""The answers that decisions rest on, and the worker processes that find the missing ones."""
+
+import logging
+import math
+import queue
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from assay_engine.backends import Choice
+from assay_node.logs import event
+from assay_node.worker_main import NoAnswerError, WorkerSettings, decode_reply
+from assay_node.worker_process import Replies, WorkerProcess
+from assay_node.worker_requests import WorkerKind, WorkerRequest
+
+A = TypeVar("A")
+
+_KEEP_S = 60
+_FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
+# A question that guards stake is tried again soon, however often it has failed.
+_LAST_URGENT_RETRY_S = 30.0
+# An idle worker ends after this, which gives back its memory, and what a GPU's driver keeps for it.
+_IDLE_S = 600
+
+log = logging.getLogger(__name__)
+
+
+class WorkerResults(Protocol):
+    def get(self, request: WorkerRequest[A]) -> A | None:
+        """None until there is an answer. Asking is what gets it computed, in the order of asking."""
+
+    def peek(self, request: WorkerRequest[A]) -> A | None:
+        """The answer if there is one already. It gets nothing computed."""
+
+    def has_failed(self, request: WorkerRequest[Any]) -> bool:
+        """Whether its last try failed. It is tried again for as long as it is asked."""
+
+
+class WorkerPool(WorkerResults, Protocol):
+    def dispatch(self) -> bool:
+        """Starts on the questions asked since the last call, and forgets those that nobody asks any more.
+
+        Returns whether any of them has yet to be answered or to fail.
+        """
+
+    def wait(self, timeout_s: float) -> None:
+        """Takes in the replies that have come, or else the next, if that comes in time."""
+
+    def close(self) -> None: ...
+
+
+class Occupation(NamedTuple):
+    request: WorkerRequest[Any]
+    seconds: float
+    is_stalled: bool
+
+
+@dataclass
+class _Entry:
+    asked_at: float
+    answer: Any = None
+    failures: int = 0
+    reason: str = ""
+    retry_at: float = 0
+    waiting_since: float = math.inf
+
+
+class Workers:
+    """One worker for each desk. Each starts when needed, and again if it dies.
+
+    A desk's most pressing question never waits long behind another: a spare worker takes it, and drops anything else
+    to do so. The first worker carries on, so the other is answered too.
+    """
+
+    def __init__(self, module: Sequence[str], settings: WorkerSettings, abandon_s: float = 30) -> None:
+        """`module` is the Python module that a worker runs, and its arguments.
+
+        A worker is killed once its question has gone unasked for `abandon_s`.
+        """
+        self._abandon_s, self._memory_bytes = abandon_s, settings.memory_bytes
+        self._replies: Replies = queue.SimpleQueue()
+        self._workers = {worker_kind: WorkerProcess(module, settings, self._replies) for worker_kind in WorkerKind}
+        self._spares = {worker_kind: WorkerProcess(module, settings, self._replies) for worker_kind in WorkerKind}
+        self._entries: dict[WorkerRequest[Any], _Entry] = {}
+        self._asked: list[WorkerRequest[Any]] = []
+        self.failing: dict[WorkerRequest[Any], str] = {}
+        """The questions of the last dispatch whose last try failed, and why."""
+        self.computed_s: defaultdict[str, float] = defaultdict(float)
+        """The time in the back end, by kind of question."""
+        self._choices: list[Choice] = []
+
+    def get(self, request: WorkerRequest[A]) -> A | None:
+        self._entries.setdefault(request, _Entry(0)).asked_at = time.monotonic()
+        self._asked.append(request)
+        return self.peek(request)
+
+    def peek(self, request: WorkerRequest[A]) -> A | None:
+        entry = self._entries.get(request)
+        if entry is None or entry.answer is None:
+            return None
+        entry.asked_at = time.monotonic()
+        answer: A = entry.answer
+        return answer
+
+    def has_failed(self, request: WorkerRequest[Any]) -> bool:
+        entry = self._entries.get(request)
+        return entry is not None and entry.answer is None and entry.failures > 0
+
+    def dispatch(self) -> bool:
+        now, asked, self._asked = time.monotonic(), self._asked, []
+        # However long the decisions took.
+        for request in asked:
+            self._entries[request].asked_at = now
+        due = [each for each in asked if self._entries[each].answer is None and self._entries[each].retry_at <= now]
+        self._stop_the_useless(now)
+        for worker_kind in WorkerKind:
+            self._staff(
+                self._workers[worker_kind],
+                self._spares[worker_kind],
+                [each for each in due if each.worker_kind is worker_kind],
+                now,
+            )
+        kept = {*asked, *(worker.request for worker in self._everyone())}
+        self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
+        self.failing = {each: self._entries[each].reason for each in asked if self.has_failed(each)}
+        return any(self._entries[each].answer is None and not self._entries[each].failures for each in asked)
+
+    def occupations(self) -> list[Occupation]:
+        now = time.monotonic()
+        return [Occupation(w.request, now - w.asked_at, now > w.stalls_at) for w in self._everyone() if w.request]
+
+    def backends(self) -> list[Choice]:
+        """Those that workers have open, or else the last that any had. Under `auto`, each worker chooses for itself."""
+        self._choices = list(dict.fromkeys(each.choice for each in self._everyone() if each.choice)) or self._choices
+        return self._choices
+
+    def _stop_the_useless(self, now: float) -> None:
+        for worker in self._everyone():
+            if worker.is_overdue(now):
+                worker.kill("it took too long")
+            elif (worker.request is None and now > worker.idle_since + _IDLE_S) or (
+                worker.request is not None and now > self._entries[worker.request].asked_at + self._abandon_s
+            ):
+                worker.kill()
+        used = {worker: size for worker in self._everyone() if (size := worker.memory_bytes())}
+        if sum(used.values()) > self._memory_bytes and not any(each.killed_for is not None for each in used):
+            # The idle go first, and a dispute move never does.
+            spared = {
+                each for each in used if each.request is not None and each.request.worker_kind is WorkerKind.MOVES
+            }
+            victims = sorted((each for each in used if each not in spared), key=lambda each: each.request is not None)
+            for victim in victims[:1]:
+                victim.kill(f"the workers held {sum(used.values()):,} bytes of memory, over {self._memory_bytes:,}")
+
+    def _staff(self, first: WorkerProcess, spare: WorkerProcess, due: list[WorkerRequest[Any]], now: float) -> None:
+        waiting = [each for each in due if each not in (first.request, spare.request)]
+        if first.request is None and spare.request is None:
+            # It holds as much memory as the first.
+            spare.kill()
+        if not waiting:
+            return
+        entry = self._entries[waiting[0]]
+        if first.is_free:
+            first.ask(waiting[0], entry.failures)
+        elif waiting[0] == due[0] and first.killed_for is None:
+            entry.waiting_since = min(entry.waiting_since, now)
+            if now > entry.waiting_since + self._abandon_s and spare.is_free:
+                spare.ask(waiting[0], entry.failures)
+            elif now > entry.waiting_since + self._abandon_s:
+                spare.kill()
+
+    def _everyone(self) -> list[WorkerProcess]:
+        """A spare has the more pressing question, so it comes later."""
+        return [*self._workers.values(), *self._spares.values()]
+
+    def wake(self) -> None:
+        """Ends a `wait`, from any thread or a signal handler."""
+        self._replies.put(None)
+
+    def wait(self, timeout_s: float) -> None:
+        with suppress(queue.Empty):
+            replies = [self._replies.get(timeout=timeout_s)]
+            # All that have come, or a flood of wakes would keep a move's answer waiting.
+            replies += [self._replies.get_nowait() for _ in range(self._replies.qsize())]
+            for reply in filter(None, replies):
+                self._take(*reply)
+
+    def _take(self, worker: WorkerProcess, line: bytes | None) -> None:
+        request, killed_for = worker.request, worker.killed_for
+        worker.request, worker.idle_since = None, time.monotonic()
+        if line is None:
+            worker.close()
+        # A question that gave way to another has not failed.
+        if request is None or (line is None and killed_for == ""):
+            return
+        entry, name = self._entries[request], type(request).__name__
+        self.computed_s[name] += worker.computed_s
+        try:
+            if line is None:
+                raise NoAnswerError(f"its worker was stopped: {killed_for}" if killed_for else "its worker died")
+            entry.answer = decode_reply(request, line)
+        except NoAnswerError as error:
+            self._fail(request, entry, str(error))
+        else:
+            seconds, computed_s = round(worker.idle_since - worker.asked_at, 3), round(worker.computed_s, 3)
+            fields = event("answered", request=name, topic=request.topic, seconds=seconds, computed_s=computed_s)
+            log.info("%s took %.1f s", name, seconds, extra=fields)
+
+    def _fail(self, request: WorkerRequest[Any], entry: _Entry, reason: str) -> None:
+        name = type(request).__name__
+        if reason[:400] != entry.reason:
+            # The reason may quote a stranger, so it is logged in escaped form.
+            log.warning("%s failed: %r", name, reason, extra=event("failed", request=name, topic=request.topic))
+        doublings = 0 if request.worker_kind is WorkerKind.MOVES else min(entry.failures, 16)
+        longest_s = _LAST_URGENT_RETRY_S if request.is_urgent else _LAST_RETRY_S
+        entry.retry_at = time.monotonic() + min(_FIRST_RETRY_S * 2**doublings, longest_s)
+        entry.failures, entry.reason = entry.failures + 1, reason[:400]
+
+    def close(self) -> None:
+        for worker in self._everyone():
+            worker.close()

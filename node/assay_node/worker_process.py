@@ -1,0 +1,127 @@
+"""One worker process, as its daemon sees it."""
+
+import json
+import logging
+import math
+import queue
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import psutil
+
+from assay_engine.backends import Choice
+from assay_node.processes import spawn, stop
+from assay_node.speed_monitor import Pulse
+from assay_node.worker_main import CHOICE, PULSE, WorkerSettings, decode_choice, encode_request
+from assay_node.worker_requests import WorkerKind, WorkerRequest
+
+Replies: TypeAlias = queue.SimpleQueue[tuple["WorkerProcess", bytes | None] | None]
+"""Each line that a worker writes, and None when it has ended. A bare None only wakes the reader."""
+
+# How many times its expected length a run may take.
+_SLACK = 4
+# A run that is thought hung is killed only after this many times the patience that shows it as stalled.
+_KILLING_PATIENCE = 5
+
+log = logging.getLogger(__name__)
+
+
+class WorkerProcess:
+    def __init__(self, module: Sequence[str], settings: WorkerSettings, replies: Replies) -> None:
+        self._module, self._settings, self._replies = module, settings, replies
+        self._process: subprocess.Popen[bytes] | None = None
+        self.request: WorkerRequest[Any] | None = None
+        self.asked_at = self.idle_since = self.computed_s = 0.0
+        self.stalls_at = self._hangs_at = self._ends_at = math.inf
+        self.killed_for: str | None = None
+        """Why it was killed. It is empty if that is no failure of its question."""
+        self.choice: Choice | None = None
+        """The back end that its process has opened, if any."""
+        self._leeway = 1
+
+    def ask(self, request: WorkerRequest[Any], failures: int) -> None:
+        lines = encode_request(request)
+        if self._process is None:
+            command = [sys.executable, "-P", "-m", *self._module]
+            self._process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            threading.Thread(target=self._relay, args=(self._process.stdout,), daemon=True).start()
+            lines = self._settings.model_dump_json().encode() + b"\n" + lines
+            # Short of memory, Linux then kills a task before a dispute move, and either before the daemon.
+            with suppress(OSError):
+                Path(f"/proc/{self._process.pid}/oom_score_adj").write_text(
+                    "500" if request.worker_kind is WorkerKind.MOVES else "1000"
+                )
+        assert self._process.stdin is not None
+        self.request, self.asked_at, self.computed_s, self.killed_for = request, time.monotonic(), 0, None
+        self.stalls_at, self._hangs_at, self._ends_at = math.inf, math.inf, self.asked_at + request.limit_s
+        # A machine that is only slow must get there in the end.
+        self._leeway = 2 ** min(failures, 16)
+        # A frozen worker reads nothing, and must not take its daemon with it.
+        threading.Thread(target=self._write, args=(self._process.stdin, lines), daemon=True).start()
+
+    def is_overdue(self, now: float) -> bool:
+        return self.request is not None and now > min(self._hangs_at, self._ends_at)
+
+    def memory_bytes(self) -> int:
+        """With that of its ranks."""
+        total = 0
+        with suppress(psutil.Error):
+            if self._process is not None:
+                worker = psutil.Process(self._process.pid)
+                for process in (worker, *(worker.children() if self._settings.devices > 1 else ())):
+                    total += process.memory_info().rss
+        return total
+
+    def kill(self, reason: str = "") -> None:
+        """Its end comes back as a reply."""
+        if self._process is not None and self.killed_for is None:
+            self.killed_for = reason
+            self._process.kill()
+
+    @property
+    def is_free(self) -> bool:
+        """One that has been killed is not, until its end has come back."""
+        return self.request is None and self.killed_for is None
+
+    def close(self) -> None:
+        self.killed_for = self.choice = None
+        if self._process is not None:
+            process, self._process = self._process, None
+            process.kill()
+            stop(process)
+
+    @staticmethod
+    def _write(pipe: IO[bytes], lines: bytes) -> None:
+        with suppress(OSError, ValueError):
+            pipe.write(lines)
+            pipe.flush()
+
+    def _relay(self, output: IO[bytes]) -> None:
+        try:
+            # A worker that is killed in mid-reply leaves half a line.
+            for line in (each for each in output if each.endswith(b"\n")):
+                if line.startswith(PULSE):
+                    self._feel(Pulse(*json.loads(line[len(PULSE) :])))
+                elif line.startswith(CHOICE):
+                    self.choice = decode_choice(line)
+                else:
+                    self._replies.put((self, line))
+        except ValueError:
+            log.debug("a worker's pipe was closed")
+        self._replies.put((self, None))
+
+    def _feel(self, pulse: Pulse) -> None:
+        now, patience_s = time.monotonic(), self._settings.stall_s
+        if pulse.is_computing:
+            self.stalls_at = now + patience_s + _SLACK * pulse.usual_s
+            slowest_s = max(pulse.slowest_s, pulse.usual_s)
+            self._hangs_at = now + self._leeway * (_KILLING_PATIENCE * patience_s + _SLACK * slowest_s)
+        else:
+            self.stalls_at, self._hangs_at = math.inf, math.inf
+            self.computed_s += pulse.usual_s

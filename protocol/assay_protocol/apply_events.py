@@ -1,0 +1,238 @@
+"""How each event changes a snapshot."""
+
+import re
+from typing import Any
+
+from assay_engine.merkle import Root
+from assay_protocol.chain import Event
+from assay_protocol.claims import Address, Assignment, ClaimId, Result, Subject
+from assay_protocol.contract_records import (
+    NOBODY,
+    Amounts,
+    Attempt,
+    Audit,
+    AuditStage,
+    Binding,
+    Claim,
+    Dispute,
+    Edge,
+    Finding,
+    Hearing,
+    Job,
+    JobTerms,
+    Outcome,
+    Seat,
+    Shares,
+    Standing,
+    Status,
+    Turn,
+)
+from assay_protocol.ipfs import Cid
+from assay_protocol.lanes import apply_to_lanes
+from assay_protocol.peer_addresses import Contact
+from assay_protocol.plan import MAX_SEGMENTS
+from assay_protocol.privacy import SEALED, Privacy, Roles
+from assay_protocol.snapshot import Accounts, Snapshot
+
+MAX_CONTACTS = 64
+"""For one owner. An older one gives way."""
+_ROOT = re.compile("[0-9a-f]{64}")
+
+
+def apply(state: Snapshot, event: Event) -> None:
+    state.events += 1
+    if "dispute" in event.fields:
+        _apply_to_dispute(state, event)
+    elif "claim" in event.fields:
+        _apply_to_attempt(state, event.name, event.fields)
+    elif "job" in event.fields:
+        _apply_to_job(state, event.name, event.fields)
+    else:
+        apply_to_accounts(state.accounts, event)
+
+
+def job_of(state: Snapshot, event: Event) -> int | None:
+    """None for an event of the accounts. Zero, which no job is, for a move in a dispute that `state` lacks."""
+    fields = event.fields
+    if "claim" in fields:
+        return ClaimId.unpack(fields["claim"]).job
+    if "dispute" in fields:
+        return state.disputes[fields["dispute"]].claim.job if fields["dispute"] in state.disputes else 0
+    return fields.get("job")
+
+
+def apply_to_accounts(accounts: Accounts, event: Event) -> None:
+    fields = event.fields
+    owner, amount = fields.get("owner", fields.get("account", NOBODY)), fields.get("amount", 0)
+    match event.name:
+        case "Staked" | "ExitRequested":
+            _add(accounts.staked, owner, amount if event.name == "Staked" else -amount)
+        case "Seized":
+            _add(accounts.staked, owner, -amount)
+            _add(accounts.seized, owner, amount)
+        case "Credited":
+            _add(accounts.credits, owner, amount)
+            _add(accounts.paid, owner, amount)
+        case "Exited":
+            _add(accounts.credits, owner, amount)
+        case "Withdrawn":
+            accounts.credits.pop(owner, None)
+        case "Sealed":
+            accounts.seals.add((owner, fields["digest"]))
+        case "Unsealed":
+            accounts.seals.discard((owner, fields["digest"]))
+        case "WorkerSet" if fields["allowed"]:
+            accounts.workers.add((owner, fields["worker"]))
+        case "WorkerSet":
+            accounts.workers.discard((owner, fields["worker"]))
+            accounts.contacts.get(owner, {}).pop(fields["worker"], None)
+        case "NoticeGiven" | "DealEnded":
+            accounts.notices[fields["deal"]] = event.name == "DealEnded"
+        case "Announced":
+            earlier = [each for each in accounts.contacts.get(owner, {}).items() if each[0] != fields["worker"]]
+            contact = Contact(fields["gossipKey"], _text(fields["ipfs"]), _text(fields["gossip"]))
+            accounts.contacts[owner] = dict([*earlier, (fields["worker"], contact)][-MAX_CONTACTS:])
+
+
+def _add(amounts: dict[Address, int], owner: Address, amount: int) -> None:
+    amounts[owner] = amounts.get(owner, 0) + amount
+
+
+def posted_job(number: int, builder: Address, terms: JobTerms, time: int, cid: bytes) -> Job:
+    catalogue, _, manifest = _text(cid).partition("#")
+    root = Root(bytes.fromhex(manifest)) if _ROOT.fullmatch(manifest) else None
+    privacy = Privacy() if catalogue.startswith(SEALED) else None
+    return Job(number, builder, terms, time, Cid(catalogue.removeprefix(SEALED)), manifest=root, privacy=privacy)
+
+
+def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
+    if name == "Posted":
+        number, terms = fields["job"], JobTerms(*fields["terms"])
+        state.jobs[number] = posted_job(number, fields["builder"], terms, fields["time"], fields["cid"])
+    job = state.jobs[fields["job"]]
+    match name:
+        case "Bound":
+            job.bindings[fields["slot"]] = Binding(fields["root"], fields["time"], _cid(fields))
+        case "Funded":
+            job.funded += fields["amount"]
+        case "Raised":
+            raised = {"rate": fields["rate"], "verifier_stake": fields["verifierStake"], "raises": job.terms.raises + 1}
+            job.terms = job.terms._replace(**raised)
+        case "Fell":
+            job.falls += 1
+        case "Closed":
+            job.closed, job.was_cancelled, job.closed_by = True, fields["isEarly"], fields["by"]
+        case "Enlisted":
+            job.seats[fields["verifier"]] = Seat(job.terms)
+        case "Retired":
+            job.seats[fields["verifier"]].is_active = False
+            job.seats[fields["verifier"]].retirements += 1
+        case "Resumed":
+            seat = job.seats[fields["verifier"]]
+            seat.is_active, seat.terms = True, job.terms
+        case "Vacated":
+            del job.seats[fields["verifier"]]
+        case "KeyCommitted" if job.privacy:
+            job.privacy.commitment = fields["commitment"]
+        case "Admitted" if job.privacy:
+            job.privacy.roles[fields["owner"]] = Roles(fields["roles"])
+        case "KeyDelivered" if job.privacy:
+            job.privacy.envelopes[fields["holder"]] = fields["box"]
+        case "SharesOpened":
+            job.shares = Shares(fields["shares"], fields["royalty"], fields["founder"])
+        case _ if job.privacy:
+            apply_to_lanes(job.lanes, name, fields)
+
+
+def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
+    claim = ClaimId.unpack(fields["claim"])
+    job = state.jobs[claim.job]
+    if name == "Leased":
+        if (last := job.latest.get(claim.task)) and last.was_claimed:
+            job.claimed_presence[claim.task] = last.assignment.presence
+        assignment = Assignment(fields["recipe"], fields["inputs"], fields["presence"])
+        edges = tuple(map(Edge.unpack, fields["edges"]))
+        attempt = Attempt(claim, fields["solver"], assignment, edges, fields["deadline"], worker=fields["worker"])
+        attempt.amounts, attempt.raises, attempt.reviewed = Amounts(*fields["amounts"]), job.terms.raises, job.falls
+        state.attempts[claim] = job.latest[claim.task] = attempt
+    attempt = state.attempts[claim]
+    match name:
+        case "Claimed":
+            result = Result(fields["checkpoints"], fields["outputs"])
+            attempt.claim = Claim(fields["time"], result, _cid(fields), Audit(fields["seedBlock"]))
+            attempt.status, attempt.deadline = Status.CLAIMED, fields["deadline"]
+        case "Extended":
+            attempt.deadline = fields["deadline"]
+        case "Forfeited":
+            attempt.lost_deposit = True
+            job.forfeits.append((attempt.solver, claim.task))
+        case "StakeFreed":
+            attempt.is_stake_freed = True
+        case "Demoted":
+            attempt.standing = Standing(fields["standing"])
+        case "Settled":
+            attempt.status, attempt.settled_at = Status.SETTLED, fields["time"]
+        case "Expired" | "Dropped" | "Released" | "Convicted":
+            attempt.status = Status[name.upper()]
+        case "Reviewed":
+            attempt.reviewed = job.falls
+        case "Demanded" | "Convened" | "Voted" | "Decided":
+            _apply_to_hearing(attempt.claim.hearings, name, fields)
+        case _ if attempt.was_claimed:
+            _apply_to_audit(attempt.claim.audit, name, fields)
+
+
+def _apply_to_audit(audit: Audit, name: str, fields: Any) -> None:
+    match name:
+        case "Seeded":
+            audit.stage, audit.verifier, audit.seed_block = AuditStage.PENDING, NOBODY, fields["seedBlock"]
+        case "Drawn":
+            audit.stage, audit.verifier, audit.seed = AuditStage.DRAWN, fields["verifier"], fields["seed"]
+            audit.segments = tuple(each for each in range(MAX_SEGMENTS) if fields["sample"] >> each & 1)
+            audit.deadline = fields["deadline"]
+        case "Adjourned":
+            audit.deadline = fields["deadline"]
+        case "Attested":
+            audit.stage, audit.deadline = AuditStage.ATTESTED, fields["deadline"]
+            audit.attestation, audit.witnesses = fields["attestation"], fields["witnesses"]
+        case "AuditClosed":
+            audit.stage = AuditStage.CLOSED
+
+
+def _apply_to_hearing(hearings: list[Hearing], name: str, fields: Any) -> None:
+    match name:
+        case "Demanded":
+            hearings.append(Hearing(fields["complainant"], fields["seedBlock"], fields["deadline"]))
+        case "Convened":
+            hearings[-1].committee = fields["committee"]
+        case "Voted":
+            hearings[-1].voters.add(fields["member"])
+        case "Decided":
+            hearings[-1].finding = Finding(fields["finding"])
+
+
+def _apply_to_dispute(state: Snapshot, event: Event) -> None:
+    fields, number = event.fields, event.fields["dispute"]
+    if event.name == "Challenged":
+        subject = Subject(ClaimId.unpack(fields["claim"]), fields["attestation"])
+        state.disputes[number] = Dispute(number, subject, fields["segment"], fields["challenger"], fields["defender"])
+    dispute = state.disputes[number]
+    if event.name == "Moved":
+        dispute.turn, dispute.moved_at, dispute.deadline = Turn(fields["turn"]), fields["time"], fields["deadline"]
+        dispute.positions.append(fields["position"])
+        dispute.transactions.append(event.transaction)
+    elif event.name == "Ended":
+        dispute.turn, dispute.outcome, dispute.finding = Turn.NOBODY, Outcome(fields["outcome"]), fields["finding"]
+        dispute.transactions.append(event.transaction)
+        if dispute.has_convicted:
+            state.convicted.add(dispute.subject)
+            state.jobs[dispute.claim.job].convicted.add(dispute.defender)
+
+
+def _cid(fields: Any) -> Cid:
+    """Whatever a stranger wrote. It is checked when it is fetched."""
+    return Cid(_text(fields["cid"]))
+
+
+def _text(raw: bytes) -> str:
+    return raw[:256].decode("ascii", "replace")

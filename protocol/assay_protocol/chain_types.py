@@ -1,0 +1,64 @@
+"""What goes to the chain, and what comes back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from assay_protocol.claims import Address
+from assay_protocol.deployment import ContractName
+
+# The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
+_PINNED = {"fund", "raise", "enlist", "resume", "lease", "claim", "expire", "attest", "demand", "seal"}
+_PINNED |= {"challenge", "challengeAttestation", "admit", "form", "share", "accept", "nameJob"}
+
+
+@dataclass(frozen=True)
+class Call:
+    contract: ContractName
+    function: str
+    arguments: tuple[Any, ...] = ()
+    at: Address | None = None
+    """A clone of that contract, to call in its place."""
+
+    def __str__(self) -> str:
+        return f"{self.contract}.{self.function}"
+
+
+@dataclass(frozen=True)
+class Block:
+    number: int
+    hash: bytes
+    time: int
+
+    def pin_for(self, call: Call) -> bytes:
+        """What to append to a call, so that it reverts on any branch that lacks this block."""
+        return self.hash[:11] + bytes([self.number % 256]) if call.function in _PINNED else b""
+
+
+@dataclass(frozen=True)
+class Header:
+    block: Block
+    parent: bytes
+    base_fee_wei: int | None
+    """None on a chain without EIP-1559."""
+    is_empty: bool
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    fields: Mapping[str, Any]
+    transaction: bytes
+    block: int = 0
+    block_hash: bytes = b""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    transaction: bytes
+    block: int
+    gas: int
+    succeeded: bool
+    created: Address | None
+    block_hash: bytes = b""
+    cost_wei: int = 0

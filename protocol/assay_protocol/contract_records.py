@@ -1,0 +1,305 @@
+"""What the contracts hold of jobs, attempts, audits and disputes, under the same names."""
+
+from dataclasses import dataclass, field
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple
+
+from assay_engine.merkle import Root
+from assay_protocol.claims import Address, Assignment, ClaimId, Result, Subject
+from assay_protocol.ipfs import Cid
+from assay_protocol.lanes import Lane
+from assay_protocol.privacy import Privacy, Scope
+
+NOBODY = Address("0x" + "00" * 20)
+BASIS_POINTS = 10_000
+MAX_HEARINGS = 4
+MAX_RAISES = 255
+SEED_BLOCKS = 256
+"""For how long a contract can read a block's hash."""
+LONGEST_STAY_S = 30 * 24 * 3600
+
+
+class JobTerms(NamedTuple):
+    plan: Root
+    rate: int
+    tasks: int
+    deadline: int
+    audit_rate: int
+    audit_segments: int
+    min_verifiers: int
+    window_s: int
+    raises: int
+    equity: int
+    gate: Address
+    verifier_stake: int
+    referee: Address
+    clock_s: int
+    audit_time_s: int
+    keep_s: int
+    bond: int
+    guardian: Address = NOBODY
+
+    @property
+    def named_guardian(self) -> Address | None:
+        return None if self.guardian == NOBODY else self.guardian
+
+
+class Amounts(NamedTuple):
+    price: int = 0
+    stake: int = 0
+    deposit: int = 0
+    audit_fee: int = 0
+    pay: int = 0
+    """The part of the price that is paid in tokens."""
+
+
+class Status(Enum):
+    LEASED = auto()
+    CLAIMED = auto()
+    SETTLED = auto()
+    EXPIRED = auto()
+    CONVICTED = auto()
+    DROPPED = auto()
+    RELEASED = auto()
+
+
+class Standing(IntEnum):
+    CURRENT = 0
+    STALE = 1
+    VOID = 2
+
+
+class AuditStage(Enum):
+    PENDING = auto()
+    DRAWN = auto()
+    ATTESTED = auto()
+    CLOSED = auto()
+
+
+class Turn(IntEnum):
+    NOBODY = 0
+    DEFENDER = 1
+    CHALLENGER = 2
+
+
+class Outcome(IntEnum):
+    DEFENDER_RIGHT = 0
+    DEFENDER_WRONG = 1
+    CHALLENGER_LATE = 2
+    DEFENDER_LATE = 3
+    MOOT = 4
+
+
+class Finding(IntEnum):
+    SERVED = 0
+    WITHHELD = 1
+    MOOT = 2
+
+
+class Edge(NamedTuple):
+    parent: ClaimId
+    optional: bool
+    tolerant: bool
+
+    @property
+    def packed(self) -> int:
+        return self.parent.packed << 2 | self.optional << 1 | self.tolerant
+
+    @staticmethod
+    def unpack(word: int) -> "Edge":
+        return Edge(ClaimId.unpack(word >> 2), bool(word & 2), bool(word & 1))
+
+
+@dataclass
+class Audit:
+    seed_block: int
+    stage: AuditStage = AuditStage.PENDING
+    verifier: Address = NOBODY
+    seed: bytes = b""
+    segments: tuple[int, ...] = ()
+    deadline: int = 0
+    attestation: int = 0
+    """The number of the last one."""
+    witnesses: tuple[Root, ...] = ()
+
+
+@dataclass
+class Hearing:
+    complainant: Address
+    seed_block: int
+    deadline: int
+    committee: tuple[Address, ...] = ()
+    voters: set[Address] = field(default_factory=set)
+    finding: Finding | None = None
+
+
+@dataclass
+class Claim:
+    time: int
+    result: Result
+    catalogue: Cid
+    audit: Audit
+    hearings: list[Hearing] = field(default_factory=list)
+
+    @property
+    def open_hearing(self) -> Hearing | None:
+        return self.hearings[-1] if self.hearings and self.hearings[-1].finding is None else None
+
+
+@dataclass
+class Attempt:
+    id: ClaimId
+    solver: Address
+    assignment: Assignment
+    edges: tuple[Edge, ...]
+    deadline: int
+    """While leased, the last second to claim. Then, the last second to challenge."""
+    status: Status = Status.LEASED
+    standing: Standing = Standing.CURRENT
+    settled_at: int = 0
+    worker: Address = NOBODY
+    amounts: Amounts = field(default_factory=Amounts)
+    raises: int = 0
+    """Its job's count at the lease."""
+    lost_deposit: bool = False
+    is_stake_freed: bool = False
+    reviewed: int = 0
+    """How many of its job's falls its standing takes into account."""
+    _claim: Claim | None = None
+
+    @property
+    def claim(self) -> Claim:
+        assert self._claim is not None
+        return self._claim
+
+    @claim.setter
+    def claim(self, claim: Claim) -> None:
+        self._claim = claim
+
+    @property
+    def was_claimed(self) -> bool:
+        return self._claim is not None
+
+    @property
+    def stands(self) -> bool:
+        """Whether other tasks may build on it."""
+        return self.status in (Status.CLAIMED, Status.SETTLED) and self.standing is Standing.CURRENT
+
+    @property
+    def has_fallen(self) -> bool:
+        return self.status in (Status.CONVICTED, Status.DROPPED, Status.RELEASED)
+
+
+@dataclass
+class Seat:
+    terms: JobTerms
+    """Those that it last agreed to. Its job's rate may have been raised since."""
+    is_active: bool = True
+    retirements: int = 0
+
+
+class Binding(NamedTuple):
+    root: Root
+    time: int
+    catalogue: Cid
+
+
+class Shares(NamedTuple):
+    address: Address
+    royalty: int
+    founder: int
+
+
+@dataclass
+class Job:
+    id: int
+    builder: Address
+    terms: JobTerms
+    posted_at: int
+    catalogue: Cid
+    funded: int = 0
+    manifest: Root | None = None
+    """The root of its description, which its catalogue lists."""
+    closed: bool = False
+    was_cancelled: bool = False
+    """Whether it was closed before its deadline."""
+    closed_by: Address = NOBODY
+    falls: int = 0
+    bindings: dict[int, Binding] = field(default_factory=dict)
+    seats: dict[Address, Seat] = field(default_factory=dict)
+    latest: dict[int, Attempt] = field(default_factory=dict)
+    """Each task's last attempt."""
+    claimed_presence: dict[int, int] = field(default_factory=dict)
+    """The inputs that each task had in its last claim before `latest`. A rerun takes no other optional ones."""
+    convicted: set[Address] = field(default_factory=set)
+    forfeits: list[tuple[Address, int]] = field(default_factory=list)
+    """Each solver who has lost a deposit, with the task."""
+    privacy: Privacy | None = None
+    """None for a public job. Its post decides which it is."""
+    lanes: list[Lane] = field(default_factory=list)
+    """Of a federated job. Each round has a task for each of them, in order, and then a merge."""
+    shares: Shares | None = None
+
+    def lane_of(self, task: int) -> Lane | None:
+        place = task % (len(self.lanes) + 1)
+        return self.lanes[place] if place < len(self.lanes) else None
+
+    def merge_after(self, task: int) -> int:
+        return task - task % (len(self.lanes) + 1) + len(self.lanes)
+
+    @property
+    def forgone_tasks(self) -> int:
+        """Lanes' tasks with no result, whose round has been merged without them. Nobody else could run them."""
+        standing = {task for task, each in self.latest.items() if each.stands} if self.lanes else set()
+        merges = (each for each in standing if self.lane_of(each) is None)
+        return sum(task not in standing for each in merges for task in range(each - len(self.lanes), each))
+
+    @property
+    def scope(self) -> Scope | None:
+        return self.privacy.scope if self.privacy else None
+
+    @property
+    def is_locked(self) -> bool:
+        """Whether it is private, and this record lacks its key."""
+        return self.privacy is not None and self.privacy.key is None
+
+    @property
+    def halted_by(self) -> Address | None:
+        """Its guardian, if that closed it before its deadline."""
+        return self.closed_by if self.was_cancelled and self.closed_by == self.terms.guardian else None
+
+    @property
+    def active_seats(self) -> int:
+        return sum(seat.is_active for seat in self.seats.values())
+
+    @property
+    def is_complete(self) -> bool:
+        needed = self.terms.tasks - self.forgone_tasks
+        return len(self.latest) >= needed and sum(each.stands for each in self.latest.values()) == needed
+
+    def is_open(self, now: int) -> bool:
+        return not self.closed and now <= self.terms.deadline
+
+
+@dataclass
+class Dispute:
+    id: int
+    subject: Subject
+    segment: int
+    challenger: Address
+    defender: Address
+    turn: Turn = Turn.DEFENDER
+    moved_at: int = 0
+    deadline: int = 0
+    positions: list[bytes] = field(default_factory=list)
+    transactions: list[bytes] = field(default_factory=list)
+    outcome: Outcome | None = None
+    finding: bytes = b""
+
+    @property
+    def claim(self) -> ClaimId:
+        return self.subject.claim
+
+    @property
+    def has_convicted(self) -> bool:
+        return self.outcome in (Outcome.DEFENDER_WRONG, Outcome.DEFENDER_LATE)

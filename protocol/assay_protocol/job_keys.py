@@ -1,0 +1,66 @@
+"""The keys of private jobs. Each follows from a chain key and the chain, so none is stored and none can be lost."""
+
+import hmac
+from functools import lru_cache
+
+from eth_account.signers.local import LocalAccount
+from nacl.exceptions import CryptoError
+from nacl.public import PrivateKey, PublicKey, SealedBox
+
+from assay_protocol.chain_types import Call
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import Job, JobTerms
+from assay_protocol.deployment import Deployment
+
+_REMEMBERED_ENVELOPES = 4096
+
+
+class Keyholder:
+    def __init__(self, account: LocalAccount, deployment: Deployment) -> None:
+        self.address, self._secret = Address(account.address), bytes(account.key)
+        self._place = deployment.chain_id.to_bytes(32) + bytes.fromhex(deployment.address("Market")[2:])
+        self._private_key = PrivateKey(self.derive(b"envelopes"))
+        self.public_key = bytes(self._private_key.public_key)
+        self._opened = lru_cache(maxsize=_REMEMBERED_ENVELOPES)(self.open)
+
+    @property
+    def enrolment(self) -> Call:
+        return Call("Admissions", "enrol", (self.public_key,))
+
+    def derive(self, purpose: bytes) -> bytes:
+        """A secret of this key's own, for one purpose in one deployment."""
+        return hmac.digest(self._secret, b"assay private jobs" + self._place + purpose, "sha256")
+
+    def job_key(self, terms: JobTerms) -> bytes:
+        """Of a job that this key posts. Data is sealed before the job has a number, so its deadline tells it apart."""
+        return self.derive(b"job" + terms.plan + terms.deadline.to_bytes(8))
+
+    def commitment(self, job: int, key: bytes) -> bytes:
+        """Nobody without the key can make one for another job, so a copied envelope is worth nothing there."""
+        return hmac.digest(key, b"assay commitment" + self._place + job.to_bytes(32), "sha256")
+
+    def open(self, envelope: bytes) -> bytes | None:
+        try:
+            return SealedBox(self._private_key).decrypt(envelope)
+        except CryptoError:
+            return None
+
+    def key_of(self, job: Job) -> bytes | None:
+        """A private job's committed key, if this is its builder or has an envelope that holds it."""
+        if (privacy := job.privacy) is None:
+            return None
+        envelope = privacy.envelopes.get(self.address)
+        keys = self.job_key(job.terms) if job.builder == self.address else None, envelope and self._opened(envelope)
+        return next((key for key in keys if key and self.commitment(job.id, key) == privacy.commitment), None)
+
+    def unlock(self, job: Job) -> None:
+        if job.privacy:
+            job.privacy.key = self.key_of(job)
+
+
+def envelope_for(public_key: bytes, key: bytes) -> bytes | None:
+    """None for a public key that no box can be made for, such as the zero of an address that has not enrolled."""
+    try:
+        return bytes(SealedBox(PublicKey(public_key)).encrypt(key))
+    except CryptoError:
+        return None

@@ -1,0 +1,72 @@
+"""What follows from a federated job's lanes: whose each task is, and who has a way to its data."""
+
+import hmac
+from hashlib import sha256
+
+import eth_abi
+
+from assay_protocol.claims import Address, Assignment
+from assay_protocol.contract_records import Attempt, Job, Status
+from assay_protocol.job_keys import Keyholder
+from assay_protocol.lanes import DATA_INPUT, Lane, LaneData
+from assay_protocol.plan import Origin, Plan, Task
+from assay_protocol.privacy import Scope
+from assay_protocol.snapshot import Snapshot
+
+
+def data_for(job: Job, task: int, assignment: Assignment) -> LaneData | None:
+    """None unless it is a lane's own task, and reads that lane's data."""
+    lane = job.lane_of(task)
+    return lane.data if lane and assignment.inputs[DATA_INPUT : DATA_INPUT + 1] == (lane.data.root,) else None
+
+
+def can_replay(state: Snapshot, attempt: Attempt) -> bool:
+    data = data_for(state.jobs[attempt.id.job], attempt.id.task, attempt.assignment)
+    return data is None or data.is_readable
+
+
+def is_staffed(job: Job, lane: Lane) -> bool:
+    """Whether the gate would let its holder lease."""
+    return not lane.readers or any(job.seats[each].is_active for each in lane.accepted if each in job.seats)
+
+
+def is_passed_over(job: Job, plan: Plan, task: Task) -> bool:
+    """Whether its round's merge has gone without a lane's update. No rerun of that merge could take it either."""
+    index = job.merge_after(task.index)
+    if index >= len(plan.tasks):
+        return False
+    last = job.latest.get(index)
+    is_fixed = last is not None and (last.was_claimed or last.status is Status.LEASED)
+    presence = last.assignment.presence if last and is_fixed else job.claimed_presence.get(index, -1)
+    sources = [(each.origin, each.source) for each in plan.tasks[index].inputs]
+    return any(not presence >> at & 1 for at, each in enumerate(sources) if each == (Origin.OUTPUT, task.index))
+
+
+def purpose_of(job: Job, lane: Lane) -> bytes:
+    """All that a holder agrees to. The job's commitment covers the chain."""
+    assert job.privacy is not None
+    terms = job.terms
+    agreed = {
+        "(bytes,address,uint256)": (job.privacy.commitment, terms.gate, job.id),
+        "(bytes32,uint256,uint256)": (terms.plan, terms.bond, len(job.lanes)),
+        "(uint256,address,bytes32,address[])": (lane.number, lane.holder, lane.data.root, lane.readers),
+    }
+    return sha256(eth_abi.encode(list(agreed), list(agreed.values()))).digest()
+
+
+def scope_of(job: Job, lane: Lane, key: bytes) -> Scope:
+    """Nobody without the key can make its commitment for another job or lane."""
+    return Scope(hmac.digest(key, b"assay lane" + purpose_of(job, lane), "sha256"), key)
+
+
+def unlock_lanes(job: Job, owner: Address, keyholder: Keyholder) -> None:
+    """Only once the job's own key is known, as until then its commitment could be a copy of another job's."""
+    for lane in job.lanes if job.privacy and job.privacy.key else ():
+        if lane.data.is_readable:
+            continue
+        if lane.holder == owner:
+            lane.data = LaneData(lane.data.root, consent=purpose_of(job, lane).hex())
+        elif (share := lane.shares.get(keyholder.address)) and (key := keyholder.open(share.box)):
+            scope = scope_of(job, lane, key)
+            if scope.commitment == share.commitment:
+                lane.data = LaneData(lane.data.root, scope=scope, catalogue=share.catalogue)

@@ -1,0 +1,203 @@
+"""What the market would answer, worked out from a snapshot. These mirror the contracts."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from assay_engine.merkle import Root
+from assay_protocol.claims import Address, Assignment, ClaimId, Subject
+from assay_protocol.contract_records import (
+    BASIS_POINTS,
+    LONGEST_STAY_S,
+    NOBODY,
+    Attempt,
+    AuditStage,
+    Dispute,
+    Edge,
+    Job,
+    JobTerms,
+    Standing,
+    Status,
+    Turn,
+)
+from assay_protocol.ipfs import Cid
+from assay_protocol.plan import Input, Need, Origin, Task
+from assay_protocol.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a lease of a task would fix, and from when the market grants it."""
+
+    task: Task
+    assignment: Assignment
+    parents: tuple[Attempt | None, ...]
+    """For each input, the attempt that supplies it."""
+    restart: bool
+    opens_at: int
+    rate: int
+
+
+class _Supply(NamedTuple):
+    root: Root
+    arrived_at: int
+    parent: Attempt | None = None
+
+
+def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Offer | None:
+    """None if the task is taken, or waits for something other than time and reviews."""
+    if _is_taken(job, task) or not _is_anchored(job, task) or job.active_seats < job.terms.min_verifiers:
+        return None
+    taken: list[_Supply | None] = []
+    arrivals, must_wait, lacks_optional = [], False, False
+    ready_at = job.latest[task.anchor - 1].settled_at if task.anchor else job.posted_at
+    last = job.latest.get(task.index)
+    is_abandoned = last is not None and last.status is Status.EXPIRED and last.lost_deposit
+    allowed = last.assignment.presence if last and last.was_claimed else job.claimed_presence.get(task.index, -1)
+    for position, wanted in enumerate(task.inputs):
+        supply = _supply(job, wanted)
+        if wanted.need is Need.OPTIONAL:
+            is_allowed = bool(allowed >> position & 1)
+            lacks_optional |= is_allowed and supply is None
+            arrivals += [supply.arrived_at] if supply and is_allowed else []
+            taken.append(supply if is_allowed else None)
+            continue
+        if supply is None:
+            return None
+        ready_at = max(ready_at, supply.arrived_at)
+        is_carry = wanted.need is Need.CARRY
+        is_anothers = supply.parent is not None and supply.parent.solver != owner
+        must_wait |= is_carry and (restart or (is_anothers and not is_abandoned))
+        taken.append(None if is_carry and restart else supply)
+
+    if len(arrivals) < task.quorum:
+        return None
+    if lacks_optional and task.quorum:
+        ready_at = max(ready_at, sorted(arrivals)[task.quorum - 1])
+    roots = tuple((supply or wanted).root for supply, wanted in zip(taken, task.inputs, strict=True))
+    presence = sum(1 << position for position, supply in enumerate(taken) if supply)
+    parents = tuple(supply.parent if supply else None for supply in taken)
+    opens_at = ready_at + task.patience_s if must_wait or lacks_optional else job.posted_at
+    return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at, job.terms.rate)
+
+
+def _supply(job: Job, wanted: Input) -> _Supply | None:
+    if wanted.origin is Origin.CONSTANT:
+        return _Supply(wanted.root, job.posted_at)
+    if wanted.origin is Origin.BOUND:
+        binding = job.bindings.get(wanted.source)
+        return _Supply(binding.root, binding.time) if binding else None
+    parent = job.latest.get(wanted.source)
+    if parent is None or not parent.stands:
+        return None
+    return _Supply(parent.claim.result.outputs[wanted.output], parent.claim.time, parent)
+
+
+def _is_taken(job: Job, task: Task) -> bool:
+    last = job.latest.get(task.index)
+    return last is not None and (last.stands or (last.status is Status.LEASED and last.standing is Standing.CURRENT))
+
+
+def _is_anchored(job: Job, task: Task) -> bool:
+    anchor = job.latest.get(task.anchor - 1)
+    return task.anchor == 0 or (anchor is not None and anchor.stands and anchor.status is Status.SETTLED)
+
+
+def sources_of(job: Job, assignment: Assignment, parents: list[Attempt]) -> tuple[Cid, ...]:
+    """For each input, the catalogue of whoever undertook to serve it."""
+    known = {binding.root: binding.catalogue for binding in job.bindings.values()}
+    known |= {root: parent.claim.catalogue for parent in parents for root in parent.claim.result.outputs}
+    return tuple(known.get(root, job.catalogue) for root in assignment.inputs)
+
+
+def reviews_before(state: Snapshot, offer: Offer) -> list[Attempt]:
+    """The claims above an offer that a fall has left unreviewed, in the order that their reviews must come."""
+    found: dict[ClaimId, Attempt] = {}
+    above = [parent for parent in offer.parents if parent]
+    while above:
+        each = above.pop()
+        can_fall = each.status in (Status.CLAIMED, Status.DROPPED)
+        if can_fall and each.reviewed != state.jobs[each.id.job].falls and each.id not in found:
+            found[each.id] = each
+            above += [state.attempts[edge.parent] for edge in each.edges]
+    return [found[each] for each in sorted(found)]
+
+
+def inherited_standing(state: Snapshot, attempt: Attempt, reviewed: Mapping[ClaimId, Standing] = {}) -> Standing:
+    """The standing that a review would give it, once its parents have the `reviewed` ones."""
+    parents = ((state.attempts[edge.parent], edge) for edge in attempt.edges)
+    return max([attempt.standing, *(_inherit(p, reviewed.get(p.id, p.standing), edge) for p, edge in parents)])
+
+
+def true_standings(state: Snapshot, attempts: Iterable[Attempt]) -> dict[ClaimId, Standing]:
+    """Their standings once they and all above them have been reviewed. Those that have settled are left out."""
+    above, found = list(attempts), dict[ClaimId, Attempt]()
+    while above:
+        if (each := above.pop()).status in (Status.CLAIMED, Status.DROPPED) and each.id not in found:
+            found[each.id] = each
+            above += [state.attempts[edge.parent] for edge in each.edges]
+    standings: dict[ClaimId, Standing] = {}
+    for claim in sorted(found):
+        standings[claim] = inherited_standing(state, found[claim], standings)
+    return standings
+
+
+def _inherit(parent: Attempt, standing: Standing, edge: Edge) -> Standing:
+    is_wrong = parent.status is Status.CONVICTED or standing is Standing.VOID
+    if is_wrong and not edge.optional:
+        return Standing.VOID
+    if (is_wrong or standing is Standing.STALE) and not edge.tolerant:
+        return Standing.STALE
+    return Standing.CURRENT
+
+
+def is_held(state: Snapshot, attempt: Attempt) -> bool:
+    """Whether something other than time keeps a claim from settling, or a dropped one from being released."""
+    if attempt.claim.audit.stage is not AuditStage.CLOSED or state.is_disputed(Subject(attempt.id)):
+        return True
+    job = state.jobs[attempt.id.job]
+    is_coming = job.terms.gate == NOBODY or job.latest[attempt.id.task].status in (Status.LEASED, Status.CLAIMED)
+    if is_coming and _lacks_rerun(state, attempt):
+        return True
+    return any(state.attempts[edge.parent].status in (Status.CLAIMED, Status.DROPPED) for edge in attempt.edges)
+
+
+def last_held_second(state: Snapshot, attempt: Attempt) -> int:
+    """Of a claim that only time holds. A gated job waits one more window for a dropped claim's rerun to begin."""
+    return attempt.deadline + state.jobs[attempt.id.job].terms.window_s * _lacks_rerun(state, attempt)
+
+
+def _lacks_rerun(state: Snapshot, attempt: Attempt) -> bool:
+    job = state.jobs[attempt.id.job]
+    is_unsettled = job.latest[attempt.id.task].status is not Status.SETTLED
+    return attempt.status is Status.DROPPED and job.is_open(state.now) and is_unsettled
+
+
+def deadline_of(state: Snapshot, dispute: Dispute) -> int:
+    """The last second for the next move. A conviction in the job ends a defender's allowance."""
+    job = state.jobs[dispute.claim.job]
+    if dispute.turn is Turn.DEFENDER and dispute.defender in job.convicted:
+        return min(dispute.deadline, dispute.moved_at + job.terms.clock_s)
+    return dispute.deadline
+
+
+def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
+    """What can be challenged now: the claim, its attestation, both or neither."""
+    if not attempt.was_claimed:
+        return []
+    audit = attempt.claim.audit
+    stay = state.jobs[attempt.id.job].terms.deadline + LONGEST_STAY_S if attempt.status is Status.DROPPED else 0
+    is_open = attempt.status in (Status.CLAIMED, Status.DROPPED) and state.now <= max(attempt.deadline, stay)
+    is_attested = audit.stage is AuditStage.ATTESTED and state.now <= audit.deadline
+    return [Subject(attempt.id)] * is_open + [Subject(attempt.id, audit.attestation)] * is_attested
+
+
+def bond_for(terms: JobTerms, price: int) -> int:
+    return min(2 * (terms.bond + price), 2**96 - 1)
+
+
+def costs_of(tasks: Iterable[Task], rate: int, audit_segments: int, equity: int = 0) -> tuple[int, int]:
+    """In tokens, the pay for each task once, and the fees if all are audited. A lease reserves both until its draw."""
+    prices = [(task.work * rate, task.segments) for task in tasks]
+    pay = sum(price * (BASIS_POINTS - equity) // BASIS_POINTS for price, _ in prices)
+    return pay, sum(price * min(audit_segments, segments) // segments for price, segments in prices)

@@ -1,0 +1,48 @@
+"""When a job can no longer matter to anyone."""
+
+from collections.abc import Mapping, Set
+
+from assay_protocol.contract_records import Attempt, AuditStage, Status
+from assay_protocol.snapshot import Snapshot
+
+SEAL_LIFE_S = 7 * 24 * 3600
+LONGEST_KEEP_S = 365 * 24 * 3600
+
+
+def last_seconds(state: Snapshot, quiet_since: Mapping[int, int]) -> dict[int, int]:
+    """Of the jobs in `quiet_since`, those that only time keeps, with the last second of each."""
+    ends = {
+        number: 0 if job.closed else job.terms.deadline
+        for number in quiet_since
+        if not (job := state.jobs[number]).seats
+    }
+    for attempt in (each for each in state.attempts.values() if each.id.job in ends):
+        number = attempt.id.job
+        if _is_live(attempt):
+            del ends[number]
+        elif attempt.status is Status.SETTLED:
+            ends[number] = max(ends[number], attempt.settled_at + min(state.jobs[number].terms.keep_s, LONGEST_KEEP_S))
+    for dispute in (each for each in state.disputes.values() if each.claim.job in ends):
+        number = dispute.claim.job
+        if dispute.outcome is None:
+            del ends[number]
+        elif dispute.has_convicted:
+            # Whoever else sealed the subject needs its attempt to take that seal back.
+            ends[number] = max(ends[number], quiet_since[number] + SEAL_LIFE_S)
+    return ends
+
+
+def forget(state: Snapshot, jobs: Set[int]) -> None:
+    """The tables are made anew, as one that is deleted from keeps its size."""
+    state.jobs = {number: job for number, job in state.jobs.items() if number not in jobs}
+    state.attempts = {claim: attempt for claim, attempt in state.attempts.items() if claim.job not in jobs}
+    state.disputes = {number: each for number, each in state.disputes.items() if each.claim.job not in jobs}
+    state.convicted = {subject for subject in state.convicted if subject.claim.job not in jobs}
+
+
+def _is_live(attempt: Attempt) -> bool:
+    if attempt.status in (Status.LEASED, Status.CLAIMED, Status.DROPPED):
+        return True
+    return attempt.was_claimed and (
+        attempt.claim.audit.stage is not AuditStage.CLOSED or attempt.claim.open_hearing is not None
+    )

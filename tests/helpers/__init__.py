@@ -1,0 +1,1 @@
+"""What the tests in tests/ and chain-tests/ share."""

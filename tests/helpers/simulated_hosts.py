@@ -1,0 +1,123 @@
+"""The machines that daemons run on: their workers, their disks and their share of IPFS."""
+
+import base64
+import hashlib
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from assay_engine.errors import AssayError
+from assay_node.daemon import Daemon
+from assay_node.risk_policy import Policy
+from assay_node.task_runner import TaskRunner
+from assay_protocol.errors import UnavailableError
+from assay_protocol.store import Store
+
+
+class Swarm:
+    """IPFS in memory. A file can be had while a peer that added or fetched it is online."""
+
+    def __init__(self):
+        self.files, self.holders, self.offline = {}, defaultdict(set), set()
+        self.changes = 0
+        """Goes up whenever a fetch that failed might now succeed."""
+
+    def wipe(self, peer):
+        for holders in self.holders.values():
+            holders.discard(peer)
+
+
+@dataclass(frozen=True)
+class Peer:
+    swarm: Swarm
+    name: str
+
+    def add(self, data):
+        digest = b"\x01\x55\x12\x20" + hashlib.sha256(data).digest()
+        cid = "b" + base64.b32encode(digest).decode().lower().rstrip("=")
+        self.swarm.files[cid] = data
+        return cid
+
+    def pin(self, cid, name):
+        self.swarm.changes += not self.swarm.holders[cid] - self.swarm.offline
+        self.swarm.holders[cid].add(self.name)
+        return True
+
+    def cat(self, cid, max_bytes):
+        if not self.swarm.holders[cid] - self.swarm.offline:
+            raise UnavailableError(f"no peer has {cid}")
+        self.swarm.holders[cid].add(self.name)
+        return self.swarm.files[cid][:max_bytes]
+
+
+class LateWorkers:
+    """As with real workers, an answer comes a turn after its question, and a failed one is tried again."""
+
+    def __init__(self, bench, swarm):
+        self._bench, self._swarm = bench, swarm
+        self._answers, self._failed_at, self._asked = {}, {}, []
+
+    def get(self, request):
+        answer = self._answers.get(request)
+        if answer is None:
+            self._asked.append(request)
+        return answer
+
+    def peek(self, request):
+        return self._answers.get(request)
+
+    def has_failed(self, request):
+        return request in self._failed_at
+
+    def dispatch(self):
+        asked, self._asked, has_news = dict.fromkeys(self._asked), [], False
+        for request in (each for each in asked if self._failed_at.get(each) != self._swarm.changes):
+            try:
+                self._answers[request] = request.put_to(self._bench)
+                # It may have brought what another question lacked.
+                self._failed_at = dict.fromkeys(each for each in self._failed_at if each != request)
+                has_news = True
+            except AssayError:
+                has_news |= request not in self._failed_at
+                self._failed_at[request] = self._swarm.changes
+        return has_news
+
+
+@dataclass
+class Outage:
+    start: int
+    end: int
+    loses_ipfs: bool
+
+
+@dataclass(eq=False)
+class Host:
+    name: str
+    decide: object
+    machine: object
+    account: object
+    owner: str
+    is_honest: bool
+    daemon: Daemon | None = None
+    outages: list[Outage] = field(default_factory=list)
+    seen: tuple[int, int] | None = None
+    """The versions of the ledger and of the swarm that it last acted on."""
+    alarm: float = math.inf
+
+    def start(self, chain, swarm, folder):
+        """With no memory, and an empty disk."""
+        store = Store(folder / f"{self.name}.{len(self.outages)}", Peer(swarm, self.name))
+        workers = LateWorkers(TaskRunner(store, self.machine, 1 << 30), swarm)
+        self.daemon, self.seen = Daemon(chain, self.account, self.decide, workers, Policy(), self.owner), None
+        swarm.offline.discard(self.name)
+        swarm.changes += 1
+
+    def crash(self, swarm, outage):
+        self.daemon = None
+        self.outages.append(outage)
+        swarm.offline.add(self.name)
+        if outage.loses_ipfs:
+            swarm.wipe(self.name)
+
+    def downtime(self, start=0, end=math.inf):
+        return sum(max(min(each.end, end) - max(each.start, start), 0) for each in self.outages)

@@ -1,0 +1,79 @@
+"""The checks that nobody is drawn for. Only bounties pay for them."""
+
+from collections.abc import Iterator
+from fractions import Fraction
+
+from assay_node.challenge_claims import accuse, inspect
+from assay_node.decision_inputs import View
+from assay_node.hearings import complain
+from assay_node.recovery import ask_about
+from assay_node.replay_requests import Replay
+from assay_node.task_runner import ReplayInputs
+from assay_protocol.chain import Call
+from assay_protocol.claims import Subject
+from assay_protocol.contract_records import Attempt, Job, Status
+from assay_protocol.lane_access import can_replay
+from assay_protocol.market_rules import live_subjects
+from assay_protocol.plan import NO_SCREEN, Plan
+from assay_verifier.screen import LooksHarmful
+
+# A builder whose screen cries wolf gets this many free replays in one challenge window, and no more.
+_MAX_FALSE_ALARMS = 4
+_MAX_SCREEN_SHARE = Fraction(1, 4)
+
+
+def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_share: Fraction) -> Iterator[Call]:
+    """Checks these shares of a job, chosen in secret, and whatever else gives cause."""
+    state, false_alarms = view.state, 0
+    attempts = [each for each in state.attempts.values() if each.id.job == job.id]
+    used = {
+        edge.parent
+        for child in attempts
+        if child.was_claimed and not child.claim.hearings
+        for edge in child.edges
+        if state.attempts[edge.parent].solver != child.solver
+    }
+    for attempt in attempts:
+        for subject in live_subjects(state, attempt):
+            if subject.attestation:
+                has_cause = attempt.status is Status.CONVICTED
+                is_chosen = has_cause or view.is_chosen(attestation_share, attempt.id.packed, subject.attestation)
+                if is_chosen and attempt.claim.audit.verifier != view.me and can_replay(state, attempt):
+                    yield from _check_attestation(view, attempt, subject)
+            elif attempt.solver == view.me:
+                continue
+            elif attempt.status is Status.DROPPED or view.is_chosen(claim_share, attempt.id.packed):
+                yield from inspect(view, attempt)
+            elif false_alarms < _MAX_FALSE_ALARMS and (request := _screening(view, plan, attempt)):
+                if view.answers.get(request):
+                    yield from inspect(view, attempt)
+                    found = view.answers.get(Replay.whole(state, attempt))
+                    false_alarms += found is not None and found.wrong_segment is None
+                elif view.answers.has_failed(request):
+                    yield from complain(view, attempt)
+            # Until another solver has built on a claim, nothing shows that its outputs can be had.
+            is_unused = not subject.attestation and attempt.id not in used
+            if is_unused and view.is_past(attempt.claim.time + job.terms.window_s // 2):
+                yield from complain(view, attempt)
+
+
+def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:
+    task = plan.tasks[attempt.id.task]
+    if task.screen == NO_SCREEN:
+        return None
+    key, most_work = view.salt("screen", attempt.id.packed), int(task.work * _MAX_SCREEN_SHARE) + 1
+    return LooksHarmful(ReplayInputs.of(view.state, attempt), task.screen, key, most_work)
+
+
+def _check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
+    audit, found = attempt.claim.audit, ask_about(view, attempt, Replay.audit(view.state, attempt).at_any_pace())
+    if found is None:
+        return
+    if found.wrong_segment is None:
+        compared = zip(audit.segments, found.witnesses, audit.witnesses, strict=True)
+        wrong = next((segment for segment, ours, theirs in compared if ours != theirs), None)
+    else:
+        yield from accuse(view, Subject(attempt.id), found.wrong_segment)
+        wrong = found.wrong_segment if found.wrong_segment in audit.segments else None
+    if wrong is not None:
+        yield from accuse(view, subject, wrong)
