@@ -142,7 +142,7 @@ def install_torch(pip: list[str], build: gpu_driver.Build | None) -> bool:
 
 def check_platform() -> None:
     """Before anything is downloaded. The package has the rule, as it is also installed without this script."""
-    if fault := runpy.run_path(str(ROOT / "client" / "assay" / "localnet" / "platforms.py"))["platform_fault"]():
+    if fault := runpy.run_path(str(ROOT / "client/assay/chain/toolchain/platforms.py"))["platform_fault"]():
         raise SetupError(fault)
 
 
