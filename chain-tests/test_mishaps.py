@@ -31,7 +31,7 @@ from assay_protocol.ipfs import Ipfs
 from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import Plan
 from assay_protocol.store import STATE, Store
-from helpers.marketplace import Marketplace, Withholding, honest
+from helpers.in_process_market import Marketplace, Withholding, honest
 from helpers.small_plans import lanes_and_merges, long_task
 
 

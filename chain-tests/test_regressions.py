@@ -14,7 +14,7 @@ from assay_protocol.contract_records import AuditStage, Outcome, Standing, Statu
 from assay_protocol.errors import RevertError
 from assay_protocol.market_rules import offer_of
 from assay_verifier import verifier as verifier_role
-from helpers.marketplace import Marketplace, Withholding
+from helpers.in_process_market import Marketplace, Withholding
 from helpers.small_plans import lanes_and_merges, liar, long_task
 from simulation.cast import laundering
 

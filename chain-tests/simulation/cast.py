@@ -16,7 +16,7 @@ from assay_protocol.chain import Call
 from assay_protocol.contract_records import Status, Turn
 from assay_protocol.market_rules import live_subjects
 from assay_verifier import verifier, whistleblower
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 from simulation.plans import POISON
 
 _LAST_MOMENT_S = 100

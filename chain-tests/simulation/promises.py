@@ -17,7 +17,7 @@ from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, AuditStage, Finding, Outcome, Standing, Status
 from assay_protocol.ledger import Ledger
 from assay_protocol.store import BUNDLE
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 from simulation.books import check_books, require
 from simulation.cast import is_finished
 from simulation.world import FUNDS, TASK_INPUTS_S

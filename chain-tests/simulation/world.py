@@ -14,7 +14,7 @@ from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
 from assay_protocol.store import Store
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 from helpers.simulated_hosts import Host, Outage, Peer, Swarm
 from simulation.books import check_books, require
 from simulation.cast import building, copy_of, draw_cast

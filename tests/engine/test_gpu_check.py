@@ -6,16 +6,16 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from assay.bench.gpu.counts import counts_of
 from assay.bench.gpu.shapes import SHAPES, GpuShape, Training
 from assay_engine.cuda.schedule import schedule
+from helpers.paths import ROOT
 from helpers.simulated_driver import SimulatedDriver
 
-SCRIPT = Path(__file__).parents[2] / "scripts" / "gpu_check.py"
+SCRIPT = ROOT / "scripts" / "gpu_check.py"
 # What the product needs, and a bare machine lacks.
 MISSING = ("eth_abi", "eth_account", "eth_utils", "fastapi", "libp2p", "nacl", "pydantic", "web3")
 

@@ -2,12 +2,12 @@
 
 import ast
 import re
-from pathlib import Path
 
 import pytest
 import torch
 
-ROOT = Path(__file__).parents[2]
+from helpers.paths import ROOT
+
 PACKAGES = ("engine", "protocol", "node", "verifier", "client")
 EXTENSION = "engine/assay_engine/compiler/torch_extension.py"
 PRIVATE = re.compile(r"_(?!_)\w+")

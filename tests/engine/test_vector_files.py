@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -10,9 +9,10 @@ from assay_engine.isa import Op
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Spec
 from assay_engine.validation import TYPINGS, validate
+from helpers.paths import ROOT
 from helpers.vector_files import FOLDER, load
 
-SCRIPT = Path(__file__).parents[2] / "scripts" / "write_vectors.py"
+SCRIPT = ROOT / "scripts" / "write_vectors.py"
 
 
 @pytest.fixture(scope="module", params=[None, *host_targets()], ids=lambda each: each.name if each else "reference")

@@ -7,7 +7,7 @@ from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.graph import Graph
 from assay_engine.tensor import DType, Spec
 from assay_protocol.computation import with_presence
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 
 VECTOR = (Spec(DType.F32, (4,)),)
 

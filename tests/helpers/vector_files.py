@@ -1,7 +1,6 @@
 """Reads the shared vectors that scripts/write_vectors.py writes."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 
@@ -9,8 +8,9 @@ from assay_engine.edge_cases import Case
 from assay_engine.encoding import decode_bundles, decode_instruction
 from assay_engine.isa import Op
 from assay_engine.tensor import Array
+from helpers.paths import ROOT
 
-FOLDER = Path(__file__).parents[1] / "vectors"
+FOLDER = ROOT / "tests" / "vectors"
 
 
 def load(op: Op) -> list[tuple[Case, Array]]:

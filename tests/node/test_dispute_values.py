@@ -7,7 +7,7 @@ from assay_engine.cuda import kernel_cache
 from assay_engine.tensor import raw_bytes
 from assay_node import dispute_values
 from assay_protocol.computation import Computation, ExactMachine
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 from helpers.simulated_driver import SimulatedDriver
 from helpers.small_plans import long_task
 

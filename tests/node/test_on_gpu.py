@@ -38,7 +38,7 @@ from assay_protocol.evidence import Commitments
 from assay_protocol.plan import SCREEN_KEY
 from assay_protocol.store import PROGRAM, STATE, Store
 from assay_verifier.screen import LooksHarmful
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 from helpers.simulated_driver import SimulatedDriver
 from helpers.simulated_hosts import Peer, Swarm
 from helpers.small_plans import lanes_and_merges, long_task, program

@@ -15,7 +15,7 @@ from assay_node.worker_requests import Open, Prepare, Solve, Survey
 from assay_protocol.claims import Assignment, Result
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 from helpers.small_plans import long_task
 
 

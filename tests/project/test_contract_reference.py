@@ -2,11 +2,11 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from helpers.paths import ROOT
+
 ABIS = {
     path.name.partition("-")[0]: json.loads(path.read_text())["abi"]
     for path in sorted((ROOT / "client/assay/chain/toolchain/compiled").glob("*.json"))

@@ -5,7 +5,8 @@ import pytest
 import typer.main
 
 from assay.cli import app
-from helpers.manual import PAGES, ROOT, commands
+from helpers.doc_examples import PAGES, commands
+from helpers.paths import ROOT
 
 
 def test_every_test_that_the_threat_model_cites_exists():

@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import tarfile
-from pathlib import Path
 
 import pytest
 import torch
@@ -28,6 +27,7 @@ from assay_protocol.plan import Origin, decode_recipe
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 from helpers.command_line import User
 from helpers.gpus import GPU_BACKENDS
+from helpers.paths import ROOT
 
 READERS = {
     "job.toml": load_job,
@@ -40,7 +40,7 @@ READERS = {
 }
 
 
-@pytest.fixture(params=sorted((Path(__file__).parents[1] / "golden").iterdir()), ids=lambda path: path.name)
+@pytest.fixture(params=sorted((ROOT / "tests" / "golden").iterdir()), ids=lambda path: path.name)
 def golden(request, tmp_path):
     folder = shutil.copytree(request.param, tmp_path / "golden")
     for name, place in [("stored", ""), ("home", "home"), ("mixture", "mixture")]:

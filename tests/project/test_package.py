@@ -5,13 +5,12 @@ import subprocess
 import sys
 import zipfile
 from importlib.metadata import version
-from pathlib import Path
 
 from assay.chain.toolchain.artifacts import SHIPPED, artifact_files
 from assay.chain.toolchain.install import provision
+from helpers.paths import ROOT
 from helpers.tiny_jobs import assay
 
-ROOT = Path(__file__).parents[2]
 PACKAGES = ("client", "verifier", "node", "protocol", "engine")
 
 

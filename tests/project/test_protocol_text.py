@@ -18,7 +18,9 @@ import eth_abi
 import numpy as np
 import pytest
 
-TESTS = Path(__file__).parents[1]
+from helpers.paths import ROOT
+
+TESTS = ROOT / "tests"
 GOLDEN = TESTS / "golden" / "1"
 PINNED = json.loads((GOLDEN / "roots.json").read_text())
 

@@ -7,15 +7,14 @@ import shutil
 import sys
 import tomllib
 import zipfile
-from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from assay.chain.toolchain import install as tools
+from helpers.paths import ROOT
 
-ROOT = Path(__file__).parents[2]
 LOCKS = ["requirements.lock", "requirements-dev.lock"]
 
 

@@ -1,11 +1,10 @@
 """Nothing that docs/surface.txt lists may go, and nothing public may be missing from it."""
 
 import runpy
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from helpers.paths import ROOT
 
 
 def parsed(lines):

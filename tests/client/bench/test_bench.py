@@ -14,7 +14,7 @@ from assay.bench.methods.trial import STEPS, job_for
 from assay.config.method_defaults import UNSPLIT
 from assay.util.errors import InputError
 from helpers.command_line import User
-from helpers.manual import documented, results_of
+from helpers.doc_examples import documented, results_of
 from helpers.simulated_driver import SimulatedDriver
 from helpers.tiny_jobs import CONFIG, TEXT
 

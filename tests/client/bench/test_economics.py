@@ -15,7 +15,7 @@ from assay.market.job_terms import AuditSettings
 from assay_node.risk_policy import Policy
 from assay_protocol.plan import MAX_SEGMENTS
 from helpers.command_line import User
-from helpers.manual import documented, results_of
+from helpers.doc_examples import documented, results_of
 
 THIRD = 1 / 3
 

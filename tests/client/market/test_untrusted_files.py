@@ -2,7 +2,6 @@
 
 import json
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -20,9 +19,10 @@ from assay_protocol.claims import Assignment, ClaimId, Result
 from assay_protocol.contract_records import Attempt, Audit, Claim, Status
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.store import Store
+from helpers.paths import ROOT
 from helpers.small_plans import VECTOR, program
 
-FIELDS = json.loads((Path(__file__).parents[2] / "golden/1/manifest.json").read_bytes())
+FIELDS = json.loads((ROOT / "tests" / "golden/1/manifest.json").read_bytes())
 
 
 @pytest.fixture

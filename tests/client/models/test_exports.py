@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 from types import SimpleNamespace
 
 import peft
@@ -24,9 +23,10 @@ from assay.training.run_job import run_job
 from assay_engine.commitments import bundle_root
 from helpers.data_jobs import CHAT_ML, data_job, dialogue, jsonl, write_model
 from helpers.families import MAIN, OTHERS, build
+from helpers.paths import ROOT
 from helpers.tiny_jobs import write_job
 
-RELEASED = json.loads((Path(__file__).parents[2] / "golden/1/manifest.json").read_bytes())
+RELEASED = json.loads((ROOT / "tests" / "golden/1/manifest.json").read_bytes())
 TOKENS = torch.arange(3, 12)[None]
 CONVERTED = ("gpt_neox", "mixtral", "qwen3_moe")
 FAMILIES = [pytest.param(x, marks=() if x in (*CONVERTED, "gpt2") else pytest.mark.full) for x in MAIN | OTHERS]

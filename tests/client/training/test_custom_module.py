@@ -2,7 +2,6 @@ import re
 import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,9 +9,10 @@ from torch import nn
 
 import assay
 from assay_engine.commitments import bundle_root
-from helpers.marketplace import Marketplace
+from helpers.in_process_market import Marketplace
+from helpers.paths import ROOT
 
-EXAMPLE = Path(__file__).parents[3] / "examples" / "shapes.py"
+EXAMPLE = ROOT / "examples" / "shapes.py"
 INPUTS = torch.arange(60.0).reshape(20, 3).sin()
 DATA = [INPUTS, INPUTS.sum(1, keepdim=True)]
 

@@ -16,7 +16,7 @@ from assay.training.methods.parts.schedule import learning_rates
 from assay.training.plans.local_runner import run_plan
 from assay.training.run_job import run_job
 from assay.util.errors import InputError
-from helpers.marketplace import honest
+from helpers.in_process_market import honest
 from helpers.tiny_jobs import CONFIG, TEXT, write_job
 
 BLOOM = {"model_type": "bloom", "vocab_size": 256, "hidden_size": 16, "n_layer": 1, "n_head": 2}

@@ -17,8 +17,8 @@ from assay.util.errors import InputError
 from assay_protocol import codec
 from assay_protocol.store import BUNDLE
 from helpers.command_line import User
-from helpers.manual import figures
-from helpers.marketplace import honest
+from helpers.doc_examples import figures
+from helpers.in_process_market import honest
 from helpers.tiny_jobs import CONFIG, TEXT, write_job
 from helpers.toy_problem import Toy, toy_plan
 

@@ -1,10 +1,10 @@
 import re
-from pathlib import Path
 
 import pytest
 
 from assay.training.placement.machines_file import MAX_MACHINES, load_machines
 from assay.util.errors import InputError
+from helpers.paths import ROOT
 
 MACHINES = """
 [[machines]]
@@ -80,7 +80,7 @@ def test_a_route_to_no_machine_is_pointed_out(tmp_path, caplog):
 
 
 def test_the_manuals_example_loads(tmp_path):
-    page = (Path(__file__).parents[4] / "docs" / "planner.md").read_text()
+    page = (ROOT / "docs" / "planner.md").read_text()
     assert len(loaded(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])) > 1
 
 

@@ -21,7 +21,8 @@ from assay_engine.validation import signature_bytes
 from assay_protocol.plan import Origin
 from assay_protocol.pricing import units_of
 from helpers.command_line import User
-from helpers.manual import ROOT, documented
+from helpers.doc_examples import documented
+from helpers.paths import ROOT
 from helpers.tiny_jobs import CONFIG, assay, write_job
 
 PROCESS_BYTES = 1 << 29

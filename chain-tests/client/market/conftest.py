@@ -1,0 +1,35 @@
+import os
+
+import pytest
+
+import assay
+from assay.chain.connect import deployment_text
+from assay.devnet.node_homes import give_coins
+from assay.util.amounts import TOKEN
+from assay.util.home import compile_cache
+from assay_protocol.chain import Call
+from helpers.command_line import User
+from helpers.posted_jobs import FUNDS
+
+
+@pytest.fixture
+def user(network, tmp_path, monkeypatch):
+    """A builder with FUNDS in tokens. This process has its environment, so the SDK is that builder too."""
+    (deployment := tmp_path / "deployment.json").write_text(deployment_text(network.chain.deployment))
+    variables = {"ETH_RPC_URL": network.rpc_url, "ASSAY_DEPLOYMENT": deployment, "ASSAY_IPFS": network.ipfs_address}
+    user = User(tmp_path, **variables, ASSAY_ALLOW_PRIVATE=1).with_keys()
+    compile_cache().folder.mkdir(exist_ok=True)
+    (user.home / "cache").symlink_to(compile_cache().folder)
+    give_coins(network.chain, user.owner.address, 10 * TOKEN)
+    network.chain.send(network.treasury, Call("Token", "transfer", (user.owner.address, FUNDS * TOKEN)))
+    for name in set(os.environ) - set(user.environment):
+        monkeypatch.delenv(name)
+    for name, value in user.variables.items():
+        monkeypatch.setenv(name, value)
+    return user
+
+
+@pytest.fixture
+def client(user):
+    with assay.Client() as client:
+        yield client

@@ -1,0 +1,61 @@
+import re
+import tomllib
+
+import pytest
+
+from assay.bench.gas.referee import referee_gas
+from assay.bench.gas.report import INPUT_LIMIT, REFEREE_LIMIT, TASK_LIMIT
+from assay.bench.gas.tasks import FEW_INPUTS, posting_gas, seat_gas, task_gas
+from assay.chain.toolchain.artifacts import SETTINGS
+from assay_protocol.contract_records import BASIS_POINTS
+from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, solver_gas
+from helpers.command_line import User
+from helpers.doc_examples import documented
+from helpers.paths import ROOT
+
+
+def test_a_task_and_each_further_input_are_within_their_gas(network):
+    gas = task_gas(network)
+    assert max(gas.first.total, gas.unaudited.total, gas.mean) <= TASK_LIMIT
+    assert 0 < gas.further_input <= INPUT_LIMIT
+    assert gas.first.total <= solver_gas(FEW_INPUTS, 0)
+    assert gas.audited.total - gas.audited.audit <= solver_gas(FEW_INPUTS, BASIS_POINTS)
+    assert gas.audited.audit <= AUDIT_GAS
+
+
+def test_a_seat_costs_no_more_than_prices_allow_for(network):
+    assert SEAT_GAS / 2 < seat_gas(network) <= SEAT_GAS
+
+
+def test_posting_costs_the_same_at_any_size(network):
+    small, large = posting_gas(network, (10, 100_000)).values()
+    # The count itself has two more bytes that are not zero.
+    assert large - small == 2 * 12
+
+
+def test_the_referees_worst_case_is_within_its_gas(network):
+    assert REFEREE_LIMIT / 2 < max(referee_gas(network.chain).values()) < REFEREE_LIMIT
+
+
+@pytest.mark.full
+@documented("bench gas")
+def test_the_command_sets_each_figure_beside_its_limit(command, tmp_path):
+    done = User(tmp_path).run(*command, "--no-dispute")
+    assert done.status == 0, done.err
+    rows = re.findall(r"\| (\d+) \| (\d+) \|$", done.out.replace(",", ""), re.MULTILINE)
+    assert {int(limit) for _, limit in rows} == {TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT}
+    assert all(0 < int(gas) <= int(limit) for gas, limit in rows)
+
+
+def test_each_contract_fits_the_size_limit(network):
+    sizes = {
+        name: len(network.chain.web3.eth.get_code(c.address)) for name, c in network.chain.deployment.contracts.items()
+    }
+    print(sizes)
+    assert all(0 < size <= 24 * 1024 for size in sizes.values())
+
+
+def test_forge_tests_the_same_code_that_is_deployed():
+    forge = tomllib.loads((ROOT / "foundry.toml").read_text())["profile"]["default"]
+    optimizer = {"enabled": forge["optimizer"], "runs": forge["optimizer_runs"]}
+    assert {"evmVersion": forge["evm_version"], "viaIR": forge["via_ir"], "optimizer": optimizer} == SETTINGS

@@ -1,0 +1,191 @@
+"""Withheld data: the hearing, the dropped claim and the rerun."""
+
+import pytest
+
+from assay.devnet.cheats import roles
+from assay_node import solver
+from assay_node.risk_policy import Policy
+from assay_protocol import calls
+from assay_protocol.chain import Call
+from assay_protocol.contract_records import LONGEST_STAY_S, Finding, Outcome, Status
+from assay_protocol.errors import RevertError, UnavailableError
+from helpers.in_process_market import Marketplace, Withholding
+from helpers.small_plans import lanes_and_merges, liar, long_task
+
+WITHHOLDER = roles.withholding(roles.once(solver.decide))
+
+
+def first_deposit(market, task):
+    return market.state.attempts[market.number, task, 1].amounts.deposit
+
+
+def findings(attempt):
+    return [each.finding for each in attempt.claim.hearings]
+
+
+def test_a_withheld_update_is_dropped_and_run_again_and_costs_only_the_deposit(network, tmp_path):
+    plan_builder, model = lanes_and_merges(rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
+    verifiers, cheat, worker = [market.verifier() for _ in range(3)], market.solver(decide=WITHHOLDER), market.solver()
+    market.run(*verifiers, cheat)
+    withheld = market.job.latest[0]
+    market.finish(*verifiers, cheat, worker)
+
+    assert (findings(withheld), withheld.status) == ([Finding.WITHHELD], Status.RELEASED)
+    assert cheat.net == -first_deposit(market, 0)
+    assert all(each.net >= 0 for each in (*verifiers, worker))
+    assert market.is_clean(model)
+
+
+def test_skipping_the_work_and_serving_nothing_ends_in_a_conviction_by_the_rerunner(network, tmp_path):
+    plan_builder, model = lanes_and_merges(rounds=1)
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
+    verifier, cheat, worker = market.verifier(), market.solver(liar(0, 0, 3, 22), WITHHOLDER), market.solver()
+    market.run(verifier, cheat)
+    withheld = market.job.latest[0]
+    market.finish(verifier, worker, until=lambda: market.state and withheld.status is Status.DROPPED)
+    market.finish(cheat, worker)
+
+    (dispute,) = market.state.disputes.values()
+    assert (dispute.challenger, dispute.outcome) == (worker.address, Outcome.DEFENDER_WRONG)
+    assert cheat.net < -market.terms.rate * market.plan.tasks[0].exposure
+    assert market.is_clean(model)
+
+
+def test_a_verifier_replays_a_dropped_claim_that_nobody_reruns(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    verifier, cheat = market.verifier(), market.solver(liar(5, 5), WITHHOLDER)
+    market.finish(verifier, cheat)
+    assert findings(market.job.latest[0]) == [Finding.WITHHELD]
+    assert market.job.latest[0].status is Status.CONVICTED
+
+
+def test_data_that_does_not_match_its_root_counts_as_withheld(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+
+    class Swapping:
+        cat, pin = staticmethod(market.blobs.cat), staticmethod(market.blobs.pin)
+
+        def add(self, data):
+            is_output = len(data) > 20_000 and data.count(0) < 5000
+            return market.blobs.add(data[:-1] + bytes([data[-1] ^ 1]) if is_output else data)
+
+    market.finish(market.verifier(), market.solver(blobs=Swapping(), decide=roles.once(solver.decide)))
+    assert findings(market.job.latest[0]) == [Finding.WITHHELD]
+
+
+def test_a_solver_must_serve_its_inputs_so_a_builder_cannot_shield_it(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    is_gone = False
+    verifier = market.verifier(blobs=Withholding(market.blobs, lambda cid: is_gone and cid == market.job.catalogue))
+    market.run(verifier)
+    is_gone = True
+    verifier.bench.store._catalogue.cache_clear()
+    market.run(verifier, market.solver(liar(5, 5)))
+    assert market.job.latest[0].status is Status.CONVICTED
+
+
+def test_a_withholder_cannot_hide_behind_its_own_merge_and_its_auditor_is_not_fined(network, tmp_path):
+    plan_builder, _ = lanes_and_merges(lanes=1, rounds=1)
+    market = Marketplace(network, tmp_path, plan_builder)
+    verifier, cheat = market.verifier(), market.solver(decide=roles.withholding(solver.decide))
+    market.finish(verifier, cheat)
+    assert [each.has_fallen for each in market.job.latest.values()] == [True, True]
+    assert market.job.seats[verifier.address].retirements == 0
+    assert verifier.net > 0 > cheat.net
+
+
+def test_a_false_complaint_costs_the_complainant_and_not_the_solver(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, worker, pest = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, worker)
+    pest.send(calls.demand(market.job.latest[0].id, pest.address))
+    market.finish(verifier, worker)
+
+    price = market.terms.rate * market.plan.tasks[0].work
+    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([Finding.SERVED], Status.SETTLED)
+    assert (worker.net, pest.net) == (price, -price // 4)
+
+
+def test_a_solver_that_is_back_within_half_the_hearing_keeps_its_claim(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    is_down = True
+
+    def is_withheld(cid):
+        return is_down and market.has_claim(0)() and cid == market.job.latest[0].claim.catalogue
+
+    verifier, worker = market.verifier(blobs=Withholding(market.blobs, is_withheld)), market.solver()
+    market.finish(verifier, worker, until=lambda: market.has_claim(0)() and bool(market.job.latest[0].claim.hearings))
+    market.run(verifier, worker)
+    is_down = False
+    market.finish(verifier, worker)
+    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([Finding.SERVED], Status.SETTLED)
+
+
+def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    verifier, worker = market.verifier(), market.solver()
+    market.run(verifier, worker)
+
+    class Down:
+        def add(self, *_):
+            raise UnavailableError("no connection")
+
+        cat = add
+
+    verifier.bench.store._blobs = Down()
+    market.finish(verifier, worker)
+    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([], Status.SETTLED)
+
+
+@pytest.mark.parametrize("is_false", [False, True])
+def test_work_built_on_a_dropped_claim_is_paid_once_and_falls_only_with_a_conviction(network, tmp_path, is_false):
+    plan_builder, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
+
+    def is_withheld(cid):
+        claims = [each for each in market.state.attempts.values() if each.id.task == 0 and each.was_claimed]
+        return [each.claim.catalogue for each in claims] == [cid]
+
+    auditor = market.verifier(blobs=Withholding(market.blobs, is_withheld))
+    machine = liar(0, 0, 3, 22, lambda _: not market.has_claim(0)()) if is_false else None
+    holder, worker = market.solver(machine), market.solver()
+    market.run(auditor, holder)
+    later = [market.job.latest[task] for task in (1, 2, 3)]
+    market.finish(auditor, holder, until=lambda: market.job.latest[0].status is Status.DROPPED)
+    market.finish(auditor, holder, until=lambda: market.state.now > later[-1].deadline + 600 or market.state.convicted)
+    assert later[1].status is Status.CLAIMED
+    market.finish(auditor, holder, worker)
+
+    assert [each.stands for each in later] == [not is_false] * 3
+    assert not market.state.unsettled()
+    assert market.is_clean(model)
+
+
+def test_a_dropped_claim_pays_no_audit_fee_so_the_quote_covers_its_rerun(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task())
+    verifier, cheat, worker = market.verifier(), market.solver(decide=WITHHOLDER), market.solver()
+    market.run(verifier, cheat)
+    assert market.job.latest[0].claim.audit.witnesses
+    market.finish(verifier, cheat, worker)
+    assert market.job.latest[0].solver == worker.address
+    assert network.chain.read(Call("Market", "jobs", (market.number,)))[0] == market.escrow // 2
+
+
+def test_a_false_complaint_of_a_cheap_task_risks_as_much_as_its_solver_does(network, tmp_path):
+    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0])
+    verifier, worker, pest = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, worker)
+    pest.send(calls.demand(market.job.latest[1].id, pest.address))
+    market.finish(verifier, worker)
+    assert pest.net == -first_deposit(market, 1) < -market.terms.rate // 4
+
+
+def test_no_hearing_outlasts_the_seats(network, tmp_path):
+    year_s = 365 * 24 * 3600
+    market = Marketplace(network, tmp_path, long_task(), window_s=year_s, audit_rate=0)
+    verifier, worker = (role(policy=Policy(longest_window_s=year_s)) for role in (market.verifier, market.solver))
+    market.run(verifier, worker)
+    network.skip(market.terms.deadline + LONGEST_STAY_S - market.terms.audit_time_s + 10 - market.state.now)
+    with pytest.raises(RevertError, match="NotChallengeable"):
+        verifier.send(calls.demand(market.job.latest[0].id, verifier.address))
