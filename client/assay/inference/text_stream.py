@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from assay.market.job_status import Money
-from assay.util.field_types import Amount
+from assay.util.field_types import Amount, Money
 
 if TYPE_CHECKING:
     from assay.inference.generation_plan import GenerationPlan

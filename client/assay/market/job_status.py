@@ -17,7 +17,7 @@ from assay.market.stall_reasons import Idle
 from assay.training.loss_warnings import curve_warnings
 from assay.util.amounts import as_amount
 from assay.util.durations import show_time
-from assay.util.field_types import Amount
+from assay.util.field_types import Amount, Money
 from assay_protocol.contract_records import Attempt, Dispute, Job, Outcome, Standing, Status
 from assay_protocol.market_rules import true_standings
 from assay_protocol.snapshot import Snapshot
@@ -27,17 +27,6 @@ Verdict = Literal["open", "convicted", "upheld", "moot"]
 
 _CURVE_ROUNDS, _CURVE_LANES = 128, 8
 _SHOWN_DISPUTES = 20
-
-
-@dataclass(frozen=True)
-class Money:
-    """What was funded is the sum of the rest."""
-
-    funded: Amount
-    spent: Amount
-    reserved: Amount
-    left: Amount
-    refunded: Amount
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Types for the fields of stored files and reports. They are apart from their parsers, as pydantic is slow to load."""
 
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
 
@@ -19,3 +20,14 @@ Format = Annotated[int, BeforeValidator(_known)]
 
 Amount = Annotated[Decimal, PlainSerializer(lambda amount: f"{amount:f}", return_type=str, when_used="json")]
 """In whole tokens or coins. JSON has it as a string, as its numbers would round it."""
+
+
+@dataclass(frozen=True)
+class Money:
+    """What was funded is the sum of the rest."""
+
+    funded: Amount
+    spent: Amount
+    reserved: Amount
+    left: Amount
+    refunded: Amount

@@ -19,11 +19,11 @@ from assay.inference.generation_plan import plan_generation
 from assay.inference.loading import load
 from assay.inference.run_inference import tokens_of
 from assay.inference.text_stream import Detokenizer, Purchase
-from assay.market.job_status import Money
 from assay.models.loading import load_model
 from assay.training.plans.local_runner import run_plan
 from assay.training.plans.plan_builder import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
 from assay.util.defaults import DEFAULT_MODEL
+from assay.util.field_types import Money
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_protocol.computation import ExactMachine
