@@ -15,11 +15,11 @@ import torch
 
 import assay
 from assay.chain.connect import deployment_text
+from assay.chain.devnet_dir import DevnetDir
 from assay.config.federation_table import FederationTable
 from assay.config.job_file import JobFile, load_job
 from assay.data.sources import check_sources
 from assay.devnet.control import Devnet
-from assay.devnet.data_dir import DevnetDir
 from assay.devnet.local_network import localnet
 from assay.devnet.node_homes import staked_home
 from assay.devnet.run import DevnetNodes, start

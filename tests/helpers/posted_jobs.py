@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 import requests
 
+from assay.chain.running_devnet import give_coins
 from assay.config.job_file import load_job
 from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
-from assay.devnet.node_homes import give_coins
 from assay.training.compile_job import compile_job
 from assay.util.amounts import TOKEN
 from assay.util.home import compile_cache

@@ -4,7 +4,7 @@ import fcntl
 
 import pytest
 
-from assay.devnet.data_dir import DevnetDir
+from assay.chain.devnet_dir import DevnetDir
 from assay.util.errors import InputError
 from assay_node.service.data_dir import DataDir, OccupiedError
 

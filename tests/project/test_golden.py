@@ -10,8 +10,8 @@ import torch
 
 import assay
 from assay.chain.connect import load_deployment
+from assay.chain.devnet_dir import DevnetDir
 from assay.config.job_file import load_job
-from assay.devnet.data_dir import DevnetDir
 from assay.devnet.run import DevnetNodes, start
 from assay.market.manifest import Manifest
 from assay.models.provenance import read_record

@@ -3,7 +3,7 @@ import itertools
 import pytest
 
 from assay.chain.connect import deployment_text
-from assay.devnet.node_homes import give_coins
+from assay.chain.running_devnet import give_coins
 from assay.util.amounts import TOKEN
 from assay_protocol.chain import Call
 from helpers.command_line import User

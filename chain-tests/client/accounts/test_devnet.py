@@ -10,10 +10,10 @@ from contextlib import contextmanager, suppress
 import psutil
 import pytest
 
+from assay.chain.devnet_dir import DevnetDir
 from assay.chain.keys import Keyring
 from assay.config.job_file import load_job
 from assay.devnet.control import Devnet
-from assay.devnet.data_dir import DevnetDir
 from assay.devnet.run import NODE_STAKE
 from assay.training.compile_job import compile_job
 from assay.util.amounts import TOKEN, parse_tokens

@@ -4,7 +4,7 @@ import pytest
 
 import assay
 from assay.chain.connect import deployment_text
-from assay.devnet.node_homes import give_coins
+from assay.chain.running_devnet import give_coins
 from assay.util.amounts import TOKEN
 from assay.util.home import compile_cache
 from assay_protocol.chain import Call

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from assay.devnet.node_homes import give_coins
+from assay.chain.running_devnet import give_coins
 from assay.util.amounts import TOKEN
 from assay_protocol.chain import Call
 from helpers.command_line import User

@@ -87,7 +87,7 @@ def devnet(
         return
     if not 0.05 <= block_time <= 3600:
         raise InputError("--block-time is in seconds. Give from 0.05 to 3600")
-    from assay.devnet.data_dir import DevnetDir
+    from assay.chain.devnet_dir import DevnetDir
     from assay.devnet.run import DevnetNodes, start
 
     say, folder = terminal.progress(), DevnetDir(home() / "devnet")
@@ -159,7 +159,7 @@ def default_to_devnet(arguments: list[str]) -> None:
     is_named = any(map(os.environ.get, ("ETH_RPC_URL", "ASSAY_DEPLOYMENT")))
     if is_named or any(each.startswith(("--rpc-url", "--deployment", "--help")) for each in arguments):
         return
-    from assay.devnet.data_dir import DevnetDir
+    from assay.chain.devnet_dir import DevnetDir
 
     folder = DevnetDir(home() / "devnet")
     if folder.is_running and folder.env.exists() and (record := folder.read()):

@@ -1,6 +1,5 @@
 """A whole private network: a chain with the contracts on it, IPFS, and a tap for funds."""
 
-import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from eth_account.signers.local import LocalAccount
 from web3 import Web3
 
 from assay.chain.deploy import Parameters, deploy
+from assay.chain.running_devnet import bypass_proxies
 from assay.chain.toolchain.artifacts import compile_contracts
 from assay.chain.toolchain.install import provision
 from assay.devnet import servers
@@ -72,10 +72,3 @@ def _new_account(web3: Web3) -> LocalAccount:
     account: LocalAccount = Account.create()
     request(web3, "anvil_setBalance", account.address, hex(_GAS_MONEY_WEI))
     return account
-
-
-def bypass_proxies() -> None:
-    """Otherwise this process and its children would send loopback requests to any proxy that the user has set."""
-    exempt = (os.environ.get("no_proxy") or os.environ.get("NO_PROXY") or "").split(",")
-    if "127.0.0.1" not in exempt and "*" not in exempt:
-        os.environ["no_proxy"] = ",".join(filter(None, [*exempt, "127.0.0.1"]))

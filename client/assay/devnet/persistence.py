@@ -15,9 +15,9 @@ from contextlib import contextmanager
 
 import requests
 
+from assay.chain.devnet_dir import DevnetDir, DevnetRecord
 from assay.chain.toolchain.install import Tools
 from assay.devnet import servers
-from assay.devnet.data_dir import DevnetDir, DevnetRecord
 from assay.util.secret_files import write_private
 from assay_protocol.chain import Block
 from assay_protocol.errors import ChainError

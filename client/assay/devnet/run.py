@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from assay.chain.connect import deployment_text
 from assay.chain.deploy import Parameters, deploy
+from assay.chain.devnet_dir import DevnetDir, DevnetRecord
+from assay.chain.running_devnet import bypass_proxies, keyed_home
 from assay.chain.toolchain.artifacts import Artifact, compile_contracts
 from assay.chain.toolchain.install import ToolError, provision
 from assay.devnet import servers
 from assay.devnet.control import Devnet
-from assay.devnet.data_dir import DevnetDir, DevnetRecord
-from assay.devnet.local_network import bypass_proxies
-from assay.devnet.node_homes import keyed_home, staked_home
+from assay.devnet.node_homes import staked_home
 from assay.devnet.persistence import ChainSaver, kept_anvil
 from assay.util.amounts import TOKEN
 from assay.util.errors import InputError

@@ -14,7 +14,7 @@ from assay.chain.connect import reach
 from assay.chain.ipfs_session import JobAccess
 from assay.chain.keys import Keyring, unlock_owner
 from assay.chain.keystore import load_keystore
-from assay.devnet.control import Devnet
+from assay.chain.running_devnet import RunningDevnet
 from assay.market import job_terms
 from assay.util.amounts import TOKEN, parse_price
 from assay.util.errors import InputError
@@ -118,9 +118,9 @@ class Connection:
         return named if named and not given.account else Address(self.account.address)
 
 
-def _running_devnet() -> Devnet | None:
+def _running_devnet() -> RunningDevnet | None:
     with suppress(InputError):
-        return Devnet.find()
+        return RunningDevnet.find()
     return None
 
 
