@@ -13,7 +13,7 @@ import torch
 from assay.config.job_file import JobFile, load_job
 from assay.data.corpus import window_starts
 from assay.training.compile_job import compile_job
-from assay.training.methods.parts.schedule import learning_rates
+from assay.training.learning_rate_schedule import learning_rates
 from assay.training.run_job import run_job
 from assay.util.home import scratch_folder
 

@@ -11,8 +11,8 @@ from assay.config.method_defaults import MAX_UNSETTLED_ROUNDS
 from assay.data.corpus import window_starts
 from assay.models.loading import load_model
 from assay.training.compile_job import check_memory, compile_job
+from assay.training.learning_rate_schedule import learning_rates
 from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
-from assay.training.methods.parts.schedule import learning_rates
 from assay.training.plans.local_runner import run_plan
 from assay.training.run_job import run_job
 from assay.util.errors import InputError

@@ -8,16 +8,13 @@ from hashlib import sha256
 
 import numpy as np
 
-from assay.config.job_file import TrainingTable
 from assay.models.mixtures.mixture import Weighted
+from assay.training.learning_rate_schedule import learning_rates
 from assay.training.methods.parts.sync_intervals import MethodContext, Timeline
 from assay.training.plans.model_shards import ModelShards
 from assay.training.plans.plan_builder import Output, Recipe
 from assay_engine.compiler.random_numbers import KEY
 from assay_engine.tensor import Array
-
-_FINAL_RATE_SHARE = 0.1
-_MAX_WARMUP_STEPS = 1000
 
 
 class TrainingSchedule(ABC):
@@ -56,17 +53,3 @@ class MethodResult:
     lanes: TrainingSchedule
     mixture: Weighted | None = None
     """If the model is a mixture of the workload's and not that one itself: the mixture, as it is before training."""
-
-
-def learning_rates(training: TrainingTable) -> Array:
-    """A linear warm-up, then half a cosine down to a tenth."""
-    total = training.rounds * training.steps
-    warmup = min(total // 10, _MAX_WARMUP_STEPS) if training.warmup_steps is None else training.warmup_steps
-    steps = np.arange(total, dtype=np.float64)
-    angle = np.pi * np.maximum(steps - warmup, 0) / max(total - warmup, 1)
-    # A series, because each mathematics library rounds its cosine in its own way.
-    cosine = np.polynomial.polynomial.polyval(angle * angle, [(-1) ** k / math.factorial(2 * k) for k in range(14)])
-    decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + cosine) / 2
-    rates: Array = training.learning_rate * np.where(steps < warmup, (steps + 1) / max(warmup, 1), decay)
-    with np.errstate(over="ignore"):
-        return rates.astype(np.float32)
