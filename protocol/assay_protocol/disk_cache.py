@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from assay_engine.errors import MalformedError
 from assay_protocol import codec
+from assay_protocol.atomic_files import write_atomically
 
 MAX_CACHE_BYTES = 1 << 29
 
@@ -40,10 +40,8 @@ class DiskCache:
         try:
             self.folder.mkdir(exist_ok=True)
             self._evict(self.max_bytes - len(stored))
-            # Renaming is atomic, so rival writers leave one whole file. A part left by a crash is evicted in its turn.
-            with tempfile.NamedTemporaryFile(dir=self.folder, prefix=".partial-", delete=False) as file:
-                file.write(stored)
-            Path(file.name).replace(self._path(key))
+            # A partial file that a crash leaves is evicted in its turn.
+            write_atomically(self._path(key), stored)
         except OSError as error:
             log.warning("What was compiled was not cached in %s: %s", self.folder, error.strerror)
 

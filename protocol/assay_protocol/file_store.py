@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 from collections.abc import Container
 from contextlib import suppress
 from hashlib import sha256
@@ -11,6 +10,7 @@ from pathlib import Path
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
 from assay_protocol import codec
+from assay_protocol.atomic_files import write_atomically
 
 _ROOT_BYTES = 32
 
@@ -26,13 +26,7 @@ class FileStore:
         return self._path(name).read_bytes()
 
     def write(self, name: str, stored: codec.Parts) -> None:
-        descriptor, partial = tempfile.mkstemp(dir=self._folder, prefix="partial-")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.writelines(stored)
-            Path(partial).replace(self._path(name))
-        finally:
-            Path(partial).unlink(missing_ok=True)
+        write_atomically(self._path(name), *stored)
 
     def touch(self, name: str) -> bool:
         """Marks a file as in use, if it is there."""

@@ -1,0 +1,28 @@
+"""Writes a file whole or not at all, so that neither a reader nor a crash finds a part of one."""
+
+import os
+import tempfile
+from pathlib import Path
+
+
+def write_atomically(path: Path, *parts: bytes | memoryview, fsync: bool = False) -> None:
+    """Only the file's owner can open it. Of several writers at once, the last to finish wins.
+
+    With `fsync` the file also survives a power cut. The folder must exist.
+    """
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.writelines(parts)
+            if fsync:
+                file.flush()
+                os.fsync(descriptor)
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+    if fsync:
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
