@@ -4,11 +4,19 @@ import eth_abi
 import numpy as np
 import pytest
 
+from assay.bench.network.testbed import slanderer
+from assay.chain.deploy import Parameters, deploy
+from assay.chain.toolchain.artifacts import compile_contracts
+from assay.chain.toolchain.install import provision
 from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.isa import Op
 from assay_engine.tensor import specs_of
+from assay_node import solver
+from assay_node.daemon import Daemon
+from assay_node.risk_policy import Policy
 from assay_node.task_runner import ReplayInputs
 from assay_protocol import calls
+from assay_protocol.chain import Call, Chain
 from assay_protocol.computation import ExactMachine, with_presence
 from assay_protocol.contract_records import AuditStage, Outcome, Status, Turn
 from assay_protocol.dispute_position import DisputePosition, Phase
@@ -16,7 +24,7 @@ from assay_protocol.errors import RevertError
 from helpers.in_process_market import STAKE, Marketplace, honest
 from helpers.referee_calls import bits_of
 from helpers.simulated_driver import SimulatedDriver
-from helpers.small_plans import liar, long_task
+from helpers.small_plans import lanes_and_merges, liar, long_task
 from helpers.vector_files import load
 
 OPS = pytest.mark.parametrize("op", Op, ids=lambda op: op.name)
@@ -189,3 +197,37 @@ def test_an_attester_who_did_not_replay_cannot_defend_even_a_true_claim(network,
     assert market.job.latest[0].claim.audit.stage is AuditStage.PENDING
     assert market.job.latest[0].status is Status.CLAIMED
     assert -STAKE < attester.net < 0
+
+
+def test_a_node_that_has_moved_to_a_newer_referee_defends_its_older_claims(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=3, segments=3, width=4, chain=1))
+    verifier, node = market.verifier(), market.solver()
+    market.run(verifier, node)
+    old = network.chain.deployment
+    new = deploy(network.chain.web3, network.treasury, compile_contracts(provision()), Parameters())
+    moved = old.model_copy(update={"contracts": old.contracts | {"Referee": new.contracts["Referee"]}})
+    node.daemon = Daemon(Chain(network.chain.web3, moved), node.account, solver.decide, node.workers, Policy())
+
+    later = Marketplace(network, tmp_path / "later", long_task(steps=4, segments=3, width=4, chain=1))
+    market.run(verifier, node, slanderer(market))
+    assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
+    assert later.job.seats
+    assert not later.job.latest
+
+
+def test_a_solver_frees_the_stakes_that_a_long_dispute_over_their_parent_would_hold(network, tmp_path):
+    plan_builder, model = lanes_and_merges(lanes=1, rounds=2)
+    market = Marketplace(network, tmp_path, plan_builder, clock_s=5 * 24 * 3600)
+    verifier, node, staller = market.verifier(), market.solver(), market.solver()
+    market.run(verifier, node)
+    staller.send(calls.challenge(market.job.latest[0], 0, staller.address))
+
+    def locked():
+        return network.chain.read(Call("Vault", "stakes", (node.address,)))[1]
+
+    before, (parent, *children) = locked(), market.job.latest.values()
+    market.finish(verifier, node, until=lambda: all(market.state.attempts[x.id].is_stake_freed for x in children))
+    assert market.state.open_disputes()
+    assert parent.amounts.stake <= locked() <= before - sum(each.amounts.stake for each in children) < before
+    market.finish(verifier, node)
+    assert (market.is_clean(model), locked()) == (True, 0)

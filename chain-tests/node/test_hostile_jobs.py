@@ -1,21 +1,32 @@
 """Anyone can post a job. None may crash a node, or draw it into losing its stake."""
 
+from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import replace
+from fractions import Fraction
 
 import pytest
 
+from assay.chain.toolchain.install import provision
 from assay.market import job_terms
 from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.tensor import DType, Spec
+from assay_node.decision_inputs import MAX_JOBS, Conditions
+from assay_node.kubo import Exposure, Kubo
+from assay_node.profitability import UNPAID
 from assay_node.replay_requests import Replay, Restore
 from assay_node.risk_policy import Policy
+from assay_node.service.peers import wanted_peers
 from assay_node.task_runner import ReplayInputs
+from assay_node.worker_requests import Survey
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import Result
-from assay_protocol.contract_records import LONGEST_STAY_S, AuditStage, Status
-from assay_protocol.errors import RevertError
+from assay_protocol.contract_records import LONGEST_STAY_S, AuditStage, Seat, Status
+from assay_protocol.errors import RevertError, UnavailableError
+from assay_protocol.ipfs import Ipfs
 from assay_protocol.market_rules import offer_of
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import Input, Origin
 from helpers.in_process_market import RATE, STAKE, Marketplace, honest
 from helpers.small_plans import lanes_and_merges, liar, long_task, program
@@ -231,3 +242,49 @@ def test_nothing_can_be_built_on_a_doomed_claim_before_its_review(network, tmp_p
     cheat.send(calls.finish(market.state.disputes[1]))
     with pytest.raises(RevertError, match="ParentUnreviewed"):
         cheat.send(bid)
+
+
+def test_junk_jobs_are_not_fetched_and_crowd_out_neither_a_job_nor_its_peers(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=3, segments=3, width=4, chain=1))
+    node, state = market.solver(), deepcopy(market.state)
+    real = state.jobs.pop(market.number)
+
+    def listed(number):
+        owner = f"0x{number:040x}"
+        addresses = (f"/ip4/127.0.0.1/tcp/{4 * number + key}/p2p/{'Q' * 40}" for key in range(4))
+        state.accounts.contacts[owner] = {f"{owner}{n}": Contact(ipfs=each) for n, each in enumerate(addresses)}
+        return owner
+
+    for number in range(1, 201):
+        terms, seats = (
+            real.terms._replace(plan=number.to_bytes(32)),
+            {listed(1000 + n): Seat(real.terms) for n in range(20)},
+        )
+        funded = 1 if number % 2 else real.funded - 1
+        state.jobs[number] = replace(real, id=number, terms=terms, funded=funded, seats=seats, catalogue="none")
+    state.jobs[999] = replace(real, id=999, builder=listed(999))
+
+    view, _ = node.daemon.think(state, True, Conditions(gas_price=Fraction(1)))
+    assert Survey.of(real) in node.workers.answers
+    assert len(node.workers.failures) == MAX_JOBS - 1
+    assert {view.declined[number] for number in range(1, 201, 2)} == {UNPAID}
+    assert state.jobs[999].builder in {each.owner for each in wanted_peers(view, {}, True)}
+
+
+@pytest.mark.parametrize("allows_private", [False, True])
+def test_a_strangers_private_address_is_dialled_only_if_the_operator_allows_it(network, tmp_path, allows_private):
+    market = Marketplace(network, tmp_path, long_task())
+    (address,), node = market.blobs.addresses(), market.solver()
+    network.chain.send(market.builder, calls.announce(market.builder.address, Contact(ipfs=address)))
+    view, _ = node.daemon.think(market.state, True, Conditions())
+    dialled = [each.multiaddress for each in wanted_peers(view, {}, allows_private)]
+    assert dialled == ([address] if allows_private else [])
+
+    # kubo hears of addresses by itself too.
+    kubo = Kubo(provision().ipfs, tmp_path / "kubo", Exposure(allows_private=allows_private))
+    try:
+        with nullcontext() if allows_private else pytest.raises(UnavailableError):
+            Ipfs(kubo.address).connect(address)
+        assert len(Ipfs(kubo.address).peers()) == allows_private
+    finally:
+        kubo.close()

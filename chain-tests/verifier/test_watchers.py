@@ -188,3 +188,35 @@ def test_a_screen_that_cries_wolf_gets_few_free_replays(network, tmp_path):
     auditor = market.verifier()
     market.run(auditor, market.solver())
     assert replays(auditor) == 4
+
+
+def test_a_finder_seals_even_while_another_holds_a_dispute_open(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    verifier, finder = market.verifier(), market.whistleblower()
+    cheat, accomplice = market.solver(liar(5, 5)), market.solver()
+    market.run(verifier, cheat)
+    accomplice.send(calls.challenge(market.job.latest[0], 0, accomplice.address))
+    market.finish(finder, until=lambda: bool(market.state.seals) or len(market.state.disputes) > 1)
+    assert ([owner for owner, _ in market.state.seals], len(market.state.disputes)) == ([finder.address], 1)
+
+
+def test_the_lead_of_a_thrown_dispute_passes_to_the_earliest_seal_and_not_to_a_copy(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    verifier, finder = market.verifier(), market.whistleblower()
+    cheat, accomplice, copier = market.solver(liar(5, 5)), market.solver(), market.solver()
+    market.run(verifier, cheat)
+    attempt = market.job.latest[0]
+    accomplice.send(calls.challenge(attempt, 0, accomplice.address))
+    market.run(cheat)
+    market.finish(finder, until=lambda: bool(market.state.seals))
+    copier.send(calls.challenge(attempt, 0, copier.address))
+    market.run(finder)
+
+    network.skip(4 * market.terms.clock_s)
+    thrown, copied, _ = market.state.disputes.values()
+    copier.send(calls.finish(thrown))
+    copier.send(calls.finish(copied))
+    market.run(finder)
+    outcomes = [each.outcome for each in market.state.disputes.values()]
+    assert outcomes == [Outcome.CHALLENGER_LATE, Outcome.DEFENDER_LATE, Outcome.MOOT]
+    assert finder.net > 0 == copier.net
