@@ -2,18 +2,19 @@
 
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 
-def write_atomically(path: Path, *parts: bytes | memoryview, fsync: bool = False) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes | memoryview], *, fsync: bool = False) -> None:
     """Only the file's owner can open it. Of several writers at once, the last to finish wins.
 
-    With `fsync` the file also survives a power cut. The folder must exist.
+    Parts are written as they come. With `fsync` the file also survives a power cut. The folder must exist.
     """
     descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            file.writelines(parts)
+            file.writelines([content] if isinstance(content, bytes) else content)
             if fsync:
                 file.flush()
                 os.fsync(descriptor)

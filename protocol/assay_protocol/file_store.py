@@ -26,7 +26,7 @@ class FileStore:
         return self._path(name).read_bytes()
 
     def write(self, name: str, stored: codec.Parts) -> None:
-        write_atomically(self._path(name), *stored)
+        write_atomically(self._path(name), stored)
 
     def touch(self, name: str) -> bool:
         """Marks a file as in use, if it is there."""
