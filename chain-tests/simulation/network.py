@@ -3,7 +3,6 @@
 import json
 import socket
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 
 from eth_account import Account
@@ -16,6 +15,7 @@ from assay.chain.toolchain.install import ToolError, provision
 from assay.devnet.local_network import Localnet
 from assay_node.processes import supervised
 from assay_protocol.chain import MAX_GAS, Chain, Receipt, request
+from assay_protocol.polling import attempts
 
 BLOCK_S = 2
 
@@ -76,11 +76,11 @@ def repeatable_network(folder):
 
 
 def _connect(connection, path, process):
-    deadline = time.monotonic() + _TIMEOUT_S
-    while process.poll() is None and time.monotonic() < deadline:
+    for _ in attempts(_TIMEOUT_S, interval_s=0.02):
+        if process.poll() is not None:
+            break
         with suppress(FileNotFoundError, ConnectionRefusedError):
             connection.connect(str(path))
             connection.settimeout(_TIMEOUT_S)
             return
-        time.sleep(0.02)
     raise ToolError("anvil did not start")

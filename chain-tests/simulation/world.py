@@ -93,7 +93,9 @@ class World:
         """Each strikes after its number of transactions."""
         random, faults = self.random, {}
         kinds = ["crash"] * random.choice([0, 0, 1, 2, 3]) + ["reorganise"] * random.choice([0, 0, 1, 4, 12])
-        for kind in kinds + ["blackout"] * (random.random() < 0.08):
+        if random.random() < 0.08:
+            kinds.append("blackout")
+        for kind in kinds:
             faults[random.randint(2, 20 + 8 * self.terms.tasks)] = kind
         return faults
 
@@ -166,7 +168,7 @@ class World:
         retry_at = host.alarm if host.alarm > self.state.now and not has_news else math.inf
         host.seen, host.alarm = (self._version, self.swarm.changes), math.inf
         host.daemon.act(self.state, has_news)
-        if (rest := host.daemon.rest) is None:
+        if (rest := host.daemon.idle) is None:
             host.seen = (self._version, -1)
         else:
             host.alarm = min(retry_at, rest.alarm or math.inf)

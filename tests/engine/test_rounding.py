@@ -14,7 +14,7 @@ from helpers.gpus import CPU, GPU_BACKENDS, HAS_CUDA, TORCH_SETUPS, opened
 F32, I8, I32, I64 = DType
 
 
-@pytest.fixture(params=[*TORCH_SETUPS, *["cuda"] * HAS_CUDA])
+@pytest.fixture(params=[*TORCH_SETUPS, "cuda"] if HAS_CUDA else list(TORCH_SETUPS))
 def backend(request):
     return opened("cuda") if request.param == "cuda" else TorchBackend(*TORCH_SETUPS[request.param])
 

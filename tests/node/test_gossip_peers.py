@@ -13,11 +13,21 @@ from random import Random
 import psutil
 import pytest
 
-from assay_node.gossip.client import Gossip, Hearsay, Member
+from assay_node.gossip.client import Gossip
 from assay_node.gossip.identity import public_key
-from assay_node.gossip.messages import BEAT_S, SILENCE_S, GossipMessage, MessageKind, Solved, network_id, seal
+from assay_node.gossip.membership import Member, PeerStatus
+from assay_node.gossip.messages import (
+    HEARTBEAT_S,
+    SILENCE_S,
+    GossipMessage,
+    MessageKind,
+    Solved,
+    network_id,
+    sign_message,
+)
 from assay_protocol.claims import ClaimId
 from assay_protocol.peer_addresses import Contact, HostPort
+from helpers.waiting import wait_until
 
 NETWORK = b"a deployment"
 SOLVED = Solved(ClaimId(1, 2, 3), (b"\x01" * 32, b"\xfe" * 32), "b" + "a" * 58)
@@ -55,10 +65,10 @@ class Node:
         return [each.raddr.port for each in self.process.net_connections() if each.status == "ESTABLISHED"]
 
     def hears(self, *others):
-        return all(other.worker in self.gossip.hearsay().present for other in others)
+        return all(other.worker in self.gossip.peer_status().present for other in others)
 
     def misses(self, other):
-        return other.worker in self.gossip.hearsay().absent
+        return other.worker in self.gossip.peer_status().absent
 
 
 class Cluster:
@@ -73,13 +83,14 @@ class Cluster:
         everyone = [*self.others, *(node.member for node in self.nodes)]
         for node in self.nodes:
             if node not in self.paused:
-                node.gossip.tend(node.contact, node.members or everyone, node.solved)
+                node.gossip.update(node.contact, node.members or everyone, node.solved)
 
     def until(self, condition):
-        deadline = time.monotonic() + 120
-        while self.tend() or not condition():
-            assert time.monotonic() < deadline, [(node.gossip.fault, node.gossip.dropped) for node in self.nodes]
-            time.sleep(0.02)
+        def holds():
+            self.tend()
+            return condition()
+
+        wait_until(holds, 120, 0.02, lambda: [(node.gossip.fault, node.gossip.dropped) for node in self.nodes])
 
     def run_for(self, seconds):
         end = time.monotonic() + seconds
@@ -97,13 +108,13 @@ def cluster():
 def test_two_nodes_with_no_port_hear_each_other_through_a_third(cluster):
     left, right, hub = cluster.add(), cluster.add(), cluster.add(free_endpoint())
     cluster.until(lambda: left.hears(right, hub) and right.hears(left, hub))
-    assert left.gossip.hearsay().present == {right.worker: right.contact, hub.worker: hub.contact}
+    assert left.gossip.peer_status().present == {right.worker: right.contact, hub.worker: hub.contact}
     assert "LISTEN" not in [each.status for each in left.process.net_connections()]
     assert not right.woken.is_set()
 
     left.solved = SOLVED
     cluster.until(right.woken.is_set)
-    assert right.gossip.hearsay().solved == {left.worker: SOLVED}
+    assert right.gossip.peer_status().solved == {left.worker: SOLVED}
 
     # Silence wakes nobody, so this is the goodbye.
     right.woken.clear()
@@ -135,18 +146,18 @@ def test_a_late_joiner_gets_the_state_once_the_others_have_seen_its_stake(cluste
     cluster.until(hub.woken.is_set)
     late = cluster.add()
     cluster.until(lambda: hub.gossip.dropped.get("non-member link", 0) > 1)
-    assert late.gossip.hearsay() == Hearsay()
+    assert late.gossip.peer_status() == PeerStatus()
     assert not early.hears(late)
 
     hub.members = None
     cluster.until(lambda: late.hears(early) and early.hears(late))
-    assert late.gossip.hearsay().solved == {early.worker: SOLVED}
+    assert late.gossip.peer_status().solved == {early.worker: SOLVED}
 
 
 @pytest.mark.full
 def test_nodes_that_all_listen_find_each_other_with_one_link_for_each_pair(cluster):
     nodes = [cluster.add(free_endpoint()) for _ in range(3)]
-    cluster.until(lambda: all(len(node.gossip.hearsay().present) == 2 == len(node.links) for node in nodes))
+    cluster.until(lambda: all(len(node.gossip.peer_status().present) == 2 == len(node.links) for node in nodes))
 
 
 @pytest.mark.full
@@ -170,8 +181,8 @@ def test_a_loopback_address_is_not_dialled_unless_the_operator_allows_it(cluster
         wary.members = [relay.member, Member(far.worker, far.contact)]
         far.members = [relay.member]
         cluster.until(lambda: wary.hears(far))
-        cluster.run_for(2 * BEAT_S)
-        assert wary.gossip.hearsay().present[far.worker].gossip == ""
+        cluster.run_for(2 * HEARTBEAT_S)
+        assert wary.gossip.peer_status().present[far.worker].gossip == ""
         assert not has_caller(trap)
 
         cluster.add().members = wary.members[1:]
@@ -209,7 +220,7 @@ def test_a_member_cannot_get_bad_packets_believed_or_passed_on(cluster):
     def packet(sequence, seed=rogue.seed, **changes):
         fields = {"network": network_id(NETWORK), "worker": rogue.worker, "kind": MessageKind.HEARTBEAT, "solved": None}
         fields |= {"ipfs": "", "gossip": "", "sequence": sequence, "time_ms": time.time_ns() // 10**6}
-        return seal(GossipMessage(**fields | changes), seed)
+        return sign_message(GossipMessage(**fields | changes), seed)
 
     async def misbehave():
         book = AddressBook(rogue.contact.gossip_key, True, Random(0))
@@ -231,7 +242,7 @@ def test_a_member_cannot_get_bad_packets_believed_or_passed_on(cluster):
                 packet(7) + bytes(5000),
                 packet(8, solved=SOLVED),
             ]:
-                await topic.say(data)
+                await topic.broadcast(data)
                 await trio.sleep(0.05)
             await trio.to_thread.run_sync(cluster.until, lambda: leaf.woken.is_set() and len(hub.gossip.dropped) >= 6)
             tasks.cancel_scope.cancel()
@@ -239,7 +250,7 @@ def test_a_member_cannot_get_bad_packets_believed_or_passed_on(cluster):
     trio.run(misbehave)
     assert set(hub.gossip.dropped) >= {"replayed", "forged", "non-member", "other network", "stale", "oversized"}
     assert set(leaf.gossip.dropped) <= {"stale"}
-    assert leaf.gossip.hearsay().solved == {rogue.worker: SOLVED}
+    assert leaf.gossip.peer_status().solved == {rogue.worker: SOLVED}
     assert hub.process.pid == pid
 
 
@@ -263,7 +274,7 @@ def test_a_frozen_child_neither_blocks_its_daemon_nor_makes_the_others_seem_abse
     for count in range(1000, 1020):
         node.members = [hub.member, *(Member(f"0x{n:039x}f", Contact(b"\x07" * 32, "\udc80")) for n in range(count))]
         cluster.run_for((SILENCE_S + 1) / 20)
-    assert node.gossip.hearsay() == Hearsay()
+    assert node.gossip.peer_status() == PeerStatus()
     node.gossip.close()
     assert not child.is_running()
 

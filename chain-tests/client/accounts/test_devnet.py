@@ -4,7 +4,6 @@ import json
 import signal
 import socket
 import subprocess
-import time
 from contextlib import contextmanager, suppress
 
 import psutil
@@ -26,20 +25,14 @@ from assay_protocol.peer_addresses import Contact
 from assay_protocol.store import PLAN, Store
 from helpers.command_line import User
 from helpers.tiny_jobs import command, write_job
+from helpers.waiting import wait_until
 
 PATIENCE_S = 240
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE_S
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
-
-
 def wait_for_save(network):
     before = network.folder.state.stat().st_mtime_ns
-    wait_for(lambda: network.folder.state.stat().st_mtime_ns != before)
+    wait_until(lambda: network.folder.state.stat().st_mtime_ns != before)
 
 
 def has_ended(process):
@@ -63,7 +56,7 @@ def devnet(user, *options, ending=signal.SIGTERM):
         children = psutil.Process(process.pid).children(recursive=True)
         process.send_signal(ending)
         process.wait(PATIENCE_S)
-        wait_for(lambda: all(map(has_ended, children)))
+        wait_until(lambda: all(map(has_ended, children)))
 
 
 def state_of(network):
@@ -76,7 +69,7 @@ def wait_for_audits(network, number):
         job = state_of(network).jobs[number]
         return job.is_complete and all(each.claim.audit.stage is AuditStage.ATTESTED for each in job.latest.values())
 
-    wait_for(is_audited)
+    wait_until(is_audited)
     return state_of(network).jobs[number]
 
 
@@ -146,8 +139,8 @@ def test_five_commands_take_a_new_solver_to_its_first_pay(tmp_path):
         with supervised(command("solve", "--threads", "1"), env=user.environment):
             posted = wait_for_audits(network, user.report("devnet", "post", job)["job"])
             user.report("devnet", "skip", "2h")
-            wait_for(lambda: parse_tokens(user.report("stake", "show")["withdrawable"]) > 0)
-            wait_for(lambda: user.report("stake", "show")["locked"] == "0")
+            wait_until(lambda: parse_tokens(user.report("stake", "show")["withdrawable"]) > 0)
+            wait_until(lambda: user.report("stake", "show")["locked"] == "0")
 
         store = Store(tmp_path / "store", Ipfs(network.record.ipfs_api))
         plan = store.fetch(PLAN, posted.terms.plan, posted.catalogue, 1 << 20)

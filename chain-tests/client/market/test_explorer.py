@@ -3,7 +3,6 @@
 import re
 import shutil
 import subprocess
-import time
 from contextlib import ExitStack
 from decimal import Decimal
 from pathlib import Path
@@ -19,6 +18,7 @@ from assay_node.processes import supervised
 from assay_protocol.chain import Call
 from helpers.posted_jobs import Crew, flipper, small_job
 from helpers.tiny_jobs import command
+from helpers.waiting import wait_until
 
 NAME = "<img src=x onerror=alert(1)>{{7*7}}\\u202e"
 PATIENCE_S = 120
@@ -42,11 +42,14 @@ def scene(network, user, client, tmp_path):
 
 
 def get(scene, path, holds=lambda _: True):
-    deadline = time.monotonic() + PATIENCE_S
-    while not holds(found := requests.get(scene.url + path, timeout=PATIENCE_S).json()):
-        assert time.monotonic() < deadline, found
-        time.sleep(0.1)
-    return found
+    replies = []
+
+    def is_answered():
+        replies.append(requests.get(scene.url + path, timeout=PATIENCE_S).json())
+        return holds(replies[-1])
+
+    wait_until(is_answered, PATIENCE_S, describe=lambda: replies[-1])
+    return replies[-1]
 
 
 def test_the_api_follows_a_job_through_a_conviction_to_its_end(network, user, scene):
@@ -110,7 +113,7 @@ def test_every_page_works_in_chromium_by_keyboard_on_a_phone_and_live(scene, tmp
         page.on("request", lambda request: asked.add(request.url))
         for kind in ("pageerror", "dialog"):
             page.on(kind, lambda fault: faults.append(fault))
-        page.on("console", lambda message: faults.extend([message.text] * (message.type == "error")))
+        page.on("console", lambda message: faults.append(message.text) if message.type == "error" else None)
 
         def press_on(name):
             for _ in range(60):

@@ -58,7 +58,7 @@ def federation(network, user, tmp_path):
     made = Federation(job, holders, reader)
     for lane, home in enumerate(holders):
         (data := home.home / "data.jsonl").write_text(jsonl({"note": f"ward {lane} has {n} beds"} for n in range(60)))
-        readers = ("--reader", reader.owner.address) * (lane == 0)
+        readers = ("--reader", reader.owner.address) if lane == 0 else ()
         home.report("lane", "commit", job, data, "--out", made.folder(lane), "--column", "text=note", *readers)
     job.write_text(job.read_text() + 'cards = ["lane0.card.json", "lane1.card.json"]\n')
     assert "allow_unaudited" in user.refusal("job", "quote", job)

@@ -24,6 +24,7 @@ from helpers.in_process_market import honest
 from helpers.posted_jobs import FUNDS, Crew, check_books
 from helpers.tiny_jobs import command
 from helpers.tiny_writers import stock_tokens, write_writer
+from helpers.waiting import wait_until
 
 PROMPT = "The name of a class"
 PATIENCE_S = 300
@@ -181,12 +182,11 @@ def test_text_that_falls_after_the_job_has_closed_is_bought_anew(network, client
 
 def served(network, user, client, tmp_path, arguments, decide=solver.decide):
     """Runs the command while a crew does its job. Returns the crew, and what the command wrote."""
-    deadline, pipes = time.monotonic() + PATIENCE_S, {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with supervised(command(*arguments, "--yes"), env=user.environment, **pipes) as process:
-        while not (jobs := client.jobs()):
-            assert process.poll() is None, process.stderr.read()
-            assert time.monotonic() < deadline
-            time.sleep(0.2)
+        wait_until(lambda: client.jobs() or process.poll() is not None, PATIENCE_S, interval_s=0.2)
+        jobs = client.jobs()
+        assert jobs, process.stderr.read()
         crew = Crew(network, tmp_path, jobs[0].job)
         crew.run(crew.verifier(), crew.solver(decide=decide))
         out, err = (each.decode() for each in process.communicate(timeout=PATIENCE_S))

@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import time
 from decimal import Decimal
 
 import pytest
@@ -22,6 +21,7 @@ from assay_protocol.ipfs import Ipfs
 from helpers.in_process_market import Withholding
 from helpers.posted_jobs import FUNDS, Crew, check_books, small_job
 from helpers.tiny_jobs import command
+from helpers.waiting import wait_until
 
 
 def wallet(network, user):
@@ -66,9 +66,8 @@ def test_a_submit_that_is_killed_at_each_transaction_pays_once(network, user, tm
             proxy.holds_transactions = True
             arguments = command("job", "submit", job, "--yes", "--rpc-url", proxy.url)
             with supervised(arguments, env=user.environment, stderr=subprocess.DEVNULL) as process:
-                while not proxy.held:
-                    assert process.poll() is None
-                    time.sleep(0.02)
+                wait_until(lambda: proxy.held or process.poll() is not None, timeout_s=600, interval_s=0.02)
+                assert proxy.held
                 process.send_signal(signal.SIGKILL)
             proxy.release()
     posted = user.report("job", "submit", job, "--yes")

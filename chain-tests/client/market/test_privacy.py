@@ -36,7 +36,7 @@ def enrolled(make, *arguments):
 def test_a_marker_and_its_token_ids_are_in_no_block_log_or_transaction(network, client, tmp_path, caplog, is_private):
     caplog.set_level("DEBUG", "assay_node")
     marker = f"{MARKER} {is_private}"
-    job = marked_job(tmp_path / "job", "[privacy]\n" * is_private)
+    job = marked_job(tmp_path / "job", "[privacy]\n" if is_private else "")
     (job.parent / "rows.jsonl").write_text(jsonl({"text": f"{marker} {number}"} for number in range(40)))
     before = everything_public(network)
     crew = Crew(network, tmp_path, client.submit(job).job)

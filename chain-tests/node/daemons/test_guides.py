@@ -9,7 +9,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from huggingface_hub.constants import HF_HOME
 from assay.chain.toolchain.install import provision
 from helpers.data_jobs import write_model
 from helpers.paths import ROOT
+from helpers.waiting import wait_until
 
 DOCS = ROOT / "docs"
 PATIENCE_S = 1200
@@ -45,7 +45,7 @@ class Terminal:
                     os.write(self._keyboard, b"correct horse\n")
 
     def wait_for(self, words):
-        until(lambda: words in self.text or self.process.poll() is not None)
+        wait_until(lambda: words in self.text or self.process.poll() is not None, PATIENCE_S)
         assert words in self.text, self.text
 
     def result(self):
@@ -58,13 +58,6 @@ class Terminal:
         with suppress(OSError):
             os.killpg(self.process.pid, signal.SIGINT)
         self.process.wait(PATIENCE_S)
-
-
-def until(holds):
-    deadline = time.monotonic() + PATIENCE_S
-    while not holds():
-        assert time.monotonic() < deadline
-        time.sleep(0.5)
 
 
 @pytest.fixture
@@ -116,7 +109,7 @@ def test_the_guide_leads_to_earnings(type_in, page):
     (second := type_in(node.replace("assay doctor", "assay doctor || true"))).wait_for("running as")
     assert all("units of work a second" in each for each in re.findall(r"FAILED .*", second.text)), second.text
     type_in(post).result()
-    until(lambda: awaited in in_the_third("assay status"))
+    wait_until(lambda: awaited in in_the_third("assay status"), PATIENCE_S, interval_s=0.5)
     shown = in_the_third(collect)
     assert re.search(r"Power off +safe now", shown), shown
     assert float(re.search(r"Earned +([\d.]+) tokens", shown)[1]) > 0

@@ -20,7 +20,8 @@ def test_it_measures_just_what_it_is_asked_for(command, tmp_path, monkeypatch):
     # It runs one job for each part, however little time it has.
     monkeypatch.setattr(report, "soak", lambda folder, _, say: soak.soak(folder, 0, say))
     reports = results_of(monkeypatch, report, "bench_network")
-    done = User(tmp_path, ASSAY_HOME=home()).run(*command, *("--utilisation", 1) * ("--utilisation" in command))
+    shorter = ("--utilisation", 1) if "--utilisation" in command else ()
+    done = User(tmp_path, ASSAY_HOME=home()).run(*command, *shorter)
     assert done.status == 0, done.err
 
     (found,) = reports

@@ -60,9 +60,9 @@ def test_other_sources_or_libraries_miss_the_cache(monkeypatch):
     assert [was_built("a"), was_built("a")] == [True, False]
     monkeypatch.setattr("importlib.metadata.version", lambda _: "0")
     assert was_built("a")
-    monkeypatch.setattr("pathlib.Path.read_bytes", lambda path: b"edited" * (path.name == "matmul.py"))
+    monkeypatch.setattr("pathlib.Path.read_bytes", lambda path: b"edited" if path.name == "matmul.py" else b"")
     assert was_built("a")
-    monkeypatch.setattr("pathlib.Path.read_bytes", lambda path: b"again" * (path.name == "matmul.py"))
+    monkeypatch.setattr("pathlib.Path.read_bytes", lambda path: b"again" if path.name == "matmul.py" else b"")
     assert was_built("a")
 
 

@@ -65,7 +65,8 @@ def plain_dipaco(trained, counts, level_of, late=()):
                 weight.data = shared[key].clone()
             worker.train(round_)
             for key, weight in own.items():
-                moves[key] += [shared[key] - weight.detach()] * ((round_, lane) not in late)
+                if (round_, lane) not in late:
+                    moves[key].append(shared[key] - weight.detach())
         for key, weight in shared.items():
             weight.grad = torch.stack(moves[key]).mean(0)
         outer.step()
