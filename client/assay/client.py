@@ -14,13 +14,12 @@ from eth_account.signers.local import LocalAccount
 
 from assay.chain.indexer import Indexer
 from assay.chain.ipfs_session import IpfsSession
-from assay.chain.keys import parse_address
-from assay.chain.transactor import Confirm
+from assay.chain.transactor import Confirm, Transactor
 from assay.config.job_file import JobFile, JobLike, as_job
 from assay.data.sources import Sources, check_sources
 from assay.inference.request import Request
 from assay.inference.text_stream import Assurance, Generation
-from assay.market import job_terms as builder
+from assay.market import job_terms, job_transactions
 from assay.market.backing.api import Backing
 from assay.market.bonus.api import Bonus
 from assay.market.buy_inference import Buyer, InferenceBid
@@ -29,19 +28,18 @@ from assay.market.connection import Connection, ConnectionSettings
 from assay.market.crowd.api import Crowd
 from assay.market.download import Download, JobResult, download
 from assay.market.federation.api import Lanes
-from assay.market.halt import GuardianPurse
 from assay.market.ipfs_cache import fetch_plan
 from assay.market.job_status import JobStatus, JobSummary, results_of, summary_of
 from assay.market.manifest import fetch_manifest
-from assay.market.network_view import NetworkView
+from assay.market.network_view import MarketConditions, NetworkView
 from assay.market.privacy.api import AccessControl
 from assay.market.privacy.unlock import unlock
-from assay.market.quote import MarketConditions, Quote, quote_for
+from assay.market.quote import Quote, quote_for
 from assay.market.recompile import drift
 from assay.market.replay import Verification
 from assay.market.shares.api import Shareholder
 from assay.market.shares.royalty import Royalty
-from assay.market.submit import PostingPurse, Submission, public_note
+from assay.market.submit import Submission, public_note, submit
 from assay.market.submit_checks import check_postable, guest_refusals
 from assay.market.timeouts import Outage, await_manifests, await_status
 from assay.market.verify import Checks
@@ -49,11 +47,11 @@ from assay.models.export import check_destination
 from assay.models.private_mark import check_publishable, private_folder, private_inputs
 from assay.training.methods.cost_forecast import HOME_MBIT
 from assay.training.methods.recommendation import check_bandwidth
+from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_price
 from assay.util.errors import InputError
 from assay.util.field_types import Amount
-from assay.util.home import scratch_folder
-from assay.util.node_data_dir import data_dir
+from assay.util.home import data_dir, scratch_folder
 from assay.util.secret_files import write_private
 from assay_engine.errors import AssayError
 from assay_protocol.contract_records import Job
@@ -130,7 +128,7 @@ class Client:
     @property
     def warnings(self) -> list[str]:
         """Of the endpoints and the key's files, as far as calls have used them."""
-        return [*self._network.warnings] if "outlook" in vars(self) else []
+        return [*self._network.warnings] if "network_view" in vars(self) else []
 
     def quote(self, job: JobLike, *, bandwidth: float = HOME_MBIT) -> Quote:
         """Prices a job, or refuses one that `submit` would. `bandwidth` is in Mbit/s.
@@ -140,7 +138,7 @@ class Client:
         check_bandwidth(bandwidth)
         _check_publishable(job := as_job(job))
         if not self._settings.names_a_network():
-            check_postable(order := self._order(job, builder.AuditSettings()), None)
+            check_postable(order := self._order(job, job_terms.AuditSettings()), None)
             return quote_for(order, MarketConditions(), bandwidth)
         conditions, chain = self._conditions(), self._network.chain
         check_postable(order := self._usual_order(job), chain)
@@ -159,7 +157,7 @@ class Client:
         order, quote = self._prepare(job, sources)
         if not again:
             self._check_drift(job, order)
-        posted = transactor.submit(order, quote, self._ipfs_session, again)
+        posted = submit(transactor, order, quote, self._ipfs_session, again)
         return replace(posted, warnings=[*self.warnings, *quote.warnings, *posted.warnings])
 
     def jobs(
@@ -206,17 +204,17 @@ class Client:
     ) -> JobStatus:
         """Lifts the price of the tasks that nobody has taken, and tops up the escrow to match."""
         rate, found = None if price is None else parse_price("--price", price), self._opened(job)
-        self._transactor(confirm).raise_price(job, rate, fetch_plan(self._ipfs_session.store, found))
+        job_transactions.raise_price(self._transactor(confirm), job, rate, fetch_plan(self._ipfs_session.store, found))
         return self.status(job)
 
     def cancel(self, job: int, *, confirm: Confirm = lambda _: None) -> Cancellation:
         """Closes a job, done or not, and withdraws what is left of its escrow."""
-        withdrawn = self._transactor(confirm).cancel(job)
+        withdrawn = job_transactions.cancel(self._transactor(confirm), job)
         return Cancellation(job, as_amount(withdrawn), as_amount(self._indexer.books.jobs[job].reserved))
 
     def halt(self, job: int, *, confirm: Confirm = lambda _: None) -> JobStatus:
         """As the job's guardian, ends its leasing for good. Its builder is refunded all that is not paid for work."""
-        GuardianPurse(**vars(self._transactor(confirm))).halt(job)
+        job_transactions.halt(self._transactor(confirm), job)
         return self.status(job)
 
     def download(
@@ -305,7 +303,7 @@ class Client:
             order, quote = self._prepare(job := as_job(job), check_sources(job))
             return order, public_note(order, quote), [*self.warnings, *quote.warnings]
 
-        return Crowd(self.network_view, self._usual_order, prepare, self._say)
+        return Crowd(self.network_view, self._transactor, self._usual_order, prepare)
 
     @cached_property
     def backing(self) -> Backing:
@@ -340,8 +338,8 @@ class Client:
     def _ipfs_session(self) -> IpfsSession:
         return self.network_view.ipfs_session
 
-    def _transactor(self, confirm: Confirm) -> PostingPurse:
-        return PostingPurse(self._network.chain, self._indexer, self._network.account, confirm, self._say)
+    def _transactor(self, confirm: Confirm) -> Transactor:
+        return Transactor(self._network.chain, self._indexer, self._network.account, confirm, self._say)
 
     def _prepare(self, job: JobFile, sources: Sources) -> tuple["PreparedJob", Quote]:
         """For a job that is about to be published."""
@@ -376,7 +374,7 @@ class Client:
             remedy = "Give --listen IP:PORT, with --announce if that is not its public address, or --ipfs for your kubo"
             raise InputError(f"nodes could not fetch the data, as this machine has no open IPFS port. {remedy}")
 
-    def _order(self, job: JobLike, usual: builder.AuditSettings, sources: Sources | None = None) -> "PreparedJob":
+    def _order(self, job: JobLike, usual: job_terms.AuditSettings, sources: Sources | None = None) -> "PreparedJob":
         """Mistakes in the data are found before PyTorch is loaded."""
         job = as_job(job)
         sources = sources or check_sources(job)

@@ -1,7 +1,6 @@
 """A home's two keys. The owner's holds the stake. The worker's signs for a daemon, and cannot withdraw."""
 
 import json
-import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,11 +9,11 @@ from pathlib import Path
 
 from eth_account import Account
 from eth_account.signers.local import LocalAccount
-from eth_utils.address import to_checksum_address
 from filelock import FileLock
 
 from assay.chain.keystore import LIGHT, STRONG, MalformedKeystoreError, load_keystore, save_keystore
 from assay.chain.passwords import password_for, read_password
+from assay.util.addresses import parse_address
 from assay.util.errors import InputError
 from assay.util.home import home
 from assay.util.secret_files import read_private, write_private
@@ -47,16 +46,6 @@ def unlock_owner(keystore: Path | None, password_file: Path | None) -> LocalAcco
 
 def unlock_worker() -> LocalAccount:
     return Keyring(home()).unlock_worker()
-
-
-def parse_address(text: str) -> Address:
-    """The error does not repeat the text, which may be a private key pasted by mistake."""
-    if not re.fullmatch("0x[0-9a-fA-F]{40}", text := text.strip()) or not int(text, 16):
-        raise InputError("that is not an address. Give 0x and 40 hex digits, not all zero")
-    address = Address(to_checksum_address(text))
-    if text[2:] not in (address[2:], text[2:].lower(), text[2:].upper()):
-        raise InputError(f"{text} fails its checksum, so it has a typing mistake. Copy it again")
-    return address
 
 
 class Keyring:

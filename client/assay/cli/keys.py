@@ -1,20 +1,17 @@
-"""`assay key`."""
+"""The `assay key` commands, which make, import and authorise keys."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from assay.cli import terminal
+from assay.cli.client_options import with_signer
 from assay.cli.options import (
     WORKER_GAS,
     AsJson,
-    Confirmations,
-    DeploymentFile,
-    Keystore,
-    MaxFee,
     PasswordFile,
-    RpcUrls,
     WorkerGas,
     Yes,
     group,
@@ -23,13 +20,17 @@ from assay.util.amounts import parse_tokens, show_tokens
 from assay.util.errors import InputError
 from assay.util.home import home
 
+if TYPE_CHECKING:
+    from assay.cli.signing import Signer
+
 
 def register(app: typer.Typer) -> None:
     commands = group(app, "key", "Make, import and authorise keys.")
     commands.command()(new)
-    commands.command("import")(adopt)
-    for command in (show, authorize, revoke):
-        commands.command()(command)
+    commands.command("import")(import_key)
+    commands.command()(show)
+    for command in (authorize, revoke):
+        commands.command()(with_signer(command))
 
 
 def new(
@@ -40,8 +41,9 @@ def new(
     yes: Yes = False,
 ) -> None:
     """Make an owner's key, which holds the stake, and a worker's, which signs for the daemon."""
-    from assay.chain.keys import Keyring, parse_address
+    from assay.chain.keys import Keyring
     from assay.chain.passwords import new_password
+    from assay.util.addresses import parse_address
 
     keyring = Keyring(home())
     if owner is not None and not is_worker:
@@ -58,7 +60,7 @@ def new(
     show(as_json)
 
 
-def adopt(
+def import_key(
     keystore: Annotated[Path, typer.Argument(metavar="KEYSTORE", help="A version 3 file, such as Foundry's.")],
     password_file: PasswordFile = None,
     as_json: AsJson = False,
@@ -94,25 +96,19 @@ def show(as_json: AsJson = False) -> None:
 
 
 def authorize(
-    rpc_urls: RpcUrls,
-    deployment: DeploymentFile,
+    open_signer: Callable[[], "Signer"],
     address: Annotated[str | None, typer.Argument(metavar="[ADDRESS]", help="[default: this home's worker]")] = None,
     gas: WorkerGas = WORKER_GAS,
-    keystore: Keystore = None,
-    password_file: PasswordFile = None,
-    max_fee: MaxFee = None,
-    confirmations: Confirmations = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Let a worker use the owner's stake, and give it gas money. Doing so twice is harmless."""
     from assay.chain import staking
     from assay.chain.balances import coins_of
-    from assay.chain.keys import parse_address
-    from assay.cli.signing import Signer
+    from assay.util.addresses import parse_address
 
     named, gas_wei = None if address is None else parse_address(address), parse_tokens(gas)
-    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    signer = open_signer()
     if (worker := named or signer.worker) is None:
         raise InputError(f"this home has no worker for {signer.owner}. Name one, or run `assay key new --worker`")
     if not (steps := staking.authorizing(signer.chain, signer.owner, worker, gas_wei)):
@@ -124,23 +120,17 @@ def authorize(
 
 
 def revoke(
+    open_signer: Callable[[], "Signer"],
     address: Annotated[str, typer.Argument(metavar="ADDRESS", help="`assay stake show` lists the workers.")],
-    rpc_urls: RpcUrls,
-    deployment: DeploymentFile,
-    keystore: Keystore = None,
-    password_file: PasswordFile = None,
-    max_fee: MaxFee = None,
-    confirmations: Confirmations = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Take a worker's authority away, at once. Another of the owner's workers can defend its open claims."""
     from assay.chain import staking
-    from assay.chain.keys import parse_address
-    from assay.cli.signing import Signer
+    from assay.util.addresses import parse_address
 
     worker = parse_address(address)
-    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    signer = open_signer()
     if not (steps := staking.revoking(signer.chain, signer.owner, worker)):
         terminal.note(f"{worker} is not a worker of {signer.owner}, so nothing was sent. `assay stake show` lists them")
     signer.carry_out(steps, is_confirmed=True)

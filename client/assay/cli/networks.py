@@ -1,4 +1,4 @@
-"""`assay deploy` and `assay devnet`."""
+"""The `assay deploy` and `assay devnet` commands, which set up a network."""
 
 import os
 from pathlib import Path
@@ -12,6 +12,7 @@ from assay.util.amounts import parse_tokens, show_tokens
 from assay.util.durations import parse_duration, show_time
 from assay.util.errors import InputError
 from assay.util.home import home
+from assay.util.text_files import printable
 
 _MAX_NODES = 32
 
@@ -45,9 +46,10 @@ def deploy(
     """Put the contracts on a chain. Nobody can change them afterwards."""
     from assay.chain.connect import check_urls, deployment_text, limits_of
     from assay.chain.deploy import Parameters, check_chain, deploy, new_file
-    from assay.chain.keys import parse_address, unlock_owner
+    from assay.chain.keys import unlock_owner
     from assay.chain.toolchain.artifacts import compile_contracts
     from assay.chain.toolchain.install import provision
+    from assay.util.addresses import parse_address
     from assay_protocol.chain import connect
 
     say, limits = terminal.progress(), limits_of(max_fee, confirmations)
@@ -91,13 +93,13 @@ def devnet(
     from assay.devnet.run import DevnetNodes, start
 
     say, folder = terminal.progress(), DevnetDir(home() / "devnet")
-    crew = DevnetNodes(solvers, verifiers, threads=max(cores() // max(solvers + verifiers, 1), 1))
-    with start(folder, port, crew, say) as running:
+    nodes = DevnetNodes(solvers, verifiers, threads=max(cores() // max(solvers + verifiers, 1), 1))
+    with start(folder, port, nodes, say) as running:
         say(f"The devnet is up. In another shell, run: {folder.source_command}")
         if as_json:
             terminal.print_fields({"env_file": str(folder.env), "env": running.environment}, as_json)
         else:
-            print(terminal.printable(folder.env.read_text()), end="")
+            print(printable(folder.env.read_text()), end="")
         print(end="", flush=True)
         running.tend(block_time)
 
@@ -111,8 +113,9 @@ def fund(
 ) -> None:
     """Give an account tokens and gas money."""
     from assay.chain.balances import coins_of, tokens_of
-    from assay.chain.keys import identity, parse_address
+    from assay.chain.keys import identity
     from assay.devnet.control import Devnet
+    from assay.util.addresses import parse_address
 
     to, amounts = (
         identity().owner if address is None else parse_address(address),
@@ -155,7 +158,7 @@ def post(
 
 
 def default_to_devnet(arguments: list[str]) -> None:
-    """If no network is named and this home's devnet is up, does as sourcing its env file would."""
+    """Sets the devnet's environment variables, if no network is named and this home's devnet is running."""
     is_named = any(map(os.environ.get, ("ETH_RPC_URL", "ASSAY_DEPLOYMENT")))
     if is_named or any(each.startswith(("--rpc-url", "--deployment", "--help")) for each in arguments):
         return

@@ -1,4 +1,4 @@
-"""The daemons, and the commands that look at one."""
+"""The commands that run a node (solve, verify, whistleblow) and that manage one (status, drain, doctor)."""
 
 import math
 import sys
@@ -23,7 +23,10 @@ from assay.cli.options import (
     Threads,
     cores,
 )
+from assay.cli.terminal import row
 from assay.util.errors import InputError
+from assay.util.home import data_dir
+from assay.util.text_files import printable
 
 _DAEMONS = {
     "solve": "Lease tasks, train them, and defend the claims, until stopped.",
@@ -45,7 +48,7 @@ def _finite(value: float) -> float:
 
 
 def _option(name: str, metavar: str, text: str, **limits: Any) -> Any:
-    """Each can come from the environment too, so that a unit file needs only an EnvironmentFile."""
+    """An option that an environment variable can also set, so that a systemd unit needs only an EnvironmentFile."""
     variable = "ASSAY_" + name.removeprefix("--").upper().replace("-", "_")
     return typer.Option(name, envvar=variable, metavar=metavar, help=text, **limits)
 
@@ -138,11 +141,11 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
     """Show work, earnings, stake at risk, the next deadline, and when it is safe to power off."""
     from assay.chain import connect, keys
     from assay.operator.status import read_status, status_lines
-    from assay.util.node_data_dir import data_dir
+    from assay.util.addresses import parse_address
     from assay_protocol.errors import ChainError
 
     report = data_dir().report()
-    address = keys.parse_address(owner) if owner else report.owner if report else keys.identity().staker
+    address = parse_address(owner) if owner else report.owner if report else keys.identity().staker
     try:
         found = read_status(data_dir(), report, address, connect.reach(rpc_urls, deployment))
     except ChainError:
@@ -151,8 +154,9 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
         found = read_status(data_dir(), report, address, None)
     if as_json:
         terminal.print_json(found)
-    for label, text in () if as_json else status_lines(found):
-        print(f"{label:15} {terminal.printable(text)}")
+    else:
+        for label, text in status_lines(found):
+            print(row(label, printable(text)))
 
 
 def drain(
@@ -161,7 +165,6 @@ def drain(
     as_json: AsJson = False,
 ) -> None:
     """Have this home's node finish its work and take no more, even after a restart."""
-    from assay.util.node_data_dir import data_dir
 
     if wait and cancel:
         raise InputError("--wait and --cancel do not go together. Choose one")
@@ -197,16 +200,15 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check this machine, its keys and its endpoints, and say how to mend what fails."""
-    from assay.operator.doctor import Doctor, Examination
-    from assay.util.node_data_dir import data_dir
+    from assay.operator.doctor import Doctor, DoctorReport
 
-    examiner = Doctor(data_dir(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices, refuse)
+    checker = Doctor(data_dir(), rpc_urls, deployment, ipfs, backend.value, threads or cores(), devices, refuse)
     checks = []
-    for check in examiner.checks():
+    for check in checker.checks():
         checks.append(check)
         if not as_json:
-            print(f"{'ok' if check.passed else 'FAILED':7} {check.name:11} {terminal.printable(check.detail)}")
-    examination = Examination(all(each.passed for each in checks), checks)
+            print(f"{'ok' if check.passed else 'FAILED':7} {check.name:11} {printable(check.detail)}")
+    report = DoctorReport(all(each.passed for each in checks), checks)
     if as_json:
-        terminal.print_json(examination)
-    raise typer.Exit(0 if examination.passed else 1)
+        terminal.print_json(report)
+    raise typer.Exit(0 if report.passed else 1)

@@ -1,18 +1,16 @@
-"""`assay stake` and `assay withdraw`."""
+"""The `assay stake` and `assay withdraw` commands, which move tokens into and out of the vault."""
 
-from typing import Annotated
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from assay.cli import terminal
+from assay.cli.client_options import with_signer
 from assay.cli.options import (
     WORKER_GAS,
     AsJson,
-    Confirmations,
     DeploymentFile,
-    Keystore,
-    MaxFee,
-    PasswordFile,
     RpcUrls,
     WorkerGas,
     Yes,
@@ -20,33 +18,31 @@ from assay.cli.options import (
 )
 from assay.util.amounts import parse_tokens, show_tokens
 
+if TYPE_CHECKING:
+    from assay.cli.signing import Signer
+
 
 def register(app: typer.Typer) -> None:
     commands = group(app, "stake", "Add, show and take out stake.")
-    commands.command()(add)
+    commands.command()(with_signer(add))
     commands.command()(show)
-    commands.command("exit")(leave)
-    app.command()(withdraw)
+    commands.command("exit")(with_signer(exit_stake))
+    app.command()(with_signer(withdraw))
 
 
 def add(
+    open_signer: Callable[[], "Signer"],
     amount: Annotated[str, typer.Argument(metavar="AMOUNT", help="In tokens, such as 1500 or 0.25.")],
-    rpc_urls: RpcUrls,
-    deployment: DeploymentFile,
     gas: WorkerGas = WORKER_GAS,
-    keystore: Keystore = None,
-    password_file: PasswordFile = None,
-    max_fee: MaxFee = None,
-    confirmations: Confirmations = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Stake tokens, and authorise and fund this home's worker if that is not done."""
     from assay.chain import staking
-    from assay.cli.signing import Signer, balances
+    from assay.cli.signing import balances
 
     tokens, gas_wei = parse_tokens(amount), parse_tokens(gas)
-    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    signer = open_signer()
     steps = staking.staking(signer.chain, signer.owner, tokens)
     if signer.worker and not signer.keyring.is_worker_revoked:
         steps = staking.authorizing(signer.chain, signer.owner, signer.worker, gas_wei) + steps
@@ -64,8 +60,9 @@ def show(
 ) -> None:
     """Print an owner's balances, stake and workers. It needs no password."""
     from assay.chain.connect import reach
-    from assay.chain.keys import identity, parse_address
+    from assay.chain.keys import identity
     from assay.cli.signing import balances
+    from assay.util.addresses import parse_address
     from assay_protocol.ledger import Ledger
 
     owner = identity().owner if address is None else parse_address(address)
@@ -75,23 +72,18 @@ def show(
     terminal.print_fields({**balances(chain, owner), "workers": workers}, as_json)
 
 
-def leave(
-    rpc_urls: RpcUrls,
-    deployment: DeploymentFile,
+def exit_stake(
+    open_signer: Callable[[], "Signer"],
     amount: Annotated[str | None, typer.Argument(metavar="[AMOUNT]", help="[default: all free stake]")] = None,
-    keystore: Keystore = None,
-    password_file: PasswordFile = None,
-    max_fee: MaxFee = None,
-    confirmations: Confirmations = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Start the wait after which stake can be withdrawn."""
     from assay.chain import staking
-    from assay.cli.signing import Signer, balances
+    from assay.cli.signing import balances
 
     tokens = None if amount is None else parse_tokens(amount)
-    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    signer = open_signer()
     signer.carry_out(staking.exiting(signer.chain, staking.standing(signer.chain, signer.owner), tokens), yes)
     if wait := staking.standing(signer.chain, signer.owner).wait:
         terminal.note(wait)
@@ -99,24 +91,19 @@ def leave(
 
 
 def withdraw(
-    rpc_urls: RpcUrls,
-    deployment: DeploymentFile,
+    open_signer: Callable[[], "Signer"],
     to: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: the owner]")] = None,
-    keystore: Keystore = None,
-    password_file: PasswordFile = None,
-    max_fee: MaxFee = None,
-    confirmations: Confirmations = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Take earnings out of the vault, with any stake that has waited out its exit."""
     from assay.chain import staking
     from assay.chain.balances import tokens_of
-    from assay.chain.keys import parse_address
-    from assay.cli.signing import Signer, balances
+    from assay.cli.signing import balances
+    from assay.util.addresses import parse_address
 
     named = None if to is None else parse_address(to)
-    signer = Signer(rpc_urls, deployment, keystore, password_file, max_fee, confirmations)
+    signer = open_signer()
     chain, payee = signer.chain, named or signer.owner
     held, before = staking.standing(chain, signer.owner), tokens_of(chain, payee)
     if not (steps := staking.withdrawing(chain, held, payee)):

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Mapping
 from enum import Enum
+from functools import lru_cache
 
-from assay.data.records import key_of
 from assay.util.spelling import intended
 
 
@@ -34,6 +34,12 @@ _OTHER_NAMES = {
     "loss_mask": ("assistant_masks", "completion_mask"),
 }
 _INDEX = re.compile(r"(?<=\S)\[([0-9]+)\]")
+
+
+@lru_cache(maxsize=256)
+def key_of(name: str) -> str:
+    """Normalises a column's name, so that case, spacing and a byte-order mark do not matter."""
+    return " ".join(name.replace("\ufeff", "").split()).casefold()
 
 
 class Columns:

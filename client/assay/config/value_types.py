@@ -15,7 +15,7 @@ def _is_quoted(value: object) -> object:
 
 
 def _address(text: str) -> str:
-    from assay.chain.keys import parse_address
+    from assay.util.addresses import parse_address
 
     try:
         return parse_address(text)

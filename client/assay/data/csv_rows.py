@@ -6,8 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from assay.config.row_shapes import key_of
 from assay.data.open_files import MAX_ROW_CHARACTERS, TOO_LONG, DataFile
-from assay.data.records import Record, RowLocation, is_blank, key_of, keyed
+from assay.data.records import Record, RowLocation, is_blank, keyed
 from assay.util.errors import InputError
 
 IsHeader = Callable[[Collection[str]], bool]

@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from assay.config.row_shapes import REASONING_KEYS
+from assay.config.row_shapes import REASONING_KEYS, key_of
 from assay.data.extra_keys import IN_MESSAGE, ExtraKeys
 from assay.data.json_rows import parsed
-from assay.data.records import RowLocation, is_blank, is_empty, json_of, key_of, keyed, text_of
+from assay.data.records import RowLocation, is_blank, is_empty, json_of, keyed, text_of
 
 MAX_MESSAGES = 512
 

@@ -9,9 +9,10 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 
+from assay.config.row_shapes import key_of
 from assay.data.json_rows import parse_row
 from assay.data.open_files import MAX_DATA_BYTES, MAX_NESTING, TOO_MUCH, DataFile, blocks, is_compressed
-from assay.data.records import Number, Record, RowLocation, Skipped, is_blank, key_of, keyed, object_of
+from assay.data.records import Number, Record, RowLocation, Skipped, is_blank, keyed, object_of
 from assay.util.errors import InputError
 from assay.util.home import home
 

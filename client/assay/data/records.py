@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from assay.config.row_shapes import key_of
 from assay.util.errors import InputError
 
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
@@ -43,11 +43,6 @@ class Record(NamedTuple):
     place: RowLocation
     fields: dict[str, Any]
     """By `key_of` their names. Objects inside them keep their names as written."""
-
-
-@lru_cache(maxsize=256)
-def key_of(name: str) -> str:
-    return " ".join(name.replace("\ufeff", "").split()).casefold()
 
 
 def object_of(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

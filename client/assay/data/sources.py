@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from assay.config.job_file import JobFile
-from assay.config.row_shapes import Columns, RowShape
+from assay.config.row_shapes import Columns, RowShape, key_of
 from assay.data.csv_rows import table_records
 from assay.data.extra_keys import IN_MESSAGE, MAX_NOTED_KEYS, ignoring, needs_reading
 from assay.data.find_files import data_files
@@ -13,7 +13,7 @@ from assay.data.json_rows import json_records
 from assay.data.messages import spells_messages
 from assay.data.nested_fields import flattened
 from assay.data.open_files import MAX_DATA_BYTES, TOO_MUCH, DataFile, Format
-from assay.data.records import Record, key_of
+from assay.data.records import Record
 from assay.data.rows import Row, RowReader
 from assay.util.errors import InputError
 

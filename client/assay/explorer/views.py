@@ -1,4 +1,4 @@
-"""What the explorer shows. The API returns these, and the pages are drawn from them."""
+"""The explorer's replies. The API returns them as JSON, and the pages are rendered from them."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -7,11 +7,11 @@ from typing import Generic, Literal, TypeVar
 
 from assay.chain.accounting import AccountTotals
 from assay.chain.indexer import UnknownError
-from assay.chain.keys import parse_address
 from assay.market.bisection_report import Recomputed, path_of, recomputed
-from assay.market.job_status import DisputeSummary, JobStatus, JobSummary, dispute_summary, summary_of
+from assay.market.job_status import DisputeSummary, JobStatus, JobSummary, dispute_summary, status_of, summary_of
 from assay.market.manifest import Manifest
 from assay.market.network_view import NetworkView
+from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount
 from assay.util.durations import show_time
 from assay.util.field_types import Amount
@@ -165,18 +165,22 @@ class Views:
     def job(self, number: int) -> JobView:
         job = self._indexer.job(number)
         self.viewed = list(dict.fromkeys([number, *self.viewed]))[:_FOLLOWED_JOBS]
-        said = self._archive.manifest(job)
-        description = Description(said.base, said.data_root, said.rows, said.tokens, said.settings) if said else None
+        manifest = self._archive.manifest(job)
+        description = (
+            Description(manifest.base, manifest.data_root, manifest.rows, manifest.tokens, manifest.settings)
+            if manifest
+            else None
+        )
         return JobView(
-            **vars(self.network_view.status(job)), plan_root=f"0x{job.terms.plan.hex()}", description=description
+            **vars(status_of(self.network_view, job)), plan_root=f"0x{job.terms.plan.hex()}", description=description
         )
 
     def tasks(self, number: int, window: Window) -> Page[Cell]:
         job = self._indexer.job(number)
-        manifest, book = self._archive.manifest(job), self._indexer.books.jobs[number]
+        manifest, totals = self._archive.manifest(job), self._indexer.books.jobs[number]
         disputed, convicted = (
             self._disputed(),
-            {each.id.task for each in book.attempts if each.status is Status.CONVICTED},
+            {each.id.task for each in totals.attempts if each.status is Status.CONVICTED},
         )
         return _page(
             range(job.terms.tasks), window, lambda task: _cell(job, task, manifest, disputed, task in convicted)
@@ -185,9 +189,9 @@ class Views:
     def task(self, number: int, task: int) -> TaskView:
         if not (cells := self.tasks(number, Window(task, 1)).items):
             raise UnknownError(f"job {number} has no task {task}")
-        book, disputed = self._indexer.books.jobs[number], self._disputed()
-        attempts = [each for each in book.attempts if each.id.task == task][-_SHOWN_ATTEMPTS:]
-        disputes = [each for each in book.disputes if each.claim.task == task][-_SHOWN_ATTEMPTS:]
+        totals, disputed = self._indexer.books.jobs[number], self._disputed()
+        attempts = [each for each in totals.attempts if each.id.task == task][-_SHOWN_ATTEMPTS:]
+        disputes = [each for each in totals.disputes if each.claim.task == task][-_SHOWN_ATTEMPTS:]
         history = [_attempt(each, disputed) for each in attempts]
         return TaskView(**vars(cells[0]), job=number, history=history, disputes=list(map(dispute_summary, disputes)))
 
@@ -216,23 +220,23 @@ class Views:
         return _page(books, window, lambda each: self._account(*each))
 
     def account(self, address: str) -> AccountView:
-        owner, book = self._book(address)
-        solving, auditing, bounties = map(as_amount, (book.solving, book.auditing, book.bounties))
-        return AccountView(**vars(self._account(owner, book)), solving=solving, auditing=auditing, bounties=bounties)
+        owner, totals = self._totals(address)
+        solving, auditing, bounties = map(as_amount, (totals.solving, totals.auditing, totals.bounties))
+        return AccountView(**vars(self._account(owner, totals)), solving=solving, auditing=auditing, bounties=bounties)
 
     def attempts(self, address: str, window: Window) -> Page[AttemptView]:
         disputed = self._disputed()
-        return _page(self._book(address)[1].attempts[::-1], window, lambda each: _attempt(each, disputed))
+        return _page(self._totals(address)[1].attempts[::-1], window, lambda each: _attempt(each, disputed))
 
-    def _book(self, address: str) -> tuple[Address, AccountTotals]:
-        if (book := self._indexer.books.accounts.get(owner := parse_address(address))) is None:
+    def _totals(self, address: str) -> tuple[Address, AccountTotals]:
+        if (totals := self._indexer.books.accounts.get(owner := parse_address(address))) is None:
             raise UnknownError(f"{owner} has done nothing on this network")
-        return owner, book
+        return owner, totals
 
-    def _account(self, owner: Address, book: AccountTotals) -> AccountSummary:
+    def _account(self, owner: Address, totals: AccountTotals) -> AccountSummary:
         staked = max(self._indexer.state.accounts.staked.get(owner, 0), 0)
-        stake, earned, slashed, forfeited = map(as_amount, (staked, book.earned, book.slashed, book.forfeited))
-        return AccountSummary(owner, stake, earned, slashed, forfeited, len(book.attempts), len(book.jobs))
+        stake, earned, slashed, forfeited = map(as_amount, (staked, totals.earned, totals.slashed, totals.forfeited))
+        return AccountSummary(owner, stake, earned, slashed, forfeited, len(totals.attempts), len(totals.jobs))
 
     def _disputed(self) -> set[ClaimId]:
         return {each.claim for each in self._indexer.state.open_disputes()}

@@ -1,4 +1,4 @@
-"""From an operator's options to a running node."""
+"""Starts a solver, a verifier or a whistleblower from its command's options."""
 
 import hashlib
 import logging
@@ -15,21 +15,22 @@ import psutil
 from eth_account.signers.local import LocalAccount
 
 from assay.chain import connect, keys
+from assay.chain.ipfs_session import parse_exposure
 from assay.chain.toolchain.install import provision
-from assay.operator.refusal_file import ListFile
+from assay.operator.refusal_file import RefusalFile
+from assay.util.addresses import parse_address
 from assay.util.amounts import TOKEN, parse_price
 from assay.util.errors import InputError
-from assay.util.home import compile_cache
-from assay.util.node_data_dir import data_dir
-from assay.util.units import parse_exposure, parse_size
+from assay.util.home import compile_cache, data_dir
+from assay.util.units import parse_size
 from assay_node import logs, solver
 from assay_node.private_job_trust import Trust
 from assay_node.refusal_list import RefusalList
 from assay_node.risk_policy import Policy
 from assay_node.service.data_dir import OccupiedError
 from assay_node.service.loop import Service
-from assay_node.service.networking import PeerNetwork
-from assay_node.service.settings import Role, Setup
+from assay_node.service.networking import NetworkSettings
+from assay_node.service.settings import NodeSettings, Role
 from assay_node.signals import ENDING
 from assay_node.worker_main import WorkerSettings
 from assay_protocol.chain import Call, Chain
@@ -51,7 +52,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """As in cli/nodes.py."""
+    """The options of `daemon` in cli/nodes.py."""
 
     rpc_urls: list[str]
     deployment: Path
@@ -88,7 +89,7 @@ class Options:
 
 
 def run_node(role: Role, options: Options) -> None:
-    """Returns once a signal has asked it to leave."""
+    """Runs the node until a signal stops it."""
     logs.configure(options.log_format)
     with ExitStack() as stack:
         try:
@@ -97,7 +98,7 @@ def run_node(role: Role, options: Options) -> None:
             raise InputError(f"{error}. Stop it, or give this one its own ASSAY_HOME and worker key") from error
         setup = _setup(role, options)
         account, owner = _signer(role, options)
-        chain = _reach_in_the_end(options, account, role)
+        chain = _wait_for_chain(options, account, role)
         service = Service(setup, chain, account, owner, stack)
         for number in ENDING:
             signal.signal(
@@ -109,16 +110,16 @@ def run_node(role: Role, options: Options) -> None:
 
 
 def _signer(role: Role, options: Options) -> tuple[LocalAccount, Address]:
-    """With no stake for a worker to draw on, bonds come from the owner's own wallet."""
-    named = keys.parse_address(options.owner) if options.owner else None
+    """Returns the signing key and the owner. A whistleblower has no stake, so it signs and pays bonds as the owner."""
+    named = parse_address(options.owner) if options.owner else None
     if options.keystore or not role.is_staked:
         account = keys.unlock_owner(options.keystore, options.password_file)
         return account, named or Address(account.address)
     return keys.unlock_worker(), named or keys.identity().staker
 
 
-def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Chain:
-    """A machine that boots before its network must still come up."""
+def _wait_for_chain(options: Options, account: LocalAccount, role: Role) -> Chain:
+    """Retries until the chain answers, as a machine may boot before its network is up."""
     last = ""
     while True:
         try:
@@ -136,7 +137,7 @@ def _reach_in_the_end(options: Options, account: LocalAccount, role: Role) -> Ch
             return chain
 
 
-def _setup(role: Role, options: Options) -> Setup:
+def _setup(role: Role, options: Options) -> NodeSettings:
     folder, token_price = data_dir().folder, parse_price("--token-price", options.token_price)
     away_s = int(options.away * 3600)
     settings = WorkerSettings(
@@ -156,7 +157,7 @@ def _setup(role: Role, options: Options) -> Setup:
         log_format=options.log_format,
     )
     least_rate = max(parse_price("--min-price", options.min_price, may_be_zero=True), 1)
-    return Setup(
+    return NodeSettings(
         role=role,
         data_dir=data_dir(),
         network=_network(role, options),
@@ -166,7 +167,7 @@ def _setup(role: Role, options: Options) -> Setup:
             watched_share=Fraction(options.sample),
             away_s=away_s,
             stage=options.stage,
-            looks_ahead=True,
+            speculates=True,
             trust=_trust(options),
         ),
         settings=settings,
@@ -174,7 +175,7 @@ def _setup(role: Role, options: Options) -> Setup:
         metrics_port=options.metrics_port,
         poll_s=options.poll,
         grace_s=options.collect_after,
-        refusal_list=ListFile(options.refuse) if options.refuse else RefusalList,
+        refusal_list=RefusalFile(options.refuse) if options.refuse else RefusalList,
     )
 
 
@@ -184,7 +185,7 @@ def _share_value(text: str) -> tuple[int | Address | None, int]:
     if where.isascii() and where.isdecimal() and len(where) < 20:
         return int(where), value
     try:
-        return keys.parse_address(where) if where else None, value
+        return parse_address(where) if where else None, value
     except InputError:
         raise InputError("--share-value: write TOKENS, JOB=TOKENS or BUILDER=TOKENS, such as 7=0.004") from None
 
@@ -193,16 +194,16 @@ def _trust(options: Options) -> Trust:
     if options.private and options.private_from:
         raise InputError("--private takes any builder's private jobs, and --private-from only some. Choose one")
     try:
-        return Trust(frozenset(map(keys.parse_address, options.private_from)), options.private)
+        return Trust(frozenset(map(parse_address, options.private_from)), options.private)
     except InputError as error:
         raise InputError(f"--private-from: {error}") from error
 
 
-def _network(role: Role, options: Options) -> PeerNetwork:
+def _network(role: Role, options: Options) -> NetworkSettings:
     exposure = parse_exposure(options.listen, options.announce, options.allow_private, options.ipfs)
     if exposure.outside is None and role is ROLES["verify"]:
         raise InputError("a verifier must be reachable, as solvers behind NAT dial it. Give --listen IP:PORT")
-    return PeerNetwork(options.ipfs or provision(log.info).ipfs, exposure, options.gossip)
+    return NetworkSettings(options.ipfs or provision(log.info).ipfs, exposure, options.gossip)
 
 
 def _size(option: str, text: str | None, default: float) -> int:

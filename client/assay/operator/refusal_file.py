@@ -1,4 +1,4 @@
-"""An operator's file of jobs and builders to refuse."""
+"""Reads an operator's file of jobs and builders to refuse."""
 
 import logging
 import re
@@ -6,7 +6,7 @@ import stat
 import time
 from pathlib import Path
 
-from assay.chain.keys import parse_address
+from assay.util.addresses import parse_address
 from assay.util.errors import InputError
 from assay.util.text_files import read_text
 from assay_node.logs import event
@@ -45,11 +45,11 @@ def read_list(path: Path) -> RefusalList:
 
 def summary_of(listed: RefusalList) -> str:
     jobs, builders = len(listed.jobs), len(listed.builders)
-    return f"{jobs:,} job{'s' * (jobs != 1)} and {builders:,} builder{'s' * (builders != 1)} are refused"
+    return f"{jobs:,} job{'' if jobs == 1 else 's'} and {builders:,} builder{'' if builders == 1 else 's'} are refused"
 
 
-class ListFile:
-    """Gives the list as it is now. A broken one is a fault and not an end, as the node may have claims to defend."""
+class RefusalFile:
+    """Rereads the file when it changes. A broken file is reported and does not stop the node, which may have claims."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -72,7 +72,7 @@ class ListFile:
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:
-    """None unless it is a plain file. Reading a pipe could hold the daemon up for ever."""
+    """Returns what changes with the file, or None unless it is a plain one. Reading a pipe could block for ever."""
     try:
         found = path.stat()
     except OSError:

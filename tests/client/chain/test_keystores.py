@@ -15,10 +15,10 @@ from Crypto.Cipher import AES
 from eth_account import Account
 from eth_utils import keccak
 
-from assay.chain.keys import parse_address
 from assay.chain.keystore import STRONG, load_keystore
 from assay.chain.passwords import read_password
 from assay.cli import app
+from assay.util.addresses import parse_address
 from assay.util.amounts import TOKEN, parse_tokens, show_tokens
 from assay.util.durations import parse_duration, show_duration
 from assay.util.errors import InputError

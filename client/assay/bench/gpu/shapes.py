@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from assay.training.methods.parts.step_graph import FROZEN_INPUT, state_signature, step_graph
-from assay.training.methods.parts.workload import weight_specs
+from assay.training.workload import weight_specs
 from assay_engine.compiler.adamw import AdamW
 from assay_engine.compiler.causal_lm import Batch, CausalLm
 from assay_engine.compiler.constant_folding import fold_constants

@@ -8,12 +8,13 @@ from itertools import islice
 
 from assay.chain import staking
 from assay.chain.balances import tokens_of
-from assay.chain.keys import Keyring, parse_address
+from assay.chain.keys import Keyring
 from assay.chain.staking import StakingStep
 from assay.chain.transactor import Confirm, Transactor
 from assay.market.backing.deals import Deal, Terms, cheat_gain, deals_of, find_deal, position_of, terms_of
 from assay.market.backing.free_stake import loose_ends
 from assay.market.network_view import NetworkView
+from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_part, parse_price, parse_tokens, round_tokens, show_tokens
 from assay.util.durations import parse_duration, show_duration, show_time
 from assay.util.errors import InputError

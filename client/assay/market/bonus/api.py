@@ -7,7 +7,7 @@ from decimal import Decimal
 from assay.chain import staking
 from assay.chain.balances import tokens_of
 from assay.chain.batch_reads import read_all
-from assay.chain.keys import Keyring, parse_address
+from assay.chain.keys import Keyring
 from assay.chain.staking import StakingStep
 from assay.chain.transactor import Confirm, Transactor
 from assay.market.bonus.pools import (
@@ -25,6 +25,7 @@ from assay.market.bonus.pools import (
 from assay.market.ipfs_cache import fetch_plan
 from assay.market.network_view import NetworkView
 from assay.market.privacy.unlock import unlock
+from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_part, parse_price, show_tokens
 from assay.util.durations import parse_duration, show_duration, show_time
 from assay.util.errors import InputError

@@ -7,17 +7,17 @@ from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import TYPE_CHECKING
 
-from assay.chain.keys import parse_address
-from assay.chain.transactor import Confirm
+from assay.chain.transactor import Confirm, Transactor
 from assay.config.job_file import JobFile, JobLike, as_job
+from assay.market.crowd import transactions
 from assay.market.crowd.campaigns import Campaign, CampaignPhase, CampaignReader
 from assay.market.crowd.charters import faults_of, risks_of
 from assay.market.crowd.status import CampaignStatus, CampaignSummary, pledge_of, summary_of
-from assay.market.crowd.transactions import CrowdPurse
 from assay.market.manifest import fetch_manifest
 from assay.market.network_view import NetworkView
 from assay.market.recompile import as_posted
 from assay.market.timeouts import Outage, await_manifests
+from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_price
 from assay.util.durations import parse_duration
 from assay.util.errors import InputError
@@ -59,13 +59,14 @@ class Crowd:
     def __init__(
         self,
         network_view: NetworkView,
+        transactor: Callable[[Confirm], Transactor],
         order_of: Callable[[JobLike], "PreparedJob"],
         prepare: Callable[[JobLike], tuple["PreparedJob", str, list[str]]],
-        say: Callable[[str], None],
     ) -> None:
         """`prepare` makes a job ready to publish, and returns what that gives away, and its warnings."""
-        self._network_view, self._order_of, self._prepare, self._say = network_view, order_of, prepare, say
-        self._board = CampaignReader(network_view.connection.chain, network_view.indexer)
+        self._network_view, self._transactor = network_view, transactor
+        self._order_of, self._prepare = order_of, prepare
+        self._reader = CampaignReader(network_view.connection.chain, network_view.indexer)
 
     def start(
         self, job: JobLike, closes_in: str = "14d", goal: Tokens | None = None, *, confirm: Confirm = lambda _: None
@@ -76,15 +77,15 @@ class Crowd:
             raise InputError("--closes-in: nobody could pledge so soon. Give 10m or more")
         transactor, ipfs_session = self._transactor(confirm), self._network_view.ipfs_session
         order, public, warnings = self._prepare(job)
-        number, is_new = transactor.start(order, ipfs_session, raising_s, amount, public)
-        found = summary_of(self._board.campaign(number), None)
+        number, is_new = transactions.start(transactor, self._reader, order, ipfs_session, raising_s, amount, public)
+        found = summary_of(self._reader.campaign(number), None)
         return Start(number, is_new, found.address, found.goal, found.closes_at, ipfs_session.is_embedded, warnings)
 
     def campaigns(self, organiser: str | None = None, limit: int = 50) -> list[CampaignSummary]:
         """The latest first."""
         self._network_view.sync()
-        numbers = self._board.numbers(parse_address(organiser) if organiser else None)[:limit]
-        return self._summaries(list(map(self._board.campaign, numbers)))
+        numbers = self._reader.numbers(parse_address(organiser) if organiser else None)[:limit]
+        return self._summaries(list(map(self._reader.campaign, numbers)))
 
     def status(self, campaign: int, *, backer: str | None = None, job_file: JobLike | None = None) -> CampaignStatus:
         """It checks a campaign that is open, and any against a `job_file`. The backer is this key, if there is one."""
@@ -92,7 +93,7 @@ class Crowd:
         with suppress(InputError):
             account = account or self._network_view.connection.owner
         self._network_view.sync()
-        found = self._board.campaign(campaign)
+        found = self._reader.campaign(campaign)
         job, warnings = self._as_posted(found, job_file)
         faults = self._faults(found, job) if job or found.phase is CampaignPhase.OPEN else None
         return replace(self._status(found, account, faults, job is not None), warnings=warnings)
@@ -104,7 +105,7 @@ class Crowd:
             time.sleep(poll_s if last else 0)
             with outage.waited_out():
                 self._network_view.sync()
-                (now,) = self._summaries([self._board.campaign(campaign)])
+                (now,) = self._summaries([self._reader.campaign(campaign)])
             if now != last:
                 yield (last := now)
 
@@ -122,29 +123,29 @@ class Crowd:
             return [*risks_of(found.charter, job is not None), *(f"TRUST the organiser. {x}" for x in warnings)]
 
         amount, transactor = parse_price("the pledge", str(total)), self._transactor(confirm)
-        transactor.pledge(campaign, amount, risks)
-        return replace(self._status(self._board.campaign(campaign), transactor.owner), warnings=warnings)
+        transactions.pledge(transactor, self._reader, campaign, amount, risks)
+        return replace(self._status(self._reader.campaign(campaign), transactor.owner), warnings=warnings)
 
     def leave(self, campaign: int, *, confirm: Confirm = lambda _: None) -> Collection:
         """Takes this key's whole pledge back, before the launch."""
-        return Collection(campaign, as_amount(self._transactor(confirm).leave(campaign)), Decimal(0), is_final=True)
+        tokens = transactions.leave(self._transactor(confirm), self._reader, campaign)
+        return Collection(campaign, as_amount(tokens), Decimal(0), is_final=True)
 
     def launch(self, campaign: int, *, confirm: Confirm = lambda _: None) -> CampaignStatus:
         """Posts the job of a campaign whose goal is met, unless that has been done."""
-        transactor = self._transactor(confirm)
-        transactor.launch(campaign, lambda found: [f"RISK the pledges: {each}" for each in self._faults(found, None)])
-        return self._status(self._board.campaign(campaign), transactor.owner)
+
+        def risks(found: Campaign) -> list[str]:
+            return [f"RISK the pledges: {each}" for each in self._faults(found, None)]
+
+        transactions.launch(transactor := self._transactor(confirm), self._reader, campaign, risks)
+        return self._status(self._reader.campaign(campaign), transactor.owner)
 
     def collect(self, campaign: int, *, confirm: Confirm = lambda _: None) -> Collection:
         """Closes the job if it is done or overdue, and takes this key's refund and shares so far."""
-        tokens, shares = self._transactor(confirm).collect(campaign)
-        state, number = self._network_view.indexer.state, self._board.campaign(campaign).job
+        tokens, shares = transactions.collect(self._transactor(confirm), self._reader, campaign)
+        state, number = self._network_view.indexer.state, self._reader.campaign(campaign).job
         is_running = number and (not state.jobs[number].closed or any(x.id.job == number for x in state.unsettled()))
         return Collection(campaign, as_amount(tokens), as_amount(shares), not is_running)
-
-    def _transactor(self, confirm: Confirm) -> CrowdPurse:
-        network = self._network_view.connection
-        return CrowdPurse(network.chain, self._network_view.indexer, network.account, confirm, self._say, self._board)
 
     def _as_posted(self, campaign: Campaign, job_file: JobLike | None) -> tuple[JobFile | None, list[str]]:
         if job_file is None:
@@ -166,7 +167,7 @@ class Crowd:
     def _status(
         self, campaign: Campaign, account: Address | None, faults: list[str] | None = None, has_file: bool = False
     ) -> CampaignStatus:
-        pledge = pledge_of(account, self._board.holding(campaign, account)) if account else None
+        pledge = pledge_of(account, self._reader.holding(campaign, account)) if account else None
         (summary,) = self._summaries([campaign])
         return CampaignStatus(**vars(summary), pledge=pledge, faults=faults, checked_job_file=has_file, warnings=[])
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from assay.chain.keys import parse_address
 from assay.chain.transactor import Confirm, Transactor
 from assay.market.network_view import NetworkView
 from assay.market.privacy.admission import PrivateJobOwner, guests_of, privacy_of
 from assay.market.privacy.allowlist import Access, access_in
+from assay.util.addresses import parse_address
 from assay.util.errors import InputError
 from assay_protocol.contract_records import Job
 

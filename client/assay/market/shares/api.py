@@ -6,11 +6,11 @@ from decimal import Decimal
 
 from assay.chain import staking
 from assay.chain.balances import tokens_of
-from assay.chain.keys import parse_address
 from assay.chain.staking import StakingStep
 from assay.chain.transactor import Confirm, Transactor
 from assay.market.network_view import NetworkView
 from assay.market.shares.holdings import Holding, HoldingsReader, ModelShares, shares_of
+from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_price, show_tokens
 from assay.util.durations import show_time
 from assay.util.errors import InputError

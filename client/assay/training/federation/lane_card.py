@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from assay.chain.keys import parse_address
 from assay.config.job_file import JobFile
+from assay.util.addresses import parse_address
 from assay.util.errors import InputError
 from assay.util.field_types import Format
 from assay.util.format_version import FORMAT

@@ -13,6 +13,7 @@ from assay.chain import keys
 from assay.config.job_file import DataTable, JobFile, JobLike, as_job
 from assay.data.sources import check_sources
 from assay.training.federation.lane_card import SALT, LaneCard, cards_of, read_card, tokenizer_digest
+from assay.util.addresses import parse_address
 from assay.util.errors import InputError
 from assay.util.json_files import first_fault
 from assay.util.secret_files import write_private
@@ -113,8 +114,8 @@ def commit_lane(
 
 
 def _parties(holder: str | None, readers: Sequence[str]) -> tuple[Address, list[Address]]:
-    owner = keys.parse_address(holder) if holder else keys.identity().staker
-    chosen = list(dict.fromkeys(map(keys.parse_address, readers)))
+    owner = parse_address(holder) if holder else keys.identity().staker
+    chosen = list(dict.fromkeys(map(parse_address, readers)))
     if len(chosen) > MAX_READERS:
         raise InputError(f"--reader: a lane has {MAX_READERS} at most. Name fewer")
     if owner in chosen:

@@ -25,8 +25,8 @@ from assay.training.methods.parts.step_graph import state_signature
 from assay.training.methods.parts.step_program import compile_step
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.parts.tensor_stacks import joined
-from assay.training.methods.parts.workload import Workload, frozen_bundle
 from assay.training.plans.plan_builder import Output, Recipe
+from assay.training.workload import Workload, frozen_bundle
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.reductions import norm_of_all
 from assay_engine.merkle import Root

@@ -9,8 +9,8 @@ from assay.config.job_file import TrainingTable
 from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.methods.parts.schedule import MethodResult
 from assay.training.methods.parts.sync_intervals import MethodContext
-from assay.training.methods.parts.workload import Workload
 from assay.training.plans.plan_builder import PlanBuilder
+from assay.training.workload import Workload
 
 
 def write_tasks(

@@ -9,9 +9,9 @@ import torch
 from assay.config.job_file import JobFile
 from assay.data.corpus import Corpus, shuffled_passes, window_starts
 from assay.models.loading import Model
-from assay.training.methods.parts.workload import frozen_bundle
 from assay.training.plans.trace_cache import TracedPrograms, cached
-from assay_engine.backends import Backend
+from assay.training.workload import frozen_bundle
+from assay_engine.backend_interface import Backend
 from assay_engine.compiler.causal_lm import Batch, CausalLm
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision

@@ -8,8 +8,8 @@ from torch import nn
 import assay
 from assay.config.job_file import load_job
 from assay.training.compile_job import compile_job
-from assay.training.methods.parts.workload import frozen_bundle
 from assay.training.plans.local_runner import run_plan
+from assay.training.workload import frozen_bundle
 from assay.util.errors import InputError
 from assay_engine.reference import ReferenceBackend
 from assay_engine.validation import signature_bytes

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from assay.models.mixtures.mixture import Weighted
-from assay.training.methods.parts.workload import frozen_bundle
 from assay.training.objectives.sft import LanguageWorkload
 from assay.training.plans.trace_cache import TracedPrograms, cached
-from assay_engine.backends import Backend
+from assay.training.workload import frozen_bundle
+from assay_engine.backend_interface import Backend
 from assay_engine.compiler.graph import Graph
 from assay_engine.encoding import encode_signature
 from assay_engine.program import Program

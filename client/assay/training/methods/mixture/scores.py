@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from assay.training.methods.parts.sync_intervals import MethodContext
-from assay.training.methods.parts.workload import frozen_bundle
 from assay.training.objectives.sft import LanguageWorkload
 from assay.training.plans.plan_builder import Recipe
 from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay.training.workload import frozen_bundle
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.reductions import total_of_all
 from assay_engine.encoding import encode_signature

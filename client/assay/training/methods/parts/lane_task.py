@@ -14,9 +14,9 @@ from assay.training.methods.parts.step_graph import state_signature
 from assay.training.methods.parts.step_program import compile_step, given_to
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.parts.updates import Exchange
-from assay.training.methods.parts.workload import frozen_bundle
 from assay.training.plans.model_shards import split
 from assay.training.plans.plan_builder import Output, Recipe
+from assay.training.workload import frozen_bundle
 from assay.util.home import compile_cache
 from assay_engine.backends import open_backend
 from assay_engine.compiler.constant_folding import Folding

@@ -8,8 +8,8 @@ from assay.training.methods.parts.dense_codec import difference
 from assay.training.methods.parts.step_graph import FROZEN_INPUT
 from assay.training.methods.parts.step_program import given_to
 from assay.training.methods.parts.updates import Exchange
-from assay.training.methods.parts.workload import Workload
 from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay.training.workload import Workload
 from assay_engine.commitments import program_root
 from assay_engine.compiler.constant_folding import Folding
 from assay_engine.compiler.graph import Graph

@@ -5,7 +5,7 @@ from typing import Protocol
 
 from assay.training.methods.parts.dense_codec import chosen
 from assay.training.methods.parts.optimisers import Optimiser
-from assay.training.methods.parts.workload import Workload, weight_specs
+from assay.training.workload import Workload, weight_specs
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
 from assay_engine.isa import OperandSource

@@ -7,9 +7,9 @@ from assay.config.job_file import TrainingTable
 from assay.training.methods.parts.optimisers import Optimiser
 from assay.training.methods.parts.step_graph import FROZEN_INPUT, step_graph
 from assay.training.methods.parts.updates import Given
-from assay.training.methods.parts.workload import Workload
 from assay.training.plans.model_shards import joined
 from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay.training.workload import Workload
 from assay_engine.compiler.constant_folding import Folding, fold_constants
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.recompute import recomputing

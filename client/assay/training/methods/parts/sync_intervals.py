@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from assay.config.job_file import TrainingTable
 from assay.config.method_defaults import MAX_UNSETTLED_ROUNDS
-from assay.training.methods.parts.workload import Workload, weight_specs
 from assay.training.plans.plan_builder import Output, PlanBuilder, Recipe
+from assay.training.workload import Workload, weight_specs
 from assay.util.errors import InputError
 from assay_engine.merkle import Root
 from assay_engine.tensor import Spec

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from assay.training.methods.parts.lane_task import folded_bundle
 from assay.training.methods.parts.step_graph import batch_gradient
 from assay.training.methods.parts.sync_intervals import MethodContext
-from assay.training.methods.parts.workload import frozen_bundle
 from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay.training.workload import frozen_bundle
 from assay_engine.compiler.block_boundaries import blocks_of, watching
 from assay_engine.compiler.constant_folding import fold_constants
 from assay_engine.compiler.graph import Graph
