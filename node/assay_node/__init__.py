@@ -1,1 +1,1 @@
-"""The daemon loop, and the solver."""
+"""The node daemon, its worker processes, and the solver role."""

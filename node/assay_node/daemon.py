@@ -1,4 +1,7 @@
-"""Read, decide, send. A daemon keeps nothing that it could not read again, so a restart is one more read."""
+"""The daemon's cycle: read the chain, decide, and send a transaction.
+
+A daemon keeps nothing that it could not read again, so a restart is just one more read.
+"""
 
 import hmac
 import logging
@@ -23,13 +26,13 @@ from assay_protocol.lane_access import unlock_lanes
 from assay_protocol.ledger import Ledger
 from assay_protocol.snapshot import Snapshot
 
-_REFUSAL_S = 5
+_REVERT_BACKOFF_S = 5
 
 log = logging.getLogger(__name__)
 
 
-class Rest(NamedTuple):
-    """A daemon has seen this many events by this time, and has nothing to do before the next event or its alarm."""
+class IdleState(NamedTuple):
+    """After `events` events, at time `now`, the daemon has nothing to do until the next event or the time `alarm`."""
 
     events: int
     now: int
@@ -42,8 +45,8 @@ class CallSender(Protocol):
 
 
 @dataclass(frozen=True)
-class _WaitingOutbox:
-    """It waits for each receipt, which suits a chain that mines at once."""
+class _BlockingSender:
+    """Waits for each receipt, which suits a chain that mines at once."""
 
     chain: Chain
     account: LocalAccount
@@ -61,17 +64,17 @@ class Daemon:
         workers: WorkerPool,
         policy: Policy,
         owner: Address | None = None,
-        outbox: CallSender | None = None,
+        sender: CallSender | None = None,
     ) -> None:
-        """`account` signs. It is the stake's `owner`, unless another is named who has made it a worker."""
+        """`account` signs the transactions. It owns the stake too, unless it is a worker key of another `owner`."""
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
         self._policy, self._me = policy, owner or Address(account.address)
-        self._outbox = outbox or _WaitingOutbox(chain, account)
+        self._sender = sender or _BlockingSender(chain, account)
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
         self._stake, self._enrolled_key = cache(self._read_stake), cache(self._read_enrolled_key)
         self._keyholder = Keyholder(account, chain.deployment)
         self.refused: dict[Call, int] = {}
-        self.rest: Rest | None = None
+        self.idle: IdleState | None = None
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -90,18 +93,18 @@ class Daemon:
             self._workers.close()
 
     def step(self) -> bool:
-        """Tries the most pressing call, if there is one. After it, the chain is read afresh."""
-        self.rest = None
+        """Reads the chain and sends the most urgent call. Returns whether any call was due."""
+        self.idle = None
         has_news = bool(self._ledger.sync())
         return self.act(self._ledger.snapshot, has_news)
 
     def act(self, state: Snapshot, has_news: bool) -> bool:
-        _, calls = self.think(state, has_news, Conditions())
+        _, calls = self.due_calls(state, has_news, Conditions())
         self.send(state, calls)
         return bool(calls)
 
-    def think(self, state: Snapshot, has_news: bool, conditions: Conditions) -> tuple[View, list[Call]]:
-        """Sets the workers going, and returns the calls that are due."""
+    def due_calls(self, state: Snapshot, has_news: bool, conditions: Conditions) -> tuple[View, list[Call]]:
+        """Runs the role's decisions, hands their requests to the workers, and returns the calls that are due."""
         if has_news:
             self._stake.cache_clear()
             self._enrolled_key.cache_clear()
@@ -117,7 +120,7 @@ class Daemon:
             worker=Address(self._account.address),
             referees={self._chain.deployment.address("Referee")},
             policy=self._policy,
-            answers=self._workers,
+            replies=self._workers,
             stake=self._stake,
             secret=self._secret,
             refused=self.refused,
@@ -130,15 +133,17 @@ class Daemon:
             due = [through_deal(each, self._me) for each in due]
         calls = [call for call in due if call not in self.refused]
         is_computing = self._workers.dispatch()
-        self.rest = None if calls or is_computing else Rest(state.events, state.now, min(view.alarms, default=None))
+        self.idle = (
+            None if calls or is_computing else IdleState(state.events, state.now, min(view.alarms, default=None))
+        )
         return view, calls
 
     def send(self, state: Snapshot, calls: Sequence[Call]) -> Mined | RevertError | None:
         try:
-            mined = self._outbox.advance(calls[0] if calls else None, state.block)
+            mined = self._sender.advance(calls[0] if calls else None, state.block)
         except RevertError as error:
             log.info("%s", error, extra=event("reverted", call=str(error.call), reason=error.name))
-            self.refused[error.call] = state.now + _REFUSAL_S
+            self.refused[error.call] = state.now + _REVERT_BACKOFF_S
             return error
         if mined:
             receipt, hash_ = mined.receipt, f"0x{mined.receipt.transaction.hex()}"

@@ -1,4 +1,4 @@
-"""All that a decision may look at."""
+"""The view that a role decides from: the chain's state, the node's policy, and its workers' replies."""
 
 import hmac
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -11,8 +11,8 @@ from assay_node.gossip.messages import Solved
 from assay_node.profitability import UNPAID, escrow_pays
 from assay_node.refusal_list import RefusalList
 from assay_node.risk_policy import Policy
-from assay_node.worker_pool import WorkerResults
-from assay_node.worker_requests import Survey
+from assay_node.worker_pool import WorkerReplies
+from assay_node.worker_requests import CheckJob
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job
@@ -25,12 +25,12 @@ MAX_JOBS = 32
 
 @dataclass(frozen=True)
 class Conditions:
-    """What is so of this node just now, and not on the chain."""
+    """Facts about this node at present that are not on the chain."""
 
     is_taking_work: bool = True
     is_leaving: bool = False
     is_short_of_gas: bool = False
-    """What is left is kept for this node's own calls."""
+    """If so, the remaining gas is kept for this node's own calls."""
     gas_price: Fraction = Fraction(0)
     """In the token's smallest units."""
     linked: Container[Address] | None = None
@@ -52,18 +52,18 @@ class View:
     referees: Container[Address]
     """The referees whose rules this node knows. Under any other, its stake would be the builder's to take."""
     policy: Policy
-    answers: WorkerResults
+    replies: WorkerReplies
     stake: Callable[[], int]
-    """Free and locked."""
+    """Reads the whole stake, free and locked."""
     secret: bytes = field(repr=False)
     refused: Container[Call] = ()
     """Calls that have just reverted."""
     conditions: Conditions = field(default_factory=Conditions)
     private_gates: Container[Address] = ()
     public_key: bytes = b""
-    """What others seal a key to, for this node."""
+    """The public key to which others encrypt a job's key for this node."""
     declined: dict[int, str] = field(default_factory=dict)
-    """Why each open job was passed over."""
+    """Why each open job was skipped."""
     alarms: list[int] = field(default_factory=list)
     """The times at which a decision that was put off would change."""
 
@@ -79,20 +79,20 @@ class View:
         return self.state.block.number > block
 
     def salt(self, *purpose: object) -> bytes:
-        """Bytes that nobody else can foresee, and that a restart gives again."""
+        """Returns bytes that nobody else can predict, and that are the same after a restart."""
         return hmac.digest(self.secret, repr(purpose).encode(), "sha256")
 
     def is_chosen(self, share: Fraction, *purpose: object) -> bool:
         return int.from_bytes(self.salt("choice", *purpose), "big") < share * 2**256
 
-    def survey(self, job: Job) -> Survey:
-        return Survey.of(job, self.policy.stage)
+    def job_check(self, job: Job) -> CheckJob:
+        return CheckJob.of(job, self.policy.stage)
 
     def plan_of(self, job: Job) -> Plan | None:
-        return self.answers.get(self.survey(job))
+        return self.replies.get(self.job_check(job))
 
-    def fit_plan(self, job: Job) -> Plan | None:
-        """The plan of a job that this node has surveyed, and found fit to risk tokens in."""
+    def acceptable_plan(self, job: Job) -> Plan | None:
+        """Returns the job's plan if the workers have checked it, and the policy allows risking tokens in it."""
         objection = self._objection(job)
         plan = None if objection else self.plan_of(job)
         if objection := self.policy.objection_to_plan(job, plan) if plan else objection:
@@ -101,7 +101,7 @@ class View:
 
     @cached_property
     def unwanted(self) -> dict[int, str]:
-        """The jobs in which its operator wants nothing new taken on, and why."""
+        """The jobs in which the operator wants no new work taken, each with the reason."""
         return self.conditions.refusal_list.reasons(self.state)
 
     @cached_property
@@ -110,7 +110,7 @@ class View:
 
     @cached_property
     def joined_jobs(self) -> set[int]:
-        """Those in which this node has a seat, or an attempt that is not settled."""
+        """The jobs in which this node has a seat, or an attempt that is not settled."""
         seated = {job.id for job in self.state.jobs.values() if self.me in job.seats}
         return seated | {each.id.job for each in self.state.unsettled() if each.solver == self.me}
 
@@ -120,7 +120,7 @@ class View:
         state, running = self.state, self.running_jobs
 
         def rank(job: Job) -> tuple[bool, bool, int]:
-            return job.id not in self.joined_jobs, self.answers.has_failed(self.survey(job)), -job.funded
+            return job.id not in self.joined_jobs, self.replies.has_failed(self.job_check(job)), -job.funded
 
         live = (
             job for job in state.jobs.values() if job.is_open(state.now) and (job.id in running or not job.is_complete)
@@ -141,8 +141,8 @@ class View:
         return chosen
 
     def open_jobs(self) -> list[tuple[Job, Plan]]:
-        """The oldest first. Their plans are asked for in the order of the shortlist."""
-        found = [(job, plan) for job in self.shortlist if (plan := self.fit_plan(job))]
+        """Returns the acceptable jobs, oldest first. Their plans are requested in the order of the shortlist."""
+        found = [(job, plan) for job in self.shortlist if (plan := self.acceptable_plan(job))]
         return sorted(found, key=lambda each: each[0].id)
 
     def _objection(self, job: Job) -> str | None:

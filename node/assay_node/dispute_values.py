@@ -1,9 +1,9 @@
-"""How a dispute gets the values of the one instruction that it reaches, in a time that the work bounds."""
+"""Computes the values of the one instruction that a bisection reaches, in a time bounded by the task's work."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
-from assay_engine.backends import Accelerator
+from assay_engine.backend_interface import Accelerator
 from assay_engine.program import Program
 from assay_engine.reference import Traced
 from assay_engine.tensor import Array, Bundles
@@ -11,12 +11,15 @@ from assay_node.risk_policy import MARGIN_S
 from assay_node.speed_monitor import tracing_seconds
 from assay_protocol.computation import Computation, Machine
 
-# On a processor, if every instruction has a kernel of its own.
+# The time to compile one instruction for a CPU, if every instruction has a kernel of its own.
 _COMPILE_S = 0.01
 
 
-class ThriftyProber:
-    """A probe is compiled while the clock runs. It can hold any number of kernels that the task itself never needed."""
+class BoundedProbeMachine:
+    """Traces a step in place of probing it, if the probe would take too long to compile.
+
+    A probe is compiled while the dispute's clock runs, and can hold any number of kernels that the task never needed.
+    """
 
     def __init__(self, machine: Machine, accelerator: Accelerator | None = None) -> None:
         self._machine, self._accelerator = machine, accelerator

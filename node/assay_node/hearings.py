@@ -1,4 +1,4 @@
-"""What nodes do about data that cannot be fetched: demand a hearing, and vote in one."""
+"""Demands hearings about claims whose data cannot be fetched, and votes in them."""
 
 from collections.abc import Iterator
 
@@ -17,8 +17,8 @@ _STAKE_PER_DEPOSIT = 128
 _BEFORE, _AT_START, _HALF_WAY = range(3)
 
 
-def complain(view: View, attempt: Attempt) -> Iterator[Call]:
-    """Demands a hearing, once, if the claim's data cannot be had."""
+def demand_hearing(view: View, attempt: Attempt) -> Iterator[Call]:
+    """Demands a hearing, once, if the claim's data cannot be fetched."""
     claim = attempt.claim
     if attempt.status is not Status.CLAIMED or view.state.now > attempt.deadline or attempt.solver == view.me:
         return
@@ -26,14 +26,14 @@ def complain(view: View, attempt: Attempt) -> Iterator[Call]:
         return
     if any(hearing.complainant == view.me for hearing in claim.hearings):
         return
-    if _is_too_dear(view, attempt):
+    if _is_deposit_too_large(view, attempt):
         return
     if view.is_past(claim.time + SERVING_S) and _is_served(view, attempt, _BEFORE) is False:
         yield calls.demand(attempt.id, view.me)
 
 
 def vote(view: View) -> Iterator[Call]:
-    """A solver has half of the hearing to bring its data back, so a short outage costs it nothing."""
+    """Votes in hearings. A solver has half of one to bring its data back, so a short outage costs it nothing."""
     for attempt in view.state.unsettled():
         hearing = attempt.claim.open_hearing if attempt.status is Status.CLAIMED else None
         if hearing is None or view.me not in hearing.committee or view.me in hearing.voters:
@@ -46,7 +46,7 @@ def vote(view: View) -> Iterator[Call]:
             yield calls.vote(attempt.id, hearing, view.me, is_withheld=not is_served)
 
 
-def _is_too_dear(view: View, attempt: Attempt) -> bool:
+def _is_deposit_too_large(view: View, attempt: Attempt) -> bool:
     """A builder could raise its rate until a hearing's deposit is a seat's whole stake, and then serve late."""
     seat = view.state.jobs[attempt.id.job].seats.get(view.me)
     is_raised = seat is not None and attempt.raises > seat.terms.raises
@@ -55,4 +55,4 @@ def _is_too_dear(view: View, attempt: Attempt) -> bool:
 
 def _is_served(view: View, attempt: Attempt, moment: int) -> bool | None:
     occasion = *attempt.id, len(attempt.claim.hearings), moment
-    return view.answers.get(IsServed(ReplayInputs.of(view.state, attempt), occasion))
+    return view.replies.get(IsServed(ReplayInputs.of(view.state, attempt), occasion))

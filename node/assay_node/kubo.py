@@ -1,4 +1,4 @@
-"""A kubo of one's own. It joins no public network, and dials only whom it is told to."""
+"""Runs the node's own kubo (the IPFS daemon). It joins no public network, and dials only whom it is told to."""
 
 import json
 import os
@@ -10,7 +10,9 @@ from typing import Any
 
 from assay_engine.errors import AssayError
 from assay_node.processes import spawn, stop, supervised
+from assay_protocol.atomic_files import write_atomically
 from assay_protocol.peer_addresses import HostPort
+from assay_protocol.polling import attempts
 
 ANY_PORT = "/ip4/127.0.0.1/tcp/0"
 
@@ -34,9 +36,9 @@ class KuboError(AssayError):
 
 
 @dataclass(frozen=True)
-class Exposure:
+class PortSettings:
     listen: HostPort | None = None
-    """Without this it only dials out."""
+    """Where it accepts connections. Without this it only dials out."""
     announce: HostPort | None = None
     """Where others find that port, if not at the same address."""
     allows_private: bool = False
@@ -47,10 +49,10 @@ class Exposure:
 
 
 class Kubo:
-    """Use it from a thread that lasts. It keeps its identity and its pins in `folder`."""
+    """A kubo process, which keeps its identity and its pins in `folder`. Use it only from a long-lived thread."""
 
-    def __init__(self, binary: Path, folder: Path, exposure: Exposure, api: str = ANY_PORT) -> None:
-        self._binary, self._exposure = binary, exposure
+    def __init__(self, binary: Path, folder: Path, ports: PortSettings, api: str = ANY_PORT) -> None:
+        self._binary, self._ports = binary, ports
         self._repository, self._log = folder / "repository", folder / "log"
         self._environment = {**os.environ, "IPFS_PATH": str(self._repository), "IPFS_TELEMETRY": "off"}
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -67,8 +69,8 @@ class Kubo:
             self.close()
             raise
 
-    def tend(self) -> None:
-        """Starts it again if it has ended. It does not wait for that."""
+    def restart_if_ended(self) -> None:
+        """It does not wait for the new process to be ready."""
         if self.process.poll() is not None and time.monotonic() > self._started_at + _RESTART_S:
             self._start()
 
@@ -85,11 +87,11 @@ class Kubo:
             raise KuboError(f"kubo could not make its repository:\n{output.decode(errors='replace').strip()}")
 
     def _configure(self, api: str) -> None:
-        path, exposure = self._repository / "config", self._exposure
+        path, ports = self._repository / "config", self._ports
         config: dict[str, Any] = json.loads(path.read_text())
-        listen, announce = ([each.multiaddress] if each else [] for each in (exposure.listen, exposure.announce))
+        listen, announce = ([each.multiaddress] if each else [] for each in (ports.listen, ports.announce))
         config["Addresses"] |= {"API": api, "Swarm": listen, "Announce": announce, "Gateway": []}
-        ranges = () if exposure.allows_private else _PRIVATE_RANGES
+        ranges = () if ports.allows_private else _PRIVATE_RANGES
         config["Swarm"] |= {
             "AddrFilters": [f"/ip{6 if ':' in each else 4}/{each.replace('/', '/ipcidr/')}" for each in ranges],
             "Transports": {
@@ -105,10 +107,7 @@ class Kubo:
             "Plugins": {"Plugins": {"telemetry": {"Disabled": True}}},
             "Internal": {"Bitswap": _BITSWAP},
         }
-        partial = path.with_suffix(".partial")
-        partial.touch(0o600)
-        partial.write_text(json.dumps(config))
-        partial.replace(path)
+        write_atomically(path, json.dumps(config).encode())
 
     def _start(self) -> None:
         (self._repository / "api").unlink(missing_ok=True)
@@ -117,8 +116,9 @@ class Kubo:
             self.process = spawn([self._binary, "daemon"], env=self._environment, stdout=log, stderr=log)
 
     def _await_api(self) -> str:
-        while self.process.poll() is None and time.monotonic() < self._started_at + _START_S:
+        for _ in attempts(_START_S, interval_s=0.02):
+            if self.process.poll() is not None:
+                break
             if "Daemon is ready" in self._log.read_text(errors="replace"):
                 return (self._repository / "api").read_text().strip()
-            time.sleep(0.02)
         raise KuboError(f"kubo did not start:\n{self._log.read_text(errors='replace').strip()[-2000:]}")

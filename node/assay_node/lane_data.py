@@ -1,9 +1,9 @@
-"""How a lane's data gets from its holder to its readers: a reader asks, the holder shares, and the reader accepts."""
+"""Moves a federated lane's data to its verifiers: a reader asks, the holder shares, and the reader accepts."""
 
 from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
-from assay_node.lane_requests import HasJoined, Receive, SealFor
+from assay_node.lane_requests import EncryptLaneData, HasJoined, Receive
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Job
 from assay_protocol.lane_access import is_passed_over, is_staffed, purpose_of, scope_of
@@ -21,8 +21,8 @@ def is_due_to_me(view: View, job: Job, plan: Plan, lane: Lane, task: Task) -> bo
     return is_staffed(job, lane)
 
 
-def share(view: View, job: Job) -> Iterator[Call]:
-    """It goes on asking for each seal, so that a restart serves the data again."""
+def share_lane_data(view: View, job: Job) -> Iterator[Call]:
+    """Shares a holder's data with its readers. It repeats each request, so that a restart serves the data again."""
     for lane in job.lanes:
         if lane.holder != view.me or not _has_joined(view, job, lane):
             continue
@@ -31,14 +31,14 @@ def share(view: View, job: Job) -> Iterator[Call]:
             # A key that its owner has revoked since may have been stolen.
             if not any(key == reader or (reader, key) in workers for reader in lane.readers):
                 continue
-            box, catalogue = view.answers.get(SealFor(lane.data, scope, public_key)) or (b"", "")
+            box, catalogue = view.replies.get(EncryptLaneData(lane.data, scope, public_key)) or (b"", "")
             if box and key not in lane.shares:
                 arguments = job.id, lane.number, key, scope.commitment, box, catalogue.encode()
                 yield Call("Federations", "share", arguments)
 
 
-def read(view: View, job: Job, plan: Plan) -> Iterator[Call]:
-    """For a verifier with a seat in the job."""
+def read_lane_data(view: View, job: Job, plan: Plan) -> Iterator[Call]:
+    """Asks for, fetches and accepts the data of each lane that this verifier reads. It must have a seat in the job."""
     if not job.lanes or list(job.seats).index(view.me) >= MAX_PANEL_SEATS:
         return
     is_joining = view.conditions.is_taking_work and job.is_open(view.state.now) and job.id not in view.unwanted
@@ -53,13 +53,13 @@ def read(view: View, job: Job, plan: Plan) -> Iterator[Call]:
             yield Call("Federations", "ask", (job.id, lane.number, view.me, view.public_key))
         elif lane.data.scope:
             recipes = tuple(sorted({task.recipe for task in tasks}))
-            has_data = view.answers.get(Receive(lane.data, recipes, job.catalogue, job.scope))
+            has_data = view.replies.get(Receive(lane.data, recipes, job.catalogue, job.scope))
             if has_data and view.me not in lane.accepted:
                 yield Call("Federations", "accept", (job.id, lane.number, view.me))
 
 
-def sealed_files(view: View, job: Job) -> set[str]:
-    """The sealed copies that a holder serves and a reader audits from, for as long as either could be asked to."""
+def encrypted_files(view: View, job: Job) -> set[str]:
+    """Names the encrypted copies that a holder serves and a reader audits from, while either may still need them."""
     names = set()
     for lane in job.lanes if job.lanes and _is_live(view, job) else ():
         scope = _own_scope(view, job, lane) if lane.data.consent else lane.data.scope
@@ -78,7 +78,7 @@ def _own_scope(view: View, job: Job, lane: Lane) -> Scope:
 
 
 def _has_joined(view: View, job: Job, lane: Lane) -> bool:
-    has_joined = view.answers.get(request := HasJoined(lane.data))
-    if view.answers.has_failed(request):
+    has_joined = view.replies.get(request := HasJoined(lane.data))
+    if view.replies.has_failed(request):
         view.declined.setdefault(job.id, f"lane {lane.number + 1} is this stake's, and awaits `assay lane join`")
     return bool(has_joined)

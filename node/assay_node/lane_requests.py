@@ -1,4 +1,4 @@
-"""What a daemon asks its workers about a lane's data."""
+"""Worker requests about a federated lane's data."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -16,59 +16,64 @@ from assay_protocol.store import BUNDLE
 
 
 @dataclass(frozen=True)
-class _LaneQuestion:
-    worker_kind: ClassVar[WorkerKind] = WorkerKind.SURVEYS
-    # It waits for another party, and a round's patience runs meanwhile.
+class _LaneRequest:
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.CHECKS
+    # It waits for another party, and the round's time limit runs meanwhile.
     is_urgent: ClassVar[bool] = True
 
     data: LaneData
 
 
 @dataclass(frozen=True)
-class HasJoined(_LaneQuestion, WorkerRequest[bool]):
-    """It fails until the holder has, so that it is asked again."""
+class HasJoined(_LaneRequest, WorkerRequest[bool]):
+    """Fails until the holder has joined the lane, so that it is tried again."""
 
-    def within(self) -> None:
+    def store_scope(self) -> None:
         return None
 
-    def answer(self, bench: TaskRunner) -> bool:
-        return bool(bench.own_data(self.data))
+    def execute(self, runner: TaskRunner) -> bool:
+        return bool(runner.own_data(self.data))
 
 
 @dataclass(frozen=True)
-class SealFor(_LaneQuestion, WorkerRequest[tuple[bytes, Cid]]):
-    """Serves the holder's data under the lane's key, and boxes that key. The box is empty for an unusable key."""
+class EncryptLaneData(_LaneRequest, WorkerRequest[tuple[bytes, Cid]]):
+    """Serves the holder's data encrypted with the lane's key, and encrypts that key to a reader's public key.
+
+    The encrypted key is empty if the public key is unusable.
+    """
+
+    label: ClassVar[str] = "SealFor"
 
     scope: Scope
     public_key: bytes
 
-    def within(self) -> Scope:
+    def store_scope(self) -> Scope:
         return self.scope
 
-    def answer(self, bench: TaskRunner) -> tuple[bytes, Cid]:
+    def execute(self, runner: TaskRunner) -> tuple[bytes, Cid]:
         assert self.scope.key is not None
-        catalogue = bench.store.publish([bench.store.put(BUNDLE, bench.own_data(self.data))])
+        catalogue = runner.store.publish([runner.store.put(BUNDLE, runner.own_data(self.data))])
         return envelope_for(self.public_key, self.scope.key) or b"", catalogue
 
 
 @dataclass(frozen=True)
-class Receive(_LaneQuestion, WorkerRequest[bool]):
+class Receive(_LaneRequest, WorkerRequest[bool]):
     """Puts a lane's data on this reader's disk, if every task of that lane could be replayed on it."""
 
     recipes: tuple[bytes, ...]
     programs: Cid
     scope: Scope | None
 
-    def within(self) -> Scope | None:
+    def store_scope(self) -> Scope | None:
         return self.scope
 
-    def answer(self, bench: TaskRunner) -> bool:
-        wanted = {bench.stages(each, self.programs)[0][0].inputs[DATA_INPUT] for each in self.recipes}
-        store, specs = bench.store.within(self.data.scope), min(wanted, key=repr)
+    def execute(self, runner: TaskRunner) -> bool:
+        wanted = {runner.stages(each, self.programs)[0][0].inputs[DATA_INPUT] for each in self.recipes}
+        store, specs = runner.store.within(self.data.scope), min(wanted, key=repr)
         if not store.file_store.touch(self.data.root.hex()):
-            bench.require_room(COPIES * encoded_bytes((specs,)))
+            runner.require_room(COPIES * encoded_bytes((specs,)))
         # No hearing looks at it, so a claim on data of other shapes could be neither replayed nor dropped.
-        if wanted != {specs_of(bench.lane_data(self.data, specs))}:
+        if wanted != {specs_of(runner.lane_data(self.data, specs))}:
             raise InvalidPlanError("a lane's data does not have the types and shapes that its tasks read")
         if store.find(BUNDLE, self.data.root) is None:
             raise UnavailableError("a lane's data could not be kept on this machine's disk")

@@ -1,8 +1,8 @@
-"""A worker's machine, which opens its back end only when it is first needed."""
+"""Opens a worker's back end only when it is first needed."""
 
 from collections.abc import Callable, Iterator, Sequence
 
-from assay_engine.backends import Accelerator, Backend
+from assay_engine.backend_interface import Accelerator, Backend
 from assay_engine.reference import Traced
 from assay_engine.tensor import Array, Bundles
 from assay_protocol.computation import Computation, ExactMachine

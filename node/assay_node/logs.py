@@ -1,4 +1,4 @@
-"""A node's log: one line for each event, as JSON or as text. Nothing in a line can steer a terminal."""
+"""Writes a node's log, one line for each event, as JSON or as text. Control characters are escaped."""
 
 import json
 import logging
@@ -12,7 +12,7 @@ _OURS = ("assay", "assay_verifier", "assay_node", "assay_protocol", "assay_engin
 
 
 def event(name: str, **fields: Any) -> dict[str, Any]:
-    """For `extra=`. It gives a line the name and the fields that programs read."""
+    """Returns the `extra=` of a log call, which gives the line an event name and fields for programs to read."""
     return {"fields": {"event": name, **fields}}
 
 

@@ -1,4 +1,4 @@
-"""Which private jobs a node works in. Their builders choose every verifier, so an operator must opt in."""
+"""Decides which private jobs a node works in. Their builders choose every verifier, so an operator must opt in."""
 
 from collections.abc import Container
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Trust:
         return self.is_anyone or bool(self.builders)
 
     def objection(self, job: Job, gates: Container[Address]) -> str | None:
-        """To new work. What a node has begun it defends with the job's key, whatever it now trusts."""
+        """Returns any reason to take no new work in the job. Work already begun is defended, whoever is trusted now."""
         if job.privacy is None:
             return None
         if job.terms.gate not in gates:
@@ -27,7 +27,7 @@ class Trust:
         return None if job.privacy.key else "it is private, and its builder has not given this key the job's key"
 
 
-def unadmitted(job: Job, owner: Address, role: Roles) -> str | None:
+def admission_objection(job: Job, owner: Address, role: Roles) -> str | None:
     if job.privacy is None or job.privacy.admits(owner, role):
         return None
     return f"its builder does not admit this stake as a {str(role.name).lower()}"

@@ -1,4 +1,4 @@
-"""Child processes that cannot outlive whoever started them."""
+"""Starts and stops child processes, which cannot outlive their parent."""
 
 import ctypes
 import os
@@ -25,7 +25,7 @@ def _die_with_parent() -> None:
 
 
 def spawn(command: Sequence[str | Path], **options: Any) -> subprocess.Popen[bytes]:
-    """Call it from a thread that lasts: Linux kills the child when that thread ends, however it ends.
+    """Call it from a long-lived thread: Linux kills the child when that thread ends, however it ends.
 
     The child gets a session of its own, so Ctrl-C reaches only the parent, which then stops things in order.
     """

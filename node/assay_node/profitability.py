@@ -1,5 +1,6 @@
-"""Whether work pays for the gas that it takes."""
+"""Decides whether work pays for the gas that it takes, and values pay that comes in shares of the model."""
 
+from collections.abc import Mapping
 from fractions import Fraction
 
 from assay_protocol.claims import Address
@@ -8,18 +9,35 @@ from assay_protocol.market_rules import costs_of
 from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import AUDIT_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
 
+ShareValues = Mapping[int | Address | None, int]
+"""The operator's value of a share, in the token's smallest units: by job, by builder, or under None for the rest."""
+
 UNPAID = "it does not pay after gas"
+NO_VALUE = "it pays in shares, and --share-value gives them no value"
+
+
+def unit_worth(job: Job, values: ShareValues) -> Fraction | None:
+    """Returns the pay for a unit of work, tokens and shares together, or None if the solver has not opted in to shares."""
+    rate, equity = job.terms.rate, Fraction(job.terms.equity, BASIS_POINTS)
+    if not equity:
+        return Fraction(rate)
+    value = next((values[key] for key in (job.id, job.builder, None) if key in values), None)
+    if value is None or job.shares is None:
+        return None
+    # Stakes are sized by the price, so they do not secure any pay above it.
+    in_shares = min(value * (1 - Fraction(job.shares.founder, BASIS_POINTS)), Fraction(rate))
+    return (1 - equity) * rate + equity * in_shares
 
 
 def escrow_pays(job: Job, gas_price: Fraction) -> bool:
-    """It needs no plan, so a job that holds next to nothing is never even fetched."""
+    """This needs no plan, so a job that holds next to nothing is never even fetched."""
     return job.funded > job.terms.tasks * TASK_GAS * gas_price
 
 
 def lease_pays(
     job: Job, plan: Plan, task: Task, solver: Address, gas_price: Fraction, worth: Fraction | None = None
 ) -> bool:
-    """A cheap merge is taken at a loss only from what the job has already paid, as its lanes wait for it.
+    """Other lanes wait for a cheap merge, so it is taken at a loss if the job has already paid enough to cover that.
 
     A unit of work is `worth` its price, unless that is given.
     """
@@ -31,13 +49,13 @@ def lease_pays(
     if not gas_price or profit(task) > 0:
         return True
     done = [plan.tasks[index] for index, each in job.latest.items() if each.solver == solver and each.stands]
-    # A newcomer may have to open a stage with its cheap update. It gives such credit once, as the rest may never come.
-    promised = [heir] if not done and plan.is_pipeline and (heir := plan.heirs.get(task.index)) else []
+    # A newcomer may have to begin a stage with its cheap update. It accepts that loss once, as no more may follow.
+    promised = [successor] if not done and plan.is_pipeline and (successor := plan.heirs.get(task.index)) else []
     return sum(map(profit, [*done, task, *promised])) > 0
 
 
 def seat_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
-    """On average, with as many other seats as there are now, or as the job asks for."""
+    """Whether a seat pays on average, beside as many other seats as there are now, or as the job asks for."""
     if not gas_price:
         return True
     terms = job.terms

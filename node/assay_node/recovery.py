@@ -1,4 +1,4 @@
-"""What a node does about a result that it needs and nobody serves: it computes that again from the chain's record."""
+"""Recomputes, from the chain's record, a result that the node needs and nobody serves."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -13,16 +13,16 @@ from assay_protocol.contract_records import Attempt
 A = TypeVar("A")
 
 
-def ask_about(view: View, attempt: Attempt, request: WorkerRequest[A]) -> A | None:
-    """The answer to a question that needs the attempt's inputs."""
-    answer = view.answers.get(request)
-    if view.answers.has_failed(request):
+def get_or_recover(view: View, attempt: Attempt, request: WorkerRequest[A]) -> A | None:
+    """Returns the reply to a request that needs the attempt's inputs. If the request has failed, recovers those."""
+    reply = view.replies.get(request)
+    if view.replies.has_failed(request):
         recover(view, _parents(view, attempt))
-    return answer
+    return reply
 
 
 def recover(view: View, claims: Iterable[Attempt]) -> None:
-    """Gets their outputs onto this node's disk, going back as far as data is missing."""
+    """Gets the claims' outputs onto this node's disk, going back as far as data is missing."""
     waiting, seen = list(claims), set()
     while waiting:
         attempt = waiting.pop()
@@ -30,10 +30,10 @@ def recover(view: View, claims: Iterable[Attempt]) -> None:
             continue
         seen.add(attempt.id)
         replay_inputs = ReplayInputs.of(view.state, attempt)
-        if view.answers.get(IsServed(replay_inputs, (attempt.id.packed,))) is False:
+        if view.replies.get(IsServed(replay_inputs, (attempt.id.packed,))) is False:
             rebuild = Rebuild(replay_inputs.task_inputs)
-            view.answers.get(rebuild)
-            if view.answers.has_failed(rebuild):
+            view.replies.get(rebuild)
+            if view.replies.has_failed(rebuild):
                 waiting += _parents(view, attempt)
 
 

@@ -1,4 +1,4 @@
-"""What a daemon asks its workers about other people's claims."""
+"""Worker requests that replay, rebuild, fetch or dispute a claim."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Replayed:
 
 @dataclass(frozen=True)
 class Replay(ClaimRequest[Replayed]):
-    """Replays segments of a claim. Where a checkpoint is withheld, it replays its way there."""
+    """Replays segments of a claim. If a checkpoint is withheld, it recomputes that from an earlier one."""
 
     is_urgent: ClassVar[bool] = True
 
@@ -45,45 +45,38 @@ class Replay(ClaimRequest[Replayed]):
 
     @staticmethod
     def audit(state: Snapshot, attempt: Attempt) -> "Replay":
-        """What the claim's drawn verifier must replay."""
+        """Returns what the claim's drawn verifier must replay."""
         audit = attempt.claim.audit
         sample = tuple((segment, witness_seed(audit.seed, audit.verifier, segment)) for segment in audit.segments)
         return Replay(ReplayInputs.of(state, attempt), sample)
 
-    def at_any_pace(self) -> "Replay":
-        """For a node that will attest nothing."""
-        return replace(
-            self,
-            replay_inputs=replace(
-                self.replay_inputs, task_inputs=replace(self.replay_inputs.task_inputs, clock_s=None)
-            ),
-        )
+    def without_speed_check(self) -> "Replay":
+        """Returns the same replay for a node that will attest nothing, and so need not be quick enough to defend it."""
+        task_inputs = replace(self.replay_inputs.task_inputs, clock_s=None)
+        return replace(self, replay_inputs=replace(self.replay_inputs, task_inputs=task_inputs))
 
-    def answer(self, bench: TaskRunner) -> Replayed:
+    def execute(self, runner: TaskRunner) -> Replayed:
         def save(state: Bundles) -> None:
             # A dispute starts from this state, which the solver may not serve. A full disk costs a replay.
             with suppress(OSError):
-                bench.store.put(STATE, state)
+                runner.store.put(STATE, state)
 
         with saving(save) as start_saving:
-            return self._replay(bench, start_saving)
+            return self._replay(runner, start_saving)
 
-    def _replay(self, bench: TaskRunner, start_saving: Callable[[Bundles], None]) -> Replayed:
-        replay_inputs, machine, computation = (
-            self.replay_inputs,
-            bench.machine,
-            bench.load(self.replay_inputs.task_inputs),
-        )
+    def _replay(self, runner: TaskRunner, start_saving: Callable[[Bundles], None]) -> Replayed:
+        replay_inputs, machine = self.replay_inputs, runner.machine
+        computation = runner.load(replay_inputs.task_inputs)
         state: Bundles = []
         reached, witnesses, is_served, slowest_s = 0, list[Root](), True, 0.0
         for sampled, seed in self.sample:
             if sampled > reached and is_served and _is_quicker_to_fetch(computation, replay_inputs, reached, sampled):
-                fetched = bench.checkpoint(replay_inputs, computation, sampled)
+                fetched = runner.checkpoint(replay_inputs, computation, sampled)
                 is_served = fetched is not None
                 reached, state = (sampled, fetched) if fetched else (reached, state)
             for segment in range(reached, sampled + 1):
                 start_saving(state)
-                # One that is on a device is still being saved.
+                # A state that is on a device is still being saved.
                 spend = not is_remote(state)
                 steps, started = computation.segment(segment, replay_inputs.segments), monotonic()
                 if seed and segment == sampled:
@@ -95,16 +88,16 @@ class Replay(ClaimRequest[Replayed]):
                 state = machine.advance(computation, state, steps, spend)
                 if state_root(state) != replay_inputs.result.boundaries[segment + 1]:
                     with suppress(OSError):
-                        bench.shelve(replay_inputs.task_inputs)
+                        runner.save_inputs(replay_inputs.task_inputs)
                     return Replayed(wrong_segment=segment)
                 if seed and segment == sampled:
                     slowest_s = max(slowest_s, monotonic() - started)
             reached = sampled + 1
         if witnesses:
-            # Only now, or a slow segment would hide a false one after it.
-            bench.require_pace(replay_inputs.task_inputs, slowest_s)
+            # Speed is checked last, or a slow segment would hide a false one after it.
+            runner.require_speed(replay_inputs.task_inputs, slowest_s)
             # An attestation is defended from the disk, as nobody else need serve these again.
-            bench.shelve(replay_inputs.task_inputs)
+            runner.save_inputs(replay_inputs.task_inputs)
         return Replayed(witnesses=tuple(witnesses))
 
 
@@ -112,17 +105,17 @@ class Replay(ClaimRequest[Replayed]):
 class Rebuild(TaskRequest[bool]):
     """Puts a task's true outputs on this machine's disk. They are not published, as nobody has paid for them."""
 
-    def answer(self, bench: TaskRunner) -> bool:
-        stages = bench.stages(self.task_inputs.assignment.recipe, self.task_inputs.programs, self.task_inputs.fallback)
-        bench.require_fit("it", bench.capacity.demand_of(stages, 1))
-        bench.require_gpu_fit("it", [program for program, _ in stages])
-        for bundle in next(segment_ends(bench.machine, bench.load(self.task_inputs), 1)):
-            bench.store.put(BUNDLE, bundle)
+    def execute(self, runner: TaskRunner) -> bool:
+        stages = runner.stages(self.task_inputs.assignment.recipe, self.task_inputs.programs, self.task_inputs.fallback)
+        runner.require_fit("it", runner.capacity.demand_of(stages, 1))
+        runner.require_gpu_fit("it", [program for program, _ in stages])
+        for bundle in next(segment_ends(runner.machine, runner.load(self.task_inputs), 1)):
+            runner.store.put(BUNDLE, bundle)
         return True
 
 
 def _is_quicker_to_fetch(computation: Computation, replay_inputs: ReplayInputs, reached: int, wanted: int) -> bool:
-    """Even if the solver serves the checkpoint as slowly as it may. Otherwise it could make an auditor late."""
+    """Assumes that the solver serves the checkpoint as slowly as it may, or else it could make an auditor late."""
     gap = range(*(computation.segment(each, replay_inputs.segments).start for each in (reached, wanted)))
     replay_s = demand_of(list(computation.runs(gap)), 1).work / LEAST_UNITS_PER_SECOND
     return encoded_bytes(computation.program_at(gap.stop).state) / LEAST_BYTES_PER_SECOND <= replay_s
@@ -136,10 +129,10 @@ class Restore(ClaimRequest[bool]):
 
     occasion: int
 
-    def answer(self, bench: TaskRunner) -> bool:
+    def execute(self, runner: TaskRunner) -> bool:
         # The stake is on it already, however slowly it runs now.
         task_inputs = replace(self.replay_inputs.task_inputs, clock_s=None)
-        return Solve(task_inputs, self.replay_inputs.segments).answer(bench)[0] == self.replay_inputs.result
+        return Solve(task_inputs, self.replay_inputs.segments).execute(runner)[0] == self.replay_inputs.result
 
 
 @dataclass(frozen=True)
@@ -151,55 +144,54 @@ class Mirror(TaskRequest[bool]):
     outputs: tuple[Root, ...]
     catalogue: Cid
     only: tuple[int, ...] | None = None
-    """These outputs, in place of all of them and the inputs."""
+    """If given, only these outputs are fetched, and no inputs."""
 
-    def answer(self, bench: TaskRunner) -> bool:
-        assignment, store = self.task_inputs.assignment, bench.store
-        stages = bench.stages(assignment.recipe, self.task_inputs.programs, self.catalogue)
+    def execute(self, runner: TaskRunner) -> bool:
+        assignment, store = self.task_inputs.assignment, runner.store
+        stages = runner.stages(assignment.recipe, self.task_inputs.programs, self.catalogue)
         store.hold(self.catalogue)
         roots = (*self.outputs, *self.task_inputs.served(assignment.inputs))
         signature = (*stages[-1][0].result_signature, *self.task_inputs.served(stages[0][0].inputs))
         values = enumerate(zip(roots, signature, strict=False))
         for root, specs in (value for number, value in values if self.only is None or number in self.only):
             if not store.file_store.touch(root.hex()):
-                bench.require_room(COPIES * encoded_bytes((specs,)))
+                runner.require_room(COPIES * encoded_bytes((specs,)))
                 store.fetch(BUNDLE, root, self.catalogue, encoded_bytes((specs,)))
         return True
 
 
 class Pick(Move[int]):
-    def answer(self, bench: TaskRunner) -> int:
-        return bench.player(self.replay_inputs, self.segment).pick(self.history)
+    """Computes the challenger's next move in a bisection."""
+
+    def execute(self, runner: TaskRunner) -> int:
+        return runner.player(self.replay_inputs, self.segment).pick(self.history)
 
 
 @dataclass(frozen=True)
 class IsServed(ClaimRequest[bool]):
     """Whether a claim's own catalogue yields its outputs, and all that it takes to replay it."""
 
-    worker_kind: ClassVar[WorkerKind] = WorkerKind.SURVEYS
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.CHECKS
 
     occasion: tuple[int, ...]
-    """The answer can change, so each time of asking has its numbers. A rerun can have the very same exhibit."""
+    """Tells apart the times of asking, as the reply can change. A rerun can have the very same replay inputs."""
 
-    def answer(self, bench: TaskRunner) -> bool:
+    def execute(self, runner: TaskRunner) -> bool:
         try:
-            return self._fetch(bench)
+            return self._fetch(runner)
         except UnavailableError:
-            bench.store.check_connection()
+            runner.store.check_connection()
             return False
 
-    def _fetch(self, bench: TaskRunner) -> bool:
-        assignment, catalogue, fetch = (
-            self.replay_inputs.task_inputs.assignment,
-            self.replay_inputs.catalogue,
-            bench.store.fetch,
-        )
+    def _fetch(self, runner: TaskRunner) -> bool:
+        task_inputs, catalogue = self.replay_inputs.task_inputs, self.replay_inputs.catalogue
+        assignment, fetch = task_inputs.assignment, runner.store.fetch
         stages = decode_recipe(assignment.recipe)
         programs = [fetch(PROGRAM, stage.program, catalogue, MAX_PROGRAM_BYTES) for stage in stages]
         # A solver that keeps to one stage has not checked that the others fit. Fetching takes none of a GPU.
-        bench.require_fit("it", bench.capacity.demand_of([(each, 1) for each in programs], 1))
-        roots = (*self.replay_inputs.result.outputs, *self.replay_inputs.task_inputs.served(assignment.inputs))
-        signature = (*programs[-1].result_signature, *self.replay_inputs.task_inputs.served(programs[0].inputs[:-1]))
+        runner.require_fit("it", runner.capacity.demand_of([(each, 1) for each in programs], 1))
+        roots = (*self.replay_inputs.result.outputs, *task_inputs.served(assignment.inputs))
+        signature = (*programs[-1].result_signature, *task_inputs.served(programs[0].inputs[:-1]))
         return len(roots) == len(signature) and all(
             specs_of(fetch(BUNDLE, root, catalogue, encoded_bytes((specs,)))) == specs
             for root, specs in zip(roots, signature, strict=True)

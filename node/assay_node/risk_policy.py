@@ -1,11 +1,11 @@
-"""Which jobs a node will put its stake into. Anyone can post a job, so none is taken on trust."""
+"""Decides which jobs a node will risk its stake in. Anyone can post a job, so none is taken on trust."""
 
 import math
 from dataclasses import dataclass, field
 from fractions import Fraction
 
 from assay_node.private_job_trust import Trust
-from assay_node.share_valuation import ShareValues
+from assay_node.profitability import ShareValues
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms, Status
 from assay_protocol.market_rules import bond_for, costs_of
@@ -38,7 +38,7 @@ class Policy:
     share_values: ShareValues = field(default_factory=dict)
     """A solver takes pay in shares only where this gives them a value."""
     greatest_share: Fraction = Fraction(1, 2)
-    """Of the node's stake, for one job's seat and attestations, or for one lease."""
+    """The largest share of the node's stake for one job's seat and attestations, or for one lease."""
     spot_checks: Fraction = Fraction(1, 12)
     """The share of other verifiers' attestations that a verifier replays, unpaid but for the bounty."""
     watched_share: Fraction = Fraction(1)
@@ -47,41 +47,41 @@ class Policy:
     """The longest that the machine may be off."""
     stage: int | None = None
     """The one stage of pipelines that a solver takes, from 1."""
-    looks_ahead: bool = False
+    speculates: bool = False
     """Whether a solver starts its lane's next task before the lease is mined."""
 
     def objection(self, job: Job) -> str | None:
-        """Solvers and verifiers ask the same. A job that no honest verifier would sit in has a builder's committee."""
+        """Returns any reason to stay out of the job.
+
+        Solvers apply the verifiers' tests, as a job that honest verifiers refuse has only its builder's committee.
+        """
         terms = job.terms
-        return _first(
-            {
-                "it has no funds": job.funded == 0,
-                "its price is under the minimum": terms.rate < self.least_rate,
-                "its bond would not cover a defence": terms.bond < self.least_bond,
-                "it has a gate": job.privacy is None and terms.gate not in self.gates,
-                "its shares have not been opened": terms.equity > 0 and job.shares is None,
-                "it would lock stake for too long": (
-                    max(terms.window_s, terms.clock_s, terms.audit_time_s) > self.longest_window_s
-                    or terms.deadline - job.posted_at > self.longest_job_s
-                ),
-                "its results are to be kept for over a year": terms.keep_s > MAX_PERIOD_S,
-            }
-        )
+        if job.funded == 0:
+            return "it has no funds"
+        if terms.rate < self.least_rate:
+            return "its price is under the minimum"
+        if terms.bond < self.least_bond:
+            return "its bond would not cover a defence"
+        if job.privacy is None and terms.gate not in self.gates:
+            return "it has a gate"
+        if terms.equity > 0 and job.shares is None:
+            return "its shares have not been opened"
+        window_s = max(terms.window_s, terms.clock_s, terms.audit_time_s)
+        if window_s > self.longest_window_s or terms.deadline - job.posted_at > self.longest_job_s:
+            return "it would lock stake for too long"
+        return "its results are to be kept for over a year" if terms.keep_s > MAX_PERIOD_S else None
 
     def objection_to_plan(self, job: Job, plan: Plan) -> str | None:
         terms, pay = job.terms, job.terms.rate * plan.work
         # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
         audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + self.away_s
-        return _first(
-            {
-                "its escrow does not cover its plan": job.funded < _least_escrow(job, plan),
-                "it asks for too much stake for its pay": (
-                    max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay
-                ),
-                "its leases last too long": plan.peak.duration_s > self.longest_window_s,
-                "an audit might not be done in time": audit_s >= terms.audit_time_s,
-            }
-        )
+        if job.funded < _least_escrow(job, plan):
+            return "its escrow does not cover its plan"
+        if max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay:
+            return "it asks for too much stake for its pay"
+        if plan.peak.duration_s > self.longest_window_s:
+            return "its leases last too long"
+        return "an audit might not be done in time" if audit_s >= terms.audit_time_s else None
 
     def can_lease(self, job: Job, task: Task, stake: int) -> bool:
         return task.exposure * job.terms.rate <= stake * self.greatest_share
@@ -107,18 +107,14 @@ def _saved_by_leasing_early(job: Job, plan: Plan) -> int:
     return sum(job.terms.rate * plan.tasks[each.id.task].work - each.amounts.price for each in live)
 
 
-def _first(objections: dict[str, bool]) -> str | None:
-    return next((reason for reason, holds in objections.items() if holds), None)
-
-
 def is_barred(job: Job, solver: Address, task: int) -> bool:
-    """Whatever made a machine wrong, or late twice, would do so again at a higher cost. The contracts would let it."""
+    """Whether the solver has failed too often in the job. The contracts would let it fail again, at a higher cost."""
     forfeits = [each for owner, each in job.forfeits if owner == solver]
     return solver in job.convicted or forfeits.count(task) > 1 or len(forfeits) >= MAX_MISSES
 
 
 def seat_commitment(terms: JobTerms, plan: Plan) -> int:
-    """The seat, a bond, and the attestations that it may have open at once."""
+    """Returns the stake that a seat may need: its own, a bond, and that of the attestations open at once."""
     exposures = plan.exposures
     # Three standard deviations above the count for a verifier who gets every audit in the job.
     expected = len(exposures) * terms.audit_rate / BASIS_POINTS

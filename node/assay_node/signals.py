@@ -1,4 +1,4 @@
-"""Makes the signals that ask a process to end do so through its clean-ups, wherever they land."""
+"""Makes SIGINT, SIGTERM and SIGHUP end a process through its clean-up code, wherever they interrupt it."""
 
 import _thread
 import os
@@ -22,7 +22,7 @@ def exit_on_termination() -> None:
 
 @contextmanager
 def signals_deferred() -> Iterator[None]:
-    """Runs their handlers after the block. A mask would not do: another thread would take the signal."""
+    """Runs the handlers of those signals after the block. A mask would not do: another thread would take the signal."""
     received: list[int] = []
     try:
         with ExitStack() as stack:

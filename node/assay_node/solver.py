@@ -1,18 +1,17 @@
-"""The solver's decisions: one lease at a time, and whatever follows from its claims."""
+"""Decides what a solver does: it leases one task at a time, claims the result, and defends its claims."""
 
 from collections import Counter
 from collections.abc import Iterator
 
-from assay_node.challenge_claims import inspect, prosecute
 from assay_node.decision_inputs import View
-from assay_node.defend_claims import defend
-from assay_node.hearings import complain
-from assay_node.lane_data import share
+from assay_node.disputes import check_claim, defend, pursue_challenges
+from assay_node.hearings import demand_hearing
+from assay_node.lane_data import share_lane_data
 from assay_node.permissionless_calls import reviews, upkeep, withdrawal
-from assay_node.recovery import ask_about, recover
+from assay_node.recovery import get_or_recover, recover
 from assay_node.replay_requests import Replay
-from assay_node.speculation import run_ahead, stand_by
-from assay_node.task_selection import offers_in, parents_of, preparation, solution, worth_replaying
+from assay_node.speculation import prepare_takeover, speculate
+from assay_node.task_selection import offers_in, parents_of, prepare_request, solve_request, worth_replaying
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
@@ -34,33 +33,33 @@ def decide(view: View) -> Iterator[Call]:
     mine = [attempt for attempt in state.unsettled() if attempt.solver == view.me]
     leases = [attempt for attempt in mine if attempt.status is Status.LEASED and attempt.worker == view.worker]
     yield from defend(view)
-    yield from prosecute(view)
+    yield from pursue_challenges(view)
     for lease in leases:
-        yield from _fulfil(view, lease)
+        yield from _solve_lease(view, lease)
     yield from _compare_reruns(view)
 
     jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
     for job, _ in jobs:
-        yield from share(view, job)
+        yield from share_lane_data(view, job)
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: [] if view.conditions.is_short_of_gas else reviews(state, job) for job in sorted(involved)}
     workable = [(job, plan) for job, plan in jobs if not due[job.id] and view.conditions.is_taking_work]
-    focus = run_ahead(view, workable) if view.policy.looks_ahead else None
-    chores = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]
+    focus = speculate(view, workable) if view.policy.speculates else None
+    upkeep_due = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]
     bids = [] if leases else list(_take_work(view, workable, focus))
-    # Other lanes wait on a solver that runs ahead, and a chore can wait a block.
-    yield from [*bids, *chores] if focus else [*chores, *bids]
+    # Other lanes wait on a solver that speculates, and upkeep can wait a block.
+    yield from [*bids, *upkeep_due] if focus else [*upkeep_due, *bids]
     if not leases and not focus:
-        stand_by(view, workable)
+        prepare_takeover(view, workable)
     yield from withdrawal(view, is_expecting_more=bool(mine))
 
 
-def _fulfil(view: View, lease: Attempt) -> Iterator[Call]:
+def _solve_lease(view: View, lease: Attempt) -> Iterator[Call]:
     if lease.standing is not Standing.CURRENT:
         yield calls.expire(lease)
         return
     plan = view.plan_of(view.state.jobs[lease.id.job]) if view.state.now <= lease.deadline else None
-    if plan and (solved := ask_about(view, lease, solution(view, plan, lease))):
+    if plan and (solved := get_or_recover(view, lease, solve_request(view, plan, lease))):
         yield calls.claim(lease.id, *solved)
     elif view.conditions.is_leaving:
         yield calls.expire(lease)
@@ -71,7 +70,7 @@ def _compare_reruns(view: View) -> Iterator[Call]:
     for dropped in (each for each in view.state.unsettled() if each.status is Status.DROPPED):
         rerun = view.state.jobs[dropped.id.job].latest[dropped.id.task]
         if rerun.worker == view.worker and rerun.was_claimed and rerun.claim.result != dropped.claim.result:
-            yield from inspect(view, dropped)
+            yield from check_claim(view, dropped)
 
 
 def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[int]] | None) -> Iterator[Call]:
@@ -81,22 +80,22 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[i
     for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
         if tried[job.id] == _MAX_TRIED_OFFERS or (focus and (job.id != focus[0] or offer.task.index not in focus[1])):
             continue
-        if (view.policy.looks_ahead and _is_anothers_turn(view, offer)) or _is_anothers_stage(view, job, plan, offer):
+        if (view.policy.speculates and _is_anothers_turn(view, offer)) or _is_anothers_stage(view, job, plan, offer):
             continue
         tried[job.id] += 1
-        ready, call = preparation(job, offer), calls.lease(job.id, plan, offer, view.me)
-        is_ready = view.answers.peek(Solve(ready.task_inputs, ready.segments)) or view.answers.get(ready)
-        if view.answers.has_failed(ready) and not is_ready:
+        ready, call = prepare_request(job, offer), calls.lease(job.id, plan, offer, view.me)
+        is_ready = view.replies.peek(Solve(ready.task_inputs, ready.segments)) or view.replies.get(ready)
+        if view.replies.has_failed(ready) and not is_ready:
             for parent in parents_of(offer):
-                yield from complain(view, parent)
+                yield from demand_hearing(view, parent)
             # No hearing can drop a settled claim, and the job would wait for its data for ever.
             recover(view, (each for each in parents_of(offer) if each.status is Status.SETTLED))
             continue
         is_checked, is_false = True, False
         for parent in (each for each in worth_replaying(view, plan, offer) if not _has_matched(view, plan, each)):
-            yield from inspect(view, parent)
-            found = view.answers.peek(replay := Replay.whole(view.state, parent))
-            is_checked &= found is not None or view.answers.has_failed(replay)
+            yield from check_claim(view, parent)
+            found = view.replies.peek(replay := Replay.whole(view.state, parent))
+            is_checked &= found is not None or view.replies.has_failed(replay)
             is_false |= found is not None and found.wrong_segment is not None
         if call in view.refused or is_false:
             continue
@@ -107,7 +106,7 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[i
 
 def _has_matched(view: View, plan: Plan, parent: Attempt) -> bool:
     """Whether this node has computed that very result for itself."""
-    solved = view.answers.peek(solution(view, plan, parent))
+    solved = view.replies.peek(solve_request(view, plan, parent))
     return solved is not None and solved[0] == parent.claim.result
 
 

@@ -1,4 +1,4 @@
-"""How quick this machine is, and whether a computation is still alive."""
+"""Measures this machine's speed, and times each computation so that a hung one is noticed."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,14 +17,14 @@ from assay_protocol.computation import Computation, Machine
 from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, demand_of, units_of
 
 _ROWS, _RUN, _TRIES = 512, 1024, 3
-_TRYING_S, _REST_S = 1.0, 60.0
+_TRYING_S, _REMEASURE_S = 1.0, 60.0
 # A whole training step also waits on memory, and shares the machine with a dispute.
-_GAUGE_OVER_TASK = 4
+_MATMUL_OVER_TASK = 4
 # A shorter run is mostly overhead, and says little of the speed.
 _LEAST_TIMED_S = 0.5
 
 
-class Pulse(NamedTuple):
+class ComputeEvent(NamedTuple):
     """A worker sends one as it starts to compute, and one as it stops."""
 
     is_computing: bool
@@ -35,7 +35,7 @@ class Pulse(NamedTuple):
 
 
 class SpeedMeter:
-    """Units of work a second, from the time of a matrix product. A busy moment is outweighed by any better one."""
+    """Measures units of work a second by timing a matrix product. The best try counts, so a busy moment does not."""
 
     def __init__(self, machine: Machine) -> None:
         operands = tuple(Operand(OperandSource.INPUT, DType.I8, 0, 0, 0, strides) for strides in ((_RUN, 0), (0, _RUN)))
@@ -55,53 +55,53 @@ class SpeedMeter:
             started = time.perf_counter()
             self._machine.advance(self._computation, [], range(1))
             seconds = time.perf_counter() - started
-            self._best = max(self._best, units_of(self._computation.stages) / seconds / _GAUGE_OVER_TASK)
-        self._again_at = time.monotonic() + _REST_S
+            self._best = max(self._best, units_of(self._computation.stages) / seconds / _MATMUL_OVER_TASK)
+        self._again_at = time.monotonic() + _REMEASURE_S
         return self._best
 
 
-class PacedMachine:
-    """Says how long each run should take before it starts, as a hung GPU says nothing afterwards."""
+class TimedMachine:
+    """Reports how long each run should take before it starts, as a hung GPU reports nothing afterwards."""
 
-    def __init__(self, machine: Machine, report: Callable[[Pulse], None]) -> None:
+    def __init__(self, machine: Machine, report: Callable[[ComputeEvent], None]) -> None:
         self._machine, self._report, self._speed = machine, report, LEAST_UNITS_PER_SECOND
 
     def prepare(self, computation: Computation) -> None:
         self._machine.prepare(computation)
 
     def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
-        with self._paced(computation, steps):
+        with self._timed(computation, steps):
             return self._machine.advance(computation, state, steps, spend)
 
     def trace(self, computation: Computation, state: Bundles, step: int) -> Iterator[Traced]:
-        # No run says what is usual for a trace, so it has all that the clock allows for.
+        # Earlier runs do not predict a trace's time, so it gets all that the dispute's clock allows.
         allowed_s = tracing_seconds(computation.program_at(step))
-        with self._pulsed(allowed_s, allowed_s):
+        with self._reported(allowed_s, allowed_s):
             yield from self._machine.trace(computation, state, step)
 
     def probe(self, computation: Computation, state: Bundles, step: int, indices: Sequence[int]) -> Sequence[Array]:
-        with self._paced(computation, range(step, step + 1)):
+        with self._timed(computation, range(step, step + 1)):
             return self._machine.probe(computation, state, step, indices)
 
     @contextmanager
-    def _paced(self, computation: Computation, steps: range) -> Iterator[None]:
+    def _timed(self, computation: Computation, steps: range) -> Iterator[None]:
         stages = list(computation.runs(steps))
         # Compiling has no bound that follows from the work.
         self._machine.prepare(Computation(stages, computation.inputs))
         units, started = units_of(stages), time.monotonic()
-        with self._pulsed(units / self._speed, units / LEAST_UNITS_PER_SECOND):
+        with self._reported(units / self._speed, units / LEAST_UNITS_PER_SECOND):
             yield
         seconds = time.monotonic() - started
         self._speed = units / seconds if seconds > _LEAST_TIMED_S and units else self._speed
 
     @contextmanager
-    def _pulsed(self, usual_s: float, slowest_s: float) -> Iterator[None]:
+    def _reported(self, usual_s: float, slowest_s: float) -> Iterator[None]:
         started = time.monotonic()
-        self._report(Pulse(True, usual_s, slowest_s))
+        self._report(ComputeEvent(True, usual_s, slowest_s))
         try:
             yield
         finally:
-            self._report(Pulse(False, time.monotonic() - started))
+            self._report(ComputeEvent(False, time.monotonic() - started))
 
 
 def tracing_seconds(program: Program) -> float:

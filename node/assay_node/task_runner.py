@@ -1,4 +1,4 @@
-"""What a worker process computes with: a store, a machine, and whatever it used last."""
+"""Loads a task's programs and inputs for a worker process, caches them, and checks that the task fits the machine."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from assay_engine.backends import Accelerator
+from assay_engine.backend_interface import Accelerator
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.encoding import encode_signature
 from assay_engine.errors import AssayError
@@ -17,7 +17,7 @@ from assay_engine.program import Program
 from assay_engine.sharded.strategy import ranks_bytes
 from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
 from assay_engine.validation import signature_bytes
-from assay_node.dispute_values import ThriftyProber
+from assay_node.dispute_values import BoundedProbeMachine
 from assay_protocol import codec
 from assay_protocol.claims import Assignment, Result
 from assay_protocol.computation import Computation, Machine, Stages
@@ -69,15 +69,15 @@ class TaskInputs:
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "TaskInputs":
         parents = [state.attempts[edge.parent] for edge in attempt.edges]
-        return TaskInputs.within(state.jobs[attempt.id.job], attempt.id.task, attempt.assignment, parents)
+        return TaskInputs.in_job(state.jobs[attempt.id.job], attempt.id.task, attempt.assignment, parents)
 
     @staticmethod
-    def within(job: Job, task: int, assignment: Assignment, parents: list[Attempt]) -> "TaskInputs":
+    def in_job(job: Job, task: int, assignment: Assignment, parents: list[Attempt]) -> "TaskInputs":
         sources, data = sources_of(job, assignment, parents), data_for(job, task, assignment)
         return TaskInputs(assignment, job.catalogue, sources, scope=job.scope, data=data, clock_s=job.terms.clock_s)
 
     def served(self, each_input: Sequence[T]) -> list[T]:
-        """Those that stand for an input that its solver must serve."""
+        """Given one item for each input, returns the items of the inputs that the solver must serve."""
         return [each for at, each in enumerate(each_input) if self.data is None or at != DATA_INPUT]
 
 
@@ -110,7 +110,7 @@ class Capacity:
     """In units of work a second."""
     devices: int = 1
     accelerator: Callable[[], Accelerator | None] = lambda: None
-    """Asking opens the back end."""
+    """Calling this opens the back end."""
 
     def demand_of(self, stages: Stages, segments: int) -> Demand:
         """Ranks come on top of their worker, which still holds the whole state, and traces a disputed step alone."""
@@ -142,10 +142,10 @@ class TaskRunner:
         )
 
     def within(self, scope: Scope | None) -> "TaskRunner":
-        """It finds only that scope's values. All scopes share one memory, so that more jobs take no more of it."""
-        bench = copy(self)
-        bench.store = self.store.within(scope)
-        return bench
+        """Returns a runner that finds only that scope's values. All scopes share one cache, which bounds its memory."""
+        runner = copy(self)
+        runner.store = self.store.within(scope)
+        return runner
 
     def require_room(self, size_bytes: int) -> None:
         file_store = self.store.file_store
@@ -156,7 +156,7 @@ class TaskRunner:
             raise NoRoomError(f"it needs {size_bytes:,} bytes of disk, and there is room for {max(int(room), 0):,}")
 
     def require_fit(self, name: str, demand: Demand) -> None:
-        """Whether this machine could ever hold it, whatever it holds now."""
+        """Raises unless this machine could hold the task, whatever it holds now."""
         memory_bytes, disk_bytes = self.memory_bytes, self.capacity.disk_bytes
         if demand.memory_bytes > memory_bytes:
             raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {memory_bytes:,}")
@@ -170,8 +170,8 @@ class TaskRunner:
             offered = f"{gpu.device_name} has {gpu.memory_bytes / 1e9:,.1f} GB for programs"
             raise InvalidPlanError(f"{name} needs {needed_bytes / 1e9:,.1f} GB of GPU memory, and {offered}")
 
-    def require_pace(self, task_inputs: TaskInputs, segment_s: float) -> None:
-        """Of a segment that stake is to rest on. A program can be written to run far slower than its counted work."""
+    def require_speed(self, task_inputs: TaskInputs, segment_s: float) -> None:
+        """Raises if a segment ran too slowly to defend. A program can run far slower than its counted work."""
         clock_s, needed_s = task_inputs.clock_s, math.ceil(_DISPUTE_REPLAYS * segment_s) + self.capacity.away_s
         if clock_s is not None and needed_s > clock_s:
             raise TooSlowError(f"a segment ran too slowly to be defended in {clock_s:,} s: it may take {needed_s:,} s")
@@ -189,7 +189,7 @@ class TaskRunner:
         return kept or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
 
     def lane_data(self, data: LaneData, specs: tuple[Spec, ...]) -> Bundle:
-        """It is never kept under its root, where another task of the job could find it."""
+        """A lane's data is never cached under its root, where another task of the job could find it."""
         if data.consent:
             return self.own_data(data)
         if data.scope is None:
@@ -203,7 +203,7 @@ class TaskRunner:
             raise UnavailableError(f"{path} is damaged. Join the lane again")
         return bundle
 
-    def shelve(self, task_inputs: TaskInputs) -> list[Root]:
+    def save_inputs(self, task_inputs: TaskInputs) -> list[Root]:
         """Makes sure that the programs and served inputs just loaded are on disk, and returns their roots."""
         programs = [stage.program for stage in decode_recipe(task_inputs.assignment.recipe)]
         inputs = task_inputs.served(task_inputs.assignment.inputs)
@@ -234,7 +234,7 @@ class TaskRunner:
         return Computation.of(stages, inputs, assignment.presence)
 
     def checkpoint(self, replay_inputs: ReplayInputs, computation: Computation, segment: int) -> Bundles | None:
-        """The claimed state at the start of a segment, unless it cannot be had or is no state of this task."""
+        """Returns the claimed state at the start of a segment, or None if that is missing or has the wrong shapes."""
         if segment == 0:
             return []
         signature = computation.program_at(computation.segment(segment, replay_inputs.segments).start).state
@@ -264,7 +264,7 @@ class TaskRunner:
             state = self.machine.advance(computation, [], range(first_step))
             if state_root(state) != replay_inputs.result.boundaries[segment]:
                 raise UnavailableError(f"the checkpoint before segment {segment} is lost, and a replay gives another")
-        return Player(ThriftyProber(self.machine, self.capacity.accelerator()), computation, first_step, state)
+        return Player(BoundedProbeMachine(self.machine, self.capacity.accelerator()), computation, first_step, state)
 
 
 def encoded_bytes(signature: Signature) -> int:

@@ -1,13 +1,12 @@
-"""Which tasks a solver would take, and what it asks of its workers before it does."""
+"""Selects the tasks that a solver would take, and builds the worker requests for them."""
 
 from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
 from assay_node.lane_data import is_due_to_me
-from assay_node.private_job_trust import unadmitted
-from assay_node.profitability import UNPAID, lease_pays
+from assay_node.private_job_trust import admission_objection
+from assay_node.profitability import NO_VALUE, UNPAID, lease_pays, unit_worth
 from assay_node.risk_policy import is_barred
-from assay_node.share_valuation import NO_VALUE, unit_worth
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Subject
@@ -28,7 +27,9 @@ def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
             continue
         yield offer
         # The lane restarts its carry only if that cannot be fetched.
-        if any(each.need is Need.CARRY for each in task.inputs) and view.answers.has_failed(preparation(job, offer)):
+        if any(each.need is Need.CARRY for each in task.inputs) and view.replies.has_failed(
+            prepare_request(job, offer)
+        ):
             fresh = offer_of(job, task, view.me, restart=True)
             if fresh and view.is_past(fresh.opens_at - 1):
                 yield fresh
@@ -49,7 +50,7 @@ def would_take(view: View, job: Job, plan: Plan, task: Task) -> bool:
 
 def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
     linked = view.conditions.linked
-    if objection := unadmitted(job, view.me, Roles.SOLVER):
+    if objection := admission_objection(job, view.me, Roles.SOLVER):
         return objection
     if (worth := unit_worth(job, view.policy.share_values)) is None:
         return NO_VALUE
@@ -71,7 +72,7 @@ def parents_of(offer: Offer) -> list[Attempt]:
 
 
 def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
-    """Merges, in the shipped methods. So each is checked by every lane that follows it."""
+    """Returns the parents that are cheap to check. In the shipped methods they are merges, which each lane checks."""
     budget, chosen, stages = offer.task.work * CHEAP_SHARE, [], plan.pipeline_stages
     # To replay another stage's task, it would have to fetch that stage.
     near = (each for each in parents_of(offer) if stages[each.id.task] == stages[offer.task.index])
@@ -79,17 +80,18 @@ def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
         is_anothers = parent.solver != view.me and can_replay(view.state, parent)
         if is_anothers and Subject(parent.id) in live_subjects(view.state, parent):
             budget -= plan.tasks[parent.id.task].work
-            chosen += [parent] * (budget >= 0)
+            if budget >= 0:
+                chosen.append(parent)
     return chosen
 
 
 def task_inputs_of(job: Job, offer: Offer) -> TaskInputs:
-    return TaskInputs.within(job, offer.task.index, offer.assignment, parents_of(offer))
+    return TaskInputs.in_job(job, offer.task.index, offer.assignment, parents_of(offer))
 
 
-def preparation(job: Job, offer: Offer) -> Prepare:
+def prepare_request(job: Job, offer: Offer) -> Prepare:
     return Prepare(task_inputs_of(job, offer), offer.task.segments)
 
 
-def solution(view: View, plan: Plan, attempt: Attempt) -> Solve:
+def solve_request(view: View, plan: Plan, attempt: Attempt) -> Solve:
     return Solve(TaskInputs.of(view.state, attempt), plan.tasks[attempt.id.task].segments)

@@ -1,4 +1,4 @@
-"""A worker process: one question a line on stdin, one reply a line on stdout, all in JSON."""
+"""The main loop of a worker process. It reads a request from each line of stdin and replies on stdout, in JSON."""
 
 import json
 import os
@@ -11,15 +11,16 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-from assay_engine.backends import Backend, Choice, choose_backend
+from assay_engine.backend_interface import Backend
+from assay_engine.backends import Choice, choose_backend
 from assay_engine.errors import AssayError
-from assay_node.lane_requests import HasJoined, SealFor
+from assay_node.lane_requests import EncryptLaneData, HasJoined
 from assay_node.lazy_machine import LazyMachine
 from assay_node.logs import LogFormat, configure
 from assay_node.replay_requests import IsServed, Pick, Rebuild, Replay, Restore
-from assay_node.speed_monitor import PacedMachine, SpeedMeter
+from assay_node.speed_monitor import SpeedMeter, TimedMachine
 from assay_node.task_runner import Capacity, TaskRunner
-from assay_node.worker_requests import Open, OpenBackend, Prepare, Solve, Survey, WorkerRequest
+from assay_node.worker_requests import CheckJob, Open, OpenBackend, Prepare, Solve, WorkerRequest
 from assay_protocol.computation import Machine
 from assay_protocol.disk_cache import DiskCache
 from assay_protocol.ipfs import Ipfs
@@ -28,7 +29,7 @@ from assay_protocol.store import Store
 
 SOLVER_REQUESTS = (
     OpenBackend,
-    Survey,
+    CheckJob,
     Prepare,
     Solve,
     Open,
@@ -38,9 +39,9 @@ SOLVER_REQUESTS = (
     Rebuild,
     Restore,
     HasJoined,
-    SealFor,
+    EncryptLaneData,
 )
-PULSE, CHOICE = b"pulse ", b"choice "
+COMPUTE_EVENT, CHOICE = b"compute ", b"choice "
 
 
 class WorkerSettings(BaseModel):
@@ -61,8 +62,8 @@ class WorkerSettings(BaseModel):
     lanes: Path | None = None
 
 
-class NoAnswerError(AssayError):
-    """A question that a worker refused or could not finish."""
+class RequestFailedError(AssayError):
+    """A request that a worker refused or could not finish."""
 
 
 @cache
@@ -71,8 +72,8 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[kind], config=ConfigDict(ser_json_bytes="hex", val_json_bytes="hex"))
 
 
-def _answer_adapter(request: WorkerRequest[Any]) -> TypeAdapter[Any]:
-    return _adapter(get_type_hints(request.answer)["return"])
+def _reply_adapter(request: WorkerRequest[Any]) -> TypeAdapter[Any]:
+    return _adapter(get_type_hints(request.execute)["return"])
 
 
 def encode_request(request: WorkerRequest[Any]) -> bytes:
@@ -82,9 +83,9 @@ def encode_request(request: WorkerRequest[Any]) -> bytes:
 
 def decode_reply(request: WorkerRequest[Any], line: bytes) -> Any:
     status, _, body = line.partition(b" ")
-    if status != b"answer":
-        raise NoAnswerError(json.loads(body))
-    return _answer_adapter(request).validate_json(body)[0]
+    if status != b"reply":
+        raise RequestFailedError(json.loads(body))
+    return _reply_adapter(request).validate_json(body)[0]
 
 
 def decode_choice(line: bytes) -> Choice:
@@ -93,7 +94,7 @@ def decode_choice(line: bytes) -> Choice:
 
 
 def serve(requests: Sequence[type], machine_from: Callable[[Machine], Machine] = lambda machine: machine) -> None:
-    """Answers until stdin closes. The first line holds the settings."""
+    """Handles requests until stdin closes. The first line holds the settings."""
     # Whatever a library prints must not land among the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -105,17 +106,17 @@ def serve(requests: Sequence[type], machine_from: Callable[[Machine], Machine] =
         replies.write(line + b"\n")
         replies.flush()
 
-    answer_all(sys.stdin.buffer, send, settings, requests, machine_from)
+    handle_requests(sys.stdin.buffer, send, settings, requests, machine_from)
 
 
-def answer_all(
+def handle_requests(
     lines: Iterable[bytes],
     send: Callable[[bytes], None],
     settings: WorkerSettings,
     requests: Sequence[type],
     machine_from: Callable[[Machine], Machine] = lambda machine: machine,
 ) -> None:
-    """Sends one reply for each line. Before it may come pulses, and the choice of a back end."""
+    """Sends one reply for each line. Compute events, and the choice of a back end, may come before it."""
 
     def open_backend() -> Backend:
         kept = DiskCache(settings.cache)
@@ -124,14 +125,14 @@ def answer_all(
         return backend
 
     kinds, exact = {kind.__name__.encode(): kind for kind in requests}, LazyMachine(open_backend)
-    machine = PacedMachine(machine_from(exact), lambda pulse: send(PULSE + json.dumps(pulse).encode()))
+    machine = TimedMachine(machine_from(exact), lambda event: send(COMPUTE_EVENT + json.dumps(event).encode()))
     ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
     store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES, ThreadPoolExecutor(2))
     capacity = Capacity(settings.disk_bytes, settings.away_s, SpeedMeter(exact), settings.devices, exact.accelerator)
-    bench = TaskRunner(store, machine, settings.memory_bytes, capacity, settings.lanes)
+    runner = TaskRunner(store, machine, settings.memory_bytes, capacity, settings.lanes)
     for line in lines:
         name, _, body = line.partition(b" ")
-        reply = _reply(_adapter(kinds[name]).validate_json(body)[0], bench)
+        reply = _reply(_adapter(kinds[name]).validate_json(body)[0], runner)
         # Before the reply, which may set another worker going. If the GPU has failed, this worker then ends.
         try:
             exact.release()
@@ -139,9 +140,9 @@ def answer_all(
             send(reply)
 
 
-def _reply(request: WorkerRequest[Any], bench: TaskRunner) -> bytes:
+def _reply(request: WorkerRequest[Any], runner: TaskRunner) -> bytes:
     try:
-        return b"answer " + _answer_adapter(request).dump_json([request.put_to(bench)])
+        return b"reply " + _reply_adapter(request).dump_json([request.execute_in_scope(runner)])
     except (AssayError, OSError, MemoryError) as error:
         return b"failure " + json.dumps(str(error) or type(error).__name__).encode()
 

@@ -1,4 +1,4 @@
-"""The answers that decisions rest on, and the worker processes that find the missing ones."""
+"""Runs worker requests in a pool of processes, retries those that fail, and caches the replies."""
 
 import logging
 import math
@@ -12,15 +12,15 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from assay_engine.backends import Choice
 from assay_node.logs import event
-from assay_node.worker_main import NoAnswerError, WorkerSettings, decode_reply
-from assay_node.worker_process import Replies, WorkerProcess
+from assay_node.worker_main import RequestFailedError, WorkerSettings, decode_reply
+from assay_node.worker_process import ReplyQueue, WorkerProcess
 from assay_node.worker_requests import WorkerKind, WorkerRequest
 
 A = TypeVar("A")
 
 _KEEP_S = 60
 _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
-# A question that guards stake is tried again soon, however often it has failed.
+# A request that protects stake is tried again soon, however often it has failed.
 _LAST_URGENT_RETRY_S = 30.0
 # An idle worker ends after this, which gives back its memory, and what a GPU's driver keeps for it.
 _IDLE_S = 600
@@ -28,22 +28,22 @@ _IDLE_S = 600
 log = logging.getLogger(__name__)
 
 
-class WorkerResults(Protocol):
+class WorkerReplies(Protocol):
     def get(self, request: WorkerRequest[A]) -> A | None:
-        """None until there is an answer. Asking is what gets it computed, in the order of asking."""
+        """Returns the reply, or None until there is one. The call queues the request, and earlier calls come first."""
 
     def peek(self, request: WorkerRequest[A]) -> A | None:
-        """The answer if there is one already. It gets nothing computed."""
+        """Returns the reply if there is one already, and queues nothing."""
 
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
-        """Whether its last try failed. It is tried again for as long as it is asked."""
+        """Whether its last try failed. It is tried again for as long as it is still requested."""
 
 
-class WorkerPool(WorkerResults, Protocol):
+class WorkerPool(WorkerReplies, Protocol):
     def dispatch(self) -> bool:
-        """Starts on the questions asked since the last call, and forgets those that nobody asks any more.
+        """Starts the requests made since the last call, and forgets those that are no longer made.
 
-        Returns whether any of them has yet to be answered or to fail.
+        Returns whether any of them has yet to get a reply or to fail.
         """
 
     def wait(self, timeout_s: float) -> None:
@@ -52,7 +52,7 @@ class WorkerPool(WorkerResults, Protocol):
     def close(self) -> None: ...
 
 
-class Occupation(NamedTuple):
+class RunningRequest(NamedTuple):
     request: WorkerRequest[Any]
     seconds: float
     is_stalled: bool
@@ -60,94 +60,92 @@ class Occupation(NamedTuple):
 
 @dataclass
 class _Entry:
-    asked_at: float
-    answer: Any = None
+    requested_at: float
+    reply: Any = None
     failures: int = 0
     reason: str = ""
     retry_at: float = 0
     waiting_since: float = math.inf
 
 
-class Workers:
-    """One worker for each desk. Each starts when needed, and again if it dies.
+class SubprocessPool:
+    """Keeps one worker process for each kind of request. Each starts when needed, and again if it dies.
 
-    A desk's most pressing question never waits long behind another: a spare worker takes it, and drops anything else
-    to do so. The first worker carries on, so the other is answered too.
+    A kind's most urgent request never waits long behind another: a spare worker takes it, and drops anything else
+    to do so. The first worker carries on, so the other request gets its reply too.
     """
 
     def __init__(self, module: Sequence[str], settings: WorkerSettings, abandon_s: float = 30) -> None:
         """`module` is the Python module that a worker runs, and its arguments.
 
-        A worker is killed once its question has gone unasked for `abandon_s`.
+        A worker is killed once its request has not been repeated for `abandon_s`.
         """
         self._abandon_s, self._memory_bytes = abandon_s, settings.memory_bytes
-        self._replies: Replies = queue.SimpleQueue()
-        self._workers = {worker_kind: WorkerProcess(module, settings, self._replies) for worker_kind in WorkerKind}
-        self._spares = {worker_kind: WorkerProcess(module, settings, self._replies) for worker_kind in WorkerKind}
+        self._replies: ReplyQueue = queue.SimpleQueue()
+        self._workers = {kind: WorkerProcess(module, settings, self._replies) for kind in WorkerKind}
+        self._spares = {kind: WorkerProcess(module, settings, self._replies) for kind in WorkerKind}
         self._entries: dict[WorkerRequest[Any], _Entry] = {}
-        self._asked: list[WorkerRequest[Any]] = []
+        self._requested: list[WorkerRequest[Any]] = []
         self.failing: dict[WorkerRequest[Any], str] = {}
-        """The questions of the last dispatch whose last try failed, and why."""
+        """The requests of the last dispatch whose last try failed, and why."""
         self.computed_s: defaultdict[str, float] = defaultdict(float)
-        """The time in the back end, by kind of question."""
+        """The time in the back end, by the request's label."""
         self._choices: list[Choice] = []
 
     def get(self, request: WorkerRequest[A]) -> A | None:
-        self._entries.setdefault(request, _Entry(0)).asked_at = time.monotonic()
-        self._asked.append(request)
+        self._entries.setdefault(request, _Entry(0)).requested_at = time.monotonic()
+        self._requested.append(request)
         return self.peek(request)
 
     def peek(self, request: WorkerRequest[A]) -> A | None:
         entry = self._entries.get(request)
-        if entry is None or entry.answer is None:
+        if entry is None or entry.reply is None:
             return None
-        entry.asked_at = time.monotonic()
-        answer: A = entry.answer
-        return answer
+        entry.requested_at = time.monotonic()
+        reply: A = entry.reply
+        return reply
 
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
         entry = self._entries.get(request)
-        return entry is not None and entry.answer is None and entry.failures > 0
+        return entry is not None and entry.reply is None and entry.failures > 0
 
     def dispatch(self) -> bool:
-        now, asked, self._asked = time.monotonic(), self._asked, []
-        # However long the decisions took.
-        for request in asked:
-            self._entries[request].asked_at = now
-        due = [each for each in asked if self._entries[each].answer is None and self._entries[each].retry_at <= now]
-        self._stop_the_useless(now)
-        for worker_kind in WorkerKind:
-            self._staff(
-                self._workers[worker_kind],
-                self._spares[worker_kind],
-                [each for each in due if each.worker_kind is worker_kind],
-                now,
-            )
-        kept = {*asked, *(worker.request for worker in self._everyone())}
-        self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.asked_at < _KEEP_S}
-        self.failing = {each: self._entries[each].reason for each in asked if self.has_failed(each)}
-        return any(self._entries[each].answer is None and not self._entries[each].failures for each in asked)
+        now, requested, self._requested = time.monotonic(), self._requested, []
+        # They all count as just made, however long the decisions took.
+        for request in requested:
+            self._entries[request].requested_at = now
+        due = [each for each in requested if self._entries[each].reply is None and self._entries[each].retry_at <= now]
+        self._kill_unneeded(now)
+        for kind in WorkerKind:
+            of_kind = [each for each in due if each.worker_kind is kind]
+            self._assign(self._workers[kind], self._spares[kind], of_kind, now)
+        kept = {*requested, *(worker.request for worker in self._all_workers())}
+        self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.requested_at < _KEEP_S}
+        self.failing = {each: self._entries[each].reason for each in requested if self.has_failed(each)}
+        return any(self._entries[each].reply is None and not self._entries[each].failures for each in requested)
 
-    def occupations(self) -> list[Occupation]:
+    def running_requests(self) -> list[RunningRequest]:
         now = time.monotonic()
-        return [Occupation(w.request, now - w.asked_at, now > w.stalls_at) for w in self._everyone() if w.request]
+        return [
+            RunningRequest(w.request, now - w.requested_at, now > w.stalls_at) for w in self._all_workers() if w.request
+        ]
 
     def backends(self) -> list[Choice]:
-        """Those that workers have open, or else the last that any had. Under `auto`, each worker chooses for itself."""
-        self._choices = list(dict.fromkeys(each.choice for each in self._everyone() if each.choice)) or self._choices
+        """Returns the open back ends, or else the last that were open. Under `auto`, each worker chooses its own."""
+        self._choices = list(dict.fromkeys(each.choice for each in self._all_workers() if each.choice)) or self._choices
         return self._choices
 
-    def _stop_the_useless(self, now: float) -> None:
-        for worker in self._everyone():
+    def _kill_unneeded(self, now: float) -> None:
+        for worker in self._all_workers():
             if worker.is_overdue(now):
                 worker.kill("it took too long")
             elif (worker.request is None and now > worker.idle_since + _IDLE_S) or (
-                worker.request is not None and now > self._entries[worker.request].asked_at + self._abandon_s
+                worker.request is not None and now > self._entries[worker.request].requested_at + self._abandon_s
             ):
                 worker.kill()
-        used = {worker: size for worker in self._everyone() if (size := worker.memory_bytes())}
+        used = {worker: size for worker in self._all_workers() if (size := worker.memory_bytes())}
         if sum(used.values()) > self._memory_bytes and not any(each.killed_for is not None for each in used):
-            # The idle go first, and a dispute move never does.
+            # Idle workers are killed first, and one with a dispute move never is.
             spared = {
                 each for each in used if each.request is not None and each.request.worker_kind is WorkerKind.MOVES
             }
@@ -155,25 +153,25 @@ class Workers:
             for victim in victims[:1]:
                 victim.kill(f"the workers held {sum(used.values()):,} bytes of memory, over {self._memory_bytes:,}")
 
-    def _staff(self, first: WorkerProcess, spare: WorkerProcess, due: list[WorkerRequest[Any]], now: float) -> None:
+    def _assign(self, first: WorkerProcess, spare: WorkerProcess, due: list[WorkerRequest[Any]], now: float) -> None:
         waiting = [each for each in due if each not in (first.request, spare.request)]
         if first.request is None and spare.request is None:
-            # It holds as much memory as the first.
+            # An idle spare holds as much memory as the first worker.
             spare.kill()
         if not waiting:
             return
         entry = self._entries[waiting[0]]
         if first.is_free:
-            first.ask(waiting[0], entry.failures)
+            first.submit(waiting[0], entry.failures)
         elif waiting[0] == due[0] and first.killed_for is None:
             entry.waiting_since = min(entry.waiting_since, now)
             if now > entry.waiting_since + self._abandon_s and spare.is_free:
-                spare.ask(waiting[0], entry.failures)
+                spare.submit(waiting[0], entry.failures)
             elif now > entry.waiting_since + self._abandon_s:
                 spare.kill()
 
-    def _everyone(self) -> list[WorkerProcess]:
-        """A spare has the more pressing question, so it comes later."""
+    def _all_workers(self) -> list[WorkerProcess]:
+        """A spare has the more urgent request, so it comes later, and is killed later."""
         return [*self._workers.values(), *self._spares.values()]
 
     def wake(self) -> None:
@@ -183,7 +181,7 @@ class Workers:
     def wait(self, timeout_s: float) -> None:
         with suppress(queue.Empty):
             replies = [self._replies.get(timeout=timeout_s)]
-            # All that have come, or a flood of wakes would keep a move's answer waiting.
+            # Take all that have come, or a flood of wakes would keep a dispute move's reply waiting.
             replies += [self._replies.get_nowait() for _ in range(self._replies.qsize())]
             for reply in filter(None, replies):
                 self._take(*reply)
@@ -193,32 +191,32 @@ class Workers:
         worker.request, worker.idle_since = None, time.monotonic()
         if line is None:
             worker.close()
-        # A question that gave way to another has not failed.
+        # A request that gave way to another has not failed.
         if request is None or (line is None and killed_for == ""):
             return
-        entry, name = self._entries[request], type(request).__name__
+        entry, name = self._entries[request], request.label
         self.computed_s[name] += worker.computed_s
         try:
             if line is None:
-                raise NoAnswerError(f"its worker was stopped: {killed_for}" if killed_for else "its worker died")
-            entry.answer = decode_reply(request, line)
-        except NoAnswerError as error:
+                raise RequestFailedError(f"its worker was stopped: {killed_for}" if killed_for else "its worker died")
+            entry.reply = decode_reply(request, line)
+        except RequestFailedError as error:
             self._fail(request, entry, str(error))
         else:
-            seconds, computed_s = round(worker.idle_since - worker.asked_at, 3), round(worker.computed_s, 3)
-            fields = event("answered", request=name, topic=request.topic, seconds=seconds, computed_s=computed_s)
+            seconds, computed_s = round(worker.idle_since - worker.requested_at, 3), round(worker.computed_s, 3)
+            fields = event("answered", question=name, topic=request.topic, seconds=seconds, computed_s=computed_s)
             log.info("%s took %.1f s", name, seconds, extra=fields)
 
     def _fail(self, request: WorkerRequest[Any], entry: _Entry, reason: str) -> None:
-        name = type(request).__name__
+        name = request.label
         if reason[:400] != entry.reason:
             # The reason may quote a stranger, so it is logged in escaped form.
-            log.warning("%s failed: %r", name, reason, extra=event("failed", request=name, topic=request.topic))
+            log.warning("%s failed: %r", name, reason, extra=event("failed", question=name, topic=request.topic))
         doublings = 0 if request.worker_kind is WorkerKind.MOVES else min(entry.failures, 16)
         longest_s = _LAST_URGENT_RETRY_S if request.is_urgent else _LAST_RETRY_S
         entry.retry_at = time.monotonic() + min(_FIRST_RETRY_S * 2**doublings, longest_s)
         entry.failures, entry.reason = entry.failures + 1, reason[:400]
 
     def close(self) -> None:
-        for worker in self._everyone():
+        for worker in self._all_workers():
             worker.close()

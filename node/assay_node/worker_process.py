@@ -1,4 +1,4 @@
-"""One worker process, as its daemon sees it."""
+"""Starts one worker process, sends it requests, and notices when it hangs."""
 
 import json
 import logging
@@ -17,35 +17,35 @@ import psutil
 
 from assay_engine.backends import Choice
 from assay_node.processes import spawn, stop
-from assay_node.speed_monitor import Pulse
-from assay_node.worker_main import CHOICE, PULSE, WorkerSettings, decode_choice, encode_request
+from assay_node.speed_monitor import ComputeEvent
+from assay_node.worker_main import CHOICE, COMPUTE_EVENT, WorkerSettings, decode_choice, encode_request
 from assay_node.worker_requests import WorkerKind, WorkerRequest
 
-Replies: TypeAlias = queue.SimpleQueue[tuple["WorkerProcess", bytes | None] | None]
+ReplyQueue: TypeAlias = queue.SimpleQueue[tuple["WorkerProcess", bytes | None] | None]
 """Each line that a worker writes, and None when it has ended. A bare None only wakes the reader."""
 
 # How many times its expected length a run may take.
 _SLACK = 4
-# A run that is thought hung is killed only after this many times the patience that shows it as stalled.
-_KILLING_PATIENCE = 5
+# A run is killed as hung only after this many times the wait that shows it as stalled.
+_KILL_OVER_STALL = 5
 
 log = logging.getLogger(__name__)
 
 
 class WorkerProcess:
-    def __init__(self, module: Sequence[str], settings: WorkerSettings, replies: Replies) -> None:
+    def __init__(self, module: Sequence[str], settings: WorkerSettings, replies: ReplyQueue) -> None:
         self._module, self._settings, self._replies = module, settings, replies
         self._process: subprocess.Popen[bytes] | None = None
         self.request: WorkerRequest[Any] | None = None
-        self.asked_at = self.idle_since = self.computed_s = 0.0
+        self.requested_at = self.idle_since = self.computed_s = 0.0
         self.stalls_at = self._hangs_at = self._ends_at = math.inf
         self.killed_for: str | None = None
-        """Why it was killed. It is empty if that is no failure of its question."""
+        """Why it was killed. It is empty if its request is not at fault."""
         self.choice: Choice | None = None
         """The back end that its process has opened, if any."""
         self._leeway = 1
 
-    def ask(self, request: WorkerRequest[Any], failures: int) -> None:
+    def submit(self, request: WorkerRequest[Any], failures: int) -> None:
         lines = encode_request(request)
         if self._process is None:
             command = [sys.executable, "-P", "-m", *self._module]
@@ -58,9 +58,9 @@ class WorkerProcess:
                     "500" if request.worker_kind is WorkerKind.MOVES else "1000"
                 )
         assert self._process.stdin is not None
-        self.request, self.asked_at, self.computed_s, self.killed_for = request, time.monotonic(), 0, None
-        self.stalls_at, self._hangs_at, self._ends_at = math.inf, math.inf, self.asked_at + request.limit_s
-        # A machine that is only slow must get there in the end.
+        self.request, self.requested_at, self.computed_s, self.killed_for = request, time.monotonic(), 0, None
+        self.stalls_at, self._hangs_at, self._ends_at = math.inf, math.inf, self.requested_at + request.limit_s
+        # The time allowed doubles with each failure, so that a machine that is merely slow finishes in the end.
         self._leeway = 2 ** min(failures, 16)
         # A frozen worker reads nothing, and must not take its daemon with it.
         threading.Thread(target=self._write, args=(self._process.stdin, lines), daemon=True).start()
@@ -69,7 +69,7 @@ class WorkerProcess:
         return self.request is not None and now > min(self._hangs_at, self._ends_at)
 
     def memory_bytes(self) -> int:
-        """With that of its ranks."""
+        """Includes the memory of its ranks."""
         total = 0
         with suppress(psutil.Error):
             if self._process is not None:
@@ -79,14 +79,14 @@ class WorkerProcess:
         return total
 
     def kill(self, reason: str = "") -> None:
-        """Its end comes back as a reply."""
+        """The process's exit then arrives on the reply queue."""
         if self._process is not None and self.killed_for is None:
             self.killed_for = reason
             self._process.kill()
 
     @property
     def is_free(self) -> bool:
-        """One that has been killed is not, until its end has come back."""
+        """A killed worker is not free until its exit has been taken from the reply queue."""
         return self.request is None and self.killed_for is None
 
     def close(self) -> None:
@@ -106,8 +106,8 @@ class WorkerProcess:
         try:
             # A worker that is killed in mid-reply leaves half a line.
             for line in (each for each in output if each.endswith(b"\n")):
-                if line.startswith(PULSE):
-                    self._feel(Pulse(*json.loads(line[len(PULSE) :])))
+                if line.startswith(COMPUTE_EVENT):
+                    self._update_deadlines(ComputeEvent(*json.loads(line[len(COMPUTE_EVENT) :])))
                 elif line.startswith(CHOICE):
                     self.choice = decode_choice(line)
                 else:
@@ -116,12 +116,12 @@ class WorkerProcess:
             log.debug("a worker's pipe was closed")
         self._replies.put((self, None))
 
-    def _feel(self, pulse: Pulse) -> None:
+    def _update_deadlines(self, event: ComputeEvent) -> None:
         now, patience_s = time.monotonic(), self._settings.stall_s
-        if pulse.is_computing:
-            self.stalls_at = now + patience_s + _SLACK * pulse.usual_s
-            slowest_s = max(pulse.slowest_s, pulse.usual_s)
-            self._hangs_at = now + self._leeway * (_KILLING_PATIENCE * patience_s + _SLACK * slowest_s)
+        if event.is_computing:
+            self.stalls_at = now + patience_s + _SLACK * event.usual_s
+            slowest_s = max(event.slowest_s, event.usual_s)
+            self._hangs_at = now + self._leeway * (_KILL_OVER_STALL * patience_s + _SLACK * slowest_s)
         else:
             self.stalls_at, self._hangs_at = math.inf, math.inf
-            self.computed_s += pulse.usual_s
+            self.computed_s += event.usual_s

@@ -1,4 +1,4 @@
-"""What a daemon asks of its workers. Each question says all that its answer depends on."""
+"""The requests that a daemon sends to its workers. Each holds everything that its reply depends on."""
 
 import math
 from abc import ABC, abstractmethod
@@ -9,7 +9,7 @@ from itertools import takewhile
 from time import monotonic
 from typing import ClassVar, Generic, TypeVar
 
-from assay_engine.backends import Accelerator
+from assay_engine.backend_interface import Accelerator
 from assay_engine.merkle import Root
 from assay_engine.sharded.strategy import handover_seconds
 from assay_engine.tensor import Bundles
@@ -29,7 +29,7 @@ from assay_protocol.store import BUNDLE, PLAN, STATE
 
 A = TypeVar("A")
 
-# Narrowing a segment to one step takes about this many.
+# Bisecting a segment down to one step takes about this many runs.
 _DISPUTE_RUNS = 32
 # What a back end spends on a step, and on each tensor that it binds for it, whatever the step computes.
 _STEP_S, _TENSOR_S = 2e-5, 3e-6
@@ -38,10 +38,10 @@ _SCHEDULING_S = 3e-4
 
 
 class WorkerKind(Enum):
-    """Each has a worker to itself, so that no stranger's job delays a task, and no task delays a move."""
+    """Each kind has its own worker, so that no stranger's job delays a task, and no task delays a dispute move."""
 
     MIRRORS = auto()
-    SURVEYS = auto()
+    CHECKS = auto()
     TASKS = auto()
     MOVES = auto()
 
@@ -50,29 +50,34 @@ class WorkerRequest(ABC, Generic[A]):
     worker_kind: ClassVar[WorkerKind] = WorkerKind.TASKS
     limit_s: ClassVar[float] = math.inf
     is_urgent: ClassVar[bool] = False
-    """Whether tokens are at risk until it is answered."""
+    """Whether tokens are at risk until it has a reply."""
+
+    @property
+    def label(self) -> str:
+        """Its name in logs, metrics and /status. Operators' tools read these, so they must not change."""
+        return type(self).__name__
 
     @property
     def topic(self) -> str:
         """What it is about, for logs."""
         return ""
 
-    def put_to(self, bench: TaskRunner) -> A:
-        """Its answer, from those of the bench's values that its own job may reach."""
-        return self.answer(bench.within(self.within()))
+    def execute_in_scope(self, runner: TaskRunner) -> A:
+        """Executes the request with only those stored values that its own job may reach."""
+        return self.execute(runner.within(self.store_scope()))
 
     @abstractmethod
-    def within(self) -> Scope | None: ...
+    def store_scope(self) -> Scope | None: ...
 
     @abstractmethod
-    def answer(self, bench: TaskRunner) -> A: ...
+    def execute(self, runner: TaskRunner) -> A: ...
 
 
 @dataclass(frozen=True)
 class TaskRequest(WorkerRequest[A]):
     task_inputs: TaskInputs
 
-    def within(self) -> Scope | None:
+    def store_scope(self) -> Scope | None:
         return self.task_inputs.scope
 
 
@@ -80,30 +85,31 @@ class TaskRequest(WorkerRequest[A]):
 class ClaimRequest(WorkerRequest[A]):
     replay_inputs: ReplayInputs
 
-    def within(self) -> Scope | None:
+    def store_scope(self) -> Scope | None:
         return self.replay_inputs.task_inputs.scope
 
 
 @dataclass(frozen=True)
 class OpenBackend(WorkerRequest[bool]):
-    """Whether the back end is an accelerator. To answer, a worker opens it, and so tells its daemon which it is."""
+    """Opens the back end, so that the daemon learns which it is, and returns whether it is an accelerator."""
 
-    worker_kind: ClassVar[WorkerKind] = WorkerKind.SURVEYS
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.CHECKS
     limit_s: ClassVar[float] = 3600
 
-    def within(self) -> Scope | None:
+    def store_scope(self) -> Scope | None:
         return None
 
-    def answer(self, bench: TaskRunner) -> bool:
-        return bench.capacity.accelerator() is not None
+    def execute(self, runner: TaskRunner) -> bool:
+        return runner.capacity.accelerator() is not None
 
 
 @dataclass(frozen=True)
-class Survey(WorkerRequest[Plan]):
-    """A job's plan, if this machine could run and defend every task in it."""
+class CheckJob(WorkerRequest[Plan]):
+    """Fetches a job's plan, and returns it if this machine could run and defend every task in it."""
 
-    worker_kind: ClassVar[WorkerKind] = WorkerKind.SURVEYS
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.CHECKS
     limit_s: ClassVar[float] = 600
+    label: ClassVar[str] = "Survey"
 
     plan: Root
     tasks: int
@@ -115,17 +121,17 @@ class Survey(WorkerRequest[Plan]):
     scope: Scope | None = None
 
     @staticmethod
-    def of(job: Job, stage: int | None = None) -> "Survey":
+    def of(job: Job, stage: int | None = None) -> "CheckJob":
         terms = job.terms
-        return Survey(terms.plan, terms.tasks, job.catalogue, terms.clock_s, terms.keep_s, stage, job.scope)
+        return CheckJob(terms.plan, terms.tasks, job.catalogue, terms.clock_s, terms.keep_s, stage, job.scope)
 
-    def within(self) -> Scope | None:
+    def store_scope(self) -> Scope | None:
         return self.scope
 
-    def answer(self, bench: TaskRunner) -> Plan:
-        if not bench.store.file_store.touch(self.plan.hex()):
-            bench.require_room(0)
-        plan = bench.store.get(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES)
+    def execute(self, runner: TaskRunner) -> Plan:
+        if not runner.store.file_store.touch(self.plan.hex()):
+            runner.require_room(0)
+        plan = runner.store.get(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES)
         if len(plan.tasks) != self.tasks:
             raise InvalidPlanError("the plan and the job's terms differ in their number of tasks")
         demands: dict[tuple[bytes, int, int, int], Demand] = {}
@@ -133,22 +139,22 @@ class Survey(WorkerRequest[Plan]):
         for task in plan.tasks:
             kind = task.recipe, task.segments, len(task.inputs), task.outputs
             if kind not in demands:
-                stages = bench.stages(task.recipe, self.catalogue)
+                stages = runner.stages(task.recipe, self.catalogue)
                 _check_programs(task, stages)
-                demands[kind] = bench.capacity.demand_of(stages, task.segments)
-                _check_handovers(task, stages, demands[kind], bench.capacity)
+                demands[kind] = runner.capacity.demand_of(stages, task.segments)
+                _check_handovers(task, stages, demands[kind], runner.capacity)
                 _check_bindings(task, stages, demands[kind])
                 for stage, (program, _) in zip(decode_recipe(task.recipe), stages, strict=True):
                     instructions[stage.program] = len(program.instructions)
             if plan.is_for(self.stage, task.index):
-                bench.require_fit(f"task {task.index}", demands[kind])
-            self._check_demand(task, demands[kind], self.keep_s * (task.index in plan.results), bench)
-        if gpu := bench.capacity.accelerator():
-            self._check_gpu(plan, instructions, bench, gpu)
+                runner.require_fit(f"task {task.index}", demands[kind])
+            self._check_demand(task, demands[kind], self.keep_s if task.index in plan.results else 0, runner)
+        if gpu := runner.capacity.accelerator():
+            self._check_gpu(plan, instructions, runner, gpu)
         return plan
 
-    def _check_gpu(self, plan: Plan, instructions: Mapping[Root, int], bench: TaskRunner, gpu: Accelerator) -> None:
-        """Schedules each program once, and none at all if together they could use up the survey's time."""
+    def _check_gpu(self, plan: Plan, instructions: Mapping[Root, int], runner: TaskRunner, gpu: Accelerator) -> None:
+        """Schedules each program once, or none at all if together they could use up this request's time limit."""
         recipes = {task.recipe: task.index for task in plan.tasks if plan.is_for(self.stage, task.index)}
         users = {stage.program: index for recipe, index in recipes.items() for stage in decode_recipe(recipe)}
         count = sum(instructions[root] for root in users)
@@ -156,15 +162,15 @@ class Survey(WorkerRequest[Plan]):
             raise InvalidPlanError(f"its programs have {count:,} instructions, too many to schedule for a GPU in time")
         compile_s: dict[Root, float] = {}
         for root, index in users.items():
-            bench.require_gpu_fit(f"task {index}", [program := bench.program(root, self.catalogue)])
+            runner.require_gpu_fit(f"task {index}", [program := runner.program(root, self.catalogue)])
             compile_s[root] = gpu.compile_seconds(program, is_prepared=True)
         # An audit, or a dispute whose worker finds no cache, compiles them on the clock.
         for recipe, index in recipes.items():
             if (seconds := sum(compile_s[stage.program] for stage in decode_recipe(recipe))) > MARGIN_S:
                 raise InvalidPlanError(f"task {index} may take {seconds:,.0f} s to compile for a GPU, over {MARGIN_S}")
 
-    def _check_demand(self, task: Task, demand: Demand, keep_s: int, bench: TaskRunner) -> None:
-        name, capacity = f"task {task.index}", bench.capacity
+    def _check_demand(self, task: Task, demand: Demand, keep_s: int, runner: TaskRunner) -> None:
+        name, capacity = f"task {task.index}", runner.capacity
         if (work := demand.work + keeping_work(demand.output_bytes, keep_s)) > task.work:
             raise InvalidPlanError(f"{name} pays for {task.work:,} units of work, and has {work:,}")
         if (estimate_s := capacity.seconds_for(demand.work) + MARGIN_S) > task.duration_s:
@@ -206,18 +212,20 @@ class Prepare(TaskRequest[bool]):
 
     segments: int
 
-    def answer(self, bench: TaskRunner) -> bool:
-        stages = bench.stages(self.task_inputs.assignment.recipe, self.task_inputs.programs)
-        bench.require_room(demand_of(stages, self.segments).disk_bytes)
-        bench.machine.prepare(bench.load(self.task_inputs))
+    def execute(self, runner: TaskRunner) -> bool:
+        stages = runner.stages(self.task_inputs.assignment.recipe, self.task_inputs.programs)
+        runner.require_room(demand_of(stages, self.segments).disk_bytes)
+        runner.machine.prepare(runner.load(self.task_inputs))
         return True
 
 
 @dataclass(frozen=True)
 class Solve(TaskRequest[tuple[Result, Cid]]):
-    """It notes each root once its checkpoint is on the disk, so a worker that dies loses only the segment in hand.
+    """Runs a task and publishes its result.
 
-    On a GPU that begins while the last checkpoint is being saved, which is lost too if the worker dies meanwhile.
+    It notes each root once its checkpoint is on the disk, so a worker that dies loses only the segment in hand.
+
+    On a GPU a segment begins while the last checkpoint is being saved, which is lost too if the worker dies meanwhile.
     """
 
     is_urgent: ClassVar[bool] = True
@@ -232,29 +240,29 @@ class Solve(TaskRequest[tuple[Result, Cid]]):
     def note(self) -> str:
         return f"progress-{self.topic}-{self.segments}"
 
-    def answer(self, bench: TaskRunner) -> tuple[Result, Cid]:
-        store, computation, last = bench.store, bench.load(self.task_inputs), self.segments - 1
+    def execute(self, runner: TaskRunner) -> tuple[Result, Cid]:
+        store, computation, last = runner.store, runner.load(self.task_inputs), self.segments - 1
         noted = store.file_store.noted(self.note)
         checkpoints = list(takewhile(lambda root: store.find(STATE, root) is not None, noted[:last]))
         outputs = noted[last:]
         if len(checkpoints) < last or not outputs or any(store.find(BUNDLE, root) is None for root in outputs):
-            outputs = self._run(bench, computation, checkpoints)
-        # The inputs and programs too, so that nobody else's absence can shield this claim from a replay.
-        given, served = bench.shelve(self.task_inputs), [] if self.task_inputs.data else checkpoints
+            outputs = self._run(runner, computation, checkpoints)
+        # It serves the inputs and programs too, so that nobody else's absence can shield this claim from a replay.
+        given, served = runner.save_inputs(self.task_inputs), [] if self.task_inputs.data else checkpoints
         return Result(tuple(checkpoints), tuple(outputs)), store.publish([*served, *outputs, *given])
 
-    def _run(self, bench: TaskRunner, computation: Computation, checkpoints: list[Root]) -> list[Root]:
-        """Goes on from the last of `checkpoints`, and adds the rest to them."""
-        store = bench.store
+    def _run(self, runner: TaskRunner, computation: Computation, checkpoints: list[Root]) -> list[Root]:
+        """Resumes from the last of `checkpoints`, and appends the rest to them."""
+        store = runner.store
         start = store.find(STATE, checkpoints[-1]) if checkpoints else []
         if start is None:
             raise UnavailableError("the last checkpoint has gone from the disk")
-        ends = segment_ends(bench.machine, computation, self.segments, len(checkpoints), start, keep=True)
+        ends = segment_ends(runner.machine, computation, self.segments, len(checkpoints), start, keep=True)
 
         def next_end() -> Bundles:
             started, state = monotonic(), next(ends)
-            # One that was too slow is not noted, so the next try times it again.
-            bench.require_pace(self.task_inputs, monotonic() - started)
+            # A segment that was too slow is not noted, so the next try times it again.
+            runner.require_speed(self.task_inputs, monotonic() - started)
             return state
 
         def save(state: Bundles) -> None:
@@ -288,5 +296,7 @@ class Move(ClaimRequest[A]):
 
 
 class Open(Move[bytes]):
-    def answer(self, bench: TaskRunner) -> bytes:
-        return bench.player(self.replay_inputs, self.segment).open(self.history)
+    """Computes the defender's next move in a bisection."""
+
+    def execute(self, runner: TaskRunner) -> bytes:
+        return runner.player(self.replay_inputs, self.segment).open(self.history)

@@ -1,1 +1,1 @@
-"""Audits, and the checks that nobody is drawn for."""
+"""The verifier and whistleblower roles: audits, and spot checks of other nodes' work."""

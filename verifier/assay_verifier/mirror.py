@@ -1,4 +1,4 @@
-"""A verifier can be dialled, so it passes results on between solvers who cannot be."""
+"""Mirrors results on a verifier, which accepts connections, for solvers that cannot connect to each other."""
 
 from assay_node.decision_inputs import View
 from assay_node.replay_requests import Mirror
@@ -6,12 +6,12 @@ from assay_node.task_runner import TaskInputs
 from assay_protocol.contract_records import Job, Status
 from assay_protocol.plan import Plan
 
-# What a solver keeps is large and is wanted only in a takeover, so it leaves the link to updates for this long.
+# A solver's carried state is large and is needed only in a takeover, so pseudo-gradients get the link for this long.
 _BULK_WAITS_S = 15
 
 
 def mirror(view: View, job: Job, plan: Plan) -> None:
-    """The newest first, as that is what lanes are waiting for."""
+    """Fetches the newest results first, as those are what lanes are waiting for."""
     if view.conditions.linked is None:
         return
     bulk = []
@@ -24,13 +24,13 @@ def mirror(view: View, job: Job, plan: Plan) -> None:
         task_inputs, awaited = TaskInputs.of(view.state, attempt), _awaited(plan, attempt.id.task)
         if attempt.status is Status.CLAIMED:
             outputs, catalogue = attempt.claim.result.outputs, attempt.claim.catalogue
-            view.answers.get(Mirror(task_inputs, outputs, catalogue, awaited))
+            view.replies.get(Mirror(task_inputs, outputs, catalogue, awaited))
             if view.is_past(attempt.claim.time + _BULK_WAITS_S):
                 bulk.append(Mirror(task_inputs, outputs, catalogue))
         elif (heard := view.conditions.solved.get(attempt.worker)) and heard.claim == attempt.id:
-            view.answers.get(Mirror(task_inputs, heard.outputs, heard.catalogue, awaited))
+            view.replies.get(Mirror(task_inputs, heard.outputs, heard.catalogue, awaited))
     for request in bulk:
-        view.answers.get(request)
+        view.replies.get(request)
 
 
 def _awaited(plan: Plan, task: int) -> tuple[int, ...]:

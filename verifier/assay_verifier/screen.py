@@ -21,27 +21,24 @@ class LooksHarmful(ClaimRequest[bool]):
     """This verifier's secret, which chooses the data. So no update can be tuned to pass."""
     most_work: int
 
-    def answer(self, bench: TaskRunner) -> bool:
-        task_inputs, catalogue, outputs = (
-            self.replay_inputs.task_inputs,
-            self.replay_inputs.catalogue,
-            self.replay_inputs.result.outputs,
-        )
-        program, count = bench.program(self.screen, task_inputs.programs), len(task_inputs.sources)
-        demand = bench.capacity.demand_of([(program, 1)], 1)
-        if demand.work > self.most_work or demand.memory_bytes > bench.memory_bytes:
+    def execute(self, runner: TaskRunner) -> bool:
+        claim = self.replay_inputs
+        task_inputs, catalogue, outputs = claim.task_inputs, claim.catalogue, claim.result.outputs
+        program, count = runner.program(self.screen, task_inputs.programs), len(task_inputs.sources)
+        demand = runner.capacity.demand_of([(program, 1)], 1)
+        if demand.work > self.most_work or demand.memory_bytes > runner.memory_bytes:
             raise InvalidPlanError("the task's screen costs too much to run unpaid")
         is_sound = len(program.inputs) == count + len(outputs) + 2 and not program.state
         if not is_sound or program.result_signature != ((Spec(DType.I8, ()),),):
             raise InvalidPlanError("the task's screen does not take its inputs and outputs, and give one flag")
-        bench.require_gpu_fit("the task's screen", [program])
+        runner.require_gpu_fit("the task's screen", [program])
 
         # Only what the screen reads is fetched. A lane's carry is twice the size of its update.
         read = {o.bundle for each in program.instructions for o in each.operands if o.source is OperandSource.INPUT}
         places = dict(enumerate(zip(task_inputs.assignment.inputs, task_inputs.sources, strict=True)))
         places |= {count + 1 + number: (root, catalogue) for number, root in enumerate(outputs)}
         inputs = [
-            bench.bundle(places[at][0], specs, places[at][1], catalogue)
+            runner.bundle(places[at][0], specs, places[at][1], catalogue)
             if at in read and at in places
             else [spec.zeros() for spec in specs]
             for at, specs in enumerate(program.inputs)
@@ -51,4 +48,4 @@ class LooksHarmful(ClaimRequest[bool]):
         # Outputs of the wrong shape are no honest run's.
         if signature_of(inputs) != program.inputs:
             return True
-        return bool(bench.machine.advance(Computation([(program, 1)], inputs), [], range(1))[0][0])
+        return bool(runner.machine.advance(Computation([(program, 1)], inputs), [], range(1))[0][0])

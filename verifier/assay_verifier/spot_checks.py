@@ -1,12 +1,12 @@
-"""The checks that nobody is drawn for. Only bounties pay for them."""
+"""Spot-checks claims and attestations that this node was not drawn to audit. Only bounties pay for that."""
 
 from collections.abc import Iterator
 from fractions import Fraction
 
-from assay_node.challenge_claims import accuse, inspect
 from assay_node.decision_inputs import View
-from assay_node.hearings import complain
-from assay_node.recovery import ask_about
+from assay_node.disputes import check_claim, seal_or_challenge
+from assay_node.hearings import demand_hearing
+from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Replay
 from assay_node.task_runner import ReplayInputs
 from assay_protocol.chain import Call
@@ -17,13 +17,13 @@ from assay_protocol.market_rules import live_subjects
 from assay_protocol.plan import NO_SCREEN, Plan
 from assay_verifier.screen import LooksHarmful
 
-# A builder whose screen cries wolf gets this many free replays in one challenge window, and no more.
+# A builder whose screen flags honest claims gets this many free replays in one challenge window, and no more.
 _MAX_FALSE_ALARMS = 4
 _MAX_SCREEN_SHARE = Fraction(1, 4)
 
 
 def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_share: Fraction) -> Iterator[Call]:
-    """Checks these shares of a job, chosen in secret, and whatever else gives cause."""
+    """Checks these shares of a job's claims and attestations, chosen in secret, and any others that look suspect."""
     state, false_alarms = view.state, 0
     attempts = [each for each in state.attempts.values() if each.id.job == job.id]
     used = {
@@ -43,18 +43,18 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
             elif attempt.solver == view.me:
                 continue
             elif attempt.status is Status.DROPPED or view.is_chosen(claim_share, attempt.id.packed):
-                yield from inspect(view, attempt)
+                yield from check_claim(view, attempt)
             elif false_alarms < _MAX_FALSE_ALARMS and (request := _screening(view, plan, attempt)):
-                if view.answers.get(request):
-                    yield from inspect(view, attempt)
-                    found = view.answers.get(Replay.whole(state, attempt))
+                if view.replies.get(request):
+                    yield from check_claim(view, attempt)
+                    found = view.replies.get(Replay.whole(state, attempt))
                     false_alarms += found is not None and found.wrong_segment is None
-                elif view.answers.has_failed(request):
-                    yield from complain(view, attempt)
+                elif view.replies.has_failed(request):
+                    yield from demand_hearing(view, attempt)
             # Until another solver has built on a claim, nothing shows that its outputs can be had.
             is_unused = not subject.attestation and attempt.id not in used
             if is_unused and view.is_past(attempt.claim.time + job.terms.window_s // 2):
-                yield from complain(view, attempt)
+                yield from demand_hearing(view, attempt)
 
 
 def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:
@@ -66,14 +66,17 @@ def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:
 
 
 def _check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
-    audit, found = attempt.claim.audit, ask_about(view, attempt, Replay.audit(view.state, attempt).at_any_pace())
+    audit, found = (
+        attempt.claim.audit,
+        get_or_recover(view, attempt, Replay.audit(view.state, attempt).without_speed_check()),
+    )
     if found is None:
         return
     if found.wrong_segment is None:
         compared = zip(audit.segments, found.witnesses, audit.witnesses, strict=True)
         wrong = next((segment for segment, ours, theirs in compared if ours != theirs), None)
     else:
-        yield from accuse(view, Subject(attempt.id), found.wrong_segment)
+        yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
         wrong = found.wrong_segment if found.wrong_segment in audit.segments else None
     if wrong is not None:
-        yield from accuse(view, subject, wrong)
+        yield from seal_or_challenge(view, subject, wrong)

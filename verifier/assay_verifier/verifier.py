@@ -1,17 +1,16 @@
-"""The verifier's decisions: take a seat, replay what it is drawn for, attest or challenge, and keep watch."""
+"""Decides what a verifier does: it takes seats, audits claims, attests or challenges, and makes spot checks."""
 
 from collections.abc import Iterator
 from fractions import Fraction
 
-from assay_node.challenge_claims import accuse, prosecute
 from assay_node.decision_inputs import View
-from assay_node.defend_claims import defend
-from assay_node.hearings import complain, vote
-from assay_node.lane_data import read
+from assay_node.disputes import defend, pursue_challenges, seal_or_challenge
+from assay_node.hearings import demand_hearing, vote
+from assay_node.lane_data import read_lane_data
 from assay_node.permissionless_calls import upkeep, withdrawal
-from assay_node.private_job_trust import unadmitted
+from assay_node.private_job_trust import admission_objection
 from assay_node.profitability import UNPAID, seat_pays
-from assay_node.recovery import ask_about
+from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Replay
 from assay_node.risk_policy import MAX_MISSES, seat_commitment
 from assay_protocol import calls
@@ -37,15 +36,15 @@ def decide(view: View) -> Iterator[Call]:
     ]
     seated = [job for job in state.jobs.values() if view.me in job.seats]
     yield from defend(view)
-    yield from prosecute(view)
+    yield from pursue_challenges(view)
     for attempt in sorted(mine, key=lambda each: each.claim.audit.deadline):
         is_due = attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED
         if is_due and not _is_excused(view, attempt, seated):
             yield from _audit(view, attempt)
     yield from vote(view)
     for job in seated:
-        if plan := view.fit_plan(job):
-            yield from read(view, job, plan)
+        if plan := view.acceptable_plan(job):
+            yield from read_lane_data(view, job, plan)
             yield from watch(view, job, plan, Fraction(0), view.policy.spot_checks)
             mirror(view, job, plan)
 
@@ -57,30 +56,34 @@ def decide(view: View) -> Iterator[Call]:
 
 def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
     request = Replay.audit(view.state, attempt)
-    found = ask_about(view, attempt, request)
+    found = get_or_recover(view, attempt, request)
     if found and found.wrong_segment is None:
         yield calls.attest(attempt.id, found.witnesses)
     elif found and found.wrong_segment is not None:
-        yield from accuse(view, Subject(attempt.id), found.wrong_segment)
-    elif view.answers.has_failed(request):
-        yield from complain(view, attempt)
+        yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
+    elif view.replies.has_failed(request):
+        yield from demand_hearing(view, attempt)
 
 
 def _commitments(view: View, seated: list[Job]) -> tuple[int, set[int]]:
-    """The stake that its seats may need, and the jobs whose present rate that allows for."""
+    """Returns the stake that its seats may need, and the jobs whose present rate that stake covers."""
     held = [(job, plan) for job in seated if (plan := view.plan_of(job))]
     needs = {job.id: _agreed_need(view, job, plan) for job, plan in held}
     allowed = {job.id for job, _ in held if job.seats[view.me].terms == job.terms}
     for job, plan in held:
         elsewhere = sum(needs.values()) - needs[job.id]
-        if job.id not in allowed and view.fit_plan(job) and view.policy.can_audit(job, plan, view.stake(), elsewhere):
+        if (
+            job.id not in allowed
+            and view.acceptable_plan(job)
+            and view.policy.can_audit(job, plan, view.stake(), elsewhere)
+        ):
             needs[job.id] = seat_commitment(job.terms, plan)
             allowed.add(job.id)
     return sum(needs.values()), allowed
 
 
 def _agreed_need(view: View, job: Job, plan: Plan) -> int:
-    """At the rate that it agreed to, and for what it has attested at any higher one."""
+    """Returns a seat's need at the rate that it agreed to, plus the stake of what it attested at higher rates."""
     agreed = job.seats[view.me].terms
     raised = (each for each in view.state.unsettled() if each.id.job == job.id and each.raises > agreed.raises)
     audits = ((each, each.claim.audit) for each in (raised if agreed != job.terms else ()) if each.was_claimed)
@@ -102,7 +105,7 @@ def _enlist(view: View, seated: list[Job]) -> Iterator[Call]:
     committed, allowed = _commitments(view, seated)
     for job, plan in view.open_jobs():
         seat = job.seats.get(view.me)
-        if objection := unadmitted(job, view.me, Roles.VERIFIER):
+        if objection := admission_objection(job, view.me, Roles.VERIFIER):
             view.declined[job.id] = objection
         elif not (job.id in allowed if seat else view.policy.can_audit(job, plan, view.stake(), committed)):
             view.declined[job.id] = "a seat and its attestations would lock too much of this stake"
@@ -115,9 +118,8 @@ def _enlist(view: View, seated: list[Job]) -> Iterator[Call]:
 
 
 def _leave(view: View, seated: list[Job]) -> Iterator[Call]:
-    running = {attempt.id.job for attempt in view.state.unsettled()}
     for job in seated:
         if not job.closed and view.is_past(job.terms.deadline):
             yield Call("Market", "close", (job.id,))
-        elif job.closed and (job.id not in running or view.is_past(job.terms.deadline + LONGEST_STAY_S)):
+        elif job.closed and (job.id not in view.running_jobs or view.is_past(job.terms.deadline + LONGEST_STAY_S)):
             yield Call("Audits", "vacate", (job.id, view.me))

@@ -1,9 +1,9 @@
-"""The whistleblower's decisions. It has no stake and no seat: it replays what it likes, for the bounties."""
+"""Decides what a whistleblower does. It has no stake and no seat, and replays what it likes, for the bounties."""
 
 from collections.abc import Iterator
 
-from assay_node.challenge_claims import prosecute
 from assay_node.decision_inputs import OTHER_REFEREE, View
+from assay_node.disputes import pursue_challenges
 from assay_node.permissionless_calls import upkeep, withdrawal
 from assay_node.profitability import UNPAID, bounty_pays
 from assay_protocol.chain import Call
@@ -13,7 +13,7 @@ from assay_verifier.spot_checks import watch
 
 def decide(view: View) -> Iterator[Call]:
     state, share = view.state, view.policy.watched_share
-    yield from prosecute(view)
+    yield from pursue_challenges(view)
     live = {attempt.id.job for attempt in state.attempts.values() if live_subjects(state, attempt)}
     for job in (state.jobs[number] for number in sorted(live)):
         # It stakes nothing, so only the rules and the clock of a dispute matter to it.

@@ -1,4 +1,4 @@
-"""Whom to dial next. Every address passes `is_dialable` here. Time and randomness arrive as arguments."""
+"""Chooses which peers to dial next. Every address passes `is_dialable` here. Time and randomness are arguments."""
 
 from collections.abc import Collection, Iterable
 from random import Random
@@ -38,7 +38,7 @@ class AddressBook:
             self._learnt[worker] = target
 
     def pick(self, count: int, busy_keys: Iterable[bytes], now: float) -> list[DialTarget]:
-        """At random, with no key twice."""
+        """Returns up to `count` targets at random, with no key twice."""
         known, busy = self._announced | set(self._learnt.values()), set(busy_keys)
         self._retries = {target: retry for target, retry in self._retries.items() if target in known}
         due = [each for each in known if each.key not in busy and self._retries.get(each, (now,))[0] <= now]
@@ -46,15 +46,13 @@ class AddressBook:
         return list({each.key: each for each in due}.values())[: max(count, 0)]
 
     def ended(self, target: DialTarget, was_of_use: bool, now: float) -> None:
-        """After a dial has failed, or its link has closed."""
+        """Schedules the next try, after a dial has failed or its link has closed."""
         wait_s = FIRST_RETRY_S if was_of_use else self._retries.get(target, (now, FIRST_RETRY_S))[1]
         # Uneven, so that two nodes do not keep dialling each other at the same moment.
         self._retries[target] = (now + wait_s * self._random.uniform(0.5, 1), min(2 * wait_s, LAST_RETRY_S))
 
     def _target(self, contact: Contact) -> DialTarget | None:
         endpoint = endpoint_of(contact.gossip) if is_dialable(contact.gossip, self._allows_private) else None
-        return (
-            None
-            if endpoint is None or contact.gossip_key == self._own_key
-            else DialTarget(contact.gossip_key, endpoint)
-        )
+        if endpoint is None or contact.gossip_key == self._own_key:
+            return None
+        return DialTarget(contact.gossip_key, endpoint)

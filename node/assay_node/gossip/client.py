@@ -1,4 +1,4 @@
-"""The daemon's side of gossip. Nothing here waits for the child process, whatever state that is in."""
+"""Runs the gossip process for a daemon. Nothing here waits for that process, whatever state it is in."""
 
 import logging
 import math
@@ -12,15 +12,13 @@ from contextlib import suppress
 from typing import IO
 
 from assay_node.gossip.ipc import GossipCommands, GossipReport, GossipSettings, line_of
-from assay_node.gossip.membership import Hearsay, Member, PeerTable
+from assay_node.gossip.membership import Member, PeerStatus, PeerTable
 from assay_node.gossip.messages import Solved
 from assay_node.processes import spawn
 from assay_protocol.claims import Address
 from assay_protocol.peer_addresses import NO_KEY, Contact, HostPort, endpoint_of
 
-__all__ = ["Gossip", "Hearsay", "Member"]
-
-_DEAF_S = 3.0
+_UNRESPONSIVE_S = 3.0
 """A child that has not reported for this long is not listening."""
 _FROZEN_S = 60.0
 _FIRST_RETRY_S, _LAST_RETRY_S = 1.0, 60.0
@@ -45,35 +43,37 @@ class Gossip:
         )
         self._wake = wake
         self._child: _Child | None = None
-        self._told: tuple[Contact, tuple[Member, ...], Solved | None] | None = None
+        self._sent: tuple[Contact, tuple[Member, ...], Solved | None] | None = None
         self._retry_at, self._retry_s = -math.inf, _FIRST_RETRY_S
         self._lock = threading.Lock()
-        self._roster = PeerTable(allows_private)
+        self._peers = PeerTable(allows_private)
         self._reported_at = self._listening_since = -math.inf
         self.dropped: Mapping[str, int] = {}
         self.fault: str | None = None
 
-    def tend(self, me: Contact, members: Sequence[Member], solved: Solved | None) -> None:
-        """Keeps the child running and up to date. Call it from a thread that lasts."""
+    def update(self, me: Contact, members: Sequence[Member], solved: Solved | None) -> None:
+        """Keeps the child running and up to date. Call it from a long-lived thread."""
         now = time.monotonic()
         if self._child is not None:
             self._check(self._child, now)
         if self._child is None and now >= self._retry_at:
             try:
-                self._child, self._told = _Child(self._settings, self._take), None
+                self._child, self._sent = _Child(self._settings, self._take), None
             except OSError as error:
                 self._back_off(f"the gossip process could not start: {error}", now)
-        if self._child is not None and self._told != (state := (me, tuple(members), solved)):
-            self._told = state
+        if self._child is not None and self._sent != (state := (me, tuple(members), solved)):
+            self._sent = state
             with self._lock:
-                self._roster.keep(members)
-            keyed = [Member(m.worker, _tidy(m.contact)) for m in members if m.contact.gossip_key != NO_KEY]
-            self._child.tell(GossipCommands(me=_tidy(me), members=tuple(keyed), solved=solved))
+                self._peers.keep(members)
+            keyed = [Member(m.worker, _addresses_only(m.contact)) for m in members if m.contact.gossip_key != NO_KEY]
+            self._child.send(GossipCommands(me=_addresses_only(me), members=tuple(keyed), solved=solved))
 
-    def hearsay(self) -> Hearsay:
+    def peer_status(self) -> PeerStatus:
         with self._lock:
             now = time.monotonic()
-            return self._roster.hearsay(now, self._listening_since if now - self._reported_at < _DEAF_S else now)
+            return self._peers.peer_status(
+                now, self._listening_since if now - self._reported_at < _UNRESPONSIVE_S else now
+            )
 
     def close(self) -> None:
         child, self._child, self._retry_at = self._child, None, math.inf
@@ -82,7 +82,7 @@ class Gossip:
 
     def _check(self, child: "_Child", now: float) -> None:
         if (status := child.process.poll()) is not None:
-            child.tell(None)
+            child.send(None)
             self._child = None
             if now - child.started_at > _LAST_RETRY_S:
                 self._retry_s = _FIRST_RETRY_S
@@ -102,10 +102,10 @@ class Gossip:
     def _take(self, report: GossipReport) -> None:
         with self._lock:
             now = time.monotonic()
-            if now - self._reported_at >= _DEAF_S:
+            if now - self._reported_at >= _UNRESPONSIVE_S:
                 self._listening_since = now
             self._reported_at = now
-            news = [self._roster.hear(key, message, now) for key, message in report.heard]
+            news = [self._peers.record(key, message, now) for key, message in report.heard]
         # Replaced whole, as another thread may be reading it.
         self.dropped = dict(Counter(self.dropped) + Counter(report.dropped))
         self._set_fault(report.fault)
@@ -113,7 +113,7 @@ class Gossip:
             self._wake()
 
 
-def _tidy(contact: Contact) -> Contact:
+def _addresses_only(contact: Contact) -> Contact:
     """Strangers can announce any text, and only an address is of use."""
     ipfs, gossip = (each if endpoint_of(each) else "" for each in (contact.ipfs, contact.gossip))
     return Contact(contact.gossip_key, ipfs, gossip)
@@ -126,18 +126,18 @@ class _Child:
         command = [sys.executable, "-P", "-m", "assay_node.gossip.process"]
         self.process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.started_at = time.monotonic()
-        self._orders: GossipCommands | None = None
+        self._commands: GossipCommands | None = None
         self._has_changed = threading.Event()
         threading.Thread(target=self._write, args=(self.process.stdin, settings), daemon=True).start()
         threading.Thread(target=self._read, args=(self.process.stdout, take), daemon=True).start()
 
-    def tell(self, orders: GossipCommands | None) -> None:
-        """Replaces any orders that have yet to be written. None closes the pipe."""
-        self._orders = orders
+    def send(self, commands: GossipCommands | None) -> None:
+        """Replaces any commands that have yet to be written. None closes the pipe."""
+        self._commands = commands
         self._has_changed.set()
 
     def close(self) -> None:
-        self.tell(None)
+        self.send(None)
         try:
             with suppress(subprocess.TimeoutExpired):
                 self.process.wait(_GOODBYE_S)
@@ -150,9 +150,9 @@ class _Child:
             pipe.write(line_of(settings))
             while self._has_changed.wait():
                 self._has_changed.clear()
-                if (orders := self._orders) is None:
+                if (commands := self._commands) is None:
                     return
-                pipe.write(line_of(orders))
+                pipe.write(line_of(commands))
                 pipe.flush()
 
     def _read(self, pipe: IO[bytes], take: Callable[[GossipReport], None]) -> None:

@@ -1,4 +1,4 @@
-"""The sockets under gossip: at most one to each member, and none past the handshake to anyone else."""
+"""Dials and accepts gossip's sockets: at most one to each member, and none past the handshake to anyone else."""
 
 import errno
 import os

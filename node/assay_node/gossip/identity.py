@@ -1,4 +1,4 @@
-"""One Ed25519 key signs a node's messages and is its libp2p identity. The chain ties it to a worker's address."""
+"""Derives a node's libp2p identity from the Ed25519 key that signs its messages. The chain ties it to a worker."""
 
 from nacl.signing import SigningKey
 
@@ -17,6 +17,6 @@ def peer_id_of(key: bytes) -> bytes:
 
 
 def key_of(peer_id: bytes) -> bytes | None:
-    """None for a peer with another kind of key."""
+    """Returns None for a peer with another kind of key."""
     key = peer_id[-KEY_BYTES:]
     return key if peer_id == peer_id_of(key) else None

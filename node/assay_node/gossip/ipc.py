@@ -1,9 +1,9 @@
-"""The lines of JSON between a daemon and its gossip process. The end of the orders means goodbye."""
+"""Defines the JSON lines between a daemon and its gossip process. When its input ends, the process says goodbye."""
 
 from pydantic import Field
 
 from assay_node.gossip.membership import Member
-from assay_node.gossip.messages import GossipMessage, PeerRecord, Solved
+from assay_node.gossip.messages import GossipMessage, GossipModel, Solved
 from assay_protocol.claims import Address
 from assay_protocol.peer_addresses import Contact, HostPort
 
@@ -11,8 +11,8 @@ REPORT_S = 0.5
 """The process reports at least this often, so that the daemon can tell its silence from the members'."""
 
 
-class GossipSettings(PeerRecord):
-    """The first line in."""
+class GossipSettings(GossipModel):
+    """The first line that the process reads."""
 
     seed: bytes = Field(repr=False)
     worker: Address
@@ -21,21 +21,21 @@ class GossipSettings(PeerRecord):
     allows_private: bool
 
 
-class GossipCommands(PeerRecord):
-    """Each later line in, which replaces the last."""
+class GossipCommands(GossipModel):
+    """Each later line that the process reads. It replaces the one before."""
 
     me: Contact
     members: tuple[Member, ...]
     solved: Solved | None
 
 
-class GossipReport(PeerRecord):
-    """Each line out: what has happened since the last."""
+class GossipReport(GossipModel):
+    """Each line that the process writes: what has happened since the last."""
 
     heard: list[tuple[bytes, GossipMessage]]
     dropped: dict[str, int]
     fault: str | None
 
 
-def line_of(record: PeerRecord) -> bytes:
+def line_of(record: GossipModel) -> bytes:
     return record.model_dump_json().encode() + b"\n"

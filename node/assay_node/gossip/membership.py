@@ -1,4 +1,4 @@
-"""Who is there, going by the messages that were believed. Time arrives as an argument."""
+"""Tracks which peers are present, from the messages that passed the filter. Time arrives as an argument."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Hearsay:
+class PeerStatus:
     present: Mapping[Address, Contact] = field(default_factory=dict)
     """With the addresses in each one's latest message. One that may not be dialled is left empty."""
     absent: frozenset[Address] = frozenset()
@@ -26,7 +26,7 @@ class Hearsay:
     solved: Mapping[Address, Solved] = field(default_factory=dict)
 
 
-class _Heard(NamedTuple):
+class _LastMessage(NamedTuple):
     at: float
     contact: Contact
     solved: Solved | None
@@ -36,15 +36,15 @@ class _Heard(NamedTuple):
 class PeerTable:
     def __init__(self, allows_private: bool) -> None:
         self._allows_private = allows_private
-        self._heard: dict[Address, _Heard] = {}
+        self._heard: dict[Address, _LastMessage] = {}
 
-    def hear(self, key: bytes, message: GossipMessage, now: float) -> bool:
+    def record(self, key: bytes, message: GossipMessage, now: float) -> bool:
         """Returns whether it is news: a goodbye, or an announcement that had not been heard."""
         before = self._heard.get(message.worker)
         ipfs, gossip = (
             each if is_dialable(each, self._allows_private) else "" for each in (message.ipfs, message.gossip)
         )
-        heard = _Heard(now, Contact(key, ipfs, gossip), message.solved, message.kind is MessageKind.GOODBYE)
+        heard = _LastMessage(now, Contact(key, ipfs, gossip), message.solved, message.kind is MessageKind.GOODBYE)
         self._heard[message.worker] = heard
         return heard.has_left or (heard.solved is not None and (before is None or before.solved != heard.solved))
 
@@ -52,10 +52,10 @@ class PeerTable:
         workers = {member.worker for member in members}
         self._heard = {worker: each for worker, each in self._heard.items() if worker in workers}
 
-    def hearsay(self, now: float, listening_since: float) -> Hearsay:
-        """Silence counts only from `listening_since`: a node that was deaf has learnt nothing about the others."""
+    def peer_status(self, now: float, listening_since: float) -> PeerStatus:
+        """Silence counts only from `listening_since`, as a node that was not listening has learnt nothing of others."""
         heard = self._heard.items()
-        return Hearsay(
+        return PeerStatus(
             {worker: each.contact for worker, each in heard if not each.has_left and now - each.at < SILENCE_S},
             frozenset(w for w, each in heard if each.has_left or now - max(each.at, listening_since) >= SILENCE_S),
             {worker: each.solved for worker, each in heard if each.solved is not None},

@@ -1,4 +1,4 @@
-"""What nodes say to each other. A packet is a public key, a signature, and the JSON that it signs."""
+"""Defines, signs and verifies gossip messages. A packet is a public key, a signature, and the JSON that it signs."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ from assay_protocol.claims import Address, ClaimId
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_OUTPUTS
 
-BEAT_S = 2.0
+HEARTBEAT_S = 2.0
 SILENCE_S = 6.0
 MAX_PACKET_BYTES = 4096
 
@@ -31,7 +31,7 @@ _Multiaddress = Annotated[str, Field(max_length=160)]
 
 
 class DroppedError(AssayError):
-    """A packet that is neither believed nor passed on. Its text is one of a few fixed reasons, fit for a metric."""
+    """A packet that is neither accepted nor relayed. Its text is one of a few fixed reasons, fit for a metric."""
 
 
 class MessageKind(StrEnum):
@@ -49,13 +49,13 @@ class Solved:
     catalogue: Cid
 
 
-class PeerRecord(BaseModel):
+class GossipModel(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", hide_input_in_errors=True, ser_json_bytes="hex", val_json_bytes="hex"
     )
 
 
-class GossipMessage(PeerRecord):
+class GossipMessage(GossipModel):
     """Each holds the sender's whole state, so a lost one does no harm, and a newcomer needs no history."""
 
     network: bytes
@@ -85,17 +85,17 @@ def network_id(network: bytes) -> bytes:
     return hashlib.sha256(network).digest()
 
 
-def seal(message: GossipMessage, seed: bytes) -> bytes:
+def sign_message(message: GossipMessage, seed: bytes) -> bytes:
     signer, body = SigningKey(seed), message.model_dump_json().encode()
     return bytes(signer.verify_key) + signer.sign(_DOMAIN + body).signature + body
 
 
 def signer_of(packet: bytes) -> bytes:
-    """The key that it claims to be from."""
+    """Returns the key that the packet claims to be from, without verifying it."""
     return packet[:KEY_BYTES]
 
 
-def unseal(packet: bytes) -> GossipMessage:
+def verify_packet(packet: bytes) -> GossipMessage:
     if len(packet) <= _HEADER_BYTES:
         raise DroppedError("malformed")
     body = packet[_HEADER_BYTES:]

@@ -1,16 +1,23 @@
-"""Which packets are believed and passed on. Time arrives as an argument."""
+"""Decides which gossip packets are accepted and relayed. Time arrives as an argument."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from assay_node.gossip.membership import Member
-from assay_node.gossip.messages import MAX_PACKET_BYTES, DroppedError, GossipMessage, network_id, signer_of, unseal
+from assay_node.gossip.messages import (
+    MAX_PACKET_BYTES,
+    DroppedError,
+    GossipMessage,
+    network_id,
+    signer_of,
+    verify_packet,
+)
 from assay_protocol.claims import Address
 
 MAX_SKEW_S = 10.0
 """How far a message's time may be from the receiver's, its time on the way included."""
 MESSAGES_PER_S, BURST = 4, 12
-"""For each member, whoever relays them."""
+"""The rate limit for each member's messages, whoever relays them."""
 
 
 @dataclass
@@ -43,7 +50,7 @@ class PacketFilter:
             raise DroppedError("oversized")
         if not self.knows(signer_of(packet)):
             raise DroppedError("non-member")
-        message = unseal(packet)
+        message = verify_packet(packet)
         if message.network != self._network:
             raise DroppedError("other network")
         if message.worker not in self._workers_of[signer_of(packet)]:

@@ -1,6 +1,6 @@
-"""One gossipsub topic, over Noise alone.
+"""Joins one gossipsub topic, with Noise as the only security protocol.
 
-libp2p is given no transport, so it cannot dial or listen, whatever a peer tells it. `links` hands it each socket.
+libp2p is given no transport, so it cannot dial or listen, whatever a peer tells it. `connections` hands it each socket.
 """
 
 import hashlib
@@ -54,7 +54,7 @@ class _Router(GossipSub):
         """No node prunes, and the addresses in a prune would be stored."""
 
     async def send_recent_messages(self, peer_id: ID, topic: str) -> None:
-        """A newcomer drops what was said before it began, and the next beats tell it everything."""
+        """A newcomer drops what was sent before it began, and the next heartbeats tell it everything."""
 
 
 class Topic(Pubsub):
@@ -77,7 +77,7 @@ class Topic(Pubsub):
         await self.wait_until_ready()
         await self.subscribe(self._name)
 
-    async def say(self, packet: bytes) -> None:
+    async def broadcast(self, packet: bytes) -> None:
         await self.publish(self._name, packet)
 
     async def push_msg(self, msg_forwarder: ID, msg: rpc_pb2.Message) -> None:

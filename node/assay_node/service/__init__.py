@@ -1,1 +1,1 @@
-"""A daemon that can be left running: its IPFS, its peers, its disk, and what it tells its operator."""
+"""Runs a daemon unattended: it manages IPFS, peers and the disk, and reports to the operator."""

@@ -1,4 +1,4 @@
-"""The folder that a node runs from, and what other commands may read or leave there."""
+"""The node's data directory, and the files there that other commands read or write."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -45,7 +45,7 @@ class DataDir:
         return (self.folder / "draining").exists()
 
     def set_draining(self, is_draining: bool) -> None:
-        """It lasts across restarts."""
+        """The setting lasts across restarts."""
         self.folder.mkdir(mode=0o700, exist_ok=True)
         if is_draining:
             (self.folder / "draining").touch()
@@ -60,27 +60,27 @@ class DataDir:
 
     @property
     def is_occupied(self) -> bool:
-        """Also by a node that does not answer, as it is starting, frozen or overloaded."""
+        """Whether a node runs here, even one that does not answer because it is starting, frozen or overloaded."""
         return self._lock.is_held
 
     @property
     def _lock(self) -> RunLock:
         return RunLock(self.folder / "lock")
 
-    def post_port(self, port: int) -> None:
-        """It is written over the last one, which takes no new room on a full disk."""
+    def write_port(self, port: int) -> None:
+        """Overwrites the last port in place, which takes no new room on a full disk."""
         (self.folder / "port").touch()
         with (self.folder / "port").open("r+") as file:
             file.write(f"{port:0{_PORT_DIGITS}}")
 
     def url(self) -> str | None:
-        """Of the last node that ran here."""
+        """Returns the status URL of the last node that ran here."""
         with suppress(OSError, ValueError):
             return f"http://127.0.0.1:{int((self.folder / 'port').read_text()[:_PORT_DIGITS])}"
         return None
 
     def report(self) -> StatusReport | None:
-        """None unless a node is running here, and answers."""
+        """Returns the node's status, or None unless a node is running here and answers."""
         with suppress(requests.RequestException, ValidationError), requests.Session() as session:
             session.trust_env = False
             # Another home's node may have the port of the last one here.

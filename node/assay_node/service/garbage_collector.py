@@ -1,4 +1,4 @@
-"""Collects what a node no longer needs, and notices what it should be serving and is not."""
+"""Deletes the files that a node no longer needs, and finds the claims that it should be serving and is not."""
 
 import logging
 import threading
@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 
 from assay_node.logs import event
-from assay_node.service.retention import Holdings
+from assay_node.service.retention import FilesToKeep
 from assay_protocol.claims import ClaimId
 from assay_protocol.errors import UnavailableError
 from assay_protocol.file_store import FileStore
@@ -44,17 +44,17 @@ class GarbageCollector:
             self._next_at = 0.0
         self._was_down = is_down
 
-    def start(self, holdings: Holdings) -> None:
+    def start(self, to_keep: FilesToKeep) -> None:
         self._next_at = time.monotonic() + self._grace_s / _SWEEPS_PER_GRACE
-        self._thread = threading.Thread(target=self._try, args=(holdings,), daemon=True)
+        self._thread = threading.Thread(target=self._try, args=(to_keep,), daemon=True)
         self._thread.start()
 
-    def sweep(self, holdings: Holdings, now: float) -> None:
+    def sweep(self, to_keep: FilesToKeep, now: float) -> None:
         file_store, self._rounds = self._file_store, self._rounds + 1
-        noted = {prefix + root.hex() for note, prefix in holdings.notes.items() for root in file_store.noted(note)}
-        kept = {*holdings.needed, *holdings.notes, *noted}
+        noted = {prefix + root.hex() for note, prefix in to_keep.notes.items() for root in file_store.noted(note)}
+        kept = {*to_keep.needed, *to_keep.notes, *noted}
         if COPIES * file_store.size_bytes() < _CROWDED * self._limit_bytes and file_store.free_bytes() > _TIGHT_BYTES:
-            kept |= holdings.useful
+            kept |= to_keep.useful
         # Just after a start, nothing has had the time to show that it is in use.
         is_warm = now - self._started_at >= self._grace_s
         removed = file_store.sweep(kept, now - self._grace_s) if is_warm else 0
@@ -71,10 +71,10 @@ class GarbageCollector:
             log.info("removed %d files", removed, extra=event("collected", files=removed, pins=len(loose)))
 
         pinned = self._ipfs.pins(is_own=False).keys()
-        self.unserved = {claim: self._rounds for claim, names in holdings.served.items() if not names <= pinned}
+        self.unserved = {claim: self._rounds for claim, names in to_keep.served.items() if not names <= pinned}
 
-    def _try(self, holdings: Holdings) -> None:
+    def _try(self, to_keep: FilesToKeep) -> None:
         try:
-            self.sweep(holdings, time.time())
+            self.sweep(to_keep, time.time())
         except (UnavailableError, OSError) as error:
             log.warning("the store was not tidied: %s", error)

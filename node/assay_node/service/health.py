@@ -1,4 +1,4 @@
-"""What is wrong with a node. While anything is, it takes no new work, and sees through what it has."""
+"""Detects a node's faults. While it has one, it takes no new work, and finishes the work that it has."""
 
 import logging
 import math
@@ -16,16 +16,16 @@ from assay_protocol.pricing import DISPUTE_GAS
 
 # Nobody competes to make these, or can make them fail.
 _SUBMISSIONS = {"claim", "attest", "vote", "open", "pick", "settle", "withdraw"}
-_REFUSALS, _REMEMBERED_S = 3, 600.0
+_MAX_REVERTS, _REMEMBERED_S = 3, 600.0
 # A transaction must be able to pay for a base fee that has doubled.
 _FEE_HEADROOM = 2
-_DEFECT_S = 60.0
+_INTERNAL_ERROR_S = 60.0
 
 log = logging.getLogger(__name__)
 
 
-class Refusals:
-    """A submission that keeps reverting. A single revert is usually a race."""
+class RevertTracker:
+    """Reports a fault for a submission that keeps reverting. A single revert is usually a race."""
 
     def __init__(self) -> None:
         self._counts: Counter[Call] = Counter()
@@ -36,7 +36,7 @@ class Refusals:
             self._faults.pop(outcome.call.function, None)
         elif outcome is not None and outcome.call.function in _SUBMISSIONS:
             self._counts[outcome.call] += 1
-            if self._counts[outcome.call] >= _REFUSALS:
+            if self._counts[outcome.call] >= _MAX_REVERTS:
                 self._faults[outcome.call.function] = str(outcome), time.monotonic() + _REMEMBERED_S
         self._counts = Counter({call: count for call, count in self._counts.items() if call in due})
 
@@ -44,8 +44,8 @@ class Refusals:
         return [reason for reason, until in self._faults.values() if time.monotonic() < until]
 
 
-class Defects:
-    """An error in this code. Were it to end the daemon, each restart would meet it again, while disputes ran out."""
+class InternalErrors:
+    """Catches bugs in this code. If one ended the daemon, each restart would meet it again while disputes ran out."""
 
     def __init__(self) -> None:
         self._last, self._until = "", -math.inf
@@ -59,7 +59,7 @@ class Defects:
         except Exception as error:
             if self.fault() is None:
                 log.exception("an error in Assay itself")
-            self._last, self._until = repr(error)[:200], time.monotonic() + _DEFECT_S
+            self._last, self._until = repr(error)[:200], time.monotonic() + _INTERNAL_ERROR_S
 
     def fault(self) -> str | None:
         is_recent = time.monotonic() < self._until

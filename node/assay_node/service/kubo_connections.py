@@ -1,4 +1,4 @@
-"""Keeps kubo connected to the peers that a node wants. One that cannot be dialled dials them instead."""
+"""Keeps kubo connected to the peers that a node wants. A peer that cannot be dialled dials this node instead."""
 
 import threading
 import time

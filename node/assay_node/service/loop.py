@@ -1,4 +1,4 @@
-"""The loop of a node that is left running. An outage of the chain, of IPFS or of the disk never ends it."""
+"""The main loop of a long-running node. An outage of the chain, of IPFS or of the disk never ends it."""
 
 import logging
 import math
@@ -10,22 +10,22 @@ from eth_account.signers.local import LocalAccount
 
 from assay_node.daemon import Daemon
 from assay_node.decision_inputs import Conditions, View
-from assay_node.gossip.client import Hearsay
+from assay_node.gossip.membership import PeerStatus
 from assay_node.gossip.messages import Solved
 from assay_node.logs import event
-from assay_node.recovery import ask_about
+from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Restore
+from assay_node.service.duties import duties_of, guardian_notes
 from assay_node.service.garbage_collector import GarbageCollector
-from assay_node.service.health import Defects, Refusals, gas_shortage
+from assay_node.service.health import InternalErrors, RevertTracker, gas_shortage
 from assay_node.service.monitor import Monitor
 from assay_node.service.networking import Networking
-from assay_node.service.obligations import duties_of, guarded_among
-from assay_node.service.retention import holdings_of
-from assay_node.service.settings import Setup
-from assay_node.service.skip_reasons import Declines, warnings_of
+from assay_node.service.retention import files_to_keep
+from assay_node.service.settings import NodeSettings
+from assay_node.service.skip_reasons import SkipReasons, warnings_of
 from assay_node.service.status_report import Activity, StatusReport, log_changes
 from assay_node.task_runner import SPARE_DISK_BYTES, ReplayInputs
-from assay_node.worker_pool import Workers
+from assay_node.worker_pool import SubprocessPool
 from assay_node.worker_requests import OpenBackend
 from assay_protocol.background_sender import Mined, Sender
 from assay_protocol.chain import Block, Call, Chain
@@ -49,27 +49,33 @@ log = logging.getLogger(__name__)
 
 
 class Service:
-    def __init__(self, setup: Setup, chain: Chain, account: LocalAccount, owner: Address, stack: ExitStack) -> None:
+    def __init__(
+        self, setup: NodeSettings, chain: Chain, account: LocalAccount, owner: Address, stack: ExitStack
+    ) -> None:
         self._setup, self._chain, self._owner, self._worker = setup, chain, owner, Address(account.address)
         blank = StatusReport(role=setup.role.name, owner=owner, worker=self._worker, written_at=time.time())
         self._monitor = Monitor(setup.metrics_port, blank.model_copy(update={"faults": {"chain": "starting"}}))
         stack.callback(self._monitor.close)
-        setup.data_dir.post_port(self._monitor.port)
+        setup.data_dir.write_port(self._monitor.port)
         deployment = f"{chain.deployment.chain_id} {chain.deployment.address('Market')}".encode()
-        self._presence = Networking(setup.network, setup.data_dir.ipfs, account, deployment, stack)
+        self._networking = Networking(setup.network, setup.data_dir.ipfs, account, deployment, stack)
 
-        settings = setup.settings.model_copy(update={"ipfs_address": self._presence.ipfs_address})
-        self._workers, self._file_store = Workers(setup.role.worker, settings), FileStore(settings.folder)
+        settings = setup.settings.model_copy(update={"ipfs_address": self._networking.ipfs_address})
+        self._workers, self._file_store = SubprocessPool(setup.role.worker, settings), FileStore(settings.folder)
         stack.callback(self._workers.close)
-        self._presence.wake, self._woken_at = self._hear, -math.inf
+        self._networking.wake, self._woken_at = self._wake, -math.inf
         ipfs = Ipfs(settings.ipfs_address, label=settings.pin_label)
-        self._sweeper = GarbageCollector(
-            self._file_store, ipfs, settings.disk_bytes, setup.grace_s, self._presence.is_embedded
+        self._collector = GarbageCollector(
+            self._file_store, ipfs, settings.disk_bytes, setup.grace_s, self._networking.is_embedded
         )
-        self._sender, self._refusals, self._declines = Sender(chain, account, chain.limits), Refusals(), Declines(chain)
+        self._sender, self._reverts, self._skip_reasons = (
+            Sender(chain, account, chain.limits),
+            RevertTracker(),
+            SkipReasons(chain),
+        )
         self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender)
 
-        self._defects = Defects()
+        self._internal_errors = InternalErrors()
         self._ledger: Ledger | None = None
         self._head: tuple[Block | None, float] = None, math.inf
         self._read: Snapshot | None = None
@@ -88,25 +94,25 @@ class Service:
         url = f"http://127.0.0.1:{self._monitor.port}"
         log.info("running as %s, with status at %s/status", self._worker, url, extra=event("started", url=url))
         while time.monotonic() < self._leaves_at:
-            if self.is_leaving and self._presence.gossip:
-                self._presence.gossip.close()
-            hearsay, wait_s = self._presence.hearsay(), self._setup.poll_s
+            if self.is_leaving and self._networking.gossip:
+                self._networking.gossip.close()
+            peer_status, wait_s = self._networking.peer_status(), self._setup.poll_s
             with suppress(OSError):
-                self._presence.tend_kubo()
+                self._networking.maintain_kubo()
             try:
-                wait_s = self._step(hearsay)
+                wait_s = self._step(peer_status)
                 self._outage = None
             except ChainError as error:
                 self._outage = self._outage[0] if self._outage else time.monotonic(), str(error)
-                self._think_on(hearsay)
-            self._publish(hearsay)
-            if self.is_leaving and self._has_let_go():
+                self._work_offline(peer_status)
+            self._publish(peer_status)
+            if self.is_leaving and self._has_released_leases():
                 break
             self._workers.wait(wait_s)
         return self._monitor.report
 
-    def _hear(self) -> None:
-        """Peers may hasten a pass, and may not set the pace."""
+    def _wake(self) -> None:
+        """Starts the next pass early for a peer's news, but at most once in each polling interval."""
         if time.monotonic() > self._woken_at + self._setup.poll_s:
             self._woken_at = time.monotonic()
             self._workers.wake()
@@ -117,11 +123,11 @@ class Service:
 
     @property
     def _last_read(self) -> Snapshot | None:
-        """A failed read leaves it standing, unless the ledger has had to start over."""
+        """The last snapshot. It outlasts a failed read, unless the ledger has had to start over."""
         return self._read if self._ledger and self._read is self._ledger.snapshot else None
 
-    def _step(self, hearsay: Hearsay) -> float:
-        """Returns how long to wait before the next."""
+    def _step(self, peer_status: PeerStatus) -> float:
+        """Makes one pass, and returns how long to wait before the next."""
         ledger = self._ledger = self._ledger or Ledger(
             self._chain, self._setup.data_dir.journal, forgets=True, stale_patience_s=_STALE_PATIENCE_S
         )
@@ -134,24 +140,24 @@ class Service:
         if time.monotonic() > self._balance_at + _BALANCE_S:
             self._balance_wei = self._chain.rpc.ask(quantity, "eth_getBalance", self._worker, "latest")
             self._fee_wei, self._balance_at = self._sender.fee_wei(), time.monotonic()
-        view, calls = self._think(state, bool(events) or state is not before, hearsay)
-        self._sweeper.note_ipfs(is_down=self._presence.fault is not None)
-        with self._defects.contained():
-            if ledger.is_whole and self._sweeper.is_due:
-                self._sweeper.start(holdings_of(view))
+        view, calls = self._due_calls(state, bool(events) or state is not before, peer_status)
+        self._collector.note_ipfs(is_down=self._networking.fault is not None)
+        with self._internal_errors.contained():
+            if ledger.is_whole and self._collector.is_due:
+                self._collector.start(files_to_keep(view))
 
         outcome = self._daemon.send(state, calls)
-        self._refusals.note(outcome, [*calls, *self._daemon.refused])
+        self._reverts.note(outcome, [*calls, *self._daemon.refused])
         if isinstance(outcome, Mined):
             self._balance_at, self._mined_in = -math.inf, outcome.receipt.block
         if outcome is not None or not ledger.is_whole:
             return 0
         running = view.running_jobs - view.declined.keys()
         is_watching = self._monitor.report.duties or any(state.jobs[each].is_open(state.now) for each in running)
-        is_idle = not calls and not self._workers.occupations() and not is_watching
+        is_idle = not calls and not self._workers.running_requests() and not is_watching
         return self._setup.poll_s * (_IDLE_SLOWING if is_idle else 1)
 
-    def _think(self, state: Snapshot, has_news: bool, hearsay: Hearsay) -> tuple[View, list[Call]]:
+    def _due_calls(self, state: Snapshot, has_news: bool, peer_status: PeerStatus) -> tuple[View, list[Call]]:
         faults = self._faults()
         is_held = faults or self._announcement(state) or self._setup.data_dir.is_draining or self.is_leaving
         conditions = Conditions(
@@ -159,48 +165,48 @@ class Service:
             is_leaving=self.is_leaving,
             is_short_of_gas="gas" in faults,
             gas_price=self._fee_wei / self._setup.token_price,
-            linked=self._presence.links.linked,
-            absent=hearsay.absent,
-            solved=hearsay.solved,
+            linked=self._networking.connections.linked,
+            absent=peer_status.absent,
+            solved=peer_status.solved,
             refusal_list=self._setup.refusal_list(),
         )
-        self._view, calls = self._daemon.think(state, has_news, conditions)
+        self._view, calls = self._daemon.due_calls(state, has_news, conditions)
         if claim := next((each for each in calls if each.function == "claim"), None):
             packed, _, outputs, catalogue = claim.arguments
             self._solved = Solved(ClaimId.unpack(packed), outputs, Cid(catalogue.decode()))
-        with self._defects.contained():
-            self._presence.tend(self._view, hearsay, self._solved)
+        with self._internal_errors.contained():
+            self._networking.update(self._view, peer_status, self._solved)
         return self._view, calls
 
-    def _think_on(self, hearsay: Hearsay) -> None:
+    def _work_offline(self, peer_status: PeerStatus) -> None:
         """Work goes on from the last snapshot while the chain is out of reach."""
         try:
             if state := self._last_read:
-                self._think(state, False, hearsay)
+                self._due_calls(state, False, peer_status)
         except ChainError:
             self._workers.dispatch()
 
     def _decide(self, view: View) -> Iterator[Call]:
-        # Dispute moves come first, so they stand whatever goes wrong in a stranger's job.
-        with self._defects.contained():
+        # Dispute moves are yielded first, so they are sent whatever goes wrong in a stranger's job.
+        with self._internal_errors.contained():
             yield from self._setup.role.decide(view)
-        for claim, occasion in self._sweeper.unserved.items():
+        for claim, occasion in self._collector.unserved.items():
             if (attempt := view.state.attempts.get(claim)) and attempt.status is Status.CLAIMED:
-                ask_about(view, attempt, Restore(ReplayInputs.of(view.state, attempt), occasion))
+                get_or_recover(view, attempt, Restore(ReplayInputs.of(view.state, attempt), occasion))
         if not self._workers.backends():
-            view.answers.get(OpenBackend())
+            view.replies.get(OpenBackend())
         if announcement := self._announcement(view.state):
             yield announcement
 
     def _announcement(self, state: Snapshot) -> Call | None:
         if self._ledger is None or not self._ledger.is_whole or not self._is_authorised(state):
             return None
-        return self._presence.announcement(state.accounts.contacts.get(self._owner, {}), self._owner, self._worker)
+        return self._networking.announcement(state.accounts.contacts.get(self._owner, {}), self._owner, self._worker)
 
     def _is_authorised(self, state: Snapshot) -> bool:
         return self._owner == self._worker or (self._owner, self._worker) in state.accounts.workers
 
-    def _has_let_go(self) -> bool:
+    def _has_released_leases(self) -> bool:
         if self._view is None:
             return self._outage is not None
         state = self._view.state
@@ -211,7 +217,7 @@ class Service:
     def _faults(self) -> dict[str, str]:
         ledger, chain_id = self._ledger, self._chain.deployment.chain_id
         state = self._last_read if ledger and ledger.is_whole else None
-        stalled = [type(each.request).__name__ for each in self._workers.occupations() if each.is_stalled]
+        stalled = [each.request.label for each in self._workers.running_requests() if each.is_stalled]
         disputes = [d for d in state.open_disputes() if self._owner in (d.defender, d.challenger)] if state else []
         is_unstaked = state and self._setup.role.is_staked and state.accounts.staked.get(self._owner, 0) <= 0
         found = {
@@ -220,10 +226,10 @@ class Service:
             "stake": is_unstaked and f"{self._owner} has no stake",
             "gas": gas_shortage(self._worker, self._balance_wei, self._fee_wei, chain_id, 1 + len(disputes)),
             "fees": self._sender.alert,
-            "reverts": "; ".join(self._refusals.faults()),
-            "defect": self._defects.fault(),
+            "reverts": "; ".join(self._reverts.faults()),
+            "defect": self._internal_errors.fault(),
             "list": self._setup.refusal_list().fault,
-            "ipfs": self._presence.fault,
+            "ipfs": self._networking.fault,
             "disk": self._file_store.free_bytes() < SPARE_DISK_BYTES and f"{self._setup.data_dir.folder} is full",
             "stalled": stalled and f"{stalled[0]} has stalled: the back end has not answered when it should have",
         }
@@ -237,8 +243,8 @@ class Service:
         is_frozen = time.monotonic() > self._head[1] + _FROZEN_S
         return f"no block has followed {state.block.number:,} for minutes. Add an endpoint" if is_frozen else None
 
-    def _publish(self, hearsay: Hearsay) -> None:
-        before, view, gossip = self._monitor.report, self._view, self._presence.gossip
+    def _publish(self, peer_status: PeerStatus) -> None:
+        before, view, gossip = self._monitor.report, self._view, self._networking.gossip
         report = StatusReport(
             role=before.role,
             owner=self._owner,
@@ -249,15 +255,16 @@ class Service:
             backends=self._workers.backends(),
             is_draining=self._setup.data_dir.is_draining,
             activities=[
-                Activity(request=type(q).__name__, seconds=s, is_stalled=b) for q, s, b in self._workers.occupations()
+                Activity(question=each.request.label, seconds=each.seconds, is_stalled=each.is_stalled)
+                for each in self._workers.running_requests()
             ],
             pending=str(self._sender.pending) if self._sender.pending else None,
             gas_wei=self._balance_wei,
             gas_spent_wei=self._sender.spent_wei,
-            disk_bytes=self._sweeper.used_bytes,
-            ipfs_peers=self._presence.links.count,
-            gossip_peers=sorted(hearsay.present),
-            absent_peers=sorted(hearsay.absent),
+            disk_bytes=self._collector.used_bytes,
+            ipfs_peers=self._networking.connections.count,
+            gossip_peers=sorted(peer_status.present),
+            absent_peers=sorted(peer_status.absent),
             computed_s=dict(self._workers.computed_s),
             rpc_calls=dict(self._chain.calls),
             gossip_dropped=dict(gossip.dropped) if gossip else {},
@@ -267,20 +274,20 @@ class Service:
             state, accounts = view.state, view.state.accounts
             report.block, report.now = state.block.number, state.now
             report.paid, report.seized = accounts.paid.get(self._owner, 0), accounts.seized.get(self._owner, 0)
-            report.duties = duties_of(state, self._owner, hearsay.present.keys() - {self._worker})
-            if self._daemon.rest and not self._daemon.refused:
+            report.duties = duties_of(state, self._owner, peer_status.present.keys() - {self._worker})
+            if self._daemon.idle and not self._daemon.refused:
                 # A seal that could still be used has a call due.
                 report.duties = [each for each in report.duties if each.kind != "seal"]
-            report.guarded = guarded_among(state, report.duties)
-            with self._defects.contained():
-                report.declined = self._declines.of(view, self._workers.failing)
+            report.guarded = guardian_notes(state, report.duties)
+            with self._internal_errors.contained():
+                report.declined = self._skip_reasons.of(view, self._workers.failing)
             report.is_taking_work = view.conditions.is_taking_work
             if self._owner in accounts.notices:
                 report.warnings.append("notice has been given on this stake's deal, so it takes no new work")
             is_sure = "chain" not in report.faults and self._outage is None and state.block.number >= self._mined_in
             is_quiet = self._sender.pending is None and not self._sender.unconfirmed
-            if is_sure and is_quiet and (rest := self._daemon.rest):
-                report.is_resting, report.alarm = True, rest.alarm
+            if is_sure and is_quiet and (idle := self._daemon.idle):
+                report.is_resting, report.alarm = True, idle.alarm
             report.is_safe_to_stop = is_sure and is_quiet and not report.duties
         self._monitor.report = report
         log_changes(before, report)

@@ -1,4 +1,4 @@
-"""A node's /status, /health and /metrics, on loopback."""
+"""Serves a node's /status, /health and /metrics on loopback."""
 
 import json
 import threading
@@ -14,7 +14,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCol
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from assay_node.service.obligations import Kind
+from assay_node.service.duties import DutyKind
 from assay_node.service.status_report import StatusReport
 
 _FROZEN_S = 120
@@ -24,7 +24,7 @@ _COIN = 10**18
 class Monitor:
     def __init__(self, port: int, report: StatusReport) -> None:
         self.report = report
-        """Its owner replaces it whole."""
+        """The service replaces it whole, as other threads read it."""
         self._registry = CollectorRegistry()
         self._registry.register(_Metrics(self.current))
         ProcessCollector(registry=self._registry)
@@ -108,7 +108,7 @@ class _Metrics(Collector):
         }
         yield from (GaugeMetricFamily(f"assay_{name}", text, value) for name, (text, value) in gauges.items())
         yield CounterMetricFamily("assay_gas_spent_coins", "Since it started", report.gas_spent_wei / _COIN)
-        duties = dict.fromkeys(get_args(Kind), 0) | Counter(each.kind for each in report.duties)
+        duties = dict.fromkeys(get_args(DutyKind), 0) | Counter(each.kind for each in report.duties)
         yield _labelled(GaugeMetricFamily, "duties", "What the stake is answerable for", "kind", duties)
         yield _labelled(
             GaugeMetricFamily, "fault", "1 for each thing that is wrong", "kind", dict.fromkeys(report.faults, 1)

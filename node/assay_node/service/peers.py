@@ -1,11 +1,11 @@
-"""Whom a node should be connected to. The chain names them all, so gossip can only freshen an address."""
+"""Chooses the peers that a node connects to. The chain names them all, so gossip can only update an address."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from assay_node.decision_inputs import View
-from assay_node.gossip.client import Member
+from assay_node.gossip.membership import Member
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import NOBODY, Job
 from assay_protocol.peer_addresses import NO_KEY, Contact, is_dialable
@@ -34,7 +34,7 @@ def wanted_peers(view: View, heard: Mapping[Address, Contact], allows_private: b
         return filter(None, chain.from_iterable(zip_longest(*(peers(_parties_to(each)) for each in jobs))))
 
     joined, closed = _jobs_of(view)
-    first = dict.fromkeys(chain(peers(_askers(view)), in_turns(joined)))
+    first = dict.fromkeys(chain(peers(_data_requesters(view)), in_turns(joined)))
     others = in_turns([*view.shortlist, *closed])
     found = dict.fromkeys(chain(islice(first, MAX_PEERS - _PLACES_FOR_NEW_JOBS), others, first))
     return list(islice(found, MAX_PEERS))
@@ -57,7 +57,7 @@ def peers_among(
 
 
 def members_of(state: Snapshot, least_stake: int) -> list[Member]:
-    """Those who may gossip, the best staked first."""
+    """Returns the workers that may gossip, those with the most stake first."""
     staked = state.accounts.staked
     owners = sorted(
         (each for each in state.accounts.contacts if staked.get(each, 0) >= least_stake), key=staked.__getitem__
@@ -66,20 +66,20 @@ def members_of(state: Snapshot, least_stake: int) -> list[Member]:
     return [Member(worker, contact) for worker, contact in listed if contact.gossip_key != NO_KEY]
 
 
-def _askers(view: View) -> Iterator[tuple[Address, Address]]:
+def _data_requesters(view: View) -> Iterator[tuple[Address, Address]]:
     state = view.state
     for attempt in (each for each in state.unsettled() if each.was_claimed):
         hearing = attempt.claim.open_hearing
-        askers = [attempt.claim.audit.verifier, *([*hearing.committee, hearing.complainant] if hearing else [])]
+        requesters = [attempt.claim.audit.verifier, *([*hearing.committee, hearing.complainant] if hearing else [])]
         if attempt.solver == view.me:
-            yield from ((each, NOBODY) for each in askers)
-        elif view.me in askers:
+            yield from ((each, NOBODY) for each in requesters)
+        elif view.me in requesters:
             yield attempt.solver, attempt.worker
     yield from ((each.challenger, NOBODY) for each in state.open_disputes() if each.defender == view.me)
 
 
 def _jobs_of(view: View) -> tuple[list[Job], list[Job]]:
-    """Those that this node is in, and those that are over but have claims that it could still challenge."""
+    """Returns the jobs that this node is in, and those that are over but have claims that it could still challenge."""
     state = view.state
     live = [job for job in state.jobs.values() if job.id in view.running_jobs or job.is_open(state.now)]
     joined = [job for job in live if job.id in view.joined_jobs]

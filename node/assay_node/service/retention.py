@@ -1,4 +1,4 @@
-"""Which files a node must keep, and which are only worth keeping. Each goes by its name on the shelf."""
+"""Decides which files a node must keep, and which are only worth keeping, by their names in the file store."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
 from assay_node.decision_inputs import View
-from assay_node.lane_data import sealed_files
+from assay_node.lane_data import encrypted_files
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Solve
 from assay_protocol.claims import ClaimId
@@ -17,18 +17,18 @@ _UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
 
 
 @dataclass
-class Holdings:
+class FilesToKeep:
     needed: set[str] = field(default_factory=set)
     """Evidence for whatever can still be challenged, and results that were paid for. No limit evicts these."""
     useful: set[str] = field(default_factory=set)
     notes: dict[str, str] = field(default_factory=dict)
-    """Of tasks in hand, each with its job's prefix. The checkpoints that they list are needed too."""
+    """Progress notes of tasks in hand, each with its job's prefix. The checkpoints that they list are needed too."""
     served: dict[ClaimId, set[str]] = field(default_factory=dict)
     """What each of this node's claims must have on IPFS."""
 
 
-def holdings_of(view: View) -> Holdings:
-    state, held = view.state, Holdings()
+def files_to_keep(view: View) -> FilesToKeep:
+    state, held = view.state, FilesToKeep()
     contested = {each.claim for each in state.open_disputes() if view.me in (each.defender, each.challenger)}
     at_stake = set()
     for attempt in state.attempts.values():
@@ -36,27 +36,27 @@ def holdings_of(view: View) -> Holdings:
         is_audited = audit is not None and audit.stage in (AuditStage.DRAWN, AuditStage.ATTESTED)
         is_mine = attempt.solver == view.me and attempt.status in _UNSETTLED
         if is_mine or attempt.id in contested or (audit and is_audited and audit.verifier == view.me):
-            held.needed |= _shelved(job, _evidence(attempt))
+            held.needed |= _prefixed(job, _evidence(attempt))
             at_stake.add(attempt.id.job)
         elif is_audited or attempt.status in _UNSETTLED:
-            held.useful |= _shelved(job, _evidence(attempt))
+            held.useful |= _prefixed(job, _evidence(attempt))
         if is_mine and attempt.status is Status.CLAIMED and _is_left_to(view, attempt):
             inputs = TaskInputs.of(state, attempt).served(attempt.assignment.inputs)
-            held.served[attempt.id] = _shelved(job, _outputs(attempt) | _names(inputs))
+            held.served[attempt.id] = _prefixed(job, _outputs(attempt) | _names(inputs))
         if is_mine and (segments := _segments(view, attempt)):
             held.notes[_prefix(job) + Solve(TaskInputs.of(state, attempt), segments).note] = _prefix(job)
 
     for job in state.jobs.values():
-        plan = view.answers.peek(view.survey(job))
-        held.needed |= sealed_files(view, job)
+        plan = view.replies.peek(view.job_check(job))
+        held.needed |= encrypted_files(view, job)
         if job.is_open(state.now) or job.id in at_stake:
-            (held.needed if job.id in at_stake else held.useful).update(_shelved(job, _groundwork(job, plan)))
+            (held.needed if job.id in at_stake else held.useful).update(_prefixed(job, _job_files(job, plan)))
         for attempt in _awaited(job, plan) if plan and job.is_open(state.now) else ():
-            (held.needed if attempt.solver == view.me else held.useful).update(_shelved(job, _outputs(attempt)))
+            (held.needed if attempt.solver == view.me else held.useful).update(_prefixed(job, _outputs(attempt)))
         for attempt in _results(job, plan, state.now):
             # With no plan, the last tasks of an unfinished job may be only where it stopped.
             is_paid_for = attempt.solver == view.me and (job.is_complete or plan is not None)
-            (held.needed if is_paid_for else held.useful).update(_shelved(job, _outputs(attempt)))
+            (held.needed if is_paid_for else held.useful).update(_prefixed(job, _outputs(attempt)))
     return held
 
 
@@ -64,7 +64,7 @@ def _prefix(job: Job) -> str:
     return job.scope.prefix if job.scope else ""
 
 
-def _shelved(job: Job, names: set[str]) -> set[str]:
+def _prefixed(job: Job, names: set[str]) -> set[str]:
     prefix = _prefix(job)
     return {prefix + name for name in names}
 
@@ -78,7 +78,7 @@ def _is_left_to(view: View, attempt: Attempt) -> bool:
 def _segments(view: View, attempt: Attempt) -> int | None:
     if attempt.was_claimed:
         return len(attempt.claim.result.checkpoints) + 1
-    plan = view.answers.peek(view.survey(view.state.jobs[attempt.id.job]))
+    plan = view.replies.peek(view.job_check(view.state.jobs[attempt.id.job]))
     return plan.tasks[attempt.id.task].segments if plan else None
 
 
@@ -91,7 +91,7 @@ def _outputs(attempt: Attempt) -> set[str]:
     return {attempt.claim.catalogue, *_names(attempt.claim.result.outputs)}
 
 
-def _groundwork(job: Job, plan: Plan | None) -> set[str]:
+def _job_files(job: Job, plan: Plan | None) -> set[str]:
     names = {job.catalogue, job.terms.plan.hex()}
     tasks = plan.tasks if plan else ()
     names |= _names(task.screen for task in tasks) | _names(each.root for task in tasks for each in task.inputs)
@@ -99,14 +99,14 @@ def _groundwork(job: Job, plan: Plan | None) -> set[str]:
 
 
 def _awaited(job: Job, plan: Plan) -> list[Attempt]:
-    """Those whose outputs a task may yet be run on."""
+    """Returns the attempts whose outputs a task may yet be run on."""
     unsettled = (each for each in plan.tasks if each.index not in job.latest or not _is_final(job.latest[each.index]))
     sources = {each.source for task in unsettled for each in task.inputs if each.origin is Origin.OUTPUT}
     return [job.latest[each] for each in sources if each in job.latest and job.latest[each].stands]
 
 
 def _results(job: Job, plan: Plan | None, now: int) -> list[Attempt]:
-    """Its last tasks, for as long as it has paid to have them kept. A model can be made though some task never is."""
+    """Returns the job's last tasks, while it has paid to keep them. A model can be done though some task never is."""
     if not job.is_complete and not job.terms.keep_s:
         return []
     read = {edge.parent.task for attempt in job.latest.values() for edge in attempt.edges}

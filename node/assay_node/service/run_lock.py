@@ -1,4 +1,4 @@
-"""A lock that a process holds for as long as it runs, and that others may look at."""
+"""A file lock that a process holds for as long as it runs, and that other processes can test."""
 
 import fcntl
 import os
@@ -16,13 +16,13 @@ _TRIES, _PAUSE_S = 20, 0.05
 
 @dataclass(frozen=True)
 class RunLock:
-    """Not filelock's, which cannot be shared: two that looked at once would take each other for a holder."""
+    """filelock has no shared lock, so two processes that tested one at once would take each other for its holder."""
 
     path: Path
 
     @contextmanager
     def held(self, refusal: Exception) -> Iterator[None]:
-        """It ends with the process, however that ends. Nothing is written, as the disk may be full."""
+        """Holds the lock, at most until the process ends. Nothing is written, as the disk may be full."""
         with open(self.path, "a", opener=partial(os.open, mode=0o600)) as file:
             for _ in range(_TRIES):
                 if _takes(file, fcntl.LOCK_EX):

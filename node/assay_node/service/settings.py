@@ -1,4 +1,4 @@
-"""All that an operator chooses for a node."""
+"""Holds the settings that an operator chooses for a node."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from assay_node.decision_inputs import Decide
 from assay_node.refusal_list import RefusalList
 from assay_node.risk_policy import Policy
 from assay_node.service.data_dir import DataDir
-from assay_node.service.networking import PeerNetwork
+from assay_node.service.networking import NetworkSettings
 from assay_node.worker_main import WorkerSettings
 
 
@@ -21,10 +21,10 @@ class Role:
 
 
 @dataclass(frozen=True)
-class Setup:
+class NodeSettings:
     role: Role
     data_dir: DataDir
-    network: PeerNetwork
+    network: NetworkSettings
     policy: Policy
     settings: WorkerSettings
     """The address of IPFS is filled in once that is running."""
@@ -34,4 +34,4 @@ class Setup:
     poll_s: float
     grace_s: float
     refusal_list: Callable[[], RefusalList] = RefusalList
-    """It is asked in every pass."""
+    """It is called in every pass."""

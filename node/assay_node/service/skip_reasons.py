@@ -1,4 +1,4 @@
-"""Why a node passes over a job, and what it cannot do just now, in words for its operator."""
+"""Tells the operator why a node skips a job, and which worker requests are failing."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,9 +12,9 @@ from assay_protocol.claims import Address
 from assay_protocol.deployment import RUNTIME
 from assay_protocol.errors import ChainError
 
-MAX_REMARKS = 32
+MAX_REASONS = 32
 
-_FAILINGS: dict[type, str] = {
+_FAILURE_TEXTS: dict[type, str] = {
     Move: "cannot make a dispute move",
     Solve: "cannot finish a task",
     Replay: "cannot verify a claim",
@@ -27,20 +27,22 @@ _READ_GAS = 50_000
 
 
 def warnings_of(failing: Mapping[WorkerRequest[Any], str]) -> list[str]:
-    found = (f"{text}: {why}" for kind, text in _FAILINGS.items() for q, why in failing.items() if isinstance(q, kind))
-    return list(dict.fromkeys(found))[:MAX_REMARKS]
+    found = (
+        f"{text}: {why}" for kind, text in _FAILURE_TEXTS.items() for q, why in failing.items() if isinstance(q, kind)
+    )
+    return list(dict.fromkeys(found))[:MAX_REASONS]
 
 
-class Declines:
+class SkipReasons:
     def __init__(self, chain: Chain) -> None:
         self._chain = chain
         self._runtimes: dict[Address, str] = {}
 
     def of(self, view: View, failing: Mapping[WorkerRequest[Any], str]) -> dict[int, str]:
-        """For the latest of the open jobs that still have work."""
+        """Returns the reason for each of the latest skipped jobs that are open and still have work."""
         jobs = [job for job in view.state.jobs.values() if job.is_open(view.state.now) and not job.is_complete]
-        reasons = ((job, view.declined.get(job.id) or failing.get(view.survey(job))) for job in jobs)
-        latest = [(job, reason) for job, reason in reasons if reason][-MAX_REMARKS:]
+        reasons = ((job, view.declined.get(job.id) or failing.get(view.job_check(job))) for job in jobs)
+        latest = [(job, reason) for job, reason in reasons if reason][-MAX_REASONS:]
         foreign = {job.terms.referee for job, reason in latest if reason == OTHER_REFEREE}
         self._runtimes = {each: self._runtimes.get(each) or self._runtime_of(each) for each in foreign}
         ours = f"this node plays runtime {RUNTIME}, under referee {self._chain.deployment.address('Referee')}"

@@ -1,4 +1,4 @@
-"""What a running node says of itself, at /status."""
+"""Defines the report that a running node serves at /status, and logs the changes in it."""
 
 import logging
 
@@ -6,14 +6,15 @@ from pydantic import BaseModel
 
 from assay_engine.backends import Choice
 from assay_node.logs import event
-from assay_node.service.obligations import Duty
+from assay_node.service.duties import Duty
 from assay_protocol.claims import Address
 
 log = logging.getLogger(__name__)
 
 
 class Activity(BaseModel):
-    request: str
+    question: str
+    """The worker request's label."""
     seconds: float
     is_stalled: bool
 
@@ -64,7 +65,7 @@ class StatusReport(BaseModel):
 
 
 def log_changes(before: StatusReport, after: StatusReport) -> None:
-    """Each thing is said once, and not on every pass."""
+    """Logs each change once, and not on every pass."""
     for kind in after.faults.keys() - before.faults.keys():
         log.warning("%s", after.faults[kind], extra=event("fault", kind=kind))
     for kind in before.faults.keys() - after.faults.keys():

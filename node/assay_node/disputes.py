@@ -1,13 +1,17 @@
-"""What any role does about a false claim or attestation: seal, challenge, and play the dispute out."""
+"""Plays disputes (fraud proofs by bisection), as the defender or as the challenger.
+
+A challenger first posts a seal, which is a commitment to its challenge, so that nobody can copy it for the bounty.
+"""
 
 from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
-from assay_node.hearings import complain
-from assay_node.recovery import ask_about
+from assay_node.hearings import demand_hearing
+from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Pick, Replay
 from assay_node.risk_policy import MARGIN_S
 from assay_node.task_runner import ReplayInputs
+from assay_node.worker_requests import Open
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import Subject, seal_digest
@@ -16,8 +20,23 @@ from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import bond_for, deadline_of, live_subjects
 
 
-def prosecute(view: View) -> Iterator[Call]:
-    """Carries on with all that this node has sealed or challenged."""
+def defend(view: View) -> Iterator[Call]:
+    """Makes the next move in each dispute against this node, and ends those that it has won."""
+    state = view.state
+    for dispute in sorted(state.open_disputes(), key=lambda each: deadline_of(state, each)):
+        if dispute.defender != view.me or dispute.subject in state.convicted:
+            continue
+        if dispute.turn is Turn.CHALLENGER and view.is_past(dispute.deadline):
+            yield calls.finish(dispute)
+        elif dispute.turn is Turn.DEFENDER and state.now <= dispute.deadline:
+            attempt = state.attempts[dispute.claim]
+            request = Open(ReplayInputs.of(state, attempt), dispute.segment, tuple(dispute.positions))
+            if opening := get_or_recover(view, attempt, request):
+                yield calls.open_node(dispute, opening)
+
+
+def pursue_challenges(view: View) -> Iterator[Call]:
+    """Makes the next move in each dispute that this node began, and reveals the challenges that it has sealed."""
     state = view.state
     for dispute in sorted(state.open_disputes(), key=lambda each: each.deadline):
         if dispute.challenger != view.me:
@@ -28,7 +47,7 @@ def prosecute(view: View) -> Iterator[Call]:
         elif not is_waiting and state.now <= dispute.deadline:
             attempt = state.attempts[dispute.claim]
             request = Pick(ReplayInputs.of(state, attempt), dispute.segment, tuple(dispute.positions))
-            child = ask_about(view, attempt, request)
+            child = get_or_recover(view, attempt, request)
             if child is not None:
                 yield calls.pick(dispute, child)
 
@@ -40,19 +59,19 @@ def prosecute(view: View) -> Iterator[Call]:
             yield from (calls.unseal(subject, view.me, salt) for salt in salts)
 
 
-def inspect(view: View, attempt: Attempt) -> Iterator[Call]:
-    """Replays a whole claim, and acts on what that shows."""
+def check_claim(view: View, attempt: Attempt) -> Iterator[Call]:
+    """Replays a whole claim. Challenges it if it is false, and demands a hearing if its data cannot be fetched."""
     if not can_replay(view.state, attempt):
         return
     request = Replay.whole(view.state, attempt)
-    found = ask_about(view, attempt, request)
+    found = get_or_recover(view, attempt, request)
     if found and found.wrong_segment is not None:
-        yield from accuse(view, Subject(attempt.id), found.wrong_segment)
-    elif view.answers.has_failed(request):
-        yield from complain(view, attempt)
+        yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
+    elif view.replies.has_failed(request):
+        yield from demand_hearing(view, attempt)
 
 
-def accuse(view: View, subject: Subject, segment: int) -> Iterator[Call]:
+def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Call]:
     state, job = view.state, view.state.jobs[subject.claim.job]
     # One challenge for each subject: a second would lose its bond in the same way as the first.
     has_tried = any((each.subject, each.challenger) == (subject, view.me) for each in state.disputes.values())
@@ -61,7 +80,7 @@ def accuse(view: View, subject: Subject, segment: int) -> Iterator[Call]:
     if _sealed_segments(view, subject):
         return
     last_second = _last_second(view, subject)
-    # Another's dispute may be thrown, so it is relied on only while that leaves time to seal.
+    # Another challenger may lose on purpose, so its dispute is relied on only while there is still time to seal.
     is_in_hand = state.is_disputed(subject) and not view.is_past(last_second - 2 * MARGIN_S)
     if view.is_past(last_second - MARGIN_S):
         yield _challenge(view, subject, segment)

@@ -1,4 +1,4 @@
-"""What a stake is still answerable for, and until when."""
+"""Lists a stake's duties: what it must still do or defend, and until when."""
 
 from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
@@ -8,11 +8,11 @@ from assay_protocol.contract_records import Attempt, AuditStage, Status, Turn
 from assay_protocol.market_rules import deadline_of
 from assay_protocol.snapshot import Snapshot
 
-Kind = Literal["lease", "claim", "audit", "attestation", "dispute", "vote", "seat", "seal"]
+DutyKind = Literal["lease", "claim", "audit", "attestation", "dispute", "vote", "seat", "seal"]
 
 
 class Duty(NamedTuple):
-    kind: Kind
+    kind: DutyKind
     job: int | None
     task: int | None
     due: int | None
@@ -22,7 +22,7 @@ class Duty(NamedTuple):
 
 
 def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = ()) -> list[Duty]:
-    """The soonest first. Leases and claims of the workers that are running `elsewhere` are left to them."""
+    """Returns the duties, soonest first. The leases and claims of workers that run `elsewhere` are left to those."""
     found = [duty for each in state.attempts.values() for duty in _of_attempt(state, each, owner, elsewhere)]
     for dispute in (each for each in state.open_disputes() if owner in (each.defender, each.challenger)):
         deadline = deadline_of(state, dispute)
@@ -37,8 +37,8 @@ def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = (
     return sorted(found, key=lambda each: (each.due is None, each.due or each.until))
 
 
-def guarded_among(state: Snapshot, duties: list[Duty]) -> dict[int, str]:
-    """What an operator should know of each guardian of the jobs that it has duties in."""
+def guardian_notes(state: Snapshot, duties: list[Duty]) -> dict[int, str]:
+    """Returns a note for the operator about the guardian of each job that it has duties in."""
     jobs = (state.jobs[number] for number in sorted({each.job for each in duties if each.job}))
     return {
         job.id: f"{guardian} {'has halted' if job.halted_by else 'can halt'} new work. What is leased is still paid"
