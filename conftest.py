@@ -1,3 +1,5 @@
+"""Fixtures for every test: a home folder of its own, a fixed seed, and a local network."""
+
 import os
 import sys
 

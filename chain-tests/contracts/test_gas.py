@@ -1,3 +1,5 @@
+"""What calls cost in gas, and the size of each contract."""
+
 import re
 import tomllib
 

@@ -1,3 +1,5 @@
+"""The referee contract computes the same bits as the reference interpreter."""
+
 import numpy as np
 import pytest
 

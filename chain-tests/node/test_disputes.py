@@ -1,11 +1,13 @@
+"""Disputes, from the challenge through bisection to the referee's verdict. The honest side always wins."""
+
 from dataclasses import replace
 
 import eth_abi
 import numpy as np
 import pytest
 
-from assay.bench.network.testbed import slanderer
-from assay.chain.deploy import Parameters, deploy
+from assay.bench.network.testbed import false_challenger
+from assay.chain.deploy import DeployParameters, deploy
 from assay.chain.toolchain.artifacts import compile_contracts
 from assay.chain.toolchain.install import provision
 from assay.training.plans.plan_builder import PlanBuilder
@@ -133,7 +135,7 @@ def test_a_false_checkpoint_cannot_be_defended_with_the_honest_trace(network, tm
     market.run(verifier, cheat, until=lambda: bool(market.state.disputes))
     dispute = only_dispute(market)
     replay_inputs = ReplayInputs.of(market.state, market.job.latest[0])
-    honest_opening = verifier.bench.player(replay_inputs, dispute.segment).open(
+    honest_opening = verifier.runner.player(replay_inputs, dispute.segment).open(
         [DisputePosition.decode(dispute.positions[-1])]
     )
 
@@ -151,7 +153,7 @@ def test_no_opening_is_accepted_with_a_byte_changed(network, tmp_path):
         if dispute.outcome is not None:
             break
         history = list(map(DisputePosition.decode, dispute.positions))
-        opening = solver.bench.player(ReplayInputs.of(market.state, market.job.latest[0]), dispute.segment).open(
+        opening = solver.runner.player(ReplayInputs.of(market.state, market.job.latest[0]), dispute.segment).open(
             history
         )
         # A byte of a hash or of an element, and not of the encoding round them.
@@ -204,12 +206,12 @@ def test_a_node_that_has_moved_to_a_newer_referee_defends_its_older_claims(netwo
     verifier, node = market.verifier(), market.solver()
     market.run(verifier, node)
     old = network.chain.deployment
-    new = deploy(network.chain.web3, network.treasury, compile_contracts(provision()), Parameters())
+    new = deploy(network.chain.web3, network.treasury, compile_contracts(provision()), DeployParameters())
     moved = old.model_copy(update={"contracts": old.contracts | {"Referee": new.contracts["Referee"]}})
     node.daemon = Daemon(Chain(network.chain.web3, moved), node.account, solver.decide, node.workers, Policy())
 
     later = Marketplace(network, tmp_path / "later", long_task(steps=4, segments=3, width=4, chain=1))
-    market.run(verifier, node, slanderer(market))
+    market.run(verifier, node, false_challenger(market))
     assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
     assert later.job.seats
     assert not later.job.latest

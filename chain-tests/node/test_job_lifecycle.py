@@ -1,7 +1,11 @@
+"""A job from posting to settlement, through convictions, missed leases and restarts."""
+
 from dataclasses import replace
 
 import pytest
 
+from assay.training.plans.absent_inputs import absences_in
+from assay.training.plans.local_runner import run_plan
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import AuditStage, Outcome, Standing, Status
@@ -118,6 +122,8 @@ def test_a_lane_is_taken_over_after_first_refusal_with_its_carry_if_that_can_be_
     market.run(heir, verifier)
     assert market.job.latest[2].assignment.presence == (0b111 if can_fetch else 0b101)
     assert market.is_clean(model) == can_fetch
+    repeated = run_plan(plan_builder, honest(), model, absences=absences_in(market.job))
+    assert market.job.latest[model.task].claim.result.outputs[0] == repeated.root
 
 
 def test_withheld_checkpoints_do_not_hide_a_lie(network, tmp_path):

@@ -1,3 +1,5 @@
+"""A dispute over one flipped bit in a real model's training step."""
+
 import resource
 
 import pytest

@@ -1,4 +1,4 @@
-"""The checks that nobody is drawn for, and the bounties that pay for them."""
+"""Spot checks by whistleblowers, verifiers and solvers, and the bounties that pay for them."""
 
 from dataclasses import replace
 from fractions import Fraction
@@ -6,7 +6,7 @@ from fractions import Fraction
 import pytest
 
 from assay.devnet.cheats import roles
-from assay.devnet.cheats.false_results import Poisoner
+from assay.devnet.cheats.machines import Poisoner
 from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.graph import Graph
 from assay_engine.tensor import DType, Spec
@@ -171,7 +171,7 @@ def screened(tasks, is_harmful):
 
 
 def replays(node):
-    return sum(isinstance(each, Replay) for each in node.workers.answers)
+    return sum(isinstance(each, Replay) for each in node.workers.replies)
 
 
 @pytest.mark.parametrize("factor", [1, -1])

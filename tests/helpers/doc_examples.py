@@ -1,4 +1,4 @@
-"""The commands and figures that the manual gives, for tests to take as they are written."""
+"""Reads the commands and figures in the docs, so that tests can check them as they are written."""
 
 import re
 import shlex

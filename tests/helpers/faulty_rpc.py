@@ -1,4 +1,4 @@
-"""The test network as a node sees it through a proxy that injects faults."""
+"""Injects faults between a node and the test chain: refused calls, reorganisations and long histories."""
 
 from contextlib import contextmanager
 

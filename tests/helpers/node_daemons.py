@@ -1,4 +1,4 @@
-"""What the tests of running nodes share."""
+"""Posts tasks for nodes that run as processes, waits for them, and reads their status and metrics."""
 
 import json
 

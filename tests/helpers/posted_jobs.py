@@ -1,4 +1,4 @@
-"""What the tests of builders share: a job file, and nodes in this process for whatever is posted."""
+"""A small job file, and nodes in this process that work on a job that a builder has posted."""
 
 import subprocess
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ import requests
 
 from assay.chain.running_devnet import give_coins
 from assay.config.job_file import load_job
-from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.devnet.cheats.machines import Liar, Lie, flip_bit
 from assay.training.compile_job import compile_job
 from assay.util.amounts import TOKEN
 from assay.util.home import compile_cache

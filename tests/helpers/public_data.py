@@ -1,4 +1,4 @@
-"""All that an outsider can read of a network, and the forms in which numbers could show there."""
+"""Collects all that an outsider can read of a network, so that tests can search it for private data."""
 
 import json
 

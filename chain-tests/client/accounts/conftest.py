@@ -1,3 +1,5 @@
+"""Users of the command line, each with a home folder and keys of its own."""
+
 import itertools
 
 import pytest

@@ -1,3 +1,5 @@
+"""A funded builder, as a user of the command line and of the SDK."""
+
 import os
 
 import pytest

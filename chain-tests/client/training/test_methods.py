@@ -1,4 +1,4 @@
-"""Every method on the contracts and the nodes' own decisions, which know none of them."""
+"""Runs every training method on the contracts and nodes, which know none of them."""
 
 import pytest
 

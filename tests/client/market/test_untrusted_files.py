@@ -22,7 +22,7 @@ from assay_protocol.store import Store
 from helpers.paths import ROOT
 from helpers.small_plans import VECTOR, program
 
-FIELDS = json.loads((ROOT / "tests" / "golden/1/manifest.json").read_bytes())
+FIELDS = json.loads((ROOT / "tests/golden/1/manifest.json").read_bytes())
 
 
 @pytest.fixture
@@ -111,9 +111,9 @@ def test_a_claim_on_a_task_with_no_steps_to_replay_is_refused(steps, segments):
     attempt = Attempt(ClaimId(1, 0, 1), "", Assignment(b"", (), 0), (), 0, Status.SETTLED)
     attempt.claim = Claim(0, Result((bytes(32),) * (segments - 1), ()), "", Audit(0))
     job = SimpleNamespace(catalogue="", lane_of=lambda _: None)
-    state, bench = SimpleNamespace(jobs={1: job}), SimpleNamespace(stages=lambda *_: stages)
+    state, runner = SimpleNamespace(jobs={1: job}), SimpleNamespace(stages=lambda *_: stages)
     with pytest.raises(InvalidPlanError, match=r"task 0 .* no steps"):
-        Replayer(state, JobResult(job, Manifest(**FIELDS), [attempt]), bench, print)
+        Replayer(state, JobResult(job, Manifest(**FIELDS), [attempt]), runner, print)
 
 
 @pytest.mark.parametrize("templates", [{"../../outside": "text"}, {"a b": "text"}, {"default": 1}], ids=str)

@@ -26,7 +26,7 @@ from helpers.families import MAIN, OTHERS, build
 from helpers.paths import ROOT
 from helpers.tiny_jobs import write_job
 
-RELEASED = json.loads((ROOT / "tests" / "golden/1/manifest.json").read_bytes())
+RELEASED = json.loads((ROOT / "tests/golden/1/manifest.json").read_bytes())
 TOKENS = torch.arange(3, 12)[None]
 CONVERTED = ("gpt_neox", "mixtral", "qwen3_moe")
 FAMILIES = [pytest.param(x, marks=() if x in (*CONVERTED, "gpt2") else pytest.mark.full) for x in MAIN | OTHERS]
