@@ -20,8 +20,9 @@ PACKAGES = [str(ROOT / each) for each in ("engine", "protocol", "client")]
 sys.path[:0] = PACKAGES
 
 from assay.bench.gpu.report import bench_gpu, gpu_tables
-from assay.bench.gpu.shapes import PRECISIONS, SHAPES, GpuShape, Training
-from assay_engine.backends import Backend, open_backend
+from assay.bench.gpu.shapes import PRECISIONS, SHAPES, GpuShape, TrainingStep
+from assay_engine.backend_interface import Backend
+from assay_engine.backends import open_backend
 from assay_engine.cache import MemoryCache
 from assay_engine.commitments import list_root, state_root
 from assay_engine.cuda import sha256
@@ -60,14 +61,14 @@ def cuda() -> CudaBackend:
     return backend
 
 
-def root_after_steps(backend: Backend, training: Training) -> str:
+def root_after_steps(backend: Backend, training: TrainingStep) -> str:
     backend.prepare(training.program)
     return state_root(backend.run(training.program, training.first_state(), training.inputs, STEPS)).hex()
 
 
 def pin() -> None:
     roots = {
-        f"{name} {x}": root_after_steps(opened("cpu"), Training(CHECKED[name], x))
+        f"{name} {x}": root_after_steps(opened("cpu"), TrainingStep(CHECKED[name], x))
         for name in CHECKED
         for x in PRECISIONS
     }
@@ -75,7 +76,7 @@ def pin() -> None:
 
 
 class Parts:
-    """Each gives lines of findings, and raises at a fault."""
+    """The parts of the check. Each yields lines of findings, and raises at a fault."""
 
     def __init__(self, out: Path, is_quick: bool) -> None:
         self._out, self._is_quick = out, is_quick
@@ -88,7 +89,7 @@ class Parts:
         pinned = json.loads(PINS.read_text())
         for backend, name in (*(("cuda", name) for name in CHECKED), ("torch", "small")):
             for precision in PRECISIONS:
-                training, title = Training(CHECKED[name], precision), f"{backend}, {name} {precision}"
+                training, title = TrainingStep(CHECKED[name], precision), f"{backend}, {name} {precision}"
                 if (root := root_after_steps(opened(backend), training)) != pinned[f"{name} {precision}"]:
                     arguments = training.program, training.first_state(), training.inputs, STEPS
                     difference = first_difference(opened(backend), opened("cpu"), *arguments)
@@ -109,7 +110,7 @@ class Parts:
 
     def dispute(self) -> Iterator[str]:
         """A traced step has nothing fused, so at full size it checks the fused one too."""
-        training = Training(SHAPES["smollm2-8x1024"], "fast")
+        training = TrainingStep(SHAPES["smollm2-8x1024"], "fast")
         program, state, inputs = training.program, training.first_state(), training.inputs
         fused, started = state_root(cuda().run(program, state, inputs)), time.monotonic()
         results = iter([each.root for each in cuda().trace(program, state, inputs)][len(program.body) :])
@@ -121,7 +122,10 @@ class Parts:
     def compile(self) -> Iterator[str]:
         """The compiler refuses any PTX that could be inexact."""
         shapes = [CHECKED["small"]] if self._is_quick else CHECKED.values()
-        programs = [probe()[0], *(Training(shape, precision).program for shape in shapes for precision in PRECISIONS)]
+        programs = [
+            probe()[0],
+            *(TrainingStep(shape, precision).program for shape in shapes for precision in PRECISIONS),
+        ]
         kernels = [*sha256.kernels(), *kernels_of([call for each in programs for call in schedule(each).calls])]
         for number, architecture in enumerate(ARCHITECTURES):
             share = kernels[number :: 8 * len(ARCHITECTURES)] if self._is_quick else kernels

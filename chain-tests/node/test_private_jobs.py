@@ -13,14 +13,14 @@ from assay_node.private_job_trust import Trust
 from assay_node.replay_requests import IsServed
 from assay_node.risk_policy import Policy
 from assay_node.service.garbage_collector import GarbageCollector
-from assay_node.service.retention import holdings_of
+from assay_node.service.retention import files_to_keep
 from assay_node.task_runner import ReplayInputs
-from assay_node.worker_requests import Survey
+from assay_node.worker_requests import CheckJob
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import NOBODY, Finding, Outcome, Status
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.job_keys import Keyholder, envelope_for
-from assay_protocol.privacy import SEALED, NoKeyError, Roles
+from assay_protocol.privacy import PRIVATE_PREFIX, NoKeyError, Roles
 from assay_verifier import whistleblower
 from helpers.in_process_market import Marketplace
 from helpers.small_plans import VECTOR, lanes_and_merges, liar, long_task, program, vector
@@ -41,7 +41,7 @@ def crew(market):
 
 
 def view_of(market, node):
-    return node.daemon.think(market.state, True, Conditions())[0]
+    return node.daemon.due_calls(market.state, True, Conditions())[0]
 
 
 def doubling(factor=2.0):
@@ -114,8 +114,10 @@ def test_a_barred_solver_with_an_empty_disk_and_no_opt_in_still_wins_its_dispute
     replacing = market.number, market.job.privacy.commitment, (), ((first.address, rubbish),)
     market.chain.send(market.builder, Call("Admissions", "admit", replacing))
 
-    slanderer = admitted(market, market.verifier, Roles.READER, None, roles.slandering(whistleblower.decide))
-    market.run(slanderer, market.solver(account=first.account))
+    false_challenger = admitted(
+        market, market.verifier, Roles.READER, None, roles.challenging_falsely(whistleblower.decide)
+    )
+    market.run(false_challenger, market.solver(account=first.account))
     assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
 
 
@@ -130,7 +132,7 @@ def test_a_key_without_the_jobs_neither_complains_nor_votes_for_its_owner(networ
     market.run(keyless, worker)
     assert not market.job.latest[0].claim.hearings
     with pytest.raises(NoKeyError):
-        IsServed(ReplayInputs.of(market.state, market.job.latest[0]), ()).put_to(keyless.bench)
+        IsServed(ReplayInputs.of(market.state, market.job.latest[0]), ()).execute_in_scope(keyless.runner)
 
 
 def test_withheld_data_is_dropped_by_an_admitted_committee(network, tmp_path):
@@ -152,7 +154,7 @@ class Prying(Marketplace):
             self.chain.send(self.builder, Call("Market", "close", (self.number,)))
             self.chain.send(self.builder, Call("Vault", "withdraw", (self.builder.address,)))
             self.terms = self.terms._replace(plan=victim.terms.plan)
-            catalogue = SEALED * private + victim.job.catalogue
+            catalogue = PRIVATE_PREFIX * private + victim.job.catalogue
             self.number = job_terms.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
 
 
@@ -200,7 +202,7 @@ def test_attack_another_job_replays_the_builders_envelopes(network, tmp_path):
         assert "has not given this key" in view_of(market, node).declined[prying.number]
         # Its scope has the very commitment of the real job's, and no key.
         with pytest.raises(NoKeyError):
-            Survey.of(prying.job).put_to(node.bench)
+            CheckJob.of(prying.job).execute_in_scope(node.runner)
 
 
 def test_attack_a_builder_makes_its_public_job_private_once_work_has_begun(network, tmp_path):
@@ -218,16 +220,16 @@ def test_the_sweeper_keeps_a_private_claims_evidence_and_lets_it_go_once_settled
     verifier = admitted(market, market.verifier, Roles.VERIFIER)
     worker = admitted(market, market.solver, Roles.SOLVER, blobs=ipfs)
     market.run(worker, verifier, until=market.has_claim(0))
-    file_store, claim = worker.bench.store.file_store, market.job.latest[0]
+    file_store, claim = worker.runner.store.file_store, market.job.latest[0]
     sweeper, before = GarbageCollector(file_store, ipfs, 0, 0, collects=False), set(file_store.files())
-    sweeper.sweep(holdings_of(view_of(market, worker)), math.inf)
+    sweeper.sweep(files_to_keep(view_of(market, worker)), math.inf)
     assert (set(file_store.files()), sweeper.unserved) == (before, {})
     assert all(name.startswith(market.job.scope.prefix) for name in before)
 
     ipfs.unpin(ipfs.pins()[market.job.scope.prefix + claim.claim.result.outputs[0].hex()])
-    sweeper.sweep(holdings_of(view_of(market, worker)), math.inf)
+    sweeper.sweep(files_to_keep(view_of(market, worker)), math.inf)
     assert list(sweeper.unserved) == [claim.id]
     market.finish(verifier, worker)
     network.skip(60)
-    sweeper.sweep(holdings_of(view_of(market, worker)), math.inf)
+    sweeper.sweep(files_to_keep(view_of(market, worker)), math.inf)
     assert (file_store.files(), ipfs.pins()) == ({}, {})

@@ -2,19 +2,16 @@
 
 import logging
 import platform
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
 
+from assay_engine.backend_interface import Accelerator, Backend
 from assay_engine.cache import Cache
 from assay_engine.errors import BackendError
 from assay_engine.floating_point import require_exact_mode
-from assay_engine.program import Program
-from assay_engine.reference import ReferenceBackend, Traced
+from assay_engine.reference import ReferenceBackend
 from assay_engine.selftest import failures
-from assay_engine.tensor import Bundles
 
 BACKENDS = ("reference", "cpu", "torch", "cuda", "auto")
 MAX_DEVICES = 16
@@ -24,42 +21,6 @@ _GPU_DRIVERS = (Path("/dev/nvidiactl"), Path("/dev/kfd"), Path("/dev/dxg"))
 _PROCESSOR = "the processor"
 
 log = logging.getLogger(__name__)
-
-
-class Backend(Protocol):
-    def prepare(self, program: Program) -> None:
-        """Does whatever makes the first run as quick as the rest."""
-
-    def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
-        """The results of a valid program. Each step's results are the next one's state.
-
-        With `spend`, the caller no longer needs `state`, which may be overwritten. Otherwise results are new arrays.
-        A run that goes on from the last one's results, with the same input arrays, takes those to be unchanged.
-        """
-
-
-class Accelerator(ABC):
-    """A back end whose device has memory of its own, and can do a dispute's work too."""
-
-    device_name: str
-    memory_bytes: int
-    """What programs may have of the device's."""
-
-    @abstractmethod
-    def bytes_needed(self, program: Program) -> int:
-        """To run it, and at the same time to defend it in another process."""
-
-    @abstractmethod
-    def compile_seconds(self, program: Program, is_prepared: bool = False) -> float:
-        """What its first run, or else `prepare`, would spend on compiling, at the pace measured on this machine."""
-
-    @abstractmethod
-    def trace(self, program: Program, state: Bundles, inputs: Bundles) -> Iterator[Traced]:
-        """Every instruction of one step."""
-
-    @abstractmethod
-    def release(self) -> None:
-        """Gives the device's memory back, for other processes. Results that are still held move to the host."""
 
 
 @dataclass(frozen=True)

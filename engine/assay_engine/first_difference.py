@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from assay_engine.backends import Backend
+from assay_engine.backend_interface import Backend
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.isa import Instruction
 from assay_engine.program import Program

@@ -31,7 +31,7 @@ from assay_protocol.ipfs import Cid
 from assay_protocol.lanes import apply_to_lanes
 from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import MAX_SEGMENTS
-from assay_protocol.privacy import SEALED, Privacy, Roles
+from assay_protocol.privacy import PRIVATE_PREFIX, Privacy, Roles
 from assay_protocol.snapshot import Accounts, Snapshot
 
 MAX_CONTACTS = 64
@@ -101,8 +101,8 @@ def _add(amounts: dict[Address, int], owner: Address, amount: int) -> None:
 def posted_job(number: int, builder: Address, terms: JobTerms, time: int, cid: bytes) -> Job:
     catalogue, _, manifest = _text(cid).partition("#")
     root = Root(bytes.fromhex(manifest)) if _ROOT.fullmatch(manifest) else None
-    privacy = Privacy() if catalogue.startswith(SEALED) else None
-    return Job(number, builder, terms, time, Cid(catalogue.removeprefix(SEALED)), manifest=root, privacy=privacy)
+    privacy = Privacy() if catalogue.startswith(PRIVATE_PREFIX) else None
+    return Job(number, builder, terms, time, Cid(catalogue.removeprefix(PRIVATE_PREFIX)), manifest=root, privacy=privacy)
 
 
 def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:

@@ -16,7 +16,7 @@ CHUNK_BYTES = 1 << 18
 _NAME_BYTES, _TAG_BYTES = 16, bindings.crypto_aead_xchacha20poly1305_ietf_ABYTES
 
 
-def seal(key: bytes, plain: Sequence[bytes | memoryview]) -> Iterator[bytes]:
+def encrypt(key: bytes, plain: Sequence[bytes | memoryview]) -> Iterator[bytes]:
     parts = [memoryview(each).cast("B") for each in plain if len(each)]
     hashed = hmac.new(_subkey(key, b"names"), digestmod="sha256")
     for part in parts:
@@ -27,7 +27,7 @@ def seal(key: bytes, plain: Sequence[bytes | memoryview]) -> Iterator[bytes]:
         yield bindings.crypto_aead_xchacha20poly1305_ietf_encrypt(chunk, *_place(name, number, size_bytes), secret)
 
 
-def unseal(key: bytes, sealed: memoryview) -> memoryview:
+def decrypt(key: bytes, sealed: memoryview) -> memoryview:
     name, body, secret = bytes(sealed[:_NAME_BYTES]), sealed[_NAME_BYTES:], _subkey(key, b"chunks")
     count, rest = divmod(len(body), CHUNK_BYTES + _TAG_BYTES)
     if rest < _TAG_BYTES:
@@ -45,7 +45,7 @@ def unseal(key: bytes, sealed: memoryview) -> memoryview:
     return memoryview(plain).toreadonly()
 
 
-def sealed_bytes(plain_bytes: int) -> int:
+def encrypted_bytes(plain_bytes: int) -> int:
     return _NAME_BYTES + plain_bytes + _TAG_BYTES * (plain_bytes // CHUNK_BYTES + 1)
 
 

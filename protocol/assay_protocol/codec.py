@@ -25,7 +25,7 @@ def pack_parts(plain: Parts, key: bytes | None = None) -> Parts:
     """A model's state is never copied just to be stored."""
     if key is None:
         return [_MAGIC + bytes([_VERSION, _PLAIN]), *plain]
-    return chain([_MAGIC + bytes([_VERSION, _SEALED])], cipher.seal(key, list(plain)))
+    return chain([_MAGIC + bytes([_VERSION, _SEALED])], cipher.encrypt(key, list(plain)))
 
 
 def unpack(stored: bytes, key: bytes | None = None) -> bytes:
@@ -42,8 +42,8 @@ def view(stored: bytes, key: bytes | None = None) -> memoryview:
     if (transform == _PLAIN) != (key is None):
         raise MalformedError("the data is sealed" if key is None else "the data of a private job is not sealed")
     content = memoryview(stored)[_HEADER_BYTES:]
-    return content if key is None else cipher.unseal(key, content)
+    return content if key is None else cipher.decrypt(key, content)
 
 
 def max_stored_bytes(plain_bytes: int, key: bytes | None = None) -> int:
-    return _HEADER_BYTES + (plain_bytes if key is None else cipher.sealed_bytes(plain_bytes))
+    return _HEADER_BYTES + (plain_bytes if key is None else cipher.encrypted_bytes(plain_bytes))

@@ -7,7 +7,7 @@ from typing import Protocol, TypeAlias
 
 import numpy as np
 
-from assay_engine.backends import Accelerator, Backend
+from assay_engine.backend_interface import Accelerator, Backend
 from assay_engine.program import Program
 from assay_engine.reference import Traced, interpret
 from assay_engine.tensor import Array, Bundles, DType, Signature, Spec, is_remote, signature_of

@@ -6,7 +6,7 @@ from enum import IntFlag
 from assay_engine.errors import AssayError
 from assay_protocol.claims import Address
 
-SEALED = "sealed:"
+PRIVATE_PREFIX = "sealed:"
 """It comes before the catalogue's CID in a private job's post, so that no job becomes private once work has begun."""
 
 

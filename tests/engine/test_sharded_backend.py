@@ -27,7 +27,7 @@ REFERENCE = ReferenceBackend()
 
 def ranks_of(pid=None):
     children = psutil.Process(pid).children()
-    return sorted((each for each in children if "assay_engine.sharded.rank" in each.cmdline()), key=lambda x: x.pid)
+    return sorted((each for each in children if "assay_engine.rank_main" in each.cmdline()), key=lambda x: x.pid)
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def test_each_rank_takes_a_gpu_of_its_own(monkeypatch):
     import torch
 
     from assay_engine.eager import backend as eager
-    from assay_engine.sharded.rank import take_gpu
+    from assay_engine.rank_main import take_gpu
 
     taken = []
     monkeypatch.setattr(eager, "gpu", lambda: torch.device("cuda"))

@@ -1,4 +1,4 @@
-"""A builder's dealings with the market: publish a plan, fund it, and fetch what it made."""
+"""Works out a job's terms, price and escrow, and has the basic calls that publish and post its plan."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from eth_account.signers.local import LocalAccount
 
-from assay.chain.receipts import emitted
+from assay.chain.reads import emitted
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS
 from assay.training.plans.plan_builder import LEAST_WINDOW_S, Output, PlanBuilder, seconds_for
 from assay_engine.merkle import Root
@@ -18,7 +18,7 @@ from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTe
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import costs_of
 from assay_protocol.plan import Plan, Task
-from assay_protocol.privacy import SEALED
+from assay_protocol.privacy import PRIVATE_PREFIX
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 
 _LEAST_JOB_S = 30 * 24 * 3600
@@ -57,7 +57,7 @@ def terms_for(
 def draft_terms(
     plan_builder: PlanBuilder, plan: Plan, rate: int, audit_settings: AuditSettings, keep_s: int, min_period_s: int = 0
 ) -> JobTerms:
-    """All that needs no chain. They name no referee, and the deadline counts from the post."""
+    """Returns the terms that need no chain. They name no referee, and the deadline is counted from the post."""
     audit_rate, audit_segments = audit_settings.audits(max(task.segments for task in plan.tasks))
     longest_s = max(plan.peak.duration_s, seconds_for(plan.peak.work))
     dispute_work = max(recipe.demand.dispute_work for recipe in plan_builder.recipes.values())
@@ -85,7 +85,7 @@ def draft_terms(
 
 
 def lifetime_for(period_s: int, tasks: int) -> int:
-    """From a job's post to its deadline."""
+    """Returns the seconds from a job's post to its deadline."""
     return min(max(_LEAST_JOB_S, 4 * period_s * tasks), Policy().longest_job_s - LEAST_WINDOW_S)
 
 
@@ -100,20 +100,24 @@ def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments
 
 
 def publish(store: Store, plan_builder: PlanBuilder, plan: Plan, others: Sequence[Root] = ()) -> Cid:
-    """Returns the catalogue, as a post names it. `others` are in the store already."""
+    """Puts the plan, its programs and its data on IPFS, and returns their catalogue. `others` are stored already."""
     roots = [*others, store.put(PLAN, plan)]
     roots += [store.put(PROGRAM, program) for program in plan_builder.programs.values()]
     roots += [store.put(BUNDLE, bundle) for bundle in plan_builder.constants.values()]
-    return Cid((SEALED if store.scope else "") + store.publish(roots))
+    return Cid((PRIVATE_PREFIX if store.scope else "") + store.publish(roots))
+
+
+def post_call(terms: JobTerms, escrow: int, catalogue: str) -> Call:
+    return Call("Market", "post", (terms, escrow, catalogue.encode()))
 
 
 def post(chain: Chain, builder: LocalAccount, terms: JobTerms, escrow: int, catalogue: Cid) -> int:
-    """Returns the job's number."""
-    receipt = chain.send(builder, Call("Market", "post", (terms, escrow, catalogue.encode())))
+    """Sends the post alone, with no checks, for the demo, benchmarks and tests. Returns the job's number."""
+    receipt = chain.send(builder, post_call(terms, escrow, catalogue))
     return int(emitted(chain, receipt, "Posted")["job"])
 
 
 def fetch(store: Store, plan_builder: PlanBuilder, attempt: Attempt, output: int) -> tuple[Bundle, Root]:
-    """An output of a claim, checked against the root on chain."""
+    """Fetches an output of a claim, checked against the root on chain."""
     root, specs = attempt.claim.result.outputs[output], plan_builder.specs_of(Output(attempt.id.task, output))
     return store.get(BUNDLE, root, attempt.claim.catalogue, encoded_bytes((specs,))), root

@@ -24,8 +24,8 @@ from assay.training.methods.registry import write_tasks
 from assay.training.objectives.sft import LanguageWorkload
 from assay.training.plans.plan_builder import PlanBuilder
 from assay.util.errors import InputError
-from assay.util.out_of_memory import is_out_of_memory
-from assay_engine.backends import Backend
+from assay.util.memory import is_out_of_memory
+from assay_engine.backend_interface import Backend
 from assay_engine.compiler.causal_lm import PackingError
 from assay_engine.errors import InvalidProgramError, UnsupportedModelError
 from assay_engine.tensor import Bundle, Spec, specs_of

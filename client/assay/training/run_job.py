@@ -19,7 +19,8 @@ from assay.training.plans.absent_inputs import Absences, check_absences, read_or
 from assay.training.plans.local_runner import run_plan, task_room_bytes
 from assay.util.home import compile_cache
 from assay.util.warning_log import engine_warnings
-from assay_engine.backends import Backend, open_backend
+from assay_engine.backend_interface import Backend
+from assay_engine.backends import open_backend
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
 from assay_protocol.computation import ExactMachine

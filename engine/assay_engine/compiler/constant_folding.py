@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
-from assay_engine.backends import Backend
+from assay_engine.backend_interface import Backend
 from assay_engine.isa import Instruction, Operand, OperandSource
 from assay_engine.program import Program, copy_of, renumbered, with_operands
 from assay_engine.tensor import Bundle, Spec

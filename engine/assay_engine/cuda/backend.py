@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from assay_engine.backends import Accelerator
+from assay_engine.backend_interface import Accelerator
 from assay_engine.cache import Cache
 from assay_engine.cuda.driver import Driver, OutOfMemoryError
 from assay_engine.cuda.executable import CudaExecutable

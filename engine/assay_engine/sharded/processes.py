@@ -116,7 +116,7 @@ class RankProcesses:
 
 def _start(descriptor: int) -> subprocess.Popen[bytes]:
     """In a process group of its own, so that Ctrl-C reaches only the coordinator."""
-    command = [sys.executable, "-P", "-m", "assay_engine.sharded.rank", str(descriptor)]
+    command = [sys.executable, "-P", "-m", "assay_engine.rank_main", str(descriptor)]
     return subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, pass_fds=[descriptor], process_group=0
     )

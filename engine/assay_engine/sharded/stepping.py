@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar
 
-from assay_engine.backends import Backend
+from assay_engine.backend_interface import Backend
 from assay_engine.program import Program
 from assay_engine.sharded.parts import Part, Piece
 from assay_engine.tensor import Array, Spec

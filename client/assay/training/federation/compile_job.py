@@ -21,7 +21,7 @@ from assay.training.methods.parts.sync_intervals import MethodContext
 from assay.training.methods.registry import collector_paused
 from assay.training.objectives.sft import LanguageWorkload
 from assay.training.plans.plan_builder import PlanBuilder
-from assay_engine.backends import Backend
+from assay_engine.backend_interface import Backend
 from assay_engine.commitments import list_root
 from assay_engine.compiler.causal_lm import Batch
 from assay_engine.compiler.graph import Value

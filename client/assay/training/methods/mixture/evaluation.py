@@ -43,7 +43,7 @@ class _Members:
         self._program: Program | None = None
 
     def losses(self, number: int, starts: Array) -> Array:
-        """One member's, for each target of these windows."""
+        """One member's loss for each target of these windows."""
         text, member, found = self._text, self._model.member(number), []
         for batch in np.resize(starts, (math.ceil(len(starts) / text.rows), text.rows)):
             inputs = [[member[name] for name in text.learner.weights], *self._fixed, [batch]]

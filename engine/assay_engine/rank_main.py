@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from assay_engine.backends import Backend, open_backend
+from assay_engine.backend_interface import Backend
+from assay_engine.backends import open_backend
 from assay_engine.errors import AssayError, BackendError
 from assay_engine.sharded.channel import Channel
 from assay_engine.sharded.parts import Part
