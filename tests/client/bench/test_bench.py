@@ -91,7 +91,7 @@ def test_the_engine_benchmark_says_when_its_quickest_rival_fails(tmp_path, monke
 
     monkeypatch.setattr(engine, "SHAPES", {"256": EngineShape("Tiny", 2, 16, CONFIG)})
     monkeypatch.setattr(engine, "stock_step_of", stock_step)
-    monkeypatch.setattr(engine, "_apart", lambda *_: 1.0)
+    monkeypatch.setattr(engine, "_in_subprocess", lambda *_: 1.0)
     done = User(tmp_path).run("bench", "engine", "--shape", "256", "--turns", 1)
     assert done.status == 0, done.err
     assert "Not measured: Tiny, with torch.compile: C++ compile error" in done.out
