@@ -14,6 +14,7 @@ from assay.config.job_file import JobFile, load_job
 from assay.data.corpus import window_starts
 from assay.training.compile_job import compile_job
 from assay.training.learning_rate_schedule import learning_rates
+from assay.training.objectives.sft import SftSetup
 from assay.training.run_job import run_job
 from assay.util.home import scratch_folder
 
@@ -33,7 +34,9 @@ def write_job(folder: Path, text: Path) -> JobFile:
 
 def stock_loss(job: JobFile) -> float:
     compiled = compile_job(job)
-    module, train, held_out = compiled.model.module, compiled.corpus.train.tokens, compiled.corpus.held_out.tokens
+    setup = compiled.setup
+    assert isinstance(setup, SftSetup)
+    module, train, held_out = setup.model.module, setup.corpus.train.tokens, setup.corpus.held_out.tokens
     matrices, vectors = ([each for each in module.parameters() if each.ndim == rank] for rank in (2, 1))
     groups = [{"params": matrices, "weight_decay": 0.1}, {"params": vectors, "weight_decay": 0.0}]
     optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.95), fused=True)

@@ -29,7 +29,7 @@ LANES, ROUNDS, SOLVERS, REPEATS = 4, 2000, 100, 5
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 
 
-def life_of(plan: Plan, store: Store, now: int) -> Iterator[Event]:
+def simulated_events(plan: Plan, store: Store, now: int) -> Iterator[Event]:
     """Every task but the last is claimed. None settles and one has fallen, which leaves the most to work out."""
     loss = store.put(BUNDLE, [np.array(1.5, np.float32)])
     catalogue = store.publish([loss]).encode()
@@ -64,7 +64,7 @@ def main(folder: Path) -> None:
         with assay.Client(network.rpc_url, deployment, **options) as client:
             network_view, number = client.network_view, client.submit(job).job
             plan = fetch_plan(network_view.ipfs_session.store, network_view.indexer.job(number))
-            for event in life_of(plan, network_view.ipfs_session.store, network_view.indexer.state.now):
+            for event in simulated_events(plan, network_view.ipfs_session.store, network_view.indexer.state.now):
                 network_view.indexer.take(event)
             paths = ["/", "/jobs/1", "/jobs/1?offset=9500", "/jobs/1/tasks/9000", "/accounts", f"/accounts/0x{1:040}"]
             paths += ["/api/jobs", "/api/jobs/1", "/api/jobs/1/tasks?limit=500", "/api/accounts?limit=500"]

@@ -21,6 +21,7 @@ import transformers
 import assay
 from assay.config.job_file import JobFile, load_job
 from assay.training.compile_job import compile_job
+from assay.training.objectives.sft import SftSetup
 from assay.util.home import scratch_folder
 from assay_node.processes import supervised
 
@@ -41,12 +42,14 @@ def on_the_network(number: int, out: Path) -> float:
 def with_stock_peft(job: JobFile) -> tuple[Any, float]:
     """The same first adapters, batches, schedule and AdamW, in f32."""
     compiled, length = compile_job(job), job.data.sequence_length
+    setup = compiled.setup
+    assert isinstance(setup, SftSetup)
     base = transformers.AutoModelForCausalLM.from_pretrained(job.model.base, dtype=torch.float32)
-    module = peft.get_peft_model(base, compiled.model.module.active_peft_config).train()
-    peft.set_peft_model_state_dict(module, peft.get_peft_model_state_dict(compiled.model.module))
+    module = peft.get_peft_model(base, setup.model.module.active_peft_config).train()
+    peft.set_peft_model_state_dict(module, peft.get_peft_model_state_dict(setup.model.module))
     trained = [each for each in module.parameters() if each.requires_grad]
     optimiser = torch.optim.AdamW(trained, betas=(0.9, 0.95), weight_decay=job.training.weight_decay, fused=True)
-    stream, started = compiled.corpus.train, time.monotonic()
+    stream, started = setup.corpus.train, time.monotonic()
     batches = compiled.lanes.places.reshape(-1, job.training.batch_size)
     for places, rate in zip(batches, compiled.lanes.rates.reshape(-1), strict=True):
         window = places[:, None] * length + np.arange(length)

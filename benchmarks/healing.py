@@ -10,11 +10,12 @@ from pathlib import Path
 
 from assay.bench.harness.in_process import Marketplace
 from assay.config.job_file import load_job
-from assay.devnet.cheats.false_results import Poisoner
+from assay.devnet.cheats.machines import Poisoner
 from assay.devnet.cheats.roles import taking
 from assay.devnet.demo.sample_job import write_sample_job
 from assay.devnet.local_network import localnet
-from assay.training.compile_job import CompiledJob, compile_job
+from assay.training.compile_job import compile_job
+from assay.training.job_compiler import CompiledJob
 from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
 from assay.training.plans.local_runner import run_plan
 from assay.util.home import compile_cache, scratch_folder

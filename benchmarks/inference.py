@@ -17,8 +17,8 @@ import transformers
 
 from assay.inference.generation_plan import GenerationPlan, plan_generation
 from assay.inference.request import DEFAULT_MAX_TOKENS, Request
-from assay.inference.run_inference import tokens_of
-from assay.inference.text_stream import ended
+from assay.inference.run_inference import generate_tokens
+from assay.inference.text_stream import trim_at_end
 from assay.util.defaults import DEFAULT_MODEL
 from assay.util.home import compile_cache
 from assay_engine.backends import open_backend
@@ -50,11 +50,11 @@ class Clock:
         """There is nothing to flush."""
 
 
-def ours(script: GenerationPlan, machine: ExactMachine, clock: Clock) -> list[int]:
+def ours(generation: GenerationPlan, machine: ExactMachine, clock: Clock) -> list[int]:
     clock.put()
-    for tokens in tokens_of(script, machine):
+    for tokens in generate_tokens(generation, machine):
         clock.put()
-        if ended(script, tokens)[1]:
+        if trim_at_end(generation, tokens)[1]:
             break
     return tokens
 
@@ -72,19 +72,19 @@ def main(name: str, count: int) -> bool:
     agreed, total, same, clocks, setups = 0, 0, 0, list[tuple[Clock, Clock]](), list[float]()
     for prompt in PROMPTS:
         started = time.process_time()
-        script = plan_generation(Request(name, prompt, max_tokens=count))
-        for program in script.plan_builder.programs.values():
+        generation = plan_generation(Request(name, prompt, max_tokens=count))
+        for program in generation.plan_builder.programs.values():
             backend.prepare(program)
         setups.append(time.process_time() - started)
         clocks.append((Clock(), Clock()))
-        tokens, asked = ours(script, ExactMachine(backend), clocks[-1][0]), len(script.prompt)
+        tokens, asked = ours(generation, ExactMachine(backend), clocks[-1][0]), len(generation.prompt)
         with torch.no_grad():
             options = {"max_new_tokens": count, "do_sample": False, "streamer": clocks[-1][1]}
-            same += stock.generate(torch.tensor([script.prompt]), **options)[0, asked:].tolist() == tokens
-            chosen = stock(torch.tensor([script.prompt + tokens[:-1]])).logits[0, asked - 1 :].argmax(-1)
+            same += stock.generate(torch.tensor([generation.prompt]), **options)[0, asked:].tolist() == tokens
+            chosen = stock(torch.tensor([generation.prompt + tokens[:-1]])).logits[0, asked - 1 :].argmax(-1)
         agreed, total = agreed + int((chosen == torch.tensor(tokens)).sum()), total + len(tokens)
-        print(f"{prompt} {asked} + {len(tokens)} tokens, {script.plan.work} units", file=sys.stderr, flush=True)
-        del script
+        print(f"{prompt} {asked} + {len(tokens)} tokens, {generation.plan.work} units", file=sys.stderr, flush=True)
+        del generation
 
     print(
         f"Agreement  {agreed:,} of {total:,} next tokens ({agreed / total:.2%}); {same} of {len(PROMPTS)} whole texts"

@@ -20,7 +20,7 @@ from assay.bench.placement import every_shape, exhaustive, round_robin, uneven_n
 from assay.config.job_file import load_job
 from assay.data.sources import check_sources
 from assay.training.placement.links import LinkMatrix
-from assay.training.placement.plan_job import gauge_for
+from assay.training.placement.plan_job import measuring_costs
 from assay.training.placement.search import PipelineShape, search
 from assay.training.placement.stage_costs import Estimates, StageCost
 
@@ -42,8 +42,8 @@ def estimates_of(config: dict[str, object], keys: str) -> Estimates:
             f'[training]\nmethod = "swarm"\nlanes = 2\nsteps = 8\naccumulation = 64\n{keys}\n'
         )
         job = load_job(folder / "job.toml")
-        with gauge_for(job, check_sources(job)) as gauge:
-            return gauge.estimates()
+        with measuring_costs(job, check_sources(job)) as costs:
+            return costs.estimates()
 
 
 def networks(estimates: Estimates, count: int, machines: int, sites: int) -> list[LinkMatrix]:

@@ -17,7 +17,9 @@ import assay
 from assay.bench.markdown import table
 from assay.bench.methods.trial import Settings, job_for
 from assay.config.method_defaults import MIXTURES
-from assay.training.compile_job import CompiledJob, compile_job
+from assay.training.compile_job import compile_job
+from assay.training.job_compiler import CompiledJob
+from assay.training.objectives.sft import SftSetup
 from assay.util.home import scratch_folder
 from assay_protocol.pricing import units_of
 
@@ -30,23 +32,27 @@ RUNS: dict[str, tuple[Settings, int]] = {
     "dipaco": ({"steps": 20}, 400),
     "dmoe": ({"steps": 100}, 400),
 }
-"""Each with the steps of a lane."""
+"""Each method's settings, and the steps of one lane."""
 
 
 def work_of(compiled: CompiledJob) -> float:
-    """Of every task, before each is rounded up to a whole unit."""
+    """Sums the work of every task, before each is rounded up to a whole unit."""
     return sum(units_of(compiled.plan_builder.recipes[task.recipe].stages) for task in compiled.plan.tasks)
 
 
 def bigram_loss(compiled: CompiledJob) -> float:
-    train, held_out = compiled.corpus.train.tokens, compiled.corpus.held_out.tokens
+    setup = compiled.setup
+    assert isinstance(setup, SftSetup)
+    train, held_out = setup.corpus.train.tokens, setup.corpus.held_out.tokens
     counts = np.bincount(train[:-1] * 256 + train[1:], minlength=256 * 256).reshape(256, 256) + SMOOTHING
     return -float(np.log(counts / counts.sum(1, keepdims=True))[held_out[:-1], held_out[1:]].mean())
 
 
 @torch.no_grad()
 def loss_of(predict: Predict, compiled: CompiledJob) -> float:
-    tokens = torch.from_numpy(compiled.corpus.held_out.tokens).long()
+    setup = compiled.setup
+    assert isinstance(setup, SftSetup)
+    tokens = torch.from_numpy(setup.corpus.held_out.tokens).long()
     whole = tokens.unfold(0, LENGTH + 1, LENGTH)
     batches = (x for x in (*whole.split(64), tokens[None, len(whole) * LENGTH :]) if x.shape[1] > 1)
     return -sum(predict(x[:, :-1]).gather(-1, x[:, 1:, None]).sum().item() for x in batches) / (len(tokens) - 1)

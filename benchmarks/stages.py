@@ -7,9 +7,9 @@ from itertools import pairwise
 from math import log
 
 from assay.bench.markdown import table
+from assay.bench.measuring import Stopwatch
 from assay.bench.network.jobs import llama
-from assay.bench.stopwatch import Stopwatch
-from assay.training.compile_job import CompiledJob
+from assay.training.job_compiler import CompiledJob
 from assay.training.methods.cost_forecast import HOME_MBIT
 from assay.training.plans.local_runner import run_plan
 from assay.util.home import compile_cache, scratch_folder
@@ -33,11 +33,12 @@ def is_middle_pass(compiled: CompiledJob, task: int) -> bool:
 
 
 def compute_s(compiled: CompiledJob) -> float:
-    """The update is left out, as it does not grow with the step."""
+    """Times the middle stage's passes. The update is left out, as it does not grow with the step."""
     machine, spent = Stopwatch(open_backend("cpu", cache=compile_cache())), []
 
     def on_task(task: Task, _: Bundles) -> None:
-        spent.append(sum(machine.seconds.values()) * is_middle_pass(compiled, task.index))
+        if is_middle_pass(compiled, task.index):
+            spent.append(sum(machine.seconds.values()))
         machine.seconds.clear()
 
     run_plan(compiled.plan_builder, machine, compiled.outcome.model, on_task)
@@ -45,13 +46,13 @@ def compute_s(compiled: CompiledJob) -> float:
 
 
 def sent_bytes(compiled: CompiledJob) -> int:
-    """It receives as much."""
+    """Counts what the middle stage sends. It receives as much."""
     sent = (each for each in compiled.outcome.updates if is_middle_pass(compiled, each.task))
     return signature_bytes(tuple(map(compiled.plan_builder.specs_of, sent)))
 
 
 def break_even(ratios: list[float]) -> float:
-    """On the line, in logarithms, through the two nearest measurements."""
+    """Finds the width with a ratio of 1, on the log-log line through the two nearest measurements."""
     points = list(pairwise(zip(WIDTHS, ratios, strict=True)))
     (narrow, low), (wide, high) = next((each for each in points if each[1][1] >= 1), points[-1])
     return float(narrow * (wide / narrow) ** (log(1 / low) / log(high / low)))

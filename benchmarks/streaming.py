@@ -55,9 +55,10 @@ def measure(name: str, megabytes: int) -> tuple[float, float]:
 
 if __name__ == "__main__":
     size = int(sys.argv[1]) if sys.argv[1:] else 10
-    for written in sys.argv[2:]:
-        write(Path(written), size)
-    for each in () if sys.argv[2:] else ("a.txt", "a.jsonl", "a.json", "a.csv", "a.parquet"):
+    if sys.argv[2:]:
+        write(Path(sys.argv[2]), size)
+        sys.exit()
+    for each in ("a.txt", "a.jsonl", "a.json", "a.csv", "a.parquet"):
         small, large = measure(each, size), measure(each, 10 * size)
         seconds, memory = (f"{a:,.0f} to {b:,.0f}, {b / a:.2f}x" for a, b in zip(small, large, strict=True))
         print(f"{each}: seconds {seconds}; megabytes {memory}", flush=True)

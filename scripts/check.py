@@ -1,4 +1,4 @@
-"""Every check that CI runs. `./run test` calls this once the environment is ready."""
+"""Runs every check that CI runs. `./run test` calls this once the environment is ready."""
 
 import argparse
 import os
@@ -22,7 +22,7 @@ def main() -> int:
     artifact_files(tools, print, shipped=None)
     selection = [] if is_full else ["-m", "not full"]
     # The tests of running nodes spend much of their time waiting.
-    processes = min(os.cpu_count() or 1, 4) + is_full
+    processes = min(os.cpu_count() or 1, 4) + (1 if is_full else 0)
     checks: list[list[str | Path]] = [
         [scripts / "ruff", "check"],
         [scripts / "ruff", "format", "--check"],
@@ -32,8 +32,7 @@ def main() -> int:
         [tools.forge, "test"],
         [scripts / "pytest", "--numprocesses", str(processes), "--dist", "worksteal", *selection],
     ]
-    libraries = f"@openzeppelin/={tools.folder}/npm/node_modules/@openzeppelin/"
-    environment = {**os.environ, "FOUNDRY_SOLC": str(tools.solc), "FOUNDRY_REMAPPINGS": libraries}
+    environment = {**os.environ, **tools.forge_environment}
     started, failed = time.monotonic(), []
     for command in checks:
         name = " ".join([Path(command[0]).name, *map(str, command[1:])])

@@ -24,8 +24,8 @@ from assay.explorer.server import application
 
 # These take or give types that are not public, or words for people.
 _INTERNAL = {
-    *("Client.outlook", "JobFile.path", "DataReport.lines", "compile_module.screened"),
-    *("ModuleJob.blueprint", "ModuleJob.plan", "ModuleJob.model", "ModuleJob.with_weights"),
+    *("Client.network_view", "JobFile.path", "DataReport.lines", "compile_module.screened"),
+    *("ModuleJob.plan_builder", "ModuleJob.plan", "ModuleJob.model", "ModuleJob.with_weights"),
 }
 
 
@@ -81,14 +81,16 @@ def routes() -> Iterator[str]:
     for path, methods in document["paths"].items():
         yield f"route {path}: | {' '.join(each['name'] for each in methods['get'].get('parameters', ()))}"
     for name, schema in document["components"]["schemas"].items():
-        yield from [f"reply {name}: | {' '.join(schema.get('properties', ()))}"] * ("ValidationError" not in name)
+        if "ValidationError" not in name:
+            yield f"reply {name}: | {' '.join(schema.get('properties', ()))}"
 
 
 def contracts() -> Iterator[str]:
     for name, artifact in compile_contracts(provision()).items():
         for each in (each for each in artifact.abi if each["type"] in ("function", "event")):
             outputs = ",".join(map(collapse_if_tuple, each.get("outputs", ())))
-            yield f"contract {name}.{abi_to_signature(each)}{f'->({outputs})' * bool(outputs)}: |"
+            returns = f"->({outputs})" if outputs else ""
+            yield f"contract {name}.{abi_to_signature(each)}{returns}: |"
 
 
 def surface() -> list[str]:

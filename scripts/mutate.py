@@ -130,8 +130,7 @@ class Copy:
         environment = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join(str(self.root / package) for package in _PACKAGES),
-            "FOUNDRY_SOLC": str(self.tools.solc),
-            "FOUNDRY_REMAPPINGS": f"@openzeppelin/={self.tools.folder}/npm/node_modules/@openzeppelin/",
+            **self.tools.forge_environment,
         }
         return subprocess.run(
             command, cwd=self.root, env=environment, input=stdin, capture_output=True, text=True, check=False

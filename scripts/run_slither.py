@@ -28,8 +28,7 @@ def findings(slither: Path) -> list[dict[str, Any]]:
         environment = {
             **os.environ,
             "PATH": os.pathsep.join([str(tools.forge.parent), os.environ["PATH"]]),
-            "FOUNDRY_SOLC": str(tools.solc),
-            "FOUNDRY_REMAPPINGS": f"@openzeppelin/={tools.folder}/npm/node_modules/@openzeppelin/",
+            **tools.forge_environment,
             # Slither cleans forge's folders first, and reads only the syntax trees.
             "FOUNDRY_OUT": f"{folder}/out",
             "FOUNDRY_CACHE_PATH": f"{folder}/cache",

@@ -31,7 +31,7 @@ from assay_protocol import codec
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 
-SEALING_KEY = bytes(range(32))
+ENCRYPTION_KEY = bytes(range(32))
 STAKE = 1234 * TOKEN
 
 
@@ -84,7 +84,7 @@ def main(folder: Path) -> None:
         shutil.copytree(lane.folder, folder / "lane")
         write_home(folder, scratch / "home")
         mixed = write_mixture(folder, job, scratch / "mixture")
-    (folder / "sealed").write_bytes(codec.pack(b"a sealed value", SEALING_KEY))
+    (folder / "sealed").write_bytes(codec.pack(b"a sealed value", ENCRYPTION_KEY))
     roots = {"plan": order.plan.root.hex(), "model": trained.model_root, "output": order.manifest.model[0]}
     (folder / "roots.json").write_text(json.dumps(roots | {"mixed": mixed}, indent=1) + "\n")
 

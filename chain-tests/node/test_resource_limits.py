@@ -6,7 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from assay.bench.network.testbed import slanderer
+from assay.bench.network.testbed import false_challenger
 from assay_node.decision_inputs import Conditions
 from assay_node.task_runner import Capacity, TaskRunner
 from assay_protocol import calls
@@ -29,7 +29,7 @@ def test_a_disk_that_fills_in_a_checkpoint_leaves_the_last_one_to_resume_from(ne
     market = Marketplace(network, tmp_path, long_task(steps=40, segments=4))
     verifier, node = market.verifier(), market.solver(machine := Counting())
     market.run(verifier, node, until=lambda: bool(market.job.latest))
-    store, write, written = node.bench.store, node.bench.store.file_store.write, []
+    store, write, written = node.runner.store, node.runner.store.file_store.write, []
 
     def half_of(parts):
         yield bytes(next(iter(parts)))[:3]
@@ -60,7 +60,7 @@ def test_a_verifier_attests_only_what_it_can_defend_from_its_own_disk(network, t
     market.run(verifier)
     market.run(node)
     # Its programs are now in memory alone, as after a sweep between two jobs.
-    file_store = verifier.bench.store.file_store
+    file_store = verifier.runner.store.file_store
     file_store.sweep((), math.inf)
     if is_disk_full:
         file_store.write = Mock(side_effect=OSError(errno.ENOSPC, "No space left on device"))
@@ -71,7 +71,10 @@ def test_a_verifier_attests_only_what_it_can_defend_from_its_own_disk(network, t
 
     market.run(verifier)
     alone = Store(file_store._folder, Withholding(market.blobs, lambda _: True))
-    verifier.workers.bench, challenger = TaskRunner(alone, honest(), 1 << 30), slanderer(market, lambda _: False)
+    verifier.workers.runner, challenger = (
+        TaskRunner(alone, honest(), 1 << 30),
+        false_challenger(market, lambda _: False),
+    )
     challenger.send(calls.challenge_attestation(market.job.latest[0], 1, challenger.address))
     market.run(verifier, challenger)
     assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
@@ -80,7 +83,7 @@ def test_a_verifier_attests_only_what_it_can_defend_from_its_own_disk(network, t
 def test_a_slow_machine_declines_and_gives_its_estimate(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task())
     node = market.solver()
-    node.bench.capacity = Capacity(speed=lambda: market.plan.tasks[0].work / 10_000)
+    node.runner.capacity = Capacity(speed=lambda: market.plan.tasks[0].work / 10_000)
     market.run(market.verifier(), node)
     assert not market.job.latest
     (failure,) = node.workers.failures.values()
@@ -94,7 +97,7 @@ def test_a_node_short_of_gas_makes_only_its_own_calls(network, tmp_path):
     network.mine(100)
 
     def due(party, is_short):
-        _, found = party.daemon.think(market.state, True, Conditions(is_short_of_gas=is_short))
+        _, found = party.daemon.due_calls(market.state, True, Conditions(is_short_of_gas=is_short))
         return [each.function for each in found]
 
     assert (due(verifier, False), due(verifier, True), due(node, True)) == (["draw"], [], ["draw"])

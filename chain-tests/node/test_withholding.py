@@ -80,7 +80,7 @@ def test_a_solver_must_serve_its_inputs_so_a_builder_cannot_shield_it(network, t
     verifier = market.verifier(blobs=Withholding(market.blobs, lambda cid: is_gone and cid == market.job.catalogue))
     market.run(verifier)
     is_gone = True
-    verifier.bench.store._catalogue.cache_clear()
+    verifier.runner.store._catalogue.cache_clear()
     market.run(verifier, market.solver(liar(5, 5)))
     assert market.job.latest[0].status is Status.CONVICTED
 
@@ -133,7 +133,7 @@ def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):
 
         cat = add
 
-    verifier.bench.store._blobs = Down()
+    verifier.runner.store._blobs = Down()
     market.finish(verifier, worker)
     assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([], Status.SETTLED)
 

@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 from assay.devnet.cheats import roles
-from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
-from assay.devnet.cheats.false_results import Poisoner, Skipper, later_half
+from assay.devnet.cheats.machines import Liar, Lie, Poisoner, Skipper, flip_bit, later_half
 from assay_engine.commitments import bundle_root
 from assay_node import solver
-from assay_node.challenge_claims import prosecute
+from assay_node.disputes import pursue_challenges
 from assay_node.permissionless_calls import upkeep, withdrawal
 from assay_node.replay_requests import IsServed, Pick, Replay, Replayed
 from assay_node.worker_requests import Open, Solve
@@ -148,7 +147,7 @@ def _outsider(moves, pick=None, is_slow=False):
         mine = [each for each in view.state.open_disputes() if each.challenger == view.me]
         waits = [view.is_past(each.deadline - _LAST_MOMENT_S) for each in mine if each.turn is Turn.CHALLENGER]
         if not is_slow or any(waits) or not waits:
-            yield from prosecute(view)
+            yield from pursue_challenges(view)
         yield from moves(view)
         yield from upkeep(view, jobs=())
 
@@ -167,7 +166,7 @@ def _challenging(is_target, budget):
                     continue
                 if subject.attestation:
                     yield calls.challenge_attestation(attempt, attempt.claim.audit.segments[-1], view.me)
-                elif found := view.answers.get(Replay.whole(state, attempt)):
+                elif found := view.replies.get(Replay.whole(state, attempt)):
                     anywhere = view.salt(subject)[0] % (len(attempt.claim.result.checkpoints) + 1)
                     segment = anywhere if found.wrong_segment is None else found.wrong_segment
                     yield calls.challenge(attempt, segment, view.me)
@@ -226,10 +225,10 @@ def vouching_verifier(world):
         return any(each.claim.result == request.replay_inputs.result for each in mine)
 
     def compute(view, request):
-        return (partners_workers if is_partners(view, request) else view.answers).get(request)
+        return (partners_workers if is_partners(view, request) else view.replies).get(request)
 
     def is_served(view, request):
-        return is_partners(view, request) or (not is_spiteful and view.answers.get(request))
+        return is_partners(view, request) or (not is_spiteful and view.replies.get(request))
 
     world.hire("voucher", roles.answering(verifier.decide, {Replay: compute, Open: compute, IsServed: is_served}))
 

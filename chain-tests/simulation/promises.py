@@ -20,7 +20,7 @@ from assay_protocol.store import BUNDLE
 from helpers.in_process_market import honest
 from simulation.books import check_books, require
 from simulation.cast import is_finished
-from simulation.world import FUNDS, TASK_INPUTS_S
+from simulation.world import FUNDS, SHORT_OUTAGE_S
 
 _COUNTED = {
     "Leased": "leases",
@@ -301,12 +301,12 @@ class Verdict:
 
     @staticmethod
     def _was_always_there(host):
-        return host.is_honest and host.downtime() <= TASK_INPUTS_S
+        return host.is_honest and host.downtime() <= SHORT_OUTAGE_S
 
     @staticmethod
     def _was_out(hosts, start, end):
         has_lost_data = any(each.loses_ipfs and start <= each.start <= end for host in hosts for each in host.outages)
-        return has_lost_data or any(host.downtime(start, end) > TASK_INPUTS_S for host in hosts)
+        return has_lost_data or any(host.downtime(start, end) > SHORT_OUTAGE_S for host in hosts)
 
     @staticmethod
     def _is_majority(hearing, counts):

@@ -10,7 +10,6 @@ from eth_account import Account
 from assay.bench.harness.in_process import RATE, STAKE, InlineWorkers
 from assay.market import job_terms
 from assay_node.task_runner import TaskRunner
-from assay_protocol.chain import Call
 from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
 from assay_protocol.store import Store
@@ -22,7 +21,7 @@ from simulation.network import BLOCK_S
 from simulation.plans import draw_plan
 
 FUNDS = 2 * STAKE
-TASK_INPUTS_S = 300
+SHORT_OUTAGE_S = 300
 """An outage this short must cost its host nothing. One who is in a dispute, or has sealed, is back within it."""
 
 _MAX_TURNS = 20_000
@@ -60,7 +59,7 @@ class World:
         key = account = self._owners[owner] if owner else self._new_owner(stakes)
         if stakes and self._has_worker_keys:
             key = Account.from_key(self.random.randbytes(32))
-            self.chain.send(account, Call("Vault", "setWorker", (key.address, True)))
+            self.network.authorise(account, key)
         self.hosts.append(
             Host(f"{role}{len(self.hosts)}", decide, machine or honest(), key, account.address, is_honest)
         )
@@ -73,10 +72,7 @@ class World:
     def _new_owner(self, stakes):
         account = Account.from_key(self.random.randbytes(32))
         self._owners[account.address] = account
-        self.chain.send(self.network.treasury, Call("Token", "transfer", (account.address, FUNDS)))
-        self.chain.send(account, Call("Token", "approve", (self.deployment.address("Vault"), 2**256 - 1)))
-        if stakes:
-            self.chain.send(account, Call("Vault", "stake", (STAKE,)))
+        self.network.fund(account, FUNDS, STAKE if stakes else 0)
         return account
 
     def _post(self):
@@ -183,7 +179,7 @@ class World:
         for host in (each for each in self.hosts if each.daemon is None):
             outage = host.outages[-1]
             if self._has_much_at_stake(host):
-                outage.end = min(outage.end, self.state.now + TASK_INPUTS_S)
+                outage.end = min(outage.end, self.state.now + SHORT_OUTAGE_S)
             if outage.end <= self.state.now:
                 self._log(f"{host.name} restarts")
                 host.start(self, self.swarm, self._folder)
@@ -215,7 +211,7 @@ class World:
         hosts = [each for each in self.hosts if each.is_honest and each.daemon and len(each.outages) < 2]
         busy = [each for each in hosts if self._has_much_at_stake(each)]
         if hosts := [each for each in busy or hosts if each is not self.builder]:
-            seconds = random.choice([random.randint(1, TASK_INPUTS_S), random.randint(2000, 12_000)])
+            seconds = random.choice([random.randint(1, SHORT_OUTAGE_S), random.randint(2000, 12_000)])
             self._stop(random.choice(hosts), seconds, loses_ipfs=random.random() < 0.25)
             self.counts["crashes"] += 1
             self._sync()

@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from assay.bench.gpu.counts import counts_of
-from assay.bench.gpu.shapes import SHAPES, GpuShape, Training
+from assay.bench.gpu.shapes import SHAPES, GpuShape, TrainingStep
 from assay_engine.cuda.schedule import schedule
 from helpers.paths import ROOT
 from helpers.simulated_driver import SimulatedDriver
@@ -40,7 +40,7 @@ def test_its_quick_form_passes_without_the_chains_libraries(tmp_path):
 @pytest.mark.parametrize("name", ["small", *(pytest.param(x, marks=pytest.mark.full) for x in ("smollm2", "llama1b"))])
 def test_the_pinned_roots_are_the_processors(script, name):
     """If the compiler has changed on purpose, run the script with --pin."""
-    root = script.root_after_steps(script.opened("cpu"), Training(script.CHECKED[name], "fast"))
+    root = script.root_after_steps(script.opened("cpu"), TrainingStep(script.CHECKED[name], "fast"))
     assert root == json.loads(script.PINS.read_text())[f"{name} fast"]
 
 
@@ -71,7 +71,7 @@ def test_a_mismatch_is_named_and_the_parts_after_it_still_run(script, monkeypatc
     ],
 )
 def test_a_real_step_moves_few_bytes_in_few_kernels(name, precision, most_gb, most_kernels):
-    counts = counts_of(name, precision, schedule(Training(SHAPES[name], precision).program))
+    counts = counts_of(name, precision, schedule(TrainingStep(SHAPES[name], precision).program))
     assert counts.bytes_moved <= most_gb * 1e9
     assert counts.kernels <= most_kernels
     assert counts.peak_bytes <= (20e9 if name.startswith("smollm2") else 70e9)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.devnet.cheats.machines import Liar, Lie, flip_bit
 from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.graph import Graph
 from assay_engine.tensor import DType, Spec

@@ -8,7 +8,7 @@ import pytest
 
 import assay
 from assay.config.job_file import load_job
-from assay.devnet.cheats.false_results import Skipper, later_half
+from assay.devnet.cheats.machines import Skipper, later_half
 from assay.training.federation.lane_folder import open_lane
 from assay_node.private_job_trust import Trust
 from assay_node.risk_policy import Policy

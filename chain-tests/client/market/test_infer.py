@@ -12,7 +12,7 @@ import requests
 import assay
 from assay.chain.balances import tokens_of
 from assay.devnet.cheats import roles
-from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.devnet.cheats.machines import Liar, Lie, flip_bit
 from assay.market import buy_inference
 from assay.util.amounts import TOKEN
 from assay_node import solver

@@ -17,9 +17,9 @@ from assay_node import solver
 from assay_node.profitability import lease_pays
 from assay_node.replay_requests import IsServed, Rebuild
 from assay_node.risk_policy import Policy
-from assay_node.service.retention import holdings_of
+from assay_node.service.retention import files_to_keep
 from assay_node.task_runner import ReplayInputs
-from assay_node.worker_requests import Survey
+from assay_node.worker_requests import CheckJob
 from assay_protocol.contract_records import NOBODY, Outcome, Status
 from assay_protocol.plan import Plan
 from assay_protocol.pricing import TASK_GAS
@@ -75,7 +75,7 @@ def test_each_solver_keeps_to_one_stage_and_fetches_no_other(network, tmp_path):
     assert [stages_of(market, each) for each in solvers] == [{1}, {2}, {3}]
     for task in market.plan.tasks:
         weights = market.job.latest[task.index].assignment.inputs[0].hex()
-        holders = [number + 1 for number, each in enumerate(solvers) if each.bench.store.file_store.touch(weights)]
+        holders = [number + 1 for number, each in enumerate(solvers) if each.runner.store.file_store.touch(weights)]
         assert holders == [market.plan.pipeline_stages[task.index]]
 
 
@@ -157,14 +157,14 @@ def test_a_solver_that_keeps_to_a_stage_need_fit_no_other(network, tmp_path):
     memory_bytes, verifier = max(needs), market.verifier()
     free, pinned = (market.solver(memory_bytes=memory_bytes, policy=Policy(stage=each)) for each in (None, 1))
     market.run(verifier, free, pinned)
-    assert "bytes of memory" in str(free.workers.failures[Survey.of(market.job)])
+    assert "bytes of memory" in str(free.workers.failures[CheckJob.of(market.job)])
     assert (stages_of(market, free), stages_of(market, pinned)) == (set(), {1})
 
     market.finish(verifier, market.solver(), until=market.has_claim(2))
     replay_inputs = ReplayInputs.of(market.state, market.job.latest[2])
     for request in (IsServed(replay_inputs, ()), Rebuild(replay_inputs.task_inputs)):
         with pytest.raises(assay.AssayError, match="bytes of memory"):
-            request.answer(pinned.bench)
+            request.execute(pinned.runner)
 
 
 def test_a_newcomer_takes_a_cheap_update_on_credit_only_if_a_task_follows_that_pays():
@@ -195,7 +195,7 @@ def test_a_piece_that_was_paid_to_be_kept_is_kept_though_its_job_never_ends(netw
 
     def decide(view):
         yield from solver.decide(view)
-        needed[:] = holdings_of(view).needed
+        needed[:] = files_to_keep(view).needed
 
     node = market.solver(decide=roles.taking(decide, lambda _, task: task.index <= made))
     market.finish(market.verifier(), node, until=lambda: made in market.job.latest and not market.state.unsettled())

@@ -119,8 +119,8 @@ def test_merges_take_updates_as_they_arrive(network, tmp_path, order):
     expected = np.zeros(4, np.float32)
     for count, lane in enumerate(order, start=1):
         lease = market.job.latest[lane]
-        solved = Solve(TaskInputs.of(market.state, lease), market.plan.tasks[lane].segments).answer(
-            trainers[lane].bench
+        solved = Solve(TaskInputs.of(market.state, lease), market.plan.tasks[lane].segments).execute(
+            trainers[lane].runner
         )
         trainers[lane].send(calls.claim(lease.id, *solved))
         market.run(merger, verifier)

@@ -31,14 +31,14 @@ def two_halves(width=500_000):
 
 
 def test_a_solver_on_two_devices_is_paid_and_declines_what_only_its_ranks_put_over_its_memory(play):
-    stage, limit = play.stage, 2_000_000_000
-    solver = stage.join("solve", *play.options, "--devices", "2", "--max-memory", "2000MB")
-    stage.start(solver, stage.join("verify", *play.options))
+    testbed, limit = play.testbed, 2_000_000_000
+    solver = testbed.join("solve", *play.options, "--devices", "2", "--max-memory", "2000MB")
+    testbed.start(solver, testbed.join("verify", *play.options))
     large = long_task(steps=3, width=12_000_000, chain=1)
     assert all(each.demand.memory_bytes < limit for each in large.recipes.values())
-    assert f"bytes of memory, over {limit:,}" in reason_for_declining(stage, solver, stage.post(large))
+    assert f"bytes of memory, over {limit:,}" in reason_for_declining(testbed, solver, testbed.post(large))
 
-    market = stage.post(two_halves())
-    wait_for(stage, market, Status.CLAIMED)
+    market = testbed.post(two_halves())
+    wait_for(testbed, market, Status.CLAIMED)
     assert len(trainer_of(solver).children()) == 2
-    assert_paid_once(stage, market)
+    assert_paid_once(testbed, market)

@@ -9,14 +9,14 @@ from itertools import chain
 import pytest
 
 from assay.bench.faults.rpc_proxy import RpcProxy
-from assay.bench.network.testbed import slanderer
+from assay.bench.network.testbed import false_challenger
 from assay_node import solver
-from assay_node.kubo import Exposure
+from assay_node.kubo import PortSettings
 from assay_node.risk_policy import Policy
 from assay_node.service.data_dir import DataDir
 from assay_node.service.loop import Service
-from assay_node.service.networking import PeerNetwork
-from assay_node.service.settings import Role, Setup
+from assay_node.service.networking import NetworkSettings
+from assay_node.service.settings import NodeSettings, Role
 from assay_node.worker_main import WorkerSettings
 from assay_protocol.chain import Chain, connect
 from assay_protocol.contract_records import Outcome
@@ -45,8 +45,10 @@ def serve(network, folder, account, decide, until, rpc_url=None, worker=solver.W
     settings = WorkerSettings(
         folder=data_dir.store, cache=folder / "cache", ipfs_address="", memory_bytes=1 << 30, backend=backend
     )
-    peers = PeerNetwork(network.ipfs_address, Exposure(), gossips=False)
-    setup = Setup(Role("solver", watched, worker), data_dir, peers, Policy(), settings, Fraction(1), 0, 0.05, 600)
+    peers = NetworkSettings(network.ipfs_address, PortSettings(), gossips=False)
+    setup = NodeSettings(
+        Role("solver", watched, worker), data_dir, peers, Policy(), settings, Fraction(1), 0, 0.05, 600
+    )
     with ExitStack() as stack, data_dir.occupied():
         reached = Chain(connect(rpc_url or network.rpc_url), network.chain.deployment)
         service = Service(setup, reached, account, account.address, stack)
@@ -56,7 +58,7 @@ def serve(network, folder, account, decide, until, rpc_url=None, worker=solver.W
 @pytest.mark.full
 def test_an_error_in_a_later_decision_does_not_cost_a_dispute(network, tmp_path, claimed):
     market, account = claimed
-    challenger = slanderer(market)
+    challenger = false_challenger(market)
 
     def outcomes():
         return [each.outcome for each in market.state.disputes.values() if each.outcome is not None]
@@ -97,12 +99,12 @@ WORKER_WITH_A_BROKEN_GPU = """
 from unittest.mock import Mock
 from assay_engine import backends
 from assay_engine.errors import BackendError
-from assay_node.worker_main import SOLVER_QUESTIONS, serve
+from assay_node.worker_main import SOLVER_REQUESTS, serve
 
 backends._may_have_gpu = lambda: True
 backends._open_cuda = Mock(side_effect=BackendError("Triton is not installed"))
 backends._open_torch_on_gpu = Mock(side_effect=BackendError("torch finds no GPU"))
-serve(SOLVER_QUESTIONS)
+serve(SOLVER_REQUESTS)
 """
 
 

@@ -1,4 +1,4 @@
-"""Simulated networks, and the two yardsticks for the planner. Neither uses any part of its search."""
+"""Simulated networks, and the planner's baselines: exhaustive and round-robin. Neither uses any part of its search."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -37,7 +37,7 @@ def every_shape(estimates: Estimates, machines: int) -> list[tuple[int, int]]:
 
 
 def exhaustive(estimates: Estimates, network: LinkMatrix) -> float:
-    """The least time for a lane's round over all lanes, stages, cuts and grids. It is infinite if none fits."""
+    """Finds the least time for a lane's round over all lanes, stages, cuts and grids. It is infinite if none fits."""
     best = math.inf
     for lanes, count in every_shape(estimates, len(network)):
         grids = np.array(list(permutations(range(len(network)), lanes * count))).reshape(-1, lanes, count)
@@ -50,7 +50,7 @@ def exhaustive(estimates: Estimates, network: LinkMatrix) -> float:
 
 
 def round_robin(estimates: Estimates, network: LinkMatrix, order: Sequence[int]) -> float:
-    """The same for machines dealt out to the stages in turn, at the best of all lanes, stages and even cuts.
+    """Finds the least round time when machines are dealt out to stages in turn, over all lanes, stages and even cuts.
 
     A machine that is too small for a stage waits for one that it can hold.
     """
@@ -69,7 +69,7 @@ def round_robin(estimates: Estimates, network: LinkMatrix, order: Sequence[int])
 
 
 def _even_cuts(estimates: Estimates, lanes: int, count: int) -> Iterator[tuple[int, ...]]:
-    """Even in pieces, in work and in memory."""
+    """Yields the cuts that make the stages most even in pieces, in work and in memory."""
     cost, pieces = StageCost(*estimates.table(lanes)), estimates.pieces
     yield tuple(pieces * each // count for each in range(1, count))
     for size in (cost.forward_work + cost.head_work + cost.backward_work, cost.memory_bytes):

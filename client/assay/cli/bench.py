@@ -1,14 +1,18 @@
-"""`assay bench`."""
+"""The `assay bench` commands, which run the benchmarks."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import typer
 
 from assay.cli import terminal
 from assay.cli.options import AsJson, cores, group
 from assay.util.errors import InputError
+from assay.util.text_files import printable
+
+R = TypeVar("R")
 
 
 class ShapeName(StrEnum):
@@ -36,14 +40,10 @@ def engine(
 ) -> None:
     """Time exact training beside stock PyTorch, on the CPU. Run nothing else meanwhile."""
     say = terminal.progress()
-    from assay.bench.engine.report import bench_engine
-    from assay.bench.engine.table import engine_table
+    from assay.bench.engine.report import bench_engine, engine_table
 
     report = bench_engine([each.value for each in shape or ShapeName], turns, with_compile, say)
-    if as_json:
-        terminal.print_json(report)
-    else:
-        print(terminal.printable(engine_table(report)))
+    _print(report, engine_table, as_json)
 
 
 def gpu(
@@ -66,10 +66,7 @@ def gpu(
     from assay.bench.gpu.report import bench_gpu, gpu_tables
 
     *_, report = bench_gpu(backend, [each.value for each in shape or GpuShapeName], say)
-    if as_json:
-        terminal.print_json(report)
-    else:
-        print(terminal.printable(gpu_tables(report)))
+    _print(report, gpu_tables, as_json)
 
 
 def methods(
@@ -87,15 +84,13 @@ def methods(
     from assay.bench.methods import contenders, report
     from assay.bench.methods.plot import plot as drawn
 
-    for path in (each for each in (text, repeat_on) if each and not each.is_file()):
-        raise InputError(f"{path}: there is no such file. Check the path")
+    for path in (text, repeat_on):
+        if path and not path.is_file():
+            raise InputError(f"{path}: there is no such file. Check the path")
     if plot and not plot.parent.is_dir():
         raise InputError(f"--plot: there is no folder {plot.parent}. Name another")
     found = report.bench_methods(contenders.of_methods(method), text, repeat_on, steps, cores(), say)
-    if as_json:
-        terminal.print_json(found)
-    else:
-        print(terminal.printable("\n\n".join(report.methods_tables(found))))
+    _print(found, lambda _: "\n\n".join(report.methods_tables(found)), as_json)
     if plot:
         plot.write_text(drawn(found.rows), encoding="utf-8")
 
@@ -109,10 +104,7 @@ def gas(
     from assay.bench.gas.report import bench_gas, gas_table
 
     report = bench_gas(with_dispute, say)
-    if as_json:
-        terminal.print_json(report)
-    else:
-        print(terminal.printable(gas_table(report)))
+    _print(report, gas_table, as_json)
 
 
 def network(
@@ -132,10 +124,7 @@ def network(
     if not with_faults and (scenario or not (utilisation or soak)):
         raise InputError("--no-faults goes with --utilisation or --soak, and not with --scenario")
     report = bench_network(list(scenario or SCENARIOS) if with_faults else [], utilisation, 60 * soak, say)
-    if as_json:
-        terminal.print_json(report)
-    else:
-        print(terminal.printable(network_tables(report)))
+    _print(report, network_tables, as_json)
     raise typer.Exit(0 if report.is_sound else 1)
 
 
@@ -146,11 +135,14 @@ def economics(
 ) -> None:
     """Work out what each cheat earns and what audits cost, and check that against the contracts."""
     say = terminal.progress()
-    from assay.bench.economics.report import bench_economics
-    from assay.bench.economics.table import economics_table
+    from assay.bench.economics.report import bench_economics, economics_table
 
     report = bench_economics(samples if with_runs else 0, say)
+    _print(report, economics_table, as_json)
+
+
+def _print(report: R, text_of: Callable[[R], str], as_json: bool) -> None:
     if as_json:
         terminal.print_json(report)
     else:
-        print(terminal.printable(economics_table(report)))
+        print(printable(text_of(report)))

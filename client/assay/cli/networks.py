@@ -9,10 +9,10 @@ import typer
 from assay.cli import terminal
 from assay.cli.options import AsJson, Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, Yes, cores, read_job
 from assay.util.amounts import parse_tokens, show_tokens
-from assay.util.durations import parse_duration, show_time
 from assay.util.errors import InputError
 from assay.util.home import home
 from assay.util.text_files import printable
+from assay.util.units import parse_duration, show_time
 
 _MAX_NODES = 32
 
@@ -45,7 +45,7 @@ def deploy(
 ) -> None:
     """Put the contracts on a chain. Nobody can change them afterwards."""
     from assay.chain.connect import check_urls, deployment_text, limits_of
-    from assay.chain.deploy import Parameters, check_chain, deploy, new_file
+    from assay.chain.deploy import DeployParameters, check_chain, deploy, new_file
     from assay.chain.keys import unlock_owner
     from assay.chain.toolchain.artifacts import compile_contracts
     from assay.chain.toolchain.install import provision
@@ -55,8 +55,8 @@ def deploy(
     say, limits = terminal.progress(), limits_of(max_fee, confirmations)
     if token is not None and token_supply is not None:
         raise InputError("--token-supply is for a new token. Leave it out, or leave out --token")
-    parameters = Parameters(
-        Parameters.token_supply if token_supply is None else parse_tokens(token_supply),
+    parameters = DeployParameters(
+        DeployParameters.token_supply if token_supply is None else parse_tokens(token_supply),
         parse_duration(exit_delay),
         parse_duration(min_period),
         parse_duration(move_time),
@@ -101,7 +101,7 @@ def devnet(
         else:
             print(printable(folder.env.read_text()), end="")
         print(end="", flush=True)
-        running.tend(block_time)
+        running.serve(block_time)
 
 
 def fund(

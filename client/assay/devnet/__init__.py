@@ -1,1 +1,1 @@
-"""A private network that outlasts its process: `assay devnet`."""
+"""Private networks: `assay devnet`, which outlasts its process, and the throwaway ones of the demo and the tests."""

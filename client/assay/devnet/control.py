@@ -14,15 +14,15 @@ from assay_protocol.chain import Block
 class Devnet(RunningDevnet):
     def __init__(self, folder: DevnetDir, record: DevnetRecord) -> None:
         super().__init__(folder, record)
-        self._keeper = ChainSaver(folder, record.rpc_url)
+        self._saver = ChainSaver(folder, record.rpc_url)
 
     @contextmanager
     def treasury(self, tokens: int = 0) -> Iterator[LocalAccount]:
         with super().treasury(tokens) as account:
             yield account
-        self._keeper.save()
+        self._saver.save()
 
     def skip(self, seconds: int) -> Block:
-        head = self._keeper.mine(seconds)
-        self._keeper.save()
+        head = self._saver.mine(seconds)
+        self._saver.save()
         return head

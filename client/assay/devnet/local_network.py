@@ -1,7 +1,8 @@
-"""A whole private network: a chain with the contracts on it, IPFS, and a tap for funds."""
+"""Starts a throwaway network of anvil, the contracts and kubo, funds its accounts and moves its clock."""
 
+import math
 import subprocess
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +11,16 @@ from eth_account import Account
 from eth_account.signers.local import LocalAccount
 from web3 import Web3
 
-from assay.chain.deploy import Parameters, deploy
-from assay.chain.running_devnet import bypass_proxies
+from assay.chain.deploy import DeployParameters, deploy
+from assay.chain.running_devnet import GAS_MONEY_WEI, bypass_proxies
 from assay.chain.toolchain.artifacts import compile_contracts
 from assay.chain.toolchain.install import provision
 from assay.devnet import servers
 from assay_protocol.chain import Call, Chain, connect, request
 from assay_protocol.claims import Address
 
-_GAS_MONEY_WEI = 1000 * 10**18
+OVERSHOOT_S = 30
+"""The clock skips this far past a deadline, so that deadlines that fall close together are passed in one go."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,29 @@ class Localnet:
     treasury: LocalAccount
     servers: Mapping[str, subprocess.Popen[bytes]]
 
-    def account(self, tokens: int) -> LocalAccount:
-        """A new key with gas money and tokens, which the vault may draw on."""
+    def account(self, tokens: int, stake: int = 0) -> LocalAccount:
+        """Makes an account with gas money and tokens, and stakes `stake` of those."""
         account = _new_account(self.chain.web3)
-        self.chain.send(self.treasury, Call("Token", "transfer", (account.address, tokens)))
-        self.chain.send(account, Call("Token", "approve", (self.chain.deployment.address("Vault"), 2**256 - 1)))
+        self.fund(account, tokens, stake)
         return account
 
+    def fund(self, account: LocalAccount, tokens: int, stake: int = 0) -> None:
+        """Gives an account tokens, lets the vault draw on them, and stakes `stake` of them."""
+        self.chain.send(self.treasury, Call("Token", "transfer", (account.address, tokens)))
+        self.chain.send(account, Call("Token", "approve", (self.chain.deployment.address("Vault"), 2**256 - 1)))
+        if stake:
+            self.stake(account, stake)
+
+    def stake(self, owner: LocalAccount, amount: int) -> None:
+        self.chain.send(owner, Call("Vault", "stake", (amount,)))
+
+    def authorise(self, owner: LocalAccount, worker: LocalAccount) -> LocalAccount:
+        """Lets the worker's key put the owner's stake at risk, and returns that key."""
+        self.chain.send(owner, Call("Vault", "setWorker", (worker.address, True)))
+        return worker
+
     def worth(self, owner: Address) -> int:
-        """Its tokens, wherever they are held, but for open bonds."""
+        """Counts the tokens in an owner's wallet, stake and credits. Open bonds are left out."""
         free, locked, exiting, _ = self.chain.read(Call("Vault", "stakes", (owner,)))
         held = (
             self.chain.read(Call("Token", "balanceOf", (owner,))),
@@ -53,6 +69,15 @@ class Localnet:
         self.chain.request("evm_increaseTime", hex(seconds))
         self.mine()
 
+    def skip_past(self, alarm: int, overshoot_s: int = OVERSHOOT_S) -> None:
+        """Moves the chain's clock just past the time that idle nodes are waiting for."""
+        self.skip(max(alarm - self.chain.block().time, 0) + overshoot_s)
+
+
+def first_alarm(alarms: Iterable[int | None], deadline: float = math.inf) -> int | None:
+    """Returns the earliest time that an idle node waits for, or None if none waits for a time up to `deadline`."""
+    return min((alarm for alarm in alarms if alarm and alarm <= deadline), default=None)
+
 
 @contextmanager
 def localnet(
@@ -64,11 +89,11 @@ def localnet(
     with servers.anvil(tools, folder / "anvil", block_time_s) as anvil, servers.kubo(tools, folder / "kubo") as kubo:
         web3 = connect(anvil.address)
         treasury = _new_account(web3)
-        chain = Chain(web3, deploy(web3, treasury, artifacts, Parameters()))
+        chain = Chain(web3, deploy(web3, treasury, artifacts, DeployParameters()))
         yield Localnet(anvil.address, kubo.address, chain, treasury, {"anvil": anvil.process, "kubo": kubo.process})
 
 
 def _new_account(web3: Web3) -> LocalAccount:
     account: LocalAccount = Account.create()
-    request(web3, "anvil_setBalance", account.address, hex(_GAS_MONEY_WEI))
+    request(web3, "anvil_setBalance", account.address, hex(GAS_MONEY_WEI))
     return account

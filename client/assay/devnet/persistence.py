@@ -1,7 +1,7 @@
 """Keeps a devnet's chain and clock across restarts.
 
 anvil can save its own state, but it overwrites the file in place, so a kill at the wrong time loses the whole chain.
-It also resumes at the wall's time. So it starts with mining off, and this mines, saves and sets the clock.
+It also resumes at the real time. So it starts with mining off, and this module mines, saves and sets the clock.
 
 BLOCKHASH gives a stand-in for a block from before a restart. It is not zero, so a draw that was due still works.
 """
@@ -38,17 +38,17 @@ class ChainSaver:
     def mine(self, ahead_s: int = 0) -> Block:
         with self._folder.lock("chain"):
             if ahead_s:
-                self._promise(self.rpc.block().time + ahead_s)
+                self._reserve_time(self.rpc.block().time + ahead_s)
                 self.rpc.request("evm_increaseTime", hex(ahead_s))
             self.rpc.request("evm_mine")
-            self._promise((head := self.rpc.block()).time)
+            self._reserve_time((head := self.rpc.block()).time)
         return head
 
     def resume(self) -> None:
-        """At a time that no block has had, not even one that a kill lost, and never behind the wall's."""
+        """Restarts the clock later than every block so far, even one that a kill lost, and never behind real time."""
         with self._folder.lock("chain"):
-            now = max(self._promised(), self.rpc.block().time, int(time.time())) + 1
-            self._promise(now)
+            now = max(self._reserved_time(), self.rpc.block().time, int(time.time())) + 1
+            self._reserve_time(now)
             self.rpc.request("evm_setNextBlockTimestamp", now)
             self.rpc.request("evm_mine")
             self.rpc.request("evm_setAutomine", True)
@@ -66,7 +66,7 @@ class ChainSaver:
             write_private(self._folder.state, dump)
 
     def _dump(self) -> bytes:
-        """Not through Rpc, which limits the size of a reply."""
+        """Fetches the state directly, as Rpc limits the size of a reply."""
         request = {"jsonrpc": "2.0", "id": 0, "method": "anvil_dumpState", "params": []}
         with requests.Session() as session:
             session.trust_env = False
@@ -75,22 +75,22 @@ class ChainSaver:
             except (requests.RequestException, KeyError) as error:
                 raise ChainError(f"anvil did not give its state: {error}") from error
 
-    def _promised(self) -> int:
+    def _reserved_time(self) -> int:
         text = self._folder.clock.read_text().strip() if self._folder.clock.exists() else ""
         return int(text) if text.isdecimal() else 0
 
-    def _promise(self, now: int) -> None:
-        if self._promised() < now + _CLOCK_LEAD_S // 2:
+    def _reserve_time(self, now: int) -> None:
+        if self._reserved_time() < now + _CLOCK_LEAD_S // 2:
             write_private(self._folder.clock, f"{now + _CLOCK_LEAD_S}\n")
 
 
 @contextmanager
-def kept_anvil(
+def persistent_anvil(
     tools: Tools, folder: DevnetDir, record: DevnetRecord | None, port: int, genesis_time: int
 ) -> Iterator[tuple[servers.Server, ChainSaver]]:
     # anvil makes a block 0 beside the one that it loads. With the same time, they are the same block.
     flags = ["--no-mining", "--timestamp", str(genesis_time), "--prune-history", str(_STATES_KEPT)]
-    unpacked, patience_s = folder.path / "loading.json", _LOAD_S
+    unpacked, timeout_s = folder.path / "loading.json", _LOAD_S
     if record:
         try:
             with gzip.open(folder.state) as packed, unpacked.open("wb") as file:
@@ -98,9 +98,9 @@ def kept_anvil(
         except (FileNotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
             raise folder.unusable(f"{folder.state.name} is missing or damaged") from None
         flags += ["--load-state", str(unpacked)]
-        patience_s += unpacked.stat().st_size // _LOAD_BYTES_PER_SECOND
-    with servers.anvil(tools, folder.path / "anvil", None, port, flags, patience_s) as server:
+        timeout_s += unpacked.stat().st_size // _LOAD_BYTES_PER_SECOND
+    with servers.anvil(tools, folder.path / "anvil", None, port, flags, timeout_s) as server:
         unpacked.unlink(missing_ok=True)
-        keeper = ChainSaver(folder, server.address)
-        keeper.resume()
-        yield server, keeper
+        saver = ChainSaver(folder, server.address)
+        saver.resume()
+        yield server, saver

@@ -1,18 +1,20 @@
-"""The devnet as a builder, so that its nodes have work."""
+"""Posts a job from the devnet's treasury, so that its nodes have work."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from assay.chain.indexer import Indexer
-from assay.chain.ipfs_session import IpfsSession, JobAccess
+from assay.chain.ipfs_session import IpfsSession, IpfsSettings
+from assay.chain.transactor import Transactor
 from assay.config.job_file import JobFile, load_job
 from assay.data.sources import check_sources
 from assay.devnet.control import Devnet
 from assay.devnet.demo.sample_job import write_sample_job
 from assay.market import job_terms
+from assay.market.network_view import MarketConditions
 from assay.market.prepared_job import prepare_job
-from assay.market.quote import MarketConditions, quote_for
-from assay.market.submit import PostingPurse
+from assay.market.quote import quote_for
+from assay.market.submit import submit
 from assay.util.amounts import show_tokens
 from assay.util.home import scratch_folder
 
@@ -25,11 +27,11 @@ def post_job(network: Devnet, job: JobFile | None, say: Callable[[str], None]) -
         if job.privacy:
             raise job.error("privacy", "a private job needs a builder of its own. Post it with `assay job submit`")
         order = prepare_job(job, check_sources(job), job_terms.FULL_REPLAY, say)
-        ipfs_session = IpfsSession(folder, JobAccess(network.record.ipfs_api, allows_private=True), stack)
+        ipfs_session = IpfsSession(folder, IpfsSettings(network.record.ipfs_api, allows_private=True), stack)
         with network.treasury() as account:
-            transactor = PostingPurse(network.chain, indexer, account, confirm=lambda _: None, say=say)
+            transactor = Transactor(network.chain, indexer, account, confirm=lambda _: None, say=say)
             posted = indexer.job(
-                transactor.submit(order, quote_for(order, MarketConditions()), ipfs_session, is_repeat=True).job
+                submit(transactor, order, quote_for(order, MarketConditions()), ipfs_session, is_repeat=True).job
             )
     terms = posted.terms
     if (own := network.record.verifiers) < terms.min_verifiers:

@@ -1,10 +1,8 @@
-"""Starts a devnet, or resumes it, and tends it until it is stopped."""
+"""Starts or resumes a devnet, and keeps it running until it is stopped."""
 
 import hashlib
-import os
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
@@ -13,15 +11,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from assay.chain.connect import deployment_text
-from assay.chain.deploy import Parameters, deploy
+from assay.chain.deploy import DeployParameters, deploy
 from assay.chain.devnet_dir import DevnetDir, DevnetRecord
 from assay.chain.running_devnet import bypass_proxies, keyed_home
 from assay.chain.toolchain.artifacts import Artifact, compile_contracts
 from assay.chain.toolchain.install import ToolError, provision
 from assay.devnet import servers
 from assay.devnet.control import Devnet
-from assay.devnet.node_homes import staked_home
-from assay.devnet.persistence import ChainSaver, kept_anvil
+from assay.devnet.node_homes import ASSAY_COMMAND, inherited_environment, staked_home
+from assay.devnet.persistence import ChainSaver, persistent_anvil
 from assay.util.amounts import TOKEN
 from assay.util.errors import InputError
 from assay.util.secret_files import write_private
@@ -44,33 +42,34 @@ Process = subprocess.Popen[bytes]
 
 
 class DevnetNodes(NamedTuple):
-    """The devnet's own nodes."""
+    """How many nodes the devnet runs itself."""
 
     solvers: int
     verifiers: int
     threads: int
-    """For each."""
+    """The threads of each node."""
 
 
 @dataclass
-class Running:
+class DevnetProcesses:
     folder: DevnetDir
     environment: dict[str, str]
-    keeper: ChainSaver
+    saver: ChainSaver
     servers: dict[str, Process]
     nodes: dict[Path, Process]
-    """By their logs."""
+    """Keyed by the paths of their logs."""
     say: Say
 
-    def tend(self, block_time_s: float) -> None:
+    def serve(self, block_time_s: float) -> None:
+        """Mines blocks and saves the chain, until it is interrupted or a server stops."""
         mine_at = save_at = time.monotonic()
         while True:
             self._check_alive()
             if time.monotonic() >= mine_at:
                 mine_at = time.monotonic() + block_time_s
-                self.keeper.mine()
+                self.saver.mine()
             if (started := time.monotonic()) >= save_at:
-                self.keeper.save()
+                self.saver.save()
                 save_at = started + max(_SAVE_S, _SAVE_SHARE * (time.monotonic() - started))
             time.sleep(min(max(mine_at - time.monotonic(), 0), _POLL_S))
 
@@ -84,7 +83,7 @@ class Running:
 
 
 @contextmanager
-def start(folder: DevnetDir, port: int | None, crew: DevnetNodes, say: Say) -> Iterator[Running]:
+def start(folder: DevnetDir, port: int | None, counts: DevnetNodes, say: Say) -> Iterator[DevnetProcesses]:
     bypass_proxies()
     with ExitStack() as stack:
         stack.enter_context(folder.claimed())
@@ -97,10 +96,10 @@ def start(folder: DevnetDir, port: int | None, crew: DevnetNodes, say: Say) -> I
             say(f"This devnet keeps the contracts of the release that made it. For new ones, delete {folder.path}")
         port = _free_port(port or (old.rpc_port if old else 0), "Stop what holds it, or give another --port")
         genesis_time = old.genesis_time if old else int(time.time())
-        anvil, keeper = stack.enter_context(kept_anvil(tools, folder, old, port, genesis_time))
+        anvil, saver = stack.enter_context(persistent_anvil(tools, folder, old, port, genesis_time))
         if old is None:
-            _found(folder, keeper, artifacts)
-        stack.callback(_save_at_exit, keeper, say)
+            _deploy_contracts(folder, saver, artifacts)
+        stack.callback(_save_at_exit, saver, say)
         swarm_port = _free_port(old.swarm_port if old else 0, "Stop what holds it: jobs name it as their source")
         kubo = stack.enter_context(servers.kubo(tools, folder.path / "kubo", swarm_port))
         record = DevnetRecord(
@@ -109,38 +108,38 @@ def start(folder: DevnetDir, port: int | None, crew: DevnetNodes, say: Say) -> I
             rpc_port=port,
             swarm_port=swarm_port,
             ipfs_api=kubo.address,
-            verifiers=crew.verifiers,
+            verifiers=counts.verifiers,
         )
         folder.write(record)
-        say(f"{'Resumed' if old else 'Made'} a chain at {record.rpc_url}, at block {keeper.rpc.block().number:,}")
+        say(f"{'Resumed' if old else 'Made'} a chain at {record.rpc_url}, at block {saver.rpc.block().number:,}")
 
-        network, counts = Devnet(folder, record), {"verifier": crew.verifiers, "solver": crew.solvers}
-        roles = {folder.path / "nodes" / f"{role}-{n + 1}": role for role in counts for n in range(counts[role])}
+        network, wanted = Devnet(folder, record), {"verifier": counts.verifiers, "solver": counts.solvers}
+        roles = {folder.path / "nodes" / f"{role}-{n + 1}": role for role in wanted for n in range(wanted[role])}
         with network.treasury() as treasury:
             for home in roles:
                 staked_home(home, network.chain, treasury, NODE_STAKE)
         environment = folder.export(record)
         nodes = {
-            home / "log": stack.enter_context(_node(home, role, crew.threads, environment))
+            home / "log": stack.enter_context(_node(home, role, counts.threads, environment))
             for home, role in roles.items()
         }
         stack.callback(_stop_together, list(nodes.values()))
         for log in nodes:
             say(f"{log.parent.name} logs to {log}")
-        yield Running(folder, environment, keeper, {"anvil": anvil.process, "kubo": kubo.process}, nodes, say)
+        yield DevnetProcesses(folder, environment, saver, {"anvil": anvil.process, "kubo": kubo.process}, nodes, say)
 
 
-def _found(folder: DevnetDir, keeper: ChainSaver, artifacts: Mapping[ContractName, Artifact]) -> None:
+def _deploy_contracts(folder: DevnetDir, saver: ChainSaver, artifacts: Mapping[ContractName, Artifact]) -> None:
     treasury = keyed_home(folder.treasury).owner
-    keeper.rpc.request("anvil_setBalance", treasury.address, hex(_TREASURY_WEI))
-    deployment = deploy(keeper.rpc.web3, treasury, artifacts, Parameters())
-    keeper.save()
+    saver.rpc.request("anvil_setBalance", treasury.address, hex(_TREASURY_WEI))
+    deployment = deploy(saver.rpc.web3, treasury, artifacts, DeployParameters())
+    saver.save()
     write_private(folder.deployment, deployment_text(deployment))
 
 
-def _save_at_exit(keeper: ChainSaver, say: Say) -> None:
+def _save_at_exit(saver: ChainSaver, say: Say) -> None:
     try:
-        keeper.save()
+        saver.save()
     except ChainError as error:
         say(f"The chain will resume from its last save, as it could not be saved now: {error}")
 
@@ -157,10 +156,8 @@ def _free_port(port: int, remedy: str) -> int:
 
 @contextmanager
 def _node(home: Path, role: str, threads: int, variables: Mapping[str, str]) -> Iterator[Process]:
-    # The user's own settings name other keys, ports and chains.
-    inherited = {k: v for k, v in os.environ.items() if k == "ASSAY_TOOLS" or not k.startswith(("ASSAY_", "ETH_"))}
-    environment = {**inherited, **variables, "ASSAY_HOME": str(home)}
-    command = [sys.executable, "-P", "-m", "assay", *_COMMANDS[role], "--threads", str(threads)]
+    environment = {**inherited_environment(), **variables, "ASSAY_HOME": str(home)}
+    command = [*ASSAY_COMMAND, *_COMMANDS[role], "--threads", str(threads)]
     with (home / "log").open("a") as log, supervised(command, env=environment, stdout=log, stderr=log) as process:
         yield process
 

@@ -9,7 +9,7 @@ from assay.bench.economics import report as economics
 from assay.bench.economics.chain_fixture import ChainFixture
 from assay.bench.economics.check import frequencies, payoffs, setting_of
 from assay.bench.economics.model import CHEATS, STRATEGIES, MarketSetting, best_play, pays_from, profit
-from assay.bench.economics.play_out import act_out
+from assay.bench.economics.play_out import play_out
 from assay.bench.economics.report import SIZES, at_a_third, sample_overheads
 from assay.market.job_terms import AuditSettings
 from assay_node.risk_policy import Policy
@@ -37,7 +37,7 @@ def test_cheats_earn_less_than_honest_work_when_compute_is_cheap(cost):
     ("name", "weaker"),
     [
         ("assay.training.plans.plan_builder.STAKE_PER_WORK", 16),
-        ("assay.bench.economics.model.Scrutiny", partial(AuditSettings, share=0.05)),
+        ("assay.bench.economics.model.AuditSettings", partial(AuditSettings, share=0.05)),
         ("assay.bench.economics.model.Policy", partial(Policy, spot_checks=Fraction(1, 64))),
     ],
 )
@@ -70,30 +70,30 @@ def test_a_cheat_loses_just_below_the_share_that_it_pays_from(cheat):
 
 
 def test_the_contracts_pay_what_the_model_says(network, tmp_path):
-    with ChainFixture.open(network, tmp_path, 1) as arena:
-        paid = list(payoffs(arena, ["collude", "rubber-stamp", "frame"]))
+    with ChainFixture.open(network, tmp_path, 1) as fixture:
+        paid = list(payoffs(fixture, ["collude", "rubber-stamp", "frame"]))
     assert len(paid) >= 8
     assert [each.measured for each in paid] == [each.modelled for each in paid]
 
 
 def test_the_check_notices_a_wrong_model(network, tmp_path, monkeypatch):
     monkeypatch.setattr(model, "DEPOSIT", 1 / 8)
-    with ChainFixture.open(network, tmp_path, 1) as arena:
-        assert [each.agrees for each in payoffs(arena, ["frame"])] == [True, False]
+    with ChainFixture.open(network, tmp_path, 1) as fixture:
+        assert [each.agrees for each in payoffs(fixture, ["frame"])] == [True, False]
 
 
 def test_a_cheat_that_has_acted_an_honest_part_still_cheats(network, tmp_path):
-    with ChainFixture.open(network, tmp_path, 1) as arena:
-        honest, skipping = (model.best_play(each, setting_of(arena)) for each in ("honest", "skip some"))
-        assert act_out(arena, honest, [model.ChanceEvent.HONEST_MISS]) == 1
-        assert act_out(arena, skipping, [model.ChanceEvent.HONEST_HIT]) == -32
+    with ChainFixture.open(network, tmp_path, 1) as fixture:
+        honest, skipping = (model.best_play(each, setting_of(fixture)) for each in ("honest", "skip some"))
+        assert play_out(fixture, honest, [model.GameEvent.HONEST_MISS]) == 1
+        assert play_out(fixture, skipping, [model.GameEvent.HONEST_HIT]) == -32
 
 
 @pytest.mark.full
 def test_the_check_notices_a_wrong_chance(network, tmp_path, monkeypatch):
     monkeypatch.setattr(model, "Policy", partial(Policy, spot_checks=Fraction(1, 4)))
-    with ChainFixture.open(network, tmp_path, 1) as arena:
-        assert [each.trial for each in frequencies(arena, 500) if not each.agrees] == ["attestation"]
+    with ChainFixture.open(network, tmp_path, 1) as fixture:
+        assert [each.trial for each in frequencies(fixture, 500) if not each.agrees] == ["attestation"]
 
 
 def test_audits_add_at_most_15_percent_to_long_rounds(tmp_path):
@@ -114,5 +114,5 @@ def test_the_whole_benchmark_agrees_with_the_contracts(command, tmp_path, monkey
     assert done.status == 0, done.err
     (report,) = reports
     assert report.agrees_with_contracts
-    assert {event for each in report.payoffs for event in each.path} == set(model.ChanceEvent)
+    assert {event for each in report.payoffs for event in each.path} == set(model.GameEvent)
     assert f"{report.long_rounds.audits:.1%}" in done.out

@@ -33,12 +33,12 @@ def test_a_barred_link_is_silent_until_it_is_reset(echo):
     with Link() as link, socket.create_connection(("127.0.0.1", link.forward(echo))) as client:
         client.sendall(b"a")
         assert client.recv(1) == b"a"
-        link.bar()
+        link.block()
         client.sendall(b"b")
         client.settimeout(0.2)
         with pytest.raises(TimeoutError):
             client.recv(1)
-        link.mend()
+        link.restore()
         client.settimeout(None)
         assert client.recv(1) == b""
 

@@ -1,4 +1,4 @@
-"""A tiny job on a real chain, with three seats of equal stake. One is the coalition's."""
+"""Sets up a tiny job on a real chain, with three verifiers of equal stake. One belongs to the cheating coalition."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from assay.bench.economics.model import MAJORITY, ChanceEvent
+from assay.bench.economics.model import MAJORITY, GameEvent
 from assay.bench.harness.in_process import Marketplace, Node
-from assay.devnet.cheats.false_results import Skipper
+from assay.devnet.cheats.machines import Skipper
 from assay.devnet.cheats.roles import NOWHERE
 from assay.devnet.local_network import Localnet
 from assay.market.job_terms import AuditSettings
@@ -41,8 +41,8 @@ _WINDOW_S = 24 * 3600
 _MAX_SEEDS = 2000
 
 
-class _Prompt(Ipfs):
-    """It does not wait to learn that nobody has the withholder's file."""
+class _QuickFailingIpfs(Ipfs):
+    """Does not wait to learn that nobody has the withholder's file."""
 
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         if cid == NOWHERE:
@@ -51,7 +51,7 @@ class _Prompt(Ipfs):
 
 
 def _chain_of_tasks(segments: int, followers: int) -> PlanBuilder:
-    """Each task has one unit of work and the least stake, and reads the one before it."""
+    """Builds a plan in which each task has one unit of work and the least stake, and reads the one before it."""
     specs, plan_builder = (Spec(DType.I32, (4,)),), PlanBuilder()
     begin, step = (Graph(state, with_presence((specs,))) for state in ((), (specs,)))
     stages = [
@@ -77,7 +77,7 @@ class ChainFixture:
     def __init__(self, network: Localnet, folder: Path, segments: int, followers: int = 0) -> None:
         self.network, self.chain, machine = network, network.chain, ExactMachine(ReferenceBackend())
         plan_builder, audit_settings = _chain_of_tasks(segments, followers), AuditSettings(verifiers=VERIFIERS)
-        blobs = _Prompt(network.ipfs_address)
+        blobs = _QuickFailingIpfs(network.ipfs_address)
         self.market = market = Marketplace(
             network, folder, plan_builder, machine, blobs, audit_settings, window_s=_WINDOW_S
         )
@@ -91,68 +91,68 @@ class ChainFixture:
     @staticmethod
     @contextmanager
     def open(network: Localnet, folder: Path, segments: int, followers: int = 0) -> Iterator["ChainFixture"]:
-        """The chain is put back afterwards, as nodes would take work in an earlier arena's job."""
+        """Reverts the chain afterwards, as nodes would take work in an earlier fixture's job."""
         with _undone(network):
-            yield ChainFixture(network, folder / f"arena-{segments}-{followers}", segments, followers)
+            yield ChainFixture(network, folder / f"job-{segments}-{followers}", segments, followers)
 
     @property
     def attempt(self) -> Attempt:
-        """The first of the first task."""
+        """The first attempt at the first task."""
         return next(each for each in self.market.state.attempts.values() if each.id.job == self.market.number)
 
     @property
     def winnings(self) -> float:
-        """The coalition's, in prices."""
+        """The coalition's net gain, in units of one task's price."""
         price = self.market.terms.rate * self.market.plan.tasks[0].work
         return sum(each.net for each in (self.cheat, self.accomplice, self.colluder)) / price
 
     def undone(self) -> AbstractContextManager[None]:
         return _undone(self.network)
 
-    def cast(self, node: Node, decide: Decide, spot_checks: bool = False) -> Node:
+    def set_role(self, node: Node, decide: Decide, spot_checks: bool = False) -> Node:
         """Gives a node another role. It checks every attestation, or none."""
         policy = Policy(spot_checks=Fraction(spot_checks))
         node.daemon = Daemon(self.chain, node.account, decide, node.workers, policy)
         return node
 
     def honest_seats(self, spot_checks: bool) -> list[Node]:
-        """Only one of them complains of a claim, so a captured committee has the last word."""
+        """Returns the honest verifiers. Only one complains of a claim, so a captured committee has the last word."""
 
         def decide(view: View) -> Iterator[Call]:
             heard = [each.id for each in view.state.attempts.values() if each.was_claimed and each.claim.hearings]
             repeats = [calls.demand(each, view.me) for each in heard]
             return (call for call in verifier.decide(view) if call not in repeats)
 
-        return [self.cast(node, decide, spot_checks) for node in self.verifiers]
+        return [self.set_role(node, decide, spot_checks) for node in self.verifiers]
 
     def claim(self, node: Node, decide: Decide, task: int = 0, false_segments: int = 0) -> Cid:
         """Has the node claim a task with its first segments skipped. Returns where it could serve the data."""
         node.workers.close()
         if task == 0:
-            # Or it would find what it computed in another episode on its disk, and claim that.
-            node.bench.store = self.market.new_store()
-        node.bench.machine = Skipper(self.market.machine, lambda _: range(1, _SEGMENT_STEPS * false_segments))
+            # Or it would find what it computed in another branch on its disk, and claim that.
+            node.runner.store = self.market.new_store()
+        node.runner.machine = Skipper(self.market.machine, lambda _: range(1, _SEGMENT_STEPS * false_segments))
 
         def has_claimed() -> bool:
             last = self.market.job.latest.get(task)
             return last is not None and last.stands
 
-        self.market.run(self.cast(node, decide), until=has_claimed)
-        return next(Cid(each[1]) for request, each in node.workers.answers.items() if isinstance(request, Solve))
+        self.market.run(self.set_role(node, decide), until=has_claimed)
+        return next(Cid(each[1]) for request, each in node.workers.replies.items() if isinstance(request, Solve))
 
-    def draw_event(self, attempt: Attempt, false_segments: int, block_hash: bytes | None = None) -> ChanceEvent:
+    def draw_event(self, attempt: Attempt, false_segments: int, block_hash: bytes | None = None) -> GameEvent:
         drawn = self._preview(calls.draw(attempt.id), attempt.claim.audit.seed_block, block_hash).get("Drawn")
         if drawn is None:
-            return ChanceEvent.SPARED
+            return GameEvent.SPARED
         is_hit = drawn["sample"] % 2**false_segments != 0
         if drawn["verifier"] == self.colluder.address:
-            return ChanceEvent.OWN_HIT if is_hit else ChanceEvent.OWN_MISS
-        return ChanceEvent.HONEST_HIT if is_hit else ChanceEvent.HONEST_MISS
+            return GameEvent.OWN_HIT if is_hit else GameEvent.OWN_MISS
+        return GameEvent.HONEST_HIT if is_hit else GameEvent.HONEST_MISS
 
-    def committee_event(self, attempt: Attempt, block_hash: bytes | None = None) -> ChanceEvent:
+    def committee_event(self, attempt: Attempt, block_hash: bytes | None = None) -> GameEvent:
         convened = self._preview(calls.convene(attempt.id), attempt.claim.hearings[-1].seed_block, block_hash)
         tickets = convened["Convened"]["committee"].count(self.colluder.address)
-        return ChanceEvent.CAPTURED if tickets >= MAJORITY else ChanceEvent.OUTVOTED
+        return GameEvent.CAPTURED if tickets >= MAJORITY else GameEvent.OUTVOTED
 
     def mine_seed(self, is_wanted: Callable[[], bool]) -> None:
         """Mines the next block again and again, until its hash gives the wanted outcome."""
@@ -166,7 +166,7 @@ class ChainFixture:
         raise AssayError("the contracts never gave an outcome that the model expects")
 
     def send_together(self, node: Node, *sent: Call) -> None:
-        """In one block."""
+        """Sends the calls in one block."""
         self.chain.request("evm_setAutomine", False)
         try:
             for call in sent:
@@ -177,7 +177,7 @@ class ChainFixture:
             self.chain.request("evm_setAutomine", True)
 
     def _preview(self, call: Call, seed_block: int, block_hash: bytes | None) -> dict[str, Any]:
-        """The events that a call would emit just after the seed's block, if that had this hash."""
+        """Returns the events that a call would emit just after the seed's block, if that had this hash."""
         block: dict[str, Any] = {"number": hex(seed_block + 1)}
         if block_hash:
             block["blockHash"] = {str(seed_block): f"0x{block_hash.hex()}"}

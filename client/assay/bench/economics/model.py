@@ -1,6 +1,6 @@
 """What each way of cheating earns on average, in units of one task's price. docs/economics.md has the assumptions.
 
-A play is a tree. Chance picks among a fork's arms, and wherever the coalition has a choice it takes the best.
+A play is a game tree. Chance picks among a fork's children, and wherever the coalition has a choice it takes the best.
 """
 
 import math
@@ -24,7 +24,7 @@ TICKETS, MAJORITY, MAX_FAILURES = 15, 8, 3
 _SHARE_STEPS, _STRIDE = 200, 20
 
 
-class ChanceEvent(StrEnum):
+class GameEvent(StrEnum):
     # Chance. A sample hits if it has a false segment in it.
     SPARED = "not audited"
     HONEST_HIT = "honest draw hits"
@@ -54,7 +54,7 @@ class MarketSetting:
     verifiers: int
     colluding: float
     cost: float = 1
-    """Of computing a whole task."""
+    """The cost of computing a whole task."""
     voidable: float = 0
     """Work already claimed on top of the task. It adds no stake here."""
     expiries: int = 1
@@ -75,7 +75,7 @@ class MarketSetting:
 
     @property
     def check_chance(self) -> float:
-        """That an honest seat replays a given attestation. Each has the least stake that a seat may have."""
+        """The chance that an honest seat replays a given attestation, if each has the least stake that a seat may."""
         return float(1 - (1 - self.spot_checks) ** ((1 - self.colluding) * self.verifiers))
 
     @property
@@ -85,23 +85,21 @@ class MarketSetting:
     def ticket_chance(self, tickets: int) -> float:
         return math.comb(TICKETS, tickets) * self.colluding**tickets * (1 - self.colluding) ** (TICKETS - tickets)
 
-    def draw_chances(
-        self, false_segments: int, is_first: bool = True, is_full: bool = False
-    ) -> dict[ChanceEvent, float]:
+    def draw_chances(self, false_segments: int, is_first: bool = True, is_full: bool = False) -> dict[GameEvent, float]:
         audited, sampled = self.audit_rate if is_first else 1, self.segments if is_full else self.sampled
         miss = math.comb(self.segments - false_segments, sampled) / math.comb(self.segments, sampled)
         own, honest = audited * self.colluding, audited * (1 - self.colluding)
         return {
-            ChanceEvent.SPARED: 1 - audited,
-            ChanceEvent.HONEST_HIT: honest * (1 - miss),
-            ChanceEvent.HONEST_MISS: honest * miss,
-            ChanceEvent.OWN_HIT: own * (1 - miss),
-            ChanceEvent.OWN_MISS: own * miss,
+            GameEvent.SPARED: 1 - audited,
+            GameEvent.HONEST_HIT: honest * (1 - miss),
+            GameEvent.HONEST_MISS: honest * miss,
+            GameEvent.OWN_HIT: own * (1 - miss),
+            GameEvent.OWN_MISS: own * miss,
         }
 
 
 class Branch(NamedTuple):
-    path: tuple[ChanceEvent, ...]
+    path: tuple[GameEvent, ...]
     chance: float
     tokens: float
 
@@ -111,12 +109,12 @@ class OutcomeTree:
     value: float
     """The tokens that it wins on average."""
     tokens: float = 0
-    arms: tuple[tuple[ChanceEvent, float, "OutcomeTree"], ...] = ()
+    children: tuple[tuple[GameEvent, float, "OutcomeTree"], ...] = ()
 
     def branches(self) -> Iterator[Branch]:
-        if not self.arms:
+        if not self.children:
             yield Branch((), 1, self.tokens)
-        for event, chance, rest in self.arms:
+        for event, chance, rest in self.children:
             for each in rest.branches():
                 yield Branch((event, *each.path), chance * each.chance, self.tokens + each.tokens)
 
@@ -125,12 +123,12 @@ def _end(tokens: float) -> OutcomeTree:
     return OutcomeTree(tokens, tokens)
 
 
-def _fork(*arms: tuple[ChanceEvent, float, OutcomeTree], tokens: float = 0) -> OutcomeTree:
-    possible = tuple(arm for arm in arms if arm[1] > 0)
+def _fork(*children: tuple[GameEvent, float, OutcomeTree], tokens: float = 0) -> OutcomeTree:
+    possible = tuple(child for child in children if child[1] > 0)
     return OutcomeTree(tokens + sum(chance * rest.value for _, chance, rest in possible), tokens, possible)
 
 
-def _move(event: ChanceEvent, rest: OutcomeTree, tokens: float = 0) -> OutcomeTree:
+def _move(event: GameEvent, rest: OutcomeTree, tokens: float = 0) -> OutcomeTree:
     return _fork((event, 1, rest), tokens=tokens)
 
 
@@ -147,7 +145,9 @@ class Opening(StrEnum):
 
 
 @dataclass(frozen=True)
-class Strategy:
+class Play:
+    """One way to carry out a strategy, with the tree of what may follow."""
+
     opening: Opening
     false_segments: int
     work: float
@@ -183,20 +183,20 @@ def _claim(
         if failures == MAX_FAILURES:
             return survived()
         stamped = _spot_check(setting, convicted(2), survived(setting.fee, is_stamped=True))
-        honest, own = [convicted(1)], [_move(ChanceEvent.STAMP, stamped)]
+        honest, own = [convicted(1)], [_move(GameEvent.STAMP, stamped)]
         if stalls and expired < setting.expiries:
             # A deposit is lost only once.
-            expiry = _move(ChanceEvent.EXPIRE, draw(failures, expired + 1), 0 if expired else -DEPOSIT)
+            expiry = _move(GameEvent.EXPIRE, draw(failures, expired + 1), 0 if expired else -DEPOSIT)
             honest, own = [*honest, expiry], [*own, expiry]
         if stalls:
-            own += [_move(ChanceEvent.ABSENT, draw(failures + 1, expired), -FINE), _confessed(setting, 1, setting.fee)]
+            own += [_move(GameEvent.ABSENT, draw(failures + 1, expired), -FINE), _confessed(setting, 1, setting.fee)]
         outcomes = {
-            ChanceEvent.SPARED: survived(),
-            ChanceEvent.HONEST_HIT: _best(*honest),
-            ChanceEvent.HONEST_MISS: survived(),
-            ChanceEvent.OWN_HIT: _best(*own),
+            GameEvent.SPARED: survived(),
+            GameEvent.HONEST_HIT: _best(*honest),
+            GameEvent.HONEST_MISS: survived(),
+            GameEvent.OWN_HIT: _best(*own),
             # The solver hands its own verifier the witnesses, so a true attestation costs nothing.
-            ChanceEvent.OWN_MISS: _move(ChanceEvent.ATTEST, survived(setting.fee)),
+            GameEvent.OWN_MISS: _move(GameEvent.ATTEST, survived(setting.fee)),
         }
         chances = setting.draw_chances(false_segments, is_first=not failures + expired, is_full=expired > 0)
         return _fork(*((event, chance, outcomes[event]) for event, chance in chances.items()))
@@ -206,79 +206,79 @@ def _claim(
 
 def _confessed(setting: MarketSetting, stakes: int, fee: float = 0) -> OutcomeTree:
     """A seed, a seal and a committee are all seen in time to be the first finder, who takes the whole bounty."""
-    return _move(ChanceEvent.CONFESS, _end(fee + (BOUNTY_SHARE - 1) * stakes * setting.stake))
+    return _move(GameEvent.CONFESS, _end(fee + (BOUNTY_SHARE - 1) * stakes * setting.stake))
 
 
 def _spot_check(setting: MarketSetting, checked: OutcomeTree, unchecked: OutcomeTree) -> OutcomeTree:
     return _fork(
-        (ChanceEvent.CHECKED, setting.check_chance, checked),
-        (ChanceEvent.UNCHECKED, 1 - setting.check_chance, unchecked),
+        (GameEvent.CHECKED, setting.check_chance, checked),
+        (GameEvent.UNCHECKED, 1 - setting.check_chance, unchecked),
     )
 
 
 def _hearing(setting: MarketSetting, captured: OutcomeTree, outvoted: OutcomeTree) -> OutcomeTree:
     chance = setting.capture_chance
-    return _fork((ChanceEvent.CAPTURED, chance, captured), (ChanceEvent.OUTVOTED, 1 - chance, outvoted))
+    return _fork((GameEvent.CAPTURED, chance, captured), (GameEvent.OUTVOTED, 1 - chance, outvoted))
 
 
 def _ballots(setting: MarketSetting) -> float:
     return sum(setting.ticket_chance(each) * each / MAJORITY for each in range(MAJORITY)) * HEARING_REWARD
 
 
-def _honest(setting: MarketSetting) -> list[Strategy]:
-    return [Strategy(Opening.CLAIM, 0, 1, _claim(replace(setting, colluding=0), 0))]
+def _honest(setting: MarketSetting) -> list[Play]:
+    return [Play(Opening.CLAIM, 0, 1, _claim(replace(setting, colluding=0), 0))]
 
 
-def _own_audit(setting: MarketSetting) -> list[Strategy]:
-    return [Strategy(Opening.CLAIM, 0, 1, _claim(setting, 0))]
+def _own_audit(setting: MarketSetting) -> list[Play]:
+    return [Play(Opening.CLAIM, 0, 1, _claim(setting, 0))]
 
 
-def _skips(setting: MarketSetting, counts: range, **skills: bool) -> list[Strategy]:
-    opening = Opening.WITHHOLD if skills.get("withholds") else Opening.CLAIM
-    return [Strategy(opening, each, 1 - each / setting.segments, _claim(setting, each, **skills)) for each in counts]
+def _skips(setting: MarketSetting, counts: range, **options: bool) -> list[Play]:
+    opening = Opening.WITHHOLD if options.get("withholds") else Opening.CLAIM
+    return [Play(opening, each, 1 - each / setting.segments, _claim(setting, each, **options)) for each in counts]
 
 
-def _skip_some(setting: MarketSetting) -> list[Strategy]:
+def _skip_some(setting: MarketSetting) -> list[Play]:
     return _skips(setting, range(1, setting.segments)) or [replace(_skip_all(setting)[0], work=1 / 2)]
 
 
-def _skip_all(setting: MarketSetting) -> list[Strategy]:
+def _skip_all(setting: MarketSetting) -> list[Play]:
     return _skips(setting, range(setting.segments, setting.segments + 1))
 
 
-def _self_challenge(setting: MarketSetting, **skills: bool) -> list[Strategy]:
-    return _skips(setting, range(1, setting.segments + 1), confesses=True, **skills)
+def _self_challenge(setting: MarketSetting, **options: bool) -> list[Play]:
+    return _skips(setting, range(1, setting.segments + 1), confesses=True, **options)
 
 
-def _withhold(setting: MarketSetting) -> list[Strategy]:
+def _withhold(setting: MarketSetting) -> list[Play]:
     return _self_challenge(setting, withholds=True)
 
 
-def _collude(setting: MarketSetting) -> list[Strategy]:
+def _collude(setting: MarketSetting) -> list[Play]:
     return [*_self_challenge(setting, stalls=True), *_self_challenge(setting, stalls=True, withholds=True)]
 
 
-def _rubber_stamp(setting: MarketSetting) -> list[Strategy]:
+def _rubber_stamp(setting: MarketSetting) -> list[Play]:
     stamped = _spot_check(setting, _confessed(setting, 1), _end(setting.fee))
-    return [Strategy(Opening.STAMP, 0, 0, _move(ChanceEvent.STAMP, stamped))]
+    return [Play(Opening.STAMP, 0, 0, _move(GameEvent.STAMP, stamped))]
 
 
 def _copied(rewards: int) -> OutcomeTree:
     """A dropped claim's task is open again, and its result is known. What was built on it stands."""
-    return _move(ChanceEvent.COPY, _end(1), rewards * HEARING_REWARD)
+    return _move(GameEvent.COPY, _end(1), rewards * HEARING_REWARD)
 
 
-def _frame(setting: MarketSetting) -> list[Strategy]:
-    return [Strategy(Opening.FRAME, 0, 0, _hearing(setting, _copied(2), _end(-DEPOSIT)), _ballots(setting))]
+def _frame(setting: MarketSetting) -> list[Play]:
+    return [Play(Opening.FRAME, 0, 0, _hearing(setting, _copied(2), _end(-DEPOSIT)), _ballots(setting))]
 
 
-def _self_drop(setting: MarketSetting) -> list[Strategy]:
+def _self_drop(setting: MarketSetting) -> list[Play]:
     hearing = _hearing(setting, _copied(2), _copied(1))
-    tree = _fork(*hearing.arms, tokens=setting.voidable - DEPOSIT)
-    return [Strategy(Opening.SELF_DROP, 0, 1 + setting.voidable, tree, _ballots(setting))]
+    tree = _fork(*hearing.children, tokens=setting.voidable - DEPOSIT)
+    return [Play(Opening.SELF_DROP, 0, 1 + setting.voidable, tree, _ballots(setting))]
 
 
-CHEATS: dict[str, Callable[[MarketSetting], list[Strategy]]] = {
+CHEATS: dict[str, Callable[[MarketSetting], list[Play]]] = {
     "skip some": _skip_some,
     "skip all": _skip_all,
     "rubber-stamp": _rubber_stamp,
@@ -291,7 +291,7 @@ CHEATS: dict[str, Callable[[MarketSetting], list[Strategy]]] = {
 STRATEGIES = {"honest": _honest, "honest, own audits": _own_audit, **CHEATS}
 
 
-def best_play(strategy: str, setting: MarketSetting) -> Strategy:
+def best_play(strategy: str, setting: MarketSetting) -> Play:
     return max(STRATEGIES[strategy](setting), key=lambda each: each.profit(setting))
 
 

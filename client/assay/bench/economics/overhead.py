@@ -1,4 +1,4 @@
-"""The work that honest nodes add to a job's training, counted as its price is."""
+"""Counts the work that audits and merges add to a job's training, in the units of its price."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -28,19 +28,19 @@ class Overhead:
     verifiers: int
     least_stake_to_price: float
     most_stake_to_price: float
-    """Of the lanes' tasks."""
+    """These two ratios are those of the lanes' tasks."""
     replays: float
     witnesses: float
     spot_checks: float
     screens: float
     audits: float
-    """The sum of those four."""
+    """The sum of replays, witnesses, spot checks and screens."""
     merges_run: float
     merges_replayed: float
 
 
 def overhead_of(plan_builder: PlanBuilder, lane_recipe: bytes, audit_settings: AuditSettings) -> Overhead:
-    """Every task with another recipe is a merge."""
+    """Counts a plan's overhead. Every task whose recipe is not `lane_recipe` is a merge."""
     tasks, recipe = plan_builder.tasks, plan_builder.recipes[lane_recipe]
     lanes = [task for task in tasks if task.recipe == lane_recipe]
     rate, sampled = audit_settings.audits(max(task.segments for task in tasks))

@@ -33,7 +33,7 @@ class _NoNetwork:
 
 
 def compile_seconds(path: Path) -> float:
-    """From the job file to machine code, with the libraries already imported. It leaves the first task on disk."""
+    """Times compiling a job file to machine code, with the libraries imported. It leaves the first task on disk."""
     import peft  # noqa: F401
     import transformers.models.llama.modeling_llama  # noqa: F401
 
@@ -54,13 +54,13 @@ def compile_seconds(path: Path) -> float:
 
 
 def solver_bytes(path: Path) -> float:
-    """As a solver's worker: it loads the task from its store, trains, and stores a checkpoint."""
+    """Measures the peak memory of a solver's worker, which loads the task, trains, and stores a checkpoint."""
     (assignment,) = _ASSIGNMENTS.validate_json(path.with_suffix(".json").read_bytes())
     machine = ExactMachine(open_backend("cpu", cache=compile_cache()))
-    bench = TaskRunner(Store(path.with_suffix(""), _NoNetwork()), machine, sys.maxsize)
-    computation = bench.load(TaskInputs(assignment, Cid(""), (Cid(""),) * len(assignment.inputs)))
+    runner = TaskRunner(Store(path.with_suffix(""), _NoNetwork()), machine, sys.maxsize)
+    computation = runner.load(TaskInputs(assignment, Cid(""), (Cid(""),) * len(assignment.inputs)))
     machine.prepare(computation)
-    bench.store.put(STATE, machine.advance(computation, [], range(1 + _STEPS)))
+    runner.store.put(STATE, machine.advance(computation, [], range(1 + _STEPS)))
     return _peak_bytes()
 
 

@@ -1,10 +1,9 @@
-"""Times whole optimiser steps beside stock PyTorch, taking turns so that both meet the same noise."""
+"""Times whole optimiser steps beside stock PyTorch, and formats the results as a table."""
 
 import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,10 +12,12 @@ import psutil
 import torch
 
 from assay.bench.engine.shapes import SHAPES, EngineShape
-from assay.bench.stock import stock_step
+from assay.bench.markdown import not_measured, table
+from assay.bench.measuring import stock_step, times_ms
 from assay.config.job_file import JobFile
 from assay.models.loading import load_model
-from assay.training.compile_job import CompiledJob, compile_job
+from assay.training.compile_job import compile_job
+from assay.training.job_compiler import CompiledJob
 from assay.training.run_job import Say
 from assay.util.errors import InputError
 from assay.util.home import scratch_folder
@@ -34,7 +35,7 @@ PRECISIONS = ("fast", "precise")
 @dataclass(frozen=True)
 class ExactFigures:
     step_ms: float
-    """On one thread, with its share of a segment's commitment."""
+    """One step on one thread, with its share of a segment's commitment."""
     two_threads_ms: float
     segment_steps: int
     commitment_share: float
@@ -61,7 +62,7 @@ class EngineReport:
     kernels: str
     cores: int
     int8_peak_gops: dict[int, float]
-    """By number of threads."""
+    """The peak for each number of threads."""
     shapes: list[ShapeFigures]
     unmeasured: dict[str, str]
 
@@ -132,7 +133,7 @@ def _measure(
     exact = {}
     for name, trainer in trainers.items():
         commit, commit_two = (ms[f"{name} {each}"] / trainer.segment_steps for each in ("commit", "commit two"))
-        cold, cached, peak = (_apart(each, jobs[name]) for each in ("compile_seconds",) * 2 + ("solver_bytes",))
+        cold, cached, peak = (_in_subprocess(each, jobs[name]) for each in ("compile_seconds",) * 2 + ("solver_bytes",))
         exact[name] = ExactFigures(
             step_ms=ms[name] + commit,
             two_threads_ms=ms[f"{name} two"] + commit_two,
@@ -145,12 +146,12 @@ def _measure(
             compile_cold_s=cold,
             compile_cached_s=cached,
         )
-    stock_ms, stock_peak = {name: ms[name] for name in stock}, _apart("stock_bytes", jobs["fast"])
+    stock_ms, stock_peak = {name: ms[name] for name in stock}, _in_subprocess("stock_bytes", jobs["fast"])
     return ShapeFigures(shape.title, shape.rows * shape.length, stock_ms, ms["f32 two"], stock_peak / 1e6, exact)
 
 
 def _compiled(job: JobFile, eager_ms: Mapping[str, float]) -> dict[str, Callable[[], None]]:
-    """torch.compile, in whichever type is quicker on this processor."""
+    """Returns a step under torch.compile, in whichever type is quicker on this processor."""
     quicker = min(eager_ms, key=eager_ms.__getitem__)
     step = stock_step_of(job, bfloat16=quicker == "bfloat16", compiled=True)
     step()
@@ -176,17 +177,11 @@ def _on_two_threads(step: Callable[[], None]) -> Callable[[], None]:
 
 
 def best_ms(contenders: Mapping[str, Callable[[], None]], turns: int) -> dict[str, float]:
-    """The first turn warms up, and does not count. Other programs only ever add time, so the least is the truest."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(1 + turns):
-        for name, contender in contenders.items():
-            started = time.perf_counter()
-            contender()
-            times[name].append(1e3 * (time.perf_counter() - started))
-    return {name: min(each[1:]) for name, each in times.items()}
+    """Other programs only ever add time, so the least time is the truest."""
+    return {name: min(each) for name, each in times_ms(contenders, turns).items()}
 
 
-def _apart(measure: str, job: JobFile) -> float:
+def _in_subprocess(measure: str, job: JobFile) -> float:
     """Each job has a home of its own, so its first compile finds an empty cache."""
     command = [sys.executable, "-P", "-m", "assay.bench.engine.isolated", measure, str(job.path)]
     environment = {**os.environ, "ASSAY_HOME": str(job.path.with_suffix(".home")), "OMP_NUM_THREADS": "1"}
@@ -194,3 +189,45 @@ def _apart(measure: str, job: JobFile) -> float:
     if done.returncode:
         raise AssayError(f"the measure {measure} failed:\n{done.stderr.strip()}")
     return float(done.stdout.split()[-1])
+
+
+_Row = tuple[str, Callable[[ShapeFigures], str]]
+
+
+def engine_table(report: EngineReport) -> str:
+    rows = [[title, *map(cell, report.shapes)] for title, cell in _rows(report)]
+    lines = [table(["", *(shape.shape for shape in report.shapes)], rows)] if report.shapes else []
+    one, two = report.int8_peak_gops.values()
+    lines += ["", f"{report.kernels} kernels. The int8 peak is {one:,.0f} Gop/s on one thread, and {two:,.0f} on two."]
+    return "\n".join([*lines, *not_measured(report.unmeasured)])
+
+
+def _rows(report: EngineReport) -> Iterator[_Row]:
+    yield "Tokens a step", lambda shape: f"{shape.tokens:,}"
+    yield from map(_stock_row, dict.fromkeys(mode for shape in report.shapes for mode in shape.stock_ms))
+    yield "Stock f32, two threads", lambda shape: f"{shape.stock_ms['f32'] / shape.stock_two_threads_ms:.2f}x"
+    yield "Stock f32, peak memory", lambda shape: f"{shape.stock_peak_mb:,.0f} MB"
+    for precision in PRECISIONS:
+        yield from (_exact_row(precision, *each) for each in _EXACT_CELLS.items())
+
+
+def _stock_row(mode: str) -> _Row:
+    return f"Stock {mode}", lambda shape: f"{shape.stock_ms[mode]:,.0f} ms" if mode in shape.stock_ms else "-"
+
+
+def _exact_row(precision: str, title: str, cell: Callable[[ShapeFigures, ExactFigures], str]) -> _Row:
+    return f"`{precision}`{title}", lambda shape: cell(shape, shape.exact[precision])
+
+
+_EXACT_CELLS: dict[str, Callable[[ShapeFigures, ExactFigures], str]] = {
+    "": lambda _, ours: f"{ours.step_ms:,.0f} ms",
+    ", speed over stock f32": lambda shape, ours: f"{shape.stock_ms['f32'] / ours.step_ms:.2f}x",
+    ", speed over the quickest stock": lambda shape, ours: f"{min(shape.stock_ms.values()) / ours.step_ms:.2f}x",
+    ", two threads": lambda _, ours: f"{ours.step_ms / ours.two_threads_ms:.2f}x",
+    ", int8 work": lambda _, ours: f"{ours.int8_gops:,.0f} Gop/s",
+    ", commitments": lambda _, ours: f"{ours.commitment_share:.1%}, every {ours.segment_steps} steps",
+    ", peak memory over stock f32": lambda shape, ours: f"{ours.peak_mb / shape.stock_peak_mb:.2f}x",
+    ", peak memory over predicted": lambda _, ours: f"{ours.peak_mb / ours.predicted_mb:.2f}x",
+    ", units of work a second": lambda _, ours: f"{ours.units_per_second:,.0f}",
+    ", compiling cold and cached": lambda _, ours: f"{ours.compile_cold_s:.1f} s, {ours.compile_cached_s:.1f} s",
+}

@@ -3,9 +3,9 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from pydoc_data.topics import topics
 
 from assay.config.job_file import JobFile, load_job
+from assay.devnet.demo.sample_job import sample_text
 
 # Long enough for the task to be cut into segments of the default length.
 _STEPS = 1022
@@ -26,8 +26,7 @@ class EngineShape:
         if self.config:
             (folder / "config.json").write_text(json.dumps(self.config))
             model = 'base = "."'
-        text = "\n".join(topics[name] for name in sorted(topics))[:_TEXT_CHARACTERS]
-        (folder / "text.txt").write_text(text, encoding="utf-8")
+        (folder / "text.txt").write_text(sample_text()[:_TEXT_CHARACTERS], encoding="utf-8")
         path = folder / f"{precision}.toml"
         path.write_text(
             f'[model]\n{model}\n[data]\ntrain = "text.txt"\nsequence_length = {self.length}\n[training]\n'

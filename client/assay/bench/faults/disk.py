@@ -16,7 +16,7 @@ class NoDiskError(AssayError):
 
 class SmallDisk:
     def __init__(self, member: FleetNode) -> None:
-        """It is mounted when the member starts, and ends with it."""
+        """The disk is mounted when the node starts, and goes when the node ends."""
         member.data_dir.folder.mkdir(mode=0o700, exist_ok=True)
         script = f'mount -t tmpfs -o size={_SIZE},mode=700 disk "$0" && exec "$@"'
         prefix = ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", script, str(member.data_dir.folder)]

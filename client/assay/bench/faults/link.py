@@ -1,4 +1,4 @@
-"""One machine's connection, as TCP proxies on loopback: only so quick, only so near, and able to go dead."""
+"""Simulates one machine's network link with TCP proxies on loopback, which limit speed, add latency and drop data."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, Self, TypeAlias, TypeVar
 
 T = TypeVar("T")
-IsBarred: TypeAlias = Callable[[int], bool]
+IsBlocked: TypeAlias = Callable[[int], bool]
 """Takes the port that a connection comes from."""
 
 _HOST = "127.0.0.1"
@@ -25,7 +25,7 @@ class Link:
         """All connections share the speed, which holds in each direction."""
         self._bytes_per_s, self._delay_s = bytes_per_s, round_trip_s / 2
         self._free_at = [0.0, 0.0]
-        self._is_barred: IsBarred = lambda _: False
+        self._is_blocked: IsBlocked = lambda _: False
         self._connections: dict[asyncio.StreamWriter, int] = {}
         self._dead: set[asyncio.StreamWriter] = set()
         self._servers: list[asyncio.Server] = []
@@ -48,22 +48,22 @@ class Link:
         self._servers.append(server)
         return int(server.sockets[0].getsockname()[1])
 
-    def bar(self, is_barred: IsBarred = lambda _: True) -> None:
-        """Those connections, old and new, carry nothing more, and neither end is told."""
-        self._await(self._bar(is_barred))
+    def block(self, is_blocked: IsBlocked = lambda _: True) -> None:
+        """Drops all data on the matching connections, old and new. Neither end is told."""
+        self._await(self._block(is_blocked))
 
-    def mend(self) -> None:
-        """What was barred is reset, as a router that had forgotten it would."""
-        self.bar(lambda _: False)
+    def restore(self) -> None:
+        """Ends the blocking, and resets the blocked connections, as a router that had forgotten them would."""
+        self.block(lambda _: False)
 
     def _await(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _bar(self, is_barred: IsBarred) -> None:
+    async def _block(self, is_blocked: IsBlocked) -> None:
         for writer in self._dead:
             writer.transport.abort()
-        self._is_barred = is_barred
-        self._dead |= {writer for writer, port in self._connections.items() if is_barred(port)}
+        self._is_blocked = is_blocked
+        self._dead |= {writer for writer, port in self._connections.items() if is_blocked(port)}
 
     async def _close(self) -> None:
         for server in self._servers:
@@ -75,7 +75,7 @@ class Link:
 
     async def _serve(self, target: int, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         port = self._connections[writer] = writer.get_extra_info("peername")[1]
-        self._dead |= {writer} if self._is_barred(port) else set()
+        self._dead |= {writer} if self._is_blocked(port) else set()
         with ExitStack() as stack, suppress(OSError, ExceptionGroup, asyncio.CancelledError):
             stack.callback(self._forget, writer)
             await asyncio.sleep(2 * self._delay_s)
@@ -118,7 +118,7 @@ class Link:
 
 
 def free_ports() -> int:
-    """The first of two in a row."""
+    """Returns the first of two free ports in a row."""
     while True:
         port = random.choice(_PORTS)
         with suppress(OSError), socket.create_server((_HOST, port)), socket.create_server((_HOST, port + 1)):

@@ -1,4 +1,4 @@
-"""A whole dispute over one flipped bit in a LoRA step of a pretrained model, between the real nodes."""
+"""Measures a whole dispute between real nodes, over one flipped bit in a LoRA step of a pretrained model."""
 
 import json
 import time
@@ -8,7 +8,7 @@ from pydoc_data.topics import topics
 
 from assay.bench.harness.in_process import Marketplace
 from assay.config.job_file import load_job
-from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
+from assay.devnet.cheats.machines import Liar, Lie, flip_bit
 from assay.devnet.local_network import Localnet
 from assay.training.compile_job import compile_job
 from assay.util.home import compile_cache
@@ -28,13 +28,13 @@ _ELEMENT, _BIT, _MEMORY_BYTES = 100, 20, 8 << 30
 class DisputeGas:
     moves: int
     gas: int
-    """Both sides', and the challenger's seal."""
+    """The gas of both sides' moves, and of the challenger's seal."""
     challenger_seconds: float
     clock_seconds: int
 
 
 def dispute_gas(network: Localnet, folder: Path, model: str = MODEL) -> DisputeGas:
-    """One step has 512 tokens."""
+    """Plays the dispute and measures it. One step of its job has 512 tokens."""
     (folder / "text.txt").write_text(topics["specialnames"], encoding="utf-8")
     (folder / "job.toml").write_text(
         f'[model]\nbase = {json.dumps(model)}\nlora_rank = 8\n[data]\ntrain = "text.txt"\n'
@@ -56,7 +56,8 @@ def dispute_gas(network: Localnet, folder: Path, model: str = MODEL) -> DisputeG
         node, started = cheat if disputes[0].turn is Turn.DEFENDER else verifier, time.perf_counter()
         if not node.daemon.step():
             raise AssayError("a party to the dispute has no move")
-        seconds += (time.perf_counter() - started) * (node is verifier)
+        if node is verifier:
+            seconds += time.perf_counter() - started
 
     (dispute,) = market.state.disputes.values()
     last = DisputePosition.decode(dispute.positions[-1])

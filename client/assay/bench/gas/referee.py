@@ -1,4 +1,4 @@
-"""The referee's dearest moves: the longest reductions, over operands with the longest proofs."""
+"""Measures the costliest fraud proofs: the longest reductions, over operands with the longest Merkle proofs."""
 
 from hashlib import sha256
 
@@ -33,26 +33,29 @@ def _worst(chain: Chain, op: Op, typing: tuple[DType, ...]) -> int:
 
 
 def _deepest_operand(dtype: DType) -> tuple[Operand, OperandProof, Root]:
-    """A run across the middle of the largest tensor, in the longest lists. It needs two paths all the way up."""
+    """Makes the operand with the longest proof: a run across the middle of the largest tensor, in the longest lists.
+
+    Such a run needs two Merkle paths all the way up.
+    """
     spec, offset = Spec(dtype, _SHAPE), MAX_ELEMENTS // 2 - 1
     chunk = _KEY.to_bytes(4, "little") * (CHUNK_BYTES // 4)
     chunks = [chunk] * (1 + -(-max_run(dtype) * dtype.size_bytes // CHUNK_BYTES))
     first = offset * dtype.size_bytes // CHUNK_BYTES
-    top, chunk_path = _climb(list(map(leaf_hash, chunks)), first, spec.size_bytes // CHUNK_BYTES)
-    bundle, tensor_path = _listed(_hash(b"\x03" + encode_spec(spec) + top), MAX_BUNDLE_TENSORS)
-    root, bundle_path = _listed(bundle, MAX_INPUT_BUNDLES)
+    top, chunk_path = _made_up_tree(list(map(leaf_hash, chunks)), first, spec.size_bytes // CHUNK_BYTES)
+    bundle, tensor_path = _made_up_list(_hash(b"\x03" + encode_spec(spec) + top), MAX_BUNDLE_TENSORS)
+    root, bundle_path = _made_up_list(bundle, MAX_INPUT_BUNDLES)
     paths = chunk_path, MAX_BUNDLE_TENSORS, tensor_path, MAX_INPUT_BUNDLES, bundle_path
     proof = OperandProof(encode_spec(spec), b"".join(chunks), *paths)
     return Operand(OperandSource.INPUT, dtype, 0, 0, offset, (0,) * 8), proof, root
 
 
-def _listed(entry: Root, count: int) -> tuple[Root, list[Root]]:
-    top, path = _climb([entry], 0, count)
+def _made_up_list(entry: Root, count: int) -> tuple[Root, list[Root]]:
+    top, path = _made_up_tree([entry], 0, count)
     return _hash(b"\x02" + count.to_bytes(8, "big") + top), path
 
 
-def _climb(nodes: list[Root], first: int, count: int) -> tuple[Root, list[Root]]:
-    """The top of a tree whose other nodes are made up, and the proof of these leaves in it."""
+def _made_up_tree(nodes: list[Root], first: int, count: int) -> tuple[Root, list[Root]]:
+    """Returns the root of a tree whose other nodes are made up, and the proof of these leaves in it."""
     path: list[Root] = []
     while count > 1:
         if first % 2:

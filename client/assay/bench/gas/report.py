@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from assay.bench.gas.dispute import MODEL, DisputeGas, dispute_gas
 from assay.bench.gas.referee import referee_gas
-from assay.bench.gas.tasks import FEW_INPUTS, PLAN_TASKS, Life, TaskGas, posting_gas, seat_gas, task_gas
+from assay.bench.gas.tasks import FEW_INPUTS, PLAN_TASKS, LifecycleGas, TaskGas, posting_gas, seat_gas, task_gas
+from assay.bench.markdown import not_measured, table
 from assay.devnet.local_network import localnet
 from assay.training.run_job import Say
 from assay.util.errors import InputError
@@ -50,13 +51,13 @@ def gas_table(report: GasReport) -> str:
         (f"The referee's worst case, a {worst}", report.referee[worst], REFEREE_LIMIT),
         *((f"Posting a job of {tasks:,} tasks", gas, None) for tasks, gas in report.posting.items()),
     ]
-    notes = [f"Not measured: {name}: {why}" for name, why in report.unmeasured.items()]
+    notes = not_measured(report.unmeasured)
     if dispute := report.dispute:
         rows.append((f"A dispute on {MODEL}: {dispute.moves} moves and a seal", dispute.gas, DISPUTE_LIMIT))
         notes.append(f"The challenger used {dispute.challenger_seconds:,.0f} s of its {dispute.clock_seconds:,} s.")
-    lines = [f"| {title} | {gas:,} | {f'{limit:,}' if limit else ''} |" for title, gas, limit in rows]
-    return "\n".join(["| | Gas | At most |", "|---|---|---|", *lines, "", *notes]).rstrip()
+    cells = [(title, f"{gas:,}", f"{limit:,}" if limit else "") for title, gas, limit in rows]
+    return "\n".join([table(("", "Gas", "At most"), cells), "", *notes]).rstrip()
 
 
-def _parts(life: Life) -> str:
-    return ", ".join(f"{name} {gas / 1000:.0f}k" for name, gas in vars(life).items() if gas)
+def _parts(lifecycle: LifecycleGas) -> str:
+    return ", ".join(f"{name} {gas / 1000:.0f}k" for name, gas in vars(lifecycle).items() if gas)

@@ -1,4 +1,4 @@
-"""The gas of a task's life, of a seat, and of posting a job. The contracts see only roots, so no task is run."""
+"""Measures the gas of a task, of a seat and of posting a job. The contracts see only roots, so no task is run."""
 
 import random
 from collections.abc import Iterator
@@ -29,7 +29,9 @@ _CID = Cid("bafkrei" + "q" * 52)
 
 
 @dataclass(frozen=True)
-class Life:
+class LifecycleGas:
+    """The gas of each call in one task's lifecycle."""
+
     lease: int
     claim: int
     draw: int
@@ -43,29 +45,29 @@ class Life:
 
 
 class _LongPlan(Plan):
-    """Its proofs are those of a plan of PLAN_TASKS."""
+    """A short plan whose Merkle proofs are as long as those of a plan with PLAN_TASKS tasks."""
 
     @cached_property
     def _leaves(self) -> list[bytes]:
         return [task.encode() for task in self.tasks] + [b""] * (PLAN_TASKS - len(self.tasks))
 
 
-class Lives:
-    """A job shaped like DiLoCo's at its dearest: every input is another task's output, and a worker key signs."""
+class _MeasuredJob:
+    """A job shaped like DiLoCo's at its costliest: every input is another task's output, and a worker key signs."""
 
     def __init__(self, network: Localnet, is_audited: bool, widths: tuple[int, ...]) -> None:
         self._network, self._chain, self._random = network, network.chain, random.Random(0)
         self._ledger, self._is_audited = Ledger(network.chain), is_audited
         self._parents = max(widths)
         self._plan = _LongPlan(tuple(self._tasks(widths)))
-        terms = _terms(network, self._plan.root, PLAN_TASKS)._replace(audit_rate=BASIS_POINTS * is_audited)
+        terms = _terms(network, self._plan.root, PLAN_TASKS)._replace(audit_rate=BASIS_POINTS if is_audited else 0)
         self._job = job_terms.post(self._chain, network.account(_FUNDS), terms, _FUNDS, _CID)
         self._verifiers = dict(self._staked() for _ in range(terms.min_verifiers))
         for owner, key in self._verifiers.items():
             self._chain.send(key, Call("Audits", "enlist", (self._job, owner, terms.verifier_stake)))
 
-    def measure(self) -> list[Life]:
-        """One life for each width. One solver runs them all, so only the first starts its accounts."""
+    def measure(self) -> list[LifecycleGas]:
+        """Measures one task for each count of inputs. One solver runs all, so only the first opens its accounts."""
         self._run(self._plan.tasks[: self._parents], *self._staked())
         solver = self._staked()
         return [self._run((task,), *solver)[0] for task in self._plan.tasks[self._parents :]]
@@ -79,14 +81,14 @@ class Lives:
             inputs = tuple(Input(Origin.OUTPUT, Need.OPTIONAL, False, n, 0, self._root()) for n in range(width))
             yield replace(task, index=index, inputs=inputs, anchor=1, quorum=width)
 
-    def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[Life]:
+    def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[LifecycleGas]:
         claimed = [self._claim(task, owner, key) for task in tasks]
         self._network.mine(2)
         draws = [self._chain.send(key, calls.draw(self._attempt(task).id)).gas for task in tasks]
         audits = [self._attest(self._attempt(task)) for task in tasks]
         self._network.skip(2 * _PERIOD_S)
         return [
-            Life(*start, draw, audit=audit + self._conclude(task), settle=self._settle(task, key))
+            LifecycleGas(*start, draw, audit=audit + self._conclude(task), settle=self._settle(task, key))
             for task, start, draw, audit in zip(tasks, claimed, draws, audits, strict=True)
         ]
 
@@ -119,9 +121,8 @@ class Lives:
 
     def _staked(self) -> tuple[Address, LocalAccount]:
         owner, key = self._network.account(_FUNDS), self._network.account(0)
-        self._chain.send(owner, Call("Vault", "stake", (_FUNDS,)))
-        self._chain.send(owner, Call("Vault", "setWorker", (key.address, True)))
-        return Address(owner.address), key
+        self._network.stake(owner, _FUNDS)
+        return Address(owner.address), self._network.authorise(owner, key)
 
     def _root(self) -> Root:
         return Root(self._random.randbytes(32))
@@ -129,10 +130,10 @@ class Lives:
 
 @dataclass(frozen=True)
 class TaskGas:
-    first: Life
+    first: LifecycleGas
     """A solver's first task in a job, which also opens its accounts."""
-    unaudited: Life
-    audited: Life
+    unaudited: LifecycleGas
+    audited: LifecycleGas
     audit_rate: float
     further_input: int
 
@@ -142,15 +143,15 @@ class TaskGas:
 
 
 def task_gas(network: Localnet, widest: int = MAX_INPUTS) -> TaskGas:
-    first, few, many = Lives(network, False, (FEW_INPUTS, FEW_INPUTS, widest)).measure()
-    _, *drawn = Lives(network, True, (FEW_INPUTS,) * (1 + _DRAWS)).measure()
-    audited = Life(*(round(fmean(part)) for part in zip(*map(astuple, drawn), strict=True)))
+    first, few, many = _MeasuredJob(network, False, (FEW_INPUTS, FEW_INPUTS, widest)).measure()
+    _, *drawn = _MeasuredJob(network, True, (FEW_INPUTS,) * (1 + _DRAWS)).measure()
+    audited = LifecycleGas(*(round(fmean(part)) for part in zip(*map(astuple, drawn), strict=True)))
     rate = job_terms.AuditSettings().audits(SEGMENTS)[0] / BASIS_POINTS
     return TaskGas(first, few, audited, rate, round((many.total - few.total) / (widest - FEW_INPUTS)))
 
 
 def posting_gas(network: Localnet, sizes: tuple[int, ...]) -> dict[int, int]:
-    """By the number of tasks. Only the calldata's zero bytes differ."""
+    """Measures posting a job, for each number of tasks. Only the calldata's zero bytes differ."""
     poster = network.account(_FUNDS)
 
     def post(tasks: int) -> int:
@@ -163,11 +164,11 @@ def posting_gas(network: Localnet, sizes: tuple[int, ...]) -> dict[int, int]:
 
 
 def seat_gas(network: Localnet) -> int:
-    """To take a job's first seat, which is its dearest, and to vacate it."""
+    """Measures taking a job's first seat, which costs the most, and vacating it."""
     chain, poster, verifier = network.chain, network.account(_FUNDS), network.account(_FUNDS)
     terms = _terms(network, Root(b"\xab" * 32), PLAN_TASKS)
     job = job_terms.post(chain, poster, terms, _FUNDS, _CID)
-    chain.send(verifier, Call("Vault", "stake", (_FUNDS,)))
+    network.stake(verifier, _FUNDS)
     enlisting = chain.send(verifier, Call("Audits", "enlist", (job, verifier.address, terms.verifier_stake)))
     chain.send(poster, Call("Market", "close", (job,)))
     return enlisting.gas + chain.send(verifier, Call("Audits", "vacate", (job, verifier.address))).gas

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 import torch
 
 from assay.bench.gpu.counts import CARDS, Counts, counts_of
-from assay.bench.gpu.shapes import PRECISIONS, SHAPES, Training
-from assay.bench.gpu.stock import StockTiming, time_stock
-from assay.bench.gpu.timing import SEGMENT_STEPS, GpuTiming, time_training
-from assay.bench.markdown import table
+from assay.bench.gpu.shapes import PRECISIONS, SHAPES, TrainingStep
+from assay.bench.gpu.timing import SEGMENT_STEPS, GpuTiming, StockTiming, time_stock, time_training
+from assay.bench.markdown import not_measured, table
 from assay_engine.cuda.backend import CudaBackend
 from assay_engine.cuda.schedule import schedule
 from assay_engine.errors import BackendError
@@ -39,7 +38,7 @@ def bench_gpu(backend: CudaBackend | None, names: Sequence[str], say: Callable[[
         for name in names:
             title = f"{SHAPES[name].title}, {precision}"
             say(title)
-            training, timing = Training(SHAPES[name], precision), None
+            training, timing = TrainingStep(SHAPES[name], precision), None
             try:
                 timing = time_training(backend, training) if backend else None
             except BackendError as error:
@@ -85,7 +84,7 @@ def gpu_tables(report: GpuReport) -> str:
                 [x.work, f"{x.calls}", f"{x.ms:.1f}", f"{x.gb_per_second:,.0f}", f"{x.int8_tops:,.0f}"] for x in kernels
             ]
             parts.append(table([title, "Calls", "ms", "GB/s", "int8 Top/s"], rows))
-    return "\n\n".join([*parts, *(f"Not measured: {title}: {why}" for title, why in report.unmeasured.items())])
+    return "\n\n".join([*parts, *not_measured(report.unmeasured)])
 
 
 def _cells(figures: Figures, stock: dict[str, StockTiming]) -> Iterator[tuple[str, str]]:

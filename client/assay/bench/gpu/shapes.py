@@ -98,8 +98,8 @@ class _RandomText:
         return np.full(places.shape, self._length)
 
 
-class Training:
-    """The gradient, the clipping and AdamW's step. All that it is given is the same on every machine."""
+class TrainingStep:
+    """One training step: the gradient, the clipping and AdamW. Its inputs are the same on every machine."""
 
     def __init__(self, shape: GpuShape, precision: str) -> None:
         text, options, optimiser = _RandomText(shape), _Options(precision), AdamW()
@@ -122,16 +122,13 @@ class Training:
         return [*([spec.zeros() for spec in specs] for specs in self._state[:2]), *self._rest]
 
     def first_state(self) -> Bundles:
-        drawn = (np.random.PCG64(2).random_raw(_DRAWN_WEIGHTS) >> 48).astype("f4") * np.float32(2**-20) - np.float32(
-            2**-5
-        )
+        integers = np.random.PCG64(2).random_raw(_DRAWN_WEIGHTS) >> 48
+        drawn = integers.astype("f4") * np.float32(2**-20) - np.float32(2**-5)
 
         def weight(number: int, spec: Spec) -> Array:
-            return (
-                np.resize(np.roll(drawn, 7919 * number), spec.shape)
-                if len(spec.shape) > 1
-                else np.ones(spec.shape, "f4")
-            )
+            if len(spec.shape) > 1:
+                return np.resize(np.roll(drawn, 7919 * number), spec.shape)
+            return np.ones(spec.shape, "f4")
 
         weights, *rest = self._state
         return [[weight(*each) for each in enumerate(weights)], *([spec.zeros() for spec in specs] for specs in rest)]

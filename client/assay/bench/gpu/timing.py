@@ -1,12 +1,18 @@
-"""Times a training step on the `cuda` back end as a solver runs it, and says where the time goes."""
+"""Times a training step on the `cuda` back end, kernel by kernel, and stock PyTorch's in bfloat16 with f32 weights."""
 
+import gc
 import time
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
-from assay.bench.gpu.shapes import Training
+import torch
+import transformers
+
+from assay.bench.gpu.shapes import GpuShape, TrainingStep
+from assay.bench.measuring import stock_step, times_ms
 from assay_engine.commitments import state_root
 from assay_engine.cuda.backend import CudaBackend
 from assay_engine.cuda.groups import GroupWork
@@ -16,7 +22,7 @@ from assay_protocol.checkpoint_saver import saving
 from assay_protocol.computation import Computation, ExactMachine, segment_ends
 
 TIMED_STEPS, _TURNS = 4, 3
-# The shortest that a job has.
+# The shortest segment that a job has.
 SEGMENT_STEPS, _SEGMENTS = 16, 2
 
 
@@ -25,7 +31,7 @@ class KernelTime:
     work: str
     calls: int
     ms: float
-    """Of all its calls in a step, with no other kernel beside them."""
+    """The time of all its calls in a step, with no other kernel beside them."""
     gb_per_second: float
     int8_tops: float
 
@@ -35,23 +41,17 @@ class GpuTiming:
     prepare_s: float
     step_ms: float
     hash_ms: float
-    """Of the whole state."""
+    """The time to hash the whole state."""
     checkpointed_step_ms: float
-    """With the state hashed and copied to the host after every SEGMENT_STEPS."""
+    """A step's time, with the state hashed and copied to the host after every SEGMENT_STEPS."""
     profile: list[KernelTime]
 
 
 def median_ms(run: Callable[[], object]) -> float:
-    """A first run warms up, and does not count."""
-    times = []
-    for _ in range(1 + _TURNS):
-        started = time.perf_counter()
-        run()
-        times.append(1e3 * (time.perf_counter() - started))
-    return median(times[1:])
+    return median(times_ms({"run": run}, _TURNS)["run"])
 
 
-def time_training(backend: CudaBackend, training: Training) -> GpuTiming:
+def time_training(backend: CudaBackend, training: TrainingStep) -> GpuTiming:
     program, inputs, started = training.program, training.inputs, time.perf_counter()
     backend.prepare(program)
     prepare_s, state = time.perf_counter() - started, training.first_state()
@@ -82,7 +82,7 @@ def _copy_out(state: Bundles) -> None:
         list(bundle)
 
 
-def _profile(backend: CudaBackend, training: Training, state: Bundles) -> list[KernelTime]:
+def _profile(backend: CudaBackend, training: TrainingStep, state: Bundles) -> list[KernelTime]:
     schedule = backend.executable(training.program).schedule
     works = {stage.call.kernel: stage.work for stage in schedule.stages}
     calls, found = Counter(call.kernel for call, _ in schedule.calls), []
@@ -100,3 +100,36 @@ def describe(work: GroupWork) -> str:
     parts = parts or [f"{'crossed ' if work.crossing else ''}rows {work.rows} x {work.width}"]
     reductions = sum(work.code[index].op in (Op.SUM, Op.MAX) for index in work.members)
     return f"{' and '.join(parts)}: {len(work.members)} instructions, {reductions} reductions"
+
+
+@dataclass(frozen=True)
+class StockTiming:
+    step_ms: float
+    peak_bytes: int
+
+
+def time_stock(shape: GpuShape, compiled: bool) -> StockTiming:
+    torch.cuda.reset_peak_memory_stats()
+    found = StockTiming(_step_ms(shape, compiled), torch.cuda.max_memory_allocated())
+    torch.compiler.reset()
+    gc.collect()
+    torch.cuda.empty_cache()
+    return found
+
+
+def _step_ms(shape: GpuShape, compiled: bool) -> float:
+    with torch.device("cuda"):
+        module: Any = transformers.AutoModelForCausalLM.from_config(shape.config, dtype=torch.float32)
+    if compiled:
+        # Layer by layer, so that one compilation serves them all.
+        for part in (*module.model.layers, module.model.norm):
+            part.compile()
+        module.loss_function = torch.compile(module.loss_function)
+    step = stock_step(module, (shape.rows, shape.length), bfloat16=True)
+
+    def steps() -> None:
+        for _ in range(TIMED_STEPS):
+            step()
+        torch.cuda.synchronize()
+
+    return median_ms(steps) / TIMED_STEPS

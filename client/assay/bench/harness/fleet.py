@@ -1,9 +1,8 @@
-"""Real nodes on a private network, each a process with its own keys, disk and kubo. For benchmarks and tests."""
+"""Runs real nodes on a private network, each a process with its own keys, disk and kubo. For benchmarks and tests."""
 
 import json
-import os
+import math
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -17,7 +16,8 @@ from eth_account.signers.local import LocalAccount
 from assay.bench.harness.in_process import STAKE, Marketplace
 from assay.chain.connect import deployment_text
 from assay.chain.keys import Keyring
-from assay.devnet.local_network import Localnet
+from assay.devnet.local_network import OVERSHOOT_S, Localnet, first_alarm
+from assay.devnet.node_homes import ASSAY_COMMAND, inherited_environment
 from assay.market import job_terms
 from assay.training.plans.plan_builder import PlanBuilder
 from assay.util.home import compile_cache
@@ -27,27 +27,24 @@ from assay_node.processes import spawn, stop
 from assay_node.service.data_dir import DataDir
 from assay_node.service.status_report import StatusReport
 from assay_protocol import calls
-from assay_protocol.chain import Call
 from assay_protocol.claims import Address
 from assay_protocol.computation import ExactMachine
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.ledger import Ledger
 from assay_protocol.peer_addresses import Contact
+from assay_protocol.polling import attempts
 from assay_protocol.snapshot import Snapshot
 
 T = TypeVar("T")
 
-PATIENCE_S = 300.0
-_ASSAY = sys.executable, "-P", "-m", "assay"
+TIMEOUT_S = 300.0
 _POLL_S = 0.2
 # Nodes must have rested this long before the clock moves, as one may be about to make a connection.
-_CALM_S = 1.5
-# Deadlines that fall close together are passed in one go.
-_OVERSHOOT_S = 30
+_IDLE_S = 1.5
 
 
 class FleetError(AssayError):
-    """A node that ended by itself, or a wait that did not."""
+    """A node stopped unexpectedly, or a wait timed out."""
 
 
 class FleetNode:
@@ -58,7 +55,7 @@ class FleetNode:
         self.home, self.log = fleet.folder / name, fleet.folder / f"{name}.log"
         self.address = Address(owner.address)
         self.prefix: Sequence[str] = ()
-        """A command that sets up its process, as with mounts of its own, and then becomes it."""
+        """A wrapper command, such as `nice` or `unshare`, that sets up the process and then executes the daemon."""
         self.environment = {**fleet.environment, "ASSAY_HOME": str(self.home)}
         self.process: subprocess.Popen[bytes] | None = None
         self.home.mkdir(mode=0o700)
@@ -72,50 +69,51 @@ class FleetNode:
 
     @property
     def data_dir(self) -> DataDir:
-        """As the node sees them."""
+        """The data directory as the node sees it, which may be through its own mounts."""
         root = f"/proc/{self.process.pid}/root" if self.prefix and self.process else ""
         return DataDir(Path(f"{root}{self.home / 'node'}"))
 
     def start(self) -> Self:
         with self.log.open("ab") as log:
-            self.process = spawn([*self.prefix, *_ASSAY, *self.arguments], env=self.environment, stderr=log)
+            self.process = spawn([*self.prefix, *ASSAY_COMMAND, *self.arguments], env=self.environment, stderr=log)
         return self
 
     def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
-        """Another command, from the same home."""
-        command = [*_ASSAY, *arguments]
-        return subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=PATIENCE_S)
+        """Runs another `assay` command from the same home."""
+        command = [*ASSAY_COMMAND, *arguments]
+        return subprocess.run(command, env=self.environment, capture_output=True, text=True, timeout=TIMEOUT_S)
 
     def signal(self, number: Signals) -> None:
         if self.process:
             self.process.send_signal(number)
 
     def end(self, number: Signals | None = Signals.SIGTERM) -> int | None:
-        """Returns its exit status, once its children have gone too."""
+        """Stops the node, waits for its children to end too, and returns its exit status."""
         if self.process is None:
             return None
         children, process, self.process = self.children(), self.process, None
         if number:
             process.send_signal(number)
         with suppress(subprocess.TimeoutExpired):
-            process.wait(PATIENCE_S)
+            process.wait(TIMEOUT_S)
         stop(process)
-        deadline = time.monotonic() + PATIENCE_S
-        while any(map(_is_alive, children)) and time.monotonic() < deadline:
-            time.sleep(0.02)
+        for _ in attempts(TIMEOUT_S, interval_s=0.02):
+            if not any(map(_is_alive, children)):
+                break
         return process.returncode
 
     def children(self, word: str = "") -> list[psutil.Process]:
-        """Those with `word` in their command line."""
+        """Lists the child processes with `word` in their command line."""
         found = []
         with suppress(psutil.Error):
             for child in psutil.Process(self.process.pid).children() if self.process else ():
                 with suppress(psutil.Error):
-                    found += [child] * any(word in each for each in child.cmdline())
+                    if any(word in each for each in child.cmdline()):
+                        found.append(child)
         return found
 
     def ports(self) -> set[int]:
-        """Those that it and its children connect from."""
+        """Returns the local ports that the node and its children connect from."""
         found = set()
         for process in [psutil.Process(self.process.pid), *self.children()] if self.process else ():
             with suppress(psutil.Error):
@@ -124,7 +122,7 @@ class FleetNode:
 
     def is_doing(self, request: str) -> bool:
         report = self.report()
-        return report is not None and any(each.request == request for each in report.activities)
+        return report is not None and any(each.question == request for each in report.activities)
 
     def report(self) -> StatusReport | None:
         report = self.data_dir.report() if self.process else None
@@ -141,13 +139,12 @@ class Fleet:
         self.members: list[FleetNode] = []
         self.unwatched: list[FleetNode] = []
         """The clock moves on without waiting for these."""
-        self.builders_ipfs = Ipfs(network.ipfs_address)
+        self.builder_ipfs = Ipfs(network.ipfs_address)
         self.ledger, self._jobs = Ledger(network.chain), 0
         self.cache.mkdir(exist_ok=True)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "deployment.json").write_text(deployment_text(network.chain.deployment))
-        inherited = {k: v for k, v in os.environ.items() if k == "ASSAY_TOOLS" or not k.startswith(("ASSAY_", "ETH_"))}
-        self.environment = inherited | {
+        self.environment = inherited_environment() | {
             "ETH_RPC_URL": network.rpc_url,
             "ASSAY_DEPLOYMENT": str(folder / "deployment.json"),
             "ASSAY_ALLOW_PRIVATE": "1",
@@ -162,21 +159,20 @@ class Fleet:
         for member in self.members:
             member.end(Signals.SIGKILL)
 
-    def hire(self, command: str, *options: str, owner: LocalAccount | None = None) -> FleetNode:
-        """A home with an authorised worker, not yet started. A new owner has twice STAKE, and stakes half."""
-        chain, listens = self.network.chain, command == "verify" and "--listen" not in options
-        if owner is None:
-            owner = self.network.account(2 * STAKE)
-            chain.send(owner, Call("Vault", "stake", (STAKE,)))
-        arguments = [command, "--threads", "1", *["--listen", "127.0.0.1:0"] * listens, *options]
+    def add_node(self, command: str, *options: str, owner: LocalAccount | None = None) -> FleetNode:
+        """Adds a node with an authorised worker, not yet started. A new owner has twice STAKE, and stakes half."""
+        owner = owner or self.network.account(2 * STAKE, STAKE)
+        if command == "verify" and "--listen" not in options:
+            options = ("--listen", "127.0.0.1:0", *options)
+        arguments = [command, "--threads", "1", *options]
         self.members.append(member := FleetNode(self, f"{command}{len(self.members)}", owner, arguments))
         worker = Keyring(member.home).new_worker(member.address)
-        chain.request("anvil_setBalance", worker.address, hex(100 * 10**18))
-        chain.send(owner, Call("Vault", "setWorker", (worker.address, True)))
+        self.network.chain.request("anvil_setBalance", worker.address, hex(100 * 10**18))
+        self.network.authorise(owner, worker)
         return member
 
     def start(self, *members: FleetNode) -> None:
-        """Returns once all of them would take work."""
+        """Starts the nodes, and returns once all of them would take work."""
         for member in members:
             member.start()
         self.wait(lambda: all((report := each.report()) and report.is_taking_work for each in members))
@@ -185,7 +181,7 @@ class Fleet:
         self, plan_builder: PlanBuilder, audit_settings: job_terms.AuditSettings = job_terms.FULL_REPLAY, **terms: Any
     ) -> Marketplace:
         self._jobs += 1
-        ipfs, machine = self.builders_ipfs, ExactMachine(open_backend("reference"))
+        ipfs, machine = self.builder_ipfs, ExactMachine(open_backend("reference"))
         market = Marketplace(
             self.network, self.folder / f"job{self._jobs}", plan_builder, machine, ipfs, audit_settings, **terms
         )
@@ -201,46 +197,44 @@ class Fleet:
     def net(self, member: FleetNode) -> int:
         return self.network.worth(member.address) - 2 * STAKE
 
-    def wait(self, until: Callable[[], T | None], patience_s: float = PATIENCE_S, skips: bool = False) -> T:
+    def wait(self, until: Callable[[], T | None], timeout_s: float = TIMEOUT_S, skips: bool = False) -> T:
         """Returns the first true value. With `skips`, the clock moves on whenever every running node waits for it."""
-        deadline, calm = time.monotonic() + patience_s, (-1, 0.0)
-        while not (found := until()):
-            self._check(is_late=time.monotonic() > deadline)
+        idle_events, idle_since = None, 0.0
+        for _ in attempts(timeout_s, _POLL_S):
+            if found := until():
+                return found
+            self._check_alive()
             alarm = self._alarm() if skips else None
-            if alarm is None or calm[0] != self.state.events:
-                calm = self.state.events if alarm else -1, time.monotonic()
-            elif time.monotonic() > calm[1] + _CALM_S:
-                self.network.skip(max(alarm - self.state.now, 0) + _OVERSHOOT_S)
-                calm = -1, 0.0
-            time.sleep(_POLL_S)
-        return found
+            if alarm is None or idle_events != self.state.events:
+                idle_events, idle_since = self.state.events if alarm else None, time.monotonic()
+            elif time.monotonic() > idle_since + _IDLE_S:
+                self.network.skip_past(alarm)
+                idle_events = None
+        logs = (f"{each.name}: {each.report()}\n{_tail(each)}" for each in self.members if each.log.exists())
+        raise FleetError("\n\n".join(["the nodes did not get there in time", *logs]))
 
-    def finish(self, market: Marketplace, patience_s: float = PATIENCE_S) -> None:
-        """Until every task stands, and nothing is left to settle."""
+    def finish(self, market: Marketplace, timeout_s: float = TIMEOUT_S) -> None:
+        """Waits until every task stands, and nothing is left to settle."""
 
         def has_settled() -> bool:
             state = self.state
             return state.jobs[market.number].is_complete and all(a.id.job != market.number for a in state.unsettled())
 
-        self.wait(has_settled, patience_s, skips=True)
+        self.wait(has_settled, timeout_s, skips=True)
 
     def _alarm(self) -> int | None:
-        """None unless all are at rest, and for something that comes before a job's deadline."""
+        """Returns the time to skip to, if every node is idle and one waits for a time before the jobs' deadlines."""
         state = self.state
         reports = [each.report() for each in self.members if each.process and each not in self.unwatched]
-        if not all(r and r.is_resting and not r.activities and r.now > state.now - _OVERSHOOT_S for r in reports):
+        if not all(r and r.is_resting and not r.activities and r.now > state.now - OVERSHOOT_S for r in reports):
             return None
-        alarm = min((each.alarm for each in reports if each and each.alarm), default=None)
         deadlines = [job.terms.deadline for job in state.jobs.values() if job.is_open(state.now)]
-        return alarm if alarm and alarm <= min(deadlines, default=alarm) else None
+        return first_alarm((each.alarm for each in reports if each), min(deadlines, default=math.inf))
 
-    def _check(self, is_late: bool) -> None:
+    def _check_alive(self) -> None:
         for member in self.members:
             if member.process and member.process.poll() is not None:
                 raise FleetError(f"{member.name} ended with status {member.process.returncode}:\n{_tail(member)}")
-        if is_late:
-            logs = (f"{each.name}: {each.report()}\n{_tail(each)}" for each in self.members if each.log.exists())
-            raise FleetError("\n\n".join(["the nodes did not get there in time", *logs]))
 
 
 def _tail(member: FleetNode) -> str:

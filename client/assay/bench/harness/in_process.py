@@ -1,4 +1,4 @@
-"""One job on a private network, worked in this process by the real decision code. For benchmarks and tests."""
+"""Runs one job on a private network, with the real decision code in this process. For benchmarks and tests."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from eth_account.signers.local import LocalAccount
 
 from assay.chain import staking
-from assay.devnet.local_network import Localnet
+from assay.devnet.local_network import Localnet, first_alarm
 from assay.market import job_terms
 from assay.market.privacy.admission import PrivateJobOwner
 from assay.training.plans.model_shards import ModelShards
@@ -37,28 +37,26 @@ RATE = 10**18
 STAKE = 10**6 * RATE
 
 _MAX_ROUNDS = 10_000
-# Deadlines that fall close together are passed in one go.
-_OVERSHOOT_S = 30
 
 
 class InlineWorkers:
-    """Answers at once, and tries each question only once."""
+    """Runs each worker request at once, in this process, and never retries one."""
 
-    def __init__(self, bench: TaskRunner) -> None:
-        self.bench = bench
-        self.answers: dict[WorkerRequest[Any], Any] = {}
+    def __init__(self, runner: TaskRunner) -> None:
+        self.runner = runner
+        self.replies: dict[WorkerRequest[Any], Any] = {}
         self.failures: dict[WorkerRequest[Any], AssayError] = {}
 
     def get(self, request: WorkerRequest[A]) -> A | None:
-        if request not in self.answers and request not in self.failures:
+        if request not in self.replies and request not in self.failures:
             try:
-                self.answers[request] = request.put_to(self.bench)
+                self.replies[request] = request.execute_in_scope(self.runner)
             except AssayError as error:
                 self.failures[request] = error
-        return self.answers.get(request)
+        return self.replies.get(request)
 
     def peek(self, request: WorkerRequest[A]) -> A | None:
-        return self.answers.get(request)
+        return self.replies.get(request)
 
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
         return request in self.failures
@@ -70,7 +68,7 @@ class InlineWorkers:
         """No reply is ever on its way."""
 
     def close(self) -> None:
-        self.answers.clear()
+        self.replies.clear()
 
 
 class Node:
@@ -89,12 +87,10 @@ class Node:
         lanes: Path | None = None,
     ) -> None:
         """Unless it is given an account, it gets a new one with twice STAKE, and stakes `stake` of that."""
-        self._network, self.account = market.network, account or market.network.account(2 * STAKE)
+        self._network, self.account = market.network, account or market.network.account(2 * STAKE, stake)
         self.address = owner or Address(self.account.address)
-        if stake and not account:
-            self.send(Call("Vault", "stake", (stake,)))
-        self.bench = TaskRunner(market.new_store(blobs), machine or market.machine, memory_bytes, lanes=lanes)
-        self.workers = InlineWorkers(self.bench)
+        self.runner = TaskRunner(market.new_store(blobs), machine or market.machine, memory_bytes, lanes=lanes)
+        self.workers = InlineWorkers(self.runner)
         self.daemon = Daemon(market.chain, self.account, decide, self.workers, policy or Policy(), owner)
 
     def send(self, call: Call) -> Receipt:
@@ -129,12 +125,12 @@ class Marketplace:
         self.builder = network.account(self.escrow)
         if private:
             self.terms = self.terms._replace(gate=terms.get("gate", self.chain.deployment.address("Admissions")))
-            self.store = PrivateJobOwner(self.chain, self.builder).sealing(self.store, self.terms)
+            self.store = PrivateJobOwner(self.chain, self.builder).encrypting(self.store, self.terms)
         catalogue = job_terms.publish(self.store, plan_builder, self.plan)
         self.number = job_terms.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
 
     def admit(self, owner: Address, roles: Roles) -> None:
-        """To a private job. Only those of the owner's keys that have enrolled get the job's."""
+        """Admits an owner to a private job. Only its enrolled keys get the job's key."""
         steps = PrivateJobOwner(self.chain, self.builder).admitting(self.state, self.job, {owner: roles})
         staking.send(self.chain, self.builder, steps)
 
@@ -161,13 +157,13 @@ class Marketplace:
         return self.state.jobs[self.number]
 
     def output(self, output: Output | ModelShards) -> Bundle:
-        pieces, latest = ModelShards.of(output), self.job.latest
-        return pieces.joined(
-            [job_terms.fetch(self.store, self.plan_builder, latest[x], at)[0] for x, at in pieces.outputs]
+        shards, latest = ModelShards.of(output), self.job.latest
+        return shards.joined(
+            [job_terms.fetch(self.store, self.plan_builder, latest[x], at)[0] for x, at in shards.outputs]
         )
 
     def run(self, *nodes: Node, until: Callable[[], bool] = lambda: False) -> None:
-        """The nodes take turns until the condition holds, or all of them wait for time to pass."""
+        """Lets the nodes take turns until the condition holds, or all of them wait for time to pass."""
         for _ in range(_MAX_ROUNDS):
             was_busy = False
             for node in nodes:
@@ -175,19 +171,19 @@ class Marketplace:
                     return
                 was_busy |= node.daemon.step()
             if not was_busy:
-                alarm = _first_alarm(nodes)
+                alarm = first_alarm(_alarms(nodes))
                 if alarm is None or alarm > self.state.now:
                     return
                 self.network.mine(2)
         raise AssayError("the nodes never came to rest")
 
     def finish(self, *nodes: Node, until: Callable[[], bool] = lambda: False) -> None:
-        """Runs them, and skips each wait, until the condition holds or nothing is left before the job's deadline."""
+        """Runs the nodes, skipping each wait, until the condition holds or nothing is left before the deadline."""
         self.run(*nodes, until=until)
-        while not until() and (alarm := _first_alarm(nodes)) and alarm <= self.terms.deadline:
-            self.network.skip(max(alarm - self.state.now, 0) + _OVERSHOOT_S)
+        while not until() and (alarm := first_alarm(_alarms(nodes), self.terms.deadline)):
+            self.network.skip_past(alarm)
             self.run(*nodes, until=until)
 
 
-def _first_alarm(nodes: tuple[Node, ...]) -> int | None:
-    return min((rest.alarm for node in nodes if (rest := node.daemon.rest) and rest.alarm), default=None)
+def _alarms(nodes: tuple[Node, ...]) -> list[int | None]:
+    return [idle.alarm for node in nodes if (idle := node.daemon.idle)]

@@ -1,4 +1,4 @@
-"""What is compared, and the settings that each is tuned over."""
+"""Lists the methods that are compared, and the settings that each is tuned over."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ BASELINE, DEFAULTS = "`ddp`", "`sparseloco`, untuned"
 @dataclass(frozen=True)
 class Contender:
     candidates: Sequence[Settings]
-    """The one with the least loss stands for it."""
+    """The settings to try. The one with the least loss is reported."""
     seeds: int = 1
 
 
@@ -61,8 +61,8 @@ CONTENDERS = {
 
 
 def of_methods(names: Sequence[str] | None) -> dict[str, Contender]:
-    """The baseline, and the contenders of these methods or of all."""
-    for name in set(names or ()) - set(UNSPLIT):
-        raise InputError(f"--method: there is no {name!r}. The methods are {', '.join(UNSPLIT)}")
+    """Returns the baseline, and the contenders of these methods or of all."""
+    if unknown := [name for name in names or () if name not in UNSPLIT]:
+        raise InputError(f"--method: there is no {unknown[0]!r}. The methods are {', '.join(UNSPLIT)}")
     wanted = names or UNSPLIT
     return {name: x for name, x in CONTENDERS.items() if name == BASELINE or x.candidates[0]["method"] in wanted}

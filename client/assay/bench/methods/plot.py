@@ -1,4 +1,4 @@
-"""Loss against bytes, as an SVG with no scripts."""
+"""Plots loss against bytes, as an SVG with no scripts."""
 
 import math
 from collections.abc import Sequence

@@ -27,7 +27,7 @@ class MethodRow:
     tried: list[float | None]
     """The loss of each of its candidates, with the first seed."""
     losses: list[float | None]
-    """Those of the best, for each seed."""
+    """The best candidate's loss for each seed."""
     loss: float | None
     gap: float | None
     """The share by which that mean is over the baseline's, on the seeds that both have."""
@@ -43,9 +43,9 @@ class MethodsReport:
     steps: int
     rows: list[MethodRow]
     repeated: list[MethodRow]
-    """On the second text, with no more tuning."""
+    """The best rows again on the second text, with no more tuning."""
     seconds: float
-    """In all runs together, whenever they were made."""
+    """The time of all runs together, whenever they were made."""
 
 
 def bench_methods(
@@ -84,25 +84,22 @@ def bench_methods(
 
 
 def _compare(contenders: Mapping[str, Contender], text: Path, run: Run) -> list[MethodRow]:
-    """The first is the baseline."""
+    """Tunes each contender, and compares it with the baseline."""
     found = iter(run([(text, settings) for each in contenders.values() for settings in each.candidates]))
     tried = {name: [next(found) for _ in each.candidates] for name, each in contenders.items()}
     best = {name: min(range(len(each)), key=lambda n: each[n].loss or float("inf")) for name, each in tried.items()}
     chosen = {name: contenders[name].candidates[number] for name, number in best.items()}
     seeded = [(name, seed) for name, each in contenders.items() for seed in range(1, each.seeds)]
     losses = {name: [tried[name][number].loss] for name, number in best.items()}
-    for (name, _), result in zip(
-        seeded, run([(text, {**chosen[name], "seed": seed}) for name, seed in seeded]), strict=True
-    ):
+    reruns = run([(text, {**chosen[name], "seed": seed}) for name, seed in seeded])
+    for (name, _), result in zip(seeded, reruns, strict=True):
         losses[name].append(result.loss)
 
     def row(name: str) -> MethodRow:
         result, shared = tried[name][best[name]], min(len(losses[name]), len(losses[BASELINE]))
         ours, theirs = _mean(losses[name][:shared]), _mean(losses[BASELINE][:shared])
-        gap, fewer = (
-            ours / theirs - 1 if ours and theirs else None,
-            tried[BASELINE][0].update_bytes / result.update_bytes,
-        )
+        gap = ours / theirs - 1 if ours and theirs else None
+        fewer = tried[BASELINE][0].update_bytes / result.update_bytes
         return MethodRow(
             name=name,
             settings=chosen[name],

@@ -1,4 +1,4 @@
-"""One run of the comparison's model. Its result is kept under the root of its plan, which fixes every bit of it."""
+"""Trains the comparison's model once. The result is cached under its plan's root, which fixes every bit of it."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from assay.bench.stopwatch import Stopwatch
+from assay.bench.measuring import Stopwatch
 from assay.config.job_file import JobFile, parse_job
 from assay.training.compile_job import compile_job
 from assay.training.plans.local_runner import run_plan
@@ -34,11 +34,11 @@ Settings = Mapping[str, Any]
 @dataclass(frozen=True)
 class TrialResult:
     loss: float | None
-    """Held out. None if the run diverged."""
+    """The held-out loss, or None if the run diverged."""
     update_bytes: int
     tokens: int
     exchange_share: float
-    """Of one lane's round with its merges, the time that is not in its steps."""
+    """The share of a lane's round, merges included, that is spent outside its training steps."""
     seconds: float
 
 

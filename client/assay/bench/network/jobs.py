@@ -6,7 +6,8 @@ from typing import Any
 
 from assay.config.job_file import load_job
 from assay.devnet.demo.sample_job import write_sample_job
-from assay.training.compile_job import CompiledJob, compile_job
+from assay.training.compile_job import compile_job
+from assay.training.job_compiler import CompiledJob
 from assay.training.plans.local_runner import run_plan
 from assay.training.plans.model_shards import ModelShards
 from assay.training.plans.plan_builder import Output, PlanBuilder
@@ -18,22 +19,22 @@ from assay_protocol.computation import ExactMachine
 
 
 @dataclass(frozen=True)
-class BenchJobs:
+class BenchJob:
     plan_builder: PlanBuilder
     model: ModelShards
     roots: list[Root]
-    """Of its pieces, when one machine runs the whole plan."""
+    """The roots of the model's shards, when one machine runs the whole plan."""
     backend: str
 
     @staticmethod
-    def of(plan_builder: PlanBuilder, model: Output | ModelShards, backend: str = "cpu") -> "BenchJobs":
+    def of(plan_builder: PlanBuilder, model: Output | ModelShards, backend: str = "cpu") -> "BenchJob":
         machine = ExactMachine(open_backend(backend, 1, compile_cache()))
-        pieces = ModelShards.of(model)
-        roots = list(map(bundle_root, pieces.split(run_plan(plan_builder, machine, model).bundle)))
-        return BenchJobs(plan_builder, pieces, roots, backend)
+        shards = ModelShards.of(model)
+        roots = list(map(bundle_root, shards.split(run_plan(plan_builder, machine, model).bundle)))
+        return BenchJob(plan_builder, shards, roots, backend)
 
 
 def llama(folder: Path, width: int, layers: int, screened: bool = False, **training: Any) -> CompiledJob:
-    """The demo's job at another size, in two lanes."""
+    """Compiles the demo's job at another size, in two lanes."""
     shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": layers}
     return compile_job(load_job(write_sample_job(folder, shape, {"lanes": 2, **training})), screened=screened)

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from assay.bench.faults.disk import NoDiskError
-from assay.bench.markdown import table
-from assay.bench.network.jobs import BenchJobs, llama
+from assay.bench.markdown import not_measured, table
+from assay.bench.network.jobs import BenchJob, llama
 from assay.bench.network.scenarios import SCENARIOS, ScenarioResult, run_scenario
 from assay.bench.network.soak import Soak, soak
 from assay.bench.network.utilisation import BLOCK_S, MEGABITS, ROUND_TRIP_S, SHAPES, TARGET, Utilisation, utilisation
@@ -31,17 +31,17 @@ class NetworkReport:
 
 
 def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: Say) -> NetworkReport:
-    """A part whose time is zero is left out."""
+    """Runs the scenarios, the utilisation test and the soak. A part whose time is zero is left out."""
     if unknown := [each for each in scenarios if each not in SCENARIOS]:
         raise InputError(f"--scenario: there is no {unknown[0]!r}. Choose from: {'; '.join(SCENARIOS)}")
     report = NetworkReport()
     if scenarios:
-        work = _work_for_faults()
+        job = _job_for_faults()
     for name in scenarios:
         say(f"Scenario: {name}")
         try:
             with scratch_folder("bench") as folder:
-                report.scenarios.append(run_scenario(name, work, folder))
+                report.scenarios.append(run_scenario(name, job, folder))
         except NoDiskError as error:
             report.unmeasured[name] = str(error)
     for shape in SHAPES if task_s else ():
@@ -55,17 +55,17 @@ def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: S
     return report
 
 
-def _work_for_faults() -> BenchJobs:
+def _job_for_faults() -> BenchJob:
     with scratch_folder("bench") as folder:
         compiled = llama(folder, _WIDTH, 1, rounds=2, steps=_STEPS)
-    return BenchJobs.of(compiled.plan_builder, compiled.outcome.model)
+    return BenchJob.of(compiled.plan_builder, compiled.outcome.model)
 
 
 def network_tables(report: NetworkReport) -> str:
     parts = [_scenario_table(report.scenarios)] if report.scenarios else []
     parts += _utilisation_parts(report.utilisation) if report.utilisation else ()
     parts += _soak_parts(report.soak) if report.soak else ()
-    return "\n\n".join([*parts, *(f"Not measured: {name}: {why}" for name, why in report.unmeasured.items())])
+    return "\n\n".join([*parts, *not_measured(report.unmeasured)])
 
 
 def _scenario_table(results: Sequence[ScenarioResult]) -> str:
@@ -73,7 +73,7 @@ def _scenario_table(results: Sequence[ScenarioResult]) -> str:
     rows = []
     for each in results:
         figures = each.disputes_won, each.honest_stake_lost, each.deposits_lost
-        rows.append((each.name, _word(each.finished), _word(each.same_model), *(f"{n:g}" for n in figures)))
+        rows.append((each.name, _yes_or_no(each.finished), _yes_or_no(each.same_model), *(f"{n:g}" for n in figures)))
     return table(header, rows)
 
 
@@ -106,5 +106,5 @@ def _series(values: Sequence[int], unit: float = 1, digits: int = 0) -> str:
     return ", ".join(f"{each / unit:.{digits}f}" for each in values)
 
 
-def _word(holds: bool) -> str:
+def _yes_or_no(holds: bool) -> str:
     return "yes" if holds else "no"

@@ -1,4 +1,4 @@
-"""The same nodes through job after job, to see whether anything of theirs grows."""
+"""Runs the same nodes through job after job, to see whether their memory, disk or open files grow."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import psutil
 from assay.bench.harness.fleet import FleetNode
 from assay.bench.harness.in_process import RATE
 from assay.bench.network.jobs import llama
-from assay.bench.network.testbed import Testbed, losses_of, slanderer
+from assay.bench.network.testbed import Testbed, false_challenger, losses_of
 from assay.devnet.local_network import localnet
 from assay.training.run_job import Say
 from assay_protocol.chain import Call
@@ -22,7 +22,7 @@ _COLLECT_AFTER_S, _IDLE_S, _DISPUTE_EVERY, _PARTS = 30, 30, 4, 4
 
 
 class SoakSample(NamedTuple):
-    """Of a node and all its children, kubo among them."""
+    """What a node and all its children use, kubo among them."""
 
     memory_bytes: int
     disk_bytes: int
@@ -34,7 +34,7 @@ class Idling:
     blocks: int
     events: int
     calls_per_minute: float
-    """By the busiest node."""
+    """The busiest node's RPC calls."""
 
 
 @dataclass(frozen=True)
@@ -47,24 +47,27 @@ class Soak:
     nodes: dict[str, dict[str, list[int]]]
     """Each measure's median in each quarter of the run. There is a sample after each job."""
     idle: list[Idling]
-    """Before the jobs, and after them."""
+    """Measured before the jobs, and after them."""
 
 
 def soak(folder: Path, seconds: float, say: Say) -> Soak:
     with ExitStack() as stack:
-        stage = Testbed(stack.enter_context(localnet(folder / "network", block_time_s=2)), folder, stack)
+        testbed = Testbed(stack.enter_context(localnet(folder / "network", block_time_s=2)), folder, stack)
         options = "--backend", "cpu", "--collect-after", str(_COLLECT_AFTER_S)
-        stage.start(*(stage.join(role, *options) for role in ("solve", "solve", "verify")))
-        idle, samples, started = [_idling(stage)], list[list[SoakSample]](), time.monotonic()
+        testbed.start(*(testbed.join(role, *options) for role in ("solve", "solve", "verify")))
+        idle, samples, started = [_idling(testbed)], list[list[SoakSample]](), time.monotonic()
         while time.monotonic() < started + seconds or len(samples) < _PARTS:
-            _run_a_job(stage, len(samples))
-            samples.append([sample(each) for each in stage.members])
+            _run_a_job(testbed, len(samples))
+            samples.append([sample(each) for each in testbed.members])
             if len(samples) % _DISPUTE_EVERY == 0:
                 say(f"  {len(samples)} jobs in {time.monotonic() - started:,.0f} s")
-        took_s, state = time.monotonic() - started, stage.state
-        idle.append(_idling(stage))
-        slashed, deposits = map(sum, zip(*(losses_of(state, m.address) for m in stage.members), strict=True))
-        nodes = {m.name: _data_dir(each) for m, each in zip(stage.members, zip(*samples, strict=True), strict=True)}
+        took_s, state = time.monotonic() - started, testbed.state
+        idle.append(_idling(testbed))
+        slashed, deposits = map(sum, zip(*(losses_of(state, m.address) for m in testbed.members), strict=True))
+        nodes = {
+            m.name: _medians_by_quarter(each)
+            for m, each in zip(testbed.members, zip(*samples, strict=True), strict=True)
+        }
     return Soak(took_s, len(samples), len(state.disputes), slashed / RATE, deposits / RATE, nodes, idle)
 
 
@@ -80,28 +83,28 @@ def sample(member: FleetNode) -> SoakSample:
     return SoakSample(memory, disk, files)
 
 
-def _run_a_job(stage: Testbed, number: int) -> None:
-    """Each has other weights and other data, so that none finds its files on a node's disk."""
-    compiled = llama(stage.folder / f"model{number}", 32, 1, screened=True, rounds=2, steps=8, seed=number)
-    market = stage.post(compiled.plan_builder)
+def _run_a_job(testbed: Testbed, number: int) -> None:
+    """Each job has other weights and other data, so that none finds its files on a node's disk."""
+    compiled = llama(testbed.folder / f"model{number}", 32, 1, screened=True, rounds=2, steps=8, seed=number)
+    market = testbed.post(compiled.plan_builder)
     if number % _DISPUTE_EVERY == 0:
-        stage.play_out(slanderer(market))
-    stage.finish(market)
-    stage.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
+        testbed.finish_dispute(false_challenger(market))
+    testbed.finish(market)
+    testbed.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
 
 
-def _idling(stage: Testbed) -> Idling:
+def _idling(testbed: Testbed) -> Idling:
     def calls() -> list[int]:
-        reports = stage.wait(lambda: [r for each in stage.members if (r := each.report())])
+        reports = testbed.wait(lambda: [r for each in testbed.members if (r := each.report())])
         return [sum(each.rpc_calls.values()) for each in reports]
 
-    stage.wait(lambda: all((report := each.report()) and report.is_safe_to_stop for each in stage.members))
+    testbed.wait(lambda: all((report := each.report()) and report.is_safe_to_stop for each in testbed.members))
     before = calls()
     time.sleep(_IDLE_S)
-    most, state = max(late - early for early, late in zip(before, calls(), strict=True)), stage.state
+    most, state = max(late - early for early, late in zip(before, calls(), strict=True)), testbed.state
     return Idling(state.block.number, state.events, most * 60 / _IDLE_S)
 
 
-def _data_dir(samples: Sequence[SoakSample]) -> dict[str, list[int]]:
+def _medians_by_quarter(samples: Sequence[SoakSample]) -> dict[str, list[int]]:
     parts = [samples[each * len(samples) // _PARTS : (each + 1) * len(samples) // _PARTS] for each in range(_PARTS)]
     return {name: [round(median(getattr(s, name) for s in part)) for part in parts] for name in SoakSample._fields}

@@ -1,4 +1,4 @@
-"""A fleet in which each machine has a link of its own, and the means to catch a node in the act."""
+"""A fleet in which each node has its own simulated link, and can be paused or cut off to inject a fault."""
 
 import math
 import signal
@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 from assay.bench.faults.link import Link, free_ports
 from assay.bench.harness.fleet import Fleet, FleetNode
 from assay.bench.harness.in_process import Marketplace, Node
-from assay.bench.network.jobs import BenchJobs
+from assay.bench.network.jobs import BenchJob
 from assay.chain.toolchain.install import provision
 from assay.devnet.cheats import roles
 from assay.devnet.local_network import Localnet
-from assay_node.kubo import Exposure, Kubo
+from assay_node.kubo import Kubo, PortSettings
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Attempt, Outcome, Status
 from assay_protocol.ipfs import Ipfs
@@ -43,46 +43,46 @@ class Testbed(Fleet):
         self.links = {"builder": self._new_link()}
         inside = free_ports()
         outside = self.links["builder"].forward(inside)
-        exposure = Exposure(HostPort(_HOST, inside), HostPort(_HOST, outside), allows_private=True)
-        self.builders_kubo = Kubo(provision().ipfs, folder / "builder", exposure)
-        stack.callback(self.builders_kubo.close)
-        self.builders_ipfs = Ipfs(self.builders_kubo.address)
+        exposure = PortSettings(HostPort(_HOST, inside), HostPort(_HOST, outside), allows_private=True)
+        self.builder_kubo = Kubo(provision().ipfs, folder / "builder", exposure)
+        stack.callback(self.builder_kubo.close)
+        self.builder_ipfs = Ipfs(self.builder_kubo.address)
         stack.enter_context(self)
 
     def join(self, command: str, *options: str, listens: bool = False, rpc_url: str | None = None) -> FleetNode:
-        """As `hire`, with all that it sends to the chain, and all that it is dialled for, passing over its link."""
+        """Adds a node whose calls to the chain, and whose incoming connections, all pass over a link of its own."""
         link = self._new_link()
         if listens or command == "verify":
             inside, outside = free_ports(), free_ports()
             link.forward(inside, outside)
             link.forward(inside + 1, outside + 1)
             options = (*options, "--listen", f"{_HOST}:{inside}", "--announce", f"{_HOST}:{outside}")
-        member = self.hire(command, *options)
+        member = self.add_node(command, *options)
         port = link.forward(urlsplit(rpc_url or self.network.rpc_url).port or 0)
         member.environment["ETH_RPC_URL"], self.links[member.name] = f"http://{_HOST}:{port}", link
         return member
 
     def isolate(self, member: FleetNode) -> None:
-        """From the chain and from every peer, until `mend`."""
+        """Cuts a node off from the chain and from every peer, until `restore`."""
         for name, link in self.links.items():
-            link.bar((lambda _: True) if name == member.name else lambda port: port in member.ports())
+            link.block((lambda _: True) if name == member.name else lambda port: port in member.ports())
 
-    def mend(self) -> None:
+    def restore(self) -> None:
         for link in self.links.values():
-            link.mend()
+            link.restore()
 
     def drive(self, node: Node, until: Callable[[], object], skips: bool = False) -> None:
-        """Waits, with a node of this process taking a step at each look."""
+        """Waits, with a node of this process taking a step at each poll."""
 
-        def look() -> bool:
+        def poll() -> bool:
             if not (is_over := bool(until())):
                 node.step()
             return is_over
 
-        self.wait(look, skips=skips)
+        self.wait(poll, skips=skips)
 
-    def play_out(self, node: Node) -> None:
-        """Until one more dispute has ended."""
+    def finish_dispute(self, node: Node) -> None:
+        """Drives the node until one more dispute has ended."""
 
         def ended() -> int:
             return sum(each.outcome is not None for each in self.state.disputes.values())
@@ -91,13 +91,13 @@ class Testbed(Fleet):
         self.drive(node, lambda: ended() > before)
 
     def lease_of(self, member: FleetNode, plan: Plan) -> Attempt | None:
-        """Its lease of a lane's task, if it holds one."""
+        """Returns the node's lease of a lane's task, if it holds one."""
         held = (each for each in self.state.unsettled() if each.status is Status.LEASED)
         return next((a for a in held if a.worker == member.worker and not plan.tasks[a.id.task].quorum), None)
 
     @contextmanager
-    def caught_training(self, solvers: Sequence[FleetNode], plan: Plan) -> Iterator[tuple[FleetNode, Attempt]]:
-        """One of them, frozen for the length of the block, so that it cannot claim before the fault has struck."""
+    def paused_in_training(self, solvers: Sequence[FleetNode], plan: Plan) -> Iterator[tuple[FleetNode, Attempt]]:
+        """Pauses a solver in mid-task inside the `with` block, so that it cannot claim before the fault strikes."""
 
         def catch() -> tuple[FleetNode, Attempt] | None:
             for member in (each for each in solvers if self.lease_of(each, plan) and each.is_doing("Solve")):
@@ -113,23 +113,23 @@ class Testbed(Fleet):
         finally:
             member.signal(signal.SIGCONT)
 
-    def outcome_of(self, market: Marketplace, work: BenchJobs) -> dict[str, Any]:
+    def outcome_of(self, market: Marketplace, bench_job: BenchJob) -> dict[str, Any]:
         state = self.state
         job, losses = state.jobs[market.number], [losses_of(state, each.address) for each in self.members]
-        results = ((job.latest.get(task), number) for task, number in work.model.outputs)
+        results = ((job.latest.get(task), number) for task, number in bench_job.model.outputs)
         roots = [last.claim.result.outputs[number] for last, number in results if last and last.stands]
         return {
             "finished": job.is_complete and not state.unsettled(),
-            "same_model": roots == work.roots,
+            "same_model": roots == bench_job.roots,
             "disputes_won": sum(each.outcome is Outcome.DEFENDER_RIGHT for each in state.disputes.values()),
             "honest_stake_lost": sum(each.slashed for each in losses),
             "deposits_lost": sum(each.deposits for each in losses),
         }
 
 
-def slanderer(market: Marketplace, is_target: Callable[[Attempt], bool] = lambda _: True) -> Node:
-    """It runs in this process, a step at a time."""
-    return Node(market, roles.slandering(whistleblower.decide, is_target), stake=0)
+def false_challenger(market: Marketplace, is_target: Callable[[Attempt], bool] = lambda _: True) -> Node:
+    """Makes a node that challenges a true claim. It runs in this process, a step at a time."""
+    return Node(market, roles.challenging_falsely(whistleblower.decide, is_target), stake=0)
 
 
 def losses_of(state: Snapshot, owner: Address) -> Losses:

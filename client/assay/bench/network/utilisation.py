@@ -12,7 +12,7 @@ from assay.bench.network.jobs import llama
 from assay.bench.network.testbed import Testbed
 from assay.devnet.local_network import localnet
 from assay.market.job_terms import AuditSettings
-from assay.training.compile_job import CompiledJob
+from assay.training.job_compiler import CompiledJob
 from assay.training.plans.local_runner import run_plan
 from assay.util.home import compile_cache
 from assay_engine.backends import open_backend
@@ -33,38 +33,38 @@ _STORING, _MERGING, _FETCHING = "hashing, storing and publishing", "merging, and
 class Utilisation:
     training_share: float
     shares: dict[str, float]
-    """Of the solvers' time, from when the first lane's task starts until the last one has been published."""
+    """Shares of the solvers' time, from when the first lane's task starts until the last one has been published."""
     task_s: float
     rounds: int
     update_bytes: int
-    """Of one lane, in one round."""
+    """The size of one lane's update in one round."""
     start_s: float
     """From the job's posting to its first step. It is in none of the shares."""
     end_s: float
-    """From the last lane's end to the last merge's claim. Nor is this."""
+    """From the last lane's end to the last merge's claim. It is in none of the shares either."""
 
 
 def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisation:
     compiled = _job_with_tasks_of(task_s, shape, folder)
     with ExitStack() as stack:
         network = stack.enter_context(localnet(folder / "network"))
-        stage = Testbed(network, folder, stack, MEGABITS * 1e6 / 8, ROUND_TRIP_S)
-        solvers = [stage.join("solve", "--backend", "cpu") for _ in range(2)]
-        verifier = stage.join("verify", "--backend", "cpu")
+        testbed = Testbed(network, folder, stack, MEGABITS * 1e6 / 8, ROUND_TRIP_S)
+        solvers = [testbed.join("solve", "--backend", "cpu") for _ in range(2)]
+        verifier = testbed.join("verify", "--backend", "cpu")
         # An audit that shared the solvers' cores would stretch their tasks, and so flatter the share.
         verifier.prefix = "nice", "-n", "19"
-        stage.start(verifier, *solvers)
+        testbed.start(verifier, *solvers)
         # From here on, a transaction waits for the next block.
         network.chain.request("evm_setIntervalMining", BLOCK_S)
         rate = compiled.job.payment.rate
         terms = {"rate": rate, "verifier_stake": rate * compiled.plan.peak.exposure}
         market, posted_at = (
-            stage.post(compiled.plan_builder, AuditSettings(verifiers=1), **terms),
+            testbed.post(compiled.plan_builder, AuditSettings(verifiers=1), **terms),
             datetime.now().timestamp(),
         )
-        stage.wait(lambda: stage.state.attempts)
-        stage.wait(lambda: stage.state.jobs[market.number].is_complete, patience_s=5 * _ROUNDS * (task_s + 60))
-        done_at, claimed = datetime.now().timestamp(), stage.state.jobs[market.number].latest
+        testbed.wait(lambda: testbed.state.attempts)
+        testbed.wait(lambda: testbed.state.jobs[market.number].is_complete, timeout_s=5 * _ROUNDS * (task_s + 60))
+        done_at, claimed = datetime.now().timestamp(), testbed.state.jobs[market.number].latest
         lanes = {each.assignment.hash.hex() for index, each in claimed.items() if not market.plan.tasks[index].quorum}
         logs = [each.events("answered") for each in solvers]
     tasks = [each for log in logs for each in log if each["question"] == "Solve" and each["topic"] in lanes]
@@ -76,7 +76,7 @@ def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisat
 
 
 def shares_of(logs: list[list[dict[str, Any]]], lanes: Set[str], start: float, end: float) -> dict[str, float]:
-    """From each solver's `answered` events. Only the first run of a task that was claimed counts as training."""
+    """Divides up the solvers' time by their `answered` events. Only a claimed task's first run counts as training."""
     spent: Counter[str] = Counter()
     unseen = set(lanes)
     for entry in (each for log in logs for each in log):

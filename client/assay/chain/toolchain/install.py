@@ -53,9 +53,15 @@ class Tools:
     def ipfs(self) -> Path:
         return self.folder / "conda" / "bin" / "ipfs"
 
+    @property
+    def forge_environment(self) -> dict[str, str]:
+        """The variables that point forge at the pinned compiler and libraries."""
+        libraries = f"@openzeppelin/={self.folder}/npm/node_modules/@openzeppelin/"
+        return {"FOUNDRY_SOLC": str(self.solc), "FOUNDRY_REMAPPINGS": libraries}
+
 
 def provision(report: Callable[[str], None] = lambda _: None) -> Tools:
-    """The tools, installed now unless this very set already was. An interrupted install starts again."""
+    """Returns the tools, and first installs them unless these versions are there. An interrupted install restarts."""
     if fault := platform_fault():
         raise ToolError(fault)
     tools = Tools(Path(os.environ.get("ASSAY_TOOLS") or Path(sys.prefix) / "assay-tools").resolve())

@@ -1,4 +1,4 @@
-"""Cheats that change what a node says. Each runs the honest decisions, and feeds them false answers."""
+"""Cheats that change what a node sends. Each runs the honest decisions, and feeds them false worker replies."""
 
 import hashlib
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from assay_engine.merkle import Root
 from assay_node.decision_inputs import Decide, View
 from assay_node.replay_requests import IsServed, Pick, Replay, Replayed
 from assay_node.risk_policy import Policy
-from assay_node.worker_pool import WorkerResults
+from assay_node.worker_pool import WorkerReplies
 from assay_node.worker_requests import Open, Prepare, Solve, WorkerRequest
 from assay_protocol.claims import Subject
 from assay_protocol.contract_records import Attempt, Job
@@ -19,39 +19,39 @@ from assay_protocol.plan import Task
 
 A = TypeVar("A")
 Fabricate: TypeAlias = Callable[[View, Any], Any]
-"""From the honest view and a question to the answer that the cheat prefers."""
+"""Takes the honest view and a worker request, and returns the reply that the cheat prefers."""
 
 NOWHERE = Cid("bafkrei" + "a" * 52)
 """A well-formed name for a file that nobody has."""
 
 
 @dataclass(frozen=True)
-class _Doctored:
+class _FalseReplies:
     view: View
     kinds: dict[type, Fabricate]
 
     def get(self, request: WorkerRequest[A]) -> A | None:
         fabricate = self.kinds.get(type(request))
-        answer: A | None = fabricate(self.view, request) if fabricate else self.view.answers.get(request)
+        answer: A | None = fabricate(self.view, request) if fabricate else self.view.replies.get(request)
         return answer
 
     def peek(self, request: WorkerRequest[A]) -> A | None:
-        return self.view.answers.peek(request)
+        return self.view.replies.peek(request)
 
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
-        return self.view.answers.has_failed(request)
+        return self.view.replies.has_failed(request)
 
 
 def answering(decide: Decide, kinds: dict[type, Fabricate]) -> Decide:
-    def doctored(view: View) -> View:
-        answers: WorkerResults = _Doctored(view, kinds)
-        return replace(view, answers=answers)
+    def with_false_replies(view: View) -> View:
+        replies: WorkerReplies = _FalseReplies(view, kinds)
+        return replace(view, replies=replies)
 
-    return lambda view: decide(doctored(view))
+    return lambda view: decide(with_false_replies(view))
 
 
 @dataclass(frozen=True)
-class _Choosy(Policy):
+class _SelectivePolicy(Policy):
     wants: Callable[[Task], bool] = field(default=lambda _: True)
 
     def can_lease(self, job: Job, task: Task, stake: int) -> bool:
@@ -59,30 +59,30 @@ class _Choosy(Policy):
 
 
 def taking(decide: Decide, wants: Callable[[View, Task], bool]) -> Decide:
-    """A solver that leases only the tasks that it `wants`."""
+    """Makes a solver lease only the tasks that it `wants`."""
 
-    def choosy(view: View) -> View:
+    def with_policy(view: View) -> View:
         earlier = getattr(view.policy, "wants", lambda _: True)
         limits = {name: value for name, value in vars(view.policy).items() if name != "wants"}
-        return replace(view, policy=_Choosy(**limits, wants=lambda task: earlier(task) and wants(view, task)))
+        return replace(view, policy=_SelectivePolicy(**limits, wants=lambda task: earlier(task) and wants(view, task)))
 
-    return lambda view: decide(choosy(view))
+    return lambda view: decide(with_policy(view))
 
 
 def once(decide: Decide) -> Decide:
-    """It makes one claim, so that no honest earnings hide what the cheating costs."""
+    """Makes only one claim, so that no honest earnings hide what the cheating costs."""
     return taking(
         decide, lambda view, _: not any(a.solver == view.me and a.was_claimed for a in view.state.attempts.values())
     )
 
 
 def merging(decide: Decide) -> Decide:
-    """It takes only merges, and beats the others to them by fetching nothing first."""
+    """Takes only merges, and beats the others to them by fetching nothing first."""
     return answering(taking(decide, lambda _, task: task.quorum > 0), {Prepare: lambda *_: True})
 
 
 def copying(decide: Decide) -> Decide:
-    """It waits for another lane of its round, and claims that lane's result as its own."""
+    """Waits for another lane of its round, and claims that lane's result as its own."""
 
     def copy(view: View, request: Solve) -> Any:
         mine = request.task_inputs.assignment
@@ -96,17 +96,17 @@ def copying(decide: Decide) -> Decide:
 
 
 def withholding(decide: Decide) -> Decide:
-    """It claims what its machine gives, and serves none of it."""
+    """Claims what its machine gives, and serves none of it."""
 
     def hide(view: View, request: Solve) -> Any:
-        solved = view.answers.get(request)
+        solved = view.replies.get(request)
         return solved and (solved[0], NOWHERE)
 
     return answering(decide, {Solve: hide})
 
 
-def slandering(decide: Decide, is_target: Callable[[Attempt], bool] = lambda _: True) -> Decide:
-    """It challenges the earliest open claim, once, without looking at it, and always picks the first child."""
+def challenging_falsely(decide: Decide, is_target: Callable[[Attempt], bool] = lambda _: True) -> Decide:
+    """Challenges the earliest open claim, once, without looking at it, and always picks the first child."""
 
     def accuse(view: View, request: Replay) -> Replayed | None:
         state = view.state
@@ -122,7 +122,7 @@ def slandering(decide: Decide, is_target: Callable[[Attempt], bool] = lambda _: 
 
 
 def rubber_stamping(decide: Decide) -> Decide:
-    """It replays nothing, attests to everything with witnesses that it makes up, and finds all data served."""
+    """Replays nothing, attests to everything with witnesses that it makes up, and finds all data served."""
 
     def stamp(view: View, request: Replay) -> Replayed | None:
         mine = (each for each in view.state.attempts.values() if each.was_claimed)

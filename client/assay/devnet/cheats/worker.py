@@ -4,8 +4,7 @@ import sys
 
 import numpy as np
 
-from assay.devnet.cheats.bit_flip import Liar, Lie, flip_bit
-from assay.devnet.cheats.false_results import Poisoner, Skipper, later_half
+from assay.devnet.cheats.machines import Liar, Lie, Poisoner, Skipper, flip_bit, later_half
 from assay_engine.commitments import bundle_root
 from assay_engine.tensor import Array
 from assay_node.worker_main import SOLVER_REQUESTS, serve

@@ -1,4 +1,4 @@
-"""Tells what happens on chain, in words. It knows only what any onlooker could."""
+"""Describes the chain's events in words, from public information alone."""
 
 from collections.abc import Callable, Mapping
 
@@ -80,7 +80,7 @@ class Narrator:
             case "Released":
                 return f"The rerun of {task} has settled, and {solver}'s stake is free"
             case "Demoted" if fields["standing"] == Standing.VOID:
-                return f"{solver}'s work on {task} rests on the false claim. It will be run again"
+                return f"{solver}'s work on {task} idle_states on the false claim. It will be run again"
             case "Demoted":
                 return f"{solver}'s work on {task} has lost an input. It will be run again"
             case "Expired":

@@ -1,4 +1,4 @@
-"""One of the demo's nodes. It reads its key and settings from stdin, and ends when that closes."""
+"""Runs one of the demo's nodes. It reads its key and settings from stdin, and ends when that closes."""
 
 import json
 import logging
@@ -10,12 +10,13 @@ from pathlib import Path
 from eth_account import Account
 from pydantic import BaseModel
 
-from assay.devnet.demo.roles import PARTS
+from assay.devnet.demo.behaviours import BEHAVIOURS
 from assay_node.daemon import Daemon
 from assay_node.risk_policy import Policy
 from assay_node.signals import exit_on_termination
 from assay_node.worker_main import WorkerSettings
-from assay_node.worker_pool import Workers
+from assay_node.worker_pool import SubprocessPool
+from assay_protocol.atomic_files import write_atomically
 from assay_protocol.chain import Chain, connect
 from assay_protocol.claims import Address
 from assay_protocol.deployment import Deployment
@@ -30,7 +31,7 @@ _POLICY = Policy(
 
 class NodeArguments(BaseModel):
     name: str
-    part: str
+    behaviour: str
     worker_arguments: tuple[str, ...]
     key: str
     owner: Address
@@ -38,30 +39,28 @@ class NodeArguments(BaseModel):
     deployment: Path
     settings: WorkerSettings
     poll_s: float
-    rest_file: Path
-    """Where it says whether it is idle, and until when."""
+    idle_file: Path
+    """The file in which the node says whether it is idle, and until when."""
 
 
 def main() -> None:
     exit_on_termination()
-    orders = NodeArguments.model_validate_json(sys.stdin.buffer.readline())
-    logging.basicConfig(format=f"{orders.name}: %(message)s")
-    chain = Chain(connect(orders.rpc_url), Deployment.model_validate_json(orders.deployment.read_bytes()))
-    part = PARTS[orders.part]
-    workers = Workers((*part.worker, *orders.worker_arguments), orders.settings)
-    daemon = Daemon(chain, Account.from_key(orders.key), part.decide, workers, _POLICY, orders.owner)
+    arguments = NodeArguments.model_validate_json(sys.stdin.buffer.readline())
+    logging.basicConfig(format=f"{arguments.name}: %(message)s")
+    chain = Chain(connect(arguments.rpc_url), Deployment.model_validate_json(arguments.deployment.read_bytes()))
+    behaviour = BEHAVIOURS[arguments.behaviour]
+    workers = SubprocessPool((*behaviour.worker, *arguments.worker_arguments), arguments.settings)
+    daemon = Daemon(chain, Account.from_key(arguments.key), behaviour.decide, workers, _POLICY, arguments.owner)
 
     # The raw stream has no lock for this thread to hold while the interpreter exits.
     listener = threading.Thread(target=open(0, "rb", buffering=0, closefd=False).read, daemon=True)  # noqa: SIM115
     listener.start()
 
     def after_step() -> bool:
-        partial = orders.rest_file.with_suffix(".partial")
-        partial.write_text(json.dumps(daemon.rest))
-        partial.replace(orders.rest_file)
+        write_atomically(arguments.idle_file, json.dumps(daemon.idle).encode())
         return listener.is_alive()
 
-    daemon.run(orders.poll_s, after_step)
+    daemon.run(arguments.poll_s, after_step)
 
 
 if __name__ == "__main__":

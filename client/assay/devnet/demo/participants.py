@@ -1,4 +1,4 @@
-"""The demo's accounts, and the processes behind those that work."""
+"""Makes the demo's accounts, and starts a process for each of its nodes."""
 
 import json
 import subprocess
@@ -16,10 +16,9 @@ from assay.devnet.demo.node import NodeArguments
 from assay.devnet.local_network import Localnet
 from assay.util.home import compile_cache
 from assay_engine.errors import AssayError
-from assay_node.daemon import Rest
+from assay_node.daemon import IdleState
 from assay_node.processes import supervised
 from assay_node.worker_main import WorkerSettings
-from assay_protocol.chain import Call
 from assay_protocol.claims import Address
 
 Role = Literal["builder", "solver", "verifier", "whistleblower"]
@@ -29,7 +28,7 @@ IPFS_PATIENCE_S = 4
 
 
 class DemoError(AssayError):
-    """A part of the demo's network that stopped."""
+    """The demo's job stalled, or one of its processes stopped."""
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Participant:
     is_honest: bool
     account: LocalAccount
     funds: int
-    """What it started with."""
+    """The tokens that it started with."""
 
     @property
     def address(self) -> Address:
@@ -54,28 +53,24 @@ class Participants:
         self.members: list[Participant] = []
         self.names: dict[Address, str] = {}
         self._processes = dict(network.servers)
-        self._rest_files: list[Path] = []
+        self._idle_files: list[Path] = []
 
     def add(self, name: str, role: Role, funds: int, is_honest: bool = True) -> Participant:
         self.members.append(Participant(name, role, is_honest, self._network.account(funds), funds))
         self.names[self.members[-1].address] = name
         return self.members[-1]
 
-    def stake(self, member: Participant, amount: int) -> None:
-        self._network.chain.send(member.account, Call("Vault", "stake", (amount,)))
-
     def start(
-        self, member: Participant, part: str, worker_arguments: tuple[str, ...] = (), poll_s: float = 0.15
+        self, member: Participant, behaviour: str, worker_arguments: tuple[str, ...] = (), poll_s: float = 0.15
     ) -> None:
-        """Each node has a store of its own, so all that it gets from another passes through IPFS.
+        """Starts a node. It has a store of its own, so all that it gets from another passes through IPFS.
 
         A node with a stake signs with a worker's key, which holds no tokens and cannot withdraw.
         """
         key = member.account
         if member.role != "whistleblower":
-            key = self._network.account(0)
-            self._network.chain.send(member.account, Call("Vault", "setWorker", (key.address, True)))
-        self._rest_files.append(self._folder / f"{member.address}.rest")
+            key = self._network.authorise(member.account, self._network.account(0))
+        self._idle_files.append(self._folder / f"{member.address}.idle")
         network, command = self._network, [sys.executable, "-P", "-m", "assay.devnet.demo.node"]
         process = self._stack.enter_context(supervised(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL))
         self._processes[member.name], pipe = process, process.stdin
@@ -86,9 +81,9 @@ class Participants:
             memory_bytes=psutil.virtual_memory().total,
             ipfs_patience_s=IPFS_PATIENCE_S,
         )
-        orders = NodeArguments(
+        arguments = NodeArguments(
             name=member.name,
-            part=part,
+            behaviour=behaviour,
             worker_arguments=worker_arguments,
             key=key.key.hex(),
             owner=member.address,
@@ -96,10 +91,10 @@ class Participants:
             deployment=self._deployment,
             settings=settings,
             poll_s=poll_s,
-            rest_file=self._rest_files[-1],
+            idle_file=self._idle_files[-1],
         )
         assert pipe is not None
-        pipe.write(orders.model_dump_json().encode() + b"\n")
+        pipe.write(arguments.model_dump_json().encode() + b"\n")
         pipe.flush()
 
     def check_alive(self) -> None:
@@ -107,10 +102,10 @@ class Participants:
             if process.poll() is not None:
                 raise DemoError(f"{name} stopped with status {process.returncode}")
 
-    def rests(self) -> list[Rest] | None:
-        """None unless every node has said that it is idle."""
-        reports = [json.loads(each.read_text()) if each.exists() else None for each in self._rest_files]
-        return [Rest(*each) for each in reports if each] if all(reports) else None
+    def idle_states(self) -> list[IdleState] | None:
+        """Returns what each node is waiting for, or None unless all of them are idle."""
+        reports = [json.loads(each.read_text()) if each.exists() else None for each in self._idle_files]
+        return [IdleState(*each) for each in reports if each] if all(reports) else None
 
     def net(self, member: Participant) -> int:
         return self._network.worth(member.address) - member.funds

@@ -1,4 +1,4 @@
-"""Directs the demo. It plays the builder and the clock; the nodes decide everything else for themselves."""
+"""Runs the demo. It acts as the builder and moves the clock; the nodes decide everything else for themselves."""
 
 import os
 import time
@@ -10,14 +10,14 @@ from pathlib import Path
 from assay.chain import staking
 from assay.config.job_file import JobFile, load_job
 from assay.config.method_defaults import METHODS
+from assay.devnet.demo.behaviours import BEHAVIOURS
 from assay.devnet.demo.narration import Narrator
 from assay.devnet.demo.participants import IPFS_PATIENCE_S, DemoError, Participant, Participants
-from assay.devnet.demo.roles import PARTS
 from assay.devnet.demo.sample_job import write_sample_job
-from assay.devnet.local_network import Localnet, localnet
+from assay.devnet.local_network import Localnet, first_alarm, localnet
 from assay.market import job_terms
 from assay.market.shares.terms import opening
-from assay.training.compile_job import CompiledJob, memory_explained
+from assay.training.job_compiler import CompiledJob, memory_explained
 from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
 from assay.training.plans.absent_inputs import absences_in
 from assay.training.plans.model_shards import ModelShards
@@ -37,7 +37,7 @@ from assay_protocol.store import Store
 
 _BLOCK_TIME_S = 0.5
 _POLL_S = 0.2
-# Deadlines that fall close together are passed in one go.
+# Twice the usual overshoot, so that the demo passes more deadlines in each skip.
 _OVERSHOOT_S = 60
 
 
@@ -56,7 +56,7 @@ class AccountReport:
     honest: bool
     net: float
     shares: float
-    """Of the model, in its wallet at the end."""
+    """The shares of the model in its wallet at the end."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
         if job.federation:
             raise job.error("federation", "the demo has no data holders. Use `assay job run --lane`, or a devnet")
         if job.privacy:
-            say("The demo's network is on this machine alone, so it does not seal this private job")
+            say("The demo's network is on this machine alone, so it does not encrypt this private job")
         stack.enter_context(memory_explained(job))
         compiled, warnings = prepare(job, out, say, screened=_audit_settings(job).share < 1)
         # Compiled once here, and not by every node at the same time.
@@ -84,16 +84,15 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
             backend.prepare(program)
         network = stack.enter_context(localnet(folder, _BLOCK_TIME_S, say))
         say(f"anvil is at {network.rpc_url}, kubo at {network.ipfs_address}, and the contracts are deployed")
-        say(
-            f"This demo has {_audit_settings(job).share:.0%} of the work replayed, and moves the chain's clock past each wait"
-        )
-        director = _Director(compiled, network, Participants(network, folder, stack), folder, say)
-        director.open(cheat)
-        seconds = director.train()
-        weights = director.model()
-        director.close()
-        disputes, accounts = director.disputes(cheat), director.accounts()
-        dropped, absences = director.dropped_claims(), absences_in(director.job)
+        share = _audit_settings(job).share
+        say(f"This demo has {share:.0%} of the work replayed, and moves the chain's clock past each wait")
+        demo = _DemoRun(compiled, network, Participants(network, folder, stack), folder, say)
+        demo.open(cheat)
+        seconds = demo.train()
+        weights = demo.model()
+        demo.close()
+        disputes, accounts = demo.disputes(cheat), demo.accounts()
+        dropped, absences = demo.dropped_claims(), absences_in(demo.job)
         burned = network.chain.read(Call("Vault", "burned")) / TOKEN
     with memory_explained(job):
         training = conclude(compiled, backend, weights, bundle_root(weights), seconds, out, absences, warnings)
@@ -101,7 +100,7 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
 
 
 def _audit_settings(job: JobFile) -> job_terms.AuditSettings:
-    """A full replay by one verifier, so that no cheat gets away, unless the job file asks for something else."""
+    """Chooses a full replay by one verifier, so that no cheat gets away, unless the job file says otherwise."""
     return replace(job_terms.FULL_REPLAY, **job.verification.model_dump(exclude_unset=True))
 
 
@@ -118,9 +117,11 @@ def _cheat_for(job: JobFile, cheat: str | None) -> str:
     return cheat
 
 
-class _Director:
-    def __init__(self, compiled: CompiledJob, network: Localnet, cast: Participants, folder: Path, say: Say) -> None:
-        self._compiled, self._network, self._cast, self._say = compiled, network, cast, say
+class _DemoRun:
+    def __init__(
+        self, compiled: CompiledJob, network: Localnet, participants: Participants, folder: Path, say: Say
+    ) -> None:
+        self._compiled, self._network, self._participants, self._say = compiled, network, participants, say
         self._ledger, self._losses = Ledger(network.chain), dict(compiled.outcome.lanes.losses)
         self.store = Store(folder / "builder", Ipfs(network.ipfs_address, IPFS_PATIENCE_S))
         plan_builder, plan, job = compiled.plan_builder, compiled.plan, compiled.job
@@ -128,9 +129,9 @@ class _Director:
         self._terms = terms._replace(equity=job.payment.equity_points)
         # Half of it is a reserve for reruns, and comes back.
         self._escrow = 2 * job_terms.price_of(plan, self._terms)
-        self._builder = cast.add("The builder", "builder", self._escrow)
+        self._builder = participants.add("The builder", "builder", self._escrow)
         self._number, self._skipped_to = 0, 0
-        self._story = Narrator(cast.names, plan_builder.labels, self._loss_of)
+        self._narrator = Narrator(participants.names, plan_builder.labels, self._loss_of)
 
     @property
     def job(self) -> Job:
@@ -138,34 +139,38 @@ class _Director:
 
     def open(self, cheat: str) -> None:
         """Posts the job and starts the nodes. A cheat stakes first, so that it gets something to cheat in."""
-        compiled, cast, terms = self._compiled, self._cast, self._terms
+        compiled, participants, terms = self._compiled, self._participants, self._terms
         # Enough to back every task twice, so that no node ever waits for stake.
         stake = 2 * terms.rate * sum(task.exposure + task.work for task in compiled.plan.tasks)
         stake += terms.verifier_stake + 4 * terms.bond * len(compiled.plan.tasks)
         is_lazy = cheat == "lazy-verifier"
         has_lane = cheat not in ("none", "bad-merge", "lazy-verifier")
         count = max(1, min(compiled.job.training.lanes - has_lane, max(os.cpu_count() or 1, 2)))
-        verifiers = [cast.add(name, "verifier", stake) for name in _names("verifier", terms.min_verifiers)]
-        solvers = [cast.add(name, "solver", stake) for name in _names("solver", count)]
-        rogues = [cast.add("The cheat", "verifier" if is_lazy else "solver", stake, False)] if cheat != "none" else []
-        watchers = [cast.add("The whistleblower", "whistleblower", stake)] if is_lazy else []
+        verifiers = [participants.add(name, "verifier", stake) for name in _names("verifier", terms.min_verifiers)]
+        solvers = [participants.add(name, "solver", stake) for name in _names("solver", count)]
+        cheats = (
+            [participants.add("The cheat", "verifier" if is_lazy else "solver", stake, False)]
+            if cheat != "none"
+            else []
+        )
+        whistleblowers = [participants.add("The whistleblower", "whistleblower", stake)] if is_lazy else []
 
         catalogue = job_terms.publish(self.store, compiled.plan_builder, compiled.plan)
         self._number = job_terms.post(self._network.chain, self._builder.account, terms, self._escrow, catalogue)
         steps = opening(self._number, compiled.job.payment)
         staking.send(self._network.chain, self._builder.account, steps, self._say)
-        for member in (*verifiers, *solvers, *watchers):
-            cast.start(member, member.role)
-        for member in rogues:
+        for member in (*verifiers, *solvers, *whistleblowers):
+            participants.start(member, member.role)
+        for member in cheats:
             self._start_cheat(member, cheat)
-        # Whoever the cheat competes with waits until it has struck.
+        # Whoever the cheat competes with waits until it has cheated.
         last = verifiers[-1:] if is_lazy else solvers if has_lane else []
-        for member in (each for each in (*rogues, *verifiers, *solvers) if each not in last):
-            cast.stake(member, stake)
+        for member in (each for each in (*cheats, *verifiers, *solvers) if each not in last):
+            self._network.stake(member.account, stake)
         if last:
-            self._watch(lambda: any(self._has_struck(each, rogues[0]) for each in self.job.latest.values()))
+            self._watch(lambda: any(self._has_cheated(each, cheats[0]) for each in self.job.latest.values()))
         for member in last:
-            cast.stake(member, stake)
+            self._network.stake(member.account, stake)
 
     def train(self) -> float:
         """Waits until every task has settled. Returns the seconds from the first lease to the last claim."""
@@ -184,19 +189,19 @@ class _Director:
         return finished - started
 
     def model(self) -> Bundle:
-        pieces, plan_builder = ModelShards.of(self._compiled.outcome.model), self._compiled.plan_builder
-        fetched = (job_terms.fetch(self.store, plan_builder, self.job.latest[task], at) for task, at in pieces.outputs)
-        return pieces.joined([bundle for bundle, _ in fetched])
+        shards, plan_builder = ModelShards.of(self._compiled.outcome.model), self._compiled.plan_builder
+        fetched = (job_terms.fetch(self.store, plan_builder, self.job.latest[task], at) for task, at in shards.outputs)
+        return shards.joined([bundle for bundle, _ in fetched])
 
     def close(self) -> None:
         chain, account = self._network.chain, self._builder.account
         chain.send(account, Call("Market", "close", (self._number,)))
         self._watch(lambda: not self.job.seats)
-        for member in self._cast.members:
+        for member in self._participants.members:
             if member.role != "whistleblower" and self._ledger.snapshot.credits.get(member.address):
                 chain.send(member.account, Call("Vault", "withdraw", (member.address,)))
         self._watch(lambda: not any(self._ledger.snapshot.credits.values()))
-        for member in self._cast.members:
+        for member in self._participants.members:
             if claimable := self._shares_of(member, "claimable"):
                 assert self.job.shares is not None
                 chain.send(
@@ -222,9 +227,9 @@ class _Director:
     def accounts(self) -> list[AccountReport]:
         return [
             AccountReport(
-                m.name, m.role, m.is_honest, self._cast.net(m) / TOKEN, self._shares_of(m, "balanceOf") / TOKEN
+                m.name, m.role, m.is_honest, self._participants.net(m) / TOKEN, self._shares_of(m, "balanceOf") / TOKEN
             )
-            for m in self._cast.members
+            for m in self._participants.members
         ]
 
     def _shares_of(self, member: Participant, count: str) -> int:
@@ -232,9 +237,9 @@ class _Director:
         return self._network.chain.read(Call("Shares", count, (member.address,), at=shares.address)) if shares else 0
 
     def _start_cheat(self, member: Participant, cheat: str) -> None:
-        self._say(f"The cheat will {PARTS[cheat].plot}. No other node is told")
+        self._say(f"The cheat will {BEHAVIOURS[cheat].description}. No other node is told")
         target = self._flip_target() if cheat == "flip" else ()
-        self._cast.start(member, cheat, target, 0.01 if cheat == "bad-merge" else 0.15)
+        self._participants.start(member, cheat, target, 0.01 if cheat == "bad-merge" else 0.15)
 
     def _flip_target(self) -> tuple[str, ...]:
         schedule = self._compiled.plan.tasks[0].inputs[SCHEDULE_INPUT].root
@@ -242,17 +247,17 @@ class _Director:
         return str(SCHEDULE_INPUT), schedule.hex(), str(gradients[len(gradients) // 2])
 
     @staticmethod
-    def _has_struck(attempt: Attempt, cheat: Participant) -> bool:
+    def _has_cheated(attempt: Attempt, cheat: Participant) -> bool:
         """With sampled audits a lazy verifier may never be drawn, so the first draw has to do."""
         is_drawn = attempt.was_claimed and attempt.claim.audit.stage is not AuditStage.PENDING
         return is_drawn if cheat.role == "verifier" else attempt.solver == cheat.address
 
     def _watch(self, is_done: Callable[[], bool]) -> None:
-        """Tells the story, and moves the clock when all are waiting, until the condition holds."""
+        """Narrates the chain's events, and skips the clock whenever all nodes are idle, until the condition holds."""
         while True:
-            self._cast.check_alive()
+            self._participants.check_alive()
             events, state = self._ledger.sync(), self._ledger.snapshot
-            for line in filter(None, (self._story.tell(state, event) for event in events)):
+            for line in filter(None, (self._narrator.tell(state, event) for event in events)):
                 self._say(line)
             if is_done():
                 return
@@ -260,18 +265,20 @@ class _Director:
             time.sleep(_POLL_S)
 
     def _skip_a_wait(self, state: Snapshot) -> None:
-        """Only if every node has seen all that there is to see, and waits for nothing but time."""
-        rests = self._cast.rests()
-        if rests is None or any(each.events != state.events or each.now < self._skipped_to for each in rests):
+        """Moves the clock on, but only if every node has seen every event and waits for nothing but time."""
+        idle_states = self._participants.idle_states()
+        if idle_states is None or any(
+            each.events != state.events or each.now < self._skipped_to for each in idle_states
+        ):
             return
-        alarm = min((each.alarm for each in rests if each.alarm), default=None)
-        if alarm is None or alarm > self._terms.deadline:
+        alarm = first_alarm((each.alarm for each in idle_states), self._terms.deadline)
+        if alarm is None:
             raise DemoError("the job has stalled: no node has anything left that it can do")
         if alarm > state.now:
             if alarm - state.now > 2 * _OVERSHOOT_S:
                 self._say(f"All are waiting, so the clock moves on {(alarm - state.now) / 60:,.0f} minutes")
             self._skipped_to = alarm + _OVERSHOOT_S
-            self._network.skip(self._skipped_to - self._network.chain.block().time)
+            self._network.skip_past(alarm, _OVERSHOOT_S)
 
     def _loss_of(self, attempt: Attempt) -> float | None:
         if attempt.id.task not in self._losses:

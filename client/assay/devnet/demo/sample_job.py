@@ -38,11 +38,15 @@ _TRAINING = {
 }
 
 
+def sample_text() -> str:
+    return "\n".join(topics[name] for name in sorted(topics))
+
+
 def write_sample_job(folder: Path, config: Mapping[str, int] = {}, training: Mapping[str, object] = {}) -> Path:
-    """The mappings replace what they name, and None leaves a key out."""
+    """Writes the job's files. The mappings override keys of the model and of [training], and None drops a key."""
     (folder / "model").mkdir(parents=True)
     (folder / "model" / "config.json").write_text(json.dumps({**_CONFIG, **config}))
-    (folder / "python.txt").write_text("\n".join(topics[name] for name in sorted(topics)), encoding="utf-8")
+    (folder / "python.txt").write_text(sample_text(), encoding="utf-8")
     keys = (f"{key} = {json.dumps(value)}\n" for key, value in {**_TRAINING, **training}.items() if value is not None)
     (folder / "job.toml").write_text(_JOB + "".join(keys))
     return folder / "job.toml"

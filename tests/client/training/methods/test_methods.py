@@ -7,7 +7,7 @@ from torch import nn
 
 from assay.config.job_file import load_job
 from assay.config.method_defaults import UNSPLIT
-from assay.devnet.cheats.false_results import Poisoner
+from assay.devnet.cheats.machines import Poisoner
 from assay.training.compile_job import compile_job
 from assay.training.methods.streaming_diloco import fragments_of
 from assay.training.plans.local_runner import run_plan

@@ -10,7 +10,7 @@ import torch
 
 import assay
 from assay.config.job_file import load_job
-from assay.devnet.cheats.false_results import Poisoner
+from assay.devnet.cheats.machines import Poisoner
 from assay.training.compile_job import compile_job
 from assay.training.plans.local_runner import run_plan
 from assay.training.plans.plan_builder import Output
@@ -28,7 +28,7 @@ class Worker:
     """Stock AdamW on one lane's batches."""
 
     def __init__(self, trained, lane):
-        self.module, self._trained, self._lane = copy.deepcopy(trained.compiled.model.module), trained, lane
+        self.module, self._trained, self._lane = copy.deepcopy(trained.compiled.setup.model.module), trained, lane
         groups = [{"params": [x], "weight_decay": 0.1 * (x.ndim > 1)} for x in self.module.parameters()]
         self.optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.95))
 
