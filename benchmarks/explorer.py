@@ -73,7 +73,7 @@ def main(folder: Path) -> None:
                     seconds = {path: slowest(url + path) for path in paths}
                     worst = max(seconds, key=seconds.__getitem__)
                     print(f"{len(plan.tasks):,} tasks, {state}: at most {seconds[worst]:.2f} s, for {worst}")
-                    network_view.archive.wait(time.monotonic() + 120)
+                    network_view.cache.wait(time.monotonic() + 120)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from eth_account import Account
 from web3 import Web3
 from web3.providers import BaseProvider
 
-from assay.chain.deploy import Parameters, deploy
+from assay.chain.deploy import DeployParameters, deploy
 from assay.chain.toolchain.artifacts import compile_contracts
 from assay.chain.toolchain.install import ToolError, provision
 from assay.devnet.local_network import Localnet
@@ -69,7 +69,7 @@ def repeatable_network(folder):
         web3, treasury = Web3(_Pipe(connection), middleware=[]), Account.from_key(b"\1" * 32)
         request(web3, "anvil_setBlockTimestampInterval", BLOCK_S)
         request(web3, "anvil_setBalance", treasury.address, hex(10**21))
-        chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, Parameters()))
+        chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, DeployParameters()))
         # Left to mine by itself, anvil now and then overlooks a transaction that follows a rollback.
         chain.request("evm_setAutomine", False)
         yield Localnet(str(path), "", chain, treasury, {"anvil": process})

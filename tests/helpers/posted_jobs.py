@@ -75,7 +75,7 @@ class Crew(Marketplace):
 def check_books(client, network, number):
     """The sums that a builder is shown balance, and are the contract's."""
     status = client.status(number)
-    money, book = status.money, client.network_view.indexer.books.jobs[number]
+    money, book = status.money, client.network_view.indexer.accounting.jobs[number]
     on_chain = network.chain.read(Call("Market", "jobs", (number,)))
     assert money.funded == money.spent + money.reserved + money.left + money.refunded
     assert (book.left, book.repairs) == (on_chain[0], on_chain[-1])

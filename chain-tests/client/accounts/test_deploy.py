@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from assay.bench.faults.rpc_proxy import RpcProxy
-from assay.chain.connect import deployment_text, load_deployment, reach
+from assay.chain.connect import deployment_text, load_deployment, open_chain
 from assay.chain.toolchain.install import provision
 from assay.devnet import servers
 from assay.util.amounts import TOKEN
@@ -41,7 +41,7 @@ def test_a_deployment_on_a_plain_endpoint_can_be_staked_in(tmp_path):
         assert "--yes" in user.refusal(*deploy)
         assert (out.exists(), proxy.counts["eth_sendRawTransaction"]) == (False, 0)
 
-        shown, chain = user.report(*deploy, "--yes"), reach([anvil.address], out)
+        shown, chain = user.report(*deploy, "--yes"), open_chain([anvil.address], out)
         assert (shown["chain_id"], shown["vault"]) == (777, chain.deployment.address("Vault"))
         assert chain.read(Call("Vault", "exitDelay")) == 7200
         assert out.read_text() == deployment_text(chain.deployment)

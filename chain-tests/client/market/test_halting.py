@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from assay.chain.balances import tokens_of
-from assay.operator.refusal_file import ListFile
+from assay.operator.refusal_file import RefusalFile
 from assay.util.amounts import TOKEN, as_amount
 from assay_node import solver
 from assay_protocol.chain import Call
@@ -56,7 +56,7 @@ def refusing(decide, listed):
 def test_nodes_refuse_listed_jobs_and_builders_and_finish_what_they_began(network, user, client, tmp_path):
     job, path = small_job(tmp_path / "job", lanes=1), tmp_path / "refused.txt"
     path.write_text("job 1  # unwanted\n")
-    listed, crew = ListFile(path), Crew(network, tmp_path, client.submit(job).job)
+    listed, crew = RefusalFile(path), Crew(network, tmp_path, client.submit(job).job)
     nodes = crew.verifier(decide=refusing(verifier.decide, listed)), crew.solver(decide=refusing(solver.decide, listed))
     other = Crew(network, tmp_path, client.submit(job, again=True).job)
     crew.run(*nodes, until=lambda: bool(other.job.latest))

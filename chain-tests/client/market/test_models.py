@@ -178,7 +178,7 @@ def test_a_conviction_shows_in_the_watch_and_its_rerun_costs_the_builder_nothing
     crew.run(auditor, cheat)
     check_books(client, network, 1)
     crew.finish(auditor, honest := crew.solver())
-    status, accounts = check_books(client, network, 1), client.network_view.indexer.books.accounts
+    status, accounts = check_books(client, network, 1), client.network_view.indexer.accounting.accounts
     assert (status.phase, status.disputes[0].verdict) == ("finished", "convicted")
     assert status.money.spent <= quote.total
     for node in (auditor, cheat, honest):

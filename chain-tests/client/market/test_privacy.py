@@ -66,7 +66,7 @@ def test_a_cheat_is_convicted_and_only_those_admitted_read_the_model(network, us
     reader.report("job", "enrol", "--yes")
     asked = []
     crew = Crew(network, tmp_path, client.submit(job, confirm=asked.extend).job)
-    assert "SEAL" in asked[0]
+    assert "ENCRYPT" in asked[0]
     assert "PUBLIC" not in str(asked)
     assert not client.submit(job, confirm=pytest.fail).is_new
     assert "assay job admit 1 --verifier" in client.status().reason
@@ -123,7 +123,7 @@ def test_the_explorer_shows_nothing_sealed_even_in_its_builders_home(user, clien
     with exploring(user) as get:
         job, page = get("/api/jobs/1").json(), get("/jobs/1").text
     assert (job["is_private"], job["name"], job["access"]["is_unlocked"]) == (True, None, False)
-    assert "its description is sealed" in page
+    assert "its description is encrypted" in page
 
 
 def test_a_workers_address_is_not_taken_for_its_owners(network, user, client, tmp_path):

@@ -1,4 +1,4 @@
-"""Where each job's tokens have gone, and what each account has earned and lost. It mirrors contracts/Market.sol."""
+"""Totals each job's spending and each account's earnings and losses. It mirrors contracts/Market.sol."""
 
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
@@ -16,7 +16,7 @@ _RECENT_LEASES = 200
 
 @dataclass
 class JobTotals:
-    """The builder's own tokens. Reruns that a cheat's stake pays for are not among them."""
+    """Counts the builder's own tokens, and so leaves out reruns that a cheat's stake pays for."""
 
     spent: int = 0
     reserved: int = 0
@@ -26,7 +26,7 @@ class JobTotals:
     attempts: list[Attempt] = field(default_factory=list)
     disputes: list[Dispute] = field(default_factory=list)
     verifiers: dict[Address, None] = field(default_factory=dict)
-    """All that have ever had a seat."""
+    """Every verifier that has ever had a seat."""
 
 
 @dataclass
@@ -34,7 +34,7 @@ class AccountTotals:
     solving: int = 0
     auditing: int = 0
     bounties: int = 0
-    """With what it has won from false challengers."""
+    """This includes what it has won from false challengers."""
     slashed: int = 0
     forfeited: int = 0
     """Lease deposits, fines and challengers' bonds."""
@@ -61,7 +61,7 @@ class Accounting:
         self.jobs: dict[int, JobTotals] = defaultdict(JobTotals)
         self.accounts: dict[Address, AccountTotals] = defaultdict(AccountTotals)
         self.campaigns: dict[Address, CampaignStart] = {}
-        """By the address of each, which is its job's builder."""
+        """By each campaign's address, which is the builder of its job."""
         self._prices: dict[ClaimId, _Held] = {}
         self._fees: dict[ClaimId, _Held] = {}
         self._rates: deque[tuple[int, int]] = deque(maxlen=_RECENT_LEASES)
@@ -72,7 +72,7 @@ class Accounting:
         return median_low(rates) if rates else None, len(rates)
 
     def note(self, state: Snapshot, event: Event) -> None:
-        """Call it once `state` has taken the event in."""
+        """Adds an event to the totals. Call it after the event has been applied to `state`."""
         fields = event.fields
         if "dispute" in fields:
             self._note_dispute(state, state.disputes[fields["dispute"]], event)
@@ -88,44 +88,45 @@ class Accounting:
             self.accounts.setdefault(fields["owner"], AccountTotals())
 
     def _note_job(self, job: Job, event: Event) -> None:
-        book, fields = self.jobs[job.id], event.fields
+        totals, fields = self.jobs[job.id], event.fields
         match event.name:
             case "Posted":
                 self.accounts[job.builder].jobs.append(job.id)
             case "Funded":
-                book.left += fields["amount"]
+                totals.left += fields["amount"]
             case "Closed":
-                book.refunded, book.left, book.repairs = book.refunded + book.left, 0, 0
+                totals.refunded, totals.left, totals.repairs = totals.refunded + totals.left, 0, 0
             case "Enlisted":
-                book.verifiers[fields["verifier"]] = None
+                totals.verifiers[fields["verifier"]] = None
             case "Retired":
                 self.accounts[fields["verifier"]].forfeited += fields["fine"]
 
     def _note_attempt(self, job: Job, attempt: Attempt, event: Event) -> None:
-        book, solver, fields = self.jobs[job.id], self.accounts[attempt.solver], event.fields
+        totals, solver, fields = self.jobs[job.id], self.accounts[attempt.solver], event.fields
         match event.name:
             case "Leased":
-                book.attempts.append(attempt)
+                totals.attempts.append(attempt)
                 solver.attempts.append(attempt)
-                self._rates += [(job.id, job.terms.rate)] * (attempt.amounts.price > 0)
+                if attempt.amounts.price:
+                    self._rates.append((job.id, job.terms.rate))
                 is_rerun = attempt.id.task in job.claimed_presence
-                self._prices[attempt.id] = _reserve(book, attempt.amounts.pay, is_rerun)
-                self._fees[attempt.id] = _reserve(book, attempt.amounts.audit_fee, is_rerun)
+                self._prices[attempt.id] = _reserve(totals, attempt.amounts.pay, is_rerun)
+                self._fees[attempt.id] = _reserve(totals, attempt.amounts.audit_fee, is_rerun)
             case "Expired":
-                _restore(job, book, self._prices.pop(attempt.id))
-                _restore(job, book, self._fees.pop(attempt.id))
+                _restore(job, totals, self._prices.pop(attempt.id))
+                _restore(job, totals, self._fees.pop(attempt.id))
             case "Dropped":
-                _restore(job, book, self._prices.pop(attempt.id))
+                _restore(job, totals, self._prices.pop(attempt.id))
             case "Convicted":
-                _restore(job, book, self._prices.pop(attempt.id, _Held(0, 0)))
-                _restore(job, book, _Held(0, fields["slashed"] // 4))
+                _restore(job, totals, self._prices.pop(attempt.id, _Held(0, 0)))
+                _restore(job, totals, _Held(0, fields["slashed"] // 4))
                 solver.slashed += fields["slashed"]
             case "Settled":
-                solver.solving += _spend(book, self._prices.pop(attempt.id))
+                solver.solving += _spend(totals, self._prices.pop(attempt.id))
             case "AuditClosed" if fields["paid"] == NOBODY:
-                _restore(job, book, self._fees.pop(attempt.id))
+                _restore(job, totals, self._fees.pop(attempt.id))
             case "AuditClosed":
-                self.accounts[fields["paid"]].auditing += _spend(book, self._fees.pop(attempt.id))
+                self.accounts[fields["paid"]].auditing += _spend(totals, self._fees.pop(attempt.id))
             case "Forfeited":
                 solver.forfeited += fields["deposit"]
             case "AttesterConvicted":
@@ -143,21 +144,21 @@ class Accounting:
             self.accounts[dispute.defender].bounties += bond // 2
 
 
-def _reserve(book: JobTotals, amount: int, is_rerun: bool) -> _Held:
-    repairs = min(book.repairs, amount) if is_rerun else 0
-    book.repairs -= repairs
-    book.left, book.reserved = book.left - (amount - repairs), book.reserved + amount - repairs
+def _reserve(totals: JobTotals, amount: int, is_rerun: bool) -> _Held:
+    repairs = min(totals.repairs, amount) if is_rerun else 0
+    totals.repairs -= repairs
+    totals.left, totals.reserved = totals.left - (amount - repairs), totals.reserved + amount - repairs
     return _Held(amount - repairs, repairs)
 
 
-def _restore(job: Job, book: JobTotals, held: _Held) -> None:
-    book.reserved -= held.own
+def _restore(job: Job, totals: JobTotals, held: _Held) -> None:
+    totals.reserved -= held.own
     if job.closed:
-        book.refunded += held.own
+        totals.refunded += held.own
     else:
-        book.left, book.repairs = book.left + held.own, book.repairs + held.repairs
+        totals.left, totals.repairs = totals.left + held.own, totals.repairs + held.repairs
 
 
-def _spend(book: JobTotals, held: _Held) -> int:
-    book.reserved, book.spent = book.reserved - held.own, book.spent + held.own
+def _spend(totals: JobTotals, held: _Held) -> int:
+    totals.reserved, totals.spent = totals.reserved - held.own, totals.spent + held.own
     return held.own + held.repairs

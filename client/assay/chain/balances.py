@@ -1,4 +1,4 @@
-"""Whether an account can pay, checked before anything is sent."""
+"""Reads balances, and checks that an account can pay before anything is sent."""
 
 from eth_account.signers.local import LocalAccount
 
@@ -18,12 +18,12 @@ def tokens_of(chain: Chain, address: str) -> int:
     return int(chain.read(Call("Token", "balanceOf", (address,))))
 
 
-def most_for(rpc: Rpc, gas: int, limits: FeeLimits) -> int:
-    """What a sender must hold to offer that much gas now. It is charged less."""
+def max_gas_cost(rpc: Rpc, gas: int, limits: FeeLimits) -> int:
+    """The balance that a sender needs to offer that much gas now. It is charged less."""
     return gas * Fees(rpc).quote().bid(limits.max_fee_wei, Bid(0, 0)).max_fee_wei
 
 
-def require(address: str, *needs: tuple[str, int, int]) -> None:
+def require_funds(address: str, *needs: tuple[str, int, int]) -> None:
     """Each need is an asset's name, what is held, and what is needed. All shortfalls are named at once."""
     lacks = [
         f"{show_tokens(needed - held)} {asset} (it has {show_tokens(held)}, and needs {show_tokens(needed)})"

@@ -1,4 +1,4 @@
-"""From endpoints and a deployment file to a chain, checked to hold the very contracts that the file names."""
+"""Connects to a chain, and checks that it holds exactly the contracts that the deployment file names."""
 
 import hashlib
 import json
@@ -12,8 +12,8 @@ from pydantic import ValidationError
 from assay.util.defaults import MAX_FEE_GWEI
 from assay.util.errors import InputError
 from assay.util.format_version import format_fault
-from assay.util.json_files import JSON_OBJECT, first_fault
 from assay.util.text_files import read_text
+from assay.util.validation import JSON_OBJECT, first_fault
 from assay.util.warning_log import warn
 from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.deployment import RUNTIME, Deployment, code_hash
@@ -26,7 +26,7 @@ _MAX_ENDPOINTS = 8
 _GET_ANOTHER = "Get the file from whoever ran `assay deploy`"
 
 
-def reach(
+def open_chain(
     rpc_urls: Sequence[str],
     deployment_path: Path,
     max_fee_gwei: float | None = None,
@@ -51,7 +51,7 @@ def reach(
             faults.append(str(error))
             usable.remove(url)
     if len(faults) == len(rpc_urls):
-        remedy = ", or start `assay devnet` again" * ("ASSAY_DEVNET" in os.environ)
+        remedy = ", or start `assay devnet` again" if "ASSAY_DEVNET" in os.environ else ""
         raise ChainError(f"{'; '.join(faults)}. Check --rpc-url{remedy}")
     for fault in faults:
         warn(fault)
@@ -100,13 +100,13 @@ def deployment_text(deployment: Deployment) -> str:
 
 
 def _checksum(deployment: Deployment) -> str:
-    """Of what the chain cannot confirm. With either part damaged, a node would miss events, and so deadlines."""
+    """Covers what the chain cannot confirm. With either part damaged, a node would miss events, and so deadlines."""
     abis = {name: contract.abi for name, contract in deployment.contracts.items()}
     return hashlib.sha256(json.dumps([deployment.first_block, abis], sort_keys=True).encode()).hexdigest()
 
 
 def _name_of(url: str) -> str:
-    """Without its path and user, where providers put API keys."""
+    """The URL's host, without the path and the user, where providers put API keys."""
     return urlsplit(url).netloc.rpartition("@")[2]
 
 

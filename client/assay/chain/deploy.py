@@ -11,7 +11,7 @@ from eth_account.signers.local import LocalAccount
 from eth_utils.crypto import keccak
 from web3 import Web3
 
-from assay.chain.balances import coins_of, most_for, require
+from assay.chain.balances import coins_of, max_gas_cost, require_funds
 from assay.chain.toolchain.artifacts import Artifact
 from assay.util.amounts import DECIMALS, show_tokens
 from assay.util.errors import InputError
@@ -28,7 +28,7 @@ _PROBE = "0x602a5f5d5f5c5f5260205f60205e60206020f3"
 
 
 @dataclass(frozen=True)
-class Parameters:
+class DeployParameters:
     token_supply: int = 10**18 * 10**12
     exit_delay_s: int = 24 * 3600
     min_period_s: int = 600
@@ -51,7 +51,7 @@ def check_chain(
     web3: Web3,
     deployer: LocalAccount,
     artifacts: Mapping[ContractName, Artifact],
-    parameters: Parameters,
+    parameters: DeployParameters,
     limits: FeeLimits,
 ) -> list[str]:
     """Says what deploying would do. Refuses a chain that cannot run the contracts, or a deployer who cannot pay."""
@@ -73,8 +73,8 @@ def check_chain(
         except RefusalError as error:
             raise InputError(f"{place} would not take {name}: {error}. Use another chain") from error
     # The offer for each is half as much again as its estimate, and more. The excess comes back.
-    cost = most_for(rpc, sum(estimates) + max(estimates) // 2 + 200_000, limits)
-    require(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
+    cost = max_gas_cost(rpc, sum(estimates) + max(estimates) // 2 + 200_000, limits)
+    require_funds(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
     return [
         f"put {len(estimates)} contracts on {place}, for about {sum(estimates):,} gas",
         _check_token(rpc, parameters.token, artifacts["Token"])
@@ -88,9 +88,9 @@ def _check_token(rpc: Rpc, token: Address, standard: Artifact) -> str:
     interface = Interface(standard.abi)
 
     def read(function: str, *arguments: object) -> int:
-        question = {"to": token, "data": f"0x{interface.encode_call(function, arguments).hex()}"}
+        request = {"to": token, "data": f"0x{interface.encode_call(function, arguments).hex()}"}
         with suppress(RefusalError):
-            if len(word := rpc.ask(bytes_of, "eth_call", question, "latest")) == 32:
+            if len(word := rpc.ask(bytes_of, "eth_call", request, "latest")) == 32:
                 return int.from_bytes(word)
         raise InputError(f"--token: {token} does not answer {function}, so it is no ERC-20 here. Check its chain")
 
@@ -107,7 +107,7 @@ def deploy(
     web3: Web3,
     deployer: LocalAccount,
     artifacts: Mapping[ContractName, Artifact],
-    parameters: Parameters,
+    parameters: DeployParameters,
     limits: FeeLimits = FeeLimits(),
     say: Callable[[str], None] = lambda _: None,
 ) -> Deployment:
@@ -130,7 +130,7 @@ def deploy(
 
 @contextmanager
 def new_file(path: Path) -> Iterator[TextIO]:
-    """Claimed before any money is spent, so that there is sure to be somewhere to write the addresses."""
+    """Creates the file before any money is spent, so that there is sure to be somewhere to write the addresses."""
     try:
         file = path.open("x")
     except FileExistsError:
@@ -146,7 +146,7 @@ def new_file(path: Path) -> Iterator[TextIO]:
 
 
 def _creations(
-    rpc: Rpc, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: Parameters
+    rpc: Rpc, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: DeployParameters
 ) -> Iterator[_Creation]:
     given: dict[ContractName, Address] = {"Token": parameters.token} if parameters.token else {}
     names = [name for name in get_args(ContractName) if name not in given]

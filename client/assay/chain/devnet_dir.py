@@ -10,10 +10,9 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from assay.util.errors import InputError
-from assay.util.field_types import Format
 from assay.util.format_version import FORMAT
-from assay.util.json_files import first_fault
 from assay.util.secret_files import write_private
+from assay.util.validation import Format, first_fault
 from assay_node.service.run_lock import RunLock
 
 

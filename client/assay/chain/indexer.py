@@ -1,4 +1,4 @@
-"""The whole market's state and books. Other threads may read them while the chain is being asked."""
+"""Follows the chain's events, and keeps the market's state and totals. Other threads may read them meanwhile."""
 
 import threading
 from pathlib import Path
@@ -13,7 +13,7 @@ from assay_protocol.ledger import Ledger
 from assay_protocol.snapshot import Snapshot
 
 
-class UnknownError(InputError):
+class NotFoundError(InputError):
     """A job, task, dispute or account that the chain does not have."""
 
 
@@ -21,7 +21,7 @@ class Indexer:
     def __init__(self, chain: Chain, journal: Path | None = None) -> None:
         self._ledger = Ledger(chain, journal)
         self._followed = self._ledger.snapshot
-        self.state, self.books = Snapshot(self._followed.block), Accounting()
+        self.state, self.accounting = Snapshot(self._followed.block), Accounting()
         self.lock = threading.RLock()
 
     def sync(self) -> None:
@@ -29,17 +29,17 @@ class Indexer:
         with self.lock:
             if self._ledger.snapshot is not self._followed:
                 self._followed = self._ledger.snapshot
-                self.state, self.books = Snapshot(self._followed.block), Accounting()
+                self.state, self.accounting = Snapshot(self._followed.block), Accounting()
             for event in events:
                 self.take(event)
             self.state.block = self._followed.block
 
     def take(self, event: Event) -> None:
         apply(self.state, event)
-        self.books.note(self.state, event)
+        self.accounting.note(self.state, event)
 
     def job(self, number: int) -> Job:
         if number not in self.state.jobs:
             known = f"it has jobs 1 to {max(self.state.jobs)}" if self.state.jobs else "it has none yet"
-            raise UnknownError(f"this network has no job {number}: {known}. See `assay job list`")
+            raise NotFoundError(f"this network has no job {number}: {known}. See `assay job list`")
         return self.state.jobs[number]

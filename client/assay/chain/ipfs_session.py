@@ -1,9 +1,10 @@
-"""A builder's or an onlooker's place on IPFS: a kubo, a store, and connections to those who hold a job's data."""
+"""Opens a client's IPFS session: a kubo, a store, and connections to the peers that hold a job's data."""
 
-import time
+import re
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from ipaddress import ip_address
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -12,42 +13,47 @@ from assay.chain.indexer import Indexer
 from assay.chain.toolchain.install import provision
 from assay.util.errors import InputError
 from assay.util.secret_files import write_private
-from assay.util.units import parse_exposure
-from assay_node.kubo import Exposure, Kubo
+from assay_node.kubo import Kubo, PortSettings
 from assay_node.service.kubo_connections import KuboConnections
 from assay_node.service.peers import MAX_PEERS, peers_among
 from assay_protocol.contract_records import NOBODY, Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.peer_addresses import is_dialable
+from assay_protocol.peer_addresses import HostPort, is_dialable
+from assay_protocol.polling import attempts
 from assay_protocol.store import Store
 
-_START_S, _GLANCE_S = 120, 10
-_GLANCES_BYTES = 1 << 29
+_START_S, _PREVIEW_S = 120, 10
+_PREVIEWS_BYTES = 1 << 29
+_HOST_PORT = re.compile(r"(?:([0-9.]{7,15})|\[([0-9a-fA-F:.]{2,45})\])(?::([0-9]{1,5}))?")
+# Gossip takes the port after it.
+_LAST_PORT = 65534
+_IPFS_PORT = 4001
 
 
 @dataclass(frozen=True)
-class JobAccess:
+class IpfsSettings:
     ipfs: str | None = None
-    """The API of a kubo that is running. Without one, the depot runs its own for as long as it is open."""
+    """The API of a kubo that is running. Without one, the session runs its own for as long as it is open."""
     listen: str | None = None
     announce: str | None = None
     allows_private: bool = False
 
 
 class IpfsSession:
-    def __init__(self, folder: Path, access: JobAccess, stack: ExitStack) -> None:
-        self.folder, self._allows_private, self.is_embedded = folder, access.allows_private, access.ipfs is None
-        self._exposure = _fixed(parse_exposure(access.listen, access.announce, access.allows_private, access.ipfs))
+    def __init__(self, folder: Path, settings: IpfsSettings, stack: ExitStack) -> None:
+        self.folder, self._allows_private, self.is_embedded = folder, settings.allows_private, settings.ipfs is None
+        exposure = parse_exposure(settings.listen, settings.announce, settings.allows_private, settings.ipfs)
+        self._exposure = _with_fixed_port(exposure)
         self._kubo: Kubo | None = None
-        self.ipfs = Ipfs(api := access.ipfs or self._embedded(stack), label="builder")
+        self.ipfs = Ipfs(api := settings.ipfs or self._embedded(stack), label="builder")
         try:
             self._peer_id = self.ipfs.peer_id()
         except UnavailableError as error:
             raise InputError(f"IPFS does not answer ({error}). Start your kubo, or correct --ipfs") from error
         self.store, self._links = Store(folder / "store", self.ipfs), KuboConnections(self.ipfs, lambda: None)
-        self.glances = Store(folder / "glances", Ipfs(api, _GLANCE_S, "glances"), _GLANCES_BYTES, catalogues=4)
-        """For what is only looked at, which strangers supply without end."""
+        self.previews = Store(folder / "glances", Ipfs(api, _PREVIEW_S, "glances"), _PREVIEWS_BYTES, catalogues=4)
+        """A bounded store for what is only displayed, as strangers can supply any amount of that."""
         stack.callback(self._links.close)
 
     @property
@@ -58,28 +64,24 @@ class IpfsSession:
         return next((each for each in self.ipfs.addresses() if is_dialable(each, self._allows_private)), None)
 
     def connect(self, indexer: Indexer, jobs: Iterable[Job]) -> None:
-        """It does not wait, as a fetch asks each peer that comes. The latest solvers hold the result."""
+        """Dials the jobs' peers, the latest solver early. It does not wait, as a fetch asks each peer that comes."""
         parties = []
         for job in jobs:
-            book = indexer.books.jobs[job.id]
-            solvers = dict.fromkeys((each.solver, each.worker) for each in reversed(book.attempts))
-            verifiers = [(each, NOBODY) for each in book.verifiers][: MAX_PEERS // 2]
+            totals = indexer.accounting.jobs[job.id]
+            solvers = dict.fromkeys((each.solver, each.worker) for each in reversed(totals.attempts))
+            verifiers = [(each, NOBODY) for each in totals.verifiers][: MAX_PEERS // 2]
             parties += [(job.builder, job.builder), *list(solvers)[:1], *verifiers, *solvers]
         peers = peers_among(parties, indexer.state.accounts.contacts, self._allows_private)
         self._links.want([each for each in dict.fromkeys(peers) if each.id != self._peer_id][:MAX_PEERS])
         if self._kubo:
-            self._kubo.tend()
+            self._kubo.restart_if_ended()
 
     def _embedded(self, stack: ExitStack) -> str:
-        """One process runs it, and any other of this home uses that one's."""
+        """Returns the embedded kubo's API. One process of a home runs that kubo, and the others share it."""
         folder = self.folder / "ipfs"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock, api, deadline = (
-            FileLock(folder / "lock", 0, thread_local=False),
-            folder / "api",
-            time.monotonic() + _START_S,
-        )
-        while time.monotonic() < deadline:
+        lock, api = FileLock(folder / "lock", 0, thread_local=False), folder / "api"
+        for _ in attempts(_START_S, interval_s=0.1):
             with suppress(Timeout):
                 stack.enter_context(lock)
                 api.unlink(missing_ok=True)
@@ -88,24 +90,23 @@ class IpfsSession:
                 stack.callback(api.unlink, missing_ok=True)
                 write_private(api, self._kubo.address)
                 return self._kubo.address
-            if self._exposure.listen and _noted(self._exposure) != _read(folder / "ports"):
+            if self._exposure.listen and _as_text(self._exposure) != _read(folder / "ports"):
                 raise InputError("another command of this home runs its IPFS node at another address. Stop that first")
             if address := _read(api):
                 return address
-            time.sleep(0.1)
         raise InputError(f"{folder}: another command holds it, and its IPFS node has not started. Stop that command")
 
-    def _remembered(self, path: Path) -> Exposure:
-        """The chain has the address that a job was posted with, so later commands must serve at that one."""
+    def _remembered(self, path: Path) -> PortSettings:
+        """Saves or restores the ports. The chain has a job's address, so later commands must serve at the same one."""
         if self._exposure.listen:
-            write_private(path, _noted(self._exposure))
-        elif noted := _read(path):
-            listen, announce, private = noted.split("\n")
+            write_private(path, _as_text(self._exposure))
+        elif saved := _read(path):
+            listen, announce, private = saved.split("\n")
             self._exposure = parse_exposure(listen, announce or None, bool(private) or self._allows_private, None)
         return self._exposure
 
 
-def _fixed(exposure: Exposure) -> Exposure:
+def _with_fixed_port(exposure: PortSettings) -> PortSettings:
     listen, announce = exposure.listen, exposure.announce
     if listen and not listen.port:
         raise InputError(
@@ -118,8 +119,8 @@ def _fixed(exposure: Exposure) -> Exposure:
     )
 
 
-def _noted(exposure: Exposure) -> str:
-    return f"{exposure.listen}\n{exposure.announce or ''}\n{'private' * exposure.allows_private}"
+def _as_text(exposure: PortSettings) -> str:
+    return f"{exposure.listen}\n{exposure.announce or ''}\n{'private' if exposure.allows_private else ''}"
 
 
 def _read(path: Path) -> str:
@@ -127,3 +128,33 @@ def _read(path: Path) -> str:
         return path.read_text()
     except FileNotFoundError:
         return ""
+
+
+def parse_exposure(listen: str | None, announce: str | None, allows_private: bool, ipfs: str | None) -> PortSettings:
+    inside = _parse_host_port("--listen", listen, _IPFS_PORT) if listen else None
+    public = _parse_host_port("--announce", announce, 0 if inside else _IPFS_PORT) if announce else None
+    if inside is None and public and not ipfs:
+        raise InputError("--announce: nothing would be listening there. Give --listen too")
+    if inside and ipfs and not (public and public.port):
+        raise InputError("--ipfs: your kubo has its own ports. Give its public one with --announce IP:PORT")
+    if (outside := public or inside) and (outside.host.is_unspecified or not (outside.is_public or allows_private)):
+        remedy = "Give this machine's public address with --announce, or --allow-private on a private network"
+        raise InputError(f"strangers would not dial {outside.host}. {remedy}")
+    if ipfs:
+        try:
+            Ipfs(ipfs)
+        except UnavailableError as error:
+            raise InputError(f"--ipfs: {error}. Write it as /ip4/127.0.0.1/tcp/5001") from error
+    return PortSettings(inside, public, allows_private)
+
+
+def _parse_host_port(option: str, text: str, default_port: int) -> HostPort:
+    found = _HOST_PORT.fullmatch(text.strip())
+    try:
+        if found and int(found[3] or 0) <= _LAST_PORT:
+            return HostPort(ip_address(found[1] or found[2]), int(found[3] or default_port))
+    except ValueError:
+        pass
+    raise InputError(
+        f"{option}: {text[:60]!r} is not a numeric address. Write it as 192.0.2.7:4001 or [2001:db8::7]:4001"
+    )

@@ -1,4 +1,4 @@
-"""A home's two keys. The owner's holds the stake. The worker's signs for a daemon, and cannot withdraw."""
+"""Keeps a home's two keys. The owner's holds the stake. The worker's signs for a daemon, and cannot withdraw."""
 
 import json
 import secrets
@@ -78,7 +78,7 @@ class Keyring:
 
     @property
     def is_worker_revoked(self) -> bool:
-        """By a command that ran in this home. Such a key may be in other hands, so it is never authorised unasked."""
+        """Whether a command in this home revoked it. Such a key may be stolen, so it is never authorised unasked."""
         return self._revoked_note.exists() and self._revoked_note.read_text().strip() == self.worker
 
     def note_authority(self, worker: Address, is_allowed: bool) -> None:

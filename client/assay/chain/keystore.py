@@ -1,4 +1,4 @@
-"""Version 3 keystores, as Foundry and geth read and write them."""
+"""Reads and writes version 3 keystores, as Foundry and geth do."""
 
 import json
 import re
@@ -13,8 +13,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from assay.chain.passwords import BYTE_ORDER_MARK
 from assay.util.errors import InputError
-from assay.util.json_files import JSON_OBJECT, first_fault
 from assay.util.secret_files import read_private, write_private
+from assay.util.validation import JSON_OBJECT, first_fault
 from assay_protocol.claims import Address
 
 STRONG = 1 << 18
@@ -85,7 +85,7 @@ class Keystore:
 
     @property
     def address(self) -> Address | None:
-        """Foundry leaves it out."""
+        """The address that the file names, if any. Foundry leaves it out."""
         found = re.fullmatch("(?:0x)?([0-9a-fA-F]{40})", str(self.fields.get("address")))
         return Address(to_checksum_address(found[1])) if found else None
 

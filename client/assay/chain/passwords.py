@@ -1,4 +1,4 @@
-"""Passwords, from a file or the terminal, and never from an argument."""
+"""Reads passwords from a file or the terminal, and never from an argument."""
 
 import getpass
 import re
@@ -32,7 +32,7 @@ def password_for(keystore: Path, password_file: Path | None) -> str:
 
 
 def new_password(password_file: Path | None) -> str:
-    """One that works both typed and in a file."""
+    """Gets a password for a new key. It must work both when typed and when saved in a file."""
     password = read_password(password_file) if password_file else _ask("A password for the owner's key: ")
     if not password_file and _ask("The same again: ") != password:
         raise InputError("the passwords differ, so no key was made. Try again")

@@ -14,7 +14,7 @@ from typing import Self
 from eth_account.signers.local import LocalAccount
 
 from assay.chain.balances import coins_of, tokens_of
-from assay.chain.connect import reach
+from assay.chain.connect import open_chain
 from assay.chain.devnet_dir import DevnetDir, DevnetRecord
 from assay.chain.keys import Keyring, unlock_owner
 from assay.chain.keystore import LIGHT
@@ -33,7 +33,7 @@ class RunningDevnet:
     def __init__(self, folder: DevnetDir, record: DevnetRecord) -> None:
         bypass_proxies()
         self.folder, self.record = folder, record
-        self.chain = reach([record.rpc_url], folder.deployment)
+        self.chain = open_chain([record.rpc_url], folder.deployment)
 
     @classmethod
     def find(cls) -> Self:

@@ -1,4 +1,4 @@
-"""An owner's dealings with the vault. Each is planned from the chain's state, so what is done already is left out."""
+"""Plans and sends an owner's transactions with the vault. What the chain shows as done already is left out."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from eth_account.signers.local import LocalAccount
 
-from assay.chain.balances import coins_of, most_for, require, send_coins, tokens_of
+from assay.chain.balances import coins_of, max_gas_cost, require_funds, send_coins, tokens_of
 from assay.util.amounts import show_tokens
-from assay.util.durations import show_duration, show_time
 from assay.util.errors import InputError
+from assay.util.units import show_duration, show_time
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 
@@ -27,12 +27,16 @@ class StakePosition(NamedTuple):
     now: int
 
     @property
-    def is_ripe(self) -> bool:
+    def can_finish_exit(self) -> bool:
         return self.exiting > 0 and self.now >= self.exit_at
 
     @property
+    def withdrawable(self) -> int:
+        return self.credits + (self.exiting if self.can_finish_exit else 0)
+
+    @property
     def wait(self) -> str | None:
-        if not self.exiting or self.is_ripe:
+        if not self.exiting or self.can_finish_exit:
             return None
         when = f"in {show_duration(self.exit_at - self.now)}, at {show_time(self.exit_at)} by the chain's clock"
         return f"{show_tokens(self.exiting)} tokens are exiting, and can be withdrawn {when}"
@@ -44,7 +48,7 @@ class Payment(NamedTuple):
 
 
 @dataclass(frozen=True)
-class StakingStep:
+class TransactionStep:
     says: str
     action: Call | Payment
     tokens: int = 0
@@ -52,7 +56,7 @@ class StakingStep:
     gas: int = _GAS_A_STEP
 
 
-def standing(chain: Chain, owner: Address) -> StakePosition:
+def stake_of(chain: Chain, owner: Address) -> StakePosition:
     head = chain.block()
     free, locked, exiting, exit_at = chain.read(Call("Vault", "stakes", (owner,)), head.number)
     return StakePosition(
@@ -64,50 +68,52 @@ def works_for(chain: Chain, worker: Address, owner: Address) -> bool:
     return bool(chain.read(Call("Vault", "worksFor", (worker, owner))))
 
 
-def authorizing(chain: Chain, owner: Address, worker: Address, gas_wei: int) -> list[StakingStep]:
+def authorizing(chain: Chain, owner: Address, worker: Address, gas_wei: int) -> list[TransactionStep]:
     _check_worker(owner, worker)
-    check_outside(chain, worker)
+    check_not_contract(chain, worker)
     steps = []
     if not works_for(chain, worker, owner):
         says = f"authorise the worker {worker} to put the stake at risk"
-        steps.append(StakingStep(says, Call("Vault", "setWorker", (worker, True))))
-    return steps + fuelling(chain, worker, gas_wei)
+        steps.append(TransactionStep(says, Call("Vault", "setWorker", (worker, True))))
+    return steps + topping_up_gas(chain, worker, gas_wei)
 
 
-def fuelling(chain: Chain, worker: Address, gas_wei: int) -> list[StakingStep]:
+def topping_up_gas(chain: Chain, worker: Address, gas_wei: int) -> list[TransactionStep]:
     if (lack := gas_wei - coins_of(chain.rpc, worker)) <= 0:
         return []
-    return [StakingStep(f"send {show_tokens(lack)} of the gas coin to the worker {worker}", Payment(worker, lack))]
+    return [TransactionStep(f"send {show_tokens(lack)} of the gas coin to the worker {worker}", Payment(worker, lack))]
 
 
-def revoking(chain: Chain, owner: Address, worker: Address) -> list[StakingStep]:
+def revoking(chain: Chain, owner: Address, worker: Address) -> list[TransactionStep]:
     _check_worker(owner, worker)
-    step = StakingStep(f"revoke the worker {worker}", Call("Vault", "setWorker", (worker, False)))
+    step = TransactionStep(f"revoke the worker {worker}", Call("Vault", "setWorker", (worker, False)))
     return [step] if works_for(chain, worker, owner) else []
 
 
-def staking(chain: Chain, owner: Address, amount: int) -> list[StakingStep]:
+def staking(chain: Chain, owner: Address, amount: int) -> list[TransactionStep]:
     """Put these last, so that a command that failed midway can be run again without staking twice."""
     if not 0 < amount < 1 << 128:
         raise InputError("that amount cannot be staked. Give more than 0 tokens, and less than 3.4e20")
     return [
         *approving(chain, owner, amount),
-        StakingStep(f"stake {show_tokens(amount)} tokens", Call("Vault", "stake", (amount,)), amount),
+        TransactionStep(f"stake {show_tokens(amount)} tokens", Call("Vault", "stake", (amount,)), amount),
     ]
 
 
-def approving(chain: Chain, owner: Address, amount: int, contract: Address | None = None) -> list[StakingStep]:
-    """For the vault, unless another contract is named."""
+def approving(chain: Chain, owner: Address, amount: int, contract: Address | None = None) -> list[TransactionStep]:
+    """Lets a contract take the tokens. That is the vault, unless another is named."""
     spender, kind = contract or chain.deployment.address("Vault"), "contract" if contract else "vault"
     if (allowed := chain.read(Call("Token", "allowance", (owner, spender)))) >= amount:
         return []
-    # Some tokens refuse to change an allowance that is not zero.
-    clearing = [StakingStep(f"clear the {kind}'s allowance", Call("Token", "approve", (spender, 0)))] * (allowed > 0)
     says = f"let the {kind} {spender} take {show_tokens(amount)} tokens"
-    return [*clearing, StakingStep(says, Call("Token", "approve", (spender, amount)))]
+    approval = TransactionStep(says, Call("Token", "approve", (spender, amount)))
+    if not allowed:
+        return [approval]
+    # Some tokens refuse to change an allowance that is not zero.
+    return [TransactionStep(f"clear the {kind}'s allowance", Call("Token", "approve", (spender, 0))), approval]
 
 
-def exiting(chain: Chain, held: StakePosition, amount: int | None) -> list[StakingStep]:
+def exiting(chain: Chain, held: StakePosition, amount: int | None) -> list[TransactionStep]:
     amount = held.free if amount is None else amount
     if not 0 < amount <= held.free:
         raise InputError(
@@ -117,30 +123,32 @@ def exiting(chain: Chain, held: StakePosition, amount: int | None) -> list[Staki
     says = f"start a wait of {show_duration(chain.read(Call('Vault', 'exitDelay')))} for {show_tokens(amount)} tokens"
     if held.wait:
         says += f", and start it again for the {show_tokens(held.exiting)} that are exiting"
-    # A new request would lock a ripe exit up again.
-    return [*_finishing(held), StakingStep(says, Call("Vault", "requestExit", (amount,)))]
+    # A new request would lock up again an exit whose wait is over.
+    return [*_finishing(held), TransactionStep(says, Call("Vault", "requestExit", (amount,)))]
 
 
-def withdrawing(chain: Chain, held: StakePosition, to: Address) -> list[StakingStep]:
-    check_outside(chain, to)
-    amount = held.credits + held.exiting * held.is_ripe
-    step = StakingStep(f"withdraw {show_tokens(amount)} tokens to {to}", Call("Vault", "withdraw", (to,)))
+def withdrawing(chain: Chain, held: StakePosition, to: Address) -> list[TransactionStep]:
+    check_not_contract(chain, to)
+    amount = held.withdrawable
+    step = TransactionStep(f"withdraw {show_tokens(amount)} tokens to {to}", Call("Vault", "withdraw", (to,)))
     return [*_finishing(held), step] if amount else []
 
 
-def described(chain: Chain, owner: Address, steps: Sequence[StakingStep]) -> list[str]:
-    """What the steps will do and cost. Refuses them if the owner cannot pay."""
-    fees = most_for(chain.rpc, sum(step.gas for step in steps) + _GAS_MARGIN, chain.limits)
+def describe(chain: Chain, owner: Address, steps: Sequence[TransactionStep]) -> list[str]:
+    """Says what the steps will do and cost. Refuses them if the owner cannot pay."""
+    fees = max_gas_cost(chain.rpc, sum(step.gas for step in steps) + _GAS_MARGIN, chain.limits)
     coins = fees + sum(step.action.coins for step in steps if isinstance(step.action, Payment))
     tokens = sum(step.tokens for step in steps)
-    require(owner, ("tokens", tokens_of(chain, owner), tokens), ("of the gas coin", coins_of(chain.rpc, owner), coins))
+    require_funds(
+        owner, ("tokens", tokens_of(chain, owner), tokens), ("of the gas coin", coins_of(chain.rpc, owner), coins)
+    )
     return [*(step.says for step in steps), f"pay up to {show_tokens(fees)} of the gas coin in fees, from {owner}"]
 
 
 def send(
     chain: Chain,
     owner: LocalAccount,
-    steps: Sequence[StakingStep],
+    steps: Sequence[TransactionStep],
     say: Callable[[str], None] = lambda _: None,
     sender: Callable[[Call], object] | None = None,
 ) -> None:
@@ -154,8 +162,9 @@ def send(
         say(f"Done: {step.says}")
 
 
-def _finishing(held: StakePosition) -> list[StakingStep]:
-    return [StakingStep(f"finish the exit of {show_tokens(held.exiting)} tokens", Call("Vault", "exit"))] * held.is_ripe
+def _finishing(held: StakePosition) -> list[TransactionStep]:
+    step = TransactionStep(f"finish the exit of {show_tokens(held.exiting)} tokens", Call("Vault", "exit"))
+    return [step] if held.can_finish_exit else []
 
 
 def _check_worker(owner: Address, worker: Address) -> None:
@@ -163,6 +172,7 @@ def _check_worker(owner: Address, worker: Address) -> None:
         raise InputError(f"{worker} is the owner, which always acts for itself. Name a worker: see `assay key show`")
 
 
-def check_outside(chain: Chain, address: Address) -> None:
-    for name in (name for name, each in chain.deployment.contracts.items() if each.address == address):
-        raise InputError(f"{address} is the {name} contract, and what is sent there is lost. Name an account")
+def check_not_contract(chain: Chain, address: Address) -> None:
+    for name, contract in chain.deployment.contracts.items():
+        if contract.address == address:
+            raise InputError(f"{address} is the {name} contract, and what is sent there is lost. Name an account")

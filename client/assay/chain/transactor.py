@@ -1,6 +1,5 @@
-"""One key's transactions, with the question that comes before them."""
+"""Sends an account's transactions, after the user confirms them."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -9,8 +8,8 @@ from eth_account.signers.local import LocalAccount
 
 from assay.chain import staking
 from assay.chain.indexer import Indexer
-from assay.chain.receipts import emitted
-from assay.chain.staking import StakingStep
+from assay.chain.reads import emitted
+from assay.chain.staking import TransactionStep
 from assay_protocol import calls
 from assay_protocol.blocking_sender import PATIENCE_S
 from assay_protocol.chain import Call, Chain
@@ -18,14 +17,16 @@ from assay_protocol.chain_types import Receipt
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job, Status
 from assay_protocol.errors import ChainError, RevertError
+from assay_protocol.polling import attempts
 
 T = TypeVar("T")
 
 Confirm = Callable[[list[str]], None]
-"""Is told what is about to be done, and raises an error to stop it."""
+"""A function that is given the list of what is about to be done, and raises an error to stop it."""
 
 _MAX_EXPIRIES = 100
 _OLDEST_PIN = 128
+_POLL_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,10 @@ class Transactor:
     confirm: Confirm
     say: Callable[[str], None]
     warnings: list[str] = field(default_factory=list, kw_only=True)
-    """For the report on what it does."""
+    """All that it has warned of, for the caller's report."""
 
     def warn(self, text: str) -> None:
-        """It is said at once, as that may be before the user is asked."""
+        """Records a warning, and prints it at once so that the user sees it before confirming."""
         self.warnings.append(text)
         self.say(f"warning: {text}")
 
@@ -47,17 +48,17 @@ class Transactor:
     def owner(self) -> Address:
         return Address(self.account.address)
 
-    def ask(self, steps: Sequence[StakingStep], *notes: str) -> None:
-        self.confirm([*notes, *staking.described(self.chain, self.owner, steps)])
+    def ask(self, steps: Sequence[TransactionStep], *notes: str) -> None:
+        self.confirm([*notes, *staking.describe(self.chain, self.owner, steps)])
 
-    def carry_out(self, steps: Sequence[StakingStep], *notes: str) -> None:
-        """Asks first, unless there is nothing to do."""
+    def carry_out(self, steps: Sequence[TransactionStep], *notes: str) -> None:
+        """Asks the user and then sends the steps. With no steps, it does not ask."""
         if steps:
             self.ask(steps, *notes)
             self.send(steps)
 
-    def send(self, steps: Sequence[StakingStep], *races: str) -> bool:
-        """Whether all were mined. One that reverts with an error among `races` is passed over."""
+    def send(self, steps: Sequence[TransactionStep], *races: str) -> bool:
+        """Returns whether all were mined. A step that reverts with an error named in `races` is skipped."""
         is_whole = True
         for step in steps:
             try:
@@ -69,19 +70,18 @@ class Transactor:
         return is_whole
 
     def call(self, call: Call, nonce: int | None = None) -> Receipt:
-        """It is pinned to the branch that was last read, and returns once the chronicle has its events."""
+        """Sends a call that is pinned to the branch that was last read, and waits until the indexer has its events."""
         if self.chain.block().number > self.indexer.state.block.number + _OLDEST_PIN:
             self.indexer.sync()
         receipt = self.chain.send(self.account, call, self.indexer.state.block, nonce)
         # An endpoint may give a receipt before it gives that block's events.
-        deadline = time.monotonic() + PATIENCE_S
-        self.indexer.sync()
-        while self.indexer.state.block.number < receipt.block and time.monotonic() < deadline:
-            time.sleep(0.5)
+        for _ in attempts(PATIENCE_S, _POLL_S):
             self.indexer.sync()
+            if self.indexer.state.block.number >= receipt.block:
+                break
         return receipt
 
-    def event_of(self, first: Sequence[StakingStep], last: StakingStep, name: str) -> Mapping[str, Any]:
+    def event_of(self, first: Sequence[TransactionStep], last: TransactionStep, name: str) -> Mapping[str, Any]:
         """Sends them all, and returns the fields of the last one's event of that name."""
         assert isinstance(last.action, Call)
         self.send(first)
@@ -90,9 +90,9 @@ class Transactor:
         return emitted(self.chain, receipt, name)
 
     def send_once(self, call: Callable[[], Call], find: Callable[[], T | None], lost: str) -> tuple[T, bool]:
-        """Sends the call unless `find` has what it makes. Returns that, and whether it was this call that made it.
+        """Sends the call unless `find` finds its result on the chain. Returns that, and whether this call made it.
 
-        A call that an earlier run left on its way has this nonce too, so only one of them can be mined.
+        A call that an earlier run left pending has this nonce too, so only one of them can be mined.
         """
         nonce, failure = self.catch_up(), None
         if (earlier := find()) is None:
@@ -107,22 +107,20 @@ class Transactor:
 
     def catch_up(self) -> int:
         """Reads the chain up to a block that has all the account's transactions, and returns its next nonce."""
-        deadline, has_said = time.monotonic() + PATIENCE_S, False
-        while True:
+        for attempt in attempts(PATIENCE_S, _POLL_S):
             pending = self.chain.rpc.nonce(self.owner, "pending")
             self.indexer.sync()
             if (mined := self.chain.rpc.nonce(self.owner, self.indexer.state.block.number)) >= pending:
                 return mined
-            if time.monotonic() > deadline:
-                raise ChainError(f"transaction {mined} of {self.owner} is still not mined. Run this again once it is")
-            if not has_said:
+            if attempt == 0:
                 self.say("Waiting for an earlier transaction of this account")
-            has_said = True
-            time.sleep(0.5)
+        raise ChainError(f"transaction {mined} of {self.owner} is still not mined. Run this again once it is")
 
-    def expiring(self, job: Job) -> list[StakingStep]:
-        attempts, now = self.indexer.books.jobs[job.id].attempts, self.indexer.state.now
-        overdue = [each for each in attempts if each.status is Status.LEASED and each.deadline < now]
+    def expiring(self, job: Job) -> list[TransactionStep]:
+        """Returns the steps that end the job's overdue leases, which frees the escrow reserved for them."""
+        leases = (each for each in self.indexer.accounting.jobs[job.id].attempts if each.status is Status.LEASED)
+        overdue = [each for each in leases if each.deadline < self.indexer.state.now]
         return [
-            StakingStep(f"end the missed lease on task {e.id.task}", calls.expire(e)) for e in overdue[:_MAX_EXPIRIES]
+            TransactionStep(f"end the missed lease on task {e.id.task}", calls.expire(e))
+            for e in overdue[:_MAX_EXPIRIES]
         ]

@@ -21,10 +21,10 @@ from assay.cli import (
     nodes,
     shares,
     stake,
-    terminal,
 )
 from assay.util.errors import InputError
-from assay.util.out_of_memory import is_out_of_memory
+from assay.util.memory import is_out_of_memory
+from assay.util.text_files import printable
 from assay.util.warning_log import collecting
 from assay_engine.errors import AssayError
 from assay_node.signals import exit_on_termination
@@ -83,5 +83,5 @@ def main() -> None:
             error = InputError(_OUT_OF_MEMORY)
         if not isinstance(error, AssayError | OSError):
             raise
-        print(f"error: {terminal.printable(str(error))}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,14 +1,13 @@
-"""`assay backing`."""
+"""The `assay backing` commands, with which a sponsor stakes for an operator."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from assay.cli import client_options, reports, terminal
 from assay.cli.options import WORKER_GAS, AsJson, WorkerGas, Yes, group
+from assay.cli.terminal import row
 from assay.util.amounts import round_tokens, show_part
 
 if TYPE_CHECKING:
@@ -16,13 +15,8 @@ if TYPE_CHECKING:
     from assay.market.backing.api import Withdrawal
     from assay.market.backing.deals import Deal
 
-Named = Annotated[str, typer.Argument(metavar="DEAL", help="The deal's address.")]
-Own = Annotated[str | None, typer.Argument(metavar="[DEAL]", help="[default: this home's, or your latest]")]
-
-
-@dataclass(frozen=True)
-class _Listing:
-    deals: list["Deal"]
+DealAddress = Annotated[str, typer.Argument(metavar="DEAL", help="The deal's address.")]
+OptionalDeal = Annotated[str | None, typer.Argument(metavar="[DEAL]", help="[default: this home's, or your latest]")]
 
 
 def register(app: typer.Typer) -> None:
@@ -47,53 +41,54 @@ def offer(
     yes: Yes = False,
 ) -> None:
     """Stake for an operator, for a cut of what it earns."""
-    confirm = partial(terminal.confirm, is_confirmed=yes)
+    confirm = terminal.confirmer(yes)
     deal = client.backing.offer(operator, limit, cut=cut, hold_back=hold_back, notice=notice, confirm=confirm)
-    reports.show(deal, deal_lines, as_json)
+    reports.show(deal, _deal_lines, as_json)
     terminal.note(f"Next, the operator runs: assay backing accept {deal.deal}")
 
 
 def accept(
     client: "Client",
-    deal: Named,
+    deal: DealAddress,
     worker: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: this home's worker]")] = None,
     gas: WorkerGas = WORKER_GAS,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Put a worker to work on a sponsor's stake, in place of any that was, and give it gas money."""
-    found = client.backing.accept(deal, worker, gas=gas, confirm=partial(terminal.confirm, is_confirmed=yes))
-    reports.show(found, deal_lines, as_json)
-    terminal.note(f"Next, start or restart the worker's node: assay solve{f' --owner {found.deal}' * bool(worker)}")
+    found = client.backing.accept(deal, worker, gas=gas, confirm=terminal.confirmer(yes))
+    reports.show(found, _deal_lines, as_json)
+    command = f"assay solve --owner {found.deal}" if worker else "assay solve"
+    terminal.note(f"Next, start or restart the worker's node: {command}")
 
 
 def raise_limit(
     client: "Client",
-    deal: Named,
+    deal: DealAddress,
     amount: Annotated[str, typer.Argument(metavar="AMOUNT", help="In tokens.")],
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Stake more in a deal that you sponsor."""
-    found = client.backing.raise_limit(deal, amount, confirm=partial(terminal.confirm, is_confirmed=yes))
-    reports.show(found, deal_lines, as_json)
+    found = client.backing.raise_limit(deal, amount, confirm=terminal.confirmer(yes))
+    reports.show(found, _deal_lines, as_json)
 
 
 def withdraw(
     client: "Client",
-    deal: Own = None,
+    deal: OptionalDeal = None,
     to: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: you]")] = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Take your part of a deal's tokens and shares. After notice, it also frees the stake."""
-    done = client.backing.withdraw(deal, to, confirm=partial(terminal.confirm, is_confirmed=yes or to is None))
+    done = client.backing.withdraw(deal, to, confirm=terminal.confirmer(yes or to is None))
     reports.show(done, _withdrawal_lines, as_json)
 
 
-def end(client: "Client", deal: Named, as_json: AsJson = False, yes: Yes = False) -> None:
+def end(client: "Client", deal: DealAddress, as_json: AsJson = False, yes: Yes = False) -> None:
     """Give notice. The node finishes its work, and `assay backing withdraw` then brings the tokens out."""
-    reports.show(client.backing.end(deal, confirm=partial(terminal.confirm, is_confirmed=yes)), deal_lines, as_json)
+    reports.show(client.backing.end(deal, confirm=terminal.confirmer(yes)), _deal_lines, as_json)
 
 
 def list_deals(
@@ -103,19 +98,20 @@ def list_deals(
     as_json: AsJson = False,
 ) -> None:
     """List the deals that an account sponsors or has been offered."""
-    reports.show(_Listing(client.backing.deals(party, everyone=everyone)), _listing_lines, as_json)
+    reports.show_list("deals", client.backing.deals(party, everyone=everyone), _deals_table, "No deals", as_json)
 
 
-def show(client: "Client", deal: Own = None, as_json: AsJson = False) -> None:
+def show(client: "Client", deal: OptionalDeal = None, as_json: AsJson = False) -> None:
     """Show a deal's terms, what each party is due, and what remains at risk."""
-    reports.show(client.backing.show(deal), deal_lines, as_json)
+    reports.show(client.backing.show(deal), _deal_lines, as_json)
 
 
-def deal_lines(deal: "Deal") -> Iterator[str]:
+def _deal_lines(deal: "Deal") -> Iterator[str]:
     tokens = round_tokens
     leaving = f", {tokens(deal.exiting)} exiting until {deal.exit_at}" if deal.exiting else ""
+    ending = f" by {deal.ends_at}" if deal.ends_at else ""
     rows = {
-        "Deal": f"{deal.deal}, {deal.phase}{f' by {deal.ends_at}' * bool(deal.ends_at)}",
+        "Deal": f"{deal.deal}, {deal.phase}{ending}",
         "Sponsor": deal.sponsor,
         "Operator": deal.operator,
         "Worker": deal.worker or "none yet",
@@ -130,20 +126,19 @@ def deal_lines(deal: "Deal") -> Iterator[str]:
         "At risk": f"the sponsor can lose {tokens(deal.at_risk)} more. A cheat with an accomplice would gain "
         f"{tokens(deal.cheat_gain) if deal.cheat_gain else 'nothing'}",
     }
-    return (f"{label:16}{text}" for label, text in rows.items() if text)
+    return (row(label, text) for label, text in rows.items() if text)
 
 
 def _withdrawal_lines(done: "Withdrawal") -> Iterator[str]:
-    yield f"{'Withdrawn':16}{round_tokens(done.withdrawn)} to {done.to}"
-    yield from (f"{'Shares':16}{round_tokens(amount)} of job {job}'s model" for job, amount in done.shares.items())
-    yield from deal_lines(done.deal)
+    yield row("Withdrawn", f"{round_tokens(done.withdrawn)} to {done.to}")
+    yield from (row("Shares", f"{round_tokens(amount)} of job {job}'s model") for job, amount in done.shares.items())
+    yield from _deal_lines(done.deal)
 
 
-def _listing_lines(listing: _Listing) -> Iterator[str]:
-    if not listing.deals:
-        yield "No deals"
-        return
-    yield f"{'Deal':44}{'Phase':9}{'Limit':>12}{'Cut':>8}{'Income':>12}{'At risk':>12}"
-    for each in listing.deals:
-        limit, income, at_risk = map(round_tokens, (each.limit, each.income, each.at_risk))
-        yield f"{each.deal:44}{each.phase:9}{limit:>12}{show_part(each.cut):>8}{income:>12}{at_risk:>12}"
+def _deals_table(deals: list["Deal"]) -> list[str]:
+    figures = "Limit", "Cut", "Income", "At risk"
+    rows = [
+        (x.deal, x.phase, round_tokens(x.limit), show_part(x.cut), round_tokens(x.income), round_tokens(x.at_risk))
+        for x in deals
+    ]
+    return terminal.table(("Deal", "Phase", *figures), rows, right=figures)

@@ -1,14 +1,13 @@
-"""`assay bonus`."""
+"""The `assay bonus` commands, which fund bonus pools and collect from them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from assay.cli import client_options, reports, terminal
-from assay.cli.options import AsJson, Number, Yes, group
+from assay.cli.options import AsJson, JobNumber, Yes, group
+from assay.cli.terminal import row
 from assay.util.amounts import round_tokens, show_part
 
 if TYPE_CHECKING:
@@ -17,11 +16,6 @@ if TYPE_CHECKING:
     from assay.market.bonus.pools import Pool, PoolSummary
 
 PoolNumber = Annotated[int, typer.Argument(metavar="POOL", help="The pool's number.")]
-
-
-@dataclass(frozen=True)
-class _Listing:
-    pools: list["PoolSummary"]
 
 
 def register(app: typer.Typer) -> None:
@@ -41,15 +35,13 @@ def create(
     yes: Yes = False,
 ) -> None:
     """Fund a pool, on a schedule that never changes."""
-    pool = client.bonus.create(amount, part=part, over=over, confirm=partial(terminal.confirm, is_confirmed=yes))
+    pool = client.bonus.create(amount, part=part, over=over, confirm=terminal.confirmer(yes))
     reports.show(pool, _pool_lines, as_json)
 
 
-def name(client: "Client", pool: PoolNumber, job: Number, as_json: AsJson = False, yes: Yes = False) -> None:
+def name(client: "Client", pool: PoolNumber, job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Promise a job's solvers the bonus of your pool, at today's part."""
-    reports.show(
-        client.bonus.name(pool, job, confirm=partial(terminal.confirm, is_confirmed=yes)), _pool_lines, as_json
-    )
+    reports.show(client.bonus.name(pool, job, confirm=terminal.confirmer(yes)), _pool_lines, as_json)
 
 
 def claim(
@@ -59,7 +51,7 @@ def claim(
     yes: Yes = False,
 ) -> None:
     """Have a solver's bonuses for finished jobs sent to its payee."""
-    done = client.bonus.claim(solver, confirm=partial(terminal.confirm, is_confirmed=yes or solver is None))
+    done = client.bonus.claim(solver, confirm=terminal.confirmer(yes or solver is None))
     reports.show(done, _payment_lines, as_json)
 
 
@@ -71,13 +63,13 @@ def reclaim(
     yes: Yes = False,
 ) -> None:
     """Return to your pool what jobs did not earn and, after its end, take out what is left."""
-    done = client.bonus.reclaim(pool, to, confirm=partial(terminal.confirm, is_confirmed=yes or to is None))
+    done = client.bonus.reclaim(pool, to, confirm=terminal.confirmer(yes or to is None))
     reports.show(done, _payment_lines, as_json)
 
 
 def list_pools(client: "Client", as_json: AsJson = False) -> None:
     """List the bonus pools."""
-    reports.show(_Listing(client.bonus.pools()), _listing_lines, as_json)
+    reports.show_list("pools", client.bonus.pools(), _pools_table, "No bonus pools", as_json)
 
 
 def show(client: "Client", pool: PoolNumber, as_json: AsJson = False) -> None:
@@ -86,27 +78,23 @@ def show(client: "Client", pool: PoolNumber, as_json: AsJson = False) -> None:
 
 
 def _pool_lines(pool: "Pool") -> Iterator[str]:
-    yield f"{'Pool':16}{pool.pool}, funded by {pool.funder}"
-    yield f"{'Tokens':16}{round_tokens(pool.free)} free, of {round_tokens(pool.funded)}"
+    yield row("Pool", f"{pool.pool}, funded by {pool.funder}")
+    yield row("Tokens", f"{round_tokens(pool.free)} free, of {round_tokens(pool.funded)}")
     taper = f"from {show_part(pool.first_part)}. None at {pool.ends_at}"
-    yield reports.row("Bonus", f"{show_part(pool.part)} of the price now, {taper}")
+    yield row("Bonus", f"{show_part(pool.part)} of the price now, {taper}")
     for each in pool.grants:
         left = (
             f"{round_tokens(each.unpaid)} still to pay" if each.is_final else "paid once the job is closed and settled"
         )
-        yield f"{f'Job {each.job}':16}up to {round_tokens(each.promised)}, {left}"
+        yield row(f"Job {each.job}", f"up to {round_tokens(each.promised)}, {left}")
 
 
 def _payment_lines(done: "BonusPayment") -> Iterator[str]:
-    yield f"{'Paid':16}{round_tokens(done.paid)} to {done.to}"
+    yield row("Paid", f"{round_tokens(done.paid)} to {done.to}")
     if done.waiting:
-        yield f"{'Waiting':16}{round_tokens(done.waiting)}, in jobs that have yet to be closed and settled"
+        yield row("Waiting", f"{round_tokens(done.waiting)}, in jobs that have yet to be closed and settled")
 
 
-def _listing_lines(listing: _Listing) -> Iterator[str]:
-    if not listing.pools:
-        yield "No bonus pools"
-        return
-    yield f"{'Pool':6}{'Funder':44}{'Bonus':>8}{'Free':>12}  Ends"
-    for each in listing.pools:
-        yield f"{each.pool:<6}{each.funder:44}{show_part(each.part):>8}{round_tokens(each.free):>12}  {each.ends_at}"
+def _pools_table(pools: list["PoolSummary"]) -> list[str]:
+    rows = [(each.pool, each.funder, show_part(each.part), round_tokens(each.free), each.ends_at) for each in pools]
+    return terminal.table(("Pool", "Funder", "Bonus", "Free", "Ends"), rows, right=("Bonus", "Free"))

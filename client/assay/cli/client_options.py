@@ -1,4 +1,4 @@
-"""Gives a command the network's options, and the SDK's client that they describe."""
+"""Adds the chain's options to a command, and builds the client or the signer that they describe."""
 
 import functools
 import inspect
@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from assay.cli import terminal
-from assay.cli.options import Confirmations, Keystore, MaxFee, PasswordFile, RpcUrls, TokenPrice
+from assay.cli.options import Confirmations, DeploymentFile, Keystore, MaxFee, PasswordFile, RpcUrls, TokenPrice
 
 CHAIN = ("rpc_urls", "deployment")
 KEY = ("keystore", "password_file")
@@ -40,23 +40,57 @@ def _network_options(
     max_fee: MaxFee = None,
     confirmations: Confirmations = None,
 ) -> None:
-    """Only its parameters are used."""
+    """Declares the options of commands that use the SDK's client. It is never called."""
+
+
+def _signer_options(
+    rpc_urls: RpcUrls,
+    deployment: DeploymentFile,
+    keystore: Keystore = None,
+    password_file: PasswordFile = None,
+    max_fee: MaxFee = None,
+    confirmations: Confirmations = None,
+) -> None:
+    """Declares the options of commands that use a `Signer`. It is never called."""
 
 
 def connected(command: Callable[..., None], *names: str) -> Callable[..., None]:
-    """Gives a command these of the network's options, in place of its first parameter, which gets the client."""
-    _, *own = inspect.signature(command).parameters.values()
-    shared = [each for name, each in inspect.signature(_network_options).parameters.items() if name in names]
+    """Gives a command the named network options. Its first parameter gets a client that is made from them."""
 
-    @functools.wraps(command)
     def run(**arguments: Any) -> None:
         from assay.client import Client
 
         with Client(**{name: arguments.pop(name) for name in names}, say=terminal.note) as client:
             command(client, **arguments)
 
-    run.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-    run.__annotations__ = {each.name: each.annotation for each in (*own, *shared)}
+    options = inspect.signature(_network_options).parameters
+    return _with_options(run, command, [each for name, each in options.items() if name in names])
+
+
+def with_signer(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options for signing as the owner.
+
+    Its first parameter gets a function that opens the signer, so that it can refuse bad input before a password prompt.
+    """
+    options = inspect.signature(_signer_options).parameters
+
+    def run(**arguments: Any) -> None:
+        from assay.cli.signer import Signer
+
+        command(functools.partial(Signer, **{name: arguments.pop(name) for name in options}), **arguments)
+
+    return _with_options(run, command, [*options.values()])
+
+
+def _with_options(
+    run: Callable[..., None], command: Callable[..., None], options: list[inspect.Parameter]
+) -> Callable[..., None]:
+    """Makes typer see `run` as `command`, with `options` in place of its first parameter."""
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in (*own, *options)]
+    functools.update_wrapper(run, command)
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
     return run
 
 
@@ -66,6 +100,7 @@ def posting(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def signing(command: Callable[..., None]) -> Callable[..., None]:
+    """For a command that sends transactions."""
     return connected(command, *SIGNING)
 
 

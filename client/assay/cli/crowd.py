@@ -1,7 +1,6 @@
-"""`assay crowd`."""
+"""The `assay crowd` commands, which crowdfund a job."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,7 @@ import typer
 
 from assay.cli import client_options, reports, terminal
 from assay.cli.options import AsJson, JobPath, Yes, group, read_job
-from assay.cli.reports import row
+from assay.cli.terminal import row
 from assay.util.amounts import round_tokens, show_part
 
 if TYPE_CHECKING:
@@ -17,13 +16,8 @@ if TYPE_CHECKING:
     from assay.market.crowd.api import Collection, Start
     from assay.market.crowd.status import CampaignStatus, CampaignSummary
 
-Campaign = Annotated[int, typer.Argument(metavar="CAMPAIGN", help="The campaign's number.")]
-Checked = Annotated[Path | None, typer.Option(metavar="FILE", help="Check that it is for this very job.")]
-
-
-@dataclass(frozen=True)
-class _Listing:
-    campaigns: list["CampaignSummary"]
+CampaignNumber = Annotated[int, typer.Argument(metavar="CAMPAIGN", help="The campaign's number.")]
+JobFileToCheck = Annotated[Path | None, typer.Option(metavar="FILE", help="Check that it is for this very job.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -47,7 +41,7 @@ def start(
     """Publish a job and its data, and ask for pledges. If this is cut short, run it again."""
     loaded = read_job(job)
     terminal.check_can_confirm(yes, "make the job's data PUBLIC, and start a campaign on terms that never change")
-    started = client.crowd.start(loaded, closes_in, goal, confirm=lambda steps: terminal.confirm(steps, yes))
+    started = client.crowd.start(loaded, closes_in, goal, confirm=terminal.confirmer(yes))
     reports.show(started, _start_lines, as_json)
     if started.needs_serving:
         terminal.note(f"Keep `assay crowd watch {started.campaign}` running, as it serves the data")
@@ -59,21 +53,21 @@ def list_campaigns(
     as_json: AsJson = False,
 ) -> None:
     """List the latest fifty campaigns."""
-    reports.show(_Listing(client.crowd.campaigns(organiser)), _listing_lines, as_json)
+    reports.show_list("campaigns", client.crowd.campaigns(organiser), _campaigns_table, "No campaigns", as_json)
 
 
 def show(
     client: "Client",
-    campaign: Campaign,
+    campaign: CampaignNumber,
     backer: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: you]")] = None,
-    job_file: Checked = None,
+    job_file: JobFileToCheck = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a campaign's terms, a backer's part, and any reason not to pledge."""
     reports.show(client.crowd.status(campaign, backer=backer, job_file=job_file), _status_lines, as_json)
 
 
-def watch(client: "Client", campaign: Campaign, as_json: AsJson = False) -> None:
+def watch(client: "Client", campaign: CampaignNumber, as_json: AsJson = False) -> None:
     """Serve a campaign's data until it has failed, or its job has been trained."""
     say = terminal.progress()
     for last in client.crowd.watch(campaign):
@@ -86,32 +80,32 @@ def watch(client: "Client", campaign: Campaign, as_json: AsJson = False) -> None
 
 def pledge(
     client: "Client",
-    campaign: Campaign,
+    campaign: CampaignNumber,
     total: Annotated[str, typer.Argument(metavar="TOTAL", help="Your whole pledge, with any earlier one.")],
-    job_file: Checked = None,
+    job_file: JobFileToCheck = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Back a campaign. A missed goal is refunded, and so is what the job does not spend."""
     if job_file:
         terminal.check_can_confirm(yes, "pledge tokens on the terms that `assay crowd show` lists")
-    status = client.crowd.pledge(campaign, total, job_file=job_file, confirm=lambda x: terminal.confirm(x, yes))
+    status = client.crowd.pledge(campaign, total, job_file=job_file, confirm=terminal.confirmer(yes))
     reports.show(status, _status_lines, as_json)
 
 
-def leave(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Yes = False) -> None:
+def leave(client: "Client", campaign: CampaignNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Take your pledge back, before the campaign closes or is launched."""
-    reports.show(client.crowd.leave(campaign, confirm=lambda x: terminal.confirm(x, yes)), _collection_lines, as_json)
+    reports.show(client.crowd.leave(campaign, confirm=terminal.confirmer(yes)), _collection_lines, as_json)
 
 
-def launch(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Yes = False) -> None:
+def launch(client: "Client", campaign: CampaignNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Post the job of a campaign whose goal is met. Anyone may."""
-    reports.show(client.crowd.launch(campaign, confirm=lambda x: terminal.confirm(x, yes)), _status_lines, as_json)
+    reports.show(client.crowd.launch(campaign, confirm=terminal.confirmer(yes)), _status_lines, as_json)
 
 
-def collect(client: "Client", campaign: Campaign, as_json: AsJson = False, yes: Yes = False) -> None:
+def collect(client: "Client", campaign: CampaignNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Take your shares and your refund so far, and close the job if it is done."""
-    taken = client.crowd.collect(campaign, confirm=lambda steps: terminal.confirm(steps, True))
+    taken = client.crowd.collect(campaign, confirm=terminal.confirmer(True))
     reports.show(taken, _collection_lines, as_json)
 
 
@@ -120,14 +114,12 @@ def _start_lines(started: "Start") -> Iterator[str]:
     yield row("Goal", f"{round_tokens(started.goal)} tokens, by {started.closes_at}")
 
 
-def _listing_lines(listing: _Listing) -> Iterator[str]:
+def _campaigns_table(campaigns: list["CampaignSummary"]) -> list[str]:
     rows = [
-        (str(x.campaign), x.phase, round_tokens(x.pledged), round_tokens(x.goal), str(x.job or ""), x.name or "")
-        for x in listing.campaigns
+        (x.campaign, x.phase, round_tokens(x.pledged), round_tokens(x.goal), x.job or "", x.name or "")
+        for x in campaigns
     ]
-    yield from (
-        reports.table(("Campaign", "Phase", "Pledged", "Goal", "Job", "Name"), rows) if rows else ["No campaigns"]
-    )
+    return terminal.table(("Campaign", "Phase", "Pledged", "Goal", "Job", "Name"), rows)
 
 
 def _summary_lines(found: "CampaignSummary") -> Iterator[str]:

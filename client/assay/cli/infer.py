@@ -1,4 +1,4 @@
-"""`assay infer`: text from a finished model."""
+"""The `assay infer` command, which generates text from a finished model."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -11,6 +11,7 @@ from assay.cli import client_options, terminal
 from assay.cli.options import AsJson, Backend, BackendName, Threads, Yes, cores
 from assay.util.amounts import round_tokens
 from assay.util.errors import InputError
+from assay.util.text_files import printable
 
 if TYPE_CHECKING:
     from assay.client import Client
@@ -82,7 +83,7 @@ def infer(
             share=share,
             verifiers=verifiers,
             until=until.value,
-            confirm=lambda steps: terminal.confirm(steps, yes),
+            confirm=terminal.confirmer(yes),
         )
     # A pipe cannot be told that text was withdrawn, so it gets only what is final.
     is_live = not as_json and (local or sys.stdout.isatty())
@@ -107,7 +108,7 @@ class _Screen:
         self._is_mid_line = not text.endswith("\n") if text else self._is_mid_line
         if ends_line and self._is_mid_line:
             text, self._is_mid_line = f"{text}\n", False
-        safe, encoding = "\t".join(map(terminal.printable, text.split("\t"))), self._stream.encoding or "utf-8"
+        safe, encoding = "\t".join(map(printable, text.split("\t"))), self._stream.encoding or "utf-8"
         print(safe.encode(encoding, "backslashreplace").decode(encoding), end="", file=self._stream, flush=True)
 
     def note(self, line: str) -> None:
@@ -116,7 +117,7 @@ class _Screen:
 
 
 def show(changes: Iterable["Generation"], stream: TextIO) -> "Generation":
-    """Returns the last."""
+    """Prints the text as it arrives, and returns the final generation."""
     screen, told, warned = _Screen(stream), None, set[str]()
     try:
         for each in changes:
@@ -136,7 +137,7 @@ def show(changes: Iterable["Generation"], stream: TextIO) -> "Generation":
 
 def _receipt(purchase: "Purchase") -> Iterator[str]:
     money = purchase.money
-    cost = f"{round_tokens(money.spent + money.reserved)} tokens" + " at most" * bool(money.reserved)
+    cost = f"{round_tokens(money.spent + money.reserved)} tokens" + (" at most" if money.reserved else "")
     yield f"Job {purchase.job} is closed. It costs {cost}, and {round_tokens(money.refunded)} came back"
     if purchase.royalty:
         yield f"A royalty of {round_tokens(purchase.royalty)} tokens went to the holders of the model's shares"

@@ -104,7 +104,8 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Check a job file, its model and all its data, and show what would be trained."""
-    from assay.training.check_job import DataReport, check_job
+    from assay.training.check_job import check_job
+    from assay.training.data_report import DataReport
 
     reports.show(check_job(job, rows), DataReport.lines, as_json)
 
@@ -127,8 +128,7 @@ def demo(
 
     report = run_demo(loaded, out, cheat.value if cheat else None, say)
     say(f"The model is in {out}" if out else "The model was not kept. To keep it, add --out DIR")
-    (terminal.print_json if as_json else terminal.print_demo)(report)
-    terminal.print_warnings(report.warnings)
+    reports.show(report, reports.demo_lines, as_json)
 
 
 def run(
@@ -153,5 +153,4 @@ def run(
     report = run_job(loaded, out, backend.value, threads or cores(), say, order, devices, lanes or ())
     if out:
         say(f"The model is in {out}")
-    (terminal.print_json if as_json else terminal.print_training)(report)
-    terminal.print_warnings(report.warnings)
+    reports.show(report, reports.training_lines, as_json)

@@ -12,8 +12,8 @@ from assay.cli.options import (
     Backend,
     BackendName,
     Bandwidth,
+    JobNumber,
     JobPath,
-    Number,
     Threads,
     Yes,
     cores,
@@ -56,9 +56,9 @@ def submit(
 ) -> None:
     """Publish a job and its data, and fund it. If this is cut short, run it again: it pays once."""
     loaded = read_job(job)
-    publishing = "seal the job's data on IPFS" if loaded.privacy else "make the job's data PUBLIC"
+    publishing = "put the job's data on IPFS, encrypted" if loaded.privacy else "make the job's data PUBLIC"
     terminal.check_can_confirm(yes, f"{publishing}, and pay the escrow that `assay job quote` shows")
-    posted = client.submit(loaded, again=again, confirm=lambda steps: terminal.confirm(steps, yes))
+    posted = client.submit(loaded, again=again, confirm=terminal.confirmer(yes))
     reports.show(posted, reports.submission_lines, as_json)
     serving = ", and keep it running, as it serves the data" if posted.needs_serving else ""
     terminal.note(f"Follow it with `assay job watch {posted.job}`{serving}")
@@ -88,12 +88,12 @@ def list_jobs(
 ) -> None:
     """List your jobs, the latest first."""
     found = client.jobs(builder, everyone=everyone, guardian=guardian)
-    reports.show(reports.Listing(found), reports.listing_lines, as_json)
+    reports.show_list("jobs", found, reports.jobs_table, "No jobs. `--all` lists those of every key", as_json)
 
 
 def raise_price(
     client: "Client",
-    job: Number,
+    job: JobNumber,
     price: Annotated[
         str | None, typer.Option(metavar="TOKENS", help="For each unit of work. [default: only top up the escrow]")
     ] = None,
@@ -101,19 +101,19 @@ def raise_price(
     yes: Yes = False,
 ) -> None:
     """Lift the price of the work that nobody has taken."""
-    status = client.raise_price(job, price, confirm=lambda steps: terminal.confirm(steps, yes))
+    status = client.raise_price(job, price, confirm=terminal.confirmer(yes))
     reports.show(status, reports.status_lines, as_json)
 
 
-def cancel(client: "Client", job: Number, as_json: AsJson = False, yes: Yes = False) -> None:
+def cancel(client: "Client", job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Close a job, finished or not, and get back what is left of its escrow."""
-    done = client.cancel(job, confirm=lambda steps: terminal.confirm(steps, yes))
+    done = client.cancel(job, confirm=terminal.confirmer(yes))
     reports.show(done, reports.cancellation_lines, as_json)
 
 
-def halt(client: "Client", job: Number, as_json: AsJson = False, yes: Yes = False) -> None:
+def halt(client: "Client", job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """As a job's guardian, stop its new work for good. What is leased is still paid, and the rest is refunded."""
-    reports.show(client.halt(job, confirm=lambda steps: terminal.confirm(steps, yes)), reports.status_lines, as_json)
+    reports.show(client.halt(job, confirm=terminal.confirmer(yes)), reports.status_lines, as_json)
 
 
 def download(

@@ -1,4 +1,4 @@
-"""`assay job plan`, and its report in words."""
+"""The `assay job plan` command, and its report."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -9,8 +9,9 @@ import typer
 
 from assay.cli import reports, terminal
 from assay.cli.options import AsJson, JobPath, read_job
+from assay.cli.terminal import row
 from assay.config.method_defaults import MAX_FAN_IN
-from assay.util.durations import show_duration
+from assay.util.units import show_duration, show_size
 
 if TYPE_CHECKING:
     from assay.training.placement.report import PlanReport, Proposal, SingleLoss
@@ -37,31 +38,29 @@ def plan(
 def _lines(report: "PlanReport") -> Iterator[str]:
     yield from _layout_lines(report.layout)
     yield from ("", f"{report.notice}.", "", "If one machine is lost once the job is posted, with the same cuts:")
-    width = max(len(each.lost) for each in report.single_losses)
-    yield from (f"  {each.lost:{width}}  {_remedy(report.layout, each)}" for each in report.single_losses)
+    remedies = [(each.lost, _remedy(report.layout, each)) for each in report.single_losses]
+    yield from (f"  {line}" for line in terminal.table(("", ""), remedies))
     for each in report.fewer_machines:
         yield from ("", f"For a new job without {', '.join(each.lost)}:")
         yield from (f"  {x}".rstrip() for x in (_layout_lines(each.layout) if each.layout else ["No layout was found"]))
 
 
 def _layout_lines(layout: "Proposal") -> Iterator[str]:
-    from assay.util.units import show_size
-
     yield "[training]"
     yield from (f"{key} = {value}" for key, value in vars(layout.training).items())
     if layout.keys_to_remove:
         yield f"# With one lane, leave out {', '.join(layout.keys_to_remove)}"
     yield ""
     stages = layout.placement[: layout.training.stages]
-    rows = [["", *(f"Stage {x.stage}" for x in stages)], ["Needs", *(show_size(x.memory_bytes) for x in stages)]]
+    rows = [["Needs", *(show_size(x.memory_bytes) for x in stages)]]
     rows += [[f"Lane {n}", *(x.machine for x in lane)] for n, lane in groupby(layout.placement, lambda x: x.lane)]
-    widths = [14, *(max(map(len, column)) for column in list(zip(*rows, strict=True))[1:])]
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    # The blank heading lines the stages up with the rows below.
+    yield from terminal.table([" " * (terminal.LABEL_WIDTH - 2), *(f"Stage {x.stage}" for x in stages)], rows)
     if layout.spare:
-        yield f"Spare           {', '.join(layout.spare)}"
+        yield row("Spare", ", ".join(layout.spare))
     pace = f"{layout.tokens_per_second:,.1f} tokens a second"
-    yield f"Round           about {_period(layout.round_seconds)}, which is {pace}"
-    yield f"Bottleneck      {layout.bottleneck.reason} for {_period(layout.bottleneck.seconds)} of each round"
+    yield row("Round", f"about {_period(layout.round_seconds)}, which is {pace}")
+    yield row("Bottleneck", f"{layout.bottleneck.reason} for {_period(layout.bottleneck.seconds)} of each round")
 
 
 def _remedy(layout: "Proposal", loss: "SingleLoss") -> str:
@@ -71,12 +70,11 @@ def _remedy(layout: "Proposal", loss: "SingleLoss") -> str:
     moves = []
     for each in loss.moves:
         verb = "also takes" if list(holders.values()).count(each.machine) > 1 else "moves to"
-        moves.append(
-            f"{each.machine} {verb} stage {each.stage}" + f" of lane {each.lane}" * (layout.training.lanes > 1)
-        )
+        lane = f" of lane {each.lane}" if layout.training.lanes > 1 else ""
+        moves.append(f"{each.machine} {verb} stage {each.stage}{lane}")
     return f"{', and '.join(moves)}. A round takes about {_period(loss.round_seconds)}"
 
 
 def _period(seconds: float) -> str:
-    """Finely enough to tell two layouts apart."""
+    """Formats a duration finely enough to tell two layouts apart."""
     return show_duration(round(seconds) if seconds < 3600 else 60 * round(seconds / 60))

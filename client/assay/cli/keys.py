@@ -21,7 +21,7 @@ from assay.util.errors import InputError
 from assay.util.home import home
 
 if TYPE_CHECKING:
-    from assay.cli.signing import Signer
+    from assay.cli.signer import Signer
 
 
 def register(app: typer.Typer) -> None:

@@ -147,7 +147,7 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
     report = data_dir().report()
     address = parse_address(owner) if owner else report.owner if report else keys.identity().staker
     try:
-        found = read_status(data_dir(), report, address, connect.reach(rpc_urls, deployment))
+        found = read_status(data_dir(), report, address, connect.open_chain(rpc_urls, deployment))
     except ChainError:
         if report is None or report.owner != address or not report.block:
             raise

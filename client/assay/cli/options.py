@@ -77,7 +77,7 @@ Confirmations = Annotated[
 WorkerGas = Annotated[str, typer.Option("--gas", metavar="AMOUNT", help="Top the worker's gas coin up to this.")]
 WORKER_GAS = "0.1"
 
-Number = Annotated[int, typer.Argument(metavar="JOB", help="The job's number.")]
+JobNumber = Annotated[int, typer.Argument(metavar="JOB", help="The job's number.")]
 
 
 def group(app: typer.Typer, name: str, summary: str) -> typer.Typer:
@@ -100,7 +100,7 @@ def read_columns(pairs: list[str]) -> dict[str, str]:
 
 
 def read_job(path: Path) -> "JobFile":
-    # Its tables take a third of the time that `--help` may have.
+    # Importing it would take a third of the time that `--help` is allowed.
     from assay.config.job_file import load_job
 
     return load_job(path)

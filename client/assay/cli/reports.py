@@ -1,46 +1,48 @@
-"""The SDK's reports in words."""
+"""Formats the SDK's reports as lines of text."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, TypeVar
 
 from assay.cli import terminal
+from assay.cli.terminal import row
 from assay.util.amounts import round_tokens
+from assay.util.text_files import printable
+from assay.util.units import show_size
 
 if TYPE_CHECKING:
     from assay.client import Cancellation
+    from assay.devnet.demo.run import DemoReport
     from assay.market.download import Download
-    from assay.market.job_status import DisputeSummary, JobStatus
+    from assay.market.job_status import DisputeSummary, JobStatus, JobSummary
     from assay.market.privacy.allowlist import Access
     from assay.market.quote import Quote
     from assay.market.replay import Verification
     from assay.market.submit import Submission
+    from assay.training.run_job import TrainingReport
 
 R = TypeVar("R")
 
 _SHOWN_LOSSES = 8
 
 
-@dataclass(frozen=True)
-class Listing:
-    jobs: list[Any]
-
-
 def show(report: R, lines_of: Callable[[R], Iterable[str]], as_json: bool) -> None:
     if as_json:
         terminal.print_json(report)
-    for line in () if as_json else lines_of(report):
-        print(terminal.printable(line, keeps_lines=False))
+    else:
+        for line in lines_of(report):
+            print(printable(line, keeps_lines=False))
     terminal.print_warnings(getattr(report, "warnings", ()))
 
 
-def row(label: str, text: object) -> str:
-    return f"{label:16}{text}"
+def show_list(
+    key: str, items: list[R], lines_of: Callable[[list[R]], Iterable[str]], empty: str, as_json: bool
+) -> None:
+    """In JSON, the list is under `key`. In words, an empty list is the line `empty`."""
+    show({key: items}, lambda _: lines_of(items) if items else [empty], as_json)
 
 
 def quote_lines(quote: "Quote") -> Iterator[str]:
-    from assay.util.units import show_size
-
     basis = (
         f"{quote.recent_leases:,} recent leases"
         if quote.recent_leases
@@ -65,7 +67,7 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
     if quote.shares:
         yield row("Shares", quote.shares)
     if quote.is_private:
-        yield row("Private", "its data, weights and updates are sealed to those that you admit")
+        yield row("Private", "its data, weights and updates are encrypted for those that you admit")
     yield from (row(f"Lane {each.lane}", each) for each in quote.lanes)
     sizes = map(show_size, (quote.upload_bytes, quote.update_bytes, quote.download_bytes))
     yield row("Traffic", "{} from you to each node, {} of updates, and {} to download".format(*sizes))
@@ -117,7 +119,7 @@ def status_lines(status: "JobStatus") -> Iterator[str]:
     if status.access:
         yield from access_lines(status.access)
     yield from (row(f"Lane {each.lane}", each) for each in status.lanes)
-    forgone = f". {status.forgone:,} came too late for their rounds" * bool(status.forgone)
+    forgone = f". {status.forgone:,} came too late for their rounds" if status.forgone else ""
     yield row("Tasks", f"{status.done:,} of {status.tasks:,} done, and {status.settled:,} settled{forgone}")
     if shown := status.losses[-_SHOWN_LOSSES:]:
         yield row("Loss", ", ".join(f"{_loss(each.loss)} in round {each.round}" for each in shown))
@@ -134,25 +136,13 @@ def access_lines(access: "Access") -> Iterator[str]:
         yield row("Admits" if guest.roles else "Has barred", f"{guest.owner} {' and '.join(guest.roles)}".rstrip())
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    return table_lines([headings, *rows])
-
-
-def table_lines(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """The first row has the headings. A column with nothing under its heading is left out."""
-    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
-    return ("  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True))
-
-
-def listing_lines(listing: Listing) -> Iterator[str]:
-    rows = [("Job", "Phase", "Tasks", "Price", "Spent", "Left", "Guardian", "Name")]
-    for job in listing.jobs:
+def jobs_table(jobs: list["JobSummary"]) -> list[str]:
+    rows = []
+    for job in jobs:
         price, spent, left = map(round_tokens, (job.price, job.money.spent, job.money.left))
-        phase = job.phase + ", halted" * bool(job.halted_by and job.phase != "halted")
-        tasks = f"{job.done}/{job.tasks}"
-        rows.append((str(job.job), phase, tasks, price, spent, left, job.guardian or "", job.name or ""))
-    yield from table_lines(rows) if listing.jobs else ["No jobs. `--all` lists those of every key"]
+        phase = f"{job.phase}, halted" if job.halted_by and job.phase != "halted" else job.phase
+        rows.append((job.job, phase, f"{job.done}/{job.tasks}", price, spent, left, job.guardian or "", job.name or ""))
+    return terminal.table(("Job", "Phase", "Tasks", "Price", "Spent", "Left", "Guardian", "Name"), rows)
 
 
 def cancellation_lines(done: "Cancellation") -> Iterator[str]:
@@ -164,8 +154,6 @@ def cancellation_lines(done: "Cancellation") -> Iterator[str]:
 
 
 def download_lines(done: "Download") -> Iterator[str]:
-    from assay.util.units import show_size
-
     yield row("Model", f"{done.out}, from job {done.job}. All its {show_size(done.size_bytes)} match the chain")
     yield row("Model root", done.model_root)
     yield row("Settled", "yes" if done.is_settled else f"not before {done.challengeable_until}")
@@ -179,8 +167,41 @@ def verification_lines(found: "Verification") -> Iterator[str]:
     yield row("Data root", found.data_root)
     share = f"{found.replayed_share:.0%} of the work"
     yield row("Replayed", f"{found.replayed_segments:,} of {found.segments:,} segments, which is {share}")
-    checked = ["the folder"] * found.checked_folder + ["the job file"] * found.checked_job_file
+    checked = ["the folder"] if found.checked_folder else []
+    if found.checked_job_file:
+        checked.append("the job file")
     yield row("Compared", " and ".join(checked) or "no folder and no job file")
     yield row("Settled", "yes" if found.is_settled else "not yet")
     if found.convicted_inputs:
         yield row("Healed", f"{found.convicted_inputs} convicted updates lie behind work that was kept")
+
+
+def training_lines(report: "TrainingReport") -> Iterator[str]:
+    yield row("Held-out loss", _held_out_loss(report))
+    yield row("Trained", f"{report.tokens_trained:,} tokens in {report.train_seconds:.1f} s")
+    yield row("Updates", f"{report.update_bytes / 1e6:,.1f} MB")
+    yield row("Model root", report.model_root)
+
+
+def _held_out_loss(report: "TrainingReport") -> str:
+    start, end = report.eval_loss_start, report.eval_loss_end
+    if math.isnan(start) and math.isnan(end):
+        return "not measured"
+    change = f"{start:.3f} -> {end:.3f} nats a token"
+    if not math.isfinite(end):
+        return f"{change}: the training diverged"
+    return f"{change}: WORSE than it began" if end > start else change
+
+
+def demo_lines(report: "DemoReport") -> Iterator[str]:
+    yield ""
+    yield from training_lines(report)
+    for dispute in report.disputes:
+        yield row("Dispute", f"the {dispute.winner} won, in {dispute.moves} moves and {dispute.gas:,} gas")
+    if report.dropped_claims:
+        yield row("Dropped claims", report.dropped_claims)
+    has_shares = any(account.shares for account in report.accounts)
+    rows = [(x.name, f"{x.net:+,.2f}", f"{x.shares:,.2f}" if has_shares else "") for x in report.accounts]
+    rows.append(("Burned", f"{report.burned:,.2f}", ""))
+    yield ""
+    yield from terminal.table(("Account", "Net tokens", "Shares"), rows, right=("Net tokens", "Shares"))

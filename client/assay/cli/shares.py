@@ -1,24 +1,19 @@
-"""`assay shares`."""
+"""The `assay shares` commands, which hold a model's shares and take their revenue."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from assay.cli import client_options, reports, terminal
-from assay.cli.options import AsJson, Number, Yes, group
+from assay.cli.options import AsJson, JobNumber, Yes, group
+from assay.cli.terminal import row
 from assay.util.amounts import round_tokens
 
 if TYPE_CHECKING:
     from assay.client import Client
     from assay.market.shares.api import Payout
     from assay.market.shares.holdings import Holding, ModelShares
-
-
-@dataclass(frozen=True)
-class _Listing:
-    holdings: list["Holding"]
 
 
 def register(app: typer.Typer) -> None:
@@ -35,81 +30,79 @@ def list_holdings(
     as_json: AsJson = False,
 ) -> None:
     """List an account's shares and revenue in every model."""
-    reports.show(_Listing(client.shares.holdings(address)), _listing_lines, as_json)
+    reports.show_list("holdings", client.shares.holdings(address), _holdings_table, "No shares", as_json)
 
 
-def show(client: "Client", job: Number, as_json: AsJson = False) -> None:
+def show(client: "Client", job: JobNumber, as_json: AsJson = False) -> None:
     """Show a model's shares: their terms, their revenue, and who earned them."""
     reports.show(client.shares.show(job), _model_lines, as_json)
 
 
-def claim(client: "Client", job: Number, as_json: AsJson = False, yes: Yes = False) -> None:
+def claim(client: "Client", job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Put the shares that you have earned in your wallet. Waiting loses no revenue."""
-    reports.show(client.shares.claim(job, confirm=lambda steps: terminal.confirm(steps, True)), _holding_lines, as_json)
+    reports.show(client.shares.claim(job, confirm=terminal.confirmer(True)), _holding_lines, as_json)
 
 
 def transfer(
     client: "Client",
-    job: Number,
+    job: JobNumber,
     to: Annotated[str, typer.Argument(metavar="ADDRESS", help="Who gets them.")],
     amount: Annotated[str, typer.Argument(metavar="SHARES", help="Such as 1500 or 0.25.")],
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Send shares to another account. Their revenue so far stays yours."""
-    left = client.shares.transfer(job, to, amount, confirm=lambda steps: terminal.confirm(steps, yes))
+    left = client.shares.transfer(job, to, amount, confirm=terminal.confirmer(yes))
     reports.show(left, _holding_lines, as_json)
 
 
 def pay(
     client: "Client",
-    job: Number,
+    job: JobNumber,
     amount: Annotated[str, typer.Argument(metavar="TOKENS", help="Such as 1500 or 0.25.")],
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Pay tokens to a model's holders, in proportion to their shares."""
-    paid = client.shares.pay(job, amount, confirm=lambda steps: terminal.confirm(steps, yes))
+    paid = client.shares.pay(job, amount, confirm=terminal.confirmer(yes))
     reports.show(paid, _model_lines, as_json)
 
 
 def withdraw(
     client: "Client",
-    job: Number,
+    job: JobNumber,
     to: Annotated[str | None, typer.Option(metavar="ADDRESS", help="[default: you]")] = None,
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
     """Take your part of a model's revenue, once its job is finished."""
-    done = client.shares.withdraw(job, to, confirm=lambda steps: terminal.confirm(steps, yes or to is None))
+    done = client.shares.withdraw(job, to, confirm=terminal.confirmer(yes or to is None))
     reports.show(done, _payout_lines, as_json)
 
 
-def _listing_lines(listing: _Listing) -> Iterator[str]:
-    rows = [(str(each.job), *_cells(each), "final" if each.is_final else "can grow") for each in listing.holdings]
-    yield from reports.table(("Job", *_COLUMNS, "Supply"), rows) if rows else ["No shares"]
+def _holdings_table(holdings: list["Holding"]) -> list[str]:
+    rows = [(each.job, *_cells(each), "final" if each.is_final else "can grow") for each in holdings]
+    return terminal.table(("Job", *_COLUMNS, "Supply"), rows)
 
 
 def _model_lines(model: "ModelShares") -> Iterator[str]:
     state = "final" if model.is_final else "so far. Revenue waits until the job is closed and settled"
-    yield reports.row("Job", model.job)
-    yield reports.row("ERC-20", model.terms.address)
-    yield reports.row("Terms", model.terms)
-    yield reports.row("Supply", f"{round_tokens(model.supply)} shares, {state}")
-    yield reports.row(
-        "Revenue", f"{round_tokens(model.revenue)} tokens, with {round_tokens(model.withdrawn)} withdrawn"
-    )
+    yield row("Job", model.job)
+    yield row("ERC-20", model.terms.address)
+    yield row("Terms", model.terms)
+    yield row("Supply", f"{round_tokens(model.supply)} shares, {state}")
+    yield row("Revenue", f"{round_tokens(model.revenue)} tokens, with {round_tokens(model.withdrawn)} withdrawn")
     yield ""
-    yield from reports.table(("Earner", *_COLUMNS), [(each.holder, *_cells(each)) for each in model.earners])
+    yield from terminal.table(("Earner", *_COLUMNS), [(each.holder, *_cells(each)) for each in model.earners])
 
 
 def _holding_lines(holding: "Holding") -> Iterator[str]:
-    yield reports.row("Job", holding.job)
-    yield from map(reports.row, _COLUMNS, _cells(holding))
+    yield row("Job", holding.job)
+    yield from map(row, _COLUMNS, _cells(holding))
 
 
 def _payout_lines(done: "Payout") -> Iterator[str]:
-    yield reports.row("Withdrawn", f"{round_tokens(done.withdrawn)} tokens, to {done.to}")
+    yield row("Withdrawn", f"{round_tokens(done.withdrawn)} tokens, to {done.to}")
 
 
 _COLUMNS = "Held", "To claim", "Part", "Revenue"

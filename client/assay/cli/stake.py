@@ -19,7 +19,7 @@ from assay.cli.options import (
 from assay.util.amounts import parse_tokens, show_tokens
 
 if TYPE_CHECKING:
-    from assay.cli.signing import Signer
+    from assay.cli.signer import Signer
 
 
 def register(app: typer.Typer) -> None:
@@ -39,7 +39,7 @@ def add(
 ) -> None:
     """Stake tokens, and authorise and fund this home's worker if that is not done."""
     from assay.chain import staking
-    from assay.cli.signing import balances
+    from assay.cli.signer import balances
 
     tokens, gas_wei = parse_tokens(amount), parse_tokens(gas)
     signer = open_signer()
@@ -59,14 +59,14 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print an owner's balances, stake and workers. It needs no password."""
-    from assay.chain.connect import reach
+    from assay.chain.connect import open_chain
     from assay.chain.keys import identity
-    from assay.cli.signing import balances
+    from assay.cli.signer import balances
     from assay.util.addresses import parse_address
     from assay_protocol.ledger import Ledger
 
     owner = identity().owner if address is None else parse_address(address)
-    ledger = Ledger(chain := reach(rpc_urls, deployment))
+    ledger = Ledger(chain := open_chain(rpc_urls, deployment))
     ledger.sync()
     workers = sorted(worker for whose, worker in ledger.snapshot.accounts.workers if whose == owner)
     terminal.print_fields({**balances(chain, owner), "workers": workers}, as_json)
@@ -80,12 +80,12 @@ def exit_stake(
 ) -> None:
     """Start the wait after which stake can be withdrawn."""
     from assay.chain import staking
-    from assay.cli.signing import balances
+    from assay.cli.signer import balances
 
     tokens = None if amount is None else parse_tokens(amount)
     signer = open_signer()
-    signer.carry_out(staking.exiting(signer.chain, staking.standing(signer.chain, signer.owner), tokens), yes)
-    if wait := staking.standing(signer.chain, signer.owner).wait:
+    signer.carry_out(staking.exiting(signer.chain, staking.stake_of(signer.chain, signer.owner), tokens), yes)
+    if wait := staking.stake_of(signer.chain, signer.owner).wait:
         terminal.note(wait)
     terminal.print_fields(balances(signer.chain, signer.owner), as_json)
 
@@ -99,13 +99,13 @@ def withdraw(
     """Take earnings out of the vault, with any stake that has waited out its exit."""
     from assay.chain import staking
     from assay.chain.balances import tokens_of
-    from assay.cli.signing import balances
+    from assay.cli.signer import balances
     from assay.util.addresses import parse_address
 
     named = None if to is None else parse_address(to)
     signer = open_signer()
     chain, payee = signer.chain, named or signer.owner
-    held, before = staking.standing(chain, signer.owner), tokens_of(chain, payee)
+    held, before = staking.stake_of(chain, signer.owner), tokens_of(chain, payee)
     if not (steps := staking.withdrawing(chain, held, payee)):
         terminal.note("There is nothing to withdraw" + (". `assay stake exit` frees stake" if held.free else ""))
     signer.carry_out(steps, yes or payee == signer.owner)

@@ -1,30 +1,26 @@
-"""What the command line prints. Results go to stdout, and progress to stderr."""
+"""Prints to the terminal, and asks for confirmation. Results go to stdout, and progress to stderr."""
 
+import io
 import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import is_dataclass
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from assay.util.errors import InputError
+from assay.util.text_files import printable
 from assay.util.warning_log import is_new, logged
 from assay_engine.errors import AssayError
 
-if TYPE_CHECKING:
-    from assay.devnet.demo.run import DemoReport
-    from assay.training.run_job import TrainingReport
-
-
-def printable(text: str, keeps_lines: bool = True) -> str:
-    """Escapes control characters, so that text from a file cannot steer the terminal."""
-    return "".join(each if each.isprintable() or (keeps_lines and each == "\n") else ascii(each)[1:-1] for each in text)
+LABEL_WIDTH = 16
 
 
 def progress() -> Callable[[str], None]:
+    """Returns a function that prints a line of progress, after the time that has passed."""
     started = time.monotonic()
     return lambda line: note(line, f"{time.monotonic() - started:6.1f} s  ")
 
@@ -40,8 +36,13 @@ def confirm(steps: list[str], is_confirmed: bool) -> None:
         raise AssayError("cancelled, and nothing was sent")
 
 
+def confirmer(is_confirmed: bool) -> Callable[[list[str]], None]:
+    """Returns the `confirm` argument for an SDK call."""
+    return lambda steps: confirm(steps, is_confirmed)
+
+
 def check_can_confirm(is_confirmed: bool, consequence: str | None = None) -> None:
-    """A command that asks only after slow work calls this first, with the `consequence` that it would ask about."""
+    """Fails at once if there is no way to confirm. Commands that ask only after slow work call this first."""
     if not is_confirmed and not (sys.stdin and sys.stdin.isatty()):
         would = f"This would {consequence}. " if consequence else ""
         raise InputError(f"there is no terminal to confirm on, so nothing was sent. {would}Add --yes")
@@ -53,21 +54,44 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 
 def note(line: str, prefix: str = "") -> None:
-    """A warning is printed once, though it may be said as it arises and then be in the report too."""
+    """Prints to stderr. A warning appears once, even if it is raised early and is in the report too."""
     if line.startswith("warning: ") and not is_new(line.removeprefix("warning: ")):
         return
     print(prefix + printable(line), file=sys.stderr, flush=True)
 
 
+def row(label: str, text: object) -> str:
+    return f"{label:{LABEL_WIDTH}}{text}"
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[str] = ()) -> list[str]:
+    """Returns a table's lines, less its empty columns. The columns with headings in `right` are aligned right."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    # Rich looks for markup in strings, but not in Text.
+    cells = [[Text(printable(str(cell), keeps_lines=False)) for cell in each] for each in rows]
+    shown = [index for index in range(len(headings)) if any(each[index] for each in cells)]
+    grid, out = Table(box=None, pad_edge=False, show_header=any(headings)), io.StringIO()
+    for index in shown:
+        grid.add_column(Text(headings[index]), justify="right" if headings[index] in right else "left")
+    for each in cells:
+        grid.add_row(*(each[index] for index in shown))
+    # Wide enough that no address is wrapped or cut short.
+    Console(file=out, width=1 << 20, color_system=None, force_terminal=False).print(grid)
+    return [line.rstrip() for line in out.getvalue().splitlines()]
+
+
 def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
-    """A row for each field that has a value, or one JSON document."""
+    """Prints a row for each field that has a value, or one JSON document."""
     if as_json:
         print_json(dict(fields))
         return
     for name, value in fields.items():
         if value is not None and value != []:
             shown = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
-            print(f"{name.replace('_', ' ').capitalize():16}{printable(shown)}")
+            print(row(name.replace("_", " ").capitalize(), printable(shown)))
 
 
 def print_json(report: object) -> None:
@@ -88,41 +112,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Decimal | Path):
         return f"{value:f}" if isinstance(value, Decimal) else str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def print_training(report: "TrainingReport") -> None:
-    print(f"Held-out loss   {_held_out_loss(report)}")
-    print(f"Trained         {report.tokens_trained:,} tokens in {report.train_seconds:.1f} s")
-    print(f"Updates         {report.update_bytes / 1e6:,.1f} MB")
-    print(f"Model root      {report.model_root}")
-
-
-def _held_out_loss(report: "TrainingReport") -> str:
-    start, end = report.eval_loss_start, report.eval_loss_end
-    if math.isnan(start) and math.isnan(end):
-        return "not measured"
-    change = f"{start:.3f} -> {end:.3f} nats a token"
-    if not math.isfinite(end):
-        return f"{change}: the training diverged"
-    return f"{change}: WORSE than it began" if end > start else change
-
-
-def print_demo(report: "DemoReport") -> None:
-    from rich.console import Console
-    from rich.table import Table
-
-    print()
-    print_training(report)
-    for dispute in report.disputes:
-        print(f"Dispute         the {dispute.winner} won, in {dispute.moves} moves and {dispute.gas:,} gas")
-    if report.dropped_claims:
-        print(f"Dropped claims  {report.dropped_claims}")
-    table = Table("Account", box=None, pad_edge=False)
-    table.add_column("Net tokens", justify="right")
-    if has_shares := any(account.shares for account in report.accounts):
-        table.add_column("Shares", justify="right")
-    for account in report.accounts:
-        table.add_row(account.name, f"{account.net:+,.2f}", *[f"{account.shares:,.2f}"] * has_shares)
-    table.add_row("Burned", f"{report.burned:,.2f}")
-    print()
-    Console(markup=False).print(table)

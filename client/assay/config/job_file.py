@@ -1,4 +1,4 @@
-"""The job file: its keys, their defaults and their limits."""
+"""Reads and validates a job file, and defines its tables with their keys, defaults and limits."""
 
 import math
 import os
@@ -19,7 +19,8 @@ from pydantic import (
     model_validator,
 )
 
-from assay.config.federation_table import FederationTable, misfit, with_defaults
+from assay.config.address_field import AddressText
+from assay.config.federation_table import FederationTable, with_federation_defaults
 from assay.config.method_defaults import (
     MAX_EXPERTS,
     MAX_LEVELS,
@@ -31,16 +32,15 @@ from assay.config.method_defaults import (
     OWN_KEYS,
     defaults_for,
 )
-from assay.config.privacy_table import PrivacyTable, seed_fault
+from assay.config.privacy_table import PrivacyTable, seed_problem
 from assay.config.row_shapes import Columns
 from assay.config.unknown_keys import advice_on
-from assay.config.value_types import AddressText
 from assay.util.defaults import MAX_LANES
 from assay.util.errors import InputError
-from assay.util.field_types import Format
 from assay.util.format_version import FORMAT
 from assay.util.spelling import intended
 from assay.util.text_files import read_text
+from assay.util.validation import Format
 
 MAX_JOB_FILE_BYTES = 1 << 20
 MAX_LANE_ROUNDS = 1 << 16
@@ -72,6 +72,7 @@ def _one_or_more(names: Any) -> Any:
 
 
 def _points(part: float) -> Decimal:
+    """Converts a fraction to basis points."""
     return Decimal(str(part)) * 10_000
 
 
@@ -120,7 +121,7 @@ class DataTable(_Table):
     encoding: str | None = None
     columns: dict[str, str] = {}
     ignore: list[str] = []
-    """Keys of a row, or as `messages.KEY` of a message, that are passed over."""
+    """Keys of a row that are not read. A message's key is written as `messages.KEY`."""
     chat_template: PathName | None = None
     train_on: Literal["answers", "all"] = "answers"
     special_tokens: Literal["tokens", "text"] | None = None
@@ -145,7 +146,7 @@ class DataTable(_Table):
 
 
 class TrainingTable(_Table):
-    """A method's own defaults, in the catalogue, come before those here."""
+    """The `[training]` table. A method's own defaults, in `method_defaults`, override those here."""
 
     method: str = DEFAULT_METHOD
     lanes: int = Field(default=2, ge=1, le=MAX_LANES)
@@ -155,7 +156,7 @@ class TrainingTable(_Table):
     accumulation: int = Field(default=1, ge=1, le=1 << 16)
     recompute: bool = False
     learning_rate: Positive = 3e-4
-    """From scratch. Unless the file states it, `with_default_rate` sets it for a pretrained model."""
+    """The default suits random weights. `with_default_rate` replaces it for a pretrained model."""
     warmup_steps: int | None = Field(default=None, ge=0)
     weight_decay: Fraction = 0.1
     precision: Literal["precise", "fast"] = "precise"
@@ -189,20 +190,24 @@ class TrainingTable(_Table):
 
     @property
     def trained_lanes(self) -> list[int]:
-        """Counting from 0."""
+        """The numbers of the lanes that train, counting from 0."""
         return list(range(self.lanes)) if self.retrain is None else sorted({each - 1 for each in self.retrain})
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Without the keys that do nothing here."""
-        return self.model_dump(exclude=set(self._idle_keys()), exclude_none=True)
+        """The table's values, without the keys that have no effect on this job."""
+        return self.model_dump(exclude=set(self._unused_keys()), exclude_none=True)
 
-    def _idle_keys(self) -> dict[str, str]:
-        """Each with why it does nothing."""
-        idle = dict.fromkeys(OUTER_KEYS, "with one lane") if (self.method, self.lanes) == ("swarm", 1) else {}
-        idle |= {"recompute": 'in "swarm", whose backward passes always recompute'} if self.method == "swarm" else {}
-        idle |= {"muon_rate_factor": 'without optimiser = "muon"'} if self.optimiser != "muon" else {}
-        return idle | dict.fromkeys(OWN_KEYS - METHODS[self.method].keys, f'in "{self.method}"')
+    def _unused_keys(self) -> dict[str, str]:
+        """Returns the keys that have no effect on this job, each with the reason."""
+        unused = {}
+        if self.method == "swarm":
+            unused["recompute"] = 'in "swarm", whose backward passes always recompute'
+            if self.lanes == 1:
+                unused |= dict.fromkeys(OUTER_KEYS, "with one lane")
+        if self.optimiser != "muon":
+            unused["muon_rate_factor"] = 'without optimiser = "muon"'
+        return unused | dict.fromkeys(OWN_KEYS - METHODS[self.method].keys, f'in "{self.method}"')
 
     @model_validator(mode="before")
     @classmethod
@@ -222,7 +227,7 @@ class TrainingTable(_Table):
     @model_validator(mode="after")
     def _suits_its_method(self) -> Self:
         method = METHODS[self.method]
-        for key, why in sorted(self._idle_keys().items()):
+        for key, why in sorted(self._unused_keys().items()):
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} does nothing {why}. Leave it out")
         if self.bits not in method.bits:
@@ -274,18 +279,18 @@ class TrainingTable(_Table):
 
 
 Training = TrainingTable
-"""Its name in the SDK."""
+"""The SDK's name for the `[training]` table."""
 
 
 class PaymentTable(_Table):
     price: float = Field(default=0.01, ge=1e-12, le=1000)
     keep_days: int = Field(default=30, ge=0, le=365)
     equity: Part = 0.0
-    """Of the price, paid in shares of the model."""
+    """The part of the price that is paid in shares of the model."""
     royalty: Part = 0.0
-    """Of an inference's price, asked on top of it for the holders."""
+    """The part of an inference's price that is charged on top of it, for the shareholders."""
     founder: Part = 0.0
-    """Of all shares, kept by the builder or the organiser before any are earned."""
+    """The part of all shares that the builder or the organiser keeps before any are earned."""
 
     @property
     def equity_points(self) -> int:
@@ -358,7 +363,8 @@ def parse_job(text: str, path: Path) -> JobFile:
     try:
         if DEEP_KEY.search(text):
             raise RecursionError
-        tables = _Tables.model_validate(with_defaults(tomllib.loads(text)))
+        raw = tomllib.loads(text)
+        tables = _Tables.model_validate(with_federation_defaults(raw) if "federation" in raw else raw)
     except ValidationError as error:
         # A misspelt key is also a missing one, and the misspelling is the better thing to be told.
         first = min(error.errors(), key=lambda each: (each["loc"] != ("format",), each["type"] != "extra_forbidden"))
@@ -368,16 +374,23 @@ def parse_job(text: str, path: Path) -> JobFile:
     except ValueError as error:
         raise InputError(f"{path}: this is not valid TOML: {error}. Correct that line") from None
     job = JobFile(path=path, **dict(tables))
+    _check_across_tables(job)
+    return job
+
+
+def _check_across_tables(job: JobFile) -> None:
     if job.training.batch_size * job.data.sequence_length > MAX_BATCH_TOKENS:
         limit = f"a batch may have {MAX_BATCH_TOKENS:,} tokens at most"
         raise job.error("training.batch_size", f"{limit}. Lower it, and raise accumulation")
-    if fault := misfit(job.federation, job.data.train, job.training.method, job.training.lanes):
-        raise job.error(*fault)
-    # In a federated job each holder's own salt does that.
-    if job.privacy and not job.federation and (guessable := seed_fault(job.training.seed)):
-        raise job.error("training.seed", guessable)
+    if job.federation:
+        # It needs no secret seed, as each holder's salt shuffles that holder's rows.
+        if conflict := job.federation.conflict(job.data.train, job.training.method, job.training.lanes):
+            raise job.error(*conflict)
+    elif not job.data.train:
+        raise job.error("data.train", "it is required. Add it")
+    elif job.privacy and (problem := seed_problem(job.training.seed)):
+        raise job.error("training.seed", problem)
     _check_mixture(job)
-    return job
 
 
 def _check_mixture(job: JobFile) -> None:
@@ -408,10 +421,10 @@ def _suggestion(*place: str) -> str:
     tables |= {"privacy": PrivacyTable, "federation": FederationTable}
     siblings = list(tables[place[0]].model_fields if place[1:] else tables)
     key = place[-1][:100]
-    homes = [name for name, table in tables.items() if key in table.model_fields]
+    owners = [name for name, table in tables.items() if key in table.model_fields]
     # PowerSGD's rank is not the one that is meant under [model].
-    if homes and key != "rank":
-        return f"Move it under [{homes[0]}]"
+    if owners and key != "rank":
+        return f"Move it under [{owners[0]}]"
     if advice := advice_on(key):
         return advice
     if close := intended(key, siblings):

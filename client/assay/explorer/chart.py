@@ -1,4 +1,4 @@
-"""A loss curve's geometry, in per cent of its frame."""
+"""Places a loss curve's points, in per cent of the chart's width and height."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

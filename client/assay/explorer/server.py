@@ -1,4 +1,4 @@
-"""The explorer's application, and the process that keeps it up to date."""
+"""Builds the explorer's web application, serves it, and keeps it up to date with the chain."""
 
 import logging
 import socket
@@ -17,10 +17,10 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from assay.chain.indexer import UnknownError
+from assay.chain.indexer import NotFoundError
 from assay.explorer.api import api_routes
-from assay.explorer.holdings import holding_routes
-from assay.explorer.pages import draw, page_routes
+from assay.explorer.funding import funding_routes
+from assay.explorer.pages import page_routes, render
 from assay.explorer.views import Views
 from assay.market.job_status import losses_of
 from assay.market.network_view import NetworkView
@@ -30,7 +30,7 @@ from assay_protocol.errors import ChainError
 POLL_S = 1.0
 
 _FOLLOWED_JOBS, _FOLLOW_S = 8, 5.0
-_MAX_CONNECTIONS, _LEAVING_S = 256, 5
+_MAX_CONNECTIONS, _SHUTDOWN_S = 256, 5
 _LOCAL_NAMES = ("localhost", "127.0.0.1", "::1")
 _HEADERS = {
     "Content-Security-Policy": (
@@ -46,19 +46,19 @@ log = logging.getLogger(__name__)
 
 
 def application(views: Views, names: tuple[str, ...] | None = _LOCAL_NAMES) -> FastAPI:
-    """It answers only to the host `names`, if they are given."""
+    """If host `names` are given, it refuses requests for any other host."""
     # FastAPI's own documentation pages load their scripts from another host.
     app = FastAPI(title="Assay explorer", version="1", docs_url=None, redoc_url=None)
     app.include_router(api_routes(views))
     app.include_router(page_routes(views))
-    app.include_router(holding_routes(views))
+    app.include_router(funding_routes(views))
     app.mount("/static", StaticFiles(directory=Path(__file__).parent / "static"))
 
     @app.middleware("http")
-    async def guard(request: Request, onwards: Callable[[Request], Awaitable[Response]]) -> Response:
+    async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         # A web page could otherwise point a name of its own at this port, and read the replies.
         is_ours = names is None or _host_in(request.headers.get("host", "")) in names
-        response = await onwards(request) if is_ours else PlainTextResponse("Use this machine's own address", 421)
+        response = await call_next(request) if is_ours else PlainTextResponse("Use this machine's own address", 421)
         response.headers.update(_HEADERS)
         return response
 
@@ -68,10 +68,10 @@ def application(views: Views, names: tuple[str, ...] | None = _LOCAL_NAMES) -> F
         elif isinstance(error, HTTPException):
             status, detail = error.status_code, error.detail
         else:
-            status, detail = 404 if isinstance(error, UnknownError) else 422, str(error).partition(". See `")[0]
+            status, detail = 404 if isinstance(error, NotFoundError) else 422, str(error).partition(". See `")[0]
         if request.url.path.startswith("/api/"):
             return JSONResponse({"detail": detail}, status)
-        return draw(views, "error", status, detail=detail)
+        return render(views, "error", status, detail=detail)
 
     for kind in (RequestValidationError, HTTPException, InputError):
         app.add_exception_handler(kind, refuse)
@@ -84,7 +84,7 @@ def listening(views: Views, host: str, port: int) -> Iterator[str]:
     try:
         address = ip_address(host)
         family = socket.AF_INET if address.version == 4 else socket.AF_INET6
-        door = socket.create_server((host, port), family=family)
+        listener = socket.create_server((host, port), family=family)
     except ValueError:
         raise InputError(f"--host: {host[:60]!r} is not a numeric address. Write it as 127.0.0.1") from None
     except OSError as error:
@@ -92,21 +92,21 @@ def listening(views: Views, host: str, port: int) -> Iterator[str]:
     app = application(views, (*_LOCAL_NAMES, str(address)) if address.is_loopback else None)
     server = uvicorn.Server(
         uvicorn.Config(
-            app, log_config=None, ws="none", limit_concurrency=_MAX_CONNECTIONS, timeout_graceful_shutdown=_LEAVING_S
+            app, log_config=None, ws="none", limit_concurrency=_MAX_CONNECTIONS, timeout_graceful_shutdown=_SHUTDOWN_S
         )
     )
-    thread = threading.Thread(target=server.run, args=([door],), daemon=True)
-    with door:
+    thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+    with listener:
         thread.start()
         try:
-            yield f"http://{host if address.version == 4 else f'[{host}]'}:{door.getsockname()[1]}"
+            yield f"http://{host if address.version == 4 else f'[{host}]'}:{listener.getsockname()[1]}"
         finally:
             server.should_exit = True
-            thread.join(2 * _LEAVING_S)
+            thread.join(2 * _SHUTDOWN_S)
 
 
 def serve(network_view: NetworkView, host: str, port: int, announce: Callable[[str], None]) -> None:
-    """Until the process is stopped. While the chain cannot be read, the pages say so."""
+    """Serves until the process is stopped. While the chain cannot be read, the pages say so."""
     network_view.sync()
     views, follow_at = Views(network_view), 0.0
     with listening(views, host, port) as url:
@@ -127,13 +127,13 @@ def serve(network_view: NetworkView, host: str, port: int, announce: Callable[[s
 
 
 def follow(network_view: NetworkView, views: Views) -> None:
-    """Nodes let a loss go once its task has settled, so the latest jobs' are fetched before anyone asks."""
+    """Fetches the latest jobs' losses before anyone asks, as nodes delete a loss once its task has settled."""
     jobs = network_view.indexer.state.jobs
     latest = list(islice(reversed(jobs.values()), _FOLLOWED_JOBS))
     network_view.connect([*(jobs[each] for each in views.viewed if each in jobs), *latest])
     for job in latest:
-        if manifest := network_view.archive.manifest(job):
-            losses_of(network_view.archive, job, manifest)
+        if manifest := network_view.cache.manifest(job):
+            losses_of(network_view.cache, job, manifest)
 
 
 def _host_in(header: str) -> str:

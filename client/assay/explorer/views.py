@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from assay.chain.accounting import AccountTotals
-from assay.chain.indexer import UnknownError
+from assay.chain.indexer import NotFoundError
 from assay.market.bisection_report import Recomputed, path_of, recomputed
 from assay.market.job_status import DisputeSummary, JobStatus, JobSummary, dispute_summary, status_of, summary_of
 from assay.market.manifest import Manifest
 from assay.market.network_view import NetworkView
 from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount
-from assay.util.durations import show_time
-from assay.util.field_types import Amount
+from assay.util.units import show_time
+from assay.util.validation import Amount
 from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import NOBODY, Attempt, Job, Standing, Status
 
@@ -145,7 +145,7 @@ class Views:
     """Hold `lock` while calling any of these. None waits for the chain or for IPFS."""
 
     def __init__(self, network_view: NetworkView) -> None:
-        self.network_view, self._indexer, self._archive = network_view, network_view.indexer, network_view.archive
+        self.network_view, self._indexer, self._cache = network_view, network_view.indexer, network_view.cache
         self.lock: threading.RLock = network_view.indexer.lock
         self.fault: str | None = None
         self.viewed: list[int] = []
@@ -160,12 +160,12 @@ class Views:
     def jobs(self, window: Window, builder: str | None = None) -> Page[JobSummary]:
         owner = builder and parse_address(builder)
         jobs = [each for each in reversed(self._indexer.state.jobs.values()) if not owner or each.builder == owner]
-        return _page(jobs, window, lambda job: summary_of(self._indexer, job, self._archive.manifest(job)))
+        return _page(jobs, window, lambda job: summary_of(self._indexer, job, self._cache.manifest(job)))
 
     def job(self, number: int) -> JobView:
         job = self._indexer.job(number)
         self.viewed = list(dict.fromkeys([number, *self.viewed]))[:_FOLLOWED_JOBS]
-        manifest = self._archive.manifest(job)
+        manifest = self._cache.manifest(job)
         description = (
             Description(manifest.base, manifest.data_root, manifest.rows, manifest.tokens, manifest.settings)
             if manifest
@@ -177,7 +177,7 @@ class Views:
 
     def tasks(self, number: int, window: Window) -> Page[Cell]:
         job = self._indexer.job(number)
-        manifest, totals = self._archive.manifest(job), self._indexer.books.jobs[number]
+        manifest, totals = self._cache.manifest(job), self._indexer.accounting.jobs[number]
         disputed, convicted = (
             self._disputed(),
             {each.id.task for each in totals.attempts if each.status is Status.CONVICTED},
@@ -188,8 +188,8 @@ class Views:
 
     def task(self, number: int, task: int) -> TaskView:
         if not (cells := self.tasks(number, Window(task, 1)).items):
-            raise UnknownError(f"job {number} has no task {task}")
-        totals, disputed = self._indexer.books.jobs[number], self._disputed()
+            raise NotFoundError(f"job {number} has no task {task}")
+        totals, disputed = self._indexer.accounting.jobs[number], self._disputed()
         attempts = [each for each in totals.attempts if each.id.task == task][-_SHOWN_ATTEMPTS:]
         disputes = [each for each in totals.disputes if each.claim.task == task][-_SHOWN_ATTEMPTS:]
         history = [_attempt(each, disputed) for each in attempts]
@@ -201,12 +201,12 @@ class Views:
     def dispute(self, number: int) -> DisputeView:
         state = self._indexer.state
         if (dispute := state.disputes.get(number)) is None:
-            raise UnknownError(f"this network has no dispute {number}")
+            raise NotFoundError(f"this network has no dispute {number}")
         attempt, job = state.attempts[dispute.claim], state.jobs[dispute.claim.job]
         is_ours = job.terms.referee == self.network_view.connection.chain.deployment.address("Referee")
         return DisputeView(
             **vars(dispute_summary(dispute)),
-            label=_cell(job, attempt.id.task, self._archive.manifest(job), set(), False).label,
+            label=_cell(job, attempt.id.task, self._cache.manifest(job), set(), False).label,
             segment=dispute.segment + 1,
             segments=len(attempt.claim.result.checkpoints) + 1,
             path=path_of(dispute) if is_ours else [],
@@ -216,8 +216,8 @@ class Views:
         )
 
     def accounts(self, window: Window) -> Page[AccountSummary]:
-        books = sorted(self._indexer.books.accounts.items(), key=lambda each: -each[1].earned)
-        return _page(books, window, lambda each: self._account(*each))
+        ranked = sorted(self._indexer.accounting.accounts.items(), key=lambda each: -each[1].earned)
+        return _page(ranked, window, lambda each: self._account(*each))
 
     def account(self, address: str) -> AccountView:
         owner, totals = self._totals(address)
@@ -229,8 +229,8 @@ class Views:
         return _page(self._totals(address)[1].attempts[::-1], window, lambda each: _attempt(each, disputed))
 
     def _totals(self, address: str) -> tuple[Address, AccountTotals]:
-        if (totals := self._indexer.books.accounts.get(owner := parse_address(address))) is None:
-            raise UnknownError(f"{owner} has done nothing on this network")
+        if (totals := self._indexer.accounting.accounts.get(owner := parse_address(address))) is None:
+            raise NotFoundError(f"{owner} has done nothing on this network")
         return owner, totals
 
     def _account(self, owner: Address, totals: AccountTotals) -> AccountSummary:

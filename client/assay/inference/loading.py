@@ -1,4 +1,4 @@
-"""A finished model with any adapters, and a prompt in the tokens that training would have given it."""
+"""Loads a finished model with any adapters, and tokenises the prompt as training would."""
 
 import os
 import warnings
@@ -21,18 +21,18 @@ from assay.models.export import ADAPTER_CONFIG, BASE, GENERATION_CONFIG, MIXTURE
 from assay.models.library_messages import reason_for
 from assay.models.loading import Model, load_model
 from assay.util.errors import InputError
-from assay.util.json_files import JSON_OBJECT, first_fault
 from assay.util.text_files import read_text
+from assay.util.validation import JSON_OBJECT, first_fault
 
 _MAX_CONFIG_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Loaded:
+class InferenceModel:
     module: Any
     tokenizer: Any
     name: str
-    """Of all whose weights it has."""
+    """Names the base model and any adapters."""
     description: object
     """Plain data that decides what the module computes from its tensors."""
     prompt: list[int]
@@ -41,19 +41,19 @@ class Loaded:
     warnings: list[str]
 
 
-class _Named(JobFile):
+class _StandInJob(JobFile):
     """Stands in for a job file, so that a model is loaded and checked as for training."""
 
     def error(self, key: str, message: str) -> InputError:
         return InputError(f"{self.path}: {message}")
 
 
-class _Prompt(RowLocation):
+class _PromptLocation(RowLocation):
     def __str__(self) -> str:
         return "PROMPT"
 
 
-def load(request: Request) -> Loaded:
+def load(request: Request) -> InferenceModel:
     folder = Path(os.path.expanduser(request.model))  # noqa: PTH111 - pathlib's raises on "~$model".
     if os.path.isfile(folder / MIXTURE):  # noqa: PTH113
         raise InputError(
@@ -82,7 +82,7 @@ def load(request: Request) -> Loaded:
             "", "its tokenizer has tokens that the model has not. Give it the tokenizer that it learnt with"
         )
     description = [{key: each for key, each in config.items() if key != "_name_or_path"}, adapters]
-    return Loaded(model.module, model.tokenizer, name, description, prompt, frozenset(ends), model.warnings)
+    return InferenceModel(model.module, model.tokenizer, name, description, prompt, frozenset(ends), model.warnings)
 
 
 def _job(option: str, name: str | Path, revision: Any = None) -> JobFile:
@@ -90,7 +90,7 @@ def _job(option: str, name: str | Path, revision: Any = None) -> JobFile:
         table = ModelTable(base=os.fspath(name), revision=revision)
     except ValidationError as error:
         raise InputError(f"{option}: {first_fault(error)}. Name a model's folder, or a hub model") from None
-    return _Named(path=Path(option), model=table, data=DataTable(train=["none"], sequence_length=1))
+    return _StandInJob(path=Path(option), model=table, data=DataTable(train=["none"], sequence_length=1))
 
 
 def _adapter_settings(folder: Path) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def _base_job(request: Request, folder: Path, adapters: dict[str, Any]) -> JobFi
 
 
 def _adapted(model: Model, folder: Path) -> Model:
-    """They are not merged into the weights, as that product's last bits would depend on the processor."""
+    """Adds the adapters. They are not merged, as that product's last bits would depend on the processor."""
     import peft
 
     try:
@@ -131,8 +131,8 @@ def _adapted(model: Model, folder: Path) -> Model:
             adapted = peft.get_peft_model(model.module, config)
         wanted = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
         # peft would leave what the file lacks at random numbers.
-        for name in sorted(wanted.keys() ^ saved.keys()):
-            raise ValueError(f"only one of them has {name}")
+        if unmatched := wanted.keys() ^ saved.keys():
+            raise ValueError(f"only one of them has {min(unmatched)}")
         peft.set_peft_model_state_dict(adapted, saved)
         if (folder / GENERATION_CONFIG).is_file():
             model.module.generation_config = transformers.GenerationConfig.from_pretrained(folder)
@@ -148,7 +148,7 @@ def _adapted(model: Model, folder: Path) -> Model:
 
 def _encoded(request: Request, job: JobFile, model: Model) -> tuple[list[int], list[int]]:
     """The prompt, and any special token that the chat template ends an answer with."""
-    encoder, place = Encoder(job, model, has_dialogues=False), _Prompt(Path(), 1)
+    encoder, place = Encoder(job, model, has_dialogues=False), _PromptLocation(Path(), 1)
     if request.raw or not model.tokenizer.chat_template:
         if request.system is not None:
             raise InputError("--system: the model has no chat template to put it in. Make it a part of the prompt")

@@ -1,11 +1,11 @@
-"""Tokens as text that only ever grows, unless some of them are taken back."""
+"""Decodes a stream of tokens into text that only grows, unless a false claim's tokens are withdrawn."""
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from assay.util.field_types import Amount, Money
+from assay.util.validation import Amount, Money
 
 if TYPE_CHECKING:
     from assay.inference.generation_plan import GenerationPlan
@@ -15,21 +15,21 @@ Assurance = Literal["claimed", "audited", "settled"]
 
 _BROKEN = "\ufffd"
 # A character may be spread over tokens, each of which begins the next one too.
-_MAX_UNSPELT = 16
+_MAX_PENDING = 16
 
 
 @dataclass(frozen=True)
 class Purchase:
     job: int
     assurance: Assurance | None
-    """The least that holds of every claim behind the text. None until there is one."""
+    """The weakest assurance among the claims behind the text. None until there is one."""
     unaudited_tasks: int
-    """Those behind the text that no verifier has vouched for."""
+    """How many tasks behind the text no verifier has vouched for."""
     challengeable_until: str | None
     convictions: int
     money: Money
     royalty: Amount
-    """Paid besides, to the holders of the model's shares."""
+    """Paid on top of the job's price, to the holders of the model's shares."""
     delay: str | None
     """Why nothing has happened for a while."""
 
@@ -46,69 +46,70 @@ class Purchase:
 @dataclass(frozen=True)
 class Generation:
     text: str
-    """All of it so far: the last one's, less `withdrawn`, and then `added`."""
+    """The whole text so far: the previous text, less `withdrawn`, and then `added`."""
     added: str
     withdrawn: str
-    """The end of the last one's text, if that rested on a claim that has fallen."""
+    """The end of the previous text, if that rested on a claim that has been overturned."""
     tokens: list[int]
-    """With the one that ends the text."""
+    """The generated tokens, including any end token."""
     prompt_tokens: int
     stop: Stop | None
     is_final: bool
     purchase: Purchase | None
-    """None on this machine."""
+    """None in a local run."""
     warnings: list[str]
-    """All that hold so far."""
+    """Every warning so far."""
 
 
-def ended(script: "GenerationPlan", tokens: Sequence[int]) -> tuple[list[int], Stop | None]:
+def trim_at_end(planned: "GenerationPlan", tokens: Sequence[int]) -> tuple[list[int], Stop | None]:
     """A task cannot stop early, so whatever follows the end of the text is dropped here."""
-    for index in (index for index, token in enumerate(tokens) if token in script.ends):
-        return list(tokens[: index + 1]), "end"
-    return list(tokens), "length" if len(tokens) == script.max_tokens else None
+    for index, token in enumerate(tokens):
+        if token in planned.ends:
+            return list(tokens[: index + 1]), "end"
+    return list(tokens), "length" if len(tokens) == planned.max_tokens else None
 
 
 class Detokenizer:
-    """A tokenizer may spell the start of a row anew once it has more of it, so each piece is spelt just once."""
+    """Decodes each piece just once, as a tokenizer may decode earlier tokens differently once it has more."""
 
-    def __init__(self, script: "GenerationPlan", warnings: Sequence[str] = ()) -> None:
-        self._script, self._shown, self._warnings = script, "", warnings
+    def __init__(self, planned: "GenerationPlan", warnings: Sequence[str] = ()) -> None:
+        self._planned, self._shown, self._warnings = planned, "", warnings
         self._restart()
 
     def _restart(self) -> None:
         self._seen: list[int] = []
-        self._text, self._spelt = "", 0
+        self._text, self._consumed = "", 0
         # Some tokenizers drop the space before a row's first word.
-        last = self._script.prompt[-1:]
+        last = self._planned.prompt[-1:]
         self._context = [] if _BROKEN in self._decoded(last) else last
 
     def note(self, tokens: Sequence[int], is_final: bool = False, purchase: Purchase | None = None) -> Generation:
-        tokens, stop = ended(self._script, tokens)
+        tokens, stop = trim_at_end(self._planned, tokens)
         if tokens[: len(self._seen)] != self._seen:
             self._restart()
         self._seen = tokens
-        self._spell(tokens[:-1] if stop == "end" else tokens, is_whole=stop is not None)
+        self._extend_text(tokens[:-1] if stop == "end" else tokens, is_whole=stop is not None)
         old, self._shown = self._shown, self._text
         kept = len(old) if self._text.startswith(old) else len(os.path.commonprefix([old, self._text]))  # noqa: RUF071
-        warnings = [*self._script.warnings, *self._warnings, *(purchase.warnings(is_final) if purchase else ())]
-        texts, prompt_tokens = (self._text, self._text[kept:], old[kept:]), len(self._script.prompt)
+        warnings = [*self._planned.warnings, *self._warnings, *(purchase.warnings(is_final) if purchase else ())]
+        texts, prompt_tokens = (self._text, self._text[kept:], old[kept:]), len(self._planned.prompt)
         return Generation(*texts, [*tokens], prompt_tokens, stop, is_final, purchase, warnings)
 
-    def _spell(self, tokens: list[int], is_whole: bool) -> None:
-        while waiting := tokens[self._spelt : self._spelt + _MAX_UNSPELT]:
+    def _extend_text(self, tokens: list[int], is_whole: bool) -> None:
+        while waiting := tokens[self._consumed : self._consumed + _MAX_PENDING]:
             for count in range(1, len(waiting) + 1):
                 if not (piece := self._after_context(waiting[:count])).endswith(_BROKEN):
                     self._context = waiting[:count] if piece else self._context
                     break
             else:
-                if not is_whole and len(waiting) < _MAX_UNSPELT:
+                if not is_whole and len(waiting) < _MAX_PENDING:
                     return
                 count, piece, self._context = 1, self._decoded(waiting[:1]), []
-            self._text, self._spelt = self._text + piece, self._spelt + count
+            self._text, self._consumed = self._text + piece, self._consumed + count
 
     def _after_context(self, tokens: list[int]) -> str:
         before, after = self._decoded(self._context), self._decoded(self._context + tokens)
         return after[len(before) :] if after.startswith(before) else self._decoded(tokens)
 
     def _decoded(self, tokens: list[int]) -> str:
-        return str(self._script.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))
+        return str(self._planned.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False))

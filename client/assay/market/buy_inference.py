@@ -1,36 +1,44 @@
-"""Posts a generation's plan, reads the text from the claims that stand, and closes the job when the text is sure."""
+"""Buys a generation: posts its plan, reads the text from its claims, and closes the job once the text is final."""
 
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from fractions import Fraction
+from functools import partial
 from typing import TYPE_CHECKING, get_args
 
+from assay.chain.balances import require_funds, tokens_of
+from assay.chain.transactor import Transactor
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, MAX_VERIFIERS, PaymentTable
 from assay.inference.request import check_count
-from assay.inference.text_stream import Assurance, Detokenizer, Generation, Purchase, ended
-from assay.market import job_terms
-from assay.market.job_status import standing_claims, summary_of
+from assay.inference.text_stream import Assurance, Detokenizer, Generation, Purchase, trim_at_end
+from assay.market import job_terms, job_transactions
+from assay.market.job_status import standing_claims, status_of, summary_of
 from assay.market.network_view import NetworkView
+from assay.market.posting import announce_steps, find_posted, own_jobs_of, post_job, warn_of_other_terms
 from assay.market.shares.royalty import Royalty
-from assay.market.submit import PostingPurse
+from assay.market.stall_reasons import seat_shortage
+from assay.market.submit_checks import objection_to
 from assay.market.timeouts import Outage
-from assay.util.amounts import as_amount, parse_price
-from assay.util.durations import show_time
+from assay.util.amounts import as_amount, parse_price, round_tokens
 from assay.util.errors import InputError
-from assay.util.units import show_size
+from assay.util.units import show_size, show_time
 from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
 from assay_engine.tensor import specs_of
+from assay_node.profitability import lease_pays, seat_pays
 from assay_node.task_runner import encoded_bytes
 from assay_protocol.claims import Subject
-from assay_protocol.contract_records import Attempt, AuditStage, Job, Status
+from assay_protocol.contract_records import NOBODY, Attempt, AuditStage, Job, JobTerms, Status
 from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import Cid
+from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import BUNDLE
 
 if TYPE_CHECKING:
-    from assay.inference.generation_plan import GenerationPlan, GenerationTask
+    from assay.inference.generation_plan import GenerationPlan, TokenChunk
 
 _LEVELS: tuple[Assurance, ...] = get_args(Assurance)
 _QUIET_S = 15.0
@@ -57,10 +65,10 @@ class InferenceBid:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _ClaimedText:
     tokens: list[int]
     claims: list[Attempt]
-    """All that the tokens rest on."""
+    """All the claims that the tokens were computed from."""
     is_whole: bool = False
     fault: str | None = None
     """Why the next claim's tokens cannot be read."""
@@ -71,61 +79,96 @@ class _Reading:
 class Buyer:
     def __init__(
         self,
-        script: "GenerationPlan",
+        generation: "GenerationPlan",
         bid: InferenceBid,
-        network_view: NetworkView,
-        transactor: PostingPurse,
+        view: NetworkView,
+        transactor: Transactor,
         royalty: Royalty | None,
     ) -> None:
-        self._script, self._bid, self._network_view, self._transactor, self._royalty = (
-            script,
-            bid,
-            network_view,
-            transactor,
-            royalty,
-        )
+        self._generation, self._bid, self._view = generation, bid, view
+        self._transactor, self._royalty = transactor, royalty
         self._fetched: dict[tuple[int, Root], list[int]] = {}
 
     def post(self) -> int:
         """Returns the job's number. An earlier job that is open, or that has the whole text, is not paid for again."""
-        script, bid, network_view = self._script, self._bid, self._network_view
-        network_view.sync()
-        audit_settings = job_terms.AuditSettings(
-            bid.share, bid.verifiers or network_view.connection.audit_settings.verifiers
-        )
-        size = show_size(sum(array.nbytes for bundle in script.plan_builder.constants.values() for array in bundle))
+        generation, bid, view = self._generation, self._bid, self._view
+        view.sync()
+        audit_settings = job_terms.AuditSettings(bid.share, bid.verifiers or view.connection.audit_settings.verifiers)
+        size = show_size(sum(array.nbytes for bundle in generation.plan_builder.constants.values() for array in bundle))
         notes = [
-            f"make the prompt, its answer and the model PUBLIC, for good: the weights of {script.name} go to IPFS "
+            f"make the prompt, its answer and the model PUBLIC, for good: the weights of {generation.name} go to IPFS "
             f"({size}), where anyone can read them",
-            f"buy up to {script.max_tokens:,} tokens of text in {len(script.plan.tasks):,} tasks. Once the text is "
+            f"buy up to {generation.max_tokens:,} tokens of text in {len(generation.plan.tasks):,} tasks. Once the text is "
             f"{bid.until}, close the job, and withdraw its refund and any other credit",
         ]
-        if script.permits:
-            notes.append(f"send permits while the text has not ended, each for a fee in gas: {script.permits} at most")
-        terms = job_terms.terms_for(self._transactor.chain, script.plan_builder, script.plan, bid.rate, audit_settings)
-        royalty, gas_price, known = (
-            self._royalty,
-            network_view.conditions.gas_price,
-            len(network_view.indexer.state.jobs),
+        if generation.permits:
+            notes.append(
+                f"send permits while the text has not ended, each for a fee in gas: {generation.permits} at most"
+            )
+        terms = job_terms.terms_for(
+            self._transactor.chain, generation.plan_builder, generation.plan, bid.rate, audit_settings
         )
-        notes += [royalty.note(script.plan.work * bid.rate)] if royalty else []
-        most = royalty.of(script.plan.work * bid.rate) if royalty else 0
-        job = self._transactor.buy(
-            script.plan_builder, script.plan, terms, network_view.ipfs_session, gas_price, notes, self._has_text, most
-        )
+        royalty, known = self._royalty, len(view.indexer.state.jobs)
+        if royalty:
+            notes.append(royalty.note(generation.plan.work * bid.rate))
+        job = self._post_once(terms, notes, royalty.of(generation.plan.work * bid.rate) if royalty else 0)
         if royalty and job.id <= known and not royalty.paid_for(job.id):
-            self._transactor.ask([], royalty.note(script.plan.work * job.terms.rate))
+            self._transactor.ask([], royalty.note(generation.plan.work * job.terms.rate))
         return job.id
+
+    def _post_once(self, terms: JobTerms, notes: list[str], most_royalty: int) -> Job:
+        transactor, plan, ipfs = self._transactor, self._generation.plan, self._view.ipfs_session
+        publish = partial(job_terms.publish, ipfs.store, self._generation.plan_builder, plan)
+        transactor.catch_up()
+        last = next(iter(own_jobs_of(transactor, plan)), None)
+        announcing = announce_steps(transactor, ipfs, transactor.owner)
+        if last and ((is_open := last.is_open(transactor.indexer.state.now)) or self._read(last).is_whole):
+            transactor.say(f"This is job {last.id}, from {show_time(last.posted_at)}, so nothing more is paid")
+            if is_open:
+                audits = terms.audit_rate, terms.audit_segments, terms.min_verifiers
+                warn_of_other_terms(transactor, last, terms.rate, audits)
+                publish()
+                transactor.carry_out(announcing)
+            return last
+
+        if last:
+            transactor.warn(f"job {last.id} had this very plan, and has ended with no result that stands")
+        escrow = job_terms.escrow_for(plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
+        self._check_postable(terms, escrow)
+        require_funds(
+            transactor.owner, ("tokens", tokens_of(transactor.chain, transactor.owner), escrow + most_royalty)
+        )
+        job, _ = post_job(
+            transactor,
+            terms,
+            escrow,
+            announcing=announcing,
+            notes=notes,
+            cost=f"With no rerun it costs {round_tokens(job_terms.price_of(plan, terms))} at most",
+            publish=publish,
+            find=partial(find_posted, transactor, plan, last.id if last else 0),
+        )
+        transactor.say(f"This is job {job.id}. If you stop early, `assay job cancel {job.id}` returns what is left")
+        return job
+
+    def _check_postable(self, terms: JobTerms, escrow: int) -> None:
+        transactor, plan = self._transactor, self._generation.plan
+        if objection := objection_to(terms, plan, escrow, transactor.chain.block().time):
+            raise InputError(f"no node would take this job, as {objection}. Change its size or its --price")
+        if (least := _paying_rate(terms, plan, self._view.conditions.gas_price)) > terms.rate:
+            transactor.warn(f"gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
+        if shortage := seat_shortage(transactor.indexer.state, terms, plan):
+            transactor.warn(f"the job would wait for verifiers. {shortage}. Ask for fewer tokens or stages")
 
     def follow(self, number: int, poll_s: float) -> Iterator[Generation]:
         """Yields each change. It serves the job's data meanwhile, and waits out an outage of up to ten minutes."""
-        detokenizer, last = Detokenizer(self._script, self._transactor.warnings), None
+        detokenizer, last = Detokenizer(self._generation, self._transactor.warnings), None
         outage, moved_at = Outage(), time.monotonic()
         while True:
-            with outage.waited_out():
-                if last and not last.stop and (permit := self._script.permit_after(len(last.tokens))):
-                    self._transactor.bind(number, permit.source, permit.root)
-                reading, purchase, is_final = self._look(number, is_quiet=time.monotonic() > moved_at + _QUIET_S)
+            with outage.tolerated():
+                if last and not last.stop and (permit := self._generation.permit_after(len(last.tokens))):
+                    job_transactions.bind(self._transactor, number, permit.source, permit.root)
+                reading, purchase, is_final = self._poll(number, is_quiet=time.monotonic() > moved_at + _QUIET_S)
             if outage.reason:
                 purchase = replace(purchase, delay=outage.reason)
             if last is None or reading.tokens != last.tokens:
@@ -136,42 +179,40 @@ class Buyer:
             if is_final:
                 return
             if not reading.is_whole:
-                self._check_hope(number, reading)
+                self._check_can_finish(number, reading)
             time.sleep(poll_s)
 
-    def _look(self, number: int, is_quiet: bool) -> tuple[_Reading, Purchase, bool]:
-        network_view = self._network_view
-        network_view.sync()
-        state, job = network_view.indexer.state, network_view.indexer.job(number)
+    def _poll(self, number: int, is_quiet: bool) -> tuple[_ClaimedText, Purchase, bool]:
+        view = self._view
+        view.sync()
+        state, job = view.indexer.state, view.indexer.job(number)
         reading = self._read(job)
         assurance = min((_assurance_of(state, each) for each in reading.claims), key=_LEVELS.index, default=None)
         is_sure = reading.is_whole and assurance in _LEVELS[_LEVELS.index(self._bid.until) :]
         if is_sure and not job.closed:
             # Not sooner, as a closed job reruns nothing. The buyer agreed to this with the post.
-            replace(self._transactor, confirm=lambda _: None).cancel(number)
-            return self._look(number, is_quiet)
+            job_transactions.cancel(replace(self._transactor, confirm=lambda _: None), number)
+            return self._poll(number, is_quiet)
         price = sum(each.amounts.price for each in reading.claims)
         delay, royalty = None, self._royalty.pay(number, price) if self._royalty and is_sure else 0
         if is_quiet and not is_sure:
             waiting = f"The text is whole, and waits to be {self._bid.until}" if reading.is_whole else None
-            delay = reading.fault or waiting or network_view.status(job).reason
+            delay = reading.fault or waiting or status_of(view, job).reason
         windows = [each.deadline for each in reading.claims if each.status is not Status.SETTLED]
         purchase = Purchase(
             job=number,
             assurance=assurance,
-            unaudited_tasks=sum(not _is_vouched_for(state, each) for each in reading.claims),
+            unaudited_tasks=sum(not _is_attested(state, each) for each in reading.claims),
             challengeable_until=show_time(max(windows)) if windows else None,
-            convictions=sum(
-                each.status is Status.CONVICTED for each in network_view.indexer.books.jobs[number].attempts
-            ),
-            money=summary_of(network_view.indexer, job, None).money,
+            convictions=sum(each.status is Status.CONVICTED for each in view.indexer.accounting.jobs[number].attempts),
+            money=summary_of(view.indexer, job, None).money,
             royalty=as_amount(royalty),
             delay=delay,
         )
         return reading, purchase, is_sure
 
-    def _check_hope(self, number: int, reading: _Reading) -> None:
-        indexer = self._network_view.indexer
+    def _check_can_finish(self, number: int, reading: _ClaimedText) -> None:
+        indexer = self._view.indexer
         job, cancel = indexer.job(number), f"`assay job cancel {number}`"
         if not job.is_open(indexer.state.now):
             remedy = f"{cancel} returns what is left. Run this again to buy the text anew"
@@ -180,15 +221,12 @@ class Buyer:
             remedy = f"Run this again later, or after {cancel} to buy the text anew"
             raise UnavailableError(f"{reading.fault}, and its claim has settled. {remedy}")
 
-    def _has_text(self, job: Job) -> bool:
-        return self._read(job).is_whole
-
-    def _read(self, job: Job) -> _Reading:
-        self._network_view.connect([job])
-        state = self._network_view.indexer.state
+    def _read(self, job: Job) -> _ClaimedText:
+        self._view.connect([job])
+        state = self._view.indexer.state
         standing = {each.id.task: each for each in standing_claims(state, job)}
         tokens, claims = list[int](), list[Attempt]()
-        for turn in self._script.turns:
+        for turn in self._generation.chunks:
             tasks = range(len(claims), turn.text.task + 1)
             if not all(each in standing and _follows(state, standing, standing[each]) for each in tasks):
                 break
@@ -197,30 +235,37 @@ class Buyer:
                 written = self._written(turn, claim)
             except (UnavailableError, MalformedError) as error:
                 fault = f"The tokens of task {turn.text.task} cannot be read ({error})"
-                return _Reading(tokens, claims, fault=fault, is_lost=claim.status is Status.SETTLED)
+                return _ClaimedText(tokens, claims, fault=fault, is_lost=claim.status is Status.SETTLED)
             tokens += written
             claims += [standing[each] for each in tasks]
-            if not self._script.ends.isdisjoint(written):
+            if not self._generation.ends.isdisjoint(written):
                 break
-        tokens, stop = ended(self._script, tokens)
-        return _Reading(tokens, claims, is_whole=stop is not None)
+        tokens, stop = trim_at_end(self._generation, tokens)
+        return _ClaimedText(tokens, claims, is_whole=stop is not None)
 
-    def _written(self, turn: "GenerationTask", attempt: Attempt) -> list[int]:
-        """A false claim may name anything at all."""
-        root, specs = attempt.claim.result.outputs[turn.text.number], self._script.plan_builder.specs_of(turn.text)
+    def _written(self, turn: "TokenChunk", attempt: Attempt) -> list[int]:
+        """Fetches the tokens that a task wrote, and checks them, as a false claim may name any bytes."""
+        root, specs = attempt.claim.result.outputs[turn.text.number], self._generation.plan_builder.specs_of(turn.text)
         if (key := (turn.text.task, root)) not in self._fetched:
-            text = self._network_view.ipfs_session.store.get(
-                BUNDLE, root, attempt.claim.catalogue, encoded_bytes((specs,))
-            )
+            text = self._view.ipfs_session.store.get(BUNDLE, root, attempt.claim.catalogue, encoded_bytes((specs,)))
             written = text[0][turn.written.start : turn.written.stop].tolist() if specs_of(text) == specs else [-1]
-            if not all(0 <= each < self._script.vocabulary for each in written):
+            if not all(0 <= each < self._generation.vocabulary for each in written):
                 raise MalformedError("they are not the model's")
             self._fetched[key] = written
         return self._fetched[key]
 
 
+def _paying_rate(terms: JobTerms, plan: Plan, gas_price: Fraction) -> int:
+    """Returns the price, doubled until a seat and every task would pay by the nodes' own rules."""
+    while True:
+        draft = Job(0, NOBODY, terms, 0, Cid(""))
+        if seat_pays(draft, plan, gas_price) and all(lease_pays(draft, plan, x, NOBODY, gas_price) for x in plan.tasks):
+            return terms.rate
+        terms = terms._replace(rate=2 * terms.rate)
+
+
 def _follows(state: Snapshot, standing: Mapping[int, Attempt], attempt: Attempt) -> bool:
-    """Whether it ran on what the claims that stand give. It outlives a dropped parent, whose rerun may differ."""
+    """Whether its inputs are the standing claims' outputs. It outlives a dropped parent, whose rerun may differ."""
     parents = (state.attempts[edge.parent] for edge in attempt.edges)
     return all(
         (now := standing.get(each.id.task)) and now.claim.result.outputs == each.claim.result.outputs
@@ -240,6 +285,6 @@ def _assurance_of(state: Snapshot, attempt: Attempt) -> Assurance:
     return "audited" if is_over and not is_contested and not is_held else "claimed"
 
 
-def _is_vouched_for(state: Snapshot, attempt: Attempt) -> bool:
+def _is_attested(state: Snapshot, attempt: Attempt) -> bool:
     attestation = attempt.claim.audit.attestation
     return attestation > 0 and Subject(attempt.id, attestation) not in state.convicted

@@ -1,4 +1,4 @@
-"""From a builder's options and environment to a chain, a key and IPFS. A running devnet stands in for each."""
+"""Turns a builder's options and environment into a chain, a key and IPFS. A running devnet supplies defaults."""
 
 import os
 from contextlib import suppress
@@ -10,8 +10,8 @@ from pathlib import Path
 
 from eth_account.signers.local import LocalAccount
 
-from assay.chain.connect import reach
-from assay.chain.ipfs_session import JobAccess
+from assay.chain.connect import open_chain
+from assay.chain.ipfs_session import IpfsSettings
 from assay.chain.keys import Keyring, unlock_owner
 from assay.chain.keystore import load_keystore
 from assay.chain.running_devnet import RunningDevnet
@@ -69,9 +69,9 @@ class Connection:
         if not urls or not deployment:
             raise InputError("no network is named. Give both --rpc-url and --deployment, or start `assay devnet`")
         self.warnings: list[str] = []
-        """Of the endpoints and the key's files."""
+        """Warnings about the endpoints and the key's files."""
         with collecting(self.warnings):
-            self.chain = reach(urls, Path(deployment), settings.max_fee, settings.confirmations)
+            self.chain = open_chain(urls, Path(deployment), settings.max_fee, settings.confirmations)
         self._devnet = devnet if devnet and devnet.chain.deployment == self.chain.deployment else None
         self.folder = home() / "builder"
         self.journal = (
@@ -79,10 +79,10 @@ class Connection:
         )
 
     @property
-    def access(self) -> JobAccess:
+    def access(self) -> IpfsSettings:
         given = self._settings
         ipfs = given.ipfs or (self._devnet.record.ipfs_api if self._devnet and not given.listen else None)
-        return JobAccess(ipfs, given.listen, given.announce, given.allow_private or self._devnet is not None)
+        return IpfsSettings(ipfs, given.listen, given.announce, given.allow_private or self._devnet is not None)
 
     @property
     def token_price(self) -> Fraction | None:
@@ -92,13 +92,11 @@ class Connection:
 
     @property
     def audit_settings(self) -> job_terms.AuditSettings:
-        """A job on a devnet asks for no more verifiers than that runs, unless its file says otherwise."""
+        """A job on a devnet asks for no more verifiers than the devnet runs, unless its file says otherwise."""
         usual = job_terms.AuditSettings()
-        return (
-            replace(usual, verifiers=min(usual.verifiers, self._devnet.record.verifiers or 1))
-            if self._devnet
-            else usual
-        )
+        if not self._devnet:
+            return usual
+        return replace(usual, verifiers=min(usual.verifiers, self._devnet.record.verifiers or 1))
 
     @cached_property
     def account(self) -> LocalAccount:
@@ -112,7 +110,7 @@ class Connection:
 
     @property
     def owner(self) -> Address:
-        """With no password, where the key's file names it."""
+        """The key's address. It needs no password if the key's file states the address."""
         given = self._settings
         named = load_keystore(Path(given.keystore)).address if given.keystore else Keyring(home()).owner
         return named if named and not given.account else Address(self.account.address)

@@ -16,9 +16,8 @@ from assay.market.shares.terms import ShareTerms
 from assay.models.export import ADAPTER_CONFIG, Package, check_names, export
 from assay.models.private_mark import mark
 from assay.training.plans.absent_inputs import absences_in
-from assay.util.durations import show_time
-from assay.util.json_files import JSON_OBJECT
-from assay.util.units import show_size
+from assay.util.units import show_size, show_time
+from assay.util.validation import JSON_OBJECT
 from assay_engine.commitments import bundle_root
 from assay_engine.errors import AssayError, MalformedError
 from assay_engine.merkle import Root
@@ -52,11 +51,11 @@ class JobResult:
     job: Job
     manifest: Manifest
     attempts: list[Attempt]
-    """For each piece of the model, the claim that holds it."""
+    """For each shard of the model, the claim that holds it."""
 
     @property
     def roots(self) -> list[Root]:
-        """Of the pieces, as the chain has them."""
+        """The root of each shard of the model, as the chain has it."""
         pairs = [(x.claim.result.outputs, at) for x, (_, at) in zip(self.attempts, self.manifest.model, strict=True)]
         if any(number >= len(outputs) for outputs, number in pairs):
             raise MalformedError(f"job {self.job.id}'s description names an output that its last task lacks")
@@ -106,13 +105,13 @@ class JobResult:
 
 
 def download(
-    store: Store, deployment: Deployment, outcome: JobResult, out: Path, base: Path | None, say: Callable[[str], None]
+    store: Store, deployment: Deployment, result: JobResult, out: Path, base: Path | None, say: Callable[[str], None]
 ) -> Download:
     """What has arrived stays in the store and in IPFS, so another call fetches only the rest."""
-    job, manifest, attempt = outcome.job, outcome.manifest, outcome.last
+    job, manifest, attempt = result.job, result.manifest, result.last
     check_names(out, manifest.files)
-    say(f"Fetching {show_size(outcome.size_bytes)}")
-    package, weights = outcome.package(store), outcome.weights(store)
+    say(f"Fetching {show_size(result.size_bytes)}")
+    package, weights = result.package(store), result.weights(store)
     root = bundle_root(weights)
     provenance = {
         "job": job.id,
@@ -126,7 +125,7 @@ def download(
         "audited_tasks": sum(each.was_claimed and each.claim.audit.attestation > 0 for each in job.latest.values()),
         "convicted_accounts": len(job.convicted),
         "trained_at": show_time(attempt.claim.time),
-        "is_settled": outcome.is_settled,
+        "is_settled": result.is_settled,
         "catalogue": attempt.claim.catalogue,
         **mark(job.privacy is not None),
     }
@@ -134,26 +133,30 @@ def download(
         provenance |= {"equity": shares.equity, "royalty": shares.royalty, "shares": shares.address}
     lanes = lanes_of(job)
     unaudited = [each.lane for each in lanes if not each.is_audited]
-    provenance |= {"unaudited_lanes": unaudited} if lanes else {}
+    if lanes:
+        provenance["unaudited_lanes"] = unaudited
     model_root = f"0x{root.hex()}"
     record = provenance | {"absences": absences_in(job)}
     export(package, weights, root, out, base, record, model_card(manifest, provenance, model_root, lanes))
-    warnings = {
-        "Its claims have not settled, so a challenge could still change the model. `assay job verify` replays them": (
-            not outcome.is_settled
-        ),
-        f"No verifier could audit lane {', '.join(map(str, unaudited))}, whose updates are taken on trust": unaudited,
-        f"These adapters need {manifest.base!r}, a folder of their builder's. Name your copy with --base": (
-            manifest.base_source == "folder" and ADAPTER_CONFIG in manifest.files and base is None
-        ),
-    }
+    warnings = []
+    if not result.is_settled:
+        warnings.append(
+            "Its claims have not settled, so a challenge could still change the model. `assay job verify` replays them"
+        )
+    if unaudited:
+        numbers = ", ".join(map(str, unaudited))
+        warnings.append(f"No verifier could audit lane {numbers}, whose updates are taken on trust")
+    if manifest.base_source == "folder" and ADAPTER_CONFIG in manifest.files and base is None:
+        warnings.append(
+            f"These adapters need {manifest.base!r}, a folder of their builder's. Name your copy with --base"
+        )
     return Download(
         job=job.id,
         out=out,
         model_root=model_root,
-        size_bytes=outcome.size_bytes,
-        is_settled=outcome.is_settled,
-        challengeable_until=None if outcome.is_settled else show_time(attempt.deadline),
-        kept_until=kept_until(job, outcome.attempts),
-        warnings=[text for text, holds in warnings.items() if holds],
+        size_bytes=result.size_bytes,
+        is_settled=result.is_settled,
+        challengeable_until=None if result.is_settled else show_time(attempt.deadline),
+        kept_until=kept_until(job, result.attempts),
+        warnings=warnings,
     )

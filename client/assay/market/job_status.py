@@ -1,9 +1,8 @@
-"""How a job stands, for the command line, the SDK and the explorer alike."""
+"""Reports a job's status, for the command line, the SDK and the explorer alike."""
 
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from fractions import Fraction
 from statistics import fmean
 from typing import Literal
 
@@ -11,13 +10,14 @@ from assay.chain.indexer import Indexer
 from assay.market.federation.lane_status import LaneSummary, lanes_of
 from assay.market.ipfs_cache import IpfsCache
 from assay.market.manifest import Manifest
+from assay.market.network_view import NetworkView
 from assay.market.privacy.allowlist import Access, access_in
 from assay.market.shares.terms import ShareTerms
-from assay.market.stall_reasons import Idle
+from assay.market.stall_reasons import StalledJob
 from assay.training.loss_warnings import curve_warnings
 from assay.util.amounts import as_amount
-from assay.util.durations import show_time
-from assay.util.field_types import Amount, Money
+from assay.util.units import show_time
+from assay.util.validation import Amount, Money
 from assay_protocol.contract_records import Attempt, Dispute, Job, Outcome, Standing, Status
 from assay_protocol.market_rules import true_standings
 from assay_protocol.snapshot import Snapshot
@@ -55,14 +55,14 @@ class JobSummary:
     """As its builder wrote it, if that has been fetched."""
     builder: str
     campaign: int | None
-    """The one that is its builder, if it is crowdfunded."""
+    """The campaign that posted it, if it is crowdfunded."""
     guardian: str | None
     halted_by: str | None
     """A halted job is in another phase while a dispute is open, or if all its tasks get done."""
     is_private: bool
     shares: ShareTerms | None
     lanes: list[LaneSummary]
-    """If it is federated."""
+    """Empty unless the job is federated."""
     phase: Phase
     tasks: int
     done: int
@@ -89,9 +89,9 @@ class JobStatus(JobSummary):
     deadline: str
     kept_until: str | None
     access: Access | None
-    """If it is private."""
+    """None unless the job is private."""
     warnings: list[str]
-    """Of training losses that have risen, or are not finite."""
+    """Warnings about training losses that have risen, or are not finite."""
 
     @property
     def has_ended(self) -> bool:
@@ -99,14 +99,14 @@ class JobStatus(JobSummary):
 
 
 def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
-    """Without those that a fall has doomed, whether or not anyone has had them reviewed."""
+    """Returns the claims that stand, less those built on a fallen claim, even if nobody has had them reviewed yet."""
     claims = [each for each in job.latest.values() if each.stands]
     standings = true_standings(state, claims) if job.falls else {}
     return [each for each in claims if standings.get(each.id, Standing.CURRENT) is Standing.CURRENT]
 
 
 def results_of(state: Snapshot, job: Job, manifest: Manifest | None) -> list[Attempt]:
-    """The claim behind each piece of the model, or none unless all of them stand."""
+    """Returns the claim behind each shard of the model, or none unless all of them stand."""
     tasks = [task for task, _ in manifest.model] if manifest else [job.terms.tasks - 1]
     standing = {each.id.task: each for each in standing_claims(state, job)}
     return [standing[each] for each in tasks] if standing.keys() >= set(tasks) else []
@@ -117,31 +117,20 @@ def kept_until(job: Job, results: list[Attempt]) -> str:
 
 
 def summary_of(indexer: Indexer, job: Job, manifest: Manifest | None) -> JobSummary:
-    state, book = indexer.state, indexer.books.jobs[job.id]
+    state, book = indexer.state, indexer.accounting.jobs[job.id]
     claims = standing_claims(state, job)
     settled = sum(each.status is Status.SETTLED for each in claims)
-    needed = job.terms.tasks - job.forgone_tasks
-    phases: dict[Phase, bool] = {
-        "finished": settled == needed,
-        "disputed": bool(_contested(indexer, job)),
-        "settling": len(claims) == needed,
-        "expired": state.now > job.terms.deadline and not job.was_cancelled,
-        "halted": job.halted_by is not None,
-        "cancelled": job.closed,
-        "training": any(each.deadline >= state.now for each in _leases(job)),
-        "waiting": True,
-    }
     return JobSummary(
         job=job.id,
         name=manifest.name if manifest else None,
         builder=job.builder,
-        campaign=start.number if (start := indexer.books.campaigns.get(job.builder)) else None,
+        campaign=start.number if (start := indexer.accounting.campaigns.get(job.builder)) else None,
         guardian=job.terms.named_guardian,
         halted_by=job.halted_by,
         is_private=job.privacy is not None,
         shares=ShareTerms.of(job),
         lanes=lanes_of(job),
-        phase=next(phase for phase, holds in phases.items() if holds),
+        phase=_phase_of(indexer, job, len(claims), settled),
         tasks=job.terms.tasks,
         done=len(claims),
         settled=settled,
@@ -152,16 +141,17 @@ def summary_of(indexer: Indexer, job: Job, manifest: Manifest | None) -> JobSumm
     )
 
 
-def status_of(indexer: Indexer, archive: IpfsCache, job: Job, gas_price: Fraction = Fraction(0)) -> JobStatus:
-    state, manifest, disputes = indexer.state, archive.manifest(job), indexer.books.jobs[job.id].disputes
+def status_of(view: NetworkView, job: Job) -> JobStatus:
+    """It asks IPFS for what is missing, and does not wait for it."""
+    indexer, cache, gas_price = view.indexer, view.cache, view.conditions.gas_price
+    state, manifest, disputes = indexer.state, cache.manifest(job), indexer.accounting.jobs[job.id].disputes
     summary = summary_of(indexer, job, manifest)
     results = results_of(state, job, manifest)
     reason = _reason(indexer, job, summary)
     if reason is None:
-        reason = Idle(
-            state, indexer.books, job, archive.plan(job), archive.lacks_plan(job), manifest, gas_price
-        ).reason()
-    losses = losses_of(archive, job, manifest) if manifest else []
+        plan, lacks_plan = cache.plan(job), cache.lacks_plan(job)
+        reason = StalledJob(state, indexer.accounting, job, plan, lacks_plan, manifest, gas_price).reason()
+    losses = losses_of(cache, job, manifest) if manifest else []
     return JobStatus(
         **vars(summary),
         reason=reason,
@@ -179,12 +169,6 @@ def status_of(indexer: Indexer, archive: IpfsCache, job: Job, gas_price: Fractio
 
 
 def dispute_summary(dispute: Dispute) -> DisputeSummary:
-    verdicts: dict[Verdict, bool] = {
-        "open": dispute.outcome is None,
-        "convicted": dispute.has_convicted,
-        "moot": dispute.outcome is Outcome.MOOT,
-        "upheld": True,
-    }
     return DisputeSummary(
         dispute=dispute.id,
         job=dispute.claim.job,
@@ -192,21 +176,46 @@ def dispute_summary(dispute: Dispute) -> DisputeSummary:
         subject="attestation" if dispute.subject.attestation else "claim",
         challenger=dispute.challenger,
         defender=dispute.defender,
-        verdict=next(verdict for verdict, holds in verdicts.items() if holds),
+        verdict=_verdict_of(dispute),
         moves=len(dispute.transactions),
     )
 
 
-def losses_of(archive: IpfsCache, job: Job, manifest: Manifest) -> list[Loss]:
-    """A long job's curve takes rounds at even steps."""
+def losses_of(cache: IpfsCache, job: Job, manifest: Manifest) -> list[Loss]:
+    """Returns the loss curve. For a long job, it samples the rounds at even steps."""
     every = max(spot.round for spot in manifest.spots) // _CURVE_ROUNDS + 1
     asked: dict[int, list[float | None]] = defaultdict(list)
     for task, attempt in job.latest.items():
         round_, output = manifest.spots[task].round, manifest.spots[task].loss
         if output is not None and attempt.stands and round_ % every == 0 and len(asked[round_]) < _CURVE_LANES:
-            asked[round_].append(archive.loss(job, attempt, output))
+            asked[round_].append(cache.loss(job, attempt, output))
     found = {round_: [each for each in losses if each is not None] for round_, losses in sorted(asked.items())}
     return [Loss(n + 1, fmean(each) if all(map(math.isfinite, each)) else None) for n, each in found.items() if each]
+
+
+def _phase_of(indexer: Indexer, job: Job, done: int, settled: int) -> Phase:
+    now, needed = indexer.state.now, job.terms.tasks - job.forgone_tasks
+    if settled == needed:
+        return "finished"
+    if _contested(indexer, job):
+        return "disputed"
+    if done == needed:
+        return "settling"
+    if now > job.terms.deadline and not job.was_cancelled:
+        return "expired"
+    if job.halted_by is not None:
+        return "halted"
+    if job.closed:
+        return "cancelled"
+    return "training" if any(each.deadline >= now for each in _leases(job)) else "waiting"
+
+
+def _verdict_of(dispute: Dispute) -> Verdict:
+    if dispute.outcome is None:
+        return "open"
+    if dispute.has_convicted:
+        return "convicted"
+    return "moot" if dispute.outcome is Outcome.MOOT else "upheld"
 
 
 def _leases(job: Job) -> list[Attempt]:
@@ -214,7 +223,7 @@ def _leases(job: Job) -> list[Attempt]:
 
 
 def _contested(indexer: Indexer, job: Job) -> str | None:
-    for dispute in (each for each in indexer.books.jobs[job.id].disputes if each.outcome is None):
+    if dispute := next((each for each in indexer.accounting.jobs[job.id].disputes if each.outcome is None), None):
         return f"Dispute {dispute.id} is open, over task {dispute.claim.task}, after {len(dispute.transactions)} moves"
     for attempt in (each for each in job.latest.values() if each.status is Status.CLAIMED):
         if hearing := attempt.claim.open_hearing:
@@ -223,11 +232,11 @@ def _contested(indexer: Indexer, job: Job) -> str | None:
 
 
 def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
-    """None if nothing is under way."""
-    book, leases, now = indexer.books.jobs[job.id], _leases(job), indexer.state.now
+    """Says what the job is doing, or returns None if nothing is under way."""
+    book, leases, now = indexer.accounting.jobs[job.id], _leases(job), indexer.state.now
     collect = f"assay crowd collect {summary.campaign}" if summary.campaign else f"assay job cancel {job.id}"
-    refund = f". `{collect}` returns what is left in escrow" * bool(book.left)
-    is_paying = ". Work that was already leased is still paid" * bool(book.reserved)
+    refund = f". `{collect}` returns what is left in escrow" if book.left else ""
+    is_paying = ". Work that was already leased is still paid" if book.reserved else ""
     match summary.phase:
         case "finished":
             return f"Every task has settled{refund}"
@@ -245,7 +254,8 @@ def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
         case "training":
             due = show_time(min(each.deadline for each in leases if each.deadline >= now))
             return f"{len(leases)} {'task is' if len(leases) == 1 else 'tasks are'} leased. The next is due by {due}"
-    for lease in leases:
+    if leases:
+        lease = leases[0]
         missed = f"{lease.solver} missed its lease on task {lease.id.task} at {show_time(lease.deadline)}"
         return f"{missed}. Any node may now end that lease, which opens the task again"
     return "A claim has fallen, and the work built on it awaits review" if job.is_complete else None

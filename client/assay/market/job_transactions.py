@@ -1,9 +1,10 @@
-"""A builder's transactions on a posted job. Each is planned from the chain's state, so it may be run again."""
+"""Raises, cancels or halts a job that has been posted, and binds its inputs.
 
-from dataclasses import dataclass
+Each function decides what to send from the chain's state, so it is safe to run again.
+"""
 
 from assay.chain import staking
-from assay.chain.staking import StakingStep
+from assay.chain.staking import TransactionStep
 from assay.chain.transactor import Transactor
 from assay.market import job_terms
 from assay.market.job_status import standing_claims
@@ -12,7 +13,7 @@ from assay.util.errors import InputError
 from assay_engine.merkle import Root
 from assay_node.risk_policy import Policy, seat_commitment
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import MAX_RAISES, Job, Status
+from assay_protocol.contract_records import MAX_RAISES, NOBODY, Job, Status
 from assay_protocol.errors import RevertError
 from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
@@ -20,99 +21,142 @@ from assay_protocol.snapshot import Snapshot
 MAX_STAKE = 1 << 96
 
 
-@dataclass(frozen=True)
-class BuilderPurse(Transactor):
-    def raise_price(self, number: int, rate: int | None, plan: Plan) -> None:
-        """With no higher rate, it only tops the escrow up."""
-        nonce, state = self.catch_up(), self.indexer.state
-        job = self._own(number)
-        terms, rate = job.terms, job.terms.rate if rate is None else rate
-        taken = {each.id.task for each in standing_claims(state, job)}
-        taken |= {
-            task for task, each in job.latest.items() if each.status is Status.LEASED and each.deadline >= state.now
-        }
-        left = [task for task in plan.tasks if task.index not in taken]
-        faults = {
-            "has ended. Submit it again": not job.is_open(state.now),
-            "has no work left that nobody has taken. Wait for it with `assay job watch`": not left,
-            f"pays {show_tokens(terms.rate)} already, and a price never falls. Name a higher one": rate < terms.rate,
-            "pays in shares, so a new price would dilute earlier work. Leave --price out, or submit it anew": (
-                rate > terms.rate and terms.equity > 0
-            ),
-            f"has been raised {MAX_RAISES} times. Submit it anew": rate > terms.rate and terms.raises == MAX_RAISES,
-            "could not hold the stakes at that price. Name a lower one": rate * plan.peak.exposure >= MAX_STAKE,
-        }
-        for fault in (text for text, holds in faults.items() if holds):
-            raise InputError(f"job {number} {fault}")
-        needed = job_terms.escrow_for(left, rate, terms.audit_rate, terms.audit_segments, terms.equity)
-        amount = max(needed - self.indexer.books.jobs[number].left, 0)
-        says, call = (
-            f"add {show_tokens(amount)} tokens to job {number}'s escrow",
-            Call("Market", "fund", (number, amount)),
+def raise_price(transactor: Transactor, number: int, rate: int | None, plan: Plan) -> None:
+    """Raises the price of the tasks that nobody has taken. With no higher rate, it only tops up the escrow."""
+    nonce, state = transactor.catch_up(), transactor.indexer.state
+    job = _own_job(transactor, number)
+    terms, rate = job.terms, job.terms.rate if rate is None else rate
+    taken = {each.id.task for each in standing_claims(state, job)}
+    taken |= {task for task, each in job.latest.items() if each.status is Status.LEASED and each.deadline >= state.now}
+    left = [task for task in plan.tasks if task.index not in taken]
+    if fault := _cannot_raise(job, plan, rate, state.now, has_work_left=bool(left)):
+        raise InputError(f"job {number} {fault}")
+    needed = job_terms.escrow_for(left, rate, terms.audit_rate, terms.audit_segments, terms.equity)
+    amount = max(needed - transactor.indexer.accounting.jobs[number].left, 0)
+    says = f"add {show_tokens(amount)} tokens to job {number}'s escrow"
+    call = Call("Market", "fund", (number, amount))
+    if rate > terms.rate:
+        lift = f"lift the price of the {len(left):,} tasks that nobody has taken, and the stake behind each"
+        says = f"{lift}, from {show_tokens(terms.rate)} to {show_tokens(rate)} a unit, and {says}"
+        call = Call("Market", "raise", (number, rate, amount))
+    elif not amount:
+        return
+    approving = staking.approving(transactor.chain, transactor.owner, amount)
+    transactor.ask([*approving, TransactionStep(says, call, amount)], *_risks_of_raise(state, job, plan, rate))
+    transactor.send(approving)
+    transactor.call(call, nonce=nonce + len(approving))
+
+
+def bind(transactor: Transactor, number: int, slot: int, root: Root) -> None:
+    """Supplies an input that the job's own catalogue lists, unless that has been done. It does not ask."""
+    if slot in (job := _own_job(transactor, number)).bindings:
+        return
+    try:
+        transactor.call(Call("Market", "bind", (number, slot, root, job.catalogue.encode())))
+    except RevertError as error:
+        # Another command of this key may have got there first.
+        if error.name not in ("AlreadyBound", "JobNotOpen"):
+            raise
+
+
+def cancel(transactor: Transactor, number: int) -> int:
+    """Closes the job and returns the amount withdrawn. A later call withdraws what has been freed since."""
+    transactor.catch_up()
+    steps = transactor.expiring(job := _own_job(transactor, number))
+    if not job.closed:
+        steps.append(
+            TransactionStep(f"close job {number} for good{_effect_of_cancel(job)}", Call("Market", "close", (number,)))
         )
-        if rate > terms.rate:
-            lift = f"lift the price of the {len(left):,} tasks that nobody has taken, and the stake behind each"
-            says = f"{lift}, from {show_tokens(terms.rate)} to {show_tokens(rate)} a unit, and {says}"
-            call = Call("Market", "raise", (number, rate, amount))
-        elif not amount:
-            return
-        approving = staking.approving(self.chain, self.owner, amount)
-        self.ask([*approving, StakingStep(says, call, amount)], *_risks(state, job, plan, rate))
-        self.send(approving)
-        self.call(call, nonce=nonce + len(approving))
-
-    def bind(self, number: int, slot: int, root: Root) -> None:
-        """Supplies an input that the job's own catalogue lists, unless that has been done. It does not ask."""
-        if slot in (job := self._own(number)).bindings:
-            return
-        try:
-            call = Call("Market", "bind", (number, slot, root, job.catalogue.encode()))
-            self.call(call)
-        except RevertError as error:
-            # Another command of this key may have got there first.
-            if error.name not in ("AlreadyBound", "JobNotOpen"):
-                raise
-
-    def cancel(self, number: int) -> int:
-        """Returns what was withdrawn. Run again, it collects what has come free since."""
-        self.catch_up()
-        steps = self.expiring(job := self._own(number))
-        if not job.closed:
-            steps.append(StakingStep(f"close job {number} for good{_loses(job)}", Call("Market", "close", (number,))))
-        if steps or staking.standing(self.chain, self.owner).credits:
-            withdraw = Call("Vault", "withdraw", (self.owner,))
-            self.ask([*steps, StakingStep(f"withdraw its refund, and any other credit, to {self.owner}", withdraw)])
-        # A node may have got there first.
-        self.send(steps, "WrongStatus", "JobNotOpen")
-        if credits := staking.standing(self.chain, self.owner).credits:
-            self.call(Call("Vault", "withdraw", (self.owner,)))
-        self.indexer.sync()
-        return credits
-
-    def _own(self, number: int) -> Job:
-        job = self.indexer.job(number)
-        if start := self.indexer.books.campaigns.get(job.builder):
-            fixed = f"job {number} is campaign {start.number}'s, so nobody can raise or cancel it"
-            raise InputError(f"{fixed}. `assay crowd collect {start.number}` closes it once it is done")
-        if job.builder != self.owner:
-            raise InputError(f"job {number} is {job.builder}'s, and this key is {self.owner}'s. Give its --keystore")
-        return job
+    withdraw = Call("Vault", "withdraw", (transactor.owner,))
+    if steps or staking.stake_of(transactor.chain, transactor.owner).credits:
+        transactor.ask(
+            [*steps, TransactionStep(f"withdraw its refund, and any other credit, to {transactor.owner}", withdraw)]
+        )
+    # A node may have got there first.
+    transactor.send(steps, "WrongStatus", "JobNotOpen")
+    if credits := staking.stake_of(transactor.chain, transactor.owner).credits:
+        transactor.call(withdraw)
+    transactor.indexer.sync()
+    return credits
 
 
-def _risks(state: Snapshot, job: Job, plan: Plan, rate: int) -> list[str]:
+def halt(transactor: Transactor, number: int) -> None:
+    """Closes the job as its guardian, so that no more tasks are leased. A closed job is left as it is."""
+    transactor.catch_up()
+    job = transactor.indexer.job(number)
+    if job.terms.guardian == NOBODY:
+        raise InputError(f"job {number} names no guardian. Only its builder can stop it, with `assay job cancel`")
+    if job.terms.guardian != transactor.owner:
+        whose = f"job {number}'s guardian is {job.terms.guardian}, and this key is {transactor.owner}'s"
+        raise InputError(f"{whose}. Give the guardian's --keystore")
+    if job.closed:
+        transactor.say(f"Job {number} is closed already, so nothing is sent")
+        return
+    left = round_tokens(transactor.indexer.accounting.jobs[number].left)
+    says = f"halt job {number} for good, and return the {left} tokens that no lease has reserved to {job.builder}"
+    transactor.ask([step := TransactionStep(says, Call("Market", "close", (number,)))], *_effects_of_halt(job))
+    transactor.send([step], "JobNotOpen")
+
+
+def _own_job(transactor: Transactor, number: int) -> Job:
+    job = transactor.indexer.job(number)
+    if start := transactor.indexer.accounting.campaigns.get(job.builder):
+        fixed = f"job {number} is campaign {start.number}'s, so nobody can raise or cancel it"
+        raise InputError(f"{fixed}. `assay crowd collect {start.number}` closes it once it is done")
+    if job.builder != transactor.owner:
+        raise InputError(f"job {number} is {job.builder}'s, and this key is {transactor.owner}'s. Give its --keystore")
+    return job
+
+
+def _cannot_raise(job: Job, plan: Plan, rate: int, now: int, has_work_left: bool) -> str | None:
+    terms = job.terms
+    if not job.is_open(now):
+        return "has ended. Submit it again"
+    if not has_work_left:
+        return "has no work left that nobody has taken. Wait for it with `assay job watch`"
+    if rate < terms.rate:
+        return f"pays {show_tokens(terms.rate)} already, and a price never falls. Name a higher one"
+    if rate > terms.rate and terms.equity > 0:
+        return "pays in shares, so a new price would dilute earlier work. Leave --price out, or submit it anew"
+    if rate > terms.rate and terms.raises == MAX_RAISES:
+        return f"has been raised {MAX_RAISES} times. Submit it anew"
+    if rate * plan.peak.exposure >= MAX_STAKE:
+        return "could not hold the stakes at that price. Name a lower one"
+    return None
+
+
+def _risks_of_raise(state: Snapshot, job: Job, plan: Plan, rate: int) -> list[str]:
     if rate == job.terms.rate:
         return []
     raised = job.terms._replace(rate=rate, verifier_stake=job.terms.verifier_stake * rate // max(job.terms.rate, 1))
     needed = seat_commitment(raised, plan) / Policy().greatest_share
     seats = [state.accounts.staked.get(owner, 0) for owner, seat in job.seats.items() if seat.is_active]
-    is_stranded = sum(each >= needed for each in seats) < min(len(seats), job.terms.min_verifiers)
-    has_claims = any(each.status is Status.CLAIMED for each in job.latest.values())
-    stalling = f"RISK stalling the job: too few of its verifiers have the {round_tokens(int(needed))} tokens it takes"
-    voiding = "let dearer work rest on claims that have not settled. If one falls, the escrow may pay for some reruns"
-    return [stalling] * is_stranded + [voiding] * has_claims
+    risks = []
+    if sum(each >= needed for each in seats) < min(len(seats), job.terms.min_verifiers):
+        stake = round_tokens(int(needed))
+        risks.append(f"RISK stalling the job: too few of its verifiers have the {stake} tokens it takes")
+    if any(each.status is Status.CLAIMED for each in job.latest.values()):
+        risks.append(
+            "let dearer work rest on claims that have not settled. If one falls, the escrow may pay for some reruns"
+        )
+    return risks
 
 
-def _loses(job: Job) -> str:
+def _effects_of_halt(job: Job) -> list[str]:
+    statuses = [each.status for each in job.latest.values()]
+    leased, claimed = statuses.count(Status.LEASED), statuses.count(Status.CLAIMED)
+    if untaken := job.terms.tasks - leased - sum(each.stands for each in job.latest.values()):
+        notes = [f"leave the job unfinished: {untaken:,} of its {job.terms.tasks:,} tasks will never be run"]
+    else:
+        notes = ["NOT stop the job's result: every task has been leased or done"]
+    if leased or claimed:
+        notes.append(
+            f"let {leased:,} leased and {claimed:,} claimed tasks run their course. One that falls is not run again"
+        )
+    return notes
+
+
+def _effect_of_cancel(job: Job) -> str:
     if not job.is_complete:
         return f", {'with no model' if job.manifest else 'with tasks left'}. Work that is already leased is still paid"
     is_settled = all(each.status is Status.SETTLED for each in job.latest.values())

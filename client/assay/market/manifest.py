@@ -1,4 +1,7 @@
-"""What a job says of itself, for people. Its root is on the chain, and no node reads it. A stranger may write one."""
+"""Defines and fetches a job's manifest, which describes the job and its model for people.
+
+Its root is on the chain, and no node reads it. A stranger may have written it, so every size in it is bounded.
+"""
 
 import math
 from collections.abc import Mapping, Sized
@@ -13,9 +16,8 @@ from assay.models.provenance import RECORD
 from assay.models.tensor_layout import MAX_SLICES, is_exact
 from assay.training.plans.model_shards import ModelShards
 from assay.training.plans.plan_builder import Output
-from assay.util.field_types import Format
 from assay.util.format_version import FORMAT
-from assay.util.json_files import first_fault
+from assay.util.validation import Format, first_fault
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
 from assay_protocol.bounded_json import parse_json
@@ -28,14 +30,14 @@ MAX_MANIFEST_BYTES = 1 << 23
 MAX_PIECES = 1 << 12
 MAX_TENSORS = 1 << 17
 
-# Five for each task's spot, and eleven for each tensor's shape and home. A layout counts as more tensors.
+# Five for each task's position, and eleven for each tensor's shape and home. A layout counts as more tensors.
 _MAX_VALUES = 5 * MAX_TASKS + 11 * MAX_TENSORS + 4 * MAX_PIECES
 # safetensors keeps this name for itself, and would write a file that nothing reads.
 _RESERVED_NAME = "__metadata__"
 
 
 def _at_most(count: int) -> BeforeValidator:
-    """pydantic's own limit comes after it has made an error for each entry."""
+    """Limits a list's length. pydantic's own limit applies only after it has made an error for each entry."""
 
     def checked(value: object) -> object:
         if isinstance(value, Sized) and len(value) > count:
@@ -62,7 +64,7 @@ _FileName = Annotated[
 ]
 
 
-class Spot(NamedTuple):
+class TaskPosition(NamedTuple):
     """A task's place in its job's grid. All count from 0."""
 
     round: _Task
@@ -71,7 +73,7 @@ class Spot(NamedTuple):
     loss: _Output | None
     """Which of its outputs holds its mean loss."""
     stage: _Task | None = None
-    """Of a pipeline."""
+    """Its stage, if the job is a pipeline."""
 
     @property
     def label(self) -> str:
@@ -79,7 +81,7 @@ class Spot(NamedTuple):
         return f"round {self.round + 1}, {lane}" + ("" if self.stage is None else f", stage {self.stage + 1}")
 
 
-class Stored(NamedTuple):
+class StoredFile(NamedTuple):
     root: _Root
     size_bytes: _Count
 
@@ -102,14 +104,14 @@ class Manifest(BaseModel):
     """Each task and output that holds some of the trained weights."""
     homes: Annotated[list[_Count], FailFast(), _at_most(MAX_TENSORS)] = []
     """If there are several, which of them has each tensor."""
-    spots: Annotated[list[Annotated[Spot, _at_most(4)]], FailFast(), _at_most(MAX_TASKS)]
+    spots: Annotated[list[Annotated[TaskPosition, _at_most(4)]], FailFast(), _at_most(MAX_TASKS)]
     tensors: Annotated[dict[_Text, _Shape], _at_most(MAX_TENSORS)]
     """The name and shape of each of those weights, in order."""
     layout: Annotated[
         dict[_Text, Annotated[tuple[_Shape, _Slices], _at_most(2)]], FailFast(), _at_most(MAX_TENSORS)
     ] = {}
     """The tensors of the export that have another name or shape than those."""
-    files: Annotated[dict[_FileName, Annotated[Stored, _at_most(2)]], _at_most(64)]
+    files: Annotated[dict[_FileName, Annotated[StoredFile, _at_most(2)]], _at_most(64)]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -144,7 +146,7 @@ class Manifest(BaseModel):
 
 
 def _digest(data: bytes | memoryview) -> Root:
-    """Its tag is no tensor's or program's."""
+    """The prefix keeps a file's root apart from every tensor's and program's."""
     return Root(sha256(b"file:" + data).digest())
 
 
@@ -155,8 +157,8 @@ def root_in(text: str) -> Root:
     return Root(bytes.fromhex(text.removeprefix("0x")))
 
 
-def stored(files: Mapping[str, bytes]) -> dict[str, Stored]:
-    return {name: Stored(f"0x{_digest(data).hex()}", len(data)) for name, data in files.items()}
+def stored(files: Mapping[str, bytes]) -> dict[str, StoredFile]:
+    return {name: StoredFile(f"0x{_digest(data).hex()}", len(data)) for name, data in files.items()}
 
 
 def fetch_manifest(store: Store, job: Job) -> Manifest:

@@ -1,19 +1,35 @@
-"""All that can be seen of a network with no key: its chain's record, and what IPFS adds to that."""
+"""A read-only view of a network, which needs no key: the chain's events, and the jobs' files on IPFS."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
+from dataclasses import dataclass
+from fractions import Fraction
 from functools import cached_property
 
 from assay.chain.indexer import Indexer
 from assay.chain.ipfs_session import IpfsSession
 from assay.market.connection import Connection
 from assay.market.ipfs_cache import IpfsCache
-from assay.market.job_status import JobStatus, status_of
-from assay.market.quote import MarketConditions
 from assay_protocol.contract_records import Job
 from assay_protocol.fees import Fees
 
 _FEE_AGE_S = 10.0
+
+
+@dataclass(frozen=True)
+class MarketConditions:
+    """The going price of work, and the price of gas. With no chain, neither is known."""
+
+    going_rate: int | None = None
+    leases: int = 0
+    fee_wei: int | None = None
+    token_price: Fraction | None = None
+    """In the gas coin."""
+
+    @property
+    def gas_price(self) -> Fraction:
+        """In the token's smallest units, or zero if that is not known."""
+        return self.fee_wei / self.token_price if self.fee_wei and self.token_price else Fraction(0)
 
 
 class NetworkView:
@@ -26,19 +42,17 @@ class NetworkView:
         return IpfsSession(self.connection.folder, self.connection.access, self._stack)
 
     @cached_property
-    def archive(self) -> IpfsCache:
-        self._stack.callback((archive := IpfsCache(self.ipfs_session.glances)).close)
-        return archive
+    def cache(self) -> IpfsCache:
+        self._stack.callback((cache := IpfsCache(self.ipfs_session.previews)).close)
+        return cache
 
     def sync(self) -> None:
         token_price = self.connection.token_price
         self.indexer.sync()
         fees = self._fees.quote(_FEE_AGE_S)
-        self.conditions = MarketConditions(*self.indexer.books.going_rate(), fees.base_wei + fees.tip_wei, token_price)
+        self.conditions = MarketConditions(
+            *self.indexer.accounting.going_rate(), fees.base_wei + fees.tip_wei, token_price
+        )
 
     def connect(self, jobs: Iterable[Job]) -> None:
         self.ipfs_session.connect(self.indexer, jobs)
-
-    def status(self, job: Job) -> JobStatus:
-        """It asks IPFS for what is missing, and does not wait."""
-        return status_of(self.indexer, self.archive, job, self.conditions.gas_price)

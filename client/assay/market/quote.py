@@ -1,4 +1,4 @@
-"""What a job would cost, and what it would ask of the network."""
+"""Works out what a job would cost, and what it would ask of the network."""
 
 import math
 from collections import defaultdict
@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING
 from assay.config.method_defaults import METHODS
 from assay.market import job_terms
 from assay.market.federation.lane_status import LaneSummary, lanes_on
+from assay.market.network_view import MarketConditions
 from assay.market.shares.terms import ShareTerms
 from assay.training.methods.cost_forecast import HOME_MBIT, ForecastInputs
 from assay.training.methods.recommendation import GAS_SHARE, Advice, advise
 from assay.training.plans.plan_builder import Output
 from assay.util.amounts import TOKEN, as_amount, round_tokens
-from assay.util.field_types import Amount
+from assay.util.validation import Amount
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
 from assay_protocol.contract_records import BASIS_POINTS
@@ -27,29 +28,13 @@ if TYPE_CHECKING:
 
 POST_GAS = 400_000
 BUILDER_GAS = POST_GAS + 250_000
-"""With the approval and the address before the post, and the close and the withdrawal after it."""
-
-
-@dataclass(frozen=True)
-class MarketConditions:
-    """What is known of the network. With no chain, that is nothing."""
-
-    going_rate: int | None = None
-    leases: int = 0
-    fee_wei: int | None = None
-    token_price: Fraction | None = None
-    """In the gas coin."""
-
-    @property
-    def gas_price(self) -> Fraction:
-        """In the token's smallest units, or zero if that is not known."""
-        return self.fee_wei / self.token_price if self.fee_wei and self.token_price else Fraction(0)
+"""The post, with the approval and the announcement before it, and the close and the withdrawal after it."""
 
 
 @dataclass(frozen=True)
 class Quote:
     price: Amount
-    """The job file's, for each unit of work."""
+    """The job file's price for each unit of work."""
     suggested_price: Amount | None
     """The median of recent leases, or what covers gas well if that is more."""
     recent_leases: int
@@ -57,29 +42,29 @@ class Quote:
     work: int
     pay: Amount
     audit_fees: Amount
-    """On average."""
+    """What audits cost on average."""
     total: Amount
     escrow: Amount
     """What `submit` takes. All but the total comes back."""
     gas: int
-    """The builder's own, at most."""
+    """The most gas that the builder's own transactions use."""
     gas_coins: Amount | None
     task_gas: int
     """What solvers spend for each training task, out of its pay. Merges pay too little for their own."""
     cost_multiple: float
     """The total with the builder's gas, over the training steps alone at the same price."""
     task_audit_chance: float
-    """That a drawn verifier audits a training task, and so catches one that was faked throughout."""
+    """The chance that a drawn verifier audits a training task, and so catches one that was faked throughout."""
     step_audit_chance: float
-    """That it replays any one step."""
+    """The chance that it replays any one step."""
     verifiers: int
     guardian: str | None
-    """Who could halt it."""
+    """The account that could halt the job."""
     shares: ShareTerms | None
     """What is paid in shares is no part of the pay or the total."""
     is_private: bool
     lanes: list[LaneSummary]
-    """If it is federated."""
+    """Empty unless the job is federated."""
     stake: Amount
     """The most that one task locks, and so the least that a verifier's seat must hold."""
     upload_bytes: int
@@ -90,24 +75,24 @@ class Quote:
     """The part of that which lanes publish for each other."""
     download_bytes: int
     memory_bytes: int
-    """For a solver or a verifier."""
+    """The memory that a solver or a verifier needs."""
     advice: Advice | None
-    """For the same lanes and steps in all. A model that is split has none, and nor has a federated job."""
+    """The best method for the same lanes and steps in all. A split model and a federated job have none."""
     warnings: list[str]
 
 
-def quote_for(order: "PreparedJob", conditions: MarketConditions, link_mbit: float = HOME_MBIT) -> Quote:
-    compiled, plan, plan_builder = order.compiled, order.plan, order.compiled.plan_builder
+def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: float = HOME_MBIT) -> Quote:
+    compiled, plan, plan_builder = prepared.compiled, prepared.plan, prepared.compiled.plan_builder
     tasks = compiled.outcome.lanes.tasks
     rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
-    odds = audit_rate, audit_segments = order.audit_settings.audits(max(task.segments for task in plan.tasks))
+    odds = audit_rate, audit_segments = prepared.audit_settings.audits(max(task.segments for task in plan.tasks))
     pay, fees = costs_of(plan.tasks, rate, audit_segments, equity := compiled.job.payment.equity_points)
     total = pay + (expected_fees := fees * audit_rate // BASIS_POINTS)
     training = rate * sum(compiled.plan.tasks[each].work for each in tasks)
     task_gas = sum(solver_gas(len(task.inputs), audit_rate) for task in plan.tasks) // len(tasks)
-    suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(order, task_gas, gas_price))
+    suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(prepared, task_gas, gas_price))
     passed = {(each.source, each.output) for task in plan.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
-    files_bytes = sum(map(len, order.package.files.values()))
+    files_bytes = sum(map(len, prepared.package.files.values()))
     return Quote(
         price=as_amount(rate),
         suggested_price=as_amount(suggested) if suggested else None,
@@ -124,67 +109,74 @@ def quote_for(order: "PreparedJob", conditions: MarketConditions, link_mbit: flo
         cost_multiple=float((total + BUILDER_GAS * gas_price) / training),
         task_audit_chance=audit_rate / BASIS_POINTS,
         step_audit_chance=audit_rate / BASIS_POINTS * min(audit_segments / lane.segments, 1),
-        verifiers=order.audit_settings.verifiers,
+        verifiers=prepared.audit_settings.verifiers,
         guardian=compiled.job.halting.guardian,
         shares=ShareTerms.asked(compiled.job.payment),
-        is_private=order.is_private,
-        lanes=lanes_on(order.cards),
+        is_private=prepared.access.is_private,
+        lanes=lanes_on(prepared.access.cards),
         stake=as_amount(rate * plan.peak.exposure),
         upload_bytes=sum(array.nbytes for bundle in plan_builder.constants.values() for array in bundle)
         + sum(len(encode_program(each)) for each in plan_builder.programs.values()),
         traffic_bytes=signature_bytes(tuple(plan_builder.specs_of(Output(*each)) for each in passed)),
         update_bytes=compiled.update_bytes,
-        download_bytes=order.manifest.weights_bytes + files_bytes,
-        memory_bytes=order.manifest.memory_bytes,
-        advice=_advice(order, gas_price / rate, link_mbit),
-        warnings=[*order.data.warnings, *_warnings(order, conditions, task_gas, suggested)],
+        download_bytes=prepared.manifest.weights_bytes + files_bytes,
+        memory_bytes=prepared.manifest.memory_bytes,
+        advice=_advice(prepared, gas_price / rate, link_mbit),
+        warnings=[*prepared.data.warnings, *_warnings(prepared, conditions, task_gas, suggested)],
     )
 
 
-def _advice(order: "PreparedJob", gas_in_work: Fraction, link_mbit: float) -> Advice | None:
-    lanes, training = order.compiled.outcome.lanes, order.compiled.job.training
-    if METHODS[training.method].splits or order.cards:
+def _advice(prepared: "PreparedJob", gas_in_work: Fraction, link_mbit: float) -> Advice | None:
+    lanes, training = prepared.compiled.outcome.lanes, prepared.compiled.job.training
+    if METHODS[training.method].splits or prepared.access.cards:
         return None
     step_work = units_of([(lanes.recipe.stages[1][0], training.accumulation)])
     setting = ForecastInputs(sum(spec.count for spec in lanes.weight_specs), step_work, link_mbit)
     return advise(setting, training.lanes, training.rounds * training.steps, float(gas_in_work))
 
 
-def _task_work(order: "PreparedJob") -> int:
-    """Of a training task. In a pipeline it is the mean in the stage that pays least, as each needs a solver."""
-    plan, stages = order.plan, defaultdict[int, list[int]](list)
-    for task in order.compiled.outcome.lanes.tasks if plan.is_pipeline else [0]:
+def _task_work(prepared: "PreparedJob") -> int:
+    """Returns a training task's work. In a pipeline it is the mean in the cheapest stage, as each needs a solver."""
+    plan, stages = prepared.plan, defaultdict[int, list[int]](list)
+    for task in prepared.compiled.outcome.lanes.tasks if plan.is_pipeline else [0]:
         stages[plan.pipeline_stages[task]].append(plan.tasks[task].work)
     return min(sum(each) // len(each) for each in stages.values())
 
 
-def _seat_gas(order: "PreparedJob") -> Fraction:
-    """A verifier's, for each unit of work that it is paid to replay."""
-    tasks, audit_settings = order.plan.tasks, order.audit_settings
+def _seat_gas(prepared: "PreparedJob") -> Fraction:
+    """Returns a verifier's gas for each unit of work that it is paid to replay."""
+    tasks, audit_settings = prepared.plan.tasks, prepared.audit_settings
     audit_rate, audit_segments = audit_settings.audits(max(task.segments for task in tasks))
     share = Fraction(audit_rate, BASIS_POINTS * audit_settings.verifiers)
     _, fees = costs_of(tasks, TOKEN, audit_segments)
     return (SEAT_GAS + share * len(tasks) * AUDIT_GAS) / (share * Fraction(fees, TOKEN))
 
 
-def _rate_to_cover_gas(order: "PreparedJob", task_gas: int, gas_price: Fraction) -> int:
-    """Rounded up to two figures."""
-    least = math.ceil(max(Fraction(task_gas, _task_work(order)), _seat_gas(order)) * gas_price / Fraction(GAS_SHARE))
+def _rate_to_cover_gas(prepared: "PreparedJob", task_gas: int, gas_price: Fraction) -> int:
+    """Returns the price at which gas is a small share of pay, rounded up to two figures."""
+    least = math.ceil(
+        max(Fraction(task_gas, _task_work(prepared)), _seat_gas(prepared)) * gas_price / Fraction(GAS_SHARE)
+    )
     unit = 10 ** max(len(str(least)) - 2, 0)
     return int(-(-least // unit) * unit)
 
 
-def _warnings(order: "PreparedJob", conditions: MarketConditions, task_gas: int, suggested: int) -> list[str]:
-    rate, gas_price = order.compiled.job.payment.rate, conditions.gas_price
-    pay, cost = rate * _task_work(order), math.ceil(task_gas * gas_price)
+def _warnings(prepared: "PreparedJob", conditions: MarketConditions, task_gas: int, suggested: int) -> list[str]:
+    rate, gas_price = prepared.compiled.job.payment.rate, conditions.gas_price
+    pay, cost = rate * _task_work(prepared), math.ceil(task_gas * gas_price)
     remedy = f"Set payment.price to {round_tokens(suggested)}"
-    warnings = {
-        f"Gas would exceed a task's pay: {round_tokens(cost)} tokens against {round_tokens(pay)}, so no solver would "
-        f"take one. {remedy}, or use fewer, longer rounds": cost >= pay,
-        f"Gas would exceed a verifier's fees, so none would take a seat. {remedy}, or raise verification.share": (
-            _seat_gas(order) * gas_price >= rate
-        ),
-        "The price is under that of recent leases, so solvers may pass it over": (rate < (conditions.going_rate or 0)),
-        "Gas is not set against pay, as that needs a chain and --token-price": not gas_price,
-    }
-    return [text for text, holds in warnings.items() if holds]
+    warnings = []
+    if cost >= pay:
+        warnings.append(
+            f"Gas would exceed a task's pay: {round_tokens(cost)} tokens against {round_tokens(pay)}, so no solver "
+            f"would take one. {remedy}, or use fewer, longer rounds"
+        )
+    if _seat_gas(prepared) * gas_price >= rate:
+        warnings.append(
+            f"Gas would exceed a verifier's fees, so none would take a seat. {remedy}, or raise verification.share"
+        )
+    if rate < (conditions.going_rate or 0):
+        warnings.append("The price is under that of recent leases, so solvers may pass it over")
+    if not gas_price:
+        warnings.append("Gas is not set against pay, as that needs a chain and --token-price")
+    return warnings

@@ -28,7 +28,7 @@ class Verification:
     """Whether nothing that was checked is wrong."""
     faults: list[str]
     model_root: str | None
-    """The chain has only each piece's root, so a model in pieces has this only from a folder that passed."""
+    """The chain has only each shard's root, so for a sharded model this is known only from a folder that passed."""
     data_root: str
     is_settled: bool
     checked_folder: bool
@@ -36,21 +36,21 @@ class Verification:
     segments: int
     replayed_segments: int
     replayed_share: float
-    """Of the work behind the model."""
+    """The share of the work behind the model that was replayed."""
     convicted_inputs: int
-    """False updates that later work had started from, and that healing let stand behind it."""
+    """The number of false updates that later work had started from, and that healing left in the model."""
     warnings: list[str]
 
 
 class Replayer:
-    def __init__(self, state: Snapshot, outcome: JobResult, bench: TaskRunner, say: Callable[[str], None]) -> None:
-        self._state, self._outcome, self._bench, self._say = state, outcome, bench, say
-        behind = self._lineage(*outcome.attempts)
+    def __init__(self, state: Snapshot, result: JobResult, runner: TaskRunner, say: Callable[[str], None]) -> None:
+        self._state, self._result, self._runner, self._say = state, result, runner, say
+        behind = self._lineage(*result.attempts)
         self._claims = [each for each in behind if each.status is not Status.CONVICTED]
         self.convicted = len(behind) - len(self._claims)
         self._claims = [each for each in self._claims if can_replay(state, each)]
         self.segments = {(each.id, at): self._work(each) for each in self._claims for at in range(self._count(each))}
-        """The work in each."""
+        """The work in each segment."""
         self.replayed: set[tuple[ClaimId, int]] = set()
         self._rebuilt: set[ClaimId] = set()
 
@@ -70,7 +70,7 @@ class Replayer:
                 return
 
     def _reads_its_data(self) -> bool:
-        manifest, held = self._outcome.manifest, self._outcome.job.lanes
+        manifest, held = self._result.manifest, self._result.job.lanes
         if held:
             return list_root([each.data.root for each in held]) == root_in(manifest.data_root)
         lanes = [each for each in self._claims if manifest.spots[each.id.task].loss is not None]
@@ -86,8 +86,8 @@ class Replayer:
 
     def _replay(self, attempt: Attempt, segments: list[int]) -> str | None:
         self._say(f"Replaying {len(segments)} of the {self._count(attempt)} segments of {self._label(attempt)}")
-        found = Replay(ReplayInputs.of(self._state, attempt), tuple((each, None) for each in segments)).answer(
-            self._bench
+        found = Replay(ReplayInputs.of(self._state, attempt), tuple((each, None) for each in segments)).execute(
+            self._runner
         )
         self.replayed |= {(attempt.id, each) for each in segments}
         return None if found.wrong_segment is None else self._fault(attempt, found.wrong_segment)
@@ -96,20 +96,20 @@ class Replayer:
         """Replays each from its inputs alone, and keeps its outputs for those that follow."""
         for attempt in (each for each in attempts if each.id not in self._rebuilt):
             self._say(f"Replaying {self._label(attempt)}")
-            bench, replay_inputs = self._bench, ReplayInputs.of(self._state, attempt)
+            runner, replay_inputs = self._runner, ReplayInputs.of(self._state, attempt)
             for segment, state in enumerate(
-                segment_ends(bench.machine, bench.load(replay_inputs.task_inputs), replay_inputs.segments)
+                segment_ends(runner.machine, runner.load(replay_inputs.task_inputs), replay_inputs.segments)
             ):
                 self.replayed.add((attempt.id, segment))
                 if state_root(state) != replay_inputs.result.boundaries[segment + 1]:
                     return self._fault(attempt, segment)
             for bundle in state:
-                bench.store.put(BUNDLE, bundle)
+                runner.store.put(BUNDLE, bundle)
             self._rebuilt.add(attempt.id)
         return None
 
     def _lineage(self, *last: Attempt) -> list[Attempt]:
-        """These and all that they were computed from, parents first. Nothing behind a convicted claim counts."""
+        """Returns these and all that they were computed from, parents first. It stops at a convicted claim."""
         found, waiting = {each.id: each for each in last}, list(last)
         while waiting:
             attempt = waiting.pop()
@@ -121,8 +121,8 @@ class Replayer:
 
     def _check_memory(self) -> None:
         for recipe, attempt in {each.assignment.recipe: each for each in self._claims}.items():
-            stages = self._bench.stages(recipe, self._outcome.job.catalogue, attempt.claim.catalogue)
-            if (needed := demand_of(stages, self._count(attempt)).memory_bytes) > self._bench.memory_bytes:
+            stages = self._runner.stages(recipe, self._result.job.catalogue, attempt.claim.catalogue)
+            if (needed := demand_of(stages, self._count(attempt)).memory_bytes) > self._runner.memory_bytes:
                 raise AssayError(f"a replay needs {show_size(needed)} of memory. Use a larger machine, or --sample 0")
 
     def _count(self, attempt: Attempt) -> int:
@@ -131,14 +131,14 @@ class Replayer:
     def _work(self, attempt: Attempt) -> float:
         """Counted from its programs, as a builder could price a task at nothing to keep it out of the draw."""
         recipe, count = attempt.assignment.recipe, self._count(attempt)
-        stages = self._bench.stages(recipe, self._outcome.job.catalogue, attempt.claim.catalogue)
+        stages = self._runner.stages(recipe, self._result.job.catalogue, attempt.claim.catalogue)
         # The market leases such a task, though no node would take it.
         if not all(steps for _, steps in stages) or sum(steps for _, steps in stages) < count:
             raise InvalidPlanError(f"{self._label(attempt)} has a stage or a segment with no steps, and cannot be run")
         return units_of(stages) / count
 
     def _label(self, attempt: Attempt) -> str:
-        return f"task {attempt.id.task} ({self._outcome.manifest.spots[attempt.id.task].label})"
+        return f"task {attempt.id.task} ({self._result.manifest.spots[attempt.id.task].label})"
 
     def _fault(self, attempt: Attempt, segment: int) -> str:
         return f"segment {segment + 1} of {self._label(attempt)} gives other bits than {attempt.solver} claimed"

@@ -1,4 +1,4 @@
-"""Why a job is not moving, worked out by the rules that the contracts and the nodes follow."""
+"""Explains why a job is not moving, by the rules that the contracts and the nodes follow."""
 
 from dataclasses import dataclass
 from fractions import Fraction
@@ -9,12 +9,11 @@ from assay.market.federation.lane_status import awaited
 from assay.market.manifest import Manifest
 from assay.market.privacy.allowlist import shortage_of
 from assay.util.amounts import round_tokens
-from assay.util.durations import show_time
-from assay.util.units import show_size
+from assay.util.units import show_size, show_time
 from assay_node.profitability import lease_pays, seat_pays
 from assay_node.risk_policy import Policy, seat_commitment
 from assay_protocol.contract_records import NOBODY, Job, JobTerms
-from assay_protocol.lane_access import is_passed_over
+from assay_protocol.lane_access import was_merged_without
 from assay_protocol.market_rules import Offer, costs_of, offer_of
 from assay_protocol.plan import Need, Plan, Task
 from assay_protocol.snapshot import Snapshot
@@ -23,7 +22,7 @@ _USUAL_WAIT_S, _CONSIDERED_TASKS = 300, 128
 
 
 @dataclass(frozen=True)
-class Idle:
+class StalledJob:
     """An open job with work left, and no lease."""
 
     state: Snapshot
@@ -45,30 +44,30 @@ class Idle:
             return f"Its plan cannot be fetched. Its builder serves that with `assay job watch {job.id}`"
         if job.active_seats < job.terms.min_verifiers:
             counts = f"it has {job.active_seats}, and needs {job.terms.min_verifiers}"
-            return f"It waits for verifiers: {counts}. {self._seats()}"
+            return f"It waits for verifiers: {counts}. {self._lacks_verifiers()}"
         if plan is None:
             return "No task is leased"
         # A task's parents come before it, so whatever can be leased is among the first that are left.
         left = (each for each in plan.tasks if each.index not in job.latest or not job.latest[each.index].stands)
-        left = (each for each in left if not (job.lane_of(each.index) and is_passed_over(job, plan, each)))
+        left = (each for each in left if not (job.lane_of(each.index) and was_merged_without(job, plan, each)))
         first_left = list(islice(left, _CONSIDERED_TASKS))
         offers = [offer for task in first_left if (offer := offer_of(job, task, NOBODY))]
         if not offers:
-            return self._anchored(first_left[0])
+            return self._waits_for_anchor(first_left[0])
         first = min(offers, key=lambda each: (each.opens_at, each.task.index))
         return self._unfunded(first) or self._untaken(plan, first)
 
-    def _seats(self) -> str:
+    def _lacks_verifiers(self) -> str:
         job, plan = self.job, self.plan
         if plan is None:
             return f"Each locks {round_tokens(job.terms.verifier_stake)} tokens"
         if shortage := seat_shortage(self.state, job.terms, plan):
             return shortage
         if not seat_pays(job, plan, self.gas_price):
-            return f"A seat would not pay after gas. {self._raise()}"
+            return f"A seat would not pay after gas. {self._raise_hint()}"
         return self._underpriced() or self._unexplained()
 
-    def _anchored(self, left: Task) -> str:
+    def _waits_for_anchor(self, left: Task) -> str:
         job = self.job
         anchor = job.latest.get(left.anchor - 1)
         if anchor is None or anchor.settled_at:
@@ -81,7 +80,7 @@ class Idle:
         needed = sum(costs_of([task], job.terms.rate, job.terms.audit_segments, job.terms.equity))
         last = job.latest.get(task.index)
         is_rerun = task.index in job.claimed_presence or (last is not None and last.was_claimed)
-        if needed <= book.left + book.repairs * is_rerun:
+        if needed <= book.left + (book.repairs if is_rerun else 0):
             return None
         held = f"{self._name(task.index)} needs {round_tokens(needed)} tokens, and {round_tokens(book.left)} are left"
         return f"{held} in escrow. `assay job raise {job.id}` tops that up"
@@ -101,7 +100,7 @@ class Idle:
         elif job.terms.equity:
             cause = "It pays in shares, so only solvers whose --share-value makes it worth their while take it"
         elif not lease_pays(job, plan, task, NOBODY, self.gas_price):
-            cause = f"Gas would cost more than it pays. {self._raise()}"
+            cause = f"Gas would cost more than it pays. {self._raise_hint()}"
         else:
             cause = self._underpriced() or self._unexplained()
         return f"{name} is open, and no solver has taken it. {cause}"
@@ -110,9 +109,9 @@ class Idle:
         going, _ = self.books.going_rate(but_for=self.job.id)
         if going is None or going <= self.job.terms.rate:
             return None
-        return f"It pays {round_tokens(self.job.terms.rate)}, and others {round_tokens(going)}. {self._raise()}"
+        return f"It pays {round_tokens(self.job.terms.rate)}, and others {round_tokens(going)}. {self._raise_hint()}"
 
-    def _raise(self) -> str:
+    def _raise_hint(self) -> str:
         return f"`assay job raise {self.job.id} --price PRICE` offers more"
 
     def _unexplained(self) -> str:
@@ -121,8 +120,8 @@ class Idle:
         if self.state.now < max(claimed, default=self.job.posted_at) + _USUAL_WAIT_S:
             return "Nodes fetch and compile before they commit"
         memory = f" {show_size(self.manifest.memory_bytes)} of memory," if self.manifest else ""
-        memory += " --private," * (self.job.privacy is not None)
-        return f"A node needs{memory} time, a way to its data, and a price that suits it. {self._raise()}"
+        private = " --private," if self.job.privacy is not None else ""
+        return f"A node needs{memory}{private} time, a way to its data, and a price that suits it. {self._raise_hint()}"
 
     def _label(self, task: int) -> str:
         return self.manifest.spots[task].label if self.manifest else f"task {task}"
@@ -132,7 +131,7 @@ class Idle:
 
 
 def seat_shortage(state: Snapshot, terms: JobTerms, plan: Plan) -> str | None:
-    """Unless enough accounts have the stake that a node wants before it takes a seat."""
+    """Says so if too few accounts have the stake that a node wants before it takes a verifier's seat."""
     needed = int(seat_commitment(terms, plan) / Policy().greatest_share)
     if (able := sum(stake >= needed for stake in state.accounts.staked.values())) >= terms.min_verifiers:
         return None

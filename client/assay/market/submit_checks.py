@@ -1,4 +1,4 @@
-"""Why a job could not be posted, and which key to change. Quotes, posts and campaigns all ask here."""
+"""Finds why a job could not be posted, and which key to change. Quotes, posts and campaigns share these checks."""
 
 import math
 from typing import TYPE_CHECKING
@@ -9,8 +9,8 @@ from assay.market import job_terms
 from assay.market.job_transactions import MAX_STAKE
 from assay.market.privacy.admission import count_keys
 from assay.training.methods.cost_forecast import MOST_TASK_WORK
-from assay.util.durations import show_duration
 from assay.util.errors import InputError
+from assay.util.units import show_duration
 from assay_node.risk_policy import Policy
 from assay_protocol.chain import Chain
 from assay_protocol.claims import Address
@@ -36,27 +36,27 @@ def objection_to(terms: JobTerms, plan: Plan, escrow: int, now: int) -> str | No
     return Policy().objection(draft) or Policy().objection_to_plan(draft, plan)
 
 
-def check_postable(order: "PreparedJob", chain: Chain | None) -> None:
+def check_postable(prepared: "PreparedJob", chain: Chain | None) -> None:
     """Raises InputError if no node would take the job. With no chain, it assumes the usual shortest period."""
-    job, plan = order.compiled.job, order.plan
+    job, plan = prepared.compiled.job, prepared.plan
     terms = job_terms.draft_terms(
-        order.compiled.plan_builder, plan, job.payment.rate, order.audit_settings, job.payment.keep_s
+        prepared.compiled.plan_builder, plan, job.payment.rate, prepared.audit_settings, job.payment.keep_s
     )
-    terms, now = (order.terms(chain), chain.block().time) if chain else (terms, 0)
+    terms, now = (prepared.terms(chain), chain.block().time) if chain else (terms, 0)
     terms = terms._replace(equity=job.payment.equity_points)
-    if objection := objection_to(terms, plan, order.escrow(terms), now):
-        key, remedy = _remedy(order, terms)
+    if objection := objection_to(terms, plan, prepared.escrow(terms), now):
+        key, remedy = _remedy(prepared, terms)
         raise job.error(key, f"no node would take this job, as {objection}. {remedy}")
 
 
-def _remedy(order: "PreparedJob", terms: JobTerms) -> tuple[str, str]:
+def _remedy(prepared: "PreparedJob", terms: JobTerms) -> tuple[str, str]:
     """Returns the key to change, and how."""
     training, plan_builder, longest_s = (
-        order.compiled.job.training,
-        order.compiled.plan_builder,
+        prepared.compiled.job.training,
+        prepared.compiled.plan_builder,
         Policy().longest_window_s,
     )
-    # The plan's own tasks also count the work of keeping the result, and the blueprint's do not.
+    # The plan's own tasks also count the work of keeping the result, and the plan builder's do not.
     work = max(each.work for each in plan_builder.tasks)
     if work > MOST_TASK_WORK or terms.clock_s > longest_s:
         fault = f"A task is too long to be checked within {show_duration(longest_s)}"
@@ -64,7 +64,7 @@ def _remedy(order: "PreparedJob", terms: JobTerms) -> tuple[str, str]:
             rounds = math.ceil(training.rounds * training.steps / steps)
             return "training.steps", f"{fault}. Set steps = {steps} and rounds = {rounds}"
         return "training.batch_size", f"{fault}. Lower it, or accumulation, or data.sequence_length"
-    if order.plan.peak.work > MOST_TASK_WORK:
+    if prepared.plan.peak.work > MOST_TASK_WORK:
         return "payment.keep_days", "Keeping the result counts as the last task's work. Lower it"
     if terms.window_s > longest_s:
         return "training", "This network's shortest period is longer than nodes allow. Use another --deployment"
@@ -82,10 +82,10 @@ def _most_steps(training: TrainingTable, task_work: int) -> int:
     return steps if steps >= METHODS[training.method].tasks(training) else 0
 
 
-def guest_refusals(order: "PreparedJob", chain: Chain, state: Snapshot) -> list[InputError]:
-    """One for each guest of a private job who could not be admitted as the chain stands now."""
-    job, refusals = order.compiled.job, []
-    for owner, roles in order.guests.items():
+def guest_refusals(prepared: "PreparedJob", chain: Chain, state: Snapshot) -> list[InputError]:
+    """Returns an error for each account that a private job names and that cannot be admitted yet."""
+    job, refusals = prepared.compiled.job, []
+    for owner, roles in prepared.access.guests.items():
         try:
             count_keys(chain, state, owner, roles)
         except InputError as error:

@@ -64,17 +64,17 @@ def read_config(source: str, is_local: bool, revision: str | None = None) -> Any
 
 
 @without_hub_kernels()
-def from_scratch(config: Any, exactly: ExactInit) -> Any:
+def from_scratch(config: Any, exact_init: ExactInit) -> Any:
     _check_memory(outline := _outline(config))
     _sort_sets(outline)
-    with exactly:
+    with exact_init:
         module = transformers.AutoModelForCausalLM.from_config(config, **_OPTIONS)
     check_causal(module.eval())
     return module
 
 
 @without_hub_kernels()
-def pretrained(source: str, config: Any, revision: str | None, exactly: ExactInit) -> Any:
+def pretrained(source: str, config: Any, revision: str | None, exact_init: ExactInit) -> Any:
     """transformers fills what the files lack with random numbers, drops what the model lacks, and only logs it."""
     check_head(config)
     _check_memory(outline := _outline(config))
@@ -82,14 +82,15 @@ def pretrained(source: str, config: Any, revision: str | None, exactly: ExactIni
     for path in _weights_files(source, config, revision):
         _check_types(path, outline)
     options = {"use_safetensors": True, "use_kernels": False, "ignore_mismatched_sizes": True, **_OPTIONS}
-    with exactly:
+    with exact_init:
         loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             source, config=config, revision=revision, output_loading_info=True, **options
         )
     module, report = loaded
     # This comes first, as an encoder also lacks the head that predicts tokens.
     check_causal(module)
-    for name, stored, wanted in sorted(report["mismatched_keys"]):
+    if report["mismatched_keys"]:
+        name, stored, wanted = min(report["mismatched_keys"])
         raise ValueError(f"{name} is {list(stored)} in its weights, and {list(wanted)} by its configuration")
     if missing := sorted(report["missing_keys"]):
         raise ValueError(f"its weights lack {len(missing)} of the configuration's tensors, such as {missing[0]}")

@@ -15,7 +15,7 @@ from assay.models.provenance import RECORD, record_in
 from assay.models.tensor_layout import Layout, to_saved
 from assay.util.errors import InputError
 from assay.util.format_version import FORMAT
-from assay.util.json_files import JSON_OBJECT
+from assay.util.validation import JSON_OBJECT
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
 
@@ -38,7 +38,7 @@ class Package:
     files: Mapping[str, bytes]
     """The weights' file holds only the tensors that are not trained."""
     names: Sequence[str]
-    """Of the trained tensors, in the order of the plan's output."""
+    """The trained tensors' names, in the order of the plan's output."""
     layout: Layout = field(default_factory=dict)
 
     @property

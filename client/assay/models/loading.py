@@ -1,4 +1,4 @@
-"""A job's `transformers` model and its tokenizer. No pickled weights and no remote code are ever loaded."""
+"""Loads a job's `transformers` model and its tokenizer. No pickled weights and no remote code are ever loaded."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -15,10 +15,10 @@ from assay.models.export import ADAPTER_CONFIG, MIXTURE
 from assay.models.library_messages import ModelRefusedError, collected_warnings, reason_for
 from assay.models.lora import with_adapters
 from assay.models.mixtures.files import fill, read_mixture
-from assay.models.mixtures.mixture import Weighted
+from assay.models.mixtures.mixture import MixtureWeights
 from assay.models.tokenizer import BYTE_VALUES, END_BYTE, byte_tokenizer, chat_template, has_tokenizer, read_tokenizer
 from assay.util.errors import InputError
-from assay.util.out_of_memory import is_out_of_memory
+from assay.util.memory import is_out_of_memory
 
 _OTHER_WEIGHTS = ("*.bin", "*.pt", "*.pth", "*.pkl", "*.ckpt", "*.h5", "*.msgpack", "*.gguf", "*.onnx")
 _BOOKKEEPING = {"_name_or_path", "architectures", "dtype", "transformers_version", "use_cache"}
@@ -35,8 +35,8 @@ class Model:
     folder: Path | None
     """None for a hub model."""
     name: str
-    """On the hub, or else its folder's own."""
-    earlier: Weighted | None = None
+    """Its name on the hub, or else its folder's name."""
+    earlier: MixtureWeights | None = None
     """The mixture that the job starts from, if it does. The module is then its first expert."""
     revision: str | None = None
     """The commit that a hub model's files came from."""
@@ -141,17 +141,17 @@ def _load(job: JobFile) -> Model:
         raise job.error("model.base", f"there is no {folder}, and paths count from the job file. Give the whole path")
     is_scratch, reads_bytes = is_local and not _has_weights(job, folder), is_local and not has_tokenizer(folder)
     source, revision = (str(folder.resolve()), None) if is_local else (job.model.base, hub.commit_of(job))
-    exactly = ExactInit(job.training.seed)
+    exact_init = ExactInit(job.training.seed)
     try:
         config = checkpoint.read_config(source, is_local, revision)
         if is_scratch:
-            module = checkpoint.from_scratch(config, exactly)
+            module = checkpoint.from_scratch(config, exact_init)
         else:
-            module = checkpoint.pretrained(source, config, revision, exactly)
+            module = checkpoint.pretrained(source, config, revision, exact_init)
         tokenizer = byte_tokenizer() if reads_bytes else read_tokenizer(source, config, revision)
     except Exception as error:  # A bad configuration can raise anything, from deep inside the model's constructor.
         remedy = "Correct its files" if is_local else "Choose another model"
-        raise hub.denial(job, error) or job.error("model.base", _failure(source, error, remedy)) from error
+        raise hub.access_error(job, error) or job.error("model.base", _failure(source, error, remedy)) from error
 
     vocabulary = module.get_input_embeddings().num_embeddings
     if reads_bytes and (vocabulary < BYTE_VALUES or (vocabulary > 2 * BYTE_VALUES and not is_scratch)):
@@ -161,7 +161,7 @@ def _load(job: JobFile) -> Model:
         module.generation_config.eos_token_id = END_BYTE
     has_adapters = job.model.lora_rank is not None
     if has_adapters:
-        module = with_adapters(job, module, exactly)
+        module = with_adapters(job, module, exact_init)
     place, name = (Path(source), Path(source).name) if is_local else (None, source)
     return Model(module.eval(), tokenizer, reads_bytes, is_scratch, has_adapters, place, name, revision=revision)
 
@@ -195,6 +195,6 @@ def _has_weights(job: JobFile, folder: Path) -> bool:
     if any(folder.glob("*.safetensors*")):
         return True
     for pattern in _OTHER_WEIGHTS:
-        for path in folder.glob(pattern):
+        if path := next(folder.glob(pattern), None):
             raise job.error("model.base", f"{path} is not loaded, as only safetensors are. Convert it, or remove it")
     return False

@@ -11,8 +11,8 @@ from assay.config.job_file import JobFile
 from assay.models.export import ADAPTER_CONFIG, BASE
 from assay.models.provenance import RECORD, record_in
 from assay.util.errors import InputError
-from assay.util.json_files import JSON_OBJECT
 from assay.util.text_files import read_text
+from assay.util.validation import JSON_OBJECT
 
 MARK = "is_private"
 
@@ -45,6 +45,6 @@ def private_inputs(job: JobFile) -> list[Path]:
 
 
 def check_publishable(private: Iterable[Path | None], remedy: str) -> None:
-    for each in filter(None, private):
-        release = f'If it is meant to be public, delete "{MARK}" from {each / RECORD}'
-        raise InputError(f"{each} is a private job's model, and this would make it public. {remedy}. {release}")
+    if folder := next(filter(None, private), None):
+        release = f'If it is meant to be public, delete "{MARK}" from {folder / RECORD}'
+        raise InputError(f"{folder} is a private job's model, and this would make it public. {remedy}. {release}")

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 
 from assay.util.errors import InputError
 from assay.util.format_version import FORMAT, format_fault
-from assay.util.json_files import JSON_OBJECT, first_fault
 from assay.util.text_files import read_text
+from assay.util.validation import JSON_OBJECT, first_fault
 
 RECORD = "assay.json"
 

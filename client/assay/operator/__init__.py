@@ -1,1 +1,1 @@
-"""What a GPU owner runs: the daemons, and the commands that look at them."""
+"""Starts, checks and reports on the node that a machine's owner runs."""

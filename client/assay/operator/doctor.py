@@ -17,7 +17,7 @@ from assay.util.amounts import show_tokens
 from assay.util.home import compile_cache, home, scratch_folder
 from assay_engine.backends import choose_backend
 from assay_engine.errors import AssayError
-from assay_node.kubo import Exposure, Kubo
+from assay_node.kubo import Kubo, PortSettings
 from assay_node.service.data_dir import DataDir
 from assay_node.service.health import gas_shortage
 from assay_node.speed_monitor import SpeedMeter
@@ -40,7 +40,7 @@ class Check:
 
 
 @dataclass(frozen=True)
-class Examination:
+class DoctorReport:
     passed: bool
     checks: list[Check]
 
@@ -111,7 +111,7 @@ class Doctor:
             except AssayError as error:
                 raise _FailedError(f"{error}. Start kubo, or leave --ipfs out to use the embedded one") from error
         with scratch_folder("doctor") as folder:
-            Kubo(provision().ipfs, folder, Exposure()).close()
+            Kubo(provision().ipfs, folder, PortSettings()).close()
         return "the embedded kubo starts"
 
     def _keys(self) -> str:
@@ -121,7 +121,7 @@ class Doctor:
         _require(bool(url), "none is named. Give --rpc-url, or set ETH_RPC_URL")
         if self.deployment is None:
             raise _FailedError("no deployment is named. Give --deployment, or set ASSAY_DEPLOYMENT")
-        chain = connect.reach([url], self.deployment)
+        chain = connect.open_chain([url], self.deployment)
         head = chain.block()
         chain.events(head.number, head.number)
         self._chain = self._chain or chain

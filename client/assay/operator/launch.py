@@ -124,7 +124,7 @@ def _wait_for_chain(options: Options, account: LocalAccount, role: Role) -> Chai
     while True:
         try:
             limits, has_run = (options.max_fee, options.confirmations), data_dir().url() is not None
-            chain = connect.reach(options.rpc_urls, options.deployment, *limits, has_run)
+            chain = connect.open_chain(options.rpc_urls, options.deployment, *limits, has_run)
             vault = chain.deployment.address("Vault")
             if not role.is_staked and chain.read(Call("Token", "allowance", (account.address, vault))) < 2**255:
                 log.info("letting the vault take this account's bonds")

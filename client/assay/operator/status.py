@@ -1,4 +1,4 @@
-"""What an operator has earned and has at risk: from the chain, and from the node if that is running."""
+"""Reports an operator's earnings and stake at risk, from the chain and from the node if that is running."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from assay.util.errors import InputError
 from assay.util.units import show_period
 from assay_engine.backends import Choice
 from assay_node.service.data_dir import DataDir
-from assay_node.service.obligations import Duty, duties_of, guarded_among
+from assay_node.service.duties import Duty, duties_of, guardian_notes
 from assay_node.service.status_report import StatusReport
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
@@ -72,7 +72,7 @@ class OperatorStatus:
 
 
 def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, chain: Chain | None) -> OperatorStatus:
-    """It needs the chain, or the report of a node of `owner` that has read it. `report` is what `quarters` gave."""
+    """Needs `chain`, or else a `report` from a node of `owner` that has read the chain."""
     is_silent = report is None and data_dir.is_occupied and _may_work_for(data_dir, owner)
     report = report if report and report.owner == owner else None
     seen = report if report and report.block else _from_chain(data_dir, owner, chain)
@@ -92,9 +92,9 @@ def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, 
         extra |= {"url": data_dir.url(), "is_healthy": not report.faults, "backends": report.backends}
         extra["is_stalled"] = any(each.is_stalled for each in report.activities)
         extra["work"] = [
-            f"{_DOING[each.request]} for {show_period(each.seconds)}{', and stalled' * each.is_stalled}"
+            f"{_DOING[each.question]} for {show_period(each.seconds)}{', and stalled' if each.is_stalled else ''}"
             for each in report.activities
-            if each.request in _DOING
+            if each.question in _DOING
         ]
     return OperatorStatus(
         owner=owner,
@@ -113,7 +113,7 @@ def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, 
 
 
 def _may_work_for(data_dir: DataDir, owner: Address) -> bool:
-    """A silent node cannot say whose it is. In a home that names no owner, or is damaged, it could be anyone's."""
+    """Guesses whose a silent node is. In a home that names no owner, or is damaged, it could be anyone's."""
     keyring = Keyring(data_dir.folder.parent)
     try:
         return keyring.owner in (None, owner) or keyring.backing == owner
@@ -128,7 +128,7 @@ def _from_chain(data_dir: DataDir, owner: Address, chain: Chain | None) -> Statu
     state = ledger.snapshot
     duties, paid, seized = duties_of(state, owner), state.accounts.paid, state.accounts.seized
     figures: dict[str, Any] = {"now": state.now, "paid": paid.get(owner, 0), "seized": seized.get(owner, 0)}
-    figures |= {"guarded": guarded_among(state, duties)}
+    figures |= {"guarded": guardian_notes(state, duties)}
     return StatusReport(role="", owner=owner, worker=owner, duties=duties, is_safe_to_stop=not duties).model_copy(
         update=figures
     )
@@ -154,7 +154,7 @@ def status_lines(status: OperatorStatus) -> Iterator[tuple[str, str]]:
         yield "Stake", f"{status.stake_at_risk} tokens {held}, and {status.stake_free} free"
     if duties:
         counts = Counter(each.kind for each in duties)
-        yield "Open", ", ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items())
+        yield "Open", ", ".join(f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in counts.items())
     if status.next_deadline:
         first = duties[0]
         yield (
@@ -169,18 +169,19 @@ def _state_of(status: OperatorStatus) -> str:
         return "not running"
     if not status.role:
         return "running, UNHEALTHY"
-    mood = "draining" if status.is_draining else "taking work" if status.is_taking_work else "taking no new work"
-    return f"{status.role}, {'healthy' if status.is_healthy else 'UNHEALTHY'}, {mood}. Metrics: {status.url}/metrics"
+    intake = "draining" if status.is_draining else "taking work" if status.is_taking_work else "taking no new work"
+    return f"{status.role}, {'healthy' if status.is_healthy else 'UNHEALTHY'}, {intake}. Metrics: {status.url}/metrics"
 
 
 def _advice(status: OperatorStatus, duties: list[Duty]) -> str:
-    drain = " Run `assay drain` first, or it will take more work" * (status.is_running and not status.is_draining)
+    takes_work = status.is_running and not status.is_draining
+    drain = " Run `assay drain` first, or it will take more work" if takes_work else ""
     if status.is_safe_to_power_off:
         return f"safe now.{drain}"
     if not duties:
         return "not yet: the node cannot be sure that nothing is at risk"
     last = max(duties, key=lambda each: each.until)
-    start = " Start the node: it loses any dispute that it does not answer" * (not status.is_running)
+    start = "" if status.is_running else " Start the node: it loses any dispute that it does not answer"
     when = _when(last.until, status.now) if last.until > status.now else "soon"
     return f"not yet. Safe {when}, once {_WHY_WAIT[last.kind]}.{drain}{start}"
 

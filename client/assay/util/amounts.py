@@ -1,4 +1,4 @@
-"""Amounts of the token and of the gas coin, as people write them. Both have 18 decimals, and nothing is rounded."""
+"""Parses and prints amounts of the token and of the gas coin. Both have 18 decimals, and parsing never rounds."""
 
 import re
 from decimal import Context, Decimal
@@ -26,11 +26,12 @@ def parse_tokens(text: str) -> int:
 
 def show_tokens(amount: int) -> str:
     whole, fraction = divmod(abs(amount), TOKEN)
-    return f"{'-' * (amount < 0)}{whole}.{fraction:0{DECIMALS}}".rstrip("0").rstrip(".")
+    sign = "-" if amount < 0 else ""
+    return f"{sign}{whole}.{fraction:0{DECIMALS}}".rstrip("0").rstrip(".")
 
 
 def parse_price(option: str, price: str | float | Decimal, may_be_zero: bool = False) -> int:
-    """Unlike an amount, it may be written as 1e-6, as in a job file."""
+    """Parses an amount that may also have an exponent, such as 1e-6, as in a job file."""
     text = str(price).strip()
     try:
         amount = parse_tokens(f"{Decimal(text):f}" if _EXPONENT.fullmatch(text) else text)
@@ -46,13 +47,13 @@ def as_amount(amount: int) -> Decimal:
 
 
 def round_tokens(amount: int | Decimal) -> str:
-    """For reading: whole tokens, or four figures if that shows more. An integer is in the smallest units."""
+    """Rounds for display, to whole tokens or to four figures if that shows more. An int is in the smallest units."""
     exact = as_amount(amount) if isinstance(amount, int) else amount
     return f"{exact:,.0f}" if abs(exact) >= 1000 else f"{exact.normalize(Context(prec=4)):f}"
 
 
 def parse_part(option: str, part: str | float | Decimal) -> int:
-    """A part of a whole, written as 0.25 or 25%, in basis points."""
+    """Parses a fraction, written as 0.25 or 25%, into basis points."""
     text = str(part).strip()
     try:
         points, rest = divmod(parse_tokens(text.removesuffix("%")) * (100 if text.endswith("%") else _WHOLE), TOKEN)

@@ -1,4 +1,4 @@
-"""Mistakes that a user can put right."""
+"""The error for a mistake that the user can correct."""
 
 from assay_engine.errors import AssayError
 

@@ -1,14 +1,18 @@
-"""Where Assay keeps its state."""
+"""Finds the home, which is the folder where Assay keeps its keys, caches and node data."""
 
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from assay.util.errors import InputError
 from assay.util.format_version import format_fault
 from assay_protocol.disk_cache import DiskCache
+
+if TYPE_CHECKING:
+    from assay_node.service.data_dir import DataDir
 
 
 def home() -> Path:
@@ -22,11 +26,19 @@ def home() -> Path:
 
 
 def _check_format(note: Path) -> None:
-    """It covers the layout and the one-line notes. A home without it has format 1."""
+    """The format covers the home's layout and its one-line files. A home that names none has format 1."""
     if note.exists():
         text = note.read_bytes()[:32].strip()
         if fault := format_fault(int(text) if text.isdigit() else None):
             raise InputError(f"{note}: {fault}")
+
+
+def data_dir() -> "DataDir":
+    """The data directory of this home's node."""
+    # It loads pydantic, which is too slow for `assay --help`.
+    from assay_node.service.data_dir import DataDir
+
+    return DataDir(home() / "node")
 
 
 def compile_cache() -> DiskCache:

@@ -1,19 +1,19 @@
-"""Files that hold secrets. Only their user can read them, and they appear whole or not at all."""
+"""Reads and writes files that hold secrets. Only their user can read them, and writes are atomic."""
 
 import os
 import shlex
 import stat
-import tempfile
 from pathlib import Path
 
 from assay.util.errors import InputError
 from assay.util.warning_log import warn
+from assay_protocol.atomic_files import write_atomically
 
 _MAX_BYTES = 1 << 16
 
 
 def read_private(path: Path) -> bytes:
-    """A pipe will do. Loose permissions get a warning, as a node that refused to start could lose a dispute."""
+    """The path may be a pipe. Loose permissions only warn, as a node that refused to start could lose a dispute."""
     try:
         with path.open("rb") as file:
             mode, data = os.fstat(file.fileno()).st_mode, file.read(_MAX_BYTES + 1)
@@ -28,17 +28,4 @@ def read_private(path: Path) -> bytes:
 
 def write_private(path: Path, content: str | bytes) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(os.fsencode(content) if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(descriptor)
-        Path(partial).replace(path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    write_atomically(path, os.fsencode(content) if isinstance(content, str) else content, fsync=True)

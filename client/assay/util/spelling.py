@@ -23,7 +23,7 @@ def _words(name: str) -> list[str]:
 
 
 def _likeness(written: list[str], words: list[str]) -> float:
-    """That of the pair of words that are least alike, from 0 to 1."""
+    """The similarity of the least similar pair of words, from 0 to 1."""
     if "".join(written) == "".join(words):
         return 1
     if len(written) != len(words):

@@ -1,4 +1,4 @@
-"""Reads text files that are Unicode, or in an encoding that the user has named."""
+"""Reads users' text files, in Unicode or a named encoding, and makes their text safe to print."""
 
 import codecs
 import io
@@ -46,3 +46,8 @@ def decoded(path: Path, file: IO[bytes], encoding: str, remedy: str = SAVE_AS_UT
             if len(text) < _CHUNK_CHARACTERS:
                 return
             line += text.count("\n")
+
+
+def printable(text: str, keeps_lines: bool = True) -> str:
+    """Escapes control characters, so that text from a file cannot steer the terminal."""
+    return "".join(each if each.isprintable() or (keeps_lines and each == "\n") else ascii(each)[1:-1] for each in text)

@@ -1,19 +1,13 @@
-"""Sizes, addresses and periods, as operators write and read them."""
+"""Parses and prints sizes, durations and times."""
 
 import re
-from ipaddress import ip_address
+from datetime import UTC, datetime
 
 from assay.util.errors import InputError
-from assay_node.kubo import Exposure
-from assay_protocol.errors import UnavailableError
-from assay_protocol.ipfs import Ipfs
-from assay_protocol.peer_addresses import HostPort
 
 _SIZE = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?) ?([KMGT])(i?)B?", re.IGNORECASE)
-_ENDPOINT = re.compile(r"(?:([0-9.]{7,15})|\[([0-9a-fA-F:.]{2,45})\])(?::([0-9]{1,5}))?")
-# Gossip takes the port after it.
-_LAST_PORT = 65534
-_IPFS_PORT = 4001
+_UNITS_S = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_MAX_S = 365 * 86400
 
 
 def parse_size(option: str, text: str) -> int:
@@ -21,36 +15,6 @@ def parse_size(option: str, text: str) -> int:
     if found is None:
         raise InputError(f"{option}: {text[:40]!r} is not a size. Write it as 500MB, 16GB or 1.5TiB")
     return int(float(found[1]) * (1024 if found[3] else 1000) ** ("KMGT".index(found[2].upper()) + 1))
-
-
-def parse_endpoint(option: str, text: str, default_port: int) -> HostPort:
-    found = _ENDPOINT.fullmatch(text.strip())
-    try:
-        if found and int(found[3] or 0) <= _LAST_PORT:
-            return HostPort(ip_address(found[1] or found[2]), int(found[3] or default_port))
-    except ValueError:
-        pass
-    raise InputError(
-        f"{option}: {text[:60]!r} is not a numeric address. Write it as 192.0.2.7:4001 or [2001:db8::7]:4001"
-    )
-
-
-def parse_exposure(listen: str | None, announce: str | None, allows_private: bool, ipfs: str | None) -> Exposure:
-    inside = parse_endpoint("--listen", listen, _IPFS_PORT) if listen else None
-    public = parse_endpoint("--announce", announce, 0 if inside else _IPFS_PORT) if announce else None
-    if inside is None and public and not ipfs:
-        raise InputError("--announce: nothing would be listening there. Give --listen too")
-    if inside and ipfs and not (public and public.port):
-        raise InputError("--ipfs: your kubo has its own ports. Give its public one with --announce IP:PORT")
-    if (outside := public or inside) and (outside.host.is_unspecified or not (outside.is_public or allows_private)):
-        remedy = "Give this machine's public address with --announce, or --allow-private on a private network"
-        raise InputError(f"strangers would not dial {outside.host}. {remedy}")
-    if ipfs:
-        try:
-            Ipfs(ipfs)
-        except UnavailableError as error:
-            raise InputError(f"--ipfs: {error}. Write it as /ip4/127.0.0.1/tcp/5001") from error
-    return Exposure(inside, public, allows_private)
 
 
 def show_size(size_bytes: int) -> str:
@@ -61,7 +25,31 @@ def show_size(size_bytes: int) -> str:
 
 
 def show_period(seconds: float) -> str:
+    """Rounds to one unit, such as `3 h`."""
     for name, length in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * length:
             return f"{seconds / length:,.0f} {name}"
     return f"{max(seconds, 0):.0f} s"
+
+
+def parse_duration(text: str) -> int:
+    """In seconds, from 1 to a year. A bare number is refused, as its writer may well mean days."""
+    compact = text.strip().lower()
+    found = re.fullmatch(r"(?:([0-9]{1,9})d *)?(?:([0-9]{1,9})h *)?(?:([0-9]{1,9})m *)?(?:([0-9]{1,9})s)?", compact)
+    seconds = sum(int(n) * unit for n, unit in zip(found.groups("0"), _UNITS_S.values(), strict=True)) if found else 0
+    if not 1 <= seconds <= _MAX_S:
+        raise InputError(f"{text[:50]!r} is not a duration from 1s to 365d. Write it like 90s, 10m, 1h30m or 2d")
+    return seconds
+
+
+def show_duration(seconds: int) -> str:
+    """Exact, and in the form that `parse_duration` reads, such as `1h30m`."""
+    parts = []
+    for name, unit in _UNITS_S.items():
+        count, seconds = divmod(seconds, unit)
+        parts += [f"{count}{name}"] if count else []
+    return "".join(parts) or "0s"
+
+
+def show_time(timestamp: int) -> str:
+    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

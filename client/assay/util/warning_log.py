@@ -1,4 +1,4 @@
-"""Warnings from code that returns no report, such as that which opens a key file. They reach reports all the same."""
+"""Collects warnings from code that returns no report, such as the reader of key files, so that reports list them."""
 
 import logging
 from collections.abc import Iterator

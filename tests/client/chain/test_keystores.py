@@ -20,9 +20,9 @@ from assay.chain.passwords import read_password
 from assay.cli import app
 from assay.util.addresses import parse_address
 from assay.util.amounts import TOKEN, parse_tokens, show_tokens
-from assay.util.durations import parse_duration, show_duration
 from assay.util.errors import InputError
 from assay.util.secret_files import write_private
+from assay.util.units import parse_duration, show_duration
 from helpers.command_line import PASSWORD, User
 
 # Written by `cast wallet import`, version 1.7.1.

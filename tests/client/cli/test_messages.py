@@ -16,7 +16,7 @@ import assay
 from assay.config.job_file import JobFile, load_job, parse_job
 from assay.config.unknown_keys import _ADVICE
 from assay.util.errors import InputError
-from assay.util.out_of_memory import is_out_of_memory
+from assay.util.memory import is_out_of_memory
 from helpers.command_line import User
 from helpers.data_jobs import PAIRS, data_job, jsonl
 from helpers.tiny_jobs import CONFIG, TEXT, command, write_job
@@ -85,7 +85,7 @@ def allocate_too_much(*_, **__):
     ("place", "words"),
     [
         ("assay.training.run_job.run_plan", ("job", "run")),
-        ("assay.training.compile_job.lay_out", ("job", "quote")),
+        ("assay.training.objectives.sft.lay_out", ("job", "quote")),
         ("assay_engine.compiler.causal_lm.CausalLm._check_loss", ("job", "check")),
     ],
 )

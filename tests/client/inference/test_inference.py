@@ -17,13 +17,13 @@ from assay.cli.infer import show
 from assay.config.job_file import load_job
 from assay.inference.generation_plan import plan_generation
 from assay.inference.loading import load
-from assay.inference.run_inference import tokens_of
+from assay.inference.run_inference import generate_tokens
 from assay.inference.text_stream import Detokenizer, Purchase
 from assay.models.loading import load_model
 from assay.training.plans.local_runner import run_plan
 from assay.training.plans.plan_builder import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
 from assay.util.defaults import DEFAULT_MODEL
-from assay.util.field_types import Money
+from assay.util.validation import Money
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_protocol.computation import ExactMachine
@@ -48,7 +48,7 @@ def asked(llama):
 
 
 def tokens(request):
-    *_, last = tokens_of(plan_generation(request), MACHINE)
+    *_, last = generate_tokens(plan_generation(request), MACHINE)
     return last
 
 
@@ -82,8 +82,8 @@ def test_a_sample_depends_on_its_seed_and_not_on_how_the_plan_is_cut(asked):
 @pytest.mark.full
 def test_the_plan_gives_the_same_tokens_when_it_is_run_as_any_other(asked):
     script = plan_generation(asked)
-    assert [len(turn.written) for turn in script.turns] == [1, 2, 4, 2]
-    text, length = run_plan(script.plan_builder, MACHINE, script.turns[-1].text).bundle
+    assert [len(turn.written) for turn in script.chunks] == [1, 2, 4, 2]
+    text, length = run_plan(script.plan_builder, MACHINE, script.chunks[-1].text).bundle
     assert text[:length].tolist() == script.prompt + tokens(asked)
 
 
@@ -93,7 +93,7 @@ def test_neither_stages_nor_a_larger_cache_change_a_bit(tmp_path):
 
     def cache_after(turn, **options):
         script, stages = plan_generation(assay.Request(folder, PROMPT, raw=True, **options)), options.get("stages", 1)
-        last = script.turns[turn].text
+        last = script.chunks[turn].text
         outputs = [last._replace(task=task, number=1) for task in range(last.task + 1 - stages, last.task + 1)]
         held = [array for each in outputs for array in run_plan(script.plan_builder, MACHINE, each).bundle]
         return bundle_root([array[:, :, : len(script.prompt) + 2].copy() for array in held])

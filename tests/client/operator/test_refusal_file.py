@@ -1,6 +1,6 @@
 import pytest
 
-from assay.operator.refusal_file import MAX_LIST_BYTES, ListFile, read_list
+from assay.operator.refusal_file import MAX_LIST_BYTES, RefusalFile, read_list
 from assay.util.errors import InputError
 
 BUILDER = "0x" + "12" * 20
@@ -21,7 +21,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, encoding, end):
 )
 def test_a_broken_list_refuses_every_job_until_it_is_mended(tmp_path, text, cause):
     (path := tmp_path / "list").write_text("job 1")
-    listed = ListFile(path)
+    listed = RefusalFile(path)
     path.write_text(text)
     with pytest.raises(InputError, match=cause):
         read_list(path)

@@ -1,4 +1,4 @@
-"""The contracts' code. It ships compiled, and a contract whose sources have changed since is compiled here."""
+"""Loads the contracts' code. It ships compiled, and a contract whose sources have changed since is compiled here."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ from filelock import FileLock
 from solcx.exceptions import SolcError
 
 from assay.chain.toolchain.install import ToolError, Tools
+from assay_protocol.atomic_files import write_atomically
 from assay_protocol.deployment import ContractName
 
 SETTINGS = {"evmVersion": "prague", "viaIR": True, "optimizer": {"enabled": True, "runs": 200}}
@@ -56,7 +57,7 @@ def artifact_files(
 
 
 def _request(name: ContractName, sources: Mapping[str, str]) -> dict[str, Any]:
-    """With only the files that `name` imports, so that a change elsewhere does not compile it again."""
+    """solc's input, with only the files that `name` imports, so that a change elsewhere does not compile it again."""
     (main,) = (path for path in sources if posixpath.basename(path) == f"{name}.sol")
     needed = [main]
     for path in needed:
@@ -80,6 +81,7 @@ def _compile(tools: Tools, request: dict[str, Any], cached: Path) -> None:
         except SolcError as error:
             raise ToolError(f"the contracts do not compile:\n{error.message}") from error
         (contract,) = (contract for contracts in output["contracts"].values() for contract in contracts.values())
-        partial = cached.with_suffix(".partial")
-        partial.write_text(json.dumps({"abi": contract["abi"], "creation_code": contract["evm"]["bytecode"]["object"]}))
-        partial.replace(cached)
+        artifact = {"abi": contract["abi"], "creation_code": contract["evm"]["bytecode"]["object"]}
+        write_atomically(cached, json.dumps(artifact).encode())
+        # Other users may share the tools' folder.
+        cached.chmod(0o644)

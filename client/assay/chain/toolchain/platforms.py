@@ -1,4 +1,4 @@
-"""Where anvil and kubo run. It needs only the standard library, as the set-up script reads it before installing."""
+"""Checks that anvil and kubo run here. It uses only the standard library, as set-up reads it before installing."""
 
 import platform
 import sys
@@ -19,5 +19,5 @@ def platform_fault() -> str | None:
 
 
 def platform_name() -> str:
-    """As Foundry's packages have it."""
+    """The system and the processor, as Foundry's packages name them."""
     return f"{sys.platform}-{_PROCESSORS[platform.machine()]}"

@@ -1,4 +1,4 @@
-"""What a sponsor and an operator do. Each `assay backing` command is one of these calls."""
+"""The SDK's calls for a sponsor and an operator. Each `assay backing` command is one of them."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,17 +9,17 @@ from itertools import islice
 from assay.chain import staking
 from assay.chain.balances import tokens_of
 from assay.chain.keys import Keyring
-from assay.chain.staking import StakingStep
+from assay.chain.staking import TransactionStep
 from assay.chain.transactor import Confirm, Transactor
-from assay.market.backing.deals import Deal, Terms, cheat_gain, deals_of, find_deal, position_of, terms_of
-from assay.market.backing.free_stake import loose_ends
+from assay.market.backing.deals import Deal, DealTerms, cheat_gain, deals_of, find_deal, position_of, terms_of
+from assay.market.backing.free_stake import freeing_steps
 from assay.market.network_view import NetworkView
 from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_part, parse_price, parse_tokens, round_tokens, show_tokens
-from assay.util.durations import parse_duration, show_duration, show_time
 from assay.util.errors import InputError
-from assay.util.field_types import Amount
 from assay.util.home import home
+from assay.util.units import parse_duration, show_duration, show_time
+from assay.util.validation import Amount
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Status
@@ -29,7 +29,7 @@ Number = str | float | Decimal
 
 _LEAST_NOTICE_S = 24 * 3600
 _OFFER_GAS, _SHARES_GAS = 500_000, 350_000
-_MAX_LOOSE_ENDS = 64
+_MAX_FREEING_STEPS = 64
 
 
 @dataclass(frozen=True)
@@ -42,17 +42,41 @@ class Withdrawal:
 
 
 class Backing:
-    """Where no deal is named, it is the one that this home works for, or else this key's latest."""
+    """`client.backing`: deals in which a sponsor stakes for an operator, for a cut of what the operator earns."""
 
-    def __init__(self, network_view: NetworkView, transactor: Callable[[Confirm], Transactor]) -> None:
-        self._network_view, self._chain, self._transactor = network_view, network_view.connection.chain, transactor
+    def __init__(self, view: NetworkView, transactor: Callable[[Confirm], Transactor]) -> None:
+        self._view, self._chain, self._transactor = view, view.connection.chain, transactor
 
     def deals(self, party: str | None = None, *, everyone: bool = False) -> list[Deal]:
-        """This key's, or another's, or everyone's. The latest comes first."""
-        whose = None if everyone else parse_address(party) if party else self._network_view.connection.owner
+        """Lists the deals that an account sponsors or has been offered.
+
+        Args:
+            party: The account's address. By default it is this key's.
+            everyone: Whether to list every deal on the network instead.
+
+        Returns:
+            The deals, the latest first.
+
+        Raises:
+            InputError: `party` is not an address, or none is given and there is no key.
+            AssayError: The chain cannot be reached.
+        """
+        whose = None if everyone else parse_address(party) if party else self._view.connection.owner
         return deals_of(self._chain, whose)
 
     def show(self, deal: str | None = None) -> Deal:
+        """Reads one deal.
+
+        Args:
+            deal: The deal's address. By default it is the one that this home works for, or else this key's latest.
+
+        Returns:
+            Its terms, what each party is due, and what remains at risk.
+
+        Raises:
+            InputError: There is no such deal.
+            AssayError: The chain cannot be reached.
+        """
         return find_deal(self._chain, self._address(deal))
 
     def offer(
@@ -65,12 +89,30 @@ class Backing:
         notice: str = "14d",
         confirm: Confirm = lambda _: None,
     ) -> Deal:
-        """Stakes `limit` for the operator's owner key, which has yet to accept."""
+        """Stakes this key's tokens for an operator, who must then accept.
+
+        If the same offer is open already, it is returned and nothing more is staked.
+
+        Args:
+            operator: The address of the operator's owner key.
+            limit: The tokens to stake, which are the most that the sponsor can lose.
+            cut: The sponsor's part of the income, such as 0.2 or "20%".
+            hold_back: The part of the operator's income that stays in the deal until it covers the stake.
+            notice: The longest that the worker has to finish once the deal is ended, such as "14d". At least a day.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            The deal that is on offer.
+
+        Raises:
+            InputError: An argument is malformed or out of range, the operator is this key, or this key cannot pay.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         whom, amount, notice_s = parse_address(operator), _stake("--limit", limit), parse_duration(notice)
         parts = parse_part("--cut", cut), parse_part("--hold-back", hold_back)
         if notice_s < _LEAST_NOTICE_S:
             raise InputError("--notice: a worker needs time to finish its leases. Give 1d or more")
-        staking.check_outside(self._chain, whom)
+        staking.check_not_contract(self._chain, whom)
         if whom == (transactor := self._transactor(confirm)).owner:
             raise InputError(f"{whom} is this key. To stake for yourself, run `assay stake add`")
         if waiting := self._on_offer(transactor.owner, (whom, amount, *parts, notice_s)):
@@ -78,15 +120,29 @@ class Backing:
             return waiting
         transactor.indexer.sync()
         employer = transactor.indexer.state.accounts.employer_of(whom)
-        slips = [f"offer it to a key that {employer} has named as a WORKER, not to an owner"] if employer else []
+        warnings = [f"offer it to a key that {employer} has named as a WORKER, not to an owner"] if employer else []
         says = f"stake {show_tokens(amount)} tokens for {whom}, {_terms_in_words(*parts, notice_s)}"
         approving = staking.approving(self._chain, transactor.owner, amount, self._chain.deployment.address("Backings"))
-        step = StakingStep(says, Call("Backings", "offer", (whom, amount, *parts, notice_s)), amount, _OFFER_GAS)
-        transactor.ask([*approving, step], *slips, _risk(amount, 0))
+        step = TransactionStep(says, Call("Backings", "offer", (whom, amount, *parts, notice_s)), amount, _OFFER_GAS)
+        transactor.ask([*approving, step], *warnings, _risk(amount, 0))
         event = transactor.event_of(approving, step, "Offered")
         return find_deal(self._chain, event["deal"])
 
     def raise_limit(self, deal: str, amount: Number, *, confirm: Confirm = lambda _: None) -> Deal:
+        """Stakes more tokens in a deal that this key sponsors.
+
+        Args:
+            deal: The deal's address.
+            amount: The tokens to add.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            The deal, with its new limit.
+
+        Raises:
+            InputError: This key is not the deal's sponsor, notice has been given, or this key cannot pay.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         tokens, transactor = _stake("AMOUNT", amount), self._transactor(confirm)
         address, terms = self._as_party(deal, transactor.owner)
         if transactor.owner != terms.sponsor:
@@ -95,14 +151,31 @@ class Backing:
             raise InputError("notice has been given, so the deal takes no more stake. Offer a new one")
         says, position = f"stake {show_tokens(tokens)} more tokens in {address}", position_of(self._chain, address)
         steps = staking.approving(self._chain, transactor.owner, tokens, self._chain.deployment.address("Backings"))
-        steps.append(StakingStep(says, Call("Backings", "raiseLimit", (address, tokens)), tokens))
+        steps.append(TransactionStep(says, Call("Backings", "raiseLimit", (address, tokens)), tokens))
         transactor.carry_out(steps, _risk(position.exposed + tokens, position.held))
         return find_deal(self._chain, address)
 
     def accept(
         self, deal: str, worker: str | None = None, *, gas: str = "0.1", confirm: Confirm = lambda _: None
     ) -> Deal:
-        """Names the deal's worker, and tops its gas coin up. If that is this home's, its node works for the deal."""
+        """As the operator, puts a worker to work on the sponsor's stake, in place of any earlier one.
+
+        If the worker is this home's, its node works for the deal from its next start.
+
+        Args:
+            deal: The deal's address.
+            worker: The worker's address. By default it is this home's worker.
+            gas: The worker's balance of the gas coin is topped up to this.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            The deal, with its worker.
+
+        Raises:
+            InputError: The deal is not on offer to this key, there is no worker, this home's node has open work for
+                another stake, or this key cannot pay.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         gas_wei, keyring, transactor = parse_tokens(gas), Keyring(home()), self._transactor(confirm)
         address, terms = self._as_party(deal, transactor.owner)
         if transactor.owner != terms.operator:
@@ -114,35 +187,61 @@ class Backing:
             )
         if terms.ends_at and terms.worker == NOBODY:
             raise InputError("the offer has been taken back. Ask the sponsor for a new one")
-        staking.check_outside(self._chain, key)
+        staking.check_not_contract(self._chain, key)
         if is_here := key == keyring.worker:
             self._check_free_to_leave(keyring.identity().staker, address)
 
         terms_said = _terms_in_words(terms.cut, terms.hold_back, terms.notice_s)
         says = f"have the worker {key} use the stake of {terms.sponsor}, {terms_said}"
-        steps = [StakingStep(says, Call("Backings", "accept", (address, key)))] * (key != terms.worker)
-        transactor.carry_out([*steps, *staking.fuelling(self._chain, key, gas_wei)])
+        steps = [TransactionStep(says, Call("Backings", "accept", (address, key)))] if key != terms.worker else []
+        transactor.carry_out([*steps, *staking.topping_up_gas(self._chain, key, gas_wei)])
         if is_here:
             keyring.note_backing(address)
         return find_deal(self._chain, address)
 
     def end(self, deal: str, *, confirm: Confirm = lambda _: None) -> Deal:
-        """Gives notice. `withdraw` then takes the deal to its end."""
+        """Gives notice, so that the deal's node takes no new work. `withdraw` then takes the deal to its end.
+
+        Args:
+            deal: The deal's address.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            The deal, with the time by which it ends.
+
+        Raises:
+            InputError: This key is neither the deal's sponsor nor its operator, or it cannot pay for the gas.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         transactor = self._transactor(confirm)
         address, terms = self._as_party(deal, transactor.owner)
         if not terms.ends_at:
             last = show_time(self._chain.block().time + terms.notice_s)
             says = f"end {address} for good: its node takes no new work, and must have finished by {last}"
-            transactor.carry_out([StakingStep(says, Call("Backings", "giveNotice", (address,)))])
+            transactor.carry_out([TransactionStep(says, Call("Backings", "giveNotice", (address,)))])
         return find_deal(self._chain, address)
 
     def withdraw(
         self, deal: str | None = None, to: str | None = None, *, confirm: Confirm = lambda _: None
     ) -> Withdrawal:
-        """Takes this key's tokens and shares. Under notice, it first frees what stake it can."""
+        """Takes this key's tokens and shares out of a deal. After notice, it first frees what stake it can.
+
+        Args:
+            deal: The deal's address. By default it is the one that this home works for, or else this key's latest.
+            to: The address that gets them. By default it is this key's.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            The tokens and shares that were taken, and the deal as it now stands.
+
+        Raises:
+            InputError: This key is neither the deal's sponsor nor its operator, `to` is the deal or one of the
+                network's contracts, or this key cannot pay for the gas.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         transactor = self._transactor(confirm)
         address, terms = self._as_party(deal, transactor.owner)
-        staking.check_outside(self._chain, payee := parse_address(to) if to else transactor.owner)
+        staking.check_not_contract(self._chain, payee := parse_address(to) if to else transactor.owner)
         if payee == address:
             raise InputError("--to: that is the deal, which would split it again. Name an account")
         if terms.ends_at:
@@ -150,38 +249,36 @@ class Backing:
 
         position, shares = position_of(self._chain, address), self._shares_due(address, transactor.owner)
         due = position.to_sponsor if transactor.owner == terms.sponsor else position.to_operator
-        steps = [
-            StakingStep(
-                f"withdraw {show_tokens(due)} tokens to {payee}", Call("Backings", "withdraw", (address, payee))
-            )
-        ]
-        steps *= due > 0
+        says = f"withdraw {show_tokens(due)} tokens to {payee}"
+        steps = [TransactionStep(says, Call("Backings", "withdraw", (address, payee)))] if due else []
         for job, amount in shares.items():
             says = f"send {round_tokens(amount)} shares of job {job}'s model to {payee}"
-            steps.append(StakingStep(says, Call("Backings", "takeShares", (address, job, payee)), gas=_SHARES_GAS))
+            steps.append(TransactionStep(says, Call("Backings", "takeShares", (address, job, payee)), gas=_SHARES_GAS))
         before = tokens_of(self._chain, payee)
         transactor.carry_out(steps)
         found, keyring = find_deal(self._chain, address), Keyring(home())
-        if keyring.backing == address and found.phase == "ended" and not self._is_answerable(address):
+        if keyring.backing == address and found.phase == "ended" and not self._has_open_work(address):
             keyring.note_backing(None)
         taken = {job: as_amount(amount) for job, amount in shares.items()}
         return Withdrawal(as_amount(tokens_of(self._chain, payee) - before), taken, payee, found)
 
     def _wind_down(self, transactor: Transactor, deal: Address) -> None:
         while True:
-            self._network_view.indexer.sync()
-            steps = list(islice(loose_ends(self._chain, self._network_view.indexer.state, deal), _MAX_LOOSE_ENDS))
+            self._view.indexer.sync()
+            steps = list(islice(freeing_steps(self._chain, self._view.indexer.state, deal), _MAX_FREEING_STEPS))
             if not steps or not sum(self._attempt(transactor, steps)):
                 break
-        terms, stake = self._terms(deal), staking.standing(self._chain, deal)
+        terms, stake = self._terms(deal), staking.stake_of(self._chain, deal)
         is_idle = not stake.locked and not position_of(self._chain, deal).shortfall
         ends = not terms.has_ended and (is_idle or stake.now >= terms.ends_at)
-        if ends or (terms.has_ended and (stake.is_ripe or (stake.free and not stake.exiting))):
-            says = "revoke the worker's key, and " * ends + "take the free stake on its way out of the vault"
-            transactor.carry_out([StakingStep(says, Call("Backings", "windDown", (deal,)))])
+        if ends or (terms.has_ended and (stake.can_finish_exit or (stake.free and not stake.exiting))):
+            says = "take the free stake on its way out of the vault"
+            if ends:
+                says = f"revoke the worker's key, and {says}"
+            transactor.carry_out([TransactionStep(says, Call("Backings", "windDown", (deal,)))])
 
-    def _attempt(self, transactor: Transactor, steps: list[StakingStep]) -> Iterator[bool]:
-        """A node may get there first."""
+    def _attempt(self, transactor: Transactor, steps: list[TransactionStep]) -> Iterator[bool]:
+        """Yields for each step that succeeds. A step reverts if a node has made the same call first."""
         transactor.ask(steps)
         for step in steps:
             with suppress(RevertError):
@@ -189,20 +286,20 @@ class Backing:
                 yield True
 
     def _shares_due(self, deal: Address, party: Address) -> dict[int, int]:
-        self._network_view.indexer.sync()
-        state = self._network_view.indexer.state
+        self._view.indexer.sync()
+        state = self._view.indexer.state
         settled = (each for each in state.attempts.values() if each.solver == deal and each.status is Status.SETTLED)
         jobs = sorted({each.id.job for each in settled if state.jobs[each.id.job].terms.equity})
         due = {job: self._chain.read(Call("Backings", "sharesDue", (deal, job, party))) for job in jobs}
         return {job: amount for job, amount in due.items() if amount}
 
-    def _is_answerable(self, owner: Address) -> bool:
-        self._network_view.indexer.sync()
-        has_dispute = any(each.challenger == owner for each in self._network_view.indexer.state.open_disputes())
-        return has_dispute or staking.standing(self._chain, owner).locked > 0
+    def _has_open_work(self, owner: Address) -> bool:
+        self._view.indexer.sync()
+        has_dispute = any(each.challenger == owner for each in self._view.indexer.state.open_disputes())
+        return has_dispute or staking.stake_of(self._chain, owner).locked > 0
 
     def _check_free_to_leave(self, staker: Address, deal: Address) -> None:
-        if staker != deal and self._is_answerable(staker):
+        if staker != deal and self._has_open_work(staker):
             raise InputError(
                 f"this home's node has open work for {staker}, which nobody would defend. Run `assay drain --wait` "
                 "first, or give --worker with the key of another ASSAY_HOME"
@@ -224,15 +321,15 @@ class Backing:
         if noted := Keyring(home()).backing:
             return noted
         if not (own := self.deals()):
-            raise InputError(f"{self._network_view.connection.owner} is in no deal. See `assay backing offer --help`")
+            raise InputError(f"{self._view.connection.owner} is in no deal. See `assay backing offer --help`")
         return own[0].deal
 
-    def _terms(self, deal: Address) -> Terms:
+    def _terms(self, deal: Address) -> DealTerms:
         if (terms := terms_of(self._chain, deal)) is None:
             raise InputError(f"{deal} is no deal on this network. See `assay backing list`")
         return terms
 
-    def _as_party(self, deal: str | None, owner: Address) -> tuple[Address, Terms]:
+    def _as_party(self, deal: str | None, owner: Address) -> tuple[Address, DealTerms]:
         terms = self._terms(address := self._address(deal))
         if owner not in (terms.sponsor, terms.operator):
             raise InputError(f"the deal is between {terms.sponsor} and {terms.operator}. Give the --keystore of one")

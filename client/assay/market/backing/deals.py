@@ -1,22 +1,22 @@
-"""What a deal holds and owes, as contracts/Backings.sol reckons it."""
+"""Reads what a deal holds and owes from contracts/Backings.sol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from assay.chain.batch_reads import read_all
-from assay.chain.indexer import UnknownError
+from assay.chain.indexer import NotFoundError
+from assay.chain.reads import read_all
 from assay.util.amounts import as_amount
-from assay.util.durations import show_duration, show_time
-from assay.util.field_types import Amount
+from assay.util.units import show_duration, show_time
+from assay.util.validation import Amount
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY
 
-Phase = Literal["offered", "running", "ending", "ended"]
+DealPhase = Literal["offered", "running", "ending", "ended"]
 
 
-class Terms(NamedTuple):
+class DealTerms(NamedTuple):
     sponsor: Address
     cut: int
     hold_back: int
@@ -31,7 +31,7 @@ class Terms(NamedTuple):
     paid_to_operator: int
 
 
-class Position(NamedTuple):
+class DealPosition(NamedTuple):
     exposed: int
     shortfall: int
     income: int
@@ -43,8 +43,8 @@ class Position(NamedTuple):
 @dataclass(frozen=True)
 class Deal:
     deal: Address
-    """It owns the stake."""
-    phase: Phase
+    """The deal's own address, which owns the stake."""
+    phase: DealPhase
     sponsor: Address
     operator: Address
     worker: Address | None
@@ -73,18 +73,18 @@ class Deal:
     operator_withdrawn: Amount
 
 
-def terms_of(chain: Chain, deal: Address) -> Terms | None:
-    terms = Terms(*chain.read(Call("Backings", "dealOf", (deal,))))
+def terms_of(chain: Chain, deal: Address) -> DealTerms | None:
+    terms = DealTerms(*chain.read(Call("Backings", "dealOf", (deal,))))
     return None if terms.sponsor == NOBODY else terms
 
 
-def position_of(chain: Chain, deal: Address) -> Position:
-    return Position(*chain.read(Call("Backings", "positionOf", (deal,))))
+def position_of(chain: Chain, deal: Address) -> DealPosition:
+    return DealPosition(*chain.read(Call("Backings", "positionOf", (deal,))))
 
 
 def find_deal(chain: Chain, deal: Address) -> Deal:
     if terms_of(chain, deal) is None:
-        raise UnknownError(f"{deal} is no deal on this network. See `assay backing list`")
+        raise NotFoundError(f"{deal} is no deal on this network. See `assay backing list`")
     return read_deals(chain, [deal], chain.block().number)[0]
 
 
@@ -98,10 +98,12 @@ def addresses_of(chain: Chain, numbers: Sequence[int], block: int) -> list[Addre
 
 
 def deals_of(chain: Chain, party: Address | None) -> list[Deal]:
-    """Those that it sponsors or operates, or everyone's. The latest comes first."""
+    """The deals that `party` sponsors or operates, or all of them for None. The latest comes first."""
     block = chain.block().number
     deals = addresses_of(chain, deal_numbers(chain, block), block)
-    terms = (Terms(*each) for each in read_all(chain, [Call("Backings", "dealOf", (each,)) for each in deals], block))
+    terms = (
+        DealTerms(*each) for each in read_all(chain, [Call("Backings", "dealOf", (each,)) for each in deals], block)
+    )
     own = [deal for deal, each in zip(deals, terms, strict=True) if party in (None, each.sponsor, each.operator)]
     return read_deals(chain, own, block)
 
@@ -111,7 +113,7 @@ def read_deals(chain: Chain, deals: Sequence[Address], block: int) -> list[Deal]
     positions = read_all(chain, [Call("Backings", "positionOf", (each,)) for each in deals], block)
     stakes = read_all(chain, [Call("Vault", "stakes", (each,)) for each in deals], block)
     rows = zip(deals, terms, positions, stakes, strict=True)
-    return [_deal(deal, Terms(*its), Position(*position), stake) for deal, its, position, stake in rows]
+    return [_deal(deal, DealTerms(*its), DealPosition(*position), stake) for deal, its, position, stake in rows]
 
 
 def cheat_gain(exposed: int, held: int) -> int:
@@ -119,7 +121,7 @@ def cheat_gain(exposed: int, held: int) -> int:
     return max(exposed // 2 - held, 0)
 
 
-def _deal(deal: Address, terms: Terms, position: Position, stake: Sequence[int]) -> Deal:
+def _deal(deal: Address, terms: DealTerms, position: DealPosition, stake: Sequence[int]) -> Deal:
     free, locked, exiting, exit_at = stake
     return Deal(
         deal=deal,
@@ -148,7 +150,7 @@ def _deal(deal: Address, terms: Terms, position: Position, stake: Sequence[int])
     )
 
 
-def _phase(terms: Terms) -> Phase:
+def _phase(terms: DealTerms) -> DealPhase:
     if terms.ends_at:
         return "ended" if terms.has_ended else "ending"
     return "offered" if terms.worker == NOBODY else "running"

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from assay.chain.staking import StakingStep
-from assay_node.permissionless_calls import chores
+from assay.chain.staking import TransactionStep
+from assay_node.permissionless_calls import upkeep_calls
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Status
@@ -13,22 +13,22 @@ from assay_protocol.snapshot import Snapshot
 _LIVE = Status.LEASED, Status.CLAIMED, Status.DROPPED
 
 
-def loose_ends(chain: Chain, state: Snapshot, owner: Address) -> Iterator[StakingStep]:
-    """Those that would succeed now. One may make another due, as a parent's settlement does its child's."""
-    jobs = {each.id.job for each in state.attempts.values() if _ties(each, owner)}
+def freeing_steps(chain: Chain, state: Snapshot, owner: Address) -> Iterator[TransactionStep]:
+    """Yields the calls that would succeed now. One may make another due, as a parent's settlement does its child's."""
+    jobs = {each.id.job for each in state.attempts.values() if _locks_stake_of(each, owner)}
     jobs |= {each.claim.job for each in state.open_disputes() if each.challenger == owner}
     jobs |= {job.id for job in state.jobs.values() if owner in job.seats}
-    due = [(job, chore.call) for job, chore in chores(state) if job in jobs and state.now > chore.after]
+    due = [(job, chore.call) for job, chore in upkeep_calls(state) if job in jobs and state.now > chore.after]
     due += [(job, call) for job in sorted(jobs) for call in _endings(state.jobs[job], owner, state.now)]
     for job, call in due:
         try:
             chain.read(call)
         except RevertError:
             continue
-        yield StakingStep(f"call {call} in job {job}, to free the stake", call)
+        yield TransactionStep(f"call {call} in job {job}, to free the stake", call)
 
 
-def _ties(attempt: Attempt, owner: Address) -> bool:
+def _locks_stake_of(attempt: Attempt, owner: Address) -> bool:
     if attempt.solver == owner and attempt.status in _LIVE:
         return True
     if not attempt.was_claimed:

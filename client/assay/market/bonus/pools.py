@@ -1,14 +1,14 @@
-"""What a bonus pool holds and has promised, as contracts/Bonuses.sol reckons it."""
+"""Reads what a bonus pool holds and has promised from contracts/Bonuses.sol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from assay.chain.batch_reads import read_all
-from assay.chain.indexer import UnknownError
+from assay.chain.indexer import NotFoundError
+from assay.chain.reads import read_all
 from assay.util.amounts import TOKEN, as_amount
-from assay.util.durations import show_time
-from assay.util.field_types import Amount
+from assay.util.units import show_time
+from assay.util.validation import Amount
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS
@@ -16,7 +16,7 @@ from assay_protocol.contract_records import BASIS_POINTS
 MAX_PART = BASIS_POINTS // 2
 
 
-class Source(NamedTuple):
+class PoolRecord(NamedTuple):
     funder: Address
     starts_at: int
     ends_at: int
@@ -25,7 +25,7 @@ class Source(NamedTuple):
     free: int
 
 
-class Promise(NamedTuple):
+class GrantRecord(NamedTuple):
     amount: int
     work: int
     is_final: bool
@@ -68,50 +68,52 @@ def pool_numbers(chain: Chain, block: int | None = None) -> range:
     return range(chain.read(Call("Bonuses", "poolCount"), block), 0, -1)
 
 
-def source_of(chain: Chain, pool: int) -> Source:
+def pool_record(chain: Chain, pool: int) -> PoolRecord:
     if pool not in pool_numbers(chain):
-        raise UnknownError(f"this network has no bonus pool {pool}. See `assay bonus list`")
-    return Source(*chain.read(Call("Bonuses", "pools", (pool,))))
+        raise NotFoundError(f"this network has no bonus pool {pool}. See `assay bonus list`")
+    return PoolRecord(*chain.read(Call("Bonuses", "pools", (pool,))))
 
 
 def read_pools(chain: Chain, pools: Sequence[int], block: int) -> list[PoolSummary]:
-    sources = read_all(chain, [Call("Bonuses", "pools", (each,)) for each in pools], block)
+    records = read_all(chain, [Call("Bonuses", "pools", (each,)) for each in pools], block)
     parts = read_all(chain, [Call("Bonuses", "bonusOn", (each, TOKEN)) for each in pools], block)
-    return [_summary(pool, Source(*source), part) for pool, source, part in zip(pools, sources, parts, strict=True)]
+    return [_summary(pool, PoolRecord(*record), part) for pool, record, part in zip(pools, records, parts, strict=True)]
 
 
-def promises_of(chain: Chain, pool: int, block: int, most: int | None = None) -> dict[int, Promise]:
-    """By job, the latest first."""
+def grants_of(chain: Chain, pool: int, block: int, most: int | None = None) -> dict[int, GrantRecord]:
+    """A pool's grants by job, the latest first."""
     jobs = chain.read(Call("Bonuses", "namedBy", (pool,)), block)[::-1][:most]
     found = read_all(chain, [Call("Bonuses", "grants", (pool, job)) for job in jobs], block)
-    return {job: Promise(*each) for job, each in zip(jobs, found, strict=True)}
+    return {job: GrantRecord(*each) for job, each in zip(jobs, found, strict=True)}
 
 
-def promises_to(chain: Chain, job: int, block: int) -> dict[int, Promise]:
-    """By pool."""
+def grants_to(chain: Chain, job: int, block: int) -> dict[int, GrantRecord]:
+    """A job's grants, by pool."""
     pools = pool_numbers(chain, block)
-    found = (Promise(*each) for each in read_all(chain, [Call("Bonuses", "grants", (p, job)) for p in pools], block))
-    return {pool: promise for pool, promise in zip(pools, found, strict=True) if promise.amount}
+    found = (
+        GrantRecord(*each) for each in read_all(chain, [Call("Bonuses", "grants", (p, job)) for p in pools], block)
+    )
+    return {pool: grant for pool, grant in zip(pools, found, strict=True) if grant.amount}
 
 
 def find_pool(chain: Chain, pool: int, most_grants: int | None = None) -> Pool:
-    source_of(chain, pool)
+    pool_record(chain, pool)
     block = chain.block().number
     grants = [
         Grant(job, as_amount(each.amount), each.work, each.is_final, as_amount(each.unpaid))
-        for job, each in promises_of(chain, pool, block, most_grants).items()
+        for job, each in grants_of(chain, pool, block, most_grants).items()
     ]
     return Pool(**vars(read_pools(chain, [pool], block)[0]), grants=grants)
 
 
-def _summary(pool: int, source: Source, bonus_on_a_token: int) -> PoolSummary:
+def _summary(pool: int, record: PoolRecord, bonus_on_a_token: int) -> PoolSummary:
     return PoolSummary(
         pool=pool,
-        funder=source.funder,
-        funded=as_amount(source.funded),
-        free=as_amount(source.free),
-        first_part=source.first_part / BASIS_POINTS,
+        funder=record.funder,
+        funded=as_amount(record.funded),
+        free=as_amount(record.free),
+        first_part=record.first_part / BASIS_POINTS,
         part=round(bonus_on_a_token / TOKEN, 6),
-        starts_at=show_time(source.starts_at),
-        ends_at=show_time(source.ends_at),
+        starts_at=show_time(record.starts_at),
+        ends_at=show_time(record.ends_at),
     )

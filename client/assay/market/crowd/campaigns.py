@@ -1,11 +1,11 @@
-"""What the contracts hold of campaigns. Ledgers follow only their starts, so the rest is read with calls."""
+"""Reads campaigns from their contracts. The indexer follows only their starts, so the rest is read with calls."""
 
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from assay.chain.indexer import Indexer, UnknownError
+from assay.chain.indexer import Indexer, NotFoundError
 from assay_protocol.apply_events import posted_job
 from assay_protocol.chain import Call, Chain
 from assay_protocol.chain_types import Block
@@ -19,6 +19,8 @@ _KEPT = 256
 
 
 class Charter(NamedTuple):
+    """A campaign's terms, which never change."""
+
     organiser: Address
     goal: int
     closes_at: int
@@ -44,7 +46,7 @@ class BackerPosition(NamedTuple):
     minted: int
     refundable: int
     shares_owed: int
-    """With an organiser's founder's part."""
+    """For the organiser, this includes the founder's part."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Campaign:
     block: Block
 
     @property
-    def room(self) -> int:
+    def shortfall(self) -> int:
         return self.charter.goal - self.pledged
 
     @property
@@ -75,7 +77,7 @@ class Campaign:
 
 
 class CampaignReader:
-    """As of the chronicle's block. Any thread may ask, and it holds no lock while it waits for the chain."""
+    """Reads at the indexer's block. Any thread may ask, and it holds no lock while it waits for the chain."""
 
     def __init__(self, chain: Chain, indexer: Indexer) -> None:
         self._chain, self._indexer = chain, indexer
@@ -84,16 +86,16 @@ class CampaignReader:
     def numbers(self, organiser: Address | None = None) -> list[int]:
         """The latest first."""
         with self._indexer.lock:
-            starts = reversed(self._indexer.books.campaigns.values())
+            starts = reversed(self._indexer.accounting.campaigns.values())
             return [each.number for each in starts if organiser in (None, each.organiser)]
 
     def campaign(self, number: int) -> Campaign:
         with self._indexer.lock:
-            starts, block = self._indexer.books.campaigns, self._indexer.state.block
+            starts, block = self._indexer.accounting.campaigns, self._indexer.state.block
             address = next((address for address, each in starts.items() if each.number == number), None)
         if address is None:
             known = f"it has campaigns 1 to {len(starts)}" if starts else "it has none yet"
-            raise UnknownError(f"this network has no campaign {number}: {known}. See `assay crowd list`")
+            raise NotFoundError(f"this network has no campaign {number}: {known}. See `assay crowd list`")
         return self._campaign(number, address, block)
 
     def holding(self, campaign: Campaign, account: Address) -> BackerPosition:
@@ -102,7 +104,7 @@ class CampaignReader:
         return BackerPosition(pledge, refunded, minted, refundable, sum(owed))
 
     def _read_charter(self, address: Address) -> Charter:
-        """It is kept, as a campaign's address follows from it."""
+        """A charter can be cached for good, as the campaign's address is derived from it."""
         charter = Charter(*self._chain.read(Call("Campaign", "charter", at=address)))
         return charter._replace(terms=JobTerms(*charter.terms))
 

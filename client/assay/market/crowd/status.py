@@ -1,4 +1,4 @@
-"""How a campaign stands, for the command line, the SDK and the explorer alike."""
+"""Reports a campaign's status, for the command line, the SDK and the explorer alike."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -6,11 +6,11 @@ from typing import Literal
 from assay.market.crowd.campaigns import LAUNCH_TIME_S, BackerPosition, Campaign, CampaignPhase
 from assay.market.manifest import Manifest
 from assay.util.amounts import as_amount, round_tokens
-from assay.util.durations import show_time
-from assay.util.field_types import Amount
+from assay.util.units import show_time
+from assay.util.validation import Amount
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY
 
-Stage = Literal["raising", "ready", "launched", "failed"]
+_Phase = Literal["raising", "ready", "launched", "failed"]
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class CampaignSummary:
     """As its organiser wrote it, if that has been fetched."""
     address: str
     organiser: str
-    phase: Stage
+    phase: _Phase
     reason: str
     goal: Amount
     pledged: Amount
@@ -34,7 +34,7 @@ class CampaignSummary:
     royalty: float
     founder: float
     backers_part: float
-    """Of all the model's shares."""
+    """The backers' part of all the model's shares."""
     guardian: str | None
     plan_root: str
     data_root: str | None
@@ -49,7 +49,7 @@ class Pledge:
     refundable: Amount
     shares_minted: Amount
     shares_owed: Amount
-    """With an organiser's founder's part."""
+    """For the organiser, this includes the founder's part."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class CampaignStatus(CampaignSummary):
 
 def summary_of(campaign: Campaign, manifest: Manifest | None) -> CampaignSummary:
     charter, terms = campaign.charter, campaign.charter.terms
-    phase, reason = _standing(campaign)
+    phase, reason = _phase_and_reason(campaign)
     return CampaignSummary(
         campaign=campaign.number,
         name=manifest.name if manifest else None,
@@ -92,15 +92,15 @@ def pledge_of(backer: str, held: BackerPosition) -> Pledge:
     return Pledge(backer, *map(as_amount, (held.pledge, held.refunded, held.refundable, held.minted, held.shares_owed)))
 
 
-def _standing(campaign: Campaign) -> tuple[Stage, str]:
+def _phase_and_reason(campaign: Campaign) -> tuple[_Phase, str]:
     number, closes_at = campaign.number, campaign.charter.closes_at
     collect = f"`assay crowd collect {number}`"
     if campaign.phase is CampaignPhase.LAUNCHED:
         return "launched", f"It is job {campaign.job}. {collect} takes a backer's shares and refunds as they come"
     if campaign.phase is CampaignPhase.FAILED:
-        cause = "It missed its goal" if campaign.room else "It met its goal, and was not launched in time"
+        cause = "It missed its goal" if campaign.shortfall else "It met its goal, and was not launched in time"
         return "failed", f"{cause}. {collect} returns a pledge"
-    if campaign.room:
-        return "raising", f"It needs {round_tokens(campaign.room)} more tokens by {show_time(closes_at)}"
+    if campaign.shortfall:
+        return "raising", f"It needs {round_tokens(campaign.shortfall)} more tokens by {show_time(closes_at)}"
     until = show_time(closes_at + LAUNCH_TIME_S)
     return "ready", f"Its goal is met. Anyone may post its job with `assay crowd launch {number}`, until {until}"

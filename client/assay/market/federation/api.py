@@ -1,4 +1,4 @@
-"""A holder's consent to one job. Until it is given, no node of this home reads the lane's data."""
+"""The SDK's calls for a data holder. Until it joins a job, no node of its home reads the lane's data."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,8 +11,8 @@ from assay.config.job_file import JobFile, JobLike, as_job
 from assay.market.federation.lane_status import have_same_parties, lanes_of, lanes_on
 from assay.market.manifest import Manifest, fetch_manifest
 from assay.market.network_view import NetworkView
+from assay.market.posted_settings import as_posted, follows_the_hub
 from assay.market.privacy.unlock import unlock
-from assay.market.recompile import as_posted, follows_the_hub
 from assay.training.federation.lane_folder import DATA, open_lane
 from assay.util.amounts import round_tokens
 from assay.util.errors import InputError
@@ -21,7 +21,7 @@ from assay.util.secret_files import write_private
 from assay_engine.errors import AssayError
 from assay_node.service.data_dir import DataDir
 from assay_protocol.contract_records import Job
-from assay_protocol.lane_access import purpose_of
+from assay_protocol.lane_access import consent_digest
 from assay_protocol.lanes import Lane
 
 if TYPE_CHECKING:
@@ -39,32 +39,58 @@ class Membership:
 
 
 class Lanes:
-    def __init__(
-        self, network_view: NetworkView, order_of: Callable[[JobLike], "PreparedJob"], data_dir: DataDir
-    ) -> None:
-        self._network_view, self._order_of, self._data_dir = network_view, order_of, data_dir
+    """`client.lanes`: a data holder's consent to train a lane of a federated job on its own data."""
+
+    def __init__(self, view: NetworkView, prepare: Callable[[JobLike], "PreparedJob"], data_dir: DataDir) -> None:
+        self._view, self._prepare, self._data_dir = view, prepare, data_dir
 
     def join(self, job: int, job_file: JobLike, folder: str | Path, *, confirm: Confirm = lambda _: None) -> Membership:
-        """Compiles the job file anew, so that the builder cannot run another program on the data. It sends nothing."""
+        """Checks a posted job against its job file, and lets this home's solver train on the lane's data for it.
+
+        It compiles the job file anew, so that the builder cannot run another program on the data. It sends no
+        transaction.
+
+        Args:
+            job: The job's number.
+            job_file: The builder's job file, with the lanes' cards beside it.
+            folder: The folder that `commit_lane` wrote.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            The lane that was joined, with its holder and its readers.
+
+        Raises:
+            InputError: The job is not federated or does not match the job file, or the lane is another home's.
+            AssayError: The chain cannot be reached.
+        """
         written, found = as_job(job_file), self._job(job)
-        holding = open_lane(written, Path(folder))
-        if (staker := keys.identity().staker) != holding.card.holder:
-            raise InputError(
-                f"the lane is {holding.card.holder}'s, and {home()} works for {staker}. Use its ASSAY_HOME"
-            )
+        held = open_lane(written, Path(folder))
+        if (staker := keys.identity().staker) != held.card.holder:
+            raise InputError(f"the lane is {held.card.holder}'s, and {home()} works for {staker}. Use its ASSAY_HOME")
         written, warnings = as_posted(written, self._manifest(found) if follows_the_hub(written) else None)
-        order = self._order_of(written)
-        for fault in self._faults(found, order):
+        prepared = self._prepare(written)
+        if fault := self._fault(found, prepared):
             raise InputError(f"job {job} is not safe to join, as {fault}. Ask its builder for its job file")
-        lane = found.lanes[holding.lane]
+        lane = found.lanes[held.lane]
         if not (consent := self._consent(found, lane)).exists():
-            confirm([*_exposures(found, lane, order, written), *(f"TRUST its builder. {x}" for x in warnings)])
+            confirm([*_exposures(found, lane, prepared, written), *(f"TRUST its builder. {x}" for x in warnings)])
         write_private(consent, (Path(folder) / DATA).read_bytes())
         return Membership(job, lane.number + 1, lane.holder, [*lane.readers], has_joined=True, warnings=warnings)
 
     def leave(self, job: int) -> list[Membership]:
-        """Deletes this home's copy of the data, once no claim could need it for a defence."""
-        found, state = self._job(job), self._network_view.indexer.state
+        """Stops this home's solver from training on its data for a job, and deletes the node's copy of that data.
+
+        Args:
+            job: The job's number.
+
+        Returns:
+            The lanes that were left, which are none if this home had not joined.
+
+        Raises:
+            InputError: The job is not federated, or the lane has open work that may yet need a defence.
+            AssayError: The chain cannot be reached.
+        """
+        found, state = self._job(job), self._view.indexer.state
         joined = [each for each in found.lanes if self._consent(found, each).exists()]
         is_busy = any(x.id.job == job and found.lane_of(x.id.task) in joined for x in state.unsettled())
         if is_busy:
@@ -74,46 +100,44 @@ class Lanes:
         return [Membership(job, each.number + 1, each.holder, [*each.readers], has_joined=False) for each in joined]
 
     def _job(self, number: int) -> Job:
-        self._network_view.indexer.sync()
-        job = self._network_view.indexer.job(number)
+        self._view.indexer.sync()
+        job = self._view.indexer.job(number)
         if not (job.lanes and job.privacy and job.privacy.commitment):
             raise InputError(f"job {number} is not federated, or its builder has not finished posting it. Name another")
         return job
 
     def _manifest(self, job: Job) -> Manifest | None:
-        """Without it, the job file is compiled as it stands."""
+        """Returns None if it cannot be fetched. The job file is then compiled as it stands."""
         try:
-            unlock(self._network_view.connection, job)
-            self._network_view.connect([job])
-            return fetch_manifest(self._network_view.ipfs_session.glances, job)
+            unlock(self._view.connection, job)
+            self._view.connect([job])
+            return fetch_manifest(self._view.ipfs_session.previews, job)
         except AssayError:
             return None
 
     def _consent(self, job: Job, lane: Lane) -> Path:
-        return self._data_dir.lanes / purpose_of(job, lane).hex()
+        return self._data_dir.lanes / consent_digest(job, lane).hex()
 
-    def _faults(self, job: Job, order: "PreparedJob") -> Iterator[str]:
-        asked = order.terms(self._network_view.connection.chain)
-        faults = {
-            "its plan is not the one that this job file gives": job.terms.plan != asked.plan,
-            "its lanes are not those of this job file's cards": not have_same_parties(
-                lanes_of(job), lanes_on(order.cards)
-            ),
-            "its referee or its gate is not this network's": (
-                (job.terms.referee, job.terms.gate) != (asked.referee, asked.gate)
-            ),
-            "its bond is under this job file's, so a dispute would open your data for less": job.terms.bond
-            < asked.bond,
-        }
-        return (text for text, holds in faults.items() if holds)
+    def _fault(self, job: Job, prepared: "PreparedJob") -> str | None:
+        asked = prepared.terms(self._view.connection.chain)
+        if job.terms.plan != asked.plan:
+            return "its plan is not the one that this job file gives"
+        if not have_same_parties(lanes_of(job), lanes_on(prepared.access.cards)):
+            return "its lanes are not those of this job file's cards"
+        if (job.terms.referee, job.terms.gate) != (asked.referee, asked.gate):
+            return "its referee or its gate is not this network's"
+        if job.terms.bond < asked.bond:
+            return "its bond is under this job file's, so a dispute would open your data for less"
+        return None
 
 
-def _exposures(job: Job, lane: Lane, order: "PreparedJob", written: JobFile) -> Iterator[str]:
-    from assay.training.federation.compile_job import FederatedJob
+def _exposures(job: Job, lane: Lane, prepared: "PreparedJob", written: JobFile) -> Iterator[str]:
+    """Says what joining would reveal, and to whom."""
+    from assay.training.federation.federated_compiler import FederatedJob
 
-    assert isinstance(order.compiled, FederatedJob)
+    assert isinstance(prepared.compiled, FederatedJob)
     updates = (
-        f"{written.training.rounds:,} updates, each clipped to a norm of {order.compiled.clip:.3g}, and their losses"
+        f"{written.training.rounds:,} updates, each clipped to a norm of {prepared.compiled.clip:.3g}, and their losses"
     )
     yield f"show {job.builder} and all whom it admits {updates}. Updates can betray what they were trained on"
     yield from (f"let the verifier {each} READ ALL of the data, for good" for each in lane.readers)

@@ -1,4 +1,4 @@
-"""A federated job's lanes, as every report shows them."""
+"""Describes a federated job's lanes for reports."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ class LaneSummary:
     is_audited: bool
 
     def __str__(self) -> str:
-        readers = (each + " (has the data)" * (each in self.accepted) for each in self.readers)
+        readers = (f"{each} (has the data)" if each in self.accepted else each for each in self.readers)
         audit = f"audited by {', '.join(readers)}" if self.is_audited else "UNAUDITED: nobody can check its updates"
         return f"held by {self.holder}, and {audit}"
 

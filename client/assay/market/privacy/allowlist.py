@@ -1,4 +1,4 @@
-"""Who is admitted to a private job, and what it waits for from its builder. It takes no key to see either."""
+"""Reports who is admitted to a private job, and whom it still lacks. Neither needs the job's key."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ def access_in(privacy: Privacy) -> Access:
 
 
 def shortage_of(job: Job) -> str | None:
-    """Unless its builder has admitted enough nodes for it to go on."""
+    """Says which nodes a private job's builder must still admit, if any."""
     if (privacy := job.privacy) is None:
         return None
     admit = f"Its builder does that with `assay job admit {job.id}"

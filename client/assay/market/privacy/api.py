@@ -1,4 +1,4 @@
-"""The SDK's calls on who may read a private job. `assay job enrol`, `admit` and `bar` are these."""
+"""The SDK's calls on who may read a private job. They are `assay job enrol`, `admit` and `bar`."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -18,11 +18,24 @@ class Enrolment:
 
 
 class AccessControl:
-    def __init__(self, network_view: NetworkView, transactor: Callable[[Confirm], Transactor]) -> None:
-        self._indexer, self._transactor = network_view.indexer, transactor
+    """`client.privacy`: who may work in a private job, and who may decrypt it."""
+
+    def __init__(self, view: NetworkView, transactor: Callable[[Confirm], Transactor]) -> None:
+        self._indexer, self._transactor = view.indexer, transactor
 
     def enrol(self, *, confirm: Confirm = lambda _: None) -> Enrolment:
-        """Publishes the key to which builders can seal a job's key for this account."""
+        """Publishes this account's encryption key, so that builders can admit it. Enrolling again changes nothing.
+
+        Args:
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            The address that builders should admit.
+
+        Raises:
+            InputError: This key cannot pay for the gas.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         transactor = self._transactor(confirm)
         transactor.carry_out(PrivateJobOwner(transactor.chain, transactor.account).enrolling())
         return Enrolment(transactor.owner)
@@ -36,7 +49,25 @@ class AccessControl:
         readers: Iterable[str] = (),
         confirm: Confirm = lambda _: None,
     ) -> Access:
-        """Each can read all of the job, for good. Those admitted before get its key for any new keys of theirs."""
+        """Gives others the key of a private job. Each can then read all of the job, for good.
+
+        Those who were admitted before get the job's key for any new keys of theirs.
+
+        Args:
+            job: The number of a private job that this key posted.
+            solvers: The addresses of owners that may lease its tasks.
+            verifiers: The addresses of owners that may take a verifier's seat.
+            readers: The addresses of owners that may only read and check it.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            Who is now admitted, and in which roles.
+
+        Raises:
+            InputError: The job is public or another builder's, or one of the addresses has not enrolled or is a
+                worker's.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         guests = guests_of(*([*map(parse_address, each)] for each in (solvers, verifiers, readers)))
         transactor = self._transactor(confirm)
         found = self._own(transactor, job)
@@ -46,7 +77,20 @@ class AccessControl:
         return access_in(privacy_of(self._indexer.job(job)))
 
     def bar(self, job: int, owner: str, *, confirm: Confirm = lambda _: None) -> Access:
-        """Keeps an owner from new leases and seats. It keeps the job's key."""
+        """Keeps an owner from new leases and seats in a private job. It can still decrypt the job.
+
+        Args:
+            job: The number of a private job that this key posted.
+            owner: The address of an owner that the job admits.
+            confirm: Is given a list of what is about to be done, and raises an error to stop it.
+
+        Returns:
+            Who is now admitted, and in which roles.
+
+        Raises:
+            InputError: The job is public or another builder's, or it has never admitted `owner`.
+            AssayError: The chain cannot be reached, or a transaction fails.
+        """
         whom, transactor = parse_address(owner), self._transactor(confirm)
         found = self._own(transactor, job)
         transactor.carry_out(

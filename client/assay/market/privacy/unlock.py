@@ -1,4 +1,4 @@
-"""Opens a private job for its builder or for one that it admits, and tells anyone else what is missing."""
+"""Gets a private job's key for its builder or an admitted account, and tells anyone else what is missing."""
 
 from assay.market.connection import Connection
 from assay.util.errors import InputError

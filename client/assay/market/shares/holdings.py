@@ -1,14 +1,14 @@
-"""Who has a model's shares, and what they are owed. Nodes need none of it, so it is read with calls and not folded."""
+"""Reads who has a model's shares, and what they are owed. It calls the contracts, as nodes do not index these."""
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
 
 from assay.chain.indexer import Indexer
+from assay.chain.reads import read_all
 from assay.market.shares.terms import ShareTerms
 from assay.util.amounts import as_amount
 from assay.util.errors import InputError
-from assay.util.field_types import Amount
+from assay.util.validation import Amount
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job, Status
@@ -24,7 +24,7 @@ class Holding:
     claimable: Amount
     """Shares that it has earned, and has yet to claim."""
     part: float
-    """Of all shares so far, with those."""
+    """Its held and claimable shares, as a fraction of all shares so far."""
     revenue: Amount
     """The tokens that it would get by claiming and withdrawing."""
     is_final: bool
@@ -50,10 +50,10 @@ class HoldingsReader:
     def __init__(self, chain: Chain, job: Job, block: int) -> None:
         if job.shares is None:
             remedy = "`assay shares claim` opens them once work has settled" if job.terms.equity else "Name another"
-            raise InputError(f"job {job.id} has no shares{' yet' * bool(job.terms.equity)}. {remedy}")
+            raise InputError(f"job {job.id} has no shares{' yet' if job.terms.equity else ''}. {remedy}")
         self.job, self.address, self._chain, self._block = job, job.shares.address, chain, block
         totals = map(self.call, ("earnedSupply", "revenue", "withdrawn"))
-        found = self._read(Call("Market", "isFinished", (job.id,)), *totals)
+        found = read_all(chain, [Call("Market", "isFinished", (job.id,)), *totals], block)
         self.is_final, self.supply, self.revenue, self.withdrawn = found
 
     def call(self, function: str, *arguments: object) -> Call:
@@ -61,8 +61,8 @@ class HoldingsReader:
 
     def counts(self, holder: Address) -> tuple[int, int, int]:
         """What it holds, what it can claim, and its revenue with that claim."""
-        calls = (self.call(each, holder) for each in ("balanceOf", "claimable", "revenueOf"))
-        held, claimable, revenue = self._read(*calls)
+        calls = [self.call(each, holder) for each in ("balanceOf", "claimable", "revenueOf")]
+        held, claimable, revenue = read_all(self._chain, calls, self._block)
         return held, claimable, revenue + claimable * self.revenue // max(self.supply, 1)
 
     def holding(self, holder: Address) -> Holding:
@@ -72,18 +72,12 @@ class HoldingsReader:
             self.job.id, holder, as_amount(held), as_amount(claimable), part, as_amount(revenue), self.is_final
         )
 
-    def _read(self, *calls: Call) -> list[Any]:
-        found: list[Any] = []
-        while len(found) < len(calls):
-            found += self._chain.read_some(calls[len(found) :], self._block)
-        return found
-
 
 def shares_of(chain: Chain, indexer: Indexer, job: Job) -> ModelShares:
-    register, terms = HoldingsReader(chain, job, indexer.state.block.number), ShareTerms.of(job)
+    reader, terms = HoldingsReader(chain, job, indexer.state.block.number), ShareTerms.of(job)
     assert terms is not None
-    attempts = indexer.books.jobs[job.id].attempts if job.terms.equity else []
+    attempts = indexer.accounting.jobs[job.id].attempts if job.terms.equity else []
     solvers = Counter(each.solver for each in attempts if each.status is Status.SETTLED)
     earners = dict.fromkeys([job.builder, *(solver for solver, _ in solvers.most_common(MAX_EARNERS))])
-    supply, revenue, withdrawn = map(as_amount, (register.supply, register.revenue, register.withdrawn))
-    return ModelShares(job.id, terms, supply, revenue, withdrawn, register.is_final, [*map(register.holding, earners)])
+    supply, revenue, withdrawn = map(as_amount, (reader.supply, reader.revenue, reader.withdrawn))
+    return ModelShares(job.id, terms, supply, revenue, withdrawn, reader.is_final, [*map(reader.holding, earners)])

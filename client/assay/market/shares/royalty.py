@@ -1,4 +1,4 @@
-"""The royalty that an inference pays to the holders of its model. No contract can make it pay."""
+"""Pays an inference's royalty to the holders of its model's shares. No contract can force that payment."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +21,7 @@ class Royalty:
 
     @staticmethod
     def on(model: str | Path, transactor: Transactor) -> "Royalty | None":
-        """A folder only names its job. The chain says what that asks, and who gets it."""
+        """Finds a model's royalty. Its folder only names its job: the chain says what that asks, and who gets it."""
         record, deployment = record_in(model), transactor.chain.deployment
         if (record.get("chain_id"), record.get("market")) != (deployment.chain_id, deployment.address("Market")):
             if record.get("royalty"):
@@ -32,8 +32,8 @@ class Royalty:
         if job is None or job.shares is None or not job.shares.royalty:
             return None
         royalty = Royalty(transactor, job.id, job.shares.royalty)
-        register = royalty._register()
-        return None if register.is_final and not register.supply else royalty
+        reader = royalty._reader()
+        return None if reader.is_final and not reader.supply else royalty
 
     def of(self, price: int) -> int:
         return price * self.points // BASIS_POINTS
@@ -46,12 +46,12 @@ class Royalty:
         )
 
     def paid_for(self, inference: int) -> int:
-        return int(self.transactor.chain.read(self._register().call("paidFor", self.transactor.owner, inference)))
+        return int(self.transactor.chain.read(self._reader().call("paidFor", self.transactor.owner, inference)))
 
     def pay(self, inference: int, price: int) -> int:
         """Returns what has been paid for that job, now or before. It does not ask."""
         if not self.paid_for(inference) and (amount := self.of(price)):
-            steps = paying(self.transactor, self._register(), amount, inference)
+            steps = paying(self.transactor, self._reader(), amount, inference)
             try:
                 replace(self.transactor, confirm=lambda _: None).carry_out(steps)
             except RevertError as error:
@@ -60,6 +60,6 @@ class Royalty:
                     raise
         return self.paid_for(inference)
 
-    def _register(self) -> HoldingsReader:
+    def _reader(self) -> HoldingsReader:
         indexer = self.transactor.indexer
         return HoldingsReader(self.transactor.chain, indexer.job(self.model), indexer.state.block.number)

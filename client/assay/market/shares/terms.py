@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from assay.chain.staking import StakingStep
+from assay.chain.staking import TransactionStep
 from assay.config.job_file import PaymentTable
 from assay.util.amounts import show_part
 from assay_protocol.chain import Call
@@ -44,11 +44,11 @@ class ShareTerms:
         return f"{pay}, so solvers get {show_part(self.solvers_part)} of the model, which asks {royalty}"
 
 
-def opening(job: int, payment: PaymentTable) -> list[StakingStep]:
+def opening(job: int, payment: PaymentTable) -> list[TransactionStep]:
     if (terms := ShareTerms.asked(payment)) is None:
         return []
     call = Call("Models", "open", (job, payment.royalty_points, payment.founder_points))
-    return [StakingStep(f"open the model's shares, for good: {terms}", call, gas=_OPEN_GAS)]
+    return [TransactionStep(f"open the model's shares, for good: {terms}", call, gas=_OPEN_GAS)]
 
 
 def differs(job: Job, payment: PaymentTable) -> bool:

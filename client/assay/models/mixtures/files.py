@@ -1,4 +1,4 @@
-"""The files that make a model's folder a mixture's. A stranger may have written them."""
+"""Writes and reads a mixture's files. Reading checks everything, as a stranger may have written them."""
 
 import math
 from collections.abc import Mapping
@@ -13,20 +13,19 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 
 from assay.config.method_defaults import MAX_LEVELS, MAX_PATHS, MAX_PREFIX
 from assay.models.export import MIXTURE, MIXTURE_WEIGHTS, ROUTER, json_bytes
-from assay.models.mixtures.mixture import FIRST_GATE, Mixture, Weighted
+from assay.models.mixtures.mixture import FIRST_GATE, Mixture, MixtureWeights
 from assay.models.mixtures.router import Router
 from assay.util.errors import InputError
-from assay.util.field_types import Format
 from assay.util.format_version import FORMAT
-from assay.util.json_files import first_fault
 from assay.util.text_files import read_text
+from assay.util.validation import Format, first_fault
 from assay_engine.tensor import Array
 
-_MAX_DESIGN_BYTES = 1 << 20
+_MAX_CONFIG_BYTES = 1 << 20
 _REMEDY = "Download it, or run its job, again"
 
 
-class _Design(BaseModel):
+class _MixtureConfig(BaseModel):
     format: Format = FORMAT
     method: Literal["dipaco", "dmoe"]
     modules: Annotated[tuple[Annotated[int, Field(ge=1, le=MAX_PATHS)], ...], Field(max_length=MAX_LEVELS)]
@@ -44,14 +43,14 @@ class _Design(BaseModel):
 
 def files_of(mixture: Mixture) -> dict[str, bytes]:
     router, fields = mixture.router, {"method": mixture.method, "modules": mixture.modules, "top_k": mixture.top_k}
-    design = _Design.model_validate(fields | {"prefix": router.prefix, "unit": router.unit})
-    return {MIXTURE: json_bytes(design.model_dump()), ROUTER: safetensors.numpy.save({"table": router.table})}
+    config = _MixtureConfig.model_validate(fields | {"prefix": router.prefix, "unit": router.unit})
+    return {MIXTURE: json_bytes(config.model_dump()), ROUTER: safetensors.numpy.save({"table": router.table})}
 
 
-def read_mixture(folder: Path, module: torch.nn.Module) -> Weighted:
+def read_mixture(folder: Path, module: torch.nn.Module) -> MixtureWeights:
     """Every member must fit `module`, which gets the tensors that no member trains."""
-    mixture, tensors = _read_design(folder), _read_tensors(folder / MIXTURE_WEIGHTS)
-    stored, fault = Weighted(mixture, tensors), f"{folder / MIXTURE_WEIGHTS} does not have the tensors"
+    mixture, tensors = _read_config(folder), _read_tensors(folder / MIXTURE_WEIGHTS)
+    stored, fault = MixtureWeights(mixture, tensors), f"{folder / MIXTURE_WEIGHTS} does not have the tensors"
     wanted = {name: (tuple(x.shape), "float32") for name, x in module.named_parameters() if x.requires_grad}
     for number in range(len(mixture.paths)):
         if {name: (x.shape, x.dtype.name) for name, x in stored.member(number).items()} != wanted:
@@ -70,15 +69,15 @@ def fill(module: torch.nn.Module, tensors: Mapping[str, Array]) -> None:
     module.load_state_dict({name: torch.from_numpy(each) for name, each in tensors.items()}, strict=False)
 
 
-def _read_design(folder: Path) -> Mixture:
+def _read_config(folder: Path) -> Mixture:
     try:
-        design = _Design.model_validate_json(read_text(folder / MIXTURE, _MAX_DESIGN_BYTES))
+        config = _MixtureConfig.model_validate_json(read_text(folder / MIXTURE, _MAX_CONFIG_BYTES))
     except ValidationError as error:
         raise InputError(f"{folder / MIXTURE}: {first_fault(error)}. {_REMEDY}") from None
     table = _read_tensors(folder / ROUTER).get("table", np.zeros(0))
-    if table.dtype != np.int64 or table.shape[1:] != (math.prod(design.modules),) or not table.size:
+    if table.dtype != np.int64 or table.shape[1:] != (math.prod(config.modules),) or not table.size:
         raise InputError(f"{folder / ROUTER} is not the router of this mixture. {_REMEDY}")
-    return Mixture(design.method, design.modules, design.top_k, Router(table, design.prefix, design.unit))
+    return Mixture(config.method, config.modules, config.top_k, Router(table, config.prefix, config.unit))
 
 
 def _read_tensors(path: Path) -> dict[str, Array]:

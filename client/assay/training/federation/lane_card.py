@@ -1,4 +1,4 @@
-"""A lane's card: all that its holder tells the builder of its data. A stranger may have written it."""
+"""Reads a lane's card, which is all that its holder tells the builder about its data. A card is untrusted input."""
 
 import json
 from hashlib import sha256
@@ -10,10 +10,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationErr
 from assay.config.job_file import JobFile
 from assay.util.addresses import parse_address
 from assay.util.errors import InputError
-from assay.util.field_types import Format
 from assay.util.format_version import FORMAT
-from assay.util.json_files import first_fault
 from assay.util.text_files import read_text
+from assay.util.validation import Format, first_fault
 from assay_engine.merkle import Root
 from assay_engine.tensor import DType, Spec
 from assay_protocol.claims import Address
@@ -50,7 +49,7 @@ class LaneCard(BaseModel):
     tokenizer: _Root
     sequence_length: _Count
     length: _Count
-    """Of the data's tensors. It is a power of two, so that lanes of like size run one program."""
+    """The length of the data's tensors. It is a power of two, so that lanes of similar size run one program."""
     trained_length: _Count
     """Held-out tokens follow, and then padding."""
     has_rows: bool
@@ -65,7 +64,7 @@ class LaneCard(BaseModel):
 
     @property
     def specs(self) -> tuple[Spec, ...]:
-        """Of the tokens, their loss mask, their positions and the salt."""
+        """The specs of the tokens, their loss mask, their positions and the salt."""
         return (*(Spec(each, (self.length,)) for each in (DType.I32, DType.I8, DType.I32)), SALT)
 
     @property
@@ -90,7 +89,7 @@ def read_card(path: Path) -> LaneCard:
 
 
 def cards_of(job: JobFile) -> list[LaneCard]:
-    """In the order of the lanes. There are none unless the job is federated."""
+    """Reads and checks a job's cards, in the order of its lanes. There are none unless the job is federated."""
     if (table := job.federation) is None:
         return []
     if not table.cards:

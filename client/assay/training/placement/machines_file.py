@@ -1,4 +1,4 @@
-"""The machines file: its keys, their defaults and their limits."""
+"""Reads the machines file, and checks its keys against their limits."""
 
 import math
 import tomllib
@@ -14,11 +14,11 @@ from assay.config.job_file import DEEP_KEY
 from assay.training.methods.cost_forecast import CORE_UNITS_PER_SECOND, HOME_MBIT
 from assay.training.placement.links import LinkMatrix, links_between
 from assay.util.errors import InputError
-from assay.util.field_types import Format
 from assay.util.format_version import FORMAT
 from assay.util.spelling import intended
 from assay.util.text_files import read_text
 from assay.util.units import parse_size
+from assay.util.validation import Format
 from assay.util.warning_log import warn
 
 MAX_FILE_BYTES = 1 << 20

@@ -1,4 +1,4 @@
-"""A job and a list of machines, made into layouts whose memory has been checked against their own programs."""
+"""Finds layouts for a job on a list of machines, and checks each one's memory against its real programs."""
 
 import math
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class PipelineLayout:
         return float(timing_of(self.schedule, times_of(self.stages, self.network, self.grid)).round_s)
 
     def repairs(self) -> dict[int, Repair | None]:
-        """For each machine that it uses."""
+        """The repair for the loss of each machine that it uses."""
         used = self.grid.ravel().tolist()
         return {lost: repair(self.schedule, self.stages, self.network, self.grid, lost) for lost in used}
 
@@ -93,7 +93,7 @@ class Planner:
     def layouts(
         self, network: LinkMatrix, losses: int, say: Callable[[str], None]
     ) -> tuple[list[PipelineLayout], LinkMatrix | None]:
-        """For all machines, and then each without the one whose loss the last would take worst.
+        """A layout for all machines, and then each next one without the machine that the last could least spare.
 
         If they end early, it also returns the machines that no layout fits.
         """

@@ -1,4 +1,4 @@
-"""What `assay job plan` says. Lanes and stages are counted from 1."""
+"""Builds the report of `assay job plan`. Lanes and stages are counted from 1."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ NOTICE = (
 
 
 @dataclass(frozen=True)
-class Keys:
+class LayoutKeys:
     lanes: int
     stages: int
     cuts: list[int]
@@ -45,15 +45,15 @@ class Bottleneck:
     """`compute`, `tasks`, `link` or `merge`."""
     machines: list[str]
     seconds: float
-    """Of each round."""
+    """How much of each round it takes."""
     reason: str
 
 
 @dataclass(frozen=True)
 class Proposal:
-    training: Keys
+    training: LayoutKeys
     keys_to_remove: list[str]
-    """From `[training]`, as they do nothing with one lane."""
+    """Keys of `[training]` that do nothing with one lane."""
     placement: list[StageAssignment]
     spare: list[str]
     round_seconds: float
@@ -65,7 +65,7 @@ class Proposal:
 class SingleLoss:
     lost: str
     moves: list[StageAssignment] | None
-    """None if no few moves make room."""
+    """None if `MAX_MOVES` moves cannot make room."""
     round_seconds: float | None
 
 
@@ -98,7 +98,7 @@ def _proposal(job: JobFile, layout: PipelineLayout) -> Proposal:
     (lanes, stages), training, names = layout.grid.shape, job.training, layout.network.names
     tokens = lanes * training.steps * training.accumulation * training.batch_size * job.data.sequence_length
     return Proposal(
-        training=Keys(lanes, stages, layout.cuts),
+        training=LayoutKeys(lanes, stages, layout.cuts),
         keys_to_remove=sorted(
             OUTER_KEYS & training.settings.keys() - with_layout(training, lanes, stages).settings.keys()
         ),

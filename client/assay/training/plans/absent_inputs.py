@@ -1,4 +1,4 @@
-"""Which inputs a job's tasks went without, on a network. With that record, one machine can repeat the run."""
+"""Records which inputs a job's tasks ran without on a network, so that one machine can repeat the run."""
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -7,12 +7,12 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from assay.models.provenance import read_record
 from assay.util.errors import InputError
-from assay.util.json_files import first_fault
+from assay.util.validation import first_fault
 from assay_protocol.contract_records import Job
 from assay_protocol.plan import Need, Origin, Plan
 
 Absences = Mapping[int, Collection[int]]
-"""For each task that lacked some of its inputs, their places."""
+"""The indices of the missing inputs, for each task that lacked any."""
 
 
 class AbsenceRecord(BaseModel):

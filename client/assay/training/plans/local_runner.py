@@ -22,11 +22,11 @@ class LocalRun:
     bundle: Bundle
     root: Root
     seconds: float
-    """In tasks and their commitments, and not in compiling."""
+    """The time spent on tasks and their commitments, without compiling."""
 
 
 def task_room_bytes() -> int:
-    """The memory that a task may demand here. A demand counts a process's own needs, which this one has met already."""
+    """Returns the memory that a task may demand here. A demand includes a process's overhead, already paid here."""
     return available_bytes() + PROCESS_BYTES
 
 
@@ -38,13 +38,13 @@ def run_plan(
     threads: int = 1,
     absences: Absences | None = None,
 ) -> LocalRun:
-    pieces = ModelShards.of(wanted)
+    shards = ModelShards.of(wanted)
     last_reader = {
         Output(each.source, each.output): task.index
         for task in plan_builder.tasks
         for each in task.inputs
         if each.origin is Origin.OUTPUT
-    } | dict.fromkeys(pieces.outputs, len(plan_builder.tasks))
+    } | dict.fromkeys(shards.outputs, len(plan_builder.tasks))
     live: dict[Output, Bundle] = {}
     seconds = 0.0
     for task in plan_builder.tasks:
@@ -61,7 +61,7 @@ def run_plan(
         live |= {Output(task.index, number): bundle for number, bundle in enumerate(outputs)}
         live = {output: bundle for output, bundle in live.items() if last_reader.get(output, 0) > task.index}
         del inputs, computation, outputs
-    model = pieces.joined([live[each] for each in pieces.outputs])
+    model = shards.joined([live[each] for each in shards.outputs])
     return LocalRun(model, bundle_root(model, threads), seconds)
 
 
@@ -77,7 +77,7 @@ def _inputs(
 
 
 def _solve(machine: Machine, computation: Computation, segments: int, threads: int) -> tuple[Result, Bundles]:
-    """Commits to all that a solver would, so that the time taken here is the time that a solver takes."""
+    """Computes every commitment that a solver would, so that it takes as long as a solver does."""
     ends = segment_ends(machine, computation, segments)
     checkpoints = tuple(state_root(next(ends), threads) for _ in range(segments - 1))
     outputs = next(ends)

@@ -1,4 +1,4 @@
-"""What the commands that spend an owner's money have in common."""
+"""Signs with the owner's key, for `assay stake`, `assay key` and `assay withdraw`."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,12 +7,12 @@ from eth_account.signers.local import LocalAccount
 
 from assay.chain import staking
 from assay.chain.balances import coins_of, tokens_of
-from assay.chain.connect import reach
+from assay.chain.connect import open_chain
 from assay.chain.keys import Keyring, unlock_owner
 from assay.cli import terminal
 from assay.util.amounts import show_tokens
-from assay.util.durations import show_time
 from assay.util.home import home
+from assay.util.units import show_time
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 
@@ -27,25 +27,25 @@ class Signer:
         max_fee: float | None,
         confirmations: int | None,
     ) -> None:
-        self.chain = reach(rpc_urls, deployment, max_fee, confirmations)
+        self.chain = open_chain(rpc_urls, deployment, max_fee, confirmations)
         self._account: LocalAccount = unlock_owner(keystore, password_file)
         self.owner, self.keyring = Address(self._account.address), Keyring(home())
 
     @property
     def worker(self) -> Address | None:
-        """This home's, unless it was made for another owner."""
+        """This home's worker, unless it was made for another owner."""
         return self.keyring.worker if self.keyring.owner == self.owner else None
 
-    def carry_out(self, steps: Sequence[staking.StakingStep], is_confirmed: bool) -> None:
+    def carry_out(self, steps: Sequence[staking.TransactionStep], is_confirmed: bool) -> None:
         if not steps:
             return
-        terminal.confirm(staking.described(self.chain, self.owner, steps), is_confirmed)
+        terminal.confirm(staking.describe(self.chain, self.owner, steps), is_confirmed)
         staking.send(self.chain, self._account, steps, terminal.note)
 
 
 def balances(chain: Chain, owner: Address) -> dict[str, str | None]:
     """Amounts are decimal strings, as JSON's numbers would round them."""
-    held, payee = staking.standing(chain, owner), chain.read(Call("Vault", "payeeOf", (owner,)))
+    held, payee = staking.stake_of(chain, owner), chain.read(Call("Vault", "payeeOf", (owner,)))
     return {
         "owner": owner,
         "wallet": show_tokens(tokens_of(chain, owner)),
@@ -54,6 +54,6 @@ def balances(chain: Chain, owner: Address) -> dict[str, str | None]:
         "locked": show_tokens(held.locked),
         "exiting": show_tokens(held.exiting),
         "exit_at": show_time(held.exit_at) if held.exiting else None,
-        "withdrawable": show_tokens(held.credits + held.exiting * held.is_ripe),
+        "withdrawable": show_tokens(held.withdrawable),
         "payee": None if payee == owner else payee,
     }

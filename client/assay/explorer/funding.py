@@ -1,4 +1,4 @@
-"""The pages and JSON routes of shares, campaigns, deals and pools. Events do not tell these, so they take calls."""
+"""The pages and JSON routes of shares, campaigns, deals and pools. They call contracts, as events are not enough."""
 
 import threading
 from collections.abc import Iterator
@@ -7,59 +7,56 @@ from contextlib import contextmanager
 from fastapi import APIRouter, HTTPException
 from fastapi.responses import HTMLResponse
 
-from assay.chain.indexer import UnknownError
-from assay.chain.keys import parse_address
+from assay.chain.indexer import NotFoundError
 from assay.explorer.api import MAX_LIMIT, Index, Offset, Paging
-from assay.explorer.pages import draw
+from assay.explorer.pages import render
 from assay.explorer.views import Page, Views, Window
 from assay.market.backing.deals import Deal, addresses_of, deal_numbers, find_deal, read_deals
 from assay.market.bonus.pools import Pool, PoolSummary, find_pool, pool_numbers, read_pools
 from assay.market.crowd.campaigns import CampaignReader
 from assay.market.crowd.status import CampaignSummary, summary_of
 from assay.market.shares.holdings import ModelShares, shares_of
+from assay.util.addresses import parse_address
 from assay_protocol.chain import Chain
 from assay_protocol.errors import ChainError
 
-_ROWS, _PATIENCE_S = 50, 10
+_ROWS, _LOCK_TIMEOUT_S = 50, 10
 
 
-def holding_routes(views: Views) -> APIRouter:
-    network_view = views.network_view
-    router, turn, board = (
-        APIRouter(),
-        threading.Lock(),
-        CampaignReader(network_view.connection.chain, network_view.indexer),
-    )
+def funding_routes(views: Views) -> APIRouter:
+    view = views.network_view
+    router, lock = APIRouter(), threading.Lock()
+    reader = CampaignReader(view.connection.chain, view.indexer)
 
     @contextmanager
     def reading() -> Iterator[Chain]:
-        """One reader at a time. The error is not shown, as it may hold the endpoint's key."""
+        """Allows one reader at a time. A chain error is not shown, as it may hold the endpoint's key."""
         busy = HTTPException(503, "The chain cannot be read just now")
-        if views.fault or not turn.acquire(timeout=_PATIENCE_S):
+        if views.fault or not lock.acquire(timeout=_LOCK_TIMEOUT_S):
             raise busy
         try:
-            yield network_view.connection.chain
+            yield view.connection.chain
         except ChainError:
             raise busy from None
         finally:
-            turn.release()
+            lock.release()
 
     def described(number: int) -> CampaignSummary:
-        found = board.campaign(number)
-        return summary_of(found, network_view.archive.manifest(found.draft))
+        found = reader.campaign(number)
+        return summary_of(found, view.cache.manifest(found.draft))
 
     @router.get("/api/jobs/{job}/shares", summary="A model's shares, their revenue, and who earned them")
     def shares(job: Index) -> ModelShares:
         with views.lock:
-            if (found := network_view.indexer.job(job)).shares is None:
-                raise UnknownError(f"job {job} has no shares")
+            if (found := view.indexer.job(job)).shares is None:
+                raise NotFoundError(f"job {job} has no shares")
         with reading() as chain:
-            return shares_of(chain, network_view.indexer, found)
+            return shares_of(chain, view.indexer, found)
 
     @router.get("/api/campaigns", summary="Crowdfunding campaigns, the latest first")
     def campaigns(window: Paging) -> Page[CampaignSummary]:
         with reading():
-            numbers = board.numbers()
+            numbers = reader.numbers()
             shown = [*map(described, numbers[window.offset :][: min(window.limit, _ROWS)])]
             return Page(shown, len(numbers), window.offset, min(window.limit, _ROWS))
 
@@ -94,30 +91,30 @@ def holding_routes(views: Views) -> APIRouter:
 
     @router.get("/jobs/{job}/shares", include_in_schema=False)
     def shares_page(job: Index) -> HTMLResponse:
-        return draw(views, "shares", model=shares(job))
+        return render(views, "shares", model=shares(job))
 
     @router.get("/campaigns", include_in_schema=False)
     def campaigns_page(offset: Offset = 0) -> HTMLResponse:
-        return draw(views, "campaigns", page=campaigns(Window(offset, _ROWS)))
+        return render(views, "campaigns", page=campaigns(Window(offset, _ROWS)))
 
     @router.get("/campaigns/{number}", include_in_schema=False)
     def campaign_page(number: Index) -> HTMLResponse:
-        return draw(views, "campaign", campaign=campaign(number))
+        return render(views, "campaign", campaign=campaign(number))
 
     @router.get("/backing", include_in_schema=False)
     def deals_page(offset: Offset = 0) -> HTMLResponse:
-        return draw(views, "deals", page=deals(Window(offset, _ROWS)))
+        return render(views, "deals", page=deals(Window(offset, _ROWS)))
 
     @router.get("/backing/{address}", include_in_schema=False)
     def deal_page(address: str) -> HTMLResponse:
-        return draw(views, "deal", deal=deal(address))
+        return render(views, "deal", deal=deal(address))
 
     @router.get("/bonuses", include_in_schema=False)
     def pools_page(offset: Offset = 0) -> HTMLResponse:
-        return draw(views, "pools", page=pools(Window(offset, _ROWS)))
+        return render(views, "pools", page=pools(Window(offset, _ROWS)))
 
     @router.get("/bonuses/{number}", include_in_schema=False)
     def pool_page(number: Index) -> HTMLResponse:
-        return draw(views, "pool", pool=pool(number))
+        return render(views, "pool", pool=pool(number))
 
     return router
