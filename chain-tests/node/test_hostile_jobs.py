@@ -12,13 +12,13 @@ from assay.market import job_terms
 from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.tensor import DType, Spec
 from assay_node.decision_inputs import MAX_JOBS, Conditions
-from assay_node.kubo import Exposure, Kubo
+from assay_node.kubo import Kubo, PortSettings
 from assay_node.profitability import UNPAID
 from assay_node.replay_requests import Replay, Restore
 from assay_node.risk_policy import Policy
 from assay_node.service.peers import wanted_peers
 from assay_node.task_runner import ReplayInputs
-from assay_node.worker_requests import Survey
+from assay_node.worker_requests import CheckJob
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import Result
@@ -149,7 +149,7 @@ class Slow:
     def __init__(self, monkeypatch, run_s):
         self.prepare, self.trace, self.probe = honest().prepare, honest().trace, honest().probe
         self.run_s, self.now = run_s, 0
-        for module in ("questions", "checks"):
+        for module in ("worker_requests", "replay_requests"):
             monkeypatch.setattr(f"assay_node.{module}.monotonic", lambda: self.now)
 
     def advance(self, *arguments, **options):
@@ -193,7 +193,7 @@ def test_a_slow_segment_hides_neither_a_false_one_after_it_nor_a_witness(network
     request = Replay.audit(market.state, market.job.latest[0])
     first_only = replace(request, sample=request.sample[:1])
     assert verifier.workers.get(first_only) is None
-    assert len(verifier.workers.get(first_only.at_any_pace()).witnesses) == 1
+    assert len(verifier.workers.get(first_only.without_speed_check()).witnesses) == 1
 
 
 def test_a_claim_of_roots_with_nothing_behind_them_is_convicted(network, tmp_path):
@@ -264,8 +264,8 @@ def test_junk_jobs_are_not_fetched_and_crowd_out_neither_a_job_nor_its_peers(net
         state.jobs[number] = replace(real, id=number, terms=terms, funded=funded, seats=seats, catalogue="none")
     state.jobs[999] = replace(real, id=999, builder=listed(999))
 
-    view, _ = node.daemon.think(state, True, Conditions(gas_price=Fraction(1)))
-    assert Survey.of(real) in node.workers.answers
+    view, _ = node.daemon.due_calls(state, True, Conditions(gas_price=Fraction(1)))
+    assert CheckJob.of(real) in node.workers.replies
     assert len(node.workers.failures) == MAX_JOBS - 1
     assert {view.declined[number] for number in range(1, 201, 2)} == {UNPAID}
     assert state.jobs[999].builder in {each.owner for each in wanted_peers(view, {}, True)}
@@ -276,12 +276,12 @@ def test_a_strangers_private_address_is_dialled_only_if_the_operator_allows_it(n
     market = Marketplace(network, tmp_path, long_task())
     (address,), node = market.blobs.addresses(), market.solver()
     network.chain.send(market.builder, calls.announce(market.builder.address, Contact(ipfs=address)))
-    view, _ = node.daemon.think(market.state, True, Conditions())
+    view, _ = node.daemon.due_calls(market.state, True, Conditions())
     dialled = [each.multiaddress for each in wanted_peers(view, {}, allows_private)]
     assert dialled == ([address] if allows_private else [])
 
     # kubo hears of addresses by itself too.
-    kubo = Kubo(provision().ipfs, tmp_path / "kubo", Exposure(allows_private=allows_private))
+    kubo = Kubo(provision().ipfs, tmp_path / "kubo", PortSettings(allows_private=allows_private))
     try:
         with nullcontext() if allows_private else pytest.raises(UnavailableError):
             Ipfs(kubo.address).connect(address)

@@ -17,10 +17,10 @@ def test_a_solver_that_runs_ahead_computes_each_task_once_and_before_its_lease(n
     # Merges are foreseen only where they are cheap beside a lane's task.
     plan_builder.tasks[:] = [each if each.quorum else replace(each, work=8) for each in plan_builder.tasks]
     market, early = Marketplace(network, tmp_path, plan_builder), set()
-    nodes = [market.solver(policy=Policy(looks_ahead=True)) for _ in range(2)]
+    nodes = [market.solver(policy=Policy(speculates=True)) for _ in range(2)]
 
     def solved():
-        return [q.task_inputs.assignment for each in nodes for q in each.workers.answers if isinstance(q, Solve)]
+        return [q.task_inputs.assignment for each in nodes for q in each.workers.replies if isinstance(q, Solve)]
 
     def note():
         early.update(set(solved()) - {each.assignment for each in market.state.attempts.values()})
@@ -34,8 +34,8 @@ def test_a_solver_that_runs_ahead_computes_each_task_once_and_before_its_lease(n
 
 def test_running_ahead_looks_at_each_task_of_a_tangled_plan_once(network, tmp_path, monkeypatch):
     market = Marketplace(network, tmp_path, lanes_and_merges(rounds=2)[0])
-    node = market.solver(policy=Policy(looks_ahead=True))
-    view, _ = node.daemon.think(market.state, True, Conditions())
+    node = market.solver(policy=Policy(speculates=True))
+    view, _ = node.daemon.due_calls(market.state, True, Conditions())
     merge, width = market.plan.tasks[2], 16
     layers = [range(each * width, (each + 1) * width) for each in range(6)]
     tasks = [
@@ -45,5 +45,5 @@ def test_running_ahead_looks_at_each_task_of_a_tangled_plan_once(network, tmp_pa
     ]
     monkeypatch.setattr(speculation, "offer_of", looks := Mock(return_value=None))
     goal = replace(tasks[-1], work=10**9)
-    assert not speculation._Guess(view, market.job, Plan(tuple(tasks)), goal).is_under_way()
+    assert not speculation._Speculation(view, market.job, Plan(tuple(tasks)), goal).is_under_way()
     assert looks.call_count == 4 * width + 1

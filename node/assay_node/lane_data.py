@@ -6,7 +6,7 @@ from assay_node.decision_inputs import View
 from assay_node.lane_requests import EncryptLaneData, HasJoined, Receive
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Job
-from assay_protocol.lane_access import is_passed_over, is_staffed, purpose_of, scope_of
+from assay_protocol.lane_access import consent_digest, is_staffed, scope_of, was_merged_without
 from assay_protocol.lanes import DATA_INPUT, MAX_PANEL_SEATS, Lane
 from assay_protocol.plan import Input, Origin, Plan, Task
 from assay_protocol.privacy import Scope
@@ -14,7 +14,7 @@ from assay_protocol.privacy import Scope
 
 def is_due_to_me(view: View, job: Job, plan: Plan, lane: Lane, task: Task) -> bool:
     """Whether this solver should run a task of a lane."""
-    if lane.holder != view.me or is_passed_over(job, plan, task) or not _has_joined(view, job, lane):
+    if lane.holder != view.me or was_merged_without(job, plan, task) or not _has_joined(view, job, lane):
         return False
     if not is_staffed(job, lane):
         view.declined.setdefault(job.id, "no reader of this stake's lane has both its data and an active seat")
@@ -74,7 +74,7 @@ def _is_live(view: View, job: Job) -> bool:
 
 
 def _own_scope(view: View, job: Job, lane: Lane) -> Scope:
-    return scope_of(job, lane, view.salt("lane", purpose_of(job, lane)))
+    return scope_of(job, lane, view.salt("lane", consent_digest(job, lane)))
 
 
 def _has_joined(view: View, job: Job, lane: Lane) -> bool:

@@ -42,7 +42,7 @@ class EncryptLaneData(_LaneRequest, WorkerRequest[tuple[bytes, Cid]]):
     The encrypted key is empty if the public key is unusable.
     """
 
-    label: ClassVar[str] = "SealFor"
+    label = "SealFor"
 
     scope: Scope
     public_key: bytes

@@ -17,7 +17,7 @@ NO_VALUE = "it pays in shares, and --share-value gives them no value"
 
 
 def unit_worth(job: Job, values: ShareValues) -> Fraction | None:
-    """Returns the pay for a unit of work, tokens and shares together, or None if the solver has not opted in to shares."""
+    """Returns the pay for a unit of work, in tokens and shares together, or None if shares are given no value."""
     rate, equity = job.terms.rate, Fraction(job.terms.equity, BASIS_POINTS)
     if not equity:
         return Fraction(rate)
@@ -50,7 +50,7 @@ def lease_pays(
         return True
     done = [plan.tasks[index] for index, each in job.latest.items() if each.solver == solver and each.stands]
     # A newcomer may have to begin a stage with its cheap update. It accepts that loss once, as no more may follow.
-    promised = [successor] if not done and plan.is_pipeline and (successor := plan.heirs.get(task.index)) else []
+    promised = [successor] if not done and plan.is_pipeline and (successor := plan.successors.get(task.index)) else []
     return sum(map(profit, [*done, task, *promised])) > 0
 
 

@@ -48,7 +48,7 @@ def prepare_takeover(view: View, jobs: list[tuple[Job, Plan]]) -> None:
             task, request = plan.tasks[attempt.id.task], None
             if attempt.status is Status.LEASED:
                 request = Prepare(TaskInputs.of(view.state, attempt), task.segments)
-            elif (successor := plan.heirs.get(task.index)) and (offer := offer_of(job, successor, view.me)):
+            elif (successor := plan.successors.get(task.index)) and (offer := offer_of(job, successor, view.me)):
                 task, request = successor, prepare_request(job, offer)
             if request and would_take(view, job, plan, task):
                 view.replies.get(request)
@@ -58,7 +58,7 @@ def prepare_takeover(view: View, jobs: list[tuple[Job, Plan]]) -> None:
 def _next_in_my_lanes(view: View, job: Job, plan: Plan) -> Iterator[Task]:
     for index, attempt in job.latest.items():
         is_mine = attempt.worker == view.worker and (attempt.stands or attempt.status is Status.LEASED)
-        successor = plan.heirs.get(index) if is_mine else None
+        successor = plan.successors.get(index) if is_mine else None
         if successor and successor.index not in job.latest and plan.is_for(view.policy.stage, successor.index):
             yield successor
 

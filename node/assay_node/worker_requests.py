@@ -109,7 +109,7 @@ class CheckJob(WorkerRequest[Plan]):
 
     worker_kind: ClassVar[WorkerKind] = WorkerKind.CHECKS
     limit_s: ClassVar[float] = 600
-    label: ClassVar[str] = "Survey"
+    label = "Survey"
 
     plan: Root
     tasks: int

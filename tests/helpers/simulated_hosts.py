@@ -53,18 +53,18 @@ class Peer:
 class LateWorkers:
     """As with real workers, an answer comes a turn after its question, and a failed one is tried again."""
 
-    def __init__(self, bench, swarm):
-        self._bench, self._swarm = bench, swarm
-        self._answers, self._failed_at, self._asked = {}, {}, []
+    def __init__(self, runner, swarm):
+        self._runner, self._swarm = runner, swarm
+        self._replies, self._failed_at, self._asked = {}, {}, []
 
     def get(self, request):
-        answer = self._answers.get(request)
+        answer = self._replies.get(request)
         if answer is None:
             self._asked.append(request)
         return answer
 
     def peek(self, request):
-        return self._answers.get(request)
+        return self._replies.get(request)
 
     def has_failed(self, request):
         return request in self._failed_at
@@ -73,7 +73,7 @@ class LateWorkers:
         asked, self._asked, has_news = dict.fromkeys(self._asked), [], False
         for request in (each for each in asked if self._failed_at.get(each) != self._swarm.changes):
             try:
-                self._answers[request] = request.put_to(self._bench)
+                self._replies[request] = request.execute_in_scope(self._runner)
                 # It may have brought what another question lacked.
                 self._failed_at = dict.fromkeys(each for each in self._failed_at if each != request)
                 has_news = True

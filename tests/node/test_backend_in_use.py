@@ -13,7 +13,7 @@ from assay_engine.sharded import backend as sharded
 from assay_node.service.data_dir import DataDir
 from assay_node.service.status_report import StatusReport
 from assay_node.worker_main import WorkerSettings
-from assay_node.worker_pool import Workers
+from assay_node.worker_pool import SubprocessPool
 from helpers.command_line import User
 from helpers.simulated_driver import SimulatedDriver
 
@@ -27,7 +27,7 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(backends, "_open_torch_on_gpu", Mock(side_effect=BackendError("torch finds no GPU")))
     # The self-test and the gauge would take minutes in the simulator.
     monkeypatch.setattr(backends, "failures", lambda _: [])
-    monkeypatch.setattr(doctor, "Gauge", lambda _: lambda: 1000)
+    monkeypatch.setattr(doctor, "SpeedMeter", lambda _: lambda: 1000)
     monkeypatch.setattr(doctor.Doctor, "_ipfs", lambda _: "it is not under test")
     return lambda **options: SimulatedDriver(**options).install(monkeypatch)
 
@@ -82,8 +82,8 @@ def test_ranks_are_given_the_back_end_that_auto_chose(gpu, monkeypatch, architec
 
 
 def test_one_worker_that_falls_back_shows_for_as_long_as_it_lives(tmp_path):
-    workers = Workers((), WorkerSettings(folder=tmp_path, cache=tmp_path, ipfs_address="", memory_bytes=1))
-    first, second, third, *_ = workers._everyone()
+    workers = SubprocessPool((), WorkerSettings(folder=tmp_path, cache=tmp_path, ipfs_address="", memory_bytes=1))
+    first, second, third, *_ = workers._all_workers()
     first.choice = second.choice = on_gpu = Choice("cuda", "Simulated GPU")
     third.choice = FALLEN_BACK
     assert workers.backends() == [on_gpu, FALLEN_BACK]

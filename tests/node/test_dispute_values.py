@@ -19,7 +19,7 @@ def test_a_probe_that_might_take_long_to_compile_is_interpreted(monkeypatch, com
     state, machine = [[np.arange(4, dtype=np.int32)]], Mock(wraps=honest())
     computation = Computation.of(recipe.stages, state, 1)
     asked = computation, state, 1, [len(computation.program_at(1).body), 3, 3, 0]
-    found = dispute_values.ThriftyProber(machine).probe(*asked)
+    found = dispute_values.BoundedProbeMachine(machine).probe(*asked)
     assert list(map(raw_bytes, found)) == list(map(raw_bytes, honest().probe(*asked)))
     assert machine.probe.call_count == compiled
 
@@ -35,6 +35,6 @@ def test_a_probe_for_a_gpu_is_judged_by_the_pace_that_was_measured(monkeypatch, 
     asked = Computation.of(recipe.stages, state, 1), state, 1, [3, 0]
     # The step's own kernels are loaded, so only the probe's can cost anything.
     machine.prepare(asked[0])
-    found = dispute_values.ThriftyProber(machine, gpu).probe(*asked)
+    found = dispute_values.BoundedProbeMachine(machine, gpu).probe(*asked)
     assert list(map(raw_bytes, found)) == list(map(raw_bytes, honest().probe(*asked)))
     assert machine.probe.call_count == compiled

@@ -8,7 +8,7 @@ import pytest
 
 from assay_node.gossip.address_book import LAST_RETRY_S, AddressBook
 from assay_node.gossip.identity import key_of, peer_id_of, public_key
-from assay_node.gossip.membership import Hearsay, Member, PeerTable
+from assay_node.gossip.membership import Member, PeerStatus, PeerTable
 from assay_node.gossip.messages import (
     MAX_PACKET_BYTES,
     DroppedError,
@@ -16,7 +16,7 @@ from assay_node.gossip.messages import (
     MessageKind,
     Solved,
     network_id,
-    seal,
+    sign_message,
 )
 from assay_node.gossip.packet_filter import BURST, MAX_SKEW_S, MESSAGES_PER_S, PacketFilter
 from assay_protocol.claims import ClaimId
@@ -39,7 +39,7 @@ def message(sequence=1, at=NOW, **changes):
 
 
 def packet(sequence=1, at=NOW, seed=SEED, **changes):
-    return seal(message(sequence, at, **changes), seed)
+    return sign_message(message(sequence, at, **changes), seed)
 
 
 def open_gate(members=MEMBERS, at=NOW - 100):
@@ -59,7 +59,7 @@ def verdict(gate, data, now=NOW):
 def test_the_largest_honest_message_arrives_whole():
     solved = Solved(ClaimId(2**192 - 1, 2**32 - 1, 2**32 - 1), (b"\xff" * 32,) * MAX_OUTPUTS, "b" + "a" * 120)
     sent = message(2**64 - 1, solved=solved, ipfs="x" * 160, gossip="x" * 160, kind=MessageKind.ANNOUNCEMENT)
-    assert open_gate().admit(seal(sent, SEED), NOW) == sent
+    assert open_gate().admit(sign_message(sent, SEED), NOW) == sent
 
 
 def test_a_change_to_any_byte_drops_a_packet_and_costs_the_sender_nothing():
@@ -141,29 +141,29 @@ def test_a_peer_id_holds_its_key():
 
 
 def test_a_member_is_absent_after_six_seconds_of_silence_and_present_when_it_speaks():
-    roster = PeerTable(allows_private=False)
-    assert roster.hearsay(100, listening_since=0) == Hearsay()
-    roster.hear(KEY, message(), 100)
-    assert roster.hearsay(105.99, 0) == Hearsay(present={WORKER: Contact(KEY, "", PUBLIC)})
-    assert roster.hearsay(106, 0) == Hearsay(absent={WORKER})
-    roster.hear(KEY, message(gossip=MOVED, ipfs=PRIVATE), 107)
-    assert roster.hearsay(107, 0) == Hearsay(present={WORKER: Contact(KEY, "", MOVED)})
-    roster.keep(MEMBERS[1:])
-    assert roster.hearsay(107, 0) == Hearsay()
+    table = PeerTable(allows_private=False)
+    assert table.peer_status(100, listening_since=0) == PeerStatus()
+    table.record(KEY, message(), 100)
+    assert table.peer_status(105.99, 0) == PeerStatus(present={WORKER: Contact(KEY, "", PUBLIC)})
+    assert table.peer_status(106, 0) == PeerStatus(absent={WORKER})
+    table.record(KEY, message(gossip=MOVED, ipfs=PRIVATE), 107)
+    assert table.peer_status(107, 0) == PeerStatus(present={WORKER: Contact(KEY, "", MOVED)})
+    table.keep(MEMBERS[1:])
+    assert table.peer_status(107, 0) == PeerStatus()
 
 
 def test_a_node_that_was_deaf_calls_nobody_absent():
-    roster = PeerTable(allows_private=False)
-    roster.hear(KEY, message(), 100)
-    assert roster.hearsay(205, listening_since=200) == Hearsay()
-    assert roster.hearsay(206, listening_since=200).absent == {WORKER}
+    table = PeerTable(allows_private=False)
+    table.record(KEY, message(), 100)
+    assert table.peer_status(205, listening_since=200) == PeerStatus()
+    assert table.peer_status(206, listening_since=200).absent == {WORKER}
 
 
 def test_only_a_new_announcement_or_a_goodbye_is_news():
-    roster = PeerTable(allows_private=False)
+    table = PeerTable(allows_private=False)
     said = [message(), message(solved=SOLVED), message(solved=SOLVED), message(solved=SOLVED, kind=MessageKind.GOODBYE)]
-    assert [roster.hear(KEY, each, 100) for each in said] == [False, True, False, True]
-    assert roster.hearsay(100, 0) == Hearsay(absent={WORKER}, solved={WORKER: SOLVED})
+    assert [table.record(KEY, each, 100) for each in said] == [False, True, False, True]
+    assert table.peer_status(100, 0) == PeerStatus(absent={WORKER}, solved={WORKER: SOLVED})
 
 
 def open_book(members, allows_private=False):

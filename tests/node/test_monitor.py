@@ -41,7 +41,7 @@ def test_a_home_does_not_take_the_node_on_its_old_port_for_its_own(monitor, tmp_
     data_dir = DataDir(tmp_path / "node")
     assert not data_dir.is_occupied
     with data_dir.occupied():
-        data_dir.post_port(monitor.port)
+        data_dir.write_port(monitor.port)
         assert data_dir.is_occupied
         assert data_dir.report().owner == OWNER
     assert not data_dir.is_occupied

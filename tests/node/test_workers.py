@@ -10,8 +10,8 @@ from assay.market import job_terms
 from assay_node.solver import WORKER
 from assay_node.task_runner import ReplayInputs, TaskInputs, TaskRunner
 from assay_node.worker_main import WorkerSettings
-from assay_node.worker_pool import Workers
-from assay_node.worker_requests import Open, Prepare, Solve, Survey
+from assay_node.worker_pool import SubprocessPool
+from assay_node.worker_requests import CheckJob, Open, Prepare, Solve
 from assay_protocol.claims import Assignment, Result
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
@@ -24,7 +24,7 @@ def workers(network, tmp_path):
     settings = WorkerSettings(
         folder=tmp_path / "worker", cache=tmp_path / "cache", ipfs_address=network.ipfs_address, memory_bytes=1 << 30
     )
-    pool = Workers(WORKER, settings, abandon_s=0.5)
+    pool = SubprocessPool(WORKER, settings, abandon_s=0.5)
     yield pool
     pool.close()
 
@@ -52,13 +52,13 @@ def ask(workers, request, until=lambda: False):
 
 def worker_processes(workers):
     """By their ids, as a process that has just been started may show no command line yet."""
-    return [psutil.Process(each._process.pid) for each in workers._everyone() if each._process]
+    return [psutil.Process(each._process.pid) for each in workers._all_workers() if each._process]
 
 
 def test_a_worker_process_answers_as_this_one_would(workers, store):
     plan, task_inputs = published(store)
-    assert ask(workers, Survey(plan.root, 1, task_inputs.programs, 3600)) == plan
-    assert ask(workers, Solve(task_inputs, 3)) == Solve(task_inputs, 3).answer(TaskRunner(store, honest(), 1 << 30))
+    assert ask(workers, CheckJob(plan.root, 1, task_inputs.programs, 3600)) == plan
+    assert ask(workers, Solve(task_inputs, 3)) == Solve(task_inputs, 3).execute(TaskRunner(store, honest(), 1 << 30))
 
 
 def test_a_killed_worker_is_replaced_and_its_question_asked_again(workers, store):
@@ -93,10 +93,10 @@ def test_a_task_that_nobody_wants_any_more_gives_way(workers, store):
 
 
 def test_a_job_that_cannot_be_fetched_does_not_hold_up_a_task(workers, store):
-    survey = Survey(bytes(32), 1, "bafkreigh2akiscaildcqabsyg3dfr6chu3fgpregiymsck7e7aqa4s52zy", 3600)
-    workers.get(survey)
+    job_check = CheckJob(bytes(32), 1, "bafkreigh2akiscaildcqabsyg3dfr6chu3fgpregiymsck7e7aqa4s52zy", 3600)
+    workers.get(job_check)
     ask(workers, Solve(published(store)[1], 3))
-    assert not workers.has_failed(survey)
+    assert not workers.has_failed(job_check)
 
 
 def test_a_child_dies_with_its_parent_even_if_that_is_killed():
@@ -141,4 +141,4 @@ def test_slow_decisions_do_not_kill_a_worker_whose_question_they_asked(workers, 
         workers.get(request)
         time.sleep(pause_s)
         workers.dispatch()
-    assert [each.killed_for for each in workers._everyone() if each.request] == [None]
+    assert [each.killed_for for each in workers._all_workers() if each.request] == [None]

@@ -11,11 +11,10 @@ from assay.chain.balances import tokens_of
 from assay.chain.transactor import Transactor
 from assay.market import job_terms
 from assay.market.shares.royalty import Royalty
-from assay.market.submit import PostingPurse
 from assay.util.amounts import TOKEN, as_amount
 from assay_node import solver
+from assay_node.profitability import NO_VALUE
 from assay_node.risk_policy import Policy
-from assay_node.share_valuation import NO_VALUE
 from assay_protocol.chain import Call
 from helpers.posted_jobs import FUNDS, Crew, check_books, equity_job, exploring, flipper, work_of
 from helpers.small_plans import long_task
@@ -57,7 +56,7 @@ def test_a_job_paid_wholly_in_shares_escrows_only_fees_and_needs_solvers_who_opt
 def test_nodes_wait_until_shares_are_opened_and_a_second_submit_opens_them(network, client, tmp_path, monkeypatch):
     job = equity_job(tmp_path / "job", "equity = 0.25\nroyalty = 0.1")
     with monkeypatch.context() as cut:
-        cut.setattr(PostingPurse, "_completing", lambda *_: 1 / 0)
+        cut.setattr("assay.market.submit._steps_after_post", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             client.submit(job)
     crew = Crew(network, tmp_path, 1)
@@ -183,7 +182,7 @@ def test_the_commands_claim_move_pay_and_withdraw_and_refuse_what_would_be_lost(
 
 
 def test_a_solver_opens_shares_that_their_builder_never_did(network, client, tmp_path, monkeypatch):
-    monkeypatch.setattr(PostingPurse, "_completing", lambda *_: [])
+    monkeypatch.setattr("assay.market.submit._steps_after_post", lambda *_: [])
     crew = Crew(network, tmp_path, client.submit(equity_job(tmp_path / "job", "equity = 0.5", lanes=1)).job)
     with pytest.raises(assay.InputError, match="no shares yet"):
         client.shares.claim(1)

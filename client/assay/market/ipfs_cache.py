@@ -1,4 +1,4 @@
-"""What IPFS adds to the chain's record: descriptions, plans and losses. Asking never waits for a fetch."""
+"""Fetches and caches jobs' manifests, plans and losses from IPFS. It fetches in the background, so no call waits."""
 
 import math
 import threading
@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _LOSS = (Spec(DType.F32, ()),)
 _MAX_TASK_BYTES = 1 << 13
-_GLANCED_TASKS, _GLANCED_PLAN_BYTES = 20_000, 1 << 25
+_MAX_CACHED_TASKS, _MAX_CACHED_PLAN_BYTES = 20_000, 1 << 25
 _KEPT_ENTRIES = 1 << 20
 _RETRY_S = 30.0
 
@@ -102,10 +102,10 @@ class IpfsCache:
         return self._manifests.get(key, lambda: fetch_manifest(self._store, job))
 
     def plan(self, job: Job) -> Plan | None:
-        """Never for the largest jobs, as a stranger's could fill the memory."""
-        if job.terms.tasks > _GLANCED_TASKS or job.is_locked:
+        """Returns None for the largest jobs, as a stranger's plan could fill the memory."""
+        if job.terms.tasks > _MAX_CACHED_TASKS or job.is_locked:
             return None
-        return self._plans.get(_plan_key(job), lambda: fetch_plan(self._store, job, _GLANCED_PLAN_BYTES))
+        return self._plans.get(_plan_key(job), lambda: fetch_plan(self._store, job, _MAX_CACHED_PLAN_BYTES))
 
     def lacks_plan(self, job: Job) -> bool:
         return self._plans.has_failed(_plan_key(job))
@@ -124,7 +124,7 @@ class IpfsCache:
         return self._losses.get((root, catalogue, job.scope), fetch)
 
     def wait(self, until: float) -> None:
-        """Until all that has been asked for has come or failed, or that time on the monotonic clock."""
+        """Waits until every fetch has finished or failed, or until that time on the monotonic clock."""
         for each in (self._manifests, self._plans, self._losses):
             each.wait(until)
 

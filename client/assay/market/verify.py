@@ -1,4 +1,4 @@
-"""The checks of `assay job verify`, in order: the folder, the job file, and then the replay."""
+"""Runs the checks of `assay job verify`, in order: the folder, the job file, and then the replay."""
 
 import os
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import psutil
 from assay.config.job_file import JobFile
 from assay.market import compare_folder
 from assay.market.download import JobResult
-from assay.market.recompile import as_posted, drift
+from assay.market.posted_settings import as_posted, drift
 from assay.market.replay import Replayer, Verification
 from assay.util.errors import InputError
 from assay.util.home import compile_cache
@@ -27,10 +27,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Checks:
+class JobChecks:
     folder: Path | None
     job_file: JobFile | None
-    order_of: Callable[[JobFile], "PreparedJob"]
+    compile_job: Callable[[JobFile], "PreparedJob"]
     sample: int | None
     backend: str
     threads: int | None
@@ -41,33 +41,33 @@ class Checks:
         if self.folder and not self.folder.is_dir():
             raise InputError(f"{self.folder} is neither a job's number nor a folder. Name a downloaded model")
 
-    def run(self, state: Snapshot, outcome: JobResult, store: Store, say: Callable[[str], None]) -> Verification:
+    def run(self, state: Snapshot, result: JobResult, store: Store, say: Callable[[str], None]) -> Verification:
         folder = self.folder
-        package = outcome.package(store) if folder else None
-        faults, warnings = compare_folder.unproved(outcome, package) if package and not self.job_file else ([], [])
-        faults += compare_folder.differences(folder, outcome, package) if folder and package else []
+        package = result.package(store) if folder else None
+        faults, warnings = compare_folder.unproved(result, package) if package and not self.job_file else ([], [])
+        faults += compare_folder.differences(folder, result, package) if folder and package else []
         if self.job_file:
-            job, doubts = as_posted(self.job_file, outcome.manifest)
-            order, warnings = self.order_of(job), [*warnings, *doubts]
-            if order.plan.root != outcome.job.terms.plan or not order.manifest.is_same_model(outcome.manifest):
-                lines = drift(job, order.manifest, outcome.manifest)
+            job, doubts = as_posted(self.job_file, result.manifest)
+            prepared, warnings = self.compile_job(job), [*warnings, *doubts]
+            if prepared.plan.root != result.job.terms.plan or not prepared.manifest.is_same_model(result.manifest):
+                lines = drift(job, prepared.manifest, result.manifest)
                 hint = f". The job has {' and '.join(lines)}, so state that in the file" if lines else ""
                 faults.append(f"the job file gives another plan, or other model files{hint}")
-        if outcome.job.lanes:
+        if result.job.lanes:
             warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
         with engine_warnings() as logged:
-            replayer = Replayer(state, outcome, self._bench(store), say)
+            replayer = Replayer(state, result, self._task_runner(store), say)
             faults = faults or list(replayer.faults(self.sample))
-        root, *others = outcome.roots
+        root, *others = result.roots
         if others and folder and package and not faults:
-            root, others = compare_folder.root_in_folder(folder, outcome, package), []
+            root, others = compare_folder.root_in_folder(folder, result, package), []
         return Verification(
-            job=outcome.job.id,
+            job=result.job.id,
             verified=not faults,
             faults=faults,
             model_root=None if others else f"0x{root.hex()}",
-            data_root=outcome.manifest.data_root,
-            is_settled=outcome.is_settled,
+            data_root=result.manifest.data_root,
+            is_settled=result.is_settled,
             checked_folder=folder is not None,
             checked_job_file=self.job_file is not None,
             segments=len(replayer.segments),
@@ -77,6 +77,6 @@ class Checks:
             warnings=[*logged, *warnings],
         )
 
-    def _bench(self, store: Store) -> TaskRunner:
+    def _task_runner(self, store: Store) -> TaskRunner:
         engine = open_backend(self.backend, self.threads or os.cpu_count() or 1, compile_cache())
         return TaskRunner(store, ExactMachine(engine), psutil.virtual_memory().total)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from assay_node.gossip.membership import Member
 from assay_protocol.claims import Address
-from assay_protocol.peer_addresses import Contact, HostPort, endpoint_of, is_dialable
+from assay_protocol.peer_addresses import Contact, HostPort, host_port_of, is_dialable
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.5, 20.0
 
@@ -52,7 +52,7 @@ class AddressBook:
         self._retries[target] = (now + wait_s * self._random.uniform(0.5, 1), min(2 * wait_s, LAST_RETRY_S))
 
     def _target(self, contact: Contact) -> DialTarget | None:
-        endpoint = endpoint_of(contact.gossip) if is_dialable(contact.gossip, self._allows_private) else None
+        endpoint = host_port_of(contact.gossip) if is_dialable(contact.gossip, self._allows_private) else None
         if endpoint is None or contact.gossip_key == self._own_key:
             return None
         return DialTarget(contact.gossip_key, endpoint)

@@ -16,7 +16,7 @@ from assay_node.gossip.membership import Member, PeerStatus, PeerTable
 from assay_node.gossip.messages import Solved
 from assay_node.processes import spawn
 from assay_protocol.claims import Address
-from assay_protocol.peer_addresses import NO_KEY, Contact, HostPort, endpoint_of
+from assay_protocol.peer_addresses import NO_KEY, Contact, HostPort, host_port_of
 
 _UNRESPONSIVE_S = 3.0
 """A child that has not reported for this long is not listening."""
@@ -115,7 +115,7 @@ class Gossip:
 
 def _addresses_only(contact: Contact) -> Contact:
     """Strangers can announce any text, and only an address is of use."""
-    ipfs, gossip = (each if endpoint_of(each) else "" for each in (contact.ipfs, contact.gossip))
+    ipfs, gossip = (each if host_port_of(each) else "" for each in (contact.ipfs, contact.gossip))
     return Contact(contact.gossip_key, ipfs, gossip)
 
 

@@ -1,4 +1,4 @@
-"""A small model of a round on a network: its bytes, its time, its gas and its stakes. docs/scale.md checks it."""
+"""Forecasts a round's bytes, time, gas and stakes on a network. docs/scale.md compares it with measurements."""
 
 import math
 from dataclasses import dataclass
@@ -27,20 +27,20 @@ _SPARSE = ("demo", "sparseloco")
 @dataclass(frozen=True)
 class ForecastInputs:
     weights: int
-    """Those that train."""
+    """The number of trained weights."""
     step_work: float
-    """Of one step of one lane, in units."""
+    """The units of work in one step of one lane."""
     link_mbit: float = HOME_MBIT
     units_per_second: float = CORE_UNITS_PER_SECOND
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Of one exchange: a round, or for a method that merges every step, a step."""
+    """The cost of one sync interval: a round, or a step for a method that merges every step."""
 
     update_bytes: float
     received_bytes: float
-    """By one solver, one after another, before it can go on."""
+    """What one solver must fetch, in sequence, before it can continue."""
     training_s: float
     transfer_s: float
     seconds: float
@@ -54,20 +54,18 @@ class Forecast:
         return self.training_s / self.seconds
 
 
-def forecast(setting: ForecastInputs, training: TrainingTable) -> Forecast:
+def forecast(given: ForecastInputs, training: TrainingTable) -> Forecast:
     """For `ddp`, `demo`, `fedavg`, `diloco` and `sparseloco`. Forwarding is taken to be spread over all solvers."""
     lanes, steps = training.lanes, 1 if training.method in ("ddp", "demo") else training.steps
-    update, groups = setting.weights * bits_per_weight(training) / 8, math.ceil(lanes / MAX_FAN_IN)
+    update, groups = given.weights * bits_per_weight(training) / 8, math.ceil(lanes / MAX_FAN_IN)
     # In a tree, a solver replays the root from the groups' sums. They are dense, with counts if updates are sparse.
-    sums = (groups > 1) * groups * setting.weights * (8 if training.method in _SPARSE else 4)
+    sums = groups * given.weights * (8 if training.method in _SPARSE else 4) if groups > 1 else 0
     received = (math.ceil(lanes / groups) - 1) * update + sums
     # An update also passes through a verifier, as solvers have no open port.
-    transfer_s = (received + update * (lanes > 1)) * 8 / (setting.link_mbit * 1e6)
-    work, merges = setting.step_work * steps, groups + (groups > 1)
-    training_s, exposed = (
-        work / setting.units_per_second,
-        setting.step_work * training.steps * (MAX_UNSETTLED_ROUNDS - 1),
-    )
+    transfer_s = (received + update if lanes > 1 else received) * 8 / (given.link_mbit * 1e6)
+    work, merges = given.step_work * steps, groups + 1 if groups > 1 else 1
+    training_s = work / given.units_per_second
+    exposed = given.step_work * training.steps * (MAX_UNSETTLED_ROUNDS - 1)
     inputs = lanes * (_LANE_INPUTS + 1) + merges * _MERGE_INPUTS
     return Forecast(
         update_bytes=update,
@@ -84,4 +82,4 @@ def forecast(setting: ForecastInputs, training: TrainingTable) -> Forecast:
 def bits_per_weight(training: TrainingTable) -> float:
     if training.method in _SPARSE:
         return training.top_k / MAX_ROW * (training.bits + 2 + math.log2(MAX_ROW / training.top_k))
-    return training.bits + (training.bits < 32) * 32 / BLOCK
+    return training.bits + (32 / BLOCK if training.bits < 32 else 0.0)

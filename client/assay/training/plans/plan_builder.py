@@ -1,4 +1,4 @@
-"""A plan being written, with the programs and constants behind its roots. Methods write these."""
+"""Collects the tasks that a method writes into a plan, with the programs and constants that they refer to."""
 
 import math
 from collections.abc import Sequence
@@ -140,7 +140,7 @@ class PlanBuilder:
         return last_program.result_signature[output.number]
 
     def plan(self, keep_s: int = 0) -> Plan:
-        """Its last tasks also pay for their outputs to be served for `keep_s` after they settle."""
+        """Returns the plan. Its last tasks also pay for their outputs to be served for `keep_s` after they settle."""
         tasks = list(self.tasks)
         for index in Plan(tuple(tasks)).results if keep_s else ():
             task = tasks[index]
@@ -155,12 +155,12 @@ class PlanBuilder:
 
 
 def seconds_for(work: int) -> int:
-    """What the slowest of machines is allowed."""
+    """Returns the time that the slowest machine is allowed for this much work."""
     return math.ceil(work / LEAST_UNITS_PER_SECOND) + MARGIN_S
 
 
 def _unsettled_behind(tasks: Sequence[Task], index: int) -> set[int]:
-    """What a task is computed from, back to its anchor, which has settled before it is leased."""
+    """Returns a task's ancestors back to its anchor, which has settled before the task is leased."""
     found, waiting = set[int](), [index]
     while waiting:
         parents = {each.source for each in tasks[waiting.pop()].inputs if each.origin is Origin.OUTPUT}
