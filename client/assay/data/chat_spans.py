@@ -1,4 +1,4 @@
-"""A dialogue through the model's own chat template, with each message found in what comes out.
+"""Renders a dialogue with the model's own chat template, and finds each message's span in the result.
 
 The text is the template's own. A second copy is rendered with marks in the messages, which shows where each went.
 """
@@ -32,7 +32,7 @@ class Rendered:
     literals: set[int]
     """Where the row itself spells a special token."""
     spans: dict[int, Span] = field(default_factory=dict)
-    """Of answers and of flagged messages, by their numbers. An answer's takes in the token that ends its turn."""
+    """The spans of answers and flagged messages, by number. An answer's includes the token that ends its turn."""
     blocks: list[Span] = field(default_factory=list)
     """The template's `{% generation %}` blocks."""
     shortened: set[int] = field(default_factory=set)
@@ -179,7 +179,7 @@ class _Rendering:
         out.spans[number] = start, self._end_of(number, turn, max(at, places.get((number, _At.END), 0)), limit)
 
     def _after_prompt(self, number: int) -> int:
-        """Where the text parts from what the model would be asked with. That may print earlier turns otherwise."""
+        """Where the text diverges from the generation prompt, which may print earlier turns differently."""
         asked, places = self._marks.removed(self._render(self._marked[:number], self._tools, asks=True)[0])
         shared = [(at, self._places[label]) for label, at in places if label in self._places]
         there, here = shared[-1] if shared else (0, 0)

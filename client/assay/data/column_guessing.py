@@ -1,4 +1,4 @@
-"""Which of a file's columns are the prompt and the answer. Their names decide that, and never their order."""
+"""Guesses which of a file's columns are the prompt and the answer. Their names decide that, and never their order."""
 
 from collections.abc import Callable, Collection
 

@@ -71,7 +71,7 @@ class Sample:
 
 @dataclass
 class Tally:
-    """The counts take in what is held out."""
+    """The counts include the held-out data."""
 
     rows: int = 0
     tokens: int = 0
@@ -102,7 +102,7 @@ class Corpus:
     root: Root
     tally: Tally
     end_tokens: tuple[int, ...] = ()
-    """Those that end an answer, so generation must stop at them."""
+    """The tokens that end an answer, so generation must stop at them."""
 
     @property
     def train(self) -> Stream:

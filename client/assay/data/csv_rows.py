@@ -1,4 +1,4 @@
-"""CSV and TSV. The header is the first row that names the wanted columns, and it decides the separator."""
+"""Reads CSV and TSV. The header is the first row that names the wanted columns, and it decides the separator."""
 
 import csv
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -32,8 +32,8 @@ class CsvHeader:
         return list(map(key_of, self.names))
 
     def rows(self, file: DataFile) -> Iterator[tuple[int, list[str]]]:
-        """Those below it, each with the line that it starts on."""
-        source = _Rationed(islice(_lines(file), self.line, None))
+        """The rows below it, each with the line that it starts on."""
+        source = _SizeLimitedLines(islice(_lines(file), self.line, None))
         quoting = csv.QUOTE_MINIMAL if self.has_quotes else csv.QUOTE_NONE
         reader = csv.reader(
             source,
@@ -57,8 +57,8 @@ class _BrokenRowError(Exception):
         self.line, self.is_long = line, is_long
 
 
-class _Rationed:
-    """The reader limits a field, and not a row."""
+class _SizeLimitedLines:
+    """Limits a row's size, as the csv module limits only a field's."""
 
     def __init__(self, lines: Iterable[str]) -> None:
         self._lines, self.used = lines, 0

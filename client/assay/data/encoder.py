@@ -1,4 +1,4 @@
-"""Rows and documents as tokens, each with whether it is trained."""
+"""Tokenises rows and documents, and makes their loss masks."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -38,12 +38,12 @@ class Encoder:
 
     @property
     def warnings(self) -> list[str]:
-        """About the rows so far."""
+        """The warnings about the rows so far."""
         return [each for each in (*self._notes.values(), self.codec.changed) if each]
 
     @property
     def end_tokens(self) -> tuple[int, ...]:
-        """Those that ended an answer so far, and the one that the model's template ends its turns with."""
+        """The tokens that ended an answer so far, and the one that the model's template ends its turns with."""
         endings = self._endings | self._template_endings
         endings -= {each for chat in self._chats.values() for each in chat.inner_tokens}
         return tuple(sorted(token for text, token in self.codec.special_ids.items() if text in endings))

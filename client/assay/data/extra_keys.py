@@ -86,7 +86,7 @@ class ExtraKeys:
     def __init__(self, place: RowLocation, ignored: Collection[str]) -> None:
         self._place, self._ignored = place, ignored
         self.unread: list[str] = []
-        """Those that need a warning."""
+        """The keys that need a warning."""
 
     def message_fields(self, fields: dict[str, Any]) -> dict[str, Any]:
         if not self._ignored:

@@ -1,4 +1,4 @@
-"""JSON Lines, a JSON list of rows, or such a list under one key. One row is in memory at a time."""
+"""Reads JSON Lines, a JSON list of rows, or such a list under one key. One row is in memory at a time."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""A data file's bytes, whatever it is compressed with."""
+"""Opens a data file, and decompresses it if need be."""
 
 import bz2
 import codecs

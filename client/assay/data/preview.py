@@ -1,4 +1,4 @@
-"""A row as its token ids say it, for `job check` to show."""
+"""Decodes a row from its token ids, for `job check` to show."""
 
 import os
 from itertools import pairwise
@@ -15,7 +15,7 @@ def sample_of(codec: TextCodec, place: RowLocation, row: Encoded) -> Sample:
     text = codec.decode(ids)
 
     def offset(count: int) -> int:
-        """Tokens decode otherwise in parts, which may start with a space or end inside a character."""
+        """Tokens decode differently in parts, which may start with a space or end inside a character."""
         return len(os.path.commonprefix([codec.decode(ids[:count]), text]))  # noqa: RUF071
 
     edges = [0, *(np.flatnonzero(np.diff(row.loss_mask)) + 1).tolist(), len(ids)]

@@ -1,4 +1,4 @@
-"""From a record's fields to the turns of a dialogue. Whatever could be misread is an error that names its row."""
+"""Turns a record's fields into a dialogue. Whatever could be misread is an error that names its row."""
 
 import json
 from collections.abc import Collection

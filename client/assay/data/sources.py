@@ -1,4 +1,4 @@
-"""A job's files as rows. All are checked before the model is loaded, so that a mistake costs seconds."""
+"""Reads a job's files as rows. All are checked before the model is loaded, so that a mistake costs seconds."""
 
 import json
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Tokens on disk, so that memory does not grow with the data."""
+"""Keeps tokens on disk, so that memory does not grow with the data."""
 
 import struct
 from collections.abc import Callable, Iterator
@@ -40,7 +40,7 @@ class Shuffler:
         self.count, self.tokens = self.count + 1, self.tokens + len(row.tokens)
 
     def rows(self, is_wanted: Callable[[bytes], bool]) -> Iterator[Encoded]:
-        """Those whose digests are wanted, in the shuffled order."""
+        """The rows whose digests are wanted, in the shuffled order."""
         for bucket in self._buckets:
             for _, digest, length, data in _entries(bucket):
                 if is_wanted(digest):

@@ -1,4 +1,4 @@
-"""Text as token ids that decode to that text, under any family of tokenizer."""
+"""Encodes text as token ids that decode back to it, with any family of tokenizer."""
 
 import json
 import os
@@ -37,7 +37,7 @@ class TextCodec:
         self.special_ids = {x.content: token for token, x in self._added.items() if x.special or token in listed}
         self.special = re.compile(_either(self.special_ids))
         self.stops = {text for text, token in self.special_ids.items() if token in ends}
-        """Those as text, with the tokenizer's own end token."""
+        """The stop tokens as text, with the tokenizer's own end token."""
         bos, probe = self._tokenizer.bos_token_id, self._tokenizer("a")["input_ids"]
         self.opening: list[int] = [bos] if bos is not None and probe[:1] == [bos] else []
         self._end = self._tokenizer.eos_token_id

@@ -1,1 +1,1 @@
-"""Text from a finished model, as an ordinary plan of tasks."""
+"""Generates text from a finished model, as an ordinary plan of tasks."""

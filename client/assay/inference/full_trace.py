@@ -1,4 +1,4 @@
-"""The reading of a prompt and the step of one token as a single program, for tasks to copy their parts from.
+"""Traces the prompt's prefill and one decoding step as a single program, from which tasks copy their parts.
 
 The model is traced whole however it will be cut. That is why stages give the same tokens.
 """
@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from assay.inference.loading import Loaded
+from assay.inference.loading import InferenceModel
 from assay.training.methods.parts.lane_task import folded_bundle
 from assay.training.plans.trace_cache import TracedPrograms, cached
 from assay_engine.compiler.constant_folding import fold_constants
@@ -21,12 +21,12 @@ from assay_engine.program import Program, copy_of
 from assay_engine.tensor import Bundle, DType, Spec, specs_of
 
 TEXT, CACHE, FROZEN = range(3)
-"""The bundles of its inputs. A text is a row of tokens, and how many of them are written."""
+"""The bundles of the program's inputs. A text is a row of tokens, and how many of them are written."""
 
 
-class TensorRole(IntEnum):
-    READ = 0
-    STEP = 1
+class PassKind(IntEnum):
+    PREFILL = 0
+    DECODE = 1
 
 
 class DecodeInputs(NamedTuple):
@@ -44,25 +44,25 @@ class DecodeTrace:
     def blocks(self) -> int:
         return len(self.program.results[3])
 
-    def logits(self, kind: TensorRole) -> Instruction:
+    def logits(self, kind: PassKind) -> Instruction:
         return self.program.results[0][kind]
 
-    def cache(self, kind: TensorRole) -> tuple[Instruction, ...]:
+    def cache(self, kind: PassKind) -> tuple[Instruction, ...]:
         return self.program.results[1 + kind]
 
-    def signal(self, kind: TensorRole, blocks: int) -> Instruction:
+    def signal(self, kind: PassKind, blocks: int) -> Instruction:
         """What crosses a cut after that many blocks: the whole tensor that the model's own is a view of."""
         number = TensorRef.behind(self.program.results[3 + kind][blocks - 1]).number
         return copy_of(number, self.program.body[number].spec)
 
     def reads(self, results: Iterable[Instruction], first_block: int) -> DecodeInputs:
-        received = {TensorRef.behind(self.signal(kind, first_block)) for kind in TensorRole} if first_block else set()
+        received = {TensorRef.behind(self.signal(kind, first_block)) for kind in PassKind} if first_block else set()
         needed = [each for each in behind(self.program, results, received) if each.source is OperandSource.INPUT]
         return DecodeInputs(*(frozenset(x.number for x in needed if x.bundle == bundle) for bundle in (CACHE, FROZEN)))
 
 
-def trace_whole(model: Loaded, width: int, capacity: int) -> DecodeTrace:
-    """For a prompt of up to `width` tokens, in a text of up to `capacity`."""
+def trace_whole(model: InferenceModel, width: int, capacity: int) -> DecodeTrace:
+    """Traces the model for a prompt of up to `width` tokens, in a text of up to `capacity`."""
     decoder = Decoder(model.module)
     frozen = decoder.arrays()
     specs = specs_of(frozen)

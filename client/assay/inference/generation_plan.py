@@ -1,4 +1,4 @@
-"""A request as a plan, and what it takes to read the text from that plan's outputs."""
+"""Compiles a request into a plan, and records which of its outputs hold the text."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from assay.inference.full_trace import TensorRole, trace_whole
-from assay.inference.loading import Loaded, load
+from assay.inference.full_trace import PassKind, trace_whole
+from assay.inference.loading import InferenceModel, load
 from assay.inference.request import DEFAULT_MAX_TOKENS, DEFAULT_TASK_TOKENS, MAX_CONTEXT, Request
 from assay.inference.stages import PERMIT, InferenceStage, cut
-from assay.training.methods.pipeline.passes import BATON
+from assay.training.methods.pipeline.passes import AFFINITY
 from assay.training.plans.plan_builder import Output, PlanBuilder, Recipe
 from assay.util.errors import InputError
 from assay_engine.compiler.sampling import settings_for
@@ -29,8 +29,8 @@ _PERMITTED_TOKENS = 16
 _FIRST_REFUSAL_S = 60
 
 
-class GenerationTask(NamedTuple):
-    """One pass of the text through every stage, or several through a whole model."""
+class TokenChunk(NamedTuple):
+    """The tokens of one claim: a single pass through every stage, or several passes through a whole model."""
 
     text: Output
     written: range
@@ -42,26 +42,26 @@ class GenerationTask(NamedTuple):
 class GenerationPlan:
     plan_builder: PlanBuilder
     plan: Plan
-    turns: list[GenerationTask]
+    chunks: list[TokenChunk]
     name: str
     tokenizer: Any
     prompt: list[int]
     ends: frozenset[int]
     vocabulary: int
     warnings: list[str]
-    """Of loading the model."""
+    """The warnings from loading the model."""
 
     @property
     def max_tokens(self) -> int:
-        return self.turns[-1].written.stop - len(self.prompt)
+        return self.chunks[-1].written.stop - len(self.prompt)
 
     @property
     def permits(self) -> int:
-        return len({turn.permit for turn in self.turns if turn.permit.origin is Origin.BOUND})
+        return len({chunk.permit for chunk in self.chunks if chunk.permit.origin is Origin.BOUND})
 
     def permit_after(self, tokens: int) -> Input | None:
-        """What the buyer must have bound for more than that many to be written."""
-        permit = next(turn.permit for turn in self.turns if turn.written.stop > len(self.prompt) + tokens)
+        """The permit that the buyer must bind before more than `tokens` tokens are generated."""
+        permit = next(chunk.permit for chunk in self.chunks if chunk.written.stop > len(self.prompt) + tokens)
         return permit if permit.origin is Origin.BOUND else None
 
 
@@ -69,14 +69,14 @@ def plan_generation(request: Request, say: Callable[[str], None] = lambda _: Non
     say("Loading and tracing the model")
     model = load(request)
     try:
-        return _script(request, model)
+        return _compile(request, model)
     except UnsupportedModelError as error:
         raise InputError(f"MODEL: {error}. Choose another architecture") from error
     except (InvalidProgramError, InvalidPlanError) as error:
         raise InputError(f"MODEL: its plan is too large: {error}. Choose a smaller model, or less text") from error
 
 
-def _script(request: Request, model: Loaded) -> GenerationPlan:
+def _compile(request: Request, model: InferenceModel) -> GenerationPlan:
     asked, longest = len(model.prompt), min(_positions_of(model), MAX_CONTEXT)
     count = request.max_tokens or min(DEFAULT_MAX_TOKENS, longest - asked)
     if count < 1 or asked + count > longest:
@@ -93,25 +93,17 @@ def _script(request: Request, model: Loaded) -> GenerationPlan:
     sampling = request.seed, request.temperature, request.top_k, request.top_p
     settings = settings_for(*sampling) if request.temperature else []
     text: Bundle = [np.array(model.prompt + [0] * (capacity - asked), np.int32), np.array(asked, np.int64)]
-    writer = _Writer(cut(whole, request.stages, specs_of(settings)), text, settings)
+    writer = _PlanWriter(cut(whole, request.stages, specs_of(settings)), text, settings)
     starts = accumulate(sizes, initial=asked)
-    turns = [writer.turn(range(start, start + size)) for start, size in zip(starts, sizes, strict=False)]
-    (vocabulary,) = whole.logits(TensorRole.STEP).shape
-    plan = writer.finish()
+    chunks = [writer.chunk(range(start, start + size)) for start, size in zip(starts, sizes, strict=False)]
+    (vocabulary,) = whole.logits(PassKind.DECODE).shape
+    builder, plan = writer.plan_builder, writer.finish()
     return GenerationPlan(
-        writer.plan_builder,
-        plan,
-        turns,
-        model.name,
-        model.tokenizer,
-        model.prompt,
-        model.ends,
-        vocabulary,
-        model.warnings,
+        builder, plan, chunks, model.name, model.tokenizer, model.prompt, model.ends, vocabulary, model.warnings
     )
 
 
-def _positions_of(model: Loaded) -> int:
+def _positions_of(model: InferenceModel) -> int:
     return getattr(model.module.config.get_text_config(), "max_position_embeddings", None) or MAX_CONTEXT
 
 
@@ -129,32 +121,32 @@ def _padded(length: int) -> int:
     return max(-(-length // step) * step, _LEAST_PADDED)
 
 
-class _Writer:
+class _PlanWriter:
     def __init__(self, stages: Sequence[InferenceStage], prompt: Bundle, settings: Bundle) -> None:
         self.plan_builder = plan_builder = PlanBuilder()
-        self._stages, self._turns, self._baton = stages, 0, plan_builder.zeros(BATON).root
+        self._stages, self._chunks, self._affinity = stages, 0, plan_builder.zeros(AFFINITY).root
         self._asked, self._permit = int(prompt[1]), plan_builder.zeros(PERMIT)
         self._shared = {"text": plan_builder.constant(prompt)}
         self._shared |= {"settings": plan_builder.constant(settings)} if settings else {}
         self._held: list[dict[str, Input]] = [{"weights": plan_builder.constant(each.weights)} for each in stages]
         self._loop = stages[0].loop() if len(stages) == 1 else None
-        self._recipes: dict[tuple[InferenceStage, TensorRole, int], Recipe] = {}
+        self._recipes: dict[tuple[InferenceStage, PassKind, int], Recipe] = {}
 
-    def turn(self, written: range) -> GenerationTask:
-        kind, place = TensorRole.STEP if self._turns else TensorRole.READ, self._turns
+    def chunk(self, written: range) -> TokenChunk:
+        kind, place = PassKind.DECODE if self._chunks else PassKind.PREFILL, self._chunks
         slot = (written.start - self._asked + 1) // _PERMITTED_TOKENS
         self._shared["permit"] = replace(self._permit, origin=Origin.BOUND, source=slot) if slot else self._permit
         for number, (stage, held) in enumerate(zip(self._stages, self._held, strict=True)):
             inputs = [(self._shared | held)[name] for name in stage.inputs(kind)]
             label, recipe = f"turn {place + 1}, stage {number + 1}", self._recipe(stage, kind, len(written))
-            made, cache, baton = self.plan_builder.task(
+            made, cache, affinity = self.plan_builder.task(
                 label, recipe, inputs, place=(place, number), patience_s=_FIRST_REFUSAL_S
             )
             # A carry may be restarted from its default, which would make a cache of zeros an honest input.
-            held |= {"cache": cache.required(), "baton": baton.carried(default=self._baton)}
+            held |= {"cache": cache.required(), "affinity": affinity.carried(default=self._affinity)}
             self._shared["signal"] = made.required()
-        self._shared["text"], self._turns = made.required(), self._turns + 1
-        return GenerationTask(made, written, self._shared["permit"])
+        self._shared["text"], self._chunks = made.required(), self._chunks + 1
+        return TokenChunk(made, written, self._shared["permit"])
 
     def finish(self) -> Plan:
         """No task waits for another to settle, so each one's stake covers all that follow it."""
@@ -164,9 +156,9 @@ class _Writer:
             later += task.work
         return self.plan_builder.plan()
 
-    def _recipe(self, stage: InferenceStage, kind: TensorRole, tokens: int) -> Recipe:
+    def _recipe(self, stage: InferenceStage, kind: PassKind, tokens: int) -> Recipe:
         if (key := (stage, kind, tokens)) not in self._recipes:
-            loop = self._loop if kind is TensorRole.STEP else None
+            loop = self._loop if kind is PassKind.DECODE else None
             programs = [(loop[0], 1), (loop[1], tokens)] if loop else [(stage.once(kind), 1)]
             self._recipes[key] = self.plan_builder.recipe(programs)
         return self._recipes[key]

@@ -1,4 +1,4 @@
-"""What a buyer asks for. Mistakes in it are found before PyTorch is loaded."""
+"""An inference request, which is checked before PyTorch is loaded."""
 
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
@@ -11,12 +11,30 @@ from assay_engine.compiler.matmul import MAX_SCALED_ROW
 MAX_CONTEXT = MAX_SCALED_ROW
 MAX_CHARACTERS = 1 << 17
 DEFAULT_MAX_TOKENS, DEFAULT_TASK_TOKENS = 128, 64
-_COOLEST, _HOTTEST = 0.001, 100
+_MIN_TEMPERATURE, _MAX_TEMPERATURE = 0.001, 100
 
 
 @dataclass(frozen=True)
 class Request:
-    """Everything that decides a generation's plan. Its fields are the options of `assay infer`."""
+    """Everything that decides a generation's plan. Its fields are the options of `assay infer`.
+
+    Args:
+        model: A model's folder, a folder of LoRA adapters, or a hub model's name.
+        prompt: The user's message, or the text to continue.
+        system: A system message. The model must have a chat template.
+        raw: Whether to continue the prompt as it is, without the chat template.
+        base: The model that adapters go on, in place of the one that they name.
+        max_tokens: The most tokens to generate. The default is 128, or as many as fit.
+        temperature: 0 takes the likeliest token. To sample, give 0.001 to 100.
+        top_k: Sample from only this many of the likeliest tokens.
+        top_p: Sample from only the likeliest tokens that together have this probability.
+        seed: The seed for sampling. The same seed gives the same text on any machine.
+        stages: How many stages to cut the model into, if it fits no single solver.
+        task_tokens: The most tokens in one task. The default is 64.
+
+    Raises:
+        InputError: A value is out of range, or would do nothing beside the others.
+    """
 
     model: str | Path
     prompt: str
@@ -40,21 +58,21 @@ class Request:
         check_count("--seed", self.seed, 0, (1 << 63) - 1)
         check_count("--stages", self.stages, 1, MAX_PIPELINE_STAGES)
         check_count("--task-tokens", self.task_tokens, 1, MAX_CONTEXT)
-        faults = {
-            f"--temperature: it is out of range. Give 0 for the likeliest tokens, or {_COOLEST} to {_HOTTEST}": (
-                self.temperature != 0 and not _COOLEST <= self.temperature <= _HOTTEST
-            ),
-            "--top-p: it is a share of the whole chance. Give more than 0, and 1 at most": not 0 < self.top_p <= 1,
-            "--top-k, --top-p and --seed do nothing without --temperature. Give that too, or leave them out": (
-                not self.temperature and (self.top_k, self.top_p, self.seed) != (None, 1, 0)
-            ),
-            "--system does nothing with --raw. Leave one out": self.raw and self.system is not None,
-            "--task-tokens does nothing with --stages, as every token passes through each stage. Leave one out": (
-                self.stages > 1 and self.task_tokens is not None
-            ),
-        }
-        for fault in (text for text, holds in faults.items() if holds):
-            raise InputError(fault)
+        if self.temperature != 0 and not _MIN_TEMPERATURE <= self.temperature <= _MAX_TEMPERATURE:
+            limits = f"{_MIN_TEMPERATURE} to {_MAX_TEMPERATURE}"
+            raise InputError(f"--temperature: it is out of range. Give 0 for the likeliest tokens, or {limits}")
+        if not 0 < self.top_p <= 1:
+            raise InputError("--top-p: it is a share of the whole chance. Give more than 0, and 1 at most")
+        if not self.temperature and (self.top_k, self.top_p, self.seed) != (None, 1, 0):
+            raise InputError(
+                "--top-k, --top-p and --seed do nothing without --temperature. Give that too, or leave them out"
+            )
+        if self.raw and self.system is not None:
+            raise InputError("--system does nothing with --raw. Leave one out")
+        if self.stages > 1 and self.task_tokens is not None:
+            raise InputError(
+                "--task-tokens does nothing with --stages, as every token passes through each stage. Leave one out"
+            )
 
 
 def check_count(option: str, count: int | None, least: int, most: int) -> None:

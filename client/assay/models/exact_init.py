@@ -18,6 +18,17 @@ _BLOCK = 1 << 20
 
 
 class ExactInit(TorchDispatchMode):
+    """A context manager within which new modules get the same initial weights on every processor.
+
+    Build a model inside `with assay.ExactInit(0):`, so that its plan has the same root on any machine.
+
+    Args:
+        seed: The seed of the uniform and normal draws that replace torch's own.
+
+    Raises:
+        ValueError: The seed is negative.
+    """
+
     def __init__(self, seed: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         # NumPy keeps a bit generator's raw stream the same in every version.

@@ -1,4 +1,4 @@
-"""From a loaded model to the files of its export."""
+"""Collects the files of a loaded model's export: everything but its trained weights."""
 
 import copy
 import json
@@ -16,7 +16,7 @@ from transformers.modeling_utils import remove_tied_weights_from_state_dict
 from assay.models.export import ADAPTER_CONFIG, BASE, GENERATION_CONFIG, Package, json_bytes, weights_file_among
 from assay.models.loading import Model
 from assay.models.mixtures.files import files_of
-from assay.models.mixtures.mixture import Weighted
+from assay.models.mixtures.mixture import MixtureWeights
 from assay.models.tensor_layout import MAX_SLICES, Layout, Slice, is_exact
 from assay.util.errors import InputError
 from assay.util.home import scratch_folder
@@ -28,7 +28,7 @@ _NUMBERS = 1 << 40
 _Tensors = dict[str, torch.Tensor]
 
 
-def package_of(model: Model, mixture: Weighted | None = None, end_tokens: Sequence[int] = ()) -> Package:
+def package_of(model: Model, mixture: MixtureWeights | None = None, end_tokens: Sequence[int] = ()) -> Package:
     """It names no path on this machine, as it may be published. Generation stops at the `end_tokens` too."""
     _check_templates(model)
     with scratch_folder("package") as folder:

@@ -1,4 +1,4 @@
-"""Which commit of a hub model a job means."""
+"""Resolves a hub model's name to a commit, and explains the hub's refusals."""
 
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, RevisionNotFoundError
@@ -14,10 +14,10 @@ def commit_of(job: JobFile) -> str:
     try:
         return huggingface_hub.resolve_revision(name, revision=revision, local_files_only=is_offline).resolved
     except Exception as error:  # Its HTTP client's errors come through as they are.
-        raise denial(job, error) or _not_found(job, reason_for(error)) from error
+        raise access_error(job, error) or _not_found(job, reason_for(error)) from error
 
 
-def denial(job: JobFile, error: BaseException | None) -> InputError | None:
+def access_error(job: JobFile, error: BaseException | None) -> InputError | None:
     """The hub's own refusal, if that is behind an error."""
     if isinstance(error, GatedRepoError):
         remedy = "Ask for access on its page at the hub, and run `hf auth login` or set HF_TOKEN"
@@ -27,7 +27,7 @@ def denial(job: JobFile, error: BaseException | None) -> InputError | None:
     if isinstance(error, RevisionNotFoundError):
         fault = f"{job.model.base} has no commit, branch or tag {job.model.revision or 'that the job recorded'}"
         return job.error("model.revision", f"{fault}. Name one from its history on the hub")
-    return None if error is None else denial(job, error.__cause__)
+    return None if error is None else access_error(job, error.__cause__)
 
 
 def _not_found(job: JobFile, reason: str) -> InputError:

@@ -1,4 +1,4 @@
-"""What transformers, peft and the hub's client say while a model is loaded, as plain sentences."""
+"""Collects the warnings and errors of transformers, peft and the hub's client as plain sentences."""
 
 import logging
 import os

@@ -10,7 +10,7 @@ from assay.config.job_file import JobFile
 from assay.models.exact_init import ExactInit
 
 
-def with_adapters(job: JobFile, module: torch.nn.Module, exactly: ExactInit) -> Any:
+def with_adapters(job: JobFile, module: torch.nn.Module, exact_init: ExactInit) -> Any:
     """Freezes the model, and adds an adapter to every linear layer in its blocks."""
     import peft
 
@@ -29,7 +29,7 @@ def with_adapters(job: JobFile, module: torch.nn.Module, exactly: ExactInit) -> 
         target_modules=list(layers),
         fan_in_fan_out=any(isinstance(each, Conv1D) for each in layers.values()),
     )
-    with warnings.catch_warnings(), exactly:
+    with warnings.catch_warnings(), exact_init:
         # peft corrects this setting for each layer of a model that has both kinds, and says so.
         warnings.filterwarnings("ignore", "fan_in_fan_out")
         return peft.get_peft_model(module, config)

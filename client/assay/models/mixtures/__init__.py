@@ -1,1 +1,1 @@
-"""Models that are many: how text is routed among their members, and how they are stored and loaded."""
+"""Mixtures of paths or experts: how text is routed among their members, and how they are stored."""

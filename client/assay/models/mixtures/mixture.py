@@ -20,7 +20,7 @@ class Mixture:
 
     method: str
     modules: tuple[int, ...]
-    """Of each level."""
+    """The number of modules in each level."""
     top_k: int
     router: Router
 
@@ -34,33 +34,33 @@ class Mixture:
         return [f"gate.expert{each + 1}" for each in range(self.modules[0]) if self.method == "dmoe"]
 
     def label(self, level: int, module: int) -> str:
-        """How the names of a module's tensors begin."""
+        """The prefix of a module's tensor names."""
         return f"expert{module + 1}." if self.method == "dmoe" else f"level{level + 1}.module{module + 1}."
 
 
 @dataclass(frozen=True)
-class Weighted:
+class MixtureWeights:
     """A mixture with its trained tensors."""
 
     mixture: Mixture
     tensors: Mapping[str, Array]
 
-    def holding(self, weights: Bundle) -> "Weighted":
-        return Weighted(self.mixture, dict(zip(self.tensors, weights, strict=True)))
+    def holding(self, weights: Bundle) -> "MixtureWeights":
+        return MixtureWeights(self.mixture, dict(zip(self.tensors, weights, strict=True)))
 
     def member(self, number: int) -> dict[str, Array]:
-        """Under the model's own names."""
+        """One member's tensors, under the model's own names."""
         labels = [self.mixture.label(*each) for each in enumerate(self.mixture.paths[number])]
         return {name.removeprefix(x): each for x in labels for name, each in self.tensors.items() if name.startswith(x)}
 
-    def replacing(self, expert: int, weights: Mapping[str, Array]) -> "Weighted":
+    def replacing(self, expert: int, weights: Mapping[str, Array]) -> "MixtureWeights":
         new = {self.mixture.label(0, expert) + name: each for name, each in weights.items()}
         new[self.mixture.gates[expert]] = np.array(FIRST_GATE, np.float32)
-        return Weighted(self.mixture, {**self.tensors, **new})
+        return MixtureWeights(self.mixture, {**self.tensors, **new})
 
     @cached_property
     def _gate(self) -> Array:
-        """Paths have none of their own."""
+        """The gate's parameters. Paths have none, and get the initial ones."""
         rows = [self.tensors[name] for name in self.mixture.gates]
         return np.array(rows or np.tile(FIRST_GATE, (len(self.mixture.paths), 1)), np.float64).T
 

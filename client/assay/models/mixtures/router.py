@@ -1,4 +1,4 @@
-"""Which member of a mixture a text belongs to, by its first tokens. It is all integers, so every machine agrees."""
+"""Routes a text to a member of a mixture by its first tokens. It uses only integers, so every machine agrees."""
 
 from dataclasses import dataclass
 

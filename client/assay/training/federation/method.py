@@ -1,7 +1,7 @@
-"""The plan of a federated job. A lane's task has one secret, its data, and one output, a clipped update.
+"""Writes the tasks of a federated job. A lane's task reads its secret data, and outputs a clipped pseudo-gradient.
 
-It keeps no carry, as optimiser moments would have to be served, and it tells no loss. It has no screen, as few
-verifiers could run one.
+It carries no state between rounds, as optimiser moments would have to be served, and it reports no loss. It has no
+screen, as few verifiers could run one.
 """
 
 import math
@@ -17,14 +17,14 @@ from assay.training.methods.diloco import nesterov
 from assay.training.methods.fedavg import average
 from assay.training.methods.parts.dense_codec import codec_for, difference, scaled
 from assay.training.methods.parts.lane_task import folded_bundle
-from assay.training.methods.parts.merge import Arrivals, Bundles, Merge, Rule
+from assay.training.methods.parts.merge import Arrivals, Bundles, Merge, MergeRule
 from assay.training.methods.parts.optimisers import SCALAR, optimiser_for
 from assay.training.methods.parts.outlier_guard import CLIP_FACTOR, walk_limits
 from assay.training.methods.parts.schedule import MethodResult, TrainingSchedule
 from assay.training.methods.parts.step_graph import state_signature
 from assay.training.methods.parts.step_program import compile_step
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
-from assay.training.methods.parts.tensor_stacks import joined
+from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.plans.plan_builder import Output, Recipe
 from assay.training.workload import Workload, frozen_bundle
 from assay_engine.compiler.graph import Graph, Value
@@ -40,18 +40,18 @@ from assay_protocol.plan import Input, Origin
 _MAX_SEGMENTS = 16
 
 
-class Held(NamedTuple):
-    """A lane's data, as those who lack it know it."""
+class LaneStandIn(NamedTuple):
+    """What the compiler knows of a lane's data, which it does not have."""
 
     root: Root
     workload: Workload
-    """Its data has the shapes of the lane's."""
+    """Its data is zeros, in the shapes of the lane's."""
 
 
-class HeldLanes(TrainingSchedule):
+class FederatedLanes(TrainingSchedule):
     """A task reads the weights, the clip, its schedule, its lane's data and the model's constants."""
 
-    def __init__(self, context: MethodContext, held: Sequence[Held], clip: float | None) -> None:
+    def __init__(self, context: MethodContext, held: Sequence[LaneStandIn], clip: float | None) -> None:
         super().__init__(context, Timeline(context))
         plan_builder, training = context.plan_builder, context.training
         self._plan_builder, self._held = plan_builder, held
@@ -111,12 +111,14 @@ class HeldLanes(TrainingSchedule):
         return graph.finish([self.codec.encode([scaled(each, factor) for each in moved])])
 
 
-def write(context: MethodContext, held: Sequence[Held], table: FederationTable) -> MethodResult:
+def write(context: MethodContext, held: Sequence[LaneStandIn], table: FederationTable) -> MethodResult:
     """Each round is one task for each lane, in order, and then a merge. The gate finds a task's lane by that."""
-    lanes, has_momentum = HeldLanes(context, held, table.clip), context.training.method == "diloco"
+    lanes, has_momentum = FederatedLanes(context, held, table.clip), context.training.method == "diloco"
     rule = partial(_within_clip, partial(nesterov, context.training) if has_momentum else average)
-    merge = Merge(context, lanes.timeline, lanes.codec, lanes.wire_specs, (context.specs,) * (1 + has_momentum), rule)
-    shared = [lanes.first_weights, *([context.plan_builder.zeros(context.specs)] if has_momentum else [])]
+    shared = [lanes.first_weights]
+    if has_momentum:
+        shared.append(context.plan_builder.zeros(context.specs))
+    merge = Merge(context, lanes.timeline, lanes.codec, lanes.wire_specs, (context.specs,) * len(shared), rule)
     start, updates = lanes.first_weights, list[Output]()
     for sync_interval in lanes.timeline.sync_intervals:
         made = [lanes.train(sync_interval, lane, start) for lane in range(len(held))]
@@ -130,8 +132,8 @@ def write(context: MethodContext, held: Sequence[Held], table: FederationTable) 
     return MethodResult(merged[0], updates, lanes)
 
 
-def _within_clip(rule: Rule, state: Bundles, arrivals: Arrivals, clip: Value) -> Bundles:
-    """A lane that lies need not have clipped, and the median is no limit if most of those that arrive are such."""
-    norms = joined([arrivals.codec.norm(each).reshape((1,)) for each in arrivals.wires], 0)
+def _within_clip(rule: MergeRule, state: Bundles, arrivals: Arrivals, clip: Value) -> Bundles:
+    """Clips again, as a cheating lane may not have, and the median is no limit if most arrivals are from cheats."""
+    norms = concatenated([arrivals.codec.norm(each).reshape((1,)) for each in arrivals.wires], 0)
     factors = (norms * arrivals.factors > clip).where(clip / norms, arrivals.factors)
     return rule(state, replace(arrivals, factors=factors), clip)

@@ -22,7 +22,7 @@ from assay.training.plans.plan_builder import Output
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.reductions import total
 
-# With two lanes, a false update can be first and alone. Honest ones are under this many least medians.
+# With two lanes, a false update can arrive first and alone. Honest norms are under this multiple of `least_median`.
 _MOST_ALONE = 6
 
 
@@ -38,17 +38,17 @@ def write(context: MethodContext) -> MethodResult:
     sizes = [math.sqrt(each / training.steps) for each in steps]
     updates: list[Output] = []
     before: tuple[list[Output], NormLimits, list[Output]] | None = None
-    for sync_interval in timeline.sync_intervals:
-        made = [lanes.train(sync_interval, lane, *starts, steps=count) for lane, count in enumerate(steps)]
-        usual = lanes.limits(sync_interval)
+    for interval in timeline.sync_intervals:
+        made = [lanes.train(interval, lane, *starts, steps=count) for lane, count in enumerate(steps)]
+        usual = lanes.limits(interval)
         limits = replace(usual, most_alone=_MOST_ALONE * usual.least_median, sizes=sizes)
         merged = merge.write(
-            sync_interval, state, made, limits, quorum=lambda n: -(-n // 2), patience_s=training.grace_seconds
+            interval, state, made, limits, quorum=lambda n: -(-n // 2), patience_s=training.grace_seconds
         )
         first, seen, state = merged[0], merge.seen, [each.required() for each in merged]
         if before:
             merged = merge.write(
-                sync_interval, state, *before[:2], name="late merge", quorum=lambda _: 0, patience_s=0, seen=before[2]
+                interval, state, *before[:2], name="late merge", quorum=lambda _: 0, patience_s=0, seen=before[2]
             )
         starts, state = (
             [each.required(tolerant=True) for each in (merged[0], first)],
@@ -61,7 +61,7 @@ def write(context: MethodContext) -> MethodResult:
 
 
 def steps_of(training: TrainingTable) -> list[int]:
-    """The fastest lane takes a round's steps, and each other its share of them."""
+    """Each lane's steps in a round: all of them for the fastest, and for the others in proportion to their speeds."""
     speeds = [Fraction(str(each)) for each in training.speeds or [1] * training.lanes]
     return [max(training.steps * each // max(speeds), 1) for each in speeds]
 

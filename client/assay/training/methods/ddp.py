@@ -1,9 +1,9 @@
 """Data parallelism, the baseline: lanes publish each step's gradient, and a merge runs the optimiser on their mean."""
 
-from assay.training.methods.parts.dense_codec import Plain
+from assay.training.methods.parts.dense_codec import Float32Codec
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.merge import Arrivals, Bundles
-from assay.training.methods.parts.optimisers import Gradient, optimiser_for
+from assay.training.methods.parts.optimisers import GradientOnly, optimiser_for
 from assay.training.methods.parts.schedule import MethodResult
 from assay.training.methods.parts.sync_intervals import MethodContext, Timeline
 from assay.training.methods.parts.synchronous import synchronous
@@ -17,5 +17,5 @@ def write(context: MethodContext) -> MethodResult:
     def rule(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
         return arrivals.unless_empty(list(optimiser.step(state[0], arrivals.mean(), state[1], rate)), state)
 
-    lanes = LaneTasks(context, [Exchange()], Timeline(context, context.training.steps), optimiser=Gradient())
-    return synchronous(context, lanes, Plain(), rule, optimiser.state_specs(context.specs))
+    lanes = LaneTasks(context, [Exchange()], Timeline(context, context.training.steps), optimiser=GradientOnly())
+    return synchronous(context, lanes, Float32Codec(), rule, optimiser.state_specs(context.specs))

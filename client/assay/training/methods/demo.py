@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.merge import Arrivals, Bundles
-from assay.training.methods.parts.optimisers import Gradient, descended
+from assay.training.methods.parts.optimisers import GradientOnly, apply_steps
 from assay.training.methods.parts.schedule import MethodResult
-from assay.training.methods.parts.sparse_codec import Sparse
+from assay.training.methods.parts.sparse_codec import SparseCodec
 from assay.training.methods.parts.sync_intervals import MethodContext, Timeline
 from assay.training.methods.parts.synchronous import synchronous
 from assay.training.methods.parts.tiles import Tiles
-from assay.training.methods.parts.updates import Exchange, Given
+from assay.training.methods.parts.updates import Exchange, LaneInputs
 from assay_engine.compiler.adamw import flushed
 from assay_engine.compiler.graph import Value
 
@@ -21,10 +21,10 @@ from assay_engine.compiler.graph import Value
 class _Momentum(Exchange):
     """The transform is linear, so the momentum is kept as its coefficients, and a lane never inverts it."""
 
-    def __init__(self, codec: Sparse, decay: float) -> None:
+    def __init__(self, codec: SparseCodec, decay: float) -> None:
         self._codec, self._decay = codec, decay
 
-    def end(self, given: Given, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         pairs = zip(given.kept, self._codec.tiles.cut(weights), strict=True)
         momenta = [flushed(old * self._decay + gradient * given.rate) for old, gradient in pairs]
         sent = self._codec.encode(momenta)
@@ -33,12 +33,12 @@ class _Momentum(Exchange):
 
 def write(context: MethodContext) -> MethodResult:
     training = context.training
-    codec = Sparse(Tiles(context.specs, with_dct=True), lambda size: min(training.top_k, size), training.bits)
+    codec = SparseCodec(Tiles(context.specs, with_dct=True), lambda size: min(training.top_k, size), training.bits)
 
     def rule(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
         steps = [(each > 0.0).where(rate, (each < 0.0).where(-rate, 0.0)) for each in arrivals.mean()]
-        return arrivals.unless_empty([descended(state[0], steps, rate * training.weight_decay)], state)
+        return arrivals.unless_empty([apply_steps(state[0], steps, rate * training.weight_decay)], state)
 
     exchange, timeline = _Momentum(codec, training.error_decay), Timeline(context, training.steps)
-    lanes = LaneTasks(context, [exchange], timeline, optimiser=Gradient(), kept=codec.tiles.specs)
+    lanes = LaneTasks(context, [exchange], timeline, optimiser=GradientOnly(), kept=codec.tiles.specs)
     return synchronous(context, lanes, codec, rule)

@@ -1,4 +1,4 @@
-"""DiLoCo (arXiv 2311.08105): lanes train apart for a round, and a merge takes a Nesterov step along their mean."""
+"""DiLoCo (arXiv 2311.08105): lanes train apart for a round, then a Nesterov step applies their mean pseudo-gradient."""
 
 from functools import partial
 
@@ -15,13 +15,12 @@ from assay_engine.compiler.graph import Value
 
 def write(context: MethodContext) -> MethodResult:
     codec = codec_for(context.specs, context.training.bits)
-    return synchronous(
-        context, LaneTasks(context, [WeightDelta(codec)]), codec, partial(nesterov, context.training), context.specs
-    )
+    lanes = LaneTasks(context, [WeightDelta(codec)])
+    return synchronous(context, lanes, codec, partial(nesterov, context.training), context.specs)
 
 
 def nesterov(training: TrainingTable, state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
-    """The state is the weights and their momentum."""
+    """The outer optimiser's step. Its state is the weights and their momentum."""
     weights, velocities = [], []
     for weight, velocity, mean in zip(*state, arrivals.mean(), strict=True):
         velocities.append(velocity * training.outer_momentum + mean)

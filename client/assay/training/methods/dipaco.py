@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from assay.models.mixtures.mixture import Mixture, Weighted
+from assay.models.mixtures.mixture import Mixture, MixtureWeights
 from assay.training.methods.diloco import nesterov
 from assay.training.methods.mixture.routing import levels_of, route, text_of
 from assay.training.methods.parts.lane_task import LaneTasks
@@ -30,9 +30,9 @@ class _Module:
         self.weights = lanes.first_pieces[level]
         self._state = [self.weights, context.plan_builder.zeros(specs)]
 
-    def merge(self, sync_interval: SyncInterval, deltas: Sequence[Output]) -> Output:
-        limits = walk_limits(self._step_norm, self._lanes.rates[sync_interval.round])
-        merged = self._merge.write(sync_interval, self._state, deltas, limits, name=self._name)
+    def merge(self, interval: SyncInterval, deltas: Sequence[Output]) -> Output:
+        limits = walk_limits(self._step_norm, self._lanes.rates[interval.round])
+        merged = self._merge.write(interval, self._state, deltas, limits, name=self._name)
         self._state, self.weights = [each.required() for each in merged], merged[0].required(tolerant=True)
         return merged[0]
 
@@ -46,15 +46,15 @@ def write(context: MethodContext) -> MethodResult:
     lanes, updates = LaneTasks(context, [sent], Timeline(context, anchors_on_lanes=True), shards=places), list[Output]()
     spots = [(level, number) for level, count in enumerate(mixture.modules) for number in range(count)]
     modules = {spot: _Module(context, lanes, sent, mixture, *spot) for spot in spots}
-    for sync_interval in lanes.timeline.sync_intervals:
+    for interval in lanes.timeline.sync_intervals:
         starts = [[modules[spot].weights for spot in enumerate(path)] for path in mixture.paths]
-        made = [lanes.train_pieces(sync_interval, lane, *pieces) for lane, pieces in enumerate(starts)]
-        model = [module.merge(sync_interval, [each[level] for each in made]) for (level, _), module in modules.items()]
+        made = [lanes.train_pieces(interval, lane, *pieces) for lane, pieces in enumerate(starts)]
+        model = [module.merge(interval, [each[level] for each in made]) for (level, _), module in modules.items()]
         updates += [each for pieces in made for each in pieces]
-    # A merge is behind every lane only two rounds later.
+    # It takes two rounds before every lane depends on a given merge.
     lanes.timeline.cover(lag=2)
 
     first = split(levels, list(zip(text.learner.weights, text.learner.weight_arrays(), strict=True)))
     tensors = {mixture.label(*spot) + name: each for spot in spots for name, each in first[spot[0]]}
     homes = tuple(piece for piece, (level, _) in enumerate(spots) for _ in first[level])
-    return MethodResult(ModelShards(tuple(model), homes), updates, lanes, Weighted(mixture, tensors))
+    return MethodResult(ModelShards(tuple(model), homes), updates, lanes, MixtureWeights(mixture, tensors))

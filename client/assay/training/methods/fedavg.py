@@ -1,4 +1,4 @@
-"""Federated averaging (arXiv 1602.05629): after each round, the mean of the lanes' weights, by what each trained on."""
+"""Federated averaging (arXiv 1602.05629): each round averages the lanes' weights, weighted by their token counts."""
 
 from dataclasses import replace
 
@@ -19,11 +19,9 @@ def write(context: MethodContext) -> MethodResult:
     # Counted here, as a lane that stated its own count could outweigh the rest.
     counts = context.workload.counts(lanes.places).sum(axis=(1, 3))
 
-    def limits(sync_interval: SyncInterval) -> NormLimits:
-        return replace(
-            lanes.limits(sync_interval),
-            shares=(counts[sync_interval.round] / max(counts[sync_interval.round].max(), 1)).tolist(),
-        )
+    def limits(interval: SyncInterval) -> NormLimits:
+        own = counts[interval.round]
+        return replace(lanes.limits(interval), shares=(own / max(own.max(), 1)).tolist())
 
     return synchronous(context, lanes, codec, average, limits=limits)
 

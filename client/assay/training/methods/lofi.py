@@ -9,27 +9,28 @@ from assay.training.methods.parts.merge import Merge
 from assay.training.methods.parts.outlier_guard import walk_limits
 from assay.training.methods.parts.schedule import MethodResult
 from assay.training.methods.parts.sync_intervals import MethodContext
-from assay.training.methods.parts.updates import Exchange, Given, WeightDelta
+from assay.training.methods.parts.updates import Exchange, LaneInputs, WeightDelta
 from assay_engine.compiler.graph import Value
 
 
 class _FromFirstWeights(WeightDelta):
-    def origin(self, given: Given) -> Sequence[Value]:
+    def origin(self, given: LaneInputs) -> Sequence[Value]:
         return given.extra
 
 
 def write(context: MethodContext) -> MethodResult:
     codec, merges = codec_for(context.specs, context.training.bits), context.training.lanes > 1
-    lanes = LaneTasks(context, [Exchange(), *[_FromFirstWeights(codec)] * merges], extra=context.specs * merges)
+    exchanges = [Exchange(), _FromFirstWeights(codec)] if merges else [Exchange()]
+    lanes = LaneTasks(context, exchanges, extra=context.specs if merges else ())
     timeline, first = lanes.timeline, lanes.first_weights
-    starts = [first] * context.training.lanes
-    for sync_interval in timeline.sync_intervals:
-        kind = int(merges and sync_interval is timeline.sync_intervals[-1])
-        made = [lanes.train(sync_interval, lane, x, *[first] * merges, exchange=kind) for lane, x in enumerate(starts)]
+    starts, extra = [first] * context.training.lanes, [first] if merges else []
+    for interval in timeline.sync_intervals:
+        kind = int(merges and interval is timeline.sync_intervals[-1])
+        made = [lanes.train(interval, lane, x, *extra, exchange=kind) for lane, x in enumerate(starts)]
         starts = [each.required() for each in made]
     model = made[0]
     if merges:
         merge = Merge(context, timeline, codec, lanes.wire_specs(1), (context.specs,), average)
-        (model,) = merge.write(sync_interval, [first], made, walk_limits(lanes.step_norm(), lanes.rates.reshape(-1)))
+        (model,) = merge.write(interval, [first], made, walk_limits(lanes.step_norm(), lanes.rates.reshape(-1)))
     timeline.cover()
     return MethodResult(model, made, lanes)

@@ -7,14 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from assay.training.methods.parts.dense_codec import Plain
+from assay.training.methods.parts.dense_codec import Float32Codec
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.merge import Arrivals, Bundles, Merge
-from assay.training.methods.parts.optimisers import Gradient, optimiser_for
+from assay.training.methods.parts.optimisers import GradientOnly, optimiser_for
 from assay.training.methods.parts.schedule import MethodResult
 from assay.training.methods.parts.sync_intervals import MethodContext, MethodError, Timeline
-from assay.training.methods.parts.tensor_stacks import Stacks, joined
-from assay.training.methods.parts.updates import Exchange, Given
+from assay.training.methods.parts.tensor_stacks import Stacks, concatenated
+from assay.training.methods.parts.updates import Exchange, LaneInputs
 from assay.training.plans.plan_builder import Output
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision, matmul
@@ -32,7 +32,7 @@ def _product(a: Value, b: Value) -> Value:
 
 
 class _LowRank(Exchange):
-    """It keeps the error, and between the two exchanges M. P and Q have a row for each direction."""
+    """Keeps the error, or M between a step's two exchanges. P and Q have a row for each direction."""
 
     def __init__(self, context: MethodContext) -> None:
         self._stacks, self._rank = Stacks(context.specs), context.training.rank
@@ -48,7 +48,7 @@ class _LowRank(Exchange):
         draws = (bits.random_raw((count, self._rank, columns)) >> np.uint64(40) for count, _, columns in shapes)
         return [(each / 2**23 - 1).astype(np.float32) for each in draws]
 
-    def end(self, given: Given, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         sums = [gradient + error for gradient, error in zip(self._stacks.stack(weights), given.kept, strict=True)]
         return [_product(q, sums[n].swap(1, 2)) for n, q in zip(self._low, given.extra, strict=True)], sums
 
@@ -78,7 +78,9 @@ def write(context: MethodContext) -> MethodResult:
     plan_builder, training, exchange = context.plan_builder, context.training, _LowRank(context)
     optimiser, timeline = optimiser_for(training, context.workload.learner), Timeline(context, training.steps)
     first = exchange.first_directions(training.seed)
-    lanes = LaneTasks(context, [exchange], timeline, optimiser=Gradient(), kept=exchange.kept, extra=specs_of(first))
+    lanes = LaneTasks(
+        context, [exchange], timeline, optimiser=GradientOnly(), kept=exchange.kept, extra=specs_of(first)
+    )
     basis, moments = lanes.wire_specs(), optimiser.state_specs(context.specs)
 
     def step(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
@@ -89,27 +91,22 @@ def write(context: MethodContext) -> MethodResult:
     projection = exchange.projection(lanes.carry_specs, basis)
     projecting = plan_builder.recipe([(projection, 1)])
     agreeing = Merge(
-        context, timeline, Plain(), basis, (), lambda _, arrivals, __: [[*map(_orthonormal, arrivals.sum())]]
+        context, timeline, Float32Codec(), basis, (), lambda _, arrivals, __: [[*map(_orthonormal, arrivals.sum())]]
     )
     specs = (context.specs, moments, specs_of(first), basis)
-    stepping = Merge(context, timeline, Plain(), projection.result_signature[0], specs, step)
+    stepping = Merge(context, timeline, Float32Codec(), projection.result_signature[0], specs, step)
     state, updates = [lanes.first_weights, plan_builder.zeros(moments), plan_builder.constant(first)], list[Output]()
-    for sync_interval in timeline.sync_intervals:
-        made = [lanes.train(sync_interval, lane, state[0], state[2]) for lane in range(training.lanes)]
-        (p,) = agreeing.write(sync_interval, [], made, lanes.limits(sync_interval), name="basis merge")
+    for interval in timeline.sync_intervals:
+        made = [lanes.train(interval, lane, state[0], state[2]) for lane in range(training.lanes)]
+        (p,) = agreeing.write(interval, [], made, lanes.limits(interval), name="basis merge")
         for lane in range(training.lanes):
             inputs = [lanes.carry(lane), p.required()]
             sent, lanes.carries[lane] = timeline.task(
-                sync_interval, f"lane {lane + 1}'s projection", lane, projecting, inputs
+                interval, f"lane {lane + 1}'s projection", lane, projecting, inputs
             )
             made.append(sent)
-        merged = stepping.write(
-            sync_interval,
-            [*state, p.required()],
-            made[training.lanes :],
-            lanes.limits(sync_interval),
-            lanes.rate(sync_interval),
-        )
+        limits, rate = lanes.limits(interval), lanes.rate(interval)
+        merged = stepping.write(interval, [*state, p.required()], made[training.lanes :], limits, rate)
         state = [each.required() for each in merged]
         updates += made
     # A projection means nothing beside another basis, so no edge is tolerant.
@@ -122,12 +119,12 @@ def _lengths(rows: Value) -> Value:
 
 
 def _orthonormal(rows: Value) -> Value:
-    """By Gram and Schmidt, twice over. A row that adds no direction becomes zeros."""
+    """Gram-Schmidt, applied twice. A row that adds no direction becomes zeros."""
     found: list[Value] = []
     for number in range(rows.shape[1]):
         row = whole = rows.slice(1, number, number + 1)
-        for earlier in [joined(found, 1)] * 2 if found else []:
+        for earlier in [concatenated(found, 1)] * 2 if found else []:
             row = row - total(earlier * total(earlier * row, [2]), [1])
         length = _lengths(row)
         found.append((length > _lengths(whole) * _LEAST_NEW_SHARE).where(row / length, 0.0))
-    return joined(found, 1)
+    return concatenated(found, 1)

@@ -1,4 +1,4 @@
-"""Which method and round length suit a model, its lanes' links and the price of gas."""
+"""Recommends a method and a round length for a model, its lanes' bandwidth and the price of gas."""
 
 import math
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from assay.training.methods.cost_forecast import MOST_TASK_WORK, WORK_IN_LEAST_W
 from assay.util.errors import InputError
 
 GAS_SHARE = 1 / 4
-"""Of a task's pay, at most."""
+"""The largest share of a task's pay that may go on gas."""
 _TRANSFER_SHARE = 0.1
 _LONE_ROUNDS, _LEAST_ROUNDS, _MAX_STEPS = 4, 2, 1 << 20
 # A step's work may be only an estimate.
@@ -39,31 +39,31 @@ def check_bandwidth(link_mbit: float) -> None:
         raise InputError(f"--bandwidth: it must be from 0.001 to 1,000,000 Mbit/s, not {link_mbit:g}. Correct it")
 
 
-def advise(setting: ForecastInputs, lanes: int, total_steps: int, gas_in_work: float = 0) -> Advice:
+def advise(given: ForecastInputs, lanes: int, total_steps: int, gas_in_work: float = 0) -> Advice:
     """`total_steps` is each lane's. `gas_in_work` is the price of a unit of gas, in units of work."""
-    gas_work = forecast(setting, TrainingTable(lanes=lanes, rounds=1)).gas / lanes * gas_in_work
-    unhurried = min(WORK_IN_LEAST_WINDOW / setting.step_work, total_steps / MAX_UNSETTLED_ROUNDS)
+    gas_work = forecast(given, TrainingTable(lanes=lanes, rounds=1)).gas / lanes * gas_in_work
+    unhurried = min(WORK_IN_LEAST_WINDOW / given.step_work, total_steps / MAX_UNSETTLED_ROUNDS)
     floors = {
-        "shorter rounds would spend over a quarter of their pay on gas": gas_work / GAS_SHARE / setting.step_work,
+        "shorter rounds would spend over a quarter of their pay on gas": gas_work / GAS_SHARE / given.step_work,
         "shorter rounds would only wait for their challenge windows": unhurried,
         "a plan has no room for more rounds": total_steps / (MAX_LANE_ROUNDS // lanes),
     }
-    most_steps = min(max(_SAFETY * MOST_TASK_WORK / setting.step_work, 1), _MAX_STEPS)
+    most_steps = min(max(_SAFETY * MOST_TASK_WORK / given.step_work, 1), _MAX_STEPS)
     if lanes == 1:
         usual = {"one lane has nothing to merge": total_steps // _LONE_ROUNDS}
         return _advice({"method": "lofi"}, total_steps, usual | floors, most_steps)
 
     def limits_of(choice: dict[str, Any]) -> dict[str, float]:
         training = TrainingTable(lanes=lanes, rounds=1, **choice)
-        training_s = forecast(setting, training).transfer_s / _TRANSFER_SHARE
+        training_s = forecast(given, training).transfer_s / _TRANSFER_SHARE
         return {
             "these links allow its usual rounds": min(training.steps, total_steps // _LEAST_ROUNDS),
-            f"shorter rounds would wait on links of {setting.link_mbit:g} Mbit/s": (
-                training_s * setting.units_per_second / setting.step_work
+            f"shorter rounds would wait on links of {given.link_mbit:g} Mbit/s": (
+                training_s * given.units_per_second / given.step_work
             ),
         } | floors
 
-    # The first that the links do not hold back, or else the one that they hold back least.
+    # Take the first choice that bandwidth does not limit, or else the one that it limits least.
     unhindered = max(TrainingTable(**_CHOICES[0]).steps, *floors.values())
     choice = min(_CHOICES, key=lambda each: max(unhindered, *limits_of(each).values()))
     if max((limits := limits_of(choice)).values()) * _LEAST_ROUNDS > total_steps:

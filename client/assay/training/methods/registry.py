@@ -1,4 +1,4 @@
-"""From a workload to a plan, by any method."""
+"""Finds a training method by its name, and has it write a workload's tasks into a plan."""
 
 import gc
 from collections.abc import Iterator
@@ -21,11 +21,11 @@ def write_tasks(
     screened: bool = False,
     fan_in: int = MAX_FAN_IN,
 ) -> MethodResult:
-    """A method is the module of its name, and has an entry in the catalogue."""
+    """Each method is a module of this package with a `write`, and has an entry in `config/method_defaults.py`."""
     method = import_module(f"assay.training.methods.{training.method.replace('-', '_')}")
     with collector_paused():
-        outcome: MethodResult = method.write(MethodContext(plan_builder, workload, training, screened, fan_in))
-    return outcome
+        result: MethodResult = method.write(MethodContext(plan_builder, workload, training, screened, fan_in))
+    return result
 
 
 @contextmanager

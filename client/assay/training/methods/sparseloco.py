@@ -1,4 +1,4 @@
-"""SparseLoCo (arXiv 2508.15706): after each round a lane sends the largest part of its movement, and keeps the rest."""
+"""SparseLoCo (arXiv 2508.15706): a lane sends its pseudo-gradient's largest entries, and keeps the rest as error."""
 
 from collections.abc import Sequence
 
@@ -7,33 +7,35 @@ from assay.training.methods.fedavg import average
 from assay.training.methods.parts.dense_codec import decoded, difference
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.schedule import MethodResult
-from assay.training.methods.parts.sparse_codec import Sparse
+from assay.training.methods.parts.sparse_codec import SparseCodec
 from assay.training.methods.parts.sync_intervals import MethodContext
 from assay.training.methods.parts.synchronous import synchronous
 from assay.training.methods.parts.tiles import Tiles
-from assay.training.methods.parts.updates import Exchange, Given
+from assay.training.methods.parts.updates import Exchange, LaneInputs
 from assay_engine.compiler.adamw import flushed
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.top_k import MAX_ROW
 
 
 class _Feedback(Exchange):
-    def __init__(self, codec: Sparse, training: TrainingTable) -> None:
+    def __init__(self, codec: SparseCodec, training: TrainingTable) -> None:
         self._codec, self._decay, self._rate = codec, training.error_decay, training.outer_learning_rate
 
-    def end(self, given: Given, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         moved = self._codec.tiles.cut(difference(given.weights, weights))
         errors = [flushed(old * self._decay + new * self._rate) for old, new in zip(given.kept, moved, strict=True)]
         sent = self._codec.encode(errors)
         return sent.wire, difference(errors, sent.values)
 
-    def implied(self, given: Given, published: Sequence[Value]) -> Sequence[Value]:
+    def implied(self, given: LaneInputs, published: Sequence[Value]) -> Sequence[Value]:
         return difference(given.weights, decoded(self._codec, published))
 
 
 def write(context: MethodContext) -> MethodResult:
     training = context.training
-    codec = Sparse(Tiles(context.specs), lambda size: max(round(size * training.top_k / MAX_ROW), 1), training.bits)
+    codec = SparseCodec(
+        Tiles(context.specs), lambda size: max(round(size * training.top_k / MAX_ROW), 1), training.bits
+    )
     return synchronous(
         context, LaneTasks(context, [_Feedback(codec, training)], kept=codec.tiles.specs), codec, average
     )

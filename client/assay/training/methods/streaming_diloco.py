@@ -15,7 +15,7 @@ from assay.training.methods.parts.optimisers import SCALAR
 from assay.training.methods.parts.outlier_guard import walk_limits
 from assay.training.methods.parts.schedule import MethodResult
 from assay.training.methods.parts.sync_intervals import MethodContext, MethodError, Timeline
-from assay.training.methods.parts.updates import Exchange, Given
+from assay.training.methods.parts.updates import Exchange, LaneInputs
 from assay.training.plans.plan_builder import Output
 from assay_engine.compiler.graph import Value
 
@@ -35,23 +35,23 @@ def _replaced(items: Sequence[Value], fragment: Sequence[int], new: Sequence[Val
 
 
 class _Fragment(Exchange):
-    """It keeps the lane's own weights, and a 1 to say that it has some. Its extra input is how much of them stays."""
+    """Keeps the lane's own weights, and a 1 once it has some. The extra input is their share in the mix."""
 
     def __init__(self, context: MethodContext, sent: list[int], arriving: list[int]) -> None:
         self._sent, self._arriving, self.specs = sent, arriving, tuple(_taken(context.specs, sent))
         self.codec = codec_for(self.specs, context.training.bits)
 
-    def begin(self, given: Given) -> Sequence[Value]:
+    def begin(self, given: LaneInputs) -> Sequence[Value]:
         (*kept, has_own), (share,) = given.kept, given.extra
         own = [has_own.equals(0.0).where(*pair) for pair in zip(given.weights, kept, strict=True)]
         mixed = [own[index] * share + given.weights[index] * (1.0 - share) for index in self._arriving]
         return _replaced(own, self._arriving, mixed)
 
-    def end(self, given: Given, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         moved = difference(_taken(given.weights, self._sent), _taken(weights, self._sent))
         return self.codec.encode(moved), [*weights, given.rate.like(1.0)]
 
-    def implied(self, given: Given, published: Sequence[Value]) -> Sequence[Value]:
+    def implied(self, given: LaneInputs, published: Sequence[Value]) -> Sequence[Value]:
         moved = decoded(self.codec, published)
         return _replaced(given.weights, self._sent, difference(_taken(given.weights, self._sent), moved))
 
@@ -72,16 +72,16 @@ def write(context: MethodContext) -> MethodResult:
     ]
     shared, momenta = lanes.first_weights, [plan_builder.zeros(each.specs) for each in parts]
     starts, updates = [shared] * _DELAY, list[Output]()
-    for sync_interval in timeline.sync_intervals:
-        number, end = sync_interval.number % len(parts), sync_interval.round * training.steps + sync_interval.steps.stop
-        share = plan_builder.constant([np.array(training.mixing if sync_interval.number >= _DELAY else 1, np.float32)])
+    for interval in timeline.sync_intervals:
+        number, end = interval.number % len(parts), interval.round * training.steps + interval.steps.stop
+        share = plan_builder.constant([np.array(training.mixing if interval.number >= _DELAY else 1, np.float32)])
         made = [
-            lanes.train(sync_interval, lane, starts[sync_interval.number], share, exchange=number)
+            lanes.train(interval, lane, starts[interval.number], share, exchange=number)
             for lane in range(training.lanes)
         ]
         rates = lanes.rates.reshape(-1)[max(end - training.steps, 0) : end]
         limits = walk_limits(lanes.step_norm(parts[number].specs), rates)
-        weights, momentum = merges[number].write(sync_interval, [shared, momenta[number]], made, limits)
+        weights, momentum = merges[number].write(interval, [shared, momenta[number]], made, limits)
         shared, momenta[number] = weights.required(), momentum.required()
         starts.append(weights.required(tolerant=True))
         updates += made

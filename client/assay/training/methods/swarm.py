@@ -12,8 +12,8 @@ from assay.training.methods.parts.outlier_guard import walk_limits
 from assay.training.methods.parts.schedule import MethodResult, TrainingSchedule
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.pipeline.full_trace import Signal, trace_whole
-from assay.training.methods.pipeline.optimiser_step import Updates
-from assay.training.methods.pipeline.passes import BATON, SPARE, PassPrograms
+from assay.training.methods.pipeline.optimiser_step import OptimiserStep
+from assay.training.methods.pipeline.passes import AFFINITY, PADDING, PassPrograms
 from assay.training.methods.pipeline.stage_layout import StageLayout, StagePass, lay_out
 from assay.training.plans.model_shards import ModelShards, split
 from assay.training.plans.plan_builder import Output, Recipe
@@ -21,12 +21,12 @@ from assay_protocol.plan import Input
 
 
 @dataclass
-class _Holding:
+class _StageState:
     """What one stage of one lane hands from task to task."""
 
     weights: Input
     state: Input
-    baton: Input
+    affinity: Input
     origin: Input | None = None
 
 
@@ -35,17 +35,17 @@ class Pipelines(TrainingSchedule):
         plan_builder, training = context.plan_builder, context.training
         super().__init__(context, Timeline(context, training.steps))
         self._plan_builder, self._layout, stages = plan_builder, layout, range(training.stages)
-        self.updates = [Updates(context, layout.homes, stage) for stage in stages]
+        self.updates = [OptimiserStep(context, layout.homes, stage) for stage in stages]
         weights, constants = context.workload.learner.weight_arrays(), layout.whole.constants
         self.first_weights = list(map(plan_builder.constant, split(layout.homes, weights)))
         self._constants = [
-            plan_builder.constant([*(constants[index] for index in layout.constants(stage)), SPARE.zeros()])
+            plan_builder.constant([*(constants[index] for index in layout.constants(stage)), PADDING.zeros()])
             for stage in stages
         ]
-        self._data, self._baton = plan_builder.constant(context.workload.data), plan_builder.zeros(BATON)
+        self._data, self._affinity = plan_builder.constant(context.workload.data), plan_builder.zeros(AFFINITY)
         fresh = [plan_builder.zeros(each.state_specs) for each in self.updates]
-        self.holdings = [
-            [_Holding(*each, self._baton) for each in zip(self.first_weights, fresh, strict=True)]
+        self.stage_states = [
+            [_StageState(*each, self._affinity) for each in zip(self.first_weights, fresh, strict=True)]
             for _ in range(training.lanes)
         ]
         self._passes = {each: _PassRecipes(context, PassPrograms(layout, each, training)) for each in layout.passes}
@@ -57,11 +57,11 @@ class Pipelines(TrainingSchedule):
     def recipe(self) -> Recipe:
         return self._passes[self._layout.passes[-1]].last[0]
 
-    def step(self, sync_interval: SyncInterval, lane: int) -> list[Output]:
-        """Returns each stage's new weights, or at the end of a round that is merged, their movement."""
+    def step(self, interval: SyncInterval, lane: int) -> list[Output]:
+        """Returns each stage's new weights, or at the end of a round that is merged, their pseudo-gradient."""
         waves, learnt = range(self._training.waves), dict[int, dict[str, Output]]()
         signals: list[dict[Signal, Output]] = [{} for _ in waves]
-        schedules = [self._schedule(sync_interval, lane, wave) for wave in waves]
+        schedules = [self._schedule(interval, lane, wave) for wave in waves]
         for each in self._layout.passes:
             recipes, outputs = self._passes[each], dict[str, Output]()
             for wave in waves:
@@ -69,68 +69,59 @@ class Pipelines(TrainingSchedule):
                 inputs = [schedules[wave], self._data, self._constants[each.stage]]
                 inputs += [*(signals[wave][signal].required() for signal in each.receives), *sums]
                 recipe, names = recipes.last if wave == waves[-1] else recipes.earlier
-                name = each.name + f" {wave + 1}" * (len(waves) > 1)
-                outputs = dict(
-                    zip(names, self._task(sync_interval, lane, each.stage, name, recipe, inputs), strict=True)
-                )
-                self._note(each, outputs, self.holdings[lane][each.stage], signals[wave], schedules[wave])
-            learnt |= {each.stage: outputs} if each.learns else {}
+                name = f"{each.name} {wave + 1}" if len(waves) > 1 else each.name
+                made = self._task(interval, lane, each.stage, name, recipe, inputs)
+                outputs = dict(zip(names, made, strict=True))
+                self._record(each, outputs, self.stage_states[lane][each.stage], signals[wave], schedules[wave])
+            if each.learns:
+                learnt[each.stage] = outputs
         squares = [learnt[stage]["squares"].required() for stage in sorted(learnt)]
-        return [
-            self._update(sync_interval, lane, stage, learnt[stage]["gradients"], squares) for stage in sorted(learnt)
-        ]
+        return [self._update(interval, lane, stage, learnt[stage]["gradients"], squares) for stage in sorted(learnt)]
 
-    def _note(
-        self,
-        each: StagePass,
-        outputs: dict[str, Output],
-        holding: _Holding,
-        signals: dict[Signal, Output],
-        schedule: Input,
+    def _record(
+        self, each: StagePass, outputs: dict[str, Output], held: _StageState, signals: dict[Signal, Output], rows: Input
     ) -> None:
-        holding.baton = outputs["baton"].carried(default=self._baton.root)
+        held.affinity = outputs["affinity"].carried(default=self._affinity.root)
         if each.sends:
             signals[each.sends] = outputs["sent"]
             self.sent.append(outputs["sent"])
         if each.has_loss:
             self.losses.append(outputs["loss"])
-            self.trained.append(self._plan_builder.constants[schedule.root][0])
+            self.trained.append(self._plan_builder.constants[rows.root][0])
 
     def _update(
-        self, sync_interval: SyncInterval, lane: int, stage: int, gradients: Output, squares: Sequence[Input]
+        self, interval: SyncInterval, lane: int, stage: int, gradients: Output, squares: Sequence[Input]
     ) -> Output:
-        holding, training, step = self.holdings[lane][stage], self._training, sync_interval.steps.start
+        held, training, step = self.stage_states[lane][stage], self._training, interval.steps.start
         opens, closes = (training.lanes > 1 and step == each for each in (0, training.steps - 1))
         if (kind := (stage, opens, closes)) not in self._update_recipes:
             self._update_recipes[kind] = self._plan_builder.recipe([(self.updates[stage].program(opens, closes), 1)])
-        rate = self._plan_builder.constant([np.array(self.rates[sync_interval.round, step])])
-        inputs = [holding.state, gradients.required(), rate, *squares]
-        inputs += [holding.origin] if closes and holding.origin else []
-        made, baton, state, *origin = self._task(
-            sync_interval, lane, stage, "update", self._update_recipes[kind], inputs
-        )
-        holding.weights, holding.state = made.required(), state.required()
-        holding.baton = baton.carried(default=self._baton.root)
-        holding.origin = origin[0].required() if origin else holding.origin
+        rate = self._plan_builder.constant([np.array(self.rates[interval.round, step])])
+        inputs = [held.state, gradients.required(), rate, *squares]
+        inputs += [held.origin] if closes and held.origin else []
+        made, affinity, state, *origin = self._task(interval, lane, stage, "update", self._update_recipes[kind], inputs)
+        held.weights, held.state = made.required(), state.required()
+        held.affinity = affinity.carried(default=self._affinity.root)
+        held.origin = origin[0].required() if origin else held.origin
         return made
 
     def _task(
-        self, sync_interval: SyncInterval, lane: int, stage: int, name: str, recipe: Recipe, rest: list[Input]
+        self, interval: SyncInterval, lane: int, stage: int, name: str, recipe: Recipe, rest: list[Input]
     ) -> list[Output]:
-        holding, training = self.holdings[lane][stage], self._training
-        label = f"lane {lane + 1}, " * (training.lanes > 1) + f"stage {stage + 1} {name}"
-        inputs = [holding.weights, holding.baton, *rest]
-        outputs = self.timeline.task(sync_interval, label, lane, recipe, inputs, patience_s=training.grace_seconds)
+        held, training = self.stage_states[lane][stage], self._training
+        label = (f"lane {lane + 1}, " if training.lanes > 1 else "") + f"stage {stage + 1} {name}"
+        inputs = [held.weights, held.affinity, *rest]
+        outputs = self.timeline.task(interval, label, lane, recipe, inputs, patience_s=training.grace_seconds)
         self.tasks.append(outputs[0].task)
         self.stages[outputs[0].task] = stage
         return outputs
 
-    def _schedule(self, sync_interval: SyncInterval, lane: int, wave: int) -> Input:
+    def _schedule(self, interval: SyncInterval, lane: int, wave: int) -> Input:
         """The rows and the random numbers that a lane which held the whole model would have for these batches."""
         count = self._training.accumulation // self._training.waves
-        first = sync_interval.steps.start * self._training.accumulation + wave * count
-        rows = self.places[sync_interval.round, first : first + count, lane].copy()
-        return self._plan_builder.constant([rows, self.key(lane, sync_interval.round) + np.int32(first)])
+        first = interval.steps.start * self._training.accumulation + wave * count
+        rows = self.places[interval.round, first : first + count, lane].copy()
+        return self._plan_builder.constant([rows, self.key(lane, interval.round) + np.int32(first)])
 
 
 class _PassRecipes:
@@ -144,7 +135,7 @@ class _PassRecipes:
         self.first_sums = [context.plan_builder.zeros(programs.sum_specs)] if programs.continues_sums else []
 
 
-class _Outer:
+class _StageMerge:
     """The merges of one stage."""
 
     def __init__(self, context: MethodContext, lanes: Pipelines, stage: int) -> None:
@@ -154,11 +145,11 @@ class _Outer:
         self._shared = [lanes.first_weights[stage], context.plan_builder.zeros(updates.specs)]
         self._step_norm = updates.optimiser.step_norm(updates.specs)
 
-    def write(self, sync_interval: SyncInterval, deltas: Sequence[Output]) -> Output:
-        limits = walk_limits(self._step_norm, self._lanes.rates[sync_interval.round])
-        merged = self._merge.write(sync_interval, self._shared, deltas, limits, name=f"stage {self._stage + 1} merge")
+    def write(self, interval: SyncInterval, deltas: Sequence[Output]) -> Output:
+        limits = walk_limits(self._step_norm, self._lanes.rates[interval.round])
+        merged = self._merge.write(interval, self._shared, deltas, limits, name=f"stage {self._stage + 1} merge")
         self._shared = [each.required() for each in merged]
-        for lane in self._lanes.holdings:
+        for lane in self._lanes.stage_states:
             lane[self._stage].weights = merged[0].required(tolerant=True)
         return merged[0]
 
@@ -167,15 +158,13 @@ def write(context: MethodContext) -> MethodResult:
     training = context.training
     layout = lay_out(trace_whole(context, training.accumulation // training.waves), training.stages, training.cuts)
     lanes, deltas = Pipelines(context, layout), list[Output]()
-    outers = [_Outer(context, lanes, stage) for stage in range(training.stages) if training.lanes > 1]
-    for sync_interval in lanes.timeline.sync_intervals:
-        made = [lanes.step(sync_interval, lane) for lane in range(training.lanes)]
+    merges = [_StageMerge(context, lanes, stage) for stage in range(training.stages) if training.lanes > 1]
+    for interval in lanes.timeline.sync_intervals:
+        made = [lanes.step(interval, lane) for lane in range(training.lanes)]
         model = made[0]
-        if outers and sync_interval.steps.stop == training.steps:
-            model = [
-                outer.write(sync_interval, each) for outer, each in zip(outers, zip(*made, strict=True), strict=True)
-            ]
+        if merges and interval.steps.stop == training.steps:
+            model = [merge.write(interval, each) for merge, each in zip(merges, zip(*made, strict=True), strict=True)]
             deltas += [each for lane in made for each in lane]
-    # An anchor is one stage's last task of a step. The other stages' are behind only the next step's.
+    # A step's anchor is one stage's last task. Only the next step's anchor depends on the other stages' tasks.
     lanes.timeline.cover(lag=1)
     return MethodResult(ModelShards(tuple(model), layout.homes), [*lanes.sent, *deltas], lanes)

@@ -1,24 +1,61 @@
-"""A job file's model and text as a workload, and its loss on the held-out text."""
+"""Supervised fine-tuning (SFT) and pretraining: a causal language model learns to predict the next token."""
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from assay.config.job_file import JobFile
 from assay.data.corpus import Corpus, shuffled_passes, window_starts
-from assay.models.loading import Model
+from assay.data.packing import lay_out
+from assay.data.sources import Sources
+from assay.models.export import Package
+from assay.models.export_package import package_of
+from assay.models.loading import Model, load_model
+from assay.models.mixtures.mixture import MixtureWeights
+from assay.training.data_report import data_report
+from assay.training.default_rates import with_default_rate
+from assay.training.objectives.training_setup import ModelOrigin, TrainingSetup
 from assay.training.plans.trace_cache import TracedPrograms, cached
 from assay.training.workload import frozen_bundle
 from assay_engine.backend_interface import Backend
-from assay_engine.compiler.causal_lm import Batch, CausalLm
+from assay_engine.compiler.causal_lm import Batch, CausalLm, PackingError
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
 from assay_engine.compiler.tracing import trace
 from assay_engine.encoding import encode_signature
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Bundle, Signature, signature_of
+
+
+def set_up(job: JobFile, sources: Sources, shown: int) -> "SftSetup":
+    model = load_model(job)
+    return SftSetup(job, model, sources, lay_out(job, model, sources, shown))
+
+
+class SftSetup(TrainingSetup):
+    def __init__(self, job: JobFile, model: Model, sources: Sources, corpus: Corpus) -> None:
+        self.model, self.corpus = model, corpus
+        origin = ModelOrigin(
+            model.name,
+            "scratch" if model.is_scratch else "folder" if model.folder else "hub",
+            model.revision,
+            model.folder,
+        )
+        data_name = sources.files[0].path.name if sources.files else ""
+        super().__init__(with_default_rate(job, model), origin, data_name, data_report(job, model, sources, corpus))
+
+    @cached_property
+    def workload(self) -> "LanguageWorkload":
+        return LanguageWorkload(self.job, self.model, self.corpus)
+
+    def package(self, mixture: MixtureWeights | None = None) -> Package:
+        return package_of(self.model, mixture, self.corpus.end_tokens)
+
+    def held_out_loss(self, backend: Backend, weights: Bundle) -> float:
+        return self.workload.held_out_loss(backend, weights)
 
 
 class LanguageWorkload:
@@ -33,10 +70,15 @@ class LanguageWorkload:
             "adapters": job.model.adapters,
             "sequences": [self.length, corpus.is_packed, corpus.stride, self.place_count],
         }
+        self._job = job
         self._loss_program: Program | None = None
 
     def check(self) -> None:
-        self.learner.check(self.length)
+        try:
+            self.learner.check(self.length)
+        except PackingError as error:
+            remedy = "Set packing = false" if self.corpus.stride > 1 else "Join the files into one"
+            raise self._job.error("data.train", f"{error}. {remedy}") from error
 
     def order(self, count: int, seed: int) -> Array:
         if self.corpus.stride > 1:

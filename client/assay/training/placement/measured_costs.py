@@ -1,4 +1,4 @@
-"""Costs from the very programs that `swarm` would write."""
+"""Measures each stage's work, bytes and memory from the programs that `swarm` would write."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from assay.training.methods.diloco import nesterov
 from assay.training.methods.parts.merge import Merge
 from assay.training.methods.parts.sync_intervals import MethodContext, MethodError, Timeline
 from assay.training.methods.pipeline.full_trace import FROZEN, WEIGHTS, trace_whole
-from assay.training.methods.pipeline.optimiser_step import Updates
+from assay.training.methods.pipeline.optimiser_step import OptimiserStep
 from assay.training.methods.pipeline.passes import PassPrograms
 from assay.training.methods.pipeline.stage_layout import StageLayout, is_tied, lay_out, possible_cuts
 from assay.training.placement.links import Floats
@@ -24,11 +24,11 @@ from assay_protocol.pricing import demand_of, units_of
 
 
 class MeasuredCosts:
-    """It takes all from the job's `[training]` but its lanes, stages and cuts."""
+    """Uses every key of the job's `[training]` except its lanes, stages and cuts."""
 
-    def __init__(self, site: MethodContext) -> None:
-        training = site.training
-        self._site, self._whole = site, trace_whole(site, training.accumulation // training.waves)
+    def __init__(self, context: MethodContext) -> None:
+        training = context.training
+        self._context, self._whole = context, trace_whole(context, training.accumulation // training.waves)
         self._cuts = tuple(possible_cuts(self._whole))
         if not self._cuts:
             raise MethodError("this model has no place for a cut. Use another method")
@@ -63,9 +63,9 @@ class MeasuredCosts:
         return self._probes[kind]
 
     def _stage(self, layout: StageLayout, stage: int, lane_counts: Sequence[int]) -> Floats:
-        """Its fields, for each number of lanes."""
+        """The stage's `StageCost` fields, for each number of lanes."""
         passes, stages = self._passes(layout, stage), max(layout.homes) + 1
-        updates, rows = Updates(self._site_for(1, stages), layout.homes, stage), []
+        updates, rows = OptimiserStep(self._context_for(1, stages), layout.homes, stage), []
         programs: dict[tuple[bool, bool], Program] = {}
         for lanes in lane_counts:
             kinds = _update_kinds(self._schedule.steps, lanes)
@@ -75,14 +75,14 @@ class MeasuredCosts:
                 "update_memory_bytes": max(_memory_bytes([(programs[kind], 1)]) for kind in kinds),
             }
             closing = programs[self._schedule.steps == 1, True] if lanes > 1 else None
-            fields = passes | own | (_merge(self._site_for(lanes, stages), updates, closing) if closing else {})
+            fields = passes | own | (_merge(self._context_for(lanes, stages), updates, closing) if closing else {})
             rows.append([fields.get(name, 0.0) for name in StageCost._fields])
         return np.array(rows, np.float64)
 
     def _passes(self, layout: StageLayout, stage: int) -> dict[str, float]:
         fields, waves = {"pass_memory_bytes": 0.0}, self._schedule.waves
         for each in (each for each in layout.passes if each.stage == stage):
-            programs = PassPrograms(layout, each, self._site.training)
+            programs = PassPrograms(layout, each, self._context.training)
             last, names = programs.stages(is_last_wave=True)
             earlier = programs.stages(is_last_wave=False)[0] if programs.continues_sums else last
             name = "backward_work" if each.learns else "head_work" if each.has_loss else "forward_work"
@@ -93,9 +93,9 @@ class MeasuredCosts:
                 fields["returned_bytes" if each.sends.is_gradient else "sent_bytes"] = signature_bytes((sent,))
         return fields
 
-    def _site_for(self, lanes: int, stages: int) -> MethodContext:
-        training = self._site.training.model_copy(update={"lanes": lanes, "stages": stages, "rounds": 1})
-        return replace(self._site, plan_builder=PlanBuilder(), training=training)
+    def _context_for(self, lanes: int, stages: int) -> MethodContext:
+        training = self._context.training.model_copy(update={"lanes": lanes, "stages": stages, "rounds": 1})
+        return replace(self._context, plan_builder=PlanBuilder(), training=training)
 
 
 def _update_kinds(steps: int, lanes: int) -> Counter[tuple[bool, bool]]:
@@ -103,10 +103,10 @@ def _update_kinds(steps: int, lanes: int) -> Counter[tuple[bool, bool]]:
     return Counter((lanes > 1 and step == 0, lanes > 1 and step == steps - 1) for step in range(steps))
 
 
-def _merge(site: MethodContext, updates: Updates, closing: Program) -> dict[str, float]:
+def _merge(context: MethodContext, updates: OptimiserStep, closing: Program) -> dict[str, float]:
     wire = closing.result_signature[0]
-    Merge(site, Timeline(site), updates.codec, wire, (updates.specs,) * 2, partial(nesterov, site.training))
-    (recipe,) = site.plan_builder.recipes.values()
+    Merge(context, Timeline(context), updates.codec, wire, (updates.specs,) * 2, partial(nesterov, context.training))
+    (recipe,) = context.plan_builder.recipes.values()
     return {
         "merge_work": units_of(recipe.stages),
         "merge_memory_bytes": recipe.demand.memory_bytes,

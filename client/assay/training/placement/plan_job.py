@@ -1,4 +1,4 @@
-"""From a job file and a machines file to the planner's report."""
+"""Runs the planner on a job file and a machines file."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from assay.config.job_file import JobFile
-from assay.config.method_defaults import MAX_FAN_IN
 from assay.data.sources import Sources, check_sources
 from assay.training.placement.machines_file import load_machines
 from assay.training.placement.planner import NoLayoutError, Planner
@@ -27,32 +26,23 @@ def plan_job(job: JobFile, machines: Path, max_lanes: int, losses: int, say: Cal
     say("Tracing the model, and measuring its blocks")
     from assay.training.placement.report import report_on
 
-    with gauge_for(job, sources, warnings.extend) as gauge:
+    with measuring_costs(job, sources, warnings.extend) as costs:
         try:
-            report = report_on(job, *Planner(gauge, job.training, max_lanes).layouts(network, losses, say))
+            report = report_on(job, *Planner(costs, job.training, max_lanes).layouts(network, losses, say))
         except NoLayoutError as error:
             raise NoLayoutError(f"{machines}: {error}") from None
     return replace(report, warnings=[*warnings, *report.warnings])
 
 
 @contextmanager
-def gauge_for(
+def measuring_costs(
     job: JobFile, sources: Sources, on_warnings: Callable[[list[str]], None] = lambda _: None
 ) -> Iterator["MeasuredCosts"]:
     """While it is open, the compiler's refusals become mistakes in the job file."""
-    from assay.data.packing import lay_out
-    from assay.models.loading import load_model
-    from assay.training.check_job import report_on
-    from assay.training.compile_job import explained
-    from assay.training.methods.parts.sync_intervals import MethodContext
-    from assay.training.objectives.sft import LanguageWorkload
+    from assay.training.job_compiler import JobCompiler, explained
     from assay.training.placement.measured_costs import MeasuredCosts
-    from assay.training.plans.plan_builder import PlanBuilder
 
-    model = load_model(job)
-    corpus = lay_out(job, model, sources)
-    on_warnings(report_on(job, model, sources, corpus).warnings)
-    with explained(job, corpus):
-        yield MeasuredCosts(
-            MethodContext(PlanBuilder(), LanguageWorkload(job, model, corpus), job.training, False, MAX_FAN_IN)
-        )
+    compiler = JobCompiler(job, sources)
+    on_warnings(compiler.setup.report.warnings)
+    with explained(job):
+        yield MeasuredCosts(compiler.context())

@@ -1,4 +1,4 @@
-"""What to do about a lost machine once a plan is posted, when its lanes and cuts can no longer change."""
+"""Replaces a lost machine in a posted plan, whose lanes and cuts can no longer change."""
 
 from collections.abc import Iterator
 from typing import NamedTuple

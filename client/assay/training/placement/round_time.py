@@ -1,4 +1,4 @@
-"""How long a round takes. A grid has a machine's number for each lane and stage, and grids may come in batches."""
+"""Forecasts a round's time. A grid has a machine's number for each lane and stage, and grids may come in batches."""
 
 from typing import NamedTuple
 
@@ -20,26 +20,26 @@ class RoundTiming(NamedTuple):
         return round_s
 
 
-class Times(NamedTuple):
+class StageTimes(NamedTuple):
     """What each lane's stages and links take, before any waits for another. Passes and transfers are one wave's."""
 
     forward_s: Floats
     head_s: Floats
     backward_s: Floats
     update_s: Floats
-    """Each of those four has the task's fixed time in it."""
+    """These four include the task's fixed time."""
     sending_s: Floats
     returning_s: Floats
     latency_s: Floats
-    """Each of those three is of the link to the next stage, or from the last to the first."""
+    """These three are for the link to the next stage, or from the last to the first."""
     squares_s: Floats
-    """From the first stage, which is the last to have its gradients."""
+    """The latency of the squared norms from the first stage, which is the last to have its gradients."""
     fetching_s: Floats
-    """The other lanes' updates, one after another."""
+    """The time to fetch the other lanes' updates in sequence."""
     merge_s: Floats
 
 
-def times_of(stages: StageCost, network: LinkMatrix, grid: Numbers, loads: Numbers | int = 1) -> Times:
+def times_of(stages: StageCost, network: LinkMatrix, grid: Numbers, loads: Numbers | int = 1) -> StageTimes:
     """`loads` is how many places each one's machine holds. It gives each an equal share of its time and its link."""
     cost, speeds = StageCost(*(each[..., None, :] for each in stages)), network.speeds[grid]
     work = cost.forward_work, cost.head_work, cost.backward_work, cost.update_work, cost.merge_work
@@ -53,16 +53,16 @@ def times_of(stages: StageCost, network: LinkMatrix, grid: Numbers, loads: Numbe
     fetching_s = network.latency_s.take(mates).sum(-2) + network.byte_s.take(mates).sum(-2) * cost.update_bytes
     passes = forward_s, head_s, backward_s, update_s
     links = sending_s, returning_s, network.latency_s[grid, after], network.latency_s[grid[..., :1], grid]
-    return Times(*passes, *links, fetching_s * loads, merge_s * (grid.shape[-2] > 1))
+    return StageTimes(*passes, *links, fetching_s * loads, merge_s if grid.shape[-2] > 1 else np.zeros_like(merge_s))
 
 
-def timing_of(schedule: RoundSchedule, times: Times) -> RoundTiming:
+def timing_of(schedule: RoundSchedule, times: StageTimes) -> RoundTiming:
     """Every holder of a stage works out its merge, as a solver replays one before it builds on it."""
     step_s = _passes_s(schedule, times) + (times.squares_s + times.update_s).max(-1)
     return RoundTiming(schedule.steps * step_s, times.fetching_s + times.merge_s)
 
 
-def _passes_s(schedule: RoundSchedule, times: Times) -> Floats:
+def _passes_s(schedule: RoundSchedule, times: StageTimes) -> Floats:
     last, flow = times.forward_s.shape[-1] - 1, _Flow(schedule.waves)
     for stage in range(last + schedule.is_tied):
         flow.run(stage, times.forward_s[..., stage])

@@ -1,8 +1,8 @@
 """Looks for the lanes, stages, cuts and machines that train the most in a given time.
 
-Each number of lanes and stages starts from a few plain layouts. The most promising are bred: of a batch of random
-changes, the best is kept. Then the worse half are dropped, and the rest get twice as long. The leaders are also tried
-with a lane more and a lane fewer.
+It is hill climbing with successive halving. Each number of lanes and stages starts from a few plain layouts, and each
+layout keeps the best of a batch of random changes. Then the worse half are dropped, and the rest get twice as long.
+The leaders are also tried with a lane more and a lane fewer.
 """
 
 import math
@@ -36,7 +36,7 @@ class Placement(NamedTuple):
 
     @property
     def lane_round_s(self) -> float:
-        """What is made least. Each lane trains on batches of its own."""
+        """What the search minimises. Each lane trains on batches of its own."""
         return self.round_s / len(self.grid)
 
 
@@ -49,7 +49,7 @@ class _Problem(NamedTuple):
 
 
 def search(estimates: Estimates, network: LinkMatrix, shapes: Collection[PipelineShape]) -> Placement | None:
-    """The best that it finds to fit, with each machine in one place at most. The same input gives the same answer."""
+    """The best placement found that fits, with each machine in one place at most. The result is deterministic."""
     shapes = {each for each in shapes if each.lanes * each.stages <= len(network) and each.stages <= estimates.pieces}
     problem = _Problem(estimates, network, {x: estimates.table(x) for x, _ in shapes}, np.random.default_rng(0))
     everyone = [_Climber(problem, shape, order) for shape in sorted(shapes) for order in _first_orders(network, shape)]
@@ -57,8 +57,8 @@ def search(estimates: Estimates, network: LinkMatrix, shapes: Collection[Pipelin
     while count:
         climbers = sorted(climbers, key=lambda each: each.score)[:count]
         if count <= _RELATED_CLIMBERS:
-            relatives = [other for each in climbers[:2] for other in each.relatives(shapes)]
-            climbers, everyone = climbers + relatives, everyone + relatives
+            neighbours = [other for each in climbers[:2] for other in each.neighbours(shapes)]
+            climbers, everyone = climbers + neighbours, everyone + neighbours
         for each in climbers:
             each.climb(generations)
         count, generations = count // 2, min(2 * generations, _MOST_GENERATIONS)
@@ -66,7 +66,7 @@ def search(estimates: Estimates, network: LinkMatrix, shapes: Collection[Pipelin
 
 
 def _first_orders(network: LinkMatrix, shape: PipelineShape) -> Iterator[Numbers]:
-    """Each has every machine: the grid, lane after lane, and then the spare ones."""
+    """Starting orders of all machines: the grid, lane after lane, and then the spare ones."""
     count = shape.lanes * shape.stages
     quickest = np.lexsort((-network.memory_bytes, -network.speeds))
     largest = np.lexsort((-network.speeds, -network.memory_bytes))
@@ -86,7 +86,7 @@ def _first_orders(network: LinkMatrix, shape: PipelineShape) -> Iterator[Numbers
 
 
 def _tour(network: LinkMatrix, machines: Numbers) -> Numbers:
-    """From each machine to the nearest that is left, which keeps a site's together."""
+    """A nearest-neighbour tour, which keeps each site's machines together."""
     order, left = [machines[0]], machines[1:].tolist()
     while left:
         order.append(left.pop(int(network.latency_s[order[-1], left].argmin())))
@@ -109,11 +109,11 @@ class _Climber:
             if self._stalled < patience:
                 self._consider(*self._changed())
 
-    def relatives(self, shapes: Collection[PipelineShape]) -> Iterator["_Climber"]:
+    def neighbours(self, shapes: Collection[PipelineShape]) -> Iterator["_Climber"]:
         """Without its slowest lane, and with one more from the spare machines."""
         lanes, stages = self._shape
         if (fewer := PipelineShape(lanes - 1, stages)) in shapes:
-            slowest = self._culprits[:stages]
+            slowest = self._bottlenecks[:stages]
             yield _Climber(
                 self._problem, fewer, np.r_[np.delete(self._order, slowest), self._order[slowest]], self._sizes
             )
@@ -137,7 +137,7 @@ class _Climber:
         if (score := (float(shortage[at]), float(scores[at]))) < self.score:
             self.score, self._order, self._sizes, self._stalled = score, orders[at], sizes[at], 0
             slowest = timing.training_s[at].argmax() * self._shape.stages + np.arange(self._shape.stages)
-            self._culprits = np.array([*slowest, timing.merging_s[at].argmax(), *np.flatnonzero(shortages[at])])
+            self._bottlenecks = np.array([*slowest, timing.merging_s[at].argmax(), *np.flatnonzero(shortages[at])])
 
     def _changed(self) -> tuple[Numbers, Numbers]:
         orders, sizes = np.tile(self._order, (_BATCH, 1)), np.tile(self._sizes, (_BATCH, 1))
@@ -151,8 +151,11 @@ class _Climber:
             return first, (first + random.integers(1, stages, len(rows))) % stages
 
         for rows in map(some, _SWAPS):
-            culprits, anyone = random.choice(self._culprits, len(rows)), random.integers(self._count, size=len(rows))
-            first = np.where(random.random(len(rows)) < 0.5, culprits, anyone)
+            bottlenecks, anyone = (
+                random.choice(self._bottlenecks, len(rows)),
+                random.integers(self._count, size=len(rows)),
+            )
+            first = np.where(random.random(len(rows)) < 0.5, bottlenecks, anyone)
             _swap(orders, rows, first, random.integers(len(self._order), size=len(rows)))
         for rows in map(some, _CROSSINGS):
             first, second = random.integers(self._shape.lanes, size=(2, len(rows))) * stages

@@ -1,4 +1,4 @@
-"""What a stage asks of its machine, for every run of blocks that could be one."""
+"""Estimates the work, bytes and memory of every run of blocks that could be a stage."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from assay.training.placement.links import Floats, Numbers
 
 
 class StageCost(NamedTuple):
-    """Of one stage, or as arrays whose last axis is a lane's stages. Passes and their bytes are one wave's."""
+    """One stage's costs, or arrays whose last axis is a lane's stages. Passes and their bytes are for one wave."""
 
     forward_work: Floats
     head_work: Floats
@@ -46,7 +46,7 @@ class Estimates:
     cuts: tuple[int, ...]
     """The places, each as the number of blocks before it."""
     tables: Floats
-    """For one, two and three lanes; each field of `StageCost`; each first piece; and each piece after the last."""
+    """Indexed by lanes (one to three), `StageCost` field, first piece, and the piece after the last."""
 
     @property
     def pieces(self) -> int:
@@ -82,6 +82,6 @@ def extended(singles: Floats, pairs: Floats, is_tied: bool) -> Floats:
         added = pairs[start:] - singles[start:-1]
         table[:, start, start + 1 :] = np.cumsum([singles[start], *added], axis=0).T
     if not is_tied:
-        # The last stage turns round at once.
+        # The last stage has no separate forward pass.
         StageCost(*table).forward_work[:, count] = 0
     return table

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from assay.training.methods.parts.dense_codec import Quantised, decoded
-from assay.training.methods.parts.sparse_codec import Sparse
+from assay.training.methods.parts.dense_codec import QuantisedCodec, decoded
+from assay.training.methods.parts.sparse_codec import SparseCodec
 from assay.training.methods.parts.tiles import Tiles
 from assay_engine.compiler.graph import Graph
 from assay_engine.reference import ReferenceBackend
@@ -12,12 +12,12 @@ from assay_engine.tensor import DType, Spec, signature_of
 
 SPECS = [Spec(DType.F32, shape) for shape in ((64, 128), (64, 128), (128,))]
 CODECS = {
-    "8 bits": (Quantised(SPECS, 8), 8.125),
-    "4 bits": (Quantised(SPECS, 4), 4.125),
-    "top 128 in 2 bits": (Sparse(Tiles(SPECS), lambda size: size // 32, 2), 9 / 32),
-    "top 1,024 in 2 bits": (Sparse(Tiles(SPECS), lambda size: size // 4, 2), 6 / 4),
-    "32 frequencies": (Sparse(Tiles(SPECS, with_dct=True), lambda size: max(size // 128, 1), 32), 41 / 128),
-    "their signs": (Sparse(Tiles(SPECS, with_dct=True), lambda size: max(size // 128, 1), 1), 10 / 128),
+    "8 bits": (QuantisedCodec(SPECS, 8), 8.125),
+    "4 bits": (QuantisedCodec(SPECS, 4), 4.125),
+    "top 128 in 2 bits": (SparseCodec(Tiles(SPECS), lambda size: size // 32, 2), 9 / 32),
+    "top 1,024 in 2 bits": (SparseCodec(Tiles(SPECS), lambda size: size // 4, 2), 6 / 4),
+    "32 frequencies": (SparseCodec(Tiles(SPECS, with_dct=True), lambda size: max(size // 128, 1), 32), 41 / 128),
+    "their signs": (SparseCodec(Tiles(SPECS, with_dct=True), lambda size: max(size // 128, 1), 1), 10 / 128),
 }
 each_codec = pytest.mark.parametrize(("codec", "bits"), CODECS.values(), ids=CODECS)
 
@@ -33,7 +33,7 @@ def update(seed=0):
 
 def encoded(codec, tensors):
     return run(
-        lambda x: codec.encode(codec.tiles.cut(x)).wire if isinstance(codec, Sparse) else codec.encode(x), tensors
+        lambda x: codec.encode(codec.tiles.cut(x)).wire if isinstance(codec, SparseCodec) else codec.encode(x), tensors
     )
 
 

@@ -13,7 +13,7 @@ from assay.config.job_file import load_job
 from assay.data.sources import check_sources
 from assay.training.compile_job import compile_job
 from assay.training.placement.links import LinkMatrix
-from assay.training.placement.plan_job import gauge_for
+from assay.training.placement.plan_job import measuring_costs
 from assay.training.placement.planner import PipelineLayout
 from assay.training.placement.stage_costs import stages_of
 from assay.training.plans.plan_builder import Output
@@ -60,8 +60,8 @@ def case(request, tmp_path_factory):
     """The costs come from a job file that has other lanes and cuts than the plan."""
     (config, keys, lanes, cuts), folder = request.param, tmp_path_factory.mktemp("job")
     job = load_job(write_job(folder, config, **SWARM | keys))
-    with gauge_for(job, check_sources(job)) as gauge:
-        estimates, cost = gauge.estimates(), gauge.measure(lanes, cuts)
+    with measuring_costs(job, check_sources(job)) as costs:
+        estimates, cost = costs.estimates(), costs.measure(lanes, cuts)
     compiled = compile_job(load_job(write_job(folder, config, **SWARM | keys | {"lanes": lanes, "cuts": cuts})))
     return estimates, cost, compiled.job.training, compiled.plan_builder
 

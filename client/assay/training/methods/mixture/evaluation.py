@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from assay.models.mixtures.mixture import Weighted
+from assay.models.mixtures.mixture import MixtureWeights
 from assay.training.objectives.sft import LanguageWorkload
 from assay.training.plans.trace_cache import TracedPrograms, cached
 from assay.training.workload import frozen_bundle
@@ -17,7 +17,7 @@ from assay_engine.tensor import Array, Signature, signature_of
 _TOKENS_AT_ONCE = 1 << 15
 
 
-def held_out_loss(text: LanguageWorkload, backend: Backend, model: Weighted) -> float:
+def held_out_loss(text: LanguageWorkload, backend: Backend, model: MixtureWeights) -> float:
     if not model.answered.any():
         return math.nan
     stream, members, total, count = text.corpus.held_out, _Members(text, backend, model), 0.0, 0
@@ -37,7 +37,7 @@ def held_out_loss(text: LanguageWorkload, backend: Backend, model: Weighted) -> 
 
 
 class _Members:
-    def __init__(self, text: LanguageWorkload, backend: Backend, model: Weighted) -> None:
+    def __init__(self, text: LanguageWorkload, backend: Backend, model: MixtureWeights) -> None:
         self._text, self._backend, self._model = text, backend, model
         self._fixed = [frozen_bundle(text.learner), text.corpus.held_out.bundle]
         self._program: Program | None = None

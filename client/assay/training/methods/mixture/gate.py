@@ -1,4 +1,4 @@
-"""The programs that fit a gate to the experts that answered, and that put each expert behind it."""
+"""The programs that fit a gate to the experts' losses, and that join each expert to its gate parameters."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from assay.models.mixtures.mixture import FIRST_GATE, Mixture
 from assay.training.methods.mixture.scores import Scoring
 from assay.training.methods.parts.dense_codec import chosen
-from assay.training.methods.parts.tensor_stacks import joined
+from assay.training.methods.parts.tensor_stacks import concatenated
 from assay_engine.compiler.adamw import AdamW
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.maths import absolute
@@ -29,27 +29,27 @@ class ExpertGate:
         self._experts, self._top_k = len(mixture.paths), mixture.top_k
         ranks, lags = (each.reshape(-1, self._experts) for each in mixture.router.standings(scoring.tokens))
         self.terms: Bundle = [(self._experts - ranks).astype(np.int32), lags, scoring.shares.reshape(-1, 1)]
-        self.silence: Bundle = [np.full(scoring.spec.shape, np.inf, np.float32)]
-        """It stands for the losses of an expert that did not answer."""
+        self.no_answer: Bundle = [np.full(scoring.spec.shape, np.inf, np.float32)]
+        """Stands in for the losses of an expert that did not answer."""
         self._inputs = with_presence((*[(scoring.spec,)] * self._experts, specs_of(self.terms)))
 
     def stages(self) -> Stages:
         begin = self._begin()
         graph = Graph(begin.result_signature, self._inputs)
         parameters, _, (answered, *_) = graph.state
-        end = graph.finish([[joined([x.unsqueeze(1) for x in (answered.to(DType.F32), *parameters)], 1)]])
+        end = graph.finish([[concatenated([x.unsqueeze(1) for x in (answered.to(DType.F32), *parameters)], 1)]])
         return [(begin, 1), (self._step(Graph(begin.result_signature, self._inputs)), _STEPS), (end, 1)]
 
     def _begin(self) -> Program:
         graph = Graph((), self._inputs)
-        *answers, (merits, *_), _ = graph.inputs
-        answered = joined([(total_of_all(absolute(x)) < math.inf).reshape((1,)) for (x,) in answers], 0)
-        losses = joined([x.reshape((merits.shape[0], 1)) for (x,) in answers], 1)
+        *answers, (priorities, *_), _ = graph.inputs
+        answered = concatenated([(total_of_all(absolute(x)) < math.inf).reshape((1,)) for (x,) in answers], 0)
+        losses = concatenated([x.reshape((priorities.shape[0], 1)) for (x,) in answers], 1)
         losses = answered.where(losses.at_least(0.0).at_most(_MAX_LOSS), 0.0)
-        merits, least = answered.where(merits, 0), merits.like(self._experts + 1)
+        priorities, least = answered.where(priorities, 0), priorities.like(self._experts + 1)
         for _ in range(self._top_k):
-            least = maximum((merits < least).where(merits, 0), [1])
-        is_chosen = merits > (least - 1).at_least(0)
+            least = maximum((priorities < least).where(priorities, 0), [1])
+        is_chosen = priorities > (least - 1).at_least(0)
 
         parameters = [graph.full(each, DType.F32, (self._experts,)) for each in FIRST_GATE[1:]]
         specs = AdamW().state_specs([Spec(x.dtype, x.shape) for x in parameters])
@@ -71,7 +71,7 @@ def _by_expert(x: Value) -> Value:
     return total(x, [0]).reshape(x.shape[1:])
 
 
-def admission(specs: Sequence[Spec], experts: int, is_trained: bool) -> Program:
+def expert_output(specs: Sequence[Spec], experts: int, is_trained: bool) -> Program:
     """A task reads the gate, an expert's number, its first weights and, if it `is_trained`, its last.
 
     It outputs the expert with its part of the gate. One that is missing keeps its first weights, so the model is whole

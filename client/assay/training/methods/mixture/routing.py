@@ -1,4 +1,4 @@
-"""Deals a job's rows out to its paths or experts, and its weights to levels."""
+"""Assigns a job's rows to its paths or experts, and its weights to levels."""
 
 from bisect import bisect_right
 from typing import NamedTuple
@@ -19,7 +19,7 @@ _SAMPLE_ROWS = 1 << 13
 class Routes(NamedTuple):
     router: Router
     places: Array
-    """Of the rows, by round, batch and lane."""
+    """The rows' places in the data, by round, batch and lane."""
 
 
 def text_of(context: MethodContext) -> LanguageWorkload:
@@ -69,7 +69,7 @@ def levels_of(learner: Learner, training: TrainingTable) -> tuple[int, ...]:
     for weight in learner.weights.values():
         outside = len(blocks) if id(weight) in numbers else outside
         homes.append(bisect_right(cuts, numbers.get(id(weight), outside)))
-    for empty in sorted(set(range(levels)).difference(homes)):
-        fault = f"level {empty + 1} would have no weights, as the model's blocks number {len(blocks)}"
+    if empty := set(range(levels)).difference(homes):
+        fault = f"level {min(empty) + 1} would have no weights, as the model's blocks number {len(blocks)}"
         raise MethodError(f"{fault}. Use fewer levels, or other cuts")
     return tuple(homes)

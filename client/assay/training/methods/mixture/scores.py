@@ -1,4 +1,4 @@
-"""An expert's answer to the gate: its loss on each target of some rows that all experts are asked about."""
+"""Scores an expert for the gate. Its *answer* is its loss on each target of rows that all experts share."""
 
 import math
 from dataclasses import replace
@@ -41,7 +41,7 @@ class Scoring:
         self._stages = [(self._begin(), 1), (step, batches), (self._end(), 1)]
 
     def recipe(self, unread: Signature = ()) -> Recipe:
-        """For a task that has some more inputs."""
+        """`unread` lists further inputs that the task takes and ignores."""
         inputs = with_presence((*self._inputs, *unread))
         return self._plan_builder.recipe([(replace(program, inputs=inputs), steps) for program, steps in self._stages])
 

@@ -1,4 +1,4 @@
-"""How an update crosses the wire with every entry: as f32, or in 8 or 4 bits."""
+"""Encodes every entry of an update: as f32, or quantised to 8 or 4 bits."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,7 @@ BLOCK = 256
 
 
 class UpdateCodec(Protocol):
-    """The merge's side of a format."""
+    """What a merge needs in order to read an update's format."""
 
     def norm(self, wire: Wire) -> Value:
         """No less than the L2 norm of what the update can add to a mean, and not finite unless all of that is."""
@@ -36,7 +36,7 @@ class DenseCodec(UpdateCodec, Protocol):
 
 
 def codec_for(specs: Sequence[Spec], bits: int) -> DenseCodec:
-    return Plain() if bits == 32 else Quantised(specs, bits)
+    return Float32Codec() if bits == 32 else QuantisedCodec(specs, bits)
 
 
 def decoded(codec: UpdateCodec, wire: Wire) -> list[Value]:
@@ -57,7 +57,7 @@ def scaled(x: Value, factor: Value) -> Value:
     return factor.equals(0.0).where(0.0, x * factor)
 
 
-class Plain:
+class Float32Codec:
     def encode(self, tensors: Sequence[Value]) -> list[Value]:
         return list(tensors)
 
@@ -74,7 +74,7 @@ class Plain:
         return [each / count for each in sums]
 
 
-class Quantised:
+class QuantisedCodec:
     """Each block of 256 entries has an f32 step, and each entry is the nearest whole number of steps."""
 
     def __init__(self, specs: Sequence[Spec], bits: int) -> None:

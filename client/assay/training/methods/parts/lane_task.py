@@ -1,4 +1,4 @@
-"""What all methods share: a task of optimiser steps on one lane's batches."""
+"""Writes the task that all methods share: optimiser steps on the batches of one lane (a replica)."""
 
 import math
 from collections.abc import Sequence
@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from assay.training.methods.parts.optimisers import Gradient, Optimiser, optimiser_for
+from assay.training.methods.parts.optimisers import GradientOnly, Optimiser, optimiser_for
 from assay.training.methods.parts.outlier_guard import NormLimits, walk_limits
 from assay.training.methods.parts.schedule import TrainingSchedule
 from assay.training.methods.parts.screen import compile_screen
 from assay.training.methods.parts.step_graph import state_signature
-from assay.training.methods.parts.step_program import compile_step, given_to
+from assay.training.methods.parts.step_program import compile_step, unpack_inputs
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.parts.updates import Exchange
 from assay.training.plans.model_shards import split
@@ -57,21 +57,21 @@ class LaneTasks(TrainingSchedule):
         extra: Sequence[Spec] = (),
         shards: Array | None = None,
     ) -> None:
-        """`shards` are the places of the rows, where each lane has its own kind of data."""
+        """`shards` gives each lane's rows, for methods that route the data."""
         plan_builder, workload, training = context.plan_builder, context.workload, context.training
         super().__init__(context, timeline or Timeline(context))
         self._plan_builder, homes = plan_builder, exchanges[0].homes
         self.places = self.places if shards is None else shards
-        self._sends_gradients = isinstance(optimiser, Gradient)
+        self._sends_gradients = isinstance(optimiser, GradientOnly)
         self._optimiser = optimiser or optimiser_for(training, workload.learner)
-        self._most_steps = max(len(sync_interval.steps) for sync_interval in self.timeline.sync_intervals)
+        self._most_steps = max(len(interval.steps) for interval in self.timeline.sync_intervals)
 
         weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
         self._state = state_signature(self.weight_specs, training, self._optimiser)
         self.carry_specs = (*self._state[1], *kept)
         fixed = map(specs_of, (self._schedule(self.timeline.sync_intervals[0], 0, 1), workload.data, frozen))
         first, *others = map(tuple, split(homes, self.weight_specs))
-        self._inputs = with_presence((first, self.carry_specs, *fixed, *others, *[tuple(extra)] * bool(extra)))
+        self._inputs = with_presence((first, self.carry_specs, *fixed, *others, *([tuple(extra)] if extra else [])))
         step = compile_step(workload, training, self._optimiser, self._inputs)
         self._step, folded = step.program, folded_bundle(step.folding, frozen)
         self._screens = [NO_SCREEN] * len(exchanges)
@@ -93,25 +93,25 @@ class LaneTasks(TrainingSchedule):
 
     @property
     def recipe(self) -> Recipe:
-        """That of the first task."""
+        """The first task's recipe."""
         return next(iter(self._recipes.values()))
 
     def wire_specs(self, exchange: int = 0) -> tuple[Spec, ...]:
         return self._ends[exchange][1].result_signature[0]
 
-    def rate(self, sync_interval: SyncInterval) -> float:
-        return float(self.rates[sync_interval.round, sync_interval.steps.start])
+    def rate(self, interval: SyncInterval) -> float:
+        return float(self.rates[interval.round, interval.steps.start])
 
     def step_norm(self, specs: Sequence[Spec] | None = None) -> float:
-        """Of these of the weights, as if each moved as far as any other."""
+        """The norm of one step over these weights, assuming that every weight moves equally far."""
         share = sum(x.count for x in specs or self.weight_specs) / sum(x.count for x in self.weight_specs)
         return self._optimiser.step_norm(self.weight_specs) * math.sqrt(share)
 
-    def limits(self, sync_interval: SyncInterval) -> NormLimits:
-        """For the updates of a whole round, or of one gradient, whose size no plan can know."""
+    def limits(self, interval: SyncInterval) -> NormLimits:
+        """Norm limits for a round's pseudo-gradients. A single gradient has no floor, as its size cannot be known."""
         if self._sends_gradients:
             return NormLimits(least_median=0.0)
-        return walk_limits(self.step_norm(), self.rates[sync_interval.round])
+        return walk_limits(self.step_norm(), self.rates[interval.round])
 
     def carry(self, lane: int) -> Input:
         last = self.carries.get(lane)
@@ -119,67 +119,62 @@ class LaneTasks(TrainingSchedule):
 
     def train(
         self,
-        sync_interval: SyncInterval,
+        interval: SyncInterval,
         lane: int,
         weights: Input,
         *extra: Input,
         exchange: int = 0,
         steps: int | None = None,
     ) -> Output:
-        """With fewer `steps` than the beat's, the task skips evenly through its learning rates."""
-        (published,) = self.train_pieces(sync_interval, lane, weights, *extra, exchange=exchange, steps=steps)
+        """With fewer `steps` than the interval's, the task skips evenly through its learning rates."""
+        (published,) = self.train_pieces(interval, lane, weights, *extra, exchange=exchange, steps=steps)
         return published
 
     def train_pieces(
         self,
-        sync_interval: SyncInterval,
+        interval: SyncInterval,
         lane: int,
         weights: Input,
         *extra: Input,
         exchange: int = 0,
         steps: int | None = None,
     ) -> list[Output]:
-        steps = steps or len(sync_interval.steps)
+        steps = steps or len(interval.steps)
         batches, (begin, end) = steps * self._training.accumulation, self._ends[exchange]
         if (exchange, steps) not in self._recipes:
             self._recipes[exchange, steps] = self._plan_builder.recipe([(begin, 1), (self._step, batches), (end, 1)])
-        schedule = self._schedule(sync_interval, lane, steps)
+        schedule = self._schedule(interval, lane, steps)
         inputs = [weights, self.carry(lane), self._plan_builder.constant(schedule), *self._constants, *extra]
         published, self.carries[lane], loss, *more = self.timeline.task(
-            sync_interval,
-            f"lane {lane + 1}",
-            lane,
-            self._recipes[exchange, steps],
-            inputs,
-            screen=self._screens[exchange],
+            interval, f"lane {lane + 1}", lane, self._recipes[exchange, steps], inputs, screen=self._screens[exchange]
         )
         self.tasks.append(loss.task)
         self.losses.append(loss)
         self.trained.append(schedule[0][:batches])
         return [published, *more]
 
-    def _schedule(self, sync_interval: SyncInterval, lane: int, steps: int) -> Bundle:
+    def _schedule(self, interval: SyncInterval, lane: int, steps: int) -> Bundle:
         """Each batch's rows, each step's learning rate, and the key of the task's random numbers.
 
         They are as long as the longest task needs, so that all tasks run one program.
         """
-        training, first = self._training, sync_interval.steps.start
+        training, first = self._training, interval.steps.start
         batches = first * training.accumulation + np.arange(self._most_steps * training.accumulation)
-        rows = self.places[sync_interval.round, np.minimum(batches, self.places.shape[1] - 1), lane]
-        rates = self.rates[sync_interval.round].take(
-            first + np.arange(self._most_steps) * len(sync_interval.steps) // steps, mode="clip"
+        rows = self.places[interval.round, np.minimum(batches, self.places.shape[1] - 1), lane]
+        rates = self.rates[interval.round].take(
+            first + np.arange(self._most_steps) * len(interval.steps) // steps, mode="clip"
         )
-        return [rows, rates, self.key(lane, sync_interval.number)]
+        return [rows, rates, self.key(lane, interval.number)]
 
     def _begin(self, exchange: Exchange) -> Program:
         graph, moments = Graph((), self._inputs), len(self._state[1])
         progress = [graph.full(0, spec.dtype, spec.shape) for spec in self._state[2]]
-        weights = exchange.begin(given_to(graph.inputs, moments, exchange.homes))
+        weights = exchange.begin(unpack_inputs(graph.inputs, moments, exchange.homes))
         return graph.finish([weights, graph.inputs[1][:moments], progress])
 
     def _end(self, exchange: Exchange) -> Program:
         graph = Graph(self._state, self._inputs)
         weights, moments, (done, loss_sum, *_) = graph.state
-        published, kept = exchange.end(given_to(graph.inputs, len(moments), exchange.homes), weights)
+        published, kept = exchange.end(unpack_inputs(graph.inputs, len(moments), exchange.homes), weights)
         first, *more = exchange.outputs(published)
         return graph.finish([first, [*moments, *kept], [loss_sum / done.to(DType.F32)], *more])

@@ -1,4 +1,4 @@
-"""A merge: one task, or with more lanes than the fan-in, one for each group of them and then a root."""
+"""Writes the task that aggregates lanes' updates, or a tree of them if there are more lanes than the fan-in."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from assay.config.method_defaults import MAX_FAN_IN
-from assay.training.methods.parts.dense_codec import Plain, UpdateCodec, Wire, chosen
+from assay.training.methods.parts.dense_codec import Float32Codec, UpdateCodec, Wire, chosen
 from assay.training.methods.parts.optimisers import SCALAR
-from assay.training.methods.parts.outlier_guard import NormLimits, guarded
+from assay.training.methods.parts.outlier_guard import NormLimits, clip_factors
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
-from assay.training.methods.parts.tensor_stacks import joined
+from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.plans.plan_builder import Output
 from assay.util.errors import InputError
 from assay_engine.compiler.graph import Graph, Value
@@ -29,7 +29,7 @@ class Arrivals:
     """The updates that a merge takes, in order: each lane's, or each group's sum."""
 
     codec: UpdateCodec
-    """That of the lanes."""
+    """The lanes' codec."""
     adder: UpdateCodec
     wires: Sequence[Wire]
     factors: Value
@@ -51,8 +51,8 @@ class Arrivals:
         return [chosen(is_empty, *each) for each in zip(old, new, strict=True)]
 
 
-Rule = Callable[[Bundles, Arrivals, Value], Bundles]
-"""From a merge's state, its updates and the learning rate, to its outputs."""
+MergeRule = Callable[[Bundles, Arrivals, Value], Bundles]
+"""Computes a merge's outputs from its state, its updates and the learning rate."""
 
 
 class Merge:
@@ -63,11 +63,11 @@ class Merge:
         codec: UpdateCodec,
         wire: tuple[Spec, ...],
         state: Signature,
-        rule: Rule,
+        rule: MergeRule,
         remembers: bool = False,
         lanes: Sequence[int] = (),
     ) -> None:
-        """One that `remembers` says which updates it saw, so that a later one can take the rest.
+        """A merge that `remembers` outputs which updates it saw, so that a later one can take the rest.
 
         It merges every lane, unless it is given some `lanes`.
         """
@@ -87,7 +87,7 @@ class Merge:
 
     def write(
         self,
-        sync_interval: SyncInterval,
+        interval: SyncInterval,
         state: Sequence[Input],
         updates: Sequence[Output],
         limits: NormLimits,
@@ -98,7 +98,7 @@ class Merge:
         patience_s: int | None = None,
         seen: Sequence[Output] = (),
     ) -> list[Output]:
-        """The rule's outputs. It leaves out the updates that were `seen`."""
+        """Returns the rule's outputs. It leaves out the updates that were `seen`."""
         plan_builder, timeline, rates = self._plan_builder, self._timeline, [np.array(rate, np.float32)]
         self.seen, sums = [], []
         for number, group in enumerate(self._groups or [self._lanes]):
@@ -111,36 +111,37 @@ class Merge:
             )
             inputs = inputs if self._groups else [*state, *inputs]
             outputs = timeline.task(
-                sync_interval, label, group, recipe, inputs, quorum=quorum(len(group)), patience_s=patience_s
+                interval, label, group, recipe, inputs, quorum=quorum(len(group)), patience_s=patience_s
             )
-            self.seen += [outputs.pop()] if self._remembers else []
+            if self._remembers:
+                self.seen.append(outputs.pop())
             # Were it optional, a false sum would leave the root stale, and the lanes that trained on it would stand.
             sums.append(outputs[0].required())
         if self._groups:
-            return timeline.task(
-                sync_interval, name, self._lanes, self._last, [*state, *sums, plan_builder.constant(rates)]
-            )
+            return timeline.task(interval, name, self._lanes, self._last, [*state, *sums, plan_builder.constant(rates)])
         return outputs
 
-    def _leaf_program(self, lanes: int, state: Signature, rule: Rule) -> Program:
+    def _leaf_program(self, lanes: int, state: Signature, rule: MergeRule) -> Program:
         terms = (*specs_of(NormLimits(0).bundle(range(lanes))), SCALAR)
-        seen = (_flags(lanes),) * self._remembers
+        seen = [_flags(lanes)] if self._remembers else []
         graph, first = Graph((), with_presence((*state, *(self._wire,) * lanes, *seen, terms))), len(state)
         wires, (*limits, rate), (flags,) = graph.inputs[first : first + lanes], *graph.inputs[-2:]
         presence = flags.slice(0, first, first + lanes)
-        factors, counts = guarded(joined([self._codec.norm(x).reshape((1,)) for x in wires], 0), presence, limits)
+        factors, counts = clip_factors(
+            concatenated([self._codec.norm(x).reshape((1,)) for x in wires], 0), presence, limits
+        )
         if self._remembers:
             # Those that were seen still count towards the median, or coming late would be a way round it.
             factors, counts = (graph.inputs[-3][0].where(0.0, each) for each in (factors, counts))
         outputs = rule(graph.inputs[:first], Arrivals(self._codec, self._codec, wires, factors, counts), rate)
-        return graph.finish([*outputs, *[[presence]] * self._remembers])
+        return graph.finish([*outputs, [presence]] if self._remembers else outputs)
 
-    def _root_program(self, state: Signature, sums: tuple[Spec, ...], rule: Rule) -> Program:
+    def _root_program(self, state: Signature, sums: tuple[Spec, ...], rule: MergeRule) -> Program:
         graph = Graph((), with_presence((*state, *(sums,) * len(self._groups), (SCALAR,))))
         *groups, (rate,), _ = graph.inputs[len(state) :]
-        counts = joined([each[-1].reshape((1,)) for each in groups], 0)
+        counts = concatenated([each[-1].reshape((1,)) for each in groups], 0)
         ones = graph.full(1.0, DType.F32, counts.shape)
-        arrivals = Arrivals(self._codec, Plain(), [each[:-1] for each in groups], ones, counts)
+        arrivals = Arrivals(self._codec, Float32Codec(), [each[:-1] for each in groups], ones, counts)
         return graph.finish(rule(graph.inputs[: len(state)], arrivals, rate))
 
 
@@ -153,7 +154,7 @@ def _summed(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
 
 
 def _groups(lanes: int, fan_in: int) -> list[range]:
-    """None if one merge takes every lane. Sizes are even, as a few lanes left over would have a weak median."""
+    """Empty if one merge takes every lane. Sizes are even, as a few lanes left over would have a weak median."""
     least = math.ceil(lanes / MAX_FAN_IN)
     if not least <= fan_in <= MAX_FAN_IN:
         raise InputError(f"fan_in: with {lanes:,} lanes it must be from {least} to {MAX_FAN_IN}, not {fan_in}")

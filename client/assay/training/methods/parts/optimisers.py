@@ -1,4 +1,4 @@
-"""What a lane, or a merge, does with a gradient."""
+"""The optimisers that apply a gradient in a lane or a merge, and the choice among them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class Optimiser(Protocol):
 
 @dataclass(frozen=True)
 class Sgd:
-    """With AdamW's clipping and decay. Its state is one unused number."""
+    """SGD with AdamW's clipping and decay. Its state is one unused number."""
 
     weight_decay: float
 
@@ -60,12 +60,12 @@ class Sgd:
         clip: Value | None = None,
     ) -> tuple[list[Value], list[Value]]:
         size = rate * (clip or clip_scale(gradients))
-        return descended(weights, [each * size for each in gradients], rate * self.weight_decay), list(state)
+        return apply_steps(weights, [each * size for each in gradients], rate * self.weight_decay), list(state)
 
 
 @dataclass(frozen=True)
-class Gradient:
-    """For a task of one step: it takes none, and leaves the gradient where the weights were."""
+class GradientOnly:
+    """Takes no step, and returns the gradient in place of the weights. It is for tasks of one step."""
 
     def state_specs(self, weights: Sequence[Spec]) -> tuple[Spec, ...]:
         return (SCALAR,)
@@ -84,13 +84,13 @@ class Gradient:
         return list(gradients), list(state)
 
 
-def descended(weights: Sequence[Value], steps: Sequence[Value], decay: Value) -> list[Value]:
+def apply_steps(weights: Sequence[Value], steps: Sequence[Value], decay: Value) -> list[Value]:
     """Only matrices decay."""
     return [(x * (1.0 - decay) if x.rank > 1 else x) - step for x, step in zip(weights, steps, strict=True)]
 
 
 def optimiser_for(training: "TrainingTable", learner: Learner, places: Sequence[int] | None = None) -> Optimiser:
-    """For the weights at these places, or for all."""
+    """The job's optimiser, for the weights at these indices or for all of them."""
     adamw = AdamW(weight_decay=training.weight_decay)
     if training.optimiser == "muon":
         hidden = _hidden_matrices(learner)
@@ -100,7 +100,7 @@ def optimiser_for(training: "TrainingTable", learner: Learner, places: Sequence[
 
 
 def _hidden_matrices(learner: Learner) -> tuple[int, ...]:
-    """All but embeddings and a language model's head."""
+    """The indices of all matrices but embeddings and a language model's head."""
     module = learner.module
     ends = [each for each in module.modules() if isinstance(each, torch.nn.Embedding | torch.nn.EmbeddingBag)]
     ends += filter(None, [getattr(module, "get_output_embeddings", lambda: None)()])

@@ -1,4 +1,4 @@
-"""The guard on a merge: which updates can be used, and how far each outlier is scaled down."""
+"""Protects a merge from bad updates: it drops those that are not finite, and clips outliers by the median norm."""
 
 import math
 from collections.abc import Sequence
@@ -16,13 +16,13 @@ _LEAST_MEDIAN_SHARE = 0.5
 
 @dataclass(frozen=True)
 class NormLimits:
-    """What a plan knows of honest updates, and no lane can influence."""
+    """Bounds on honest updates' norms. The plan fixes them, so no lane can influence them."""
 
     least_median: float
     most_alone: float = math.inf
     """The limit on an update that has no others to be compared with."""
     sizes: Sequence[float] | None = None
-    """How long each lane's update should be, beside the others. Norms are compared in these units."""
+    """The expected relative norm of each lane's update. Norms are compared in these units."""
     shares: Sequence[float] | None = None
     """Each lane's weight in the mean."""
 
@@ -35,11 +35,11 @@ class NormLimits:
 
 
 def walk_limits(step_norm: float, rates: Array) -> NormLimits:
-    """For updates of many steps. The median counts as at least a share of a random walk's length."""
+    """Limits for updates of many steps. The median's floor is a share of a random walk's length."""
     return NormLimits(_LEAST_MEDIAN_SHARE * step_norm * math.sqrt(math.fsum(rate * rate for rate in rates.tolist())))
 
 
-def guarded(norms: Value, presence: Value, limits: Sequence[Value]) -> tuple[Value, Value]:
+def clip_factors(norms: Value, presence: Value, limits: Sequence[Value]) -> tuple[Value, Value]:
     """What to multiply each update by, and its weight in the mean. Both are 0 for one that is dropped."""
     least, most_alone, sizes, shares = limits
     norms = norms / sizes
@@ -52,7 +52,7 @@ def guarded(norms: Value, presence: Value, limits: Sequence[Value]) -> tuple[Val
 
 
 def _lower_median(norms: Value, count: Value) -> Value:
-    """Of the `count` least norms.
+    """The lower median of the `count` smallest norms.
 
     For each norm above it, this is also the upper median of the others, so one limit serves every update and none
     can raise its own.

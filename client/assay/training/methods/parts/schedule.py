@@ -1,4 +1,4 @@
-"""What any method's lanes train on, and a record of the tasks that do."""
+"""Each lane's rows, learning rates and random keys, and a record of the tasks that train on them."""
 
 import math
 import struct
@@ -8,7 +8,7 @@ from hashlib import sha256
 
 import numpy as np
 
-from assay.models.mixtures.mixture import Weighted
+from assay.models.mixtures.mixture import MixtureWeights
 from assay.training.learning_rate_schedule import learning_rates
 from assay.training.methods.parts.sync_intervals import MethodContext, Timeline
 from assay.training.plans.model_shards import ModelShards
@@ -25,7 +25,7 @@ class TrainingSchedule(ABC):
         self.places = context.workload.order(math.prod(shape), training.seed).reshape(shape)
         self.rates = learning_rates(training).reshape(training.rounds, training.steps)
         self.tasks: list[int] = []
-        """Those that do the work of training steps."""
+        """The tasks that do the work of training steps."""
         self.losses: list[Output] = []
         self.trained: list[Array] = []
         """The places of the rows behind each of those losses."""
@@ -35,10 +35,10 @@ class TrainingSchedule(ABC):
     @property
     @abstractmethod
     def recipe(self) -> Recipe:
-        """That of a typical task. Its second stage is the step that it repeats."""
+        """A typical task's recipe. Its second stage is the step that it repeats."""
 
     def key(self, lane: int, number: int) -> Array:
-        """Of the random numbers in a lane's run of steps. Each batch adds its own number to it."""
+        """The key of the random numbers in a lane's run of steps. Each batch adds its own number to it."""
         digest = sha256(struct.pack(">QQQ", self._training.seed, lane, number)).digest()
         return np.frombuffer(digest[: KEY.size_bytes], KEY.dtype.numpy).copy()
 
@@ -51,5 +51,5 @@ class MethodResult:
     updates: list[Output]
     """What lanes publish for others."""
     lanes: TrainingSchedule
-    mixture: Weighted | None = None
-    """If the model is a mixture of the workload's and not that one itself: the mixture, as it is before training."""
+    mixture: MixtureWeights | None = None
+    """The untrained mixture, if the method trains a mixture of copies of the workload's model."""

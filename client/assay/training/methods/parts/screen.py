@@ -1,4 +1,4 @@
-"""A lane task's screen: does the published output make the loss clearly worse, on rows that its solver cannot know?"""
+"""Compiles a lane task's screen: a test of whether its update clearly raises the loss on unpredictable rows."""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from assay.config.job_file import TrainingTable
 from assay.training.methods.parts.dense_codec import difference
 from assay.training.methods.parts.step_graph import FROZEN_INPUT
-from assay.training.methods.parts.step_program import given_to
+from assay.training.methods.parts.step_program import unpack_inputs
 from assay.training.methods.parts.updates import Exchange
 from assay.training.plans.trace_cache import TracedPrograms, cached
 from assay.training.workload import Workload
@@ -81,7 +81,7 @@ def _unfolded(
     drawn = Noise(key).integers((rows,), count)
     # Every loss sees the same rows, so most of the luck of the draw cancels.
     batch = workload.batch(data, places.reshape((count,)).take(drawn) if own_rows else drawn)
-    given = given_to(inputs, len(carry), exchange.homes)
+    given = unpack_inputs(inputs, len(carry), exchange.homes)
     start, end = given.weights, exchange.implied(given, [x for each in (published, *more) for x in each])
     # Random first weights are nearly symmetric, so an update and its negation can both end at a lower loss. Only
     # the negation starts uphill.

@@ -1,4 +1,4 @@
-"""How an update crosses the wire as each tile's largest entries: their indices, and values of 32, 2 or 1 bits."""
+"""Encodes an update as each tile's largest entries (top-k): their indices, and values of 32, 2 or 1 bits."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from assay.training.methods.parts.dense_codec import Wire, scaled
-from assay.training.methods.parts.tensor_stacks import joined
+from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.methods.parts.tiles import Tiles
 from assay_engine.compiler.bit_packing import pack, pack_indices, unpack, unpack_indices
 from assay_engine.compiler.graph import Value
@@ -18,7 +18,7 @@ from assay_engine.tensor import DType
 _BUCKET_DEVIATIONS = 1.5
 
 
-class Sent(NamedTuple):
+class SparseUpdate(NamedTuple):
     wire: list[Value]
     flags: list[Value]
     """For each entry of the tiles, whether it was chosen."""
@@ -26,16 +26,16 @@ class Sent(NamedTuple):
     """The tiles as a merge will read them."""
 
 
-class Sparse:
-    """A mean takes each entry over the updates that sent it."""
+class SparseCodec:
+    """Each entry is averaged over only the updates that sent it."""
 
     def __init__(self, tiles: Tiles, kept: Callable[[int], int], bits: int) -> None:
         """`kept` says how many entries a tile of a given size keeps."""
         self.tiles, self._bits = tiles, bits
         self._layout = [((*x.shape[:2], kept(x.shape[2])), x.shape[2]) for x in tiles.specs]
 
-    def encode(self, tiled: Sequence[Value]) -> Sent:
-        sent = Sent([], [], [])
+    def encode(self, tiled: Sequence[Value]) -> SparseUpdate:
+        sent = SparseUpdate([], [], [])
         for tiles, (shape, size) in zip(tiled, self._layout, strict=True):
             slots = top_slots(tiles, shape[-1])
             indices = places_of(slots, shape[-1])
@@ -68,7 +68,7 @@ class Sparse:
             # Several updates share a pass over the dense tiles, which are most of the cost.
             together = MAX_RUN // shape[-1]
             runs = (slice(start, start + together) for start in range(0, len(wires), together))
-            parts = (_added(joined(values[each], 2), joined(keys[each], 2), size) for each in runs)
+            parts = (_added(concatenated(values[each], 2), concatenated(keys[each], 2), size) for each in runs)
             added, counts = reduce(lambda old, new: (old[0] + new[0], old[1] + new[1]), parts)
             totals.append(added)
             senders.append(counts)
@@ -97,7 +97,7 @@ def _added(values: Value, keys: Value, size: int) -> tuple[Value, Value]:
 def _signs(rows: Value) -> tuple[Value, Value]:
     """Each row's levels, and each value's place among them. A row that is not finite has levels that are not."""
     size = mean(rows, [1]) * 0.0 + 1.0
-    return joined([-size, size], 1), (rows > 0.0).to(DType.I32)
+    return concatenated([-size, size], 1), (rows > 0.0).to(DType.I32)
 
 
 def _buckets(rows: Value) -> tuple[Value, Value]:

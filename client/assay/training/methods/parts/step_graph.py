@@ -1,4 +1,4 @@
-"""What a lane repeats: one batch's gradient, and the optimiser's step."""
+"""Builds the graph of a training step: one batch's gradient, and the optimiser's update."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -39,7 +39,7 @@ def state_signature(weights: tuple[Spec, ...], training: StepOptions, optimiser:
 def step_graph(
     workload: Workload, training: StepOptions, optimiser: Optimiser, inputs: Signature
 ) -> tuple[Program, list[int]]:
-    """With the instructions behind the loss and the gradients."""
+    """Returns the program, and the indices of the instructions that make the loss and the gradients."""
     graph = Graph(state_signature(weight_specs(workload), training, optimiser), inputs)
     weights, carry, (done, loss_sum, *sums) = graph.state
     _, _, (places, rates, task_key), data, frozen, *_ = graph.inputs

@@ -1,4 +1,4 @@
-"""The program that a lane repeats, with its constants folded, through the compile cache."""
+"""Compiles and caches the step program that a lane repeats, with its constants folded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from assay.config.job_file import TrainingTable
 from assay.training.methods.parts.optimisers import Optimiser
 from assay.training.methods.parts.step_graph import FROZEN_INPUT, step_graph
-from assay.training.methods.parts.updates import Given
+from assay.training.methods.parts.updates import LaneInputs
 from assay.training.plans.model_shards import joined
 from assay.training.plans.trace_cache import TracedPrograms, cached
 from assay.training.workload import Workload
@@ -29,12 +29,12 @@ class StepProgram:
         return self.folding.program
 
 
-def given_to(inputs: Sequence[Sequence[Value]], moments: int, homes: Sequence[int] = ()) -> Given:
-    """From a lane task's inputs, with their presence flags. The first `moments` of the carry are the optimiser's."""
+def unpack_inputs(inputs: Sequence[Sequence[Value]], moments: int, homes: Sequence[int] = ()) -> LaneInputs:
+    """Unpacks a lane task's inputs and presence flags. The first `moments` of the carry are the optimiser's."""
     weights, carry, (_, rates, _), _, _, *extra, _ = inputs
     if homes:
-        return Given(joined(homes, [weights, *extra]), carry[moments:], (), rates.at(0, 0))
-    return Given(weights, carry[moments:], extra[0] if extra else (), rates.at(0, 0))
+        return LaneInputs(joined(homes, [weights, *extra]), carry[moments:], (), rates.at(0, 0))
+    return LaneInputs(weights, carry[moments:], extra[0] if extra else (), rates.at(0, 0))
 
 
 def compile_step(workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature) -> StepProgram:

@@ -1,4 +1,4 @@
-"""A plan's beats, and what follows from them: each task's label, its anchor, and the work that its stake must cover."""
+"""Divides a job into sync intervals, and gives each task its label, its anchor and the work that its stake covers."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ from assay_engine.merkle import Root
 from assay_engine.tensor import Spec
 from assay_protocol.plan import NO_SCREEN, Input
 
-# Stakes grow with it, and a beat of one step pays little.
+# Stakes grow with it, and an interval of one step pays little.
 MAX_UNSETTLED_SYNC_INTERVALS = 32
 
 
@@ -38,7 +38,7 @@ class MethodContext:
 
     @cached_property
     def specs(self) -> tuple[Spec, ...]:
-        """Of the trained weights."""
+        """The specs of the trained weights."""
         return weight_specs(self.workload)
 
 
@@ -55,20 +55,18 @@ class Timeline:
     def __init__(
         self, context: MethodContext, parts: int = 1, part_name: str = "step", anchors_on_lanes: bool = False
     ) -> None:
-        """Each round is cut into `parts` beats, as even as its steps allow.
+        """Each round is cut into `parts` intervals, as even as its steps allow.
 
         Where merges do not wait for a lane, only an anchor on that lane itself can cap its unsettled work.
         """
         self._anchors_on_lanes = anchors_on_lanes
         self._plan_builder, training = context.plan_builder, context.training
-        self._window, self.sync_intervals = (
-            min(MAX_UNSETTLED_ROUNDS * parts, MAX_UNSETTLED_SYNC_INTERVALS),
-            list[SyncInterval](),
-        )
+        self._window = min(MAX_UNSETTLED_ROUNDS * parts, MAX_UNSETTLED_SYNC_INTERVALS)
+        self.sync_intervals: list[SyncInterval] = []
         for number in range(training.rounds * parts):
             round_, part = divmod(number, parts)
             steps = range(part * training.steps // parts, (part + 1) * training.steps // parts)
-            name = f"round {round_ + 1}" + f", {part_name} {part + 1}" * (parts > 1)
+            name = f"round {round_ + 1}" + (f", {part_name} {part + 1}" if parts > 1 else "")
             self.sync_intervals.append(SyncInterval(number, round_, steps, name))
         self._tasks: list[int] = []
         # For each lane, its own tasks and the merges that its updates pass through.
@@ -77,7 +75,7 @@ class Timeline:
 
     def task(
         self,
-        sync_interval: SyncInterval,
+        interval: SyncInterval,
         name: str,
         lanes: int | Sequence[int],
         recipe: Recipe,
@@ -87,25 +85,25 @@ class Timeline:
         patience_s: int | None = None,
         screen: Root = NO_SCREEN,
     ) -> list[Output]:
-        """A task of one lane, or a merge over some of them.
+        """Writes a task of one lane, or a merge over several.
 
-        It waits for the last merge of eight rounds or 32 beats ago to settle, or for its own lane if there was none.
-        That caps what one conviction can void.
+        It waits for its anchor to settle: the last merge of eight rounds or 32 intervals ago, or else its own lane's
+        task of that time. That caps what one conviction can void.
         """
-        lane, past = lanes if isinstance(lanes, int) else None, sync_interval.number - self._window
+        lane, past = lanes if isinstance(lanes, int) else None, interval.number - self._window
         merged, own = self._last.get((past, None)), self._last.get((past, lane))
         outputs = self._plan_builder.task(
-            f"{sync_interval.name}, {name}",
+            f"{interval.name}, {name}",
             recipe,
             inputs,
-            place=(sync_interval.number, lane),
+            place=(interval.number, lane),
             quorum=quorum,
             after=own if self._anchors_on_lanes else merged or own,
             patience_s=patience_s,
             screen=screen,
         )
         task = outputs[0].task
-        self._last[sync_interval.number, lane] = outputs[0]
+        self._last[interval.number, lane] = outputs[0]
         self._tasks.append(task)
         for each in [lanes] if isinstance(lanes, int) else lanes:
             self._paths[each].append(task)
@@ -115,7 +113,7 @@ class Timeline:
         """Sets the stakes, once every task is written.
 
         A false merge voids all that follows. A false update voids its own lane, and sends that lane's merges back to
-        be run again, unless the plan `is_strict`: then it too undoes everything. `lag` is how many beats late an
+        be run again, unless the plan `is_strict`: then it too undoes everything. `lag` is how many intervals late an
         update may still be merged.
         """
         places = self._plan_builder.places

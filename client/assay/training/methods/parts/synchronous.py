@@ -1,10 +1,10 @@
-"""The commonest plan: in each beat every lane starts from the shared weights, and one merge makes the next."""
+"""Writes the usual plan: in each sync interval all lanes start from the shared weights, and a merge updates those."""
 
 from collections.abc import Callable, Sequence
 
 from assay.training.methods.parts.dense_codec import UpdateCodec
 from assay.training.methods.parts.lane_task import LaneTasks
-from assay.training.methods.parts.merge import Merge, Rule
+from assay.training.methods.parts.merge import Merge, MergeRule
 from assay.training.methods.parts.outlier_guard import NormLimits
 from assay.training.methods.parts.schedule import MethodResult
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval
@@ -16,21 +16,19 @@ def synchronous(
     context: MethodContext,
     lanes: LaneTasks,
     codec: UpdateCodec,
-    rule: Rule,
+    rule: MergeRule,
     state: Sequence[Spec] = (),
     limits: Callable[[SyncInterval], NormLimits] | None = None,
 ) -> MethodResult:
     """`state` is what the rule keeps beside the weights, from zeros."""
-    timeline, specs = lanes.timeline, (lanes.weight_specs, *[tuple(state)] * bool(state))
+    timeline, specs = lanes.timeline, (lanes.weight_specs, tuple(state)) if state else (lanes.weight_specs,)
     merge = Merge(context, timeline, codec, lanes.wire_specs(), specs, rule)
     shared = [lanes.first_weights, *(context.plan_builder.zeros(each) for each in specs[1:])]
     start, updates = lanes.first_weights, list[Output]()
-    for sync_interval in timeline.sync_intervals:
-        made = [lanes.train(sync_interval, lane, start) for lane in range(context.training.lanes)]
-        merged = merge.write(
-            sync_interval, shared, made, (limits or lanes.limits)(sync_interval), lanes.rate(sync_interval)
-        )
-        # An update is still worth having if the weights that it started from are later mended.
+    for interval in timeline.sync_intervals:
+        made = [lanes.train(interval, lane, start) for lane in range(context.training.lanes)]
+        merged = merge.write(interval, shared, made, (limits or lanes.limits)(interval), lanes.rate(interval))
+        # An update is still worth having if the weights that it started from are later corrected.
         shared, start = [each.required() for each in merged], merged[0].required(tolerant=True)
         updates += made
     timeline.cover()

@@ -1,4 +1,4 @@
-"""A model's tensors as a few stacks of matrices. Layers repeat, so a program then needs far fewer instructions."""
+"""Stacks a model's tensors of equal shape. Layers repeat, so a program then needs far fewer instructions."""
 
 import math
 from collections.abc import Sequence
@@ -27,7 +27,9 @@ class Stacks:
 
     def stack(self, tensors: Sequence[Value]) -> list[Value]:
         pairs = zip(self._members, self.shapes, strict=True)
-        return [joined([tensors[index].reshape((1, *shape[1:])) for index in members], 0) for members, shape in pairs]
+        return [
+            concatenated([tensors[index].reshape((1, *shape[1:])) for index in members], 0) for members, shape in pairs
+        ]
 
     def unstack(self, stacks: Sequence[Value]) -> list[Value]:
         pairs = zip(self._members, stacks, strict=True)
@@ -35,7 +37,7 @@ class Stacks:
         return [found[index].reshape(spec.shape) for index, spec in enumerate(self._specs)]
 
 
-def joined(parts: Sequence[Value], axis: int) -> Value:
+def concatenated(parts: Sequence[Value], axis: int) -> Value:
     """By halves, as `concatenate` copies its whole result for each part."""
     half = len(parts) // 2
-    return concatenate([joined(parts[:half], axis), joined(parts[half:], axis)], axis) if half else parts[0]
+    return concatenate([concatenated(parts[:half], axis), concatenated(parts[half:], axis)], axis) if half else parts[0]

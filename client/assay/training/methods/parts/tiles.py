@@ -1,4 +1,4 @@
-"""Tensors cut into tiles of up to 64 by 64, as they are or as the coefficients of their cosine transform."""
+"""Cuts tensors into tiles of up to 64 by 64, and optionally takes each tile's cosine transform (DCT)."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ class Tiles:
             Spec(DType.F32, (count, rows * columns // math.prod(sides), math.prod(sides)))
             for (count, rows, columns), sides in zip(self._stacks.shapes, self._sides, strict=True)
         )
-        """Each is of tensors, their tiles, and those tiles' entries."""
+        """Each has the shape [tensors, tiles, entries]."""
 
     def cut(self, tensors: Sequence[Value]) -> list[Value]:
         result = []

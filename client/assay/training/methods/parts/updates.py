@@ -1,4 +1,4 @@
-"""How a lane's task begins and ends. Between the two, all methods run the same step."""
+"""Which weights a lane's task starts from, and which update it publishes. All methods share the steps between."""
 
 from collections.abc import Sequence
 from itertools import islice
@@ -10,8 +10,8 @@ from assay_engine.compiler.graph import Graph, Value
 from assay_engine.tensor import Spec
 
 
-class Given(NamedTuple):
-    """What a task was given."""
+class LaneInputs(NamedTuple):
+    """The inputs of a lane's task that an `Exchange` may read."""
 
     weights: Sequence[Value]
     kept: Sequence[Value]
@@ -23,19 +23,19 @@ class Given(NamedTuple):
 
 
 class Exchange:
-    """This one starts from the weights that it is given, and publishes those that it ends with."""
+    """The base class starts from the weights that it is given, and publishes those that it ends with."""
 
     homes: tuple[int, ...] = ()
     """If the weights come in several inputs, which of them has each. A task then publishes an output for each."""
 
-    def begin(self, given: Given) -> Sequence[Value]:
+    def begin(self, given: LaneInputs) -> Sequence[Value]:
         return given.weights
 
-    def end(self, given: Given, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         """What the task publishes, and what it keeps."""
         return weights, given.kept
 
-    def implied(self, given: Given, published: Sequence[Value]) -> Sequence[Value]:
+    def implied(self, given: LaneInputs, published: Sequence[Value]) -> Sequence[Value]:
         """The weights that an output stands for, which a screen tests. It must not read what is kept."""
         return published
 
@@ -44,23 +44,23 @@ class Exchange:
 
 
 class WeightDelta(Exchange):
-    """Publishes how far the weights moved, old minus new."""
+    """Publishes the pseudo-gradient: the old weights minus the new."""
 
     def __init__(self, codec: DenseCodec) -> None:
         self._codec = codec
 
-    def origin(self, given: Given) -> Sequence[Value]:
+    def origin(self, given: LaneInputs) -> Sequence[Value]:
         return given.weights
 
-    def end(self, given: Given, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         return self._codec.encode(difference(self.origin(given), weights)), given.kept
 
-    def implied(self, given: Given, published: Sequence[Value]) -> Sequence[Value]:
+    def implied(self, given: LaneInputs, published: Sequence[Value]) -> Sequence[Value]:
         return difference(self.origin(given), decoded(self._codec, published))
 
 
 class WeightDeltas(Exchange):
-    """Publishes each piece's movement on its own, so that a merge fetches only the piece that it merges."""
+    """Publishes each piece's pseudo-gradient separately, so that a merge fetches only the piece that it merges."""
 
     def __init__(self, specs: Sequence[Spec], homes: tuple[int, ...], bits: int) -> None:
         self.homes, self.specs = homes, [tuple(each) for each in split(homes, specs)]
@@ -68,10 +68,10 @@ class WeightDeltas(Exchange):
         wires = self._encoded(Graph((), (tuple(specs),)).inputs[0])
         self.wires = [tuple(Spec(x.dtype, x.shape) for x in wire) for wire in wires]
 
-    def end(self, given: Given, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
+    def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         return [x for wire in self._encoded(difference(given.weights, weights)) for x in wire], given.kept
 
-    def implied(self, given: Given, published: Sequence[Value]) -> Sequence[Value]:
+    def implied(self, given: LaneInputs, published: Sequence[Value]) -> Sequence[Value]:
         deltas = [decoded(*each) for each in zip(self.codecs, self.outputs(published), strict=True)]
         return difference(given.weights, joined(self.homes, deltas))
 

@@ -1,4 +1,4 @@
-"""One batch's loss and gradients as a single program, for stages to copy their parts from.
+"""Traces one batch's loss and gradients as a single program, from which each stage copies its part.
 
 The model is traced whole, exactly as for a lane that holds all of it. That is why cutting it changes no bit.
 """
@@ -25,9 +25,9 @@ from assay_engine.tensor import Bundle, DType, Signature, Spec, specs_of
 
 COUNTER = Spec(DType.I64, ())
 WEIGHTS, DONE = 0, 1
-"""The bundles of its state."""
+"""The bundles of the program's state."""
 SCHEDULE, DATA, FROZEN = range(3)
-"""Those of its inputs."""
+"""The bundles of its inputs."""
 
 
 class Signal(NamedTuple):
@@ -40,7 +40,7 @@ class Signal(NamedTuple):
 class GradientInputs(NamedTuple):
     weights: frozenset[int]
     constants: frozenset[int]
-    """Their places among the folded ones."""
+    """Indices into the folded constants."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class GradientTrace:
 
 
 def trace_whole(context: MethodContext, batches: int) -> GradientTrace:
-    """For tasks of that many batches."""
+    """Traces the model for tasks of that many batches."""
     workload, training, frozen = context.workload, context.training, frozen_bundle(context.workload.learner)
     inputs = ((Spec(DType.I64, (batches, training.batch_size)), KEY), specs_of(workload.data), specs_of(frozen))
     description = ["whole", workload.description, training.precision, encode_signature((context.specs, *inputs)).hex()]

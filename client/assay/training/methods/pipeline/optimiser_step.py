@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from assay.training.methods.parts.dense_codec import codec_for, difference
 from assay.training.methods.parts.optimisers import SCALAR, optimiser_for
 from assay.training.methods.parts.sync_intervals import MethodContext
-from assay.training.methods.pipeline.passes import BATON, baton
+from assay.training.methods.pipeline.passes import AFFINITY, affinity
 from assay.training.plans.model_shards import joined, split
 from assay_engine.compiler.adamw import clip_for
 from assay_engine.compiler.graph import Graph
@@ -13,11 +13,11 @@ from assay_engine.program import Program
 from assay_protocol.computation import with_presence
 
 
-class Updates:
-    """A task reads weights, the baton, the optimiser's state, gradients, a rate, and every stage's squared norms.
+class OptimiserStep:
+    """A task reads weights, the affinity, the optimiser's state, gradients, a rate, and every stage's squared norms.
 
-    With several lanes, a round's first also outputs the weights that it read, and its last reads those to publish the
-    movement. The merge's own could have been mended meanwhile, and a movement from them would undo the mending.
+    With several lanes, a round's first task also outputs the weights that it read (the origin), and its last publishes
+    the pseudo-gradient from those. The merge's may have been corrected since, which a delta from them would undo.
     """
 
     def __init__(self, context: MethodContext, homes: Sequence[int], stage: int) -> None:
@@ -30,9 +30,9 @@ class Updates:
         self._squares = [(SCALAR,) * len(each) for each in places]
 
     def program(self, opens_round: bool, closes_round: bool) -> Program:
-        """Its outputs are the weights or their movement, the baton, the optimiser's state, and perhaps the origin."""
-        origin = [self.specs] * (closes_round and not opens_round)
-        inputs = (self.specs, BATON, self.state_specs, self.specs, (SCALAR,), *self._squares, *origin)
+        """Outputs the weights or their pseudo-gradient, the affinity, the optimiser's state, and perhaps the origin."""
+        origin = [self.specs] if closes_round and not opens_round else []
+        inputs = (self.specs, AFFINITY, self.state_specs, self.specs, (SCALAR,), *self._squares, *origin)
         graph = Graph((), with_presence(inputs))
         weights, _, state, gradients, (rate,), *squares = graph.inputs[: len(inputs) - len(origin)]
         # Added in the model's own order, as a sum of floats depends on it.
@@ -40,4 +40,5 @@ class Updates:
         new, state = self.optimiser.step(weights, gradients, state, rate, clip)
         if closes_round:
             new = self.codec.encode(difference(graph.inputs[-2] if origin else weights, new))
-        return graph.finish([new, baton(graph), state, *[weights] * (opens_round and not closes_round)])
+        outputs = [new, affinity(graph), state]
+        return graph.finish([*outputs, weights] if opens_round and not closes_round else outputs)

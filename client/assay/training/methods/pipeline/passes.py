@@ -1,4 +1,4 @@
-"""The programs of a task that makes one pass for each of a wave's batches."""
+"""Builds the programs of a stage's forward or backward task, which runs once for each batch of a wave."""
 
 from collections.abc import Mapping, Sequence
 
@@ -16,20 +16,20 @@ from assay_engine.program import Program
 from assay_engine.tensor import DType, Signature, Spec
 from assay_protocol.computation import Stages, with_presence
 
-BATON = (Spec(DType.I8, (1,)),)
-"""A stage's tasks hand this on as their carry, which gives its solver first refusal. No program reads it."""
-SPARE = Spec(DType.I8, (1,))
+AFFINITY = (Spec(DType.I8, (1,)),)
+"""A one-byte carry that keeps a stage on one solver, by giving that solver first refusal. No program reads it."""
+PADDING = Spec(DType.I8, (1,))
 """It ends a stage's constants, as no bundle may be empty."""
 
 
-def baton(graph: Graph) -> list[Value]:
-    return [graph.full(0, spec.dtype, spec.shape) for spec in BATON]
+def affinity(graph: Graph) -> list[Value]:
+    return [graph.full(0, spec.dtype, spec.shape) for spec in AFFINITY]
 
 
 class PassPrograms:
-    """A task reads its stage's weights, the baton, its schedule, the data, its stage's constants and what it receives.
+    """A task reads its stage's weights, the affinity, its schedule, the data, the constants and what it receives.
 
-    If it learns in several waves, it then reads the sums so far. `outputs` names what it makes.
+    If it learns in several waves, it then reads the sums so far. `stages` names its outputs.
     """
 
     def __init__(self, layout: StageLayout, each: StagePass, training: TrainingTable) -> None:
@@ -37,18 +37,19 @@ class PassPrograms:
         self._batches, program = training.accumulation // training.waves, layout.whole.program
         self._weights, self._constants = layout.weights(each.stage), layout.constants(each.stage)
         weights = tuple(program.state[WEIGHTS][index] for index in self._weights)
-        constants = (*(program.inputs[FROZEN][index] for index in self._constants), SPARE)
+        constants = (*(program.inputs[FROZEN][index] for index in self._constants), PADDING)
         self.sum_specs = (*weights, SCALAR)
         self.continues_sums = each.learns and training.waves > 1
-        given = weights, BATON, program.inputs[SCHEDULE], program.inputs[DATA], constants
+        given = weights, AFFINITY, program.inputs[SCHEDULE], program.inputs[DATA], constants
         received = map(self._wire_specs, each.receives)
-        self._inputs = with_presence((*given, *received, *[self.sum_specs] * self.continues_sums))
+        sums = [self.sum_specs] if self.continues_sums else []
+        self._inputs = with_presence((*given, *received, *sums))
         parts = {"progress": (COUNTER, SCALAR)} | ({"sent": self._wire_specs(each.sends)} if each.sends else {})
         self._state = parts | ({"sums": self.sum_specs} if each.learns else {})
         self._begin_and_step: Stages = [(self._begin(), 1), (self._step(), self._batches)]
 
     def stages(self, is_last_wave: bool) -> tuple[Stages, list[str]]:
-        """With the names of its outputs. The last wave makes the step's gradients, and their squared norms."""
+        """The programs and their outputs' names. The last wave makes the step's gradients and their squared norms."""
         graph, state = self._graph()
         done, loss_sum = state["progress"]
         outputs = {name: values for name, values in state.items() if name != "progress"}
@@ -56,7 +57,9 @@ class PassPrograms:
             sums = outputs.pop("sums")
             means = means_of(sums) if self._training.accumulation > 1 else sums[:-1]
             outputs |= {"gradients": means, "squares": list(map(squared_norm, means))}
-        outputs |= {"baton": baton(graph)} | ({"loss": [loss_sum / done.to(DType.F32)]} if self._pass.has_loss else {})
+        outputs |= {"affinity": affinity(graph)} | (
+            {"loss": [loss_sum / done.to(DType.F32)]} if self._pass.has_loss else {}
+        )
         return [*self._begin_and_step, (graph.finish(list(outputs.values())), 1)], list(outputs)
 
     def _graph(self) -> tuple[Graph, dict[str, list[Value]]]:
@@ -106,7 +109,7 @@ class PassPrograms:
         return codec_for([self._layout.whole.signals[signal].spec], self._training.activation_bits)
 
     def _wire_specs(self, signal: Signal) -> tuple[Spec, ...]:
-        """Of a whole wave, batch after batch."""
+        """The specs of what a whole wave sends, stacked by batch."""
         signature: Signature = ((self._layout.whole.signals[signal].spec,),)
         wire = self._codec(signal).encode(Graph((), signature).inputs[0])
         return tuple(Spec(each.dtype, (self._batches, *each.shape)) for each in wire)

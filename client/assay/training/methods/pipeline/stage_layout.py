@@ -33,17 +33,18 @@ class StageLayout:
     homes: tuple[int, ...]
     """Each weight's stage."""
     passes: tuple[StagePass, ...]
-    """In their order."""
+    """In the order in which they run."""
 
     def weights(self, stage: int) -> list[int]:
         return [index for index, home in enumerate(self.homes) if home == stage]
 
     def results(self, each: StagePass) -> list[Instruction]:
-        """The loss and its share, then what it sends, and then its gradients: those of them that it has."""
+        """Whichever of these the pass has, in order: the loss, its share, what it sends, and its gradients."""
         whole = self.whole
         sent = [whole.signals[each.sends]] if each.sends else []
-        gradients = [whole.gradients[index] for index in self.weights(each.stage)] * each.learns
-        return [*[whole.loss] * each.has_loss, *[whole.share] * each.learns, *sent, *gradients]
+        gradients = [whole.gradients[index] for index in self.weights(each.stage)]
+        loss = [whole.loss] if each.has_loss else []
+        return [*loss, whole.share, *sent, *gradients] if each.learns else [*loss, *sent]
 
     def constants(self, stage: int) -> list[int]:
         own = (each for each in self.passes if each.stage == stage)
@@ -59,10 +60,10 @@ def lay_out(whole: GradientTrace, stages: int, cuts: Sequence[int] | None = None
         found = f"this model's {whole.blocks} blocks make {len(allowed) + 1} at most"
         raise MethodError(f"{stages} stages are too many, as {found}. Use fewer, or another method")
     cuts = list(cuts or even_cuts(held_bytes(whole), allowed, stages))
-    for wrong in sorted(set(cuts).difference(allowed)):
-        raise MethodError(f"it cannot be cut after {wrong} blocks. Choose cuts from {allowed[0]} to {allowed[-1]}")
+    if wrong := set(cuts).difference(allowed):
+        raise MethodError(f"it cannot be cut after {min(wrong)} blocks. Choose cuts from {allowed[0]} to {allowed[-1]}")
     # The head goes back to the stage that has its weights. Otherwise they would cross the network at every step.
-    ends = [0, *cuts, *[whole.blocks] * is_tied(whole), whole.blocks + 1]
+    ends = [0, *cuts, *([whole.blocks] if is_tied(whole) else []), whole.blocks + 1]
     homes = [0] * len(whole.gradients)
     for span, (start, stop) in enumerate(pairwise(ends)):
         for index in (index for layer in whole.layers[start:stop] for index in layer.weights):
@@ -98,7 +99,7 @@ def held_bytes(whole: GradientTrace) -> list[int]:
 
 
 def even_cuts(sizes: Sequence[int], allowed: Sequence[int], stages: int) -> tuple[int, ...]:
-    """Those of the `allowed` that make the largest stage smallest."""
+    """The `allowed` cuts that make the largest stage smallest."""
     before = [0, *accumulate(sizes)]
 
     @cache
@@ -114,7 +115,7 @@ def even_cuts(sizes: Sequence[int], allowed: Sequence[int], stages: int) -> tupl
 
 
 def _passes(cuts: Sequence[int], stages: int) -> list[StagePass]:
-    """Forward to the last span, which turns round at once, and back. A backward pass repeats its own forward one."""
+    """Forward passes, the last span's loss, and then backward passes. Each of those recomputes its forward pass."""
     entries = [(), *((Signal(each),) for each in cuts)]
     returns = [None, *(Signal(each, True) for each in cuts)]
     is_ring = len(cuts) == stages

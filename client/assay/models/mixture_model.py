@@ -15,7 +15,15 @@ from assay.util.errors import InputError
 
 
 class MixtureModel:
-    """The model of a `dipaco` or a `dmoe` job. Its members are its paths or its experts, and count from 1."""
+    """The model of a `dipaco` or a `dmoe` job. Its members are its paths or its experts, and count from 1.
+
+    Args:
+        folder: The job's exported model.
+        without: The members to leave out.
+
+    Raises:
+        InputError: As for `load_mixture`.
+    """
 
     def __init__(self, folder: str | Path, without: Collection[int] = ()) -> None:
         if not Path(folder, MIXTURE).is_file():
@@ -29,16 +37,36 @@ class MixtureModel:
 
     @property
     def members(self) -> list[int]:
-        """Those that it mixes."""
+        """The numbers of the members that it mixes."""
         return [int(each) + 1 for each in np.flatnonzero(self._present)]
 
     def shares(self, tokens: torch.Tensor) -> torch.Tensor:
-        """Each member's weight in the prediction that follows each token, as [rows, length, all members]."""
+        """Computes each member's weight in the prediction that follows each token.
+
+        Args:
+            tokens: An int64 tensor of [rows, length], padded on the right.
+
+        Returns:
+            A tensor of [rows, length, all members], which sums to 1 over its last axis.
+
+        Raises:
+            InputError: `tokens` is empty, or has another type or shape.
+        """
         return self._log_shares(tokens).exp()
 
     @torch.no_grad()
     def __call__(self, tokens: torch.Tensor) -> torch.Tensor:
-        """The log-probabilities of the token that follows each, as [rows, length, vocabulary]."""
+        """Predicts the token that follows each token.
+
+        Args:
+            tokens: An int64 tensor of [rows, length], padded on the right.
+
+        Returns:
+            Log-probabilities, as [rows, length, vocabulary].
+
+        Raises:
+            InputError: `tokens` is empty, or has another type or shape.
+        """
         shares, mixed = self._log_shares(tokens), None
         for number in range(shares.shape[-1]):
             if (rows := shares[..., number].isfinite().any(1)).any():
@@ -50,7 +78,17 @@ class MixtureModel:
         return mixed
 
     def member(self, number: int) -> Any:
-        """A copy of one path or expert, as a stock `transformers` model."""
+        """Copies one path or expert out of the mixture.
+
+        Args:
+            number: The member's number, from 1.
+
+        Returns:
+            A stock `transformers` model, which has `generate` and `save_pretrained`.
+
+        Raises:
+            InputError: There is no such member.
+        """
         module = copy.deepcopy(self._module)
         fill(module, self._stored.member(self._index(number)))
         return module
@@ -67,5 +105,16 @@ class MixtureModel:
 
 
 def load_mixture(folder: str | Path, without: Collection[int] = ()) -> MixtureModel:
-    """The members in `without` are left out, as those are that were missing when it was trained."""
+    """Loads the model of a `dipaco` or a `dmoe` job into memory.
+
+    Args:
+        folder: The folder that `assay job run` or `assay job download` wrote.
+        without: The members to leave out, counted from 1. Those that were missing in training always are.
+
+    Returns:
+        The mixture, with its `tokenizer`.
+
+    Raises:
+        InputError: The folder holds no whole mixture, `without` names an unknown member, or no member is left.
+    """
     return MixtureModel(folder, without)

@@ -1,0 +1,37 @@
+# The public names. `__init__.py` reads this list, and imports each name when it is first used.
+
+from assay.client import Cancellation as Cancellation
+from assay.client import Client as Client
+from assay.client import NotReadyError as NotReadyError
+from assay.config.job_file import Training as Training
+from assay.inference.request import Request as Request
+from assay.inference.run_inference import run_inference as run_inference
+from assay.inference.text_stream import Generation as Generation
+from assay.market.backing.deals import Deal as Deal
+from assay.market.bonus.pools import Pool as Pool
+from assay.market.crowd.status import CampaignStatus as CampaignStatus
+from assay.market.download import Download as Download
+from assay.market.federation.commit_lane import LaneCommitment as LaneCommitment
+from assay.market.federation.commit_lane import commit_lane as commit_lane
+from assay.market.job_status import JobStatus as JobStatus
+from assay.market.job_status import JobSummary as JobSummary
+from assay.market.privacy.allowlist import Access as Access
+from assay.market.quote import Quote as Quote
+from assay.market.replay import Verification as Verification
+from assay.market.shares.holdings import Holding as Holding
+from assay.market.shares.holdings import ModelShares as ModelShares
+from assay.market.submit import Submission as Submission
+from assay.models.exact_init import ExactInit as ExactInit
+from assay.models.mixture_model import MixtureModel as MixtureModel
+from assay.models.mixture_model import load_mixture as load_mixture
+from assay.training.check_job import check_job as check_job
+from assay.training.custom_module import ModuleJob as ModuleJob
+from assay.training.custom_module import ModuleRun as ModuleRun
+from assay.training.custom_module import compile_module as compile_module
+from assay.training.data_report import DataReport as DataReport
+from assay.training.init_job import init_job as init_job
+from assay.training.run_job import TrainingReport as TrainingReport
+from assay.training.run_job import run_job as run_job
+from assay.util.errors import InputError as InputError
+from assay_engine.errors import AssayError as AssayError
+from assay_protocol.privacy import NoKeyError as NoKeyError
