@@ -1,4 +1,4 @@
-"""A dispute's path in words, from a segment of steps down to the one number that the contract recomputes."""
+"""Describes a dispute's bisection in words, from a range of steps to the one number that the contract recomputes."""
 
 from contextlib import suppress
 from dataclasses import dataclass

@@ -98,8 +98,8 @@ class Buyer:
         notes = [
             f"make the prompt, its answer and the model PUBLIC, for good: the weights of {generation.name} go to IPFS "
             f"({size}), where anyone can read them",
-            f"buy up to {generation.max_tokens:,} tokens of text in {len(generation.plan.tasks):,} tasks. Once the text is "
-            f"{bid.until}, close the job, and withdraw its refund and any other credit",
+            f"buy up to {generation.max_tokens:,} tokens of text in {len(generation.plan.tasks):,} tasks. "
+            f"Once the text is {bid.until}, close the job, and withdraw its refund and any other credit",
         ]
         if generation.permits:
             notes.append(

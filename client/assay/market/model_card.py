@@ -1,4 +1,4 @@
-"""A downloaded model's card. All that a builder wrote goes in as code, which Markdown shows as it is."""
+"""Writes a downloaded model's card. All that a builder wrote goes in as code, which Markdown shows as it is."""
 
 import json
 import re
@@ -47,7 +47,7 @@ def model_card(
 
 
 def _example(manifest: Manifest) -> tuple[str, list[str]]:
-    """The library that loads the model, and the code."""
+    """Returns the library that loads the model, and the code."""
     if MIXTURE in manifest.files:
         return "assay", ["from assay import load_mixture", "", 'model = load_mixture(".")']
     if ADAPTER_CONFIG not in manifest.files:
@@ -77,6 +77,6 @@ def _table(fields: Mapping[str, Any]) -> list[str]:
 
 
 def _code(value: object) -> str:
-    """Nothing in it can end the span, the cell or the line."""
+    """Quotes a value as code, so that nothing in it can end the span, the cell or the line."""
     safe = (each if each.isprintable() and each not in "`|<>" else f"\\u{ord(each):04x}" for each in str(value))
     return f"`{''.join(safe) or ' '}`"

@@ -94,32 +94,25 @@ def _privacy_notes(transactor: Transactor, prepared: "PreparedJob", quote: Quote
         for each in quote.lanes
         if not each.is_audited
     ]
-    return [
-        *PrivateJobOwner(transactor.chain, transactor.account).notices(
-            transactor.indexer.state, prepared.access.guests
-        ),
-        *unaudited,
-    ]
+    owner = PrivateJobOwner(transactor.chain, transactor.account)
+    return [*owner.notices(transactor.indexer.state, prepared.access.guests), *unaudited]
 
 
 def _store_for(transactor: Transactor, prepared: "PreparedJob", ipfs: IpfsSession, terms: JobTerms) -> Store:
-    return (
-        PrivateJobOwner(transactor.chain, transactor.account).encrypting(ipfs.store, terms)
-        if prepared.access.is_private
-        else ipfs.store
-    )
+    if not prepared.access.is_private:
+        return ipfs.store
+    return PrivateJobOwner(transactor.chain, transactor.account).encrypting(ipfs.store, terms)
 
 
 def _steps_after_post(transactor: Transactor, job: Job, prepared: "PreparedJob") -> list[TransactionStep]:
     """Opens the job's shares and admits its nodes. These calls need the job's number, so they follow the post."""
     if not job.is_open(transactor.indexer.state.now):
         return []
-    payment, host = prepared.compiled.job.payment, PrivateJobOwner(transactor.chain, transactor.account)
+    payment, owner = prepared.compiled.job.payment, PrivateJobOwner(transactor.chain, transactor.account)
     steps = [] if job.shares or differs(job, payment) else opening(job.id, payment)
     if prepared.access.is_private:
-        steps += host.forming(job, prepared.access.cards) + host.inviting(
-            transactor.indexer.state, job, prepared.access.guests
-        )
+        steps += owner.forming(job, prepared.access.cards)
+        steps += owner.inviting(transactor.indexer.state, job, prepared.access.guests)
     return steps
 
 

@@ -1,34 +1,34 @@
-"""How long a reader waits: for IPFS to describe a job, and for a chain that cannot be read."""
+"""Waits for a limited time: for IPFS to supply a job's files, and for a chain that cannot be read."""
 
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from assay.market.job_status import JobStatus
+from assay.market.job_status import JobStatus, status_of
 from assay.market.manifest import Manifest
 from assay.market.network_view import NetworkView
 from assay_protocol.contract_records import Job
 from assay_protocol.errors import ChainError
 
-_GLANCE_S, _OUTAGE_S = 3.0, 600.0
+_FETCH_S, _OUTAGE_S = 3.0, 600.0
 
 
-def await_manifests(network_view: NetworkView, jobs: Sequence[Job]) -> list[Manifest | None]:
-    """None for each that has not come in a few seconds. The first jobs' are fetched first."""
-    network_view.connect(jobs)
+def await_manifests(view: NetworkView, jobs: Sequence[Job]) -> list[Manifest | None]:
+    """Returns None for each that has not come in a few seconds. The first jobs' are fetched first."""
+    view.connect(jobs)
     for job in reversed(jobs):
-        network_view.archive.manifest(job)
-    network_view.archive.wait(time.monotonic() + _GLANCE_S)
-    return [network_view.archive.manifest(each) for each in jobs]
+        view.cache.manifest(job)
+    view.cache.wait(time.monotonic() + _FETCH_S)
+    return [view.cache.manifest(each) for each in jobs]
 
 
-def await_status(network_view: NetworkView, job: Job, patience_s: float = _GLANCE_S) -> JobStatus:
-    until = time.monotonic() + patience_s
-    # The description comes first, and says which losses there are to fetch.
+def await_status(view: NetworkView, job: Job, timeout_s: float = _FETCH_S) -> JobStatus:
+    until = time.monotonic() + timeout_s
+    # The manifest comes first, and says which losses there are to fetch.
     for _ in range(2):
-        network_view.status(job)
-        network_view.archive.wait(until)
-    return network_view.status(job)
+        status_of(view, job)
+        view.cache.wait(until)
+    return status_of(view, job)
 
 
 class Outage:
@@ -40,7 +40,7 @@ class Outage:
         """Why the last read failed, if it did."""
 
     @contextmanager
-    def waited_out(self) -> Iterator[None]:
+    def tolerated(self) -> Iterator[None]:
         try:
             yield
         except ChainError as error:

@@ -28,7 +28,7 @@ from assay.inference.request import Request
 from assay.config.job_file import parse_job
 from assay.market.model_card import model_card
 from assay.market.prepared_job import order_for
-from assay.market.recompile import as_posted
+from assay.market.posted_settings import as_posted
 from assay.models.loading import load_model
 from assay.models.export_package import package_of
 

@@ -1,4 +1,4 @@
-"""A job file as a charter, and what a backer should know of a charter that a stranger wrote."""
+"""Builds a campaign's charter from a job file, and checks a charter that a stranger wrote."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -23,17 +23,17 @@ _NEEDS_A_BUILDER = "needs a builder to admit its nodes or bind its inputs, and a
 _TERMS = {"plan": "plan", "tasks": "plan", "rate": "price", "min_verifiers": "number of verifiers"}
 
 
-def charter_for(chain: Chain, order: "PreparedJob", organiser: Address) -> Charter:
-    """With the job's escrow as its goal, and as yet no closing time or catalogue."""
-    job, terms, plan = order.compiled.job, order.terms(chain), order.plan
+def charter_for(chain: Chain, prepared: "PreparedJob", organiser: Address) -> Charter:
+    """Returns a charter whose goal is the job's escrow. It has no closing time or catalogue yet."""
+    job, terms, plan = prepared.compiled.job, prepared.terms(chain), prepared.plan
     if terms.gate != NOBODY or _has_bindings(plan):
         raise job.error("data", f"this job {_NEEDS_A_BUILDER}. Post it with `assay job submit`")
-    if len(results := _results(order.manifest)) > MAX_RESULTS:
+    if len(results := _results(prepared.manifest)) > MAX_RESULTS:
         raise job.error("training", f"its model is in over {MAX_RESULTS} tasks' outputs. Divide it into fewer parts")
-    check_postable(order, chain)
+    check_postable(prepared, chain)
     return Charter(
         organiser=organiser,
-        goal=order.escrow(terms),
+        goal=prepared.escrow(terms),
         closes_at=0,
         lifetime_s=job_terms.lifetime_for(terms.window_s, terms.tasks),
         royalty=job.payment.royalty_points,
@@ -45,23 +45,23 @@ def charter_for(chain: Chain, order: "PreparedJob", organiser: Address) -> Chart
 
 
 def differences(theirs: Charter, ours: Charter) -> list[str]:
-    """In all that a job file decides. A larger goal is only a larger reserve."""
-    pairs = zip(ours.terms._fields, theirs.terms._replace(deadline=0), ours.terms, strict=True)
-    names = [_TERMS.get(name, name.removesuffix("_s").replace("_", " ")) for name, a, b in pairs if a != b]
-    others = {
-        "time to finish": theirs.lifetime_s != ours.lifetime_s,
-        "royalty": theirs.royalty != ours.royalty,
-        "founder's part": theirs.founder != ours.founder,
-        "model's tasks": theirs.results != ours.results,
-        "goal": theirs.goal < ours.goal,
-    }
-    return list(dict.fromkeys([*names, *(name for name, differs in others.items() if differs)]))
+    """Names the differences in all that a job file decides. A larger goal is only a larger reserve."""
+    pairs = [
+        *zip(ours.terms._fields, theirs.terms._replace(deadline=0), ours.terms, strict=True),
+        ("time to finish", theirs.lifetime_s, ours.lifetime_s),
+        ("royalty", theirs.royalty, ours.royalty),
+        ("founder's part", theirs.founder, ours.founder),
+        ("model's tasks", theirs.results, ours.results),
+        ("goal", min(theirs.goal, ours.goal), ours.goal),
+    ]
+    names = (_TERMS.get(name, name.removesuffix("_s").replace("_", " ")) for name, a, b in pairs if a != b)
+    return list(dict.fromkeys(names))
 
 
-def faults_of(campaign: Campaign, chain: Chain, store: Store, order: "PreparedJob | None" = None) -> Iterator[str]:
-    """Reasons not to pledge. With the `order` of a job file, any way in which the campaign is not for that job."""
+def faults_of(campaign: Campaign, chain: Chain, store: Store, prepared: "PreparedJob | None" = None) -> Iterator[str]:
+    """Yields reasons not to pledge. Given a job file's job, these include any way in which the campaign differs."""
     charter, job = campaign.charter, campaign.draft
-    if order and (names := differences(charter, charter_for(chain, order, charter.organiser))):
+    if prepared and (names := differences(charter, charter_for(chain, prepared, charter.organiser))):
         yield f"it differs from the job file in its {', '.join(names)}"
     if job.terms.referee != chain.deployment.address("Referee"):
         yield "its referee is not this network's, so false work could pass"
@@ -78,20 +78,22 @@ def faults_of(campaign: Campaign, chain: Chain, store: Store, order: "PreparedJo
         yield f"no node would take its job, as {objection}"
     if charter.results != _results(manifest):
         yield "it could be closed before its model is made"
-    if order and not order.manifest.is_same_model(manifest):
+    if prepared and not prepared.manifest.is_same_model(manifest):
         yield "it has other model files than the job file gives"
 
 
 def risks_of(charter: Charter, is_checked: bool) -> list[str]:
-    """What a pledge agrees to, beyond the job's cost."""
+    """Returns what a pledge agrees to, beyond the job's cost."""
     guardian, founder = charter.terms.guardian, charter.founder / BASIS_POINTS
-    risks = {
-        "TRUST the organiser's word for what is trained, as no --job-file was given to check it": not is_checked,
-        f"leave {founder:.2%} of all shares to the organiser {charter.organiser}": founder > 0,
-        f"let the guardian {guardian} halt the job at any time, with what was spent by then lost": guardian != NOBODY,
-        f"pay {round_tokens(charter.terms.rate)} tokens a unit of work, to solvers who may be the organiser": True,
-    }
-    return [text for text, holds in risks.items() if holds]
+    risks = []
+    if not is_checked:
+        risks.append("TRUST the organiser's word for what is trained, as no --job-file was given to check it")
+    if founder > 0:
+        risks.append(f"leave {founder:.2%} of all shares to the organiser {charter.organiser}")
+    if guardian != NOBODY:
+        risks.append(f"let the guardian {guardian} halt the job at any time, with what was spent by then lost")
+    price = round_tokens(charter.terms.rate)
+    return [*risks, f"pay {price} tokens a unit of work, to solvers who may be the organiser"]
 
 
 def _results(manifest: Manifest) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""What a job file leaves open, and a posted job's manifest has recorded: its base's commit and its learning rate."""
+"""Fills in what a job file leaves open from the posted job's manifest: its base's commit and its learning rate."""
 
 import re
 from contextlib import suppress
@@ -17,7 +17,7 @@ def follows_the_hub(job: JobFile) -> bool:
 
 
 def as_posted(job: JobFile, manifest: Manifest | None) -> tuple[JobFile, list[str]]:
-    """The job at the commit that was posted, and a warning unless the hub gives that commit too."""
+    """Returns the job pinned to the commit that was posted, with a warning unless the hub still gives that commit."""
     if not manifest or not (commit := _open_commit(job, manifest)):
         return job, []
     from assay.models.hub import commit_of
@@ -32,7 +32,7 @@ def as_posted(job: JobFile, manifest: Manifest | None) -> tuple[JobFile, list[st
 
 
 def drift(job: JobFile, ours: Manifest, posted: Manifest) -> list[str]:
-    """The lines that the file lacks to give the posted job. There are none if that is some other job."""
+    """Returns the lines that the file needs to give the posted job, or none if that is an unrelated job."""
     keys = (ours.settings.keys() | posted.settings.keys()) - (set() if job.training.states_rate else {_RATE})
     is_alike = (ours.name, ours.base, ours.rows) == (posted.name, posted.base, posted.rows)
     if not is_alike or any(ours.settings.get(key) != posted.settings.get(key) for key in keys):
