@@ -133,9 +133,8 @@ class Daemon:
             due = [through_deal(each, self._me) for each in due]
         calls = [call for call in due if call not in self.refused]
         is_computing = self._workers.dispatch()
-        self.idle = (
-            None if calls or is_computing else IdleState(state.events, state.now, min(view.alarms, default=None))
-        )
+        alarm = min(view.alarms, default=None)
+        self.idle = None if calls or is_computing else IdleState(state.events, state.now, alarm)
         return view, calls
 
     def send(self, state: Snapshot, calls: Sequence[Call]) -> Mined | RevertError | None:

@@ -127,9 +127,8 @@ class View:
         )
         chosen: list[Job] = []
         for job in sorted(live, key=rank):
-            is_crowded = (
-                len(chosen) >= MAX_JOBS or job.terms.tasks + sum(each.terms.tasks for each in chosen) > MAX_TASKS
-            )
+            tasks = job.terms.tasks + sum(each.terms.tasks for each in chosen)
+            is_crowded = len(chosen) >= MAX_JOBS or tasks > MAX_TASKS
             if objection := self.unwanted.get(job.id) or self._objection(job):
                 self.declined[job.id] = objection
             elif not escrow_pays(job, self.conditions.gas_price):

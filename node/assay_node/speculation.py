@@ -9,14 +9,7 @@ from itertools import islice
 
 from assay_node.decision_inputs import View
 from assay_node.task_runner import TaskInputs
-from assay_node.task_selection import (
-    CHEAP_SHARE,
-    prepare_request,
-    solve_request,
-    task_inputs_of,
-    worth_replaying,
-    would_take,
-)
+from assay_node.task_selection import CHEAP_SHARE, prepare_request, solve_request, worth_replaying, would_take
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Assignment, ClaimId, Result
 from assay_protocol.contract_records import Attempt, Audit, Claim, Job, Standing, Status
@@ -113,7 +106,7 @@ class _Speculation:
             self._predict_parents(task, depth - 1)
             offer = offer_of(job, task, view.me)
             if offer and offer.opens_at <= view.state.now:
-                self._compute(task, self._unleased(task, offer.assignment), task_inputs_of(job, offer))
+                self._compute(task, self._unleased(task, offer.assignment), prepare_request(job, offer).task_inputs)
 
     def _compute(self, task: Task, attempt: Attempt, task_inputs: TaskInputs) -> None:
         self.tasks.add(task.index)

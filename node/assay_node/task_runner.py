@@ -149,9 +149,8 @@ class TaskRunner:
 
     def require_room(self, size_bytes: int) -> None:
         file_store = self.store.file_store
-        room = min(
-            self.capacity.disk_bytes - COPIES * file_store.size_bytes(), file_store.free_bytes() - SPARE_DISK_BYTES
-        )
+        allowed_bytes = self.capacity.disk_bytes - COPIES * file_store.size_bytes()
+        room = min(allowed_bytes, file_store.free_bytes() - SPARE_DISK_BYTES)
         if size_bytes > room:
             raise NoRoomError(f"it needs {size_bytes:,} bytes of disk, and there is room for {max(int(room), 0):,}")
 

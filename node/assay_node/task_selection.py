@@ -27,9 +27,8 @@ def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
             continue
         yield offer
         # The lane restarts its carry only if that cannot be fetched.
-        if any(each.need is Need.CARRY for each in task.inputs) and view.replies.has_failed(
-            prepare_request(job, offer)
-        ):
+        has_carry = any(each.need is Need.CARRY for each in task.inputs)
+        if has_carry and view.replies.has_failed(prepare_request(job, offer)):
             fresh = offer_of(job, task, view.me, restart=True)
             if fresh and view.is_past(fresh.opens_at - 1):
                 yield fresh
@@ -85,12 +84,8 @@ def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
     return chosen
 
 
-def task_inputs_of(job: Job, offer: Offer) -> TaskInputs:
-    return TaskInputs.in_job(job, offer.task.index, offer.assignment, parents_of(offer))
-
-
 def prepare_request(job: Job, offer: Offer) -> Prepare:
-    return Prepare(task_inputs_of(job, offer), offer.task.segments)
+    return Prepare(TaskInputs.in_job(job, offer.task.index, offer.assignment, parents_of(offer)), offer.task.segments)
 
 
 def solve_request(view: View, plan: Plan, attempt: Attempt) -> Solve:

@@ -126,9 +126,8 @@ class SubprocessPool:
 
     def running_requests(self) -> list[RunningRequest]:
         now = time.monotonic()
-        return [
-            RunningRequest(w.request, now - w.requested_at, now > w.stalls_at) for w in self._all_workers() if w.request
-        ]
+        busy = [(each, each.request) for each in self._all_workers() if each.request]
+        return [RunningRequest(request, now - each.requested_at, now > each.stalls_at) for each, request in busy]
 
     def backends(self) -> list[Choice]:
         """Returns the open back ends, or else the last that were open. Under `auto`, each worker chooses its own."""
@@ -146,9 +145,7 @@ class SubprocessPool:
         used = {worker: size for worker in self._all_workers() if (size := worker.memory_bytes())}
         if sum(used.values()) > self._memory_bytes and not any(each.killed_for is not None for each in used):
             # Idle workers are killed first, and one with a dispute move never is.
-            spared = {
-                each for each in used if each.request is not None and each.request.worker_kind is WorkerKind.MOVES
-            }
+            spared = {each for each in used if each.request and each.request.worker_kind is WorkerKind.MOVES}
             victims = sorted((each for each in used if each not in spared), key=lambda each: each.request is not None)
             for victim in victims[:1]:
                 victim.kill(f"the workers held {sum(used.values()):,} bytes of memory, over {self._memory_bytes:,}")

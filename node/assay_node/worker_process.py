@@ -53,10 +53,9 @@ class WorkerProcess:
             threading.Thread(target=self._relay, args=(self._process.stdout,), daemon=True).start()
             lines = self._settings.model_dump_json().encode() + b"\n" + lines
             # Short of memory, Linux then kills a task before a dispute move, and either before the daemon.
+            score = "500" if request.worker_kind is WorkerKind.MOVES else "1000"
             with suppress(OSError):
-                Path(f"/proc/{self._process.pid}/oom_score_adj").write_text(
-                    "500" if request.worker_kind is WorkerKind.MOVES else "1000"
-                )
+                Path(f"/proc/{self._process.pid}/oom_score_adj").write_text(score)
         assert self._process.stdin is not None
         self.request, self.requested_at, self.computed_s, self.killed_for = request, time.monotonic(), 0, None
         self.stalls_at, self._hangs_at, self._ends_at = math.inf, math.inf, self.requested_at + request.limit_s

@@ -23,7 +23,7 @@ from assay_node.gossip.messages import (
     MessageKind,
     Solved,
     network_id,
-    sign_message,
+    sign,
 )
 from assay_protocol.claims import ClaimId
 from assay_protocol.peer_addresses import Contact, HostPort
@@ -220,7 +220,7 @@ def test_a_member_cannot_get_bad_packets_believed_or_passed_on(cluster):
     def packet(sequence, seed=rogue.seed, **changes):
         fields = {"network": network_id(NETWORK), "worker": rogue.worker, "kind": MessageKind.HEARTBEAT, "solved": None}
         fields |= {"ipfs": "", "gossip": "", "sequence": sequence, "time_ms": time.time_ns() // 10**6}
-        return sign_message(GossipMessage(**fields | changes), seed)
+        return sign(GossipMessage(**fields | changes), seed)
 
     async def misbehave():
         book = AddressBook(rogue.contact.gossip_key, True, Random(0))

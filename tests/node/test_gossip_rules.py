@@ -16,7 +16,7 @@ from assay_node.gossip.messages import (
     MessageKind,
     Solved,
     network_id,
-    sign_message,
+    sign,
 )
 from assay_node.gossip.packet_filter import BURST, MAX_SKEW_S, MESSAGES_PER_S, PacketFilter
 from assay_protocol.claims import ClaimId
@@ -39,7 +39,7 @@ def message(sequence=1, at=NOW, **changes):
 
 
 def packet(sequence=1, at=NOW, seed=SEED, **changes):
-    return sign_message(message(sequence, at, **changes), seed)
+    return sign(message(sequence, at, **changes), seed)
 
 
 def open_gate(members=MEMBERS, at=NOW - 100):
@@ -59,7 +59,7 @@ def verdict(gate, data, now=NOW):
 def test_the_largest_honest_message_arrives_whole():
     solved = Solved(ClaimId(2**192 - 1, 2**32 - 1, 2**32 - 1), (b"\xff" * 32,) * MAX_OUTPUTS, "b" + "a" * 120)
     sent = message(2**64 - 1, solved=solved, ipfs="x" * 160, gossip="x" * 160, kind=MessageKind.ANNOUNCEMENT)
-    assert open_gate().admit(sign_message(sent, SEED), NOW) == sent
+    assert open_gate().admit(sign(sent, SEED), NOW) == sent
 
 
 def test_a_change_to_any_byte_drops_a_packet_and_costs_the_sender_nothing():

@@ -66,10 +66,8 @@ def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:
 
 
 def _check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
-    audit, found = (
-        attempt.claim.audit,
-        get_or_recover(view, attempt, Replay.audit(view.state, attempt).without_speed_check()),
-    )
+    audit = attempt.claim.audit
+    found = get_or_recover(view, attempt, Replay.audit(view.state, attempt).without_speed_check())
     if found is None:
         return
     if found.wrong_segment is None:

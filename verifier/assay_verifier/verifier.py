@@ -72,11 +72,8 @@ def _commitments(view: View, seated: list[Job]) -> tuple[int, set[int]]:
     allowed = {job.id for job, _ in held if job.seats[view.me].terms == job.terms}
     for job, plan in held:
         elsewhere = sum(needs.values()) - needs[job.id]
-        if (
-            job.id not in allowed
-            and view.acceptable_plan(job)
-            and view.policy.can_audit(job, plan, view.stake(), elsewhere)
-        ):
+        is_candidate = job.id not in allowed and view.acceptable_plan(job)
+        if is_candidate and view.policy.can_audit(job, plan, view.stake(), elsewhere):
             needs[job.id] = seat_commitment(job.terms, plan)
             allowed.add(job.id)
     return sum(needs.values()), allowed

@@ -71,9 +71,8 @@ class Gossip:
     def peer_status(self) -> PeerStatus:
         with self._lock:
             now = time.monotonic()
-            return self._peers.peer_status(
-                now, self._listening_since if now - self._reported_at < _UNRESPONSIVE_S else now
-            )
+            listening_since = self._listening_since if now - self._reported_at < _UNRESPONSIVE_S else now
+            return self._peers.peer_status(now, listening_since)
 
     def close(self) -> None:
         child, self._child, self._retry_at = self._child, None, math.inf

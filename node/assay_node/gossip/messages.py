@@ -85,7 +85,7 @@ def network_id(network: bytes) -> bytes:
     return hashlib.sha256(network).digest()
 
 
-def sign_message(message: GossipMessage, seed: bytes) -> bytes:
+def sign(message: GossipMessage, seed: bytes) -> bytes:
     signer, body = SigningKey(seed), message.model_dump_json().encode()
     return bytes(signer.verify_key) + signer.sign(_DOMAIN + body).signature + body
 
@@ -95,7 +95,7 @@ def signer_of(packet: bytes) -> bytes:
     return packet[:KEY_BYTES]
 
 
-def verify_packet(packet: bytes) -> GossipMessage:
+def verify(packet: bytes) -> GossipMessage:
     if len(packet) <= _HEADER_BYTES:
         raise DroppedError("malformed")
     body = packet[_HEADER_BYTES:]

@@ -4,14 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from assay_node.gossip.membership import Member
-from assay_node.gossip.messages import (
-    MAX_PACKET_BYTES,
-    DroppedError,
-    GossipMessage,
-    network_id,
-    signer_of,
-    verify_packet,
-)
+from assay_node.gossip.messages import MAX_PACKET_BYTES, DroppedError, GossipMessage, network_id, signer_of, verify
 from assay_protocol.claims import Address
 
 MAX_SKEW_S = 10.0
@@ -50,7 +43,7 @@ class PacketFilter:
             raise DroppedError("oversized")
         if not self.knows(signer_of(packet)):
             raise DroppedError("non-member")
-        message = verify_packet(packet)
+        message = verify(packet)
         if message.network != self._network:
             raise DroppedError("other network")
         if message.worker not in self._workers_of[signer_of(packet)]:

@@ -20,7 +20,7 @@ from assay_node.gossip.messages import (
     GossipMessage,
     MessageKind,
     network_id,
-    sign_message,
+    sign,
     signer_of,
 )
 from assay_node.gossip.packet_filter import MESSAGES_PER_S, PacketFilter
@@ -110,7 +110,7 @@ class GossipProcess:
             gossip=self._commands.me.gossip,
             solved=self._commands.solved,
         )
-        await topic.broadcast(sign_message(message, self._settings.seed))
+        await topic.broadcast(sign(message, self._settings.seed))
 
     async def _report(self, reports: FdStream, connections: PeerConnections) -> None:
         while True:

@@ -68,11 +68,8 @@ class Service:
         self._collector = GarbageCollector(
             self._file_store, ipfs, settings.disk_bytes, setup.grace_s, self._networking.is_embedded
         )
-        self._sender, self._reverts, self._skip_reasons = (
-            Sender(chain, account, chain.limits),
-            RevertTracker(),
-            SkipReasons(chain),
-        )
+        self._sender = Sender(chain, account, chain.limits)
+        self._reverts, self._skip_reasons = RevertTracker(), SkipReasons(chain)
         self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender)
 
         self._internal_errors = InternalErrors()

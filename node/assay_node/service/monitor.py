@@ -1,6 +1,7 @@
 """Serves a node's /status, /health and /metrics on loopback."""
 
 import json
+import math
 import threading
 import time
 from collections import Counter
@@ -95,10 +96,7 @@ class _Metrics(Collector):
             "safe_to_stop": ("1 if no stake depends on its running", report.is_safe_to_stop),
             "stalled": ("Computations that are long overdue", sum(each.is_stalled for each in report.activities)),
             "block": ("The last block read", report.block),
-            "next_deadline_seconds": (
-                "Until its next step is due",
-                next_due - report.now if next_due else float("inf"),
-            ),
+            "next_deadline_seconds": ("Until its next step is due", next_due - report.now if next_due else math.inf),
             "paid_tokens": ("All that the owner has been credited", report.paid / _COIN),
             "seized_tokens": ("Deposits, fines and stake that the owner has lost", report.seized / _COIN),
             "gas_balance_coins": ("What the worker's key holds", report.gas_wei / _COIN),

@@ -14,7 +14,7 @@ from assay_protocol.errors import ChainError
 
 MAX_REASONS = 32
 
-_FAILURE_TEXTS: dict[type, str] = {
+_WARNINGS: dict[type, str] = {
     Move: "cannot make a dispute move",
     Solve: "cannot finish a task",
     Replay: "cannot verify a claim",
@@ -27,9 +27,7 @@ _READ_GAS = 50_000
 
 
 def warnings_of(failing: Mapping[WorkerRequest[Any], str]) -> list[str]:
-    found = (
-        f"{text}: {why}" for kind, text in _FAILURE_TEXTS.items() for q, why in failing.items() if isinstance(q, kind)
-    )
+    found = (f"{text}: {why}" for kind, text in _WARNINGS.items() for q, why in failing.items() if isinstance(q, kind))
     return list(dict.fromkeys(found))[:MAX_REASONS]
 
 
