@@ -15,7 +15,7 @@ from assay.bench.faults.rpc_proxy import RpcProxy
 from assay_protocol import endpoint, failover
 from assay_protocol.chain import Call, Chain, connect, request
 from assay_protocol.errors import ChainError
-from assay_protocol.failover import FIRST_REST_S, LONGEST_REST_S, STALL_S, Failover
+from assay_protocol.failover import FIRST_BACKOFF_S, LONGEST_BACKOFF_S, STALL_S, Failover
 from helpers.faulty_rpc import Clock, refusing
 
 KEY = "s3cr3t-api-key"
@@ -51,7 +51,7 @@ def test_the_fallback_serves_while_the_first_fails(network, pair, switch, value)
     setattr(first, switch, healthy)
     asked = first.http_requests
     assert (chain.block(), first.http_requests) == (head, asked)
-    clock.now += FIRST_REST_S
+    clock.now += FIRST_BACKOFF_S
     asked = second.http_requests
     assert (chain.block(), second.http_requests) == (head, asked)
     assert chain.calls["eth_getBlockByNumber"] >= 4
@@ -119,11 +119,11 @@ def test_a_stopped_head_gives_way_until_it_has_caught_up(network, pair):
     network.mine(5)
     first.lag_blocks = 5
     assert chain.block() == stopped
-    for wait_s in (STALL_S, FIRST_REST_S):
+    for wait_s in (STALL_S, FIRST_BACKOFF_S):
         clock.now += wait_s
         assert chain.block().number == stopped.number + 5
     first.lag_blocks, asked = 0, second.counts["eth_getBlockByNumber"]
-    clock.now += LONGEST_REST_S
+    clock.now += LONGEST_BACKOFF_S
     assert (chain.block().number, second.counts["eth_getBlockByNumber"]) == (stopped.number + 5, asked)
 
 

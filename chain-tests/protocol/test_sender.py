@@ -10,10 +10,10 @@ from eth_utils import keccak
 from hexbytes import HexBytes
 
 from assay_protocol import blocking_sender, calls
-from assay_protocol.background_sender import FeeLimits, Sender
+from assay_protocol.background_sender import Sender
 from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.errors import ChainError, RevertError
-from assay_protocol.fees import GWEI
+from assay_protocol.fees import GWEI, FeeLimits
 from assay_protocol.pending_transactions import STUCK_BLOCKS
 from helpers.faulty_rpc import fork, proxied, refusing, stake
 

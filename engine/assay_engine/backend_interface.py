@@ -11,7 +11,7 @@ from assay_engine.tensor import Bundles
 
 class Backend(Protocol):
     def prepare(self, program: Program) -> None:
-        """Does whatever makes the first run as quick as the rest."""
+        """Compiles the program ahead of time, so that its first run is as quick as the rest."""
 
     def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
         """The results of a valid program. Each step's results are the next one's state.
@@ -22,15 +22,15 @@ class Backend(Protocol):
 
 
 class Accelerator(ABC):
-    """A back end whose device has memory of its own, and can do a dispute's work too."""
+    """A back end whose device has its own memory. It can also trace a step for a dispute."""
 
     device_name: str
     memory_bytes: int
-    """What programs may have of the device's."""
+    """How much of the device's memory programs may use."""
 
     @abstractmethod
     def bytes_needed(self, program: Program) -> int:
-        """To run it, and at the same time to defend it in another process."""
+        """The device memory needed to run a program, and at the same time to defend it in another process."""
 
     @abstractmethod
     def compile_seconds(self, program: Program, is_prepared: bool = False) -> float:
@@ -38,7 +38,7 @@ class Accelerator(ABC):
 
     @abstractmethod
     def trace(self, program: Program, state: Bundles, inputs: Bundles) -> Iterator[Traced]:
-        """Every instruction of one step."""
+        """Yields the result of every instruction of one step."""
 
     @abstractmethod
     def release(self) -> None:

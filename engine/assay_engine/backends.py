@@ -1,4 +1,4 @@
-"""Back ends by name, each proved on worst-case vectors before it is handed out."""
+"""Opens a back end by name. Each must pass a self-test on worst-case vectors before it is returned."""
 
 import logging
 import platform
@@ -30,7 +30,7 @@ class Choice:
     name: str
     device: str
     passed_over: tuple[str, ...] = ()
-    """Why `auto` could not use each quicker one."""
+    """Why `auto` could not use each faster back end."""
 
     def __str__(self) -> str:
         return f"{self.name} on {self.device}"
@@ -47,7 +47,7 @@ class Choice:
 def open_backend(
     name: str, threads: int = 1, cache: Cache | None = None, devices: int = 1, has_deadlines: bool = False, gpu: int = 0
 ) -> Backend:
-    """With several `devices`, each has a process that opens this back end and holds part of the state.
+    """Opens one of BACKENDS. With several `devices`, each has a process that opens it and holds part of the state.
 
     If the caller `has_deadlines`, one device runs any program that dividing would slow by much. `gpu` is the number of
     the one that `cuda` takes.
@@ -58,7 +58,7 @@ def open_backend(
 def choose_backend(
     name: str, threads: int = 1, cache: Cache | None = None, devices: int = 1, has_deadlines: bool = False, gpu: int = 0
 ) -> tuple[Backend, Choice]:
-    """As `open_backend`, and says what it opened."""
+    """As `open_backend`, but also returns which back end and device it chose."""
     if name not in BACKENDS:
         raise BackendError(f"there is no back end {name!r}: choose {' or '.join(BACKENDS)}")
     if not 1 <= devices <= MAX_DEVICES:
@@ -99,7 +99,7 @@ def _open_quickest(threads: int, cache: Cache | None, gpu: int) -> tuple[Backend
 
 
 def _choice_for_ranks(name: str, devices: int, cache: Cache | None) -> Choice:
-    """`auto` is settled here, or a rank could fall back to the processor with nobody to tell."""
+    """Resolves `auto` once for all ranks, as a rank that fell back to the processor could not report it."""
     if name != "auto":
         return Choice(name, f"{devices} devices")
     if not _may_have_gpu():
@@ -135,7 +135,7 @@ def _attempt(name: str, opener: Callable[[], Backend]) -> Backend:
         raise BackendError(f"the {name} back end cannot run here: {cause}") from error
 
 
-def _proved(backend: Backend) -> Backend:
+def _self_tested(backend: Backend) -> Backend:
     if wrong := failures(backend.run):
         raise BackendError(f"it failed its self-test ({', '.join(wrong)})")
     return backend
@@ -158,7 +158,7 @@ def _open_cuda(cache: Cache | None, gpu: int) -> Backend:
     from assay_engine.cuda.backend import CudaBackend
     from assay_engine.cuda.driver import Driver
 
-    return _proved(CudaBackend(Driver(gpu), cache))
+    return _self_tested(CudaBackend(Driver(gpu), cache))
 
 
 def _open_torch_on_gpu() -> Backend:
@@ -168,7 +168,7 @@ def _open_torch_on_gpu() -> Backend:
     device = gpu()
     if device is None:
         raise BackendError("torch finds no GPU")
-    return _proved(TorchBackend(device))
+    return _self_tested(TorchBackend(device))
 
 
 def _open_torch(threads: int) -> Backend:
@@ -184,5 +184,5 @@ def _open_torch(threads: int) -> Backend:
     backend = TorchBackend(device)
     if wrong := failures(backend.run):
         log.warning("torch is inexact on %s (%s); trying floats made of integers", device, ", ".join(wrong))
-        return _proved(TorchBackend(device, EMULATED))
+        return _self_tested(TorchBackend(device, EMULATED))
     return backend

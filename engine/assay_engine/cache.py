@@ -1,4 +1,4 @@
-"""Where a back end may keep what took it long to compile."""
+"""The interface of a cache for compiled kernels."""
 
 from typing import Protocol
 

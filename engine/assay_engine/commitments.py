@@ -1,6 +1,6 @@
 """Roots of tensors, lists and programs, as in contracts/referee/Roots.sol.
 
-Each kind has its own tag, and seals the shape of its tree, so a root opens in only one way.
+Each kind has its own tag, and commits to the shape of its tree, so a root opens in only one way.
 """
 
 import struct
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from assay_engine.cpu.sha256 import ChunkHasher
 
 PIECE_BYTES = 1024 * CHUNK_BYTES
-_QUICK_BYTES = 32 * CHUNK_BYTES
+_MIN_COMPILED_BYTES = 32 * CHUNK_BYTES
 # Smaller tensors are hashed mostly in Python, where threads only get in one another's way.
 _SHARED_BYTES = 1 << 17
 # Less than this in all is hashed before threads have paid for their start.
@@ -52,7 +52,7 @@ def root_over(spec: Spec, top: Root) -> Root:
 
 def _hasher_for(size_bytes: int) -> "ChunkHasher | None":
     """None where hashlib should do the work. A process that hashes only small tensors never loads LLVM."""
-    if size_bytes < _QUICK_BYTES:
+    if size_bytes < _MIN_COMPILED_BYTES:
         return None
     from assay_engine.cpu.sha256 import quick_hasher
 

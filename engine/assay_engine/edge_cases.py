@@ -56,17 +56,17 @@ def cases(op: Op) -> Iterator[Case]:
     for dtype, *types in TYPINGS[op]:
         match op:
             case Op.IOTA:
-                yield _case(op, dtype, (3, 7), [])
+                yield case_of(op, dtype, (3, 7), [])
             case Op.COPY:
                 yield from _copies(dtype)
             case Op.SELECT:
                 values = edge_values(dtype)
                 flags = np.array([0, 1, -128], np.int8)
                 views = [(flags, (1, 0)), (values, (0, 1)), (values[::-1].copy(), (0, 1))]
-                yield _case(op, dtype, (3, len(values)), views)
+                yield case_of(op, dtype, (3, len(values)), views)
             case Op.SQRT | Op.CONVERT | Op.BITCAST:
                 values = _unary_values(op, types[0])
-                yield _case(op, dtype, values.shape, [(values, (1,))])
+                yield case_of(op, dtype, values.shape, [(values, (1,))])
             case Op.GATHER:
                 yield _gather(dtype, types[1])
             case Op.UPDATE:
@@ -79,10 +79,10 @@ def cases(op: Op) -> Iterator[Case]:
                 yield from _scatter_adds()
             case _:
                 values = edge_values(types[0])
-                yield _case(op, dtype, (len(values),) * 2, [(values, (1, 0)), (values, (0, 1))])
+                yield case_of(op, dtype, (len(values),) * 2, [(values, (1, 0)), (values, (0, 1))])
 
 
-def _case(op: Op, dtype: DType, shape: Shape, views: Sequence[tuple[Array, Shape]], **fields: int) -> Case:
+def case_of(op: Op, dtype: DType, shape: Shape, views: Sequence[tuple[Array, Shape]], **fields: int) -> Case:
     operands = tuple(
         Operand(OperandSource.INPUT, DType.of(tensor), 0, index, 0, strides)
         for index, (tensor, strides) in enumerate(views)
@@ -109,8 +109,8 @@ def _unary_values(op: Op, dtype: DType) -> Array:
 
 def _copies(dtype: DType) -> Iterator[Case]:
     values = edge_values(dtype)
-    yield _case(Op.COPY, dtype, (2, len(values)), [(values, (0, 1))])
-    yield _case(Op.COPY, dtype, (17, 19), [(np.resize(values, (19, 17)), (1, 17))])
+    yield case_of(Op.COPY, dtype, (2, len(values)), [(values, (0, 1))])
+    yield case_of(Op.COPY, dtype, (17, 19), [(np.resize(values, (19, 17)), (1, 17))])
     all_ones = Operand(OperandSource.LITERAL, dtype, 0, 0, (1 << dtype.bits) - 1, (0,))
     yield Case(Instruction(Op.COPY, dtype, (3,), (all_ones,)), [])
 
@@ -122,7 +122,7 @@ def _gather(dtype: DType, index_type: DType) -> Case:
     # The last wraps to index 1 if it is cut to 32 bits.
     indices = np.array([*range(-1, rows + 1), limits.max, limits.min, limits.min + 1], index_type.numpy)
     views = [(values, (0, 1)), (indices, (1, 0))]
-    return _case(Op.GATHER, dtype, (len(indices), 2), views, extent=rows, pitch=2)
+    return case_of(Op.GATHER, dtype, (len(indices), 2), views, extent=rows, pitch=2)
 
 
 def _updates(dtype: DType, index_type: DType) -> Iterator[Case]:
@@ -132,7 +132,7 @@ def _updates(dtype: DType, index_type: DType) -> Iterator[Case]:
     for axis, start in ((0, 1), (1, -1), (1, 3), (0, limits.min), (1, limits.max)):
         patch_strides = row_major((2, 4) if axis == 0 else (4, 2))
         views = [(base, (4, 1)), (patch, patch_strides), (np.array(start, index_type.numpy), (0, 0))]
-        yield _case(Op.UPDATE, dtype, (4, 4), views, axis=axis, extent=2)
+        yield case_of(Op.UPDATE, dtype, (4, 4), views, axis=axis, extent=2)
 
 
 def _extreme_rows(dtype: DType, run: int, salt: int = 0) -> Array:
@@ -146,20 +146,20 @@ def _extreme_rows(dtype: DType, run: int, salt: int = 0) -> Array:
 def _reductions(op: Op, dtype: DType, source: DType) -> Iterator[Case]:
     for run in (1, 37, max_run(source)):
         # Rows overlap, so that they start inside a chunk.
-        yield _case(op, dtype, (5,), [(_extreme_rows(source, run), (run // 2,))], extent=run)
+        yield case_of(op, dtype, (5,), [(_extreme_rows(source, run), (run // 2,))], extent=run)
 
 
 def _dots() -> Iterator[Case]:
     for run in (1, 1023, 1024):
         views = [(_extreme_rows(DType.I8, run), (run, 0)), (_extreme_rows(DType.I8, run, 7), (0, run))]
-        yield _case(Op.DOT, DType.I32, (3, 3), views, extent=run)
+        yield case_of(Op.DOT, DType.I32, (3, 3), views, extent=run)
     batched = [(_pattern(DType.I8, (2, 7, 22)), (154, 22, 0)), (_pattern(DType.I8, (19, 22), 9), (0, 0, 22))]
-    yield _case(Op.DOT, DType.I32, (2, 7, 19), batched, extent=22)
+    yield case_of(Op.DOT, DType.I32, (2, 7, 19), batched, extent=22)
 
 
 def _scatter_adds() -> Iterator[Case]:
     keys = np.resize(np.array([0, 2, 2, -1, 4, 2**31 - 1, -(2**31), 3], np.int32), 1024)
     views = [(_extreme_rows(DType.I32, 1024), (0, 1000)), (keys, (0, 0))]
-    yield _case(Op.SCATTER_ADD, DType.I64, (4, 3), views, axis=0, extent=1024)
+    yield case_of(Op.SCATTER_ADD, DType.I64, (4, 3), views, axis=0, extent=1024)
     views = [(_pattern(DType.I32, (2, 5)), (5, 0)), (keys[:10].copy(), (5, 0))]
-    yield _case(Op.SCATTER_ADD, DType.I64, (2, 3), views, axis=1, extent=5)
+    yield case_of(Op.SCATTER_ADD, DType.I64, (2, 3), views, axis=1, extent=5)

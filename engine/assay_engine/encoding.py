@@ -1,4 +1,4 @@
-"""The plain bytes of tensors and programs. Fields are big-endian, and elements little-endian."""
+"""Encodes tensors and programs as bytes, and decodes them. Fields are big-endian, and elements little-endian."""
 
 import struct
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Finds the first instruction at which a back end's bits are not another's."""
+"""Finds the first instruction at which two back ends give different bits."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from assay_engine.tensor import Bundles
 class Difference:
     step: int
     index: int | None
-    """None if only the whole step differs. Showing a value changes what is fused, which can hide a fault."""
+    """None if only the whole step differs. Probing a value changes what is fused, which can hide a fault."""
     instruction: Instruction | None
 
     def __str__(self) -> str:

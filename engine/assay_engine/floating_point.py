@@ -1,4 +1,4 @@
-"""The processor's floating-point mode, which any library in the process can change at any time."""
+"""Checks the processor's floating-point mode, which any library in the process can change at any time."""
 
 import numpy as np
 

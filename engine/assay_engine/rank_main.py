@@ -1,4 +1,4 @@
-"""A rank's process. It answers its coordinator's requests one at a time, and ends when that does."""
+"""The process of one rank of the sharded back end. It serves its coordinator's requests, and ends when that does."""
 
 import ctypes
 import logging
@@ -22,7 +22,7 @@ from assay_engine.sharded.stepping import Device, Host, Stepper
 from assay_engine.tensor import raw_bytes
 
 _PR_SET_PDEATHSIG = 1
-_BEAT_S = 0.25
+_HEARTBEAT_S = 0.25
 
 
 class _CoordinatorsCache:
@@ -55,22 +55,22 @@ class _Rank:
         self._stepper: Stepper[Any] | None = None
 
     def serve(self) -> None:
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
         handlers: dict[str, Any] = {"open": self._open, "load": self._load, "run": self._run}
         while True:
             request = self._channel.receive()
             self._is_busy.set()
-            # Whole before any of it is sent, or a failure's message could be read as a result.
+            # The reply is complete before any of it is sent, or a failure's message could be read as a result.
             payload = handlers[request.pop("kind")](**request) or []
             self._is_busy.clear()
             self._channel.send("done", payload)
             del payload
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         with suppress(OSError):
             while self._is_busy.wait():
                 self._channel.send("beat", pieces_run=self._stepper.pieces_run if self._stepper else 0)
-                time.sleep(_BEAT_S)
+                time.sleep(_HEARTBEAT_S)
         os._exit(1)
 
     def _open(self, name: str, threads: int, has_cache: bool, meeting_file: str, rank: int, ranks: int) -> None:

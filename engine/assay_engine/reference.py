@@ -1,7 +1,7 @@
 """The specification of every primitive, in plain NumPy. Back ends and the referee match it bit for bit."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 from weakref import WeakSet
@@ -190,6 +190,14 @@ def _evaluate_at(_: int, instruction: Instruction, tensors: Sequence[Array]) -> 
     return evaluate(instruction, tensors)
 
 
+def tensor_behind(operand: Operand, trace: Mapping[int, Array], state: Bundles, inputs: Bundles) -> Array:
+    if operand.source is OperandSource.LITERAL:
+        return operand.literal
+    if operand.source is OperandSource.TRACE:
+        return trace[operand.index]
+    return (state if operand.source is OperandSource.STATE else inputs)[operand.bundle][operand.index]
+
+
 def interpret(
     program: Program, state: Bundles, inputs: Bundles, evaluate_at: Evaluate = _evaluate_at
 ) -> Iterator[Executed]:
@@ -197,16 +205,8 @@ def interpret(
     check_arguments(program, state, inputs)
     require_exact_mode()
     live: dict[int, Array] = {}
-
-    def behind(operand: Operand) -> Array:
-        if operand.source is OperandSource.LITERAL:
-            return operand.literal
-        if operand.source is OperandSource.TRACE:
-            return live[operand.index]
-        return (state if operand.source is OperandSource.STATE else inputs)[operand.bundle][operand.index]
-
     for index, instruction in enumerate(program.instructions):
-        tensors = [behind(operand) for operand in instruction.operands]
+        tensors = [tensor_behind(operand, live, state, inputs) for operand in instruction.operands]
         result = evaluate_at(index, instruction, tensors)
         if index < len(program.body):
             live[index] = result

@@ -1,6 +1,6 @@
-"""The check that a back end passes before anyone stakes on its results."""
+"""Checks a back end against the reference interpreter, before anyone stakes on its results."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from assay_engine.commitments import bundle_root
-from assay_engine.edge_cases import Case, cases
+from assay_engine.edge_cases import Case, case_of, cases
 from assay_engine.isa import Instruction, Op, Operand, OperandSource
 from assay_engine.program import Program, copy_of
 from assay_engine.reference import ReferenceBackend
@@ -52,7 +52,7 @@ def probe() -> tuple[Program, list[Array]]:
     body += _products(len(body), len(tensors))
     tensors.append(np.arange(64 * 96).astype(np.int8))
 
-    # A value that is shown is written to memory, which could stop a fusion that is under test.
+    # A value that is a result is written to memory, which could stop a fusion that is under test.
     read = {index for instruction in body for index in instruction.trace_reads}
     shown = [index for index in range(len(body)) if index not in read]
     results = tuple(copy_of(index, body[index].spec) for index in shown)
@@ -69,29 +69,22 @@ def _bulk_cases() -> Iterator[Case]:
     count = 1 << 14
     floats = [(noise(DType.F32, count), (1,)) for _ in range(2)]
     for op in (Op.ADD, Op.SUB, Op.MUL, Op.DIV):
-        yield _case(op, DType.F32, (count,), floats)
-    yield _case(Op.SQRT, DType.F32, (count,), floats[:1])
-    yield _case(Op.CONVERT, DType.I64, (count,), floats[:1])
+        yield case_of(op, DType.F32, (count,), floats)
+    yield case_of(Op.SQRT, DType.F32, (count,), floats[:1])
+    yield case_of(Op.CONVERT, DType.I64, (count,), floats[:1])
     wide = noise(DType.I64, count)
-    yield _case(Op.CONVERT, DType.F32, (count,), [(wide, (1,))])
-    yield _case(Op.DIV, DType.I64, (count,), [(wide, (1,)), (wide[::-1] >> (np.arange(count) % 64), (1,))])
-    yield _case(Op.COPY, DType.I8, (128, 192), [(noise(DType.I8, 128 * 192), (1, 128))])
+    yield case_of(Op.CONVERT, DType.F32, (count,), [(wide, (1,))])
+    yield case_of(Op.DIV, DType.I64, (count,), [(wide, (1,)), (wide[::-1] >> (np.arange(count) % 64), (1,))])
+    yield case_of(Op.COPY, DType.I8, (128, 192), [(noise(DType.I8, 128 * 192), (1, 128))])
     # Long enough to be hashed on a GPU, with a last chunk that ends within a word.
-    yield _case(Op.COPY, DType.I8, (70_001,), [(noise(DType.I8, 70_001), (1,))])
+    yield case_of(Op.COPY, DType.I8, (70_001,), [(noise(DType.I8, 70_001), (1,))])
     for height, width, run in ((128, 256, 1024), (130, 67, 333), (64, 64, 64), (32, 128, 96)):
         a, b = noise(DType.I8, height * run).copy(), noise(DType.I8, width * run).copy()
         # Sums near 2^24 whose last bits are set show an accumulator that is too short.
         a[: 2 * run] |= 0x7C
         a[: 2 * run] &= 0x7F
         b[:run] = 127
-        yield _case(Op.DOT, DType.I32, (height, width), [(a, (run, 0)), (b, (0, run))], run)
-
-
-def _case(op: Op, dtype: DType, shape: Shape, views: Sequence[tuple[Array, Shape]], extent: int = 0) -> Case:
-    operands = tuple(
-        Operand(OperandSource.INPUT, DType.of(each), 0, at, 0, steps) for at, (each, steps) in enumerate(views)
-    )
-    return Case(Instruction(op, dtype, shape, operands, extent=extent), [tensor for tensor, _ in views])
+        yield case_of(Op.DOT, DType.I32, (height, width), [(a, (run, 0)), (b, (0, run))], extent=run)
 
 
 def _products(first: int, matrix: int) -> list[Instruction]:

@@ -83,7 +83,7 @@ class RemoteBundle(Sequence[Array]):
 
     @abstractmethod
     def roots(self) -> Sequence[Root]:
-        """Of each tensor."""
+        """The root of each tensor."""
 
 
 def is_remote(bundles: Bundles) -> bool:

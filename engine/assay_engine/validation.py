@@ -1,4 +1,4 @@
-"""The rules that make a stranger's program safe to run and possible to referee."""
+"""Checks that an untrusted program is safe to run and possible to referee, and counts what it costs."""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""A contract's functions, events and errors, with their types worked out once. web3 does that on every call."""
+"""Encodes and decodes a contract's calls, events and errors. It parses the ABI once, where web3 does on every call."""
 
 from collections.abc import Sequence
 from contextlib import suppress

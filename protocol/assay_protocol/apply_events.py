@@ -1,4 +1,4 @@
-"""How each event changes a snapshot."""
+"""Applies each contract event to a snapshot of the market."""
 
 import re
 from typing import Any
@@ -35,7 +35,7 @@ from assay_protocol.privacy import PRIVATE_PREFIX, Privacy, Roles
 from assay_protocol.snapshot import Accounts, Snapshot
 
 MAX_CONTACTS = 64
-"""For one owner. An older one gives way."""
+"""The most that are kept for one owner. The oldest is dropped first."""
 _ROOT = re.compile("[0-9a-f]{64}")
 
 
@@ -52,7 +52,7 @@ def apply(state: Snapshot, event: Event) -> None:
 
 
 def job_of(state: Snapshot, event: Event) -> int | None:
-    """None for an event of the accounts. Zero, which no job is, for a move in a dispute that `state` lacks."""
+    """The job that an event is about. None for an account's event, and 0 for a dispute that `state` lacks."""
     fields = event.fields
     if "claim" in fields:
         return ClaimId.unpack(fields["claim"]).job
@@ -102,7 +102,9 @@ def posted_job(number: int, builder: Address, terms: JobTerms, time: int, cid: b
     catalogue, _, manifest = _text(cid).partition("#")
     root = Root(bytes.fromhex(manifest)) if _ROOT.fullmatch(manifest) else None
     privacy = Privacy() if catalogue.startswith(PRIVATE_PREFIX) else None
-    return Job(number, builder, terms, time, Cid(catalogue.removeprefix(PRIVATE_PREFIX)), manifest=root, privacy=privacy)
+    return Job(
+        number, builder, terms, time, Cid(catalogue.removeprefix(PRIVATE_PREFIX)), manifest=root, privacy=privacy
+    )
 
 
 def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
@@ -230,7 +232,7 @@ def _apply_to_dispute(state: Snapshot, event: Event) -> None:
 
 
 def _cid(fields: Any) -> Cid:
-    """Whatever a stranger wrote. It is checked when it is fetched."""
+    """The CID is untrusted text here. It is checked when it is fetched."""
     return Cid(_text(fields["cid"]))
 
 

@@ -1,4 +1,4 @@
-"""Sending for a daemon, which never waits.
+"""Sends a daemon's transactions without ever blocking.
 
 A call is signed with the nonce that its account had in the block that it was decided on. So if anything from that key
 has been mined since, whoever sent it and whether or not its receipt was seen, the call cannot be mined as well.
@@ -12,11 +12,9 @@ from assay_protocol.chain import Chain
 from assay_protocol.chain_types import Block, Call, Receipt
 from assay_protocol.errors import ExecutionError
 from assay_protocol.fees import FeeLimits
-from assay_protocol.pending_transactions import PendingCall, PendingTransactions, SignedAttempt, Slot
+from assay_protocol.pending_transactions import NonceSlot, PendingTransactions, SignedTransaction, UnsignedTransaction
 
-__all__ = ["FeeLimits", "Mined", "Sender"]
-
-# A back end that lags denies a block or a receipt that exists. It is believed when it has done so this often.
+# A lagging RPC server may deny a block or receipt that exists, so it is believed only after this many denials.
 _DENIALS = 3
 _QUOTE_AGE_S = 60.0
 
@@ -26,18 +24,18 @@ class Mined(NamedTuple):
     receipt: Receipt
 
 
-class _Landed(NamedTuple):
-    slot: Slot
+class _Unconfirmed(NamedTuple):
+    slot: NonceSlot
     receipt: Receipt
 
 
 class Sender:
     def __init__(self, chain: Chain, account: LocalAccount, limits: FeeLimits = FeeLimits()) -> None:
         self._chain, self._rpc, self._address, self._limits = chain, chain.rpc, account.address, limits
-        self._outbox = PendingTransactions(chain.rpc, account, chain.deployment.chain_id, limits)
-        self._slots: dict[int, Slot] = {}
+        self._transactions = PendingTransactions(chain.rpc, account, chain.deployment.chain_id, limits)
+        self._slots: dict[int, NonceSlot] = {}
         """By nonce. There are several only after a reorganisation."""
-        self._unconfirmed: list[_Landed] = []
+        self._unconfirmed: list[_Unconfirmed] = []
         self._last: Receipt | None = None
         self._nonce: tuple[Block, int] | None = None
         self._checked: Block | None = None
@@ -47,8 +45,8 @@ class Sender:
     @property
     def pending(self) -> Call | None:
         """The call in flight. One that is being cancelled still is, as it may yet be mined."""
-        offers = (offer for _, slot in sorted(self._slots.items()) for offer in reversed(slot.offers))
-        return next((offer.order.call for offer in offers if offer.order.call), None)
+        sent = (signed for _, slot in sorted(self._slots.items()) for signed in reversed(slot.sent))
+        return next((signed.unsigned.call for signed in sent if signed.unsigned.call), None)
 
     @property
     def unconfirmed(self) -> int:
@@ -56,90 +54,90 @@ class Sender:
 
     @property
     def alert(self) -> str | None:
-        return self._outbox.alert
+        return self._transactions.alert
 
     def fee_wei(self) -> int:
-        quote = self._outbox.fees.quote(_QUOTE_AGE_S)
+        quote = self._transactions.fees.quote(_QUOTE_AGE_S)
         return quote.base_wei + quote.tip_wei
 
     def advance(self, call: Call | None, seen: Block) -> Mined | None:
-        """Takes one step towards having `call` mined, which was decided on `seen`. Returns what has been, if anything.
+        """Takes one step towards mining `call`, which was decided on block `seen`. Returns any call that was mined.
 
         Raises RevertError for a call that fails in simulation or on the chain, and ChainError for an outage.
         """
         self._confirm(seen)
-        self._slots = {nonce: slot for nonce, slot in self._slots.items() if slot.offers or call}
+        self._slots = {nonce: slot for nonce, slot in self._slots.items() if slot.sent or call}
         if call is None and not self._slots:
-            self._outbox.alert = None
+            self._transactions.alert = None
             return None
         for slot in sorted(self._slots.values(), key=lambda each: each.nonce):
-            if found := self._outbox.find(slot):
-                return self._land(slot, *found)
+            if found := self._transactions.find(slot):
+                return self._record_mined(slot, *found)
         if self._is_behind(seen) or not self._clear_below(nonce := self._nonce_at(seen)):
             return None
         if nonce not in self._slots and call:
             return self._begin(nonce, call, seen)
         if self._slots:
-            self._tend(self._slots.get(nonce) or self._open(nonce, seen), call, seen)
+            self._retry(self._slots.get(nonce) or self._open(nonce, seen), call, seen)
         return None
 
     def _begin(self, nonce: int, call: Call, seen: Block) -> Mined | None:
         if self._rpc.nonce(self._address, "pending") > nonce:
-            # A twin's, or one left by a process that was killed. It has as long to be mined as this sender's would.
+            # Another process with this key, or one that was killed, has a transaction pending. It gets the usual time.
             self._open(nonce, seen)
             return None
-        slot = Slot(nonce, seen.number)
+        slot = NonceSlot(nonce, seen.number)
         try:
-            self._offer(slot, call, seen)
+            self._submit(slot, call, seen)
         finally:
-            if slot.offers or slot.is_outbid:
+            if slot.sent or slot.is_outbid:
                 self._slots[nonce] = slot
-        found = self._outbox.find(slot)
-        return self._land(slot, *found) if found else None
+        found = self._transactions.find(slot)
+        return self._record_mined(slot, *found) if found else None
 
-    def _open(self, nonce: int, seen: Block) -> Slot:
-        return self._slots.setdefault(nonce, Slot(nonce, seen.number))
+    def _open(self, nonce: int, seen: Block) -> NonceSlot:
+        return self._slots.setdefault(nonce, NonceSlot(nonce, seen.number))
 
-    def _tend(self, slot: Slot, call: Call | None, seen: Block) -> None:
+    def _retry(self, slot: NonceSlot, call: Call | None, seen: Block) -> None:
         if slot.is_stuck(seen.number) or slot.is_outbid:
             # The pending state may hold the very transaction that is to be replaced.
-            self._offer(slot, call, seen, "latest")
-        elif not slot.offers:
+            self._submit(slot, call, seen, "latest")
+        elif not slot.sent:
             if self._rpc.nonce(self._address, "pending") <= slot.nonce:
-                self._offer(slot, call, seen)
-        elif slot.offers[-1].order.call == call:
-            self._outbox.resend(slot)
-        elif self._outbox.is_lost(slot):
-            self._offer(slot, call, seen, "latest")
+                self._submit(slot, call, seen)
+        elif slot.sent[-1].unsigned.call == call:
+            self._transactions.resend(slot)
+        elif self._transactions.is_lost(slot):
+            self._submit(slot, call, seen, "latest")
 
-    def _offer(self, slot: Slot, call: Call | None, seen: Block, *block: str) -> None:
-        nothing = PendingCall({"to": self._address})
-        order = PendingCall(self._chain.encode(call), seen.pin_for(call), call) if call else nothing
+    def _submit(self, slot: NonceSlot, call: Call | None, seen: Block, *block: str) -> None:
+        cancellation = UnsignedTransaction({"to": self._address})
+        unsigned = UnsignedTransaction(self._chain.encode(call), seen.pin_for(call), call) if call else cancellation
         try:
-            gas = self._outbox.estimate(order, *block)
+            gas = self._transactions.estimate(unsigned, *block)
         except ExecutionError as error:
             raise (self._chain.refusal(call, error.data) if call else error) from None
-        # What a reorganisation has stranded at later nonces would follow this, and might repeat it.
+        # Calls that a reorganisation left at later nonces would follow this one and might repeat it, so cancel them.
         for later in self._slots.values():
-            if later.nonce > slot.nonce and later.offers and later.offers[-1].order.call:
-                self._outbox.offer(later, nothing, self._outbox.estimate(nothing))
-        self._outbox.offer(slot, order, gas)
+            if later.nonce > slot.nonce and later.sent and later.sent[-1].unsigned.call:
+                self._transactions.submit(later, cancellation, self._transactions.estimate(cancellation))
+        self._transactions.submit(slot, unsigned, gas)
 
-    def _land(self, slot: Slot, offer: SignedAttempt, receipt: Receipt) -> Mined | None:
+    def _record_mined(self, slot: NonceSlot, signed: SignedTransaction, receipt: Receipt) -> Mined | None:
         self._slots.pop(slot.nonce, None)
-        self._outbox.alert, self._denials = None, 0
+        self._transactions.alert, self._denials = None, 0
         if receipt == self._last:
             return None
         self._last = receipt
         self.spent_wei += receipt.cost_wei
         if self._limits.confirmations > 1:
-            self._unconfirmed.append(_Landed(slot, receipt))
-        if (call := offer.order.call) and not receipt.succeeded:
-            raise self._chain.refusal(call, self._outbox.replay(offer, receipt), was_mined=True)
+            self._unconfirmed.append(_Unconfirmed(slot, receipt))
+        if (call := signed.unsigned.call) and not receipt.succeeded:
+            raise self._chain.refusal(call, self._transactions.replay(signed, receipt), was_mined=True)
         return Mined(call, receipt) if call else None
 
     def _confirm(self, seen: Block) -> None:
-        """Once for each block. A receipt that has been reorganised away is in flight again."""
+        """Checks the unconfirmed receipts, once a block. One that was reorganised away is in flight again."""
         while self._unconfirmed and seen != self._checked:
             slot, receipt = self._unconfirmed[-1]
             if (header := self._rpc.header(receipt.block)) is None:
@@ -156,7 +154,7 @@ class Sender:
             self._slots[slot.nonce], slot.resend_at, slot.misses = slot, 0.0, 0
 
     def _is_behind(self, seen: Block) -> bool:
-        """Whether `seen` is from before the last receipt, and that still stands."""
+        """Whether `seen` is older than the last receipt, and that receipt is still on the chain."""
         if self._last is None or seen.number >= self._last.block:
             return False
         if (header := self._rpc.header(self._last.block)) is None:
@@ -165,7 +163,10 @@ class Sender:
         return header.block.hash == self._last.block_hash
 
     def _is_gone(self, receipt: Receipt, seen: Block) -> bool:
-        """For a receipt whose block the endpoint lacks. A ledger goes back only when it is sure of a reorganisation."""
+        """Whether a receipt whose block the endpoint lacks was reorganised away.
+
+        It was if `seen` has gone back, as a ledger does that only when it is sure of a reorganisation.
+        """
         self._denials += seen.number < receipt.block
         return self._denials >= _DENIALS or (self._nonce is not None and seen.number < self._nonce[0].number)
 
@@ -175,9 +176,9 @@ class Sender:
         return self._nonce[1]
 
     def _clear_below(self, nonce: int) -> bool:
-        """Gives up on the nonces that others have spent. Returns whether none is left in doubt."""
+        """Drops the nonces that other transactions have used. Returns whether all below `nonce` are dropped."""
         for slot in [each for each in self._slots.values() if each.nonce < nonce]:
             slot.misses += 1
-            if slot.misses >= _DENIALS or not slot.offers:
+            if slot.misses >= _DENIALS or not slot.sent:
                 del self._slots[slot.nonce]
         return all(each >= nonce for each in self._slots)

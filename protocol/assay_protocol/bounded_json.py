@@ -1,4 +1,4 @@
-"""Parses a stranger's JSON. A value takes a few bytes to write and up to 200 to hold, so they are counted first."""
+"""Parses untrusted JSON. A value takes a few bytes to write and up to 200 in memory, so values are counted first."""
 
 from pydantic_core import from_json
 
@@ -6,7 +6,7 @@ from assay_engine.errors import MalformedError
 
 
 def parse_json(data: bytes, max_values: int) -> object:
-    """Give the result to pydantic, not the bytes: from those, it copies its input anew into each of its errors."""
+    """Validate this result with pydantic. If pydantic parses the bytes, it copies its input into every error."""
     # Each value but the first follows one of these. Any within a string count too.
     if 1 + sum(map(data.count, (b",", b"[", b"{"))) > max_values:
         raise MalformedError(f"it has over {max_values:,} values")

@@ -1,4 +1,4 @@
-"""The transactions that roles send, built from their records."""
+"""Builds the contract calls that solvers and verifiers send."""
 
 from collections.abc import Sequence
 from dataclasses import astuple

@@ -1,4 +1,4 @@
-"""A deployment of the contracts, behind calls, transactions and events."""
+"""Reads the deployed contracts, sends transactions to them, and decodes their events."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,12 +7,12 @@ from eth_account.signers.local import LocalAccount
 from web3 import Web3
 
 from assay_protocol.abi import Interface, decode_error
-from assay_protocol.blocking_sender import Delivery, transact
+from assay_protocol.blocking_sender import BlockingSender, transact
 from assay_protocol.chain_types import Block, Call, Event, Receipt
 from assay_protocol.deployment import Deployment
 from assay_protocol.errors import ChainError, ExecutionError, RevertError
 from assay_protocol.fees import FeeLimits
-from assay_protocol.pending_transactions import MAX_GAS, PendingCall
+from assay_protocol.pending_transactions import MAX_GAS, UnsignedTransaction
 from assay_protocol.rpc import NoBatchError, Rpc, bytes_of, connect, known_header, quantity, request
 
 __all__ = ["MAX_GAS", "Block", "Call", "Chain", "Event", "FeeLimits", "Receipt", "connect", "request", "transact"]
@@ -42,20 +42,22 @@ class Chain:
 
     def read_some(self, calls: Sequence[Call], block: int) -> list[Any]:
         """The results of all the calls in one batch, or of the first alone where batches are refused."""
-        questions = [("eth_call", (self.encode(call), hex(block))) for call in calls]
+        requests = [("eth_call", (self.encode(call), hex(block))) for call in calls]
         try:
-            return self.rpc.ask_together(lambda *replies: list(map(self._decode, calls, replies)), questions)
+            return self.rpc.ask_together(lambda *replies: list(map(self._decode, calls, replies)), requests)
         except NoBatchError:
             return [self.read(calls[0], block)]
 
     def send(self, account: LocalAccount, call: Call, seen: Block | None = None, nonce: int | None = None) -> Receipt:
-        """Waits for its confirmations. `seen`, the block that it was decided on, must be among the last 256.
+        """Sends a call and waits for its confirmations. `seen`, the block it was decided on, must be in the last 256.
 
         With a `nonce`, it is sent under that one or not at all.
         """
-        order = PendingCall(self.encode(call), seen.pin_for(call) if seen else b"", call)
+        unsigned = UnsignedTransaction(self.encode(call), seen.pin_for(call) if seen else b"", call)
         try:
-            receipt, returned = Delivery(self.rpc, account, self.deployment.chain_id, order, self.limits, nonce).wait()
+            receipt, returned = BlockingSender(
+                self.rpc, account, self.deployment.chain_id, unsigned, self.limits, nonce
+            ).wait()
         except ExecutionError as error:
             raise self.refusal(call, error.data) from error
         if not receipt.succeeded:
@@ -67,7 +69,7 @@ class Chain:
         return {"to": call.at or self.deployment.address(call.contract), "data": f"0x{data.hex()}"}
 
     def refusal(self, call: Call, returned: bytes, was_mined: bool = False) -> RevertError:
-        """A mined call whose reason cannot be had is called `Overtaken`."""
+        """Decodes revert data into an error. A mined call with no revert data is reported as `Overtaken`."""
         if was_mined and not returned:
             return RevertError(call, "Overtaken", (), was_mined)
         return RevertError(call, *decode_error(list(self._interfaces.values()), returned), was_mined)
@@ -76,16 +78,16 @@ class Chain:
         return self.rpc.block(number)
 
     def events(self, first_block: int, last_block: int) -> list[Event]:
-        """In one read, from a back end that has the last block. For a long range, there is the ledger."""
+        """Reads a short range in one request, from a server that has its last block. Use a `Ledger` for a long one."""
         wanted = self.log_filter(fromBlock=hex(first_block), toBlock=hex(last_block))
 
         def check(header: Any, logs: Any) -> list[Event]:
             known_header(last_block, header)
             return self.events_of(logs)
 
-        questions = [("eth_getBlockByNumber", (hex(last_block), False)), ("eth_getLogs", (wanted,))]
+        requests = [("eth_getBlockByNumber", (hex(last_block), False)), ("eth_getLogs", (wanted,))]
         try:
-            return self.rpc.ask_together(check, questions)
+            return self.rpc.ask_together(check, requests)
         except NoBatchError:
             return self.rpc.ask(self.events_of, "eth_getLogs", wanted)
 
@@ -93,7 +95,7 @@ class Chain:
         return {**blocks, "address": list(self._emitters)}
 
     def events_of(self, logs: Any) -> list[Event]:
-        """In the chain's order, and each once, however an endpoint lists them."""
+        """Decodes logs into events, in the chain's order and without repeats, however an endpoint lists them."""
         if not isinstance(logs, list):
             raise TypeError("not a list of logs")
         placed = {(quantity(log["blockNumber"]), quantity(log["logIndex"])): log for log in logs}

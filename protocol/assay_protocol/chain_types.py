@@ -1,4 +1,4 @@
-"""What goes to the chain, and what comes back."""
+"""Calls, blocks, events and receipts: the values that go to and come from the chain."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

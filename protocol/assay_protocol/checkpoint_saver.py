@@ -23,10 +23,10 @@ def saving(save: Callable[[Bundles], object]) -> Iterator[Callable[[Bundles], No
     def start(state: Bundles) -> None:
         finish()
         if is_remote(state):
-            pending.append(helper.submit(save, state))
+            pending.append(executor.submit(save, state))
         else:
             save(state)
 
-    with ThreadPoolExecutor(1) as helper:
+    with ThreadPoolExecutor(1) as executor:
         yield start
         finish()

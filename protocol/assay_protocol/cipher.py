@@ -1,6 +1,6 @@
-"""Seals content under a job's key: XChaCha20-Poly1305, a chunk at a time, so that a large state is never copied.
+"""Encrypts content under a job's key: XChaCha20-Poly1305, a chunk at a time, so that a large state is never copied.
 
-Sealed content is a 16-byte name, and then each chunk with its tag. The name is a keyed hash of the whole content, and
+The ciphertext is a 16-byte name, and then each chunk with its tag. The name is a keyed hash of the whole content, and
 with a chunk's number it makes that chunk's nonce. So equal content keeps one CID, and nothing else repeats a nonce.
 """
 
@@ -24,24 +24,26 @@ def encrypt(key: bytes, plain: Sequence[bytes | memoryview]) -> Iterator[bytes]:
     name, size_bytes, secret = hashed.digest()[:_NAME_BYTES], sum(map(len, parts)), _subkey(key, b"chunks")
     yield name
     for number, chunk in enumerate(_chunks(parts)):
-        yield bindings.crypto_aead_xchacha20poly1305_ietf_encrypt(chunk, *_place(name, number, size_bytes), secret)
+        yield bindings.crypto_aead_xchacha20poly1305_ietf_encrypt(
+            chunk, *_associated_data_and_nonce(name, number, size_bytes), secret
+        )
 
 
-def decrypt(key: bytes, sealed: memoryview) -> memoryview:
-    name, body, secret = bytes(sealed[:_NAME_BYTES]), sealed[_NAME_BYTES:], _subkey(key, b"chunks")
+def decrypt(key: bytes, ciphertext: memoryview) -> memoryview:
+    name, body, secret = bytes(ciphertext[:_NAME_BYTES]), ciphertext[_NAME_BYTES:], _subkey(key, b"chunks")
     count, rest = divmod(len(body), CHUNK_BYTES + _TAG_BYTES)
     if rest < _TAG_BYTES:
-        raise MalformedError("the sealed data ends too early")
+        raise MalformedError("the encrypted data ends too early")
     plain = bytearray(count * CHUNK_BYTES + rest - _TAG_BYTES)
     for number in range(count + 1):
         chunk = bytes(body[number * (CHUNK_BYTES + _TAG_BYTES) :][: CHUNK_BYTES + _TAG_BYTES])
         try:
-            opened = bindings.crypto_aead_xchacha20poly1305_ietf_decrypt(
-                chunk, *_place(name, number, len(plain)), secret
+            decrypted = bindings.crypto_aead_xchacha20poly1305_ietf_decrypt(
+                chunk, *_associated_data_and_nonce(name, number, len(plain)), secret
             )
         except CryptoError:
-            raise MalformedError("the data is damaged, or is sealed under another key") from None
-        plain[number * CHUNK_BYTES : number * CHUNK_BYTES + len(opened)] = opened
+            raise MalformedError("the data is damaged, or is encrypted under another key") from None
+        plain[number * CHUNK_BYTES : number * CHUNK_BYTES + len(decrypted)] = decrypted
     return memoryview(plain).toreadonly()
 
 
@@ -50,7 +52,7 @@ def encrypted_bytes(plain_bytes: int) -> int:
 
 
 def _chunks(parts: list[memoryview]) -> Iterator[bytes]:
-    """The last is never full, and may be empty."""
+    """Cuts the parts into chunks. The last chunk is never full, and may be empty."""
     held, room = list[memoryview](), CHUNK_BYTES
     for part in parts:
         start = 0
@@ -62,8 +64,8 @@ def _chunks(parts: list[memoryview]) -> Iterator[bytes]:
     yield b"".join(held)
 
 
-def _place(name: bytes, number: int, size_bytes: int) -> tuple[bytes, bytes]:
-    """What a chunk's tag also covers, and its nonce. With the size covered, content cannot be cut short."""
+def _associated_data_and_nonce(name: bytes, number: int, size_bytes: int) -> tuple[bytes, bytes]:
+    """Each chunk's tag covers the total size, so content cannot be cut short."""
     return size_bytes.to_bytes(8), name + number.to_bytes(8)
 
 

@@ -1,4 +1,4 @@
-"""A task with its programs and inputs in memory, and the machine that steps it."""
+"""Runs a task's steps, given its programs and inputs in memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -37,7 +37,7 @@ def check_stages(stages: Stages, inputs: Signature) -> None:
 class Computation:
     stages: Stages
     inputs: Bundles
-    """With the presence flags."""
+    """The task's inputs, and then the bundle of presence flags."""
 
     @staticmethod
     def of(stages: Stages, inputs: Bundles, presence: int) -> "Computation":
@@ -62,7 +62,7 @@ class Computation:
             first += count
 
     def witness_step(self, steps: range) -> int:
-        """The last step of the longest run. The values of a short closing stage follow from the published outputs."""
+        """The last step of the longest stage. A short closing stage's values follow from the published outputs."""
         counts = [count for _, count in self.runs(steps)]
         _, stop = max(zip(counts, accumulate(counts), strict=True))
         return steps.start + stop - 1
@@ -75,7 +75,7 @@ class Machine(Protocol):
     def prepare(self, computation: Computation) -> None: ...
 
     def advance(self, computation: Computation, state: Bundles, steps: range, spend: bool = False) -> Bundles:
-        """The state after these steps, from the state before them. With `spend`, that may be overwritten."""
+        """The state after these steps, from the state before them. With `spend`, `state` may be overwritten."""
 
     def trace(self, computation: Computation, state: Bundles, step: int) -> Iterator[Traced]:
         """Every instruction of one step. No value is held past its last use, so read each before taking the next."""

@@ -1,4 +1,4 @@
-"""What the contracts hold of jobs, attempts, audits and disputes, under the same names."""
+"""Jobs, attempts, audits and disputes, as the contracts record them and under the same names."""
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
@@ -15,7 +15,7 @@ BASIS_POINTS = 10_000
 MAX_HEARINGS = 4
 MAX_RAISES = 255
 SEED_BLOCKS = 256
-"""For how long a contract can read a block's hash."""
+"""For how many blocks a contract can read a block's hash."""
 LONGEST_STAY_S = 30 * 24 * 3600
 
 
@@ -119,7 +119,7 @@ class Audit:
     segments: tuple[int, ...] = ()
     deadline: int = 0
     attestation: int = 0
-    """The number of the last one."""
+    """The number of the last attestation."""
     witnesses: tuple[Root, ...] = ()
 
 
@@ -160,11 +160,11 @@ class Attempt:
     worker: Address = NOBODY
     amounts: Amounts = field(default_factory=Amounts)
     raises: int = 0
-    """Its job's count at the lease."""
+    """How often its job's rate had been raised when it was leased."""
     lost_deposit: bool = False
     is_stake_freed: bool = False
     reviewed: int = 0
-    """How many of its job's falls its standing takes into account."""
+    """The job's `falls` when this attempt was last reviewed."""
     _claim: Claim | None = None
 
     @property
@@ -193,7 +193,7 @@ class Attempt:
 @dataclass
 class Seat:
     terms: JobTerms
-    """Those that it last agreed to. Its job's rate may have been raised since."""
+    """The terms that the verifier last agreed to. The job's rate may have been raised since."""
     is_active: bool = True
     retirements: int = 0
 
@@ -237,7 +237,7 @@ class Job:
     privacy: Privacy | None = None
     """None for a public job. Its post decides which it is."""
     lanes: list[Lane] = field(default_factory=list)
-    """Of a federated job. Each round has a task for each of them, in order, and then a merge."""
+    """A federated job's lanes. Each round has a task for each of them, in order, and then a merge."""
     shares: Shares | None = None
 
     def lane_of(self, task: int) -> Lane | None:
@@ -249,7 +249,7 @@ class Job:
 
     @property
     def forgone_tasks(self) -> int:
-        """Lanes' tasks with no result, whose round has been merged without them. Nobody else could run them."""
+        """How many lanes' tasks have no result in a round that was merged without them. Nobody else could run them."""
         standing = {task for task, each in self.latest.items() if each.stands} if self.lanes else set()
         merges = (each for each in standing if self.lane_of(each) is None)
         return sum(task not in standing for each in merges for task in range(each - len(self.lanes), each))

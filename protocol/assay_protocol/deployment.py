@@ -1,4 +1,4 @@
-"""Where one set of the contracts is."""
+"""The record of a deployment: its chain, and each contract's address, code hash and ABI."""
 
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -36,7 +36,7 @@ FORMAT = 1
 
 
 def code_hash(code: bytes) -> str:
-    """Of what eth_getCode returns. It covers the immutables, and so the parameters and the peers' addresses."""
+    """Hashes what eth_getCode returns. That includes the immutables: the parameters and other contracts' addresses."""
     return f"0x{keccak(code).hex()}"
 
 

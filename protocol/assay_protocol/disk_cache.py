@@ -1,4 +1,4 @@
-"""Bytes under keys, in a folder of bounded size. It only saves time, so whatever goes wrong with it is a miss."""
+"""A cache of bytes in a folder of bounded size. It only saves time, so any failure counts as a miss."""
 
 import logging
 import os

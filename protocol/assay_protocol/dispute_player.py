@@ -1,4 +1,4 @@
-"""Both sides' moves in a dispute over one segment. Each is read off the player's own execution."""
+"""Computes the defender's and the challenger's moves in the bisection of a segment, by running it."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,10 +8,9 @@ import eth_abi
 
 from assay_engine.commitments import ProgramCommitment, chunk_hashes, list_root, state_root
 from assay_engine.encoding import encode_instruction
-from assay_engine.isa import Operand, OperandSource
 from assay_engine.merkle import CHUNK_BYTES, Root, Tree
-from assay_engine.reference import Executed
-from assay_engine.tensor import Array, Bundles, raw_bytes
+from assay_engine.reference import Executed, tensor_behind
+from assay_engine.tensor import Bundles, raw_bytes
 from assay_protocol.claims import witness_index
 from assay_protocol.computation import Computation, Machine
 from assay_protocol.dispute_position import DisputePosition, Phase, span_of
@@ -19,7 +18,7 @@ from assay_protocol.evidence import PROOFS_ABI, Commitments, prove_operands
 
 
 class Player:
-    """A move answers the last of a dispute's positions. The earlier ones say which step it is in."""
+    """Each method takes a dispute's positions and answers the last. The earlier ones say which step it is in."""
 
     def __init__(self, machine: Machine, computation: Computation, first_step: int, state: Bundles) -> None:
         self._machine, self._computation = machine, computation
@@ -142,16 +141,8 @@ class _Step:
         wanted = [index, *instruction.trace_reads]
         result, *traced = self._machine.probe(self._computation, self._state, self.number, wanted)
         values = dict(zip(instruction.trace_reads, traced, strict=True))
-
-        def behind(operand: Operand) -> Array:
-            if operand.source is OperandSource.LITERAL:
-                return operand.literal
-            if operand.source is OperandSource.TRACE:
-                return values[operand.index]
-            arguments = self._state if operand.source is OperandSource.STATE else self._computation.inputs
-            return arguments[operand.bundle][operand.index]
-
-        return Executed(index, [behind(operand) for operand in instruction.operands], result)
+        tensors = [tensor_behind(each, values, self._state, self._computation.inputs) for each in instruction.operands]
+        return Executed(index, tensors, result)
 
 
 def _first_difference(ours: Sequence[object], theirs: Sequence[object], otherwise: int) -> int:

@@ -1,4 +1,4 @@
-"""One JSON-RPC server over HTTP. Its URL may hold a key, so nothing here shows more than its origin."""
+"""Posts to one JSON-RPC server over HTTP. Its URL may hold an API key, so no message shows more than its origin."""
 
 import json
 import logging
@@ -57,7 +57,7 @@ class Endpoint:
         self._secrets = sorted((each for each in words if len(each) >= 6), key=len, reverse=True)
 
     def post(self, payload: Any, timeout_s: float) -> Any:
-        """The parsed reply. A socket's time-out bounds neither a name's look-up nor a trickle, so a thread waits."""
+        """Returns the parsed reply. It posts in a thread, as a socket's timeout bounds neither DNS nor a trickle."""
         self._abandoned = [each for each in self._abandoned if each.is_alive()]
         if len(self._abandoned) >= _MAX_ABANDONED:
             raise ChainError("has yet to finish earlier replies")
@@ -104,7 +104,7 @@ class Endpoint:
             reply = json.loads(body.decode()) if _is_shallow(body) else None
         except ValueError:
             reply = None
-        # A gateway whose back end chokes on a request reports it as its own fault.
+        # A gateway reports a request that was too heavy for the server behind it as its own fault.
         kind = OverloadError if status in (408, 413) or status >= 500 else ChainError
         replies: list[Any] = reply if isinstance(reply, list) else [reply]
         if not all(isinstance(each, dict) and ("result" in each or each.get("error")) for each in replies):

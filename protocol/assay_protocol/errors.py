@@ -1,4 +1,4 @@
-"""What can go wrong between a node and the chain, IPFS or a stranger's job."""
+"""Errors that the chain, IPFS or an untrusted job can cause."""
 
 from typing import TYPE_CHECKING
 
@@ -33,7 +33,7 @@ class ExecutionError(RefusalError):
 
 
 class OverloadError(ChainError):
-    """A reply was too long or too slow. A smaller request may do."""
+    """A reply was too long or too slow. A smaller request may succeed."""
 
 
 class RevertError(AssayError):

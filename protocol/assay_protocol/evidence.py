@@ -1,4 +1,4 @@
-"""Proofs of the elements that one element of a result reads, as contracts/referee/Evidence.sol checks them."""
+"""Builds Merkle proofs of the operand elements behind a disputed element, for contracts/referee/Evidence.sol."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What gas costs, and what to bid for it."""
+"""Estimates the price of gas, and chooses a transaction's fee bid."""
 
 import time
 from dataclasses import dataclass
@@ -31,10 +31,10 @@ class FeeEstimate(NamedTuple):
     base_wei: int
     tip_wei: int
     is_legacy: bool
-    """Without EIP-1559 there is one price, which stands as the base fee."""
+    """Without EIP-1559 there is one gas price, which is held in `base_wei`."""
 
     def bid(self, cap_wei: int, least: Bid) -> Bid:
-        """It leaves room for the base fee to double, as only what is needed is charged."""
+        """The bid leaves room for the base fee to double, as only what is needed is charged."""
         tip_wei = max(self.tip_wei, least.tip_wei)
         wanted_wei = self.base_wei if self.is_legacy else 2 * self.base_wei + tip_wei
         max_fee_wei = min(max(wanted_wei, least.max_fee_wei), cap_wei)
@@ -52,7 +52,7 @@ class Fees:
         self._last: tuple[FeeEstimate, float] | None = None
 
     def quote(self, max_age_s: float = 0) -> FeeEstimate:
-        """The base fee is that of the last head that anyone read, if it is young enough."""
+        """Reuses the last head and tip that were read, if they are younger than `max_age_s`."""
         base_wei = self._rpc.head(max_age_s).base_fee_wei
         if self._last is None or time.monotonic() - self._last[1] >= max_age_s:
             found = (

@@ -1,4 +1,4 @@
-"""A store's folder: files that appear whole or not at all, and that are removed once nothing needs them."""
+"""Keeps a store's files in one folder. Each is written atomically, and removed once nothing needs it."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ _ROOT_BYTES = 32
 
 class FileStore:
     def __init__(self, folder: Path, prefix: str = "") -> None:
-        """`prefix` comes before each name that it reads or writes. Sizes, listings and sweeps are of the folder."""
+        """`prefix` is put before each name that is read or written. Sizes, listings and sweeps cover the folder."""
         self._folder, self.prefix = folder, prefix
         folder.mkdir(parents=True, exist_ok=True)
 
@@ -41,7 +41,7 @@ class FileStore:
         self.write(name, codec.pack_parts([_checksum(self.prefix + name, listed), listed]))
 
     def noted(self, name: str) -> list[Root]:
-        """Empty unless the note is whole, as a claim would be staked on it."""
+        """The roots that `note` saved. Empty if the file is damaged, as a claim would be staked on them."""
         try:
             plain = codec.unpack(self.read(name))
         except (OSError, MalformedError):

@@ -1,4 +1,4 @@
-"""A kubo node's API, with every read bounded in size and time."""
+"""Calls a kubo node's API, with every read bounded in size and time."""
 
 import re
 import warnings
@@ -28,8 +28,8 @@ _LAYOUT = {
     # A reader asks for ten blocks at a time, so small ones leave a distant link idle.
     "chunker": f"size-{1 << 20}",
 }
-_DIAL_S, _QUERY_S, _HOUSEWORK_S = 5, 10, 600
-_PIN_WAITS_S = (_QUERY_S, 60, _HOUSEWORK_S)
+_DIAL_S, _QUERY_S, _MAINTENANCE_S = 5, 10, 600
+_PIN_WAITS_S = (_QUERY_S, 60, _MAINTENANCE_S)
 
 # ipfshttpclient passes urllib3 an argument that it no longer needs, and users can do nothing about it.
 warnings.filterwarnings("ignore", "The 'strict' parameter", FutureWarning)
@@ -37,7 +37,7 @@ warnings.filterwarnings("ignore", "The 'strict' parameter", FutureWarning)
 
 class Blobs(Protocol):
     def add(self, data: bytes) -> Cid:
-        """It is kept only once it is pinned."""
+        """Adds a file, which garbage collection may remove until it is pinned."""
 
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         """Up to `max_bytes` of a file. It may be cut short, so the caller checks what it gets."""
@@ -89,9 +89,9 @@ class Ipfs:
         return False
 
     def pins(self, is_own: bool = True) -> dict[str, Cid]:
-        """By name: this user's, or else those of every Assay node that uses this kubo."""
+        """The pinned CIDs by name: this user's, or else those of every Assay node that uses this kubo."""
         prefix = self._prefix if is_own else PIN_PREFIX
-        (listing,) = self._ask("pin/ls", wait_s=_HOUSEWORK_S, type="recursive", names="true")
+        (listing,) = self._ask("pin/ls", wait_s=_MAINTENANCE_S, type="recursive", names="true")
         named = ((each.get("Name", ""), Cid(cid)) for cid, each in (listing.get("Keys") or {}).items())
         return {name.rpartition("/")[2]: cid for name, cid in named if name.startswith(prefix)}
 
@@ -100,13 +100,13 @@ class Ipfs:
 
     def collect(self) -> None:
         """Deletes all that is not pinned."""
-        self._ask("repo/gc", wait_s=_HOUSEWORK_S, silent="true")
+        self._ask("repo/gc", wait_s=_MAINTENANCE_S, silent="true")
 
     def peer_id(self) -> str:
         return str(self._ask("id")[0]["ID"])
 
     def addresses(self) -> list[str]:
-        """Each ends in its peer id."""
+        """This node's multiaddresses. Each ends in its peer id."""
         return list(self._ask("id")[0]["Addresses"] or ())
 
     def peers(self) -> set[str]:
@@ -119,12 +119,12 @@ class Ipfs:
     def _is_here(self, cid: Cid) -> bool:
         # It reads one block at a time, and fails at a missing one. `refs` would hold all of the file in memory.
         with suppress(UnavailableError):
-            self._ask("dag/stat", cid, wait_s=_HOUSEWORK_S, offline="true", progress="false")
+            self._ask("dag/stat", cid, wait_s=_MAINTENANCE_S, offline="true", progress="false")
             return True
         return False
 
     def _ask(self, command: str, *arguments: str, wait_s: float = _QUERY_S, **options: str) -> list[Any]:
-        """ipfshttpclient's own methods for these predate this kubo."""
+        """Sends a raw API request, as ipfshttpclient's own methods for these commands predate this kubo."""
         try:
             return list(
                 self._client._client.request(f"/{command}", arguments, opts=options, decoder="json", timeout=wait_s)

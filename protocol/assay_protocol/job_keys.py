@@ -1,4 +1,4 @@
-"""The keys of private jobs. Each follows from a chain key and the chain, so none is stored and none can be lost."""
+"""Derives the keys of private jobs from an account's key and the deployment, so none is stored and none can be lost."""
 
 import hmac
 from functools import lru_cache
@@ -18,7 +18,7 @@ _REMEMBERED_ENVELOPES = 4096
 class Keyholder:
     def __init__(self, account: LocalAccount, deployment: Deployment) -> None:
         self.address, self._secret = Address(account.address), bytes(account.key)
-        self._place = deployment.chain_id.to_bytes(32) + bytes.fromhex(deployment.address("Market")[2:])
+        self._domain = deployment.chain_id.to_bytes(32) + bytes.fromhex(deployment.address("Market")[2:])
         self._private_key = PrivateKey(self.derive(b"envelopes"))
         self.public_key = bytes(self._private_key.public_key)
         self._opened = lru_cache(maxsize=_REMEMBERED_ENVELOPES)(self.open)
@@ -28,16 +28,16 @@ class Keyholder:
         return Call("Admissions", "enrol", (self.public_key,))
 
     def derive(self, purpose: bytes) -> bytes:
-        """A secret of this key's own, for one purpose in one deployment."""
-        return hmac.digest(self._secret, b"assay private jobs" + self._place + purpose, "sha256")
+        """Derives a secret from the account's key, for one purpose in one deployment."""
+        return hmac.digest(self._secret, b"assay private jobs" + self._domain + purpose, "sha256")
 
     def job_key(self, terms: JobTerms) -> bytes:
-        """Of a job that this key posts. Data is sealed before the job has a number, so its deadline tells it apart."""
+        """The key of a job that this account posts. It is needed before the job has a number, so it uses the terms."""
         return self.derive(b"job" + terms.plan + terms.deadline.to_bytes(8))
 
     def commitment(self, job: int, key: bytes) -> bytes:
-        """Nobody without the key can make one for another job, so a copied envelope is worth nothing there."""
-        return hmac.digest(key, b"assay commitment" + self._place + job.to_bytes(32), "sha256")
+        """Commits to a job's key. It takes the key to make one, so an envelope is useless in another job."""
+        return hmac.digest(key, b"assay commitment" + self._domain + job.to_bytes(32), "sha256")
 
     def open(self, envelope: bytes) -> bytes | None:
         try:

@@ -1,4 +1,4 @@
-"""The final events on disk, so that a restart reads only what is new. It is a cache: no fault in it is an error.
+"""Caches finalised events on disk, so that a restart reads only what is new. Any failure counts as a miss.
 
 The file is a line with the format's version, a record of the last final block, a SHA-256 digest, and compressed JSON.
 While no event becomes final, only that record is written, in place. It has a digest of its own, which covers the other.
@@ -17,6 +17,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from assay_protocol.atomic_files import write_atomically
 from assay_protocol.chain_types import Block, Event
 from assay_protocol.deployment import Deployment
 from assay_protocol.peer_addresses import Contact
@@ -28,7 +29,7 @@ _BLOCK = struct.Struct(">Q32sQ")
 _RECORD_BYTES = _BLOCK.size + 32
 _RETRY_S = 60.0
 # A journal that is slow to write is written less often, so that it takes at most this share of a node's time.
-_QUICK_S, _SHARE = 0.25, 0.02
+_QUICK_S, _TIME_SHARE = 0.25, 0.02
 _RECORDS: dict[str, Any] = {each.__name__: each for each in (Final, Block, Event, Accounts, Contact)}
 
 log = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Journal:
         self._identity = json.dumps(identity, sort_keys=True).encode()
         self._saved: tuple[Final, int] | None = None
         self._block: Block | None = None
-        self._digest, self._rests_until = b"", float("-inf")
+        self._digest, self._next_save_at = b"", float("-inf")
 
     def load(self) -> Final | None:
         try:
@@ -67,18 +68,18 @@ class Journal:
     def save(self, final: Final, revision: int) -> None:
         is_same = self._saved is not None and self._saved[0] is final and self._saved[1] == revision
         began = time.monotonic()
-        if (is_same and self._block == final.block) or began < self._rests_until:
+        if (is_same and self._block == final.block) or began < self._next_save_at:
             return
         try:
             if not (is_same and self._advance(final.block)):
                 self._write(final)
         except OSError as error:
             log.warning("a restart will be slower, as %s cannot be written: %s", self._path, error)
-            self._rests_until = began + _RETRY_S
+            self._next_save_at = began + _RETRY_S
             return
         self._saved, self._block = (final, revision), final.block
         if (took_s := time.monotonic() - began) > _QUICK_S:
-            self._rests_until = began + took_s / _SHARE
+            self._next_save_at = began + took_s / _TIME_SHARE
 
     def _read(self) -> bytes:
         with os.fdopen(os.open(self._path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
@@ -89,7 +90,7 @@ class Journal:
             return file.read()
 
     def _advance(self, block: Block) -> bool:
-        """False if the file is no longer the one that was written."""
+        """Overwrites the record of the last block. Returns False if the file is no longer the one that was written."""
         with suppress(FileNotFoundError), self._path.open("r+b", buffering=0) as file:
             if os.pread(file.fileno(), 32, len(MAGIC) + _RECORD_BYTES) == self._digest:
                 return os.pwrite(file.fileno(), self._record(block), len(MAGIC)) == _RECORD_BYTES
@@ -98,15 +99,8 @@ class Journal:
     def _write(self, final: Final) -> None:
         body = zlib.compress(json.dumps(_encoded(final), separators=(",", ":")).encode(), 1)
         self._saved, self._digest = None, sha256(self._identity + body).digest()
-        draft = self._path.with_name(f"{self._path.name}.new")
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        draft.unlink(missing_ok=True)
-        try:
-            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-                file.write(MAGIC + self._record(final.block) + self._digest + body)
-            draft.replace(self._path)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_atomically(self._path, [MAGIC, self._record(final.block), self._digest, body])
 
     def _record(self, block: Block) -> bytes:
         packed = _BLOCK.pack(block.number, block.hash, block.time)

@@ -1,4 +1,4 @@
-"""What follows from a federated job's lanes: whose each task is, and who has a way to its data."""
+"""Works out which lane of a federated job each task belongs to, and who can read that lane's data."""
 
 import hmac
 from hashlib import sha256
@@ -15,7 +15,7 @@ from assay_protocol.snapshot import Snapshot
 
 
 def data_for(job: Job, task: int, assignment: Assignment) -> LaneData | None:
-    """None unless it is a lane's own task, and reads that lane's data."""
+    """The lane's data that a task reads. None for a merge, or for a task that reads other data."""
     lane = job.lane_of(task)
     return lane.data if lane and assignment.inputs[DATA_INPUT : DATA_INPUT + 1] == (lane.data.root,) else None
 
@@ -26,11 +26,11 @@ def can_replay(state: Snapshot, attempt: Attempt) -> bool:
 
 
 def is_staffed(job: Job, lane: Lane) -> bool:
-    """Whether the gate would let its holder lease."""
+    """Whether the lane's holder may lease: it names no readers, or one that has accepted holds an active seat."""
     return not lane.readers or any(job.seats[each].is_active for each in lane.accepted if each in job.seats)
 
 
-def is_passed_over(job: Job, plan: Plan, task: Task) -> bool:
+def was_merged_without(job: Job, plan: Plan, task: Task) -> bool:
     """Whether its round's merge has gone without a lane's update. No rerun of that merge could take it either."""
     index = job.merge_after(task.index)
     if index >= len(plan.tasks):
@@ -42,8 +42,8 @@ def is_passed_over(job: Job, plan: Plan, task: Task) -> bool:
     return any(not presence >> at & 1 for at, each in enumerate(sources) if each == (Origin.OUTPUT, task.index))
 
 
-def purpose_of(job: Job, lane: Lane) -> bytes:
-    """All that a holder agrees to. The job's commitment covers the chain."""
+def consent_digest(job: Job, lane: Lane) -> bytes:
+    """Hashes all the terms that a lane's holder agrees to. The job's commitment covers the chain."""
     assert job.privacy is not None
     terms = job.terms
     agreed = {
@@ -55,17 +55,17 @@ def purpose_of(job: Job, lane: Lane) -> bytes:
 
 
 def scope_of(job: Job, lane: Lane, key: bytes) -> Scope:
-    """Nobody without the key can make its commitment for another job or lane."""
-    return Scope(hmac.digest(key, b"assay lane" + purpose_of(job, lane), "sha256"), key)
+    """The scope of a lane's encrypted data. Nobody without the key can make its commitment for another job or lane."""
+    return Scope(hmac.digest(key, b"assay lane" + consent_digest(job, lane), "sha256"), key)
 
 
 def unlock_lanes(job: Job, owner: Address, keyholder: Keyholder) -> None:
-    """Only once the job's own key is known, as until then its commitment could be a copy of another job's."""
+    """Unlocks lanes' data only once the job's key is known. Until then its commitment could be another job's."""
     for lane in job.lanes if job.privacy and job.privacy.key else ():
         if lane.data.is_readable:
             continue
         if lane.holder == owner:
-            lane.data = LaneData(lane.data.root, consent=purpose_of(job, lane).hex())
+            lane.data = LaneData(lane.data.root, consent=consent_digest(job, lane).hex())
         elif (share := lane.shares.get(keyholder.address)) and (key := keyholder.open(share.box)):
             scope = scope_of(job, lane, key)
             if scope.commitment == share.commitment:

@@ -18,14 +18,14 @@ _UNLISTED = Cid("")
 
 @dataclass(frozen=True)
 class LaneData:
-    """One process's way to a lane's data. The root alone is none: any job can name that."""
+    """How this process can read a lane's data. The root alone grants nothing, as any job can name it."""
 
     root: Root
     consent: str = ""
     """For its holder, the name of the file that `assay lane join` leaves."""
     scope: Scope | None = None
     catalogue: Cid = _UNLISTED
-    """For a reader, where it is listed, sealed within that scope."""
+    """For a reader, the catalogue that lists the data. It is encrypted under the scope's key."""
 
     @property
     def is_readable(self) -> bool:
@@ -44,9 +44,9 @@ class Lane:
     holder: Address
     readers: tuple[Address, ...]
     data: LaneData
-    """No event gives a way to it. `unlock_lanes` does, in a snapshot of its own process."""
+    """No event makes it readable. `unlock_lanes` does, in this process's own snapshot."""
     requests: dict[Address, bytes] = field(default_factory=dict)
-    """Each key that has asked for the data, with what to seal it to."""
+    """Each address that has asked for the data, with the public key to encrypt the lane's key to."""
     shares: dict[Address, Share] = field(default_factory=dict)
     accepted: set[Address] = field(default_factory=set)
 

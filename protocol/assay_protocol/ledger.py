@@ -1,4 +1,4 @@
-"""The market's state, folded from its events. The chain is a node's only memory, and the journal only a cache."""
+"""Follows the chain and builds the market's state from its events. The chain is the record, and the journal a cache."""
 
 import logging
 import time
@@ -13,10 +13,10 @@ from assay_protocol.journal import Journal
 from assay_protocol.log_reader import FINAL_DEPTH, LogReader
 from assay_protocol.reorg_history import Final, History
 from assay_protocol.rpc import MALFORMED, LagError
-from assay_protocol.scan_start import Shortcut
+from assay_protocol.scan_start import StartSearch
 from assay_protocol.snapshot import Accounts, Snapshot
 
-# A catch-up of fewer reads ends about as soon as the search for a shortcut would.
+# A catch-up of fewer reads ends about as soon as the search for a later start would.
 _LONG_READS = 16
 _MAX_REWINDS = 8
 
@@ -34,28 +34,28 @@ class Ledger:
         stale_patience_s: float = 0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Nothing is read before the first `sync`. A journal serves only ledgers that agree on `forgets`."""
+        """Nothing is read before the first `sync`. With `forgets`, finished jobs are pruned, in the journal too."""
         self._chain, self._reader, self._clock = chain, LogReader(chain), clock
         self._forgets, self._is_read_only, self._stale_patience_s = forgets, is_read_only, stale_patience_s
         self._journal = Journal(journal, chain.deployment, forgets) if journal else None
-        self._whole, self._has_begun = self._blank(), False
-        self._front: History | None = None
-        """Only the recent jobs, while the whole history is being read."""
-        self._shortcut: Shortcut | None = None
-        self._may_cut, self._head, self._rewinds = True, -1, 0
+        self._full, self._has_begun = self._blank(), False
+        self._recent: History | None = None
+        """The recent jobs alone. It stands in for the full history while that is being read."""
+        self._start_search: StartSearch | None = None
+        self._may_skip, self._head, self._rewinds = True, -1, 0
         self._stale_since: float | None = None
-        self._told, self._news = self._whole.snapshot, list[Event]()
+        self._reported_snapshot, self._new_events = self._full.snapshot, list[Event]()
         self.is_current = False
         """Whether the last `sync` reached the head, so that the snapshot is safe to act on."""
 
     @property
     def snapshot(self) -> Snapshot:
-        return (self._front or self._whole).snapshot
+        return (self._recent or self._full).snapshot
 
     @property
     def is_whole(self) -> bool:
         """False while the snapshot leaves out older history: finished jobs, idle ones, and most of the accounts."""
-        return self._front is None
+        return self._recent is None
 
     def sync(self, budget_s: float | None = None) -> list[Event]:
         """Catches up, or reads for about `budget_s`. Returns the new events, with any that an error held back.
@@ -69,7 +69,7 @@ class Ledger:
             self._load()
         head = self._fresh_head()
         try:
-            while not self._step(head, may_cut=ends_at is not None):
+            while not self._step(head, may_skip=ends_at is not None):
                 if ends_at is not None and self._clock() >= ends_at:
                     break
         except ChainError as error:
@@ -77,17 +77,17 @@ class Ledger:
                 raise
             log.warning("older history must wait: %s", error)
         finally:
-            if self._journal and not self._is_read_only and self._whole.final.block.hash:
-                self._journal.save(self._whole.final, self._whole.revision)
-        news = self._news if self.snapshot is self._told else (self._front or self._whole).events()
-        self._told, self._news = self.snapshot, []
-        return news
+            if self._journal and not self._is_read_only and self._full.final.block.hash:
+                self._journal.save(self._full.final, self._full.revision)
+        events = self._new_events if self.snapshot is self._reported_snapshot else (self._recent or self._full).events()
+        self._reported_snapshot, self._new_events = self.snapshot, []
+        return events
 
     def _load(self) -> None:
         self._has_begun = True
         if self._journal and (final := self._journal.load()):
             try:
-                self._whole, self._head = History(final, self._forgets), final.block.number
+                self._full, self._head = History(final, self._forgets), final.block.number
             except (*MALFORMED, AssertionError):
                 log.warning("the chain will be read afresh, as the journal's events do not fit together")
 
@@ -100,40 +100,40 @@ class Ledger:
         self._head, self._stale_since = head.block.number, None
         return head
 
-    def _step(self, head: Header, may_cut: bool) -> bool:
-        """One read, of whatever is most pressing. Returns whether all is done."""
-        if self._front and not self.is_current:
-            self.is_current = self._advance(self._front, head)
+    def _step(self, head: Header, may_skip: bool) -> bool:
+        """Makes the most urgent read. Returns whether the full history has reached the head."""
+        if self._recent and not self.is_current:
+            self.is_current = self._advance(self._recent, head)
             # The older history gets a read in each sync, however small the budget.
             if not self.is_current:
                 return False
-        if self._shortcut and may_cut:
-            self._search(self._shortcut, head)
+        if self._start_search and may_skip:
+            self._advance_search(self._start_search, head)
             return False
-        if self._advance(self._whole, head):
-            self._front, self._shortcut, self._may_cut, self.is_current = None, None, True, True
+        if self._advance(self._full, head):
+            self._recent, self._start_search, self._may_skip, self.is_current = None, None, True, True
             return True
-        known = self._whole.snapshot
+        known = self._full.snapshot
         is_long = head.block.number - FINAL_DEPTH - known.block.number > _LONG_READS * self._reader.width
-        if may_cut and self._may_cut and is_long:
-            self._shortcut = Shortcut(self._chain, min(known.jobs, default=1), known.block, head.block.number)
-            self._may_cut = False
+        if may_skip and self._may_skip and is_long:
+            self._start_search = StartSearch(self._chain, min(known.jobs, default=1), known.block, head.block.number)
+            self._may_skip = False
         return False
 
-    def _search(self, shortcut: Shortcut, head: Header) -> None:
-        known = self._whole.snapshot
+    def _advance_search(self, search: StartSearch, head: Header) -> None:
+        known = self._full.snapshot
         try:
-            start = shortcut.step(head.block.number)
+            start = search.step(head.block.number)
         except LagError:
             raise
         except (RefusalError, RevertError):
             start = known.block
         if start:
-            self._shortcut = None
+            self._start_search = None
         if start and start.number > known.block.number:
             # Peers' addresses stay useful when they are a little old, as balances do not.
             accounts = deepcopy(Accounts(workers=known.accounts.workers, contacts=known.accounts.contacts))
-            self._front = History(Final(start, accounts=accounts), forgets=True)
+            self._recent = History(Final(start, accounts=accounts), forgets=True)
 
     def _advance(self, history: History, head: Header) -> bool:
         """Returns whether it has reached the head."""
@@ -142,19 +142,19 @@ class Ledger:
         known = history.snapshot.block
         if known == head.block:
             return True
-        stretch = self._reader.read(known, head) if known.number < head.block.number else None
-        if stretch is None:
+        event_range = self._reader.read(known, head) if known.number < head.block.number else None
+        if event_range is None:
             self._rewind(history, head)
             return history.snapshot.block == head.block
         try:
-            events = history.extend(stretch)
+            events = history.extend(event_range)
         except (*MALFORMED, AssertionError):
             self._discard(history)
             raise ChainError("the endpoint has left out events, so the chain will be read afresh") from None
-        if history.snapshot is self._told:
-            self._news += events
+        if history.snapshot is self._reported_snapshot:
+            self._new_events += events
         history.finalise(head.block.number - FINAL_DEPTH)
-        return stretch.last.number == head.block.number
+        return event_range.last.number == head.block.number
 
     def _rewind(self, history: History, head: Header) -> None:
         self._rewinds += 1
@@ -166,10 +166,10 @@ class Ledger:
             raise ChainError(f"the endpoint has shown two blocks at height {head.block.number}")
 
     def _discard(self, history: History) -> None:
-        if history is self._whole:
-            self._whole = self._blank()
-        self._front, self._shortcut, self._may_cut, self.is_current = None, None, True, False
+        if history is self._full:
+            self._full = self._blank()
+        self._recent, self._start_search, self._may_skip, self.is_current = None, None, True, False
 
     def _blank(self) -> History:
-        """Its block has no hash until the chain has been asked."""
+        """An empty history. Its block has no hash until the chain has been asked."""
         return History(Final(Block(self._chain.deployment.first_block - 1, b"", 0)), self._forgets)

@@ -1,4 +1,4 @@
-"""What the market would answer, worked out from a snapshot. These mirror the contracts."""
+"""The contracts' rules for leases, settlement and disputes, computed from a snapshot."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from assay_protocol.snapshot import Snapshot
 
 @dataclass(frozen=True)
 class Offer:
-    """What a lease of a task would fix, and from when the market grants it."""
+    """The inputs and rate that a lease of a task would have, and the time from which the market grants it."""
 
     task: Task
     assignment: Assignment
@@ -38,7 +38,7 @@ class Offer:
     rate: int
 
 
-class _Supply(NamedTuple):
+class _ReadyInput(NamedTuple):
     root: Root
     arrived_at: int
     parent: Attempt | None = None
@@ -48,14 +48,14 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     """None if the task is taken, or waits for something other than time and reviews."""
     if _is_taken(job, task) or not _is_anchored(job, task) or job.active_seats < job.terms.min_verifiers:
         return None
-    taken: list[_Supply | None] = []
+    taken: list[_ReadyInput | None] = []
     arrivals, must_wait, lacks_optional = [], False, False
     ready_at = job.latest[task.anchor - 1].settled_at if task.anchor else job.posted_at
     last = job.latest.get(task.index)
     is_abandoned = last is not None and last.status is Status.EXPIRED and last.lost_deposit
     allowed = last.assignment.presence if last and last.was_claimed else job.claimed_presence.get(task.index, -1)
     for position, wanted in enumerate(task.inputs):
-        supply = _supply(job, wanted)
+        supply = _ready_input(job, wanted)
         if wanted.need is Need.OPTIONAL:
             is_allowed = bool(allowed >> position & 1)
             lacks_optional |= is_allowed and supply is None
@@ -81,16 +81,16 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at, job.terms.rate)
 
 
-def _supply(job: Job, wanted: Input) -> _Supply | None:
+def _ready_input(job: Job, wanted: Input) -> _ReadyInput | None:
     if wanted.origin is Origin.CONSTANT:
-        return _Supply(wanted.root, job.posted_at)
+        return _ReadyInput(wanted.root, job.posted_at)
     if wanted.origin is Origin.BOUND:
         binding = job.bindings.get(wanted.source)
-        return _Supply(binding.root, binding.time) if binding else None
+        return _ReadyInput(binding.root, binding.time) if binding else None
     parent = job.latest.get(wanted.source)
     if parent is None or not parent.stands:
         return None
-    return _Supply(parent.claim.result.outputs[wanted.output], parent.claim.time, parent)
+    return _ReadyInput(parent.claim.result.outputs[wanted.output], parent.claim.time, parent)
 
 
 def _is_taken(job: Job, task: Task) -> bool:
@@ -104,22 +104,22 @@ def _is_anchored(job: Job, task: Task) -> bool:
 
 
 def sources_of(job: Job, assignment: Assignment, parents: list[Attempt]) -> tuple[Cid, ...]:
-    """For each input, the catalogue of whoever undertook to serve it."""
+    """For each input, the catalogue of the party that must serve it."""
     known = {binding.root: binding.catalogue for binding in job.bindings.values()}
     known |= {root: parent.claim.catalogue for parent in parents for root in parent.claim.result.outputs}
     return tuple(known.get(root, job.catalogue) for root in assignment.inputs)
 
 
 def reviews_before(state: Snapshot, offer: Offer) -> list[Attempt]:
-    """The claims above an offer that a fall has left unreviewed, in the order that their reviews must come."""
+    """An offer's ancestor claims that need a review since a claim fell, in the order that the reviews must come."""
     found: dict[ClaimId, Attempt] = {}
-    above = [parent for parent in offer.parents if parent]
-    while above:
-        each = above.pop()
+    ancestors = [parent for parent in offer.parents if parent]
+    while ancestors:
+        each = ancestors.pop()
         can_fall = each.status in (Status.CLAIMED, Status.DROPPED)
         if can_fall and each.reviewed != state.jobs[each.id.job].falls and each.id not in found:
             found[each.id] = each
-            above += [state.attempts[edge.parent] for edge in each.edges]
+            ancestors += [state.attempts[edge.parent] for edge in each.edges]
     return [found[each] for each in sorted(found)]
 
 
@@ -130,12 +130,12 @@ def inherited_standing(state: Snapshot, attempt: Attempt, reviewed: Mapping[Clai
 
 
 def true_standings(state: Snapshot, attempts: Iterable[Attempt]) -> dict[ClaimId, Standing]:
-    """Their standings once they and all above them have been reviewed. Those that have settled are left out."""
-    above, found = list(attempts), dict[ClaimId, Attempt]()
-    while above:
-        if (each := above.pop()).status in (Status.CLAIMED, Status.DROPPED) and each.id not in found:
+    """The standings of these attempts once they and their ancestors are reviewed. Settled ones are left out."""
+    ancestors, found = list(attempts), dict[ClaimId, Attempt]()
+    while ancestors:
+        if (each := ancestors.pop()).status in (Status.CLAIMED, Status.DROPPED) and each.id not in found:
             found[each.id] = each
-            above += [state.attempts[edge.parent] for edge in each.edges]
+            ancestors += [state.attempts[edge.parent] for edge in each.edges]
     standings: dict[ClaimId, Standing] = {}
     for claim in sorted(found):
         standings[claim] = inherited_standing(state, found[claim], standings)
@@ -163,8 +163,8 @@ def is_held(state: Snapshot, attempt: Attempt) -> bool:
 
 
 def last_held_second(state: Snapshot, attempt: Attempt) -> int:
-    """Of a claim that only time holds. A gated job waits one more window for a dropped claim's rerun to begin."""
-    return attempt.deadline + state.jobs[attempt.id.job].terms.window_s * _lacks_rerun(state, attempt)
+    """The last second before a claim can settle. A gated job waits one more window for a dropped claim's rerun."""
+    return attempt.deadline + (state.jobs[attempt.id.job].terms.window_s if _lacks_rerun(state, attempt) else 0)
 
 
 def _lacks_rerun(state: Snapshot, attempt: Attempt) -> bool:
@@ -187,9 +187,12 @@ def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
         return []
     audit = attempt.claim.audit
     stay = state.jobs[attempt.id.job].terms.deadline + LONGEST_STAY_S if attempt.status is Status.DROPPED else 0
-    is_open = attempt.status in (Status.CLAIMED, Status.DROPPED) and state.now <= max(attempt.deadline, stay)
-    is_attested = audit.stage is AuditStage.ATTESTED and state.now <= audit.deadline
-    return [Subject(attempt.id)] * is_open + [Subject(attempt.id, audit.attestation)] * is_attested
+    subjects = []
+    if attempt.status in (Status.CLAIMED, Status.DROPPED) and state.now <= max(attempt.deadline, stay):
+        subjects.append(Subject(attempt.id))
+    if audit.stage is AuditStage.ATTESTED and state.now <= audit.deadline:
+        subjects.append(Subject(attempt.id, audit.attestation))
+    return subjects
 
 
 def bond_for(terms: JobTerms, price: int) -> int:

@@ -1,4 +1,4 @@
-"""Where a node says that it can be reached. Strangers write these, so none is dialled unchecked."""
+"""Parses and checks the addresses that nodes announce. They are untrusted, so none is dialled unchecked."""
 
 import re
 from dataclasses import dataclass
@@ -41,7 +41,7 @@ class HostPort(NamedTuple):
         return host.is_global and not host.is_multicast and not is_wrapped and host not in _PROTOCOL_ASSIGNMENTS
 
 
-def endpoint_of(multiaddress: str) -> HostPort | None:
+def host_port_of(multiaddress: str) -> HostPort | None:
     """None unless it is a numeric address and a TCP port, with at most a peer's id after them."""
     if (found := _MULTIADDRESS.fullmatch(multiaddress)) is None:
         return None
@@ -53,5 +53,5 @@ def endpoint_of(multiaddress: str) -> HostPort | None:
 
 
 def is_dialable(multiaddress: str, allows_private: bool) -> bool:
-    endpoint = endpoint_of(multiaddress)
-    return endpoint is not None and (endpoint.is_public or allows_private)
+    address = host_port_of(multiaddress)
+    return address is not None and (address.is_public or allows_private)

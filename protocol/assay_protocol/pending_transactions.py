@@ -1,4 +1,4 @@
-"""The transactions that one account has offered for one nonce. At most one of them can ever be mined."""
+"""Signs, broadcasts and replaces an account's transactions. Of those with one nonce, at most one is ever mined."""
 
 import time
 from collections.abc import Mapping
@@ -11,16 +11,16 @@ from assay_protocol.chain_types import Call, Receipt
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError
 from assay_protocol.fees import GWEI, Bid, FeeLimits, Fees
 from assay_protocol.rpc import Rpc, quantity
-from assay_protocol.rpc_errors import BELOW_BASE, IN_DOUBT, KNOWN, OUTBID, RIVALLED, SPENT
+from assay_protocol.rpc_errors import BELOW_BASE, IN_DOUBT, KNOWN, NONCE_TAKEN, OUTBID, SPENT
 
 MAX_GAS = 1 << 24
 STUCK_BLOCKS = 3
 RESEND_S = 10.0
 """How often a transaction is broadcast again on a chain that makes no blocks without one."""
-_MAX_OFFERS = 64
+_MAX_SENT = 64
 
 
-class PendingCall(NamedTuple):
+class UnsignedTransaction(NamedTuple):
     fields: Mapping[str, str]
     pin: bytes = b""
     call: Call | None = None
@@ -30,30 +30,30 @@ class PendingCall(NamedTuple):
         return {**self.fields, "data": self.fields.get("data", "0x") + self.pin.hex()}
 
 
-class SignedAttempt(NamedTuple):
-    order: PendingCall
+class SignedTransaction(NamedTuple):
+    unsigned: UnsignedTransaction
     gas: int
     hash: bytes
     raw: str
 
 
 @dataclass
-class Slot:
+class NonceSlot:
     nonce: int
-    offered_in: int
-    """The head when it was last tried."""
-    offers: list[SignedAttempt] = field(default_factory=list)
-    least: Bid = field(default_factory=lambda: Bid(0, 0))
-    """What a replacement must bid."""
+    sent_in: int
+    """The head block when a transaction was last sent for this nonce."""
+    sent: list[SignedTransaction] = field(default_factory=list)
+    min_bid: Bid = field(default_factory=lambda: Bid(0, 0))
+    """The least that a replacement must bid."""
     resend_at: float = 0.0
     is_outbid: bool = False
     has_rival: bool = False
     """Whether it was last outbid by another transaction at its nonce, and not by the price of gas."""
     misses: int = 0
-    """How often its nonce has been seen spent with no receipt for any offer."""
+    """How often its nonce has been seen spent with no receipt for any of these transactions."""
 
     def is_stuck(self, head: int) -> bool:
-        return head >= self.offered_in + STUCK_BLOCKS
+        return head >= self.sent_in + STUCK_BLOCKS
 
 
 class PendingTransactions:
@@ -62,13 +62,13 @@ class PendingTransactions:
         self.fees = Fees(rpc)
         self.alert: str | None = None
 
-    def estimate(self, order: PendingCall, *block: str) -> int:
+    def estimate(self, unsigned: UnsignedTransaction, *block: str) -> int:
         """The pin is left out, as a simulation may run in the very block that it names, and not see that hash."""
-        found = self._rpc.ask(quantity, "eth_estimateGas", {**order.fields, "from": self._account.address}, *block)
+        found = self._rpc.ask(quantity, "eth_estimateGas", {**unsigned.fields, "from": self._account.address}, *block)
         # Another transaction may come first and send this one down a dearer path.
-        return min(found * 3 // 2 + 200_000, MAX_GAS) if order.fields.get("data") else found
+        return min(found * 3 // 2 + 200_000, MAX_GAS) if unsigned.fields.get("data") else found
 
-    def offer(self, slot: Slot, order: PendingCall, gas: int) -> None:
+    def submit(self, slot: NonceSlot, unsigned: UnsignedTransaction, gas: int) -> None:
         """Signs and broadcasts, unless there is cause for an `alert`."""
         quote, cap_wei = self.fees.quote(), self._limits.max_fee_wei
         if quote.base_wei > cap_wei:
@@ -77,73 +77,73 @@ class PendingTransactions:
                 "Nothing is sent until it falls, or the cap is raised"
             )
             return
-        bid = quote.bid(cap_wei, slot.least)
-        value = int(order.fields.get("value", "0x0"), 16)
-        transaction: dict[str, Any] = {**order.pinned, **quote.fields(bid), "value": value, "gas": gas}
-        signed = self._account.sign_transaction({**transaction, "chainId": self._chain_id, "nonce": slot.nonce})
-        offer = SignedAttempt(order, gas, bytes(signed.hash), signed.raw_transaction.to_0x_hex())
+        bid = quote.bid(cap_wei, slot.min_bid)
+        value = int(unsigned.fields.get("value", "0x0"), 16)
+        transaction: dict[str, Any] = {**unsigned.pinned, **quote.fields(bid), "value": value, "gas": gas}
+        encoded = self._account.sign_transaction({**transaction, "chainId": self._chain_id, "nonce": slot.nonce})
+        signed = SignedTransaction(unsigned, gas, bytes(encoded.hash), encoded.raw_transaction.to_0x_hex())
         # Noted first, as a broadcast that seems to fail may have gone through.
-        before = slot.offers, slot.least, slot.offered_in
-        slot.offers = [*(each for each in slot.offers if each.hash != offer.hash), offer][-_MAX_OFFERS:]
-        is_capped, self.alert = bid.max_fee_wei < slot.least.max_fee_wei, None
-        slot.least, slot.is_outbid = bid.raised(1), False
-        slot.offered_in = self._rpc.head(max_age_s=float("inf")).block.number
+        before = slot.sent, slot.min_bid, slot.sent_in
+        slot.sent = [*(each for each in slot.sent if each.hash != signed.hash), signed][-_MAX_SENT:]
+        is_capped, self.alert = bid.max_fee_wei < slot.min_bid.max_fee_wei, None
+        slot.min_bid, slot.is_outbid = bid.raised(1), False
+        slot.sent_in = self._rpc.head(max_age_s=float("inf")).block.number
         if is_capped:
             self.alert = f"transaction {slot.nonce} is stuck, and its fee has reached the cap of {_gwei(cap_wei)}"
         try:
             self._broadcast(slot, is_repeat=bool(before[0]))
         except RefusalError as error:
             if OUTBID.search(str(error)):
-                # What would do is not known, so the bid doubles. A tip is spent in full, and meets no base fee.
-                slot.offers, slot.least, slot.is_outbid = before[0], bid.raised(8), not is_capped
+                # The price needed is unknown, so the bid doubles. A tip is spent in full, and cannot meet a base fee.
+                slot.sent, slot.min_bid, slot.is_outbid = before[0], bid.raised(8), not is_capped
                 if BELOW_BASE.search(str(error)):
-                    slot.least = slot.least._replace(tip_wei=before[1].tip_wei)
-                slot.has_rival = bool(RIVALLED.search(str(error)))
+                    slot.min_bid = slot.min_bid._replace(tip_wei=before[1].tip_wei)
+                slot.has_rival = bool(NONCE_TAKEN.search(str(error)))
                 return
-            slot.offers, slot.least, slot.offered_in = before
-            self._explain(error, gas * bid.max_fee_wei + value)
+            slot.sent, slot.min_bid, slot.sent_in = before
+            self._alert_if_underfunded(error, gas * bid.max_fee_wei + value)
             # Bids that nobody saw may have raised it past the balance. A pool that holds one will say so.
-            slot.least = Bid(0, 0)
+            slot.min_bid = Bid(0, 0)
         except ChainError:
             # An outage is no sign that the bid was too low.
-            slot.least = bid
+            slot.min_bid = bid
             raise
 
-    def resend(self, slot: Slot) -> None:
-        """The same bytes again, if that is due, in case they were lost."""
-        if slot.offers and time.monotonic() >= slot.resend_at:
+    def resend(self, slot: NonceSlot) -> None:
+        """Broadcasts the last transaction again if that is due, in case it was lost."""
+        if slot.sent and time.monotonic() >= slot.resend_at:
             try:
                 self._broadcast(slot, is_repeat=True)
             except RefusalError:
                 slot.resend_at = time.monotonic() + RESEND_S
 
-    def is_lost(self, slot: Slot) -> bool:
+    def is_lost(self, slot: NonceSlot) -> bool:
         """Whether the pool has nothing at its nonce. It is asked only as often as a resend is due."""
         if time.monotonic() < slot.resend_at:
             return False
         is_pooled = self._rpc.nonce(self._account.address, "pending") > slot.nonce
-        slot.resend_at = time.monotonic() + RESEND_S * is_pooled
+        slot.resend_at = time.monotonic() + (RESEND_S if is_pooled else 0)
         return not is_pooled
 
-    def find(self, slot: Slot) -> tuple[SignedAttempt, Receipt] | None:
-        if len(slot.offers) > 1 and self._rpc.nonce(self._account.address, "latest") <= slot.nonce:
+    def find(self, slot: NonceSlot) -> tuple[SignedTransaction, Receipt] | None:
+        if len(slot.sent) > 1 and self._rpc.nonce(self._account.address, "latest") <= slot.nonce:
             return None
-        receipts = ((offer, self._rpc.receipt(offer.hash)) for offer in reversed(slot.offers))
-        return next(((offer, receipt) for offer, receipt in receipts if receipt), None)
+        receipts = ((signed, self._rpc.receipt(signed.hash)) for signed in reversed(slot.sent))
+        return next(((signed, receipt) for signed, receipt in receipts if receipt), None)
 
-    def replay(self, offer: SignedAttempt, receipt: Receipt) -> bytes:
+    def replay(self, signed: SignedTransaction, receipt: Receipt) -> bytes:
         """What a reverted transaction returns at the end of its block. Empty if that cannot be had."""
-        fields = {**offer.order.pinned, "from": self._account.address, "gas": hex(offer.gas)}
+        fields = {**signed.unsigned.pinned, "from": self._account.address, "gas": hex(signed.gas)}
         try:
             self._rpc.request("eth_call", fields, hex(receipt.block))
         except ChainError as error:
             return error.data if isinstance(error, ExecutionError) else b""
         return b""
 
-    def _broadcast(self, slot: Slot, is_repeat: bool) -> None:
+    def _broadcast(self, slot: NonceSlot, is_repeat: bool) -> None:
         slot.resend_at = 0.0
         try:
-            self._rpc.request("eth_sendRawTransaction", slot.offers[-1].raw)
+            self._rpc.request("eth_sendRawTransaction", slot.sent[-1].raw)
         except RefusalError as error:
             if not KNOWN.search(str(error)) and not SPENT.search(str(error)):
                 if IN_DOUBT.search(str(error)) and not OUTBID.search(str(error)):
@@ -152,10 +152,10 @@ class PendingTransactions:
         else:
             # An endpoint may take transactions and pass none on.
             if is_repeat:
-                self._rpc.tell_fallbacks("eth_sendRawTransaction", slot.offers[-1].raw)
+                self._rpc.tell_fallbacks("eth_sendRawTransaction", slot.sent[-1].raw)
         slot.resend_at = time.monotonic() + RESEND_S
 
-    def _explain(self, error: RefusalError, needed_wei: int) -> None:
+    def _alert_if_underfunded(self, error: RefusalError, needed_wei: int) -> None:
         balance_wei = self._rpc.ask(quantity, "eth_getBalance", self._account.address, "latest")
         if balance_wei >= needed_wei:
             raise error

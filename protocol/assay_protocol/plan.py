@@ -116,7 +116,7 @@ class Task:
 
     @property
     def packed(self) -> tuple[object, ...]:
-        """As the contracts take it."""
+        """The task as a tuple of the contracts' types."""
         *head, _ = (getattr(self, each.name) for each in fields(self))
         return (*head, tuple(each.packed for each in self.inputs), tuple(each.root for each in self.inputs))
 
@@ -125,7 +125,7 @@ class Task:
 
 
 class Peak(NamedTuple):
-    """The most that any task of a plan has."""
+    """The greatest work, exposure and duration among a plan's tasks."""
 
     work: int
     exposure: int
@@ -158,7 +158,7 @@ class Plan:
 
     @cached_property
     def exposures(self) -> list[int]:
-        """The greatest first."""
+        """The tasks' exposures, greatest first."""
         return sorted((task.exposure for task in self.tasks), reverse=True)
 
     @cached_property
@@ -167,18 +167,22 @@ class Plan:
         return frozenset(range(len(self.tasks))) - {each for task in self.tasks for each in task.parents}
 
     @cached_property
-    def heirs(self) -> dict[int, Task]:
+    def successors(self) -> dict[int, Task]:
         """For each task of a lane, the one that takes its carry."""
         pairs = ((each, task) for task in self.tasks for each in task.inputs)
         return {each.source: task for each, task in pairs if (each.origin, each.need) == (Origin.OUTPUT, Need.CARRY)}
 
     @cached_property
     def pipeline_stages(self) -> list[int]:
-        """For each task, from 1. Carries that start from another's output are a stage further on than it is."""
+        """Each task's pipeline stage, from 1. A chain of carries that starts from another's output is a stage later."""
         stages: list[int] = []
         for task in self.tasks:
             parents = [task.carrier] if task.carrier is not None else task.parents
-            opens = task.carrier is None and task.index in self.heirs and any(each in self.heirs for each in parents)
+            opens = (
+                task.carrier is None
+                and task.index in self.successors
+                and any(each in self.successors for each in parents)
+            )
             stages.append(max((stages[each] for each in parents), default=1) + opens)
         return stages
 
@@ -248,28 +252,27 @@ def _check_count(tasks: int) -> None:
 
 
 def _check_task(tasks: Sequence[Task], index: int) -> None:
-    """It looks at no later task."""
+    """Looks at no later task, so a plan can be checked as it is decoded."""
     task = tasks[index]
     parents = [each for each in task.inputs if each.origin is Origin.OUTPUT]
     stages = task.stages
-    rules = {
-        "is not at its own index": task.index == index,
-        f"needs 1 to {MAX_INPUTS} inputs": 0 < len(task.inputs) <= MAX_INPUTS,
-        f"needs 1 to {MAX_OUTPUTS} outputs": 0 < task.outputs <= MAX_OUTPUTS,
-        f"needs 1 to {MAX_SEGMENTS} segments": 0 < task.segments <= MAX_SEGMENTS,
-        f"needs 1 to {MAX_STAGES} stages": 0 < len(stages) <= MAX_STAGES,
-        "has a stage with no steps": all(stage.steps for stage in stages),
-        "has more segments than steps": task.segments <= sum(stage.steps for stage in stages),
-        "puts less stake at risk than it pays": task.exposure >= task.work,
-        f"puts more than {MAX_WORK:,} units of work at risk": task.exposure <= MAX_WORK,
-        "lasts more than a year": task.duration_s <= MAX_PERIOD_S,
-        "is anchored to a task that does not come before it": task.anchor <= index,
-        "reads a slot that cannot be bound": all(each.source < 1 << 32 for each in task.inputs),
-        "has a quorum above its optional inputs": task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs),
-        "reads an output that no earlier task has": all(
-            each.source < index and each.output < tasks[each.source].outputs for each in parents
-        ),
-    }
-    for fault, holds in rules.items():
-        if not holds:
-            raise InvalidPlanError(f"task {index} {fault}")
+
+    def require(condition: bool, otherwise: str) -> None:
+        if not condition:
+            raise InvalidPlanError(f"task {index} {otherwise}")
+
+    require(task.index == index, "is not at its own index")
+    require(0 < len(task.inputs) <= MAX_INPUTS, f"needs 1 to {MAX_INPUTS} inputs")
+    require(0 < task.outputs <= MAX_OUTPUTS, f"needs 1 to {MAX_OUTPUTS} outputs")
+    require(0 < task.segments <= MAX_SEGMENTS, f"needs 1 to {MAX_SEGMENTS} segments")
+    require(0 < len(stages) <= MAX_STAGES, f"needs 1 to {MAX_STAGES} stages")
+    require(all(stage.steps for stage in stages), "has a stage with no steps")
+    require(task.segments <= sum(stage.steps for stage in stages), "has more segments than steps")
+    require(task.exposure >= task.work, "puts less stake at risk than it pays")
+    require(task.exposure <= MAX_WORK, f"puts more than {MAX_WORK:,} units of work at risk")
+    require(task.duration_s <= MAX_PERIOD_S, "lasts more than a year")
+    require(task.anchor <= index, "is anchored to a task that does not come before it")
+    require(all(each.source < 1 << 32 for each in task.inputs), "reads a slot that cannot be bound")
+    require(task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs), "has a quorum above its optional inputs")
+    has_parents = all(each.source < index and each.output < tasks[each.source].outputs for each in parents)
+    require(has_parents, "reads an output that no earlier task has")

@@ -1,4 +1,4 @@
-"""Counted work: what a task is paid by, and what its deadlines are judged against."""
+"""Counts a task's work, memory and disk. Its pay and its deadlines follow from these counts."""
 
 import math
 from dataclasses import dataclass
@@ -16,13 +16,13 @@ _ELEMENT_OPERATIONS = 16
 _INSTRUCTION_OPERATIONS = 10_000
 # Tracing a step instruction by instruction and hashing every value, against running it fused.
 _TRACE_SLOWDOWN = 100
-# Python, the compiler and the interpreter's temporaries.
+# The memory of Python, the compiler and the interpreter's temporaries.
 PROCESS_BYTES = 1 << 29
 # A GiB for a month then costs as much as a quarter of an hour on one fast core.
 _KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
 
 COPIES = 2
-"""Of each value that a node holds."""
+"""A node holds each value twice: in its file store and in kubo."""
 
 LEAST_UNITS_PER_SECOND = 10.0
 """The speed that deadlines allow for: a fraction of one recent core's."""
@@ -37,19 +37,19 @@ _costs: WeakKeyDictionary[Program, Cost] = WeakKeyDictionary()
 
 @dataclass(frozen=True)
 class Demand:
-    """What a task asks of a machine."""
+    """The work, memory and disk that a task needs."""
 
     work: int
     dispute_work: int
-    """One side's part in the longest dispute over it."""
+    """The work of one side in the longest dispute over it."""
     memory_bytes: int
     disk_bytes: int
-    """Its inputs, checkpoints and outputs, on the shelf and again in kubo."""
+    """Its inputs, checkpoints and outputs, in the file store and again in kubo."""
     output_bytes: int
 
 
 def solver_gas(inputs: int, audit_rate: int) -> int:
-    """On average, for a task from its lease to its settlement."""
+    """The average gas that a solver spends on a task, from its lease to its settlement."""
     return TASK_GAS + INPUT_GAS * inputs + SAMPLE_GAS * audit_rate // BASIS_POINTS
 
 

@@ -1,4 +1,4 @@
-"""What the chain says of a private job, and the scope within which its values are kept."""
+"""A private job's roles and keys as the chain records them, and the scope that keeps its values apart."""
 
 from dataclasses import dataclass, field
 from enum import IntFlag
@@ -7,7 +7,7 @@ from assay_engine.errors import AssayError
 from assay_protocol.claims import Address
 
 PRIVATE_PREFIX = "sealed:"
-"""It comes before the catalogue's CID in a private job's post, so that no job becomes private once work has begun."""
+"""Precedes the catalogue's CID in a private job's post, so that no job becomes private once work has begun."""
 
 
 class NoKeyError(AssayError):
@@ -27,12 +27,12 @@ class Scope:
     """Roots and CIDs are public, and any job can name them. So a private value is found only by way of its scope."""
 
     commitment: bytes
-    """To the key and to one job. No two scopes share a file."""
+    """Commits to the key and to one job. No two scopes share a file."""
     key: bytes | None = field(default=None, repr=False)
 
     @property
     def prefix(self) -> str:
-        """Of its files and pins."""
+        """Starts the names of its files and pins."""
         return f"{self.commitment.hex()}-"
 
 
@@ -43,7 +43,7 @@ class Privacy:
     roles: dict[Address, Roles] = field(default_factory=dict)
     """By owner. One who has been barred is listed with none."""
     envelopes: dict[Address, bytes] = field(default_factory=dict)
-    """By the key that can open each."""
+    """The job's key, encrypted for each address that may read it."""
     key: bytes | None = field(default=None, repr=False)
     """No event sets it. `Keyholder.unlock` does, in a snapshot of its own process."""
 

@@ -1,4 +1,4 @@
-"""When a job can no longer matter to anyone."""
+"""Decides when a finished job can be dropped from a snapshot, and drops it."""
 
 from collections.abc import Mapping, Set
 
@@ -10,7 +10,7 @@ LONGEST_KEEP_S = 365 * 24 * 3600
 
 
 def last_seconds(state: Snapshot, quiet_since: Mapping[int, int]) -> dict[int, int]:
-    """Of the jobs in `quiet_since`, those that only time keeps, with the last second of each."""
+    """For each job in `quiet_since` that has nothing left open, the last second for which it must be kept."""
     ends = {
         number: 0 if job.closed else job.terms.deadline
         for number in quiet_since
@@ -33,7 +33,7 @@ def last_seconds(state: Snapshot, quiet_since: Mapping[int, int]) -> dict[int, i
 
 
 def forget(state: Snapshot, jobs: Set[int]) -> None:
-    """The tables are made anew, as one that is deleted from keeps its size."""
+    """Removes these jobs. It builds new dicts, as a dict keeps its memory when entries are deleted."""
     state.jobs = {number: job for number, job in state.jobs.items() if number not in jobs}
     state.attempts = {claim: attempt for claim, attempt in state.attempts.items() if claim.job not in jobs}
     state.disputes = {number: each for number, each in state.disputes.items() if each.claim.job not in jobs}

@@ -1,4 +1,4 @@
-"""Requests to a chain, with their replies checked and counted."""
+"""Sends JSON-RPC requests to a chain, counts them, and checks their replies."""
 
 import time
 from collections import Counter
@@ -14,7 +14,7 @@ from assay_protocol.abi import checksummed
 from assay_protocol.chain_types import Block, Header, Receipt
 from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError
-from assay_protocol.failover import TIMEOUT_S, Failover, Question
+from assay_protocol.failover import TIMEOUT_S, Failover, RpcRequest
 from assay_protocol.rpc_errors import is_indexing, is_revert, lacks_block, revert_data
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class NoBatchError(ChainError):
 
 
 class LagError(RefusalError):
-    """A back end lacks a block that another has shown. The next request may reach one that has it."""
+    """An RPC server lacks a block that another has shown. The next request may reach one that has it."""
 
 
 def connect(*urls: str, timeout_s: float = TIMEOUT_S) -> Web3:
@@ -45,7 +45,7 @@ class Rpc:
     def __init__(self, web3: Web3, chain_id: int | None = None) -> None:
         self.web3, self._chain_id = web3, chain_id
         self.calls: Counter[str] = Counter()
-        """By method. Each member of a batch counts, and a retry does not."""
+        """The number of requests by method. Each member of a batch counts, and a retry does not."""
         self._head: tuple[Header, float] | None = None
 
     def request(self, method: str, *parameters: Any) -> Any:
@@ -54,22 +54,22 @@ class Rpc:
     def ask(self, parse: Callable[[Any], T], method: str, *parameters: Any) -> T:
         return self.ask_together(parse, [(method, parameters)])
 
-    def ask_together(self, parse: Callable[..., T], questions: Sequence[Question]) -> T:
+    def ask_together(self, parse: Callable[..., T], requests: Sequence[RpcRequest]) -> T:
         """`parse` takes the results in order. They come from one endpoint, in one reply."""
         for tries_left in reversed(range(_TRIES)):
-            self.calls.update(method for method, _ in questions)
-            replies = self._exchange(questions)
-            if len(replies) < len(questions):
+            self.calls.update(method for method, _ in requests)
+            replies = self._exchange(requests)
+            if len(replies) < len(requests):
                 raise NoBatchError("the endpoint refused a batch of requests")
             try:
-                return parse(*_results([method for method, _ in questions], replies))
+                return parse(*_results([method for method, _ in requests], replies))
             except LagError:
                 if not tries_left:
                     raise
             except MALFORMED:
-                if not (isinstance(self.web3.provider, Failover) and self.web3.provider.distrust()):
+                if not (isinstance(self.web3.provider, Failover) and self.web3.provider.report_malformed_reply()):
                     break
-        raise ChainError(f"{questions[0][0]} failed: the reply was malformed")
+        raise ChainError(f"{requests[0][0]} failed: the reply was malformed")
 
     def tell_fallbacks(self, method: str, *parameters: Any) -> None:
         if isinstance(self.web3.provider, Failover):
@@ -95,14 +95,14 @@ class Rpc:
     def nonce(self, address: str, block: int | str) -> int:
         return self.ask(quantity, "eth_getTransactionCount", address, hex(block) if isinstance(block, int) else block)
 
-    def _exchange(self, questions: Sequence[Question]) -> list[Any]:
+    def _exchange(self, requests: Sequence[RpcRequest]) -> list[Any]:
         provider = self.web3.provider
         if isinstance(provider, Failover):
-            return provider.exchange(questions, self._chain_id)
+            return provider.exchange(requests, self._chain_id)
         try:
-            return [provider.make_request(RPCEndpoint(method), parameters) for method, parameters in questions]
+            return [provider.make_request(RPCEndpoint(method), parameters) for method, parameters in requests]
         except (Web3Exception, OSError, ValueError) as error:
-            raise ChainError(f"{questions[0][0]} failed: {type(error).__name__}") from None
+            raise ChainError(f"{requests[0][0]} failed: {type(error).__name__}") from None
 
 
 def quantity(text: Any) -> int:
@@ -139,7 +139,7 @@ def known_header(number: int, found: Any) -> Header:
 
 
 def _receipt_of(found: Any) -> Receipt | None:
-    # Some chains give a receipt before its block is sealed, with no hash or one of zeros.
+    # Some chains give a receipt before its block is complete, with no hash or one of zeros.
     if found is None or found["blockHash"] is None or not any(block_hash := bytes_of(found["blockHash"], 32)):
         return None
     block, gas, status = (quantity(found[key]) for key in ("blockNumber", "gasUsed", "status"))

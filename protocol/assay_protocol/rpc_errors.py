@@ -1,4 +1,4 @@
-"""What an endpoint's error means. Clients and providers agree on few codes, so most are known by their words."""
+"""Classifies an endpoint's errors. Clients and providers agree on few codes, so most are known by their words."""
 
 import re
 from collections.abc import Mapping
@@ -32,11 +32,11 @@ _INDEXING = _words("indexing is in progress")
 # Answers to a transaction.
 KNOWN = _words("already ?(known|imported|exists)", r"\bknown transaction", "existing txn? with same hash")
 SPENT = _words("nonce.*too low", "oldnonce", "nonce has already")
-RIVALLED = _words("replace", "compete")
+NONCE_TAKEN = _words("replace", "compete")
 BELOW_BASE = _words("(less than|below).*base ?fee")
-OUTBID = _words("underpriced", "(fee|price).*too ?low", "price below", RIVALLED.pattern, BELOW_BASE.pattern)
+OUTBID = _words("underpriced", "(fee|price).*too ?low", "price below", NONCE_TAKEN.pattern, BELOW_BASE.pattern)
 IN_DOUBT = _words("timed? ?out", "deadline exceeded", "internal (server )?error", "bad gateway", "unavailable")
-"""The server gave up, or lost its own back end. The transaction may be in a pool all the same."""
+"""The server gave up, or lost the server behind it. The transaction may be in a pool all the same."""
 
 
 def is_revert(failure: Failure) -> bool:
@@ -59,7 +59,7 @@ def limits_rate(failure: Failure) -> bool:
 
 
 def blames_request(failure: Failure) -> bool:
-    """Whether another request would do, so that the endpoint is not down, whatever HTTP status came with this."""
+    """Whether the request was at fault, so that the endpoint is not down, whatever its HTTP status."""
     is_too_much = refuses_batch(failure) or bool(_SIZE.search(_text(failure)))
     return is_too_much or is_revert(failure) or failure.get("code") == _NO_METHOD
 

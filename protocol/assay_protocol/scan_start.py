@@ -1,4 +1,4 @@
-"""Where to begin reading so as to see every open deadline, found without any event."""
+"""Finds the block from which to read so as to see every open deadline, without reading any event."""
 
 from assay_protocol.chain import Chain
 from assay_protocol.chain_types import Block, Call
@@ -9,8 +9,8 @@ _JOBS_PER_READ = 50
 _UNSETTLED, _POSTED_AT = 2, 6
 
 
-class Shortcut:
-    """A search for the last block before the oldest job with unsettled attempts. An outage loses none of its steps."""
+class StartSearch:
+    """Bisects for the last block before the oldest job with unsettled attempts. It resumes after an outage."""
 
     def __init__(self, chain: Chain, first_job: int, known: Block, head: int) -> None:
         """The jobs before `first_job` are over, and the events up to `known` have been read."""
@@ -20,7 +20,7 @@ class Shortcut:
         self._before, self._not_before = known, head - FINAL_DEPTH
 
     def step(self, head: int) -> Block | None:
-        """The block, once it is found. That is `known` if the job is older."""
+        """Makes one read. Returns the block once it is found, which is `known` if the job is older than that."""
         if self._posted_at is None:
             self._look_at_jobs(head)
         elif self._before.time >= self._posted_at or self._not_before - self._before.number <= 1:

@@ -10,7 +10,7 @@ from assay_protocol.peer_addresses import Contact
 
 @dataclass
 class Accounts:
-    """All that belongs to no job."""
+    """The state that belongs to no job: stakes, credits, seals, workers and their addresses."""
 
     seals: set[tuple[Address, bytes]] = field(default_factory=set)
     credits: dict[Address, int] = field(default_factory=dict)
@@ -27,7 +27,7 @@ class Accounts:
     """The sponsors' deals on which notice has been given, each with whether it has ended."""
 
     def employer_of(self, key: Address) -> Address | None:
-        """An owner that has named it as a worker, unless it has stake or workers of its own. Anyone can name any."""
+        """The owner that named `key` as its worker. As anyone can name any key, None if `key` has stake or workers."""
         if self.staked.get(key) or any(owner == key for owner, _ in self.workers):
             return None
         return min((owner for owner, worker in self.workers if worker == key), default=None)
@@ -35,8 +35,6 @@ class Accounts:
 
 @dataclass
 class Snapshot:
-    """Everything as of one block."""
-
     block: Block
     jobs: dict[int, Job] = field(default_factory=dict)
     attempts: dict[ClaimId, Attempt] = field(default_factory=dict)
@@ -44,7 +42,7 @@ class Snapshot:
     convicted: set[Subject] = field(default_factory=set)
     accounts: Accounts = field(default_factory=Accounts)
     events: int = 0
-    """How many there have been."""
+    """How many events there have been."""
 
     @property
     def now(self) -> int:
@@ -62,7 +60,7 @@ class Snapshot:
         return [dispute for dispute in self.disputes.values() if dispute.outcome is None]
 
     def unsettled(self) -> list[Attempt]:
-        """Those that still have stake locked."""
+        """The attempts that still have stake locked."""
         live = Status.LEASED, Status.CLAIMED, Status.DROPPED
         return [each for each in self.attempts.values() if each.status in live]
 

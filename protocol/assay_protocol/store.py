@@ -1,4 +1,4 @@
-"""Values by their roots: on this machine's disk, and on IPFS. Nothing is returned until its root is checked."""
+"""Stores and fetches values by their roots, on disk and on IPFS. Nothing is returned until its root is checked."""
 
 import json
 import math
@@ -86,7 +86,7 @@ def _decode_link(fields: object) -> _Link:
 class Store:
     """A job, a binding and a claim each name one catalogue on IPFS, which gives the CID behind each of its roots.
 
-    Whatever is published or fetched is pinned, under the name of its file on the shelf.
+    Whatever is published or fetched is pinned, under the name of its file in the file store.
     """
 
     def __init__(
@@ -98,27 +98,24 @@ class Store:
         catalogues: int = 256,
         scope: Scope | None = None,
     ) -> None:
-        """What is fetched is kept only while the shelf stays within `room_bytes`. What is put always is."""
+        """What is fetched is kept only while the folder stays within `room_bytes`. What is put always is."""
         if scope and not scope.key:
             raise NoKeyError("the job is private, and its builder has not given this key the job's key")
         self.scope, self._key = scope, scope.key if scope else None
-        self.file_store, self._blobs, self._room_bytes = (
-            FileStore(folder, scope.prefix if scope else ""),
-            blobs,
-            room_bytes,
-        )
-        self._sibling = lru_cache(maxsize=_REMEMBERED_SCOPES)(
+        self.file_store = FileStore(folder, scope.prefix if scope else "")
+        self._blobs, self._room_bytes = blobs, room_bytes
+        self._scoped_store = lru_cache(maxsize=_REMEMBERED_SCOPES)(
             partial(Store, folder, blobs, room_bytes, helper, min(catalogues, _SCOPED_CATALOGUES))
         )
         self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
         self._catalogue_bytes = 0
         self._published: dict[Root, _Link] = {}
-        self._helper = helper
-        self._offered: dict[Root, Future[_Link]] = {}
+        self._executor = helper
+        self._uploads: dict[Root, Future[_Link]] = {}
 
     def within(self, scope: Scope | None) -> "Store":
-        """The store of that scope, or the public one. They share a folder and its room, and see none of each other."""
-        return self if scope == self.scope else self._sibling(scope)
+        """The store of that scope, or the public one. They share a folder and its quota, but not each other's files."""
+        return self if scope == self.scope else self._scoped_store(scope)
 
     def put(self, kind: ValueKind[T], value: T) -> Root:
         root = kind.root_of(value)
@@ -132,15 +129,15 @@ class Store:
         return None
 
     def offer(self, root: Root) -> None:
-        """Has the helper, if there is one, begin on what `publish` will soon be asked for."""
-        if self._helper and root not in self._offered:
-            self._offered[root] = self._helper.submit(self._link, root)
+        """Starts adding a value to IPFS in the background, if there is an executor, ahead of `publish`."""
+        if self._executor and root not in self._uploads:
+            self._uploads[root] = self._executor.submit(self._link, root)
 
     def publish(self, roots: Iterable[Root]) -> Cid:
         """Adds values that were put here to IPFS, and returns their catalogue."""
-        offered, self._offered = self._offered, {}
+        uploads, self._uploads = self._uploads, {}
         # What has failed is tried again below.
-        self._published |= {root: each.result() for root, each in offered.items() if each.exception() is None}
+        self._published |= {root: each.result() for root, each in uploads.items() if each.exception() is None}
         links = {root: self._link(root) for root in sorted(set(roots))}
         self._published = dict([*self._published.items(), *links.items()][-_REMEMBERED_LINKS:])
         listing = {root.hex(): link._asdict() for root, link in links.items()}
@@ -152,7 +149,7 @@ class Store:
         return self.fetch(kind, root, catalogue, max_bytes) if found is None else found
 
     def fetch(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
-        """As `get`, but as a stranger would, with no copy of its own."""
+        """As `get`, but ignores any copy in the file store."""
         link = self._catalogue(catalogue).get(root.hex())
         if link is None:
             raise UnavailableError(f"catalogue {catalogue} does not list the {kind.name} {root.hex()}")
@@ -174,12 +171,12 @@ class Store:
         return value
 
     def hold(self, catalogue: Cid) -> None:
-        """Passes a catalogue on to peers, who may be unable to reach its author."""
+        """Keeps and serves a catalogue for peers, who may be unable to reach its author."""
         self._catalogue(catalogue)
         if not self.file_store.touch(catalogue):
             with suppress(UnavailableError):
                 stored = self._blobs.cat(catalogue, MAX_CATALOGUE_BYTES)
-                # One in another layout is not pinned. It is shelved all the same, or each fetch would read it again.
+                # One in another layout is not pinned. It is saved all the same, or each fetch would read it again.
                 if self._has_room(stored) and (self._blobs.add(stored) != catalogue or self._pin(catalogue, catalogue)):
                     self.file_store.write(catalogue, [stored])
 
@@ -201,7 +198,7 @@ class Store:
         return _Link(cid=self._serve(stored, root.hex()), size=len(stored))
 
     def _serve(self, stored: bytes, name: str | None = None) -> Cid:
-        """A file with no name goes under its CID."""
+        """Adds and pins a file. One with no name is also saved, under its CID."""
         # kubo may collect it between the two calls.
         for _ in range(2):
             cid = self._blobs.add(stored)

@@ -137,5 +137,5 @@ def test_the_quick_hash_is_hashlibs_and_stays_in_bounds(target):
 def test_a_root_does_not_depend_on_how_it_is_hashed(monkeypatch):
     array = np.arange(100_001, dtype=np.float32)
     quick = tensor_root(array)
-    monkeypatch.setattr("assay_engine.commitments._QUICK_BYTES", 1 << 60)
+    monkeypatch.setattr("assay_engine.commitments._MIN_COMPILED_BYTES", 1 << 60)
     assert tensor_root(array) == quick

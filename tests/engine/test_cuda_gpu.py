@@ -40,7 +40,9 @@ SAMPLES = {
 def samples():
     """Their kernels are compiled together, on every core."""
     made = {name: make() for name, make in SAMPLES.items()}
-    opened("cuda").library.load_any(kernels_of([call for x in made.values() for call in schedule(x.program).calls]))
+    opened("cuda").kernel_cache.load_any(
+        kernels_of([call for x in made.values() for call in schedule(x.program).calls])
+    )
     return made
 
 
@@ -50,7 +52,7 @@ def copying(array):
 
 
 def test_auto_opens_it():
-    assert isinstance(open_backend("auto", cache=opened("cuda").library.cache), CudaBackend)
+    assert isinstance(open_backend("auto", cache=opened("cuda").kernel_cache.cache), CudaBackend)
 
 
 @pytest.mark.parametrize("backend", GPU_BACKENDS)
@@ -76,7 +78,7 @@ def test_every_tile_size_gives_the_same_bits(name, monkeypatch):
 def test_a_traced_step_has_the_interpreters_roots(monkeypatch):
     monkeypatch.setattr("assay_engine.cuda.backend.interpreting_seconds", lambda _: 1e9)
     traced = [samples()[f"small-{seed}"] for seed in range(10)] + [samples()["attention-fast"]]
-    opened("cuda").library.load_any(kernel for x in traced for kernel in Stepwise(x.program).kernels)
+    opened("cuda").kernel_cache.load_any(kernel for x in traced for kernel in Stepwise(x.program).kernels)
     for x in traced:
         arguments = x.program, x.state, x.inputs
         assert [each.root for each in opened("cuda").trace(*arguments)] == [each.root for each in interpret(*arguments)]

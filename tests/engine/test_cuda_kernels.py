@@ -102,7 +102,7 @@ def test_each_fusion_matches_the_interpreter_in_every_tile_size(backend, name, c
     scheduled = schedule(sample.program)
     stages = [x if x.work.is_scatter else x.tiled((tilings(x.work) * 10)[choice]) for x in scheduled.stages]
     backend._executables[sample.program] = CudaExecutable(
-        replace(scheduled, stages=stages), backend.driver, backend.library
+        replace(scheduled, stages=stages), backend.driver, backend.kernel_cache
     )
     assert sample.run(backend) == sample.run(ReferenceBackend())
 

@@ -248,7 +248,7 @@ def test_a_job_that_would_not_fit_the_gpu_is_declined_with_both_sizes(new_runner
 
 def test_a_job_that_would_compile_for_longer_than_deadlines_allow_is_declined(new_runner, gpu, monkeypatch):
     job_check, _ = published(new_runner(), small_task())
-    monkeypatch.setattr(gpu.library, "_seconds_a_line", 600)
+    monkeypatch.setattr(gpu.kernel_cache, "_seconds_a_line", 600)
     with pytest.raises(InvalidPlanError, match=r"task 0 may take [\d,]+ s to compile for a GPU, over 600"):
         job_check.execute(new_runner(gpu))
 

@@ -2,7 +2,7 @@ from ipaddress import ip_address
 
 import pytest
 
-from assay_protocol.peer_addresses import HostPort, endpoint_of, is_dialable
+from assay_protocol.peer_addresses import HostPort, host_port_of, is_dialable
 
 PEER = "12D3KooW" + "a" * 44
 
@@ -15,8 +15,8 @@ def multiaddress(host):
 @pytest.mark.parametrize("suffix", ["", f"/p2p/{PEER}"])
 def test_a_public_address_is_dialable(host, suffix):
     assert is_dialable(multiaddress(host) + suffix, allows_private=False)
-    assert endpoint_of(multiaddress(host) + suffix) == HostPort(ip_address(host), 4001)
-    assert endpoint_of(multiaddress(host) + suffix).multiaddress == multiaddress(host)
+    assert host_port_of(multiaddress(host) + suffix) == HostPort(ip_address(host), 4001)
+    assert host_port_of(multiaddress(host) + suffix).multiaddress == multiaddress(host)
 
 
 @pytest.mark.parametrize(
@@ -47,10 +47,10 @@ def test_any_other_address_is_dialable_only_if_the_operator_allows_it(host):
     ],
 )
 def test_anything_but_a_numeric_address_and_a_port_is_never_dialable(text):
-    assert endpoint_of(text) is None
+    assert host_port_of(text) is None
     assert not is_dialable(text, allows_private=True)
 
 
 @pytest.mark.parametrize("port", [1, 65535])
 def test_every_port_is_allowed(port):
-    assert endpoint_of(f"/ip4/1.2.3.4/tcp/{port}").port == port
+    assert host_port_of(f"/ip4/1.2.3.4/tcp/{port}").port == port

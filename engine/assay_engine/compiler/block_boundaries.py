@@ -1,4 +1,4 @@
-"""Where a model can be cut: the one tensor that passes from each of its blocks to the next, and its gradient."""
+"""Finds where a model can be cut: the one tensor that passes from each of its blocks to the next, and its gradient."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager

@@ -1,4 +1,4 @@
-"""Any `transformers` causal language model as a writer of text: it reads a prompt, and then one token at a time."""
+"""Traces text generation for any `transformers` causal language model: the prompt, and then one token at a time."""
 
 import inspect
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Running a stock model before it is traced, to see whether it can be used."""
+"""Runs an unmodified model before it is traced, to see whether it can be used."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from assay_engine.errors import UnsupportedModelError
 
 @contextmanager
 def probing(failure: str) -> Iterator[None]:
-    """With no gradients. Whatever goes wrong refuses the model, with `failure` before the reason."""
+    """Runs the block with no gradients. Any exception refuses the model, with `failure` before the reason."""
     try:
         with torch.no_grad():
             yield

@@ -1,4 +1,4 @@
-"""Any torch module with a loss, as graph values: the loss and its gradient."""
+"""Traces any torch module and its loss into graph values: the loss and its gradients."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

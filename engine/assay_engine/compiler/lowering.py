@@ -14,7 +14,7 @@ from assay_engine.compiler.aten import RULES, OperatorCall, Rule
 from assay_engine.compiler.aten.indexing import inverse
 from assay_engine.compiler.graph import Graph, Value, concatenate
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.module_tracker import Callers
+from assay_engine.compiler.module_tracker import ModuleTracker
 from assay_engine.compiler.pytrees import leaves, map_leaves
 from assay_engine.compiler.random_numbers import Noise
 from assay_engine.compiler.symbolic import FROM_TORCH, Content, Storage, StridedLayout, Symbolic, TensorView
@@ -56,9 +56,11 @@ _DECOMPOSITIONS: dict[Operator, Callable[..., Any]] = {
 
 
 class Lowering(TorchDispatchMode):
-    def __init__(self, graph: Graph, precision: Callable[[], Precision], noise: Noise | None, callers: Callers) -> None:
+    def __init__(
+        self, graph: Graph, precision: Callable[[], Precision], noise: Noise | None, tracker: ModuleTracker
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._graph, self._precision, self._noise, self._callers = graph, precision, noise, callers
+        self._graph, self._precision, self._noise, self._tracker = graph, precision, noise, tracker
         self._decomposing: list[Operator] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -81,7 +83,7 @@ class Lowering(TorchDispatchMode):
         if isinstance(tensor, Symbolic):
             return tensor
         if tensor.requires_grad or tensor.numel() > MAX_INLINE_ELEMENTS or tensor.dtype not in FROM_TORCH:
-            fault = f"{self._callers.current()} reads a tensor that is neither a parameter nor a buffer"
+            fault = f"{self._tracker.current()} reads a tensor that is neither a parameter nor a buffer"
             return Symbolic(Storage(UnsupportedModelError(fault)), StridedLayout.of(tensor))
         dtype, shape = FROM_TORCH[tensor.dtype], tuple(tensor.shape)
         parts = [self._graph.full(each, dtype, (1,)) for each in tensor.reshape(-1).tolist()]
@@ -102,7 +104,7 @@ class Lowering(TorchDispatchMode):
         """Names the operator that the model called, not one that it was decomposed into."""
         outer = (self._decomposing or [func])[0]
         use = f"{outer} {form}" if outer is func or not form else f"{outer}, and so {func} {form}"
-        return UnsupportedModelError(f"{self._callers.current()} uses {use.strip()}, which has no exact form yet")
+        return UnsupportedModelError(f"{self._tracker.current()} uses {use.strip()}, which has no exact form yet")
 
     def _apply(self, func: Operator, name: str, args: Arguments, kwargs: Options) -> Any:
         layouts = _result_layouts(func, args, kwargs)
@@ -165,13 +167,13 @@ class Lowering(TorchDispatchMode):
         return result
 
     def _mutate(self, func: Operator, name: str, args: Arguments, kwargs: Options) -> Any:
-        """An operator that works in place is its plain twin, and then a write."""
+        """An operator that works in place is its out-of-place form, and then a write."""
         twin = getattr(torch.ops.aten, name.removesuffix("_"), None) if name.endswith("_") else None
         if twin is None or torch.Tag.inplace_view in func.tags:
             raise self._refusal(func)
         if not args[0].cell.is_writable:
             fault = "changes a parameter or a buffer as it runs, and only the optimiser may"
-            raise UnsupportedModelError(f"{self._callers.current()} {fault}")
+            raise UnsupportedModelError(f"{self._tracker.current()} {fault}")
         with self:
             args[0].cell.write(torch.ops.aten.copy(args[0], twin(*args, **kwargs)).cell.read())
         return args[0]
@@ -237,21 +239,21 @@ def _frozen(tree: Any) -> Any:
     return (StridedLayout, tree.form) if isinstance(tree, Symbolic) else (type(tree), tree)
 
 
-def _thawed(frozen: Any) -> Any:
+def _unfrozen(frozen: Any) -> Any:
     kind, item = frozen
     if kind is list:
-        return [_thawed(each) for each in item]
+        return [_unfrozen(each) for each in item]
     return item.empty() if kind is StridedLayout else torch.device("meta") if kind is torch.device else item
 
 
 @lru_cache(maxsize=1 << 14)
 def _layouts_on_meta(func: Operator, args: Any, kwargs: Any) -> Any:
     """torch works out shapes and types on tensors with no elements. Layers repeat, so it is seldom asked."""
-    options = dict(_thawed(kwargs))
+    options = dict(_unfrozen(kwargs))
     if any(each.name == "device" and each.kwarg_only for each in _schema(func).arguments):
         options["device"] = torch.device("meta")
     try:
-        return map_leaves(StridedLayout.of, torch.Tensor, func(*_thawed(args), **options))
+        return map_leaves(StridedLayout.of, torch.Tensor, func(*_unfrozen(args), **options))
     except (NotImplementedError, RuntimeError) as error:
         if torch.Tag.dynamic_output_shape in func.tags or torch.Tag.data_dependent_output in func.tags:
             raise RuntimeError(f"it uses {func}, whose result has a shape that depends on the data") from error

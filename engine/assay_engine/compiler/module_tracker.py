@@ -1,4 +1,4 @@
-"""Which module is running, or ran the operation whose gradient is being taken."""
+"""Tracks which module is running, or ran the operation whose gradient is being taken."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,7 +11,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from assay_engine.compiler.pytrees import leaves
 
 
-class Callers:
+class ModuleTracker:
     def __init__(self, root: torch.nn.Module | None) -> None:
         modules = root.named_modules() if root else ()
         self._names = {id(each): f"{name or 'the model'} ({type(each).__name__})" for name, each in modules}

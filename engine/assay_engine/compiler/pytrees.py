@@ -1,4 +1,4 @@
-"""Nested lists, tuples and dicts, such as an operator's arguments."""
+"""Maps over and flattens nested lists, tuples and dicts, such as an operator's arguments."""
 
 from collections.abc import Callable
 from typing import Any

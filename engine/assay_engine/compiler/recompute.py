@@ -1,6 +1,6 @@
 """Trades time for memory: the gradient computes forward values again in place of keeping them.
 
-A repeated instruction has the same operands as its original, so the bits survive, those of dropout too.
+A repeated instruction has the same operands as its original, so no bit changes, even with dropout.
 """
 
 import math

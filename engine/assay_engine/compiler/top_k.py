@@ -1,4 +1,4 @@
-"""Choosing entries along the last axis, and moving them between a dense row and a short list."""
+"""Chooses the largest entries along the last axis, and moves them between a dense row and a short list."""
 
 import math
 import operator

@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.lowering import Lowering
 from assay_engine.compiler.matmul import Precision
-from assay_engine.compiler.module_tracker import Callers
+from assay_engine.compiler.module_tracker import ModuleTracker
 from assay_engine.compiler.random_numbers import Noise
 from assay_engine.compiler.symbolic import TO_TORCH, Storage, StridedLayout, Symbolic
 from assay_engine.errors import AssayError, UnsupportedModelError
@@ -37,18 +37,18 @@ def trace(
     ]
     for each in tensors[:differentiable]:
         each.requires_grad_()
-    callers = Callers(module)
+    tracker = ModuleTracker(module)
 
     def current_precision() -> Precision:
-        return Precision.PRECISE if delicate and callers.module() in delicate else precision
+        return Precision.PRECISE if delicate and tracker.module() in delicate else precision
 
     with (
-        callers.watching(),
+        tracker.watching(),
         _as_if_compiling(),
         torch.enable_grad(),
         sdpa_kernel(SDPBackend.MATH),
         _no_fused_layers(),
-        Lowering(arguments[0].graph, current_precision, noise, callers),
+        Lowering(arguments[0].graph, current_precision, noise, tracker),
     ):
         try:
             results = [each.clone() for each in function(tensors)]
@@ -57,7 +57,7 @@ def trace(
         except Exception as error:  # A model's own code can raise anything.
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
             raise UnsupportedModelError(
-                f"{callers.current()} cannot be traced into a fixed program: {reason}"
+                f"{tracker.current()} cannot be traced into a fixed program: {reason}"
             ) from error
     return [value_of(each) for each in results]
 

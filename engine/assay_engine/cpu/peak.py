@@ -1,4 +1,4 @@
-"""The most int8 work that this processor does: the innermost loop, on operands that stay in the first-level cache."""
+"""Measures this processor's peak int8 rate: the innermost loop, on operands that stay in the first-level cache."""
 
 import time
 

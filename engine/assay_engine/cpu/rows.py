@@ -1,4 +1,4 @@
-"""The kernel of a fused group: for each row, one pass along it per chain of dependent reductions."""
+"""Writes the kernel of a fused group: for each row, one pass along it per chain of dependent reductions."""
 
 import math
 from collections.abc import Container, Mapping

@@ -1,4 +1,4 @@
-"""The scatter-add."""
+"""Writes the kernel of a scatter-add."""
 
 from assay_engine.cpu.ir import CpuAddress, CpuKernel, Function, constant
 from assay_engine.cpu.target import Target

@@ -1,4 +1,4 @@
-"""A planned program as a list of kernels for one instruction set."""
+"""Turns a program into a list of kernels for one instruction set."""
 
 from collections.abc import Container
 from dataclasses import dataclass

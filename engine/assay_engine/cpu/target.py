@@ -60,7 +60,7 @@ def host_targets() -> list[Target]:
 
 
 def host_hash_targets() -> list[Target]:
-    """The same for SHA-256. There may be none."""
+    """As `host_targets`, for SHA-256. There may be none."""
     return _runnable(HASH_TARGETS)
 
 

@@ -34,29 +34,29 @@ class CudaBackend(Accelerator):
     """All programs share one block of memory, so callers on different threads take turns."""
 
     def __init__(self, driver: Driver, cache: Cache | None = None) -> None:
-        self.driver, self.library = driver, KernelCache(driver, cache)
+        self.driver, self.kernel_cache = driver, KernelCache(driver, cache)
         self.device_name, self.memory_bytes = driver.name, max(0, driver.total_bytes - _RESERVED_BYTES)
-        self._hasher, self._stream = Hasher(driver, self.library), driver.stream()
-        self._memory, self.tuner = Memory(driver, self._hasher), Tuner(driver, self.library, self._hasher)
+        self._hasher, self._stream = Hasher(driver, self.kernel_cache), driver.stream()
+        self._memory, self.tuner = Memory(driver, self._hasher), Tuner(driver, self.kernel_cache, self._hasher)
         self._executables: WeakKeyDictionary[Program, CudaExecutable] = WeakKeyDictionary()
         self._scheduled: WeakKeyDictionary[Program, CudaSchedule] = WeakKeyDictionary()
         self._least_bytes: WeakKeyDictionary[Program, int] = WeakKeyDictionary()
         self._last: CudaExecutable | None = None
         self._inputs: WeakValueDictionary[Name, Value] = WeakValueDictionary()
-        """What the block holds of the last run's."""
-        self._turn = threading.RLock()
+        """What the last run left in the block."""
+        self._lock = threading.RLock()
 
     def prepare(self, program: Program) -> None:
-        """A program that is prepared is tuned too. One that is only run is taken for a passing one."""
+        """Compiles and tunes a program. One that is only run is taken to be temporary, and is not tuned."""
         self.executable(program, may_time=True)
 
     def executable(self, program: Program, may_time: bool = False) -> CudaExecutable:
-        with self._turn:
+        with self._lock:
             if program not in self._executables:
                 scheduled = self._schedule(program)
                 self._require_fit(scheduled.size_bytes)
                 self._executables[program] = CudaExecutable(
-                    self.tuner.tuned(scheduled, may_time), self.driver, self.library
+                    self.tuner.tuned(scheduled, may_time), self.driver, self.kernel_cache
                 )
             return self._executables[program]
 
@@ -85,17 +85,17 @@ class CudaBackend(Accelerator):
         return self._least_bytes[program]
 
     def compile_seconds(self, program: Program, is_prepared: bool = False) -> float:
-        with self._turn:
+        with self._lock:
             if program in self._executables:
                 return 0.0
             scheduled = self._schedule(program)
             tried = candidate_kernels(self.tuner.undecided(scheduled)) if is_prepared else []
-            return self.library.compile_seconds(
+            return self.kernel_cache.compile_seconds(
                 [*tried, *kernels_of(self.tuner.tuned(scheduled, may_time=False).calls)]
             )
 
     def release(self) -> None:
-        with self._turn:
+        with self._lock:
             self._last = None
             self._memory.clear()
 
@@ -117,7 +117,7 @@ class CudaBackend(Accelerator):
         return [x.tensors if isinstance(x, DeviceBundle) and x.memory is self._memory else x for x in bundles]
 
     def upload(self, array: Array) -> Value:
-        with self._turn:
+        with self._lock:
             return self._memory.upload(self._stream, array)
 
     def download(self, tensor: Value, spec: Spec) -> Array:
@@ -132,7 +132,7 @@ class CudaBackend(Accelerator):
         spend: bool = False,
     ) -> Sequence[Sequence[Value]]:
         """As `run`, for a caller who holds single tensors, and has checked them."""
-        with self._turn:
+        with self._lock:
             executable = self.executable(program)
             try:
                 self._place(
@@ -186,12 +186,12 @@ class CudaBackend(Accelerator):
         self._last, self._inputs = executable, WeakValueDictionary(inputs)
 
     def trace(self, program: Program, state: Bundles, inputs: Bundles) -> Iterator[Traced]:
-        """In NumPy if that would be over before the kernels were compiled."""
+        """Traces in NumPy if that would finish before the kernels were compiled."""
         validate(program)
         check_arguments(program, state, inputs)
         stepwise = Stepwise(program)
-        with self._turn:
-            if self.library.compile_seconds(stepwise.kernels) > interpreting_seconds(program):
+        with self._lock:
+            if self.kernel_cache.compile_seconds(stepwise.kernels) > interpreting_seconds(program):
                 return interpret(program, state, inputs)
         return self._trace(stepwise, self._values(state), self._values(inputs))
 
@@ -200,7 +200,7 @@ class CudaBackend(Accelerator):
     ) -> Iterator[Traced]:
         self.release()
         arguments = _named(OperandSource.STATE, state) | _named(OperandSource.INPUT, inputs)
-        return stepwise.run(self.driver, self.library, self._hasher, self._memory, arguments)
+        return stepwise.run(self.driver, self.kernel_cache, self._hasher, self._memory, arguments)
 
     def _advance_stepwise(
         self, program: Program, state: Sequence[Sequence[Value]], inputs: Sequence[Sequence[Value]], steps: int
@@ -214,7 +214,7 @@ class CudaBackend(Accelerator):
     def profile(self, program: Program, state: Bundles, inputs: Bundles) -> dict[CudaKernel, float]:
         """The seconds that each kernel's calls in a step take, with no other beside them."""
         check_arguments(program, state, inputs)
-        with self._turn:
+        with self._lock:
             executable, values = self.executable(program), (self._values(state), self._values(inputs))
             self._place(
                 executable, _named(OperandSource.STATE, values[0]), _named(OperandSource.INPUT, values[1]), False, 0

@@ -1,4 +1,4 @@
-"""Which kernels must wait for which, from the memory that they read and write. The rest may run side by side."""
+"""Finds which kernels must wait for which, from the memory that they read and write. The rest may run side by side."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable

@@ -35,7 +35,7 @@ class Binary(NamedTuple):
 
 
 class Handle:
-    """Something of the driver's. It is given back some time after its last reference goes."""
+    """A driver resource. It is freed some time after its last reference goes."""
 
     def __init__(self, value: int) -> None:
         self.value = value
@@ -115,12 +115,12 @@ class Driver:
         self._call(name, byref(result), *arguments)
         return result.value
 
-    def _give_back_after(self, owner: Handle, name: str, value: int) -> None:
-        # Giving back waits for the whole GPU, so it is not done wherever the collector happens to run.
+    def _free_after(self, owner: Handle, name: str, value: int) -> None:
+        # Freeing waits for the whole GPU, so it is not done wherever the garbage collector happens to run.
         weakref.finalize(owner, self._dropped.append, (name, value))
 
     def collect(self) -> None:
-        """Gives back all that nothing refers to."""
+        """Frees every resource that nothing refers to."""
         while self._dropped:
             name, value = self._dropped.popleft()
             self._call(name, c_uint64(value))
@@ -141,7 +141,7 @@ class Driver:
         if size_bytes > (free := self.free_bytes()):
             raise OutOfMemoryError(f"{size_bytes / 1e9:,.1f} GB are needed, and {self.name} has {free / 1e9:,.1f} free")
         allocation = Allocation(self._get(c_uint64, "cuMemAlloc_v2", c_size_t(size_bytes)), size_bytes)
-        self._give_back_after(allocation, "cuMemFree_v2", allocation.value)
+        self._free_after(allocation, "cuMemFree_v2", allocation.value)
         return allocation
 
     def upload(self, stream: Handle, target: int, source: int, size_bytes: int) -> None:
@@ -162,7 +162,7 @@ class Driver:
 
     def stream(self) -> Handle:
         stream = Handle(self._get(c_void_p, "cuStreamCreate", _NON_BLOCKING))
-        self._give_back_after(stream, "cuStreamDestroy_v2", stream.value)
+        self._free_after(stream, "cuStreamDestroy_v2", stream.value)
         return stream
 
     def finish(self, stream: Handle) -> None:
@@ -170,7 +170,7 @@ class Driver:
 
     def event(self) -> Handle:
         event = Handle(self._get(c_void_p, "cuEventCreate", _BLOCKING_SYNC))
-        self._give_back_after(event, "cuEventDestroy_v2", event.value)
+        self._free_after(event, "cuEventDestroy_v2", event.value)
         return event
 
     def record(self, event: Handle, stream: Handle) -> None:
@@ -195,7 +195,7 @@ class Driver:
                 raise
             raise BackendError(f"{error}. It is for CUDA 12: install version 580 or later, or Triton 3.6") from error
         function = LoadedKernel(self._get(c_void_p, "cuModuleGetFunction", c_void_p(module), b"kernel"), binary)
-        self._give_back_after(function, "cuModuleUnload", module)
+        self._free_after(function, "cuModuleUnload", module)
         self._call("cuFuncSetAttribute", c_void_p(function.value), _DYNAMIC_SHARED_BYTES, binary.shared_bytes)
         return function
 
@@ -219,7 +219,7 @@ class Driver:
             ready = Handle(self._get(c_void_p, "cuGraphInstantiateWithFlags", graph, c_uint64(0)))
         finally:
             self._call("cuGraphDestroy", graph)
-        self._give_back_after(ready, "cuGraphExecDestroy", ready.value)
+        self._free_after(ready, "cuGraphExecDestroy", ready.value)
         return ready
 
     def launch_graph(self, stream: Handle, graph: Handle) -> None:

@@ -1,4 +1,4 @@
-"""A schedule whose kernels are loaded, as one CUDA graph for a step."""
+"""Runs a schedule's loaded kernels, as one CUDA graph for a step."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -13,9 +13,9 @@ from assay_engine.isa import Name
 
 
 class CudaExecutable:
-    def __init__(self, schedule: CudaSchedule, driver: Driver, library: KernelCache) -> None:
-        # The library holds kernels weakly, so `loaded` must stay referenced until `load` below has found them again.
-        loaded, failures = library.load_any(kernels_of(schedule.calls))
+    def __init__(self, schedule: CudaSchedule, driver: Driver, kernel_cache: KernelCache) -> None:
+        # The cache holds kernels weakly, so `loaded` must stay referenced until `load` below has found them again.
+        loaded, failures = kernel_cache.load_any(kernels_of(schedule.calls))
         if failures:
             stages = [
                 x if x.call.kernel in loaded or x.work.is_scatter else x.tiled(smallest_tiling(x.work))
@@ -23,7 +23,7 @@ class CudaExecutable:
             ]
             schedule = replace(schedule, stages=stages)
         self.schedule, self._driver = schedule, driver
-        self._functions, self._events = library.load(kernels_of(schedule.calls)), (driver.event(), driver.event())
+        self._functions, self._events = kernel_cache.load(kernels_of(schedule.calls)), (driver.event(), driver.event())
         self._graph: tuple[int, Handle] | None = None
 
     def run(self, stream: Handle, block: Allocation, steps: int) -> None:
@@ -40,7 +40,7 @@ class CudaExecutable:
         driver.wait_for(last)
 
     def profile(self, stream: Handle, block: Allocation) -> dict[CudaKernel, float]:
-        """The seconds that each kernel's calls in a step take, with no other beside them. It spoils the block."""
+        """The seconds that each kernel's calls in a step take, with no other beside them. It overwrites the block."""
         launches: dict[CudaKernel, list[Launch]] = defaultdict(list)
         for (call, _), parts in zip(self.schedule.calls, self._launches(block), strict=True):
             launches[call.kernel] += parts

@@ -1,4 +1,4 @@
-"""What a group's kernel has to do, as its writer and its tuner see it."""
+"""Describes the work of a fused group's kernel, for the code that writes it and the code that tunes it."""
 
 import math
 from collections.abc import Iterator, Sequence

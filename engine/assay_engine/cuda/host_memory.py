@@ -1,4 +1,4 @@
-"""The host's memory for what is copied out of a GPU. It is used again, as fresh pages take longer than the copy."""
+"""Pools the host memory that tensors are copied into from a GPU, as fresh pages take longer than the copy."""
 
 import ctypes
 import weakref

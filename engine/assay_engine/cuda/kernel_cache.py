@@ -1,4 +1,4 @@
-"""The kernels that are loaded on a GPU, and the cache that they come from."""
+"""Loads kernels onto a GPU, from the cache or by compiling them."""
 
 import json
 from collections.abc import Iterable

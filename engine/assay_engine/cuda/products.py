@@ -1,4 +1,4 @@
-"""One tile of a product. Tensor cores multiply i8 and add in i32, and lanes past an edge hold zero."""
+"""Writes the code for one tile of a product. Tensor cores multiply i8 and add in i32, and lanes past an edge hold 0."""
 
 from collections.abc import Iterable
 

@@ -1,4 +1,4 @@
-"""A program as kernel calls on one block of a GPU's memory. Making it needs no GPU."""
+"""Turns a program into kernel calls on one block of a GPU's memory. This needs no GPU."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,19 +26,19 @@ LINGER = 16
 
 
 @dataclass(frozen=True)
-class ScheduleStep:
+class ScheduleStage:
     work: GroupWork
     call: KernelCall
 
-    def tiled(self, tiling: Tiling) -> "ScheduleStep":
-        return ScheduleStep(self.work, row_kernel(self.work, tiling))
+    def tiled(self, tiling: Tiling) -> "ScheduleStage":
+        return ScheduleStage(self.work, row_kernel(self.work, tiling))
 
 
 @dataclass(frozen=True)
 class CudaSchedule:
     """The block holds the state, the results that cannot overwrite it, the inputs that are read, and the arena."""
 
-    stages: Sequence[ScheduleStep]
+    stages: Sequence[ScheduleStage]
     places: Layout
     results: Sequence[Sequence[tuple[int, Spec]]]
     """Where a step leaves them. If they can be its next state, that is where it finds the state."""
@@ -85,7 +85,7 @@ def schedule(program: Program) -> CudaSchedule:
     repeats = program.result_signature == program.state
     ends = iter(state if repeats else results)
     return CudaSchedule(
-        stages=[ScheduleStep(work, _call(work)) for work in works],
+        stages=[ScheduleStage(work, _call(work)) for work in works],
         places=places,
         results=[[places[next(ends)] for _ in bundle] for bundle in program.results],
         copies=[(name, replaced[name]) for name in apart if repeats],

@@ -1,4 +1,4 @@
-"""Hashes tensors where they lie. Each lane of a kernel takes one chunk, or one pair of nodes."""
+"""Hashes tensors on the GPU. Each lane of a kernel takes one chunk, or one pair of nodes."""
 
 import threading
 from collections.abc import Sequence
@@ -26,14 +26,14 @@ _MAX_TOPS = 1 << 12
 class Hasher:
     """It has a stream of its own, so it works beside whatever else the GPU does."""
 
-    def __init__(self, driver: Driver, library: KernelCache) -> None:
-        self._driver, self._library, self._turn = driver, library, threading.Lock()
+    def __init__(self, driver: Driver, kernel_cache: KernelCache) -> None:
+        self._driver, self._kernel_cache, self._lock = driver, kernel_cache, threading.Lock()
         self.stream: Handle = driver.stream()
         self._digests = driver.allocate((SLAB_CHUNKS + _MAX_TOPS) * _DIGEST_BYTES)
 
     @cached_property
     def _functions(self) -> list[LoadedKernel]:
-        loaded = self._library.load(kernels())
+        loaded = self._kernel_cache.load(kernels())
         return [loaded[each] for each in kernels()]
 
     def download(self, address: int, spec: Spec, out: Array | None = None) -> Array:
@@ -54,7 +54,7 @@ class Hasher:
             for address, spec in tensors
         ]
         every = [slab for each in slabs for slab in each]
-        with self._turn:
+        with self._lock:
             tops = iter(
                 [top for at in range(0, len(every), _MAX_TOPS) for top in self._tops(every[at : at + _MAX_TOPS])]
             )

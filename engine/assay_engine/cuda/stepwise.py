@@ -62,9 +62,9 @@ class Stepwise:
         return list(dict.fromkeys(call.kernel for calls in self._calls for call in calls))
 
     def run(
-        self, driver: Driver, library: KernelCache, hasher: Hasher, memory: Memory, arguments: Mapping[Name, Value]
+        self, driver: Driver, kernel_cache: KernelCache, hasher: Hasher, memory: Memory, arguments: Mapping[Name, Value]
     ) -> Iterator[TracedValue]:
-        program, functions = self._program, library.load(self.kernels)
+        program, functions = self._program, kernel_cache.load(self.kernels)
         # A quarter is left for whoever else uses the GPU.
         wanted_bytes = min(cost_of(program).peak_bytes, driver.free_bytes() * 3 // 4)
         store = _Store(program, driver, hasher, memory, arguments, max(least_bytes(program), wanted_bytes))

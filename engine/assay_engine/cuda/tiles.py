@@ -1,4 +1,4 @@
-"""Which rows and columns of a group a block has, and where a view keeps those elements."""
+"""Works out which rows and columns of a group a block has, and the addresses of those elements in a view."""
 
 import math
 from dataclasses import dataclass

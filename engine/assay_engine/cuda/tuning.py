@@ -11,7 +11,7 @@ from dataclasses import replace
 from assay_engine.cuda.driver import Driver, Launch, LoadedKernel, OutOfMemoryError
 from assay_engine.cuda.groups import GroupWork
 from assay_engine.cuda.kernel_cache import KernelCache
-from assay_engine.cuda.schedule import CudaSchedule, ScheduleStep, kernels_of, laid_out
+from assay_engine.cuda.schedule import CudaSchedule, ScheduleStage, kernels_of, laid_out
 from assay_engine.cuda.sha256 import Hasher
 from assay_engine.cuda.source import CudaKernel, KernelCall, Pointer
 from assay_engine.cuda.tiles import Tiling
@@ -42,17 +42,17 @@ _NOISE = CudaKernel(
 _FLOAT_BITS, _ANY_BITS = (0x80FFFFFF, 0x3F000000), (0xFFFFFFFF, 0)
 
 
-def _candidates(stage: ScheduleStep) -> dict[Tiling, KernelCall]:
+def _candidates(stage: ScheduleStage) -> dict[Tiling, KernelCall]:
     return {tiling: stage.tiled(tiling).call for tiling in tilings(stage.work)}
 
 
-def candidate_kernels(stages: Iterable[ScheduleStep]) -> list[CudaKernel]:
+def candidate_kernels(stages: Iterable[ScheduleStage]) -> list[CudaKernel]:
     return [call.kernel for stage in stages for call in _candidates(stage).values()]
 
 
 class Tuner:
-    def __init__(self, driver: Driver, library: KernelCache, hasher: Hasher) -> None:
-        self._driver, self._library, self._hasher = driver, library, hasher
+    def __init__(self, driver: Driver, kernel_cache: KernelCache, hasher: Hasher) -> None:
+        self._driver, self._kernel_cache, self._hasher = driver, kernel_cache, hasher
         self._chosen: dict[CudaKernel, Tiling] = {}
         self._functions: dict[CudaKernel, LoadedKernel] = {}
         """The last that were timed. They stay loaded, for the program that is about to ask for the best of them."""
@@ -67,11 +67,11 @@ class Tuner:
         choices = ((stage, self._chosen.get(stage.call.kernel)) for stage in schedule.stages)
         return replace(schedule, stages=[stage.tiled(tiling) if tiling else stage for stage, tiling in choices])
 
-    def undecided(self, schedule: CudaSchedule) -> list[ScheduleStep]:
+    def undecided(self, schedule: CudaSchedule) -> list[ScheduleStage]:
         """One stage for each costly kernel that has no choice yet, here or in the cache."""
         stages = {stage.call.kernel: stage for stage in schedule.stages if not stage.work.is_scatter}
         for kernel in stages.keys() - self._chosen.keys():
-            if entry := self._library.recall(self._topic(stages[kernel])):
+            if entry := self._kernel_cache.recall(self._topic(stages[kernel])):
                 self._chosen[kernel] = Tiling(*json.loads(entry))
         costs: Counter[CudaKernel] = Counter()
         for stage in schedule.stages:
@@ -79,13 +79,13 @@ class Tuner:
         least = max(LEAST_BYTES, _LEAST_SHARE * costs.total())
         return [stage for kernel, stage in stages.items() if costs[kernel] >= least and kernel not in self._chosen]
 
-    def _topic(self, stage: ScheduleStep) -> str:
+    def _topic(self, stage: ScheduleStage) -> str:
         return json.dumps([self._driver.name, tilings(stage.work), stage.call.kernel.encode()])
 
-    def _time(self, stages: list[ScheduleStep], schedule: CudaSchedule) -> None:
+    def _time(self, stages: list[ScheduleStage], schedule: CudaSchedule) -> None:
         # The program's other kernels come too, so that all cores stay busy to the end.
         wanted = [_NOISE, *candidate_kernels(stages), *kernels_of(schedule.calls)]
-        self._functions = self._library.load_any(wanted)[0]
+        self._functions = self._kernel_cache.load_any(wanted)[0]
         for stage in stages:
             calls = {tiling: call for tiling, call in _candidates(stage).items() if call.kernel in self._functions}
             try:
@@ -94,7 +94,7 @@ class Tuner:
                 continue
             if seconds:
                 best = self._chosen[stage.call.kernel] = min(seconds, key=seconds.__getitem__)
-                self._library.remember(self._topic(stage), json.dumps(best).encode())
+                self._kernel_cache.remember(self._topic(stage), json.dumps(best).encode())
                 self.timings[stage.call.kernel] = seconds
 
     def _compare(self, work: GroupWork, calls: Mapping[Tiling, KernelCall]) -> dict[Tiling, float]:

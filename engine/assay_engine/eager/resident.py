@@ -1,4 +1,4 @@
-"""What the back ends on torch devices share: a run whose tensors stay on the device from first step to last.
+"""The base of the back ends on torch devices, whose tensors stay on the device from a run's first step to its last.
 
 On a device, a tensor is flat and a float is its 32 bits in an integer, so only arithmetic can change one.
 """

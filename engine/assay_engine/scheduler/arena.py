@@ -1,4 +1,4 @@
-"""Places in one block of memory for values that come and go."""
+"""Allocates offsets in one block of memory, for values that come and go."""
 
 from bisect import bisect
 

@@ -1,7 +1,7 @@
 """Groups a program's instructions into kernels.
 
 A fused group sees every tensor as rows of one width, and finishes a row before it starts the next, so values
-that stay inside it never leave the cache. Fusion moves operations and changes none, so the bits survive.
+that stay inside it never leave the cache. Fusion moves operations and changes none, so no bit changes.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Rolls the instructions of a float matrix product back into one, which a GPU keeps in its accumulators.
 
 The compiler spells a product out as int8 products, their scaling, and a sum over the blocks of a long row. Here the
-same operations run in the same order, so the bits survive.
+same operations run in the same order, so no bit changes.
 """
 
 from collections import Counter

@@ -1,6 +1,6 @@
 """Has a kernel compute a cheap value again where that spares writing it to memory and reading it back.
 
-The same instructions run on the same operands, so the bits survive.
+The same instructions run on the same operands, so no bit changes.
 """
 
 from collections import defaultdict

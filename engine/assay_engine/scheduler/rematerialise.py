@@ -1,6 +1,6 @@
 """Makes a large value again from a short product, in place of keeping it from the forward pass for the backward one.
 
-Attention's probabilities are such values. The same instructions run on the same operands, so the bits survive.
+Attention's probabilities are such values. The same instructions run on the same operands, so no bit changes.
 """
 
 from collections import defaultdict

@@ -16,7 +16,7 @@ MAX_ACCUMULATED_RUN = 1 << 15
 def join_reductions(program: Program) -> Program:
     """Turns a reduction of reductions of adjoining runs into one long one, which fuses with the work on its rows.
 
-    The bits survive because integer sums and maxima do not depend on their order.
+    No bit changes, because integer sums and maxima do not depend on their order.
     """
     body = list(program.body)
     joined = False
@@ -41,7 +41,7 @@ def _joined(outer: Instruction, inner: Instruction) -> Instruction:
 def join_runs(program: Program) -> Program:
     """Turns a sum of products, or of scatter-adds, over adjoining runs into one over a long run.
 
-    The bits survive because integer sums do not depend on their order.
+    No bit changes, because integer sums do not depend on their order.
     """
     body = list(program.body)
     uses = Counter(read for instruction in program.instructions for read in instruction.trace_reads)

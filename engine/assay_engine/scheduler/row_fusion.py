@@ -1,4 +1,4 @@
-"""What a processor's kernel can hold: it works along one row at a time, with its cache for scratch."""
+"""The rules of fusion for a processor, whose kernel works along one row at a time, with its cache for scratch."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a GPU's kernel can hold: each block has a tile of rows, in registers.
+"""The rules of fusion for a GPU, where each block of a kernel holds a tile of rows in registers.
 
 A tile may be read across as well as along, so a transposition is a member like any other. A product's tile is not
 whole rows and has few registers to spare, so its kernel makes only the one value that follows from it. The exception

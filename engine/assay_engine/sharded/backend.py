@@ -42,7 +42,7 @@ class _Loaded:
     is_whole: bool
     step_s: float
     compiling_s: float
-    """What a run may have yet to spend on that."""
+    """The time that a run may still have to spend on compiling."""
 
 
 class ShardedBackend:
@@ -54,17 +54,17 @@ class ShardedBackend:
         """`name` is the back end that each rank opens."""
         self._name, self._ranks, self._threads, self._cache = name, ranks, max(1, threads // ranks), cache
         self._divide = divide_in_time if has_deadlines else divide
-        self._turn, self._numbers = threading.RLock(), count()
-        self._crew: RankProcesses | None = None
+        self._lock, self._numbers = threading.RLock(), count()
+        self._processes: RankProcesses | None = None
         self._loaded: weakref.WeakKeyDictionary[Program, _Loaded] = weakref.WeakKeyDictionary()
         self._numbers_held: set[int] = set()
-        with self._working():
+        with self._running_ranks():
             pass
 
-    def prepare(self, program: Program, way: Divide | None = None) -> None:
+    def prepare(self, program: Program, strategy: Divide | None = None) -> None:
         validate(program)
-        with self._working() as crew:
-            self._load(crew, program, way or self._divide, is_kept=True)
+        with self._running_ranks() as processes:
+            self._load(processes, program, strategy or self._divide, is_kept=True)
 
     def run(self, program: Program, state: Bundles, inputs: Bundles, steps: int = 1, spend: bool = False) -> Bundles:
         validate(program)
@@ -73,56 +73,60 @@ class ShardedBackend:
         specs = [spec for bundle in program.result_signature for spec in bundle]
         spent = dict(enumerate(array for bundle in state for array in bundle)) if spend else {}
         results = [_room_for(spec, spent.get(number)) for number, spec in enumerate(specs)]
-        with self._working() as crew:
-            loaded = self._load(crew, program, self._divide, is_kept=False)
+        with self._running_ranks() as processes:
+            loaded = self._load(processes, program, self._divide, is_kept=False)
             for rank, given in enumerate(loaded.arguments):
-                crew.ask(rank, "run", [raw_bytes(arguments[each]) for each in given], number=loaded.number, steps=steps)
+                processes.ask(
+                    rank, "run", [raw_bytes(arguments[each]) for each in given], number=loaded.number, steps=steps
+                )
 
             def gather(rank: int, channel: Channel) -> None:
                 for number in loaded.results[rank]:
                     channel.read_into(results[number])
 
-            crew.wait(loaded.compiling_s + _SLOWNESS * loaded.step_s * (steps if loaded.is_whole else 1), gather)
+            processes.wait(loaded.compiling_s + _SLOWNESS * loaded.step_s * (steps if loaded.is_whole else 1), gather)
         gathered = iter(results)
         return [[next(gathered) for _ in bundle] for bundle in program.results]
 
     def close(self) -> None:
-        with self._turn:
-            if self._crew is not None:
-                self._crew.close()
-            self._crew = None
+        with self._lock:
+            if self._processes is not None:
+                self._processes.close()
+            self._processes = None
             self._loaded.clear()
             self._numbers_held.clear()
 
     @contextmanager
-    def _working(self) -> Iterator[RankProcesses]:
-        with self._turn:
+    def _running_ranks(self) -> Iterator[RankProcesses]:
+        with self._lock:
             try:
-                yield self._crew or self._open()
+                yield self._processes or self._open()
             # After an interrupt too: an answer that is left unread would be taken for the next one.
             except BaseException:
                 self.close()
                 raise
 
     def _open(self) -> RankProcesses:
-        crew = self._crew = RankProcesses(self._ranks, self._cache)
+        processes = self._processes = RankProcesses(self._ranks, self._cache)
         with tempfile.TemporaryDirectory(prefix="assay-ranks-") as folder:
             inner = {"name": self._name, "threads": self._threads, "has_cache": self._cache is not None}
             for rank in range(self._ranks):
-                crew.ask(rank, "open", meeting_file=str(Path(folder, "meeting")), rank=rank, ranks=self._ranks, **inner)
-            crew.wait(_OPENING_S)
-        if wrong := failures(self._run_cut):
+                processes.ask(
+                    rank, "open", meeting_file=str(Path(folder, "meeting")), rank=rank, ranks=self._ranks, **inner
+                )
+            processes.wait(_OPENING_S)
+        if wrong := failures(self._run_divided):
             raise BackendError(f"the ranks failed their self-test together ({', '.join(wrong)}): use --devices 1")
-        return crew
+        return processes
 
-    def _run_cut(self, program: Program, state: Bundles, inputs: Bundles) -> Bundles:
+    def _run_divided(self, program: Program, state: Bundles, inputs: Bundles) -> Bundles:
         self.prepare(program, divide)
         return self.run(program, state, inputs)
 
-    def _load(self, crew: RankProcesses, program: Program, way: Divide, is_kept: bool) -> _Loaded:
+    def _load(self, processes: RankProcesses, program: Program, strategy: Divide, is_kept: bool) -> _Loaded:
         if program in self._loaded:
             return self._loaded[program]
-        parts, number = way(program, self._ranks), next(self._numbers)
+        parts, number = strategy(program, self._ranks), next(self._numbers)
         if parts[0].is_whole and signature_bytes((*program.state, *program.inputs)) > _NOTABLE_BYTES:
             log.warning("a program cannot be divided cheaply, so the first device runs all of it")
         alive = {each.number for each in self._loaded.values()}
@@ -130,9 +134,9 @@ class ShardedBackend:
         for rank, part in enumerate(parts):
             encoded = part.encode()
             sizes = list(map(len, encoded))
-            crew.ask(rank, "load", encoded, number=number, sizes=sizes, is_kept=is_kept, forgotten=forgotten)
+            processes.ask(rank, "load", encoded, number=number, sizes=sizes, is_kept=is_kept, forgotten=forgotten)
         compiling_s = _COMPILING_S_PER_INSTRUCTION * len(program.instructions)
-        crew.wait(compiling_s)
+        processes.wait(compiling_s)
         first = min(each for part in parts for each in part.results)
         loaded = self._loaded[program] = _Loaded(
             number,

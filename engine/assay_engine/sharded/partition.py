@@ -1,4 +1,4 @@
-"""Cuts a program into pieces for the ranks. Each instruction keeps its operands' values, so the bits survive."""
+"""Cuts a program into pieces for the ranks. Each instruction keeps its operands' values, so no result changes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -19,8 +19,8 @@ class _Run:
 
     members: list[int] = field(default_factory=list)
     reads: dict[int, None] = field(default_factory=dict)
-    shown: dict[int, None] = field(default_factory=dict)
-    """What other pieces need of it."""
+    exported: dict[int, None] = field(default_factory=dict)
+    """The tensors that other pieces read from it."""
     receives: list[tuple[int, int]] = field(default_factory=list)
     sends: list[tuple[int, int]] = field(default_factory=list)
 
@@ -45,13 +45,13 @@ def _runs(flow: Dataflow, homes: Sequence[int], ranks: int) -> list[list[_Run]]:
                 continue
             run.reads[read] = None
             if maker:
-                maker.shown[read] = None
+                maker.exported[read] = None
             if owner == rank or read in flow.inputs or (read, rank) in delivered:
                 continue
             if maker is None:
                 # State is sent as a copy, as it could be overwritten on its way.
                 maker = runs[owner][-1]
-                maker.reads[read] = maker.shown[read] = None
+                maker.reads[read] = maker.exported[read] = None
             maker.sends.append((read, rank))
             run.receives.append((read, owner))
             delivered.add((read, rank))
@@ -59,7 +59,7 @@ def _runs(flow: Dataflow, homes: Sequence[int], ranks: int) -> list[list[_Run]]:
                 runs[owner].append(_Run())
         run.members.append(tensor)
         makers[tensor] = run
-    return [[run for run in each if run.members or run.shown] for each in runs]
+    return [[run for run in each if run.members or run.exported] for each in runs]
 
 
 def _order(flow: Dataflow) -> list[int]:
@@ -73,12 +73,12 @@ def _order(flow: Dataflow) -> list[int]:
 
 
 def _part(flow: Dataflow, runs: list[_Run], homes: Sequence[int], rank: int) -> Part:
-    last_use = {tensor: run for run in runs for tensor in (*run.shown, *run.reads)}
+    last_use = {tensor: run for run in runs for tensor in (*run.exported, *run.reads)}
     own = {tensor for tensor in last_use if tensor in flow.inputs or (tensor in flow.state and homes[tensor] == rank)}
     results = [tensor for tensor in flow.results if homes[tensor] == rank]
     pieces = []
     for run in runs:
-        frees = [each for each in run.shown | run.reads if last_use[each] is run and each not in flow.inputs]
+        frees = [each for each in run.exported | run.reads if last_use[each] is run and each not in flow.inputs]
         pieces.append(_piece(flow, run, frees))
     renewed = [(flow.replaces[result], result) for result in results if flow.replaces.get(result) in own]
     return Part(pieces, sorted(own), results, renewed)
@@ -91,7 +91,7 @@ def _piece(flow: Dataflow, run: _Run, frees: list[int]) -> Piece:
     overwritten = {each: flow.replaces[each] for each in results if flow.replaces.get(each) in dying}
     state, spent = list(overwritten.values()), set(overwritten.values())
     inputs = [each for each in run.reads if each not in spent]
-    writes = [*overwritten, *(each for each in results if each not in overwritten), *run.shown]
+    writes = [*overwritten, *(each for each in results if each not in overwritten), *run.exported]
     kinds = (OperandSource.STATE, state), (OperandSource.INPUT, inputs), (OperandSource.TRACE, body)
     places = {tensor: (source, index) for source, tensors in kinds for index, tensor in enumerate(tensors)}
 

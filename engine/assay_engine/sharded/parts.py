@@ -1,4 +1,4 @@
-"""What one rank does in a step. Tensors have the numbers of `Dataflow`."""
+"""The part of a program that one rank runs in a step. Tensors are numbered as in `Dataflow`."""
 
 import json
 from collections.abc import Sequence

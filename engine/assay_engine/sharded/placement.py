@@ -10,7 +10,7 @@ from itertools import accumulate
 from assay_engine.sharded.dataflow import Dataflow
 
 # A value this small ties nothing together. Through a clipped norm, every gradient feeds every weight.
-_SLIGHT_BYTES = 32
+_TINY_BYTES = 32
 # A sum of gradients feeds itself, two moments and their weight.
 _FEW_RESULTS = 4
 # Inputs are balanced too if they are this many times the state.
@@ -54,8 +54,8 @@ def _few_fed(flow: Dataflow) -> list[frozenset[int] | None]:
 
 
 def _ties(flow: Dataflow, tensor: int) -> list[int]:
-    is_slight = flow.sizes[tensor] <= _SLIGHT_BYTES
-    return [] if is_slight else [read for read in flow.reads[tensor] if flow.sizes[read] > _SLIGHT_BYTES]
+    is_tiny = flow.sizes[tensor] <= _TINY_BYTES
+    return [] if is_tiny else [read for read in flow.reads[tensor] if flow.sizes[read] > _TINY_BYTES]
 
 
 def _points(flow: Dataflow, line: list[int]) -> list[int]:
@@ -70,7 +70,7 @@ def _points(flow: Dataflow, line: list[int]) -> list[int]:
         for read in _ties(flow, tensor) if tensor in furthest_fed else ():
             furthest_fed[read] = max(furthest_fed.get(read, 0), furthest_fed[tensor])
     for tensor in flow.computed:
-        reads = flow.reads[tensor] if flow.sizes[tensor] <= _SLIGHT_BYTES else _ties(flow, tensor)
+        reads = flow.reads[tensor] if flow.sizes[tensor] <= _TINY_BYTES else _ties(flow, tensor)
         if tensor not in points and (known := [points[read] for read in reads if read in points]):
             points[tensor] = min(max(known), furthest_fed.get(tensor, len(line)))
     # What follows from no state, such as a mask, stands by its first reader.

@@ -1,4 +1,4 @@
-"""The ranks' processes, as their coordinator sees them."""
+"""Starts the ranks' processes, sends them requests, and notices when one hangs or dies."""
 
 import logging
 import selectors
@@ -20,8 +20,8 @@ from assay_engine.sharded.channel import Channel
 PATIENCE_S = 120.0
 """A busy rank says so several times a second. One that is silent for this long has hung."""
 _POLL_S = 0.25
-# For a process to be seen as dead once its sockets have closed.
-_DYING_S = 0.5
+# How long to wait for a process to exit once its socket has closed.
+_EXIT_WAIT_S = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class RankProcesses:
         self._cache = cache
         self._channels: list[Channel] = []
         self._processes: list[subprocess.Popen[bytes]] = []
-        # Linux kills a rank when the thread that started it ends, so that thread must last as long as the crew.
+        # Linux kills a rank when the thread that started it ends, so that thread must last as long as the ranks.
         starter = ThreadPoolExecutor(1)
         self.close = weakref.finalize(self, _end, self._processes, self._channels, starter)
         for _ in range(ranks):
@@ -48,7 +48,7 @@ class RankProcesses:
             channel.send(kind, payload, **fields)
 
     def wait(self, allowed_s: float, on_done: Callable[[int, Channel], None] = lambda *_: None) -> None:
-        """For every rank's answer. Some piece must end every `allowed_s`, give or take the patience."""
+        """Waits for every rank's reply. Some piece must end every `allowed_s` plus PATIENCE_S."""
         progressed_at = time.monotonic()
         heard_at = dict.fromkeys(range(len(self._channels)), progressed_at)
         pieces_run: dict[int, int | None] = {}
@@ -72,7 +72,7 @@ class RankProcesses:
                         selector.unregister(channel.socket)
                         del heard_at[rank]
                 if silent := [rank for rank, at in heard_at.items() if now > at + PATIENCE_S]:
-                    raise self._silence(silent[0])
+                    raise self._timeout_error(silent[0])
                 if now > progressed_at + allowed_s + PATIENCE_S:
                     raise BackendError(f"the ranks made no progress for {now - progressed_at:,.0f} s: one has hung")
 
@@ -87,30 +87,30 @@ class RankProcesses:
                 log.log(message["level"], "%s: %s", self._name(rank), message["text"])
             case _:
                 # A rank's death makes its peers fail.
-                raise self._death() or BackendError(f"{self._name(rank)} failed: {message['text']}")
+                raise self._exit_error() or BackendError(f"{self._name(rank)} failed: {message['text']}")
 
     @contextmanager
     def _talking_to(self, rank: int) -> Iterator[Channel]:
         try:
             yield self._channels[rank]
         except TimeoutError:
-            raise self._silence(rank) from None
+            raise self._timeout_error(rank) from None
         except OSError as error:
-            raise self._death() or BackendError(f"{self._name(rank)} cannot be reached: {error}") from error
+            raise self._exit_error() or BackendError(f"{self._name(rank)} cannot be reached: {error}") from error
 
     def _name(self, rank: int) -> str:
         return f"rank {rank + 1} of {len(self._channels)}"
 
-    def _silence(self, rank: int) -> BackendError:
+    def _timeout_error(self, rank: int) -> BackendError:
         return BackendError(f"{self._name(rank)} has not answered for {PATIENCE_S:g} s: it has hung")
 
-    def _death(self) -> BackendError | None:
-        ends_at = time.monotonic() + _DYING_S
+    def _exit_error(self) -> BackendError | None:
+        ends_at = time.monotonic() + _EXIT_WAIT_S
         while time.monotonic() < ends_at:
             for rank, process in enumerate(self._processes):
                 if (status := process.poll()) is not None:
-                    return BackendError(f"{self._name(rank)} {_fate(status)}")
-            time.sleep(_DYING_S / 50)
+                    return BackendError(f"{self._name(rank)} {_describe_exit(status)}")
+            time.sleep(_EXIT_WAIT_S / 50)
         return None
 
 
@@ -122,7 +122,7 @@ def _start(descriptor: int) -> subprocess.Popen[bytes]:
     )
 
 
-def _fate(status: int) -> str:
+def _describe_exit(status: int) -> str:
     if status == -signal.SIGKILL:
         return "was killed, perhaps for want of memory: free some, or lower --devices"
     return f"ended on signal {-status}" if status < 0 else f"ended with status {status}"

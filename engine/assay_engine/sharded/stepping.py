@@ -1,4 +1,4 @@
-"""One rank's steps. Its state stays where its back end computes, from the first step to the last."""
+"""Runs one rank's part of each step. Its state stays on its device from the first step to the last."""
 
 from collections.abc import Callable, Sequence
 from typing import Generic, Protocol, TypeVar

@@ -1,4 +1,4 @@
-"""Whether a program is cut among the ranks, and what that takes of their memory."""
+"""Decides whether to divide a program among the ranks, and estimates the memory that they need."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from assay_engine.sharded.parts import Part, Piece
 from assay_engine.sharded.placement import place
 from assay_engine.validation import MAX_BUNDLE_TENSORS, MAX_INSTRUCTIONS, cost_of, signature_bytes
 
-# Python, torch, a compiler and its code.
+# The memory of Python, torch, a compiler and its code.
 RANK_BYTES = 1 << 29
 
 # Each is compiled on its own. In each rank, a training step has about four, and a merge one for each update.
@@ -33,7 +33,7 @@ def divide(program: Program, ranks: int) -> list[Part]:
 
 
 def divide_in_time(program: Program, ranks: int) -> list[Part]:
-    """Likewise if the cut would add much to a step. A stranger could write such a program to make its solver late."""
+    """As `divide`, but not if that would slow a step by much. A stranger could write a program to make solvers late."""
     parts = divide(program, ranks)
     pieces = [piece for part in parts for piece in part.pieces]
     messages = sum(len(piece.sends) for piece in pieces)
@@ -60,13 +60,13 @@ def _whole(program: Program, ranks: int) -> list[Part]:
 
 
 def step_seconds(program: Program) -> float:
-    """On a slow machine."""
+    """Estimates the time of one step on a slow machine."""
     cost = cost_of(program)
     return _PRODUCT_S * cost.products + _ELEMENT_S * cost.elements + _INSTRUCTION_S * len(program.instructions)
 
 
 def sent_bytes(part: Part) -> int:
-    """In each step."""
+    """The bytes that a rank sends in each step."""
     specs = part.specs
     return sum(specs[tensor].size_bytes for piece in part.pieces for tensor, _ in piece.sends)
 

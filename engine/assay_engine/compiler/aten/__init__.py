@@ -1,4 +1,4 @@
-"""How ATen operators are written in primitives. Importing a module here registers its rules."""
+"""Rules that write ATen operators in primitives. Importing a module here registers its rules."""
 
 from assay_engine.compiler.aten import elementwise, indexing, random, reducing, views, windows
 from assay_engine.compiler.aten.rules import RULES, OperatorCall, Rule
