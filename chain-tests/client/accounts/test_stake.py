@@ -176,7 +176,8 @@ def test_an_owner_whose_worker_is_lost_or_stolen_keeps_stake_and_earnings(networ
 
 
 def test_draining_where_no_node_runs_says_which_home_that_is(user):
-    assert user.report("drain") == {"is_draining": True, "is_drained": False, "warnings": []}
+    warning = f"no node is running from {user.home}, so this is for the next one there"
+    assert user.report("drain") == {"is_draining": True, "is_drained": False, "warnings": [warning]}
     assert f"no node is running from {user.home}" in user.history[-1].err
     assert not user.report("drain", "--cancel")["is_draining"]
 
