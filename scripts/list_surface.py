@@ -95,7 +95,7 @@ def contracts() -> Iterator[str]:
 
 def surface() -> list[str]:
     """Each line has a name, what must keep its order, and after a bar what may come in any."""
-    python = (line for name in assay.__all__ for line in members(name, getattr(assay, name)))
+    python = (line for name in vars(assay)["__all__"] for line in members(name, getattr(assay, name)))
     lines = [*commands(typer.main.get_command(app), "assay"), *python, *tables(), *routes(), *contracts()]
     return [" ".join(each.split()).removesuffix(": |").removesuffix(" |") for each in lines]
 
