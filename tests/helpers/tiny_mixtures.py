@@ -34,7 +34,7 @@ class Trained:
         return self.compiled.held_out_loss(BACKEND, list((model or self.model).tensors.values()))
 
     def windows(self, places):
-        return torch.from_numpy(self.compiled.corpus.whole.tokens[places.reshape(-1, 1) + np.arange(17)]).long()
+        return torch.from_numpy(self.compiled.setup.corpus.whole.tokens[places.reshape(-1, 1) + np.arange(17)]).long()
 
     def without(self, *labels):
         gone = {self.plan_builder.labels.index(each) for each in labels}
@@ -45,7 +45,7 @@ class Trained:
 
 
 def loaded_loss(trained, out="out", **options):
-    model, tokens = assay.load_mixture(trained.folder / out, **options), trained.compiled.corpus.held_out.tokens
+    model, tokens = assay.load_mixture(trained.folder / out, **options), trained.compiled.setup.corpus.held_out.tokens
     return loss_of(model, tokens)
 
 

@@ -1,4 +1,4 @@
-"""Each method's keys and defaults. It imports nothing heavy, as every command reads job files."""
+"""Lists each training method's keys and defaults. It imports nothing heavy, as every command reads job files."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 MAX_UNSETTLED_ROUNDS = 8
 MAX_FAN_IN = 59
-"""Of a task's 64 inputs, a merge needs one for its terms and up to four for its state."""
+"""The most updates in one merge. A task has 64 inputs, and a merge needs one for its terms and four for its state."""
 MAX_LEVELS, MAX_PATHS, MAX_EXPERTS, MAX_PREFIX = 8, 256, MAX_FAN_IN, 1024
 MIXTURES = ("dipaco", "dmoe")
 
@@ -20,13 +20,13 @@ _SGD = {"learning_rate": 0.1, "weight_decay": 0.0}
 
 
 @dataclass(frozen=True)
-class Method:
+class MethodSpec:
     keys: frozenset[str]
-    """Those of `[training]` that it reads and some other method does not."""
+    """The keys of `[training]` that this method reads and some other method does not."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     bits: tuple[int, ...] = (32,)
     tasks: Callable[[Any], int] = lambda training: 1
-    """Of one lane in one round."""
+    """How many tasks one lane has in one round."""
     splits: bool = False
     """Whether a task holds only a part of the model."""
 
@@ -34,31 +34,31 @@ class Method:
 _OUTER = {"outer_learning_rate": 0.7, "outer_momentum": 0.9}
 
 METHODS = {
-    "ddp": Method(_INNER, tasks=lambda x: x.steps),
-    "fedavg": Method(_INNER | {"bits"}, bits=_WHOLE_BITS),
-    "lofi": Method(_INNER | {"bits"}, {"lanes": 1}, _WHOLE_BITS),
-    "diloco": Method(_NESTEROV, _OUTER, _WHOLE_BITS),
-    "streaming-diloco": Method(
+    "ddp": MethodSpec(_INNER, tasks=lambda x: x.steps),
+    "fedavg": MethodSpec(_INNER | {"bits"}, bits=_WHOLE_BITS),
+    "lofi": MethodSpec(_INNER | {"bits"}, {"lanes": 1}, _WHOLE_BITS),
+    "diloco": MethodSpec(_NESTEROV, _OUTER, _WHOLE_BITS),
+    "streaming-diloco": MethodSpec(
         _NESTEROV | {"fragments", "mixing"},
         _OUTER | {"bits": 4, "steps": 40},
         _WHOLE_BITS,
         lambda x: x.fragments,
     ),
-    "async-diloco": Method(_NESTEROV | {"speeds", "grace_seconds"}, _OUTER, _WHOLE_BITS),
-    "powersgd": Method(_INNER | {"rank"}, tasks=lambda x: 2 * x.steps),
-    "demo": Method(_SPARSE | {"bits"}, {"top_k": 32, "error_decay": 0.999}, (32, 1), lambda x: x.steps),
-    "sparseloco": Method(
+    "async-diloco": MethodSpec(_NESTEROV | {"speeds", "grace_seconds"}, _OUTER, _WHOLE_BITS),
+    "powersgd": MethodSpec(_INNER | {"rank"}, tasks=lambda x: 2 * x.steps),
+    "demo": MethodSpec(_SPARSE | {"bits"}, {"top_k": 32, "error_decay": 0.999}, (32, 1), lambda x: x.steps),
+    "sparseloco": MethodSpec(
         _INNER | _SPARSE | {"bits", "outer_learning_rate"}, {"bits": 2, "top_k": 512, "optimiser": "muon"}, (2,)
     ),
-    "swarm": Method(
+    "swarm": MethodSpec(
         _NESTEROV | {"stages", "cuts", "waves", "activation_bits", "grace_seconds"},
         {"lanes": 1, "accumulation": 8, "steps": 5},
         _WHOLE_BITS,
         lambda x: x.steps * (x.waves * (2 * x.stages + 1) + x.stages),
         splits=True,
     ),
-    "dipaco": Method(_NESTEROV | {"modules", "cuts", "prefix"}, _OUTER | {"lanes": 4}, _WHOLE_BITS, splits=True),
-    "dmoe": Method(
+    "dipaco": MethodSpec(_NESTEROV | {"modules", "cuts", "prefix"}, _OUTER | {"lanes": 4}, _WHOLE_BITS, splits=True),
+    "dmoe": MethodSpec(
         _INNER | {"top_k", "prefix", "retrain", "grace_seconds"},
         {"lanes": 4, "top_k": 2, "grace_seconds": 24 * 3600},
         splits=True,
@@ -84,7 +84,7 @@ def defaults_for(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _grid(modules: Any, lanes: Any) -> dict[str, Any]:
-    """Each follows from the other. Neither has been validated yet."""
+    """Derives DiPaCo's `lanes` from its `modules`, or the reverse. Neither has been validated yet."""
     if isinstance(modules, list) and all(type(each) is int for each in modules):
         return {"lanes": min(max(math.prod(modules[:MAX_LEVELS]), 1), MAX_PATHS)}
     if type(lanes) is int and 1 <= lanes <= MAX_PATHS:

@@ -1,4 +1,4 @@
-"""The job file's [privacy] table. With one, even an empty one, the job is private."""
+"""Defines the job file's `[privacy]` table. A job that has one, even an empty one, is private."""
 
 import secrets
 from decimal import Decimal
@@ -6,13 +6,13 @@ from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from assay.config.value_types import AddressText
+from assay.config.address_field import AddressText
 
-MAX_GUESTS = 256
+_MAX_ACCOUNTS = 256
 LEAST_SEED = 1 << 56
 
 
-_Owners = Annotated[list[AddressText], Field(max_length=MAX_GUESTS)]
+_Owners = Annotated[list[AddressText], Field(max_length=_MAX_ACCOUNTS)]
 
 
 class PrivacyTable(BaseModel):
@@ -25,11 +25,11 @@ class PrivacyTable(BaseModel):
 
     @property
     def bond_units(self) -> int:
-        """In the token's smallest units."""
+        """The bond in the token's smallest units."""
         return int(Decimal(str(self.bond)) * 10**18)
 
 
-def seed_fault(seed: int) -> str | None:
+def seed_problem(seed: int) -> str | None:
     """Roots are public. With the seed, whoever can guess the data could train on the guess and compare them."""
     if seed >= LEAST_SEED:
         return None

@@ -1,4 +1,4 @@
-"""The shapes that a row may have, and what a job's files call the fields of each."""
+"""Lists the shapes that a data row may have, and maps a job's column names to their fields."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -47,8 +47,9 @@ class Columns:
 
     def __init__(self, renamed: Mapping[str, str], ignored: Collection[str] = ()) -> None:
         """Raises ValueError unless one shape has all the fields that are renamed."""
-        for field in (each for each in renamed if each not in FIELDS):
-            raise ValueError(f"no row has a field {field[:40]!r}. {_remedy(field)}")
+        for field in renamed:
+            if field not in FIELDS:
+                raise ValueError(f"no row has a field {field[:40]!r}. {_remedy(field)}")
         self.renamed = {field: key_of(name) for field, name in renamed.items()}
         self.ignored = set(map(key_of, ignored))
         if "chosen" in map(self.renamed.get, ("completion", "output", "messages")):
@@ -64,7 +65,7 @@ class Columns:
         """The names that may lead into nested fields."""
 
     def key(self, field: str, keys: Collection[str]) -> str | None:
-        """The key that holds this field, in a row that has these."""
+        """Returns which of a row's keys holds this field."""
         for name in self._names[field]:
             if name in keys:
                 return name
@@ -82,7 +83,7 @@ class Columns:
         return fitting[0] if fitting else None
 
     def top_keys(self, keys: Collection[str]) -> set[str]:
-        """Which of a table's columns any row may need, as one with nulls may have a later shape. None, if none fits."""
+        """Returns the columns of every shape that fits a table, as a row with nulls may have any of those shapes."""
         nested = {path: path.partition(".")[0] for path in self.paths if path not in keys}
         possible = {*keys, *(path for path, top in nested.items() if top in keys)}
         fields = (field for shape in self._fitting(possible) for field in shape.fields)

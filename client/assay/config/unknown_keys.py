@@ -1,4 +1,4 @@
-"""What to tell someone who writes a key of transformers, TRL, peft or axolotl in a job file."""
+"""Advises someone who writes a key of transformers, TRL, peft or axolotl in a job file."""
 
 from fnmatch import fnmatchcase
 

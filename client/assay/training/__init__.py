@@ -1,1 +1,1 @@
-"""From a job file to a plan, and running that plan on this machine."""
+"""Compiles a job file into a plan, and runs that plan on this machine."""

@@ -1,97 +1,32 @@
-"""What a job would train on, found with no chain and no tracing."""
+"""Reports what a job would train on, with no chain and no tracing."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-from assay.config.job_file import JobFile, JobLike, as_job
-from assay.data.corpus import Corpus, Sample
-from assay.data.sources import Sources, check_sources
-from assay.training.default_rates import rate_warnings
-from assay.training.federation.lane_card import cards_of
-
-if TYPE_CHECKING:
-    from assay.models.loading import Model
-
-
-@dataclass(frozen=True)
-class DataReport:
-    data_root: str
-    """Of the tokens as the plan names them: shuffled, packed, and with what is held out."""
-    rows: int
-    tokens: int
-    trained_tokens: int
-    held_out_tokens: int
-    """These are among the counts above."""
-    truncated_rows: int
-    dropped_rows: int
-    passes: float
-    """How often the job reads its training data."""
-    samples: list[Sample]
-    from_scratch: bool
-    warnings: list[str]
-
-    def lines(self) -> list[str]:
-        """The samples with their trained tokens in double square brackets, and then the counts."""
-        lines = []
-        for each in self.samples:
-            lines.append(f"{each.place}: {each.trained_tokens:,} of {each.tokens:,} tokens [[trained]]")
-            lines += [f"  | {line}" for line in each.marked_text().removesuffix("\n").split("\n")]
-        return [
-            *lines,
-            f"Rows            {self.rows:,}, with {self.truncated_rows:,} truncated and {self.dropped_rows:,} dropped",
-            f"Tokens          {self.tokens:,}: {self.trained_tokens:,} trained, {self.held_out_tokens:,} held out",
-            f"Passes          {self.passes:,.2f} over the data",
-            f"Data root       {self.data_root}",
-            *(["Weights         random, as the model's folder has no safetensors"] if self.from_scratch else []),
-        ]
+from assay.config.job_file import JobLike, as_job
+from assay.data.sources import check_sources
+from assay.training.data_report import DataReport
 
 
 def check_job(job: JobLike, shown: int = 3) -> DataReport:
-    """Reads the job file, its model and all its data. `shown` rows come back with their trained tokens marked."""
+    """Reads a job file, its model and all its data, and reports what would be trained. It trains nothing.
+
+    Args:
+        job: The path of a job file, or a job that `init_job` returned.
+        shown: How many sample rows to return, with their trained tokens marked.
+
+    Returns:
+        The counts of rows and tokens, the data's root, the samples and any warnings.
+
+    Raises:
+        InputError: The job file, the model or a row of the data has a mistake. The message names its place.
+
+    Example:
+        >>> report = assay.check_job("job.toml")
+        >>> print(report.trained_tokens, report.warnings)
+    """
     job = as_job(job)
-    sources, cards = check_sources(job), cards_of(job)
-    from assay.data.packing import lay_out
-    from assay.models.loading import load_model
-    from assay.training.compile_job import check_model
-    from assay.training.federation.compile_job import pooled
+    sources = check_sources(job)
+    # Mistakes in the data are found before this loads PyTorch.
+    from assay.training.compile_job import compiler_for
 
-    model = load_model(job)
-    if cards:
-        return report_on(job, model, sources, pooled(job, model, cards))
-    corpus = lay_out(job, model, sources, shown)
-    check_model(job, model, corpus)
-    return report_on(job, model, sources, corpus)
-
-
-def report_on(job: JobFile, model: "Model", sources: Sources, corpus: Corpus) -> DataReport:
-    tally, training = corpus.tally, job.training
-    steps = len(training.trained_lanes) * training.rounds * training.steps
-    warnings = []
-    if tally.truncated_rows:
-        cut = _listed(tally.truncated_rows, f"cut to {job.data.sequence_length:,} tokens", tally.truncated_at)
-        warnings.append(f"{cut}. The longest has {tally.longest:,}. To keep all, raise data.sequence_length")
-    if tally.dropped_rows:
-        dropped = _listed(tally.dropped_rows, "dropped, having no token to train on", tally.dropped_at)
-        if tally.longest > job.data.sequence_length and not tally.truncated_rows:
-            dropped += (
-                f". If an answer starts too late, raise data.sequence_length. The longest row has {tally.longest:,}"
-            )
-        warnings.append(dropped)
-    return DataReport(
-        data_root=f"0x{corpus.root.hex()}",
-        rows=tally.rows,
-        tokens=tally.tokens,
-        trained_tokens=tally.trained_tokens,
-        held_out_tokens=tally.held_out_tokens,
-        truncated_rows=tally.truncated_rows,
-        dropped_rows=tally.dropped_rows,
-        passes=steps * training.accumulation * training.batch_size / tally.sequences,
-        samples=tally.samples,
-        from_scratch=model.is_scratch,
-        warnings=[*warnings, *tally.warnings, *sources.warnings, *model.warnings, *rate_warnings(job, model)],
-    )
-
-
-def _listed(count: int, fate: str, places: list[str]) -> str:
-    rows = "1 row is" if count == 1 else f"{count:,} rows are"
-    return f"{rows} {fate}: {'; '.join(places)}{'; and more' if count > len(places) else ''}"
+    compiler = compiler_for(job, sources, shown)
+    compiler.check()
+    return compiler.setup.report

@@ -1,4 +1,4 @@
-"""A builder's own torch module and loss as a plan, by the same methods as a job file's model."""
+"""Compiles a builder's own torch module and loss into a plan, by the same methods as a job file's model."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -32,6 +32,8 @@ _MEASURED_BATCHES = 16
 
 @dataclass(frozen=True)
 class ModuleRun:
+    """The result of `ModuleJob.run`."""
+
     module: torch.nn.Module
     """A trained copy, in evaluation mode."""
     model_root: str
@@ -39,11 +41,13 @@ class ModuleRun:
     """The mean training loss of each task, round by round and lane by lane."""
     train_seconds: float
     warnings: list[str]
-    """Of a run that diverged, or that raised the loss on a sample of its own data."""
+    """There is one if the run diverged, or raised the loss on a sample of its own data."""
 
 
 @dataclass(frozen=True)
 class ModuleJob:
+    """A module's training plan, which `compile_module` returns."""
+
     plan_builder: PlanBuilder
     plan: Plan
     model: Output | ModelShards
@@ -53,7 +57,18 @@ class ModuleJob:
     _sample_loss: Callable[[torch.nn.Module], float]
 
     def run(self, backend: str = "cpu", threads: int = 1) -> ModuleRun:
-        """The whole plan on this machine, which gives the same bits as the network."""
+        """Trains on this machine. The result is bit-identical to a network run with no faults.
+
+        Args:
+            backend: The backend that computes, such as "cpu" or "cuda". All give the same bits.
+            threads: How many CPU threads to use.
+
+        Returns:
+            A trained copy of the module, with its root, the losses, the time and any warnings.
+
+        Raises:
+            InputError: A task does not fit in this machine's memory.
+        """
         needed = max(recipe.demand.memory_bytes for recipe in self.plan_builder.recipes.values())
         if needed > (memory := task_room_bytes()):
             shortage = f"a task needs {needed / 2**30:,.2f} GiB of memory, and only {memory / 2**30:,.2f} can be had"
@@ -76,7 +91,17 @@ class ModuleJob:
         return ModuleRun(trained, f"0x{run.root.hex()}", losses, run.seconds, warnings)
 
     def with_weights(self, weights: Bundle) -> torch.nn.Module:
-        """A copy of the module with the plan's output as its weights, in evaluation mode."""
+        """Loads trained weights, such as those that a network produced, into a copy of the module.
+
+        Args:
+            weights: The arrays of the plan's output `model`, in order.
+
+        Returns:
+            The copy, in evaluation mode.
+
+        Raises:
+            InputError: The arrays do not have the types and shapes of the module's trained weights.
+        """
         if specs_of(weights) != specs_of([each.detach().numpy() for each in self._learner.weights.values()]):
             raise InputError("weights: these do not have the types and shapes of the module's. Fetch `job.model`")
         module = copy.deepcopy(self._learner.module)
@@ -94,12 +119,30 @@ def compile_module(
     *,
     screened: bool = False,
 ) -> ModuleJob:
-    """Traces `loss(module, *batch)`, which returns the batch's mean loss, and writes a plan that minimises it.
+    """Traces a torch module and its loss, and writes a plan that trains it. Neither it nor the data is changed.
 
-    A batch is the same rows of each tensor in `data`. The module and the data are copied, and never changed.
-    A plan that is to be posted should be `screened`, which also traces the loss in evaluation mode.
+    Args:
+        module: The model. Its parameters that require a gradient are trained.
+        loss: Is called as `loss(module, *batch)`, and returns the batch's mean loss.
+        data: Tensors with one row for each example. A batch is the same rows of each.
+        training: The settings of a job file's `[training]` table, as an `assay.Training`.
+        screened: Whether to add the cheap checks that verifiers run on every task. A plan that is to be posted
+            should have them. The loss is then traced in evaluation mode too.
+
+    Returns:
+        The job, whose `run` trains it on this machine.
+
+    Raises:
+        InputError: The data is not a list of tensors of one length and of a supported type.
+        AssayError: The module or the loss uses an operation that cannot be traced, or does not suit the method.
+
+    Example:
+        >>> def loss(model, inputs, labels):
+        ...     return torch.nn.functional.cross_entropy(model(inputs), labels)
+        >>> job = assay.compile_module(torch.nn.Linear(8, 3), loss, [inputs, labels], assay.Training(rounds=2))
+        >>> trained = job.run().module
     """
-    plan_builder, workload = PlanBuilder(), _Rows(Learner(copy.deepcopy(module), loss), _columns(data))
+    plan_builder, workload = PlanBuilder(), TensorWorkload(Learner(copy.deepcopy(module), loss), _columns(data))
     training = training or TrainingTable()
     outcome = write_tasks(plan_builder, workload, training, screened=screened)
     places = workload.order(_MEASURED_BATCHES * training.batch_size, training.seed).reshape(_MEASURED_BATCHES, -1)
@@ -110,7 +153,7 @@ def compile_module(
 
 
 def _mean_loss(loss: Loss, batches: Bundles, module: torch.nn.Module) -> float:
-    """In stock PyTorch and in evaluation mode, with the same random numbers each time."""
+    """Measures the loss in stock PyTorch and in evaluation mode, with the same random numbers each time."""
     module = copy.deepcopy(module).eval()
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
@@ -131,7 +174,9 @@ def _columns(data: Sequence[torch.Tensor]) -> Bundle:
 
 
 @dataclass(frozen=True)
-class _Rows:
+class TensorWorkload:
+    """A workload whose examples are the rows of some tensors."""
+
     learner: Learner
     data: Bundle
     # A builder's code can change in ways that no key would see, so it is traced every time.

@@ -1,4 +1,4 @@
-"""The learning rate that suits each kind of training. docs/jobs.md has the measurement behind these."""
+"""Chooses the default learning rate for full fine-tuning and for LoRA. docs/jobs.md has the measurements."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -10,21 +10,21 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Rates:
+class RateLimits:
     kind: str
     default: float
     harmful: float
     """From here up, a stated rate gets a warning."""
 
 
-FULL = Rates("training every weight of a pretrained model", 2e-5, 3e-4)
-LORA = Rates("LoRA", 1e-3, 1e-2)
+FULL = RateLimits("training every weight of a pretrained model", 2e-5, 3e-4)
+LORA = RateLimits("LoRA", 1e-3, 1e-2)
 # The same rate moves the model further with a larger alpha, which is twice the rank by default.
 _LARGE_ALPHA = 32
-_LARGE_LORA = Rates(f"LoRA with an alpha over {_LARGE_ALPHA}", 3e-4, 3e-3)
+_LARGE_LORA = RateLimits(f"LoRA with an alpha over {_LARGE_ALPHA}", 3e-4, 3e-3)
 
 
-def _rates_for(job: JobFile, model: "Model") -> Rates | None:
+def _rates_for(job: JobFile, model: "Model") -> RateLimits | None:
     """None where the table's default holds. Random weights have nothing to lose, and SGD's rate suits all kinds."""
     if model.is_scratch or job.training.optimiser == "sgd":
         return None

@@ -68,7 +68,7 @@ class NewJob(JobFile):
     """A job file that has just been written."""
 
     warnings: list[str]
-    """Of its data and its model."""
+    """Warnings about its data and its model."""
 
 
 @dataclass(frozen=True)
@@ -131,21 +131,41 @@ def init_job(
     fee: float = 0,
     token_price: str | float | Decimal | None = None,
 ) -> NewJob:
-    """With `data`, which is files, folders or globs, the job makes one pass over it. `out` is never overwritten.
+    """Writes a job file whose settings suit its data and its model, and make one pass over the data.
 
-    `columns`, `encoding`, `ignore` and `chat_template` become those keys of its `[data]`.
-    The method and the rounds then suit `lanes` on links of `bandwidth` Mbit/s, where a unit of gas costs `fee`
-    gwei, and a token is worth `token_price` of the gas coin.
+    Args:
+        data: The training files, folders or globs. Without any, the file has a placeholder and default settings.
+        out: The job file to write. It is never overwritten.
+        model: A model's name on the Hugging Face hub, or its folder.
+        columns: Which column holds each field, such as `{"prompt": "question"}`. By default they are guessed.
+        encoding: The text encoding of the files.
+        say: Is called with each line of advice.
+        ignore: Keys of a row that are not to be read.
+        chat_template: A file with the chat template to use in place of the model's.
+        lanes: How many replicas of the model train side by side.
+        bandwidth: Each solver's link in Mbit/s. The method and the rounds are chosen to suit it.
+        fee: What a unit of gas costs, in gwei. A higher fee leads to fewer, longer rounds.
+        token_price: What a token is worth in the gas coin. `fee` needs it. The default is `ASSAY_TOKEN_PRICE`.
+
+    Returns:
+        The job, which any call takes in place of a path. Its `warnings` are about the data and the model.
+
+    Raises:
+        InputError: `out` exists or cannot be written, or the data, the model or an argument has a mistake.
+
+    Example:
+        >>> job = assay.init_job("chats.jsonl", "job.toml")
+        >>> assay.run_job(job, out="model")
     """
     check_bandwidth(bandwidth)
     gas_price = _gas_price(fee, token_price)
     out = Path(out)
     if os.path.lexists(out):
         raise InputError(f"{out} exists, and is never overwritten. Edit it, or give another --out")
-    base = _from(out, Path(model)) if os.path.isdir(model) else model  # noqa: PTH112 - pathlib's raises on a long name.
+    base = _relative_path(out, Path(model)) if os.path.isdir(model) else model  # noqa: PTH112 - pathlib's raises on a long name.
     names = [data] if isinstance(data, str | Path) else data or ()
-    train = [_data_from(out, each) for each in names if each] or [_PLACEHOLDER]
-    template = _data_from(out, chat_template) if chat_template else None
+    train = [_relative_data_path(out, each) for each in names if each] or [_PLACEHOLDER]
+    template = _relative_data_path(out, chat_template) if chat_template else None
     draft, warnings = _Draft(base, train, columns, encoding, ignore, template, lanes=lanes), list[str]()
     parse_job(draft.text, out)
     if data:
@@ -164,7 +184,7 @@ def init_job(
 
 @contextmanager
 def _naming_options() -> Iterator[None]:
-    """Advice names keys of the job file, which is not written yet."""
+    """Adds the command's options to errors that name keys of the job file, which is not written yet."""
     try:
         yield
     except InputError as error:
@@ -175,7 +195,7 @@ def _naming_options() -> Iterator[None]:
 
 
 def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> float:
-    """In tokens, for a unit of gas."""
+    """Returns the price of a unit of gas, in tokens."""
     if not 0 <= fee_gwei <= MAX_FEE_GWEI:
         raise InputError(f"--fee is in gwei, not wei. Give 0 to {MAX_FEE_GWEI:,}")
     if token_price is None:
@@ -188,12 +208,12 @@ def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> fl
 
 
 def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> tuple[_Draft, list[str]]:
-    """Returns the draft with settings that suit its model and its data, and the warnings of those."""
+    """Returns the draft with settings that suit its model and its data, and the warnings about them."""
     job = parse_job(replace(draft, length=2).text, out)
     sources = check_sources(job)
     from assay.data.packing import lay_out
     from assay.models.loading import load_model
-    from assay.training.check_job import report_on
+    from assay.training.data_report import data_report
 
     model = load_model(parse_job(replace(draft, length=2, has_adapters=False).text, out))
     most = min(getattr(model.module.config, "max_position_embeddings", None) or _MOST_LENGTH, _MOST_LENGTH)
@@ -210,11 +230,11 @@ def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> tup
     total_steps = max(math.ceil(sequences / rows / _ROUNDS) * _ROUNDS, least_steps)
     setting = _estimate(model.module, draft.has_adapters, rows * draft.length, link_mbit)
     draft = replace(draft, rows=rows, advice=advise(setting, draft.lanes, total_steps, gas_price / job.payment.price))
-    return draft, report_on(parse_job(draft.text, out), model, sources, corpus).warnings
+    return draft, data_report(parse_job(draft.text, out), model, sources, corpus).warnings
 
 
 def _estimate(module: "torch.nn.Module", has_adapters: bool, tokens: int, link_mbit: float) -> ForecastInputs:
-    """From the model's shapes alone, as tracing it would take a minute."""
+    """Estimates a step's cost from the model's shapes alone, as tracing it would take a minute."""
     weights = sum(each.numel() for each in module.parameters())
     adapters = sum(
         _RANK * sum(each.shape) for name, each in module.named_parameters() if each.ndim == 2 and _LAYER.search(name)
@@ -223,18 +243,18 @@ def _estimate(module: "torch.nn.Module", has_adapters: bool, tokens: int, link_m
     return ForecastInputs(adapters if has_adapters else weights, step_work, link_mbit)
 
 
-def _data_from(out: Path, name: str | Path) -> str:
+def _relative_data_path(out: Path, name: str | Path) -> str:
     """A file keeps its own name, as a link's target may lack the suffix. No shell expands a quoted glob's "~"."""
     path = Path(name if os.path.lexists(name) else os.path.expanduser(name))  # noqa: PTH111 - pathlib's raises on "~$x".
     if os.path.isdir(path):  # noqa: PTH112 - pathlib's raises on a long name.
-        return _from(out, path)
-    return str(Path(_from(out, path.parent), path.name))
+        return _relative_path(out, path)
+    return str(Path(_relative_path(out, path.parent), path.name))
 
 
-def _from(out: Path, path: Path) -> str:
+def _relative_path(out: Path, path: Path) -> str:
     return os.path.relpath(path.resolve(), out.parent.resolve())
 
 
 def _quoted(text: str) -> str:
-    """TOML's strings are JSON's, but that one more character must be escaped, and none is a pair of escapes."""
+    """TOML's strings are like JSON's, except that DEL must be escaped and surrogate pairs are not allowed."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

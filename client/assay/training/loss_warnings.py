@@ -1,4 +1,4 @@
-"""Says so when a run has diverged, or has ended worse than it began."""
+"""Warns when a run has diverged, or has ended with a higher loss than it began with."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ def outcome_warnings(name: str, start: float, end: float) -> list[str]:
 
 
 def curve_warnings(losses: Sequence[float | None]) -> list[str]:
-    """From each round's training loss, or None if that is not finite. It compares the first and the last quarter."""
+    """Compares the first and the last quarter of the rounds' training losses. A loss that is not finite is None."""
     if losses and losses[-1] is None:
         return [divergence("its training loss")]
     if not (finite := [each for each in losses if each is not None]):

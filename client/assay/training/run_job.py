@@ -7,13 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from assay.config.job_file import JobFile, JobLike, as_job
-from assay.data.sources import check_sources
 from assay.models.export import check_destination, export
 from assay.models.private_mark import mark, private_inputs
-from assay.training.check_job import report_on
-from assay.training.compile_job import CompiledJob, check_memory, compile_job, memory_explained
-from assay.training.federation.compile_job import FederatedJob
-from assay.training.federation.lane_folder import open_lanes
+from assay.training.compile_job import compiler_for
+from assay.training.job_compiler import CompiledJob, check_memory, memory_explained
 from assay.training.loss_warnings import divergence, outcome_warnings
 from assay.training.plans.absent_inputs import Absences, check_absences, read_order
 from assay.training.plans.local_runner import run_plan, task_room_bytes
@@ -31,6 +28,8 @@ Say = Callable[[str], None]
 
 @dataclass(frozen=True)
 class TrainingReport:
+    """The result of a run. The losses are on the held-out data, and are NaN if there is none."""
+
     model_root: str
     eval_loss_start: float
     eval_loss_end: float
@@ -38,7 +37,7 @@ class TrainingReport:
     train_seconds: float
     update_bytes: int
     warnings: list[str]
-    """Of the data, the model and the settings, and last of a run that diverged or made the model worse."""
+    """Warnings about the data, the model and the settings, and then one if the run made the model worse."""
 
 
 def run_job(
@@ -51,10 +50,29 @@ def run_job(
     devices: int = 1,
     lanes: Sequence[str | Path] = (),
 ) -> TrainingReport:
-    """Runs the whole plan on this machine, with no chain. A network with no fault gives the same bits.
+    """Trains a job on this machine, with no chain. The result is bit-identical to a network run with no faults.
 
-    `order` is the `assay.json` of a network's model. Updates that came late there then come late here. `lanes` are
-    the folders of a federated job's holders.
+    Args:
+        job: The path of a job file, or a job that `init_job` returned.
+        out: A folder for the trained model. Without one, the model is measured and not saved.
+        backend: The backend that computes, such as "cpu" or "cuda". All give the same bits.
+        threads: How many CPU threads to use.
+        say: Is called with each line of progress.
+        order: The `assay.json` of a model that a network trained. Updates that came late there come late here too,
+            which reproduces that model.
+        devices: How many devices to split each step across.
+        lanes: For a federated job, the private folder of every holder.
+
+    Returns:
+        The model's root, the held-out loss before and after, the tokens trained, the time and any warnings.
+
+    Raises:
+        InputError: The job, its data or an argument has a mistake, `out` cannot be used, or a task does not fit in
+            this machine's memory.
+
+    Example:
+        >>> report = assay.run_job("job.toml", out="model", threads=4)
+        >>> print(report.eval_loss_start, report.eval_loss_end)
     """
     job, out, record = as_job(job), Path(out) if out else None, read_order(Path(order)) if order else None
     absences = record.absences if record else {}
@@ -77,19 +95,17 @@ def run_job(
 def prepare(
     job: JobFile, out: Path | None, say: Say, screened: bool = False, lanes: Sequence[str | Path] = ()
 ) -> tuple[CompiledJob, list[str]]:
-    """Everything that can be refused before training starts. It says the job's warnings, and returns them too."""
+    """Compiles the job, and makes every check that can precede training. It says the warnings, and returns them."""
     if out:
         check_destination(out, job.resolve(job.model.base))
-    held = open_lanes(job, lanes)
+    compiler = compiler_for(job, lane_folders=lanes)
     say("Tracing the model, its gradient and its optimiser")
-    sources = check_sources(job)
-    compiled = compile_job(job, screened=screened, sources=sources)
-    compiled = compiled.holding(held) if isinstance(compiled, FederatedJob) else compiled
+    compiled = compiler.compile(screened=screened)
     check_memory(compiled, task_room_bytes())
     parameters = sum(spec.count for spec in compiled.weight_specs)
     instructions = len(compiled.outcome.lanes.recipe.stages[1][0].instructions)
     say(f"{parameters:,} weights, {instructions:,} instructions a step, {len(compiled.plan.tasks):,} tasks")
-    warnings = report_on(job, compiled.model, sources, compiled.corpus).warnings
+    warnings = list(compiled.setup.report.warnings)
     for each in warnings:
         say(f"warning: {each}")
     return compiled, warnings
@@ -105,9 +121,10 @@ def conclude(
     absences: Absences,
     warnings: Sequence[str],
 ) -> TrainingReport:
+    """Saves the trained model if there is an `out`, and measures it."""
     if out:
         record = {"absences": absences, **mark(bool(compiled.job.privacy or private_inputs(compiled.job)))}
-        export(compiled.package(), weights, root, out, compiled.model.folder, record)
+        export(compiled.package(), weights, root, out, compiled.setup.origin.folder, record)
     start, end = (compiled.held_out_loss(backend, each) for each in (compiled.first_weights, weights))
     outcome = outcome_warnings("held-out loss", start, end)
     # With nothing held out, only the weights can tell.

@@ -1,4 +1,4 @@
-"""What a method trains: a model with a loss, and data to cut batches from."""
+"""Defines a workload, which is what a method trains: a model with a loss, and the data for its batches."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -19,7 +19,7 @@ class Workload(Protocol):
 
     @property
     def place_count(self) -> int:
-        """A whole row starts at each place below this."""
+        """How many places a row can start at. A place is a row's index, or its offset in a stream of tokens."""
 
     @property
     def description(self) -> object:
@@ -29,7 +29,7 @@ class Workload(Protocol):
         """Raises UnsupportedModelError if a program would not mean what the model does."""
 
     def order(self, count: int, seed: int) -> Array:
-        """The i64 place in the data of each of `count` rows, in the order of training."""
+        """Returns the places of `count` rows as i64, in the order in which they are trained."""
 
     def batch(self, data: Sequence[Value], places: Value) -> Sequence[Value]: ...
 
@@ -45,5 +45,5 @@ def weight_specs(workload: Workload) -> tuple[Spec, ...]:
 
 
 def frozen_bundle(model: Learner) -> Bundle:
-    """The model's constants, and then one byte, as no bundle may be empty."""
+    """Returns the model's constants and one more byte, as no bundle may be empty."""
     return [*model.constant_arrays(), np.zeros(1, np.int8)]

@@ -172,7 +172,7 @@ def test_a_long_document_has_the_tokens_and_the_root_of_one_read_whole(tmp_path,
 def test_the_loss_of_packed_rows_is_stock_pytorchs_on_each_answer_alone(tmp_path):
     content = jsonl({"prompt": prompt, "completion": completion} for prompt, completion in PAIRS)
     compiled = compile_job(load_job(data_job(tmp_path, "a.jsonl", content, "held_out = 0.4")))
-    module, held_out = compiled.model.module, compiled.corpus.held_out
+    module, held_out = compiled.setup.model.module, compiled.setup.corpus.held_out
     with torch.no_grad():
         module.lm_head.weight *= 30
         starts, losses = np.flatnonzero(held_out.positions == 0)[1:], []
@@ -182,8 +182,8 @@ def test_the_loss_of_packed_rows_is_stock_pytorchs_on_each_answer_alone(tmp_path
             losses += each[torch.tensor(mask[1:]).bool()].tolist()
     ours = compiled.held_out_loss(open_backend("reference"), compiled.workload.learner.weight_arrays())
     assert ours == pytest.approx(np.mean(losses), rel=1e-3)
-    assert compiled.corpus.root in [each.root for each in compiled.plan.tasks[0].inputs]
-    assert compiled.lanes.places.max() == compiled.corpus.split // 96 - 1
+    assert compiled.setup.corpus.root in [each.root for each in compiled.plan.tasks[0].inputs]
+    assert compiled.lanes.places.max() == compiled.setup.corpus.split // 96 - 1
 
 
 def test_init_writes_a_job_that_fits_its_data_and_overwrites_nothing(tmp_path, monkeypatch):

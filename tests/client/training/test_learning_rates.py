@@ -93,7 +93,7 @@ def test_a_run_that_goes_wrong_says_so(tmp_path, rate, words):
 
 
 def test_a_run_that_diverges_says_so_with_no_held_out_loss(tmp_path, monkeypatch):
-    monkeypatch.setattr("assay.training.compile_job.CompiledJob.held_out_loss", lambda *_: float("nan"))
+    monkeypatch.setattr("assay.training.job_compiler.CompiledJob.held_out_loss", lambda *_: float("nan"))
     assert "diverged" in assay.run_job(write_job(tmp_path, learning_rate=1e38, method="lofi")).warnings[-1]
 
 

@@ -10,7 +10,8 @@ from assay.config.job_file import load_job
 from assay.config.method_defaults import MAX_UNSETTLED_ROUNDS
 from assay.data.corpus import window_starts
 from assay.models.loading import load_model
-from assay.training.compile_job import check_memory, compile_job
+from assay.training.compile_job import compile_job
+from assay.training.job_compiler import check_memory
 from assay.training.learning_rate_schedule import learning_rates
 from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
 from assay.training.plans.local_runner import run_plan
@@ -33,7 +34,7 @@ def stock_adamw(module):
 def stock_task(compiled, task, module, optimiser):
     starts, rates, _ = compiled.plan_builder.constants[compiled.plan.tasks[task].inputs[SCHEDULE_INPUT].root]
     for batch, rate in zip(starts.reshape(len(rates), -1), rates, strict=True):
-        windows = torch.from_numpy(compiled.corpus.train.tokens[batch[:, None] + np.arange(17)]).long()
+        windows = torch.from_numpy(compiled.setup.corpus.train.tokens[batch[:, None] + np.arange(17)]).long()
         for group in optimiser.param_groups:
             group["lr"] = float(rate)
         optimiser.zero_grad()
@@ -53,7 +54,7 @@ def distance_from(compiled, module):
 @pytest.mark.parametrize("accumulation", [1, 3])
 def test_lofi_is_stock_adamw(tmp_path, accumulation):
     compiled = compile_job(load_job(write_job(tmp_path, method="lofi", accumulation=accumulation)))
-    module = copy.deepcopy(compiled.model.module)
+    module = copy.deepcopy(compiled.setup.model.module)
     optimiser = stock_adamw(module)
     for task in range(2):
         stock_task(compiled, task, module, optimiser)
@@ -62,7 +63,7 @@ def test_lofi_is_stock_adamw(tmp_path, accumulation):
 
 def test_diloco_is_stock_adamw_inside_and_stock_nesterov_outside(tmp_path):
     compiled = compile_job(load_job(write_job(tmp_path, outer_learning_rate=0.7, outer_momentum=0.9)))
-    shared, *lanes = (copy.deepcopy(compiled.model.module) for _ in range(3))
+    shared, *lanes = (copy.deepcopy(compiled.setup.model.module) for _ in range(3))
     outer, inner = torch.optim.SGD(shared.parameters(), 0.7, 0.9, nesterov=True), list(map(stock_adamw, lanes))
     for round_ in range(2):
         for number, lane in enumerate(lanes):
@@ -110,7 +111,7 @@ def test_each_pass_reads_its_windows_once_and_stays_inside_the_stream(tokens):
 def test_documents_are_packed_without_learning_across_them(tmp_path):
     job = write_job(tmp_path, text="a" * 30, data={"train": ["text.txt", "more.txt"]})
     (tmp_path / "more.txt").write_text("b\n\n" * 10)
-    train = compile_job(load_job(job)).corpus.train
+    train = compile_job(load_job(job)).setup.corpus.train
     assert bytes(train.tokens.tolist()) == b"a" * 30 + b"b\n\n" * 8
     assert np.flatnonzero(train.loss_mask == 0).tolist() == np.flatnonzero(train.positions == 0).tolist() == [0, 30]
 

@@ -66,6 +66,14 @@ def test_other_sources_or_libraries_miss_the_cache(monkeypatch):
     assert was_built("a")
 
 
+@pytest.mark.parametrize("name", ["sft.py", "optimisers.py", "diloco.py"])
+def test_an_edited_objective_or_method_changes_the_key(monkeypatch, name):
+    monkeypatch.setattr("pathlib.Path.read_bytes", lambda _: b"")
+    before = trace_cache._toolchain.__wrapped__()
+    monkeypatch.setattr("pathlib.Path.read_bytes", lambda path: b"edited" if path.name == name else b"")
+    assert trace_cache._toolchain.__wrapped__() != before
+
+
 def test_damage_anywhere_is_found_and_mended(folder):
     was_built("other")
     (other,) = folder.iterdir()

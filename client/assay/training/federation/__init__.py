@@ -1,1 +1,1 @@
-"""Jobs whose lanes each train on data that only its holder, and the verifiers that it chose, ever see."""
+"""Compiles federated jobs, in which a lane's data is seen only by its holder and the verifiers that it chose."""

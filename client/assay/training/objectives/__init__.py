@@ -1,1 +1,1 @@
-"""What a model can be trained to do."""
+"""Training objectives: each turns a job's model and data into a workload."""

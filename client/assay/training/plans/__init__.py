@@ -1,1 +1,1 @@
-"""Building a plan, and running one with no chain."""
+"""Builds a plan, and runs one with no chain."""

@@ -1,4 +1,4 @@
-"""A model that no one task holds, as the outputs that it lies in."""
+"""Splits a model's tensors across several task outputs, and joins them again."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ T = TypeVar("T")
 class ModelShards:
     outputs: tuple[Output, ...]
     homes: tuple[int, ...] = ()
-    """For each tensor, which of the outputs has it. Each has its own in the model's order. One output needs none."""
+    """Which output holds each tensor, or nothing if there is one output. Each keeps the model's order."""
 
     @staticmethod
     def of(model: "Output | ModelShards") -> "ModelShards":

@@ -1,4 +1,4 @@
-"""Traced programs in the compile cache, under a key of everything that decides them."""
+"""Caches traced programs on disk, under a hash of everything that decides them."""
 
 import json
 import struct
@@ -17,6 +17,7 @@ from assay_engine.encoding import decode_program, encode_program
 from assay_engine.program import Program
 
 _LIBRARIES = ("numpy", "peft", "torch", "transformers")
+_TRACED_FOLDERS = ("config", "inference", "models", "training")
 _LENGTH = struct.Struct(">Q")
 
 
@@ -32,7 +33,7 @@ class TracedPrograms:
 
     @property
     def folding(self) -> Folding:
-        """Of one that `of` made."""
+        """The constant folding that was given to `of`."""
         program, *derivation = self.programs
         return Folding(program, derivation[0] if derivation else None, tuple(self.indices[0]))
 
@@ -55,9 +56,7 @@ def _toolchain() -> bytes:
     sources = [
         *engine.glob("*.py"),
         *engine.glob("compiler/**/*.py"),
-        *client.glob("*.py"),
-        *client.glob("methods/**/*.py"),
-        *client.glob("inference/*.py"),
+        *(path for folder in _TRACED_FOLDERS for path in client.glob(f"{folder}/**/*.py")),
     ]
     parts = [path.read_bytes() for path in sorted(sources)] + [metadata.version(each).encode() for each in _LIBRARIES]
     return sha256(_joined(parts)).digest()

@@ -1,4 +1,4 @@
-"""Kinds of value that several of a job file's tables hold."""
+"""Validates an account address in a job file."""
 
 from typing import Annotated
 
