@@ -165,7 +165,7 @@ class Sender:
     def _is_gone(self, receipt: Receipt, seen: Block) -> bool:
         """Whether a receipt whose block the endpoint lacks was reorganised away.
 
-        It was if `seen` has gone back, as a ledger does that only when it is sure of a reorganisation.
+        That takes several denials, or a `seen` that has gone back, as a ledger goes back only when it is sure.
         """
         self._denials += seen.number < receipt.block
         return self._denials >= _DENIALS or (self._nonce is not None and seen.number < self._nonce[0].number)

@@ -55,9 +55,8 @@ class Chain:
         """
         unsigned = UnsignedTransaction(self.encode(call), seen.pin_for(call) if seen else b"", call)
         try:
-            receipt, returned = BlockingSender(
-                self.rpc, account, self.deployment.chain_id, unsigned, self.limits, nonce
-            ).wait()
+            sender = BlockingSender(self.rpc, account, self.deployment.chain_id, unsigned, self.limits, nonce)
+            receipt, returned = sender.wait()
         except ExecutionError as error:
             raise self.refusal(call, error.data) from error
         if not receipt.succeeded:

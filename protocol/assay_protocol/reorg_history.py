@@ -43,7 +43,7 @@ class History:
         self.final, self._forgets = final, forgets
         self.revision = 0
         """It rises whenever more than the block of `final` changes."""
-        self._recent_blocks: list[_RecentBlock] = []
+        self._recent: list[_RecentBlock] = []
         self._rebuild(final.block)
 
     def events(self) -> list[Event]:
@@ -54,20 +54,18 @@ class History:
         """Returns the events that were not ignored."""
         applied = [event for event in event_range.events if self._apply(event)]
         for (number, digest), events in groupby(event_range.events, lambda each: (each.block, each.block_hash)):
-            self._recent_blocks.append(_RecentBlock(number, digest, None, list(events)))
+            self._recent.append(_RecentBlock(number, digest, None, list(events)))
         last = self.snapshot.block = event_range.last
-        self._recent_blocks.append(_RecentBlock(last.number, last.hash, last.time, []))
+        self._recent.append(_RecentBlock(last.number, last.hash, last.time, []))
         return applied
 
     def rewind(self, head: int, block_at: Callable[[int], Block]) -> bool:
         """Goes back to the last block that it shares with the chain. False if not even the final one is shared."""
-        kept = bisect_left(
-            self._recent_blocks, True, key=lambda m: m.number > head or block_at(m.number).hash != m.hash
-        )
-        number, digest = self._recent_blocks[kept - 1][:2] if kept else (self.final.block.number, self.final.block.hash)
+        kept = bisect_left(self._recent, True, key=lambda m: m.number > head or block_at(m.number).hash != m.hash)
+        number, digest = self._recent[kept - 1][:2] if kept else (self.final.block.number, self.final.block.hash)
         if number > head or (block := block_at(number)).hash != digest:
             return False
-        self._recent_blocks, orphans = self._recent_blocks[:kept], self._recent_blocks[kept:]
+        self._recent, orphans = self._recent[:kept], self._recent[kept:]
         if any(each.events for each in orphans):
             self._rebuild(block)
         self.snapshot.block = block
@@ -75,12 +73,10 @@ class History:
 
     def finalise(self, number: int) -> None:
         """Takes the blocks up to `number` as final, and forgets what that allows."""
-        done = [
-            at for at, recent in enumerate(self._recent_blocks) if recent.number <= number and recent.time is not None
-        ]
+        done = [at for at, each in enumerate(self._recent) if each.number <= number and each.time is not None]
         if not done:
             return
-        finalised, self._recent_blocks = self._recent_blocks[: done[-1] + 1], self._recent_blocks[done[-1] + 1 :]
+        finalised, self._recent = self._recent[: done[-1] + 1], self._recent[done[-1] + 1 :]
         self.final.block = Block(finalised[-1].number, finalised[-1].hash, finalised[-1].time or 0)
         for event in (event for recent in finalised for event in recent.events):
             self._keep(event)
@@ -120,7 +116,7 @@ class History:
         self._needs_pruning, self._next_end = True, float("inf")
 
     def _recent_events(self) -> list[Event]:
-        return [event for recent in self._recent_blocks for event in recent.events]
+        return [event for recent in self._recent for event in recent.events]
 
     def _apply(self, event: Event) -> bool:
         if is_known := event.name == "Posted" or self._is_known(event):
