@@ -194,7 +194,7 @@ def test_a_large_tensor_is_hashed_in_slabs(backend, monkeypatch):
 
 
 def test_the_self_test_finds_wrong_hashes(backend, monkeypatch):
-    monkeypatch.setattr("simulated_driver.leaf_hash", lambda data: bytes(32))
+    monkeypatch.setattr("helpers.simulated_driver.leaf_hash", lambda data: bytes(32))
     assert failures(backend.run) == ["hashing"]
 
 
