@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import assay
-from assay.training.custom_module import _columns, _Rows
+from assay.training.custom_module import TensorWorkload, _columns
 from assay.training.methods.registry import write_tasks
 from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.learner import Learner
@@ -36,5 +36,8 @@ def loss(module, rows):
 def toy_plan(module=None, *, screened=False, fan_in=None, objective=loss, **options):
     """The blueprint, the outcome and the settings."""
     plan_builder, training = PlanBuilder(), assay.Training(**TRAINING | options)
-    workload, tree = _Rows(Learner(module or Toy(), objective), _columns(DATA)), {"fan_in": fan_in} if fan_in else {}
+    workload, tree = (
+        TensorWorkload(Learner(module or Toy(), objective), _columns(DATA)),
+        {"fan_in": fan_in} if fan_in else {},
+    )
     return plan_builder, write_tasks(plan_builder, workload, training, screened=screened, **tree), training

@@ -19,7 +19,7 @@ FIRST, SECOND, ABSENT = "1" * 40, "2" * 40, "3" * 40
 LOADER = """
 import json, sys
 from pathlib import Path
-from assay.market.job_terms import Scrutiny
+from assay.market.job_terms import AuditSettings
 from assay.data.sources import check_sources
 from assay.util.errors import InputError
 from assay.models.export import export
@@ -27,7 +27,7 @@ from assay.inference.loading import load
 from assay.inference.request import Request
 from assay.config.job_file import parse_job
 from assay.market.model_card import model_card
-from assay.market.prepared_job import order_for
+from assay.market.prepared_job import prepare_job
 from assay.market.posted_settings import as_posted
 from assay.models.loading import load_model
 from assay.models.export_package import package_of
@@ -42,7 +42,7 @@ def loaded(named, more=""):
     return load_model(job_on(named, more))
 
 def order(named):
-    return order_for(job := job_on(named), check_sources(job), Scrutiny(), lambda _: None)
+    return prepare_job(job := job_on(named), check_sources(job), AuditSettings(), lambda _: None)
 
 def posting():
     Path("a.txt").write_text(" ".join(map(str, range(999))))
