@@ -34,10 +34,8 @@ def loss(module, rows):
 
 
 def toy_plan(module=None, *, screened=False, fan_in=None, objective=loss, **options):
-    """The blueprint, the outcome and the settings."""
+    """The plan's builder, the outcome and the settings."""
     plan_builder, training = PlanBuilder(), assay.Training(**TRAINING | options)
-    workload, tree = (
-        TensorWorkload(Learner(module or Toy(), objective), _columns(DATA)),
-        {"fan_in": fan_in} if fan_in else {},
-    )
+    workload = TensorWorkload(Learner(module or Toy(), objective), _columns(DATA))
+    tree = {"fan_in": fan_in} if fan_in else {}
     return plan_builder, write_tasks(plan_builder, workload, training, screened=screened, **tree), training
