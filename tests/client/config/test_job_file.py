@@ -1,8 +1,8 @@
 import pytest
 
-from assay.cli.terminal import printable
 from assay.config.job_file import load_job
 from assay.util.errors import InputError
+from assay.util.text_files import printable
 
 LEAST = '[model]\nbase = "m"\n[data]\ntrain = "t.txt"\n'
 
