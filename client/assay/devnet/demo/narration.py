@@ -80,7 +80,7 @@ class Narrator:
             case "Released":
                 return f"The rerun of {task} has settled, and {solver}'s stake is free"
             case "Demoted" if fields["standing"] == Standing.VOID:
-                return f"{solver}'s work on {task} idle_states on the false claim. It will be run again"
+                return f"{solver}'s work on {task} rests on the false claim. It will be run again"
             case "Demoted":
                 return f"{solver}'s work on {task} has lost an input. It will be run again"
             case "Expired":
