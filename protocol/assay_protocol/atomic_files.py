@@ -2,8 +2,13 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+
+_PREFIX = ".partial-"
+_ABANDONED_S = 600
 
 
 def write_atomically(path: Path, content: bytes | Iterable[bytes | memoryview], *, fsync: bool = False) -> None:
@@ -11,7 +16,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes | memoryview], 
 
     Parts are written as they come. With `fsync` the file also survives a power cut. The folder must exist.
     """
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=".partial-")
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=_PREFIX)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)
@@ -27,3 +32,11 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes | memoryview], 
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def remove_abandoned(folder: Path) -> None:
+    """Removes the partial files that killed writers left. A recent one stays, as it may still be being written."""
+    for path in folder.glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - _ABANDONED_S:
+                path.unlink()

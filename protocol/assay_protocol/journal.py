@@ -17,7 +17,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from assay_protocol.atomic_files import write_atomically
+from assay_protocol.atomic_files import remove_abandoned, write_atomically
 from assay_protocol.chain_types import Block, Event
 from assay_protocol.deployment import Deployment
 from assay_protocol.peer_addresses import Contact
@@ -100,6 +100,7 @@ class Journal:
         body = zlib.compress(json.dumps(_encoded(final), separators=(",", ":")).encode(), 1)
         self._saved, self._digest = None, sha256(self._identity + body).digest()
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        remove_abandoned(self._path.parent)
         write_atomically(self._path, [MAGIC, self._record(final.block), self._digest, body])
 
     def _record(self, block: Block) -> bytes:
