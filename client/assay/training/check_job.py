@@ -3,6 +3,7 @@
 from assay.config.job_file import JobLike, as_job
 from assay.data.sources import check_sources
 from assay.training.data_report import DataReport
+from assay.training.federation.lane_card import cards_of
 
 
 def check_job(job: JobLike, shown: int = 3) -> DataReport:
@@ -24,7 +25,8 @@ def check_job(job: JobLike, shown: int = 3) -> DataReport:
     """
     job = as_job(job)
     sources = check_sources(job)
-    # Mistakes in the data are found before this loads PyTorch.
+    cards_of(job)
+    # Mistakes in the data and in the lanes' cards are found before this loads PyTorch.
     from assay.training.compile_job import compiler_for
 
     compiler = compiler_for(job, sources, shown)
