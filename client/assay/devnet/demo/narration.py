@@ -94,7 +94,7 @@ class Narrator:
         if event.name == "Challenged":
             subject = f"segment {dispute.segment + 1} of {self._label(dispute.claim)}"
             defender = self._names[dispute.defender] + ("'s attestation" if dispute.subject.attestation else "")
-            return f"{challenger} gets other bits for {subject}, and challenges {defender}"
+            return f"{challenger} gets other bits for {subject}, and challenges {defender.replace('The ', 'the ')}"
         if event.name == "Rewarded":
             return f"  {self._names[fields['finder']]} gets {tokens(fields['bounty'])} of that"
         if event.name == "Moved":
