@@ -44,7 +44,7 @@ def test_the_referees_worst_case_is_within_its_gas(network):
 def test_the_command_sets_each_figure_beside_its_limit(command, tmp_path):
     done = User(tmp_path).run(*command, "--no-dispute")
     assert done.status == 0, done.err
-    rows = re.findall(r"\| (\d+) \| (\d+) \|$", done.out.replace(",", ""), re.MULTILINE)
+    rows = re.findall(r"\| +(\d+) +\| +(\d+) +\|$", done.out.replace(",", ""), re.MULTILINE)
     assert {int(limit) for _, limit in rows} == {TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT}
     assert all(0 < int(gas) <= int(limit) for gas, limit in rows)
 
