@@ -5,19 +5,19 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
 import {Seats} from "./Seats.sol";
-import {BASIS_POINTS, ClaimId, Status} from "./Types.sol";
+import {Attempt, BASIS_POINTS, ClaimId, Status, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
-import {IDisputes} from "./interfaces/IPeers.sol";
+import {EVERY_SEAT, IPanels} from "./interfaces/IPanels.sol";
+import {IBeacon, IDisputes} from "./interfaces/IPeers.sol";
 import {Witness} from "./interfaces/IReferee.sol";
 import {Branch} from "./libraries/Branch.sol";
 
 /// @notice Draws verifiers to replay sampled segments of claims, and holds them to what they attest.
+/// @dev An audit that is drawn ends in an attestation or in the claim's fall. Absences only pass it on.
 contract Audits is Seats {
     enum Stage {
-        /// @dev Nothing is stored for a claim that awaits its first draw, or that the draw passed over.
+        /// @dev Nothing is stored for a claim that awaits its draw, or that the draw passed over.
         None,
-        /// @dev It will be audited, whatever the next seed says.
-        Pending,
         Drawn,
         Attested,
         Closed
@@ -25,77 +25,70 @@ contract Audits is Seats {
 
     struct Audit {
         Stage stage;
-        /// @dev Set once a seed was missed: the audit then covers every segment.
-        bool full;
-        /// @dev Draws that ended in an absence or a conviction. An attestation's number is one more.
-        uint8 failures;
+        /// @dev The number of its last attestation.
+        uint8 attestation;
+        /// @dev Verifiers who were absent or convicted.
+        uint32 failures;
         /// @dev While drawn, the last second to answer. Then, the last second to challenge the attestation.
         uint40 deadline;
+        /// @dev Zero while the job has no seat to draw.
         address verifier;
-        /// @dev While pending, the seed's block.
         bytes32 seed;
-        /// @dev Bit i is set if segment i is sampled.
+        /// @dev Bit i is set if segment i is sampled. No failure changes it, so none is a way to sample again.
         uint256 sample;
         bytes32 witnessesHash;
+        /// @dev Bit i is set if seat i has failed this audit.
+        uint64 failed;
     }
 
-    /// @notice After this many draws have failed, a claim settles unaudited: pay never waits on others for good.
-    uint256 public constant MAX_FAILURES = 3;
+    uint256 private constant PANEL_GAS = 200_000;
 
     IDisputes public immutable disputes;
-    address public immutable hearings;
+    IBeacon public immutable beacon;
 
     mapping(ClaimId => Audit) public audits;
 
-    event Seeded(ClaimId indexed claim, uint256 seedBlock);
-    /// @param verifier Zero if every seat tried was retired. The audit is then drawn again after its deadline.
+    /// @param verifier Zero if the job has no active seat. The audit then waits for one.
     event Drawn(ClaimId indexed claim, address indexed verifier, bytes32 seed, uint256 sample, uint256 deadline);
-    event Adjourned(ClaimId indexed claim, uint256 deadline);
+    /// @dev The beacon gave no seed, so anyone could foresee who is drawn.
+    event Unseeded(ClaimId indexed claim);
     event Attested(ClaimId indexed claim, uint8 attestation, uint256 deadline, bytes32[] witnesses);
     event AuditClosed(ClaimId indexed claim, address paid);
     event AttesterConvicted(ClaimId indexed claim, address indexed verifier, uint256 slashed);
 
     error NotPeer(address caller);
     error WrongStage(Stage stage);
-    error SeedNotMined(uint256 seedBlock);
+    error NoSeed(uint64 round);
+    error NoSeat();
     error ClaimFallen();
     error WrongWitnesses();
     error NotSampled(uint256 segment);
     error NotOver();
 
-    constructor(Vault vault_, Market market_, IDisputes disputes_, address hearings_) Seats(vault_, market_) {
-        (disputes, hearings) = (disputes_, hearings_);
+    constructor(Vault vault_, Market market_, IDisputes disputes_, IBeacon beacon_) Seats(vault_, market_) {
+        (disputes, beacon) = (disputes_, beacon_);
     }
 
-    /// @notice Decides, from a block that did not exist at the claim, whether and by whom it is audited.
-    /// @dev Anyone may call it, and the solver must: its claim cannot settle before, and a seed that expires
-    /// undrawn costs it the lease's deposit.
+    /// @notice Decides, from a round of the beacon that did not exist at the claim, whether and by whom it is audited.
+    /// @dev Anyone may call it, and the solver must, as its claim cannot settle before. If the round is an audit time
+    /// late, the claim is audited in full. So keeping an unwelcome round back gains nothing, and a beacon that stops
+    /// costs nobody a deposit.
     function draw(ClaimId claim) external {
-        Audit storage audit = audits[claim];
-        (uint256 seedBlock, uint256 auditRate) = _odds(claim);
-        if (seedBlock == 0) revert WrongStage(audit.stage);
-        if (block.number <= seedBlock) revert SeedNotMined(seedBlock);
-        bytes32 blockHash = blockhash(seedBlock);
-        bytes32 seed = keccak256(abi.encode(blockHash, claim));
-        if (blockHash != 0 && uint256(seed) % BASIS_POINTS >= auditRate) return _close(claim, address(0));
+        Audit storage audit = _inStage(claim, Stage.None);
+        (uint256 claimedAt, uint256 auditRate) = market.oddsOf(claim);
+        if (claimedAt == 0) revert WrongStage(Stage.Closed);
+        uint64 round = beacon.roundAfter(claimedAt);
+        bytes32 published = beacon.seeds(round);
+        bytes32 seed = keccak256(abi.encode(published, claim));
+        if (published != 0 && uint256(seed) % BASIS_POINTS >= auditRate) return _close(claim, address(0));
 
-        (uint256 segments, uint256 sampled,) = _scope(claim);
-        uint256 panel = _panelOf(claim.jobOf(), claim.taskOf(), seedBlock);
-        if (panel == 0) return _close(claim, address(0));
-        if (blockHash == 0) {
-            // Letting an unwelcome seed expire must never be the better choice.
-            audit.full = true;
-            _seed(claim);
-            return market.burnDeposit(claim);
-        }
-
-        uint256 sample = _sample(seed, segments, audit.full ? segments : sampled);
-        uint256 allowed = Math.ceilDiv(_countBits(sample), sampled) * market.auditTimeOf(claim.jobOf());
-        (audit.stage, audit.seed, audit.sample) = (Stage.Drawn, seed, sample);
-        audit.verifier = _drawFrom(panel, claim.jobOf(), seedBlock, seed);
-        audit.deadline = uint40(Math.max(audit.deadline, block.timestamp + allowed));
-        emit Drawn(claim, audit.verifier, seed, sample, audit.deadline);
-        market.extend(claim, audit.deadline);
+        (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
+        if (published == 0 && block.timestamp <= beacon.timeOf(round) + terms.auditTime) revert NoSeed(round);
+        if (_panelOf(claim, attempt, terms) == 0) return _close(claim, address(0));
+        if (published == 0) emit Unseeded(claim);
+        audit.seed = seed;
+        audit.sample = _sample(seed, attempt.segments, published == 0 ? attempt.segments : terms.auditSegments);
+        _assign(claim, attempt, terms);
     }
 
     /// @notice The drawn verifier vouches for the sampled segments, with as much stake as the solver has on them.
@@ -103,48 +96,49 @@ contract Audits is Seats {
     function attest(ClaimId claim, bytes32[] calldata witnesses) external {
         Branch.check();
         Audit storage audit = _inStage(claim, Stage.Drawn);
-        (,, uint256 window) = _scope(claim);
+        (, Terms memory terms) = _stillClaimed(claim);
         vault.checkWorker(msg.sender, audit.verifier);
         if (witnesses.length != _countBits(audit.sample)) revert WrongWitnesses();
 
         (audit.stage, audit.witnessesHash) = (Stage.Attested, keccak256(abi.encode(witnesses)));
-        uint256 deadline = block.timestamp + window;
-        // A hearing's adjournment stands, or the window could pass while the data is withheld. It is at most two audit
-        // times away. The rest of a full audit's allowance lapses, as it could lock this stake for years.
-        if (audit.deadline > deadline) {
-            uint256 latest = block.timestamp + 2 * market.auditTimeOf(claim.jobOf());
-            deadline = Math.max(deadline, Math.min(audit.deadline, latest));
-        }
-        audit.deadline = uint40(deadline);
-        emit Attested(claim, audit.failures + 1, audit.deadline, witnesses);
+        audit.deadline = uint40(block.timestamp + terms.window);
+        emit Attested(claim, ++audit.attestation, audit.deadline, witnesses);
         market.extend(claim, audit.deadline);
         vault.lock(audit.verifier, market.amountsOf(claim).stake);
     }
 
-    /// @notice Fines and retires a verifier who has not answered in time, and draws again.
-    /// @dev Not while the claim is in dispute, as a challenge is an answer too.
+    /// @notice Fines and retires a verifier who has not answered in time, and draws another. It also starts an audit
+    /// that was waiting for a seat.
+    /// @dev Not while the claim is in dispute, as a challenge is an answer too. Once the seats may leave, the audit
+    /// ends: nobody has come in a month, and the solver's stake must not be held for good.
     function redraw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.Drawn);
-        _scope(claim);
-        if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, 0)) revert NotOver();
+        (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
         address absentee = audit.verifier;
-        _fail(claim, true);
-        _retire(claim.jobOf(), absentee, Math.ceilDiv(market.amountsOf(claim).price, 4), market.attemptOf(claim).raises);
+        if (absentee != address(0)) {
+            if (block.timestamp <= audit.deadline || attempt.isDisputed) revert NotOver();
+            // The deposit counts the work that waits on the claim. Its doublings are for others' failures.
+            _fail(claim, market.amountsOf(claim).deposit >> attempt.doublings, attempt.raises);
+        }
+        if (_hasEnded(claim.jobOf(), terms)) return _close(claim, address(0));
+        _assign(claim, attempt, terms);
+        if (absentee == address(0) && audit.verifier == address(0)) revert NoSeat();
     }
 
     /// @notice Pays an attestation that has outlasted its window, or ends the audit of a claim that has fallen.
     function conclude(ClaimId claim) external {
-        Audit storage audit = audits[claim];
-        if (audit.stage == Stage.Attested) {
-            if (block.timestamp <= audit.deadline || disputes.isDisputed(claim, audit.failures + 1)) revert NotOver();
-            _close(claim, _payee(claim));
-            vault.unlock(audit.verifier, market.amountsOf(claim).stake);
-            return;
-        }
-        (uint256 seedBlock,) = _odds(claim);
-        if (audit.stage != Stage.Drawn && seedBlock == 0) revert WrongStage(audit.stage);
-        if (market.attemptOf(claim).status == Status.Claimed) revert NotOver();
-        _close(claim, _payee(claim));
+        (Audit storage audit, Attempt memory attempt) = (audits[claim], market.attemptOf(claim));
+        if (!attempt.awaitsAudit) revert WrongStage(audit.stage);
+        bool isAttested = audit.stage == Stage.Attested;
+        bool isRunning = isAttested
+            ? block.timestamp <= audit.deadline || disputes.isDisputed(claim, audit.attestation)
+            : attempt.status == Status.Claimed;
+        if (isRunning) revert NotOver();
+
+        // The drawn verifier has its fee whoever convicts: it may have replayed, and been outrun. A dropped claim
+        // pays none, as its rerun needs the fee, and a solver could drop its own claim to get its verifier two.
+        _close(claim, attempt.status == Status.Dropped ? address(0) : audit.verifier);
+        if (isAttested) vault.unlock(audit.verifier, market.amountsOf(claim).stake);
     }
 
     /// @notice The verifier who is drawn for a claim and has not yet answered, or zero.
@@ -154,7 +148,7 @@ contract Audits is Seats {
 
     /// @notice The number of the claim's attestation that is neither paid nor convicted yet, or zero.
     function liveAttestation(ClaimId claim) public view returns (uint8) {
-        return audits[claim].stage == Stage.Attested ? audits[claim].failures + 1 : 0;
+        return audits[claim].stage == Stage.Attested ? audits[claim].attestation : 0;
     }
 
     /// @notice Who must defend an attestation, until when it can be challenged, and what it says of one segment.
@@ -180,52 +174,54 @@ contract Audits is Seats {
         uint128 stake = market.amountsOf(claim).stake;
         bounty = stake / 4;
         emit AttesterConvicted(claim, verifier, stake);
-        _fail(claim, market.attemptOf(claim).status == Status.Claimed);
-        _retire(claim.jobOf(), verifier, 0, 0);
+        _fail(claim, 0, 0);
         vault.seize(verifier, stake);
         vault.burn(stake - bounty);
-    }
 
-    /// @dev A verifier is neither absent nor paid while a hearing decides whether the data can be had.
-    function adjourn(ClaimId claim, uint40 deadline) external {
-        if (msg.sender != hearings) revert NotPeer(msg.sender);
-        Audit storage audit = audits[claim];
-        if (audit.stage == Stage.Closed || deadline <= audit.deadline) return;
-        audit.deadline = deadline;
-        emit Adjourned(claim, deadline);
+        Attempt memory attempt = market.attemptOf(claim);
+        if (attempt.status == Status.Claimed) _assign(claim, attempt, market.termsOf(claim.jobOf()));
+        else _close(claim, address(0));
     }
 
     // Rules
 
-    /// @return seedBlock Zero unless a draw is due.
-    function _odds(ClaimId claim) private view returns (uint256 seedBlock, uint256 auditRate) {
+    /// @dev Seats from before the lease come first, each once. Any other is drawn only when none of those is left.
+    function _assign(ClaimId claim, Attempt memory attempt, Terms memory terms) private {
         Audit storage audit = audits[claim];
-        if (audit.stage == Stage.None) return market.oddsOf(claim);
-        return (audit.stage == Stage.Pending ? uint256(audit.seed) : 0, BASIS_POINTS);
+        (uint256 panel, bytes32 seed) = (_panelOf(claim, attempt, terms), audit.seed);
+        address verifier = drawSeat(claim.jobOf(), panel & ~uint256(audit.failed), attempt.roster, seed);
+        if (verifier == address(0)) {
+            verifier = drawSeat(claim.jobOf(), panel, type(uint32).max, keccak256(abi.encode(seed, audit.failures)));
+        }
+        uint256 allowed = Math.ceilDiv(_countBits(audit.sample), terms.auditSegments) * terms.auditTime;
+        (audit.stage, audit.verifier, audit.deadline) = (Stage.Drawn, verifier, uint40(block.timestamp + allowed));
+        emit Drawn(claim, verifier, seed, audit.sample, audit.deadline);
+        market.extend(claim, audit.deadline);
     }
 
-    /// @dev The drawn verifier has its fee whoever convicts: it may have replayed, and been outrun. A dropped claim
-    /// pays none, as its rerun needs the fee, and a solver could drop its own claim to get its verifier two.
-    function _payee(ClaimId claim) private view returns (address) {
-        (Status status,,,) = market.scopeOf(claim);
-        return status == Status.Dropped ? address(0) : audits[claim].verifier;
-    }
-
-    function _seed(ClaimId claim) private {
+    function _fail(ClaimId claim, uint256 fine, uint8 raises) private {
         Audit storage audit = audits[claim];
-        (audit.stage, audit.verifier, audit.seed) = (Stage.Pending, address(0), bytes32(block.number + 1));
-        emit Seeded(claim, block.number + 1);
-    }
-
-    function _fail(ClaimId claim, bool isWorthAnother) private {
-        if (++audits[claim].failures < MAX_FAILURES && isWorthAnother) _seed(claim);
-        else _close(claim, address(0));
+        ++audit.failures;
+        audit.failed |= _retire(claim.jobOf(), audit.verifier, fine, raises);
     }
 
     function _close(ClaimId claim, address paid) private {
         if (audits[claim].stage != Stage.None) audits[claim].stage = Stage.Closed;
         emit AuditClosed(claim, paid);
         market.endAudit(claim, paid);
+    }
+
+    /// @dev A caller who starves the gate of gas keeps a 64th of too little, and so cannot finish the draw.
+    function _panelOf(ClaimId claim, Attempt memory attempt, Terms memory terms) private view returns (uint256 panel) {
+        address gate = address(terms.gate);
+        panel = EVERY_SEAT;
+        if (gate == address(0)) return panel;
+
+        bytes memory question = abi.encodeCall(IPanels.panelOf, (claim.jobOf(), claim.taskOf(), attempt.claimedAt));
+        assembly ("memory-safe") {
+            let answered := staticcall(PANEL_GAS, gate, add(question, 32), mload(question), 0, 32)
+            if and(answered, eq(returndatasize(), 32)) { panel := mload(0) }
+        }
     }
 
     /// @dev Floyd's algorithm: every set of `wanted` segments is as likely as any other.
@@ -253,9 +249,9 @@ contract Audits is Seats {
     }
 
     /// @dev A claim cannot settle before its audit has ended, so until then it is claimed, dropped or convicted.
-    function _scope(ClaimId claim) private view returns (uint256 segments, uint256 sampled, uint256 window) {
-        Status status;
-        (status, segments, sampled, window) = market.scopeOf(claim);
-        if (status != Status.Claimed) revert ClaimFallen();
+    function _stillClaimed(ClaimId claim) private view returns (Attempt memory attempt, Terms memory terms) {
+        attempt = market.attemptOf(claim);
+        if (attempt.status != Status.Claimed) revert ClaimFallen();
+        terms = market.termsOf(claim.jobOf());
     }
 }

@@ -2,11 +2,12 @@
 pragma solidity 0.8.37;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
 import {Audits} from "./Audits.sol";
 import {Market} from "./Market.sol";
 import {Seals} from "./Seals.sol";
-import {Attempt, ClaimId, Status, Terms, assignmentHash, statementHash} from "./Types.sol";
+import {AFTERMATH, Amounts, Attempt, ClaimId, Status, Terms, assignmentHash, statementHash} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {IDisputes} from "./interfaces/IPeers.sol";
 import {IReferee, Statement, Verdict, Witness} from "./interfaces/IReferee.sol";
@@ -39,7 +40,6 @@ contract Disputes is Seals, IDisputes {
         Turn turn;
         /// @dev Zero for the claim itself, or else the number of one of its attestations.
         uint8 attestation;
-        uint40 movedAt;
         uint40 deadline;
         /// @dev The time that the waiting side has left.
         uint40 waitingClock;
@@ -51,6 +51,9 @@ contract Disputes is Seals, IDisputes {
         address challenger;
         uint96 bond;
         address defender;
+        /// @dev The coin that is held for the defence's gas, and who sent it.
+        uint96 prepaid;
+        address payer;
     }
 
     /// @notice A claim or an attestation that has been challenged.
@@ -63,14 +66,12 @@ contract Disputes is Seals, IDisputes {
         uint64[] heirs;
     }
 
-    /// @notice What one account has to answer in one job.
-    struct Docket {
-        uint64 open;
-        bool convicted;
-    }
-
-    /// @dev No clock is longer, however many disputes are open.
-    uint256 private constant MAX_CLOCK = type(uint32).max;
+    /// @notice The gas that a challenger pays for in advance, at its own price. It is about twice the longest defence.
+    uint256 public constant DEFENCE_GAS = 4_000_000;
+    /// @notice The most clocks that a defender's other disputes add to its own. A win pays it an eighth of its stake, so
+    /// a crowd that uses them all up has first lost enough to repay that stake.
+    uint256 public constant MAX_EXTRA_CLOCKS = 8;
+    uint256 private constant TRANSFER_GAS = 30_000;
     /// @dev Bounded, so that no crowd can make a defender's last move too dear to send.
     uint256 private constant MAX_HEIRS = 16;
 
@@ -82,7 +83,8 @@ contract Disputes is Seals, IDisputes {
     uint64 public disputeCount;
     mapping(uint256 id => Dispute) public disputes;
     mapping(ClaimId => mapping(uint8 attestation => Subject)) public subjects;
-    mapping(uint256 job => mapping(address defender => Docket)) public dockets;
+    /// @notice The sum of the clocks of the open disputes against each account, in every job.
+    mapping(address defender => uint256) public backlog;
 
     event Challenged(
         uint256 indexed dispute,
@@ -101,6 +103,7 @@ contract Disputes is Seals, IDisputes {
     error NotChallengeable();
     error WrongStatement();
     error SealTooSmall(uint256 bond);
+    error GasNotPrepaid(uint256 needed);
     error NotConvicted();
     error NotYourTurn();
     error WrongPosition();
@@ -112,23 +115,25 @@ contract Disputes is Seals, IDisputes {
         (market, audits, moveTime) = (market_, audits_, moveTime_);
     }
 
-    /// @notice Disputes one segment of a claim. Anyone may, with a bond.
+    /// @notice Disputes one segment of a claim. Anyone may, with a bond, and with coin for DEFENCE_GAS.
     /// @param salt That of the owner's seal on the claim. If it has no such seal, the bond is taken now.
     function challenge(ClaimId claim, Statement calldata statement, uint256 segment, address owner, bytes32 salt)
         external
+        payable
         returns (uint256 id)
     {
         Attempt memory attempt = market.attemptOf(claim);
         uint256 deadline = attempt.deadline;
         if (attempt.status == Status.Dropped) {
             // With no end, its solver could challenge it for ever, and the job would never finish.
-            deadline = Math.max(deadline, market.termsOf(claim.jobOf()).deadline + audits.LONGEST_STAY());
+            deadline = Math.max(deadline, market.termsOf(claim.jobOf()).deadline + AFTERMATH);
         } else if (attempt.status != Status.Claimed) {
             revert NotChallengeable();
         }
         if (block.timestamp > deadline) revert NotChallengeable();
         id = _file(claim, 0, owner, attempt.solver);
         _start(id, statement, segment, Witness(false, 0, 0), salt);
+        _prepay(id);
     }
 
     /// @notice Disputes one segment of an attestation: its result, or its witness.
@@ -139,11 +144,12 @@ contract Disputes is Seals, IDisputes {
         bytes32[] calldata witnesses,
         address owner,
         bytes32 salt
-    ) external returns (uint256 id) {
+    ) external payable returns (uint256 id) {
         (address verifier, uint256 deadline, Witness memory witness) = audits.attestationOf(claim, segment, witnesses);
         if (block.timestamp > deadline) revert NotChallengeable();
         id = _file(claim, audits.liveAttestation(claim), owner, verifier);
         _start(id, statement, segment, witness, salt);
+        _prepay(id);
     }
 
     /// @notice Returns the bond of a seal whose subject another dispute has convicted. Anyone may call it.
@@ -154,12 +160,17 @@ contract Disputes is Seals, IDisputes {
     }
 
     /// @notice The defender's move. A malformed one reverts: it is never a verdict.
+    /// @dev The first one draws the prepaid coin, so no crowd can run a defender out of gas. That goes to the key that
+    /// pays for the transaction, which may be calling through a sponsor's deal.
     function open(uint256 id, bytes calldata position, bytes calldata opening) external {
         Dispute storage dispute = _toMove(id, Turn.Defender, position);
         if (!vault.worksFor(msg.sender, dispute.defender)) revert NotYourTurn();
         (bytes memory next, Verdict verdict) = dispute.referee.open(position, opening);
+        uint256 prepaid = dispute.prepaid;
+        dispute.prepaid = 0;
         if (verdict == Verdict.Undecided) _pass(id, Turn.Challenger, next);
         else _end(id, verdict == Verdict.Right ? Outcome.DefenderRight : Outcome.DefenderWrong, next);
+        _send(tx.origin, prepaid);
     }
 
     /// @notice The challenger's move.
@@ -174,26 +185,23 @@ contract Disputes is Seals, IDisputes {
     function finish(uint256 id) external {
         Dispute storage dispute = disputes[id];
         if (dispute.turn == Turn.Nobody) revert NotOpen();
-        uint256 deadline = deadlineOf(id);
-        if (block.timestamp <= deadline && !_subjectOf(dispute).convicted) revert ClockRunning(deadline);
+        if (block.timestamp <= dispute.deadline && !_subjectOf(dispute).convicted) {
+            revert ClockRunning(dispute.deadline);
+        }
+        (address payer, uint256 unspent) = (dispute.payer, dispute.prepaid);
         _end(id, dispute.turn == Turn.Defender ? Outcome.DefenderLate : Outcome.ChallengerLate, "");
+        _send(payer, unspent);
     }
 
     function isDisputed(ClaimId claim, uint8 attestation) external view returns (bool) {
         return subjects[claim][attestation].open > 0;
     }
 
-    /// @notice The last second for the next move.
-    /// @dev A conviction in the job ends a defender's allowance. Otherwise a cheat could buy time for one false
-    /// claim with challenges against another, and have their bonds back when that one falls.
-    function deadlineOf(uint256 id) public view returns (uint256) {
-        Dispute storage dispute = disputes[id];
-        bool isCapped = dispute.turn == Turn.Defender && _docketOf(dispute).convicted;
-        return isCapped ? Math.min(dispute.deadline, uint256(dispute.movedAt) + dispute.clock) : dispute.deadline;
-    }
-
+    /// @dev A challenger risks as much as the bounty that it could win. A stake counts the work that waits on it, so
+    /// this also prices the delay. A defender who wins gets half, which is at least the price of its replay.
     function bondFor(ClaimId claim) public view returns (uint96) {
-        uint256 covered = uint256(market.termsOf(claim.jobOf()).bond) + market.amountsOf(claim).price;
+        Amounts memory amounts = market.amountsOf(claim);
+        uint256 covered = market.termsOf(claim.jobOf()).bond + Math.max(amounts.stake / 8, amounts.price);
         // Capped, so that no choice of terms makes a claim impossible to challenge by overflow.
         return uint96(Math.min(2 * covered, type(uint96).max));
     }
@@ -211,10 +219,11 @@ contract Disputes is Seals, IDisputes {
         if (_subjectOf(dispute).heirs.length < MAX_HEIRS) _subjectOf(dispute).heirs.push(uint64(id));
         if (++_subjectOf(dispute).open == 1 && attestation == 0) market.hold(claim, true);
 
-        // One more clock for each dispute that the defender already has in this job, so a crowd cannot swamp it.
+        // The defender also gets the time of the disputes that it already has, so a crowd cannot swamp it.
         Terms memory terms = market.termsOf(claim.jobOf());
         (dispute.referee, dispute.clock) = (terms.referee, terms.clock);
-        dispute.waitingClock = uint40(Math.min(uint256(terms.clock) * ++_docketOf(dispute).open, MAX_CLOCK));
+        dispute.waitingClock = uint40(terms.clock + Math.min(backlog[defender], MAX_EXTRA_CLOCKS * terms.clock));
+        backlog[defender] += terms.clock;
         dispute.deadline = uint40(block.timestamp + terms.clock);
     }
 
@@ -238,6 +247,22 @@ contract Disputes is Seals, IDisputes {
         (dispute.rank, dispute.fromStake) = (used.rank, used.fromStake);
         _contend(id);
         if (used.bond > bond) vault.returnBond(owner, used.bond - bond, used.fromStake);
+    }
+
+    /// @dev A transaction that a rollup takes from its parent chain has no gas price of its own.
+    function _prepay(uint256 id) private {
+        uint256 needed = DEFENCE_GAS * Math.max(tx.gasprice, block.basefee);
+        if (msg.value < needed) revert GasNotPrepaid(needed);
+        (disputes[id].prepaid, disputes[id].payer) = (SafeCast.toUint96(needed), msg.sender);
+        _send(msg.sender, msg.value - needed);
+    }
+
+    /// @dev Always a call's last step. An account that refuses the coin goes without, and holds nothing up.
+    function _send(address to, uint256 amount) private {
+        if (amount == 0) return;
+        assembly ("memory-safe") {
+            pop(call(TRANSFER_GAS, to, amount, 0, 0, 0, 0))
+        }
     }
 
     function _checkStatement(ClaimId claim, Statement calldata statement) private view {
@@ -275,20 +300,20 @@ contract Disputes is Seals, IDisputes {
         Dispute storage dispute = disputes[id];
         uint40 moverClock = uint40(dispute.deadline - block.timestamp);
         dispute.deadline = uint40(block.timestamp + Math.max(dispute.waitingClock, moveTime));
-        (dispute.turn, dispute.movedAt, dispute.waitingClock) = (turn, uint40(block.timestamp), moverClock);
+        (dispute.turn, dispute.waitingClock) = (turn, moverClock);
         dispute.positionHash = keccak256(position);
         emit Moved(id, turn, block.timestamp, dispute.deadline, position);
     }
 
     function _end(uint256 id, Outcome outcome, bytes memory finding) private {
-        (Subject storage subject, Docket storage docket) = (_subjectOf(disputes[id]), _docketOf(disputes[id]));
+        Subject storage subject = _subjectOf(disputes[id]);
         if (subject.convicted) outcome = Outcome.Moot;
         _contend(id);
         (Dispute memory dispute, address finder) = (disputes[id], disputes[subject.leader].challenger);
         delete disputes[id];
         if (subject.leader == id) subject.leader = 0;
         if (subject.leader == 0) _passLead(subject);
-        --docket.open;
+        backlog[dispute.defender] -= dispute.clock;
         emit Ended(id, outcome, finding);
         if (--subject.open == 0 && dispute.attestation == 0) market.hold(dispute.claim, false);
 
@@ -299,7 +324,7 @@ contract Disputes is Seals, IDisputes {
         }
         vault.returnBond(dispute.challenger, dispute.bond, dispute.fromStake);
         if (outcome == Outcome.Moot) return;
-        (subject.convicted, docket.convicted) = (true, true);
+        subject.convicted = true;
         _convict(id, dispute, finder);
     }
 
@@ -320,9 +345,5 @@ contract Disputes is Seals, IDisputes {
 
     function _subjectOf(Dispute storage dispute) private view returns (Subject storage) {
         return subjects[dispute.claim][dispute.attestation];
-    }
-
-    function _docketOf(Dispute storage dispute) private view returns (Docket storage) {
-        return dockets[dispute.claim.jobOf()][dispute.defender];
     }
 }

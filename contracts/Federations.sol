@@ -24,8 +24,8 @@ contract Federations is IGate, IPanels {
 
     struct Reader {
         address owner;
-        /// @dev The block in which it accepted, or zero.
-        uint40 acceptedIn;
+        /// @dev When it accepted, or zero.
+        uint40 acceptedAt;
         /// @dev The index of its seat, once it has.
         uint8 seat;
         /// @dev How many of its keys have asked for the data. Each costs the holder a transaction.
@@ -83,7 +83,7 @@ contract Federations is IGate, IPanels {
         Branch.check();
         (,,,,, address builder,,) = market.jobs(job);
         if (msg.sender != builder) revert NotBuilder(msg.sender);
-        if (address(market.gateOf(job)) != address(this)) revert OtherGate();
+        if (address(market.termsOf(job).gate) != address(this)) revert OtherGate();
         if (_lanes[job].length != 0 || admissions.commitments(job) != 0) revert TooLate();
         if (cards.length == 0 || cards.length > MAX_LANES) revert BadCards();
 
@@ -126,12 +126,11 @@ contract Federations is IGate, IPanels {
         vault.checkWorker(msg.sender, owner);
         Reader storage reader = _reader(job, lane, owner);
         _expect(job, lane, msg.sender, Request.Shared);
-        if (reader.acceptedIn != 0) revert AlreadyAccepted();
+        if (reader.acceptedAt != 0) revert AlreadyAccepted();
         uint256 number = audits.seatNumber(job, owner);
-        // A panel is one word.
-        if (number == 0 || number > 256) revert NoSeat();
+        if (number == 0) revert NoSeat();
 
-        (reader.acceptedIn, reader.seat) = (uint40(block.number), uint8(number - 1));
+        (reader.acceptedAt, reader.seat) = (uint40(block.timestamp), uint8(number - 1));
         emit LaneAccepted(job, lane, owner);
     }
 
@@ -144,16 +143,16 @@ contract Federations is IGate, IPanels {
         Lane storage lane = lanes[place];
         if (owner != lane.holder) return false;
         for (uint256 i; i < lane.readerCount; ++i) {
-            if (lane.readers[i].acceptedIn == 0) continue;
-            (,,,, uint40 activeSince,) = audits.seats(job, lane.readers[i].seat);
-            if (activeSince != 0) return true;
+            if (lane.readers[i].acceptedAt == 0) continue;
+            (,,,, uint32 retiredAt,) = audits.seats(job, lane.readers[i].seat);
+            if (retiredAt == 0) return true;
         }
         return lane.readerCount == 0;
     }
 
     /// @dev It is empty only for an unaudited lane, as any other had a reader before its lease. No acceptance is ever
-    /// undone, and none counts from the seed's block on, so nothing done after the seed is known can change it.
-    function panelOf(uint256 job, uint32 task, uint256 seedBlock) external view returns (uint256 panel) {
+    /// undone, and none counts from after the claim, so nothing done after the seed is known can change it.
+    function panelOf(uint256 job, uint32 task, uint256 claimedAt) external view returns (uint256 panel) {
         Lane[] storage lanes = _lanes[job];
         uint256 place = task % (lanes.length + 1);
         if (place == lanes.length) return EVERY_SEAT;
@@ -161,7 +160,7 @@ contract Federations is IGate, IPanels {
         Lane storage lane = lanes[place];
         for (uint256 i; i < lane.readerCount; ++i) {
             Reader storage reader = lane.readers[i];
-            if (reader.acceptedIn != 0 && reader.acceptedIn < seedBlock) panel |= uint256(1) << reader.seat;
+            if (reader.acceptedAt != 0 && reader.acceptedAt <= claimedAt) panel |= uint256(1) << reader.seat;
         }
     }
 

@@ -44,15 +44,18 @@ abstract contract Inputs is Jobs {
         bytes32[] roots;
         Edge[] edges;
         uint256 presence;
-        /// @dev The optional inputs that are absent, and those of them that are barred from the start.
+        /// @dev The inputs that it goes without, and those of them that are barred from the start.
         uint256 skipped;
         uint256 excluded;
         /// @dev When the last thing that the task cannot go without arrived: its anchor, an input or a carry.
         uint256 readyAt;
+        /// @dev For a rerun, the last deadline of an attempt at this task, or at a missing input's. Otherwise zero.
+        uint256 reopenedAt;
         /// @dev Optional inputs that arrived, and those that did so at least the task's patience ago.
         uint256 arrived;
         uint256 seasoned;
         uint256 seasonedBy;
+        /// @dev Whether another solver made the carry, and so has first refusal.
         bool mustWait;
     }
 
@@ -95,19 +98,20 @@ abstract contract Inputs is Jobs {
         }
     }
 
+    /// @param reopenedAt For a rerun, the deadline of the attempt before it. Otherwise zero.
     /// @param isAbandoned Whether the task's last lease ended with no claim, which ends any first refusal.
-    function _resolve(Bid calldata bid, uint64 excluded, bool isAbandoned)
+    function _resolve(Bid calldata bid, uint64 excluded, uint256 reopenedAt, bool isAbandoned)
         internal
         view
         returns (Resolution memory found)
     {
         Task calldata task = bid.task;
         (found.job, found.owner, found.restart) = (bid.job, bid.owner, bid.restart);
-        (found.roots, found.excluded) = (task.roots, excluded);
+        (found.roots, found.excluded, found.reopenedAt) = (task.roots, excluded, reopenedAt);
         found.readyAt = _unblockedAt(bid.job, task.anchor);
         found.seasonedBy = Math.saturatingSub(block.timestamp, task.patience);
         found.edges = _takeAll(task.index, task.inputs, bid.parentOutputs, found);
-        if (isAbandoned && !bid.restart) found.mustWait = false;
+        if (isAbandoned) found.mustWait = false;
         _checkTiming(task, found);
     }
 
@@ -137,6 +141,9 @@ abstract contract Inputs is Jobs {
             if (!stands) {
                 (id, maker) = _latest(found.job, task);
                 stands = _stands(maker);
+                if (!stands && found.reopenedAt != 0 && (found.excluded >> i) & 1 == 0) {
+                    found.reopenedAt = Math.max(found.reopenedAt, maker.deadline);
+                }
             }
             (uint256 claimedAt, bytes25 outputsHash) = (maker.claimedAt, maker.outputsHash);
             Need needed = input.need();
@@ -181,8 +188,8 @@ abstract contract Inputs is Jobs {
             // A restarted carry counts too, or a restart would be a way around first refusal.
             if (arrivedAt == 0) revert InputMissing(i);
             found.readyAt = Math.max(found.readyAt, arrivedAt);
-            if (needed == Need.Carry && found.restart) {
-                found.mustWait = true;
+            if (needed == Need.Carry && (found.restart || found.excluded & bit != 0)) {
+                found.skipped |= bit;
                 return false;
             }
         }
@@ -198,11 +205,13 @@ abstract contract Inputs is Jobs {
         return attempt.deadline;
     }
 
+    /// @dev A rerun goes without an input only after everyone has had the patience to run it with that input. Otherwise
+    /// a saboteur could have its own claim dropped, rerun it to other outputs, and so void all that was built on it.
     function _checkTiming(Task calldata task, Resolution memory found) private view {
-        bool lacksOptional = found.skipped != found.excluded;
-        uint256 counted = lacksOptional ? found.seasoned : found.arrived;
+        bool goesWithout = found.skipped != found.excluded;
+        uint256 counted = goesWithout ? found.seasoned : found.arrived;
         if (counted < task.quorum) revert NoQuorum(counted, task.quorum);
-        uint256 opensAt = found.readyAt + task.patience;
-        if ((found.mustWait || lacksOptional) && block.timestamp < opensAt) revert TooEarly(opensAt);
+        uint256 opensAt = Math.max(found.readyAt, goesWithout ? found.reopenedAt : 0) + task.patience;
+        if ((found.mustWait || goesWithout) && block.timestamp < opensAt) revert TooEarly(opensAt);
     }
 }

@@ -23,7 +23,7 @@ abstract contract Jobs {
         bool hasFalls;
         address builder;
         uint40 postedAt;
-        /// @dev Slashed tokens that may pay for reruns, and for nothing else.
+        /// @dev Slashed stakes and the pay of dropped claims. They may pay for reruns, and for nothing else.
         uint128 repairs;
     }
 
@@ -75,7 +75,8 @@ abstract contract Jobs {
         if (terms.auditRate > BASIS_POINTS || terms.auditSegments == 0) revert BadTerms();
         if (terms.minVerifiers == 0 || terms.verifierStake == 0) revert BadTerms();
         if (terms.raises != 0 || terms.equity > BASIS_POINTS) revert BadTerms();
-        if (terms.tasks == 0 || address(terms.referee).code.length == 0) revert BadTerms();
+        if (terms.tasks == 0 || terms.results > terms.tasks) revert BadTerms();
+        if (address(terms.referee).code.length == 0) revert BadTerms();
 
         job = ++jobCount;
         _terms[job] = terms;
@@ -125,28 +126,15 @@ abstract contract Jobs {
         if (isEarly && msg.sender != state.builder && msg.sender != _terms[job].guardian) {
             revert NotBuilder(msg.sender);
         }
-
-        (uint128 escrow, uint128 repairs) = (state.escrow, state.repairs);
-        (state.closed, state.escrow, state.repairs) = (true, 0, 0);
-        emit Closed(job, escrow, isEarly, msg.sender);
-        _restore(job, escrow, repairs);
+        _close(job, isEarly);
     }
 
     function termsOf(uint256 job) external view returns (Terms memory) {
         return _terms[job];
     }
 
-    function auditTimeOf(uint256 job) external view returns (uint256) {
-        return _terms[job].auditTime;
-    }
-
-    function gateOf(uint256 job) external view returns (IGate) {
-        return _terms[job].gate;
-    }
-
-    /// @notice Reverts unless the job is open, and its gate admits `owner`.
+    /// @notice Reverts unless the job's gate admits `owner`.
     function checkAdmission(uint256 job, address owner, Role role, uint32 task) public view {
-        _open(job);
         address gate = address(_terms[job].gate);
         if (gate == address(0)) return;
 
@@ -159,6 +147,14 @@ abstract contract Jobs {
             admits := and(answered, eq(mload(0), 1))
         }
         if (!admits) revert NotAdmitted(owner);
+    }
+
+    function _close(uint256 job, bool isEarly) internal {
+        Job storage state = jobs[job];
+        (uint128 escrow, uint128 repairs) = (state.escrow, state.repairs);
+        (state.closed, state.escrow, state.repairs) = (true, 0, 0);
+        emit Closed(job, escrow, isEarly, msg.sender);
+        _restore(job, escrow, repairs);
     }
 
     /// @dev Sets tokens aside for one attempt. A rerun is paid from the repair fund as far as that goes.
@@ -190,7 +186,7 @@ abstract contract Jobs {
         return !jobs[job].closed && block.timestamp <= _terms[job].deadline;
     }
 
-    function _open(uint256 job) private view returns (Job storage) {
+    function _open(uint256 job) internal view returns (Job storage) {
         if (!_isOpen(job)) revert JobNotOpen(job);
         return jobs[job];
     }

@@ -26,7 +26,7 @@ import {
     edgesHashOf
 } from "./Types.sol";
 import {Role} from "./interfaces/IGate.sol";
-import {IAudits} from "./interfaces/IPeers.sol";
+import {ISeats} from "./interfaces/IPeers.sol";
 import {Branch} from "./libraries/Branch.sol";
 import {Merkle} from "./libraries/Merkle.sol";
 
@@ -36,7 +36,7 @@ abstract contract Leases is Inputs {
 
     uint256 private constant MAX_DOUBLINGS = 16;
 
-    IAudits public immutable audits;
+    ISeats public immutable audits;
 
     /// @notice How often something has happened in a job that its claims may inherit.
     mapping(uint256 job => uint64) public falls;
@@ -61,7 +61,7 @@ abstract contract Leases is Inputs {
     error ParentUnreviewed(ClaimId parent);
     error InputsChanged(bytes27 actual);
 
-    constructor(IAudits audits_) {
+    constructor(ISeats audits_) {
         audits = audits_;
     }
 
@@ -70,19 +70,20 @@ abstract contract Leases is Inputs {
         Branch.check();
         (uint256 job, Task calldata task) = (bid.job, bid.task);
         _checkWorker(bid.owner);
+        _open(job);
         checkAdmission(job, bid.owner, Role.Solver, task.index);
         _checkTask(job, task, bid.proof);
         if (bid.rate != _terms[job].rate) revert RateChanged(_terms[job].rate);
         Retries memory past;
-        bool isAbandoned;
-        (id, past, isAbandoned) = _nextAttempt(job, task.index);
-        Resolution memory inputs = _resolve(bid, past.excluded, isAbandoned);
+        Resolution memory inputs;
+        (id, past, inputs) = _nextAttempt(bid);
         bytes27 assignment = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
         if (assignment != bid.expected) revert InputsChanged(assignment);
 
         Attempt storage attempt = _attempts[id];
         attempt.status = Status.Leased;
         (attempt.solver, attempt.deadline) = (bid.owner, uint40(block.timestamp + task.duration));
+        attempt.roster = _rosterOf(job);
         (attempt.work, attempt.exposure) = (task.work, task.exposure);
         attempt.edgesHash = edgesHashOf(inputs.edges);
         (attempt.segments, attempt.outputs, attempt.doublings) = (task.segments, task.outputs, past.doublings);
@@ -157,24 +158,36 @@ abstract contract Leases is Inputs {
         if (task.segments == 0 || task.segments > MAX_SEGMENTS) revert BadTask();
         if (task.recipe.length > MAX_RECIPE_BYTES || !_isPeriod(task.duration)) revert BadTask();
         if (task.exposure < task.work) revert BadTask();
-        if (audits.activeSeats(job) < terms.minVerifiers) revert TooFewVerifiers();
     }
 
-    /// @dev Numbers a new attempt, and works out what it inherits from the one that fell before it.
-    function _nextAttempt(uint256 job, uint32 task) private returns (ClaimId, Retries memory past, bool isAbandoned) {
-        ClaimId id = claimId(job, task, 1);
-        if (_attempts[id].status == Status.None) return (id, past, false);
+    function _rosterOf(uint256 job) private view returns (uint32) {
+        (uint32 active, uint32 changes) = audits.rosters(job);
+        if (active < _terms[job].minVerifiers) revert TooFewVerifiers();
+        return changes;
+    }
 
-        Attempt storage last;
-        (id, last) = _latest(job, task);
-        if (_stands(last) || (last.status == Status.Leased && last.standing == Standing.Current)) revert TaskTaken(id);
-        past = retries[job][task];
-        if (last.claimedAt != 0) (past.wasClaimed, past.excluded) = (true, _extras[id].skipped);
-        // Whoever holds a task up again pays twice what the last did.
-        if (last.lostDeposit && past.doublings < MAX_DOUBLINGS) ++past.doublings;
-        ++past.count;
-        retries[job][task] = past;
-        return (claimId(job, task, 1 + past.count), past, last.status == Status.Expired && last.lostDeposit);
+    /// @dev Numbers a new attempt, and works out its inputs and what it inherits from the one that fell before it.
+    function _nextAttempt(Bid calldata bid) private returns (ClaimId id, Retries memory past, Resolution memory) {
+        (uint256 job, uint32 task) = (bid.job, bid.task.index);
+        id = claimId(job, task, 1);
+        (uint256 reopenedAt, bool isAbandoned) = (0, false);
+        if (_attempts[id].status != Status.None) {
+            Attempt storage last;
+            (id, last) = _latest(job, task);
+            if (_stands(last) || (last.status == Status.Leased && last.standing == Standing.Current)) {
+                revert TaskTaken(id);
+            }
+            past = retries[job][task];
+            if (last.claimedAt != 0) (past.wasClaimed, past.excluded) = (true, _extras[id].skipped);
+            // Whoever holds a task up again pays twice what the last did.
+            if (last.lostDeposit && past.doublings < MAX_DOUBLINGS) ++past.doublings;
+            ++past.count;
+            retries[job][task] = past;
+            id = claimId(job, task, 1 + past.count);
+            if (past.wasClaimed) reopenedAt = last.deadline;
+            isAbandoned = last.status == Status.Expired && last.lostDeposit;
+        }
+        return (id, past, _resolve(bid, past.excluded, reopenedAt, isAbandoned));
     }
 
     function _announce(ClaimId id, Bid calldata bid, Resolution memory inputs, Amounts memory amounts) private {

@@ -6,7 +6,6 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Jobs} from "./Jobs.sol";
 import {Leases} from "./Leases.sol";
 import {
-    AFTERMATH,
     Amounts,
     Attempt,
     ClaimId,
@@ -19,25 +18,31 @@ import {
     statementHash
 } from "./Types.sol";
 import {Vault} from "./Vault.sol";
-import {IAudits} from "./interfaces/IPeers.sol";
+import {IKeeping, ISeats} from "./interfaces/IPeers.sol";
 import {Branch} from "./libraries/Branch.sol";
 
 /// @notice What becomes of a lease: its claim, and then its settlement, its drop or its conviction.
 contract Market is Leases {
+    struct Progress {
+        /// @dev How many of the job's results have settled.
+        uint24 results;
+        /// @dev Nothing settles until this second has passed, so that there is time to call `redo`.
+        uint40 pausedUntil;
+        /// @dev Once set, no edge in the job is tolerant.
+        bool isStrict;
+    }
+
     address public immutable disputes;
-    address public immutable hearings;
+    address public immutable availability;
+    IKeeping public immutable keeping;
 
     mapping(uint256 job => mapping(address owner => uint256)) public settledWork;
+    mapping(uint256 job => Progress) public progress;
+    /// @notice Whether a claim of the solver's has been convicted, or withheld and never vouched for.
+    mapping(uint256 job => mapping(address solver => bool)) public isAtFault;
 
-    /// @dev Its audit is decided by the hash of `seedBlock`.
     event Claimed(
-        ClaimId indexed claim,
-        uint256 time,
-        uint256 deadline,
-        uint256 seedBlock,
-        bytes32[] checkpoints,
-        bytes32[] outputs,
-        bytes cid
+        ClaimId indexed claim, uint256 time, uint256 deadline, bytes32[] checkpoints, bytes32[] outputs, bytes cid
     );
     event Extended(ClaimId indexed claim, uint256 deadline);
     event Expired(ClaimId indexed claim);
@@ -46,10 +51,12 @@ contract Market is Leases {
     event Reviewed(ClaimId indexed claim);
     event Fell(uint256 indexed job);
     event Settled(ClaimId indexed claim, uint256 time, uint256 reward);
-    event StakeFreed(ClaimId indexed claim, uint256 amount);
     event Dropped(ClaimId indexed claim);
     event Released(ClaimId indexed claim);
     event Convicted(ClaimId indexed claim, uint256 slashed);
+    event Paused(uint256 indexed job, uint256 until);
+    event Redone(uint256 indexed job);
+    event Finished(uint256 indexed job, uint256 keepPay);
 
     error NotPeer(address caller);
     error WrongStatus(Status status);
@@ -60,6 +67,7 @@ contract Market is Leases {
     error StillChallengeable();
     error ParentUnsettled(ClaimId parent);
     error RerunUnsettled();
+    error NothingToRedo();
 
     /// @dev The other contracts are fixed at deployment, and are trusted as this one is.
     modifier onlyPeers() {
@@ -67,11 +75,15 @@ contract Market is Leases {
         _;
     }
 
-    constructor(Vault vault_, IAudits audits_, address disputes_, address hearings_, uint32 minPeriod_)
-        Jobs(vault_, minPeriod_)
-        Leases(audits_)
-    {
-        (disputes, hearings) = (disputes_, hearings_);
+    constructor(
+        Vault vault_,
+        ISeats audits_,
+        address disputes_,
+        address availability_,
+        IKeeping keeping_,
+        uint32 minPeriod_
+    ) Jobs(vault_, minPeriod_) Leases(audits_) {
+        (disputes, availability, keeping) = (disputes_, availability_, keeping_);
     }
 
     /// @notice Commits to a leased task's checkpoints and outputs. Later tasks may start from them at once.
@@ -88,9 +100,9 @@ contract Market is Leases {
         uint40 deadline = uint40(block.timestamp + _terms[id.jobOf()].window);
         (attempt.status, attempt.claimedAt) = (Status.Claimed, uint40(block.timestamp));
         attempt.outputsHash = outputsHashOf(outputs);
-        (attempt.deadline, attempt.seedBlock, attempt.holds) = (deadline, uint40(block.number + 1), 1);
+        (attempt.deadline, attempt.awaitsAudit) = (deadline, true);
         attempt.statementHash = statementHash(attempt.statementHash, checkpoints, outputs);
-        emit Claimed(id, block.timestamp, deadline, block.number + 1, checkpoints, outputs, cid);
+        emit Claimed(id, block.timestamp, deadline, checkpoints, outputs, cid);
     }
 
     /// @notice Ends a lease that has no claim: by its solver at any time, and by anyone once it is overdue.
@@ -124,19 +136,24 @@ contract Market is Leases {
     }
 
     /// @notice Frees a claim's stake and credits its reward, once neither it nor any parent can fall.
-    /// @dev Its standing does not matter. Otherwise a builder could throw a dispute over a correct parent, and
-    /// keep the work built on it for nothing.
+    /// @dev Work that has lost its place is still paid, or a builder could throw a dispute over a correct parent and
+    /// keep what was built on it for nothing. Only a solver at fault is not paid for it.
     function settle(ClaimId id, Edge[] calldata edges) external {
         Attempt storage attempt = _inStatus(id, Status.Claimed);
         _checkOver(id, attempt, edges);
 
-        Amounts memory amounts = amountsOf(id);
+        (uint256 job, Amounts memory amounts) = (id.jobOf(), amountsOf(id));
+        bool isCurrent = attempt.standing == Standing.Current;
+        bool isPaid = isCurrent || !isAtFault[job][attempt.solver];
         attempt.deadline = uint40(block.timestamp);
-        settledWork[id.jobOf()][attempt.solver] += attempt.work;
-        jobs[id.jobOf()].settledWork += attempt.work;
-        emit Settled(id, block.timestamp, amounts.pay);
+        emit Settled(id, block.timestamp, isPaid ? amounts.pay : 0);
         _end(id, Status.Settled, amounts, 0);
+        if (!isPaid) return _restorePay(id, amounts);
+
+        settledWork[job][attempt.solver] += attempt.work;
+        jobs[job].settledWork += attempt.work;
         vault.reward(attempt.solver, amounts.pay);
+        if (isCurrent) _countResult(job, id.taskOf());
     }
 
     /// @notice Frees the stake behind a dropped claim, once its task has been run again or never will be.
@@ -146,44 +163,35 @@ contract Market is Leases {
         _checkOver(id, attempt, edges);
         (, Attempt storage rerun) = _latest(id.jobOf(), id.taskOf());
         if (_awaitsRerun(id.jobOf(), attempt.deadline, rerun.status)) revert RerunUnsettled();
-        // Nobody may have been able to replay it, so only a rerun with the same outputs vouches for it.
-        if (rerun.status != Status.Settled || rerun.outputsHash != attempt.outputsHash) {
+        // Nobody may have been able to replay it, so only a rerun with the same outputs vouches for it. None could
+        // match a claim whose inputs were replaced, and that has lost its place already.
+        bool isVouchedFor = rerun.status == Status.Settled && rerun.outputsHash == attempt.outputsHash;
+        if (!isVouchedFor && attempt.standing == Standing.Current) {
+            // A builder who closes its job has stopped the rerun itself, and must pay for what was built.
+            if (_isOpen(id.jobOf())) isAtFault[id.jobOf()][attempt.solver] = true;
             attempt.standing = Standing.Void;
             emit Demoted(id, Standing.Void);
-            _fall(id);
+            _fall(id.jobOf());
         }
         emit Released(id);
         _end(id, Status.Released, amountsOf(id), 0);
     }
 
-    /// @notice Frees the stake behind a claim that nothing can challenge any more, without waiting for its parents.
-    /// @dev A parent's solver can spin out its own disputes, and would hold far more stake than it risks. Anyone may
-    /// call it. The pay and the deposit still wait for `settle` or `release`.
-    function freeStake(ClaimId id) external {
-        Attempt storage attempt = _attempts[id];
-        if (!_canFall(attempt.status)) revert WrongStatus(attempt.status);
-        if (attempt.holds != 0 || block.timestamp <= attempt.deadline) revert StillChallengeable();
-        if (attempt.status == Status.Dropped && block.timestamp <= _terms[id.jobOf()].deadline + AFTERMATH) {
-            revert StillChallengeable();
-        }
-
-        Amounts memory held = amountsOf(id);
-        delete attempt.exposure;
-        // A deposit that followed the stake shrinks with it, and `_end` will unlock only what is left.
-        uint128 freed = held.stake + (attempt.lostDeposit ? 0 : held.deposit - amountsOf(id).deposit);
-        emit StakeFreed(id, freed);
-        vault.unlock(attempt.solver, freed);
+    /// @notice After a conviction, sends back all the work that tolerated the false result. Anyone may call it.
+    /// @dev No contract can tell whether a fault did harm, so one honest node that finds harm is enough. A needless
+    /// call costs only time, as the plan's stakes pay for the reruns.
+    function redo(uint256 job) external {
+        _open(job);
+        if (block.timestamp > progress[job].pausedUntil) revert NothingToRedo();
+        (progress[job].pausedUntil, progress[job].isStrict) = (0, true);
+        emit Redone(job);
+        _fall(job);
     }
 
-    /// @notice All that decides whether a claim is audited.
-    function oddsOf(ClaimId id) external view returns (uint256 seedBlock, uint256 auditRate) {
-        return (_attempts[id].seedBlock, _terms[id.jobOf()].auditRate);
-    }
-
-    /// @notice What an audit needs to know, for less gas than `attemptOf` and `termsOf`.
-    function scopeOf(ClaimId id) external view returns (Status, uint256 segments, uint256 sampled, uint256 window) {
-        Terms storage terms = _terms[id.jobOf()];
-        return (_attempts[id].status, _attempts[id].segments, terms.auditSegments, terms.window);
+    /// @notice All that decides whether a claim is audited, for less gas than `attemptOf` and `termsOf`.
+    /// @return claimedAt Zero unless it is claimed, and its audit has not ended.
+    function oddsOf(ClaimId id) external view returns (uint256 claimedAt, uint256 auditRate) {
+        return (_attempts[id].awaitsAudit ? _attempts[id].claimedAt : 0, _terms[id.jobOf()].auditRate);
     }
 
     /// @notice Whether a job is closed, with nothing left to audit or settle.
@@ -201,45 +209,43 @@ contract Market is Leases {
             _inStatus(id, Status.Claimed);
             _restorePay(id, amounts);
         }
+        uint256 job = id.jobOf();
         bounty = amounts.stake / 4;
-        _fall(id);
+        isAtFault[job][_attempts[id].solver] = true;
+        _fall(job);
         emit Convicted(id, amounts.stake);
+        if (_terms[job].redoes && !progress[job].isStrict) {
+            emit Paused(job, progress[job].pausedUntil = uint40(block.timestamp + _terms[job].window));
+        }
         _end(id, Status.Convicted, amounts, amounts.stake);
-        _restore(id.jobOf(), 0, bounty);
+        _restore(job, 0, bounty);
         vault.burn(amounts.stake - 2 * bounty);
     }
 
-    /// @dev Takes away a claim's place, its pay and its deposit. The caller hands out the deposit. Work already built
-    /// on it stands for now: if that work were run again to the same results, a solver could drop its own claim to be
-    /// paid twice.
+    /// @dev Takes away a claim's place, its pay and its deposit. The caller hands out the deposit. The pay is kept for
+    /// the rerun, so a builder saves nothing by a drop. Work already built on the claim stands for now: if that work
+    /// were run again to the same results, a solver could drop its own claim to be paid twice.
     function drop(ClaimId id) external onlyPeers returns (uint128 deposit) {
         _inStatus(id, Status.Claimed).status = Status.Dropped;
         emit Dropped(id);
-        _restorePay(id, amountsOf(id));
+        _restore(id.jobOf(), 0, amountsOf(id).pay);
         return _forfeit(id);
     }
 
-    /// @dev The cost of letting a claim's seed expire.
-    function burnDeposit(ClaimId id) external onlyPeers {
-        vault.burn(_forfeit(id));
-    }
-
-    /// @dev Keeps a claim open to challenge for as long as its audit or a hearing needs.
+    /// @dev Keeps a claim open to challenge for as long as its audit needs.
     function extend(ClaimId id, uint40 deadline) external onlyPeers {
         if (deadline <= _attempts[id].deadline) return;
         _attempts[id].deadline = deadline;
         emit Extended(id, deadline);
     }
 
-    function hold(ClaimId id, bool isHeld) external onlyPeers {
-        if (isHeld) ++_attempts[id].holds;
-        else --_attempts[id].holds;
+    function hold(ClaimId id, bool isDisputed) external onlyPeers {
+        _attempts[id].isDisputed = isDisputed;
     }
 
     /// @dev Called once for each claim. The fee goes to `verifier`, or back to the job if that is zero.
     function endAudit(ClaimId id, address verifier) external onlyPeers {
-        _attempts[id].seedBlock = 0;
-        --_attempts[id].holds;
+        _attempts[id].awaitsAudit = false;
         Amounts memory amounts = amountsOf(id);
         if (verifier == address(0)) _restoreFee(id, amounts);
         else vault.reward(verifier, amounts.auditFee);
@@ -262,7 +268,7 @@ contract Market is Leases {
             // is only a change of input, like a stale parent's, and a tolerant edge lets that pass.
             bool hasFallen = status == Status.Convicted || its == Standing.Void;
             if (hasFallen && !edge.isOptional()) standing = Standing.Void;
-            bool hasChanged = (hasFallen || its == Standing.Stale) && !edge.isTolerant();
+            bool hasChanged = (hasFallen || its == Standing.Stale) && (!edge.isTolerant() || progress[id.jobOf()].isStrict);
             if (hasChanged && standing == Standing.Current) standing = Standing.Stale;
         }
         if (standing != attempt.standing) {
@@ -280,10 +286,21 @@ contract Market is Leases {
     }
 
     /// @dev From now on, each claim in the job needs a review before anything is built on it.
-    function _fall(ClaimId id) private {
-        jobs[id.jobOf()].hasFalls = true;
-        ++falls[id.jobOf()];
-        emit Fell(id.jobOf());
+    function _fall(uint256 job) private {
+        jobs[job].hasFalls = true;
+        ++falls[job];
+        emit Fell(job);
+    }
+
+    /// @dev With its last result a job closes itself, so neither its escrow nor its seats wait for the builder.
+    function _countResult(uint256 job, uint256 task) private {
+        Terms storage terms = _terms[job];
+        if (task + terms.results < terms.tasks || ++progress[job].results < terms.results) return;
+        uint128 keepPay = uint128(Math.min(terms.keepPay, jobs[job].escrow));
+        jobs[job].escrow -= keepPay;
+        emit Finished(job, keepPay);
+        if (!jobs[job].closed) _close(job, false);
+        if (keepPay > 0) keeping.begin(job, keepPay);
     }
 
     /// @dev Moves the deposit into the pool, unless it has gone already.
@@ -319,7 +336,9 @@ contract Market is Leases {
     }
 
     function _checkOver(ClaimId id, Attempt storage attempt, Edge[] calldata edges) private {
-        if (block.timestamp <= attempt.deadline || attempt.holds != 0) revert StillChallengeable();
+        uint256 job = id.jobOf();
+        uint256 last = Math.max(attempt.deadline, jobs[job].hasFalls ? progress[job].pausedUntil : 0);
+        if (block.timestamp <= last || attempt.awaitsAudit || attempt.isDisputed) revert StillChallengeable();
         ClaimId unsettled = _review(id, attempt, edges);
         if (ClaimId.unwrap(unsettled) != 0) revert ParentUnsettled(unsettled);
     }
@@ -330,7 +349,7 @@ contract Market is Leases {
     }
 
     function _checkPeer() private view {
-        if (msg.sender != address(audits) && msg.sender != disputes && msg.sender != hearings) {
+        if (msg.sender != address(audits) && msg.sender != disputes && msg.sender != availability) {
             revert NotPeer(msg.sender);
         }
     }

@@ -30,7 +30,9 @@ uint256 constant MAX_OUTPUTS = 15;
 uint256 constant MAX_SEGMENTS = 256;
 uint256 constant MAX_RECIPE_BYTES = 2048;
 uint256 constant BASIS_POINTS = 10_000;
-/// @dev How long after a job's deadline its seats must stay, and its dropped claims can be challenged.
+/// @dev A set of seats is one 64-bit word, and every draw reads them all.
+uint256 constant MAX_SEATS = 64;
+/// @dev How long after a job's deadline its seats must stay, its audits wait, and its dropped claims can be challenged.
 uint256 constant AFTERMATH = 30 days;
 
 /// @notice What a builder fixes when it posts a job. Only `raise` changes any of it. Times are in seconds.
@@ -55,22 +57,25 @@ struct Terms {
     uint16 equity;
     /// @dev The zero address admits everyone.
     IGate gate;
-    /// @dev The least stake that a verifier enlists with.
+    /// @dev What a seat locks. It pays the seat's fines.
     uint96 verifierStake;
     IReferee referee;
     /// @dev Each side's time for a whole dispute.
     uint32 clock;
-    /// @dev A drawn verifier's time to answer, for each `auditSegments` segments that it must replay. A hearing
-    /// lasts as long.
+    /// @dev A drawn verifier's time to answer, for each `auditSegments` segments that it must replay.
     uint32 auditTime;
-    /// @dev How long the outputs of the plan's last tasks are to be served once they have settled. Those tasks' prices
-    /// pay for it. Nodes honour it, and no contract does.
+    /// @dev How long the job's results are kept once it has finished.
     uint32 keep;
-    /// @dev A defender who wins gets this, for its gas, plus the task's price, for its replay. The challenger's
-    /// bond is twice that sum.
+    /// @dev A challenger's bond is raised by twice this, and so a defender who wins gets this much more.
     uint96 bond;
     /// @dev Unless zero, it may close the job as the builder may. It has no other power.
     address guardian;
+    /// @dev What goes from the escrow to the results' keepers when the job finishes.
+    uint96 keepPay;
+    /// @dev The job finishes once the last so many tasks of its plan have settled. With zero it waits to be closed.
+    uint24 results;
+    /// @dev Whether the plan's stakes pay for redoing all that tolerates a convicted claim, so that `redo` may ask it.
+    bool redoes;
 }
 
 enum Origin {
@@ -173,7 +178,7 @@ enum Status {
     Settled,
     Expired,
     Convicted,
-    /// @dev A committee found its data withheld. It is not paid, and it can still be convicted.
+    /// @dev Its job's seats found its data withheld. It is not paid, and it can still be convicted.
     Dropped,
     /// @dev Dropped, and its stake is free again.
     Released
@@ -200,14 +205,14 @@ struct Attempt {
     address solver;
     /// @dev While leased, the last second to claim. Then, the last second to challenge. Then, when it settled.
     uint40 deadline;
-    /// @dev The block whose hash decides on its audit. Zero once that has been drawn.
-    uint40 seedBlock;
-    /// @dev One for an audit that has not ended, and one for open disputes.
-    uint8 holds;
+    /// @dev How often its job's seats had changed at the lease. It fixes which of them judge the claim.
+    uint32 roster;
+    /// @dev Whether it is claimed, and its audit has not ended.
+    bool awaitsAudit;
+    bool isDisputed;
     bool lostDeposit;
     //
     uint48 work;
-    /// @dev Zero once `freeStake` has given its stake back.
     uint48 exposure;
     bytes20 edgesHash;
     //
@@ -236,7 +241,7 @@ struct Amounts {
 struct Extras {
     /// @dev How much of the pay, and then of the fee, came from the job's repair fund. The rest was escrow.
     uint128 fromRepairs;
-    /// @dev The optional inputs that it went without.
+    /// @dev The optional inputs and the carries that it went without.
     uint64 skipped;
     /// @dev How many of its job's falls its standing takes into account.
     uint64 reviewed;
@@ -247,7 +252,7 @@ struct Retries {
     uint32 count;
     uint8 doublings;
     bool wasClaimed;
-    /// @dev The optional inputs that its last claim went without. Reruns go without them too.
+    /// @dev The inputs that its last claim went without. Reruns go without them too.
     uint64 excluded;
 }
 

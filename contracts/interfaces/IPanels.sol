@@ -7,6 +7,6 @@ uint256 constant EVERY_SEAT = type(uint256).max;
 /// @dev It gets 200,000 gas, and any failure means every seat. A gate that answers by the seed picks the auditor, so
 /// nodes stake only behind gates whose code they know.
 interface IPanels {
-    /// @return Bit i is set if seat i may be drawn with the seed of `seedBlock`. Zero leaves the task unaudited.
-    function panelOf(uint256 job, uint32 task, uint256 seedBlock) external view returns (uint256);
+    /// @return Bit i is set if seat i may be drawn for a claim that was made at `claimedAt`. Zero leaves the task unaudited.
+    function panelOf(uint256 job, uint32 task, uint256 claimedAt) external view returns (uint256);
 }
