@@ -412,3 +412,46 @@ def test_a_long_spell_of_lost_broadcasts_does_not_price_a_sender_out(rig, fault)
     rig.proxy.before, rig.proxy.drops_transactions = None, False
     rig.land(stake(1))
     assert rig.staked == 1
+
+
+# Code that reverts unless the value is at least 2^20 times the price of gas.
+NEEDS_PREPAYMENT = "0x3a60141b3410600a57005b5f5ffd"
+
+
+def prepaying(rig):
+    at = rig.network.account(1).address
+    rig.network.chain.request("anvil_setCode", at, NEEDS_PREPAYMENT)
+    return Call("Vault", "stake", (1,), at, prepaid_gas=1 << 20)
+
+
+@pytest.mark.parametrize("is_blocking", [False, True])
+@pytest.mark.parametrize("applies_price", [False, True])
+def test_a_call_prepays_gas_at_the_price_that_it_offers(rig, is_blocking, applies_price):
+    def ignore_the_price(request):
+        if request["method"] == "eth_estimateGas":
+            fields = {key: value for key, value in request["params"][0].items() if "Fee" not in key}
+            return {"result": rig.network.chain.request("eth_estimateGas", fields | {"gasPrice": "0x0"})}
+        return None
+
+    call, rig.proxy.before = prepaying(rig), None if applies_price else ignore_the_price
+    receipt = rig.chain.send(rig.account, call) if is_blocking else rig.land(call).receipt
+    sent = rig.chain.request("eth_getTransactionByHash", f"0x{receipt.transaction.hex()}")
+    assert int(sent["value"], 16) == call.prepaid_gas * int(sent["maxFeePerGas"], 16)
+
+
+def test_a_prepayment_rises_with_each_bid(rig):
+    call, rig.proxy.holds_transactions = prepaying(rig), True
+    for _ in range(3):
+        rig.advance(call)
+        rig.network.mine(STUCK_BLOCKS)
+    values = [each["value"] for each in rig.bids()]
+    assert values == [call.prepaid_gas * each["maxFeePerGas"] for each in rig.bids()]
+    assert len(set(values)) == 3
+
+
+def test_an_account_that_cannot_prepay_is_told_its_shortfall(rig):
+    call = prepaying(rig)
+    rig.network.chain.request("anvil_setBalance", rig.account.address, hex(12345))
+    with pytest.raises(ChainError, match="has 12345 wei"):
+        rig.advance(call)
+    assert "has 12345 wei" in rig.sender.alert

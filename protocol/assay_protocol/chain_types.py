@@ -19,6 +19,8 @@ class Call:
     arguments: tuple[Any, ...] = ()
     at: Address | None = None
     """A clone of that contract, to call in its place."""
+    prepaid_gas: int = 0
+    """Gas that the call pays the contract for, in the chain's coin, at the highest price that it offers."""
 
     def __str__(self) -> str:
         return f"{self.contract}.{self.function}"

@@ -18,6 +18,8 @@ STUCK_BLOCKS = 3
 RESEND_S = 10.0
 """How often a transaction is broadcast again on a chain that makes no blocks without one."""
 _MAX_SENT = 64
+# An endpoint that estimates at a price of 0 skips two transfers of value, and the record of what was prepaid.
+_PREPAYMENT_GAS = 150_000
 
 
 class UnsignedTransaction(NamedTuple):
@@ -29,12 +31,20 @@ class UnsignedTransaction(NamedTuple):
     def pinned(self) -> dict[str, str]:
         return {**self.fields, "data": self.fields.get("data", "0x") + self.pin.hex()}
 
+    @property
+    def prepaid_gas(self) -> int:
+        return self.call.prepaid_gas if self.call else 0
+
+    def value_wei(self, bid: Bid) -> int:
+        return int(self.fields.get("value", "0x0"), 16) + self.prepaid_gas * bid.max_fee_wei
+
 
 class SignedTransaction(NamedTuple):
     unsigned: UnsignedTransaction
     gas: int
     hash: bytes
     raw: str
+    value_wei: int
 
 
 @dataclass
@@ -64,7 +74,11 @@ class PendingTransactions:
 
     def estimate(self, unsigned: UnsignedTransaction, *block: str) -> int:
         """The pin is left out, as a simulation may run in the very block that it names, and not see that hash."""
-        found = self._rpc.ask(quantity, "eth_estimateGas", {**unsigned.fields, "from": self._account.address}, *block)
+        fields = {**unsigned.fields, "from": self._account.address}
+        if unsigned.prepaid_gas:
+            found = self._estimate_prepaid(unsigned, fields, *block) + _PREPAYMENT_GAS
+        else:
+            found = self._rpc.ask(quantity, "eth_estimateGas", fields, *block)
         # Another transaction may come first and send this one down a dearer path.
         return min(found * 3 // 2 + 200_000, MAX_GAS) if unsigned.fields.get("data") else found
 
@@ -78,10 +92,10 @@ class PendingTransactions:
             )
             return
         bid = quote.bid(cap_wei, slot.min_bid)
-        value = int(unsigned.fields.get("value", "0x0"), 16)
+        value = unsigned.value_wei(bid)
         transaction: dict[str, Any] = {**unsigned.pinned, **quote.fields(bid), "value": value, "gas": gas}
         encoded = self._account.sign_transaction({**transaction, "chainId": self._chain_id, "nonce": slot.nonce})
-        signed = SignedTransaction(unsigned, gas, bytes(encoded.hash), encoded.raw_transaction.to_0x_hex())
+        signed = SignedTransaction(unsigned, gas, bytes(encoded.hash), encoded.raw_transaction.to_0x_hex(), value)
         # Noted first, as a broadcast that seems to fail may have gone through.
         before = slot.sent, slot.min_bid, slot.sent_in
         slot.sent = [*(each for each in slot.sent if each.hash != signed.hash), signed][-_MAX_SENT:]
@@ -134,11 +148,26 @@ class PendingTransactions:
     def replay(self, signed: SignedTransaction, receipt: Receipt) -> bytes:
         """What a reverted transaction returns at the end of its block. Empty if that cannot be had."""
         fields = {**signed.unsigned.pinned, "from": self._account.address, "gas": hex(signed.gas)}
+        fields["value"] = hex(signed.value_wei)
         try:
             self._rpc.request("eth_call", fields, hex(receipt.block))
         except ChainError as error:
             return error.data if isinstance(error, ExecutionError) else b""
         return b""
+
+    def _estimate_prepaid(self, unsigned: UnsignedTransaction, fields: Mapping[str, str], *block: str) -> int:
+        """Names a price and the value that goes with it, or the endpoint might apply a higher price of its own."""
+        quote = self.fees.quote()
+        bid = quote.bid(1 << 256, Bid(0, 0))
+        prices = {key: hex(wei) for key, wei in (quote.fields(bid) | {"value": unsigned.value_wei(bid)}).items()}
+        try:
+            return self._rpc.ask(quantity, "eth_estimateGas", {**fields, **prices}, *block)
+        except ExecutionError:
+            raise
+        except RefusalError as error:
+            # Its own gas is not known yet, and is taken to be no more than what it prepays.
+            self._alert_if_underfunded(error, 2 * unsigned.value_wei(bid))
+            raise ChainError(self.alert) from None
 
     def _broadcast(self, slot: NonceSlot, is_repeat: bool) -> None:
         slot.resend_at = 0.0
