@@ -32,7 +32,11 @@ ContractName = Literal[
 RUNTIME = 1
 """The instruction set, commitments and dispute moves that this code plays, as `Referee.RUNTIME` numbers them."""
 
-FORMAT = 1
+FORMAT = 2
+"""The contracts that this code deploys. Those of format 1 are only read and left: see docs/compatibility.md."""
+
+_IN_FORMAT_1 = {"Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings", "Directory", "Admissions"}
+_IN_FORMAT_1 |= {"Federations", "Shares", "Models", "Campaign", "Campaigns", "Backings", "Bonuses"}
 
 
 def code_hash(code: bytes) -> str:
@@ -68,7 +72,8 @@ class Deployment(BaseModel):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if missing := set(get_args(ContractName)) - set(self.contracts):
+        needed = _IN_FORMAT_1 if self.format == 1 else set(get_args(ContractName))
+        if missing := needed - set(self.contracts):
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
         return self
 

@@ -105,7 +105,7 @@ def test_deploy_refuses_bad_input_and_overwrites_nothing(network, user, deployme
     ("change", "cause"),
     [
         (lambda file: file.update(chain_id=1), "whose id is 31337, not 1"),
-        (lambda file: file.update(format=2), "format 2, and this Assay reads 1"),
+        (lambda file: file.update(format=3), "format 3, and this Assay reads 2"),
         (lambda file: file.pop("format"), "no format"),
         (lambda file: file["contracts"].pop("Audits"), "lacks Audits"),
         (lambda file: file["contracts"]["Vault"].update(address="0x" + "22" * 20), "no code at Vault's"),

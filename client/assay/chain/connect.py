@@ -16,7 +16,7 @@ from assay.util.text_files import read_text
 from assay.util.validation import JSON_OBJECT, first_fault
 from assay.util.warning_log import warn
 from assay_protocol.chain import Call, Chain, connect
-from assay_protocol.deployment import RUNTIME, Deployment, code_hash
+from assay_protocol.deployment import FORMAT, RUNTIME, Deployment, code_hash
 from assay_protocol.errors import ChainError, RefusalError
 from assay_protocol.fees import GWEI, FeeLimits
 from assay_protocol.rpc import Rpc, bytes_of, quantity
@@ -85,7 +85,7 @@ def load_deployment(path: Path) -> Deployment:
         fields = JSON_OBJECT.validate_json(read_text(path, _MAX_FILE_BYTES))
         if "format" not in fields:
             raise InputError(f"{path}: this is not a deployment file (it names no format). {_GET_ANOTHER}")
-        if fault := format_fault(fields["format"]):
+        if fault := format_fault(fields["format"], FORMAT):
             raise InputError(f"{path}: {fault}")
         deployment = Deployment.model_validate(fields)
     except ValidationError as error:
@@ -93,6 +93,17 @@ def load_deployment(path: Path) -> Deployment:
     if "checksum" in fields and fields["checksum"] != _checksum(deployment):
         raise InputError(f"{path}: its first_block or an abi has been changed, so its checksum fails. {_GET_ANOTHER}")
     return deployment
+
+
+def require_current(deployment: Deployment) -> None:
+    """Refuses the contracts of an earlier release, for all but the commands that take models and tokens out of them."""
+    if deployment.format < FORMAT:
+        raise InputError(
+            f"this deployment has format {deployment.format}, on which only `job list`, `job download`, `job cancel`, "
+            f"`stake show`, `stake exit` and `withdraw` work. Upgrade to format {FORMAT}: get a new deployment file, or "
+            "make one with `assay deploy`. For a new devnet, stop this one and rename its folder: see "
+            "docs/compatibility.md"
+        )
 
 
 def deployment_text(deployment: Deployment) -> str:
