@@ -3,9 +3,9 @@ pragma solidity 0.8.37;
 
 import {Clones} from "@openzeppelin/contracts/proxy/Clones.sol";
 import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
-import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
 import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
 import {Backing} from "./Backing.sol";
 import {Disputes} from "./Disputes.sol";
@@ -13,12 +13,13 @@ import {Models} from "./Models.sol";
 import {Shares} from "./Shares.sol";
 import {BASIS_POINTS} from "./Types.sol";
 import {Vault} from "./Vault.sol";
+import {Units} from "./libraries/Units.sol";
 
 /// @notice Deals in which a sponsor stakes for an operator who has a machine and no tokens, for a cut of the earnings.
 /// @dev A deal is named by its `Backing`, which is the stake's owner. What each party is due follows from totals, and
 /// never from the order of events: a bond that is out counts as lost until it is back, and then as if it never left.
 contract Backings is ReentrancyGuardTransient {
-    using SafeERC20 for IERC20;
+    using Units for IERC20;
 
     struct Deal {
         address sponsor;
@@ -49,7 +50,7 @@ contract Backings is ReentrancyGuardTransient {
         uint256 income;
         /// @dev The operator's earnings that are left after the shortfall, and that it cannot withdraw yet.
         uint256 held;
-        /// @dev What each could withdraw now.
+        /// @dev What each could withdraw now. What is too small to transfer stays due.
         uint256 toSponsor;
         uint256 toOperator;
     }
@@ -107,13 +108,16 @@ contract Backings is ReentrancyGuardTransient {
         raiseLimit(deal, limit);
     }
 
+    /// @param amount It is rounded up to what the token can transfer, and all of that is staked.
     function raiseLimit(Backing deal, uint128 amount) public nonReentrant {
         Deal storage terms = _deals[deal];
         if (msg.sender != terms.sponsor) revert NotSponsor(msg.sender);
         if (terms.endsAt != 0) revert UnderNotice(terms.endsAt);
+        uint256 unit = vault.unit();
+        amount = SafeCast.toUint128(Units.roundUp(amount, unit));
         terms.limit += amount;
         emit LimitRaised(deal, amount);
-        vault.token().safeTransferFrom(msg.sender, address(deal), amount);
+        vault.token().move(unit, msg.sender, address(deal), amount);
         deal.stake(vault, amount);
     }
 
@@ -198,7 +202,8 @@ contract Backings is ReentrancyGuardTransient {
         Deal storage terms = _deals[deal];
         if (terms.sponsor == address(0)) return position;
         (uint256 free, uint256 locked, uint256 exiting,) = vault.stakes(address(deal));
-        uint256 cash = vault.token().balanceOf(address(deal)) + vault.credits(address(deal));
+        uint256 unit = vault.unit();
+        uint256 cash = vault.token().heldBy(unit, address(deal)) + vault.credits(address(deal));
         uint256 received = cash + terms.paidToSponsor + terms.paidToOperator;
         position.exposed = terms.hasEnded ? locked : free + locked;
         position.shortfall = terms.limit - terms.returned - free - locked - exiting;
@@ -210,11 +215,11 @@ contract Backings is ReentrancyGuardTransient {
         uint256 cover = Math.min(Math.ceilDiv(earnings * terms.holdBack, BASIS_POINTS), position.exposed);
         position.held = Math.min(cover, owed);
         // Cash is short only if a bond came back after the sponsor was made good for it, and until that has exited.
-        position.toOperator = Math.min(owed - position.held, cash);
+        position.toOperator = Units.roundDown(Math.min(owed - position.held, cash), unit);
 
         // Until the end, a bond that comes back stays staked, so the earnings that stood in for it must stay too.
         uint256 kept = terms.hasEnded ? owed : earnings - terms.paidToOperator;
-        position.toSponsor = Math.saturatingSub(cash, kept);
+        position.toSponsor = Units.roundDown(Math.saturatingSub(cash, kept), unit);
     }
 
     function sharesDue(Backing deal, uint256 job, address party) public view returns (uint256) {

@@ -2,19 +2,21 @@
 pragma solidity 0.8.37;
 
 import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
-import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
 import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
 import {Market} from "./Market.sol";
 import {BASIS_POINTS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Branch} from "./libraries/Branch.sol";
+import {Units} from "./libraries/Units.sol";
 
 /// @notice Pools that add to the pay of the jobs that their funders name, by less and less as time goes on.
 /// @dev A job that is not named earns nothing, so there is no gain in paying oneself for sham work.
+/// Every amount that it books is in whole units of the token, so nothing is left here that cannot be sent.
 contract Bonuses is ReentrancyGuardTransient {
-    using SafeERC20 for IERC20;
+    using Units for IERC20;
 
     struct Pool {
         address funder;
@@ -60,7 +62,6 @@ contract Bonuses is ReentrancyGuardTransient {
     event PoolReclaimed(uint256 indexed pool, address to, uint256 amount);
 
     error BadSchedule();
-    error InexactTransfer(uint256 sent, uint256 received);
     error NotFunder(address caller);
     error JobNotOpen(uint256 job);
     error AlreadyNamed(uint256 job);
@@ -78,19 +79,17 @@ contract Bonuses is ReentrancyGuardTransient {
     }
 
     /// @notice Funds a pool whose schedule starts now, and never changes. Pools count from 1.
+    /// @param amount It is rounded up to what the token can transfer.
     function create(uint128 amount, uint16 firstPart, uint32 duration) external nonReentrant returns (uint256 pool) {
         if (amount == 0 || firstPart == 0 || firstPart > MAX_PART) revert BadSchedule();
         if (duration == 0 || duration > MAX_DURATION) revert BadSchedule();
+        uint256 unit = vault.unit();
+        amount = SafeCast.toUint128(Units.roundUp(amount, unit));
         pool = ++poolCount;
         uint40 endsAt = uint40(block.timestamp + duration);
         pools[pool] = Pool(msg.sender, uint40(block.timestamp), endsAt, firstPart, amount, amount);
         emit PoolCreated(pool, msg.sender, amount);
-
-        IERC20 token = vault.token();
-        uint256 held = token.balanceOf(address(this));
-        token.safeTransferFrom(msg.sender, address(this), amount);
-        uint256 received = token.balanceOf(address(this)) - held;
-        if (received != amount) revert InexactTransfer(amount, received);
+        vault.token().pull(unit, msg.sender, amount);
     }
 
     /// @notice Promises a job the schedule's present part of `work * rate`, for good.
@@ -141,7 +140,7 @@ contract Bonuses is ReentrancyGuardTransient {
         grant.unpaid -= uint128(amount);
         grant.unpaidWork -= uint80(work);
         emit BonusPaid(pool, job, solver, amount);
-        vault.token().safeTransfer(vault.payeeOf(solver), amount);
+        vault.token().send(vault.unit(), vault.payeeOf(solver), amount);
     }
 
     /// @notice After the schedule's end, sends what is promised to no job to `to`.
@@ -150,7 +149,7 @@ contract Bonuses is ReentrancyGuardTransient {
         if (block.timestamp < source.endsAt) revert PoolRunning(source.endsAt);
         (amount, source.free) = (source.free, 0);
         emit PoolReclaimed(pool, to, amount);
-        vault.token().safeTransfer(to, amount);
+        vault.token().send(vault.unit(), to, amount);
     }
 
     /// @notice What the schedule adds to `price` just now.
@@ -158,7 +157,7 @@ contract Bonuses is ReentrancyGuardTransient {
         Pool storage source = pools[pool];
         if (block.timestamp >= source.endsAt) return 0;
         uint256 left = source.firstPart * (source.endsAt - block.timestamp);
-        return Math.mulDiv(price, left, BASIS_POINTS * (source.endsAt - source.startsAt));
+        return _whole(Math.mulDiv(price, left, BASIS_POINTS * (source.endsAt - source.startsAt)));
     }
 
     /// @notice What a solver has yet to be paid, if the job finished now.
@@ -168,7 +167,7 @@ contract Bonuses is ReentrancyGuardTransient {
         uint256 work = market.settledWork(job, solver);
         if (grant.amount == 0 || work == 0 || _isPaid[pool][job][solver]) return 0;
         (uint256 unpaid, uint256 unpaidWork) = grant.isFinal ? (grant.unpaid, grant.unpaidWork) : _earned(grant, job);
-        return unpaid * work / unpaidWork;
+        return _whole(unpaid * work / unpaidWork);
     }
 
     /// @notice The jobs that a pool has named, the earliest first.
@@ -178,7 +177,11 @@ contract Bonuses is ReentrancyGuardTransient {
 
     function _earned(Grant storage grant, uint256 job) private view returns (uint128 amount, uint80 settledWork) {
         (, settledWork,,,,,,) = market.jobs(job);
-        amount = uint128(grant.amount * Math.min(settledWork, grant.work) / grant.work);
+        amount = uint128(_whole(grant.amount * Math.min(settledWork, grant.work) / grant.work));
+    }
+
+    function _whole(uint256 amount) private view returns (uint256) {
+        return Units.roundDown(amount, vault.unit());
     }
 
     function _asFunder(uint256 pool) private view returns (Pool storage source) {

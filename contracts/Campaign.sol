@@ -3,7 +3,6 @@ pragma solidity 0.8.37;
 
 import {Clones} from "@openzeppelin/contracts/proxy/Clones.sol";
 import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
-import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
 import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
@@ -12,6 +11,7 @@ import {Models} from "./Models.sol";
 import {Shares} from "./Shares.sol";
 import {Attempt, Standing, Status, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
+import {Units} from "./libraries/Units.sol";
 
 /// @notice All that an organiser fixes when it starts a campaign.
 struct Charter {
@@ -34,7 +34,7 @@ struct Charter {
 /// @dev Each is a clone that `Campaigns` makes, with its charter after the code. It never raises a rate or binds an
 /// input, so the job is what its backers saw.
 contract Campaign is ReentrancyGuardTransient {
-    using SafeERC20 for IERC20;
+    using Units for IERC20;
 
     enum Phase {
         /// @dev Pledges come and go.
@@ -74,7 +74,7 @@ contract Campaign is ReentrancyGuardTransient {
     error WrongPhase(Phase phase);
     error NothingToPledge();
     error PledgesFinal();
-    error InexactTransfer(uint256 sent, uint256 received);
+    error GoalNotWhole(uint256 unit);
     error GoalNotMet(uint256 pledged);
     error ResultUnsettled(uint32 task);
 
@@ -84,26 +84,28 @@ contract Campaign is ReentrancyGuardTransient {
 
     /// @notice Lets the organiser say in the `Directory` where the job's data is. `Campaigns` calls it.
     /// @dev That makes it a worker, who can risk only a stake. A campaign never has one.
+    /// Pledges are in whole units of the token, so they could never add up to a goal that is not.
     function introduce() external {
-        vault.setWorker(charter().organiser, true);
+        Charter memory fixed_ = charter();
+        if (fixed_.goal % vault.unit() != 0) revert GoalNotWhole(vault.unit());
+        vault.setWorker(fixed_.organiser, true);
     }
 
     /// @notice Lifts the caller's pledge to `total`, or as near as the goal allows. So a call that is sent twice
     /// pledges once, and a small pledge that is mined first does not make the last one fail.
+    /// @param total It is rounded up to what the token can transfer.
     function pledge(uint128 total) external nonReentrant {
         _checkPhase(Phase.Open);
         Backer storage backer = backers[msg.sender];
+        uint256 unit = vault.unit();
+        uint256 wanted = Math.saturatingSub(Units.roundUp(total, unit), backer.pledge);
         // After the closing time a campaign is open only while it is full.
-        uint128 amount = uint128(Math.min(Math.saturatingSub(total, backer.pledge), charter().goal - pledged));
+        uint128 amount = uint128(Math.min(wanted, charter().goal - pledged));
         if (amount == 0) revert NothingToPledge();
         backer.pledge += amount;
         pledged += amount;
         emit Pledged(msg.sender, amount);
-
-        uint256 held = token.balanceOf(address(this));
-        token.safeTransferFrom(msg.sender, address(this), amount);
-        uint256 received = token.balanceOf(address(this)) - held;
-        if (received != amount) revert InexactTransfer(amount, received);
+        token.pull(unit, msg.sender, amount);
     }
 
     /// @notice Takes the caller's whole pledge back, before the launch and the closing time.
@@ -115,7 +117,7 @@ contract Campaign is ReentrancyGuardTransient {
         backers[msg.sender].pledge = 0;
         pledged -= amount;
         emit Left(msg.sender, amount);
-        token.safeTransfer(to, amount);
+        token.send(vault.unit(), to, amount);
     }
 
     /// @notice Posts the job and opens its shares, once the goal is met. Anyone may call it.
@@ -125,7 +127,7 @@ contract Campaign is ReentrancyGuardTransient {
         if (pledged != fixed_.goal) revert GoalNotMet(pledged);
         fixed_.terms.deadline = uint40(block.timestamp + fixed_.lifetime);
 
-        token.forceApprove(address(vault), fixed_.goal);
+        token.allow(vault.unit(), address(vault), fixed_.goal);
         job = market.post(fixed_.terms, fixed_.goal, fixed_.cid);
         emit Launched(job);
         models.open(job, fixed_.royalty, fixed_.founder);
@@ -152,7 +154,7 @@ contract Campaign is ReentrancyGuardTransient {
         backers[msg.sender].refunded += amount;
         refunded += amount;
         emit Refunded(msg.sender, to, amount);
-        token.safeTransfer(to, amount);
+        token.send(vault.unit(), to, amount);
     }
 
     /// @notice Mints the shares that the caller's pledge has earned so far, and an organiser's founder's part.
@@ -185,8 +187,10 @@ contract Campaign is ReentrancyGuardTransient {
     /// @notice What `refund` would send. Each total is rounded down once, so rounding does not add up over calls.
     function refundOf(address backer) public view returns (uint256) {
         if (pledged == 0 || phase() == Phase.Open) return 0;
-        uint256 returned = token.balanceOf(address(this)) + vault.credits(address(this)) + refunded;
-        return Math.saturatingSub(Math.mulDiv(returned, backers[backer].pledge, pledged), backers[backer].refunded);
+        uint256 unit = vault.unit();
+        uint256 returned = token.heldBy(unit, address(this)) + vault.credits(address(this)) + refunded;
+        uint256 part = Units.roundDown(Math.mulDiv(returned, backers[backer].pledge, pledged), unit);
+        return Math.saturatingSub(part, backers[backer].refunded);
     }
 
     /// @notice What `claimShares` would mint.

@@ -4,18 +4,18 @@ pragma solidity 0.8.37;
 import {Clones} from "@openzeppelin/contracts/proxy/Clones.sol";
 import {ERC20} from "@openzeppelin/contracts/token/ERC20/ERC20.sol";
 import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
-import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
 import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
 import {Strings} from "@openzeppelin/contracts/utils/Strings.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
 import {BASIS_POINTS} from "./Types.sol";
+import {Units} from "./libraries/Units.sol";
 
 /// @notice The shares of one job's model. Settled work earns them, and they split whatever the model is paid.
 /// @dev Each model's is a clone that `Models` makes, with the job and its terms after the code.
 contract Shares is ERC20, ReentrancyGuardTransient {
-    using SafeERC20 for IERC20;
+    using Units for IERC20;
 
     struct Holder {
         /// @dev The revenue when its balance last changed.
@@ -32,6 +32,8 @@ contract Shares is ERC20, ReentrancyGuardTransient {
 
     Market public immutable market;
     IERC20 public immutable token;
+    /// @dev As in the vault, amounts of the token have 18 decimals, and this is the least that it can transfer.
+    uint256 private immutable _unit;
 
     /// @notice Tokens that holders have taken out.
     uint256 public withdrawn;
@@ -50,8 +52,8 @@ contract Shares is ERC20, ReentrancyGuardTransient {
     error TooMuchRevenue();
     error JobUnfinished(uint256 job);
 
-    constructor(Market market_, IERC20 token_) ERC20("", "") {
-        (market, token) = (market_, token_);
+    constructor(Market market_, IERC20 token_, uint8 tokenDecimals) ERC20("", "") {
+        (market, token, _unit) = (market_, token_, Units.unitOf(tokenDecimals));
     }
 
     /// @notice Mints shares that the caller has earned. They come with their part of all revenue so far.
@@ -66,16 +68,18 @@ contract Shares is ERC20, ReentrancyGuardTransient {
     }
 
     /// @notice Pays the holders. A plain transfer of the token does so too, with no checks and no receipt.
+    /// @param amount It is rounded up to what the token can transfer.
     /// @param inference The job that this is the royalty for, or zero. A payer pays for each once.
     function pay(uint256 amount, uint256 inference) external nonReentrant {
         if (earnedSupply() == 0 && market.isFinished(job())) revert NoWorkSettled();
+        amount = Units.roundUp(amount, _unit);
         if (amount > MAX_REVENUE - revenue()) revert TooMuchRevenue();
         if (inference != 0) {
             if (paidFor[msg.sender][inference] != 0) revert AlreadyPaid(inference);
             paidFor[msg.sender][inference] = amount;
         }
         emit RevenuePaid(msg.sender, inference, amount);
-        token.safeTransferFrom(msg.sender, address(this), amount);
+        token.move(_unit, msg.sender, address(this), amount);
     }
 
     /// @notice Sends the caller's revenue to `to`, once the job is finished and so the supply is final.
@@ -87,7 +91,7 @@ contract Shares is ERC20, ReentrancyGuardTransient {
         _holders[msg.sender].points -= amount * earnedSupply();
         withdrawn += amount;
         emit RevenueWithdrawn(msg.sender, to, amount);
-        token.safeTransfer(to, amount);
+        token.send(_unit, to, amount);
     }
 
     function name() public view override returns (string memory) {
@@ -139,15 +143,16 @@ contract Shares is ERC20, ReentrancyGuardTransient {
 
     /// @notice All that the model has ever been paid. It never falls, even if the token's balances do.
     function revenue() public view returns (uint256) {
-        return Math.max(_counted, Math.min(token.balanceOf(address(this)) + withdrawn, MAX_REVENUE));
+        return Math.max(_counted, Math.min(token.heldBy(_unit, address(this)) + withdrawn, MAX_REVENUE));
     }
 
     /// @notice What `holder` could withdraw if the job finished now. Shares that it has yet to claim add to it.
+    /// @dev What is too small to transfer stays in its points.
     function revenueOf(address holder) public view returns (uint256) {
         uint256 supply = earnedSupply();
         // With no shares, what was sent here would have no way out.
-        if (supply == 0) return holder == _builder() ? revenue() - withdrawn : 0;
-        return _points(holder, revenue()) / supply;
+        if (supply == 0) return holder == _builder() ? Units.roundDown(revenue() - withdrawn, _unit) : 0;
+        return Units.roundDown(_points(holder, revenue()) / supply, _unit);
     }
 
     function _update(address from, address to, uint256 amount) internal override nonReentrant {

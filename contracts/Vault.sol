@@ -2,16 +2,17 @@
 pragma solidity 0.8.37;
 
 import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
-import {SafeERC20} from "@openzeppelin/contracts/token/ERC20/utils/SafeERC20.sol";
 import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
 import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
+import {Units} from "./libraries/Units.sol";
+
 /// @notice Holds every token of a deployment: stakes, the pool of escrows and bonds, and credits.
 /// @dev Payments are credits that their holder withdraws, so nobody can block a settlement by refusing one.
-/// Burned tokens stay here for good, which works with any ERC-20.
+/// Burned tokens stay here for good, which works with any ERC-20. Every amount has 18 decimals, whatever the token's.
 contract Vault is ReentrancyGuardTransient {
     using SafeCast for uint256;
-    using SafeERC20 for IERC20;
+    using Units for IERC20;
 
     struct Stake {
         uint128 free;
@@ -29,6 +30,8 @@ contract Vault is ReentrancyGuardTransient {
     }
 
     IERC20 public immutable token;
+    /// @notice The least amount that the token can transfer: 1e12 if it has 6 decimals.
+    uint256 public immutable unit;
     uint32 public immutable exitDelay;
     address public immutable market;
     address public immutable audits;
@@ -57,7 +60,6 @@ contract Vault is ReentrancyGuardTransient {
     error NotWorker(address caller, address owner);
     error NotEnoughStake(uint256 free, uint256 needed);
     error ExitPending(uint256 exitAt);
-    error InexactTransfer(uint256 sent, uint256 received);
 
     modifier onlyProtocol() {
         _checkProtocol();
@@ -66,13 +68,14 @@ contract Vault is ReentrancyGuardTransient {
 
     constructor(
         IERC20 token_,
+        uint8 decimals,
         uint32 exitDelay_,
         address market_,
         address audits_,
         address disputes_,
         address hearings_
     ) {
-        (token, exitDelay) = (token_, exitDelay_);
+        (token, unit, exitDelay) = (token_, Units.unitOf(decimals), exitDelay_);
         (market, audits, disputes, hearings) = (market_, audits_, disputes_, hearings_);
     }
 
@@ -105,11 +108,12 @@ contract Vault is ReentrancyGuardTransient {
         emit Exited(msg.sender, amount);
     }
 
+    /// @notice Sends the caller's credit to `to`. Any part of a `unit` stays as credit.
     function withdraw(address to) external nonReentrant {
-        uint256 amount = credits(msg.sender);
-        _purses[msg.sender].credits = 0;
+        uint256 amount = Units.roundDown(credits(msg.sender), unit);
+        _purses[msg.sender].credits -= uint240(amount);
         emit Withdrawn(msg.sender, to, amount);
-        token.safeTransfer(to, amount);
+        token.send(unit, to, amount);
     }
 
     /// @notice A worker can put the owner's stake to work and defend it. It cannot withdraw the stake or its
@@ -187,8 +191,7 @@ contract Vault is ReentrancyGuardTransient {
     /// @notice Credits `account` from the pool.
     function refund(address account, uint256 amount) public onlyProtocol {
         pool -= amount;
-        _purses[account].credits += amount.toUint240();
-        emit Credited(account, amount);
+        _credit(account, amount);
     }
 
     /// @notice Credits the payee of `owner` from the pool.
@@ -208,11 +211,16 @@ contract Vault is ReentrancyGuardTransient {
         }
     }
 
+    function _credit(address account, uint256 amount) private {
+        _purses[account].credits += amount.toUint240();
+        emit Credited(account, amount);
+    }
+
     /// @dev Callers book the tokens first. Nothing can leave until they have arrived, as `withdraw` shares the guard.
+    /// The payer sends whole units, and is credited with the change.
     function _pull(address from, uint256 amount) private nonReentrant {
-        uint256 held = token.balanceOf(address(this));
-        token.safeTransferFrom(from, address(this), amount);
-        uint256 received = token.balanceOf(address(this)) - held;
-        if (received != amount) revert InexactTransfer(amount, received);
+        uint256 taken = Units.roundUp(amount, unit);
+        if (taken != amount) _credit(from, taken - amount);
+        token.pull(unit, from, taken);
     }
 }

@@ -3,6 +3,7 @@ pragma solidity 0.8.37;
 
 import {Bonuses} from "../../contracts/Bonuses.sol";
 import {ClaimId, Need} from "../../contracts/Types.sol";
+import {Units} from "../../contracts/libraries/Units.sol";
 import "./support/Backed.sol";
 import {deployed, eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
 
@@ -170,7 +171,7 @@ contract BonusesTest is Backed {
     function test_ATokenThatTakesAFeeIsRefused() external {
         _open("Fakes.sol:OddToken");
         ITakesFees(address(token)).setFee(1);
-        refuses(Bonuses.InexactTransfer.selector, POOL, POOL - 1);
+        refuses(Units.InexactTransfer.selector, POOL, POOL - 1);
         _create(POOL, HALF, SCHEDULE);
     }
 

@@ -9,6 +9,7 @@ import {Jobs} from "../../contracts/Jobs.sol";
 import {Shares} from "../../contracts/Shares.sol";
 import {ClaimId, Need, Status, Terms} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
+import {Units} from "../../contracts/libraries/Units.sol";
 import {Campaigned} from "./support/Campaigned.sol";
 import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
 import {OddToken} from "./support/Fakes.sol";
@@ -111,7 +112,7 @@ contract CampaignTest is Campaigned {
 
     function test_ATokenThatDeliversLessIsRefused() external {
         token.setFee(1);
-        refuses(Campaign.InexactTransfer.selector, 100, 99);
+        refuses(Units.InexactTransfer.selector, 100, 99);
         _pledge(0, 100);
     }
 

@@ -38,7 +38,8 @@ contract DividendsTest is Staged {
         scene.setEquity(3333);
         scene.start();
         token = scene.token();
-        Models models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token)), market)));
+        address template = deployed("Shares", abi.encode(market, token, 18));
+        Models models = Models(deployed("Models", abi.encode(template, market)));
         vm.prank(BUILDER);
         shares = models.open(1, 0, 1111);
         vm.prank(HOLDER);

@@ -2,7 +2,7 @@
 pragma solidity 0.8.37;
 
 import {ClaimId} from "../../contracts/Types.sol";
-import {Vault} from "../../contracts/Vault.sol";
+import {Units} from "../../contracts/libraries/Units.sol";
 import {refuses, vm} from "./support/Checks.sol";
 import {OddToken} from "./support/Fakes.sol";
 import {Staged} from "./support/Staged.sol";
@@ -39,6 +39,6 @@ contract FeeTokenTest is Staged {
     }
 
     function _isShortOf(uint256 sent) private {
-        refuses(Vault.InexactTransfer.selector, sent, sent - 1);
+        refuses(Units.InexactTransfer.selector, sent, sent - 1);
     }
 }

@@ -25,7 +25,7 @@ contract SharesTest is Staged {
     function setUp() external {
         _deploy(4, "Fakes.sol:OddToken");
         token = OddToken(address(scene.token()));
-        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token)), market)));
+        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token, 18)), market)));
         scene.setEquity(5000);
     }
 
@@ -233,7 +233,7 @@ contract SharesTest is Staged {
         holds(type(uint256).max / most >= type(uint80).max * shares.SHARES_PER_WORK());
 
         token = OddToken(vm.deployCode("Fakes.sol:OddToken", abi.encode(HOLDER, 2 * most)));
-        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token)), market)));
+        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token, 18)), market)));
         _approve(shares = _open(1, 0, 0));
         _pay(most, 0);
         refuses(Shares.TooMuchRevenue.selector);

@@ -76,7 +76,9 @@ def apply_to_accounts(accounts: Accounts, event: Event) -> None:
         case "Exited":
             _add(accounts.credits, owner, amount)
         case "Withdrawn":
-            accounts.credits.pop(owner, None)
+            # What is too small for the token to transfer stays.
+            if left := accounts.credits.pop(owner, 0) - amount:
+                accounts.credits[owner] = left
         case "Sealed":
             accounts.seals.add((owner, fields["digest"]))
         case "Unsealed":

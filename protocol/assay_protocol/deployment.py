@@ -38,6 +38,13 @@ FORMAT = 2
 _IN_FORMAT_1 = {"Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings", "Directory", "Admissions"}
 _IN_FORMAT_1 |= {"Federations", "Shares", "Models", "Campaign", "Campaigns", "Backings", "Bonuses"}
 
+DECIMALS = 18
+"""Every amount has this many, in the contracts and in Python. Only calls to the token itself use the token's own."""
+
+NO_SYMBOL = "tokens"
+SYMBOL_PATTERN = "[0-9]?[A-Za-z$][A-Za-z0-9.+_-]{0,19}"
+"""A stranger may have chosen the symbol, so it can hold no markup, control character or further amount."""
+
 
 def code_hash(code: bytes) -> str:
     """Hashes what eth_getCode returns. That includes the immutables: the parameters and other contracts' addresses."""
@@ -68,6 +75,9 @@ class Deployment(BaseModel):
     format: int = FORMAT
     chain_id: int = Field(gt=0)
     first_block: int = Field(ge=0)
+    symbol: str = Field(NO_SYMBOL, pattern=f"^{SYMBOL_PATTERN}$")
+    decimals: int = Field(DECIMALS, ge=0, le=DECIMALS)
+    """The token's own."""
     contracts: dict[ContractName, Deployed]
 
     @model_validator(mode="after")
@@ -79,6 +89,19 @@ class Deployment(BaseModel):
 
     def address(self, name: ContractName) -> Address:
         return self.contracts[name].address
+
+    @property
+    def unit(self) -> int:
+        """The least amount that the token can transfer."""
+        return int(10 ** (DECIMALS - self.decimals))
+
+    def round_up(self, amount: int) -> int:
+        """What leaves a wallet that pays `amount`."""
+        return amount + -amount % self.unit
+
+    def round_down(self, amount: int) -> int:
+        """What can be withdrawn of `amount`."""
+        return amount - amount % self.unit
 
     @property
     def private_gates(self) -> set[Address]:

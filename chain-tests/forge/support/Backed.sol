@@ -31,7 +31,7 @@ abstract contract Backed is Staged {
     function _deployBackings(uint256 tasks, string memory tokenArtifact) internal {
         _deploy(tasks, tokenArtifact);
         token = scene.token();
-        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token)), market)));
+        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token, 18)), market)));
         backings = Backings(deployed("Backings", abi.encode(vault, models)));
         vm.prank(SPONSOR);
         token.approve(address(backings), type(uint256).max);

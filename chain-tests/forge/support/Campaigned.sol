@@ -31,7 +31,7 @@ abstract contract Campaigned is Staged {
     function _prepare(uint256 tasks) internal {
         _deploy(tasks, "Fakes.sol:OddToken");
         token = OddToken(address(scene.token()));
-        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token)), market)));
+        models = Models(deployed("Models", abi.encode(deployed("Shares", abi.encode(market, token, 18)), market)));
         address template = deployed("Campaign", abi.encode(token, vault, market, models));
         campaigns = Campaigns(deployed("Campaigns", abi.encode(template)));
         for (uint256 i; i < BACKERS; ++i) {

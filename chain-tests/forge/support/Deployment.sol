@@ -32,7 +32,7 @@ abstract contract Deployment {
         audits = Audits(vm.computeCreateAddress(address(this), nonce + 2));
         disputes = Disputes(vm.computeCreateAddress(address(this), nonce + 3));
         hearings = Hearings(vm.computeCreateAddress(address(this), nonce + 4));
-        deployed("Vault", abi.encode(token, EXIT_DELAY, market, audits, disputes, hearings));
+        deployed("Vault", abi.encode(token, 18, EXIT_DELAY, market, audits, disputes, hearings));
         deployed("Market", abi.encode(vault, audits, disputes, hearings, MIN_PERIOD));
         deployed("Audits", abi.encode(vault, market, disputes, hearings));
         deployed("Disputes", abi.encode(vault, market, audits, MOVE_TIME));

@@ -1,7 +1,7 @@
 """Puts the contracts on a chain. Nobody has any power over them afterwards, the deployer included."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TextIO, get_args
@@ -12,10 +12,10 @@ from eth_utils.crypto import keccak
 from web3 import Web3
 
 from assay.chain.balances import coins_of, max_gas_cost, require_funds
+from assay.chain.erc20 import OWN_TOKEN, read_metadata, read_supply
 from assay.chain.toolchain.artifacts import Artifact
-from assay.util.amounts import DECIMALS, show_tokens
+from assay.util.amounts import show_tokens
 from assay.util.errors import InputError
-from assay_protocol.abi import Interface
 from assay_protocol.chain import MAX_GAS, transact
 from assay_protocol.claims import Address
 from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
@@ -77,30 +77,17 @@ def check_chain(
     require_funds(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
     return [
         f"put {len(estimates)} contracts on {place}, for about {sum(estimates):,} gas",
-        _check_token(rpc, parameters.token, artifacts["Token"])
+        _check_token(rpc, parameters.token)
         if parameters.token
-        else f"give {show_tokens(parameters.token_supply)} new tokens to {deployer.address}",
+        else f"give {show_tokens(parameters.token_supply)} new {OWN_TOKEN.symbol} to {deployer.address}",
         f"pay up to {show_tokens(cost)} of the gas coin in fees, from {deployer.address}",
     ]
 
 
-def _check_token(rpc: Rpc, token: Address, standard: Artifact) -> str:
-    interface = Interface(standard.abi)
-
-    def read(function: str, *arguments: object) -> int:
-        request = {"to": token, "data": f"0x{interface.encode_call(function, arguments).hex()}"}
-        with suppress(RefusalError):
-            if len(word := rpc.ask(bytes_of, "eth_call", request, "latest")) == 32:
-                return int.from_bytes(word)
-        raise InputError(f"--token: {token} does not answer {function}, so it is no ERC-20 here. Check its chain")
-
-    read("balanceOf", token)
-    read("allowance", token, token)
-    if (decimals := read("decimals")) != DECIMALS:
-        raise InputError(f"--token: it has {decimals} decimals, and every amount here has {DECIMALS}. Use a wrapper")
-    if (supply := read("totalSupply")) >= 1 << 128:
-        raise InputError("--token: the vault counts tokens in 128 bits, and its supply is more. Use another")
-    return f"hold all stakes and escrows in the token {token}, whose supply is {show_tokens(supply)}"
+def _check_token(rpc: Rpc, token: Address) -> str:
+    symbol, decimals = read_metadata(rpc, token)
+    supply = f"{show_tokens(read_supply(rpc, token, decimals))} {symbol}"
+    return f"hold all stakes and escrows in the token {token}, which has {decimals} decimals and a supply of {supply}"
 
 
 def deploy(
@@ -125,7 +112,8 @@ def deploy(
         code = rpc.ask(bytes_of, "eth_getCode", address, hex(receipt.block))
         contracts[name] = Deployed(address=address, code_hash=code_hash(code), abi=artifacts[name].abi)
         say(f"{name} is at {address}")
-    return Deployment(chain_id=chain_id, first_block=first_block, contracts=contracts)
+    symbol, decimals = read_metadata(rpc, token)
+    return Deployment(chain_id=chain_id, first_block=first_block, symbol=symbol, decimals=decimals, contracts=contracts)
 
 
 @contextmanager
@@ -154,11 +142,12 @@ def _creations(
     # The contracts name each other for good, so their addresses are worked out before any exists.
     at = given | {name: _created_by(deployer, nonce + offset) for offset, name in enumerate(names)}
     vault, market, audits = at["Vault"], at["Market"], at["Audits"]
+    decimals = read_metadata(rpc, parameters.token).decimals
     # `check_chain` tries each before any exists, so no constructor may call another contract.
     arguments: dict[ContractName, tuple[object, ...]] = {
         "Token": (deployer.address, parameters.token_supply),
         "Referee": (),
-        "Vault": (at["Token"], parameters.exit_delay_s, market, audits, at["Disputes"], at["Hearings"]),
+        "Vault": (at["Token"], decimals, parameters.exit_delay_s, market, audits, at["Disputes"], at["Hearings"]),
         "Market": (vault, audits, at["Disputes"], at["Hearings"], parameters.min_period_s),
         "Audits": (vault, market, at["Disputes"], at["Hearings"]),
         "Disputes": (vault, market, audits, parameters.move_time_s),
@@ -166,7 +155,7 @@ def _creations(
         "Directory": (vault,),
         "Admissions": (market,),
         "Federations": (vault, market, audits, at["Admissions"]),
-        "Shares": (market, at["Token"]),
+        "Shares": (market, at["Token"], decimals),
         "Models": (at["Shares"], market),
         "Campaign": (at["Token"], vault, market, at["Models"]),
         "Campaigns": (at["Campaign"],),
