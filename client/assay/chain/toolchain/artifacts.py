@@ -41,7 +41,7 @@ def compile_contracts(tools: Tools, report: Callable[[str], None] = lambda _: No
 def artifact_files(
     tools: Tools, report: Callable[[str], None] = lambda _: None, shipped: Path | None = SHIPPED
 ) -> dict[ContractName, Path]:
-    """Each is named by a digest of its sources, its settings, and the pins of solc and OpenZeppelin."""
+    """Each is named by a digest of its sources, its settings, and the pins of solc and the libraries."""
     sources = {
         f"contracts/{path.relative_to(_SOURCES).as_posix()}": path.read_text() for path in _SOURCES.rglob("*.sol")
     }

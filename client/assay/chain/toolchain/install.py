@@ -27,6 +27,7 @@ CONDA_DIGESTS = {
 
 _NPM_FILES = Path(__file__).parent / "npm"
 _INSTALL_TIMEOUT_S = 900
+_LIBRARY_SCOPES = ("@kevincharm", "@openzeppelin")
 
 
 class ToolError(AssayError):
@@ -56,7 +57,7 @@ class Tools:
     @property
     def forge_environment(self) -> dict[str, str]:
         """The variables that point forge at the pinned compiler and libraries."""
-        libraries = f"@openzeppelin/={self.folder}/npm/node_modules/@openzeppelin/"
+        libraries = "\n".join(f"{scope}/={self.folder}/npm/node_modules/{scope}/" for scope in _LIBRARY_SCOPES)
         return {"FOUNDRY_SOLC": str(self.solc), "FOUNDRY_REMAPPINGS": libraries}
 
 
@@ -84,11 +85,13 @@ def _install(tools: Tools, report: Callable[[str], None]) -> None:
     report("Installing kubo and Node.js from conda-forge")
     asyncio.run(_install_conda(tools.folder / "conda"))
 
-    report("Installing anvil, forge, solc and OpenZeppelin with npm")
+    report("Installing anvil, forge, solc and the Solidity libraries with npm")
     node_bin, npm = tools.folder / "conda" / "bin", tools.folder / "npm"
     shutil.copytree(_NPM_FILES, npm)
     environment = {**os.environ, "PATH": f"{node_bin}{os.pathsep}{os.environ.get('PATH', '')}"}
-    _run([node_bin / "node", node_bin / "npm", "ci", "--ignore-scripts", "--prefix", npm], environment)
+    # Only the BLS library's JavaScript needs its peers, and that is never run.
+    flags = ["--ignore-scripts", "--legacy-peer-deps"]
+    _run([node_bin / "node", node_bin / "npm", "ci", *flags, "--prefix", npm], environment)
 
     tools.solc.parent.mkdir()
     for binary in (tools.anvil, tools.forge):
