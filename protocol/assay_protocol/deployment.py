@@ -32,7 +32,18 @@ ContractName = Literal[
 RUNTIME = 1
 """The instruction set, commitments and dispute moves that this code plays, as `Referee.RUNTIME` numbers them."""
 
-FORMAT = 1
+FORMAT = 2
+"""The contracts that this code deploys. Those of format 1 are only read and left: see docs/compatibility.md."""
+
+_IN_FORMAT_1 = {"Token", "Referee", "Vault", "Market", "Audits", "Disputes", "Hearings", "Directory", "Admissions"}
+_IN_FORMAT_1 |= {"Federations", "Shares", "Models", "Campaign", "Campaigns", "Backings", "Bonuses"}
+
+DECIMALS = 18
+"""Every amount has this many, in the contracts and in Python. Only calls to the token itself use the token's own."""
+
+NO_SYMBOL = "tokens"
+SYMBOL_PATTERN = "[0-9]?[A-Za-z$][A-Za-z0-9.+_-]{0,19}"
+"""A stranger may have chosen the symbol, so it can hold no markup, control character or further amount."""
 
 
 def code_hash(code: bytes) -> str:
@@ -64,16 +75,33 @@ class Deployment(BaseModel):
     format: int = FORMAT
     chain_id: int = Field(gt=0)
     first_block: int = Field(ge=0)
+    symbol: str = Field(NO_SYMBOL, pattern=f"^{SYMBOL_PATTERN}$")
+    decimals: int = Field(DECIMALS, ge=0, le=DECIMALS)
+    """The token's own."""
     contracts: dict[ContractName, Deployed]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if missing := set(get_args(ContractName)) - set(self.contracts):
+        needed = _IN_FORMAT_1 if self.format == 1 else set(get_args(ContractName))
+        if missing := needed - set(self.contracts):
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
         return self
 
     def address(self, name: ContractName) -> Address:
         return self.contracts[name].address
+
+    @property
+    def unit(self) -> int:
+        """The least amount that the token can transfer."""
+        return int(10 ** (DECIMALS - self.decimals))
+
+    def round_up(self, amount: int) -> int:
+        """What leaves a wallet that pays `amount`."""
+        return amount + -amount % self.unit
+
+    def round_down(self, amount: int) -> int:
+        """What can be withdrawn of `amount`."""
+        return amount - amount % self.unit
 
     @property
     def private_gates(self) -> set[Address]:
