@@ -93,8 +93,8 @@ def split(folder: Path) -> tuple[list[bytes], dict[str, tuple[int, int]]]:
         print(f"Stage 2's solver was killed in step 2, {'holding a lease' if was_leased else 'between tasks'}")
         fleet.start(replacement)
         peaks.wait(lambda: market.job.is_complete, skips=True)
-        dropped = sum(bool(each.was_claimed and each.claim.hearings) for each in market.state.attempts.values())
-        print(f"The job finished, with {len(market.job.convicted)} convictions and hearings on {dropped} claims")
+        dropped = sum(bool(each.was_claimed and each.lost_deposit) for each in market.state.attempts.values())
+        print(f"The job finished, with {len(market.job.convicted)} convictions and {dropped} dropped claims")
         return tensors(market, compiled), {name: peaks.of(each) for name, each in solvers.items()}
 
 

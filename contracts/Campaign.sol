@@ -9,7 +9,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Market} from "./Market.sol";
 import {Models} from "./Models.sol";
 import {Shares} from "./Shares.sol";
-import {Attempt, Standing, Status, Terms} from "./Types.sol";
+import {Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Units} from "./libraries/Units.sol";
 
@@ -25,8 +25,6 @@ struct Charter {
     uint16 royalty;
     uint16 founder;
     Terms terms;
-    /// @dev The tasks whose outputs are the model.
-    uint32[] results;
     bytes cid;
 }
 
@@ -76,7 +74,6 @@ contract Campaign is ReentrancyGuardTransient {
     error PledgesFinal();
     error GoalNotWhole(uint256 unit);
     error GoalNotMet(uint256 pledged);
-    error ResultUnsettled(uint32 task);
 
     constructor(IERC20 token_, Vault vault_, Market market_, Models models_) {
         (token, vault, market, models) = (token_, vault_, market_, models_);
@@ -131,19 +128,6 @@ contract Campaign is ReentrancyGuardTransient {
         job = market.post(fixed_.terms, fixed_.goal, fixed_.cid);
         emit Launched(job);
         models.open(job, fixed_.royalty, fixed_.founder);
-    }
-
-    /// @notice Closes the job once its model is final, so that no backer waits for the deadline. Anyone may call it.
-    function close() external {
-        _checkPhase(Phase.Launched);
-        uint32[] memory results = charter().results;
-        for (uint256 i; i < results.length; ++i) {
-            Attempt memory attempt = market.attemptOf(market.latest(job, results[i]));
-            if (attempt.status != Status.Settled || attempt.standing != Standing.Current) {
-                revert ResultUnsettled(results[i]);
-            }
-        }
-        market.close(job);
     }
 
     /// @notice Sends the caller its part of the tokens that have come back so far. More may come later.

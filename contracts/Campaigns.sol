@@ -8,8 +8,6 @@ import {Campaign, Charter} from "./Campaign.sol";
 /// @notice Makes a contract for each campaign, so that each has a credit of its own in the vault, and lists them.
 contract Campaigns {
     uint256 public constant MAX_RAISING = 365 days;
-    /// @dev So that `Campaign.close` fits in a transaction.
-    uint256 public constant MAX_RESULTS = 512;
     uint256 public constant MAX_CID_BYTES = 256;
 
     /// @notice The code that every campaign runs.
@@ -35,7 +33,8 @@ contract Campaigns {
         if (charter.closesAt <= block.timestamp || charter.closesAt > block.timestamp + MAX_RAISING) {
             revert BadCharter();
         }
-        if (charter.results.length == 0 || charter.results.length > MAX_RESULTS) revert BadCharter();
+        // Nobody can close its job early, so the job must finish by itself.
+        if (charter.terms.results == 0) revert BadCharter();
 
         // The address follows from the charter, so no reorganisation sends a pledge to other terms.
         campaign = Campaign(Clones.cloneDeterministicWithImmutableArgs(address(template), abi.encode(charter), 0));

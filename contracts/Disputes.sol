@@ -66,11 +66,14 @@ contract Disputes is Seals, IDisputes {
         uint64[] heirs;
     }
 
-    /// @notice The gas that a challenger pays for in advance, at its own price. It is about twice the longest defence.
+    /// @notice The gas that a challenger pays for in advance, at its own price. What the defence does not use goes back.
     uint256 public constant DEFENCE_GAS = 4_000_000;
     /// @notice The most clocks that a defender's other disputes add to its own. A win pays it an eighth of its stake, so
     /// a crowd that uses them all up has first lost enough to repay that stake.
     uint256 public constant MAX_EXTRA_CLOCKS = 8;
+    /// @dev What a move costs beside the part that can be metered: the transaction itself, and each byte in it.
+    uint256 private constant MOVE_GAS = 40_000;
+    uint256 private constant BYTE_GAS = 16;
     uint256 private constant TRANSFER_GAS = 30_000;
     /// @dev Bounded, so that no crowd can make a defender's last move too dear to send.
     uint256 private constant MAX_HEIRS = 16;
@@ -160,17 +163,21 @@ contract Disputes is Seals, IDisputes {
     }
 
     /// @notice The defender's move. A malformed one reverts: it is never a verdict.
-    /// @dev The first one draws the prepaid coin, so no crowd can run a defender out of gas. That goes to the key that
-    /// pays for the transaction, which may be calling through a sponsor's deal.
+    /// @dev Its gas is repaid from the challenger's coin, so no crowd can run a defender out of gas. That goes to the key
+    /// that pays for the transaction, which may be calling through a sponsor's deal.
     function open(uint256 id, bytes calldata position, bytes calldata opening) external {
+        uint256 allowed = gasleft() + MOVE_GAS + BYTE_GAS * (position.length + opening.length);
         Dispute storage dispute = _toMove(id, Turn.Defender, position);
         if (!vault.worksFor(msg.sender, dispute.defender)) revert NotYourTurn();
+        (address payer, uint256 prepaid) = (dispute.payer, dispute.prepaid);
         (bytes memory next, Verdict verdict) = dispute.referee.open(position, opening);
-        uint256 prepaid = dispute.prepaid;
-        dispute.prepaid = 0;
         if (verdict == Verdict.Undecided) _pass(id, Turn.Challenger, next);
         else _end(id, verdict == Verdict.Right ? Outcome.DefenderRight : Outcome.DefenderWrong, next);
-        _send(tx.origin, prepaid);
+
+        uint256 repaid = Math.min(prepaid, (allowed - gasleft()) * tx.gasprice);
+        if (verdict == Verdict.Undecided) dispute.prepaid = uint96(prepaid - repaid);
+        else _send(payer, prepaid - repaid);
+        _send(tx.origin, repaid);
     }
 
     /// @notice The challenger's move.
@@ -257,7 +264,7 @@ contract Disputes is Seals, IDisputes {
         _send(msg.sender, msg.value - needed);
     }
 
-    /// @dev Always a call's last step. An account that refuses the coin goes without, and holds nothing up.
+    /// @dev Only once a call has made all its changes. An account that refuses the coin goes without, and holds nothing up.
     function _send(address to, uint256 amount) private {
         if (amount == 0) return;
         assembly ("memory-safe") {

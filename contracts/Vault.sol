@@ -36,7 +36,8 @@ contract Vault is ReentrancyGuardTransient {
     address public immutable market;
     address public immutable audits;
     address public immutable disputes;
-    address public immutable hearings;
+    address public immutable availability;
+    address public immutable keeping;
 
     /// @notice Escrows, repair funds, reserved prices and bonds. The other contracts know whose they are.
     uint256 public pool;
@@ -73,10 +74,11 @@ contract Vault is ReentrancyGuardTransient {
         address market_,
         address audits_,
         address disputes_,
-        address hearings_
+        address availability_,
+        address keeping_
     ) {
         (token, unit, exitDelay) = (token_, Units.unitOf(decimals), exitDelay_);
-        (market, audits, disputes, hearings) = (market_, audits_, disputes_, hearings_);
+        (market, audits, disputes, availability, keeping) = (market_, audits_, disputes_, availability_, keeping_);
     }
 
     // Owners
@@ -135,6 +137,11 @@ contract Vault is ReentrancyGuardTransient {
 
     function checkWorker(address worker, address owner) external view {
         if (!worksFor(worker, owner)) revert NotWorker(worker, owner);
+    }
+
+    /// @notice An owner's stake, free and locked. What is waiting to exit does not count.
+    function stakeOf(address owner) external view returns (uint256) {
+        return uint256(stakes[owner].free) + stakes[owner].locked;
     }
 
     function covers(address owner, uint256 amount) external view returns (bool) {
@@ -206,9 +213,8 @@ contract Vault is ReentrancyGuardTransient {
     }
 
     function _checkProtocol() private view {
-        if (msg.sender != market && msg.sender != audits && msg.sender != disputes && msg.sender != hearings) {
-            revert NotProtocol(msg.sender);
-        }
+        if (msg.sender == market || msg.sender == audits || msg.sender == disputes) return;
+        if (msg.sender != availability && msg.sender != keeping) revert NotProtocol(msg.sender);
     }
 
     function _credit(address account, uint256 amount) private {

@@ -6,10 +6,9 @@ A challenger first posts a seal, which is a commitment to its challenge, so that
 from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
-from assay_node.hearings import demand_hearing
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Pick, Replay
-from assay_node.risk_policy import MARGIN_S
+from assay_node.risk_policy import MARGIN_S, OUTAGE_S
 from assay_node.task_runner import ReplayInputs
 from assay_node.worker_requests import Open
 from assay_protocol import calls
@@ -17,13 +16,13 @@ from assay_protocol.chain import Call
 from assay_protocol.claims import Subject, seal_digest
 from assay_protocol.contract_records import Attempt, AuditStage, Status, Turn
 from assay_protocol.lane_access import can_replay
-from assay_protocol.market_rules import bond_for, deadline_of, live_subjects
+from assay_protocol.market_rules import bond_for, live_subjects
 
 
 def defend(view: View) -> Iterator[Call]:
     """Makes the next move in each dispute against this node, and ends those that it has won."""
     state = view.state
-    for dispute in sorted(state.open_disputes(), key=lambda each: deadline_of(state, each)):
+    for dispute in sorted(state.open_disputes(), key=lambda each: each.deadline):
         if dispute.defender != view.me or dispute.subject in state.convicted:
             continue
         if dispute.turn is Turn.CHALLENGER and view.is_past(dispute.deadline):
@@ -42,7 +41,7 @@ def pursue_challenges(view: View) -> Iterator[Call]:
         if dispute.challenger != view.me:
             continue
         is_waiting = dispute.turn is Turn.DEFENDER
-        if dispute.subject in state.convicted or (is_waiting and view.is_past(deadline_of(state, dispute))):
+        if dispute.subject in state.convicted or (is_waiting and view.is_past(dispute.deadline)):
             yield calls.finish(dispute)
         elif not is_waiting and state.now <= dispute.deadline:
             attempt = state.attempts[dispute.claim]
@@ -60,15 +59,12 @@ def pursue_challenges(view: View) -> Iterator[Call]:
 
 
 def check_claim(view: View, attempt: Attempt) -> Iterator[Call]:
-    """Replays a whole claim. Challenges it if it is false, and demands a hearing if its data cannot be fetched."""
+    """Replays a whole claim. Challenges it if it is false."""
     if not can_replay(view.state, attempt):
         return
-    request = Replay.whole(view.state, attempt)
-    found = get_or_recover(view, attempt, request)
+    found = get_or_recover(view, attempt, Replay.whole(view.state, attempt))
     if found and found.wrong_segment is not None:
         yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
-    elif view.replies.has_failed(request):
-        yield from demand_hearing(view, attempt)
 
 
 def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Call]:
@@ -79,14 +75,16 @@ def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Ca
         return
     if _sealed_segments(view, subject):
         return
-    last_second = _last_second(view, subject)
+    # A seal that could not be used, as the chain had stopped, would cost its bond.
+    last_second = _last_second(view, subject) - OUTAGE_S
     # Another challenger may lose on purpose, so its dispute is relied on only while there is still time to seal.
     is_in_hand = state.is_disputed(subject) and not view.is_past(last_second - 2 * MARGIN_S)
     if view.is_past(last_second - MARGIN_S):
         yield _challenge(view, subject, segment)
     elif not is_in_hand:
         digest = seal_digest(view.me, subject, _salt(view, subject, segment))
-        yield calls.seal(view.me, digest, bond_for(job.terms, state.attempts[subject.claim].amounts.price))
+        amounts = state.attempts[subject.claim].amounts
+        yield calls.seal(view.me, digest, bond_for(job.terms, amounts.price, amounts.stake))
 
 
 def _last_second(view: View, subject: Subject) -> int:

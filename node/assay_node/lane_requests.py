@@ -72,7 +72,7 @@ class Receive(_LaneRequest, WorkerRequest[bool]):
         store, specs = runner.store.within(self.data.scope), min(wanted, key=repr)
         if not store.file_store.touch(self.data.root.hex()):
             runner.require_room(COPIES * encoded_bytes((specs,)))
-        # No hearing looks at it, so a claim on data of other shapes could be neither replayed nor dropped.
+        # No report covers it, so a claim on data of other shapes could be neither replayed nor dropped.
         if wanted != {specs_of(runner.lane_data(self.data, specs))}:
             raise InvalidPlanError("a lane's data does not have the types and shapes that its tasks read")
         if store.find(BUNDLE, self.data.root) is None:

@@ -66,5 +66,5 @@ def seat_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
 
 
 def bounty_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
-    """A finder gets an eighth of the stake at least, and makes half of a dispute's moves."""
-    return job.terms.rate * plan.peak.exposure // 8 >= DISPUTE_GAS // 2 * gas_price
+    """A finder gets an eighth of the stake at least, and pays for both sides' moves."""
+    return job.terms.rate * plan.peak.exposure // 8 >= DISPUTE_GAS * gas_price

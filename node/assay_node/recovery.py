@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from typing import TypeVar
 
 from assay_node.decision_inputs import View
-from assay_node.hearings import SERVING_S
 from assay_node.replay_requests import IsServed, Rebuild
 from assay_node.task_runner import ReplayInputs
 from assay_node.worker_requests import WorkerRequest
 from assay_protocol.contract_records import Attempt
 
 A = TypeVar("A")
+
+SERVING_S = 300
+"""How long new data may take to be found on IPFS."""
 
 
 def get_or_recover(view: View, attempt: Attempt, request: WorkerRequest[A]) -> A | None:
@@ -29,12 +31,16 @@ def recover(view: View, claims: Iterable[Attempt]) -> None:
         if attempt.id in seen or not view.is_past(attempt.claim.time + SERVING_S):
             continue
         seen.add(attempt.id)
-        replay_inputs = ReplayInputs.of(view.state, attempt)
-        if view.replies.get(IsServed(replay_inputs, (attempt.id.packed,))) is False:
-            rebuild = Rebuild(replay_inputs.task_inputs)
+        if is_withheld(view, attempt):
+            rebuild = Rebuild(ReplayInputs.of(view.state, attempt).task_inputs)
             view.replies.get(rebuild)
             if view.replies.has_failed(rebuild):
                 waiting += _parents(view, attempt)
+
+
+def is_withheld(view: View, attempt: Attempt, *occasion: int) -> bool:
+    """Whether a fetch of all that the claim must serve has failed. It is tried once for each occasion."""
+    return view.replies.get(IsServed(ReplayInputs.of(view.state, attempt), (attempt.id.packed, *occasion))) is False
 
 
 def _parents(view: View, attempt: Attempt) -> list[Attempt]:

@@ -143,17 +143,15 @@ class Mirror(TaskRequest[bool]):
 
     outputs: tuple[Root, ...]
     catalogue: Cid
-    only: tuple[int, ...] | None = None
-    """If given, only these outputs are fetched, and no inputs."""
+    wanted: tuple[int, ...]
+    """The numbers of the outputs to fetch."""
 
     def execute(self, runner: TaskRunner) -> bool:
         assignment, store = self.task_inputs.assignment, runner.store
         stages = runner.stages(assignment.recipe, self.task_inputs.programs, self.catalogue)
         store.hold(self.catalogue)
-        roots = (*self.outputs, *self.task_inputs.served(assignment.inputs))
-        signature = (*stages[-1][0].result_signature, *self.task_inputs.served(stages[0][0].inputs))
-        values = enumerate(zip(roots, signature, strict=False))
-        for root, specs in (value for number, value in values if self.only is None or number in self.only):
+        values = enumerate(zip(self.outputs, stages[-1][0].result_signature, strict=False))
+        for root, specs in (value for number, value in values if number in self.wanted):
             if not store.file_store.touch(root.hex()):
                 runner.require_room(COPIES * encoded_bytes((specs,)))
                 store.fetch(BUNDLE, root, self.catalogue, encoded_bytes((specs,)))
@@ -171,7 +169,7 @@ class Pick(Move[int]):
 class IsServed(ClaimRequest[bool]):
     """Whether a claim's own catalogue yields its outputs, and all that it takes to replay it."""
 
-    worker_kind: ClassVar[WorkerKind] = WorkerKind.CHECKS
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.MIRRORS
 
     occasion: tuple[int, ...]
     """Tells apart the times of asking, as the reply can change. A rerun can have the very same replay inputs."""

@@ -18,6 +18,8 @@ _MAX_STAKE_PER_PAY = 100
 
 MARGIN_S = 600
 """What a deadline must leave beyond the work itself, for fetching, publishing and being mined."""
+OUTAGE_S = 3600
+"""What a deadline must leave beyond that, so that a chain that stops for this long costs nobody anything."""
 MAX_MISSES = 3
 """A node leaves a job in which it has lost this many deposits, or missed this many audits."""
 
@@ -25,8 +27,6 @@ MAX_MISSES = 3
 @dataclass(frozen=True)
 class Policy:
     least_rate: int = 1
-    least_bond: int = 10**18
-    """What a defender gets for its gas from a challenger who loses. It is also the least that a delay can cost."""
     longest_window_s: int = 7 * _DAY_S
     """A claim's stake is locked for its challenge window, and for its audit and its disputes."""
     longest_job_s: int = 90 * _DAY_S
@@ -60,8 +60,8 @@ class Policy:
             return "it has no funds"
         if terms.rate < self.least_rate:
             return "its price is under the minimum"
-        if terms.bond < self.least_bond:
-            return "its bond would not cover a defence"
+        if terms.window_s < 2 * OUTAGE_S:
+            return "its window would not outlast a stop of the chain"
         if job.privacy is None and terms.gate not in self.gates:
             return "it has a gate"
         if terms.equity > 0 and job.shares is None:
@@ -74,7 +74,7 @@ class Policy:
     def objection_to_plan(self, job: Job, plan: Plan) -> str | None:
         terms, pay = job.terms, job.terms.rate * plan.work
         # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
-        audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + self.away_s
+        audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + OUTAGE_S + self.away_s
         if job.funded < _least_escrow(job, plan):
             return "its escrow does not cover its plan"
         if max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay:
@@ -119,4 +119,5 @@ def seat_commitment(terms: JobTerms, plan: Plan) -> int:
     # Three standard deviations above the count for a verifier who gets every audit in the job.
     expected = len(exposures) * terms.audit_rate / BASIS_POINTS
     attestations = exposures[: math.ceil(expected + 3 * math.sqrt(expected)) + 1]
-    return terms.verifier_stake + bond_for(terms, terms.rate * plan.peak.work) + terms.rate * sum(attestations)
+    bond = bond_for(terms, terms.rate * plan.peak.work, terms.rate * plan.peak.exposure)
+    return terms.verifier_stake + bond + terms.rate * sum(attestations)

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
 from assay_node.disputes import check_claim, defend, pursue_challenges
-from assay_node.hearings import demand_hearing
 from assay_node.lane_data import share_lane_data
 from assay_node.permissionless_calls import reviews, upkeep, withdrawal
-from assay_node.recovery import get_or_recover, recover
+from assay_node.recovery import get_or_recover, is_withheld, recover
 from assay_node.replay_requests import Replay
 from assay_node.speculation import prepare_takeover, speculate
 from assay_node.task_selection import offers_in, parents_of, prepare_request, solve_request, worth_replaying
@@ -16,7 +15,7 @@ from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, Job, Standing, Status
-from assay_protocol.market_rules import Offer, reviews_before
+from assay_protocol.market_rules import Offer, live_subjects, reviews_before
 from assay_protocol.plan import Need, Plan
 
 WORKER = ("assay_node.worker_main",)
@@ -86,10 +85,7 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[i
         ready, call = prepare_request(job, offer), calls.lease(job.id, plan, offer, view.me)
         is_ready = view.replies.peek(Solve(ready.task_inputs, ready.segments)) or view.replies.get(ready)
         if view.replies.has_failed(ready) and not is_ready:
-            for parent in parents_of(offer):
-                yield from demand_hearing(view, parent)
-            # No hearing can drop a settled claim, and the job would wait for its data for ever.
-            recover(view, (each for each in parents_of(offer) if each.status is Status.SETTLED))
+            yield from _recover_parents(view, job, offer)
             continue
         is_checked, is_false = True, False
         for parent in (each for each in worth_replaying(view, plan, offer) if not _has_matched(view, plan, each)):
@@ -102,6 +98,15 @@ def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[i
         if is_ready and is_checked:
             yield from [*map(calls.review, reviews_before(view.state, offer)), call][:1]
         return
+
+
+def _recover_parents(view: View, job: Job, offer: Offer) -> Iterator[Call]:
+    """Computes again what the seats have neither dropped nor passed on, or the job would wait for it for ever."""
+    overdue = [each for each in parents_of(offer) if view.is_past(each.claim.time + job.terms.window_s // 2)]
+    recover(view, overdue)
+    for parent in (each for each in overdue if each.solver != view.me and live_subjects(view.state, each)):
+        if is_withheld(view, parent):
+            yield from check_claim(view, parent)
 
 
 def _has_matched(view: View, plan: Plan, parent: Attempt) -> bool:

@@ -12,7 +12,7 @@ from assay_node.task_runner import TaskInputs
 from assay_node.task_selection import CHEAP_SHARE, prepare_request, solve_request, worth_replaying, would_take
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Assignment, ClaimId, Result
-from assay_protocol.contract_records import Attempt, Audit, Claim, Job, Standing, Status
+from assay_protocol.contract_records import Attempt, Claim, Job, Standing, Status
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import offer_of
 from assay_protocol.plan import Origin, Plan, Task
@@ -123,5 +123,5 @@ class _Speculation:
 
     def _assume_claimed(self, attempt: Attempt, result: Result, catalogue: Cid) -> None:
         # Its deadline has passed, so that nothing takes it for a claim that could be challenged.
-        claim = Claim(self._view.state.now, result, catalogue, Audit(0))
+        claim = Claim(self._view.state.now, result, catalogue)
         self._job.latest[attempt.id.task] = replace(attempt, status=Status.CLAIMED, deadline=0, _claim=claim)

@@ -13,7 +13,7 @@ from assay_engine.backend_interface import Accelerator
 from assay_engine.merkle import Root
 from assay_engine.sharded.strategy import handover_seconds
 from assay_engine.tensor import Bundles
-from assay_node.risk_policy import MARGIN_S
+from assay_node.risk_policy import MARGIN_S, OUTAGE_S
 from assay_node.task_runner import Capacity, ReplayInputs, TaskInputs, TaskRunner
 from assay_protocol.checkpoint_saver import saving
 from assay_protocol.claims import Result
@@ -173,9 +173,9 @@ class CheckJob(WorkerRequest[Plan]):
         name, capacity = f"task {task.index}", runner.capacity
         if (work := demand.work + keeping_work(demand.output_bytes, keep_s)) > task.work:
             raise InvalidPlanError(f"{name} pays for {task.work:,} units of work, and has {work:,}")
-        if (estimate_s := capacity.seconds_for(demand.work) + MARGIN_S) > task.duration_s:
+        if (estimate_s := capacity.seconds_for(demand.work) + MARGIN_S + OUTAGE_S) > task.duration_s:
             raise InvalidPlanError(f"{name} might not be done in {task.duration_s:,} s: it may take {estimate_s:,} s")
-        if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S) > self.clock_s:
+        if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S + OUTAGE_S) > self.clock_s:
             raise InvalidPlanError(f"{name} might not be defended in {self.clock_s:,} s: it may take {estimate_s:,} s")
 
 

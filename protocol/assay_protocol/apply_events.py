@@ -16,8 +16,6 @@ from assay_protocol.contract_records import (
     Claim,
     Dispute,
     Edge,
-    Finding,
-    Hearing,
     Job,
     JobTerms,
     Outcome,
@@ -124,18 +122,16 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             job.terms = job.terms._replace(**raised)
         case "Fell":
             job.falls += 1
+        case "Paused":
+            job.paused_until = fields["until"]
+        case "Redone":
+            job.paused_until, job.is_strict = 0, True
+        case "Finished":
+            job.is_finished = True
         case "Closed":
             job.closed, job.was_cancelled, job.closed_by = True, fields["isEarly"], fields["by"]
-        case "Enlisted":
-            job.seats[fields["verifier"]] = Seat(job.terms)
-        case "Retired":
-            job.seats[fields["verifier"]].is_active = False
-            job.seats[fields["verifier"]].retirements += 1
-        case "Resumed":
-            seat = job.seats[fields["verifier"]]
-            seat.is_active, seat.terms = True, job.terms
-        case "Vacated":
-            del job.seats[fields["verifier"]]
+        case "Enlisted" | "Retired" | "Resumed" | "Vacated":
+            _apply_to_seat(job, name, fields)
         case "KeyCommitted" if job.privacy:
             job.privacy.commitment = fields["commitment"]
         case "Admitted" if job.privacy:
@@ -148,6 +144,25 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             apply_to_lanes(job.lanes, name, fields)
 
 
+def _apply_to_seat(job: Job, name: str, fields: Any) -> None:
+    owner = fields["verifier"]
+    if name == "Enlisted":
+        job.roster += 1
+        job.seats[owner] = Seat(job.terms, fields["weight"], job.roster)
+        return
+    seat = job.seats[owner]
+    if name == "Resumed":
+        seat.retired_at, seat.terms = 0, job.terms
+        return
+    if seat.is_active:
+        job.roster += 1
+        seat.retired_at = job.roster
+    if name == "Retired":
+        seat.retirements += 1
+    else:
+        del job.seats[owner]
+
+
 def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
     claim = ClaimId.unpack(fields["claim"])
     job = state.jobs[claim.job]
@@ -158,20 +173,19 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         edges = tuple(map(Edge.unpack, fields["edges"]))
         attempt = Attempt(claim, fields["solver"], assignment, edges, fields["deadline"], worker=fields["worker"])
         attempt.amounts, attempt.raises, attempt.reviewed = Amounts(*fields["amounts"]), job.terms.raises, job.falls
+        attempt.roster = job.roster
         state.attempts[claim] = job.latest[claim.task] = attempt
     attempt = state.attempts[claim]
     match name:
         case "Claimed":
             result = Result(fields["checkpoints"], fields["outputs"])
-            attempt.claim = Claim(fields["time"], result, _cid(fields), Audit(fields["seedBlock"]))
+            attempt.claim = Claim(fields["time"], result, _cid(fields))
             attempt.status, attempt.deadline = Status.CLAIMED, fields["deadline"]
         case "Extended":
             attempt.deadline = fields["deadline"]
         case "Forfeited":
             attempt.lost_deposit = True
             job.forfeits.append((attempt.solver, claim.task))
-        case "StakeFreed":
-            attempt.is_stake_freed = True
         case "Demoted":
             attempt.standing = Standing(fields["standing"])
         case "Settled":
@@ -180,39 +194,25 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
             attempt.status = Status[name.upper()]
         case "Reviewed":
             attempt.reviewed = job.falls
-        case "Demanded" | "Convened" | "Voted" | "Decided":
-            _apply_to_hearing(attempt.claim.hearings, name, fields)
+        case "Reported":
+            attempt.claim.reporters.add(fields["verifier"])
         case _ if attempt.was_claimed:
             _apply_to_audit(attempt.claim.audit, name, fields)
 
 
 def _apply_to_audit(audit: Audit, name: str, fields: Any) -> None:
     match name:
-        case "Seeded":
-            audit.stage, audit.verifier, audit.seed_block = AuditStage.PENDING, NOBODY, fields["seedBlock"]
+        case "Unseeded":
+            audit.is_unseeded = True
         case "Drawn":
             audit.stage, audit.verifier, audit.seed = AuditStage.DRAWN, fields["verifier"], fields["seed"]
             audit.segments = tuple(each for each in range(MAX_SEGMENTS) if fields["sample"] >> each & 1)
-            audit.deadline = fields["deadline"]
-        case "Adjourned":
             audit.deadline = fields["deadline"]
         case "Attested":
             audit.stage, audit.deadline = AuditStage.ATTESTED, fields["deadline"]
             audit.attestation, audit.witnesses = fields["attestation"], fields["witnesses"]
         case "AuditClosed":
             audit.stage = AuditStage.CLOSED
-
-
-def _apply_to_hearing(hearings: list[Hearing], name: str, fields: Any) -> None:
-    match name:
-        case "Demanded":
-            hearings.append(Hearing(fields["complainant"], fields["seedBlock"], fields["deadline"]))
-        case "Convened":
-            hearings[-1].committee = fields["committee"]
-        case "Voted":
-            hearings[-1].voters.add(fields["member"])
-        case "Decided":
-            hearings[-1].finding = Finding(fields["finding"])
 
 
 def _apply_to_dispute(state: Snapshot, event: Event) -> None:

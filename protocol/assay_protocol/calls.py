@@ -6,11 +6,12 @@ from dataclasses import astuple
 from assay_engine.merkle import Root
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, ClaimId, Result, Subject
-from assay_protocol.contract_records import Attempt, Dispute, Hearing, Job
+from assay_protocol.contract_records import Attempt, Dispute, Job
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import Offer
 from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import Plan
+from assay_protocol.pricing import DEFENCE_GAS
 
 
 def lease(job: int, plan: Plan, offer: Offer, owner: Address) -> Call:
@@ -40,12 +41,20 @@ def release(attempt: Attempt) -> Call:
     return Call("Market", "release", (attempt.id.packed, _edges(attempt)))
 
 
-def free_stake(attempt: Attempt) -> Call:
-    return Call("Market", "freeStake", (attempt.id.packed,))
+def redo(job: Job) -> Call:
+    return Call("Market", "redo", (job.id,))
+
+
+def enlist(job: Job, owner: Address) -> Call:
+    return Call("Audits", "enlist", (job.id, owner, job.terms.rate))
 
 
 def resume(job: Job, owner: Address) -> Call:
     return Call("Audits", "resume", (job.id, owner, job.terms.rate))
+
+
+def submit_round(number: int, signature: bytes) -> Call:
+    return Call("Beacon", "submit", (number, signature))
 
 
 def draw(attempt: ClaimId) -> Call:
@@ -64,20 +73,8 @@ def conclude(attempt: ClaimId) -> Call:
     return Call("Audits", "conclude", (attempt.packed,))
 
 
-def demand(attempt: ClaimId, owner: Address) -> Call:
-    return Call("Hearings", "demand", (attempt.packed, owner))
-
-
-def convene(attempt: ClaimId) -> Call:
-    return Call("Hearings", "convene", (attempt.packed,))
-
-
-def vote(attempt: ClaimId, hearing: Hearing, member: Address, is_withheld: bool) -> Call:
-    return Call("Hearings", "vote", (attempt.packed, member, is_withheld, hearing.committee))
-
-
-def dismiss(attempt: ClaimId) -> Call:
-    return Call("Hearings", "dismiss", (attempt.packed,))
+def report(attempt: ClaimId, owner: Address) -> Call:
+    return Call("Availability", "report", (attempt.packed, owner))
 
 
 def seal(owner: Address, digest: bytes, bond: int) -> Call:
@@ -89,12 +86,13 @@ def unseal(subject: Subject, owner: Address, salt: bytes) -> Call:
 
 
 def challenge(attempt: Attempt, segment: int, owner: Address, salt: bytes = bytes(32)) -> Call:
-    return Call("Disputes", "challenge", (attempt.id.packed, _statement(attempt), segment, owner, salt))
+    arguments = attempt.id.packed, _statement(attempt), segment, owner, salt
+    return Call("Disputes", "challenge", arguments, prepaid_gas=DEFENCE_GAS)
 
 
 def challenge_attestation(attempt: Attempt, segment: int, owner: Address, salt: bytes = bytes(32)) -> Call:
     arguments = attempt.id.packed, _statement(attempt), segment, attempt.claim.audit.witnesses, owner, salt
-    return Call("Disputes", "challengeAttestation", arguments)
+    return Call("Disputes", "challengeAttestation", arguments, prepaid_gas=DEFENCE_GAS)
 
 
 def open_node(dispute: Dispute, opening: bytes) -> Call:

@@ -8,7 +8,7 @@ from assay_protocol.claims import Address
 from assay_protocol.deployment import ContractName
 
 # The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
-_PINNED = {"fund", "raise", "enlist", "resume", "lease", "claim", "expire", "attest", "demand", "seal"}
+_PINNED = {"fund", "raise", "enlist", "resume", "lease", "claim", "expire", "attest", "report", "seal"}
 _PINNED |= {"challenge", "challengeAttestation", "admit", "form", "share", "accept", "nameJob"}
 
 

@@ -12,10 +12,8 @@ from assay_protocol.privacy import Privacy, Scope
 
 NOBODY = Address("0x" + "00" * 20)
 BASIS_POINTS = 10_000
-MAX_HEARINGS = 4
 MAX_RAISES = 255
-SEED_BLOCKS = 256
-"""For how many blocks a contract can read a block's hash."""
+MAX_SEATS = 64
 LONGEST_STAY_S = 30 * 24 * 3600
 
 
@@ -38,6 +36,9 @@ class JobTerms(NamedTuple):
     keep_s: int
     bond: int
     guardian: Address = NOBODY
+    keep_pay: int = 0
+    results: int = 0
+    redoes: bool = False
 
     @property
     def named_guardian(self) -> Address | None:
@@ -90,12 +91,6 @@ class Outcome(IntEnum):
     MOOT = 4
 
 
-class Finding(IntEnum):
-    SERVED = 0
-    WITHHELD = 1
-    MOOT = 2
-
-
 class Edge(NamedTuple):
     parent: ClaimId
     optional: bool
@@ -112,7 +107,6 @@ class Edge(NamedTuple):
 
 @dataclass
 class Audit:
-    seed_block: int
     stage: AuditStage = AuditStage.PENDING
     verifier: Address = NOBODY
     seed: bytes = b""
@@ -121,16 +115,8 @@ class Audit:
     attestation: int = 0
     """The number of the last attestation."""
     witnesses: tuple[Root, ...] = ()
-
-
-@dataclass
-class Hearing:
-    complainant: Address
-    seed_block: int
-    deadline: int
-    committee: tuple[Address, ...] = ()
-    voters: set[Address] = field(default_factory=set)
-    finding: Finding | None = None
+    is_unseeded: bool = False
+    """Whether the beacon gave no seed, so that anyone could foresee the draw."""
 
 
 @dataclass
@@ -138,12 +124,9 @@ class Claim:
     time: int
     result: Result
     catalogue: Cid
-    audit: Audit
-    hearings: list[Hearing] = field(default_factory=list)
-
-    @property
-    def open_hearing(self) -> Hearing | None:
-        return self.hearings[-1] if self.hearings and self.hearings[-1].finding is None else None
+    audit: Audit = field(default_factory=Audit)
+    reporters: set[Address] = field(default_factory=set)
+    """The verifiers who have reported its data as withheld."""
 
 
 @dataclass
@@ -161,8 +144,9 @@ class Attempt:
     amounts: Amounts = field(default_factory=Amounts)
     raises: int = 0
     """How often its job's rate had been raised when it was leased."""
+    roster: int = 0
+    """Its job's `roster` when it was leased."""
     lost_deposit: bool = False
-    is_stake_freed: bool = False
     reviewed: int = 0
     """The job's `falls` when this attempt was last reviewed."""
     _claim: Claim | None = None
@@ -194,8 +178,20 @@ class Attempt:
 class Seat:
     terms: JobTerms
     """The terms that the verifier last agreed to. The job's rate may have been raised since."""
-    is_active: bool = True
+    weight: int = 0
+    """Its owner's whole stake when it enlisted."""
+    enlisted_at: int = 0
+    retired_at: int = 0
+    """The numbers of the roster's changes that seated it, and that retired it. The second is 0 while it is active."""
     retirements: int = 0
+
+    @property
+    def is_active(self) -> bool:
+        return not self.retired_at
+
+    def judges(self, attempt: Attempt) -> bool:
+        """Whether it was active at the lease, and so may report the claim as withheld."""
+        return self.enlisted_at <= attempt.roster and (self.is_active or self.retired_at > attempt.roster)
 
 
 class Binding(NamedTuple):
@@ -224,7 +220,15 @@ class Job:
     was_cancelled: bool = False
     """Whether it was closed before its deadline."""
     closed_by: Address = NOBODY
+    is_finished: bool = False
+    """Whether its results have settled, which closes it."""
     falls: int = 0
+    paused_until: int = 0
+    """After a conviction, the last second to call `redo`. Nothing settles until then."""
+    is_strict: bool = False
+    """Whether `redo` has been called, after which no edge is tolerant."""
+    roster: int = 0
+    """How often a seat has been taken or retired."""
     bindings: dict[int, Binding] = field(default_factory=dict)
     seats: dict[Address, Seat] = field(default_factory=dict)
     latest: dict[int, Attempt] = field(default_factory=dict)
@@ -275,7 +279,9 @@ class Job:
     @property
     def is_complete(self) -> bool:
         needed = self.terms.tasks - self.forgone_tasks
-        return len(self.latest) >= needed and sum(each.stands for each in self.latest.values()) == needed
+        return self.is_finished or (
+            len(self.latest) >= needed and sum(each.stands for each in self.latest.values()) == needed
+        )
 
     def is_open(self, now: int) -> bool:
         return not self.closed and now <= self.terms.deadline

@@ -12,13 +12,11 @@ from assay_protocol.contract_records import (
     NOBODY,
     Attempt,
     AuditStage,
-    Dispute,
     Edge,
     Job,
     JobTerms,
     Standing,
     Status,
-    Turn,
 )
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Input, Need, Origin, Task
@@ -49,16 +47,20 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     if _is_taken(job, task) or not _is_anchored(job, task) or job.active_seats < job.terms.min_verifiers:
         return None
     taken: list[_ReadyInput | None] = []
-    arrivals, must_wait, lacks_optional = [], False, False
+    arrivals, must_wait, goes_without = [], False, False
     ready_at = job.latest[task.anchor - 1].settled_at if task.anchor else job.posted_at
     last = job.latest.get(task.index)
     is_abandoned = last is not None and last.status is Status.EXPIRED and last.lost_deposit
     allowed = last.assignment.presence if last and last.was_claimed else job.claimed_presence.get(task.index, -1)
+    # For a rerun, the attempts after whose deadlines it waits out its patience before it goes without an input.
+    awaited = [last] if last and allowed != -1 else []
     for position, wanted in enumerate(task.inputs):
-        supply = _ready_input(job, wanted)
+        supply, is_allowed = _ready_input(job, wanted), bool(allowed >> position & 1)
         if wanted.need is Need.OPTIONAL:
-            is_allowed = bool(allowed >> position & 1)
-            lacks_optional |= is_allowed and supply is None
+            if is_allowed and supply is None:
+                goes_without = True
+                if awaited and wanted.origin is Origin.OUTPUT and wanted.source in job.latest:
+                    awaited.append(job.latest[wanted.source])
             arrivals += [supply.arrived_at] if supply and is_allowed else []
             taken.append(supply if is_allowed else None)
             continue
@@ -66,18 +68,19 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
             return None
         ready_at = max(ready_at, supply.arrived_at)
         is_carry = wanted.need is Need.CARRY
-        is_anothers = supply.parent is not None and supply.parent.solver != owner
-        must_wait |= is_carry and (restart or (is_anothers and not is_abandoned))
-        taken.append(None if is_carry and restart else supply)
+        must_wait |= is_carry and supply.parent is not None and supply.parent.solver != owner and not is_abandoned
+        goes_without |= is_carry and is_allowed and restart
+        taken.append(None if is_carry and (restart or not is_allowed) else supply)
 
     if len(arrivals) < task.quorum:
         return None
-    if lacks_optional and task.quorum:
-        ready_at = max(ready_at, sorted(arrivals)[task.quorum - 1])
+    if goes_without:
+        quorum_at = sorted(arrivals)[task.quorum - 1] if task.quorum else 0
+        ready_at = max(ready_at, quorum_at, *(each.settled_at or each.deadline for each in awaited))
     roots = tuple((supply or wanted).root for supply, wanted in zip(taken, task.inputs, strict=True))
     presence = sum(1 << position for position, supply in enumerate(taken) if supply)
     parents = tuple(supply.parent if supply else None for supply in taken)
-    opens_at = ready_at + task.patience_s if must_wait or lacks_optional else job.posted_at
+    opens_at = ready_at + task.patience_s if must_wait or goes_without else job.posted_at
     return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at, job.terms.rate)
 
 
@@ -125,7 +128,9 @@ def reviews_before(state: Snapshot, offer: Offer) -> list[Attempt]:
 
 def inherited_standing(state: Snapshot, attempt: Attempt, reviewed: Mapping[ClaimId, Standing] = {}) -> Standing:
     """The standing that a review would give it, once its parents have the `reviewed` ones."""
-    parents = ((state.attempts[edge.parent], edge) for edge in attempt.edges)
+    is_strict = state.jobs[attempt.id.job].is_strict
+    edges = (edge._replace(tolerant=False) if is_strict else edge for edge in attempt.edges)
+    parents = ((state.attempts[edge.parent], edge) for edge in edges)
     return max([attempt.standing, *(_inherit(p, reviewed.get(p.id, p.standing), edge) for p, edge in parents)])
 
 
@@ -164,21 +169,14 @@ def is_held(state: Snapshot, attempt: Attempt) -> bool:
 
 def last_held_second(state: Snapshot, attempt: Attempt) -> int:
     """The last second before a claim can settle. A gated job waits one more window for a dropped claim's rerun."""
-    return attempt.deadline + (state.jobs[attempt.id.job].terms.window_s if _lacks_rerun(state, attempt) else 0)
+    job = state.jobs[attempt.id.job]
+    return max(attempt.deadline + (job.terms.window_s if _lacks_rerun(state, attempt) else 0), job.paused_until)
 
 
 def _lacks_rerun(state: Snapshot, attempt: Attempt) -> bool:
     job = state.jobs[attempt.id.job]
     is_unsettled = job.latest[attempt.id.task].status is not Status.SETTLED
     return attempt.status is Status.DROPPED and job.is_open(state.now) and is_unsettled
-
-
-def deadline_of(state: Snapshot, dispute: Dispute) -> int:
-    """The last second for the next move. A conviction in the job ends a defender's allowance."""
-    job = state.jobs[dispute.claim.job]
-    if dispute.turn is Turn.DEFENDER and dispute.defender in job.convicted:
-        return min(dispute.deadline, dispute.moved_at + job.terms.clock_s)
-    return dispute.deadline
 
 
 def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
@@ -195,8 +193,8 @@ def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
     return subjects
 
 
-def bond_for(terms: JobTerms, price: int) -> int:
-    return min(2 * (terms.bond + price), 2**96 - 1)
+def bond_for(terms: JobTerms, price: int, stake: int) -> int:
+    return min(2 * (terms.bond + max(stake // 8, price)), 2**96 - 1)
 
 
 def costs_of(tasks: Iterable[Task], rate: int, audit_segments: int, equity: int = 0) -> tuple[int, int]:

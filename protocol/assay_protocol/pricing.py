@@ -29,6 +29,8 @@ LEAST_UNITS_PER_SECOND = 10.0
 
 # Gas, rounded up from docs/measurements.md.
 TASK_GAS, INPUT_GAS, AUDIT_GAS, SEAT_GAS, DISPUTE_GAS = 410_000, 10_000, 180_000, 300_000, 3_000_000
+DEFENCE_GAS = 4_000_000
+"""What a challenger prepays for, as in contracts/Disputes.sol."""
 SAMPLE_GAS = 90_000
 """What a draw costs its solver beyond the usual, when it picks the task for an audit."""
 

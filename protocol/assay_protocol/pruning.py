@@ -43,6 +43,4 @@ def forget(state: Snapshot, jobs: Set[int]) -> None:
 def _is_live(attempt: Attempt) -> bool:
     if attempt.status in (Status.LEASED, Status.CLAIMED, Status.DROPPED):
         return True
-    return attempt.was_claimed and (
-        attempt.claim.audit.stage is not AuditStage.CLOSED or attempt.claim.open_hearing is not None
-    )
+    return attempt.was_claimed and attempt.claim.audit.stage is not AuditStage.CLOSED

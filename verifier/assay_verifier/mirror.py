@@ -6,15 +6,11 @@ from assay_node.task_runner import TaskInputs
 from assay_protocol.contract_records import Job, Status
 from assay_protocol.plan import Plan
 
-# A solver's carried state is large and is needed only in a takeover, so pseudo-gradients get the link for this long.
-_BULK_WAITS_S = 15
-
 
 def mirror(view: View, job: Job, plan: Plan) -> None:
     """Fetches the newest results first, as those are what lanes are waiting for."""
     if view.conditions.linked is None:
         return
-    bulk = []
     for attempt in sorted(job.latest.values(), key=lambda each: each.id, reverse=True):
         if attempt.status not in (Status.LEASED, Status.CLAIMED) or attempt.solver == view.me:
             continue
@@ -25,12 +21,8 @@ def mirror(view: View, job: Job, plan: Plan) -> None:
         if attempt.status is Status.CLAIMED:
             outputs, catalogue = attempt.claim.result.outputs, attempt.claim.catalogue
             view.replies.get(Mirror(task_inputs, outputs, catalogue, awaited))
-            if view.is_past(attempt.claim.time + _BULK_WAITS_S):
-                bulk.append(Mirror(task_inputs, outputs, catalogue))
         elif (heard := view.conditions.solved.get(attempt.worker)) and heard.claim == attempt.id:
             view.replies.get(Mirror(task_inputs, heard.outputs, heard.catalogue, awaited))
-    for request in bulk:
-        view.replies.get(request)
 
 
 def _awaited(plan: Plan, task: int) -> tuple[int, ...]:

@@ -5,10 +5,10 @@ from fractions import Fraction
 
 from assay_node.decision_inputs import View
 from assay_node.disputes import check_claim, seal_or_challenge
-from assay_node.hearings import demand_hearing
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Replay
 from assay_node.task_runner import ReplayInputs
+from assay_node.task_selection import CHEAP_SHARE
 from assay_protocol.chain import Call
 from assay_protocol.claims import Subject
 from assay_protocol.contract_records import Attempt, Job, Status
@@ -26,35 +26,29 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
     """Checks these shares of a job's claims and attestations, chosen in secret, and any others that look suspect."""
     state, false_alarms = view.state, 0
     attempts = [each for each in state.attempts.values() if each.id.job == job.id]
-    used = {
-        edge.parent
-        for child in attempts
-        if child.was_claimed and not child.claim.hearings
-        for edge in child.edges
-        if state.attempts[edge.parent].solver != child.solver
-    }
     for attempt in attempts:
         for subject in live_subjects(state, attempt):
             if subject.attestation:
-                has_cause = attempt.status is Status.CONVICTED
+                has_cause = attempt.status is Status.CONVICTED or attempt.claim.audit.is_unseeded
                 is_chosen = has_cause or view.is_chosen(attestation_share, attempt.id.packed, subject.attestation)
                 if is_chosen and attempt.claim.audit.verifier != view.me and can_replay(state, attempt):
                     yield from _check_attestation(view, attempt, subject)
             elif attempt.solver == view.me:
                 continue
-            elif attempt.status is Status.DROPPED or view.is_chosen(claim_share, attempt.id.packed):
+            elif _needs_replay(plan, attempt) or view.is_chosen(claim_share, attempt.id.packed):
                 yield from check_claim(view, attempt)
             elif false_alarms < _MAX_FALSE_ALARMS and (request := _screening(view, plan, attempt)):
                 if view.replies.get(request):
                     yield from check_claim(view, attempt)
                     found = view.replies.get(Replay.whole(state, attempt))
                     false_alarms += found is not None and found.wrong_segment is None
-                elif view.replies.has_failed(request):
-                    yield from demand_hearing(view, attempt)
-            # Until another solver has built on a claim, nothing shows that its outputs can be had.
-            is_unused = not subject.attestation and attempt.id not in used
-            if is_unused and view.is_past(attempt.claim.time + job.terms.window_s // 2):
-                yield from demand_hearing(view, attempt)
+
+
+def _needs_replay(plan: Plan, attempt: Attempt) -> bool:
+    """A dropped claim may hide a fault. And no lane replays a job's last merge, though that is the model itself."""
+    task = plan.tasks[attempt.id.task]
+    is_last_merge = task.index in plan.results and task.work <= plan.peak.work * CHEAP_SHARE
+    return attempt.status is Status.DROPPED or is_last_merge
 
 
 def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:

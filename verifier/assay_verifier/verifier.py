@@ -5,7 +5,6 @@ from fractions import Fraction
 
 from assay_node.decision_inputs import View
 from assay_node.disputes import defend, pursue_challenges, seal_or_challenge
-from assay_node.hearings import demand_hearing, vote
 from assay_node.lane_data import read_lane_data
 from assay_node.permissionless_calls import upkeep, withdrawal
 from assay_node.private_job_trust import admission_objection
@@ -16,9 +15,10 @@ from assay_node.risk_policy import MAX_MISSES, seat_commitment
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import Subject
-from assay_protocol.contract_records import LONGEST_STAY_S, Attempt, AuditStage, Job, Status
+from assay_protocol.contract_records import LONGEST_STAY_S, MAX_SEATS, NOBODY, Attempt, AuditStage, Job, Status
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import Roles
+from assay_verifier.availability import check_serving
 from assay_verifier.mirror import mirror
 from assay_verifier.spot_checks import watch
 
@@ -41,7 +41,7 @@ def decide(view: View) -> Iterator[Call]:
         is_due = attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED
         if is_due and not _is_excused(view, attempt, seated):
             yield from _audit(view, attempt)
-    yield from vote(view)
+    yield from check_serving(view)
     for job in seated:
         if plan := view.acceptable_plan(job):
             yield from read_lane_data(view, job, plan)
@@ -55,14 +55,11 @@ def decide(view: View) -> Iterator[Call]:
 
 
 def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
-    request = Replay.audit(view.state, attempt)
-    found = get_or_recover(view, attempt, request)
+    found = get_or_recover(view, attempt, Replay.audit(view.state, attempt))
     if found and found.wrong_segment is None:
         yield calls.attest(attempt.id, found.witnesses)
     elif found and found.wrong_segment is not None:
         yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
-    elif view.replies.has_failed(request):
-        yield from demand_hearing(view, attempt)
 
 
 def _commitments(view: View, seated: list[Job]) -> tuple[int, set[int]]:
@@ -108,10 +105,28 @@ def _enlist(view: View, seated: list[Job]) -> Iterator[Call]:
             view.declined[job.id] = "a seat and its attestations would lock too much of this stake"
         elif seat is None and not seat_pays(job, plan, view.conditions.gas_price):
             view.declined[job.id] = UNPAID
+        elif seat is None and not _has_room(job, view.stake()):
+            view.declined[job.id] = "all its seats are taken"
         elif seat is None:
-            yield Call("Audits", "enlist", (job.id, view.me, job.terms.verifier_stake))
-        elif not seat.is_active and seat.retirements < MAX_MISSES and view.me not in job.convicted:
+            yield calls.enlist(job, view.me)
+        elif _may_resume(view, job):
             yield calls.resume(job, view.me)
+    # A closed job's last claims still wait for their audits.
+    for job in (each for each in seated if not each.is_open(view.state.now) and each.id in view.running_jobs):
+        if job.id in allowed and _may_resume(view, job):
+            yield calls.resume(job, view.me)
+
+
+def _has_room(job: Job, stake: int) -> bool:
+    """In a full job with no gate, the lightest seat gives way to twice its weight."""
+    if len(job.seats) < MAX_SEATS:
+        return True
+    return job.terms.gate == NOBODY and any(not seat.is_active or 2 * seat.weight <= stake for seat in job.seats.values())
+
+
+def _may_resume(view: View, job: Job) -> bool:
+    seat = job.seats[view.me]
+    return not seat.is_active and seat.retirements < MAX_MISSES and view.me not in job.convicted
 
 
 def _leave(view: View, seated: list[Job]) -> Iterator[Call]:

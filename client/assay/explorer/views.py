@@ -248,7 +248,7 @@ def _page(everything: Sequence[R], window: Window, view_of: Callable[[R], T]) ->
 
 
 def _state(attempt: Attempt, disputed: set[ClaimId]) -> TaskState:
-    if attempt.status is Status.CLAIMED and (attempt.id in disputed or attempt.claim.open_hearing):
+    if attempt.status is Status.CLAIMED and attempt.id in disputed:
         return "disputed"
     is_outdated = attempt.standing is not Standing.CURRENT and not attempt.has_fallen
     return "outdated" if is_outdated else _STATES[attempt.status]

@@ -226,8 +226,8 @@ def _contested(indexer: Indexer, job: Job) -> str | None:
     if dispute := next((each for each in indexer.accounting.jobs[job.id].disputes if each.outcome is None), None):
         return f"Dispute {dispute.id} is open, over task {dispute.claim.task}, after {len(dispute.transactions)} moves"
     for attempt in (each for each in job.latest.values() if each.status is Status.CLAIMED):
-        if hearing := attempt.claim.open_hearing:
-            return f"A hearing has until {show_time(hearing.deadline)} to find the data of task {attempt.id.task}"
+        if attempt.claim.reporters:
+            return f"{len(attempt.claim.reporters)} of its verifiers cannot fetch the data of task {attempt.id.task}"
     return None
 
 

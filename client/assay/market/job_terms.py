@@ -8,10 +8,10 @@ from eth_account.signers.local import LocalAccount
 
 from assay.chain.reads import emitted
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS
-from assay.training.plans.plan_builder import LEAST_WINDOW_S, Output, PlanBuilder, seconds_for
+from assay.training.plans.plan_builder import LEAST_WINDOW_S, Output, PlanBuilder, seconds_for, window_for
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
-from assay_node.risk_policy import Policy
+from assay_node.risk_policy import OUTAGE_S, Policy
 from assay_node.task_runner import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTerms
@@ -59,10 +59,9 @@ def draft_terms(
 ) -> JobTerms:
     """Returns the terms that need no chain. They name no referee, and the deadline is counted from the post."""
     audit_rate, audit_segments = audit_settings.audits(max(task.segments for task in plan.tasks))
-    longest_s = max(plan.peak.duration_s, seconds_for(plan.peak.work))
     dispute_work = max(recipe.demand.dispute_work for recipe in plan_builder.recipes.values())
     least_s = max(LEAST_WINDOW_S, min_period_s)
-    period_s = max(least_s, 2 * longest_s)
+    period_s = max(least_s, window_for(plan.peak.work))
     return JobTerms(
         plan=plan.root,
         referee=NOBODY,
@@ -77,10 +76,11 @@ def draft_terms(
         window_s=period_s,
         raises=0,
         equity=0,
-        clock_s=max(least_s, seconds_for(dispute_work)),
+        clock_s=max(least_s, seconds_for(dispute_work) + OUTAGE_S),
         audit_time_s=period_s,
-        bond=Policy().least_bond,
+        bond=0,
         keep_s=keep_s,
+        results=len(plan.tasks) - min(plan.results),
     )
 
 

@@ -32,7 +32,6 @@ _WHY_WAIT = {
     "audit": "its audit is done, and that attestation's window",
     "attestation": "its last attestation's challenge window closes",
     "dispute": "its dispute ends",
-    "vote": "it has voted in a hearing",
     "seat": "the job that it sits in is done, or reaches its deadline",
     "seal": "it has made the challenge that it sealed",
 }

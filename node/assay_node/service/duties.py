@@ -5,10 +5,9 @@ from typing import Literal, NamedTuple
 
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Attempt, AuditStage, Status, Turn
-from assay_protocol.market_rules import deadline_of
 from assay_protocol.snapshot import Snapshot
 
-DutyKind = Literal["lease", "claim", "audit", "attestation", "dispute", "vote", "seat", "seal"]
+DutyKind = Literal["lease", "claim", "audit", "attestation", "dispute", "seat", "seal"]
 
 
 class Duty(NamedTuple):
@@ -25,7 +24,7 @@ def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = (
     """Returns the duties, soonest first. The leases and claims of workers that run `elsewhere` are left to those."""
     found = [duty for each in state.attempts.values() for duty in _of_attempt(state, each, owner, elsewhere)]
     for dispute in (each for each in state.open_disputes() if owner in (each.defender, each.challenger)):
-        deadline = deadline_of(state, dispute)
+        deadline = dispute.deadline
         is_my_turn = owner == (dispute.defender if dispute.turn is Turn.DEFENDER else dispute.challenger)
         found.append(Duty("dispute", dispute.claim.job, dispute.claim.task, deadline if is_my_turn else None, deadline))
     running = {each.id.job for each in state.unsettled()}
@@ -57,10 +56,8 @@ def _of_attempt(state: Snapshot, attempt: Attempt, owner: Address, elsewhere: Co
             yield Duty("claim", job, task, None, attempt.deadline)
     if not attempt.was_claimed:
         return
-    audit, hearing = attempt.claim.audit, attempt.claim.open_hearing
+    audit = attempt.claim.audit
     if audit.verifier == owner and audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED:
         yield Duty("audit", job, task, audit.deadline, audit.deadline + window_s)
     elif audit.verifier == owner and audit.stage is AuditStage.ATTESTED:
         yield Duty("attestation", job, task, None, audit.deadline)
-    if hearing and owner in hearing.committee and owner not in hearing.voters:
-        yield Duty("vote", job, task, hearing.deadline, hearing.deadline)

@@ -39,7 +39,7 @@ class GarbageCollector:
         return time.monotonic() >= self._next_at and not (self._thread and self._thread.is_alive())
 
     def note_ipfs(self, is_down: bool) -> None:
-        """A kubo that comes back may have lost its pins, and a hearing may already be under way."""
+        """A kubo that comes back may have lost its pins, and seats may already be reporting its claims."""
         if self._was_down and not is_down:
             self._next_at = 0.0
         self._was_down = is_down

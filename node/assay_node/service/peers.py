@@ -69,8 +69,7 @@ def members_of(state: Snapshot, least_stake: int) -> list[Member]:
 def _data_requesters(view: View) -> Iterator[tuple[Address, Address]]:
     state = view.state
     for attempt in (each for each in state.unsettled() if each.was_claimed):
-        hearing = attempt.claim.open_hearing
-        requesters = [attempt.claim.audit.verifier, *([*hearing.committee, hearing.complainant] if hearing else [])]
+        requesters = [attempt.claim.audit.verifier, *state.jobs[attempt.id.job].seats]
         if attempt.solver == view.me:
             yield from ((each, NOBODY) for each in requesters)
         elif view.me in requesters:

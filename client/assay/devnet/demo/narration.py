@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from assay.market.bisection_report import recomputed, subject_of
 from assay_protocol.chain import Event
 from assay_protocol.claims import Address, ClaimId
-from assay_protocol.contract_records import Attempt, Dispute, Finding, Outcome, Standing, Turn
+from assay_protocol.contract_records import Attempt, Dispute, Outcome, Standing, Turn
 from assay_protocol.snapshot import Snapshot
 
 _ENDINGS = {
@@ -66,13 +66,8 @@ class Narrator:
                 self._drawn[attempt.id] = self._names.get(fields["verifier"], "Nobody")
             case "AttesterConvicted":
                 return f"{self._names[fields['verifier']]} is convicted, and slashed {tokens(fields['slashed'])}"
-            case "Demanded":
-                return f"{self._names[fields['complainant']]} cannot fetch {task}, and demands a hearing"
-            case "Voted":
-                verdict = "cannot fetch it either" if fields["isWithheld"] else "can fetch it"
-                return f"  {self._names[fields['member']]}, drawn for the committee, {verdict}"
-            case "Decided" if fields["finding"] == Finding.SERVED:
-                return f"  The complaint about {task} fails"
+            case "Reported":
+                return f"{self._names[fields['verifier']]} cannot fetch {task}, and reports it"
             case "Dropped":
                 return f"{solver}'s claim on {task} is dropped. Its stake stays locked until the task is run again"
             case "Forfeited":

@@ -28,7 +28,7 @@ from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_engine.tensor import Bundle
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import Attempt, AuditStage, Finding, Job
+from assay_protocol.contract_records import Attempt, AuditStage, Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.ledger import Ledger
@@ -209,8 +209,7 @@ class _DemoRun:
                 )
 
     def dropped_claims(self) -> int:
-        claims = (each.claim for each in self._ledger.snapshot.attempts.values() if each.was_claimed)
-        return sum(hearing.finding is Finding.WITHHELD for claim in claims for hearing in claim.hearings)
+        return sum(each.was_claimed and each.lost_deposit for each in self._ledger.snapshot.attempts.values())
 
     def disputes(self, cheat: str) -> list[DisputeReport]:
         state = self._ledger.snapshot

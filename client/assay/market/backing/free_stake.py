@@ -33,9 +33,7 @@ def _locks_stake_of(attempt: Attempt, owner: Address) -> bool:
         return True
     if not attempt.was_claimed:
         return False
-    audit, hearing = attempt.claim.audit, attempt.claim.open_hearing
-    is_complainant = hearing is not None and hearing.complainant == owner
-    return is_complainant or (audit.verifier == owner and audit.stage is AuditStage.ATTESTED)
+    return attempt.claim.audit.verifier == owner and attempt.claim.audit.stage is AuditStage.ATTESTED
 
 
 def _endings(job: Job, owner: Address, now: int) -> Iterator[Call]:

@@ -1,5 +1,6 @@
 """Builds the report of `assay job plan`. Lanes and stages are counted from 1."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,10 +13,8 @@ from assay.training.placement.links import LinkMatrix
 from assay.training.placement.planner import PipelineLayout, with_layout
 from assay.training.placement.repair import Repair
 from assay.training.placement.round_time import times_of, timing_of
-from assay.training.plans.plan_builder import LEAST_WINDOW_S
+from assay.training.plans.plan_builder import window_for
 from assay.util.units import show_period
-from assay_node.risk_policy import MARGIN_S
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 
 NOTICE = (
     "A placement binds nobody: the market gives each task to whoever leases it. "
@@ -152,7 +151,7 @@ def _warnings(job: JobFile, layout: PipelineLayout) -> Iterator[str]:
         yield f"{change} times as many tokens, and its price follows. Change rounds to keep them as they were"
     unsettled = min(MAX_UNSETTLED_ROUNDS * training.steps, MAX_UNSETTLED_SYNC_INTERVALS)
     work = np.max([cost.forward_work, cost.head_work, cost.backward_work, cost.update_work, cost.merge_work])
-    paced_s = max(LEAST_WINDOW_S, 2 * (work / LEAST_UNITS_PER_SECOND + MARGIN_S)) * training.steps / unsettled
+    paced_s = window_for(math.ceil(work)) * training.steps / unsettled
     if training.rounds * training.steps > unsettled and paced_s > layout.round_s:
         yield (
             f"only {unsettled} steps may be unsettled at once, so after those a round takes about "

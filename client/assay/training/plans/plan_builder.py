@@ -10,7 +10,7 @@ from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.tensor import Bundle, Spec
 from assay_engine.validation import signature_bytes
-from assay_node.risk_policy import MARGIN_S
+from assay_node.risk_policy import MARGIN_S, OUTAGE_S
 from assay_protocol.computation import Stages
 from assay_protocol.plan import (
     MAX_SEGMENTS,
@@ -37,7 +37,7 @@ LEAST_SEGMENT_STEPS = 16
 # A segment runs for at least this many operations for each byte of its checkpoint, so hashing stays a small share.
 _OPERATIONS_PER_CHECKPOINT_BYTE = 8000
 _LEAST_DURATION_S = 1800
-LEAST_WINDOW_S = 3600
+LEAST_WINDOW_S = 2 * OUTAGE_S
 """No period in a job's terms is shorter."""
 
 
@@ -106,11 +106,11 @@ class PlanBuilder:
     ) -> list[Output]:
         """Adds a task, which waits until the task of `after` has settled."""
         index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
-        duration_s = max(_LEAST_DURATION_S, seconds_for(work))
+        duration_s = max(_LEAST_DURATION_S, seconds_for(work)) + OUTAGE_S
         parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
         if patience_s is None:
-            # A merge waits for a late lane, so it is the parents' duration that counts.
-            patience_s = max([duration_s, *(parent.duration_s for parent in parents)])
+            # A merge waits for a late lane, so it is the parents' duration that counts. It risks no tokens by that.
+            patience_s = max([duration_s, *(parent.duration_s for parent in parents)]) - OUTAGE_S
         task = Task(
             index=index,
             work=work,
@@ -149,7 +149,9 @@ class PlanBuilder:
             # A voided task is paid in full, so whatever can void this one must stand behind that pay too.
             for each in _unsettled_behind(tasks, index):
                 tasks[each] = replace(tasks[each], exposure=tasks[each].exposure + STAKE_PER_VOIDABLE_WORK * extra)
-        plan = Plan(tuple(tasks))
+        # A merge is cheap and a false one is not, and every bounty must pay for a dispute's gas.
+        least = STAKE_PER_WORK * max(task.work for task in self.tasks) if tasks else 0
+        plan = Plan(tuple(replace(task, exposure=max(task.exposure, least)) for task in tasks))
         validate_plan(plan)
         return plan
 
@@ -157,6 +159,11 @@ class PlanBuilder:
 def seconds_for(work: int) -> int:
     """Returns the time that the slowest machine is allowed for this much work."""
     return math.ceil(work / LEAST_UNITS_PER_SECOND) + MARGIN_S
+
+
+def window_for(work: int) -> int:
+    """Returns the challenge window, and the time for an audit, of a job whose largest task has this much work."""
+    return max(LEAST_WINDOW_S, 2 * seconds_for(work) + OUTAGE_S)
 
 
 def _unsettled_behind(tasks: Sequence[Task], index: int) -> set[int]:
