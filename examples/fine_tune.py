@@ -14,7 +14,7 @@ def main(data: str, model: str = "HuggingFaceTB/SmolLM2-135M-Instruct") -> None:
     print(f"{report.rows:,} rows, with {report.trained_tokens:,} tokens to train on")
 
     with assay.Client() as client:
-        print(f"It should cost {client.quote(job).total} tokens")
+        print(f"It should cost {client.quote(job).total} {client.symbol}")
         number = client.submit(job).job
         for status in client.watch(number):
             print(f"{status.done} of {status.tasks} tasks. {status.reason}")

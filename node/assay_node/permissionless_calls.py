@@ -49,7 +49,7 @@ def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
 
 def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:
     """Withdraws the owner's credit, which only the owner's own key can do."""
-    if view.worker == view.me and view.state.credits.get(view.me) and not is_expecting_more:
+    if view.worker == view.me and view.state.credits.get(view.me, 0) >= view.token_unit and not is_expecting_more:
         yield Call("Vault", "withdraw", (view.me,))
 
 

@@ -7,6 +7,13 @@ from assay_engine.errors import AssayError
 if TYPE_CHECKING:
     from assay_protocol.chain_types import Call
 
+# The contracts revert only with errors of their own, so in a call that moves tokens these come from the token.
+_FOREIGN_ERRORS = ("Error", "UnknownError", "SafeERC20FailedOperation")
+_TRANSFERS = frozenset(
+    {"transfer", "approve", "stake", "withdraw", "post", "fund", "raise", "pay", "create", "reclaim"}
+    | {"pledge", "unpledge", "launch", "refund", "offer", "raiseLimit"}
+)
+
 
 class UnavailableError(AssayError):
     """Data that could not be fetched, or that does not match its root."""
@@ -40,5 +47,11 @@ class RevertError(AssayError):
     """A call that a contract refused: in simulation, or on the chain if it `was_mined`."""
 
     def __init__(self, call: "Call", name: str, values: tuple[object, ...] = (), was_mined: bool = False) -> None:
-        super().__init__(f"{call} reverted with {name}({', '.join(map(repr, values))})")
+        message = f"{call} reverted with {name}({', '.join(map(repr, values))})"
+        if name in _FOREIGN_ERRORS and call.function in _TRANSFERS:
+            message += (
+                ". The token refused the transfer, so nothing has moved and any credit is kept. Check the balance and "
+                "the allowance, and ask the token's issuer whether it is paused or has blocked one of the accounts"
+            )
+        super().__init__(message)
         self.call, self.name, self.values, self.was_mined = call, name, values, was_mined

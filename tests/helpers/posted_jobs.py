@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import requests
 
+from assay.chain.balances import token_call
 from assay.chain.running_devnet import give_coins
 from assay.config.job_file import load_job
 from assay.devnet.cheats.machines import Liar, Lie, flip_bit
@@ -96,7 +97,7 @@ def neighbour(network, user, folder, tokens=FUNDS):
     other = User(folder, **shared).with_keys()
     (other.home / "cache").symlink_to(compile_cache().folder)
     give_coins(network.chain, other.owner.address, 10 * TOKEN)
-    network.chain.send(network.treasury, Call("Token", "transfer", (other.owner.address, tokens * TOKEN)))
+    network.chain.send(network.treasury, token_call(network.chain, "transfer", other.owner.address, tokens * TOKEN))
     return other
 
 

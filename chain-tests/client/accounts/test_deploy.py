@@ -55,9 +55,9 @@ def test_a_deployment_can_use_a_token_that_exists(network, user, tmp_path):
     for other in (user.owner.address, network.chain.deployment.address("Vault")):
         assert "no ERC-20" in user.refusal(*deploy, other)
     assert "for a new token" in user.refusal(*deploy, token, "--token-supply", "5")
-    # This code returns 6 to every call.
-    network.chain.request("anvil_setCode", user.worker.address, "0x60065f5260205ff3")
-    assert "6 decimals" in user.refusal(*deploy, user.worker.address)
+    # This code returns 19 to every call.
+    network.chain.request("anvil_setCode", user.worker.address, "0x60135f5260205ff3")
+    assert "19 decimals" in user.refusal(*deploy, user.worker.address)
     assert network.chain.rpc.nonce(user.owner.address, "pending") == 0
 
     shown = user.report(*deploy, token)

@@ -92,7 +92,7 @@ def test_a_devnet_keeps_its_chain_clock_and_files_when_stopped_or_killed(tmp_pat
     with devnet(user, *quiet) as network:
         assert user.report("devnet", "fund", "--tokens", "500")["wallet"] == "500"
         assert "running already" in user.refusal("devnet")
-        assert "tokens left" in user.refusal("devnet", "fund", "--tokens", "2000000000000")
+        assert "ASY left" in user.refusal("devnet", "fund", "--tokens", "2000000000000")
         user.report("devnet", "skip", "30d")
         first, addresses = keep(network, b"first"), Ipfs(network.record.ipfs_api).addresses()
         user.report("stake", "add", "100", "--yes")

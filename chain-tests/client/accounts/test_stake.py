@@ -83,7 +83,7 @@ def test_bad_input_sends_nothing(network, user, tmp_path):
     for arguments, cause in [
         (("stake", "add", "1,500"), "not an amount"),
         (("stake", "add", "0"), "more than 0"),
-        (("stake", "add", "1000001"), f"{user.owner.address} is short of 1 tokens"),
+        (("stake", "add", "1000001"), f"{user.owner.address} is short of 1 ASY"),
         (("stake", "add", "1", "--gas", "11"), "of the gas coin"),
         (("stake", "add", "1", "--max-fee", "nan"), "in gwei"),
         (("stake", "add", "1", "--password-file", wrong), "not the password"),

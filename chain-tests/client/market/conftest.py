@@ -5,11 +5,11 @@ import os
 import pytest
 
 import assay
+from assay.chain.balances import token_call
 from assay.chain.connect import deployment_text
 from assay.chain.running_devnet import give_coins
 from assay.util.amounts import TOKEN
 from assay.util.home import compile_cache
-from assay_protocol.chain import Call
 from helpers.command_line import User
 from helpers.posted_jobs import FUNDS
 
@@ -23,7 +23,7 @@ def user(network, tmp_path, monkeypatch):
     compile_cache().folder.mkdir(exist_ok=True)
     (user.home / "cache").symlink_to(compile_cache().folder)
     give_coins(network.chain, user.owner.address, 10 * TOKEN)
-    network.chain.send(network.treasury, Call("Token", "transfer", (user.owner.address, FUNDS * TOKEN)))
+    network.chain.send(network.treasury, token_call(network.chain, "transfer", user.owner.address, FUNDS * TOKEN))
     for name in set(os.environ) - set(user.environment):
         monkeypatch.delenv(name)
     for name, value in user.variables.items():

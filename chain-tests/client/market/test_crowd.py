@@ -57,7 +57,7 @@ def test_a_missed_goal_returns_every_pledge(network, user, tmp_path):
     user.report("crowd", "start", job, "--goal", 5000, "--closes-in", "1d", "--yes")
     for each in (user, backer):
         each.report("crowd", "pledge", 1, 700, "--yes")
-    assert "700 tokens from" in backer.run("crowd", "show", 1).out
+    assert "700 ASY from" in backer.run("crowd", "show", 1).out
     assert user.report("crowd", "leave", 1, "--yes")["tokens"] == "700"
     assert "has not launched" in backer.refusal("crowd", "collect", 1, "--yes")
     network.skip(DAY + 1)

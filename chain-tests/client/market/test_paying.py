@@ -41,7 +41,7 @@ def test_nothing_is_paid_or_published_before_the_builder_agrees_and_then_only_on
     assert "Add --yes" in user.refusal("job", "submit", job)
     refused = user.run("job", "submit", job, typed="n\n")
     assert refused.status == 1
-    assert all(words in refused.err for words in ("make the data PUBLIC", "tokens in escrow", "[[Answer 0<|end|>]]"))
+    assert all(words in refused.err for words in ("make the data PUBLIC", "ASY in escrow", "[[Answer 0<|end|>]]"))
     assert "is short of" in user.refusal("job", "submit", small_job(tmp_path / "dear", price=1000), "--yes")
     (tmp_path / "dear" / "rows.jsonl").write_text('{"text": "a"}\n{"text"')
     assert "rows.jsonl, line 2" in user.refusal("job", "submit", tmp_path / "dear" / "job.toml", "--yes")

@@ -111,7 +111,7 @@ def test_a_public_job_of_the_same_plan_is_another_job_and_a_campaign_cannot_be_p
     private = client.submit(job := marked_job(tmp_path / "job"))
     assert (private.job, private.is_new) == (public + 1, True)
     job.write_text(job.read_text() + "bond = 50\n")
-    assert "its bond is 1 tokens" in user.run("job", "submit", job, "--yes").err
+    assert "its bond is 1 ASY" in user.run("job", "submit", job, "--yes").err
     assert "is public" in user.refusal("job", "admit", public, "--reader", user.owner.address, "--yes")
     assert "needs a builder to admit" in user.refusal("crowd", "start", job, "--yes")
 

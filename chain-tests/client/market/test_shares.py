@@ -108,7 +108,7 @@ def test_each_holder_withdraws_its_part_of_royalties_before_and_after_a_transfer
     first = buy("Question", asked.extend)
     pay = sum(each.amounts.price for each in crew.state.jobs[first.job].latest.values())
     assert first.royalty == as_amount(pay // 5) > 0
-    assert any(f"a royalty of 20% of the text's price, {first.royalty} tokens at most" in each for each in asked)
+    assert any(f"a royalty of 20% of the text's price, {first.royalty} ASY at most" in each for each in asked)
     assert f"needs {(first.money.funded + first.royalty).normalize():f}" in str(short.value)
     held = tokens_of(network.chain, user.owner.address)
     assert buy("Question", pytest.fail).royalty == first.royalty
@@ -177,7 +177,7 @@ def test_the_commands_claim_move_pay_and_withdraw_and_refuse_what_would_be_lost(
     }
     assert user.report("shares", "withdraw", 1, "--yes") == {"job": 1, "withdrawn": "0", "to": me, "warnings": []}
     shown = user.run("shares", "show", 1).out
-    assert "8 tokens, with 8 withdrawn" in shown
+    assert "8 ASY, with 8 ASY withdrawn" in shown
     assert worker.address in shown
 
 

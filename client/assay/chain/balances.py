@@ -1,12 +1,14 @@
 """Reads balances, and checks that an account can pay before anything is sent."""
 
+from typing import Literal
+
 from eth_account.signers.local import LocalAccount
 
 from assay.util.amounts import show_tokens
 from assay.util.errors import InputError
 from assay_protocol.chain import Call, Chain, transact
 from assay_protocol.errors import ChainError
-from assay_protocol.fees import Bid, FeeLimits, Fees
+from assay_protocol.fees import FeeLimits, Fees
 from assay_protocol.rpc import Rpc, quantity
 
 
@@ -15,12 +17,17 @@ def coins_of(rpc: Rpc, address: str) -> int:
 
 
 def tokens_of(chain: Chain, address: str) -> int:
-    return int(chain.read(Call("Token", "balanceOf", (address,))))
+    """A wallet's balance as an amount, which has 18 decimals whatever the token."""
+    return int(chain.read(Call("Token", "balanceOf", (address,)))) * chain.deployment.unit
+
+
+def token_call(chain: Chain, function: Literal["approve", "transfer"], address: str, amount: int) -> Call:
+    """Converts the amount to the token's own units, rounding up as the contracts do when they take it."""
+    return Call("Token", function, (address, chain.deployment.round_up(amount) // chain.deployment.unit))
 
 
 def max_gas_cost(rpc: Rpc, gas: int, limits: FeeLimits) -> int:
-    """The balance that a sender needs to offer that much gas now. It is charged less."""
-    return gas * Fees(rpc).quote().bid(limits.max_fee_wei, Bid(0, 0)).max_fee_wei
+    return Fees(rpc).most_wei(gas, limits)
 
 
 def require_funds(address: str, *needs: tuple[str, int, int]) -> None:

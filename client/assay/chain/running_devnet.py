@@ -13,7 +13,7 @@ from typing import Self
 
 from eth_account.signers.local import LocalAccount
 
-from assay.chain.balances import coins_of, tokens_of
+from assay.chain.balances import coins_of, token_call, tokens_of
 from assay.chain.connect import open_chain
 from assay.chain.devnet_dir import DevnetDir, DevnetRecord
 from assay.chain.keys import Keyring, unlock_owner
@@ -22,7 +22,7 @@ from assay.util.amounts import TOKEN, show_tokens
 from assay.util.errors import InputError
 from assay.util.home import home
 from assay.util.secret_files import write_private
-from assay_protocol.chain import Call, Chain
+from assay_protocol.chain import Chain
 from assay_protocol.claims import Address
 
 GAS_MONEY_WEI = 1000 * TOKEN
@@ -53,7 +53,8 @@ class RunningDevnet:
         with self.folder.lock("treasury"):
             account = keyed_home(self.folder.treasury).owner
             if (held := tokens_of(self.chain, account.address)) < tokens:
-                raise InputError(f"the devnet has {show_tokens(held)} tokens left, not {show_tokens(tokens)}. Use less")
+                left = show_tokens(held, self.chain.deployment.symbol)
+                raise InputError(f"the devnet has {left} left, not {show_tokens(tokens)}. Use less")
             yield account
 
     def fund(self, address: Address, tokens: int, coins_wei: int) -> None:
@@ -61,7 +62,7 @@ class RunningDevnet:
             raise InputError(f"--gas is in whole coins. Give at most {show_tokens(_MAX_COINS_WEI)}")
         with self.treasury(tokens) as treasury:
             give_coins(self.chain, address, coins_wei)
-            self.chain.send(treasury, Call("Token", "transfer", (address, tokens)))
+            self.chain.send(treasury, token_call(self.chain, "transfer", address, tokens))
 
     def builder(self) -> LocalAccount:
         """The account for a builder who has no key. It is topped up whenever it is half empty."""

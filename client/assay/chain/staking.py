@@ -7,15 +7,18 @@ from typing import NamedTuple
 
 from eth_account.signers.local import LocalAccount
 
-from assay.chain.balances import coins_of, max_gas_cost, require_funds, send_coins, tokens_of
+from assay.chain.balances import coins_of, max_gas_cost, require_funds, send_coins, token_call, tokens_of
 from assay.util.amounts import show_tokens
 from assay.util.errors import InputError
 from assay.util.units import show_duration, show_time
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
+from assay_protocol.deployment import Deployment
 
 # Few calls use more than the first, and a sender offers the second on top of its estimate.
 _GAS_A_STEP, _GAS_MARGIN = 150_000, 275_000
+# Some tokens keep an allowance in 96 bits.
+_UNLIMITED = 1 << 95
 
 
 class StakePosition(NamedTuple):
@@ -25,6 +28,7 @@ class StakePosition(NamedTuple):
     exit_at: int
     credits: int
     now: int
+    deployment: Deployment
 
     @property
     def can_finish_exit(self) -> bool:
@@ -32,14 +36,19 @@ class StakePosition(NamedTuple):
 
     @property
     def withdrawable(self) -> int:
-        return self.credits + (self.exiting if self.can_finish_exit else 0)
+        return self.deployment.round_down(self.credits + (self.exiting if self.can_finish_exit else 0))
+
+    @property
+    def withdrawable_credits(self) -> int:
+        """What is too small for the token to transfer stays in the vault, and adds to the next credit."""
+        return self.deployment.round_down(self.credits)
 
     @property
     def wait(self) -> str | None:
         if not self.exiting or self.can_finish_exit:
             return None
         when = f"in {show_duration(self.exit_at - self.now)}, at {show_time(self.exit_at)} by the chain's clock"
-        return f"{show_tokens(self.exiting)} tokens are exiting, and can be withdrawn {when}"
+        return f"{show_tokens(self.exiting, self.deployment.symbol)} are exiting, and can be withdrawn {when}"
 
 
 class Payment(NamedTuple):
@@ -59,9 +68,8 @@ class TransactionStep:
 def stake_of(chain: Chain, owner: Address) -> StakePosition:
     head = chain.block()
     free, locked, exiting, exit_at = chain.read(Call("Vault", "stakes", (owner,)), head.number)
-    return StakePosition(
-        free, locked, exiting, exit_at, chain.read(Call("Vault", "credits", (owner,)), head.number), head.time
-    )
+    credits = chain.read(Call("Vault", "credits", (owner,)), head.number)
+    return StakePosition(free, locked, exiting, exit_at, credits, head.time, chain.deployment)
 
 
 def works_for(chain: Chain, worker: Address, owner: Address) -> bool:
@@ -96,33 +104,47 @@ def staking(chain: Chain, owner: Address, amount: int) -> list[TransactionStep]:
         raise InputError("that amount cannot be staked. Give more than 0 tokens, and less than 3.4e20")
     return [
         *approving(chain, owner, amount),
-        TransactionStep(f"stake {show_tokens(amount)} tokens", Call("Vault", "stake", (amount,)), amount),
+        TransactionStep(
+            f"stake {show_tokens(amount, chain.deployment.symbol)}", Call("Vault", "stake", (amount,)), amount
+        ),
     ]
 
 
 def approving(chain: Chain, owner: Address, amount: int, contract: Address | None = None) -> list[TransactionStep]:
     """Lets a contract take the tokens. That is the vault, unless another is named."""
     spender, kind = contract or chain.deployment.address("Vault"), "contract" if contract else "vault"
-    if (allowed := chain.read(Call("Token", "allowance", (owner, spender)))) >= amount:
+    amount = chain.deployment.round_up(amount)
+    if (allowed := chain.read(Call("Token", "allowance", (owner, spender)))) * chain.deployment.unit >= amount:
         return []
-    says = f"let the {kind} {spender} take {show_tokens(amount)} tokens"
-    approval = TransactionStep(says, Call("Token", "approve", (spender, amount)))
-    if not allowed:
-        return [approval]
-    # Some tokens refuse to change an allowance that is not zero.
-    return [TransactionStep(f"clear the {kind}'s allowance", Call("Token", "approve", (spender, 0))), approval]
+    says = f"let the {kind} {spender} take {show_tokens(amount, chain.deployment.symbol)}"
+    return [*_clearing(spender, allowed), TransactionStep(says, token_call(chain, "approve", spender, amount))]
+
+
+def approving_all(chain: Chain, owner: Address) -> list[TransactionStep]:
+    """Lets the vault take any amount, for an account that pays its bonds from its wallet."""
+    vault = chain.deployment.address("Vault")
+    if (allowed := chain.read(Call("Token", "allowance", (owner, vault)))) >= _UNLIMITED:
+        return []
+    approval = TransactionStep("let the vault take this account's bonds", Call("Token", "approve", (vault, 2**256 - 1)))
+    return [*_clearing(vault, allowed), approval]
+
+
+def _clearing(spender: Address, allowed: int) -> list[TransactionStep]:
+    """Some tokens refuse to change an allowance that is not zero."""
+    step = TransactionStep(f"clear the allowance of {spender}", Call("Token", "approve", (spender, 0)))
+    return [step] if allowed else []
 
 
 def exiting(chain: Chain, held: StakePosition, amount: int | None) -> list[TransactionStep]:
-    amount = held.free if amount is None else amount
+    amount, symbol = held.free if amount is None else amount, chain.deployment.symbol
     if not 0 < amount <= held.free:
         raise InputError(
-            f"cannot exit {show_tokens(amount)} tokens: {show_tokens(held.free)} are free, and "
-            f"{show_tokens(held.locked)} back open work. Name some of the free stake, or wait for the work to settle"
+            f"cannot exit {show_tokens(amount, symbol)}: {show_tokens(held.free, symbol)} are free, and "
+            f"{show_tokens(held.locked, symbol)} back open work. Name some of the free stake, or wait for it to settle"
         )
-    says = f"start a wait of {show_duration(chain.read(Call('Vault', 'exitDelay')))} for {show_tokens(amount)} tokens"
+    says = f"start a wait of {show_duration(chain.read(Call('Vault', 'exitDelay')))} for {show_tokens(amount, symbol)}"
     if held.wait:
-        says += f", and start it again for the {show_tokens(held.exiting)} that are exiting"
+        says += f", and start it again for the {show_tokens(held.exiting, symbol)} that are exiting"
     # A new request would lock up again an exit whose wait is over.
     return [*_finishing(held), TransactionStep(says, Call("Vault", "requestExit", (amount,)))]
 
@@ -130,7 +152,9 @@ def exiting(chain: Chain, held: StakePosition, amount: int | None) -> list[Trans
 def withdrawing(chain: Chain, held: StakePosition, to: Address) -> list[TransactionStep]:
     check_not_contract(chain, to)
     amount = held.withdrawable
-    step = TransactionStep(f"withdraw {show_tokens(amount)} tokens to {to}", Call("Vault", "withdraw", (to,)))
+    step = TransactionStep(
+        f"withdraw {show_tokens(amount, chain.deployment.symbol)} to {to}", Call("Vault", "withdraw", (to,))
+    )
     return [*_finishing(held), step] if amount else []
 
 
@@ -138,9 +162,11 @@ def describe(chain: Chain, owner: Address, steps: Sequence[TransactionStep]) -> 
     """Says what the steps will do and cost. Refuses them if the owner cannot pay."""
     fees = max_gas_cost(chain.rpc, sum(step.gas for step in steps) + _GAS_MARGIN, chain.limits)
     coins = fees + sum(step.action.coins for step in steps if isinstance(step.action, Payment))
-    tokens = sum(step.tokens for step in steps)
+    tokens = sum(chain.deployment.round_up(step.tokens) for step in steps)
     require_funds(
-        owner, ("tokens", tokens_of(chain, owner), tokens), ("of the gas coin", coins_of(chain.rpc, owner), coins)
+        owner,
+        (chain.deployment.symbol, tokens_of(chain, owner), tokens),
+        ("of the gas coin", coins_of(chain.rpc, owner), coins),
     )
     return [*(step.says for step in steps), f"pay up to {show_tokens(fees)} of the gas coin in fees, from {owner}"]
 
@@ -163,8 +189,8 @@ def send(
 
 
 def _finishing(held: StakePosition) -> list[TransactionStep]:
-    step = TransactionStep(f"finish the exit of {show_tokens(held.exiting)} tokens", Call("Vault", "exit"))
-    return [step] if held.can_finish_exit else []
+    says = f"finish the exit of {show_tokens(held.exiting, held.deployment.symbol)}"
+    return [TransactionStep(says, Call("Vault", "exit"))] if held.can_finish_exit else []
 
 
 def _check_worker(owner: Address, worker: Address) -> None:

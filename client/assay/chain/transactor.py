@@ -48,6 +48,10 @@ class Transactor:
     def owner(self) -> Address:
         return Address(self.account.address)
 
+    @property
+    def symbol(self) -> str:
+        return self.chain.deployment.symbol
+
     def ask(self, steps: Sequence[TransactionStep], *notes: str) -> None:
         self.confirm([*notes, *staking.describe(self.chain, self.owner, steps)])
 

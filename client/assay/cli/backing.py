@@ -1,6 +1,7 @@
 """The `assay backing` commands, with which a sponsor stakes for an operator."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -43,7 +44,7 @@ def offer(
     """Stake for an operator, for a cut of what it earns."""
     confirm = terminal.confirmer(yes)
     deal = client.backing.offer(operator, limit, cut=cut, hold_back=hold_back, notice=notice, confirm=confirm)
-    reports.show(deal, _deal_lines, as_json)
+    reports.show(deal, reports.with_symbol(client, _deal_lines), as_json)
     terminal.note(f"Next, the operator runs: assay backing accept {deal.deal}")
 
 
@@ -57,7 +58,7 @@ def accept(
 ) -> None:
     """Put a worker to work on a sponsor's stake, in place of any that was, and give it gas money."""
     found = client.backing.accept(deal, worker, gas=gas, confirm=terminal.confirmer(yes))
-    reports.show(found, _deal_lines, as_json)
+    reports.show(found, reports.with_symbol(client, _deal_lines), as_json)
     command = f"assay solve --owner {found.deal}" if worker else "assay solve"
     terminal.note(f"Next, start or restart the worker's node: {command}")
 
@@ -71,7 +72,7 @@ def raise_limit(
 ) -> None:
     """Stake more in a deal that you sponsor."""
     found = client.backing.raise_limit(deal, amount, confirm=terminal.confirmer(yes))
-    reports.show(found, _deal_lines, as_json)
+    reports.show(found, reports.with_symbol(client, _deal_lines), as_json)
 
 
 def withdraw(
@@ -83,12 +84,14 @@ def withdraw(
 ) -> None:
     """Take your part of a deal's tokens and shares. After notice, it also frees the stake."""
     done = client.backing.withdraw(deal, to, confirm=terminal.confirmer(yes or to is None))
-    reports.show(done, _withdrawal_lines, as_json)
+    reports.show(done, reports.with_symbol(client, _withdrawal_lines), as_json)
 
 
 def end(client: "Client", deal: DealAddress, as_json: AsJson = False, yes: Yes = False) -> None:
     """Give notice. The node finishes its work, and `assay backing withdraw` then brings the tokens out."""
-    reports.show(client.backing.end(deal, confirm=terminal.confirmer(yes)), _deal_lines, as_json)
+    reports.show(
+        client.backing.end(deal, confirm=terminal.confirmer(yes)), reports.with_symbol(client, _deal_lines), as_json
+    )
 
 
 def list_deals(
@@ -98,16 +101,22 @@ def list_deals(
     as_json: AsJson = False,
 ) -> None:
     """List the deals that an account sponsors or has been offered."""
-    reports.show_list("deals", client.backing.deals(party, everyone=everyone), _deals_table, "No deals", as_json)
+    reports.show_list(
+        "deals",
+        client.backing.deals(party, everyone=everyone),
+        reports.with_symbol(client, _deals_table),
+        "No deals",
+        as_json,
+    )
 
 
 def show(client: "Client", deal: OptionalDeal = None, as_json: AsJson = False) -> None:
     """Show a deal's terms, what each party is due, and what remains at risk."""
-    reports.show(client.backing.show(deal), _deal_lines, as_json)
+    reports.show(client.backing.show(deal), reports.with_symbol(client, _deal_lines), as_json)
 
 
-def _deal_lines(deal: "Deal") -> Iterator[str]:
-    tokens = round_tokens
+def _deal_lines(deal: "Deal", symbol: str) -> Iterator[str]:
+    tokens = partial(round_tokens, symbol=symbol)
     leaving = f", {tokens(deal.exiting)} exiting until {deal.exit_at}" if deal.exiting else ""
     ending = f" by {deal.ends_at}" if deal.ends_at else ""
     rows = {
@@ -129,16 +138,14 @@ def _deal_lines(deal: "Deal") -> Iterator[str]:
     return (row(label, text) for label, text in rows.items() if text)
 
 
-def _withdrawal_lines(done: "Withdrawal") -> Iterator[str]:
-    yield row("Withdrawn", f"{round_tokens(done.withdrawn)} to {done.to}")
+def _withdrawal_lines(done: "Withdrawal", symbol: str) -> Iterator[str]:
+    yield row("Withdrawn", f"{round_tokens(done.withdrawn, symbol)} to {done.to}")
     yield from (row("Shares", f"{round_tokens(amount)} of job {job}'s model") for job, amount in done.shares.items())
-    yield from _deal_lines(done.deal)
+    yield from _deal_lines(done.deal, symbol)
 
 
-def _deals_table(deals: list["Deal"]) -> list[str]:
+def _deals_table(deals: list["Deal"], symbol: str) -> list[str]:
     figures = "Limit", "Cut", "Income", "At risk"
-    rows = [
-        (x.deal, x.phase, round_tokens(x.limit), show_part(x.cut), round_tokens(x.income), round_tokens(x.at_risk))
-        for x in deals
-    ]
+    tokens = partial(round_tokens, symbol=symbol)
+    rows = [(x.deal, x.phase, tokens(x.limit), show_part(x.cut), tokens(x.income), tokens(x.at_risk)) for x in deals]
     return terminal.table(("Deal", "Phase", *figures), rows, right=figures)

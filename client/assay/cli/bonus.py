@@ -36,12 +36,14 @@ def create(
 ) -> None:
     """Fund a pool, on a schedule that never changes."""
     pool = client.bonus.create(amount, part=part, over=over, confirm=terminal.confirmer(yes))
-    reports.show(pool, _pool_lines, as_json)
+    reports.show(pool, reports.with_symbol(client, _pool_lines), as_json)
 
 
 def name(client: "Client", pool: PoolNumber, job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Promise a job's solvers the bonus of your pool, at today's part."""
-    reports.show(client.bonus.name(pool, job, confirm=terminal.confirmer(yes)), _pool_lines, as_json)
+    reports.show(
+        client.bonus.name(pool, job, confirm=terminal.confirmer(yes)), reports.with_symbol(client, _pool_lines), as_json
+    )
 
 
 def claim(
@@ -52,7 +54,7 @@ def claim(
 ) -> None:
     """Have a solver's bonuses for finished jobs sent to its payee."""
     done = client.bonus.claim(solver, confirm=terminal.confirmer(yes or solver is None))
-    reports.show(done, _payment_lines, as_json)
+    reports.show(done, reports.with_symbol(client, _payment_lines), as_json)
 
 
 def reclaim(
@@ -64,37 +66,43 @@ def reclaim(
 ) -> None:
     """Return to your pool what jobs did not earn and, after its end, take out what is left."""
     done = client.bonus.reclaim(pool, to, confirm=terminal.confirmer(yes or to is None))
-    reports.show(done, _payment_lines, as_json)
+    reports.show(done, reports.with_symbol(client, _payment_lines), as_json)
 
 
 def list_pools(client: "Client", as_json: AsJson = False) -> None:
     """List the bonus pools."""
-    reports.show_list("pools", client.bonus.pools(), _pools_table, "No bonus pools", as_json)
+    reports.show_list(
+        "pools", client.bonus.pools(), reports.with_symbol(client, _pools_table), "No bonus pools", as_json
+    )
 
 
 def show(client: "Client", pool: PoolNumber, as_json: AsJson = False) -> None:
     """Show a pool's schedule, and the jobs that it has named."""
-    reports.show(client.bonus.show(pool), _pool_lines, as_json)
+    reports.show(client.bonus.show(pool), reports.with_symbol(client, _pool_lines), as_json)
 
 
-def _pool_lines(pool: "Pool") -> Iterator[str]:
+def _pool_lines(pool: "Pool", symbol: str) -> Iterator[str]:
     yield row("Pool", f"{pool.pool}, funded by {pool.funder}")
-    yield row("Tokens", f"{round_tokens(pool.free)} free, of {round_tokens(pool.funded)}")
+    yield row("Tokens", f"{round_tokens(pool.free, symbol)} free, of {round_tokens(pool.funded, symbol)}")
     taper = f"from {show_part(pool.first_part)}. None at {pool.ends_at}"
     yield row("Bonus", f"{show_part(pool.part)} of the price now, {taper}")
     for each in pool.grants:
         left = (
-            f"{round_tokens(each.unpaid)} still to pay" if each.is_final else "paid once the job is closed and settled"
+            f"{round_tokens(each.unpaid, symbol)} still to pay"
+            if each.is_final
+            else "paid once the job is closed and settled"
         )
-        yield row(f"Job {each.job}", f"up to {round_tokens(each.promised)}, {left}")
+        yield row(f"Job {each.job}", f"up to {round_tokens(each.promised, symbol)}, {left}")
 
 
-def _payment_lines(done: "BonusPayment") -> Iterator[str]:
-    yield row("Paid", f"{round_tokens(done.paid)} to {done.to}")
+def _payment_lines(done: "BonusPayment", symbol: str) -> Iterator[str]:
+    yield row("Paid", f"{round_tokens(done.paid, symbol)} to {done.to}")
     if done.waiting:
-        yield row("Waiting", f"{round_tokens(done.waiting)}, in jobs that have yet to be closed and settled")
+        yield row("Waiting", f"{round_tokens(done.waiting, symbol)}, in jobs that have yet to be closed and settled")
 
 
-def _pools_table(pools: list["PoolSummary"]) -> list[str]:
-    rows = [(each.pool, each.funder, show_part(each.part), round_tokens(each.free), each.ends_at) for each in pools]
+def _pools_table(pools: list["PoolSummary"], symbol: str) -> list[str]:
+    rows = [
+        (each.pool, each.funder, show_part(each.part), round_tokens(each.free, symbol), each.ends_at) for each in pools
+    ]
     return terminal.table(("Pool", "Funder", "Bonus", "Free", "Ends"), rows, right=("Bonus", "Free"))

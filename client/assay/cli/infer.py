@@ -42,7 +42,9 @@ def infer(
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same text.")] = 0,
     stages: Annotated[int, typer.Option(metavar="N", help="Cut the model, so that no task holds it whole.")] = 1,
     task_tokens: Annotated[int | None, typer.Option(metavar="N", help="The most in a task. [default: 64]")] = None,
-    price: Annotated[str | None, typer.Option(metavar="TOKENS", help="For each unit of work. [default: 0.01]")] = None,
+    price: Annotated[
+        str | None, typer.Option(metavar="TOKENS", help="For each unit of work. [default: 0.01, in ASY only]")
+    ] = None,
     share: Annotated[float, typer.Option(metavar="P", help="How much of the work verifiers replay.")] = 1.0,
     verifiers: Annotated[int | None, typer.Option(metavar="N", help="[default: 3, or fewer on a devnet]")] = None,
     until: Annotated[Until, typer.Option(help="How sure the text must be before the job closes.")] = Until.AUDITED,
@@ -88,7 +90,7 @@ def infer(
     # A pipe cannot be told that text was withdrawn, so it gets only what is final.
     is_live = not as_json and (local or sys.stdout.isatty())
     last = show(changes, sys.stdout if is_live else sys.stderr)
-    for line in _receipt(last.purchase) if last.purchase else ():
+    for line in _receipt(last.purchase, client.symbol) if last.purchase else ():
         terminal.note(line)
     if last.stop == "length":
         terminal.note(f"The text was cut off at {len(last.tokens):,} tokens. --max-tokens sets that")
@@ -135,11 +137,11 @@ def show(changes: Iterable["Generation"], stream: TextIO) -> "Generation":
     return each
 
 
-def _receipt(purchase: "Purchase") -> Iterator[str]:
+def _receipt(purchase: "Purchase", symbol: str) -> Iterator[str]:
     money = purchase.money
-    cost = f"{round_tokens(money.spent + money.reserved)} tokens" + (" at most" if money.reserved else "")
-    yield f"Job {purchase.job} is closed. It costs {cost}, and {round_tokens(money.refunded)} came back"
+    cost = round_tokens(money.spent + money.reserved, symbol) + (" at most" if money.reserved else "")
+    yield f"Job {purchase.job} is closed. It costs {cost}, and {round_tokens(money.refunded, symbol)} came back"
     if purchase.royalty:
-        yield f"A royalty of {round_tokens(purchase.royalty)} tokens went to the holders of the model's shares"
+        yield f"A royalty of {round_tokens(purchase.royalty, symbol)} went to the holders of the model's shares"
     if purchase.challengeable_until:
         yield f"The text can be challenged until {purchase.challengeable_until}. Run this again to see if it stands"

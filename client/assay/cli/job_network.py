@@ -44,7 +44,9 @@ def register(app: typer.Typer, jobs: typer.Typer) -> None:
 
 def quote(client: "Client", job: JobPath, bandwidth: Bandwidth = 100, as_json: AsJson = False) -> None:
     """Price a job, with its audit odds, its traffic, the memory that it needs and advice on its method."""
-    reports.show(client.quote(read_job(job), bandwidth=bandwidth), reports.quote_lines, as_json)
+    reports.show(
+        client.quote(read_job(job), bandwidth=bandwidth), reports.with_symbol(client, reports.quote_lines), as_json
+    )
 
 
 def submit(
@@ -59,7 +61,7 @@ def submit(
     publishing = "put the job's data on IPFS, encrypted" if loaded.privacy else "make the job's data PUBLIC"
     terminal.check_can_confirm(yes, f"{publishing}, and pay the escrow that `assay job quote` shows")
     posted = client.submit(loaded, again=again, confirm=terminal.confirmer(yes))
-    reports.show(posted, reports.submission_lines, as_json)
+    reports.show(posted, reports.with_symbol(client, reports.submission_lines), as_json)
     serving = ", and keep it running, as it serves the data" if posted.needs_serving else ""
     terminal.note(f"Follow it with `assay job watch {posted.job}`{serving}")
 
@@ -75,7 +77,7 @@ def watch(
     if once and stay:
         raise InputError("--once and --stay do not go together. Choose one")
     status = client.status(job) if once else _follow(client, job, stay)
-    reports.show(status, reports.status_lines, as_json)
+    reports.show(status, reports.with_symbol(client, reports.status_lines), as_json)
     raise typer.Exit(0 if once or status.is_trained else 1)
 
 
@@ -88,7 +90,13 @@ def list_jobs(
 ) -> None:
     """List your jobs, the latest first."""
     found = client.jobs(builder, everyone=everyone, guardian=guardian)
-    reports.show_list("jobs", found, reports.jobs_table, "No jobs. `--all` lists those of every key", as_json)
+    reports.show_list(
+        "jobs",
+        found,
+        reports.with_symbol(client, reports.jobs_table),
+        "No jobs. `--all` lists those of every key",
+        as_json,
+    )
 
 
 def raise_price(
@@ -102,18 +110,20 @@ def raise_price(
 ) -> None:
     """Lift the price of the work that nobody has taken."""
     status = client.raise_price(job, price, confirm=terminal.confirmer(yes))
-    reports.show(status, reports.status_lines, as_json)
+    reports.show(status, reports.with_symbol(client, reports.status_lines), as_json)
 
 
 def cancel(client: "Client", job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Close a job, finished or not, and get back what is left of its escrow."""
     done = client.cancel(job, confirm=terminal.confirmer(yes))
-    reports.show(done, reports.cancellation_lines, as_json)
+    reports.show(done, reports.with_symbol(client, reports.cancellation_lines), as_json)
 
 
 def halt(client: "Client", job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """As a job's guardian, stop its new work for good. What is leased is still paid, and the rest is refunded."""
-    reports.show(client.halt(job, confirm=terminal.confirmer(yes)), reports.status_lines, as_json)
+    reports.show(
+        client.halt(job, confirm=terminal.confirmer(yes)), reports.with_symbol(client, reports.status_lines), as_json
+    )
 
 
 def download(
@@ -177,7 +187,7 @@ def explorer(
 def _follow(client: "Client", job: int | None, stay: bool) -> "JobStatus":
     say, told = terminal.progress(), set[str]()
     for status in client.watch(job, stay=stay):
-        lines = [*map(reports.dispute_line, status.disputes), reports.progress_line(status)]
+        lines = [*map(reports.dispute_line, status.disputes), reports.progress_line(status, client.symbol)]
         lines += [f"warning: {each}" for each in status.warnings]
         for line in (each for each in lines if each not in told):
             say(line)

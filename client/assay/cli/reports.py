@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from decimal import Decimal
 from typing import TYPE_CHECKING, TypeVar
 
 from assay.cli import terminal
 from assay.cli.terminal import row
-from assay.util.amounts import round_tokens
+from assay.util.amounts import round_tokens, show_price
 from assay.util.text_files import printable
 from assay.util.units import show_size
 
 if TYPE_CHECKING:
-    from assay.client import Cancellation
+    from assay.client import Cancellation, Client
     from assay.devnet.demo.run import DemoReport
     from assay.market.download import Download
     from assay.market.job_status import DisputeSummary, JobStatus, JobSummary
@@ -42,26 +43,35 @@ def show_list(
     show({key: items}, lambda _: lines_of(items) if items else [empty], as_json)
 
 
-def quote_lines(quote: "Quote") -> Iterator[str]:
+def with_symbol(client: "Client", lines_of: Callable[[R, str], Iterable[str]]) -> Callable[[R], Iterable[str]]:
+    """Gives a formatter the symbol of the client's token."""
+    return lambda report: lines_of(report, client.symbol)
+
+
+def quote_lines(quote: "Quote", symbol: str) -> Iterator[str]:
     basis = (
         f"{quote.recent_leases:,} recent leases"
         if quote.recent_leases
         else "gas alone, so it is the least that could do"
     )
     suggested = (
-        f"{round_tokens(quote.suggested_price)}, from {basis}" if quote.suggested_price else "none without leases"
+        f"{round_tokens(quote.suggested_price, symbol)}, from {basis}"
+        if quote.suggested_price
+        else "none without leases"
     )
     coins = "" if quote.gas_coins is None else f", or {round_tokens(quote.gas_coins)} of the gas coin"
     yield row("Work", f"{quote.work:,} units, in {quote.tasks:,} tasks")
-    yield row("Price", f"{round_tokens(quote.price)} tokens a unit. Suggested: {suggested}")
-    parts = f"{round_tokens(quote.pay)} in pay, and about {round_tokens(quote.audit_fees)} in audit fees"
-    yield row("Total", f"{round_tokens(quote.total)} tokens: {parts}")
-    yield row("Escrow", f"{round_tokens(quote.escrow)} tokens. What is not spent comes back")
+    yield row("Price", f"{show_price(quote.price, symbol)}. Suggested: {suggested}")
+    parts = (
+        f"{round_tokens(quote.pay, symbol)} in pay, and about {round_tokens(quote.audit_fees, symbol)} in audit fees"
+    )
+    yield row("Total", f"{round_tokens(quote.total, symbol)}: {parts}")
+    yield row("Escrow", f"{round_tokens(quote.escrow, symbol)}. What is not spent comes back")
     yield row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} a training task")
     yield row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone")
     odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
     yield row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
-    yield row("Stake", f"{round_tokens(quote.stake)} tokens for a verifier's seat, and up to that for a task")
+    yield row("Stake", f"{round_tokens(quote.stake, symbol)} for a verifier's seat, and up to that for a task")
     if quote.guardian:
         yield row("Guardian", f"{quote.guardian} can halt new work at any time")
     if quote.shares:
@@ -76,10 +86,10 @@ def quote_lines(quote: "Quote") -> Iterator[str]:
         yield row("Recommended", quote.advice)
 
 
-def submission_lines(posted: "Submission") -> Iterator[str]:
+def submission_lines(posted: "Submission", symbol: str) -> Iterator[str]:
     yield row("Job", posted.job)
     yield row("Builder", posted.builder)
-    yield row("Escrow", f"{round_tokens(posted.escrow)} tokens")
+    yield row("Escrow", round_tokens(posted.escrow, symbol))
     yield row("Data root", posted.data_root)
 
 
@@ -87,10 +97,10 @@ def _loss(loss: float | None) -> str:
     return "not finite" if loss is None else f"{loss:.3f}"
 
 
-def progress_line(status: "JobStatus") -> str:
+def progress_line(status: "JobStatus", symbol: str) -> str:
     money = status.money
     loss = f", loss {_loss(status.losses[-1].loss)} in round {status.losses[-1].round}" if status.losses else ""
-    spending = f"{round_tokens(money.spent)} spent and {round_tokens(money.reserved)} reserved"
+    spending = f"{round_tokens(money.spent, symbol)} spent and {round_tokens(money.reserved, symbol)} reserved"
     halt = f"Halted by {status.halted_by}. " if status.halted_by and status.phase != "halted" else ""
     return f"{status.done:,} of {status.tasks:,} tasks{loss}, {spending}. {halt}{status.reason}"
 
@@ -106,8 +116,8 @@ def dispute_line(dispute: "DisputeSummary") -> str:
     return f"Dispute {dispute.dispute}: {subject} {outcome[dispute.verdict]}"
 
 
-def status_lines(status: "JobStatus") -> Iterator[str]:
-    money = {name: round_tokens(amount) for name, amount in vars(status.money).items()}
+def status_lines(status: "JobStatus", symbol: str) -> Iterator[str]:
+    money = {name: round_tokens(amount, symbol) for name, amount in vars(status.money).items()}
     yield row("Job", f"{status.job}: {status.name}" if status.name else status.job)
     yield row(status.phase.capitalize(), status.reason)
     if status.guardian:
@@ -123,9 +133,9 @@ def status_lines(status: "JobStatus") -> Iterator[str]:
     yield row("Tasks", f"{status.done:,} of {status.tasks:,} done, and {status.settled:,} settled{forgone}")
     if shown := status.losses[-_SHOWN_LOSSES:]:
         yield row("Loss", ", ".join(f"{_loss(each.loss)} in round {each.round}" for each in shown))
-    yield row("Price", f"{round_tokens(status.price)} tokens a unit")
+    yield row("Price", show_price(status.price, symbol))
     sums = "{funded} funded: {spent} spent, {reserved} reserved, {left} left and {refunded} refunded"
-    yield row("Tokens", sums.format(**money))
+    yield row("Escrow", sums.format(**money))
     yield from map(dispute_line, status.disputes)
     yield row("Kept until", status.kept_until) if status.kept_until else row("Deadline", status.deadline)
 
@@ -136,21 +146,21 @@ def access_lines(access: "Access") -> Iterator[str]:
         yield row("Admits" if guest.roles else "Has barred", f"{guest.owner} {' and '.join(guest.roles)}".rstrip())
 
 
-def jobs_table(jobs: list["JobSummary"]) -> list[str]:
+def jobs_table(jobs: list["JobSummary"], symbol: str) -> list[str]:
     rows = []
     for job in jobs:
-        price, spent, left = map(round_tokens, (job.price, job.money.spent, job.money.left))
+        price, spent, left = (round_tokens(each, symbol) for each in (job.price, job.money.spent, job.money.left))
         phase = f"{job.phase}, halted" if job.halted_by and job.phase != "halted" else job.phase
         rows.append((job.job, phase, f"{job.done}/{job.tasks}", price, spent, left, job.guardian or "", job.name or ""))
     return terminal.table(("Job", "Phase", "Tasks", "Price", "Spent", "Left", "Guardian", "Name"), rows)
 
 
-def cancellation_lines(done: "Cancellation") -> Iterator[str]:
+def cancellation_lines(done: "Cancellation", symbol: str) -> Iterator[str]:
     yield row("Job", f"{done.job} is closed")
-    yield row("Withdrawn", f"{round_tokens(done.withdrawn)} tokens")
+    yield row("Withdrawn", round_tokens(done.withdrawn, symbol))
     if done.reserved:
         later = f"Once that ends, `assay job cancel {done.job}` collects whatever was not paid"
-        yield row("Reserved", f"{round_tokens(done.reserved)} tokens, for work under way. {later}")
+        yield row("Reserved", f"{round_tokens(done.reserved, symbol)}, for work under way. {later}")
 
 
 def download_lines(done: "Download") -> Iterator[str]:
@@ -201,7 +211,11 @@ def demo_lines(report: "DemoReport") -> Iterator[str]:
     if report.dropped_claims:
         yield row("Dropped claims", report.dropped_claims)
     has_shares = any(account.shares for account in report.accounts)
-    rows = [(x.name, f"{x.net:+,.2f}", f"{x.shares:,.2f}" if has_shares else "") for x in report.accounts]
-    rows.append(("Burned", f"{report.burned:,.2f}", ""))
+    rows = [(x.name, _signed(x.net), f"{x.shares:,.2f}" if has_shares else "") for x in report.accounts]
+    rows.append(("Burned", round_tokens(Decimal(report.burned)), ""))
     yield ""
-    yield from terminal.table(("Account", "Net tokens", "Shares"), rows, right=("Net tokens", "Shares"))
+    yield from terminal.table(("Account", "Net ASY", "Shares"), rows, right=("Net ASY", "Shares"))
+
+
+def _signed(amount: float) -> str:
+    return ("+" if amount >= 0 else "") + round_tokens(Decimal(amount))

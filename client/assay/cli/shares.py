@@ -30,17 +30,21 @@ def list_holdings(
     as_json: AsJson = False,
 ) -> None:
     """List an account's shares and revenue in every model."""
-    reports.show_list("holdings", client.shares.holdings(address), _holdings_table, "No shares", as_json)
+    reports.show_list(
+        "holdings", client.shares.holdings(address), reports.with_symbol(client, _holdings_table), "No shares", as_json
+    )
 
 
 def show(client: "Client", job: JobNumber, as_json: AsJson = False) -> None:
     """Show a model's shares: their terms, their revenue, and who earned them."""
-    reports.show(client.shares.show(job), _model_lines, as_json)
+    reports.show(client.shares.show(job), reports.with_symbol(client, _model_lines), as_json)
 
 
 def claim(client: "Client", job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
     """Put the shares that you have earned in your wallet. Waiting loses no revenue."""
-    reports.show(client.shares.claim(job, confirm=terminal.confirmer(True)), _holding_lines, as_json)
+    reports.show(
+        client.shares.claim(job, confirm=terminal.confirmer(True)), reports.with_symbol(client, _holding_lines), as_json
+    )
 
 
 def transfer(
@@ -53,7 +57,7 @@ def transfer(
 ) -> None:
     """Send shares to another account. Their revenue so far stays yours."""
     left = client.shares.transfer(job, to, amount, confirm=terminal.confirmer(yes))
-    reports.show(left, _holding_lines, as_json)
+    reports.show(left, reports.with_symbol(client, _holding_lines), as_json)
 
 
 def pay(
@@ -65,7 +69,7 @@ def pay(
 ) -> None:
     """Pay tokens to a model's holders, in proportion to their shares."""
     paid = client.shares.pay(job, amount, confirm=terminal.confirmer(yes))
-    reports.show(paid, _model_lines, as_json)
+    reports.show(paid, reports.with_symbol(client, _model_lines), as_json)
 
 
 def withdraw(
@@ -77,37 +81,39 @@ def withdraw(
 ) -> None:
     """Take your part of a model's revenue, once its job is finished."""
     done = client.shares.withdraw(job, to, confirm=terminal.confirmer(yes or to is None))
-    reports.show(done, _payout_lines, as_json)
+    reports.show(done, reports.with_symbol(client, _payout_lines), as_json)
 
 
-def _holdings_table(holdings: list["Holding"]) -> list[str]:
-    rows = [(each.job, *_cells(each), "final" if each.is_final else "can grow") for each in holdings]
+def _holdings_table(holdings: list["Holding"], symbol: str) -> list[str]:
+    rows = [(each.job, *_cells(each, symbol), "final" if each.is_final else "can grow") for each in holdings]
     return terminal.table(("Job", *_COLUMNS, "Supply"), rows)
 
 
-def _model_lines(model: "ModelShares") -> Iterator[str]:
+def _model_lines(model: "ModelShares", symbol: str) -> Iterator[str]:
     state = "final" if model.is_final else "so far. Revenue waits until the job is closed and settled"
     yield row("Job", model.job)
     yield row("ERC-20", model.terms.address)
     yield row("Terms", model.terms)
     yield row("Supply", f"{round_tokens(model.supply)} shares, {state}")
-    yield row("Revenue", f"{round_tokens(model.revenue)} tokens, with {round_tokens(model.withdrawn)} withdrawn")
+    yield row(
+        "Revenue", f"{round_tokens(model.revenue, symbol)}, with {round_tokens(model.withdrawn, symbol)} withdrawn"
+    )
     yield ""
-    yield from terminal.table(("Earner", *_COLUMNS), [(each.holder, *_cells(each)) for each in model.earners])
+    yield from terminal.table(("Earner", *_COLUMNS), [(each.holder, *_cells(each, symbol)) for each in model.earners])
 
 
-def _holding_lines(holding: "Holding") -> Iterator[str]:
+def _holding_lines(holding: "Holding", symbol: str) -> Iterator[str]:
     yield row("Job", holding.job)
-    yield from map(row, _COLUMNS, _cells(holding))
+    yield from map(row, _COLUMNS, _cells(holding, symbol))
 
 
-def _payout_lines(done: "Payout") -> Iterator[str]:
-    yield row("Withdrawn", f"{round_tokens(done.withdrawn)} tokens, to {done.to}")
+def _payout_lines(done: "Payout", symbol: str) -> Iterator[str]:
+    yield row("Withdrawn", f"{round_tokens(done.withdrawn, symbol)}, to {done.to}")
 
 
 _COLUMNS = "Held", "To claim", "Part", "Revenue"
 
 
-def _cells(holding: "Holding") -> tuple[str, ...]:
-    held, claimable, revenue = map(round_tokens, (holding.held, holding.claimable, holding.revenue))
-    return held, claimable, f"{holding.part:.2%}", revenue
+def _cells(holding: "Holding", symbol: str) -> tuple[str, ...]:
+    held, claimable = map(round_tokens, (holding.held, holding.claimable))
+    return held, claimable, f"{holding.part:.2%}", round_tokens(holding.revenue, symbol)

@@ -28,8 +28,8 @@ class Signer:
         confirmations: int | None,
     ) -> None:
         self.chain = open_chain(rpc_urls, deployment, max_fee, confirmations)
-        self._account: LocalAccount = unlock_owner(keystore, password_file)
-        self.owner, self.keyring = Address(self._account.address), Keyring(home())
+        self.account: LocalAccount = unlock_owner(keystore, password_file)
+        self.owner, self.keyring = Address(self.account.address), Keyring(home())
 
     @property
     def worker(self) -> Address | None:
@@ -40,10 +40,15 @@ class Signer:
         if not steps:
             return
         terminal.confirm(staking.describe(self.chain, self.owner, steps), is_confirmed)
-        staking.send(self.chain, self._account, steps, terminal.note)
+        staking.send(self.chain, self.account, steps, terminal.note)
 
 
-def balances(chain: Chain, owner: Address) -> dict[str, str | None]:
+def print_balances(chain: Chain, owner: Address, as_json: bool, **more: object) -> None:
+    amounts = "withdrawn", "wallet", "free", "locked", "exiting", "withdrawable"
+    terminal.print_fields({**_balances(chain, owner), **more}, as_json, dict.fromkeys(amounts, chain.deployment.symbol))
+
+
+def _balances(chain: Chain, owner: Address) -> dict[str, str | None]:
     """Amounts are decimal strings, as JSON's numbers would round them."""
     held, payee = staking.stake_of(chain, owner), chain.read(Call("Vault", "payeeOf", (owner,)))
     return {

@@ -20,6 +20,9 @@ from assay.util.amounts import parse_tokens, show_tokens
 
 if TYPE_CHECKING:
     from assay.cli.signer import Signer
+    from assay.market.format_1 import Format1
+    from assay_protocol.chain import Chain
+    from assay_protocol.claims import Address
 
 
 def register(app: typer.Typer) -> None:
@@ -39,17 +42,19 @@ def add(
 ) -> None:
     """Stake tokens, and authorise and fund this home's worker if that is not done."""
     from assay.chain import staking
-    from assay.cli.signer import balances
+    from assay.chain.connect import require_current
+    from assay.cli.signer import print_balances
 
     tokens, gas_wei = parse_tokens(amount), parse_tokens(gas)
     signer = open_signer()
+    require_current(signer.chain.deployment)
     steps = staking.staking(signer.chain, signer.owner, tokens)
     if signer.worker and not signer.keyring.is_worker_revoked:
         steps = staking.authorizing(signer.chain, signer.owner, signer.worker, gas_wei) + steps
     else:
         terminal.note("This home has no worker in use for that owner, so none is authorised. See `assay key --help`")
     signer.carry_out(steps, yes)
-    terminal.print_fields(balances(signer.chain, signer.owner), as_json)
+    print_balances(signer.chain, signer.owner, as_json)
 
 
 def show(
@@ -61,15 +66,18 @@ def show(
     """Print an owner's balances, stake and workers. It needs no password."""
     from assay.chain.connect import open_chain
     from assay.chain.keys import identity
-    from assay.cli.signer import balances
+    from assay.cli.signer import print_balances
     from assay.util.addresses import parse_address
     from assay_protocol.ledger import Ledger
 
     owner = identity().owner if address is None else parse_address(address)
-    ledger = Ledger(chain := open_chain(rpc_urls, deployment))
-    ledger.sync()
-    workers = sorted(worker for whose, worker in ledger.snapshot.accounts.workers if whose == owner)
-    terminal.print_fields({**balances(chain, owner), "workers": workers}, as_json)
+    if old := _format_1(chain := open_chain(rpc_urls, deployment)):
+        workers = old.workers_of(owner)
+    else:
+        (ledger := Ledger(chain)).sync()
+        workers = sorted(worker for whose, worker in ledger.snapshot.accounts.workers if whose == owner)
+    _note_remaining(old, owner)
+    print_balances(chain, owner, as_json, workers=workers)
 
 
 def exit_stake(
@@ -80,14 +88,18 @@ def exit_stake(
 ) -> None:
     """Start the wait after which stake can be withdrawn."""
     from assay.chain import staking
-    from assay.cli.signer import balances
+    from assay.cli.signer import print_balances
 
     tokens = None if amount is None else parse_tokens(amount)
     signer = open_signer()
-    signer.carry_out(staking.exiting(signer.chain, staking.stake_of(signer.chain, signer.owner), tokens), yes)
+    if old := _format_1(signer.chain) if tokens is None else None:
+        old.leave(signer.account, terminal.confirmer(yes))
+    if (held := staking.stake_of(signer.chain, signer.owner)).free or not old:
+        signer.carry_out(staking.exiting(signer.chain, held, tokens), yes)
+    _note_remaining(old, signer.owner)
     if wait := staking.stake_of(signer.chain, signer.owner).wait:
         terminal.note(wait)
-    terminal.print_fields(balances(signer.chain, signer.owner), as_json)
+    print_balances(signer.chain, signer.owner, as_json)
 
 
 def withdraw(
@@ -99,17 +111,34 @@ def withdraw(
     """Take earnings out of the vault, with any stake that has waited out its exit."""
     from assay.chain import staking
     from assay.chain.balances import tokens_of
-    from assay.cli.signer import balances
+    from assay.cli.signer import print_balances
     from assay.util.addresses import parse_address
 
     named = None if to is None else parse_address(to)
     signer = open_signer()
     chain, payee = signer.chain, named or signer.owner
     held, before = staking.stake_of(chain, signer.owner), tokens_of(chain, payee)
-    if not (steps := staking.withdrawing(chain, held, payee)):
+    steps = staking.withdrawing(chain, held, payee)
+    if old := _format_1(chain):
+        old.collect(signer.account, payee, terminal.confirmer(yes or payee == signer.owner))
+    elif not steps:
         terminal.note("There is nothing to withdraw" + (". `assay stake exit` frees stake" if held.free else ""))
     signer.carry_out(steps, yes or payee == signer.owner)
     if held.wait:
         terminal.note(held.wait)
-    withdrawn = show_tokens(tokens_of(chain, payee) - before if steps else 0)
-    terminal.print_fields({"withdrawn": withdrawn, "to": payee, **balances(chain, signer.owner)}, as_json)
+    _note_remaining(old, signer.owner)
+    withdrawn = show_tokens(tokens_of(chain, payee) - before if steps or old else 0)
+    print_balances(chain, signer.owner, as_json, withdrawn=withdrawn, to=payee)
+
+
+def _format_1(chain: "Chain") -> "Format1 | None":
+    if chain.deployment.format != 1:
+        return None
+    from assay.market.format_1 import Format1
+
+    return Format1(chain, terminal.note)
+
+
+def _note_remaining(old: "Format1 | None", owner: "Address") -> None:
+    for line in old.remaining(owner) if old else ():
+        terminal.note(line)

@@ -83,14 +83,16 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]], right: Sequ
     return [line.rstrip() for line in out.getvalue().splitlines()]
 
 
-def print_fields(fields: Mapping[str, Any], as_json: bool) -> None:
-    """Prints a row for each field that has a value, or one JSON document."""
+def print_fields(fields: Mapping[str, Any], as_json: bool, symbols: Mapping[str, str] | None = None) -> None:
+    """Prints a row for each field that has a value, or one JSON document. In a row, an amount has its symbol."""
     if as_json:
         print_json(dict(fields))
         return
     for name, value in fields.items():
         if value is not None and value != []:
             shown = ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+            if symbols and name in symbols:
+                shown += f" {symbols[name]}"
             print(row(name.replace("_", " ").capitalize(), printable(shown)))
 
 

@@ -309,8 +309,12 @@ class PaymentTable(_Table):
         return self.keep_days * 24 * 3600
 
     @property
+    def names_price(self) -> bool:
+        return "price" in self.model_fields_set
+
+    @property
     def rate(self) -> int:
-        """The price in the token's smallest units."""
+        """The price as an amount, which has 18 decimals whatever the token."""
         return int(Decimal(str(self.price)) * 10**18)
 
 

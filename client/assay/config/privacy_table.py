@@ -25,7 +25,7 @@ class PrivacyTable(BaseModel):
 
     @property
     def bond_units(self) -> int:
-        """The bond in the token's smallest units."""
+        """The bond as an amount, which has 18 decimals whatever the token."""
         return int(Decimal(str(self.bond)) * 10**18)
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from eth_account.signers.local import LocalAccount
 
 from assay.chain import staking
-from assay.chain.balances import coins_of, tokens_of
+from assay.chain.balances import coins_of, token_call, tokens_of
 from assay.chain.running_devnet import GAS_MONEY_WEI, Home, give_coins, keyed_home
-from assay_protocol.chain import Call, Chain
+from assay_protocol.chain import Chain
 from assay_protocol.claims import Address
 
 ASSAY_COMMAND = sys.executable, "-P", "-m", "assay"
@@ -24,7 +24,7 @@ def staked_home(folder: Path, chain: Chain, treasury: LocalAccount, stake: int, 
     held = staking.stake_of(chain, owner)
     unstaked = max(stake - held.free - held.locked, 0)
     if (lack := unstaked + wallet - tokens_of(chain, owner)) > 0:
-        chain.send(treasury, Call("Token", "transfer", (owner, lack)))
+        chain.send(treasury, token_call(chain, "transfer", owner, lack))
     steps = staking.authorizing(chain, owner, worker, gas_wei=0)
     staking.send(chain, home.owner, steps + (staking.staking(chain, owner, unstaked) if unstaked else []))
     return home

@@ -43,7 +43,7 @@ def funding_routes(views: Views) -> APIRouter:
 
     def described(number: int) -> CampaignSummary:
         found = reader.campaign(number)
-        return summary_of(found, view.cache.manifest(found.draft))
+        return summary_of(found, view.cache.manifest(found.draft), view.symbol)
 
     @router.get("/api/jobs/{job}/shares", summary="A model's shares, their revenue, and who earned them")
     def shares(job: Index) -> ModelShares:

@@ -23,7 +23,8 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {
-    "tokens": round_tokens,
+    "tokens": jinja2.pass_context(lambda page, amount: round_tokens(amount, page["network"].symbol)),
+    "shares": round_tokens,
     "part": show_part,
     "count": "{:,}".format,
     "plain": lambda text: printable(str(text), keeps_lines=False),

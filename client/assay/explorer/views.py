@@ -53,6 +53,8 @@ class Page(Generic[T]):
 class Network:
     chain_id: int
     market: str
+    symbol: str
+    """Of the token that every amount is in."""
     block: int
     time: str
     fault: str | None
@@ -153,9 +155,8 @@ class Views:
 
     def network(self) -> Network:
         deployment, block = self.network_view.connection.chain.deployment, self._indexer.state.block
-        return Network(
-            deployment.chain_id, deployment.address("Market"), block.number, show_time(block.time), self.fault
-        )
+        market, time = deployment.address("Market"), show_time(block.time)
+        return Network(deployment.chain_id, market, deployment.symbol, block.number, time, self.fault)
 
     def jobs(self, window: Window, builder: str | None = None) -> Page[JobSummary]:
         owner = builder and parse_address(builder)

@@ -150,7 +150,7 @@ def status_of(view: NetworkView, job: Job) -> JobStatus:
     reason = _reason(indexer, job, summary)
     if reason is None:
         plan, lacks_plan = cache.plan(job), cache.lacks_plan(job)
-        reason = StalledJob(state, indexer.accounting, job, plan, lacks_plan, manifest, gas_price).reason()
+        reason = StalledJob(state, indexer.accounting, job, plan, lacks_plan, manifest, gas_price, view.symbol).reason()
     losses = losses_of(cache, job, manifest) if manifest else []
     return JobStatus(
         **vars(summary),

@@ -29,20 +29,21 @@ def raise_price(transactor: Transactor, number: int, rate: int | None, plan: Pla
     taken = {each.id.task for each in standing_claims(state, job)}
     taken |= {task for task, each in job.latest.items() if each.status is Status.LEASED and each.deadline >= state.now}
     left = [task for task in plan.tasks if task.index not in taken]
-    if fault := _cannot_raise(job, plan, rate, state.now, has_work_left=bool(left)):
+    if fault := _cannot_raise(job, plan, rate, state.now, bool(left), transactor.symbol):
         raise InputError(f"job {number} {fault}")
     needed = job_terms.escrow_for(left, rate, terms.audit_rate, terms.audit_segments, terms.equity)
     amount = max(needed - transactor.indexer.accounting.jobs[number].left, 0)
-    says = f"add {show_tokens(amount)} tokens to job {number}'s escrow"
+    says = f"add {show_tokens(amount, transactor.symbol)} to job {number}'s escrow"
     call = Call("Market", "fund", (number, amount))
     if rate > terms.rate:
         lift = f"lift the price of the {len(left):,} tasks that nobody has taken, and the stake behind each"
-        says = f"{lift}, from {show_tokens(terms.rate)} to {show_tokens(rate)} a unit, and {says}"
+        says = f"{lift}, from {show_tokens(terms.rate)} to {show_tokens(rate, transactor.symbol)} a unit, and {says}"
         call = Call("Market", "raise", (number, rate, amount))
     elif not amount:
         return
     approving = staking.approving(transactor.chain, transactor.owner, amount)
-    transactor.ask([*approving, TransactionStep(says, call, amount)], *_risks_of_raise(state, job, plan, rate))
+    risks = _risks_of_raise(state, job, plan, rate, transactor.symbol)
+    transactor.ask([*approving, TransactionStep(says, call, amount)], *risks)
     transactor.send(approving)
     transactor.call(call, nonce=nonce + len(approving))
 
@@ -68,13 +69,13 @@ def cancel(transactor: Transactor, number: int) -> int:
             TransactionStep(f"close job {number} for good{_effect_of_cancel(job)}", Call("Market", "close", (number,)))
         )
     withdraw = Call("Vault", "withdraw", (transactor.owner,))
-    if steps or staking.stake_of(transactor.chain, transactor.owner).credits:
+    if steps or staking.stake_of(transactor.chain, transactor.owner).withdrawable_credits:
         transactor.ask(
             [*steps, TransactionStep(f"withdraw its refund, and any other credit, to {transactor.owner}", withdraw)]
         )
     # A node may have got there first.
     transactor.send(steps, "WrongStatus", "JobNotOpen")
-    if credits := staking.stake_of(transactor.chain, transactor.owner).credits:
+    if credits := staking.stake_of(transactor.chain, transactor.owner).withdrawable_credits:
         transactor.call(withdraw)
     transactor.indexer.sync()
     return credits
@@ -92,8 +93,8 @@ def halt(transactor: Transactor, number: int) -> None:
     if job.closed:
         transactor.say(f"Job {number} is closed already, so nothing is sent")
         return
-    left = round_tokens(transactor.indexer.accounting.jobs[number].left)
-    says = f"halt job {number} for good, and return the {left} tokens that no lease has reserved to {job.builder}"
+    left = round_tokens(transactor.indexer.accounting.jobs[number].left, transactor.symbol)
+    says = f"halt job {number} for good, and return the {left} that no lease has reserved to {job.builder}"
     transactor.ask([step := TransactionStep(says, Call("Market", "close", (number,)))], *_effects_of_halt(job))
     transactor.send([step], "JobNotOpen")
 
@@ -108,14 +109,14 @@ def _own_job(transactor: Transactor, number: int) -> Job:
     return job
 
 
-def _cannot_raise(job: Job, plan: Plan, rate: int, now: int, has_work_left: bool) -> str | None:
+def _cannot_raise(job: Job, plan: Plan, rate: int, now: int, has_work_left: bool, symbol: str) -> str | None:
     terms = job.terms
     if not job.is_open(now):
         return "has ended. Submit it again"
     if not has_work_left:
         return "has no work left that nobody has taken. Wait for it with `assay job watch`"
     if rate < terms.rate:
-        return f"pays {show_tokens(terms.rate)} already, and a price never falls. Name a higher one"
+        return f"pays {show_tokens(terms.rate, symbol)} already, and a price never falls. Name a higher one"
     if rate > terms.rate and terms.equity > 0:
         return "pays in shares, so a new price would dilute earlier work. Leave --price out, or submit it anew"
     if rate > terms.rate and terms.raises == MAX_RAISES:
@@ -125,7 +126,7 @@ def _cannot_raise(job: Job, plan: Plan, rate: int, now: int, has_work_left: bool
     return None
 
 
-def _risks_of_raise(state: Snapshot, job: Job, plan: Plan, rate: int) -> list[str]:
+def _risks_of_raise(state: Snapshot, job: Job, plan: Plan, rate: int, symbol: str) -> list[str]:
     if rate == job.terms.rate:
         return []
     raised = job.terms._replace(rate=rate, verifier_stake=job.terms.verifier_stake * rate // max(job.terms.rate, 1))
@@ -133,8 +134,8 @@ def _risks_of_raise(state: Snapshot, job: Job, plan: Plan, rate: int) -> list[st
     seats = [state.accounts.staked.get(owner, 0) for owner, seat in job.seats.items() if seat.is_active]
     risks = []
     if sum(each >= needed for each in seats) < min(len(seats), job.terms.min_verifiers):
-        stake = round_tokens(int(needed))
-        risks.append(f"RISK stalling the job: too few of its verifiers have the {stake} tokens it takes")
+        stake = round_tokens(int(needed), symbol)
+        risks.append(f"RISK stalling the job: too few of its verifiers have the {stake} that it takes")
     if any(each.status is Status.CLAIMED for each in job.latest.values()):
         risks.append(
             "let dearer work rest on claims that have not settled. If one falls, the escrow may pay for some reruns"

@@ -11,6 +11,7 @@ from assay.chain.ipfs_session import IpfsSession
 from assay.market.connection import Connection
 from assay.market.ipfs_cache import IpfsCache
 from assay_protocol.contract_records import Job
+from assay_protocol.deployment import NO_SYMBOL
 from assay_protocol.fees import Fees
 
 _FEE_AGE_S = 10.0
@@ -25,10 +26,11 @@ class MarketConditions:
     fee_wei: int | None = None
     token_price: Fraction | None = None
     """In the gas coin."""
+    symbol: str = NO_SYMBOL
 
     @property
     def gas_price(self) -> Fraction:
-        """In the token's smallest units, or zero if that is not known."""
+        """An amount of the token, or zero if that is not known."""
         return self.fee_wei / self.token_price if self.fee_wei and self.token_price else Fraction(0)
 
 
@@ -36,6 +38,10 @@ class NetworkView:
     def __init__(self, connection: Connection, stack: ExitStack) -> None:
         self.connection, self._stack, self._fees = connection, stack, Fees(connection.chain.rpc)
         self.indexer, self.conditions = Indexer(connection.chain, connection.journal), MarketConditions()
+
+    @property
+    def symbol(self) -> str:
+        return self.connection.chain.deployment.symbol
 
     @cached_property
     def ipfs_session(self) -> IpfsSession:
@@ -51,7 +57,7 @@ class NetworkView:
         self.indexer.sync()
         fees = self._fees.quote(_FEE_AGE_S)
         self.conditions = MarketConditions(
-            *self.indexer.accounting.going_rate(), fees.base_wei + fees.tip_wei, token_price
+            *self.indexer.accounting.going_rate(), fees.base_wei + fees.tip_wei, token_price, self.symbol
         )
 
     def connect(self, jobs: Iterable[Job]) -> None:

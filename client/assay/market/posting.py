@@ -35,7 +35,7 @@ def post_job(
     find: Callable[[], Job | None],
 ) -> tuple[Job, bool]:
     """Pays the escrow and posts the job. Returns the job, and whether this call posted it."""
-    says = f"put {show_tokens(escrow)} tokens in escrow. {cost}"
+    says = f"put {show_tokens(escrow, transactor.symbol)} in escrow. {cost}"
     return publish_and_post(
         transactor,
         before=[*announcing, *staking.approving(transactor.chain, transactor.owner, escrow)],
@@ -99,8 +99,7 @@ def find_posted(transactor: Transactor, plan: Plan, after: int, is_private: bool
 def warn_of_other_terms(transactor: Transactor, job: Job, rate: int, audits: tuple[int, int, int]) -> None:
     """Warns if a job that was posted earlier pays less, or is verified otherwise, than was asked for now."""
     if job.terms.rate < rate:
-        transactor.warn(
-            f"its price is {show_tokens(job.terms.rate)}. `assay job raise {job.id} --price PRICE` lifts that"
-        )
+        price = show_tokens(job.terms.rate, transactor.symbol)
+        transactor.warn(f"its price is {price}. `assay job raise {job.id} --price PRICE` lifts that")
     if (job.terms.audit_rate, job.terms.audit_segments, job.terms.min_verifiers) != audits:
         transactor.warn("it has other verification settings than you gave. To change them, cancel it first")

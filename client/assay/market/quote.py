@@ -162,14 +162,14 @@ def _rate_to_cover_gas(prepared: "PreparedJob", task_gas: int, gas_price: Fracti
 
 
 def _warnings(prepared: "PreparedJob", conditions: MarketConditions, task_gas: int, suggested: int) -> list[str]:
-    rate, gas_price = prepared.compiled.job.payment.rate, conditions.gas_price
+    rate, gas_price, symbol = prepared.compiled.job.payment.rate, conditions.gas_price, conditions.symbol
     pay, cost = rate * _task_work(prepared), math.ceil(task_gas * gas_price)
     remedy = f"Set payment.price to {round_tokens(suggested)}"
     warnings = []
     if cost >= pay:
         warnings.append(
-            f"Gas would exceed a task's pay: {round_tokens(cost)} tokens against {round_tokens(pay)}, so no solver "
-            f"would take one. {remedy}, or use fewer, longer rounds"
+            f"Gas would exceed a task's pay: {round_tokens(cost, symbol)} against {round_tokens(pay, symbol)}, so no "
+            f"solver would take one. {remedy}, or use fewer, longer rounds"
         )
     if _seat_gas(prepared) * gas_price >= rate:
         warnings.append(

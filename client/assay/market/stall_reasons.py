@@ -32,7 +32,8 @@ class StalledJob:
     lacks_plan: bool
     manifest: Manifest | None
     gas_price: Fraction
-    """In the token's smallest units, or zero if that is not known."""
+    """An amount of the token, or zero if that is not known."""
+    symbol: str
 
     def reason(self) -> str:
         job, plan = self.job, self.plan
@@ -60,8 +61,8 @@ class StalledJob:
     def _lacks_verifiers(self) -> str:
         job, plan = self.job, self.plan
         if plan is None:
-            return f"Each locks {round_tokens(job.terms.verifier_stake)} tokens"
-        if shortage := seat_shortage(self.state, job.terms, plan):
+            return f"Each locks {round_tokens(job.terms.verifier_stake, self.symbol)}"
+        if shortage := seat_shortage(self.state, job.terms, plan, self.symbol):
             return shortage
         if not seat_pays(job, plan, self.gas_price):
             return f"A seat would not pay after gas. {self._raise_hint()}"
@@ -82,7 +83,8 @@ class StalledJob:
         is_rerun = task.index in job.claimed_presence or (last is not None and last.was_claimed)
         if needed <= book.left + (book.repairs if is_rerun else 0):
             return None
-        held = f"{self._name(task.index)} needs {round_tokens(needed)} tokens, and {round_tokens(book.left)} are left"
+        cost, left = round_tokens(needed, self.symbol), round_tokens(book.left, self.symbol)
+        held = f"{self._name(task.index)} needs {cost}, and {left} are left"
         return f"{held} in escrow. `assay job raise {job.id}` tops that up"
 
     def _untaken(self, plan: Plan, offer: Offer) -> str:
@@ -96,7 +98,8 @@ class StalledJob:
         needed = int(task.exposure * job.terms.rate / Policy().greatest_share)
         stakes = (stake for owner, stake in self.state.accounts.staked.items() if owner not in job.seats)
         if max(stakes, default=0) < needed:
-            cause = f"It takes a stake of {round_tokens(needed)} tokens, and no account outside its seats has that much"
+            stake = round_tokens(needed, self.symbol)
+            cause = f"It takes a stake of {stake}, and no account outside its seats has that much"
         elif job.terms.equity:
             cause = "It pays in shares, so only solvers whose --share-value makes it worth their while take it"
         elif not lease_pays(job, plan, task, NOBODY, self.gas_price):
@@ -109,7 +112,8 @@ class StalledJob:
         going, _ = self.books.going_rate(but_for=self.job.id)
         if going is None or going <= self.job.terms.rate:
             return None
-        return f"It pays {round_tokens(self.job.terms.rate)}, and others {round_tokens(going)}. {self._raise_hint()}"
+        ours, theirs = round_tokens(self.job.terms.rate, self.symbol), round_tokens(going, self.symbol)
+        return f"It pays {ours}, and others {theirs}. {self._raise_hint()}"
 
     def _raise_hint(self) -> str:
         return f"`assay job raise {self.job.id} --price PRICE` offers more"
@@ -130,9 +134,9 @@ class StalledJob:
         return self._label(task).capitalize()
 
 
-def seat_shortage(state: Snapshot, terms: JobTerms, plan: Plan) -> str | None:
+def seat_shortage(state: Snapshot, terms: JobTerms, plan: Plan, symbol: str) -> str | None:
     """Says so if too few accounts have the stake that a node wants before it takes a verifier's seat."""
     needed = int(seat_commitment(terms, plan) / Policy().greatest_share)
     if (able := sum(stake >= needed for stake in state.accounts.staked.values())) >= terms.min_verifiers:
         return None
-    return f"A seat takes a stake of {round_tokens(needed)} tokens, and {able} accounts have that much"
+    return f"A seat takes a stake of {round_tokens(needed, symbol)}, and {able} accounts have that much"

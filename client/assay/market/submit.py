@@ -12,8 +12,8 @@ from assay.market.posting import announce_steps, find_posted, post_job, warn_of_
 from assay.market.privacy.admission import PrivateJobOwner
 from assay.market.quote import Quote
 from assay.market.shares.terms import ShareTerms, differs, opening
-from assay.market.submit_checks import check_postable, guest_refusals
-from assay.util.amounts import as_amount, round_tokens, show_tokens
+from assay.market.submit_checks import check_postable, check_price_named, guest_refusals
+from assay.util.amounts import as_amount, round_tokens, show_price, show_tokens
 from assay.util.secret_files import write_private
 from assay.util.units import show_size, show_time
 from assay.util.validation import Amount
@@ -66,11 +66,13 @@ def _submit(transactor: Transactor, prepared: "PreparedJob", quote: Quote, ipfs:
         transactor.carry_out([*announcing, *_steps_after_post(transactor, posted, prepared)])
         return _submission(transactor, posted, prepared, ipfs, is_new=False)
 
+    check_price_named(job.payment.names_price, transactor.symbol, "payment.price")
     check_postable(prepared, transactor.chain)
     if refusals := guest_refusals(prepared, transactor.chain, transactor.indexer.state):
         raise refusals[0]
     escrow = prepared.escrow(terms := prepared.terms(transactor.chain))
-    cost = f"It should cost {round_tokens(quote.total)}, and `assay job cancel` returns the rest"
+    total, price = round_tokens(quote.total, transactor.symbol), show_price(terms.rate, transactor.symbol)
+    cost = f"The price is {price}. It should cost {total}, and `assay job cancel` returns the rest"
     notes = [*_privacy_notes(transactor, prepared, quote), *_guardian_notes(terms), *_share_notes(prepared)]
     posted, is_new = post_job(
         transactor,
@@ -130,7 +132,8 @@ def _submission(
     if job.terms.named_guardian != prepared.compiled.job.halting.guardian:
         transactor.warn(f"its guardian is {job.terms.named_guardian or 'nobody'}. To change that, cancel it first")
     if (privacy := prepared.compiled.job.privacy) and privacy.bond_units != job.terms.bond:
-        transactor.warn(f"its bond is {show_tokens(job.terms.bond)} tokens. To change that, cancel it first")
+        bond = show_tokens(job.terms.bond, transactor.symbol)
+        transactor.warn(f"its bond is {bond}. To change that, cancel it first")
     if differs(job, prepared.compiled.job.payment):
         transactor.warn(f"in it, {ShareTerms.of(job) or 'there are no shares'}. To change that, cancel it first")
     escrow, root = as_amount(job.funded), prepared.data.data_root

@@ -3,12 +3,14 @@
 import math
 from typing import TYPE_CHECKING
 
+from assay.chain.erc20 import OWN_TOKEN
 from assay.config.job_file import TrainingTable
 from assay.config.method_defaults import METHODS
 from assay.market import job_terms
 from assay.market.job_transactions import MAX_STAKE
 from assay.market.privacy.admission import count_keys
 from assay.training.methods.cost_forecast import MOST_TASK_WORK
+from assay.util.amounts import show_price
 from assay.util.errors import InputError
 from assay.util.units import show_duration
 from assay_node.risk_policy import Policy
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 # What tracing one batch costs in a dispute, with room to spare.
 _TRACED_BATCHES = 128
+_EXAMPLE_RATE = 3 * 10**10
 
 
 def objection_to(terms: JobTerms, plan: Plan, escrow: int, now: int) -> str | None:
@@ -47,6 +50,15 @@ def check_postable(prepared: "PreparedJob", chain: Chain | None) -> None:
     if objection := objection_to(terms, plan, prepared.escrow(terms), now):
         key, remedy = _remedy(prepared, terms)
         raise job.error(key, f"no node would take this job, as {objection}. {remedy}")
+
+
+def check_price_named(is_named: bool, symbol: str, option: str) -> None:
+    """The default price suits a deployment's own token. In dollars it would be 18,000 for an hour of a processor."""
+    if not is_named and symbol != OWN_TOKEN.symbol:
+        raise InputError(
+            f"{option}: this network pays in {symbol}, so there is no default price. Name one, such as "
+            f"{show_price(_EXAMPLE_RATE, symbol)}. `assay job quote` suggests one from recent leases"
+        )
 
 
 def _remedy(prepared: "PreparedJob", terms: JobTerms) -> tuple[str, str]:

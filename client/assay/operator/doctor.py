@@ -122,6 +122,7 @@ class Doctor:
         if self.deployment is None:
             raise _FailedError("no deployment is named. Give --deployment, or set ASSAY_DEPLOYMENT")
         chain = connect.open_chain([url], self.deployment)
+        connect.require_current(chain.deployment)
         head = chain.block()
         chain.events(head.number, head.number)
         self._chain = self._chain or chain
@@ -130,7 +131,7 @@ class Doctor:
     def _stake(self, chain: Chain) -> str:
         free, locked, *_ = chain.read(Call("Vault", "stakes", (keys.identity().staker,)))
         _require(free + locked > 0, "the owner has none. Run `assay stake add AMOUNT`")
-        return f"{show_tokens(free + locked)} tokens"
+        return f"{show_tokens(free + locked, chain.deployment.symbol)}"
 
     def _worker(self, chain: Chain) -> str:
         identity = keys.identity()

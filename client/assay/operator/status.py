@@ -16,6 +16,7 @@ from assay_node.service.duties import Duty, duties_of, guardian_notes
 from assay_node.service.status_report import StatusReport
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
+from assay_protocol.deployment import NO_SYMBOL
 from assay_protocol.ledger import Ledger
 
 _DOING = {
@@ -54,6 +55,7 @@ class OperatorStatus:
     duties: list[dict[str, Any]]
     earned: str
     lost: str
+    symbol: str = NO_SYMBOL
     withdrawable: str | None = None
     stake_free: str | None = None
     stake_at_risk: str | None = None
@@ -82,7 +84,7 @@ def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, 
         amounts = {
             "stake_free": free,
             "stake_at_risk": locked,
-            "withdrawable": chain.read(Call("Vault", "credits", (owner,))),
+            "withdrawable": chain.deployment.round_down(chain.read(Call("Vault", "credits", (owner,)))),
         }
         extra |= {name: show_tokens(amount) for name, amount in amounts.items()}
     if is_silent:
@@ -108,6 +110,7 @@ def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, 
         guarded=seen.guarded,
         earned=show_tokens(seen.paid),
         lost=show_tokens(seen.seized),
+        symbol=chain.deployment.symbol if chain else seen.symbol,
         **extra,
     )
 
@@ -145,13 +148,16 @@ def status_lines(status: OperatorStatus) -> Iterator[tuple[str, str]]:
         yield "Work", "; ".join(status.work) or "none just now"
     yield from (("Passed over", f"job {job}: {reason}") for job, reason in status.declined.items())
     yield from (("Guardian", f"job {job}: {guard}") for job, guard in status.guarded.items())
-    ready = f", of which {status.withdrawable} can be withdrawn" if status.withdrawable not in (None, "0") else ""
-    yield "Earned", f"{status.earned} tokens{ready}"
+    symbol = status.symbol
+    ready = (
+        f", of which {status.withdrawable} {symbol} can be withdrawn" if status.withdrawable not in (None, "0") else ""
+    )
+    yield "Earned", f"{status.earned} {symbol}{ready}"
     if status.lost != "0":
-        yield "Lost", f"{status.lost} tokens"
+        yield "Lost", f"{status.lost} {symbol}"
     if status.stake_free is not None:
         held = "at risk" if duties else "locked"
-        yield "Stake", f"{status.stake_at_risk} tokens {held}, and {status.stake_free} free"
+        yield "Stake", f"{status.stake_at_risk} {symbol} {held}, and {status.stake_free} {symbol} free"
     if duties:
         counts = Counter(each.kind for each in duties)
         yield "Open", ", ".join(f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in counts.items())

@@ -60,7 +60,7 @@ batch_size = $rows
 $rate
 
 [payment]
-price = 0.01  # tokens for each unit of work; `assay job quote` suggests one
+# Set `price`, in tokens for each unit of work. `assay job quote` suggests one. Only ASY has a default, of 0.01.
 """)
 
 

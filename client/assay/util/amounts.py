@@ -1,4 +1,7 @@
-"""Parses and prints amounts of the token and of the gas coin. Both have 18 decimals, and parsing never rounds."""
+"""Parses and prints amounts of the token and of the gas coin. Parsing never rounds.
+
+Both are counted with 18 decimals, however few the token itself has.
+"""
 
 import re
 from decimal import Context, Decimal
@@ -7,6 +10,7 @@ from assay.util.errors import InputError
 
 DECIMALS = 18
 TOKEN: int = 10**DECIMALS
+PROCESSOR_WORK_AN_HOUR = 500 * 3600
 _WHOLE = 10_000
 
 # No commas: 1,500 is a thousand times more to some readers than to others.
@@ -24,10 +28,12 @@ def parse_tokens(text: str) -> int:
     return int(found[1] or 0) * TOKEN + int(fraction.ljust(DECIMALS, "0"))
 
 
-def show_tokens(amount: int) -> str:
+def show_tokens(amount: int, symbol: str = "") -> str:
+    """Prints every digit, and then the symbol if one is given."""
     whole, fraction = divmod(abs(amount), TOKEN)
     sign = "-" if amount < 0 else ""
-    return f"{sign}{whole}.{fraction:0{DECIMALS}}".rstrip("0").rstrip(".")
+    digits = f"{sign}{whole}.{fraction:0{DECIMALS}}".rstrip("0").rstrip(".")
+    return f"{digits} {symbol}".rstrip()
 
 
 def parse_price(option: str, price: str | float | Decimal, may_be_zero: bool = False) -> int:
@@ -46,10 +52,17 @@ def as_amount(amount: int) -> Decimal:
     return Decimal(show_tokens(amount))
 
 
-def round_tokens(amount: int | Decimal) -> str:
-    """Rounds for display, to whole tokens or to four figures if that shows more. An int is in the smallest units."""
+def round_tokens(amount: int | Decimal, symbol: str = "") -> str:
+    """Rounds for display, to whole tokens or to four figures if that shows more. An int has 18 decimals."""
     exact = as_amount(amount) if isinstance(amount, int) else amount
-    return f"{exact:,.0f}" if abs(exact) >= 1000 else f"{exact.normalize(Context(prec=4)):f}"
+    digits = f"{exact:,.0f}" if abs(exact) >= 1000 else f"{exact.normalize(Context(prec=4)):f}"
+    return f"{digits} {symbol}".rstrip()
+
+
+def show_price(price: int | Decimal, symbol: str) -> str:
+    """Shows the price of a unit of work, and what it comes to in terms that people can judge."""
+    hourly = round_tokens(price * PROCESSOR_WORK_AN_HOUR, symbol)
+    return f"{round_tokens(price, symbol)} a unit, or about {hourly} for an hour of a processor"
 
 
 def parse_part(option: str, part: str | float | Decimal) -> int:

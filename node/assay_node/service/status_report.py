@@ -8,6 +8,7 @@ from assay_engine.backends import Choice
 from assay_node.logs import event
 from assay_node.service.duties import Duty
 from assay_protocol.claims import Address
+from assay_protocol.deployment import NO_SYMBOL
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,7 @@ class StatusReport(BaseModel):
     role: str
     owner: Address
     worker: Address
+    symbol: str = NO_SYMBOL
     written_at: float = 0
     """By this machine's clock. Every other time is by the chain's."""
     block: int = 0

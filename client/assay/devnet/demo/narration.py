@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from assay.chain.erc20 import OWN_TOKEN
 from assay.market.bisection_report import recomputed, subject_of
+from assay.util.amounts import round_tokens
 from assay_protocol.chain import Event
 from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Attempt, Dispute, Finding, Outcome, Standing, Turn
@@ -16,7 +18,7 @@ _ENDINGS = {
 
 
 def tokens(amount: int) -> str:
-    return f"{amount / 10**18:,.2f} tokens"
+    return round_tokens(amount, OWN_TOKEN.symbol)
 
 
 class Narrator:

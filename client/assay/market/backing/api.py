@@ -108,7 +108,7 @@ class Backing:
             InputError: An argument is malformed or out of range, the operator is this key, or this key cannot pay.
             AssayError: The chain cannot be reached, or a transaction fails.
         """
-        whom, amount, notice_s = parse_address(operator), _stake("--limit", limit), parse_duration(notice)
+        whom, amount, notice_s = parse_address(operator), self._stake("--limit", limit), parse_duration(notice)
         parts = parse_part("--cut", cut), parse_part("--hold-back", hold_back)
         if notice_s < _LEAST_NOTICE_S:
             raise InputError("--notice: a worker needs time to finish its leases. Give 1d or more")
@@ -121,10 +121,10 @@ class Backing:
         transactor.indexer.sync()
         employer = transactor.indexer.state.accounts.employer_of(whom)
         warnings = [f"offer it to a key that {employer} has named as a WORKER, not to an owner"] if employer else []
-        says = f"stake {show_tokens(amount)} tokens for {whom}, {_terms_in_words(*parts, notice_s)}"
+        says = f"stake {show_tokens(amount, transactor.symbol)} for {whom}, {_terms_in_words(*parts, notice_s)}"
         approving = staking.approving(self._chain, transactor.owner, amount, self._chain.deployment.address("Backings"))
         step = TransactionStep(says, Call("Backings", "offer", (whom, amount, *parts, notice_s)), amount, _OFFER_GAS)
-        transactor.ask([*approving, step], *warnings, _risk(amount, 0))
+        transactor.ask([*approving, step], *warnings, _risk(amount, 0, transactor.symbol))
         event = transactor.event_of(approving, step, "Offered")
         return find_deal(self._chain, event["deal"])
 
@@ -143,16 +143,17 @@ class Backing:
             InputError: This key is not the deal's sponsor, notice has been given, or this key cannot pay.
             AssayError: The chain cannot be reached, or a transaction fails.
         """
-        tokens, transactor = _stake("AMOUNT", amount), self._transactor(confirm)
+        tokens, transactor = self._stake("AMOUNT", amount), self._transactor(confirm)
         address, terms = self._as_party(deal, transactor.owner)
         if transactor.owner != terms.sponsor:
             raise InputError(f"only the sponsor, {terms.sponsor}, raises the limit. Give its --keystore")
         if terms.ends_at:
             raise InputError("notice has been given, so the deal takes no more stake. Offer a new one")
-        says, position = f"stake {show_tokens(tokens)} more tokens in {address}", position_of(self._chain, address)
+        says = f"stake {show_tokens(tokens, transactor.symbol)} more in {address}"
+        position = position_of(self._chain, address)
         steps = staking.approving(self._chain, transactor.owner, tokens, self._chain.deployment.address("Backings"))
         steps.append(TransactionStep(says, Call("Backings", "raiseLimit", (address, tokens)), tokens))
-        transactor.carry_out(steps, _risk(position.exposed + tokens, position.held))
+        transactor.carry_out(steps, _risk(position.exposed + tokens, position.held, transactor.symbol))
         return find_deal(self._chain, address)
 
     def accept(
@@ -249,7 +250,7 @@ class Backing:
 
         position, shares = position_of(self._chain, address), self._shares_due(address, transactor.owner)
         due = position.to_sponsor if transactor.owner == terms.sponsor else position.to_operator
-        says = f"withdraw {show_tokens(due)} tokens to {payee}"
+        says = f"withdraw {show_tokens(due, transactor.symbol)} to {payee}"
         steps = [TransactionStep(says, Call("Backings", "withdraw", (address, payee)))] if due else []
         for job, amount in shares.items():
             says = f"send {round_tokens(amount)} shares of job {job}'s model to {payee}"
@@ -335,11 +336,10 @@ class Backing:
             raise InputError(f"the deal is between {terms.sponsor} and {terms.operator}. Give the --keystore of one")
         return address, terms
 
-
-def _stake(option: str, amount: Number) -> int:
-    if (tokens := parse_price(option, amount)) >= 1 << 128:
-        raise InputError(f"{option}: that much cannot be staked. Give less than 3.4e20 tokens")
-    return tokens
+    def _stake(self, option: str, amount: Number) -> int:
+        if (tokens := self._chain.deployment.round_up(parse_price(option, amount))) >= 1 << 128:
+            raise InputError(f"{option}: that much cannot be staked. Give less than 3.4e20 tokens")
+        return tokens
 
 
 def _terms_in_words(cut: int, hold_back: int, notice_s: int) -> str:
@@ -347,8 +347,6 @@ def _terms_in_words(cut: int, hold_back: int, notice_s: int) -> str:
     return f"with {parts} of the rest held back, and {show_duration(notice_s)} of notice"
 
 
-def _risk(exposed: int, held: int) -> str:
-    loss, gain = show_tokens(exposed - held), show_tokens(cheat_gain(exposed, held))
-    return (
-        f"put {loss} tokens at the operator's mercy: by losing them on purpose, it and an accomplice could gain {gain}"
-    )
+def _risk(exposed: int, held: int, symbol: str) -> str:
+    loss, gain = show_tokens(exposed - held, symbol), show_tokens(cheat_gain(exposed, held), symbol)
+    return f"put {loss} at the operator's mercy: by losing them on purpose, it and an accomplice could gain {gain}"

@@ -102,14 +102,16 @@ class Bonus:
             InputError: An argument is malformed or out of range, or this key cannot pay.
             AssayError: The chain cannot be reached, or a transaction fails.
         """
-        tokens, first, duration_s = parse_price("AMOUNT", amount), parse_part("--part", part), parse_duration(over)
+        tokens = self._chain.deployment.round_up(parse_price("AMOUNT", amount))
+        first, duration_s = parse_part("--part", part), parse_duration(over)
         if not 0 < first <= MAX_PART:
             raise InputError("--part: a bonus that is too large makes cheating profitable. Give more than 0, up to 0.5")
         if tokens >= 1 << 128:
             raise InputError("AMOUNT: a pool cannot hold that much. Give less than 3.4e20 tokens")
         transactor = self._transactor(confirm)
         schedule = f"{100 * first / BASIS_POINTS:g}% of a named job's price, falling to nothing"
-        says = f"lock {show_tokens(tokens)} tokens in a pool for {show_duration(duration_s)}. It adds {schedule}"
+        locked = show_tokens(tokens, transactor.symbol)
+        says = f"lock {locked} in a pool for {show_duration(duration_s)}. It adds {schedule}"
         approving = staking.approving(self._chain, transactor.owner, tokens, self._chain.deployment.address("Bonuses"))
         step = TransactionStep(says, Call("Bonuses", "create", (tokens, first, duration_s)), tokens, _GAS)
         transactor.ask([*approving, step])
@@ -152,13 +154,14 @@ class Bonus:
         work, rate = sum(each.work for each in plan.tasks), found.terms.rate
         amount = self._chain.read(Call("Bonuses", "bonusOn", (pool, work * rate)))
         if not 0 < amount <= record.free:
-            lack = f"job {job} would get {show_tokens(amount)} tokens, and pool {pool} has {show_tokens(record.free)}"
+            bonus, free = (show_tokens(each, transactor.symbol) for each in (amount, record.free))
+            lack = f"job {job} would get {bonus}, and pool {pool} has {free}"
             raise InputError(f"{lack}. Name another job, or create another pool")
         # A promise that is spread over little work pays more for each unit of it.
         earlier = sum(each.amount * work // each.work for each in grants.values())
         if (earlier + amount) * BASIS_POINTS > work * rate * MAX_PART:
             raise InputError(f"with other pools', job {job}'s bonus would pass half of its price. Name it later")
-        says = f"promise the solvers of job {job} up to {show_tokens(amount)} tokens, for good"
+        says = f"promise the solvers of job {job} up to {show_tokens(amount, transactor.symbol)}, for good"
         warning = f"trust that {found.builder} wants job {job} done: it can solve the job itself, and keep the bonus"
         transactor.carry_out(
             [TransactionStep(says, Call("Bonuses", "nameJob", (pool, job, work, rate)), gas=_GAS)], warning
@@ -192,7 +195,7 @@ class Bonus:
         steps: list[TransactionStep] = []
         for (pool, job), amount in zip(grants, owed, strict=True):
             if amount and self._is_finished(job):
-                says = f"pay {payee} its {show_tokens(amount)} tokens from pool {pool}, for job {job}"
+                says = f"pay {payee} its {show_tokens(amount, transactor.symbol)} from pool {pool}, for job {job}"
                 steps.append(TransactionStep(says, Call("Bonuses", "pay", (pool, job, owner)), gas=_GAS))
             else:
                 waiting += amount

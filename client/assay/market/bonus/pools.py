@@ -15,6 +15,9 @@ from assay_protocol.contract_records import BASIS_POINTS
 
 MAX_PART = BASIS_POINTS // 2
 
+# A bonus is rounded down to the token's units, so the part is read from one on a large price.
+_PRICE = 10**9 * TOKEN
+
 
 class PoolRecord(NamedTuple):
     funder: Address
@@ -76,7 +79,7 @@ def pool_record(chain: Chain, pool: int) -> PoolRecord:
 
 def read_pools(chain: Chain, pools: Sequence[int], block: int) -> list[PoolSummary]:
     records = read_all(chain, [Call("Bonuses", "pools", (each,)) for each in pools], block)
-    parts = read_all(chain, [Call("Bonuses", "bonusOn", (each, TOKEN)) for each in pools], block)
+    parts = read_all(chain, [Call("Bonuses", "bonusOn", (each, _PRICE)) for each in pools], block)
     return [_summary(pool, PoolRecord(*record), part) for pool, record, part in zip(pools, records, parts, strict=True)]
 
 
@@ -106,14 +109,14 @@ def find_pool(chain: Chain, pool: int, most_grants: int | None = None) -> Pool:
     return Pool(**vars(read_pools(chain, [pool], block)[0]), grants=grants)
 
 
-def _summary(pool: int, record: PoolRecord, bonus_on_a_token: int) -> PoolSummary:
+def _summary(pool: int, record: PoolRecord, bonus: int) -> PoolSummary:
     return PoolSummary(
         pool=pool,
         funder=record.funder,
         funded=as_amount(record.funded),
         free=as_amount(record.free),
         first_part=record.first_part / BASIS_POINTS,
-        part=round(bonus_on_a_token / TOKEN, 6),
+        part=round(bonus / _PRICE, 6),
         starts_at=show_time(record.starts_at),
         ends_at=show_time(record.ends_at),
     )

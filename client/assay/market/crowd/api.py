@@ -104,7 +104,7 @@ class Crowd:
         transactor, ipfs_session = self._transactor(confirm), self._view.ipfs_session
         prepared, public, warnings = self._prepare(job)
         number, is_new = transactions.start(transactor, self._reader, prepared, ipfs_session, raising_s, amount, public)
-        found = summary_of(self._reader.campaign(number), None)
+        found = summary_of(self._reader.campaign(number), None, self._view.symbol)
         return Start(number, is_new, found.address, found.goal, found.closes_at, ipfs_session.is_embedded, warnings)
 
     def campaigns(self, organiser: str | None = None, limit: int = 50) -> list[CampaignSummary]:
@@ -198,7 +198,10 @@ class Crowd:
             job, warnings[:] = self._as_posted(found, job_file)
             if faults := self._faults(found, job):
                 raise InputError(f"campaign {campaign} is not safe to back: {'; '.join(faults)}. Ask its organiser")
-            return [*risks_of(found.charter, job is not None), *(f"TRUST the organiser. {x}" for x in warnings)]
+            return [
+                *risks_of(found.charter, job is not None, self._view.symbol),
+                *(f"TRUST the organiser. {x}" for x in warnings),
+            ]
 
         amount, transactor = parse_price("the pledge", str(total)), self._transactor(confirm)
         transactions.pledge(transactor, self._reader, campaign, amount, risks)
@@ -282,4 +285,4 @@ class Crowd:
 
     def _summaries(self, campaigns: list[Campaign]) -> list[CampaignSummary]:
         manifests = await_manifests(self._view, [each.draft for each in campaigns])
-        return [summary_of(*each) for each in zip(campaigns, manifests, strict=True)]
+        return [summary_of(*each, self._view.symbol) for each in zip(campaigns, manifests, strict=True)]

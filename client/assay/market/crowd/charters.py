@@ -33,7 +33,7 @@ def charter_for(chain: Chain, prepared: "PreparedJob", organiser: Address) -> Ch
     check_postable(prepared, chain)
     return Charter(
         organiser=organiser,
-        goal=prepared.escrow(terms),
+        goal=chain.deployment.round_up(prepared.escrow(terms)),
         closes_at=0,
         lifetime_s=job_terms.lifetime_for(terms.window_s, terms.tasks),
         royalty=job.payment.royalty_points,
@@ -82,7 +82,7 @@ def faults_of(campaign: Campaign, chain: Chain, store: Store, prepared: "Prepare
         yield "it has other model files than the job file gives"
 
 
-def risks_of(charter: Charter, is_checked: bool) -> list[str]:
+def risks_of(charter: Charter, is_checked: bool, symbol: str) -> list[str]:
     """Returns what a pledge agrees to, beyond the job's cost."""
     guardian, founder = charter.terms.guardian, charter.founder / BASIS_POINTS
     risks = []
@@ -92,8 +92,8 @@ def risks_of(charter: Charter, is_checked: bool) -> list[str]:
         risks.append(f"leave {founder:.2%} of all shares to the organiser {charter.organiser}")
     if guardian != NOBODY:
         risks.append(f"let the guardian {guardian} halt the job at any time, with what was spent by then lost")
-    price = round_tokens(charter.terms.rate)
-    return [*risks, f"pay {price} tokens a unit of work, to solvers who may be the organiser"]
+    price = round_tokens(charter.terms.rate, symbol)
+    return [*risks, f"pay {price} a unit of work, to solvers who may be the organiser"]
 
 
 def _results(manifest: Manifest) -> tuple[int, ...]:

@@ -61,9 +61,9 @@ class CampaignStatus(CampaignSummary):
     warnings: list[str]
 
 
-def summary_of(campaign: Campaign, manifest: Manifest | None) -> CampaignSummary:
+def summary_of(campaign: Campaign, manifest: Manifest | None, symbol: str) -> CampaignSummary:
     charter, terms = campaign.charter, campaign.charter.terms
-    phase, reason = _phase_and_reason(campaign)
+    phase, reason = _phase_and_reason(campaign, symbol)
     return CampaignSummary(
         campaign=campaign.number,
         name=manifest.name if manifest else None,
@@ -92,7 +92,7 @@ def pledge_of(backer: str, held: BackerPosition) -> Pledge:
     return Pledge(backer, *map(as_amount, (held.pledge, held.refunded, held.refundable, held.minted, held.shares_owed)))
 
 
-def _phase_and_reason(campaign: Campaign) -> tuple[_Phase, str]:
+def _phase_and_reason(campaign: Campaign, symbol: str) -> tuple[_Phase, str]:
     number, closes_at = campaign.number, campaign.charter.closes_at
     collect = f"`assay crowd collect {number}`"
     if campaign.phase is CampaignPhase.LAUNCHED:
@@ -101,6 +101,6 @@ def _phase_and_reason(campaign: Campaign) -> tuple[_Phase, str]:
         cause = "It missed its goal" if campaign.shortfall else "It met its goal, and was not launched in time"
         return "failed", f"{cause}. {collect} returns a pledge"
     if campaign.shortfall:
-        return "raising", f"It needs {round_tokens(campaign.shortfall)} more tokens by {show_time(closes_at)}"
+        return "raising", f"It needs {round_tokens(campaign.shortfall, symbol)} more by {show_time(closes_at)}"
     until = show_time(closes_at + LAUNCH_TIME_S)
     return "ready", f"Its goal is met. Anyone may post its job with `assay crowd launch {number}`, until {until}"

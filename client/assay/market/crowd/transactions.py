@@ -13,6 +13,7 @@ from assay.chain.transactor import Transactor
 from assay.market.crowd.campaigns import Campaign, CampaignPhase, CampaignReader, Charter
 from assay.market.crowd.charters import charter_for, differences
 from assay.market.posting import announce_steps, publish_and_post
+from assay.market.submit_checks import check_price_named
 from assay.util.amounts import round_tokens, show_tokens
 from assay.util.errors import InputError
 from assay.util.units import show_duration, show_time
@@ -38,10 +39,12 @@ def start(
     public: str,
 ) -> tuple[int, bool]:
     """Returns the campaign's number, and whether this call started it."""
+    check_price_named(prepared.compiled.job.payment.names_price, transactor.symbol, "payment.price")
     charter = charter_for(transactor.chain, prepared, transactor.owner)
     if goal is not None and not charter.goal <= goal < 1 << 128:
-        raise InputError(f"--goal: the job's escrow is {show_tokens(charter.goal)}. Give that or more, or leave it out")
-    charter = charter._replace(goal=goal or charter.goal)
+        escrow = show_tokens(charter.goal, transactor.symbol)
+        raise InputError(f"--goal: the job's escrow is {escrow}. Give that or more, or leave it out")
+    charter = charter._replace(goal=transactor.chain.deployment.round_up(goal or charter.goal))
     transactor.catch_up()
     if found := _find_started(transactor, reader, charter):
         transactor.say(f"This is campaign {found.number}, which closes at {show_time(found.charter.closes_at)}")
@@ -49,7 +52,7 @@ def start(
         transactor.carry_out(announce_steps(transactor, ipfs, found.address))
         return found.number, False
 
-    raises = f"raises {show_tokens(charter.goal)} tokens for {show_duration(raising_s)}"
+    raises = f"raises {show_tokens(charter.goal, transactor.symbol)} for {show_duration(raising_s)}"
     gas = _START_GAS + _STORING_GAS * len(charter.results)
     starting = TransactionStep(
         f"start a campaign that {raises}, on terms that never change", Call("Campaigns", "start"), 0, gas
@@ -77,19 +80,21 @@ def pledge(
     transactor: Transactor, reader: CampaignReader, number: int, total: int, risks: Callable[[Campaign], list[str]]
 ) -> None:
     """`risks` returns the notes for the user, or raises an error if the campaign is not safe to back."""
-    campaign = _read_latest(transactor, reader, number)
+    campaign, total = _read_latest(transactor, reader, number), transactor.chain.deployment.round_up(total)
     if (held := reader.holding(campaign, transactor.owner).pledge) >= total:
         lower = f". To lower it, first run `assay crowd leave {number}`" if held > total else ""
-        transactor.say(f"You have pledged {show_tokens(held)} tokens already, so nothing more is paid{lower}")
+        transactor.say(
+            f"You have pledged {show_tokens(held, transactor.symbol)} already, so nothing more is paid{lower}"
+        )
         return
     if not (amount := min(total - held, campaign.shortfall)) and held:
-        transactor.say(f"The goal is met, so your pledge stays at {show_tokens(held)} tokens")
+        transactor.say(f"The goal is met, so your pledge stays at {show_tokens(held, transactor.symbol)}")
         return
     if not amount or campaign.phase is not CampaignPhase.OPEN:
         raise InputError(f"campaign {number} takes no more pledges. See `assay crowd show {number}`")
-    says = f"pledge {show_tokens(amount)} tokens to campaign {number}"
+    says = f"pledge {show_tokens(amount, transactor.symbol)} to campaign {number}"
     if held:
-        says += f", beside your {show_tokens(held)}"
+        says += f", beside your {show_tokens(held, transactor.symbol)}"
     if amount == campaign.shortfall:
         says += ", which is all that it lacks"
     steps = [
@@ -123,7 +128,8 @@ def leave(transactor: Transactor, reader: CampaignReader, number: int) -> int:
             final = f"campaign {number} met its goal and has closed, so its pledges are final"
             raise InputError(f"{final}. They come back if nobody launches it: see `assay crowd show {number}`")
         step = TransactionStep(
-            f"take back your pledge of {show_tokens(held)} tokens", campaign.call("unpledge", transactor.owner)
+            f"take back your pledge of {show_tokens(held, transactor.symbol)}",
+            campaign.call("unpledge", transactor.owner),
         )
         transactor.ask([step])
         if transactor.send([step], "WrongPhase"):
@@ -135,16 +141,16 @@ def leave(transactor: Transactor, reader: CampaignReader, number: int) -> int:
 def launch(transactor: Transactor, reader: CampaignReader, number: int, risks: Callable[[Campaign], list[str]]) -> None:
     campaign = _read_latest(transactor, reader, number)
     if campaign.phase is CampaignPhase.OPEN and not campaign.shortfall:
-        says = f"post campaign {number}'s job, with its backers' {round_tokens(campaign.pledged)} tokens in escrow"
+        pledged = round_tokens(campaign.pledged, transactor.symbol)
+        says = f"post campaign {number}'s job, with its backers' {pledged} in escrow"
         transactor.ask([step := TransactionStep(says, campaign.call("launch"), 0, _LAUNCH_GAS)], *risks(campaign))
         transactor.send([step], "WrongPhase", "GoalNotMet")
         campaign = _read_latest(transactor, reader, number)
     if campaign.phase is CampaignPhase.FAILED:
         raise InputError(f"campaign {number} has failed. `assay crowd collect {number}` returns a pledge")
     if campaign.phase is CampaignPhase.OPEN:
-        raise InputError(
-            f"campaign {number} lacks {show_tokens(campaign.shortfall)} tokens. Launch it once they are pledged"
-        )
+        lack = show_tokens(campaign.shortfall, transactor.symbol)
+        raise InputError(f"campaign {number} lacks {lack}. Launch it once that is pledged")
 
 
 def collect(transactor: Transactor, reader: CampaignReader, number: int) -> tuple[int, int]:

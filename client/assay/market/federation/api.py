@@ -73,7 +73,12 @@ class Lanes:
             raise InputError(f"job {job} is not safe to join, as {fault}. Ask its builder for its job file")
         lane = found.lanes[held.lane]
         if not (consent := self._consent(found, lane)).exists():
-            confirm([*_exposures(found, lane, prepared, written), *(f"TRUST its builder. {x}" for x in warnings)])
+            confirm(
+                [
+                    *_exposures(found, lane, prepared, written, self._view.symbol),
+                    *(f"TRUST its builder. {x}" for x in warnings),
+                ]
+            )
         write_private(consent, (Path(folder) / DATA).read_bytes())
         return Membership(job, lane.number + 1, lane.holder, [*lane.readers], has_joined=True, warnings=warnings)
 
@@ -131,7 +136,7 @@ class Lanes:
         return None
 
 
-def _exposures(job: Job, lane: Lane, prepared: "PreparedJob", written: JobFile) -> Iterator[str]:
+def _exposures(job: Job, lane: Lane, prepared: "PreparedJob", written: JobFile, symbol: str) -> Iterator[str]:
     """Says what joining would reveal, and to whom."""
     from assay.training.federation.federated_compiler import FederatedJob
 
@@ -141,5 +146,5 @@ def _exposures(job: Job, lane: Lane, prepared: "PreparedJob", written: JobFile) 
     )
     yield f"show {job.builder} and all whom it admits {updates}. Updates can betray what they were trained on"
     yield from (f"let the verifier {each} READ ALL of the data, for good" for each in lane.readers)
-    bond = round_tokens(job.terms.bond)
-    yield f"let anyone who gives up {bond} tokens or more have a few KiB of it opened in a dispute"
+    bond = round_tokens(job.terms.bond, symbol)
+    yield f"let anyone who gives up {bond} or more have a few KiB of it opened in a dispute"

@@ -167,7 +167,7 @@ class Shareholder:
         closing = [] if reader.is_final else self._closing(found)
         if not (revenue := reader.counts(transactor.owner)[-1]):
             return Payout(job, as_amount(0), receiver)
-        says = f"withdraw {show_tokens(revenue)} tokens of job {job}'s revenue to {receiver}"
+        says = f"withdraw {show_tokens(revenue, transactor.symbol)} of job {job}'s revenue to {receiver}"
         steps = [
             *closing,
             *_claiming(reader, transactor.owner),
@@ -202,7 +202,8 @@ class Shareholder:
 
 
 def paying(transactor: Transactor, reader: HoldingsReader, tokens: int, inference: int = 0) -> list[TransactionStep]:
-    says = f"pay {show_tokens(tokens)} tokens to the holders of job {reader.job.id}'s shares"
+    tokens = transactor.chain.deployment.round_up(tokens)
+    says = f"pay {show_tokens(tokens, transactor.symbol)} to the holders of job {reader.job.id}'s shares"
     approving = staking.approving(transactor.chain, transactor.owner, tokens, reader.address)
     return [*approving, TransactionStep(says, reader.call("pay", tokens, inference), tokens)]
 

@@ -36,13 +36,13 @@ class Royalty:
         return None if reader.is_final and not reader.supply else royalty
 
     def of(self, price: int) -> int:
-        return price * self.points // BASIS_POINTS
+        return self.transactor.chain.deployment.round_up(price * self.points // BASIS_POINTS)
 
     def note(self, price: int) -> str:
-        part, most = show_part(self.points / BASIS_POINTS), show_tokens(self.of(price))
+        part, most = show_part(self.points / BASIS_POINTS), show_tokens(self.of(price), self.transactor.symbol)
         return (
             f"then pay the holders of job {self.model}'s shares a royalty of {part} of the text's price, "
-            f"{most} tokens at most, and the gas for that"
+            f"{most} at most, and the gas for that"
         )
 
     def paid_for(self, inference: int) -> int:
