@@ -208,7 +208,14 @@ def test_a_node_that_has_moved_to_a_newer_referee_defends_its_older_claims(netwo
     old = network.chain.deployment
     new = deploy(network.chain.web3, network.treasury, compile_contracts(provision()), DeployParameters())
     moved = old.model_copy(update={"contracts": old.contracts | {"Referee": new.contracts["Referee"]}})
-    node.daemon = Daemon(Chain(network.chain.web3, moved), node.account, solver.decide, node.workers, Policy())
+    node.daemon = Daemon(
+        Chain(network.chain.web3, moved),
+        node.account,
+        solver.decide,
+        node.workers,
+        Policy(),
+        signatures=network.signatures,
+    )
 
     later = Marketplace(network, tmp_path / "later", long_task(steps=4, segments=3, width=4, chain=1))
     market.run(verifier, node, false_challenger(market))

@@ -12,6 +12,7 @@ from web3.providers import BaseProvider
 from assay.chain.deploy import DeployParameters, deploy
 from assay.chain.toolchain.artifacts import compile_contracts
 from assay.chain.toolchain.install import ToolError, provision
+from assay.devnet.beacon import local_schedule
 from assay.devnet.local_network import Localnet
 from assay_node.processes import supervised
 from assay_protocol.chain import MAX_GAS, Chain, Receipt, request
@@ -69,7 +70,7 @@ def repeatable_network(folder):
         web3, treasury = Web3(_Pipe(connection), middleware=[]), Account.from_key(b"\1" * 32)
         request(web3, "anvil_setBlockTimestampInterval", BLOCK_S)
         request(web3, "anvil_setBalance", treasury.address, hex(10**21))
-        chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, DeployParameters()))
+        chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, DeployParameters(beacon=local_schedule())))
         # Left to mine by itself, anvil now and then overlooks a transaction that follows a rollback.
         chain.request("evm_setAutomine", False)
         yield Localnet(str(path), "", chain, treasury, {"anvil": process})

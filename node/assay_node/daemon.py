@@ -12,11 +12,13 @@ from typing import NamedTuple, Protocol
 
 from eth_account.signers.local import LocalAccount
 
-from assay_node.decision_inputs import Conditions, Decide, View
+from assay_node.decision_inputs import AwaitedSignatures, Conditions, Decide, View
 from assay_node.logs import event
 from assay_node.risk_policy import Policy
 from assay_node.worker_pool import WorkerPool
 from assay_protocol.background_sender import Mined
+from assay_protocol.beacon import Signatures
+from assay_protocol.beacon_relays import RelayedSignatures
 from assay_protocol.calls import through_deal
 from assay_protocol.chain import Block, Call, Chain
 from assay_protocol.claims import Address
@@ -65,11 +67,13 @@ class Daemon:
         policy: Policy,
         owner: Address | None = None,
         sender: CallSender | None = None,
+        signatures: Signatures | None = None,
     ) -> None:
         """`account` signs the transactions. It owns the stake too, unless it is a worker key of another `owner`."""
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
         self._policy, self._me = policy, owner or Address(account.address)
         self._sender = sender or _BlockingSender(chain, account)
+        self._signatures = signatures or RelayedSignatures(chain)
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
         self._stake, self._enrolled_key = cache(self._read_stake), cache(self._read_enrolled_key)
         self._keyholder = Keyholder(account, chain.deployment)
@@ -114,6 +118,7 @@ class Daemon:
         if self._me in state.accounts.notices:
             conditions = replace(conditions, is_taking_work=False)
         self.refused = {c: at for c, at in self.refused.items() if at > state.now and not has_news}
+        alarms: list[int] = []
         view = View(
             state=state,
             me=self._me,
@@ -126,7 +131,10 @@ class Daemon:
             refused=self.refused,
             conditions=conditions,
             private_gates=self._chain.deployment.private_gates,
+            token_unit=self._chain.deployment.unit,
             public_key=self._keyholder.public_key,
+            signatures=AwaitedSignatures(self._signatures, self._chain.deployment.beacon, state.now, alarms),
+            alarms=alarms,
         )
         due = [*self._decide(view), *self._enrolment()]
         if state.accounts.notices.get(self._me):

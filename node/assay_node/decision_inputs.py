@@ -2,25 +2,29 @@
 
 import hmac
 from collections.abc import Callable, Container, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import TypeAlias
 
 from assay_node.gossip.messages import Solved
+from assay_node.job_fetch import FetchJob, JobOutline
+from assay_node.job_ranking import Rank, awaits_binding, pay_rate, placed, rank_of
 from assay_node.profitability import UNPAID, escrow_pays
 from assay_node.refusal_list import RefusalList
 from assay_node.risk_policy import Policy
 from assay_node.worker_pool import WorkerReplies
 from assay_node.worker_requests import CheckJob
+from assay_protocol.beacon import NoSignatures, Schedule, Signatures
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job
-from assay_protocol.plan import MAX_TASKS, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
 
 OTHER_REFEREE = "it is pinned to another referee"
-MAX_JOBS = 32
+CROWDED = "as many jobs as a node considers pay better, or are busier"
+UNBOUND = "its builder has not supplied the input of its first task"
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Conditions:
     is_short_of_gas: bool = False
     """If so, the remaining gas is kept for this node's own calls."""
     gas_price: Fraction = Fraction(0)
-    """In the token's smallest units."""
+    """An amount of the token, with 18 decimals."""
     linked: Container[Address] | None = None
     """The owners whose IPFS peers this node is connected to, unless all nodes share one."""
     absent: Container[Address] = ()
@@ -40,6 +44,23 @@ class Conditions:
     solved: Mapping[Address, Solved] = field(default_factory=dict)
     """What each worker last said that it was about to claim. Nothing is staked on it."""
     refusal_list: RefusalList = field(default_factory=RefusalList)
+
+
+@dataclass(frozen=True)
+class AwaitedSignatures:
+    """Asks for no round before its time, and sets an alarm for each that is missing, so that the daemon looks again."""
+
+    source: Signatures
+    schedule: Schedule
+    now: int
+    alarms: list[int]
+
+    def get(self, round: int) -> bytes | None:
+        due_at = self.schedule.time_of(round)
+        signature = self.source.get(round) if due_at <= self.now else None
+        if signature is None:
+            self.alarms.append(max(due_at, self.now))
+        return signature
 
 
 @dataclass(frozen=True)
@@ -60,8 +81,11 @@ class View:
     """Calls that have just reverted."""
     conditions: Conditions = field(default_factory=Conditions)
     private_gates: Container[Address] = ()
+    token_unit: int = 1
+    """The least amount that the token can transfer."""
     public_key: bytes = b""
     """The public key to which others encrypt a job's key for this node."""
+    signatures: Signatures = field(default_factory=NoSignatures)
     declined: dict[int, str] = field(default_factory=dict)
     """Why each open job was skipped."""
     alarms: list[int] = field(default_factory=list)
@@ -115,34 +139,65 @@ class View:
         return seated | {each.id.job for each in self.state.unsettled() if each.solver == self.me}
 
     @cached_property
-    def shortlist(self) -> list[Job]:
-        """The open jobs that are worth a look. Anyone can post any number, and each costs time in every pass."""
-        state, running = self.state, self.running_jobs
-
-        def rank(job: Job) -> tuple[bool, bool, int]:
-            return job.id not in self.joined_jobs, self.replies.has_failed(self.job_check(job)), -job.funded
-
-        live = (
-            job for job in state.jobs.values() if job.is_open(state.now) and (job.id in running or not job.is_complete)
-        )
-        chosen: list[Job] = []
-        for job in sorted(live, key=rank):
-            tasks = job.terms.tasks + sum(each.terms.tasks for each in chosen)
-            is_crowded = len(chosen) >= MAX_JOBS or tasks > MAX_TASKS
+    def candidates(self) -> list[Job]:
+        """The open jobs with work left, against which nothing on the chain speaks."""
+        state, found = self.state, []
+        for job in state.jobs.values():
+            if not job.is_open(state.now) or (job.id not in self.running_jobs and job.is_complete):
+                continue
             if objection := self.unwanted.get(job.id) or self._objection(job):
                 self.declined[job.id] = objection
             elif not escrow_pays(job, self.conditions.gas_price):
                 self.declined[job.id] = UNPAID
-            elif is_crowded and rank(job)[0]:
-                self.declined[job.id] = "as many jobs as a node considers are better funded"
             else:
-                chosen.append(job)
-        return chosen
+                found.append(job)
+        return found
+
+    @cached_property
+    def shortlist(self) -> list[Job]:
+        """The jobs that this node is in, and then the best of those that it could fetch, as far as it has places."""
+        joined = [job for job in self.candidates if job.id in self.joined_jobs]
+        ranked = sorted(self._ranks, key=self._ranks.__getitem__)
+        # A job that failed its check is checked again now and then, but holds no place meanwhile.
+        failed = {each for each in ranked if self.replies.has_failed(self.job_check(self.state.jobs[each]))}
+        chosen = placed(self.state.jobs[each] for each in ranked if each not in failed)
+        self.declined.update(dict.fromkeys({*ranked} - failed - {job.id for job in chosen}, CROWDED))
+        return [*joined, *chosen, *(self.state.jobs[each] for each in ranked if each in failed)]
 
     def open_jobs(self) -> list[tuple[Job, Plan]]:
-        """Returns the acceptable jobs, oldest first. Their plans are requested in the order of the shortlist."""
-        found = [(job, plan) for job in self.shortlist if (plan := self.acceptable_plan(job))]
-        return sorted(found, key=lambda each: each[0].id)
+        """Returns the acceptable jobs: the doubtful last, and otherwise the best paying and then the oldest first."""
+
+        def cost_of_check(job: Job) -> tuple[bool, int]:
+            outline = self._outlines.get(job.id)
+            return self.replies.has_failed(self.job_check(job)), outline.size_bytes if outline else 0
+
+        def order(job: Job) -> tuple[bool, int, int]:
+            return job.id in self._ranks and self._ranks[job.id].is_doubtful, -pay_rate(job), job.id
+
+        found = [(job, plan) for job in sorted(self.shortlist, key=cost_of_check) if (plan := self.acceptable_plan(job))]
+        return sorted(found, key=lambda each: order(each[0]))
+
+    @cached_property
+    def _outlines(self) -> dict[int, JobOutline]:
+        """Of the candidates that this node is not in, those that it has fetched. It asks for the rest."""
+        found = {}
+        for job in (each for each in self.candidates if each.id not in self.joined_jobs):
+            request = FetchJob.of(job)
+            if outline := self.replies.peek(replace(request, needs_inputs=True)) or self.replies.get(request):
+                found[job.id] = outline
+        return found
+
+    @cached_property
+    def _ranks(self) -> dict[int, Rank]:
+        ranks, stakers = {}, sum(each > 0 for each in self.state.accounts.staked.values())
+        for number, outline in self._outlines.items():
+            if awaits_binding(job := self.state.jobs[number], outline):
+                self.declined[number] = UNBOUND
+                continue
+            is_short = job.funded < pay_rate(job) * outline.work or stakers < job.terms.min_verifiers
+            is_doubtful = not job.latest and (is_short or outline.first.exposure * job.terms.rate > self.stake())
+            ranks[number] = rank_of(job, is_doubtful, self.state.now, self.salt)
+        return ranks
 
     def _objection(self, job: Job) -> str | None:
         if objection := self.policy.trust.objection(job, self.private_gates):

@@ -7,11 +7,13 @@ from eth_utils.crypto import keccak
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from assay_protocol.abi import Interface
+from assay_protocol.beacon import Schedule
 from assay_protocol.claims import Address
 
 ContractName = Literal[
     "Token",
     "Referee",
+    "Beacon",
     "Vault",
     "Market",
     "Audits",
@@ -78,6 +80,8 @@ class Deployment(BaseModel):
     symbol: str = Field(NO_SYMBOL, pattern=f"^{SYMBOL_PATTERN}$")
     decimals: int = Field(DECIMALS, ge=0, le=DECIMALS)
     """The token's own."""
+    beacon_schedule: Schedule | None = None
+    """Format 1 has none."""
     contracts: dict[ContractName, Deployed]
 
     @model_validator(mode="after")
@@ -85,7 +89,14 @@ class Deployment(BaseModel):
         needed = _IN_FORMAT_1 if self.format == 1 else set(get_args(ContractName))
         if missing := needed - set(self.contracts):
             raise ValueError(f"it lacks {', '.join(sorted(missing))}")
+        if self.format > 1 and self.beacon_schedule is None:
+            raise ValueError("it lacks beacon_schedule")
         return self
+
+    @property
+    def beacon(self) -> Schedule:
+        assert self.beacon_schedule, "nothing that draws is run on a deployment of format 1"
+        return self.beacon_schedule
 
     def address(self, name: ContractName) -> Address:
         return self.contracts[name].address

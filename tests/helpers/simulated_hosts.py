@@ -43,6 +43,9 @@ class Peer:
         self.swarm.holders[cid].add(self.name)
         return True
 
+    def pull(self, cid, max_bytes):
+        return len(self.cat(cid, max_bytes))
+
     def cat(self, cid, max_bytes):
         if not self.swarm.holders[cid] - self.swarm.offline:
             raise UnavailableError(f"no peer has {cid}")
@@ -108,7 +111,8 @@ class Host:
         """With no memory, and an empty disk."""
         store = Store(folder / f"{self.name}.{len(self.outages)}", Peer(swarm, self.name))
         workers = LateWorkers(TaskRunner(store, self.machine, 1 << 30), swarm)
-        self.daemon, self.seen = Daemon(chain, self.account, self.decide, workers, Policy(), self.owner), None
+        signatures, self.seen = chain.network.signatures, None
+        self.daemon = Daemon(chain, self.account, self.decide, workers, Policy(), self.owner, signatures=signatures)
         swarm.offline.discard(self.name)
         swarm.changes += 1
 

@@ -61,7 +61,7 @@ def open_chain(
 def limits_of(max_fee_gwei: float | None, confirmations: int | None) -> FeeLimits:
     if max_fee_gwei is not None and not 1e-9 <= max_fee_gwei <= MAX_FEE_GWEI:
         raise InputError(f"--max-fee is in gwei, not wei. Give more than 0, and at most {MAX_FEE_GWEI}")
-    max_fee_wei = FeeLimits.max_fee_wei if max_fee_gwei is None else round(max_fee_gwei * GWEI)
+    max_fee_wei = None if max_fee_gwei is None else round(max_fee_gwei * GWEI)
     return FeeLimits(max_fee_wei, confirmations or FeeLimits.confirmations)
 
 
@@ -100,9 +100,8 @@ def require_current(deployment: Deployment) -> None:
     if deployment.format < FORMAT:
         raise InputError(
             f"this deployment has format {deployment.format}, on which only `job list`, `job download`, `job cancel`, "
-            f"`stake show`, `stake exit` and `withdraw` work. Upgrade to format {FORMAT}: get a new deployment file, or "
-            "make one with `assay deploy`. For a new devnet, stop this one and rename its folder: see "
-            "docs/compatibility.md"
+            "`stake show`, `stake exit` and `withdraw` work. Upgrade by getting a new deployment file, or make one "
+            "with `assay deploy`. For a new devnet, stop this one, move its folder away and run `assay devnet` again"
         )
 
 
@@ -140,6 +139,15 @@ def _check(url: str, deployment: Deployment, path: Path) -> None:
         if code_hash(code) != contract.code_hash:
             found = "other code" if code else "no code"
             raise InputError(f"{path}: {endpoint} has {found} at {name}'s address, {contract.address}. {remedy}")
-    if (runtime := Chain(rpc.web3, deployment).read(Call("Referee", "RUNTIME"))) != RUNTIME:
+    # With the wrong decimals, every approval and balance would be out by a power of ten.
+    if deployment.format < FORMAT:
+        return
+    if Chain(rpc.web3, deployment).read(Call("Vault", "unit")) != deployment.unit:
+        raise InputError(f"{path}: its decimals are not those of its vault. {_GET_ANOTHER}")
+    chain = Chain(rpc.web3, deployment)
+    for name in ("genesis", "period", "epoch", "lead"):
+        if (value := chain.read(Call("Beacon", name))) != getattr(deployment.beacon, name):
+            raise InputError(f"{path}: its beacon's {name} is not the contract's, which is {value}. {_GET_ANOTHER}")
+    if (runtime := chain.read(Call("Referee", "RUNTIME"))) != RUNTIME:
         fault = f"its referee plays runtime {runtime}, and this Assay plays runtime {RUNTIME}"
         raise InputError(f"{path}: {fault}. Install the release that matches")

@@ -16,6 +16,7 @@ from assay.chain.erc20 import OWN_TOKEN, read_metadata, read_supply
 from assay.chain.toolchain.artifacts import Artifact
 from assay.util.amounts import show_tokens
 from assay.util.errors import InputError
+from assay_protocol.beacon import EVMNET, Schedule
 from assay_protocol.chain import MAX_GAS, transact
 from assay_protocol.claims import Address
 from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
@@ -35,6 +36,7 @@ class DeployParameters:
     move_time_s: int = 300
     token: Address | None = None
     """An ERC-20 to use, in place of a new one."""
+    beacon: Schedule = EVMNET
 
     def __post_init__(self) -> None:
         if not 0 < self.token_supply < 1 << 128:
@@ -80,6 +82,7 @@ def check_chain(
         _check_token(rpc, parameters.token)
         if parameters.token
         else f"give {show_tokens(parameters.token_supply)} new {OWN_TOKEN.symbol} to {deployer.address}",
+        f"take every seed from the drand beacon {parameters.beacon.chain_hash}",
         f"pay up to {show_tokens(cost)} of the gas coin in fees, from {deployer.address}",
     ]
 
@@ -113,7 +116,14 @@ def deploy(
         contracts[name] = Deployed(address=address, code_hash=code_hash(code), abi=artifacts[name].abi)
         say(f"{name} is at {address}")
     symbol, decimals = read_metadata(rpc, token)
-    return Deployment(chain_id=chain_id, first_block=first_block, symbol=symbol, decimals=decimals, contracts=contracts)
+    return Deployment(
+        chain_id=chain_id,
+        first_block=first_block,
+        symbol=symbol,
+        decimals=decimals,
+        beacon_schedule=parameters.beacon,
+        contracts=contracts,
+    )
 
 
 @contextmanager
@@ -141,12 +151,13 @@ def _creations(
     nonce = rpc.nonce(deployer.address, "pending")
     # The contracts name each other for good, so their addresses are worked out before any exists.
     at = given | {name: _created_by(deployer, nonce + offset) for offset, name in enumerate(names)}
-    vault, market, audits = at["Vault"], at["Market"], at["Audits"]
+    vault, market, audits, beacon = at["Vault"], at["Market"], at["Audits"], parameters.beacon
     decimals = read_metadata(rpc, parameters.token).decimals
     # `check_chain` tries each before any exists, so no constructor may call another contract.
     arguments: dict[ContractName, tuple[object, ...]] = {
         "Token": (deployer.address, parameters.token_supply),
         "Referee": (),
+        "Beacon": (bytes.fromhex(beacon.public_key), beacon.genesis, beacon.period, beacon.epoch, beacon.lead),
         "Vault": (at["Token"], decimals, parameters.exit_delay_s, market, audits, at["Disputes"], at["Hearings"]),
         "Market": (vault, audits, at["Disputes"], at["Hearings"], parameters.min_period_s),
         "Audits": (vault, market, at["Disputes"], at["Hearings"]),

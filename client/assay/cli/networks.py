@@ -36,6 +36,14 @@ def deploy(
     exit_delay: Annotated[str, typer.Option(metavar="DURATION", help="Before stake can be withdrawn.")] = "1d",
     min_period: Annotated[str, typer.Option(metavar="DURATION", help="The least window or clock of a job.")] = "10m",
     move_time: Annotated[str, typer.Option(metavar="DURATION", help="The least time for a dispute's move.")] = "5m",
+    beacon: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A drand beacon's info, as JSON. [default: evmnet]")
+    ] = None,
+    beacon_relay: Annotated[
+        list[str], typer.Option(metavar="URL", help="Serves the beacon. Repeat it for more. [default: public ones]")
+    ] = [],  # noqa: B006
+    beacon_lead: Annotated[str, typer.Option(metavar="DURATION", help="The least wait for a seed.")] = "2m",
+    beacon_epoch: Annotated[str, typer.Option(metavar="DURATION", help="Between the rounds that are used.")] = "1m",
     keystore: Keystore = None,
     password_file: PasswordFile = None,
     max_fee: MaxFee = None,
@@ -44,6 +52,7 @@ def deploy(
     yes: Yes = False,
 ) -> None:
     """Put the contracts on a chain. Nobody can change them afterwards."""
+    from assay.chain.beacon_options import choose_beacon
     from assay.chain.connect import check_urls, deployment_text, limits_of
     from assay.chain.deploy import DeployParameters, check_chain, deploy, new_file
     from assay.chain.keys import unlock_owner
@@ -61,6 +70,7 @@ def deploy(
         parse_duration(min_period),
         parse_duration(move_time),
         None if token is None else parse_address(token),
+        beacon=choose_beacon(beacon, beacon_relay, parse_duration(beacon_lead), parse_duration(beacon_epoch)),
     )
     check_urls(rpc_urls)
     terminal.check_can_confirm(yes, "spend gas on contracts that nobody can change")
@@ -124,7 +134,7 @@ def fund(
     network = Devnet.find()
     network.fund(to, *amounts)
     held = {"wallet": show_tokens(tokens_of(network.chain, to)), "gas": show_tokens(coins_of(network.chain.rpc, to))}
-    terminal.print_fields({"address": to, **held}, as_json)
+    terminal.print_fields({"address": to, **held}, as_json, {"wallet": network.chain.deployment.symbol})
 
 
 def skip(
@@ -154,7 +164,8 @@ def post(
     say("Loading PyTorch")
     from assay.devnet.post_job import post_job
 
-    terminal.print_fields(post_job(network, loaded, say), as_json)
+    symbols = dict.fromkeys(("escrow", "verifier_stake"), network.chain.deployment.symbol)
+    terminal.print_fields(post_job(network, loaded, say), as_json, symbols)
 
 
 def default_to_devnet(arguments: list[str]) -> None:

@@ -112,6 +112,12 @@ def daemon(
         bool, typer.Option("--allow-private", envvar="ASSAY_ALLOW_PRIVATE", help="Dial peers in private ranges.")
     ] = False,
     ipfs: OwnIpfs = None,
+    beacon_relay: Annotated[
+        list[str], _option("--beacon-relay", "URL", "A further drand relay. Repeat it for more.")
+    ] = [],  # noqa: B006
+    listed_relays: Annotated[
+        bool, typer.Option(envvar="ASSAY_LISTED_RELAYS", help="Ask the deployment file's relays too.")
+    ] = True,
     gossip: Annotated[bool, typer.Option(envvar="ASSAY_GOSSIP", help="It only makes things quicker.")] = True,
     metrics_port: Annotated[int, _option("--metrics-port", "PORT", "On loopback; 0 picks.", min=0, max=65535)] = 0,
     log_format: Annotated[
@@ -147,7 +153,9 @@ def status(rpc_urls: RpcUrls, deployment: DeploymentFile, owner: Owner = None, a
     report = data_dir().report()
     address = parse_address(owner) if owner else report.owner if report else keys.identity().staker
     try:
-        found = read_status(data_dir(), report, address, connect.open_chain(rpc_urls, deployment))
+        chain = connect.open_chain(rpc_urls, deployment)
+        connect.require_current(chain.deployment)
+        found = read_status(data_dir(), report, address, chain)
     except ChainError:
         if report is None or report.owner != address or not report.block:
             raise

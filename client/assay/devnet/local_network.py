@@ -1,4 +1,4 @@
-"""Starts a throwaway network of anvil, the contracts and kubo, funds its accounts and moves its clock."""
+"""Starts a throwaway network of anvil, the contracts, a beacon and kubo, funds its accounts and moves its clock."""
 
 import math
 import subprocess
@@ -11,11 +11,14 @@ from eth_account import Account
 from eth_account.signers.local import LocalAccount
 from web3 import Web3
 
+from assay.chain import staking
+from assay.chain.balances import token_call, tokens_of
 from assay.chain.deploy import DeployParameters, deploy
 from assay.chain.running_devnet import GAS_MONEY_WEI, bypass_proxies
 from assay.chain.toolchain.artifacts import compile_contracts
 from assay.chain.toolchain.install import provision
-from assay.devnet import servers
+from assay.devnet import beacon, servers
+from assay_protocol.beacon import Signatures
 from assay_protocol.chain import Call, Chain, connect, request
 from assay_protocol.claims import Address
 
@@ -31,6 +34,11 @@ class Localnet:
     treasury: LocalAccount
     servers: Mapping[str, subprocess.Popen[bytes]]
 
+    @property
+    def signatures(self) -> Signatures:
+        """The beacon's rounds, for a daemon in this process. Others get them from the deployment's relay."""
+        return beacon.LocalSignatures(self.chain.block)
+
     def account(self, tokens: int, stake: int = 0) -> LocalAccount:
         """Makes an account with gas money and tokens, and stakes `stake` of those."""
         account = _new_account(self.chain.web3)
@@ -39,8 +47,8 @@ class Localnet:
 
     def fund(self, account: LocalAccount, tokens: int, stake: int = 0) -> None:
         """Gives an account tokens, lets the vault draw on them, and stakes `stake` of them."""
-        self.chain.send(self.treasury, Call("Token", "transfer", (account.address, tokens)))
-        self.chain.send(account, Call("Token", "approve", (self.chain.deployment.address("Vault"), 2**256 - 1)))
+        self.chain.send(self.treasury, token_call(self.chain, "transfer", account.address, tokens))
+        staking.send(self.chain, account, staking.approving_all(self.chain, Address(account.address)))
         if stake:
             self.stake(account, stake)
 
@@ -56,7 +64,7 @@ class Localnet:
         """Counts the tokens in an owner's wallet, stake and credits. Open bonds are left out."""
         free, locked, exiting, _ = self.chain.read(Call("Vault", "stakes", (owner,)))
         held = (
-            self.chain.read(Call("Token", "balanceOf", (owner,))),
+            tokens_of(self.chain, owner),
             self.chain.read(Call("Vault", "credits", (owner,))),
         )
         return int(sum(held) + free + locked + exiting)
@@ -81,15 +89,25 @@ def first_alarm(alarms: Iterable[int | None], deadline: float = math.inf) -> int
 
 @contextmanager
 def localnet(
-    folder: Path, block_time_s: float | None = None, report: Callable[[str], None] = lambda _: None
+    folder: Path,
+    block_time_s: float | None = None,
+    report: Callable[[str], None] = lambda _: None,
+    token: Callable[[Web3, LocalAccount], Address] | None = None,
 ) -> Iterator[Localnet]:
+    """`token` deploys an ERC-20 whose supply the given treasury holds, in place of the deployment's own."""
     bypass_proxies()
     tools = provision(report)
     artifacts = compile_contracts(tools, report)
-    with servers.anvil(tools, folder / "anvil", block_time_s) as anvil, servers.kubo(tools, folder / "kubo") as kubo:
+    with (
+        servers.anvil(tools, folder / "anvil", block_time_s) as anvil,
+        servers.kubo(tools, folder / "kubo") as kubo,
+        beacon.relay(anvil.address) as relay,
+    ):
         web3 = connect(anvil.address)
         treasury = _new_account(web3)
-        chain = Chain(web3, deploy(web3, treasury, artifacts, DeployParameters()))
+        address = token(web3, treasury) if token else None
+        parameters = DeployParameters(token=address, beacon=beacon.local_schedule(relay))
+        chain = Chain(web3, deploy(web3, treasury, artifacts, parameters))
         yield Localnet(anvil.address, kubo.address, chain, treasury, {"anvil": anvil.process, "kubo": kubo.process})
 
 

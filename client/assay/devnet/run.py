@@ -9,14 +9,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
-from assay.chain.connect import deployment_text
+from assay.chain.connect import deployment_text, load_deployment
 from assay.chain.deploy import DeployParameters, deploy
 from assay.chain.devnet_dir import DevnetDir, DevnetRecord
 from assay.chain.running_devnet import bypass_proxies, keyed_home
 from assay.chain.toolchain.artifacts import Artifact, compile_contracts
 from assay.chain.toolchain.install import ToolError, provision
-from assay.devnet import servers
+from assay.devnet import beacon, servers
 from assay.devnet.control import Devnet
 from assay.devnet.node_homes import ASSAY_COMMAND, inherited_environment, staked_home
 from assay.devnet.persistence import ChainSaver, persistent_anvil
@@ -24,7 +25,7 @@ from assay.util.amounts import TOKEN
 from assay.util.errors import InputError
 from assay.util.secret_files import write_private
 from assay_node.processes import supervised
-from assay_protocol.deployment import ContractName
+from assay_protocol.deployment import FORMAT, ContractName
 from assay_protocol.errors import ChainError
 
 NODE_STAKE = 10**9 * TOKEN
@@ -93,12 +94,17 @@ def start(folder: DevnetDir, port: int | None, counts: DevnetNodes, say: Say) ->
             "".join(artifacts[name].creation_code for name in sorted(artifacts)).encode()
         ).hexdigest()
         if old and old.contracts != contracts:
-            say(f"This devnet keeps the contracts of the release that made it. For new ones, delete {folder.path}")
+            say(f"This devnet keeps the contracts of the release that made it. For new ones, move {folder.path} away")
+        if old and load_deployment(folder.deployment).format < FORMAT:
+            say("It runs no nodes and takes no jobs. You can download its models, and take its tokens out")
+            counts = counts._replace(solvers=0, verifiers=0)
         port = _free_port(port or (old.rpc_port if old else 0), "Stop what holds it, or give another --port")
         genesis_time = old.genesis_time if old else int(time.time())
         anvil, saver = stack.enter_context(persistent_anvil(tools, folder, old, port, genesis_time))
+        relay_port = _free_port(_relay_port(folder) if old else 0, "Stop what holds it: nodes get their seeds there")
+        relay = stack.enter_context(beacon.relay(saver.rpc_url, relay_port))
         if old is None:
-            _deploy_contracts(folder, saver, artifacts)
+            _deploy_contracts(folder, saver, artifacts, relay)
         stack.callback(_save_at_exit, saver, say)
         swarm_port = _free_port(old.swarm_port if old else 0, "Stop what holds it: jobs name it as their source")
         kubo = stack.enter_context(servers.kubo(tools, folder.path / "kubo", swarm_port))
@@ -129,10 +135,18 @@ def start(folder: DevnetDir, port: int | None, counts: DevnetNodes, say: Say) ->
         yield DevnetProcesses(folder, environment, saver, {"anvil": anvil.process, "kubo": kubo.process}, nodes, say)
 
 
-def _deploy_contracts(folder: DevnetDir, saver: ChainSaver, artifacts: Mapping[ContractName, Artifact]) -> None:
+def _relay_port(folder: DevnetDir) -> int:
+    """The port that the deployment names, or 0 if it names none."""
+    schedule = load_deployment(folder.deployment).beacon_schedule
+    return (urlsplit(schedule.relays[0]).port or 0) if schedule and schedule.relays else 0
+
+
+def _deploy_contracts(
+    folder: DevnetDir, saver: ChainSaver, artifacts: Mapping[ContractName, Artifact], relay: str
+) -> None:
     treasury = keyed_home(folder.treasury).owner
     saver.rpc.request("anvil_setBalance", treasury.address, hex(_TREASURY_WEI))
-    deployment = deploy(saver.rpc.web3, treasury, artifacts, DeployParameters())
+    deployment = deploy(saver.rpc.web3, treasury, artifacts, DeployParameters(beacon=beacon.local_schedule(relay)))
     saver.save()
     write_private(folder.deployment, deployment_text(deployment))
 

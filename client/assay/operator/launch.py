@@ -14,7 +14,8 @@ from pathlib import Path
 import psutil
 from eth_account.signers.local import LocalAccount
 
-from assay.chain import connect, keys
+from assay.chain import connect, keys, staking
+from assay.chain.beacon_options import parse_relays
 from assay.chain.ipfs_session import parse_exposure
 from assay.chain.toolchain.install import provision
 from assay.operator.refusal_file import RefusalFile
@@ -33,7 +34,7 @@ from assay_node.service.networking import NetworkSettings
 from assay_node.service.settings import NodeSettings, Role
 from assay_node.signals import ENDING
 from assay_node.worker_main import WorkerSettings
-from assay_protocol.chain import Call, Chain
+from assay_protocol.chain import Chain
 from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError
 from assay_verifier import verifier, whistleblower
@@ -79,6 +80,8 @@ class Options:
     announce: str | None
     allow_private: bool
     ipfs: str | None
+    beacon_relay: list[str]
+    listed_relays: bool
     gossip: bool
     metrics_port: int
     log_format: logs.LogFormat
@@ -125,10 +128,9 @@ def _wait_for_chain(options: Options, account: LocalAccount, role: Role) -> Chai
         try:
             limits, has_run = (options.max_fee, options.confirmations), data_dir().url() is not None
             chain = connect.open_chain(options.rpc_urls, options.deployment, *limits, has_run)
-            vault = chain.deployment.address("Vault")
-            if not role.is_staked and chain.read(Call("Token", "allowance", (account.address, vault))) < 2**255:
-                log.info("letting the vault take this account's bonds")
-                chain.send(account, Call("Token", "approve", (vault, 2**256 - 1)))
+            connect.require_current(chain.deployment)
+            if not role.is_staked:
+                staking.send(chain, account, staking.approving_all(chain, Address(account.address)), log.info)
         except ChainError as error:
             if str(error) != last:
                 log.warning("waiting for the chain: %s", last := str(error), extra=logs.event("fault", kind="chain"))
@@ -139,6 +141,8 @@ def _wait_for_chain(options: Options, account: LocalAccount, role: Role) -> Chai
 
 def _setup(role: Role, options: Options) -> NodeSettings:
     folder, token_price = data_dir().folder, parse_price("--token-price", options.token_price)
+    if not options.listed_relays and not options.beacon_relay:
+        raise InputError("--no-listed-relays leaves this node no seeds. Give a relay with --beacon-relay")
     away_s = int(options.away * 3600)
     settings = WorkerSettings(
         folder=data_dir().store,
@@ -176,6 +180,8 @@ def _setup(role: Role, options: Options) -> NodeSettings:
         poll_s=options.poll,
         grace_s=options.collect_after,
         refusal_list=RefusalFile(options.refuse) if options.refuse else RefusalList,
+        relays=parse_relays(options.beacon_relay),
+        uses_listed_relays=options.listed_relays,
     )
 
 

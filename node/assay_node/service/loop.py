@@ -28,6 +28,7 @@ from assay_node.task_runner import SPARE_DISK_BYTES, ReplayInputs
 from assay_node.worker_pool import SubprocessPool
 from assay_node.worker_requests import OpenBackend
 from assay_protocol.background_sender import Mined, Sender
+from assay_protocol.beacon_relays import RelayedSignatures
 from assay_protocol.chain import Block, Call, Chain
 from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Status
@@ -70,7 +71,9 @@ class Service:
         )
         self._sender = Sender(chain, account, chain.limits)
         self._reverts, self._skip_reasons = RevertTracker(), SkipReasons(chain)
-        self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender)
+        listed = chain.deployment.beacon.relays if setup.uses_listed_relays else ()
+        relays = RelayedSignatures(chain, [*setup.relays, *listed])
+        self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender, relays)
 
         self._internal_errors = InternalErrors()
         self._ledger: Ledger | None = None
@@ -143,7 +146,7 @@ class Service:
             if ledger.is_whole and self._collector.is_due:
                 self._collector.start(files_to_keep(view))
 
-        outcome = self._daemon.send(state, calls)
+        outcome = self._daemon.send(state, self._sender.prioritised(calls))
         self._reverts.note(outcome, [*calls, *self._daemon.refused])
         if isinstance(outcome, Mined):
             self._balance_at, self._mined_in = -math.inf, outcome.receipt.block
@@ -172,7 +175,7 @@ class Service:
             packed, _, outputs, catalogue = claim.arguments
             self._solved = Solved(ClaimId.unpack(packed), outputs, Cid(catalogue.decode()))
         with self._internal_errors.contained():
-            self._networking.update(self._view, peer_status, self._solved)
+            self._networking.update(self._view, peer_status, self._solved, self._workers.fetching)
         return self._view, calls
 
     def _work_offline(self, peer_status: PeerStatus) -> None:
@@ -243,6 +246,7 @@ class Service:
     def _publish(self, peer_status: PeerStatus) -> None:
         before, view, gossip = self._monitor.report, self._view, self._networking.gossip
         report = StatusReport(
+            symbol=self._chain.deployment.symbol,
             role=before.role,
             owner=self._owner,
             worker=self._worker,

@@ -35,3 +35,7 @@ class NodeSettings:
     grace_s: float
     refusal_list: Callable[[], RefusalList] = RefusalList
     """It is called in every pass."""
+    relays: Sequence[str] = ()
+    """The operator's own relays of the beacon."""
+    uses_listed_relays: bool = True
+    """Whether those that the deployment lists are asked too."""

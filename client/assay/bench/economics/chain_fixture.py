@@ -112,7 +112,7 @@ class ChainFixture:
     def set_role(self, node: Node, decide: Decide, spot_checks: bool = False) -> Node:
         """Gives a node another role. It checks every attestation, or none."""
         policy = Policy(spot_checks=Fraction(spot_checks))
-        node.daemon = Daemon(self.chain, node.account, decide, node.workers, policy)
+        node.daemon = Daemon(self.chain, node.account, decide, node.workers, policy, signatures=self.network.signatures)
         return node
 
     def honest_seats(self, spot_checks: bool) -> list[Node]:

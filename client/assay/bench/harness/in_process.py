@@ -91,7 +91,15 @@ class Node:
         self.address = owner or Address(self.account.address)
         self.runner = TaskRunner(market.new_store(blobs), machine or market.machine, memory_bytes, lanes=lanes)
         self.workers = InlineWorkers(self.runner)
-        self.daemon = Daemon(market.chain, self.account, decide, self.workers, policy or Policy(), owner)
+        self.daemon = Daemon(
+            market.chain,
+            self.account,
+            decide,
+            self.workers,
+            policy or Policy(),
+            owner,
+            signatures=market.network.signatures,
+        )
 
     def send(self, call: Call) -> Receipt:
         return self._network.chain.send(self.account, call)
