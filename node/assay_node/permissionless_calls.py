@@ -64,7 +64,7 @@ def _once_seeded(view: View, draw: Call, attempt: Attempt, grace_s: int) -> Iter
 
 def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:
     """Withdraws the owner's credit, which only the owner's own key can do."""
-    if view.worker == view.me and view.state.credits.get(view.me) and not is_expecting_more:
+    if view.worker == view.me and view.state.credits.get(view.me, 0) >= view.token_unit and not is_expecting_more:
         yield Call("Vault", "withdraw", (view.me,))
 
 
