@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 
 from eth_account.signers.local import LocalAccount
 
-from assay_node.decision_inputs import AwaitedSignatures, Conditions, Decide, View
+from assay_node.decision_inputs import Conditions, Decide, Seeds, View
 from assay_node.logs import event
 from assay_node.risk_policy import Policy
 from assay_node.worker_pool import WorkerPool
@@ -73,7 +73,8 @@ class Daemon:
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
         self._policy, self._me = policy, owner or Address(account.address)
         self._sender = sender or _BlockingSender(chain, account)
-        self._signatures = signatures or RelayedSignatures(chain)
+        self._is_published = cache(lambda number: any(chain.read(Call("Beacon", "seeds", (number,)))))
+        self._seeds = Seeds(chain.deployment.beacon, self._is_published, signatures or RelayedSignatures(chain))
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
         self._stake, self._enrolled_key = cache(self._read_stake), cache(self._read_enrolled_key)
         self._keyholder = Keyholder(account, chain.deployment)
@@ -112,13 +113,13 @@ class Daemon:
         if has_news:
             self._stake.cache_clear()
             self._enrolled_key.cache_clear()
+            self._is_published.cache_clear()
         for job in state.jobs.values():
             self._keyholder.unlock(job)
             unlock_lanes(job, self._me, self._keyholder)
         if self._me in state.accounts.notices:
             conditions = replace(conditions, is_taking_work=False)
         self.refused = {c: at for c, at in self.refused.items() if at > state.now and not has_news}
-        alarms: list[int] = []
         view = View(
             state=state,
             me=self._me,
@@ -133,8 +134,7 @@ class Daemon:
             private_gates=self._chain.deployment.private_gates,
             token_unit=self._chain.deployment.unit,
             public_key=self._keyholder.public_key,
-            signatures=AwaitedSignatures(self._signatures, self._chain.deployment.beacon, state.now, alarms),
-            alarms=alarms,
+            seeds=self._seeds,
         )
         due = [*self._decide(view), *self._enrolment()]
         if state.accounts.notices.get(self._me):

@@ -15,7 +15,7 @@ from assay_node.refusal_list import RefusalList
 from assay_node.risk_policy import Policy
 from assay_node.worker_pool import WorkerReplies
 from assay_node.worker_requests import CheckJob
-from assay_protocol.beacon import NoSignatures, Schedule, Signatures
+from assay_protocol.beacon import EVMNET, NoSignatures, Schedule, Signatures
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job
@@ -47,20 +47,12 @@ class Conditions:
 
 
 @dataclass(frozen=True)
-class AwaitedSignatures:
-    """Asks for no round before its time, and sets an alarm for each that is missing, so that the daemon looks again."""
+class Seeds:
+    """The beacon's rounds: when each is due, whether the chain has it, and its signature."""
 
-    source: Signatures
-    schedule: Schedule
-    now: int
-    alarms: list[int]
-
-    def get(self, round: int) -> bytes | None:
-        due_at = self.schedule.time_of(round)
-        signature = self.source.get(round) if due_at <= self.now else None
-        if signature is None:
-            self.alarms.append(max(due_at, self.now))
-        return signature
+    schedule: Schedule = EVMNET
+    is_published: Callable[[int], bool] = lambda _: False
+    signatures: Signatures = field(default_factory=NoSignatures)
 
 
 @dataclass(frozen=True)
@@ -85,7 +77,7 @@ class View:
     """The least amount that the token can transfer."""
     public_key: bytes = b""
     """The public key to which others encrypt a job's key for this node."""
-    signatures: Signatures = field(default_factory=NoSignatures)
+    seeds: Seeds = field(default_factory=Seeds)
     declined: dict[int, str] = field(default_factory=dict)
     """Why each open job was skipped."""
     alarms: list[int] = field(default_factory=list)
@@ -95,12 +87,6 @@ class View:
         if self.state.now <= time:
             self.alarms.append(time + 1)
         return self.state.now > time
-
-    def has_hash(self, block: int) -> bool:
-        """Whether a contract could read that block's hash yet."""
-        if self.state.block.number <= block:
-            self.alarms.append(self.state.now)
-        return self.state.block.number > block
 
     def salt(self, *purpose: object) -> bytes:
         """Returns bytes that nobody else can predict, and that are the same after a restart."""

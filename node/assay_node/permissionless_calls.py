@@ -48,13 +48,13 @@ def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
 
 def _once_seeded(view: View, draw: Call, attempt: Attempt, grace_s: int) -> Iterator[Call]:
     """Brings the claim's round to the chain, and then draws. If the beacon has stopped, it draws without."""
-    number = view.beacon.round_after(attempt.claim.time)
-    due_at = view.beacon.time_of(number)
+    number = view.seeds.schedule.round_after(attempt.claim.time)
+    due_at = view.seeds.schedule.time_of(number)
     if not view.is_past(due_at + grace_s - 1):
         return
-    if view.is_published(number):
+    if view.seeds.is_published(number):
         yield draw
-    elif (signature := view.signatures.get(number)) and calls.submit_round(number, signature) not in view.refused:
+    elif (signature := view.seeds.signatures.get(number)) and calls.submit_round(number, signature) not in view.refused:
         yield calls.submit_round(number, signature)
     elif view.is_past(due_at + view.state.jobs[attempt.id.job].terms.audit_time_s):
         yield draw

@@ -18,7 +18,8 @@ ContractName = Literal[
     "Market",
     "Audits",
     "Disputes",
-    "Hearings",
+    "Availability",
+    "Keeping",
     "Directory",
     "Admissions",
     "Federations",
@@ -82,7 +83,7 @@ class Deployment(BaseModel):
     """The token's own."""
     beacon_schedule: Schedule | None = None
     """Format 1 has none."""
-    contracts: dict[ContractName, Deployed]
+    contracts: dict[ContractName | Literal["Hearings"], Deployed]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -153,16 +153,18 @@ def _creations(
     at = given | {name: _created_by(deployer, nonce + offset) for offset, name in enumerate(names)}
     vault, market, audits, beacon = at["Vault"], at["Market"], at["Audits"], parameters.beacon
     decimals = read_metadata(rpc, parameters.token).decimals
+    peers = audits, at["Disputes"], at["Availability"], at["Keeping"]
     # `check_chain` tries each before any exists, so no constructor may call another contract.
     arguments: dict[ContractName, tuple[object, ...]] = {
         "Token": (deployer.address, parameters.token_supply),
         "Referee": (),
         "Beacon": (bytes.fromhex(beacon.public_key), beacon.genesis, beacon.period, beacon.epoch, beacon.lead),
-        "Vault": (at["Token"], decimals, parameters.exit_delay_s, market, audits, at["Disputes"], at["Hearings"]),
-        "Market": (vault, audits, at["Disputes"], at["Hearings"], parameters.min_period_s),
-        "Audits": (vault, market, at["Disputes"], at["Hearings"]),
+        "Vault": (at["Token"], decimals, parameters.exit_delay_s, market, *peers),
+        "Market": (vault, *peers, parameters.min_period_s),
+        "Audits": (vault, market, at["Disputes"], at["Beacon"]),
         "Disputes": (vault, market, audits, parameters.move_time_s),
-        "Hearings": (vault, market, audits),
+        "Availability": (vault, market, audits),
+        "Keeping": (vault, market, audits, at["Beacon"]),
         "Directory": (vault,),
         "Admissions": (market,),
         "Federations": (vault, market, audits, at["Admissions"]),

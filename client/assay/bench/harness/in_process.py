@@ -37,6 +37,8 @@ RATE = 10**18
 STAKE = 10**6 * RATE
 
 _MAX_ROUNDS = 10_000
+# A local beacon's next round is this near, and nodes that wait only for that have not come to rest.
+_SEED_WAIT_S = 2
 
 
 class InlineWorkers:
@@ -180,9 +182,9 @@ class Marketplace:
                 was_busy |= node.daemon.step()
             if not was_busy:
                 alarm = first_alarm(_alarms(nodes))
-                if alarm is None or alarm > self.state.now:
+                if alarm is None or alarm > self.state.now + _SEED_WAIT_S:
                     return
-                self.network.mine(2)
+                self.network.skip_past(alarm, overshoot_s=1)
         raise AssayError("the nodes never came to rest")
 
     def finish(self, *nodes: Node, until: Callable[[], bool] = lambda: False) -> None:
