@@ -76,6 +76,8 @@ struct Terms {
     uint24 results;
     /// @dev Whether the plan's stakes pay for redoing all that tolerates a convicted claim, so that `redo` may ask it.
     bool redoes;
+    /// @dev The root of a list of `Keeping.Extent`s over the results' bytes. With zero, keepers prove encrypted copies.
+    bytes32 layoutRoot;
 }
 
 enum Origin {

@@ -11,6 +11,7 @@ from assay_protocol.lanes import Lane
 from assay_protocol.privacy import Privacy, Scope
 
 NOBODY = Address("0x" + "00" * 20)
+NO_LAYOUT = Root(bytes(32))
 BASIS_POINTS = 10_000
 MAX_RAISES = 255
 MAX_SEATS = 64
@@ -39,6 +40,7 @@ class JobTerms(NamedTuple):
     keep_pay: int = 0
     results: int = 0
     redoes: bool = False
+    layout_root: Root = NO_LAYOUT
 
     @property
     def named_guardian(self) -> Address | None:
