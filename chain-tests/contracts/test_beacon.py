@@ -4,14 +4,14 @@ import hashlib
 import random
 
 import pytest
-from py_ecc.optimized_bn128 import field_modulus
+from py_ecc.optimized_bn128 import FQ2, b2, field_modulus
 
 from assay.chain.toolchain.artifacts import compile_contracts
 from assay.chain.toolchain.install import provision
 from assay.devnet.beacon import sign
 from assay_protocol.beacon import EVMNET
 from assay_protocol.chain import Call, transact
-from assay_protocol.errors import ExecutionError, RevertError
+from assay_protocol.errors import ExecutionError, RefusalError, RevertError
 from assay_protocol.ledger import Ledger
 
 PUBLISHED = {
@@ -86,6 +86,23 @@ def test_a_beacon_that_could_not_work_is_not_deployed(network, changes, error):
     with pytest.raises(ExecutionError) as caught:
         network.chain.request("eth_call", creation(network, **changes), "latest")
     assert network.chain.refusal(Call("Beacon", "constructor"), caught.value.data).name == error
+
+
+def test_a_key_on_the_curve_but_outside_its_subgroup_is_refused(network):
+    # The norm of a square is a square, and gives its root.
+    def root(value):
+        return pow(value, (field_modulus + 1) // 4, field_modulus)
+
+    x = FQ2([1, 0])
+    real, imaginary = (x**3 + b2).coeffs
+    norm, half = root(real**2 + imaginary**2), pow(2, -1, field_modulus)
+    parts = (root((real + sign_ * norm) * half) for sign_ in (1, -1))
+    candidates = (FQ2([part, imaginary * pow(2 * part, -1, field_modulus)]) for part in parts)
+    y = next(each for each in candidates if each**2 == x**3 + b2)
+    key = b"".join(part.to_bytes(32) for each in (x, y) for part in reversed(each.coeffs))
+    # The failed pairing uses up the gas, so the constructor may not get as far as its own error.
+    with pytest.raises(RefusalError):
+        network.chain.request("eth_call", creation(network, public_key=key.hex()), "latest")
 
 
 def test_a_time_gets_the_first_used_round_that_is_its_lead_away(network, evmnet):

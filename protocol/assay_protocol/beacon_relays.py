@@ -4,9 +4,10 @@ import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import requests
 from pydantic import BaseModel, Field, ValidationError
@@ -74,7 +75,7 @@ class _Relay:
         url = f"{self._url}/{round}"
         with requests.Session() as session:
             request = session.prepare_request(requests.Request("GET", url, {"Accept-Encoding": "identity"}))
-            settings = session.merge_environment_settings(url, {}, True, None, None)
+            settings: Mapping[str, Any] = session.merge_environment_settings(url, {}, True, None, None)
             # The adapter follows no redirect, and reads no body before it is asked to.
             with session.get_adapter(url).send(request, timeout=_TIMEOUT_S, **settings) as response:
                 return bytes.fromhex(_Reply.model_validate_json(response.raw.read(MAX_REPLY_BYTES)).signature)

@@ -10,6 +10,7 @@ from assay.chain.connect import deployment_text, load_deployment, open_chain
 from assay.chain.toolchain.install import provision
 from assay.devnet import servers
 from assay.util.amounts import TOKEN
+from assay_protocol.beacon import EVMNET
 from assay_protocol.chain import Call, connect, request
 from helpers.command_line import User
 
@@ -44,6 +45,7 @@ def test_a_deployment_on_a_plain_endpoint_can_be_staked_in(tmp_path):
         shown, chain = user.report(*deploy, "--yes"), open_chain([anvil.address], out)
         assert (shown["chain_id"], shown["vault"]) == (777, chain.deployment.address("Vault"))
         assert chain.read(Call("Vault", "exitDelay")) == 7200
+        assert chain.deployment.beacon == EVMNET
         assert out.read_text() == deployment_text(chain.deployment)
         assert user.report("stake", "add", "1000", "--yes")["wallet"] == "4000"
         assert user.report("stake", "show")["workers"] == [user.worker.address]
@@ -107,6 +109,8 @@ def test_deploy_refuses_bad_input_and_overwrites_nothing(network, user, deployme
         (lambda file: file.update(chain_id=1), "whose id is 31337, not 1"),
         (lambda file: file.update(format=3), "format 3, and this Assay reads 2"),
         (lambda file: file.pop("format"), "no format"),
+        (lambda file: file.pop("beacon_schedule"), "lacks beacon_schedule"),
+        (lambda file: file["beacon_schedule"].update(lead=2), "beacon's lead is not the contract's"),
         (lambda file: file["contracts"].pop("Audits"), "lacks Audits"),
         (lambda file: file["contracts"]["Vault"].update(address="0x" + "22" * 20), "no code at Vault's"),
         (lambda file: file["contracts"]["Vault"].update(address="0x22"), "contracts.Vault.address"),

@@ -18,6 +18,7 @@ from assay.training.compile_job import compile_job
 from assay.util.amounts import TOKEN, parse_tokens
 from assay_node.processes import supervised
 from assay_protocol import calls
+from assay_protocol.beacon_relays import RelayedSignatures
 from assay_protocol.contract_records import AuditStage
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.ledger import Ledger
@@ -119,6 +120,8 @@ def test_a_devnet_keeps_its_chain_clock_and_files_when_stopped_or_killed(tmp_pat
         network.chain.send(user.worker, calls.announce(user.owner.address, Contact()), network.chain.block())
         user.report("devnet", "skip", "1d")
         assert user.report("withdraw")["withdrawn"] == "40"
+        signatures, round_ = RelayedSignatures(network.chain), network.chain.deployment.beacon.round_after(head.time)
+        wait_until(lambda: signatures.get(round_))
 
     with socket.create_server(("127.0.0.1", network.record.rpc_port)):
         assert "another --port" in user.refusal("devnet")

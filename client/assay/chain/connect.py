@@ -145,9 +145,9 @@ def _check(url: str, deployment: Deployment, path: Path) -> None:
     if Chain(rpc.web3, deployment).read(Call("Vault", "unit")) != deployment.unit:
         raise InputError(f"{path}: its decimals are not those of its vault. {_GET_ANOTHER}")
     chain = Chain(rpc.web3, deployment)
-    for name in ("genesis", "period", "epoch", "lead"):
-        if (value := chain.read(Call("Beacon", name))) != getattr(deployment.beacon, name):
-            raise InputError(f"{path}: its beacon's {name} is not the contract's, which is {value}. {_GET_ANOTHER}")
+    for field in ("genesis", "period", "epoch", "lead"):
+        if (value := chain.read(Call("Beacon", field))) != getattr(deployment.beacon, field):
+            raise InputError(f"{path}: its beacon's {field} is not the contract's, which is {value}. {_GET_ANOTHER}")
     if (runtime := chain.read(Call("Referee", "RUNTIME"))) != RUNTIME:
         fault = f"its referee plays runtime {runtime}, and this Assay plays runtime {RUNTIME}"
         raise InputError(f"{path}: {fault}. Install the release that matches")
