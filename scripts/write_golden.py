@@ -2,7 +2,7 @@
 
     .venv/bin/python scripts/write_golden.py tests/golden/N
 
-Run it once, for a new format. A released folder is never written again.
+Run it once, for a new format. A released file is never written again. write_golden_market.py adds a devnet with jobs.
 """
 
 import json

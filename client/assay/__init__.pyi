@@ -2,7 +2,6 @@
 
 from assay.client import Cancellation as Cancellation
 from assay.client import Client as Client
-from assay.client import NotReadyError as NotReadyError
 from assay.config.job_file import Training as Training
 from assay.inference.request import Request as Request
 from assay.inference.run_inference import run_inference as run_inference
@@ -11,6 +10,7 @@ from assay.market.backing.deals import Deal as Deal
 from assay.market.bonus.pools import Pool as Pool
 from assay.market.crowd.status import CampaignStatus as CampaignStatus
 from assay.market.download import Download as Download
+from assay.market.download import NotReadyError as NotReadyError
 from assay.market.federation.commit_lane import LaneCommitment as LaneCommitment
 from assay.market.federation.commit_lane import commit_lane as commit_lane
 from assay.market.job_status import JobStatus as JobStatus

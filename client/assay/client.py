@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Self
 
 from eth_account.signers.local import LocalAccount
 
+from assay.chain.connect import require_current
 from assay.chain.indexer import Indexer
 from assay.chain.ipfs_session import IpfsSession
 from assay.chain.transactor import Confirm, Transactor
@@ -26,8 +27,9 @@ from assay.market.buy_inference import Buyer, InferenceBid
 from assay.market.compare_folder import job_behind
 from assay.market.connection import Connection, ConnectionSettings
 from assay.market.crowd.api import Crowd
-from assay.market.download import Download, JobResult, download
+from assay.market.download import Download, JobResult, NotReadyError, download
 from assay.market.federation.api import Lanes
+from assay.market.format_1 import Format1
 from assay.market.ipfs_cache import fetch_plan
 from assay.market.job_status import JobStatus, JobSummary, results_of, summary_of
 from assay.market.manifest import fetch_manifest
@@ -40,7 +42,7 @@ from assay.market.replay import Verification
 from assay.market.shares.api import Shareholder
 from assay.market.shares.royalty import Royalty
 from assay.market.submit import Submission, public_note, submit
-from assay.market.submit_checks import check_postable, guest_refusals
+from assay.market.submit_checks import check_postable, check_price_named, guest_refusals
 from assay.market.timeouts import Outage, await_manifests, await_status
 from assay.market.verify import JobChecks
 from assay.models.export import check_destination
@@ -55,6 +57,7 @@ from assay.util.secret_files import write_private
 from assay.util.validation import Amount
 from assay_engine.errors import AssayError
 from assay_protocol.contract_records import Job
+from assay_protocol.deployment import NO_SYMBOL
 from assay_protocol.errors import UnavailableError
 from assay_protocol.privacy import NoKeyError
 from assay_protocol.store import Store
@@ -65,10 +68,6 @@ if TYPE_CHECKING:
 Say = Callable[[str], None]
 
 DEFAULT_SAMPLE = 3
-
-
-class NotReadyError(AssayError):
-    """The job has not made its model yet."""
 
 
 @dataclass(frozen=True)
@@ -158,7 +157,12 @@ class Client:
     @property
     def warnings(self) -> list[str]:
         """The warnings so far about the chain's endpoints and the key's files."""
-        return [*self._connection.warnings] if "network_view" in vars(self) else []
+        return [*self._connection.warnings] if "_connection" in vars(self) else []
+
+    @property
+    def symbol(self) -> str:
+        """The symbol of the token that amounts are in, such as "USDC". With no network, it is "tokens"."""
+        return self._connection.chain.deployment.symbol if self._settings.names_a_network() else NO_SYMBOL
 
     def quote(self, job: JobLike, *, bandwidth: float = HOME_MBIT) -> Quote:
         """Prices a job. It publishes and pays nothing.
@@ -233,6 +237,8 @@ class Client:
         is_anyones = everyone or (guardian and not builder)
         owner = None if is_anyones else parse_address(builder) if builder else self._connection.owner
         guard = parse_address(guardian) if guardian else None
+        if old := self._format_1():
+            return old.summaries(self._ipfs_session, owner, guard)
         self._indexer.sync()
         latest = reversed(self._indexer.state.jobs.values())
         jobs = [each for each in latest if owner in (None, each.builder) and guard in (None, each.terms.guardian)]
@@ -323,6 +329,8 @@ class Client:
         Raises:
             InputError: There is no such job, or it is not this key's.
         """
+        if old := self._format_1():
+            return Cancellation(job, *map(as_amount, old.cancel(self._connection.account, job, confirm)))
         withdrawn = job_transactions.cancel(self._transactor(confirm), job)
         return Cancellation(job, as_amount(withdrawn), as_amount(self._indexer.accounting.jobs[job].reserved))
 
@@ -366,10 +374,12 @@ class Client:
         """
         if base and not Path(base, "config.json").is_file():
             raise InputError(f"--base: there is no {Path(base, 'config.json')}. Name the base model's folder")
+        if old := self._format_1():
+            number = old.latest_job(self._connection.owner) if job is None else job
+            folder = self._base_folder(base, old.plan_of(number), Path(out))
+            return old.download(number, self._ipfs_session, lambda: self._connection.account, Path(out), folder)
         found = self._unlocked_job(job)
-        note = self._base_path_file(found.terms.plan)
-        folder = Path(base) if base else Path(os.fsdecode(note.read_bytes())) if note.exists() else None
-        check_destination(Path(out), folder, has_card=True)
+        folder = self._base_folder(base, found.terms.plan, Path(out))
         try:
             result = self._result_of(found, self._ipfs_session.store)
             done = download(
@@ -442,7 +452,7 @@ class Client:
 
         Args:
             request: The model, the prompt and how to sample.
-            price: Tokens for each unit of work. The default is a job file's.
+            price: Tokens for each unit of work. Only a deployment's own token has a default, which is a job file's.
             share: The chance that any one segment is replayed by a verifier.
             verifiers: The number of verifiers that the job needs.
             until: When the text counts as final: once it is "claimed", "audited" or "settled".
@@ -454,13 +464,14 @@ class Client:
 
         Raises:
             InputError: An argument is wrong, the model is private, no node would take the job, or the key lacks funds.
-            AssayError: The job ended without the whole text, or its tokens cannot be fetched.
+            AssayError: The job ended without the whole text, nobody vouched for some of it, or it cannot be fetched.
 
         Example:
             for generation in client.infer(assay.Request("model", "Where is my card?")):
                 print(generation.text)
         """
         bid, transactor = InferenceBid(price, share, verifiers, until), self._transactor(confirm)
+        check_price_named(price is not None, transactor.symbol, "--price")
         check_publishable(
             map(private_folder, filter(None, (request.model, request.base))), "Run it on this machine with --local"
         )
@@ -514,18 +525,25 @@ class Client:
     @cached_property
     def network_view(self) -> NetworkView:
         """Internal, for the explorer."""
-        return NetworkView(Connection(self._settings), self._stack)
+        require_current(self._connection.chain.deployment)
+        return NetworkView(self._connection, self._stack)
 
-    @property
+    @cached_property
     def _connection(self) -> Connection:
-        return self.network_view.connection
+        return Connection(self._settings)
+
+    def _format_1(self) -> Format1 | None:
+        chain = self._connection.chain
+        return Format1(chain, self._say) if chain.deployment.format == 1 else None
 
     @property
     def _indexer(self) -> Indexer:
         return self.network_view.indexer
 
-    @property
+    @cached_property
     def _ipfs_session(self) -> IpfsSession:
+        if self._connection.chain.deployment.format == 1:
+            return IpfsSession(self._connection.folder, self._connection.access, self._stack)
         return self.network_view.ipfs_session
 
     def _transactor(self, confirm: Confirm) -> Transactor:
@@ -602,6 +620,13 @@ class Client:
                 f"job {job.id} has no model, with {status.done} of {status.tasks} tasks done. {status.reason}"
             )
         return JobResult(job, manifest, attempts)
+
+    def _base_folder(self, named: str | Path | None, plan: bytes, out: Path) -> Path | None:
+        """Returns the folder of a download's base model, if one is known, once `out` is found to be usable."""
+        note = self._base_path_file(plan)
+        folder = Path(named) if named else Path(os.fsdecode(note.read_bytes())) if note.exists() else None
+        check_destination(out, folder, has_card=True)
+        return folder
 
     def _base_path_file(self, plan: bytes) -> Path:
         """Returns the file that records where a job's base model is on this machine. It is never published."""

@@ -1,7 +1,7 @@
 """Opens a client's IPFS session: a kubo, a store, and connections to the peers that hold a job's data."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
@@ -16,10 +16,11 @@ from assay.util.secret_files import write_private
 from assay_node.kubo import Kubo, PortSettings
 from assay_node.service.kubo_connections import KuboConnections
 from assay_node.service.peers import MAX_PEERS, peers_among
+from assay_protocol.claims import Address
 from assay_protocol.contract_records import NOBODY, Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.peer_addresses import HostPort, is_dialable
+from assay_protocol.peer_addresses import Contact, HostPort, is_dialable
 from assay_protocol.polling import attempts
 from assay_protocol.store import Store
 
@@ -71,7 +72,13 @@ class IpfsSession:
             solvers = dict.fromkeys((each.solver, each.worker) for each in reversed(totals.attempts))
             verifiers = [(each, NOBODY) for each in totals.verifiers][: MAX_PEERS // 2]
             parties += [(job.builder, job.builder), *list(solvers)[:1], *verifiers, *solvers]
-        peers = peers_among(parties, indexer.state.accounts.contacts, self._allows_private)
+        self.dial(parties, indexer.state.accounts.contacts)
+
+    def dial(
+        self, parties: Iterable[tuple[Address, Address]], contacts: Mapping[Address, Mapping[Address, Contact]]
+    ) -> None:
+        """Dials the first few parties. Each is an owner, and its worker if that is known."""
+        peers = peers_among(parties, contacts, self._allows_private)
         self._links.want([each for each in dict.fromkeys(peers) if each.id != self._peer_id][:MAX_PEERS])
         if self._kubo:
             self._kubo.restart_if_ended()

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from assay.chain.connect import require_current
 from assay.chain.indexer import Indexer
 from assay.chain.ipfs_session import IpfsSession, IpfsSettings
 from assay.chain.transactor import Transactor
@@ -20,6 +21,7 @@ from assay.util.home import scratch_folder
 
 
 def post_job(network: Devnet, job: JobFile | None, say: Callable[[str], None]) -> dict[str, int | str]:
+    require_current(network.chain.deployment)
     indexer = Indexer(network.chain)
     with ExitStack() as stack:
         folder = stack.enter_context(scratch_folder("post"))

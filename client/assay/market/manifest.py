@@ -23,6 +23,7 @@ from assay_engine.merkle import Root
 from assay_protocol.bounded_json import parse_json
 from assay_protocol.contract_records import Job
 from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_OUTPUTS, MAX_TASKS
 from assay_protocol.store import Store, ValueKind
 
@@ -162,14 +163,19 @@ def stored(files: Mapping[str, bytes]) -> dict[str, StoredFile]:
 
 
 def fetch_manifest(store: Store, job: Job) -> Manifest:
-    if job.manifest is None:
-        raise UnavailableError(f"job {job.id} was not posted from a job file, so it does not say what it makes")
-    written = store.within(job.scope).get(FILE, job.manifest, job.catalogue, MAX_MANIFEST_BYTES)
+    return read_manifest(store.within(job.scope), job.id, job.manifest, job.catalogue, job.terms.tasks)
+
+
+def read_manifest(store: Store, job: int, root: Root | None, catalogue: Cid, tasks: int) -> Manifest:
+    """Fetches a job's description. For a private job, the store is that of its scope."""
+    if root is None:
+        raise UnavailableError(f"job {job} was not posted from a job file, so it does not say what it makes")
+    written = store.get(FILE, root, catalogue, MAX_MANIFEST_BYTES)
     try:
         manifest = Manifest.model_validate(parse_json(written, _MAX_VALUES))
     except (MalformedError, ValidationError) as error:
         fault = first_fault(error) if isinstance(error, ValidationError) else error
-        raise MalformedError(f"job {job.id}'s description cannot be used ({fault})") from None
-    if len(manifest.spots) != job.terms.tasks:
-        raise MalformedError(f"job {job.id}'s description is of another plan")
+        raise MalformedError(f"job {job}'s description cannot be used ({fault})") from None
+    if len(manifest.spots) != tasks:
+        raise MalformedError(f"job {job}'s description is of another plan")
     return manifest
