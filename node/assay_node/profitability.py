@@ -10,7 +10,7 @@ from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import AUDIT_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
 
 ShareValues = Mapping[int | Address | None, int]
-"""The operator's value of a share, in the token's smallest units: by job, by builder, or under None for the rest."""
+"""The operator's value of a share, as an amount with 18 decimals: by job, by builder, or under None for the rest."""
 
 UNPAID = "it does not pay after gas"
 NO_VALUE = "it pays in shares, and --share-value gives them no value"

@@ -49,7 +49,7 @@ def test_registering_twice_is_harmless(network, user):
 
 def test_stake_comes_back_only_after_its_wait(network, user):
     user.report("stake", "add", "100", "--yes")
-    assert "100 are free" in user.refusal("stake", "exit", "101", "--yes")
+    assert "100 ASY are free" in user.refusal("stake", "exit", "101", "--yes")
     assert user.report("stake", "exit", "30", "--yes")["exiting"] == "30"
     network.skip(DAY_S - 600)
     assert user.report("withdraw")["withdrawn"] == "0"
@@ -89,7 +89,7 @@ def test_bad_input_sends_nothing(network, user, tmp_path):
         (("stake", "add", "1", "--password-file", wrong), "not the password"),
         (("stake", "add", "1", "--keystore", tmp_path / "absent"), "No such file"),
         (("stake", "add", "1", "--rpc-url", "ws://127.0.0.1"), "not an HTTP address"),
-        (("stake", "exit"), "0 are free"),
+        (("stake", "exit"), "0 ASY are free"),
         (("withdraw", "--to", vault), "is the Vault contract"),
         (("key", "authorize", vault), "is the Vault contract"),
         (("key", "authorize", user.owner.address), "is the owner"),
@@ -155,7 +155,7 @@ def test_an_owner_whose_worker_is_lost_or_stolen_keeps_stake_and_earnings(networ
     files = ("--keystore", rig.keyring.worker_file, "--password-file", rig.keyring.folder / "worker.password")
     assert "no owner's key" in rig.refusal("withdraw")
     assert rig.report("withdraw", *files)["withdrawn"] == "0"
-    assert "0 are free" in rig.refusal("stake", "exit", *files, "--yes")
+    assert "0 ASY are free" in rig.refusal("stake", "exit", *files, "--yes")
     stolen.send(Call("Vault", "withdraw", (stolen.account.address,)))
     assert network.worth(stolen.account.address) == 0
 
