@@ -11,7 +11,8 @@ from assay.chain.toolchain.install import provision
 from assay.market import job_terms
 from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.tensor import DType, Spec
-from assay_node.decision_inputs import MAX_JOBS, Conditions
+from assay_node.decision_inputs import Conditions
+from assay_node.job_fetch import FetchJob
 from assay_node.kubo import Kubo, PortSettings
 from assay_node.profitability import UNPAID
 from assay_node.replay_requests import Replay, Restore
@@ -211,13 +212,29 @@ def test_a_claim_of_roots_with_nothing_behind_them_is_convicted(network, tmp_pat
 def test_a_job_whose_every_task_fails_does_not_keep_a_solver_from_the_next(network, tmp_path):
     plan_builder = long_task()
     missing = (Input(Origin.CONSTANT, root=bytes([number]) * 32) for number in range(40))
-    plan_builder.tasks[:] = [replace(plan_builder.tasks[0], index=n, inputs=(each,)) for n, each in enumerate(missing)]
-    seat_by_hand(Marketplace(network, tmp_path / "hostile", plan_builder))
+    # The first task is sound, or the job would not be considered at all.
+    plan_builder.tasks += [replace(plan_builder.tasks[0], index=n, inputs=(x,)) for n, x in enumerate(missing, 1)]
+    hostile = Marketplace(network, tmp_path / "hostile", plan_builder)
+    seat_by_hand(hostile)
     market = Marketplace(network, tmp_path, long_task())
     solver = market.solver()
     market.run(market.verifier(), solver)
     assert market.job.latest[0].was_claimed
     assert len(solver.workers.failures) == 8
+
+
+@pytest.mark.parametrize("missing", ["programs", "constants"])
+def test_a_job_that_serves_only_part_of_itself_gets_no_check_and_no_seat(network, tmp_path, missing):
+    plan_builder = long_task()
+    market = Marketplace(network, tmp_path, plan_builder)
+    served = {"programs": plan_builder.programs, "constants": plan_builder.constants}
+    del served[missing]
+    catalogue = market.store.publish([market.plan.root, *(root for each in served.values() for root in each)])
+    number = job_terms.post(network.chain, network.account(market.escrow), market.terms, market.escrow, catalogue)
+    market.run(verifier := market.verifier())
+    job = market.state.jobs[number]
+    assert (bool(market.job.seats), bool(job.seats)) == (True, False)
+    assert verifier.workers.failures.keys() == {FetchJob.of(job)}
 
 
 def test_a_seat_leaves_long_after_the_deadline_however_the_job_is_spun_out(network, tmp_path):
@@ -244,7 +261,7 @@ def test_nothing_can_be_built_on_a_doomed_claim_before_its_review(network, tmp_p
         cheat.send(bid)
 
 
-def test_junk_jobs_are_not_fetched_and_crowd_out_neither_a_job_nor_its_peers(network, tmp_path):
+def test_junk_jobs_are_not_checked_and_crowd_out_neither_a_job_nor_its_peers(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task(steps=3, segments=3, width=4, chain=1))
     node, state = market.solver(), deepcopy(market.state)
     real = state.jobs.pop(market.number)
@@ -260,13 +277,13 @@ def test_junk_jobs_are_not_fetched_and_crowd_out_neither_a_job_nor_its_peers(net
             real.terms._replace(plan=number.to_bytes(32)),
             {listed(1000 + n): Seat(real.terms) for n in range(20)},
         )
-        funded = 1 if number % 2 else real.funded - 1
+        funded = 1 if number % 2 else real.funded * 10
         state.jobs[number] = replace(real, id=number, terms=terms, funded=funded, seats=seats, catalogue="none")
     state.jobs[999] = replace(real, id=999, builder=listed(999))
 
     view, _ = node.daemon.due_calls(state, True, Conditions(gas_price=Fraction(1)))
     assert CheckJob.of(real) in node.workers.replies
-    assert len(node.workers.failures) == MAX_JOBS - 1
+    assert node.workers.failures.keys() == {FetchJob.of(state.jobs[number]) for number in range(2, 201, 2)}
     assert {view.declined[number] for number in range(1, 201, 2)} == {UNPAID}
     assert state.jobs[999].builder in {each.owner for each in wanted_peers(view, {}, True)}
 

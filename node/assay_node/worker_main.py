@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -81,6 +82,13 @@ def encode_request(request: WorkerRequest[Any]) -> bytes:
     return kind.__name__.encode() + b" " + _adapter(kind).dump_json([request]) + b"\n"
 
 
+def decode_request(line: bytes, requests: Sequence[type]) -> WorkerRequest[Any]:
+    name, _, body = line.partition(b" ")
+    (kind,) = (each for each in requests if each.__name__.encode() == name)
+    request: WorkerRequest[Any] = _adapter(kind).validate_json(body)[0]
+    return request
+
+
 def decode_reply(request: WorkerRequest[Any], line: bytes) -> Any:
     status, _, body = line.partition(b" ")
     if status != b"reply":
@@ -94,19 +102,26 @@ def decode_choice(line: bytes) -> Choice:
 
 
 def serve(requests: Sequence[type], machine_from: Callable[[Machine], Machine] = lambda machine: machine) -> None:
-    """Handles requests until stdin closes. The first line holds the settings."""
+    """Handles requests until stdin closes."""
+    settings, send = open_pipes()
+    handle_requests(sys.stdin.buffer, send, settings, requests, machine_from)
+
+
+def open_pipes() -> tuple[WorkerSettings, Callable[[bytes], None]]:
+    """Returns the settings, which are the first line of stdin, and a function that sends the daemon a line."""
     # Whatever a library prints must not land among the replies.
-    replies = os.fdopen(os.dup(1), "wb")
+    replies, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
     os.dup2(2, 1)
     settings = WorkerSettings.model_validate_json(sys.stdin.buffer.readline())
     if settings.log_format:
         configure(settings.log_format)
 
     def send(line: bytes) -> None:
-        replies.write(line + b"\n")
-        replies.flush()
+        with lock:
+            replies.write(line + b"\n")
+            replies.flush()
 
-    handle_requests(sys.stdin.buffer, send, settings, requests, machine_from)
+    return settings, send
 
 
 def handle_requests(
@@ -124,15 +139,14 @@ def handle_requests(
         send(CHOICE + _adapter(Choice).dump_json([choice]))
         return backend
 
-    kinds, exact = {kind.__name__.encode(): kind for kind in requests}, LazyMachine(open_backend)
+    exact = LazyMachine(open_backend)
     machine = TimedMachine(machine_from(exact), lambda event: send(COMPUTE_EVENT + json.dumps(event).encode()))
     ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
     store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES, ThreadPoolExecutor(2))
     capacity = Capacity(settings.disk_bytes, settings.away_s, SpeedMeter(exact), settings.devices, exact.accelerator)
     runner = TaskRunner(store, machine, settings.memory_bytes, capacity, settings.lanes)
     for line in lines:
-        name, _, body = line.partition(b" ")
-        reply = _reply(_adapter(kinds[name]).validate_json(body)[0], runner)
+        reply = reply_to(decode_request(line, requests), runner)
         # Before the reply, which may set another worker going. If the GPU has failed, this worker then ends.
         try:
             exact.release()
@@ -140,7 +154,7 @@ def handle_requests(
             send(reply)
 
 
-def _reply(request: WorkerRequest[Any], runner: TaskRunner) -> bytes:
+def reply_to(request: WorkerRequest[Any], runner: TaskRunner) -> bytes:
     try:
         return b"reply " + _reply_adapter(request).dump_json([request.execute_in_scope(runner)])
     except (AssayError, OSError, MemoryError) as error:

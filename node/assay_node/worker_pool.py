@@ -13,10 +13,13 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from assay_engine.backends import Choice
 from assay_node.logs import event
 from assay_node.worker_main import RequestFailedError, WorkerSettings, decode_reply
-from assay_node.worker_process import ReplyQueue, WorkerProcess
+from assay_node.worker_process import FetchProcess, ReplyQueue, WorkerProcess
 from assay_node.worker_requests import WorkerKind, WorkerRequest
 
 A = TypeVar("A")
+
+MAX_FETCHES = 256
+"""How many jobs are fetched side by side."""
 
 _KEEP_S = 60
 _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 600.0
@@ -82,8 +85,10 @@ class SubprocessPool:
         """
         self._abandon_s, self._memory_bytes = abandon_s, settings.memory_bytes
         self._replies: ReplyQueue = queue.SimpleQueue()
-        self._workers = {kind: WorkerProcess(module, settings, self._replies) for kind in WorkerKind}
-        self._spares = {kind: WorkerProcess(module, settings, self._replies) for kind in WorkerKind}
+        self._fetcher = FetchProcess(settings, self._replies)
+        kinds = [kind for kind in WorkerKind if kind is not WorkerKind.FETCHES]
+        self._workers = {kind: WorkerProcess(module, settings, self._replies) for kind in kinds}
+        self._spares = {kind: WorkerProcess(module, settings, self._replies) for kind in kinds}
         self._entries: dict[WorkerRequest[Any], _Entry] = {}
         self._requested: list[WorkerRequest[Any]] = []
         self.failing: dict[WorkerRequest[Any], str] = {}
@@ -116,13 +121,19 @@ class SubprocessPool:
             self._entries[request].requested_at = now
         due = [each for each in requested if self._entries[each].reply is None and self._entries[each].retry_at <= now]
         self._kill_unneeded(now)
-        for kind in WorkerKind:
+        self._start_fetches([each for each in due if each.worker_kind is WorkerKind.FETCHES], now)
+        for kind in self._workers:
             of_kind = [each for each in due if each.worker_kind is kind]
             self._assign(self._workers[kind], self._spares[kind], of_kind, now)
-        kept = {*requested, *(worker.request for worker in self._all_workers())}
+        kept = {*requested, *self.fetching, *(worker.request for worker in self._all_workers())}
         self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.requested_at < _KEEP_S}
         self.failing = {each: self._entries[each].reason for each in requested if self.has_failed(each)}
         return any(self._entries[each].reply is None and not self._entries[each].failures for each in requested)
+
+    @property
+    def fetching(self) -> set[WorkerRequest[Any]]:
+        """The fetches that are under way. They are mostly waiting, so they do not count as running."""
+        return set(self._fetcher.in_hand.values())
 
     def running_requests(self) -> list[RunningRequest]:
         now = time.monotonic()
@@ -150,6 +161,17 @@ class SubprocessPool:
             for victim in victims[:1]:
                 victim.kill(f"the workers held {sum(used.values()):,} bytes of memory, over {self._memory_bytes:,}")
 
+    def _start_fetches(self, due: list[WorkerRequest[Any]], now: float) -> None:
+        """Takes them in the order in which they fell due, so neither new jobs nor retries can keep one waiting."""
+        fetching = self.fetching
+        waiting = {each: self._entries[each] for each in due if each not in fetching}
+        for entry in waiting.values():
+            entry.waiting_since = min(entry.waiting_since, now)
+        room = MAX_FETCHES - len(fetching) if self._fetcher.is_free else 0
+        for request in sorted(waiting, key=lambda each: waiting[each].waiting_since)[:room]:
+            waiting[request].waiting_since = math.inf
+            self._fetcher.add(request)
+
     def _assign(self, first: WorkerProcess, spare: WorkerProcess, due: list[WorkerRequest[Any]], now: float) -> None:
         waiting = [each for each in due if each not in (first.request, spare.request)]
         if first.request is None and spare.request is None:
@@ -169,7 +191,7 @@ class SubprocessPool:
 
     def _all_workers(self) -> list[WorkerProcess]:
         """A spare has the more urgent request, so it comes later, and is killed later."""
-        return [*self._workers.values(), *self._spares.values()]
+        return [self._fetcher, *self._workers.values(), *self._spares.values()]
 
     def wake(self) -> None:
         """Ends a `wait`, from any thread or a signal handler."""
@@ -184,22 +206,33 @@ class SubprocessPool:
                 self._take(*reply)
 
     def _take(self, worker: WorkerProcess, line: bytes | None) -> None:
-        request, killed_for = worker.request, worker.killed_for
+        requests, killed_for = [worker.request] if worker.request else [], worker.killed_for
         worker.request, worker.idle_since = None, time.monotonic()
+        if worker is self._fetcher and line is None:
+            requests, self._fetcher.in_hand = list(self._fetcher.in_hand.values()), {}
+        elif worker is self._fetcher and line:
+            number, line = line.split(b" ", 1)
+            requests = [self._fetcher.in_hand.pop(number)]
         if line is None:
             worker.close()
-        # A request that gave way to another has not failed.
-        if request is None or (line is None and killed_for == ""):
-            return
+        for request in requests:
+            if line is not None:
+                self._note_reply(worker, request, line)
+            # A request that gave way to another has not failed.
+            elif killed_for != "":
+                self.computed_s[request.label] += worker.computed_s
+                reason = f"its worker was stopped: {killed_for}" if killed_for else "its worker died"
+                self._fail(request, self._entries[request], reason)
+
+    def _note_reply(self, worker: WorkerProcess, request: WorkerRequest[Any], line: bytes) -> None:
         entry, name = self._entries[request], request.label
         self.computed_s[name] += worker.computed_s
         try:
-            if line is None:
-                raise RequestFailedError(f"its worker was stopped: {killed_for}" if killed_for else "its worker died")
             entry.reply = decode_reply(request, line)
         except RequestFailedError as error:
             self._fail(request, entry, str(error))
-        else:
+            return
+        if worker is not self._fetcher:
             seconds, computed_s = round(worker.idle_since - worker.requested_at, 3), round(worker.computed_s, 3)
             fields = event("answered", question=name, topic=request.topic, seconds=seconds, computed_s=computed_s)
             log.info("%s took %.1f s", name, seconds, extra=fields)

@@ -9,7 +9,9 @@ import sys
 import threading
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
 from typing import IO, Any, TypeAlias
 
@@ -44,25 +46,28 @@ class WorkerProcess:
         self.choice: Choice | None = None
         """The back end that its process has opened, if any."""
         self._leeway = 1
+        self._writer = ThreadPoolExecutor(1)
 
     def submit(self, request: WorkerRequest[Any], failures: int) -> None:
-        lines = encode_request(request)
+        self.request, self.requested_at, self.computed_s, self.killed_for = request, time.monotonic(), 0, None
+        self.stalls_at, self._hangs_at, self._ends_at = math.inf, math.inf, self.requested_at + request.limit_s
+        # The time allowed doubles with each failure, so that a machine that is merely slow finishes in the end.
+        self._leeway = 2 ** min(failures, 16)
+        self._send(encode_request(request), request.worker_kind)
+
+    def _send(self, lines: bytes, kind: WorkerKind) -> None:
         if self._process is None:
             command = [sys.executable, "-P", "-m", *self._module]
             self._process = spawn(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
             threading.Thread(target=self._relay, args=(self._process.stdout,), daemon=True).start()
             lines = self._settings.model_dump_json().encode() + b"\n" + lines
             # Short of memory, Linux then kills a task before a dispute move, and either before the daemon.
-            score = "500" if request.worker_kind is WorkerKind.MOVES else "1000"
+            score = "500" if kind is WorkerKind.MOVES else "1000"
             with suppress(OSError):
                 Path(f"/proc/{self._process.pid}/oom_score_adj").write_text(score)
         assert self._process.stdin is not None
-        self.request, self.requested_at, self.computed_s, self.killed_for = request, time.monotonic(), 0, None
-        self.stalls_at, self._hangs_at, self._ends_at = math.inf, math.inf, self.requested_at + request.limit_s
-        # The time allowed doubles with each failure, so that a machine that is merely slow finishes in the end.
-        self._leeway = 2 ** min(failures, 16)
         # A frozen worker reads nothing, and must not take its daemon with it.
-        threading.Thread(target=self._write, args=(self._process.stdin, lines), daemon=True).start()
+        self._writer.submit(self._write, self._process.stdin, lines)
 
     def is_overdue(self, now: float) -> bool:
         return self.request is not None and now > min(self._hangs_at, self._ends_at)
@@ -124,3 +129,18 @@ class WorkerProcess:
         else:
             self.stalls_at, self._hangs_at = math.inf, math.inf
             self.computed_s += event.usual_s
+
+
+class FetchProcess(WorkerProcess):
+    """The one worker that has many requests in hand. Its `request` is always None."""
+
+    def __init__(self, settings: WorkerSettings, replies: ReplyQueue) -> None:
+        super().__init__(("assay_node.fetch_worker",), settings, replies)
+        self.in_hand: dict[bytes, WorkerRequest[Any]] = {}
+        """By the number that begins each reply."""
+        self._numbers = count()
+
+    def add(self, request: WorkerRequest[Any]) -> None:
+        number = str(next(self._numbers)).encode()
+        self.in_hand[number], self.idle_since = request, time.monotonic()
+        self._send(number + b" " + encode_request(request), request.worker_kind)

@@ -40,6 +40,8 @@ _SCHEDULING_S = 3e-4
 class WorkerKind(Enum):
     """Each kind has its own worker, so that no stranger's job delays a task, and no task delays a dispute move."""
 
+    FETCHES = auto()
+    """Its worker takes many requests at once."""
     MIRRORS = auto()
     CHECKS = auto()
     TASKS = auto()

@@ -2,7 +2,9 @@
 
 import re
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
+from time import monotonic
 from typing import Any, NewType, Protocol
 
 import ipfshttpclient
@@ -42,6 +44,9 @@ class Blobs(Protocol):
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         """Up to `max_bytes` of a file. It may be cut short, so the caller checks what it gets."""
 
+    def pull(self, cid: Cid, max_bytes: int) -> int:
+        """Fetches up to `max_bytes` of a file for a later `cat`, with none in memory. Returns how many came."""
+
     def pin(self, cid: Cid, name: str) -> bool:
         """Keeps and serves a file, if all of it is on this machine already.
 
@@ -66,14 +71,32 @@ class Ipfs:
             raise UnavailableError(f"IPFS did not take the data: {error}") from error
 
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
-        if not _CID.fullmatch(cid):
-            raise UnavailableError(f"{cid[:80]!r} is not a version 1 CID in base 32")
+        _check_cid(cid)
         timeout_s = self._timeout_s(max_bytes)
         try:
             # A large file may take long, but one that nobody has should not.
             self._client.block.stat(cid, opts={"timeout": f"{self._patience_s:.1f}s"}, timeout=self._patience_s + 5)
             limits = {"length": max_bytes, "timeout": f"{timeout_s:.1f}s"}
             return bytes(self._client.cat(cid, opts=limits, timeout=timeout_s + 5))
+        except _FAILURES as error:
+            raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
+
+    def pull(self, cid: Cid, max_bytes: int) -> int:
+        started, size_bytes = monotonic(), 0
+        for chunk in self._chunks(cid, max_bytes):
+            size_bytes += len(chunk)
+            # By the bytes that have come, as a stranger can promise any size.
+            if monotonic() > started + self._timeout_s(size_bytes):
+                raise UnavailableError(f"{cid} is served at under {LEAST_BYTES_PER_SECOND:,} bytes a second")
+        return size_bytes
+
+    def _chunks(self, cid: Cid, max_bytes: int) -> Iterator[bytes]:
+        _check_cid(cid)
+        try:
+            with self._client.cat(cid, opts={"length": max_bytes}, stream=True, timeout=self._patience_s) as chunks:
+                yield from chunks
+        except ipfshttpclient.exceptions.TimeoutError as error:
+            raise UnavailableError(f"no peer sent any more of {cid} in {self._patience_s:g} s") from error
         except _FAILURES as error:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
 
@@ -134,3 +157,8 @@ class Ipfs:
 
     def _timeout_s(self, size_bytes: int) -> float:
         return self._patience_s + size_bytes / LEAST_BYTES_PER_SECOND
+
+
+def _check_cid(cid: Cid) -> None:
+    if not _CID.fullmatch(cid):
+        raise UnavailableError(f"{cid[:80]!r} is not a version 1 CID in base 32")

@@ -64,22 +64,22 @@ PLAN: ValueKind[Plan] = ValueKind(
 )
 
 
-class _Link(NamedTuple):
+class Link(NamedTuple):
     cid: Cid
     size: int
 
 
-def _decode_catalogue(plain: bytes) -> dict[str, _Link]:
+def _decode_catalogue(plain: bytes) -> dict[str, Link]:
     listing = parse_json(plain, max_values=3 * MAX_LINKS + 1)
     if not isinstance(listing, dict):
         raise MalformedError("it is not an object")
     return {root: _decode_link(fields) for root, fields in listing.items()}
 
 
-def _decode_link(fields: object) -> _Link:
+def _decode_link(fields: object) -> Link:
     match fields:
         case {"cid": str(cid), "size": size} if type(size) is int and 0 < size < 1 << 64:
-            return _Link(Cid(cid), size)
+            return Link(Cid(cid), size)
     raise MalformedError("it lists something other than a CID and a size")
 
 
@@ -109,9 +109,9 @@ class Store:
         )
         self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
         self._catalogue_bytes = 0
-        self._published: dict[Root, _Link] = {}
+        self._published: dict[Root, Link] = {}
         self._executor = helper
-        self._uploads: dict[Root, Future[_Link]] = {}
+        self._uploads: dict[Root, Future[Link]] = {}
 
     def within(self, scope: Scope | None) -> "Store":
         """The store of that scope, or the public one. They share a folder and its quota, but not each other's files."""
@@ -150,16 +150,7 @@ class Store:
 
     def fetch(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """As `get`, but ignores any copy in the file store."""
-        link = self._catalogue(catalogue).get(root.hex())
-        if link is None:
-            raise UnavailableError(f"catalogue {catalogue} does not list the {kind.name} {root.hex()}")
-        if link.size > codec.max_stored_bytes(max_bytes, self._key):
-            raise UnavailableError(f"the {kind.name} {root.hex()} has {link.size:,} bytes, over {max_bytes:,}")
-        stored = self._blobs.cat(link.cid, link.size)
-        try:
-            value = self._checked(kind, root, stored)
-        except AssayError as error:
-            raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
+        value, stored = self._download(kind, root, catalogue, max_bytes)
         # A full disk must not cost a dispute move, and the value is in memory.
         with suppress(OSError):
             if self._has_room(stored) or self.file_store.touch(root.hex()):
@@ -169,6 +160,30 @@ class Store:
                     self._pin(self._blobs.add(stored), root.hex())
                 self.hold(catalogue)
         return value
+
+    def look(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
+        """As `fetch`, but neither keeps nor serves the value."""
+        return self._download(kind, root, catalogue, max_bytes)[0]
+
+    def locate(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> Link:
+        link = self._catalogue(catalogue).get(root.hex())
+        if link is None:
+            raise UnavailableError(f"catalogue {catalogue} does not list the {kind.name} {root.hex()}")
+        if link.size > codec.max_stored_bytes(max_bytes, self._key):
+            raise UnavailableError(f"the {kind.name} {root.hex()} has {link.size:,} bytes, over {max_bytes:,}")
+        return link
+
+    def pull(self, cid: Cid, max_bytes: int) -> int:
+        """Brings up to `max_bytes` of a file to this machine's IPFS node, unchecked, and returns how many came."""
+        return self._blobs.pull(cid, max_bytes)
+
+    def _download(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> tuple[T, bytes]:
+        link = self.locate(kind, root, catalogue, max_bytes)
+        stored = self._blobs.cat(link.cid, link.size)
+        try:
+            return self._checked(kind, root, stored), stored
+        except AssayError as error:
+            raise UnavailableError(f"{link.cid} is not the {kind.name} {root.hex()}: {error}") from error
 
     def hold(self, catalogue: Cid) -> None:
         """Keeps and serves a catalogue for peers, who may be unable to reach its author."""
@@ -190,12 +205,12 @@ class Store:
     def _pin(self, cid: Cid, name: str) -> bool:
         return self._blobs.pin(cid, self.file_store.prefix + name)
 
-    def _link(self, root: Root) -> _Link:
+    def _link(self, root: Root) -> Link:
         link = self._published.get(root)
         if link and self._pin(link.cid, root.hex()):
             return link
         stored = self.file_store.read(root.hex())
-        return _Link(cid=self._serve(stored, root.hex()), size=len(stored))
+        return Link(cid=self._serve(stored, root.hex()), size=len(stored))
 
     def _serve(self, stored: bytes, name: str | None = None) -> Cid:
         """Adds and pins a file. One with no name is also saved, under its CID."""
@@ -208,7 +223,7 @@ class Store:
                 return cid
         raise UnavailableError(f"IPFS did not pin {cid}")
 
-    def _fetch_catalogue(self, cid: Cid) -> dict[str, _Link]:
+    def _fetch_catalogue(self, cid: Cid) -> dict[str, Link]:
         try:
             plain = codec.unpack(self._blobs.cat(cid, MAX_CATALOGUE_BYTES), self._key)
             links = _decode_catalogue(plain)

@@ -24,6 +24,9 @@ class Withholding:
     def __init__(self, real, is_withheld):
         self.add, self.pin, self._real, self._is_withheld = real.add, real.pin, real, is_withheld
 
+    def pull(self, cid, max_bytes):
+        return len(self.cat(cid, max_bytes))
+
     def cat(self, cid, max_bytes):
         if self._is_withheld(cid):
             raise UnavailableError("withheld")

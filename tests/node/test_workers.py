@@ -1,18 +1,25 @@
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
+from itertools import count
 
 import psutil
 import pytest
 
+from assay.devnet.cheats.roles import NOWHERE
 from assay.market import job_terms
+from assay_node import worker_pool
+from assay_node.job_fetch import FetchJob
 from assay_node.solver import WORKER
 from assay_node.task_runner import ReplayInputs, TaskInputs, TaskRunner
 from assay_node.worker_main import WorkerSettings
 from assay_node.worker_pool import SubprocessPool
 from assay_node.worker_requests import CheckJob, Open, Prepare, Solve
 from assay_protocol.claims import Assignment, Result
+from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 from helpers.in_process_market import honest
@@ -97,6 +104,51 @@ def test_a_job_that_cannot_be_fetched_does_not_hold_up_a_task(workers, store):
     workers.get(job_check)
     ask(workers, Solve(published(store)[1], 3))
     assert not workers.has_failed(job_check)
+
+
+def unserved(jobs):
+    return [FetchJob(number.to_bytes(32), 1, NOWHERE, None, True) for number in range(jobs)]
+
+
+def test_a_job_is_fetched_while_200_others_are_still_waited_for(network, tmp_path, store):
+    plan, task_inputs = published(store)
+    settings = WorkerSettings(
+        folder=tmp_path, cache=tmp_path, ipfs_address=network.ipfs_address, memory_bytes=1 << 30, ipfs_patience_s=600
+    )
+    junk, good = unserved(200), FetchJob(plan.root, 1, task_inputs.programs, None, True)
+    with closing(SubprocessPool(WORKER, settings)) as pool:
+        for each in junk:
+            pool.get(each)
+        outline = ask(pool, good)
+        assert (outline.work, outline.first, pool.fetching) == (plan.work, plan.tasks[0], set(junk))
+
+
+def test_fetches_take_turns_in_the_order_that_they_fell_due_and_fail_with_their_worker(workers, monkeypatch):
+    monkeypatch.setattr(worker_pool, "MAX_FETCHES", 2)
+    jobs = unserved(6)
+
+    def dispatch(requests):
+        for each in requests:
+            workers.get(each)
+        workers.dispatch()
+
+    dispatch(jobs[:4])
+    assert workers.fetching == set(jobs[:2])
+    (process,) = worker_processes(workers)
+    process.kill()
+    workers.wait(60)
+    assert [workers.has_failed(each) for each in jobs[:3]] == [True, True, False]
+    dispatch([*jobs[4:], *jobs[:4]])
+    assert workers.fetching == set(jobs[2:4])
+
+
+def test_a_file_that_trickles_in_is_given_up_whatever_size_it_promises(network, monkeypatch):
+    ipfs = Ipfs(network.ipfs_address, patience_s=20)
+    cid = ipfs.add(bytes(1 << 20))
+    assert ipfs.pull(cid, 1 << 28) == 1 << 20
+    monkeypatch.setattr("assay_protocol.ipfs.monotonic", partial(next, count(step=25)))
+    with pytest.raises(UnavailableError, match="is served at under"):
+        ipfs.pull(cid, 1 << 28)
 
 
 def test_a_child_dies_with_its_parent_even_if_that_is_killed():

@@ -13,7 +13,8 @@ from assay_protocol.ipfs import Ipfs
 
 _CHECK_S = 2.0
 _FIRST_RETRY_S, _LAST_RETRY_S = 2.0, 30.0
-_DIALLERS = 4
+# Any stranger can list an address that never answers. kubo itself makes 160 dials at once.
+_DIALLERS = 128
 
 
 class KuboConnections:

@@ -3,7 +3,7 @@
 import hmac
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from ipaddress import IPv4Address
@@ -104,8 +104,8 @@ class Networking:
             self._stack.callback(self._kubo.close)
             self.ipfs_address, self._failure, self._started_at = self._kubo.address, "", time.monotonic()
 
-    def update(self, view: View, peer_status: PeerStatus, solved: Solved | None) -> None:
-        self.connections.want(wanted_peers(view, peer_status.present, self._allows_private))
+    def update(self, view: View, peer_status: PeerStatus, solved: Solved | None, fetching: Container[object]) -> None:
+        self.connections.want(wanted_peers(view, peer_status.present, self._allows_private, fetching))
         if self.gossip:
             self.gossip.update(self.contact, members_of(view.state, _LEAST_GOSSIP_STAKE), solved)
 

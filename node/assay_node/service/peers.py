@@ -1,11 +1,13 @@
 """Chooses the peers that a node connects to. The chain names them all, so gossip can only update an address."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from itertools import chain, islice, zip_longest
 from typing import NamedTuple
 
 from assay_node.decision_inputs import View
 from assay_node.gossip.membership import Member
+from assay_node.job_fetch import FetchJob
+from assay_node.worker_pool import MAX_FETCHES
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import NOBODY, Job
 from assay_protocol.peer_addresses import NO_KEY, Contact, is_dialable
@@ -24,8 +26,13 @@ class Peer(NamedTuple):
         return self.multiaddress.rpartition("/")[2]
 
 
-def wanted_peers(view: View, heard: Mapping[Address, Contact], allows_private: bool) -> list[Peer]:
-    """Those who have asked for this node's data come first. Jobs then take turns, so that none fills the list."""
+def wanted_peers(
+    view: View, heard: Mapping[Address, Contact], allows_private: bool, fetching: Container[object] = ()
+) -> list[Peer]:
+    """Those who have asked for this node's data come first. Jobs then take turns, so that none fills the list.
+
+    The parties to jobs that it is `fetching` come last, and have places of their own.
+    """
 
     def peers(parties: Iterable[tuple[Address, Address]]) -> Iterator[Peer]:
         return peers_among(parties, view.state.accounts.contacts, allows_private, heard, view.worker)
@@ -35,9 +42,10 @@ def wanted_peers(view: View, heard: Mapping[Address, Contact], allows_private: b
 
     joined, closed = _jobs_of(view)
     first = dict.fromkeys(chain(peers(_data_requesters(view)), in_turns(joined)))
-    others = in_turns([*view.shortlist, *closed])
+    others = in_turns([*(job for job in view.shortlist if job.id not in view.joined_jobs), *closed])
     found = dict.fromkeys(chain(islice(first, MAX_PEERS - _PLACES_FOR_NEW_JOBS), others, first))
-    return list(islice(found, MAX_PEERS))
+    new = in_turns([job for job in view.candidates if FetchJob.of(job) in fetching])
+    return list(dict.fromkeys(chain(islice(found, MAX_PEERS), islice(new, 2 * MAX_FETCHES))))
 
 
 def peers_among(

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from assay_node.decision_inputs import OTHER_REFEREE, View
+from assay_node.job_fetch import FetchJob
 from assay_node.replay_requests import Replay, Restore
 from assay_node.worker_requests import Move, OpenBackend, Prepare, Solve, WorkerRequest
 from assay_protocol.chain import Call, Chain
@@ -39,7 +40,10 @@ class SkipReasons:
     def of(self, view: View, failing: Mapping[WorkerRequest[Any], str]) -> dict[int, str]:
         """Returns the reason for each of the latest skipped jobs that are open and still have work."""
         jobs = [job for job in view.state.jobs.values() if job.is_open(view.state.now) and not job.is_complete]
-        reasons = ((job, view.declined.get(job.id) or failing.get(view.job_check(job))) for job in jobs)
+        reasons = (
+            (job, view.declined.get(job.id) or failing.get(view.job_check(job)) or failing.get(FetchJob.of(job)))
+            for job in jobs
+        )
         latest = [(job, reason) for job, reason in reasons if reason][-MAX_REASONS:]
         foreign = {job.terms.referee for job, reason in latest if reason == OTHER_REFEREE}
         self._runtimes = {each: self._runtimes.get(each) or self._runtime_of(each) for each in foreign}

@@ -25,6 +25,9 @@ class _NoNetwork:
     def add(self, data: bytes) -> Cid:
         raise UnavailableError("the benchmark has no IPFS")
 
+    def pull(self, cid: Cid, max_bytes: int) -> int:
+        return len(self.cat(cid, max_bytes))
+
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         raise UnavailableError("the benchmark has no IPFS")
 
