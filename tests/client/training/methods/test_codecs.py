@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 
 from assay.training.methods.parts.dense_codec import QuantisedCodec, decoded
+from assay.training.methods.parts.outlier_guard import CLIP_FACTOR, NormLimits, clip_factors
 from assay.training.methods.parts.sparse_codec import SparseCodec
+from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.methods.parts.tiles import Tiles
 from assay_engine.compiler.graph import Graph
+from assay_engine.compiler.reductions import total_of_all
 from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import DType, Spec, signature_of
 
@@ -82,3 +85,60 @@ def test_a_tile_of_zeros_beside_others_stays_zeros(codec, bits):
     tensors[0][:, :64] = 0
     first, *_ = run(lambda x: decoded(codec, x), encoded(codec, tensors))
     assert (first[:, :64].any(), first[:, 64:].any()) == (False, True)
+
+
+TILES, KEPT = 16, 512
+SPARSE = SparseCodec(Tiles([Spec(DType.F32, (64, 64 * TILES))]), lambda _: KEPT, 32)
+
+
+def signs(lane):
+    """An honest lane's tiles. No lane sends the first KEPT entries of any, so a false one has those to itself."""
+    random = np.random.default_rng(lane)
+    tiles = np.zeros((1, TILES, 4096), np.float32)
+    for tile in tiles[0]:
+        tile[KEPT + random.choice(4096 - KEPT, KEPT, replace=False)] = random.choice([-1, 1], KEPT)
+    return tiles
+
+
+def merged(lanes, presence=None):
+    """Guards and merges these lanes' tiles as a merge task does, and returns the mean's tiles."""
+
+    def merge(limits, flags, *tiled):
+        wires = [SPARSE.encode(each).wire for each in tiled]
+        sizes = concatenated([SPARSE.norm(each).reshape((1,)) for each in wires], 0)
+        factors, counts = clip_factors(sizes, flags[0], limits)
+        return SPARSE.tiles.cut(SPARSE.mean(SPARSE.sum(wires, factors), total_of_all(counts)))
+
+    flags = [np.int8(presence or [1] * len(lanes))]
+    return run(merge, NormLimits(0).bundle(range(len(lanes))), flags, *([each] for each in lanes))[0][0]
+
+
+@pytest.mark.parametrize("lanes", [3, 4, 16, pytest.param(59, marks=pytest.mark.full)])
+@pytest.mark.parametrize("entries", [1, KEPT])
+def test_a_false_sparse_update_moves_no_entry_by_more_than_twice_an_honest_value(lanes, entries):
+    false = np.zeros((1, TILES, 4096), np.float32)
+    false[0, 0, :entries] = 1e6
+    moved = merged([false, *map(signs, range(1, lanes))])[0, :entries]
+    # The norm's clip alone lets one entry move by 181, and each of 512 by 8.
+    dilution = max(1, lanes * KEPT / 4096 / 2)
+    np.testing.assert_allclose(moved, CLIP_FACTOR / dilution, rtol=1e-5)
+
+
+def test_a_false_tile_is_cut_to_twice_the_honest_norm_though_each_value_is_in_range():
+    honest = [signs(lane) / 100 for lane in (1, 2)]
+    for each in honest:
+        each[0, :, -1] = 1
+    false = np.zeros((1, TILES, 4096), np.float32)
+    false[0, 0, :KEPT] = 1
+    moved = merged([false, *honest])[0, :KEPT]
+    assert np.linalg.norm(moved) == pytest.approx(CLIP_FACTOR * np.linalg.norm(honest[0][0, 0]), rel=1e-3)
+
+
+@pytest.mark.parametrize("others", ["have no gradient there", "are absent"])
+def test_an_honest_tile_that_only_one_lane_sends_is_kept(others):
+    lanes = [signs(lane) for lane in range(3)]
+    for each in lanes[1:]:
+        each[0, 0] = 0
+    moved = merged(lanes, [1, 0, 0] if others == "are absent" else None)[0]
+    assert np.array_equal(np.sign(moved), lanes[0][0, 0])
+    assert np.abs(moved).max() == 1

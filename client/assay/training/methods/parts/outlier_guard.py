@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from assay.training.methods.parts.tensor_stacks import concatenated
 from assay_engine.compiler.graph import Value
-from assay_engine.compiler.reductions import maximum, total
+from assay_engine.compiler.reductions import magnitude_bits, maximum, mean, total
 from assay_engine.tensor import Array, Bundle
 
 CLIP_FACTOR = 2.0
@@ -51,11 +52,33 @@ def clip_factors(norms: Value, presence: Value, limits: Sequence[Value]) -> tupl
     return is_kept.where((norms > limit).where(limit / norms, 1.0) * shares, 0.0), is_kept.where(shares, 0.0)
 
 
+def clipped_tiles(updates: Sequence[Value], is_kept: Value) -> list[Value]:
+    """Clips the norm of each update's every tile, and then each value in it, by the medians for that tile.
+
+    Each update has the shape [tensors, tiles, values]. Two updates have no majority, and are left as they are.
+    """
+    if len(updates) < 3:
+        return list(updates)
+    norms = [total(each * each, [2]).sqrt() for each in updates]
+    most_norm = _tile_limits(norms, is_kept)
+    most_value = _tile_limits([magnitude_bits(each).bitcast() for each in updates], is_kept)
+    shortened = (x * (norm > most_norm).where(most_norm / norm, 1.0) for x, norm in zip(updates, norms, strict=True))
+    return [each.at_most(most_value).at_least(-most_value) for each in shortened]
+
+
+def _tile_limits(sizes: Sequence[Value], is_kept: Value) -> Value:
+    by_lane = concatenated(sizes, 2)
+    # A rare token gives one lane a gradient in a tile where the others have none.
+    by_lane = by_lane.at_least(mean(by_lane, [1]))
+    # One more makes it the upper median, so that zeros from one of two lanes do not clip the other.
+    return _lower_median(is_kept.where(by_lane, math.inf), total(is_kept, [0]) + 1) * CLIP_FACTOR
+
+
 def _lower_median(norms: Value, count: Value) -> Value:
-    """The lower median of the `count` smallest norms.
+    """The lower median of the `count` smallest norms along the last axis.
 
     For each norm above it, this is also the upper median of the others, so one limit serves every update and none
     can raise its own.
     """
-    smaller = total(norms.unsqueeze(0) < norms.unsqueeze(1), [1]).reshape(norms.shape)
-    return maximum((smaller * 2 < count).where(norms, 0.0), [0])
+    smaller = total(norms.unsqueeze(-2) < norms.unsqueeze(-1), [-1]).reshape(norms.shape)
+    return maximum((smaller * 2 < count).where(norms, 0.0), [-1])

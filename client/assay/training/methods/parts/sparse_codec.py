@@ -6,6 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from assay.training.methods.parts.dense_codec import Wire, scaled
+from assay.training.methods.parts.outlier_guard import clipped_tiles
 from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.methods.parts.tiles import Tiles
 from assay_engine.compiler.bit_packing import pack, pack_indices, unpack, unpack_indices
@@ -16,6 +17,7 @@ from assay_engine.isa import MAX_RUN
 from assay_engine.tensor import DType
 
 _BUCKET_DEVIATIONS = 1.5
+_LEAST_SENDERS_SHARE = 0.5
 
 
 class SparseUpdate(NamedTuple):
@@ -27,7 +29,11 @@ class SparseUpdate(NamedTuple):
 
 
 class SparseCodec:
-    """Each entry is averaged over only the updates that sent it."""
+    """Each entry is averaged over only the updates that sent it.
+
+    A false update could pick entries that no other sends. So tiles are clipped, and an entry counts as having at least
+    half as many senders as the average one.
+    """
 
     def __init__(self, tiles: Tiles, kept: Callable[[int], int], bits: int) -> None:
         """`kept` says how many entries a tile of a given size keeps."""
@@ -64,6 +70,7 @@ class SparseCodec:
         totals, senders = [], []
         for (shape, size), *entries in zip(self._layout, *map(self._entries, wires), strict=True):
             values = [scaled(each, factors.at(0, lane)) for lane, (each, _) in enumerate(entries)]
+            values = clipped_tiles(values, factors > 0.0)
             keys = [factors.at(0, lane).equals(0.0).where(-1, each) for lane, (_, each) in enumerate(entries)]
             # Several updates share a pass over the dense tiles, which are most of the cost.
             together = MAX_RUN // shape[-1]
@@ -75,8 +82,11 @@ class SparseCodec:
         return [*totals, *senders]
 
     def mean(self, sums: Sequence[Value], count: Value) -> list[Value]:
-        half = len(self._layout)
-        return self.tiles.join([x / senders.at_least(1.0) for x, senders in zip(sums[:half], sums[half:], strict=True)])
+        half, means = len(self._layout), []
+        for (shape, size), added, senders in zip(self._layout, sums[:half], sums[half:], strict=True):
+            least = (count * (_LEAST_SENDERS_SHARE * shape[-1] / size)).at_least(1.0)
+            means.append(added / senders.at_least(least))
+        return self.tiles.join(means)
 
     def _entries(self, wire: Wire) -> Iterator[tuple[Value, Value]]:
         parts = iter(wire)
