@@ -268,7 +268,8 @@ contract Market is Leases {
             // is only a change of input, like a stale parent's, and a tolerant edge lets that pass.
             bool hasFallen = status == Status.Convicted || its == Standing.Void;
             if (hasFallen && !edge.isOptional()) standing = Standing.Void;
-            bool hasChanged = (hasFallen || its == Standing.Stale) && (!edge.isTolerant() || progress[id.jobOf()].isStrict);
+            bool hasChanged =
+                (hasFallen || its == Standing.Stale) && (!edge.isTolerant() || progress[id.jobOf()].isStrict);
             if (hasChanged && standing == Standing.Current) standing = Standing.Stale;
         }
         if (standing != attempt.standing) {

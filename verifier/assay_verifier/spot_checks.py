@@ -37,11 +37,10 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
                 continue
             elif _needs_replay(plan, attempt) or view.is_chosen(claim_share, attempt.id.packed):
                 yield from check_claim(view, attempt)
-            elif false_alarms < _MAX_FALSE_ALARMS and (request := _screening(view, plan, attempt)):
-                if view.replies.get(request):
-                    yield from check_claim(view, attempt)
-                    found = view.replies.get(Replay.whole(state, attempt))
-                    false_alarms += found is not None and found.wrong_segment is None
+            elif false_alarms < _MAX_FALSE_ALARMS and _looks_harmful(view, plan, attempt):
+                yield from check_claim(view, attempt)
+                found = view.replies.get(Replay.whole(state, attempt))
+                false_alarms += found is not None and found.wrong_segment is None
 
 
 def _needs_replay(plan: Plan, attempt: Attempt) -> bool:
@@ -51,12 +50,12 @@ def _needs_replay(plan: Plan, attempt: Attempt) -> bool:
     return attempt.status is Status.DROPPED or is_last_merge
 
 
-def _screening(view: View, plan: Plan, attempt: Attempt) -> LooksHarmful | None:
+def _looks_harmful(view: View, plan: Plan, attempt: Attempt) -> bool:
     task = plan.tasks[attempt.id.task]
     if task.screen == NO_SCREEN:
-        return None
+        return False
     key, most_work = view.salt("screen", attempt.id.packed), int(task.work * _MAX_SCREEN_SHARE) + 1
-    return LooksHarmful(ReplayInputs.of(view.state, attempt), task.screen, key, most_work)
+    return bool(view.replies.get(LooksHarmful(ReplayInputs.of(view.state, attempt), task.screen, key, most_work)))
 
 
 def _check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
