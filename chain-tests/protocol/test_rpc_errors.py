@@ -13,9 +13,9 @@ from assay_protocol.chain import Call
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError, RevertError
 from assay_protocol.ledger import Ledger
 from assay_protocol.log_reader import MAX_BLOCKS, LogReader
-from assay_protocol.pending_transactions import STUCK_BLOCKS
+from assay_protocol.pending_transactions import RESEND_S
 from assay_protocol.rpc import LagError
-from helpers.faulty_rpc import proxied, refusing, stake
+from helpers.faulty_rpc import fake_time, proxied, refusing, stake
 
 SEND = "eth_sendRawTransaction"
 NOT_OPEN = f"0x{(keccak(text='JobNotOpen(uint256)')[:4] + encode(['uint256'], [99])).hex()}"
@@ -174,16 +174,16 @@ def test_a_bid_that_is_too_low_is_raised(network, seen, message):
     assert bids[1] >= 2 * bids[0]
 
 
-def test_a_lost_transaction_is_replaced_while_geth_is_indexing(network, seen):
+def test_a_lost_transaction_is_replaced_while_geth_is_indexing(network, seen, monkeypatch):
     def indexing(request, reply):
         if request["method"] == "eth_getTransactionReceipt" and reply["result"] is None:
             return {"error": {"code": -32000, "message": "transaction indexing is in progress"}}
         return None
 
-    (proxy, chain), account = seen, network.account(10**6)
+    (proxy, chain), account, clock = seen, network.account(10**6), fake_time(monkeypatch)
     sender, proxy.after, proxy.drops_transactions = Sender(chain, account), indexing, True
     sender.advance(stake(1), network.chain.block())
     proxy.drops_transactions = False
-    network.mine(STUCK_BLOCKS)
+    clock.now += RESEND_S
     assert any(sender.advance(stake(1), network.chain.block()) for _ in range(500))
     assert staked(network, account) == 1

@@ -14,14 +14,15 @@ from assay_protocol.background_sender import Sender
 from assay_protocol.chain import Call, Chain, connect
 from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.fees import GWEI, FeeLimits
-from assay_protocol.pending_transactions import STUCK_BLOCKS
-from helpers.faulty_rpc import fork, proxied, refusing, stake
+from assay_protocol.pending_transactions import STUCK_S
+from helpers.faulty_rpc import fake_time, fork, proxied, refusing, stake
 
 SEND = "eth_sendRawTransaction"
 
 
 class Rig:
-    def __init__(self, network, proxy, chain):
+    def __init__(self, network, proxy, chain, clock):
+        self.clock = clock
         self.network, self.proxy, self.chain, self.account = network, proxy, chain, network.account(10**6)
         self.sender = Sender(chain, self.account)
 
@@ -42,10 +43,14 @@ class Rig:
     def mine_by_hand(self):
         self.network.chain.request("evm_setAutomine", False)
 
-    def pass_over(self, blocks=STUCK_BLOCKS):
-        """Mines blocks that are too dear for anything in the pool."""
-        for _ in range(blocks):
-            self.set_base_fee(10_000 * GWEI)
+    def wait_out(self, seconds=STUCK_S):
+        self.clock.now += seconds
+        self.network.skip(seconds)
+
+    def pass_over(self):
+        """Waits for a block that is too dear for anything in the pool."""
+        self.set_base_fee(10_000 * GWEI, is_mined=False)
+        self.wait_out()
         self.set_base_fee(GWEI, is_mined=False)
 
     def set_base_fee(self, wei, is_mined=True):
@@ -66,9 +71,9 @@ class Rig:
 
 
 @pytest.fixture
-def rig(network):
+def rig(network, monkeypatch):
     with proxied(network) as (proxy, chain):
-        yield Rig(network, proxy, chain)
+        yield Rig(network, proxy, chain, fake_time(monkeypatch))
     network.chain.request("anvil_dropAllTransactions")
     network.chain.request("evm_setAutomine", True)
     # A revert of the chain does not put this back.
@@ -79,6 +84,7 @@ def test_a_call_is_reported_once_and_an_idle_sender_asks_nothing(rig):
     before = rig.balance
     assert rig.land(stake(1)).call == stake(1)
     assert rig.sender.spent_wei == before - rig.balance > 0
+    assert rig.sender.fee_wei() > 0
     asked = rig.chain.calls.total()
     assert (rig.advance(None), rig.sender.pending, rig.sender.unconfirmed) == (None, None, 0)
     assert rig.sender.fee_wei() > 0
@@ -114,7 +120,7 @@ def test_a_revert_on_the_chain_is_decoded(rig):
     rig.land(stake(5))
     call, rig.proxy.holds_transactions = calls.seal(rig.account.address, bytes(32), 1), True
     rig.advance(call)
-    rig.network.mine(256)
+    rig.network.mine(8192)
     rig.proxy.release()
     with pytest.raises(RevertError, match="OtherBranch") as refusal:
         rig.land(call)
@@ -127,7 +133,7 @@ def test_a_stuck_call_is_replaced_with_a_fresh_pin_and_never_above_the_cap(rig):
     call = calls.seal(rig.account.address, bytes(32), 1)
     for _ in range(15):
         rig.advance(call)
-        rig.network.mine(STUCK_BLOCKS)
+        rig.wait_out()
     bids = rig.bids()
     fees = [each["maxFeePerGas"] for each in bids]
     assert fees == sorted(fees)
@@ -141,7 +147,7 @@ def test_whichever_replacement_is_mined_is_the_one_reported(rig, winner):
     rig.proxy.holds_transactions = True
     for amount in (1, 2, 3):
         assert rig.advance(stake(amount)) is None
-        rig.network.mine(STUCK_BLOCKS)
+        rig.wait_out()
     rig.network.chain.web3.eth.wait_for_transaction_receipt(rig.network.chain.request(SEND, rig.proxy.held[winner]))
     assert (rig.advance(stake(3)).call, rig.staked) == (stake(winner + 1), winner + 1)
 
@@ -168,7 +174,7 @@ def test_a_dropped_call_is_sent_again(rig):
     rig.proxy.drops_transactions = True
     rig.advance(stake(1))
     rig.proxy.drops_transactions = False
-    rig.network.mine(STUCK_BLOCKS)
+    rig.wait_out()
     rig.land(stake(1))
     assert rig.staked == 1
 
@@ -201,14 +207,14 @@ def test_a_nonce_spent_from_outside_is_given_up(rig):
 def test_one_held_one_dropped_and_one_displaced_each_land_once_and_soon(rig):
     for amount, fault in [(1, "holds_transactions"), (10, "drops_transactions"), (100, "drops_transactions")]:
         setattr(rig.proxy, fault, True)
-        began = rig.network.chain.block().number
+        began = rig.clock.now
         assert rig.advance(stake(amount)) is None
         setattr(rig.proxy, fault, False)
         if amount == 100:
             rig.network.chain.send(rig.account, stake(1000))
         while not (mined := rig.advance(stake(amount))):
-            assert rig.network.chain.block().number <= began + 2 * STUCK_BLOCKS
-            rig.network.mine()
+            assert rig.clock.now <= began + 2 * STUCK_S
+            rig.wait_out(10)
         assert mined.call == stake(amount)
     rig.proxy.release()
     assert (rig.advance(None), rig.staked) == (None, 1111)
@@ -345,7 +351,7 @@ def test_calls_land_once_through_rate_limits_and_a_lagging_back_end(rig):
 
 
 def mining_on(rig, method):
-    return lambda request: rig.network.mine() if request["method"] == method else None
+    return lambda request: rig.wait_out(12) if request["method"] == method else None
 
 
 def test_a_blocking_call_waits_for_its_confirmations(rig):
@@ -408,7 +414,7 @@ def test_a_long_spell_of_lost_broadcasts_does_not_price_a_sender_out(rig, fault)
     for _ in range(40):
         with suppress(ChainError):
             rig.advance(stake(1))
-        rig.network.mine(STUCK_BLOCKS)
+        rig.wait_out()
     rig.proxy.before, rig.proxy.drops_transactions = None, False
     rig.land(stake(1))
     assert rig.staked == 1
@@ -443,7 +449,7 @@ def test_a_prepayment_rises_with_each_bid(rig):
     call, rig.proxy.holds_transactions = prepaying(rig), True
     for _ in range(3):
         rig.advance(call)
-        rig.network.mine(STUCK_BLOCKS)
+        rig.wait_out()
     values = [each["value"] for each in rig.bids()]
     assert values == [call.prepaid_gas * each["maxFeePerGas"] for each in rig.bids()]
     assert len(set(values)) == 3

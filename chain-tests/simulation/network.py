@@ -15,7 +15,7 @@ from assay.chain.toolchain.install import ToolError, provision
 from assay.devnet.beacon import local_schedule
 from assay.devnet.local_network import Localnet
 from assay_node.processes import supervised
-from assay_protocol.chain import MAX_GAS, Chain, Receipt, request
+from assay_protocol.chain import Chain, Receipt, request
 from assay_protocol.polling import attempts
 
 BLOCK_S = 2
@@ -25,6 +25,7 @@ _FLAGS = (
     " --timestamp 1700000000 --block-base-fee-per-gas 0 --gas-price 0 --disable-min-priority-fee --auto-impersonate"
 )
 _TIMEOUT_S = 60
+_MAX_GAS = 1 << 24
 
 
 class _Pipe(BaseProvider):
@@ -43,7 +44,7 @@ class UnsignedChain(Chain):
     """Mines each call at once, with no signature. One that reverts leaves no block, as if its estimate had failed."""
 
     def send(self, account, call, seen=None):
-        fields = {**self.encode(call), "from": account.address, "gas": hex(MAX_GAS), "gasPrice": "0x0"}
+        fields = {**self.encode(call), "from": account.address, "gas": hex(_MAX_GAS), "gasPrice": "0x0"}
         fields["data"] += seen.pin_for(call).hex() if seen else ""
         sent = self.request("eth_sendTransaction", fields)
         self.request("evm_mine")

@@ -4,6 +4,7 @@ A call is signed with the nonce that its account had in the block that it was de
 has been mined since, whoever sent it and whether or not its receipt was seen, the call cannot be mined as well.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from eth_account.signers.local import LocalAccount
@@ -16,7 +17,7 @@ from assay_protocol.pending_transactions import NonceSlot, PendingTransactions, 
 
 # A lagging RPC server may deny a block or receipt that exists, so it is believed only after this many denials.
 _DENIALS = 3
-_QUOTE_AGE_S = 60.0
+_QUOTE_AGE_S, _SPIKE_AGE_S = 60.0, 5.0
 
 
 class Mined(NamedTuple):
@@ -57,8 +58,14 @@ class Sender:
         return self._transactions.alert
 
     def fee_wei(self) -> int:
-        quote = self._transactions.fees.quote(_QUOTE_AGE_S)
-        return quote.base_wei + quote.tip_wei
+        return self._transactions.fees.price_wei(_QUOTE_AGE_S)
+
+    def prioritised(self, calls: Sequence[Call]) -> list[Call]:
+        """While gas costs more than the cap, urgent calls go first, as the others would hold them up."""
+        is_mixed = len({call.is_urgent for call in calls}) > 1
+        if is_mixed and self._transactions.fees.quote(_SPIKE_AGE_S).base_wei > self._limits.cap_wei:
+            return sorted(calls, key=lambda call: not call.is_urgent)
+        return list(calls)
 
     def advance(self, call: Call | None, seen: Block) -> Mined | None:
         """Takes one step towards mining `call`, which was decided on block `seen`. Returns any call that was mined.
@@ -86,7 +93,7 @@ class Sender:
             # Another process with this key, or one that was killed, has a transaction pending. It gets the usual time.
             self._open(nonce, seen)
             return None
-        slot = NonceSlot(nonce, seen.number)
+        slot = NonceSlot(nonce, seen.time)
         try:
             self._submit(slot, call, seen)
         finally:
@@ -96,10 +103,10 @@ class Sender:
         return self._record_mined(slot, *found) if found else None
 
     def _open(self, nonce: int, seen: Block) -> NonceSlot:
-        return self._slots.setdefault(nonce, NonceSlot(nonce, seen.number))
+        return self._slots.setdefault(nonce, NonceSlot(nonce, seen.time))
 
     def _retry(self, slot: NonceSlot, call: Call | None, seen: Block) -> None:
-        if slot.is_stuck(seen.number) or slot.is_outbid:
+        if slot.is_stuck(seen) or slot.is_outbid:
             # The pending state may hold the very transaction that is to be replaced.
             self._submit(slot, call, seen, "latest")
         elif not slot.sent:

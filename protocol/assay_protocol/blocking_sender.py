@@ -1,16 +1,17 @@
 """Sends a transaction and waits for it. It queues behind the account's other transactions, and never replaces one."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from eth_account.signers.local import LocalAccount
+from eth_utils.crypto import keccak
 from web3 import Web3
 
 from assay_protocol.chain_types import Receipt
 from assay_protocol.errors import ChainError
 from assay_protocol.fees import FeeLimits
-from assay_protocol.pending_transactions import NonceSlot, PendingTransactions, UnsignedTransaction
+from assay_protocol.pending_transactions import NonceSlot, PendingTransactions, SignedTransaction, UnsignedTransaction
 from assay_protocol.rpc import Rpc
 
 PATIENCE_S = 180.0
@@ -50,11 +51,15 @@ class BlockingSender:
         unsigned: UnsignedTransaction,
         limits: FeeLimits,
         nonce: int | None = None,
+        earlier: Sequence[str] = (),
+        record: Callable[[SignedTransaction], None] = lambda _: None,
     ) -> None:
+        """A caller that keeps each raw transaction given to `record` can resume, by passing them as `earlier`."""
         self._rpc, self._address, self._unsigned, self._limits = rpc, account.address, unsigned, limits
-        self._transactions = PendingTransactions(rpc, account, chain_id, limits)
+        self._transactions = PendingTransactions(rpc, account, chain_id, limits, record)
         self._gas = self._transactions.estimate(unsigned)
-        self._slot, self._depth, self._nonce = NonceSlot(0, 0), 0, nonce
+        sent = [SignedTransaction(unsigned, self._gas.limit, keccak(hexstr=raw), raw, 0) for raw in earlier]
+        self._slot, self._depth, self._nonce = NonceSlot(nonce or 0, 0, sent), 0, nonce
 
     def wait(self) -> Confirmed:
         deadline, poll_s, trouble = time.monotonic() + PATIENCE_S, _FIRST_POLL_S, ""
@@ -62,6 +67,8 @@ class BlockingSender:
             depth = self._depth
             try:
                 if confirmed := self._step(is_slow=poll_s >= _RETRY_POLL_S):
+                    if self._limits.budget:
+                        self._limits.budget.left_wei -= confirmed.receipt.cost_wei
                     return confirmed
             except ChainError as error:
                 # Once anything may be on its way, giving up would invite the caller to send it twice.
@@ -107,7 +114,7 @@ class BlockingSender:
     def _retry(self) -> None:
         slot, mined = self._slot, self._rpc.nonce(self._address, "latest")
         slot.misses = slot.misses + 1 if mined > slot.nonce else 0
-        is_stuck = slot.is_stuck(self._rpc.block().number)
+        is_stuck = slot.is_stuck(self._rpc.block())
         if mined > slot.nonce or not (is_stuck or time.monotonic() >= slot.resend_at) or self._has_other_transaction():
             return
         # Behind another of the account's transactions, a higher fee would not help.

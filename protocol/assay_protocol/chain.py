@@ -1,6 +1,7 @@
 """Reads the deployed contracts, sends transactions to them, and decodes their events."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from eth_account.signers.local import LocalAccount
@@ -11,11 +12,11 @@ from assay_protocol.blocking_sender import BlockingSender, transact
 from assay_protocol.chain_types import Block, Call, Event, Receipt
 from assay_protocol.deployment import Deployment
 from assay_protocol.errors import ChainError, ExecutionError, RevertError
-from assay_protocol.fees import FeeLimits
-from assay_protocol.pending_transactions import MAX_GAS, UnsignedTransaction
+from assay_protocol.fees import Budget, FeeLimits
+from assay_protocol.pending_transactions import UnsignedTransaction
 from assay_protocol.rpc import NoBatchError, Rpc, bytes_of, connect, known_header, quantity, request
 
-__all__ = ["MAX_GAS", "Block", "Call", "Chain", "Event", "FeeLimits", "Receipt", "connect", "request", "transact"]
+__all__ = ["Block", "Call", "Chain", "Event", "FeeLimits", "Receipt", "connect", "request", "transact"]
 
 
 class Chain:
@@ -23,6 +24,7 @@ class Chain:
         self.web3, self.deployment, self.limits = web3, deployment, limits
         self.rpc = Rpc(web3, deployment.chain_id)
         self.calls = self.rpc.calls
+        self._quotes: dict[str, tuple[list[str], Budget]] = {}
         self._interfaces = {name: Interface(each.abi) for name, each in deployment.contracts.items()}
         self._emitters = {
             deployment.address(name).lower(): interface
@@ -49,19 +51,32 @@ class Chain:
             return [self.read(calls[0], block)]
 
     def send(self, account: LocalAccount, call: Call, seen: Block | None = None, nonce: int | None = None) -> Receipt:
-        """Sends a call and waits for its confirmations. `seen`, the block it was decided on, must be in the last 256.
+        """Sends a call and waits for its confirmations. `seen` is the block that it was decided on, a recent one.
 
         With a `nonce`, it is sent under that one or not at all.
         """
         unsigned = UnsignedTransaction(self.encode(call), seen.pin_for(call) if seen else b"", call)
         try:
-            sender = BlockingSender(self.rpc, account, self.deployment.chain_id, unsigned, self.limits, nonce)
+            limits = self.limits_for(account.address, str(call))
+            sender = BlockingSender(self.rpc, account, self.deployment.chain_id, unsigned, limits, nonce)
             receipt, returned = sender.wait()
         except ExecutionError as error:
             raise self.refusal(call, error.data) from error
         if not receipt.succeeded:
             raise self.refusal(call, returned, was_mined=True)
         return receipt
+
+    def hold_to_quote(self, address: str, names: Sequence[str], fees_wei: int) -> None:
+        """The account's next transactions of these names will cost no more than `fees_wei` in all."""
+        self._quotes[address] = list(names), Budget(fees_wei)
+
+    def limits_for(self, address: str, name: str) -> FeeLimits:
+        """The limits for the transaction that is sent next. If it was quoted, they include what is left of that."""
+        names, budget = self._quotes.get(address, ([], None))
+        if name not in names:
+            return self.limits
+        names.remove(name)
+        return replace(self.limits, budget=budget)
 
     def encode(self, call: Call) -> dict[str, str]:
         data = self._interfaces[call.contract].encode_call(call.function, call.arguments)

@@ -10,6 +10,10 @@ from assay_protocol.deployment import ContractName
 # The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
 _PINNED = {"fund", "raise", "enlist", "resume", "lease", "claim", "expire", "attest", "report", "seal"}
 _PINNED |= {"challenge", "challengeAttestation", "admit", "form", "share", "accept", "nameJob"}
+# The calls whose lateness costs stake, or lets a false result stand.
+_URGENT = {"Market.claim", "Market.release", "Audits.attest", "Backings.open", "Backings.pick"}
+_URGENT |= {f"Disputes.{name}" for name in ("seal", "challenge", "challengeAttestation", "open", "pick")}
+_URGENT |= {"Availability.report"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class Call:
     def __str__(self) -> str:
         return f"{self.contract}.{self.function}"
 
+    @property
+    def is_urgent(self) -> bool:
+        return str(self) in _URGENT
+
 
 @dataclass(frozen=True)
 class Block:
@@ -34,7 +42,7 @@ class Block:
 
     def pin_for(self, call: Call) -> bytes:
         """What to append to a call, so that it reverts on any branch that lacks this block."""
-        return self.hash[:11] + bytes([self.number % 256]) if call.function in _PINNED else b""
+        return self.hash[:11] + self.number.to_bytes(5) if call.function in _PINNED else b""
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,58 @@
 """Signs, broadcasts and replaces an account's transactions. Of those with one nonce, at most one is ever mined."""
 
+import math
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 from eth_account.signers.local import LocalAccount
 
-from assay_protocol.chain_types import Call, Receipt
+from assay_protocol.chain_types import Block, Call, Receipt
 from assay_protocol.errors import ChainError, ExecutionError, RefusalError
-from assay_protocol.fees import GWEI, Bid, FeeLimits, Fees
+from assay_protocol.fees import GWEI, Bid, FeeEstimate, FeeLimits, Fees
+from assay_protocol.gas_costs import storage_factor, surcharge_wei
 from assay_protocol.rpc import Rpc, quantity
-from assay_protocol.rpc_errors import BELOW_BASE, IN_DOUBT, KNOWN, NONCE_TAKEN, OUTBID, SPENT
+from assay_protocol.rpc_errors import (
+    BELOW_BASE,
+    ENDPOINT_CAP,
+    IN_DOUBT,
+    KNOWN,
+    NONCE_TAKEN,
+    OUTBID,
+    SPENT,
+    TOO_MUCH_GAS,
+)
 
-MAX_GAS = 1 << 24
-STUCK_BLOCKS = 3
+STUCK_S = 30
 RESEND_S = 10.0
 """How often a transaction is broadcast again on a chain that makes no blocks without one."""
 _MAX_SENT = 64
 # An endpoint that estimates at a price of 0 skips two transfers of value, and the record of what was prepaid.
-_PREPAYMENT_GAS = 150_000
+_PREPAYMENT_GAS = 70_000
+# Another transaction may come first and send this one down a dearer path.
+_SPARE_GAS = 200_000
+# Waiting alone raises a bid to this many times a first bid, and no further.
+_MAX_RISE = 4
+
+
+class Gas(NamedTuple):
+    needed: int
+    limit: int
+
+
+class _Ceiling(NamedTuple):
+    wei: int
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.name} of {_gwei(self.wei)}"
+
+
+def gas_limit(rpc: Rpc, needed: int) -> int:
+    """The gas to offer for a call that was estimated to need that much. What is not used is not charged."""
+    return needed * 3 // 2 + math.ceil(_SPARE_GAS * storage_factor(rpc))
 
 
 class UnsignedTransaction(NamedTuple):
@@ -34,6 +67,10 @@ class UnsignedTransaction(NamedTuple):
     @property
     def prepaid_gas(self) -> int:
         return self.call.prepaid_gas if self.call else 0
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.call is not None and self.call.is_urgent
 
     def value_wei(self, bid: Bid) -> int:
         return int(self.fields.get("value", "0x0"), 16) + self.prepaid_gas * bid.max_fee_wei
@@ -51,10 +88,13 @@ class SignedTransaction(NamedTuple):
 class NonceSlot:
     nonce: int
     sent_in: int
-    """The head block when a transaction was last sent for this nonce."""
+    """The head block's time when a transaction was last sent for this nonce."""
     sent: list[SignedTransaction] = field(default_factory=list)
+    sent_at: float = field(default_factory=lambda: time.monotonic())
     min_bid: Bid = field(default_factory=lambda: Bid(0, 0))
     """The least that a replacement must bid."""
+    refused_wei: int = 0
+    """The last bid that was too low for the chain, or to displace a stranger's transaction."""
     resend_at: float = 0.0
     is_outbid: bool = False
     has_rival: bool = False
@@ -62,62 +102,84 @@ class NonceSlot:
     misses: int = 0
     """How often its nonce has been seen spent with no receipt for any of these transactions."""
 
-    def is_stuck(self, head: int) -> bool:
-        return head >= self.sent_in + STUCK_BLOCKS
+    def is_stuck(self, head: Block) -> bool:
+        """Both clocks must agree. A higher fee helps neither while a chain is stopped, nor while it fills in slots."""
+        return head.time >= self.sent_in + STUCK_S and time.monotonic() >= self.sent_at + STUCK_S
+
+    def note_outbid(self, refusal: str, bid: Bid, earlier: Bid, is_capped: bool) -> None:
+        """The price needed is unknown, so the bid doubles. A tip is spent in full, and cannot meet a base fee."""
+        self.min_bid, self.is_outbid = bid.raised(8), not is_capped
+        if BELOW_BASE.search(refusal):
+            self.min_bid = self.min_bid._replace(tip_wei=earlier.tip_wei)
+        self.has_rival = bool(NONCE_TAKEN.search(refusal))
+        if not (self.has_rival and self.sent):
+            self.refused_wei = bid.max_fee_wei
 
 
 class PendingTransactions:
-    def __init__(self, rpc: Rpc, account: LocalAccount, chain_id: int, limits: FeeLimits) -> None:
-        self._rpc, self._account, self._chain_id, self._limits = rpc, account, chain_id, limits
+    def __init__(
+        self,
+        rpc: Rpc,
+        account: LocalAccount,
+        chain_id: int,
+        limits: FeeLimits,
+        record: Callable[[SignedTransaction], None] = lambda _: None,
+    ) -> None:
+        """`record` is given each transaction before it is broadcast."""
+        self._rpc, self._account, self._chain_id, self._limits, self._record = rpc, account, chain_id, limits, record
         self.fees = Fees(rpc)
         self.alert: str | None = None
 
-    def estimate(self, unsigned: UnsignedTransaction, *block: str) -> int:
+    def estimate(self, unsigned: UnsignedTransaction, *block: str) -> Gas:
         """The pin is left out, as a simulation may run in the very block that it names, and not see that hash."""
         fields = {**unsigned.fields, "from": self._account.address}
         if unsigned.prepaid_gas:
-            found = self._estimate_prepaid(unsigned, fields, *block) + _PREPAYMENT_GAS
+            found = self._estimate_prepaid(unsigned, fields, *block)
+            found += math.ceil(_PREPAYMENT_GAS * storage_factor(self._rpc))
         else:
             found = self._rpc.ask(quantity, "eth_estimateGas", fields, *block)
-        # Another transaction may come first and send this one down a dearer path.
-        return min(found * 3 // 2 + 200_000, MAX_GAS) if unsigned.fields.get("data") else found
+        if not unsigned.fields.get("data"):
+            # A rollup that counts its fee for data as gas asks for more of it as its prices move.
+            return Gas(found, found * 3 // 2)
+        return Gas(found, gas_limit(self._rpc, found))
 
-    def submit(self, slot: NonceSlot, unsigned: UnsignedTransaction, gas: int) -> None:
-        """Signs and broadcasts, unless there is cause for an `alert`."""
-        quote, cap_wei = self.fees.quote(), self._limits.max_fee_wei
-        if quote.base_wei > cap_wei:
-            self.alert = (
-                f"gas costs {_gwei(quote.base_wei)}, which is above the cap of {_gwei(cap_wei)}. "
-                "Nothing is sent until it falls, or the cap is raised"
-            )
+    def submit(self, slot: NonceSlot, unsigned: UnsignedTransaction, gas: Gas, most_wei: int | None = None) -> None:
+        """Signs and broadcasts, unless there is cause for an `alert`. `most_wei` is a further limit on the bid."""
+        quote = self.fees.quote()
+        ceiling = self._ceiling(slot, unsigned, gas, quote)
+        if most_wei is not None:
+            ceiling = min(ceiling, _Ceiling(most_wei, "the key's or its endpoint's limit"))
+        if quote.base_wei > ceiling.wei:
+            self.alert = f"gas costs {_gwei(quote.base_wei)}, which is above {ceiling}. Nothing is sent until it falls"
             return
-        bid = quote.bid(cap_wei, slot.min_bid)
-        value = unsigned.value_wei(bid)
-        transaction: dict[str, Any] = {**unsigned.pinned, **quote.fields(bid), "value": value, "gas": gas}
-        encoded = self._account.sign_transaction({**transaction, "chainId": self._chain_id, "nonce": slot.nonce})
-        signed = SignedTransaction(unsigned, gas, bytes(encoded.hash), encoded.raw_transaction.to_0x_hex(), value)
+        bid = quote.bid(ceiling.wei, slot.min_bid)
+        signed = self._sign(slot.nonce, unsigned, gas.limit, quote, bid)
         # Noted first, as a broadcast that seems to fail may have gone through.
-        before = slot.sent, slot.min_bid, slot.sent_in
+        self._record(signed)
+        before = replace(slot)
         slot.sent = [*(each for each in slot.sent if each.hash != signed.hash), signed][-_MAX_SENT:]
         is_capped, self.alert = bid.max_fee_wei < slot.min_bid.max_fee_wei, None
         slot.min_bid, slot.is_outbid = bid.raised(1), False
-        slot.sent_in = self._rpc.head(max_age_s=float("inf")).block.number
+        slot.sent_in, slot.sent_at = self._rpc.head(max_age_s=math.inf).block.time, time.monotonic()
         if is_capped:
-            self.alert = f"transaction {slot.nonce} is stuck, and its fee has reached the cap of {_gwei(cap_wei)}"
+            self.alert = f"transaction {slot.nonce} is stuck, and its fee has reached {ceiling}"
         try:
-            self._broadcast(slot, is_repeat=bool(before[0]))
+            self._broadcast(slot, is_repeat=bool(before.sent))
         except RefusalError as error:
+            slot.sent = before.sent
             if OUTBID.search(str(error)):
-                # The price needed is unknown, so the bid doubles. A tip is spent in full, and cannot meet a base fee.
-                slot.sent, slot.min_bid, slot.is_outbid = before[0], bid.raised(8), not is_capped
-                if BELOW_BASE.search(str(error)):
-                    slot.min_bid = slot.min_bid._replace(tip_wei=before[1].tip_wei)
-                slot.has_rival = bool(NONCE_TAKEN.search(str(error)))
+                slot.note_outbid(str(error), bid, before.min_bid, is_capped)
                 return
-            slot.sent, slot.min_bid, slot.sent_in = before
-            self._alert_if_underfunded(error, gas * bid.max_fee_wei + value)
-            # Bids that nobody saw may have raised it past the balance. A pool that holds one will say so.
-            slot.min_bid = Bid(0, 0)
+            slot.min_bid, slot.sent_in, slot.sent_at = before.min_bid, before.sent_in, before.sent_at
+            if TOO_MUCH_GAS.search(str(error)) and gas.limit > gas.needed:
+                # No request tells a chain's limit for one transaction, so the margin gives way until it fits.
+                self.submit(slot, unsigned, Gas(gas.needed, gas.needed + (gas.limit - gas.needed) // 4), most_wei)
+            elif most_wei is None and quote.base_wei < (less := self._allowed(error, signed)) < bid.max_fee_wei:
+                self.submit(slot, unsigned, gas, less)
+            else:
+                self._alert_if_underfunded(error, unsigned, gas.limit, bid)
+                # Bids that nobody saw may have raised it past the balance. A pool that holds one will say so.
+                slot.min_bid = Bid(0, 0)
         except ChainError:
             # An outage is no sign that the bid was too low.
             slot.min_bid = bid
@@ -155,10 +217,46 @@ class PendingTransactions:
             return error.data if isinstance(error, ExecutionError) else b""
         return b""
 
+    def _ceiling(self, slot: NonceSlot, unsigned: UnsignedTransaction, gas: Gas, quote: FeeEstimate) -> _Ceiling:
+        cap = _Ceiling(self._limits.cap_wei, "the cap")
+        rise = _Ceiling(_MAX_RISE * max(quote.first_bid_wei, slot.refused_wei), "the limit")
+        if unsigned.is_urgent:
+            ceiling = max(cap, rise) if self._limits.max_fee_wei is None else cap
+        else:
+            ceiling = min(cap, rise)
+        if budget := self._limits.budget:
+            left_wei = max(budget.left_wei - self._surcharge_wei(unsigned, gas.limit), 0)
+            return min(ceiling, _Ceiling(left_wei // gas.limit, "the quote's limit"))
+        return ceiling
+
+    def _allowed(self, error: RefusalError, signed: SignedTransaction) -> int:
+        """The highest bid that avoids this refusal, for an urgent call, which is better sent cheaply than never."""
+        if not (unsigned := signed.unsigned).is_urgent:
+            return 0
+        left_wei = self._balance_wei() - self._surcharge_wei(unsigned, signed.gas)
+        allowed_wei = left_wei // (signed.gas + unsigned.prepaid_gas)
+        if cap := ENDPOINT_CAP.search(str(error)):
+            return min(allowed_wei, int(Decimal(cap[1]) * 10**18) // signed.gas)
+        return allowed_wei
+
+    def _sign(
+        self, nonce: int, unsigned: UnsignedTransaction, gas: int, quote: FeeEstimate, bid: Bid
+    ) -> SignedTransaction:
+        value = unsigned.value_wei(bid)
+        transaction: dict[str, Any] = {**unsigned.pinned, **quote.fields(bid), "value": value, "gas": gas}
+        encoded = self._account.sign_transaction({**transaction, "chainId": self._chain_id, "nonce": nonce})
+        return SignedTransaction(unsigned, gas, bytes(encoded.hash), encoded.raw_transaction.to_0x_hex(), value)
+
+    def _balance_wei(self) -> int:
+        return self._rpc.ask(quantity, "eth_getBalance", self._account.address, "latest")
+
+    def _surcharge_wei(self, unsigned: UnsignedTransaction, gas: int) -> int:
+        return surcharge_wei(self._rpc, len(unsigned.pinned["data"]) // 2, gas)
+
     def _estimate_prepaid(self, unsigned: UnsignedTransaction, fields: Mapping[str, str], *block: str) -> int:
         """Names a price and the value that goes with it, or the endpoint might apply a higher price of its own."""
         quote = self.fees.quote()
-        bid = quote.bid(1 << 256, Bid(0, 0))
+        bid = Bid(quote.first_bid_wei, quote.tip_wei)
         prices = {key: hex(wei) for key, wei in (quote.fields(bid) | {"value": unsigned.value_wei(bid)}).items()}
         try:
             return self._rpc.ask(quantity, "eth_estimateGas", {**fields, **prices}, *block)
@@ -166,7 +264,7 @@ class PendingTransactions:
             raise
         except RefusalError as error:
             # Its own gas is not known yet, and is taken to be no more than what it prepays.
-            self._alert_if_underfunded(error, 2 * unsigned.value_wei(bid))
+            self._alert_if_underfunded(error, unsigned, unsigned.prepaid_gas, bid)
             raise ChainError(self.alert) from None
 
     def _broadcast(self, slot: NonceSlot, is_repeat: bool) -> None:
@@ -184,8 +282,9 @@ class PendingTransactions:
                 self._rpc.tell_fallbacks("eth_sendRawTransaction", slot.sent[-1].raw)
         slot.resend_at = time.monotonic() + RESEND_S
 
-    def _alert_if_underfunded(self, error: RefusalError, needed_wei: int) -> None:
-        balance_wei = self._rpc.ask(quantity, "eth_getBalance", self._account.address, "latest")
+    def _alert_if_underfunded(self, error: RefusalError, unsigned: UnsignedTransaction, gas: int, bid: Bid) -> None:
+        needed_wei = gas * bid.max_fee_wei + unsigned.value_wei(bid) + self._surcharge_wei(unsigned, gas)
+        balance_wei = self._balance_wei()
         if balance_wei >= needed_wei:
             raise error
         self.alert = (

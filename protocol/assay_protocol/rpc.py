@@ -144,8 +144,16 @@ def _receipt_of(found: Any) -> Receipt | None:
         return None
     block, gas, status = (quantity(found[key]) for key in ("blockNumber", "gasUsed", "status"))
     created = Address(checksummed(found["contractAddress"])) if found.get("contractAddress") else None
-    cost_wei = gas * quantity(found.get("effectiveGasPrice") or "0x0") + quantity(found.get("l1Fee") or "0x0")
+    cost_wei = _cost_wei(found, gas)
     return Receipt(bytes_of(found["transactionHash"], 32), block, gas, bool(status), created, block_hash, cost_wei)
+
+
+def _cost_wei(receipt: Any, gas: int) -> int:
+    keys = "effectiveGasPrice", "l1Fee", "operatorFeeScalar", "operatorFeeConstant"
+    price_wei, l1_wei, scalar, constant_wei = (quantity(receipt.get(key) or "0x0") for key in keys)
+    # The OP Stack's Jovian upgrade, which added this field, changed the scalar's unit.
+    operator_wei = gas * scalar * 100 if "daFootprintGasScalar" in receipt else gas * scalar // 10**6
+    return gas * price_wei + l1_wei + operator_wei + constant_wei
 
 
 def _results(methods: Sequence[str], replies: Sequence[Any]) -> list[Any]:

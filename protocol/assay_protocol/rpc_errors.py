@@ -35,6 +35,11 @@ SPENT = _words("nonce.*too low", "oldnonce", "nonce has already")
 NONCE_TAKEN = _words("replace", "compete")
 BELOW_BASE = _words("(less than|below).*base ?fee")
 OUTBID = _words("underpriced", "(fee|price).*too ?low", "price below", NONCE_TAKEN.pattern, BELOW_BASE.pattern)
+TOO_MUCH_GAS = _words(
+    "gas ?(limit )?too ?high", "exceeds (the )?(block gas limit|transaction gas cap)", "GasLimitExceeded"
+)
+ENDPOINT_CAP = _words(r"exceeds the configured cap \((\d+\.\d+) ether")
+"""The most that an endpoint lets a transaction offer in all."""
 IN_DOUBT = _words("timed? ?out", "deadline exceeded", "internal (server )?error", "bad gateway", "unavailable")
 """The server gave up, or lost the server behind it. The transaction may be in a pool all the same."""
 

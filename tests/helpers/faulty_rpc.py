@@ -1,8 +1,10 @@
 """Injects faults between a node and the test chain: refused calls, reorganisations and long histories."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 from assay.bench.faults.rpc_proxy import RpcProxy
+from assay_protocol import pending_transactions
 from assay_protocol.chain import Call, Chain, connect
 
 
@@ -12,6 +14,12 @@ class Clock:
 
     def __call__(self):
         return self.now
+
+
+def fake_time(monkeypatch):
+    """Puts a clock that the test moves under the senders' retries."""
+    monkeypatch.setattr(pending_transactions, "time", SimpleNamespace(monotonic=(clock := Clock())))
+    return clock
 
 
 @contextmanager

@@ -8,8 +8,10 @@ from assay.util.amounts import show_tokens
 from assay.util.errors import InputError
 from assay_protocol.chain import Call, Chain, transact
 from assay_protocol.errors import ChainError
-from assay_protocol.fees import FeeLimits, Fees
 from assay_protocol.rpc import Rpc, quantity
+
+PAYMENT = "payment"
+"""What a quote calls a transfer of the gas coin."""
 
 
 def coins_of(rpc: Rpc, address: str) -> int:
@@ -26,10 +28,6 @@ def token_call(chain: Chain, function: Literal["approve", "transfer"], address: 
     return Call("Token", function, (address, chain.deployment.round_up(amount) // chain.deployment.unit))
 
 
-def max_gas_cost(rpc: Rpc, gas: int, limits: FeeLimits) -> int:
-    return Fees(rpc).most_wei(gas, limits)
-
-
 def require_funds(address: str, *needs: tuple[str, int, int]) -> None:
     """Each need is an asset's name, what is held, and what is needed. All shortfalls are named at once."""
     lacks = [
@@ -43,6 +41,6 @@ def require_funds(address: str, *needs: tuple[str, int, int]) -> None:
 
 
 def send_coins(chain: Chain, sender: LocalAccount, to: str, amount: int) -> None:
-    fields = {"to": to, "value": hex(amount)}
-    if not transact(chain.web3, sender, chain.deployment.chain_id, fields, limits=chain.limits).succeeded:
+    fields, limits = {"to": to, "value": hex(amount)}, chain.limits_for(sender.address, PAYMENT)
+    if not transact(chain.web3, sender, chain.deployment.chain_id, fields, limits=limits).succeeded:
         raise ChainError(f"{to} refused the gas coin. Check that it is a worker's address, and not a contract's")

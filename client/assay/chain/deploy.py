@@ -1,31 +1,30 @@
 """Puts the contracts on a chain. Nobody has any power over them afterwards, the deployer included."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import NamedTuple, TextIO, get_args
+from dataclasses import dataclass, replace
+from typing import NamedTuple, get_args
 
 import rlp
 from eth_account.signers.local import LocalAccount
 from eth_utils.crypto import keccak
 from web3 import Web3
 
-from assay.chain.balances import coins_of, max_gas_cost, require_funds
+from assay.chain.balances import coins_of, require_funds
+from assay.chain.deploy_progress import DeploymentFiles, Progress
 from assay.chain.erc20 import OWN_TOKEN, read_metadata, read_supply
+from assay.chain.probes import probe
 from assay.chain.toolchain.artifacts import Artifact
 from assay.util.amounts import show_tokens
 from assay.util.errors import InputError
 from assay_protocol.beacon import EVMNET, Schedule
-from assay_protocol.chain import MAX_GAS, transact
+from assay_protocol.blocking_sender import BlockingSender
 from assay_protocol.claims import Address
 from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
 from assay_protocol.errors import ChainError, RefusalError
-from assay_protocol.fees import FeeLimits
+from assay_protocol.fees import FeeLimits, Fees
+from assay_protocol.pending_transactions import SignedTransaction, UnsignedTransaction, gas_limit
 from assay_protocol.rpc import Rpc, bytes_of, quantity
-
-# Passes 42 through TSTORE, TLOAD and MCOPY, with PUSH0, and returns it. Code built for Prague uses all four.
-_PROBE = "0x602a5f5d5f5c5f5260205f60205e60206020f3"
 
 
 @dataclass(frozen=True)
@@ -47,6 +46,12 @@ class _Creation(NamedTuple):
     name: ContractName
     address: Address
     data: str
+    nonce: int
+
+
+class DeployQuote(NamedTuple):
+    says: list[str]
+    fees_wei: int
 
 
 def check_chain(
@@ -55,36 +60,35 @@ def check_chain(
     artifacts: Mapping[ContractName, Artifact],
     parameters: DeployParameters,
     limits: FeeLimits,
-) -> list[str]:
+    files: DeploymentFiles | None = None,
+) -> DeployQuote:
     """Says what deploying would do. Refuses a chain that cannot run the contracts, or a deployer who cannot pay."""
     rpc = Rpc(web3)
     place = f"chain {rpc.ask(quantity, 'eth_chainId')}"
-    try:
-        has_opcodes = rpc.ask(bytes_of, "eth_call", {"data": _PROBE}, "latest") == (42).to_bytes(32)
-    except RefusalError as error:
-        has_opcodes, place = False, f"{place} ({error})"
-    if not has_opcodes:
-        raise InputError(f"{place} lacks transient storage, MCOPY or PUSH0. Use a chain with Prague's opcodes")
-    if (room := rpc.ask(lambda head: quantity(head["gasLimit"]), "eth_getBlockByNumber", "latest", False)) < MAX_GAS:
-        raise InputError(f"{place} has blocks of {room:,} gas, and a dispute's move may offer {MAX_GAS:,}. Use another")
-    estimates = []
-    for name, _, data in _creations(rpc, deployer, artifacts, parameters):
+    probe(rpc, place)
+    _, creations = _plan(rpc, deployer, artifacts, parameters, files)
+    mined, estimates = rpc.nonce(deployer.address, "latest"), []
+    left = [each for each in creations if each.nonce >= mined]
+    for name, _, data, _ in left:
         try:
             # With no sender, so that an empty account is told what it lacks.
             estimates.append(rpc.ask(quantity, "eth_estimateGas", {"data": data}))
         except RefusalError as error:
             raise InputError(f"{place} would not take {name}: {error}. Use another chain") from error
-    # The offer for each is half as much again as its estimate, and more. The excess comes back.
-    cost = max_gas_cost(rpc, sum(estimates) + max(estimates) // 2 + 200_000, limits)
+    # Each offers more gas than it needs, and the excess comes back.
+    largest, data_bytes = max(estimates, default=0), sum(len(each.data) // 2 for each in left)
+    cost = Fees(rpc).most_wei(sum(estimates) - largest + gas_limit(rpc, largest), limits, data_bytes)
     require_funds(deployer.address, ("of the gas coin", coins_of(rpc, deployer.address), cost))
-    return [
-        f"put {len(estimates)} contracts on {place}, for about {sum(estimates):,} gas",
+    earlier = f", beside the {len(creations) - len(left)} from the last run" if len(left) < len(creations) else ""
+    says = [
+        f"put {len(left)} contracts on {place}{earlier}, for about {sum(estimates):,} gas",
         _check_token(rpc, parameters.token)
         if parameters.token
         else f"give {show_tokens(parameters.token_supply)} new {OWN_TOKEN.symbol} to {deployer.address}",
         f"take every seed from the drand beacon {parameters.beacon.chain_hash}",
         f"pay up to {show_tokens(cost)} of the gas coin in fees, from {deployer.address}",
     ]
+    return DeployQuote(says, cost)
 
 
 def _check_token(rpc: Rpc, token: Address) -> str:
@@ -100,25 +104,26 @@ def deploy(
     parameters: DeployParameters,
     limits: FeeLimits = FeeLimits(),
     say: Callable[[str], None] = lambda _: None,
+    files: DeploymentFiles | None = None,
 ) -> Deployment:
-    """The deployer receives the whole supply of the token, if that is new."""
+    """The deployer receives the whole supply of the token, if that is new. With `files`, it can be resumed."""
     rpc, contracts = Rpc(web3), dict[ContractName, Deployed]()
     if token := parameters.token:
         code = rpc.ask(bytes_of, "eth_getCode", token, "latest")
         contracts["Token"] = Deployed(address=token, code_hash=code_hash(code), abi=artifacts["Token"].abi)
-    chain_id, first_block = rpc.ask(quantity, "eth_chainId"), rpc.block().number + 1
-    for name, address, data in _creations(rpc, deployer, artifacts, parameters):
-        receipt = transact(web3, deployer, chain_id, {"data": data}, limits=limits)
-        if not receipt.succeeded or receipt.created != address:
-            raise ChainError(f"{name} was not deployed at {address}. Send nothing else from the deployer, and retry")
-        # By number, as a back end that lags would say that there is no code in its latest block.
-        code = rpc.ask(bytes_of, "eth_getCode", address, hex(receipt.block))
+    chain_id = rpc.ask(quantity, "eth_chainId")
+    progress, creations = _plan(rpc, deployer, artifacts, parameters, files)
+    for creation in creations:
+        name, address = creation.name, creation.address
+        block = _create(rpc, deployer, chain_id, creation, limits, progress, files)
+        # By number, as a back end that lags would find no code in its latest block. An old block's state may be gone.
+        code = rpc.ask(bytes_of, "eth_getCode", address, hex(max(block, rpc.block().number)))
         contracts[name] = Deployed(address=address, code_hash=code_hash(code), abi=artifacts[name].abi)
         say(f"{name} is at {address}")
     symbol, decimals = read_metadata(rpc, token)
     return Deployment(
         chain_id=chain_id,
-        first_block=first_block,
+        first_block=progress.first_block,
         symbol=symbol,
         decimals=decimals,
         beacon_schedule=parameters.beacon,
@@ -126,29 +131,74 @@ def deploy(
     )
 
 
-@contextmanager
-def new_file(path: Path) -> Iterator[TextIO]:
-    """Creates the file before any money is spent, so that there is sure to be somewhere to write the addresses."""
-    try:
-        file = path.open("x")
-    except FileExistsError:
-        raise InputError(f"{path} exists, and may be a deployment's only record. Give another --out") from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}. Give another --out") from error
-    try:
-        with file:
-            yield file
-    except BaseException:
-        path.unlink()
-        raise
+def _plan(
+    rpc: Rpc,
+    deployer: LocalAccount,
+    artifacts: Mapping[ContractName, Artifact],
+    parameters: DeployParameters,
+    files: DeploymentFiles | None,
+) -> tuple[Progress, list[_Creation]]:
+    """Goes on from an earlier run's record, if there is one."""
+    earlier = files.load() if files else None
+    nonce = earlier.first_nonce if earlier else rpc.nonce(deployer.address, "pending")
+    creations = list(_creations(rpc, deployer, artifacts, parameters, nonce))
+    digest = hashlib.sha256(repr((rpc.ask(quantity, "eth_chainId"), creations)).encode()).hexdigest()
+    if files is None or earlier is None:
+        return Progress(digest=digest, first_nonce=nonce, first_block=rpc.block().number + 1), creations
+    if digest != earlier.digest:
+        raise InputError(
+            f"{files.record} records a deployment that was begun with another chain, key, release or options. Run it "
+            "as before to finish it, or delete that file to begin afresh"
+        )
+    mined = rpc.nonce(deployer.address, "latest")
+    for name, _, _, nonce in creations:
+        hashes = (keccak(hexstr=raw) for raw in earlier.signed.get(name, ()))
+        if nonce < mined and not any(each and each.succeeded for each in map(rpc.receipt, hashes)):
+            raise InputError(
+                f"transaction {nonce} of {deployer.address} was to make {name}, and the endpoint shows that it did "
+                f"not. The contracts name each other by their nonces, so delete {files.record} to begin afresh"
+            )
+    return earlier, creations
+
+
+def _create(
+    rpc: Rpc,
+    deployer: LocalAccount,
+    chain_id: int,
+    creation: _Creation,
+    limits: FeeLimits,
+    progress: Progress,
+    files: DeploymentFiles | None,
+) -> int:
+    """Returns the block that has the contract. Its nonce is fixed, so no number of runs can make it twice."""
+    signed = progress.signed.setdefault(creation.name, [])
+
+    def record(transaction: SignedTransaction) -> None:
+        if files and transaction.raw not in signed:
+            signed.append(transaction.raw)
+            files.save(progress)
+
+    # An earlier run's fees are no part of this run's quote.
+    is_mined = rpc.nonce(deployer.address, "latest") > creation.nonce
+    limits, unsigned = (
+        replace(limits, budget=None) if is_mined else limits,
+        UnsignedTransaction({"data": creation.data}),
+    )
+    receipt, _ = BlockingSender(rpc, deployer, chain_id, unsigned, limits, creation.nonce, signed, record).wait()
+    if not receipt.succeeded or receipt.created != creation.address:
+        raise ChainError(f"{creation.name} was not deployed at {creation.address}, as its transaction failed")
+    return receipt.block
 
 
 def _creations(
-    rpc: Rpc, deployer: LocalAccount, artifacts: Mapping[ContractName, Artifact], parameters: DeployParameters
+    rpc: Rpc,
+    deployer: LocalAccount,
+    artifacts: Mapping[ContractName, Artifact],
+    parameters: DeployParameters,
+    nonce: int,
 ) -> Iterator[_Creation]:
     given: dict[ContractName, Address] = {"Token": parameters.token} if parameters.token else {}
     names = [name for name in get_args(ContractName) if name not in given]
-    nonce = rpc.nonce(deployer.address, "pending")
     # The contracts name each other for good, so their addresses are worked out before any exists.
     at = given | {name: _created_by(deployer, nonce + offset) for offset, name in enumerate(names)}
     vault, market, audits, beacon = at["Vault"], at["Market"], at["Audits"], parameters.beacon
@@ -175,9 +225,9 @@ def _creations(
         "Backings": (vault, at["Models"]),
         "Bonuses": (vault, market),
     }
-    for name in names:
+    for offset, name in enumerate(names):
         factory = rpc.web3.eth.contract(abi=artifacts[name].abi, bytecode=artifacts[name].creation_code)
-        yield _Creation(name, at[name], factory.constructor(*arguments[name]).data_in_transaction)
+        yield _Creation(name, at[name], factory.constructor(*arguments[name]).data_in_transaction, nonce + offset)
 
 
 def _created_by(deployer: LocalAccount, nonce: int) -> Address:

@@ -1,22 +1,27 @@
 """Plans and sends an owner's transactions with the vault. What the chain shows as done already is left out."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from eth_account.signers.local import LocalAccount
 
-from assay.chain.balances import coins_of, max_gas_cost, require_funds, send_coins, token_call, tokens_of
+from assay.chain.balances import PAYMENT, coins_of, require_funds, send_coins, token_call, tokens_of
 from assay.util.amounts import show_tokens
 from assay.util.errors import InputError
 from assay.util.units import show_duration, show_time
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 from assay_protocol.deployment import Deployment
+from assay_protocol.errors import RefusalError
+from assay_protocol.fees import Fees
+from assay_protocol.pending_transactions import gas_limit
+from assay_protocol.rpc import quantity
 
-# Few calls use more than the first, and a sender offers the second on top of its estimate.
-_GAS_A_STEP, _GAS_MARGIN = 150_000, 275_000
+# Few calls use more.
+_GAS_A_STEP = 150_000
 # Some tokens keep an allowance in 96 bits.
 _UNLIMITED = 1 << 95
 
@@ -159,8 +164,8 @@ def withdrawing(chain: Chain, held: StakePosition, to: Address) -> list[Transact
 
 
 def describe(chain: Chain, owner: Address, steps: Sequence[TransactionStep]) -> list[str]:
-    """Says what the steps will do and cost. Refuses them if the owner cannot pay."""
-    fees = max_gas_cost(chain.rpc, sum(step.gas for step in steps) + _GAS_MARGIN, chain.limits)
+    """Says what the steps will do and cost, and holds them to that cost. Refuses them if the owner cannot pay."""
+    fees = _quote(chain, owner, steps)
     coins = fees + sum(step.action.coins for step in steps if isinstance(step.action, Payment))
     tokens = sum(chain.deployment.round_up(step.tokens) for step in steps)
     require_funds(
@@ -186,6 +191,26 @@ def send(
         else:
             sender(step.action)
         say(f"Done: {step.says}")
+
+
+def _quote(chain: Chain, owner: Address, steps: Sequence[TransactionStep]) -> int:
+    fees = Fees(chain.rpc)
+    needs = [max(fees.most_gas(step.gas), _estimate(chain, owner, step)) for step in steps]
+    # Each offers more gas than it needs, and the excess comes back.
+    largest = max(needs, default=0)
+    fees_wei = fees.most_wei(sum(needs) - largest + gas_limit(chain.rpc, largest), chain.limits)
+    if steps:
+        names = [PAYMENT if isinstance(step.action, Payment) else str(step.action) for step in steps]
+        chain.hold_to_quote(owner, names, fees_wei)
+    return fees_wei
+
+
+def _estimate(chain: Chain, owner: Address, step: TransactionStep) -> int:
+    """It is 0 for a call whose arguments are not known yet, or that reverts until an earlier step is mined."""
+    if isinstance(step.action, Call) and step.action.arguments:
+        with suppress(RefusalError):
+            return chain.rpc.ask(quantity, "eth_estimateGas", {**chain.encode(step.action), "from": owner})
+    return 0
 
 
 def _finishing(held: StakePosition) -> list[TransactionStep]:

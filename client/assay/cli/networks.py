@@ -1,6 +1,7 @@
 """The `assay deploy` and `assay devnet` commands, which set up a network."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -54,12 +55,14 @@ def deploy(
     """Put the contracts on a chain. Nobody can change them afterwards."""
     from assay.chain.beacon_options import choose_beacon
     from assay.chain.connect import check_urls, deployment_text, limits_of
-    from assay.chain.deploy import DeployParameters, check_chain, deploy, new_file
+    from assay.chain.deploy import DeployParameters, check_chain, deploy
+    from assay.chain.deploy_progress import DeploymentFiles
     from assay.chain.keys import unlock_owner
     from assay.chain.toolchain.artifacts import compile_contracts
     from assay.chain.toolchain.install import provision
     from assay.util.addresses import parse_address
     from assay_protocol.chain import connect
+    from assay_protocol.fees import Budget
 
     say, limits = terminal.progress(), limits_of(max_fee, confirmations)
     if token is not None and token_supply is not None:
@@ -74,12 +77,15 @@ def deploy(
     )
     check_urls(rpc_urls)
     terminal.check_can_confirm(yes, "spend gas on contracts that nobody can change")
-    with new_file(out) as file:
-        web3, deployer = connect(*rpc_urls), unlock_owner(keystore, password_file)
-        artifacts = compile_contracts(provision(say), say)
-        terminal.confirm(check_chain(web3, deployer, artifacts, parameters, limits), yes)
-        deployment = deploy(web3, deployer, artifacts, parameters, limits, say)
-        file.write(deployment_text(deployment))
+    files = DeploymentFiles(out)
+    web3, deployer = connect(*rpc_urls), unlock_owner(keystore, password_file)
+    artifacts = compile_contracts(provision(say), say)
+    quote = check_chain(web3, deployer, artifacts, parameters, limits, files)
+    terminal.confirm(quote.says, yes)
+    say("If this is cut short, run the same command again to finish it")
+    limits = replace(limits, budget=Budget(quote.fees_wei))
+    deployment = deploy(web3, deployer, artifacts, parameters, limits, say, files)
+    files.finish(deployment_text(deployment))
     addresses = {name.lower(): each.address for name, each in deployment.contracts.items()}
     fields = {"deployment": str(out), "chain_id": deployment.chain_id, "first_block": deployment.first_block}
     terminal.print_fields(fields | addresses, as_json)

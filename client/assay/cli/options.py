@@ -63,7 +63,10 @@ PasswordFile = Annotated[
     typer.Option("--password-file", envvar="ETH_PASSWORD", metavar="FILE", help="[default: ask on the terminal]"),
 ]
 MaxFee = Annotated[
-    float | None, typer.Option("--max-fee", metavar="GWEI", help="The most to pay for a unit of gas. [default: 500]")
+    float | None,
+    typer.Option(
+        "--max-fee", metavar="GWEI", help="The most to pay for a unit of gas. [default: 500, or more to save stake]"
+    ),
 ]
 TokenPrice = Annotated[
     str | None,

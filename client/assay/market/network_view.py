@@ -55,9 +55,9 @@ class NetworkView:
     def sync(self) -> None:
         token_price = self.connection.token_price
         self.indexer.sync()
-        fees = self._fees.quote(_FEE_AGE_S)
+        fee_wei = self._fees.price_wei(_FEE_AGE_S)
         self.conditions = MarketConditions(
-            *self.indexer.accounting.going_rate(), fees.base_wei + fees.tip_wei, token_price, self.symbol
+            *self.indexer.accounting.going_rate(), fee_wei, token_price, self.symbol
         )
 
     def connect(self, jobs: Iterable[Job]) -> None:
