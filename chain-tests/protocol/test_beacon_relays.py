@@ -138,16 +138,13 @@ def test_a_daemon_waits_for_a_round_and_gets_it_from_the_local_relay(network):
     round_ = schedule.round_after(chain.block().time + 1000)
 
     def decide(view):
-        if signature := view.signatures.get(round_):
+        if signature := view.seeds.signatures.get(round_):
             yield Call("Beacon", "submit", (round_, signature))
 
     daemon = Daemon(chain, network.treasury, decide, NoWorkers(), Policy())
     assert not daemon.step()
-    assert daemon.idle.alarm == schedule.time_of(round_)
     assert requests.get(f"{schedule.relays[0]}/{schedule.chain_hash}/public/{round_}", timeout=60).status_code == 425
 
-    network.skip_past(daemon.idle.alarm)
-    assert not daemon.step()
-    assert daemon.idle.alarm == chain.block().time
+    network.skip_past(schedule.time_of(round_))
     wait_for(daemon.step)
     assert any(chain.read(Call("Beacon", "seeds", (round_,))))

@@ -25,7 +25,7 @@ def test_a_node_gets_a_round_from_its_operators_relay(network, tmp_path):
     unlisted = deployment.model_copy(update={"beacon_schedule": deployment.beacon.model_copy(update={"relays": ()})})
 
     def decide(view):
-        found.append(view.signatures.get(5))
+        found.append(view.seeds.signatures.get(5))
         if found[-1] or len(found) > _MAX_PASSES:
             service.leave()
         return iter(())
