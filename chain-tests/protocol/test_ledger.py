@@ -262,6 +262,22 @@ def test_a_seat_keeps_a_job_and_later_events_of_a_forgotten_one_are_ignored(netw
     assert (set(ledger.snapshot.jobs), ledger.snapshot.accounts) == ({seated.number}, plain(network).accounts)
 
 
+def test_an_abandoned_seat_or_lease_keeps_a_job_only_for_its_holder(network, tmp_path):
+    market, path = small_job(network, tmp_path), tmp_path / "journal"
+    verifier, solver = market.verifier(), market.solver()
+    market.run(verifier, solver, until=lambda: bool(market.job.latest))
+    network.chain.send(market.builder, Call("Market", "close", (market.number,)))
+
+    def is_kept_for(owner):
+        network.mine(FINAL_DEPTH)
+        return market.number in synced(network.chain, path, forgets=True, owner=owner).snapshot.jobs
+
+    assert is_kept_for(market.builder.address)
+    network.skip_past(market.job.latest[0].deadline)
+    owners = market.builder.address, verifier.address, solver.address
+    assert list(map(is_kept_for, owners)) == [False, True, True]
+
+
 @pytest.fixture
 def journal(network, tmp_path):
     small_job(network, tmp_path)

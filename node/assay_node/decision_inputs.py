@@ -160,9 +160,8 @@ class View:
         def order(job: Job) -> tuple[bool, int, int]:
             return job.id in self._ranks and self._ranks[job.id].is_doubtful, -pay_rate(job), job.id
 
-        found = [
-            (job, plan) for job in sorted(self.shortlist, key=cost_of_check) if (plan := self.acceptable_plan(job))
-        ]
+        cheapest_first = sorted(self.shortlist, key=cost_of_check)
+        found = [(job, plan) for job in cheapest_first if (plan := self.acceptable_plan(job))]
         return sorted(found, key=lambda each: order(each[0]))
 
     @cached_property

@@ -19,6 +19,7 @@ from typing import Any
 
 from assay_protocol.atomic_files import remove_abandoned, write_atomically
 from assay_protocol.chain_types import Block, Event
+from assay_protocol.claims import Address
 from assay_protocol.deployment import Deployment
 from assay_protocol.peer_addresses import Contact
 from assay_protocol.reorg_history import Final
@@ -36,11 +37,12 @@ log = logging.getLogger(__name__)
 
 
 class Journal:
-    def __init__(self, path: Path, deployment: Deployment, forgets: bool) -> None:
+    def __init__(self, path: Path, deployment: Deployment, forgets: bool, owner: Address | None = None) -> None:
         self._path = path
         contracts = sorted((name, each.address, each.abi) for name, each in deployment.contracts.items())
         layout = [[each.name for each in fields(record)] for record in _RECORDS.values()]
-        identity = [deployment.chain_id, deployment.first_block, contracts, forgets, layout]
+        # What was forgotten for one owner may hold another's stake.
+        identity = [deployment.chain_id, deployment.first_block, contracts, forgets, owner, layout]
         self._identity = json.dumps(identity, sort_keys=True).encode()
         self._saved: tuple[Final, int] | None = None
         self._block: Block | None = None

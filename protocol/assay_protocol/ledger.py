@@ -8,6 +8,7 @@ from pathlib import Path
 
 from assay_protocol.chain import Chain
 from assay_protocol.chain_types import Block, Event, Header
+from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError, RefusalError, RevertError
 from assay_protocol.journal import Journal
 from assay_protocol.log_reader import FINAL_DEPTH, LogReader
@@ -30,14 +31,19 @@ class Ledger:
         journal: Path | None = None,
         *,
         forgets: bool = False,
+        owner: Address | None = None,
         is_read_only: bool = False,
         stale_patience_s: float = 0,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """Nothing is read before the first `sync`. With `forgets`, finished jobs are pruned, in the journal too."""
+        """Nothing is read before the first `sync`. With `forgets`, finished jobs are pruned, in the journal too.
+
+        With an `owner` as well, so are those that have only seats and leases which others have abandoned.
+        """
+        self._owner = owner
         self._chain, self._reader, self._clock = chain, LogReader(chain), clock
         self._forgets, self._is_read_only, self._stale_patience_s = forgets, is_read_only, stale_patience_s
-        self._journal = Journal(journal, chain.deployment, forgets) if journal else None
+        self._journal = Journal(journal, chain.deployment, forgets, owner) if journal else None
         self._full, self._has_begun = self._blank(), False
         self._recent: History | None = None
         """The recent jobs alone. It stands in for the full history while that is being read."""
@@ -87,7 +93,7 @@ class Ledger:
         self._has_begun = True
         if self._journal and (final := self._journal.load()):
             try:
-                self._full, self._head = History(final, self._forgets), final.block.number
+                self._full, self._head = History(final, self._forgets, self._owner), final.block.number
             except (*MALFORMED, AssertionError):
                 log.warning("the chain will be read afresh, as the journal's events do not fit together")
 
@@ -133,7 +139,7 @@ class Ledger:
         if start and start.number > known.block.number:
             # Peers' addresses stay useful when they are a little old, as balances do not.
             accounts = deepcopy(Accounts(workers=known.accounts.workers, contacts=known.accounts.contacts))
-            self._recent = History(Final(start, accounts=accounts), forgets=True)
+            self._recent = History(Final(start, accounts=accounts), forgets=True, owner=self._owner)
 
     def _advance(self, history: History, head: Header) -> bool:
         """Returns whether it has reached the head."""
@@ -172,4 +178,4 @@ class Ledger:
 
     def _blank(self) -> History:
         """An empty history. Its block has no hash until the chain has been asked."""
-        return History(Final(Block(self._chain.deployment.first_block - 1, b"", 0)), self._forgets)
+        return History(Final(Block(self._chain.deployment.first_block - 1, b"", 0)), self._forgets, self._owner)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Set
 
+from assay_protocol.claims import Address
 from assay_protocol.contract_records import Attempt, AuditStage, Status
 from assay_protocol.snapshot import Snapshot
 
@@ -9,16 +10,22 @@ SEAL_LIFE_S = 7 * 24 * 3600
 LONGEST_KEEP_S = 365 * 24 * 3600
 
 
-def last_seconds(state: Snapshot, quiet_since: Mapping[int, int]) -> dict[int, int]:
-    """For each job in `quiet_since` that has nothing left open, the last second for which it must be kept."""
+def last_seconds(state: Snapshot, quiet_since: Mapping[int, int], owner: Address | None = None) -> dict[int, int]:
+    """For each job in `quiet_since` that has nothing left open, the last second for which it must be kept.
+
+    Given an `owner`, another's seat does not keep a job, nor does another's lease once it has run out. Their holders
+    need never end them.
+    """
     ends = {
         number: 0 if job.closed else job.terms.deadline
         for number in quiet_since
-        if not (job := state.jobs[number]).seats
+        if not (job := state.jobs[number]).seats or (owner and owner not in job.seats)
     }
     for attempt in (each for each in state.attempts.values() if each.id.job in ends):
         number = attempt.id.job
-        if _is_live(attempt):
+        if attempt.status is Status.LEASED and owner not in (None, attempt.solver):
+            ends[number] = max(ends[number], attempt.deadline)
+        elif _is_live(attempt):
             del ends[number]
         elif attempt.status is Status.SETTLED:
             ends[number] = max(ends[number], attempt.settled_at + min(state.jobs[number].terms.keep_s, LONGEST_KEEP_S))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from assay_protocol.apply_events import apply, apply_to_accounts, job_of
 from assay_protocol.chain_types import Block, Event
+from assay_protocol.claims import Address
 from assay_protocol.log_reader import EventRange
 from assay_protocol.pruning import forget, last_seconds
 from assay_protocol.snapshot import Accounts, Snapshot
@@ -38,9 +39,9 @@ class _RecentBlock(NamedTuple):
 
 
 class History:
-    def __init__(self, final: Final, forgets: bool) -> None:
+    def __init__(self, final: Final, forgets: bool, owner: Address | None = None) -> None:
         """With `forgets`, it prunes finished jobs, and ignores the events of any job whose posting it lacks."""
-        self.final, self._forgets = final, forgets
+        self.final, self._forgets, self._owner = final, forgets, owner
         self.revision = 0
         """It rises whenever more than the block of `final` changes."""
         self._recent: list[_RecentBlock] = []
@@ -98,7 +99,8 @@ class History:
         """Prunes finished jobs. A job with no later events is the same in the snapshot as in the final block."""
         state, final = self.snapshot, self.final
         active = {job_of(state, event) for event in self._recent_events()}
-        ends = last_seconds(state, {job: since for job, since in final.quiet_since.items() if job not in active})
+        quiet_since = {job: since for job, since in final.quiet_since.items() if job not in active}
+        ends = last_seconds(state, quiet_since, self._owner)
         over = {job for job, end in ends.items() if final.block.time > end}
         self._next_end = min((end for job, end in ends.items() if job not in over), default=float("inf"))
         self._needs_pruning = False

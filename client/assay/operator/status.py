@@ -125,7 +125,7 @@ def _may_work_for(data_dir: DataDir, owner: Address) -> bool:
 
 def _from_chain(data_dir: DataDir, owner: Address, chain: Chain | None) -> StatusReport:
     assert chain is not None
-    ledger = Ledger(chain, data_dir.journal, forgets=True, is_read_only=True)
+    ledger = Ledger(chain, data_dir.journal, forgets=True, owner=owner, is_read_only=True)
     ledger.sync()
     state = ledger.snapshot
     duties, paid, seized = duties_of(state, owner), state.accounts.paid, state.accounts.seized

@@ -129,7 +129,11 @@ class Service:
     def _step(self, peer_status: PeerStatus) -> float:
         """Makes one pass, and returns how long to wait before the next."""
         ledger = self._ledger = self._ledger or Ledger(
-            self._chain, self._setup.data_dir.journal, forgets=True, stale_patience_s=_STALE_PATIENCE_S
+            self._chain,
+            self._setup.data_dir.journal,
+            forgets=True,
+            owner=self._owner,
+            stale_patience_s=_STALE_PATIENCE_S,
         )
         before, events = ledger.snapshot, ledger.sync(_SYNC_S)
         state = self._read = ledger.snapshot if ledger.is_current else None
