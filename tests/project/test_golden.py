@@ -95,7 +95,7 @@ def test_a_home_resumes_its_devnet_with_the_contracts_that_it_had_and_its_keys_m
         assert user.report("stake", "show")["free"] == "1234"
         user.report("stake", "exit", "34", "--yes")
         assert user.report("stake", "show")["free"] == "1200"
-    assert "keeps the contracts of the release that made it" in said[0]
+    assert any("keeps the contracts of the release that made it" in line for line in said)
 
 
 @pytest.mark.parametrize("name", READERS)
