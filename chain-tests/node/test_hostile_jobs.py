@@ -37,7 +37,7 @@ DAY_S = 24 * 3600
 
 def seat_by_hand(market):
     verifier = market.verifier()
-    verifier.send(Call("Audits", "enlist", (market.number, verifier.address, market.terms.verifier_stake)))
+    verifier.send(calls.enlist(market.job, verifier.address))
     return verifier
 
 

@@ -13,7 +13,7 @@ import assay
 from assay.chain.balances import tokens_of
 from assay.devnet.cheats import roles
 from assay.devnet.cheats.machines import Liar, Lie, flip_bit
-from assay.market import buy_inference
+from assay.market import buy_inference, job_terms
 from assay.util.amounts import TOKEN
 from assay_node import solver
 from assay_node.processes import supervised
@@ -180,6 +180,50 @@ def test_text_that_falls_after_the_job_has_closed_is_bought_anew(network, client
     assert (second.number, list(changes)[-1].tokens) == (crew.number + 1, stock[:2])
 
 
+@pytest.fixture
+def unaudited(monkeypatch):
+    """While it is in force, jobs are posted on terms under which no audit is ever drawn."""
+    with monkeypatch.context() as patches:
+        terms_for = job_terms.terms_for
+        patches.setattr(job_terms, "terms_for", lambda *given: terms_for(*given)._replace(audit_rate=0))
+        yield patches
+
+
+def test_text_that_nobody_vouched_for_is_an_error_and_is_bought_anew(network, client, tmp_path, asked, unaudited):
+    request, stock, _ = asked
+    request = replace(request, max_tokens=2)
+    changes, crew = buy(network, client, tmp_path, request)
+    crew.run(crew.verifier(), crew.solver(wrong_token(0)))
+    assert crew.job.latest[1].stands
+    with pytest.raises(assay.AssayError, match="no verifier has vouched for 2 of the tasks"):
+        next(changes)
+    assert crew.job.closed
+
+    # Only a buyer who asks for less gets that text.
+    (hasty,) = client.infer(request, until="claimed", confirm=pytest.fail)
+    assert hasty.tokens == [stock[0], stock[1] ^ 1]
+    assert "No verifier has vouched for 2" in hasty.warnings[-1]
+
+    unaudited.undo()
+    changes, second = buy(network, client, tmp_path / "second", request)
+    second.run(second.verifier(), second.solver())
+    last = list(changes)[-1]
+    assert (second.number, last.tokens, last.purchase.unaudited_tasks) == (crew.number + 1, stock[:2], 0)
+
+
+@pytest.mark.full
+def test_the_command_fails_and_prints_no_text_that_nobody_vouched_for(
+    network, user, client, tmp_path, asked, unaudited
+):
+    request, _, _ = asked
+    changes, crew = buy(network, client, tmp_path, request)
+    changes.close()
+    crew.run(crew.verifier(), crew.solver(decide=taking(0)))
+    done = user.run("infer", request.model, PROMPT, "--raw", "--max-tokens", 7, "--verifiers", 1, "--yes")
+    assert (done.status, done.out, crew.job.closed) == (1, "", True)
+    assert "no verifier has vouched for 1 of the tasks" in done.err
+
+
 def served(network, user, client, tmp_path, arguments, decide=solver.decide):
     """Runs the command while a crew does its job. Returns the crew, and what the command wrote."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -244,7 +288,7 @@ def test_the_command_buys_text_and_the_other_commands_show_its_job(network, user
 def test_text_that_was_built_on_a_dropped_claim_counts_only_if_the_rerun_agrees_and_is_not_yet_sure(rerun, follows):
     def attempt(task, output, status=Status.CLAIMED, edges=()):
         audit = SimpleNamespace(stage=AuditStage.CLOSED, attestation=1)
-        claim = SimpleNamespace(result=SimpleNamespace(outputs=(output,)), audit=audit, open_hearing=None)
+        claim = SimpleNamespace(result=SimpleNamespace(outputs=(output,)), audit=audit)
         return SimpleNamespace(id=ClaimId(1, task, 1), claim=claim, status=status, edges=edges)
 
     dropped = attempt(0, b"same", Status.DROPPED)

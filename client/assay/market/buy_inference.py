@@ -60,6 +60,11 @@ class InferenceBid:
         _ = self.rate
 
     @property
+    def needs_vouching(self) -> bool:
+        """Whether a verifier must have replayed all that is behind the text. Only the buyer can waive that."""
+        return self.share == 1 and self.until != "claimed"
+
+    @property
     def rate(self) -> int:
         return PaymentTable().rate if self.price is None else parse_price("--price", self.price)
 
@@ -88,9 +93,10 @@ class Buyer:
         self._generation, self._bid, self._view = generation, bid, view
         self._transactor, self._royalty = transactor, royalty
         self._fetched: dict[tuple[int, Root], list[int]] = {}
+        self._must_close = False
 
     def post(self) -> int:
-        """Returns the job's number. An earlier job that is open, or that has the whole text, is not paid for again."""
+        """Returns the job's number. An earlier job that is open, or whose whole text will do, is not paid for again."""
         generation, bid, view = self._generation, self._bid, self._view
         view.sync()
         audit_settings = job_terms.AuditSettings(bid.share, bid.verifiers or view.connection.audit_settings.verifiers)
@@ -122,7 +128,7 @@ class Buyer:
         transactor.catch_up()
         last = next(iter(own_jobs_of(transactor, plan)), None)
         announcing = announce_steps(transactor, ipfs, transactor.owner)
-        if last and ((is_open := last.is_open(transactor.indexer.state.now)) or self._read(last).is_whole):
+        if last and ((is_open := last.is_open(transactor.indexer.state.now)) or self._has_text(last)):
             transactor.say(f"This is job {last.id}, from {show_time(last.posted_at)}, so nothing more is paid")
             if is_open:
                 audits = terms.audit_rate, terms.audit_segments, terms.min_verifiers
@@ -135,8 +141,9 @@ class Buyer:
             transactor.warn(f"job {last.id} had this very plan, and has ended with no result that stands")
         escrow = job_terms.escrow_for(plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
         self._check_postable(terms, escrow)
+        self._must_close = True
         require_funds(
-            transactor.owner, ("tokens", tokens_of(transactor.chain, transactor.owner), escrow + most_royalty)
+            transactor.owner, (transactor.symbol, tokens_of(transactor.chain, transactor.owner), escrow + most_royalty)
         )
         job, _ = post_job(
             transactor,
@@ -144,12 +151,22 @@ class Buyer:
             escrow,
             announcing=announcing,
             notes=notes,
-            cost=f"With no rerun it costs {round_tokens(job_terms.price_of(plan, terms))} at most",
+            cost=f"With no rerun it costs {round_tokens(job_terms.price_of(plan, terms), transactor.symbol)} at most",
             publish=publish,
             find=partial(find_posted, transactor, plan, last.id if last else 0),
         )
         transactor.say(f"This is job {job.id}. If you stop early, `assay job cancel {job.id}` returns what is left")
         return job
+
+    def _has_text(self, job: Job) -> bool:
+        reading = self._read(job)
+        return reading.is_whole and not self._unvouched(job, reading)
+
+    def _unvouched(self, job: Job, reading: _ClaimedText) -> list[Attempt]:
+        """Returns the claims whose audits have ended without the full replay that the buyer asks for."""
+        state = self._view.indexer.state
+        ended = [each for each in reading.claims if _assurance_of(state, each) != "claimed"]
+        return [each for each in ended if self._bid.needs_vouching and not _is_replayed_in_full(state, job, each)]
 
     def _check_postable(self, terms: JobTerms, escrow: int) -> None:
         transactor, plan = self._transactor, self._generation.plan
@@ -157,7 +174,7 @@ class Buyer:
             raise InputError(f"no node would take this job, as {objection}. Change its size or its --price")
         if (least := _paying_rate(terms, plan, self._view.conditions.gas_price)) > terms.rate:
             transactor.warn(f"gas would cost some nodes more than they earn. --price {round_tokens(least)} covers it")
-        if shortage := seat_shortage(transactor.indexer.state, terms, plan):
+        if shortage := seat_shortage(transactor.indexer.state, terms, plan, transactor.symbol):
             transactor.warn(f"the job would wait for verifiers. {shortage}. Ask for fewer tokens or stages")
 
     def follow(self, number: int, poll_s: float) -> Iterator[Generation]:
@@ -189,10 +206,19 @@ class Buyer:
         reading = self._read(job)
         assurance = min((_assurance_of(state, each) for each in reading.claims), key=_LEVELS.index, default=None)
         is_sure = reading.is_whole and assurance in _LEVELS[_LEVELS.index(self._bid.until) :]
-        if is_sure and not job.closed:
+        unvouched = self._unvouched(job, reading)
+        # A job that closes itself meanwhile still leaves its refund to be withdrawn.
+        self._must_close |= not job.closed
+        if (is_sure or unvouched) and self._must_close:
             # Not sooner, as a closed job reruns nothing. The buyer agreed to this with the post.
             job_transactions.cancel(replace(self._transactor, confirm=lambda _: None), number)
+            self._must_close = False
             return self._poll(number, is_quiet)
+        if unvouched:
+            raise AssayError(
+                f"no verifier has vouched for {len(unvouched):,} of the tasks behind the text, so it may be false. "
+                f"Job {number} is closed. Run this again to buy the text anew"
+            )
         price = sum(each.amounts.price for each in reading.claims)
         delay, royalty = None, self._royalty.pay(number, price) if self._royalty and is_sure else 0
         if is_quiet and not is_sure:
@@ -278,7 +304,7 @@ def _assurance_of(state: Snapshot, attempt: Attempt) -> Assurance:
         return "settled"
     audit = attempt.claim.audit
     subjects = Subject(attempt.id), Subject(attempt.id, audit.attestation)
-    is_contested = attempt.claim.open_hearing or any(map(state.is_disputed, subjects))
+    is_contested = any(map(state.is_disputed, subjects))
     # Were the job closed before a dropped parent is released, this claim would fall with it.
     is_held = any(state.attempts[edge.parent].status is Status.DROPPED for edge in attempt.edges)
     is_over = audit.stage in (AuditStage.ATTESTED, AuditStage.CLOSED)
@@ -288,3 +314,7 @@ def _assurance_of(state: Snapshot, attempt: Attempt) -> Assurance:
 def _is_attested(state: Snapshot, attempt: Attempt) -> bool:
     attestation = attempt.claim.audit.attestation
     return attestation > 0 and Subject(attempt.id, attestation) not in state.convicted
+
+
+def _is_replayed_in_full(state: Snapshot, job: Job, attempt: Attempt) -> bool:
+    return _is_attested(state, attempt) and job.terms.audit_segments > len(attempt.claim.result.checkpoints)
