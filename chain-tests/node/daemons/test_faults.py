@@ -48,6 +48,7 @@ def test_the_job_finishes_with_one_machines_bits_and_nobody_honest_is_slashed(
     assert [each.strip() for each in done.out.splitlines()[-1].split("|")[1:3]] == [name, "yes"]
     assert result.finished
     assert result.disputes_won == 1
+    assert (result.first_lease_s is not None) == (name == "junk jobs")
     assert result.honest_stake_lost == 0
     assert (result.deposits_lost > 0) == (name in COST_A_DEPOSIT)
 

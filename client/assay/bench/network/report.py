@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from assay.bench.faults.disk import NoDiskError
 from assay.bench.markdown import not_measured, table
 from assay.bench.network.jobs import BenchJob, llama
-from assay.bench.network.scenarios import SCENARIOS, ScenarioResult, run_scenario
+from assay.bench.network.scenarios import SCENARIOS, UNFETCHABLE_JOBS, UNLEASABLE_JOBS, ScenarioResult, run_scenario
 from assay.bench.network.soak import Soak, soak
 from assay.bench.network.utilisation import BLOCK_S, MEGABITS, ROUND_TRIP_S, SHAPES, TARGET, Utilisation, utilisation
 from assay.training.run_job import Say
@@ -62,10 +62,16 @@ def _job_for_faults() -> BenchJob:
 
 
 def network_tables(report: NetworkReport) -> str:
-    parts = [_scenario_table(report.scenarios)] if report.scenarios else []
+    parts = [_first_lease(each.first_lease_s) for each in report.scenarios if each.first_lease_s is not None]
+    parts += [_scenario_table(report.scenarios)] if report.scenarios else ()
     parts += _utilisation_parts(report.utilisation) if report.utilisation else ()
     parts += _soak_parts(report.soak) if report.soak else ()
     return "\n\n".join([*parts, *not_measured(report.unmeasured)])
+
+
+def _first_lease(seconds: float) -> str:
+    junk = f"{UNFETCHABLE_JOBS} jobs that nobody serves, {UNLEASABLE_JOBS} that nobody can lease, and a stream of more"
+    return f"Against {junk}, the good job had its first lease after {seconds:.0f} s. The target is 60 s."
 
 
 def _scenario_table(results: Sequence[ScenarioResult]) -> str:

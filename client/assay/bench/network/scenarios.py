@@ -4,6 +4,7 @@ In each, a false challenger goes for the stake of a solver that is still there: 
 """
 
 import signal
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from assay.bench.faults.rpc_proxy import RpcProxy
 from assay.bench.harness.fleet import FleetNode
 from assay.bench.harness.in_process import RATE, Marketplace
 from assay.bench.network.jobs import BenchJob
+from assay.bench.network.junk_jobs import JunkJobs
 from assay.bench.network.testbed import Testbed, false_challenger
 from assay.devnet.local_network import localnet
 from assay_protocol.claims import Address
@@ -22,6 +24,7 @@ from assay_protocol.contract_records import Attempt, Status, Turn
 # All data is on this machine, so whatever does not start arriving soon will not.
 _FETCH_PATIENCE_S = "6"
 _OUTAGE_S = 600
+UNFETCHABLE_JOBS, UNLEASABLE_JOBS = 200, 40
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class ScenarioResult:
     """The tokens lost by slashing."""
     deposits_lost: float
     """The tokens lost by missed leases and audits."""
+    first_lease_s: float | None = None
+    """How long the job waited for its first lease, where that is what the scenario measures."""
 
 
 class Scenario:
@@ -45,18 +50,26 @@ class Scenario:
         self.testbed, self.job, self.stack = testbed, job, stack
         self.options = ["--backend", job.backend, "--fetch-patience", _FETCH_PATIENCE_S]
         self.market: Marketplace
+        self.first_lease_s: float | None = None
 
     def solver(self, rpc_url: str | None = None) -> FleetNode:
         return self.testbed.join("solve", *self.options, rpc_url=rpc_url)
 
     def begin(self, solvers: int, rpc_url: str | None = None) -> list[FleetNode]:
         """Starts the verifier, these solvers and any that were added before, and posts the job."""
+        added = self.start_nodes(solvers, rpc_url)
+        self.post()
+        return added
+
+    def start_nodes(self, solvers: int, rpc_url: str | None = None) -> list[FleetNode]:
         added = [self.solver(rpc_url) for _ in range(solvers)]
         self.verifier = self.testbed.join("verify", *self.options, rpc_url=rpc_url)
         self.testbed.start(*self.testbed.members)
+        return added
+
+    def post(self) -> None:
         self.market = self.testbed.post(self.job.plan_builder)
         self.challenger = false_challenger(self.market, lambda claim: claim.solver in self._present())
-        return added
 
     def challenge(self) -> None:
         """Returns once the challenger has begun its one dispute."""
@@ -196,6 +209,38 @@ def no_gossip(scenario: Scenario) -> None:
     scenario.begin(2)
 
 
+def junk_jobs(scenario: Scenario) -> None:
+    """Half of the junk is posted before the job, and half after it. More follows until the job has a lease.
+
+    The nodes are paused from the job's posting until the second half is there, so that the job has no head start.
+    """
+    testbed = scenario.testbed
+    junk = JunkJobs(testbed, scenario.job.plan_builder, scenario.stack)
+    builders = [junk.silent_builder() for _ in range(UNFETCHABLE_JOBS)]
+    for _ in range(UNLEASABLE_JOBS):
+        junk.post_unleasable()
+    scenario.options.remove("--fetch-patience")
+    scenario.options.remove(_FETCH_PATIENCE_S)
+    scenario.start_nodes(1)
+    for builder in builders[::2]:
+        junk.post_unfetchable(builder)
+    for member in testbed.members:
+        member.signal(signal.SIGSTOP)
+    scenario.post()
+    for builder in builders[1::2]:
+        junk.post_unfetchable(builder)
+    for member in testbed.members:
+        member.signal(signal.SIGCONT)
+
+    def is_leased() -> bool:
+        junk.post_unfetchable(junk.silent_builder())
+        return bool(scenario.market.job.latest)
+
+    started = time.monotonic()
+    testbed.wait(is_leased)
+    scenario.first_lease_s = time.monotonic() - started
+
+
 SCENARIOS: dict[str, Callable[[Scenario], None]] = {
     "solver killed in mid-task": killed_in_a_task,
     "solver killed in mid-dispute": killed_in_a_dispute,
@@ -207,6 +252,7 @@ SCENARIOS: dict[str, Callable[[Scenario], None]] = {
     "partition": partition,
     "full disk": full_disk,
     "gossip off": no_gossip,
+    "junk jobs": junk_jobs,
 }
 
 
@@ -218,4 +264,4 @@ def run_scenario(name: str, job: BenchJob, folder: Path) -> ScenarioResult:
         testbed.finish(scenario.market)
         found = testbed.outcome_of(scenario.market, job)
     tokens = {key: found[key] / RATE for key in ("honest_stake_lost", "deposits_lost")}
-    return ScenarioResult(name=name, **found | tokens)
+    return ScenarioResult(name=name, first_lease_s=scenario.first_lease_s, **found | tokens)
