@@ -112,7 +112,7 @@ def test_the_guide_leads_to_earnings(type_in, page):
     wait_until(lambda: awaited in in_the_third("assay status"), PATIENCE_S, interval_s=0.5)
     shown = in_the_third(collect)
     assert re.search(r"Power off +safe now", shown), shown
-    assert float(re.search(r"Earned +([\d.]+) tokens", shown)[1]) > 0
+    assert float(re.search(r"Earned +([\d.]+) ASY", shown)[1]) > 0
     assert "Lost" not in shown
     assert json.loads(in_the_third("assay status --json"))["withdrawable"] == "0"
     second.interrupt()
