@@ -139,7 +139,8 @@ class Accounting:
         elif event.name == "Rewarded":
             self.accounts[event.fields["finder"]].bounties += event.fields["bounty"]
         elif event.name == "Ended" and dispute.outcome in (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE):
-            bond = bond_for(state.jobs[dispute.claim.job].terms, state.attempts[dispute.claim].amounts.price)
+            amounts = state.attempts[dispute.claim].amounts
+            bond = bond_for(state.jobs[dispute.claim.job].terms, amounts.price, amounts.stake)
             challenger.forfeited += bond
             self.accounts[dispute.defender].bounties += bond // 2
 
