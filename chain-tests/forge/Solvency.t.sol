@@ -33,6 +33,8 @@ abstract contract Solvency {
     function invariant_Promise3_Promise8_EveryTokenAndEveryLockedStakeIsAccountedFor() public view {
         books.checkHoldings();
         books.checkPool();
+        books.checkCoin();
+        books.checkRosters();
         books.checkLockedStake();
         books.checkDisputes();
     }

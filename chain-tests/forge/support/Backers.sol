@@ -18,7 +18,6 @@ contract Backers is Campaigned {
         Lease,
         Settle,
         Convict,
-        Close,
         Halt,
         Refund,
         ClaimShares,
@@ -60,7 +59,6 @@ contract Backers is Campaigned {
         else if (move == Move.Lease) _leases.push(scene.lease(uint32(_leases.length), SOLVER));
         else if (move == Move.Settle) _settle(_leases[luck % _leases.length]);
         else if (move == Move.Convict) _convict(_leases[luck % _leases.length]);
-        else if (move == Move.Close) campaign.close();
         else if (move == Move.Halt) _haltRarely(luck);
         else if (move == Move.Refund) _refund(backer);
         else if (move == Move.ClaimShares) _claimShares(luck % 4 == 0 ? BUILDER : _backer(backer));

@@ -2,8 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Disputes} from "../../../contracts/Disputes.sol";
-import {Hearings} from "../../../contracts/Hearings.sol";
-import {Amounts, Attempt, ClaimId, Status} from "../../../contracts/Types.sol";
+import {AFTERMATH, Amounts, Attempt, ClaimId, Status} from "../../../contracts/Types.sol";
 import {vm, wait} from "./Checks.sol";
 import {Crowd, Quirk} from "./Crowd.sol";
 import "./Values.sol";
@@ -25,7 +24,7 @@ contract Books is Crowd {
         uint256 owed;
         for (uint256 job = 1; job <= JOBS; ++job) {
             (uint256 escrow,,,,,,, uint256 repairs) = market.jobs(job);
-            owed += escrow + repairs;
+            owed += escrow + repairs + _keptFor(job);
         }
         for (uint256 i; i < attempts.length; ++i) {
             ClaimId id = attempts[i];
@@ -34,8 +33,6 @@ contract Books is Crowd {
             if (status == Status.Leased || _awaitsAudit(id) || audits.liveAttestation(id) != 0) {
                 owed += amounts.auditFee;
             }
-            Hearings.Hearing memory hearing = scene.hearingOf(id);
-            if (hearing.complainant != address(0)) owed += hearing.deposit;
         }
         for (uint256 id = disputes.disputeCount(); id > 0; --id) {
             owed += scene.disputeOf(id).bond;
@@ -45,6 +42,32 @@ contract Books is Crowd {
             owed += bond;
         }
         vm.assertEq(vault.pool(), owed, "pool");
+    }
+
+    /// @notice `Disputes` holds just the coin that open disputes have left, and the parties have all the rest.
+    function checkCoin() public view {
+        uint256 coin;
+        for (uint256 id = disputes.disputeCount(); id > 0; --id) {
+            coin += scene.disputeOf(id).prepaid;
+        }
+        vm.assertEq(address(disputes).balance, coin, "coin held");
+        for (uint256 i; i < PARTIES; ++i) {
+            coin += _party(i).balance;
+        }
+        vm.assertEq(coin, PARTIES * COIN, "coin in all");
+    }
+
+    function checkRosters() external view {
+        for (uint256 job = 1; job <= JOBS; ++job) {
+            (uint256 active,) = audits.rosters(job);
+            for (uint256 i; i < PARTIES; ++i) {
+                uint256 number = audits.seatNumber(job, _party(i));
+                if (number == 0) continue;
+                (,,,, uint256 retiredAt,) = audits.seats(job, number - 1);
+                if (retiredAt == 0) --active;
+            }
+            vm.assertEq(active, 0, "active seats");
+        }
     }
 
     function checkLockedStake() external view {
@@ -84,7 +107,7 @@ contract Books is Crowd {
     /// @notice An outsider alone empties the pool and unlocks every stake, whatever the token does. Each owner can
     /// then take out what is its own, which leaves only what was burned.
     function windUp() external {
-        wait(LIFETIME + 1);
+        wait(LIFETIME + AFTERMATH + 1);
         for (uint256 id = disputes.disputeCount(); id > 0; --id) {
             if (scene.disputeOf(id).turn != Disputes.Turn.Nobody) disputes.finish(id);
         }
@@ -102,7 +125,11 @@ contract Books is Crowd {
                 if (audits.seatNumber(job, _party(i)) != 0) audits.vacate(job, _party(i));
             }
         }
+        wait(KEEP + 1 days);
+        if (_keptFor(2) != 0) scene.keeping().end(2);
         vm.assertEq(vault.pool(), 0, "pool at the end");
+        vm.assertEq(address(disputes).balance, 0, "coin at the end");
+        checkCoin();
 
         token.setFlaky(false);
         token.setCallback(address(0), "");
@@ -113,13 +140,12 @@ contract Books is Crowd {
     }
 
     function _windUp(ClaimId id) private {
-        if (scene.hearingOf(id).complainant != address(0)) hearings.dismiss(id);
         for (uint256 moves; moves < 12; ++moves) {
             wait(4 * AUDIT_TIME + 1);
             (Status status, bool isDue) = (_statusOf(id), _awaitsAudit(id));
             if (status == Status.Leased) scene.expire(id, STRANGER);
             else if (audits.liveAttestation(id) != 0 || (isDue && status != Status.Claimed)) audits.conclude(id);
-            else if (scene.seedBlock(id) != 0) scene.draw(id, moves);
+            else if (scene.awaitsDraw(id)) scene.draw(id, moves);
             else if (isDue) audits.redraw(id);
             else if (status == Status.Claimed) scene.settle(id);
             else if (status == Status.Dropped) scene.release(id);

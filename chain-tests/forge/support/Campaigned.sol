@@ -9,7 +9,7 @@ import {OddToken} from "./Fakes.sol";
 import {Staged} from "./Staged.sol";
 import "./Values.sol";
 
-/// @notice The base of a test that needs a campaign. `BUILDER` organises it, and its model is task 1.
+/// @notice The base of a test that needs a campaign. `BUILDER` organises it, and its model is its last task.
 abstract contract Campaigned is Staged {
     /// @dev A prime, so that every part of it rounds.
     uint128 internal constant GOAL = 100_003;
@@ -43,8 +43,8 @@ abstract contract Campaigned is Staged {
     function _charter() internal view returns (Charter memory charter) {
         (charter.organiser, charter.goal, charter.closesAt) = (BUILDER, GOAL, uint40(time() + RAISING));
         (charter.lifetime, charter.royalty, charter.founder) = (LIFETIME, 500, FOUNDER);
-        (charter.terms, charter.results, charter.cid) = (scene.terms(), new uint32[](1), "plan");
-        (charter.terms.equity, charter.terms.guardian, charter.results[0]) = (EQUITY, GUARDIAN, 1);
+        (charter.terms, charter.cid) = (scene.terms(), "plan");
+        (charter.terms.equity, charter.terms.guardian, charter.terms.results) = (EQUITY, GUARDIAN, 1);
     }
 
     function _start(Charter memory charter) internal {
@@ -79,7 +79,7 @@ abstract contract Campaigned is Staged {
     function _launch() internal {
         campaign.launch();
         scene.select(campaign.job());
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
     }
 
     function _halt() internal {

@@ -8,18 +8,22 @@ interface Vm {
     function assertLe(uint256 actual, uint256 most) external pure;
     function assertTrue(bool condition) external pure;
     function computeCreateAddress(address deployer, uint256 nonce) external pure returns (address);
+    function deal(address account, uint256 balance) external;
     function deployCode(string calldata artifact, bytes calldata arguments) external returns (address);
     function expectEmit(address emitter) external;
     function expectPartialRevert(bytes4 selector) external;
     function expectRevert(bytes calldata data) external;
+    function fee(uint256 baseFee) external;
     function getBlockNumber() external view returns (uint256);
     function getBlockTimestamp() external view returns (uint256);
     function getNonce(address account) external view returns (uint64);
     function prank(address sender) external;
+    function prank(address sender, address origin) external;
     function revertToState(uint256 snapshot) external returns (bool);
     function roll(uint256 number) external;
     function setBlockhash(uint256 number, bytes32 blockHash) external;
     function snapshotState() external returns (uint256);
+    function txGasPrice(uint256 price) external;
     function warp(uint256 time) external;
 }
 
@@ -36,6 +40,12 @@ function eq(uint256 actual, uint256 expected) pure {
 
 function holds(bool condition) pure {
     vm.assertTrue(condition);
+}
+
+/// @notice Within three standard deviations, taking the mean as the variance.
+function isAbout(uint256 count, uint256 mean) pure {
+    uint256 gap = count > mean ? count - mean : mean - count;
+    vm.assertLe(gap * gap, 9 * mean);
 }
 
 /// @notice The next call must revert with exactly this error.

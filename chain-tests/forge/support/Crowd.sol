@@ -3,7 +3,6 @@ pragma solidity 0.8.37;
 
 import {Audits} from "../../../contracts/Audits.sol";
 import {Disputes} from "../../../contracts/Disputes.sol";
-import {Hearings} from "../../../contracts/Hearings.sol";
 import {ClaimId, Need, Status} from "../../../contracts/Types.sol";
 import {Verdict} from "../../../contracts/interfaces/IReferee.sol";
 import {time, vm, wait} from "./Checks.sol";
@@ -29,7 +28,10 @@ enum Feat {
     Redraw,
     MissedSeed,
     Resumption,
-    Dismissal,
+    Report,
+    Redo,
+    Finish,
+    Repayment,
     Unsealing,
     Discard,
     Demotion,
@@ -51,6 +53,7 @@ abstract contract Crowd is Staged {
     uint32 internal constant TASKS = 6;
     uint256 internal constant JOBS = 2;
     uint256 internal constant PARTIES = 6;
+    uint32 internal constant KEEP = 3 days;
 
     OddToken internal token;
     ClaimId[] internal attempts;
@@ -79,8 +82,10 @@ abstract contract Crowd is Staged {
             scene.setAudits(7000, 1, 1);
             // The second job pays partly in shares, and so cannot be raised.
             scene.setEquity(job == 0 ? 0 : 3333);
+            scene.setRedoes(job == 0);
+            scene.setResults(job == 0 ? 0 : 1, 777, KEEP, 0);
             scene.start();
-            scene.enlist(RIVAL, SEAT);
+            scene.enlist(RIVAL);
         }
         token = OddToken(address(scene.token()));
         token.setFlaky(quirk == Quirk.RevertsAtRandom);
@@ -90,6 +95,8 @@ abstract contract Crowd is Staged {
     /// @notice One random move.
     function step(uint256 seed) public returns (bool isMade) {
         _random = uint256(keccak256(abi.encode(seed, _random)));
+        // The price changes between a challenge and its defence, and sometimes the prepaid coin runs out.
+        vm.txGasPrice([0, 1, 3, 1000][(_random >> 240) % 4]);
         return _tries(address(this), abi.encodeCall(this.move, (_random)));
     }
 
@@ -106,13 +113,13 @@ abstract contract Crowd is Staged {
         if (kind < 18 || attempts.length == 0) return _lease(random);
         uint256 index = _recent(attempts.length, random);
         random >>= 16;
-        if ((random >> 128) % 2 == 0) _tries(address(market), abi.encodeCall(market.freeStake, (attempts[index])));
         if (kind < 23) _topple(index, random);
         else if (kind < 26) _catchUp(random);
         else if (kind < 60) advance(attempts[index], random);
         else if (kind < 66) _accuse(attempts[index], random);
         else if (kind < 75 && disputes.disputeCount() > 0) _play(_recent(disputes.disputeCount(), random) + 1, random);
-        else if (kind < 83) _hear(attempts[index], random);
+        else if (kind < 80) _report(attempts[index], random);
+        else if (kind < 83) _redoOrEndKeeping();
         else if (kind < 88) _seal(attempts[index], random);
         else if (kind < 90) wait(random % 16 == 0 ? 7 days : random % AUDIT_TIME);
         else _manageFunds(random);
@@ -132,7 +139,7 @@ abstract contract Crowd is Staged {
         }
         if (missing != 0 || task > 2) wait(PATIENCE);
         scene.select(job);
-        if (audits.activeSeats(job) == 0) return _resume(VERIFIER);
+        if (scene.activeSeats() == 0) return _resume(VERIFIER);
         ClaimId id = scene.leaseAs(solver, task, solver, missing, restart);
         attempts.push(id);
         if ((random >> 80) % 6 != 0) scene.claim(id);
@@ -182,12 +189,12 @@ abstract contract Crowd is Staged {
         } else if (stage == Audits.Stage.Attested || (status != Status.Claimed && _awaitsAudit(id))) {
             _outlast(id, isPatient && status == Status.Claimed);
             audits.conclude(id);
-        } else if (scene.seedBlock(id) != 0) {
+        } else if (scene.awaitsDraw(id)) {
             if (isUsual) return scene.draw(id, random);
             scene.missSeed(id);
             _did(Feat.MissedSeed);
         } else if (stage == Audits.Stage.Drawn) {
-            if (isUsual) return scene.attest(id, scene.drawn(id), _witnesses(id));
+            if (isUsual && scene.drawn(id) != address(0)) return scene.attest(id, scene.drawn(id), _witnesses(id));
             _outlast(id, true);
             audits.redraw(id);
             _did(Feat.Redraw);
@@ -199,6 +206,7 @@ abstract contract Crowd is Staged {
             _outlast(id, isPatient);
             scene.settle(id);
             _did(Feat.Settlement);
+            if (_keptFor(id.jobOf()) != 0) _did(Feat.Finish);
         }
     }
 
@@ -210,30 +218,25 @@ abstract contract Crowd is Staged {
     function _play(uint256 id, uint256 random) private {
         Disputes.Dispute memory dispute = scene.disputeOf(id);
         (Status before, bool wasConvicted) = (_statusOf(dispute.claim), _isConvicted(dispute));
-        uint256 kind = (random >> 16) % 4;
+        (uint256 kind, uint256 coin) = ((random >> 16) % 4, dispute.defender.balance);
         if (kind == 3 || time() > dispute.deadline) disputes.finish(id);
         else if (dispute.turn == Disputes.Turn.Defender) scene.open(id, dispute.defender, Verdict(kind));
         else scene.pick(id, dispute.challenger, 0);
 
+        if (dispute.defender != dispute.payer && dispute.defender.balance > coin) _did(Feat.Repayment);
         if (wasConvicted || !_isConvicted(dispute)) return;
         if (dispute.attestation != 0) _did(Feat.ConvictionOfAnAttester);
         else _did(before == Status.Dropped ? Feat.ConvictionOfADroppedClaim : Feat.Conviction);
     }
 
-    function _hear(ClaimId id, uint256 random) private {
-        Hearings.Hearing memory hearing = scene.hearingOf(id);
-        if (hearing.complainant == address(0)) {
-            scene.demand(id, _party(random >> 8));
-            if (random % 2 == 0) scene.convene(id, random);
-        } else if (random % 8 == 0 || time() > hearing.deadline) {
-            hearings.dismiss(id);
-            _did(Feat.Dismissal);
-        } else if (hearing.committeeHash == 0) {
-            scene.convene(id, random);
-        } else {
-            address member = scene.committees(id, (random >> 8) % 15);
-            scene.vote(id, member == address(0) ? STRANGER : member, member, (random >> 16) % 2 == 0);
-        }
+    function _report(ClaimId id, uint256 random) private {
+        scene.report(id, _party(random >> 8));
+        _did(_statusOf(id) == Status.Dropped ? Feat.Drop : Feat.Report);
+    }
+
+    function _redoOrEndKeeping() private {
+        if (_tries(address(market), abi.encodeCall(market.redo, (1)))) _did(Feat.Redo);
+        else scene.keeping().end(2);
     }
 
     function _seal(ClaimId id, uint256 random) private {
@@ -267,10 +270,10 @@ abstract contract Crowd is Staged {
         }
         // Closing a job early would leave the rest of the run with nothing to do.
         bool closes = kind < 2 && attempts.length > 3 * TASKS;
+        if (kind == 3 || kind == 4) return scene.enlist(party);
         vm.prank(closes ? BUILDER : party);
         if (closes) market.close(job);
         else if (kind < 3) market.fund(job, amount);
-        else if (kind < 5) audits.enlist(job, party, SEAT + amount);
         else if (kind < 6) audits.vacate(job, party);
         else if (kind < 8) vault.stake(amount / 8);
         else if (kind < 10) vault.requestExit(amount);
@@ -321,7 +324,11 @@ abstract contract Crowd is Staged {
     }
 
     function _awaitsAudit(ClaimId id) internal view returns (bool) {
-        return scene.seedBlock(id) != 0 || scene.stage(id) == uint256(Audits.Stage.Drawn);
+        return scene.awaitsDraw(id) || scene.stage(id) == uint256(Audits.Stage.Drawn);
+    }
+
+    function _keptFor(uint256 job) internal view returns (uint256 pay) {
+        (pay,,,,,) = scene.keeping().kept(job);
     }
 
     function _statusOf(ClaimId id) internal view returns (Status) {

@@ -2,13 +2,15 @@
 pragma solidity 0.8.37;
 
 import {Audits} from "../../../contracts/Audits.sol";
+import {Availability} from "../../../contracts/Availability.sol";
 import {Disputes} from "../../../contracts/Disputes.sol";
-import {Hearings} from "../../../contracts/Hearings.sol";
+import {Keeping} from "../../../contracts/Keeping.sol";
 import {Market} from "../../../contracts/Market.sol";
 import {Token} from "../../../contracts/Token.sol";
 import {Attempt, ClaimId} from "../../../contracts/Types.sol";
 import {Vault} from "../../../contracts/Vault.sol";
 import {deployed, vm} from "./Checks.sol";
+import {FakeBeacon} from "./Fakes.sol";
 import "./Values.sol";
 
 /// @notice The contracts, the parties who use them, and readings of their state.
@@ -18,25 +20,30 @@ abstract contract Deployment {
     Market internal market;
     Audits internal audits;
     Disputes internal disputes;
-    Hearings internal hearings;
+    Availability internal availability;
+    Keeping public keeping;
+    FakeBeacon public beacon;
 
     /// @notice The job that leases go to.
     uint256 public job;
 
     constructor(string memory tokenArtifact) {
         vm.warp(1_000_000);
-        token = Token(vm.deployCode(tokenArtifact, abi.encode(this, 100 * STAKED)));
+        token = Token(vm.deployCode(tokenArtifact, abi.encode(this, 1000 * STAKED)));
+        beacon = FakeBeacon(vm.deployCode("Fakes.sol:FakeBeacon", ""));
         uint256 nonce = vm.getNonce(address(this));
         vault = Vault(vm.computeCreateAddress(address(this), nonce));
         market = Market(vm.computeCreateAddress(address(this), nonce + 1));
         audits = Audits(vm.computeCreateAddress(address(this), nonce + 2));
         disputes = Disputes(vm.computeCreateAddress(address(this), nonce + 3));
-        hearings = Hearings(vm.computeCreateAddress(address(this), nonce + 4));
-        deployed("Vault", abi.encode(token, 18, EXIT_DELAY, market, audits, disputes, hearings));
-        deployed("Market", abi.encode(vault, audits, disputes, hearings, MIN_PERIOD));
-        deployed("Audits", abi.encode(vault, market, disputes, hearings));
+        availability = Availability(vm.computeCreateAddress(address(this), nonce + 4));
+        keeping = Keeping(vm.computeCreateAddress(address(this), nonce + 5));
+        deployed("Vault", abi.encode(token, 18, EXIT_DELAY, market, audits, disputes, availability, keeping));
+        deployed("Market", abi.encode(vault, audits, disputes, availability, keeping, MIN_PERIOD));
+        deployed("Audits", abi.encode(vault, market, disputes, beacon));
         deployed("Disputes", abi.encode(vault, market, audits, MOVE_TIME));
-        deployed("Hearings", abi.encode(vault, market, audits));
+        deployed("Availability", abi.encode(vault, market, audits));
+        deployed("Keeping", abi.encode(vault, market, audits, beacon));
 
         for (uint160 account = uint160(BUILDER); account <= uint160(FINDER); ++account) {
             endow(address(account), STAKED);
@@ -44,12 +51,13 @@ abstract contract Deployment {
         endow(HOLDER, 0);
     }
 
-    function contracts() external view returns (Vault, Market, Audits, Disputes, Hearings) {
-        return (vault, market, audits, disputes, hearings);
+    function contracts() external view returns (Vault, Market, Audits, Disputes, Availability) {
+        return (vault, market, audits, disputes, availability);
     }
 
-    /// @notice Gives `account` a stake, and `STAKED` in tokens.
+    /// @notice Gives `account` a stake, `STAKED` in tokens, and coin for gas.
     function endow(address account, uint128 stake) public {
+        vm.deal(account, COIN);
         token.transfer(account, STAKED + stake);
         vm.prank(account);
         token.approve(address(vault), type(uint256).max);
@@ -76,15 +84,21 @@ abstract contract Deployment {
         return abi.decode(_read(address(disputes), disputes.disputes.selector, id), (Disputes.Dispute));
     }
 
-    function hearingOf(ClaimId id) public view returns (Hearings.Hearing memory) {
-        return abi.decode(_read(address(hearings), hearings.hearings.selector, ClaimId.unwrap(id)), (Hearings.Hearing));
+    function clockOf(uint256 dispute) external view returns (uint256) {
+        return disputeOf(dispute).deadline;
     }
 
-    /// @notice Zero unless a draw is due.
-    function seedBlock(ClaimId id) public view returns (uint256) {
-        Audits.Audit memory audit = auditOf(id);
-        if (audit.stage == Audits.Stage.None) return attemptOf(id).seedBlock;
-        return audit.stage == Audits.Stage.Pending ? uint256(audit.seed) : 0;
+    function awaitsDraw(ClaimId id) external view returns (bool) {
+        return attemptOf(id).awaitsAudit && auditOf(id).stage == Audits.Stage.None;
+    }
+
+    /// @notice The beacon's round that decides the claim's audit.
+    function roundOf(ClaimId id) public view returns (uint64) {
+        return beacon.roundAfter(attemptOf(id).claimedAt);
+    }
+
+    function activeSeats() external view returns (uint256 active) {
+        (active,) = audits.rosters(job);
     }
 
     function status(ClaimId id) external view returns (uint256) {
@@ -135,6 +149,11 @@ abstract contract Deployment {
 
     function locked(address owner) external view returns (uint256 amount) {
         (, amount,,) = vault.stakes(owner);
+    }
+
+    /// @notice All that an account has in the vault.
+    function worth(address owner) external view returns (uint256) {
+        return vault.stakeOf(owner) + vault.credits(owner);
     }
 
     function _read(address target, bytes4 getter, uint256 key) private view returns (bytes memory data) {

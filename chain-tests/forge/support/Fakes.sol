@@ -5,7 +5,26 @@ import {ERC20} from "@openzeppelin/contracts/token/ERC20/ERC20.sol";
 import {Address} from "@openzeppelin/contracts/utils/Address.sol";
 
 import {IGate, Role} from "../../../contracts/interfaces/IGate.sol";
+import {IBeacon} from "../../../contracts/interfaces/IPeers.sol";
 import {IReferee, Statement, Verdict, Witness} from "../../../contracts/interfaces/IReferee.sol";
+import {BEACON_LEAD} from "./Values.sol";
+
+/// @notice Has a round each second, numbered by its time. A test sets its seeds, and may do so early or again.
+contract FakeBeacon is IBeacon {
+    mapping(uint64 round => bytes32) public seeds;
+
+    function set(uint64 round, bytes32 seed) external {
+        seeds[round] = seed;
+    }
+
+    function roundAfter(uint256 time) external pure returns (uint64) {
+        return uint64(time + BEACON_LEAD);
+    }
+
+    function timeOf(uint64 round) external pure returns (uint256) {
+        return round;
+    }
+}
 
 /// @notice Gives whichever verdict the defender's opening names. Every move makes a new position.
 contract ScriptedReferee is IReferee {

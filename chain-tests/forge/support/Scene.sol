@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
 import {Inputs} from "../../../contracts/Inputs.sol";
 import {Attempt, ClaimId, Edge, Input, Need, Origin, Status, Terms} from "../../../contracts/Types.sol";
 import {IGate} from "../../../contracts/interfaces/IGate.sol";
@@ -25,7 +27,6 @@ contract Scene is Deployment, Planner {
     Terms private _terms;
     mapping(ClaimId => Memo) private _memos;
     mapping(uint256 dispute => bytes32) public positions;
-    mapping(ClaimId => address[15]) public committees;
 
     constructor(string memory tokenArtifact) Deployment(tokenArtifact) {
         _terms.referee = ScriptedReferee(vm.deployCode("Fakes.sol:ScriptedReferee", ""));
@@ -60,6 +61,18 @@ contract Scene is Deployment, Planner {
         _terms.guardian = guardian;
     }
 
+    function setPeriods(uint32 window, uint32 clock, uint32 auditTime) external {
+        (_terms.window, _terms.clock, _terms.auditTime) = (window, clock, auditTime);
+    }
+
+    function setRedoes(bool redoes) external {
+        _terms.redoes = redoes;
+    }
+
+    function setResults(uint24 results, uint96 keepPay, uint32 keep, bytes32 layoutRoot) external {
+        (_terms.results, _terms.keepPay, _terms.keep, _terms.layoutRoot) = (results, keepPay, keep, layoutRoot);
+    }
+
     function terms() public view returns (Terms memory draft) {
         draft = _terms;
         (draft.plan, draft.tasks, draft.deadline) = (_planRoot(), uint24(_tasks.length), uint40(time() + LIFETIME));
@@ -74,7 +87,7 @@ contract Scene is Deployment, Planner {
     /// @notice Posts the plan and seats one verifier, so that leasing can begin.
     function start() external {
         post(ESCROW);
-        enlist(VERIFIER, SEAT);
+        enlist(VERIFIER);
     }
 
     function select(uint256 job_) external {
@@ -171,9 +184,16 @@ contract Scene is Deployment, Planner {
 
     // Verifiers
 
-    function enlist(address verifier, uint96 stake) public {
+    function enlist(address verifier) public {
+        uint96 rate = market.termsOf(job).rate;
         vm.prank(verifier);
-        audits.enlist(job, verifier, stake);
+        audits.enlist(job, verifier, rate);
+    }
+
+    /// @notice Adds to an account's stake, and seats it.
+    function enlistWith(address verifier, uint128 stake) external {
+        endow(verifier, stake);
+        enlist(verifier);
     }
 
     function resume(address verifier) external {
@@ -182,20 +202,20 @@ contract Scene is Deployment, Planner {
         audits.resume(job, verifier, rate);
     }
 
-    /// @notice Mines the claim's seed block, with a hash made from `luck`, and draws.
+    /// @notice Publishes the claim's round, with a seed made from `luck`, and draws. No time passes.
     function draw(ClaimId id, uint256 luck) public {
-        mine(seedBlock(id), luck);
+        publish(id, luck);
         audits.draw(id);
     }
 
-    function mine(uint256 number, uint256 luck) public returns (bytes32 blockHash) {
-        if (vm.getBlockNumber() <= number) vm.roll(number + 1);
-        vm.setBlockhash(number, blockHash = keccak256(abi.encode(luck)));
+    function publish(ClaimId id, uint256 luck) public {
+        beacon.set(roundOf(id), keccak256(abi.encode(luck)));
     }
 
-    /// @notice Lets the claim's seed expire, and draws.
+    /// @notice Draws once the claim's round is an audit time late.
     function missSeed(ClaimId id) external {
-        vm.roll(vm.getBlockNumber() + 10_000);
+        beacon.set(roundOf(id), 0);
+        vm.warp(Math.max(time(), roundOf(id) + market.termsOf(id.jobOf()).auditTime + 1));
         audits.draw(id);
     }
 
@@ -210,34 +230,18 @@ contract Scene is Deployment, Planner {
         audits.redraw(id);
     }
 
-    // Hearings
+    // Availability
 
-    function demand(ClaimId id, address complainant) public {
-        vm.prank(complainant);
-        hearings.demand(id, complainant);
+    function report(ClaimId id, address verifier) public {
+        vm.prank(verifier);
+        availability.report(id, verifier);
     }
 
-    function convene(ClaimId id, uint256 luck) public {
-        uint256 number = hearingOf(id).seedBlock;
-        bytes32 blockHash = mine(number, luck);
-        hearings.convene(id);
-        for (uint256 i; i < 15; ++i) {
-            committees[id][i] = audits.drawSeat(id.jobOf(), number, keccak256(abi.encode(blockHash, id, i)));
-        }
-    }
-
-    function vote(ClaimId id, address worker, address member, bool isWithheld) public {
-        vm.prank(worker);
-        hearings.vote(id, member, isWithheld, committees[id]);
-    }
-
-    /// @notice A whole hearing, at `FINDER`'s demand, in which every member finds the data withheld.
+    /// @notice The claim's seats report it in turn, until it is dropped.
     function drop(ClaimId id) external {
-        demand(id, FINDER);
-        convene(id, 0);
-        for (uint256 i; i < 15 && hearingOf(id).complainant != address(0); ++i) {
-            address member = committees[id][i];
-            if (member != address(0) && (hearingOf(id).withheld >> i) & 1 == 0) vote(id, member, member, true);
+        (address[] memory owners, uint256[] memory weights) = audits.jurors(id.jobOf(), attemptOf(id).roster);
+        for (uint256 i; i < owners.length && attemptOf(id).status != Status.Dropped; ++i) {
+            if (weights[i] != 0) report(id, owners[i]);
         }
     }
 
@@ -253,28 +257,41 @@ contract Scene is Deployment, Planner {
         return challengeAs(challenger, id, challenger, segment);
     }
 
-    function challengeAs(address worker, ClaimId id, address owner, uint256 segment) public returns (uint256 dispute) {
+    function challengeAs(address worker, ClaimId id, address owner, uint256 segment) public returns (uint256) {
+        return challengePaying(worker, id, owner, segment, prepayment());
+    }
+
+    function challengePaying(address worker, ClaimId id, address owner, uint256 segment, uint256 coin)
+        public
+        returns (uint256 dispute)
+    {
         Statement memory statement = _statement(id);
         vm.prank(worker);
-        dispute = disputes.challenge(id, statement, segment, owner, SALT);
+        dispute = disputes.challenge{value: coin}(id, statement, segment, owner, SALT);
         positions[dispute] = keccak256(abi.encode(segment, 0, 0));
+    }
+
+    /// @notice The coin that a challenge needs. Gas is free until a test sets its price.
+    function prepayment() public view returns (uint256) {
+        return disputes.DEFENCE_GAS() * Math.max(tx.gasprice, block.basefee);
     }
 
     /// @param rank Which of the `witnesses` the referee should be given. No move is accepted if it got another,
     /// or a seed that is not the attester's own.
     function challengeAttestation(ClaimId id, address challenger, uint256 segment, uint256 rank, uint256 witnesses)
         external
-        returns (uint256 dispute)
+        returns (uint256)
     {
         (Statement memory statement, bytes32[] memory roots) = (_statement(id), _roots(id, "witness", witnesses));
         bytes32 seed = keccak256(abi.encode(auditOf(id).seed, auditOf(id).verifier, segment));
+        positions[disputes.disputeCount() + 1] = keccak256(abi.encode(segment, roots[rank], seed));
+        uint256 coin = prepayment();
         vm.prank(challenger);
-        dispute = disputes.challengeAttestation(id, statement, segment, roots, challenger, SALT);
-        positions[dispute] = keccak256(abi.encode(segment, roots[rank], seed));
+        return disputes.challengeAttestation{value: coin}(id, statement, segment, roots, challenger, SALT);
     }
 
     function open(uint256 dispute, address worker, Verdict verdict) public {
-        vm.prank(worker);
+        vm.prank(worker, worker);
         disputes.open(dispute, _advance(dispute), abi.encode(verdict));
     }
 

@@ -2,8 +2,8 @@
 pragma solidity 0.8.37;
 
 import {Audits} from "../../../contracts/Audits.sol";
+import {Availability} from "../../../contracts/Availability.sol";
 import {Disputes} from "../../../contracts/Disputes.sol";
-import {Hearings} from "../../../contracts/Hearings.sol";
 import {Market} from "../../../contracts/Market.sol";
 import {ClaimId, Standing, Status} from "../../../contracts/Types.sol";
 import {Vault} from "../../../contracts/Vault.sol";
@@ -17,7 +17,7 @@ abstract contract Staged {
     Market internal market;
     Audits internal audits;
     Disputes internal disputes;
-    Hearings internal hearings;
+    Availability internal availability;
 
     function _deploy(uint256 tasks) internal {
         _deploy(tasks, ".forge/out/Token.sol/Token.json");
@@ -25,7 +25,7 @@ abstract contract Staged {
 
     function _deploy(uint256 tasks, string memory token) internal {
         scene = Scene(vm.deployCode("Scene.sol:Scene", abi.encode(token)));
-        (vault, market, audits, disputes, hearings) = scene.contracts();
+        (vault, market, audits, disputes, availability) = scene.contracts();
         scene.addTasks(tasks);
     }
 

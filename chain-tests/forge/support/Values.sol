@@ -14,6 +14,8 @@ address constant STRANGER = address(0xB6);
 bytes32 constant SALT = "salt";
 
 uint128 constant STAKED = 1_000_000_000;
+/// @dev Of the chain's own coin, which each party has for gas.
+uint256 constant COIN = 1 ether;
 uint128 constant ESCROW = 100_000;
 uint96 constant SEAT = 5000;
 
@@ -26,11 +28,12 @@ uint96 constant FEE = 250;
 uint96 constant DEPOSIT = 250;
 uint96 constant STAKE = 8000;
 uint96 constant BOUNTY = STAKE / 4;
-uint96 constant FINE = PRICE / 4;
+uint96 constant FINE = DEPOSIT;
 uint96 constant GAS_BOND = 61;
 uint96 constant BOND = 2 * (GAS_BOND + PRICE);
 
 // No two periods are equal, so a test notices one used in place of another.
+uint32 constant BEACON_LEAD = 9;
 uint32 constant MOVE_TIME = 30;
 uint32 constant MIN_PERIOD = 60;
 uint32 constant PATIENCE = 100;
