@@ -9,6 +9,7 @@ from eth_account.typed_transactions import TypedTransaction
 from eth_utils import keccak
 from hexbytes import HexBytes
 
+from assay.chain import staking
 from assay_protocol import blocking_sender, calls
 from assay_protocol.background_sender import Sender
 from assay_protocol.chain import Call, Chain, connect
@@ -16,6 +17,7 @@ from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.fees import GWEI, FeeLimits
 from assay_protocol.pending_transactions import STUCK_S
 from helpers.faulty_rpc import fake_time, fork, proxied, refusing, stake
+from helpers.other_chains import HISTORY
 
 SEND = "eth_sendRawTransaction"
 
@@ -120,7 +122,8 @@ def test_a_revert_on_the_chain_is_decoded(rig):
     rig.land(stake(5))
     call, rig.proxy.holds_transactions = calls.seal(rig.account.address, bytes(32), 1), True
     rig.advance(call)
-    rig.network.mine(8192)
+    rig.network.chain.request("anvil_setCode", HISTORY, "0x")
+    rig.network.mine(256)
     rig.proxy.release()
     with pytest.raises(RevertError, match="OtherBranch") as refusal:
         rig.land(call)
@@ -461,3 +464,105 @@ def test_an_account_that_cannot_prepay_is_told_its_shortfall(rig):
     with pytest.raises(ChainError, match="has 12345 wei"):
         rig.advance(call)
     assert "has 12345 wei" in rig.sender.alert
+
+
+def succeeding(rig, contract, function, *arguments):
+    """That call, sent to an address with no code."""
+    return Call(contract, function, arguments, rig.account.address)
+
+
+def move(rig):
+    return succeeding(rig, "Disputes", "pick", 1, b"", 0)
+
+
+def sent_by(rig, mined):
+    return rig.chain.request("eth_getTransactionByHash", f"0x{mined.receipt.transaction.hex()}")
+
+
+def test_a_fee_rises_only_once_time_has_passed_on_both_clocks(rig):
+    rig.proxy.holds_transactions = True
+    rig.advance(stake(1))
+    # A chain that fills in missed slots.
+    for _ in range(10):
+        rig.network.skip(360)
+        rig.advance(stake(1))
+    assert len(set(rig.proxy.held)) == 1
+    rig.clock.now += STUCK_S
+    rig.advance(stake(1))
+    assert len(set(rig.proxy.held)) == 2
+    # A chain that has stopped.
+    for _ in range(10):
+        rig.clock.now += 360
+        rig.advance(stake(1))
+    assert len(set(rig.proxy.held)) == 2
+
+
+@pytest.mark.parametrize("is_urgent", [False, True])
+def test_waiting_raises_only_an_urgent_bid_past_four_times_the_first(rig, is_urgent):
+    call, rig.proxy.holds_transactions, rig.proxy.after = move(rig) if is_urgent else stake(1), True, cheap_base_fee
+    for _ in range(16):
+        rig.advance(call)
+        rig.wait_out()
+    fees = [each["maxFeePerGas"] for each in rig.bids()]
+    assert fees[-1] > 5 * fees[0] if is_urgent else fees[-1] == 4 * fees[0]
+
+
+@pytest.mark.parametrize("is_blocking", [False, True])
+def test_a_dispute_move_passes_the_default_cap_but_not_one_that_was_set(rig, is_blocking):
+    rig.set_base_fee(2000 * GWEI)
+    capped = Sender(rig.chain, rig.account, FeeLimits(500 * GWEI))
+    assert (capped.advance(move(rig), rig.network.chain.block()), rig.proxy.counts[SEND]) == (None, 0)
+    assert rig.sender.prioritised([stake(1), move(rig)]) == [move(rig), stake(1)]
+    assert rig.chain.send(rig.account, move(rig)) if is_blocking else rig.land(move(rig))
+
+
+def test_a_dispute_move_bids_what_its_key_can_pay(rig):
+    rig.set_base_fee(2000 * GWEI)
+    rig.network.chain.request("anvil_setBalance", rig.account.address, hex(240_000 * 2500 * GWEI))
+    assert 2000 * GWEI < int(sent_by(rig, rig.land(move(rig)))["maxFeePerGas"], 16) < 3000 * GWEI
+
+
+def test_a_dispute_move_bids_what_its_endpoint_allows(rig):
+    def as_geth(request):
+        bid = request["method"] == SEND and TypedTransaction.from_bytes(HexBytes(request["params"][0])).as_dict()
+        if bid and bid["gas"] * bid["maxFeePerGas"] > 10**18:
+            return refusing(SEND, "tx fee (1.41 ether) exceeds the configured cap (1.00 ether)")(request)
+        return None
+
+    rig.set_base_fee(3000 * GWEI)
+    rig.proxy.before = as_geth
+    assert 3000 * GWEI < int(sent_by(rig, rig.land(move(rig)))["maxFeePerGas"], 16) < 5000 * GWEI
+
+
+def test_a_call_whose_margin_passes_the_chains_limit_is_sent_with_less(rig):
+    # This code counts down from 500,000, for 13 million gas.
+    at = rig.network.account(1).address
+    rig.network.chain.request("anvil_setCode", at, "0x6207a1205b600190038060045700")
+    receipt = rig.chain.send(rig.account, Call("Vault", "stake", (1,), at))
+    assert (receipt.gas > 12_000_000, rig.proxy.counts[SEND]) == (True, 2)
+
+
+def test_a_command_never_pays_more_than_it_quoted(rig):
+    steps = staking.staking(rig.chain, rig.account.address, 1)
+    staking.describe(rig.chain, rig.account.address, steps)
+    rig.set_base_fee(100 * GWEI)
+    with pytest.raises(ChainError, match="above the quote's limit"):
+        staking.send(rig.chain, rig.account, steps)
+    assert rig.proxy.counts[SEND] == 0
+    staking.describe(rig.chain, rig.account.address, steps)
+    staking.send(rig.chain, rig.account, steps)
+    assert rig.staked == 1
+
+
+def test_bumps_stop_at_what_is_left_of_a_quote(rig, monkeypatch):
+    def wait_and_then_release(request):
+        if request["method"] == "eth_getTransactionCount":
+            rig.wait_out()
+        rig.proxy.holds_transactions = len(rig.proxy.held) < 8
+
+    monkeypatch.setattr(blocking_sender, "_LAST_POLL_S", 0.05)
+    rig.proxy.before, rig.proxy.after = wait_and_then_release, cheap_base_fee
+    rig.chain.hold_to_quote(rig.account.address, ["Vault.stake"], quoted_wei := 400_000 * 4 * GWEI)
+    rig.chain.send(rig.account, stake(1))
+    offers = [each["gas"] * each["maxFeePerGas"] for each in rig.bids()]
+    assert offers[0] < 0.9 * quoted_wei < 0.99 * quoted_wei < max(offers) <= quoted_wei

@@ -26,10 +26,10 @@ _storage_factors: WeakKeyDictionary[Rpc, Fraction] = WeakKeyDictionary()
 
 
 def storage_factor(rpc: Rpc) -> Fraction:
-    """How many times dearer new storage is than it was measured to be. Each connection asks once."""
-    if rpc not in _storage_factors:
-        _storage_factors[rpc] = Fraction(max(_call(rpc, _SLOT_PROBE), _SLOT_PROBE_GAS), _SLOT_PROBE_GAS)
-    return _storage_factors[rpc]
+    """How many times dearer new storage is than it was measured to be. A connection remembers the answer."""
+    if rpc not in _storage_factors and (gas := _call(rpc, _SLOT_PROBE)):
+        _storage_factors[rpc] = Fraction(max(gas, _SLOT_PROBE_GAS), _SLOT_PROBE_GAS)
+    return _storage_factors.get(rpc, Fraction(1))
 
 
 def extra_data_gas(rpc: Rpc) -> int:

@@ -12,7 +12,7 @@ from assay_protocol.background_sender import Mined
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address
 from assay_protocol.errors import ChainError, RevertError
-from assay_protocol.pricing import DISPUTE_GAS
+from assay_protocol.pricing import DEFENCE_GAS, DISPUTE_GAS
 
 # Nobody competes to make these, or can make them fail.
 _SUBMISSIONS = {"claim", "attest", "vote", "open", "pick", "settle", "withdraw"}
@@ -67,8 +67,8 @@ class InternalErrors:
 
 
 def gas_shortage(address: Address, balance_wei: int, fee_wei: int, chain_id: int, disputes: int = 1) -> str | None:
-    """Without the gas for a whole dispute, any challenger could take this node's stake."""
-    short_wei = _FEE_HEADROOM * disputes * DISPUTE_GAS * fee_wei - balance_wei
+    """A node needs the gas for a whole dispute, and the coin to prepay the defence in one that it opens."""
+    short_wei = _FEE_HEADROOM * (disputes * DISPUTE_GAS + DEFENCE_GAS) * fee_wei - balance_wei
     if short_wei <= 0:
         return None
     # Rounded up, so that it does not change with every block.
