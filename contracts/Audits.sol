@@ -39,6 +39,8 @@ contract Audits is Seats {
         bytes32 witnessesHash;
         /// @dev Bit i is set if seat i has failed this audit.
         uint64 failed;
+        /// @dev Whether chance spared the claim, and it is audited only as the rerun of a dropped one. That pays no fee.
+        bool isForced;
     }
 
     uint256 private constant PANEL_GAS = 200_000;
@@ -73,6 +75,8 @@ contract Audits is Seats {
     /// @dev Anyone may call it, and the solver must, as its claim cannot settle before. If the round is an audit time
     /// late, the claim is audited in full. So keeping an unwelcome round back gains nothing, and a beacon that stops
     /// costs nobody a deposit.
+    /// The rerun of a dropped claim is always audited in full. So a false one voids nothing, and seats that drop a
+    /// served claim to copy it must still do its work, for witnesses that its solver can check.
     function draw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.None);
         (uint256 claimedAt, uint256 auditRate) = market.oddsOf(claim);
@@ -80,14 +84,17 @@ contract Audits is Seats {
         uint64 round = beacon.roundAfter(claimedAt);
         bytes32 published = beacon.seeds(round);
         bytes32 seed = keccak256(abi.encode(published, claim));
-        if (published != 0 && uint256(seed) % BASIS_POINTS >= auditRate) return _close(claim, address(0));
+        (bool isSpared, bool isRerun) =
+            (published != 0 && uint256(seed) % BASIS_POINTS >= auditRate, _followsDrop(claim));
+        if (isSpared && !isRerun) return _close(claim, address(0));
 
         (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
         if (published == 0 && block.timestamp <= beacon.timeOf(round) + terms.auditTime) revert NoSeed(round);
         if (_panelOf(claim, attempt, terms) == 0) return _close(claim, address(0));
         if (published == 0) emit Unseeded(claim);
-        audit.seed = seed;
-        audit.sample = _sample(seed, attempt.segments, published == 0 ? attempt.segments : terms.auditSegments);
+        (audit.seed, audit.isForced) = (seed, isSpared);
+        bool isFull = published == 0 || isRerun;
+        audit.sample = _sample(seed, attempt.segments, isFull ? attempt.segments : terms.auditSegments);
         _assign(claim, attempt, terms);
     }
 
@@ -110,7 +117,8 @@ contract Audits is Seats {
     /// @notice Fines and retires a verifier who has not answered in time, and draws another. It also starts an audit
     /// that was waiting for a seat.
     /// @dev Not while the claim is in dispute, as a challenge is an answer too. Once the seats may leave, the audit
-    /// ends: nobody has come in a month, and the solver's stake must not be held for good.
+    /// ends: nobody has come in a month, and the solver's stake must not be held for good. The rerun of a
+    /// dropped claim is then dropped too, as it may be a mere copy.
     function redraw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.Drawn);
         (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
@@ -120,7 +128,10 @@ contract Audits is Seats {
             // The deposit counts the work that waits on the claim. Its doublings are for others' failures.
             _fail(claim, market.amountsOf(claim).deposit >> attempt.doublings, attempt.raises);
         }
-        if (_hasEnded(claim.jobOf(), terms)) return _close(claim, address(0));
+        if (_hasEnded(claim.jobOf(), terms)) {
+            if (_followsDrop(claim)) market.drop(claim);
+            return _close(claim, address(0));
+        }
         _assign(claim, attempt, terms);
         if (absentee == address(0) && audit.verifier == address(0)) revert NoSeat();
     }
@@ -137,7 +148,7 @@ contract Audits is Seats {
 
         // The drawn verifier has its fee whoever convicts: it may have replayed, and been outrun. A dropped claim
         // pays none, as its rerun needs the fee, and a solver could drop its own claim to get its verifier two.
-        _close(claim, attempt.status == Status.Dropped ? address(0) : audit.verifier);
+        _close(claim, attempt.status == Status.Dropped || audit.isForced ? address(0) : audit.verifier);
         if (isAttested) vault.unlock(audit.verifier, market.amountsOf(claim).stake);
     }
 
@@ -197,6 +208,10 @@ contract Audits is Seats {
         (audit.stage, audit.verifier, audit.deadline) = (Stage.Drawn, verifier, uint40(block.timestamp + allowed));
         emit Drawn(claim, verifier, seed, audit.sample, audit.deadline);
         market.extend(claim, audit.deadline);
+    }
+
+    function _followsDrop(ClaimId claim) private view returns (bool wasDropped) {
+        if (claim.attemptNumber() > 1) (,,,, wasDropped) = market.retries(claim.jobOf(), claim.taskOf());
     }
 
     function _fail(ClaimId claim, uint256 fine, uint8 raises) private {

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
-import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
-
 import {Market} from "./Market.sol";
 import {Seats} from "./Seats.sol";
 import {Attempt, ClaimId, Status} from "./Types.sol";
@@ -10,7 +8,7 @@ import {Vault} from "./Vault.sol";
 import {Branch} from "./libraries/Branch.sol";
 
 /// @notice Withheld data cannot be proved, so a claim's seats decide on it, by a majority of their whole weight. They
-/// can drop the claim, which costs its pay and its deposit. They can never touch its stake.
+/// can drop the claim, which costs its pay and its deposit. They gain nothing by that, and can never touch its stake.
 /// @dev Nothing happens short of that majority. So a report needs no deposit, holds nothing up, and is never wrong in
 /// a way that costs its maker. No committee is drawn, so a minority never decides by luck.
 contract Availability {
@@ -36,7 +34,7 @@ contract Availability {
         vault.checkWorker(msg.sender, owner);
         Attempt memory attempt = market.attemptOf(claim);
         if (attempt.status != Status.Claimed || block.timestamp > attempt.deadline) revert NotChallengeable();
-        (address[] memory owners, uint256[] memory weights) = seats.jurors(claim.jobOf(), attempt.roster);
+        uint256[] memory weights = seats.jurors(claim.jobOf(), attempt.roster);
         uint256 number = seats.seatNumber(claim.jobOf(), owner);
         if (number == 0 || weights[number - 1] == 0) revert NoSay();
 
@@ -45,21 +43,8 @@ contract Availability {
         (uint256 total, uint256 reported) = (0, 0);
         for (uint256 i; i < weights.length; ++i) {
             total += weights[i];
-            if ((reporters >> i) & 1 == 0) weights[i] = 0;
-            reported += weights[i];
+            if ((reporters >> i) & 1 == 1) reported += weights[i];
         }
-        if (2 * reported > total) _share(market.drop(claim), owners, weights, reported);
-    }
-
-    /// @dev Half goes to the reporters, by weight. The rest is burned, so a solver loses by dropping its own claim.
-    function _share(uint256 deposit, address[] memory owners, uint256[] memory weights, uint256 reported) private {
-        uint256 left = deposit;
-        for (uint256 i; i < owners.length; ++i) {
-            if (weights[i] == 0) continue;
-            uint256 share = Math.mulDiv(deposit / 2, weights[i], reported);
-            left -= share;
-            vault.reward(owners[i], share);
-        }
-        vault.burn(left);
+        if (2 * reported > total) market.drop(claim);
     }
 }

@@ -47,7 +47,8 @@ contract Disputes is Seals, IDisputes {
         uint64 rank;
         bool fromStake;
         IReferee referee;
-        uint32 clock;
+        /// @dev What the defender would lose.
+        uint96 stake;
         address challenger;
         uint96 bond;
         address defender;
@@ -86,7 +87,7 @@ contract Disputes is Seals, IDisputes {
     uint64 public disputeCount;
     mapping(uint256 id => Dispute) public disputes;
     mapping(ClaimId => mapping(uint8 attestation => Subject)) public subjects;
-    /// @notice The sum of the clocks of the open disputes against each account, in every job.
+    /// @notice The sum of the stakes in the open disputes against each account, in every job.
     mapping(address defender => uint256) public backlog;
 
     event Challenged(
@@ -226,11 +227,13 @@ contract Disputes is Seals, IDisputes {
         if (_subjectOf(dispute).heirs.length < MAX_HEIRS) _subjectOf(dispute).heirs.push(uint64(id));
         if (++_subjectOf(dispute).open == 1 && attestation == 0) market.hold(claim, true);
 
-        // The defender also gets the time of the disputes that it already has, so a crowd cannot swamp it.
+        // A defender answers for its greatest stakes first. So it gains a clock for each time that this stake goes into
+        // those already in dispute, and a crowd cannot swamp it. Disputes over dust buy no time.
         Terms memory terms = market.termsOf(claim.jobOf());
-        (dispute.referee, dispute.clock) = (terms.referee, terms.clock);
-        dispute.waitingClock = uint40(terms.clock + Math.min(backlog[defender], MAX_EXTRA_CLOCKS * terms.clock));
-        backlog[defender] += terms.clock;
+        (dispute.referee, dispute.stake) = (terms.referee, uint96(market.amountsOf(claim).stake));
+        uint256 extra = backlog[defender] * terms.clock / Math.max(dispute.stake, 1);
+        dispute.waitingClock = uint40(terms.clock + Math.min(extra, MAX_EXTRA_CLOCKS * terms.clock));
+        backlog[defender] += dispute.stake;
         dispute.deadline = uint40(block.timestamp + terms.clock);
     }
 
@@ -320,7 +323,7 @@ contract Disputes is Seals, IDisputes {
         delete disputes[id];
         if (subject.leader == id) subject.leader = 0;
         if (subject.leader == 0) _passLead(subject);
-        backlog[dispute.defender] -= dispute.clock;
+        backlog[dispute.defender] -= dispute.stake;
         emit Ended(id, outcome, finding);
         if (--subject.open == 0 && dispute.attestation == 0) market.hold(dispute.claim, false);
 
@@ -335,14 +338,20 @@ contract Disputes is Seals, IDisputes {
         _convict(id, dispute, finder);
     }
 
-    /// @dev Half of a claim's bounty is kept for its drawn verifier, so a cheat who sees the draw and convicts itself
-    /// first does not leave the audit unpaid.
+    /// @dev While a claim's audit is unanswered, half of its bounty goes to the drawn verifier, or is burned if there is
+    /// none yet. So a cheat who reads the seed and convicts itself first neither saves that half nor leaves the audit
+    /// unpaid.
     function _convict(uint256 id, Dispute memory dispute, address finder) private {
-        address drawn = dispute.attestation == 0 ? audits.drawnVerifier(dispute.claim) : address(0);
-        uint256 bounty = dispute.attestation == 0 ? market.convict(dispute.claim) : audits.convict(dispute.claim);
-        uint256 reserved = drawn == address(0) || drawn == finder ? 0 : bounty / 2;
+        ClaimId claim = dispute.claim;
+        if (dispute.attestation != 0) return _reward(id, finder, audits.convict(claim));
+        bool isUnanswered = market.attemptOf(claim).awaitsAudit && audits.liveAttestation(claim) == 0;
+        address drawn = audits.drawnVerifier(claim);
+        uint256 bounty = market.convict(claim);
+        uint256 reserved = isUnanswered && drawn != finder ? bounty / 2 : 0;
         _reward(id, finder, bounty - reserved);
-        if (reserved > 0) _reward(id, drawn, reserved);
+        if (reserved == 0) return;
+        if (drawn == address(0)) vault.burn(reserved);
+        else _reward(id, drawn, reserved);
     }
 
     function _reward(uint256 id, address finder, uint256 bounty) private {

@@ -144,7 +144,7 @@ contract Federations is IGate, IPanels {
         if (owner != lane.holder) return false;
         for (uint256 i; i < lane.readerCount; ++i) {
             if (lane.readers[i].acceptedAt == 0) continue;
-            (,,,, uint32 retiredAt,) = audits.seats(job, lane.readers[i].seat);
+            (,,,, uint32 retiredAt,,) = audits.seats(job, lane.readers[i].seat);
             if (retiredAt == 0) return true;
         }
         return lane.readerCount == 0;

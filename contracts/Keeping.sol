@@ -183,11 +183,10 @@ contract Keeping is IKeeping {
         view
         returns (uint256)
     {
-        uint256 stake = vault.stakeOf(owner);
-        if (seat == 0) return stake;
-        (address seated,, uint128 weight, uint32 enlistedAt,,) = seats.seats(job, seat - 1);
+        if (seat == 0) return vault.stakeOf(owner);
+        (address seated,,, uint32 enlistedAt,,,) = seats.seats(job, seat - 1);
         if (seated != owner || enlistedAt > roster) revert NotSeated();
-        return SEATED + Race.score(keccak256(abi.encode(seed)), Math.min(weight, stake));
+        return SEATED + Race.score(keccak256(abi.encode(seed)), seats.weightOf(job, seat - 1));
     }
 
     function _placeFor(uint256 job, Kept memory state, address owner, uint256 score)

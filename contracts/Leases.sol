@@ -179,6 +179,7 @@ abstract contract Leases is Inputs {
             }
             past = retries[job][task];
             if (last.claimedAt != 0) (past.wasClaimed, past.excluded) = (true, _extras[id].skipped);
+            if (last.status >= Status.Dropped) past.wasDropped = true;
             // Whoever holds a task up again pays twice what the last did.
             if (last.lostDeposit && past.doublings < MAX_DOUBLINGS) ++past.doublings;
             ++past.count;

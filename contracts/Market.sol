@@ -115,7 +115,7 @@ contract Market is Leases {
         }
         _review(id, attempt, edges);
         Amounts memory amounts = amountsOf(id);
-        if (attempt.standing == Standing.Current) vault.burn(_forfeit(id));
+        if (attempt.standing == Standing.Current) _forfeit(id);
 
         emit Expired(id);
         _restorePay(id, amounts);
@@ -222,14 +222,14 @@ contract Market is Leases {
         vault.burn(amounts.stake - 2 * bounty);
     }
 
-    /// @dev Takes away a claim's place, its pay and its deposit. The caller hands out the deposit. The pay is kept for
-    /// the rerun, so a builder saves nothing by a drop. Work already built on the claim stands for now: if that work
+    /// @dev Takes away a claim's place, its pay and its deposit. The deposit is burned and the pay is kept for
+    /// the rerun, so nobody gains by a drop. Work already built on the claim stands for now: if that work
     /// were run again to the same results, a solver could drop its own claim to be paid twice.
-    function drop(ClaimId id) external onlyPeers returns (uint128 deposit) {
+    function drop(ClaimId id) external onlyPeers {
         _inStatus(id, Status.Claimed).status = Status.Dropped;
         emit Dropped(id);
         _restore(id.jobOf(), 0, amountsOf(id).pay);
-        return _forfeit(id);
+        _forfeit(id);
     }
 
     /// @dev Keeps a claim open to challenge for as long as its audit needs.
@@ -304,14 +304,12 @@ contract Market is Leases {
         if (keepPay > 0) keeping.begin(job, keepPay);
     }
 
-    /// @dev Moves the deposit into the pool, unless it has gone already.
-    function _forfeit(ClaimId id) private returns (uint128 deposit) {
-        Attempt storage attempt = _attempts[id];
-        if (attempt.lostDeposit) return 0;
-        attempt.lostDeposit = true;
-        deposit = amountsOf(id).deposit;
+    function _forfeit(ClaimId id) private {
+        _attempts[id].lostDeposit = true;
+        uint128 deposit = amountsOf(id).deposit;
         emit Forfeited(id, deposit);
-        vault.seize(attempt.solver, deposit);
+        vault.seize(_attempts[id].solver, deposit);
+        vault.burn(deposit);
     }
 
     function _restorePay(ClaimId id, Amounts memory amounts) private {

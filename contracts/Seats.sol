@@ -2,6 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
 import {Market} from "./Market.sol";
 import {AFTERMATH, MAX_SEATS, Terms} from "./Types.sol";
@@ -15,18 +16,20 @@ import {Race} from "./libraries/Race.sol";
 /// @dev A seat weighs its owner's whole stake, in every job that it joins. So whoever would outweigh a job's verifiers
 /// must match all that they have staked, and must do so before the lease, as no later seat judges a claim.
 abstract contract Seats is ISeats {
-    /// @notice A verifier's place in one job. It stays until the job ends, so no draw can be dodged.
+    /// @notice A verifier's place in one job. It leaves only after notice, so no draw can be dodged.
     struct Seat {
         address owner;
         /// @dev What it has locked, less its fines.
         uint96 stake;
-        /// @dev Its owner's whole stake when it enlisted. It counts only as far as that stake is still there.
-        uint128 weight;
+        /// @dev Its owner's whole stake when it enlisted, plus all that it had asked back by then. See `weightOf`.
+        uint144 ceiling;
         /// @dev The numbers of the roster's changes that seated it, and that retired it. The second is 0 while active.
         uint32 enlistedAt;
         uint32 retiredAt;
         /// @dev How many of its job's raises it has agreed to.
         uint8 raises;
+        /// @dev Unless zero, the second after which it may leave a job that is still running.
+        uint40 leavesAt;
     }
 
     struct Roster {
@@ -46,6 +49,7 @@ abstract contract Seats is ISeats {
     event Enlisted(uint256 indexed job, address indexed verifier, uint256 stake, uint256 weight);
     event Retired(uint256 indexed job, address indexed verifier, uint256 fine);
     event Resumed(uint256 indexed job, address indexed verifier);
+    event Resigned(uint256 indexed job, address indexed verifier, uint256 leavesAt);
     event Vacated(uint256 indexed job, address indexed verifier);
 
     error AlreadyEnlisted();
@@ -55,6 +59,7 @@ abstract contract Seats is ISeats {
     error RateChanged(uint256 rate);
     error JobRunning();
     error JobEnded();
+    error CannotResign();
 
     constructor(Vault vault_, Market market_) {
         (vault, market) = (vault_, market_);
@@ -66,14 +71,15 @@ abstract contract Seats is ISeats {
     function enlist(uint256 job, address owner, uint96 rate) external {
         Terms memory terms = _checkEntry(job, owner, rate);
         if (seatNumber[job][owner] != 0) revert AlreadyEnlisted();
-        uint128 weight = uint128(vault.stakeOf(owner));
+        uint256 weight = vault.stakeOf(owner);
         uint256 index = seats[job].length;
         if (index < MAX_SEATS) seats[job].push();
         else index = _evict(job, terms, weight);
 
         Roster storage roster = rosters[job];
         ++roster.active;
-        seats[job][index] = Seat(owner, terms.verifierStake, weight, ++roster.changes, 0, terms.raises);
+        uint144 ceiling = SafeCast.toUint144(weight + vault.exited(owner));
+        seats[job][index] = Seat(owner, terms.verifierStake, ceiling, ++roster.changes, 0, terms.raises, 0);
         seatNumber[job][owner] = index + 1;
         emit Enlisted(job, owner, terms.verifierStake, weight);
         vault.lock(owner, terms.verifierStake);
@@ -88,35 +94,49 @@ abstract contract Seats is ISeats {
 
         // A job's least stake never falls, and a seat never holds more.
         uint96 missing = terms.verifierStake - seat.stake;
-        (seat.stake, seat.retiredAt, seat.raises) = (terms.verifierStake, 0, terms.raises);
+        (seat.stake, seat.retiredAt, seat.raises, seat.leavesAt) = (terms.verifierStake, 0, terms.raises, 0);
         ++rosters[job].active;
         emit Resumed(job, owner);
         vault.lock(owner, missing);
     }
 
-    /// @notice Frees a seat's stake once its job has finished, or is long past its deadline. Anyone may call it.
-    function vacate(uint256 job, address owner) external {
-        uint256 index = _indexOf(job, owner);
-        if (!_hasEnded(job, market.termsOf(job))) revert JobRunning();
-        _vacate(job, seats[job][index]);
+    /// @notice Takes a seat out of the draws, and starts its notice. Otherwise a job that never moves could hold it for
+    /// months. The notice outlasts any audit that it has been drawn for, and any claim that it should still report.
+    /// @dev Not behind a gate, where seats are never replaced.
+    function resign(uint256 job, address owner) external {
+        vault.checkWorker(msg.sender, owner);
+        (Seat storage seat, Terms memory terms) = (seats[job][_indexOf(job, owner)], market.termsOf(job));
+        if (seat.leavesAt != 0 || address(terms.gate) != address(0)) revert CannotResign();
+        _deactivate(job, seat);
+        seat.leavesAt = uint40(block.timestamp + 2 * Math.max(terms.auditTime, terms.window));
+        emit Resigned(job, owner, seat.leavesAt);
     }
 
-    /// @notice The seats that judge whether a claim's data is served: those that were active at its lease.
+    /// @notice Frees a seat's stake once its notice is over, or its job has ended. Anyone may call it.
+    function vacate(uint256 job, address owner) external {
+        Seat storage seat = seats[job][_indexOf(job, owner)];
+        bool hasLeft = seat.leavesAt != 0 && block.timestamp > seat.leavesAt;
+        if (!hasLeft && !_hasEnded(job, market.termsOf(job))) revert JobRunning();
+        _vacate(job, seat);
+    }
+
+    /// @notice A seat's weight: its owner's whole stake when it enlisted, less all that it has asked back since.
+    /// @dev Staking again restores nothing. Otherwise one stake could open many seats, and go to the luckiest once the
+    /// seed was known.
+    function weightOf(uint256 job, uint256 index) external view returns (uint256) {
+        return _weightOf(seats[job][index]);
+    }
+
+    /// @notice By their index, the weights of the seats that judge whether a claim's data is served, and zero for the
+    /// others. They are those that were active at its lease.
     /// @dev One that has been retired since still counts, or retiring the honest would hand the claim to the rest.
-    /// @return owners Of every seat, by its index.
-    /// @return weights Zero for the seats that have no say.
-    function jurors(uint256 job, uint32 roster)
-        external
-        view
-        returns (address[] memory owners, uint256[] memory weights)
-    {
+    function jurors(uint256 job, uint32 roster) external view returns (uint256[] memory weights) {
         Seat[] storage taken = seats[job];
-        (owners, weights) = (new address[](taken.length), new uint256[](taken.length));
+        weights = new uint256[](taken.length);
         for (uint256 i; i < taken.length; ++i) {
             Seat storage seat = taken[i];
-            owners[i] = seat.owner;
             bool wasActive = seat.enlistedAt <= roster && (seat.retiredAt == 0 || seat.retiredAt > roster);
-            if (wasActive) weights[i] = _weightOf(seat);
+            if (wasActive && seatNumber[job][seat.owner] == i + 1) weights[i] = _weightOf(seat);
         }
     }
 
@@ -174,7 +194,7 @@ abstract contract Seats is ISeats {
             if (its < least) (least, lightest) = (its, i);
         }
         if (address(terms.gate) != address(0) || weight < 2 * least) revert SeatsFull();
-        _vacate(job, seats[job][lightest]);
+        if (seatNumber[job][seats[job][lightest].owner] == lightest + 1) _vacate(job, seats[job][lightest]);
     }
 
     function _vacate(uint256 job, Seat storage seat) private {
@@ -191,7 +211,7 @@ abstract contract Seats is ISeats {
     }
 
     function _weightOf(Seat storage seat) private view returns (uint256) {
-        return Math.min(seat.weight, vault.stakeOf(seat.owner));
+        return Math.min(Math.saturatingSub(seat.ceiling, vault.exited(seat.owner)), vault.stakeOf(seat.owner));
     }
 
     function _indexOf(uint256 job, address owner) private view returns (uint256) {

@@ -256,6 +256,8 @@ struct Retries {
     bool wasClaimed;
     /// @dev The inputs that its last claim went without. Reruns go without them too.
     uint64 excluded;
+    /// @dev Whether a claim of it was dropped. Every later one is then audited in full.
+    bool wasDropped;
 }
 
 // These three hash an array's words where they lie. `abi.encodePacked` would copy them one by one.

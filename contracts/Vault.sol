@@ -43,6 +43,8 @@ contract Vault is ReentrancyGuardTransient {
     uint256 public pool;
     uint256 public burned;
     mapping(address owner => Stake) public stakes;
+    /// @notice All the stake that each owner has ever asked back.
+    mapping(address owner => uint256) public exited;
     mapping(address account => Purse) private _purses;
     mapping(address owner => mapping(address worker => bool)) private _workers;
     mapping(address owner => address) private _payees;
@@ -96,6 +98,7 @@ contract Vault is ReentrancyGuardTransient {
         if (amount > account.free) revert NotEnoughStake(account.free, amount);
         account.free -= amount;
         account.exiting += amount;
+        exited[msg.sender] += amount;
         account.exitAt = (block.timestamp + exitDelay).toUint40();
         emit ExitRequested(msg.sender, amount, account.exitAt);
     }

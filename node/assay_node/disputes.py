@@ -20,9 +20,12 @@ from assay_protocol.market_rules import bond_for, live_subjects
 
 
 def defend(view: View) -> Iterator[Call]:
-    """Makes the next move in each dispute against this node, and ends those that it has won."""
+    """Makes the next move in each dispute against this node, and ends those that it has won.
+
+    The greatest stakes come first, as the contract's clocks assume.
+    """
     state = view.state
-    for dispute in sorted(state.open_disputes(), key=lambda each: each.deadline):
+    for dispute in sorted(state.open_disputes(), key=lambda x: (-state.attempts[x.claim].amounts.stake, x.deadline)):
         if dispute.defender != view.me or dispute.subject in state.convicted:
             continue
         if dispute.turn is Turn.CHALLENGER and view.is_past(dispute.deadline):
@@ -65,6 +68,22 @@ def check_claim(view: View, attempt: Attempt) -> Iterator[Call]:
     found = get_or_recover(view, attempt, Replay.whole(view.state, attempt))
     if found and found.wrong_segment is not None:
         yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
+
+
+def check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
+    """Replays an audit. Challenges the attestation if its witnesses or its claim are false, and that claim too."""
+    audit = attempt.claim.audit
+    found = get_or_recover(view, attempt, Replay.audit(view.state, attempt).without_speed_check())
+    if found is None:
+        return
+    if found.wrong_segment is None:
+        compared = zip(audit.segments, found.witnesses, audit.witnesses, strict=True)
+        wrong = next((segment for segment, ours, theirs in compared if ours != theirs), None)
+    else:
+        yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
+        wrong = found.wrong_segment if found.wrong_segment in audit.segments else None
+    if wrong is not None:
+        yield from seal_or_challenge(view, subject, wrong)
 
 
 def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Call]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
-from assay_node.disputes import check_claim, defend, pursue_challenges
+from assay_node.disputes import check_attestation, check_claim, defend, pursue_challenges
 from assay_node.lane_data import share_lane_data
 from assay_node.permissionless_calls import reviews, upkeep, withdrawal
 from assay_node.recovery import get_or_recover, is_withheld, recover
@@ -65,11 +65,19 @@ def _solve_lease(view: View, lease: Attempt) -> Iterator[Call]:
 
 
 def _compare_reruns(view: View) -> Iterator[Call]:
-    """A dropped claim whose roots are not those of this node's rerun may have been withheld to hide a fault."""
+    """Compares each dropped claim with its rerun, where this node made either.
+
+    One may have been withheld to hide a fault, and the other copied by the seats that dropped it.
+    """
     for dropped in (each for each in view.state.unsettled() if each.status is Status.DROPPED):
         rerun = view.state.jobs[dropped.id.job].latest[dropped.id.task]
-        if rerun.worker == view.worker and rerun.was_claimed and rerun.claim.result != dropped.claim.result:
+        if not rerun.was_claimed:
+            continue
+        if rerun.worker == view.worker and rerun.claim.result != dropped.claim.result:
             yield from check_claim(view, dropped)
+        elif dropped.worker == view.worker and rerun.solver != view.me and rerun.claim.audit.verifier != view.me:
+            for subject in (each for each in live_subjects(view.state, rerun) if each.attestation):
+                yield from check_attestation(view, rerun, subject)
 
 
 def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[int]] | None) -> Iterator[Call]:

@@ -130,7 +130,7 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             job.is_finished = True
         case "Closed":
             job.closed, job.was_cancelled, job.closed_by = True, fields["isEarly"], fields["by"]
-        case "Enlisted" | "Retired" | "Resumed" | "Vacated":
+        case "Enlisted" | "Retired" | "Resigned" | "Resumed" | "Vacated":
             _apply_to_seat(job, name, fields)
         case "KeyCommitted" if job.privacy:
             job.privacy.commitment = fields["commitment"]
@@ -152,13 +152,15 @@ def _apply_to_seat(job: Job, name: str, fields: Any) -> None:
         return
     seat = job.seats[owner]
     if name == "Resumed":
-        seat.retired_at, seat.terms = 0, job.terms
+        seat.retired_at, seat.leaves_at, seat.terms = 0, 0, job.terms
         return
     if seat.is_active:
         job.roster += 1
         seat.retired_at = job.roster
     if name == "Retired":
         seat.retirements += 1
+    elif name == "Resigned":
+        seat.leaves_at = fields["leavesAt"]
     else:
         del job.seats[owner]
 

@@ -53,6 +53,10 @@ def resume(job: Job, owner: Address) -> Call:
     return Call("Audits", "resume", (job.id, owner, job.terms.rate))
 
 
+def resign(job: Job, owner: Address) -> Call:
+    return Call("Audits", "resign", (job.id, owner))
+
+
 def submit_round(number: int, signature: bytes) -> Call:
     return Call("Beacon", "submit", (number, signature))
 

@@ -186,6 +186,8 @@ class Seat:
     retired_at: int = 0
     """The numbers of the roster's changes that seated it, and that retired it. The second is 0 while it is active."""
     retirements: int = 0
+    leaves_at: int = 0
+    """Once it has resigned, the last second of its notice."""
 
     @property
     def is_active(self) -> bool:

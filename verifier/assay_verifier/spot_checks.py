@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from assay_node.decision_inputs import View
-from assay_node.disputes import check_claim, seal_or_challenge
-from assay_node.recovery import get_or_recover
+from assay_node.disputes import check_attestation, check_claim
 from assay_node.replay_requests import Replay
 from assay_node.task_runner import ReplayInputs
 from assay_node.task_selection import CHEAP_SHARE
 from assay_protocol.chain import Call
-from assay_protocol.claims import Subject
 from assay_protocol.contract_records import Attempt, Job, Status
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import live_subjects
@@ -32,7 +30,7 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
                 has_cause = attempt.status is Status.CONVICTED or attempt.claim.audit.is_unseeded
                 is_chosen = has_cause or view.is_chosen(attestation_share, attempt.id.packed, subject.attestation)
                 if is_chosen and attempt.claim.audit.verifier != view.me and can_replay(state, attempt):
-                    yield from _check_attestation(view, attempt, subject)
+                    yield from check_attestation(view, attempt, subject)
             elif attempt.solver == view.me:
                 continue
             elif _needs_replay(plan, attempt) or view.is_chosen(claim_share, attempt.id.packed):
@@ -44,10 +42,10 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
 
 
 def _needs_replay(plan: Plan, attempt: Attempt) -> bool:
-    """A dropped claim may hide a fault. And no lane replays a job's last merge, though that is the model itself."""
+    """A dropped claim may hide a fault. And no lane need build on a job's last merge, or on a merge's rerun."""
     task = plan.tasks[attempt.id.task]
-    is_last_merge = task.index in plan.results and task.work <= plan.peak.work * CHEAP_SHARE
-    return attempt.status is Status.DROPPED or is_last_merge
+    may_go_unread = task.index in plan.results or attempt.id.attempt > 1
+    return attempt.status is Status.DROPPED or (may_go_unread and task.work <= plan.peak.work * CHEAP_SHARE)
 
 
 def _looks_harmful(view: View, plan: Plan, attempt: Attempt) -> bool:
@@ -56,18 +54,3 @@ def _looks_harmful(view: View, plan: Plan, attempt: Attempt) -> bool:
         return False
     key, most_work = view.salt("screen", attempt.id.packed), int(task.work * _MAX_SCREEN_SHARE) + 1
     return bool(view.replies.get(LooksHarmful(ReplayInputs.of(view.state, attempt), task.screen, key, most_work)))
-
-
-def _check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterator[Call]:
-    audit = attempt.claim.audit
-    found = get_or_recover(view, attempt, Replay.audit(view.state, attempt).without_speed_check())
-    if found is None:
-        return
-    if found.wrong_segment is None:
-        compared = zip(audit.segments, found.witnesses, audit.witnesses, strict=True)
-        wrong = next((segment for segment, ours, theirs in compared if ours != theirs), None)
-    else:
-        yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
-        wrong = found.wrong_segment if found.wrong_segment in audit.segments else None
-    if wrong is not None:
-        yield from seal_or_challenge(view, subject, wrong)
