@@ -5,9 +5,11 @@ import pytest
 from assay.chain import staking
 from assay.chain.balances import coins_of
 from assay.chain.probes import probe
+from assay.util.amounts import parse_tokens
 from assay.util.errors import InputError
 from assay_node.daemon import Daemon
 from assay_node.risk_policy import Policy
+from assay_node.service.health import gas_shortage
 from assay_node.solver import decide as solve
 from assay_protocol import calls
 from assay_protocol.background_sender import Sender
@@ -69,12 +71,6 @@ def test_a_job_finishes_with_the_bits_of_one_machine(network, tmp_path):
     assert [node.net > 0 for node in nodes] == [True] * 3
 
 
-def test_a_cheat_loses_its_dispute(network, tmp_path):
-    market = Marketplace(network, tmp_path, long_task(steps=6, width=300, chain=2))
-    market.finish(market.verifier(), market.solver(liar(3, 0)), until=lambda: outcomes(market))
-    assert outcomes(market) == [Outcome.DEFENDER_WRONG]
-
-
 def test_a_pin_holds_on_its_own_branch_alone(network):
     account, seen = network.account(10**6), network.chain.block()
     with pytest.raises(RevertError, match="OtherBranch"):
@@ -94,6 +90,18 @@ def test_a_quote_and_the_receipts_cover_all_that_is_charged(network):
     before, says = coins_of(chain.rpc, account.address), staking.describe(chain, account.address, steps)
     staking.send(chain, account, steps)
     assert 0 < before - coins_of(chain.rpc, account.address) <= float(says[-1].split()[3]) * 10**18
+
+
+def test_a_verifier_with_just_the_coin_that_it_is_asked_to_hold_convicts_a_cheat(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(steps=6, width=300, chain=2))
+    verifier, cheat = market.verifier(), market.solver(liar(3, 0))
+    market.run(verifier)
+    shortage = gas_shortage(verifier.address, 0, Sender(network.chain, verifier.account).fee_wei(), 1)
+    network.chain.request(
+        "anvil_setBalance", verifier.address, hex(parse_tokens(shortage.split("least ")[1].split()[0]))
+    )
+    market.finish(verifier, cheat, until=lambda: outcomes(market))
+    assert outcomes(market) == [Outcome.DEFENDER_WRONG]
 
 
 @only("op")

@@ -13,8 +13,8 @@ GWEI = 10**9
 DEFAULT_CAP_WEI = 500 * GWEI
 # A quote leaves room for the first bid to double.
 _QUOTE_HEADROOM = 2
-# The share of a job's measured gas that fills new storage.
-_STORAGE_SHARE = 0.5
+# The share of a job's measured gas that fills new storage, from docs/chain.md.
+_STORAGE_SHARE = 0.25
 
 
 @dataclass

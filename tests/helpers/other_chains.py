@@ -189,7 +189,8 @@ class Arbitrum(Rules):
             self._sequence(result, request["params"][0])
         if method == "eth_getTransactionReceipt" and result:
             offered, l1_gas = self._sent[result["transactionHash"]]
-            assert (used := int(result["gasUsed"], 16) + l1_gas) <= offered, "the gas did not cover L1's fee"
+            used = int(result["gasUsed"], 16) + l1_gas
+            assert used <= offered, "the gas did not cover L1's fee"
             return {"result": result | {"gasUsed": hex(used), "gasUsedForL1": hex(l1_gas)}}
         return None
 

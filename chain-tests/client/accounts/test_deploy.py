@@ -77,7 +77,12 @@ def test_foundry_signs_with_a_keystore_of_assays(network, user, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flags", "cause"), [(["--gas-limit", "5000000"], "blocks of 5,000,000 gas"), ([], "lacks transient storage")]
+    ("flags", "cause"),
+    [
+        (["--gas-limit", "3000000"], "blocks of 3,000,000 gas"),
+        (["--gas-limit", "4000000"], "would not take"),
+        ([], "lacks transient storage"),
+    ],
 )
 def test_a_chain_that_could_not_run_the_contracts_is_refused(tmp_path, flags, cause):
     def as_before_cancun(message):
