@@ -52,8 +52,8 @@ contract Audits is Seats {
 
     /// @param verifier Zero if the job has no active seat. The audit then waits for one.
     event Drawn(ClaimId indexed claim, address indexed verifier, bytes32 seed, uint256 sample, uint256 deadline);
-    /// @dev The beacon gave no seed, so anyone could foresee who is drawn.
-    event Unseeded(ClaimId indexed claim);
+    /// @dev A seat could have chosen its address so as to be drawn, as it knew the seed. Other seats check its answer.
+    event Foreseeable(ClaimId indexed claim);
     event Attested(ClaimId indexed claim, uint8 attestation, uint256 deadline, bytes32[] witnesses);
     event AuditClosed(ClaimId indexed claim, address paid);
     event AttesterConvicted(ClaimId indexed claim, address indexed verifier, uint256 slashed);
@@ -67,21 +67,22 @@ contract Audits is Seats {
     error NotSampled(uint256 segment);
     error NotOver();
 
-    constructor(Vault vault_, Market market_, IDisputes disputes_, IBeacon beacon_) Seats(vault_, market_) {
+    constructor(Vault vault_, Market market_, IDisputes disputes_, IBeacon beacon_, uint32 seatingTime_)
+        Seats(vault_, market_, seatingTime_)
+    {
         (disputes, beacon) = (disputes_, beacon_);
     }
 
     /// @notice Decides, from a round of the beacon that did not exist at the claim, whether and by whom it is audited.
     /// @dev Anyone may call it, and the solver must, as its claim cannot settle before. If the round is an audit time
-    /// late, the claim is audited in full. So keeping an unwelcome round back gains nothing, and a beacon that stops
-    /// costs nobody a deposit.
+    /// late, the claim is audited in full. So a beacon that stops costs nobody a deposit, and spares no cheat.
     /// The rerun of a dropped claim is always audited in full. So a false one voids nothing, and seats that drop a
     /// served claim to copy it must still do its work, for witnesses that its solver can check.
     function draw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.None);
         (uint256 claimedAt, uint256 auditRate) = market.oddsOf(claim);
         if (claimedAt == 0) revert WrongStage(Stage.Closed);
-        uint64 round = beacon.roundAfter(claimedAt);
+        uint64 round = beacon.roundAfter(Math.max(claimedAt, seatedAt(claim.jobOf())));
         bytes32 published = beacon.seeds(round);
         bytes32 seed = keccak256(abi.encode(published, claim));
         (bool isSpared, bool isRerun) =
@@ -91,7 +92,7 @@ contract Audits is Seats {
         (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
         if (published == 0 && block.timestamp <= beacon.timeOf(round) + terms.auditTime) revert NoSeed(round);
         if (_panelOf(claim, attempt, terms) == 0) return _close(claim, address(0));
-        if (published == 0) emit Unseeded(claim);
+        if (published == 0) emit Foreseeable(claim);
         (audit.seed, audit.isForced) = (seed, isSpared);
         bool isFull = published == 0 || isRerun;
         audit.sample = _sample(seed, attempt.segments, isFull ? attempt.segments : terms.auditSegments);
@@ -202,6 +203,7 @@ contract Audits is Seats {
         (uint256 panel, bytes32 seed) = (_panelOf(claim, attempt, terms), audit.seed);
         address verifier = drawSeat(claim.jobOf(), panel & ~uint256(audit.failed), attempt.roster, seed);
         if (verifier == address(0)) {
+            emit Foreseeable(claim);
             verifier = drawSeat(claim.jobOf(), panel, type(uint32).max, keccak256(abi.encode(seed, audit.failures)));
         }
         uint256 allowed = Math.ceilDiv(_countBits(audit.sample), terms.auditSegments) * terms.auditTime;

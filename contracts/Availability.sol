@@ -22,6 +22,7 @@ contract Availability {
     event Reported(ClaimId indexed claim, address indexed verifier);
 
     error NotChallengeable();
+    error StillSeating();
     error NoSay();
 
     constructor(Vault vault_, Market market_, Seats seats_) {
@@ -34,6 +35,7 @@ contract Availability {
         vault.checkWorker(msg.sender, owner);
         Attempt memory attempt = market.attemptOf(claim);
         if (attempt.status != Status.Claimed || block.timestamp > attempt.deadline) revert NotChallengeable();
+        if (block.timestamp < seats.seatedAt(claim.jobOf())) revert StillSeating();
         uint256[] memory weights = seats.jurors(claim.jobOf(), attempt.roster);
         uint256 number = seats.seatNumber(claim.jobOf(), owner);
         if (number == 0 || weights[number - 1] == 0) revert NoSay();

@@ -108,6 +108,7 @@ contract Disputes is Seals, IDisputes {
     error WrongStatement();
     error SealTooSmall(uint256 bond);
     error GasNotPrepaid(uint256 needed);
+    error TooLittleGas();
     error NotConvicted();
     error NotYourTurn();
     error WrongPosition();
@@ -269,6 +270,8 @@ contract Disputes is Seals, IDisputes {
 
     /// @dev Only once a call has made all its changes. An account that refuses the coin goes without, and holds nothing up.
     function _send(address to, uint256 amount) private {
+        // Or a caller could leave a wallet too little gas to accept it. An estimate at no price must allow for it too.
+        if (gasleft() < 2 * TRANSFER_GAS) revert TooLittleGas();
         if (amount == 0) return;
         assembly ("memory-safe") {
             pop(call(TRANSFER_GAS, to, amount, 0, 0, 0, 0))

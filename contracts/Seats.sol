@@ -23,7 +23,8 @@ abstract contract Seats is ISeats {
         uint96 stake;
         /// @dev Its owner's whole stake when it enlisted, plus all that it had asked back by then. See `weightOf`.
         uint144 ceiling;
-        /// @dev The numbers of the roster's changes that seated it, and that retired it. The second is 0 while active.
+        /// @dev The numbers of the roster's changes that seated it, and that retired it. The first is 0 for a seat
+        /// from the seating time, and the second while it is active.
         uint32 enlistedAt;
         uint32 retiredAt;
         /// @dev How many of its job's raises it has agreed to.
@@ -40,13 +41,16 @@ abstract contract Seats is ISeats {
 
     Vault public immutable vault;
     Market public immutable market;
+    /// @notice Seats that are taken this soon after a job's post count as taken before all its leases, and nothing is
+    /// drawn or reported until then. Otherwise whoever was first to a job would be the only judge of its own claims.
+    uint32 public immutable seatingTime;
 
     mapping(uint256 job => Seat[]) public seats;
     /// @notice One more than the index of an owner's seat, or zero.
     mapping(uint256 job => mapping(address owner => uint256)) public seatNumber;
     mapping(uint256 job => Roster) public rosters;
 
-    event Enlisted(uint256 indexed job, address indexed verifier, uint256 stake, uint256 weight);
+    event Enlisted(uint256 indexed job, address indexed verifier, uint256 stake, uint256 weight, uint32 enlistedAt);
     event Retired(uint256 indexed job, address indexed verifier, uint256 fine);
     event Resumed(uint256 indexed job, address indexed verifier);
     event Resigned(uint256 indexed job, address indexed verifier, uint256 leavesAt);
@@ -61,8 +65,8 @@ abstract contract Seats is ISeats {
     error JobEnded();
     error CannotResign();
 
-    constructor(Vault vault_, Market market_) {
-        (vault, market) = (vault_, market_);
+    constructor(Vault vault_, Market market_, uint32 seatingTime_) {
+        (vault, market, seatingTime) = (vault_, market_, seatingTime_);
     }
 
     /// @notice Opts in to a job, and locks the stake that pays its fines. A closed job takes seats until it has ended,
@@ -79,9 +83,10 @@ abstract contract Seats is ISeats {
         Roster storage roster = rosters[job];
         ++roster.active;
         uint144 ceiling = SafeCast.toUint144(weight + vault.exited(owner));
-        seats[job][index] = Seat(owner, terms.verifierStake, ceiling, ++roster.changes, 0, terms.raises, 0);
+        uint32 enlistedAt = block.timestamp < seatedAt(job) ? 0 : ++roster.changes;
+        seats[job][index] = Seat(owner, terms.verifierStake, ceiling, enlistedAt, 0, terms.raises, 0);
         seatNumber[job][owner] = index + 1;
-        emit Enlisted(job, owner, terms.verifierStake, weight);
+        emit Enlisted(job, owner, terms.verifierStake, weight, enlistedAt);
         vault.lock(owner, terms.verifierStake);
     }
 
@@ -118,6 +123,12 @@ abstract contract Seats is ISeats {
         bool hasLeft = seat.leavesAt != 0 && block.timestamp > seat.leavesAt;
         if (!hasLeft && !_hasEnded(job, market.termsOf(job))) revert JobRunning();
         _vacate(job, seat);
+    }
+
+    /// @notice When a job's seating time ends.
+    function seatedAt(uint256 job) public view returns (uint256) {
+        (,,,,,, uint40 postedAt,) = market.jobs(job);
+        return uint256(postedAt) + seatingTime;
     }
 
     /// @notice A seat's weight: its owner's whole stake when it enlisted, less all that it has asked back since.
@@ -190,7 +201,8 @@ abstract contract Seats is ISeats {
         uint256 least = type(uint256).max;
         for (uint256 i; i < MAX_SEATS; ++i) {
             Seat storage seat = seats[job][i];
-            uint256 its = seat.retiredAt == 0 ? _weightOf(seat) : 0;
+            // A retired seat still judges earlier claims, so only one that has left is there for the taking.
+            uint256 its = seatNumber[job][seat.owner] == i + 1 ? _weightOf(seat) : 0;
             if (its < least) (least, lightest) = (its, i);
         }
         if (address(terms.gate) != address(0) || weight < 2 * least) revert SeatsFull();

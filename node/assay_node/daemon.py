@@ -74,7 +74,8 @@ class Daemon:
         self._policy, self._me = policy, owner or Address(account.address)
         self._sender = sender or _BlockingSender(chain, account)
         self._is_published = cache(lambda number: any(chain.read(Call("Beacon", "seeds", (number,)))))
-        self._seeds = Seeds(chain.deployment.beacon, self._is_published, signatures or RelayedSignatures(chain))
+        schedule, seating_time_s = chain.deployment.beacon, chain.deployment.seating_time_s
+        self._seeds = Seeds(schedule, self._is_published, signatures or RelayedSignatures(chain), seating_time_s)
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
         self._stake, self._enrolled_key = cache(self._read_stake), cache(self._read_enrolled_key)
         self._keyholder = Keyholder(account, chain.deployment)

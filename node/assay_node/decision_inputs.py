@@ -53,6 +53,11 @@ class Seeds:
     schedule: Schedule = EVMNET
     is_published: Callable[[int], bool] = lambda _: False
     signatures: Signatures = field(default_factory=NoSignatures)
+    seating_time_s: int = 0
+
+    def round_for(self, job: Job, claimed_at: int) -> int:
+        """The round that decides on a claim's audit."""
+        return self.schedule.round_after(max(claimed_at, job.posted_at + self.seating_time_s))
 
 
 @dataclass(frozen=True)

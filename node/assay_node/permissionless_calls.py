@@ -48,7 +48,7 @@ def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
 
 def _once_seeded(view: View, draw: Call, attempt: Attempt, grace_s: int) -> Iterator[Call]:
     """Brings the claim's round to the chain, and then draws. If the beacon has stopped, it draws without."""
-    number = view.seeds.schedule.round_after(attempt.claim.time)
+    number = view.seeds.round_for(view.state.jobs[attempt.id.job], attempt.claim.time)
     due_at = view.seeds.schedule.time_of(number)
     if not view.is_past(due_at + grace_s - 1):
         return

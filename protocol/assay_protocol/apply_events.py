@@ -147,8 +147,8 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
 def _apply_to_seat(job: Job, name: str, fields: Any) -> None:
     owner = fields["verifier"]
     if name == "Enlisted":
-        job.roster += 1
-        job.seats[owner] = Seat(job.terms, fields["weight"], job.roster)
+        job.roster = max(job.roster, fields["enlistedAt"])
+        job.seats[owner] = Seat(job.terms, fields["weight"], fields["enlistedAt"])
         return
     seat = job.seats[owner]
     if name == "Resumed":
@@ -204,8 +204,8 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
 
 def _apply_to_audit(audit: Audit, name: str, fields: Any) -> None:
     match name:
-        case "Unseeded":
-            audit.is_unseeded = True
+        case "Foreseeable":
+            audit.is_foreseeable = True
         case "Drawn":
             audit.stage, audit.verifier, audit.seed = AuditStage.DRAWN, fields["verifier"], fields["seed"]
             audit.segments = tuple(each for each in range(MAX_SEGMENTS) if fields["sample"] >> each & 1)

@@ -117,8 +117,8 @@ class Audit:
     attestation: int = 0
     """The number of the last attestation."""
     witnesses: tuple[Root, ...] = ()
-    is_unseeded: bool = False
-    """Whether the beacon gave no seed, so that anyone could foresee the draw."""
+    is_foreseeable: bool = False
+    """Whether the beacon gave no seed, or a seat could be drawn that had enlisted with the seed in view."""
 
 
 @dataclass
@@ -184,7 +184,7 @@ class Seat:
     """Its owner's whole stake when it enlisted."""
     enlisted_at: int = 0
     retired_at: int = 0
-    """The numbers of the roster's changes that seated it, and that retired it. The second is 0 while it is active."""
+    """The numbers of the roster's changes that seated it, and that retired it. See contracts/Seats.sol."""
     retirements: int = 0
     leaves_at: int = 0
     """Once it has resigned, the last second of its notice."""

@@ -83,6 +83,8 @@ class Deployment(BaseModel):
     """The token's own."""
     beacon_schedule: Schedule | None = None
     """Format 1 has none."""
+    seating_time_s: int = Field(0, ge=0)
+    """How long after a job's post its first claims wait for their draws, so that verifiers can join it."""
     contracts: dict[ContractName | Literal["Hearings"], Deployed]
 
     @model_validator(mode="after")

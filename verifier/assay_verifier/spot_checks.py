@@ -27,7 +27,7 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
     for attempt in attempts:
         for subject in live_subjects(state, attempt):
             if subject.attestation:
-                has_cause = attempt.status is Status.CONVICTED or attempt.claim.audit.is_unseeded
+                has_cause = attempt.status is Status.CONVICTED or attempt.claim.audit.is_foreseeable
                 is_chosen = has_cause or view.is_chosen(attestation_share, attempt.id.packed, subject.attestation)
                 if is_chosen and attempt.claim.audit.verifier != view.me and can_replay(state, attempt):
                     yield from check_attestation(view, attempt, subject)

@@ -121,9 +121,7 @@ def _has_room(job: Job, stake: int) -> bool:
     """In a full job with no gate, the lightest seat gives way to twice its weight."""
     if len(job.seats) < MAX_SEATS:
         return True
-    return job.terms.gate == NOBODY and any(
-        not seat.is_active or 2 * seat.weight <= stake for seat in job.seats.values()
-    )
+    return job.terms.gate == NOBODY and any(2 * seat.weight <= stake for seat in job.seats.values())
 
 
 def _may_resume(view: View, job: Job) -> bool:

@@ -36,6 +36,7 @@ class DeployParameters:
     token: Address | None = None
     """An ERC-20 to use, in place of a new one."""
     beacon: Schedule = EVMNET
+    seating_time_s: int = 600
 
     def __post_init__(self) -> None:
         if not 0 < self.token_supply < 1 << 128:
@@ -127,6 +128,7 @@ def deploy(
         symbol=symbol,
         decimals=decimals,
         beacon_schedule=parameters.beacon,
+        seating_time_s=parameters.seating_time_s,
         contracts=contracts,
     )
 
@@ -211,7 +213,7 @@ def _creations(
         "Beacon": (bytes.fromhex(beacon.public_key), beacon.genesis, beacon.period, beacon.epoch, beacon.lead),
         "Vault": (at["Token"], decimals, parameters.exit_delay_s, market, *peers),
         "Market": (vault, *peers, parameters.min_period_s),
-        "Audits": (vault, market, at["Disputes"], at["Beacon"]),
+        "Audits": (vault, market, at["Disputes"], at["Beacon"], parameters.seating_time_s),
         "Disputes": (vault, market, audits, parameters.move_time_s),
         "Availability": (vault, market, audits),
         "Keeping": (vault, market, audits, at["Beacon"]),

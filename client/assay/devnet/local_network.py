@@ -106,7 +106,7 @@ def localnet(
         web3 = connect(anvil.address)
         treasury = _new_account(web3)
         address = token(web3, treasury) if token else None
-        parameters = DeployParameters(token=address, beacon=beacon.local_schedule(relay))
+        parameters = DeployParameters(token=address, beacon=beacon.local_schedule(relay), seating_time_s=0)
         chain = Chain(web3, deploy(web3, treasury, artifacts, parameters))
         yield Localnet(anvil.address, kubo.address, chain, treasury, {"anvil": anvil.process, "kubo": kubo.process})
 

@@ -146,7 +146,9 @@ def _deploy_contracts(
 ) -> None:
     treasury = keyed_home(folder.treasury).owner
     saver.rpc.request("anvil_setBalance", treasury.address, hex(_TREASURY_WEI))
-    deployment = deploy(saver.rpc.web3, treasury, artifacts, DeployParameters(beacon=beacon.local_schedule(relay)))
+    # Nobody races its nodes for seats, so no draw need wait for them.
+    parameters = DeployParameters(beacon=beacon.local_schedule(relay), seating_time_s=0)
+    deployment = deploy(saver.rpc.web3, treasury, artifacts, parameters)
     saver.save()
     write_private(folder.deployment, deployment_text(deployment))
 
