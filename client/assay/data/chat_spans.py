@@ -4,7 +4,6 @@ The text is the template's own. A second copy is rendered with marks in the mess
 """
 
 import json
-import os
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +19,7 @@ from assay.data.messages import Message
 from assay.data.rows import Row
 from assay.data.text_codec import TextCodec
 from assay.util.errors import InputError
+from assay.util.sequences import shared_length
 
 OTHER_TEMPLATE = "Name a template that does in data.chat_template, or choose another model"
 
@@ -186,7 +186,7 @@ class _Rendering:
         if number - 1 in self._out.spans and self._row.turns[number - 1].role == "assistant":
             stops = (each for each in self._chat.codec.special.finditer(asked) if each[0] in self._out.endings)
             there, here = max((each.end() for each in stops), default=there), self._out.spans[number - 1][1]
-        common = os.path.commonprefix([asked[there:], self._out.text[here:]])  # noqa: RUF071
+        common = asked[there : there + shared_length(asked[there:], self._out.text[here:])]
         # The two may part inside a tag, as <think> and <tool_call> do.
         return here + len(common if there + len(common) == len(asked) else _OPEN_TAG.sub("", common))
 

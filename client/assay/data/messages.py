@@ -82,9 +82,12 @@ class MessageReader:
     def __init__(self, place: RowLocation, extras: ExtraKeys) -> None:
         self._place, self._extras = place, extras
 
-    def turns(self, listed: list[Any]) -> list[Message]:
-        if len(listed) > MAX_MESSAGES:
+    def check_count(self, messages: int) -> None:
+        if messages > MAX_MESSAGES:
             raise self._place.error(f"a row may have {MAX_MESSAGES} messages at most. Split it")
+
+    def turns(self, listed: list[Any]) -> list[Message]:
+        self.check_count(len(listed))
         return [self._message(f"message {number}", each) for number, each in enumerate(listed, start=1)]
 
     def text(self, content: Any, name: str) -> str:

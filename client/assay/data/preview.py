@@ -1,6 +1,5 @@
 """Decodes a row from its token ids, for `job check` to show."""
 
-import os
 from itertools import pairwise
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from assay.data.corpus import Encoded, Sample
 from assay.data.records import RowLocation
 from assay.data.text_codec import TextCodec
+from assay.util.sequences import shared_length
 
 
 def sample_of(codec: TextCodec, place: RowLocation, row: Encoded) -> Sample:
@@ -16,7 +16,7 @@ def sample_of(codec: TextCodec, place: RowLocation, row: Encoded) -> Sample:
 
     def offset(count: int) -> int:
         """Tokens decode differently in parts, which may start with a space or end inside a character."""
-        return len(os.path.commonprefix([codec.decode(ids[:count]), text]))  # noqa: RUF071
+        return shared_length(codec.decode(ids[:count]), text)
 
     edges = [0, *(np.flatnonzero(np.diff(row.loss_mask)) + 1).tolist(), len(ids)]
     spans = [(text[offset(a) : offset(b)], bool(row.loss_mask[a])) for a, b in pairwise(edges) if a < b]

@@ -10,7 +10,6 @@ from assay.data.corpus import Encoded
 from assay.data.extra_keys import ExtraKeys, boolean_of, ignoring
 from assay.data.json_rows import parsed
 from assay.data.messages import (
-    MAX_MESSAGES,
     Message,
     MessageReader,
     has_null_property,
@@ -221,8 +220,7 @@ class _Fields:
         if not isinstance(listed, list) or not all(isinstance(each, list) and len(each) == 2 for each in listed):
             remedy = f'Write [["question", "answer"]], or set {ignoring(str(self._keys["history"]))}'
             raise self._place.error(f"{name} is not a list of earlier turns. {remedy}")
-        if 2 * len(listed) > MAX_MESSAGES:
-            raise self._place.error(f"a row may have {MAX_MESSAGES} messages at most. Split it")
+        self._messages.check_count(2 * len(listed))
         said = (each for pair in listed for each in zip(("user", "assistant"), pair, strict=True))
         return [turn_of(role, self._messages.text(text, name)) for role, text in said]
 

@@ -1,7 +1,6 @@
 """Encodes text as token ids that decode back to it, with any family of tokenizer."""
 
 import json
-import os
 import re
 import unicodedata
 from collections.abc import Collection, Iterable
@@ -14,6 +13,7 @@ from assay.config.job_file import JobFile
 from assay.data.chat_template import Span
 from assay.data.records import RowLocation
 from assay.models.loading import Model
+from assay.util.sequences import shared_length
 
 _EXCERPT = 20
 _NOT_LETTERS = ("Zs", "Zl", "Zp", "Cc", "Cf", "Mn")
@@ -80,7 +80,7 @@ class TextCodec:
             known, joined = self._encode(context, spells), self._encode(context + text, spells)
             if joined[: len(known)] == known and self.decode(tokens := given + joined[len(known) :]) == wanted:
                 return tokens, len(given)
-        return whole, len(os.path.commonprefix([given, whole]))  # noqa: RUF071
+        return whole, shared_length(given, whole)
 
     def with_offsets(self, text: str, literals: Collection[int]) -> tuple[list[int], list[Span]]:
         """Returns the tokens and the place of each. Special tokens that start at any of `literals` stay text."""
@@ -101,14 +101,14 @@ class TextCodec:
             return
         wanted, found = _letters(self._normalised(text)), _letters(decoded)
         if wanted != found and _letters(text) != found:
-            at = len(os.path.commonprefix([wanted, found]))  # noqa: RUF071
+            at = shared_length(wanted, found)
             # A special token's own letters count only if no other is lost, as they may have become that token.
             characters = dict.fromkeys(self.special.sub("", text) + text)
             lost = next(filter(self._is_lost, characters), (wanted[at:] or found[at:])[0])
             fault = f"the model's tokenizer cannot write {lost!r} (U+{ord(lost):04X}), so other text would be trained"
             raise place.error(f"{fault}. Remove that character, or choose another model")
         if self.changed is None:
-            at = max(len(os.path.commonprefix([written, read])) - _EXCERPT // 2, 0)  # noqa: RUF071
+            at = max(shared_length(written, read) - _EXCERPT // 2, 0)
             change = f"{written[at : at + _EXCERPT]!r} becomes {read[at : at + _EXCERPT]!r}"
             fault = f"The model's tokenizer changes some spaces, cases or forms of letters: in {place}, {change}"
             self.changed = f"{fault}. The model cannot tell those apart. If it must, choose another"

@@ -1,10 +1,10 @@
 """Decodes a stream of tokens into text that only grows, unless a false claim's tokens are withdrawn."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from assay.util.sequences import shared_length
 from assay.util.validation import Amount, Money
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ class Detokenizer:
         self._seen = tokens
         self._extend_text(tokens[:-1] if stop == "end" else tokens, is_whole=stop is not None)
         old, self._shown = self._shown, self._text
-        kept = len(old) if self._text.startswith(old) else len(os.path.commonprefix([old, self._text]))  # noqa: RUF071
+        kept = len(old) if self._text.startswith(old) else shared_length(old, self._text)
         warnings = [*self._planned.warnings, *self._warnings, *(purchase.warnings(is_final) if purchase else ())]
         texts, prompt_tokens = (self._text, self._text[kept:], old[kept:]), len(self._planned.prompt)
         return Generation(*texts, [*tokens], prompt_tokens, stop, is_final, purchase, warnings)
