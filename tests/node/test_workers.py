@@ -64,7 +64,7 @@ def worker_processes(workers):
 
 def test_a_worker_process_answers_as_this_one_would(workers, store):
     plan, task_inputs = published(store)
-    assert ask(workers, CheckJob(plan.root, 1, task_inputs.programs, 3600)) == plan
+    assert ask(workers, CheckJob(plan.root, 1, task_inputs.programs, 86_400)) == plan
     assert ask(workers, Solve(task_inputs, 3)) == Solve(task_inputs, 3).execute(TaskRunner(store, honest(), 1 << 30))
 
 
