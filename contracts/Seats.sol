@@ -50,7 +50,7 @@ abstract contract Seats is ISeats {
     mapping(uint256 job => mapping(address owner => uint256)) public seatNumber;
     mapping(uint256 job => Roster) public rosters;
 
-    event Enlisted(uint256 indexed job, address indexed verifier, uint256 stake, uint256 weight, uint32 enlistedAt);
+    event Enlisted(uint256 indexed job, address indexed verifier, uint256 index, uint256 weight, uint32 enlistedAt);
     event Retired(uint256 indexed job, address indexed verifier, uint256 fine);
     event Resumed(uint256 indexed job, address indexed verifier);
     event Resigned(uint256 indexed job, address indexed verifier, uint256 leavesAt);
@@ -86,7 +86,7 @@ abstract contract Seats is ISeats {
         uint32 enlistedAt = block.timestamp < seatedAt(job) ? 0 : ++roster.changes;
         seats[job][index] = Seat(owner, terms.verifierStake, ceiling, enlistedAt, 0, terms.raises, 0);
         seatNumber[job][owner] = index + 1;
-        emit Enlisted(job, owner, terms.verifierStake, weight, enlistedAt);
+        emit Enlisted(job, owner, index, weight, enlistedAt);
         vault.lock(owner, terms.verifierStake);
     }
 
