@@ -1,7 +1,9 @@
 """Who takes part in a seed's job. Each entry of CHEATS adds one cheat, or a few who work together."""
 
+import math
 from dataclasses import replace
 
+from assay.bench.harness.in_process import STAKE
 from assay.devnet.cheats import roles
 from assay.devnet.cheats.machines import Liar, Lie, Poisoner, Skipper, flip_bit, later_half
 from assay_engine.commitments import bundle_root
@@ -9,16 +11,21 @@ from assay_node import solver
 from assay_node.disputes import pursue_challenges
 from assay_node.permissionless_calls import upkeep, withdrawal
 from assay_node.replay_requests import IsServed, Pick, Replay, Replayed
+from assay_node.task_selection import prepare_request
 from assay_node.worker_requests import Open, Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import Status, Turn
-from assay_protocol.market_rules import live_subjects
+from assay_protocol.market_rules import live_subjects, offer_of
 from assay_verifier import verifier, whistleblower
 from helpers.in_process_market import honest
+from simulation.false_claims import Produce
 from simulation.plans import POISON
 
-_LAST_MOMENT_S = 100
+LAST_MOMENT_S = 100
+
+_WHALE = 10 * STAKE
 
 
 def draw_cast(world):
@@ -27,27 +34,23 @@ def draw_cast(world):
         host = world.hire("solver", solver.decide, is_honest=True)
         if host.owner != host.account.address and random.random() < 0.3:
             world.hire("solver", solver.decide, is_honest=True, owner=host.owner)
-    for _ in range(random.randint(world.terms.min_verifiers, 2)):
+    for _ in range(random.randint(world.terms.min_verifiers, 3)):
         world.hire("verifier", verifier.decide, is_honest=True)
     if random.random() < 0.5:
-        world.hire("whistleblower", whistleblower.decide, is_honest=True, stakes=False)
+        world.hire("whistleblower", whistleblower.decide, is_honest=True, stake=0)
     for cheat in random.choices(CHEATS, k=random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4])):
         cheat(world)
         world.counts[f"cast: {cheat.__name__.replace('_', ' ')}"] += 1
     if not all(host.is_honest for host in world.hosts) and random.random() < 0.25:
-        world.front_runner = world.hire("front-runner", _outsider(lambda _: ()), stakes=False)
+        world.front_runner = world.hire("front-runner", _outsider(lambda _: ()), stake=0)
 
 
-def is_finished(job):
-    return sum(each.stands and each.status is Status.SETTLED for each in job.latest.values()) == job.terms.tasks
-
-
-def building(cancels_after, closes):
-    """The builder closes its job after that many leases, or when all has settled, or leaves that to the deadline."""
+def building(cancels_after=math.inf):
+    """The builder closes its job after that many leases, or at its deadline. A job that finishes closes itself."""
 
     def decide(view):
         (job,) = view.state.jobs.values()
-        if not job.closed and (len(view.state.attempts) >= cancels_after or (closes and is_finished(job))):
+        if not job.closed and (len(view.state.attempts) >= cancels_after or view.is_past(job.terms.deadline)):
             yield Call("Market", "close", (job.id,))
         yield from withdrawal(view, is_expecting_more=False)
 
@@ -72,12 +75,16 @@ def _false_machine(random):
     return random.choice([_lying_machine(random), Skipper(honest(), later_half), Poisoner(honest(), POISON)])
 
 
+def _unchecked(_, request):
+    return None if any(seed for _, seed in request.sample) else Replayed()
+
+
 def _cheating_solver(world, name, machine=None, decide=solver.decide):
     """Half of them check nobody else's work: a false machine would have them challenge what is right."""
     random, first = world.random, world.random.choice([0, 0, 1, 2, 3])
     decide = roles.taking(decide, lambda _, task: task.index >= first % world.terms.tasks)
     if random.random() < 0.5:
-        decide = roles.answering(decide, {Replay: lambda *_: Replayed()})
+        decide = roles.answering(decide, {Replay: _unchecked})
     return world.hire(name, roles.once(decide) if random.random() < 0.4 else decide, machine)
 
 
@@ -125,6 +132,43 @@ def launderer(world):
     world.hire("launderer", *laundering(world.plan.tasks[0].inputs[0].root))
 
 
+def carry_hider(world):
+    """It works for one round, commits a false carry that it never serves, and then skips the work that starts there."""
+    first_weights = world.plan.tasks[0].inputs[0].root
+
+    def solve(view, request):
+        is_first = request.task_inputs.assignment.inputs[0] == first_weights
+        method, hidden = ("falsifies the carry", "the carry") if is_first else ("skips", "the inputs")
+        return view.replies.get(Produce(request.task_inputs, request.segments, method, hidden))
+
+    lanes = roles.taking(solver.decide, lambda _, task: not task.quorum)
+    world.hire("hider", roles.answering(lanes, {Solve: solve}))
+
+
+def self_dropper(world):
+    """It hides a true claim, and reruns it with a restarted carry, to void the work built on it and be paid again."""
+    hidden_task = world.random.choice([each.index for each in world.plan.tasks if not each.quorum])
+
+    def solve(view, request):
+        job = view.state.jobs[world.number]
+        lease = job.latest.get(hidden_task)
+        is_hidden = lease and lease.id.attempt == 1 and lease.assignment == request.task_inputs.assignment
+        return view.replies.get(
+            Produce(request.task_inputs, request.segments, "works", "all" if is_hidden else "nothing")
+        )
+
+    def decide(view):
+        job = view.state.jobs[world.number]
+        last = job.latest.get(hidden_task)
+        is_dropped = last and last.status is Status.DROPPED and job.is_open(view.state.now)
+        offer = is_dropped and offer_of(job, world.plan.tasks[hidden_task], view.me, restart=True)
+        if offer and view.is_past(offer.opens_at - 1) and view.replies.get(prepare_request(job, offer)):
+            yield calls.lease(job.id, world.plan, offer, view.me)
+        yield from roles.taking(solver.decide, lambda _, task: not is_dropped or task.index != hidden_task)(view)
+
+    world.hire("dropper", roles.answering(decide, {Solve: solve}))
+
+
 def lazy_verifier(world):
     world.hire("lazy", roles.rubber_stamping(verifier.decide))
 
@@ -145,7 +189,7 @@ def _outsider(moves, pick=None, is_slow=False):
 
     def decide(view):
         mine = [each for each in view.state.open_disputes() if each.challenger == view.me]
-        waits = [view.is_past(each.deadline - _LAST_MOMENT_S) for each in mine if each.turn is Turn.CHALLENGER]
+        waits = [view.is_past(each.deadline - LAST_MOMENT_S) for each in mine if each.turn is Turn.CHALLENGER]
         if not is_slow or any(waits) or not waits:
             yield from pursue_challenges(view)
         yield from moves(view)
@@ -178,29 +222,71 @@ def squatter(world):
     _cheating_solver(world, "squatter", decide=roles.answering(solver.decide, {Solve: _nothing}))
 
 
+_absent = roles.answering(verifier.decide, {Replay: _nothing, IsServed: _nothing})
+
+
 def absent_verifier(world):
-    world.hire("absent", roles.answering(verifier.decide, {Replay: _nothing, IsServed: _nothing}))
+    world.hire("absent", _absent)
+
+
+def retired_whale(world):
+    """It outweighs all others, misses an audit and stays retired, so that its partner's audits might find nobody."""
+    skipper(world)
+    world.hire("whale", lambda view: (call for call in _absent(view) if call.function != "resume"), stake=_WHALE)
+
+
+def late_whale(world):
+    """It enlists once there is a claim and the seating time is over, and reports each one that was leased before."""
+    tried = set()
+
+    def decide(view):
+        claims = [each for each in view.state.attempts.values() if each.was_claimed]
+        seat = view.state.jobs[world.number].seats.get(view.me)
+        for each in claims if seat else ():
+            if not seat.judges(each) and each.id not in tried:
+                tried.add(each.id)
+                yield calls.report(each.id, view.me)
+                return
+        if claims and view.is_past(world.seated_at):
+            yield from verifier.decide(view)
+
+    world.hire("whale", decide, stake=_WHALE)
 
 
 def false_challenger(world):
     random = world.random
     moves = _challenging(lambda view, _, subject: view.is_chosen(0.5, subject), random.randint(1, 3))
     pick = random.choice([_nothing, _nothing, lambda *_: 0, None])
-    world.hire("challenger", _outsider(moves, pick, is_slow=random.random() < 0.5), stakes=random.random() < 0.5)
+    world.hire("challenger", _outsider(moves, pick, is_slow=random.random() < 0.5), stake=random.choice([0, STAKE]))
 
 
-def frivolous_complainant(world):
-    budget = world.random.randint(1, 5)
+def crowd(world):
+    """More challenges at once, on one honest claim, than its defender is given clocks for."""
+    size, pick = world.random.randint(2, 12), world.random.choice([_nothing, lambda *_: 0])
 
     def moves(view):
-        claims = [each for each in view.state.attempts.values() if each.was_claimed]
-        if sum(hearing.complainant == view.me for each in claims for hearing in each.claim.hearings) < budget:
-            for each in claims:
-                is_open = each.status is Status.CLAIMED and view.state.now < each.deadline
-                if is_open and not each.claim.open_hearing and view.is_chosen(0.5, each.id):
-                    yield calls.demand(each.id, view.me)
+        state, honest_owners = view.state, {each.owner for each in world.hosts if each.is_honest}
+        target = next((each for each in state.attempts.values() if each.solver in honest_owners), None)
+        count = sum(each.challenger == view.me for each in state.disputes.values())
+        if target and live_subjects(state, target) and count < size:
+            yield calls.challenge(target, count % world.plan.tasks[target.id.task].segments, view.me)
 
-    world.hire("complainant", _outsider(moves), stakes=world.random.random() < 0.5)
+    world.hire("crowd", _outsider(moves, pick), stake=0)
+
+
+def staller(world):
+    """It merges correctly, and has a friend challenge the merge as slowly as the clock allows."""
+    _accomplice(world, world.hire("staller", roles.merging(solver.decide)), lambda *_: 0, is_slow=True)
+
+
+def needless_redoer(world):
+    def moves(view):
+        job = view.state.jobs[world.number]
+        if job.is_open(view.state.now) and view.state.now <= job.paused_until:
+            yield calls.redo(job)
+
+    _any_liar(world)
+    world.hire("redoer", _outsider(moves), stake=0)
 
 
 # Colluders
@@ -212,11 +298,14 @@ def _any_liar(world):
 
 def _accomplice(world, partner, pick, is_slow=False):
     moves = _challenging(lambda _, attempt, subject: attempt.solver == partner.owner and not subject.attestation, 2)
-    world.hire("accomplice", _outsider(moves, pick, is_slow), stakes=False)
+    world.hire("accomplice", _outsider(moves, pick, is_slow), stake=0)
 
 
 def vouching_verifier(world):
-    """It replays its partner's claims on its partner's machine, finds them served, and may find all others withheld."""
+    """It replays its partner's claims on its partner's machine, finds them served, and may report all others.
+
+    A majority may drop any claim, so it reports only where the cheats are a minority of the jurors.
+    """
     partner, is_spiteful = _any_liar(world), world.random.random() < 0.5
     partners_workers = world.spare_workers(partner.machine)
 
@@ -228,7 +317,10 @@ def vouching_verifier(world):
         return (partners_workers if is_partners(view, request) else view.replies).get(request)
 
     def is_served(view, request):
-        return is_partners(view, request) or (not is_spiteful and view.replies.get(request))
+        attempt, seats = view.state.attempts[ClaimId.unpack(request.occasion[0])], view.state.jobs[world.number].seats
+        hosts = {each.owner: each for each in world.hosts}
+        lead = sum(s.weight if hosts[owner].is_honest else -s.weight for owner, s in seats.items() if s.judges(attempt))
+        return is_partners(view, request) or (not (is_spiteful and lead > 0) and view.replies.get(request))
 
     world.hire("voucher", roles.answering(verifier.decide, {Replay: compute, Open: compute, IsServed: is_served}))
 
@@ -254,6 +346,7 @@ def copy_of(call, owner):
 
 CHEATS = (
     *(liar, skipper, poisoner, copier, true_withholder, false_withholder, false_merger, launderer),
-    *(lazy_verifier, faulty_verifier, squatter, absent_verifier, false_challenger, frivolous_complainant),
+    *(lazy_verifier, faulty_verifier, squatter, absent_verifier, false_challenger, needless_redoer),
+    *(carry_hider, self_dropper, late_whale, retired_whale, crowd, staller),
     *(vouching_verifier, thrown_by_challenger, thrown_by_defender, self_challenge),
 )

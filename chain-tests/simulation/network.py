@@ -19,6 +19,7 @@ from assay_protocol.chain import Chain, Receipt, request
 from assay_protocol.polling import attempts
 
 BLOCK_S = 2
+GAS_PRICE_WEI = 10**6
 
 _FLAGS = (
     "--host 127.0.0.1 --port 0 --accounts 0 --hardfork osaka --enable-tx-gas-limit --threads 1 --prune-history 64"
@@ -44,7 +45,8 @@ class UnsignedChain(Chain):
     """Mines each call at once, with no signature. One that reverts leaves no block, as if its estimate had failed."""
 
     def send(self, account, call, seen=None):
-        fields = {**self.encode(call), "from": account.address, "gas": hex(_MAX_GAS), "gasPrice": "0x0"}
+        fields = {**self.encode(call), "from": account.address, "gas": hex(_MAX_GAS), "gasPrice": hex(GAS_PRICE_WEI)}
+        fields["value"] = hex(call.prepaid_gas * GAS_PRICE_WEI)
         fields["data"] += seen.pin_for(call).hex() if seen else ""
         sent = self.request("eth_sendTransaction", fields)
         self.request("evm_mine")
@@ -55,6 +57,9 @@ class UnsignedChain(Chain):
         self.request("anvil_rollback", 1)
         refusal = self.web3.provider.make_request("eth_call", [fields, "pending"]).get("error", {})
         raise self.refusal(call, bytes.fromhex(refusal.get("data", "0x")[2:]))
+
+    def coin_of(self, address):
+        return int(self.request("eth_getBalance", address, "latest"), 16)
 
     def time_of(self, event):
         return self.request("eth_getTransactionReceipt", f"0x{event.transaction.hex()}")["blockTimestamp"]
@@ -71,7 +76,8 @@ def repeatable_network(folder):
         web3, treasury = Web3(_Pipe(connection), middleware=[]), Account.from_key(b"\1" * 32)
         request(web3, "anvil_setBlockTimestampInterval", BLOCK_S)
         request(web3, "anvil_setBalance", treasury.address, hex(10**21))
-        chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, DeployParameters(beacon=local_schedule())))
+        parameters = DeployParameters(beacon=local_schedule())
+        chain = UnsignedChain(web3, deploy(web3, treasury, artifacts, parameters))
         # Left to mine by itself, anvil now and then overlooks a transaction that follows a rollback.
         chain.request("evm_setAutomine", False)
         yield Localnet(str(path), "", chain, treasury, {"anvil": process})

@@ -1,10 +1,10 @@
 """What must hold once a seed has run its course."""
 
+import json
 import math
 from collections import Counter
 from contextlib import suppress
 
-from assay.devnet.cheats.roles import NOWHERE
 from assay.training.plans.local_runner import run_plan
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.errors import AssayError
@@ -14,12 +14,11 @@ from assay_protocol.apply_events import apply
 from assay_protocol.chain import Call
 from assay_protocol.claims import ClaimId, Result
 from assay_protocol.computation import Computation, segment_ends
-from assay_protocol.contract_records import BASIS_POINTS, NOBODY, AuditStage, Finding, Outcome, Standing, Status
+from assay_protocol.contract_records import BASIS_POINTS, LONGEST_STAY_S, NOBODY, AuditStage, Outcome, Standing, Status
 from assay_protocol.ledger import Ledger
 from assay_protocol.store import BUNDLE
 from helpers.in_process_market import honest
 from simulation.books import check_books, require
-from simulation.cast import is_finished
 from simulation.world import FUNDS, SHORT_OUTAGE_S
 
 _COUNTED = {
@@ -32,11 +31,21 @@ _COUNTED = {
     "Expired": "leases expired",
     "Attested": "attestations",
     "AttesterConvicted": "attesters convicted",
-    "Seeded": "redraws",
+    "Foreseeable": "draws that could be foreseen",
+    "Reported": "reports",
+    "Redone": "jobs redone",
     "Retired": "seats retired",
     "Resumed": "seats resumed",
     "Sealed": "seals",
 }
+
+
+def overpayment(world):
+    """What the job has cost its builder, beyond one price for each task that was claimed, and its audits' fees."""
+    attempts = [each for each in world.state.attempts.values() if each.was_claimed]
+    pay = {each.id.task: each.amounts.pay for each in attempts}
+    audits = sum(each.amounts.audit_fee for each in attempts if each.claim.audit.segments)
+    return max(FUNDS - world.network.worth(world.builder.owner) - sum(pay.values()) - audits, 0)
 
 
 def _cause(causes, promise, *evidence):
@@ -55,45 +64,59 @@ class Verdict:
         self._honest = {host.owner for host in world.hosts if host.is_honest}
         self._wrong = self._first_wrong_segments()
         self._is_watched = any(self._was_always_there(each) for each in self._named("whistleblower"))
-        self._due, self._misses, self._auditors, self._misjudged = Counter(), Counter(), set(), set()
-        self._leased, self._drawn, self._last_draw, self._used_seals = {}, {}, None, set()
+        self._due, self._misses, self._auditors, self._well_judged = Counter(), Counter(), set(), set()
+        self._leased, self._drawn, self._used_seals, self._redone_at = {}, {}, set(), math.inf
 
     def check(self):
         world = self._world
         check_books(world)
         state = Ledger(world.chain).snapshot
-        for event in world.chain.events(world.deployment.first_block, world.state.block.number):
+        events = world.chain.events(world.deployment.first_block, world.state.block.number)
+        for event in events:
             if "claim" in event.fields:
                 self._judge_claim_event(state, event, ClaimId.unpack(event.fields["claim"]))
             elif event.name in ("Ended", "Rewarded"):
                 self._judge_dispute_event(state.disputes[event.fields["dispute"]], event)
+            elif event.name == "Redone":
+                self._redone_at = world.chain.time_of(event)
             elif event.name == "Unsealed":
                 self._used_seals.add(event.transaction)
             elif event.name == "Retired":
                 self._misses[event.fields["verifier"]] += 1
-                self._judge_fine(event)
+                self._judge_fine(event, [each for each in events if each.transaction == event.transaction])
             apply(state, event)
             self._counts[_COUNTED.get(event.name, "other events")] += 1
         state.block = world.state.block
         require(state == world.state, "a ledger that lived through the reorganisations equals a new one")
         self._check_wound_up()
         self._check_results()
+        self._check_withholding()
         self._check_progress()
 
     # Events, each seen with the state before it
 
     def _judge_claim_event(self, state, event, claim):
         fields, attempt = event.fields, state.attempts.get(claim)
+        if event.name in ("Drawn", "AuditClosed") and attempt.claim.audit.stage is AuditStage.PENDING:
+            seats = state.jobs[claim.job].seats.items()
+            if sum(s.weight if self._is_reliable(owner) else -s.weight for owner, s in seats if s.judges(attempt)) > 0:
+                self._well_judged.add(claim)
         match event.name:
             case "Leased":
                 self._leased[claim] = event
             case "Drawn":
+                self._judge_draw(state.jobs[claim.job], attempt, fields)
                 self._drawn[claim] = event
-                self._auditors.add(fields["verifier"])
-            case "Seeded" | "AuditClosed" if attempt.claim.audit.stage is AuditStage.DRAWN:
-                self._last_draw = self._drawn[claim]
+            case "AuditClosed" if attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED:
+                is_long_over = self._world.chain.time_of(event) > self._job.terms.deadline + LONGEST_STAY_S
+                require(is_long_over, "no audit lapses", claim)
+                self._counts["audits given up, long after the job's deadline"] += 1
             case "Settled":
                 self._due[attempt.solver] += fields["reward"]
+                if fields["reward"] < attempt.amounts.pay and attempt.solver in self._honest:
+                    claims = (each for each in state.attempts.values() if each.solver == attempt.solver)
+                    causes = {"its own outage": any(each.status is Status.RELEASED for each in claims)}
+                    self._excuse(attempt.solver, 0, "pay", claim, causes)
             case "Demoted":
                 self._counts[f"attempts made {Standing(fields['standing']).name.lower()}"] += 1
             case "Convicted" | "AttesterConvicted":
@@ -101,16 +124,24 @@ class Verdict:
                 require(loser not in self._honest, "no honest party is slashed", self._names[loser], claim)
             case "Forfeited" if attempt.solver in self._honest:
                 self._judge_forfeit(attempt, event)
-            case "Decided":
-                self._counts[f"hearings: {Finding(fields['finding']).name.lower()}"] += 1
-                if fields["finding"] == Finding.SERVED and attempt.claim.hearings[-1].complainant in self._honest:
-                    self._judge_lost_complaint(attempt, event)
         if (
             event.name == "AuditClosed"
             and fields["paid"] != NOBODY
             and attempt.claim.audit.stage is AuditStage.ATTESTED
         ):
             self._judge_paid_attestation(attempt)
+
+    def _judge_draw(self, job, attempt, fields):
+        verifier, earlier = fields["verifier"], attempt.claim.audit
+        if verifier != NOBODY:
+            self._auditors.add(verifier)
+        is_right = job.seats[verifier].is_active if verifier != NOBODY else not job.active_seats
+        require(is_right, "a draw finds an active seat if there is one", attempt.id)
+        if earlier.segments:
+            self._counts["audits passed on"] += 1
+            require(fields["sample"] == sum(1 << each for each in earlier.segments), "a sample is kept", attempt.id)
+        elif any(seat.is_active and seat.enlisted_at <= attempt.roster for seat in job.seats.values()):
+            require(job.seats[verifier].enlisted_at <= attempt.roster, "earlier seats are drawn first", attempt.id)
 
     def _judge_dispute_event(self, dispute, event):
         if event.name == "Rewarded":
@@ -148,44 +179,20 @@ class Verdict:
     def _judge_forfeit(self, attempt, event):
         start, end = (self._world.chain.time_of(each) for each in (self._leased[attempt.id], event))
         hosts = [each for each in self._world.hosts if each.account.address == attempt.worker]
-        hearing = attempt.claim.hearings[-1] if attempt.status is Status.DROPPED else None
-        causes = {
-            "its own outage": self._was_out(hosts, start, end),
-            "a packed committee": hearing and self._is_majority(hearing, lambda each: each not in self._honest),
-        }
+        causes = {"its own outage": self._was_out(hosts, start, end)}
         self._excuse(attempt.solver, event.fields["deposit"], "lease deposit", attempt.id, causes)
 
-    def _judge_fine(self, event):
-        owner, drawn = event.fields["verifier"], self._last_draw
+    def _judge_fine(self, event, together):
+        owner = event.fields["verifier"]
         if owner in self._honest and event.fields["fine"]:
-            start, end = (self._world.chain.time_of(each) for each in (drawn, event))
-            claim = ClaimId.unpack(drawn.fields["claim"])
+            claim = ClaimId.unpack(next(each.fields["claim"] for each in together if "claim" in each.fields))
+            start, end = (self._world.chain.time_of(each) for each in (self._drawn[claim], event))
             causes = {
                 "its own outage": self._was_out(self._of(owner), start, end),
-                "a committee with no honest majority": claim in self._misjudged,
+                "hidden inputs, where most jurors were cheats or away": claim not in self._well_judged
+                and self._cannot_be_replayed(self._world.state.attempts[claim]),
             }
             self._excuse(owner, event.fields["fine"], "fine", claim, causes)
-
-    def _judge_lost_complaint(self, attempt, event):
-        hearing, end = attempt.claim.hearings[-1], self._world.chain.time_of(event)
-        start = hearing.deadline - self._job.terms.audit_time_s
-
-        def is_reliable(member):
-            return member in self._honest and not self._was_out(self._of(member), start, end)
-
-        if is_misjudged := hearing.committee and not self._is_majority(hearing, is_reliable):
-            self._misjudged.add(attempt.id)
-        causes = {
-            "its own outage": self._was_out(self._of(hearing.complainant), start, end),
-            "data that came back": any(
-                each.downtime(attempt.claim.time, start + 1) for each in self._of(attempt.solver)
-            ),
-            "a committee with no honest majority": is_misjudged,
-        }
-        deposit = (
-            self._world.read(Call("Market", "amountsOf", (attempt.id.packed,)))[2] << len(attempt.claim.hearings) - 1
-        )
-        self._excuse(hearing.complainant, deposit, "hearing deposit", attempt.id, causes)
 
     def _excuse(self, owner, amount, kind, claim, causes):
         cause = _cause(causes, f"no honest party loses a {kind} without cause", self._names[owner], claim)
@@ -217,7 +224,6 @@ class Verdict:
             status = attempt.status
             require(attempt.solver not in self._honest, "honest claims are right", claim)
             if status is not Status.CONVICTED and self._cannot_be_replayed(attempt):
-                require(not is_complete or not attempt.stands, "no wrong claim stands", claim)
                 self._counts[f"wrong claims {status.name.lower()}, on inputs that only their maker had"] += 1
                 continue
             self._counts[f"wrong claims {status.name.lower()}"] += 1
@@ -228,16 +234,27 @@ class Verdict:
                 parent = world.state.attempts[edge.parent]
                 is_sound = parent.status is not Status.CONVICTED and parent.standing is not Standing.VOID
                 is_current = is_sound and parent.standing is Standing.CURRENT
-                holds = is_current or (edge.tolerant and (is_sound or edge.optional))
+                is_tolerant = edge.tolerant and not (self._job.is_strict and attempt.settled_at > self._redone_at)
+                holds = is_current or (is_tolerant and (is_sound or edge.optional))
                 require(holds, "no standing result rests on a convicted or replaced one", attempt.id, edge)
                 if is_complete and edge.parent in self._wrong:
-                    was_passed = edge.parent in self._misjudged and self._cannot_be_replayed(parent)
+                    was_passed = edge.parent not in self._well_judged and self._cannot_be_replayed(parent)
                     require(was_passed, "no standing result rests on a wrong one", attempt.id, edge)
-                    self._counts["results standing on a wrong one that a dishonest committee passed"] += 1
+                    self._counts["results standing on a wrong one that too few jurors reported"] += 1
+
+    def _check_withholding(self):
+        for attempt in (each for each in self._world.state.attempts.values() if each.was_claimed):
+            if {*attempt.claim.result.outputs, *attempt.assignment.inputs} - self._listed_by(attempt):
+                is_passed = attempt.status is Status.SETTLED
+                require(not is_passed or attempt.id not in self._well_judged, "no withheld claim settles", attempt.id)
+                self._counts["withheld claims " + ("that too few jurors reported" if is_passed else "that fell")] += 1
+        if overpayment(self._world):
+            self._counts["builders who paid twice for a task"] += 1
+            require(False, "a builder pays for each task once", overpayment(self._world))
 
     def _check_progress(self):
         world, latest = self._world, self._job.latest
-        if not is_finished(self._job):
+        if not self._job.is_finished:
             solvers = [each.owner for each in self._named("solver")]
             undone = [task for task in range(len(world.plan.tasks)) if task not in latest or not latest[task].stands]
             verifiers = [each for each in self._named("verifier") if self._misses[each.owner] < MAX_MISSES]
@@ -245,7 +262,7 @@ class Verdict:
                 "left with too few verifiers": len(verifiers) < self._job.terms.min_verifiers,
                 "cancelled": world.cancels_after < math.inf and world.state.now < self._job.terms.deadline,
                 "stalled by a wrong result that settled unseen": any(
-                    each.status is Status.SETTLED and self._is_beyond_reach(each) for each in latest.values()
+                    each.status is Status.SETTLED and self._lost_outputs(each) for each in latest.values()
                 ),
                 "left with no solver": any(
                     all(is_barred(self._job, each, task) for each in solvers) for task in undone
@@ -284,14 +301,23 @@ class Verdict:
                 )
         return wrong
 
-    def _is_beyond_reach(self, attempt):
-        """Whether its outputs were never served, and no honest run can give them."""
-        return attempt.claim.catalogue == NOWHERE and (attempt.id in self._wrong or self._cannot_be_replayed(attempt))
+    def _listed_by(self, attempt):
+        stored = self._world.swarm.files.get(attempt.claim.catalogue)
+        return set(map(bytes.fromhex, json.loads(codec.unpack(stored)))) if stored else set()
+
+    def _lost_outputs(self, attempt):
+        """Those that were never served, and that no honest run can give."""
+        is_unknown = attempt.id in self._wrong or self._cannot_be_replayed(attempt)
+        return set(attempt.claim.result.outputs) - self._listed_by(attempt) if is_unknown else set()
 
     def _cannot_be_replayed(self, attempt):
-        """A committee is the only remedy for such a claim."""
+        """A drop is the only remedy for such a claim."""
+        unlisted = set(attempt.assignment.inputs) - self._listed_by(attempt)
         parents = (self._world.state.attempts[edge.parent] for edge in attempt.edges)
-        return attempt.claim.catalogue == NOWHERE and any(map(self._is_beyond_reach, parents))
+        return bool(unlisted) and any(unlisted & self._lost_outputs(each) for each in parents)
+
+    def _is_reliable(self, owner):
+        return all(map(self._was_always_there, self._of(owner)))
 
     def _named(self, role):
         return [each for each in self._world.hosts if each.name.startswith(role)]
@@ -307,7 +333,3 @@ class Verdict:
     def _was_out(hosts, start, end):
         has_lost_data = any(each.loses_ipfs and start <= each.start <= end for host in hosts for each in host.outages)
         return has_lost_data or any(host.downtime(start, end) > SHORT_OUTAGE_S for host in hosts)
-
-    @staticmethod
-    def _is_majority(hearing, counts):
-        return 2 * sum(each != NOBODY and counts(each) for each in hearing.committee) > len(hearing.committee)

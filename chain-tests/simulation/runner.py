@@ -23,18 +23,35 @@ class Run(NamedTuple):
 
 
 @contextmanager
-def simulator():
-    """Yields the function that runs a seed."""
+def private_network():
     # A socket's path must be short.
     with tempfile.TemporaryDirectory(prefix="assay") as folder, repeatable_network(Path(folder)) as network:
+        yield network
+
+
+@contextmanager
+def fresh_chain(network):
+    """Yields a folder for the hosts' disks, and afterwards takes the chain back to where it was."""
+    snapshot = network.chain.request("evm_snapshot")
+    try:
+        with tempfile.TemporaryDirectory(prefix="assay", dir=_MEMORY) as folder:
+            yield Path(folder)
+    finally:
+        network.chain.request("evm_revert", snapshot)
+
+
+@contextmanager
+def simulator():
+    """Yields the function that runs a seed."""
+    with private_network() as network:
         yield lambda seed, log=lambda _: None: _run(network, seed, log)
 
 
 def _run(network, seed, log):
-    snapshot, counts, failure = network.chain.request("evm_snapshot"), Counter(), None
-    with tempfile.TemporaryDirectory(prefix="assay", dir=_MEMORY) as folder:
+    counts, failure = Counter(), None
+    with fresh_chain(network) as folder:
         try:
-            world = World(network, Path(folder), seed, log)
+            world = World(network, folder, seed, log)
             counts = world.counts
             world.run()
             Verdict(world).check()
@@ -42,6 +59,4 @@ def _run(network, seed, log):
             log(traceback.format_exc())
             replay = f"cd chain-tests && python -m simulation {seed} --trace"
             failure = f"seed {seed}: {type(error).__name__}: {str(error)[:300]}\n    replay it with: {replay}"
-    last_block = network.chain.block().hash
-    network.chain.request("evm_revert", snapshot)
-    return Run(counts, last_block, failure)
+        return Run(counts, network.chain.block().hash, failure)

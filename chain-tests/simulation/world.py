@@ -4,11 +4,14 @@ import math
 import random as randomness
 from collections import Counter, defaultdict, deque
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 from eth_account import Account
 
 from assay.bench.harness.in_process import RATE, STAKE, InlineWorkers
+from assay.devnet.beacon import LocalSignatures
 from assay.market import job_terms
+from assay_node.risk_policy import OUTAGE_S
 from assay_node.task_runner import TaskRunner
 from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
@@ -18,16 +21,28 @@ from helpers.simulated_hosts import Host, Outage, Peer, Swarm
 from simulation.books import check_books, require
 from simulation.cast import building, copy_of, draw_cast
 from simulation.network import BLOCK_S
-from simulation.plans import draw_plan
+from simulation.plans import draw_shape, write_plan
 
 FUNDS = 2 * STAKE
+COIN_WEI = 10**18
 SHORT_OUTAGE_S = 300
 """An outage this short must cost its host nothing. One who is in a dispute, or has sealed, is back within it."""
 
 _MAX_TURNS = 20_000
 _MAX_REORGANISED = 8
-_BLACKOUT_BLOCKS = 260
 _RETRY_S = 6
+
+
+@dataclass
+class StoppableBeacon:
+    """While it is stopped, it gives no round from after the stop. When it resumes it catches up, as drand does."""
+
+    signatures: LocalSignatures
+    stops: list[range] = field(default_factory=list)
+
+    def get(self, round):
+        now = self.signatures.head().time if self.stops else None
+        return None if any(round in each and now in each for each in self.stops) else self.signatures.get(round)
 
 
 class World:
@@ -39,67 +54,94 @@ class World:
         self.random = random = randomness.Random(seed)
         self.swarm, self.hosts, self.counts, self.front_runner = Swarm(), [], Counter(), None
         self._owners, self.undone_challenges = {}, set()
-        self.plan_builder, self.model, shape = draw_plan(random)
-        self.plan, self._has_worker_keys = self.plan_builder.plan(), random.random() < 0.4
-        audit_settings = job_terms.AuditSettings(random.choice([0.1, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
-        self.terms = job_terms.terms_for(self.chain, self.plan_builder, self.plan, RATE, audit_settings)
-        draw_cast(self)
+        self.signatures, self._has_worker_keys = StoppableBeacon(network.signatures), False
+        # The beacon's rounds follow the clock, so seeds that began at one time would share their draws.
+        self.chain.request("evm_setNextBlockTimestamp", self.block().time + random.randint(BLOCK_S, 10**8))
+        self.network.mine()
+        self._set_up()
         self._post()
-        self._faults, self._ambushes = self._draw_faults(), random.choice([0, 0, 0, 4])
+        self._faults, self._ambushes = self._draw_faults()
         self.ledger, self._version, self._sent = Ledger(self.chain), 0, 0
         self._unread, self._recent, self._actor = [], [], None
         """Who has sent since the ledger was read, and the latest blocks, each with its sender and what that sent."""
-        log(f"{shape} {audit_settings} worker_keys={self._has_worker_keys} cancels_after={self.cancels_after}")
         log(f"{[host.name for host in self.hosts]} {dict(sorted(self._faults.items()))}")
 
     # Setting up
 
-    def hire(self, role, decide, machine=None, *, is_honest=False, stakes=True, owner=None):
+    def _set_up(self):
+        """Chooses the job, its builder and all the others."""
+        random = self.random
+        audit_settings = job_terms.AuditSettings(random.choice([0.1, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
+        self._write_job(draw_shape(random), audit_settings, redoes=random.random() < 0.5)
+        self._has_worker_keys = random.random() < 0.4
+        self.cancels_after = random.randint(1, self.terms.tasks) if random.random() < 0.12 else math.inf
+        self._log(f"worker_keys={self._has_worker_keys} cancels_after={self.cancels_after}")
+        draw_cast(self)
+        self.builder = self.hire("builder", building(self.cancels_after), is_honest=True, stake=0)
+
+    def _write_job(self, shape, audit_settings, redoes, adjust=lambda plan: plan):
+        self._log(f"{shape} {audit_settings} {redoes=}")
+        self.plan_builder, self.model = write_plan(shape, redoes)
+        self.plan = adjust(self.plan_builder.plan())
+        terms = job_terms.terms_for(self.chain, self.plan_builder, self.plan, RATE, audit_settings)
+        self.terms = terms._replace(redoes=redoes)
+
+    def hire(self, role, decide, machine=None, *, is_honest=False, stake=STAKE, owner=None, disk=None):
         """With an `owner`, it is one more worker for that stake."""
-        key = account = self._owners[owner] if owner else self._new_owner(stakes)
-        if stakes and self._has_worker_keys:
-            key = Account.from_key(self.random.randbytes(32))
-            self.network.authorise(account, key)
-        self.hosts.append(
-            Host(f"{role}{len(self.hosts)}", decide, machine or honest(), key, account.address, is_honest)
-        )
+        key = account = self._owners[owner] if owner else self._new_owner(stake)
+        if stake and self._has_worker_keys:
+            key = self.network.authorise(account, self._new_key())
+        name = f"{role}{len(self.hosts)}"
+        self.hosts.append(Host(name, decide, machine or honest(), key, account.address, is_honest, disk))
         return self.hosts[-1]
 
     def spare_workers(self, machine):
         name = f"spare{len(self.hosts)}"
         return InlineWorkers(TaskRunner(Store(self._folder / name, Peer(self.swarm, name)), machine, 1 << 30))
 
-    def _new_owner(self, stakes):
-        account = Account.from_key(self.random.randbytes(32))
+    def _new_key(self):
+        key = Account.from_key(self.random.randbytes(32))
+        self.chain.request("anvil_setBalance", key.address, hex(COIN_WEI))
+        return key
+
+    def _new_owner(self, stake):
+        account = self._new_key()
         self._owners[account.address] = account
-        self.network.fund(account, FUNDS, STAKE if stakes else 0)
+        self.network.fund(account, max(FUNDS, stake), stake)
         return account
 
     def _post(self):
-        random = self.random
-        self.cancels_after = random.randint(1, self.terms.tasks) if random.random() < 0.12 else math.inf
-        decide = building(self.cancels_after, closes=random.random() < 0.8)
-        self.builder = self.hire("builder", decide, is_honest=True, stakes=False)
         store = Store(self._folder / "job", Peer(self.swarm, "job"))
         catalogue = job_terms.publish(store, self.plan_builder, self.plan)
         escrow = 20 * job_terms.price_of(self.plan, self.terms)
         self.number = job_terms.post(self.chain, self.builder.account, self.terms, escrow, catalogue)
 
     def _draw_faults(self):
-        """Each strikes after its number of transactions."""
+        """Returns the faults, each under the number of transactions that it follows, and the calls that bring one."""
         random, faults = self.random, {}
         kinds = ["crash"] * random.choice([0, 0, 1, 2, 3]) + ["reorganise"] * random.choice([0, 0, 1, 4, 12])
-        if random.random() < 0.08:
-            kinds.append("blackout")
+        ambushes = {"attest": ["reorganise"] * random.choice([0, 0, 0, 4])}
+        if random.random() < 0.1:
+            kinds.append("stop_beacon")
+        if random.random() < 0.2:
+            kinds.append("stop_chain")
+        elif random.random() < 0.4:
+            # Chance alone would seldom stop the chain on the call that starts a clock.
+            function = random.choice(["lease", "claim", "draw", "seal", "challenge", "open", "pick", "report"])
+            ambushes[function] = [None] * random.randint(0, 2) + ["stop_chain"]
         for kind in kinds:
             faults[random.randint(2, 20 + 8 * self.terms.tasks)] = kind
-        return faults
+        return faults, ambushes
 
     # Running
 
     @property
     def state(self):
         return self.ledger.snapshot
+
+    @property
+    def seated_at(self):
+        return self.state.jobs[self.number].posted_at + self.deployment.seating_time_s
 
     def run(self):
         """Until nobody has anything left to do, or to wait for."""
@@ -112,8 +154,7 @@ class World:
             if not due and not self._unread and not self._wait():
                 return
             if due:
-                host = host if host in due and random.random() < 0.6 else random.choice(due)
-                self._take_turn(host)
+                self._take_turn(host := self._next_to_act(due, host))
             # Sometimes the next to act has not seen the last blocks, so that calls race.
             if self._unread and (not due or random.random() < 0.75):
                 self._sync()
@@ -122,6 +163,9 @@ class World:
                 getattr(self, f"_{self._faults.pop(min(struck))}")()
         require(False, "the nodes come to rest")
 
+    def _next_to_act(self, due, last):
+        return last if last in due and self.random.random() < 0.6 else self.random.choice(due)
+
     def send(self, account, call, seen):
         """What a daemon takes for the chain's."""
         host, is_racing = self._actor, bool(self._unread)
@@ -129,13 +173,18 @@ class World:
             with suppress(RevertError):
                 self._mine(self.front_runner.account, copy_of(call, self.front_runner.owner), None)
                 self.counts["challenges copied"] += 1
+        coin = self.chain.coin_of(account.address) if host.is_honest and call.function == "open" else None
         try:
-            return self._mine(account, call, seen)
+            receipt = self._mine(account, call, seen)
         except RevertError as error:
             if host.is_honest:
                 self.counts["races lost" if is_racing else f"honest call refused: {call} {error.name}"] += 1
                 host.alarm = self.state.now + _RETRY_S
             raise
+        if coin is not None:
+            spent = coin - self.chain.coin_of(account.address)
+            require(spent <= 0, "a defence's gas is repaid", host.name, spent)
+        return receipt
 
     def _mine(self, account, call, seen):
         name = next(each.name for each in self.hosts if each.account is account)
@@ -149,9 +198,8 @@ class World:
         self._unread.append(account)
         self._recent.append((account, (call, seen)))
         # Chance alone would seldom undo a draw together with its attestation.
-        if call.function == "attest" and self._ambushes:
-            self._ambushes -= 1
-            self._faults[self._sent] = "reorganise"
+        if (waiting := self._ambushes.get(call.function)) and (kind := waiting.pop(0)):
+            self._faults[self._sent - 0.5] = kind
         return receipt
 
     def _is_due(self, host):
@@ -220,19 +268,21 @@ class World:
         self._log(f"{host.name} crashes for {seconds} s, {loses_ipfs=}")
         host.crash(self.swarm, Outage(self.state.now, self.state.now + seconds, loses_ipfs))
 
-    def _blackout(self):
-        """Nobody reaches the chain until every pending seed has expired."""
-        if any(self._has_much_at_stake(host) for host in self.hosts):
-            return
-        for host in self.hosts:
-            if host.daemon:
-                self._stop(host, 0)
-            host.outages[-1].end = max(host.outages[-1].end, self.state.now + _BLACKOUT_BLOCKS * BLOCK_S)
-        self._log("nobody reaches the chain")
-        self.counts["blackouts"] += 1
-        self.network.mine(_BLACKOUT_BLOCKS)
+    def _stop_chain(self):
+        """No block is made for an hour, whatever is under way. It is no excuse for any loss."""
+        self._log("the chain stops")
+        self.counts["stops of the chain"] += 1
+        self.counts["stops of the chain in a dispute or a seal"] += bool(self.state.open_disputes() or self.state.seals)
+        self.chain.request("evm_setNextBlockTimestamp", self.state.now + OUTAGE_S)
+        self.network.mine()
         self._recent = []
         self._sync()
+
+    def _stop_beacon(self):
+        seconds = self.random.choice([600, self.terms.audit_time_s + 600, 2 * self.terms.audit_time_s])
+        self._log(f"the beacon stops for {seconds} s")
+        self.counts["stops of the beacon"] += 1
+        self.signatures.stops.append(range(self.state.now + 1, self.state.now + seconds))
 
     def _reorganise(self):
         """Undoes some blocks. Most of their calls are mined again, in much the same order, before anyone notices."""

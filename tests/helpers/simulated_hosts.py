@@ -26,6 +26,14 @@ class Swarm:
         for holders in self.holders.values():
             holders.discard(peer)
 
+    def withdraw(self, cid):
+        """Nobody serves the file until its holders, which this returns, are restored."""
+        return self.holders.pop(cid, set())
+
+    def restore(self, cid, holders):
+        self.holders[cid] |= holders
+        self.changes += 1
+
 
 @dataclass(frozen=True)
 class Peer:
@@ -101,6 +109,8 @@ class Host:
     account: object
     owner: str
     is_honest: bool
+    disk: str | None = None
+    """The name of a disk that it shares with others."""
     daemon: Daemon | None = None
     outages: list[Outage] = field(default_factory=list)
     seen: tuple[int, int] | None = None
@@ -109,9 +119,9 @@ class Host:
 
     def start(self, chain, swarm, folder):
         """With no memory, and an empty disk."""
-        store = Store(folder / f"{self.name}.{len(self.outages)}", Peer(swarm, self.name))
+        store = Store(folder / f"{self.disk or self.name}.{len(self.outages)}", Peer(swarm, self.name))
         workers = LateWorkers(TaskRunner(store, self.machine, 1 << 30), swarm)
-        signatures, self.seen = chain.network.signatures, None
+        signatures, self.seen = chain.signatures, None
         self.daemon = Daemon(chain, self.account, self.decide, workers, Policy(), self.owner, signatures=signatures)
         swarm.offline.discard(self.name)
         swarm.changes += 1
