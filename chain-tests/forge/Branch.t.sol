@@ -5,7 +5,7 @@ import {Admissions} from "../../contracts/Admissions.sol";
 import {Bonuses} from "../../contracts/Bonuses.sol";
 import {ClaimId} from "../../contracts/Types.sol";
 import {Branch} from "../../contracts/libraries/Branch.sol";
-import {deployed, eq, holds, vm} from "./support/Checks.sol";
+import {deployed, holds, vm} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -42,7 +42,7 @@ contract BranchTest is Staged {
                 _isRefused(address(market), bytes.concat(market.expire.selector, zeros)),
                 _isRefused(address(audits), bytes.concat(audits.enlist.selector, zeros)),
                 _isRefused(address(audits), bytes.concat(audits.attest.selector, zeros)),
-                _isRefused(address(hearings), bytes.concat(hearings.demand.selector, zeros)),
+                _isRefused(address(availability), bytes.concat(availability.report.selector, zeros)),
                 _isRefused(address(disputes), bytes.concat(disputes.seal.selector, zeros)),
                 _isRefused(address(disputes), bytes.concat(disputes.challenge.selector, abi.encode(id), zeros))
             ];
