@@ -17,7 +17,7 @@ from assay_node.worker_pool import WorkerReplies
 from assay_node.worker_requests import CheckJob
 from assay_protocol.beacon import EVMNET, NoSignatures, Schedule, Signatures
 from assay_protocol.chain import Call
-from assay_protocol.claims import Address
+from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Job
 from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
@@ -44,20 +44,26 @@ class Conditions:
     solved: Mapping[Address, Solved] = field(default_factory=dict)
     """What each worker last said that it was about to claim. Nothing is staked on it."""
     refusal_list: RefusalList = field(default_factory=RefusalList)
+    backdated: Container[ClaimId] = ()
+    """The claims whose solvers may have known their seeds."""
 
 
 @dataclass(frozen=True)
 class Seeds:
-    """The beacon's rounds: when each is due, whether the chain has it, and its signature."""
+    """The beacon's rounds: when each is due, its seed on the chain, and its signature."""
 
     schedule: Schedule = EVMNET
-    is_published: Callable[[int], bool] = lambda _: False
+    seed_of: Callable[[int], bytes] = lambda _: bytes(32)
+    """A round's seed, or zeros until the chain has it."""
     signatures: Signatures = field(default_factory=NoSignatures)
     seating_time_s: int = 0
 
     def round_for(self, job: Job, claimed_at: int) -> int:
         """The round that decides on a claim's audit."""
         return self.schedule.round_after(max(claimed_at, job.posted_at + self.seating_time_s))
+
+    def is_published(self, number: int) -> bool:
+        return any(self.seed_of(number))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from assay_protocol.contract_records import BASIS_POINTS, Job
 from assay_protocol.plan import MAX_TASKS, Need, Origin
 
 IDLE_S = 600
-"""A job in which nothing has been leased or claimed for this long is idle. Idle jobs take turns of the same length."""
+"""A job in which nothing has been claimed for this long is idle, as a lease can be held for nothing.
+Idle jobs take turns of the same length."""
 SMALL_TASKS, SMALL_PLACES = 512, 256
 """Each task costs time in every pass. Small jobs have places of their own, and the others share MAX_TASKS."""
 
@@ -30,8 +31,7 @@ class Rank(NamedTuple):
 
 def rank_of(job: Job, is_doubtful: bool, now: int, salt: Callable[..., bytes]) -> Rank:
     claims = (each.claim.time for each in job.latest.values() if each.was_claimed)
-    leases = (min(each.deadline, now) for each in job.latest.values() if not each.was_claimed)
-    is_idle = now > max((job.posted_at, *claims, *leases)) + IDLE_S
+    is_idle = now > max((job.posted_at, *claims)) + IDLE_S
     turn = salt("turn", job.id, now // IDLE_S) if is_idle else b""
     return Rank(is_doubtful, turn, -pay_rate(job), job.id)
 

@@ -48,18 +48,35 @@ def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
 
 def _once_seeded(view: View, draw: Call, attempt: Attempt, grace_s: int) -> Iterator[Call]:
     """Brings the claim's round to the chain, and then draws. If the beacon has stopped, it draws without."""
-    number = view.seeds.round_for(view.state.jobs[attempt.id.job], attempt.claim.time)
+    job = view.state.jobs[attempt.id.job]
+    number = view.seeds.round_for(job, attempt.claim.time)
     due_at = view.seeds.schedule.time_of(number)
     if not view.is_past(due_at + grace_s - 1):
         return
     if view.seeds.is_published(number):
         yield draw
-    elif (signature := view.seeds.signatures.get(number)) and calls.submit_round(number, signature) not in view.refused:
-        yield calls.submit_round(number, signature)
-    elif view.is_past(due_at + view.state.jobs[attempt.id.job].terms.audit_time_s):
+    elif submission := _submission(view, number):
+        yield submission
+    elif not view.seeds.signatures.is_fetching(number) and view.is_past(due_at + job.terms.audit_time_s):
         yield draw
     else:
         view.alarms.append(view.state.now + _BEACON_RETRY_S)
+
+
+def bring_round(view: View, number: int) -> Iterator[Call]:
+    """Submits a round that is due, unless the chain has it. While no relay has it either, it waits."""
+    if view.seeds.is_published(number):
+        return
+    if submission := _submission(view, number):
+        yield submission
+    else:
+        view.alarms.append(view.state.now + _BEACON_RETRY_S)
+
+
+def _submission(view: View, number: int) -> Call | None:
+    signature = view.seeds.signatures.get(number)
+    call = calls.submit_round(number, signature) if signature else None
+    return None if call in view.refused else call
 
 
 def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:

@@ -31,16 +31,16 @@ def recover(view: View, claims: Iterable[Attempt]) -> None:
         if attempt.id in seen or not view.is_past(attempt.claim.time + SERVING_S):
             continue
         seen.add(attempt.id)
-        if is_withheld(view, attempt):
+        if serves(view, attempt) is False:
             rebuild = Rebuild(ReplayInputs.of(view.state, attempt).task_inputs)
             view.replies.get(rebuild)
             if view.replies.has_failed(rebuild):
                 waiting += _parents(view, attempt)
 
 
-def is_withheld(view: View, attempt: Attempt, *occasion: int) -> bool:
-    """Whether a fetch of all that the claim must serve has failed. It is tried once for each occasion."""
-    return view.replies.get(IsServed(ReplayInputs.of(view.state, attempt), (attempt.id.packed, *occasion))) is False
+def serves(view: View, attempt: Attempt, *occasion: int) -> bool | None:
+    """Whether all that the claim must serve can be fetched, once that is known. It is tried once for each occasion."""
+    return view.replies.get(IsServed(ReplayInputs.of(view.state, attempt), (attempt.id.packed, *occasion)))
 
 
 def _parents(view: View, attempt: Attempt) -> list[Attempt]:

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
 from assay_node.disputes import check_attestation, check_claim, defend, pursue_challenges
+from assay_node.healing import Verdict, judge, may_lease, redo
+from assay_node.keeper import keep
 from assay_node.lane_data import share_lane_data
 from assay_node.permissionless_calls import reviews, upkeep, withdrawal
-from assay_node.recovery import get_or_recover, is_withheld, recover
+from assay_node.recovery import get_or_recover, recover, serves
 from assay_node.replay_requests import Replay
 from assay_node.speculation import prepare_takeover, speculate
 from assay_node.task_selection import offers_in, parents_of, prepare_request, solve_request, worth_replaying
@@ -38,18 +40,22 @@ def decide(view: View) -> Iterator[Call]:
     yield from _compare_reruns(view)
 
     jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
+    verdicts = {job.id: judge(view, job, plan) for job, plan in jobs}
     for job, _ in jobs:
+        yield from redo(view, job, verdicts[job.id])
         yield from share_lane_data(view, job)
     involved = {job.id for job, _ in jobs} | {attempt.id.job for attempt in mine}
     due = {job: [] if view.conditions.is_short_of_gas else reviews(state, job) for job in sorted(involved)}
     workable = [(job, plan) for job, plan in jobs if not due[job.id] and view.conditions.is_taking_work]
-    focus = speculate(view, workable) if view.policy.speculates else None
+    sound = [(job, plan) for job, plan in workable if verdicts[job.id] is Verdict.HARMLESS]
+    focus = speculate(view, sound) if view.policy.speculates else None
     upkeep_due = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]
-    bids = [] if leases else list(_take_work(view, workable, focus))
+    bids = [] if leases else list(_take_work(view, workable, focus, verdicts))
     # Other lanes wait on a solver that speculates, and upkeep can wait a block.
     yield from [*bids, *upkeep_due] if focus else [*upkeep_due, *bids]
     if not leases and not focus:
         prepare_takeover(view, workable)
+    yield from keep(view)
     yield from withdrawal(view, is_expecting_more=bool(mine))
 
 
@@ -80,9 +86,12 @@ def _compare_reruns(view: View) -> Iterator[Call]:
                 yield from check_attestation(view, rerun, subject)
 
 
-def _take_work(view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[int]] | None) -> Iterator[Call]:
+def _take_work(
+    view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[int]] | None, verdicts: dict[int, Verdict]
+) -> Iterator[Call]:
     """Pursues the best offer that has not already failed. With a `focus`, only in those tasks of that job."""
     offers = [(job, plan, offer) for job, plan in jobs for offer in offers_in(view, job, plan)]
+    offers = [(job, plan, offer) for job, plan, offer in offers if may_lease(job, offer.task.index, verdicts[job.id])]
     tried: Counter[int] = Counter()
     for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
         if tried[job.id] == _MAX_TRIED_OFFERS or (focus and (job.id != focus[0] or offer.task.index not in focus[1])):
@@ -113,7 +122,7 @@ def _recover_parents(view: View, job: Job, offer: Offer) -> Iterator[Call]:
     overdue = [each for each in parents_of(offer) if view.is_past(each.claim.time + job.terms.window_s // 2)]
     recover(view, overdue)
     for parent in (each for each in overdue if each.solver != view.me and live_subjects(view.state, each)):
-        if is_withheld(view, parent):
+        if serves(view, parent) is False:
             yield from check_claim(view, parent)
 
 

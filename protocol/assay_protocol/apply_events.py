@@ -26,6 +26,7 @@ from assay_protocol.contract_records import (
     Turn,
 )
 from assay_protocol.ipfs import Cid
+from assay_protocol.keeping import Keeping, Place, SeatAtFinish
 from assay_protocol.lanes import apply_to_lanes
 from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import MAX_SEGMENTS
@@ -132,6 +133,11 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             job.closed, job.was_cancelled, job.closed_by = True, fields["isEarly"], fields["by"]
         case "Enlisted" | "Retired" | "Resigned" | "Resumed" | "Vacated":
             _apply_to_seat(job, name, fields)
+        case "KeepingBegan":
+            seats = {owner: SeatAtFinish(seat.index + 1, seat.weight) for owner, seat in job.seats.items()}
+            job.keeping = Keeping(fields["pay"], fields["time"], job.terms.keep_s, seats)
+        case "KeeperJoined" | "KeeperPaid" | "KeepingEnded" if job.keeping:
+            _apply_to_keeping(job.keeping, name, fields)
         case "KeyCommitted" if job.privacy:
             job.privacy.commitment = fields["commitment"]
         case "Admitted" if job.privacy:
@@ -148,7 +154,7 @@ def _apply_to_seat(job: Job, name: str, fields: Any) -> None:
     owner = fields["verifier"]
     if name == "Enlisted":
         job.roster = max(job.roster, fields["enlistedAt"])
-        job.seats[owner] = Seat(job.terms, fields["weight"], fields["enlistedAt"])
+        job.seats[owner] = Seat(job.terms, fields["weight"], fields["enlistedAt"], index=fields["index"])
         return
     seat = job.seats[owner]
     if name == "Resumed":
@@ -161,8 +167,20 @@ def _apply_to_seat(job: Job, name: str, fields: Any) -> None:
         seat.retirements += 1
     elif name == "Resigned":
         seat.leaves_at = fields["leavesAt"]
+        job.resigned.add(owner)
     else:
         del job.seats[owner]
+
+
+def _apply_to_keeping(keeping: Keeping, name: str, fields: Any) -> None:
+    if name == "KeeperJoined":
+        place = Place(fields["keeper"], fields["check"], fields["contestedUntil"], fields["score"], _cid(fields))
+        keeping.places[fields["place"]] = place
+    elif name == "KeeperPaid":
+        keeping.places[fields["place"]].check += 1
+        keeping.paid += fields["reward"]
+    else:
+        keeping.has_ended = True
 
 
 def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:

@@ -64,8 +64,12 @@ class Signatures(Protocol):
     def get(self, round: int) -> bytes | None:
         """Returns a signature that the contract accepts, or None if there is none yet. It does not wait for one."""
 
+    def is_fetching(self, round: int) -> bool:
+        """Whether it is too soon to say that the round cannot be had."""
+        return False
 
-class NoSignatures:
+
+class NoSignatures(Signatures):
     def get(self, round: int) -> bytes | None:
         return None
 

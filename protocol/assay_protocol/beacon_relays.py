@@ -12,6 +12,7 @@ from typing import Any
 import requests
 from pydantic import BaseModel, Field, ValidationError
 
+from assay_protocol.beacon import Signatures
 from assay_protocol.chain import Call, Chain
 from assay_protocol.endpoint import origin_of
 
@@ -87,7 +88,7 @@ class _Round:
     signature: bytes | None = None
 
 
-class RelayedSignatures:
+class RelayedSignatures(Signatures):
     """Asks all the relays at once, and keeps the first answer that the contract accepts. One thread may call it."""
 
     def __init__(
@@ -106,6 +107,9 @@ class RelayedSignatures:
             for relay, request in zip(self._relays, wanted.requests, strict=True):
                 relay.pursue(request, self._clock())
         return wanted.signature
+
+    def is_fetching(self, round: int) -> bool:
+        return any(each.tries < _QUIET_TRIES for each in self._round(round).requests)
 
     def _first_valid(self, answers: Sequence[_Request]) -> bytes | None:
         for request in answers:

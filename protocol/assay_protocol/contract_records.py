@@ -7,6 +7,7 @@ from typing import NamedTuple
 from assay_engine.merkle import Root
 from assay_protocol.claims import Address, Assignment, ClaimId, Result, Subject
 from assay_protocol.ipfs import Cid
+from assay_protocol.keeping import Keeping
 from assay_protocol.lanes import Lane
 from assay_protocol.privacy import Privacy, Scope
 
@@ -186,6 +187,7 @@ class Seat:
     retired_at: int = 0
     """The numbers of the roster's changes that seated it, and that retired it. See contracts/Seats.sol."""
     retirements: int = 0
+    index: int = 0
     leaves_at: int = 0
     """Once it has resigned, the last second of its notice."""
 
@@ -240,6 +242,7 @@ class Job:
     claimed_presence: dict[int, int] = field(default_factory=dict)
     """The inputs that each task had in its last claim before `latest`. A rerun takes no other optional ones."""
     convicted: set[Address] = field(default_factory=set)
+    resigned: set[Address] = field(default_factory=set)
     forfeits: list[tuple[Address, int]] = field(default_factory=list)
     """Each solver who has lost a deposit, with the task."""
     privacy: Privacy | None = None
@@ -247,6 +250,19 @@ class Job:
     lanes: list[Lane] = field(default_factory=list)
     """A federated job's lanes. Each round has a task for each of them, in order, and then a merge."""
     shares: Shares | None = None
+    keeping: Keeping | None = None
+    """None until it has finished with pay for keepers."""
+
+    @property
+    def results(self) -> list[Attempt]:
+        """The claims that stand, among the last tasks that finish the job."""
+        first = self.terms.tasks - self.terms.results
+        return [each for task, each in self.latest.items() if task >= first and each.stands]
+
+    @property
+    def keepers_catalogues(self) -> tuple[Cid, ...]:
+        """Where those who have, or last had, a keeper's place list the results."""
+        return tuple(sorted({each.catalogue for each in self.keeping.places.values()})) if self.keeping else ()
 
     def lane_of(self, task: int) -> Lane | None:
         place = task % (len(self.lanes) + 1)

@@ -74,10 +74,10 @@ class Ipfs:
         _check_cid(cid)
         timeout_s = self._timeout_s(max_bytes)
         try:
-            # A large file may take long, but one that nobody has should not.
+            # A large file may take long, but one that nobody has, or that stops coming, should not.
             self._client.block.stat(cid, opts={"timeout": f"{self._patience_s:.1f}s"}, timeout=self._patience_s + 5)
             limits = {"length": max_bytes, "timeout": f"{timeout_s:.1f}s"}
-            return bytes(self._client.cat(cid, opts=limits, timeout=timeout_s + 5))
+            return bytes(self._client.cat(cid, opts=limits, timeout=self._patience_s + 5))
         except _FAILURES as error:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
 from assay_node.disputes import check_claim
-from assay_node.recovery import is_withheld
+from assay_node.recovery import serves
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, Status
@@ -21,16 +21,20 @@ def check_serving(view: View) -> Iterator[Call]:
     for attempt in state.unsettled():
         seat = state.jobs[attempt.id.job].seats.get(view.me)
         is_live = attempt.status is Status.CLAIMED and state.now <= attempt.deadline
-        if not (seat and is_live and attempt.solver != view.me and _fails_each_try(view, attempt)):
+        if not seat or not is_live or attempt.solver == view.me or (is_served := _is_served(view, attempt)):
             continue
-        if seat.judges(attempt) and view.me not in attempt.claim.reporters:
+        if is_served is False and seat.judges(attempt) and view.me not in attempt.claim.reporters:
             yield calls.report(attempt.id, view.me)
-        # A conviction needs no majority.
-        yield from check_claim(view, attempt)
+        # A conviction needs no majority. Data that only trickles in may be this node's own fault, so is not reported.
+        if is_served is False or view.is_past(attempt.claim.time + state.jobs[attempt.id.job].terms.window_s // 4):
+            yield from check_claim(view, attempt)
 
 
-def _fails_each_try(view: View, attempt: Attempt) -> bool:
-    """A solver has a quarter of the window to serve its data, so a short outage costs it nothing."""
+def _is_served(view: View, attempt: Attempt) -> bool | None:
+    """None until a try has succeeded, or all have failed. So a solver's short outage costs it nothing."""
     window_s = view.state.jobs[attempt.id.job].terms.window_s
-    waits = (0 if view.conditions.linked is None else _BULK_WAITS_S, window_s // 8, window_s // 4)
-    return all(view.is_past(attempt.claim.time + each - 1) and is_withheld(view, attempt, each) for each in waits)
+    for wait_s in (0 if view.conditions.linked is None else _BULK_WAITS_S, window_s // 8, window_s // 4):
+        is_served = serves(view, attempt, wait_s) if view.is_past(attempt.claim.time + wait_s - 1) else None
+        if is_served is not False:
+            return is_served
+    return False

@@ -33,7 +33,7 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
                     yield from check_attestation(view, attempt, subject)
             elif attempt.solver == view.me:
                 continue
-            elif _needs_replay(plan, attempt) or view.is_chosen(claim_share, attempt.id.packed):
+            elif _needs_replay(view, plan, attempt) or view.is_chosen(claim_share, attempt.id.packed):
                 yield from check_claim(view, attempt)
             elif false_alarms < _MAX_FALSE_ALARMS and _looks_harmful(view, plan, attempt):
                 yield from check_claim(view, attempt)
@@ -41,11 +41,12 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
                 false_alarms += found is not None and found.wrong_segment is None
 
 
-def _needs_replay(plan: Plan, attempt: Attempt) -> bool:
-    """A dropped claim may hide a fault. And no lane need build on a job's last merge, or on a merge's rerun."""
+def _needs_replay(view: View, plan: Plan, attempt: Attempt) -> bool:
+    """A dropped or a backdated claim may hide a fault. And no lane need replay a job's last merge, or a rerun."""
     task = plan.tasks[attempt.id.task]
     may_go_unread = task.index in plan.results or attempt.id.attempt > 1
-    return attempt.status is Status.DROPPED or (may_go_unread and task.work <= plan.peak.work * CHEAP_SHARE)
+    is_suspect = attempt.status is Status.DROPPED or attempt.id in view.conditions.backdated
+    return is_suspect or (may_go_unread and task.work <= plan.peak.work * CHEAP_SHARE)
 
 
 def _looks_harmful(view: View, plan: Plan, attempt: Attempt) -> bool:

@@ -15,7 +15,7 @@ from eth_utils.crypto import keccak
 from py_ecc import optimized_bn128 as bn254
 
 from assay.devnet.hash_to_curve import hash_to_curve
-from assay_protocol.beacon import Schedule
+from assay_protocol.beacon import Schedule, Signatures
 from assay_protocol.chain import Block
 from assay_protocol.errors import ChainError
 from assay_protocol.rpc import Rpc, connect
@@ -42,7 +42,7 @@ def sign(round: int) -> bytes:
 
 
 @dataclass(frozen=True)
-class LocalSignatures:
+class LocalSignatures(Signatures):
     head: Callable[[], Block]
 
     def get(self, round: int) -> bytes | None:

@@ -15,7 +15,8 @@ from assay_node.gossip.messages import Solved
 from assay_node.logs import event
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Restore
-from assay_node.service.duties import duties_of, guardian_notes
+from assay_node.service.backdated_claims import BackdatedClaims
+from assay_node.service.duties import duties_of, guardian_notes, proofs_due
 from assay_node.service.garbage_collector import GarbageCollector
 from assay_node.service.health import InternalErrors, RevertTracker, gas_shortage
 from assay_node.service.monitor import Monitor
@@ -75,7 +76,7 @@ class Service:
         relays = RelayedSignatures(chain, [*setup.relays, *listed])
         self._daemon = Daemon(chain, account, self._decide, self._workers, setup.policy, owner, self._sender, relays)
 
-        self._internal_errors = InternalErrors()
+        self._internal_errors, self._backdated = InternalErrors(), BackdatedClaims(chain.deployment.beacon.lead)
         self._ledger: Ledger | None = None
         self._head: tuple[Block | None, float] = None, math.inf
         self._read: Snapshot | None = None
@@ -135,10 +136,11 @@ class Service:
             owner=self._owner,
             stale_patience_s=_STALE_PATIENCE_S,
         )
-        before, events = ledger.snapshot, ledger.sync(_SYNC_S)
+        read_at, before, events = time.time(), ledger.snapshot, ledger.sync(_SYNC_S)
         state = self._read = ledger.snapshot if ledger.is_current else None
         if state is None:
             return 0
+        self._backdated.note(state, read_at)
         if state.block != self._head[0]:
             self._head = state.block, time.monotonic()
         if time.monotonic() > self._balance_at + _BALANCE_S:
@@ -173,6 +175,7 @@ class Service:
             absent=peer_status.absent,
             solved=peer_status.solved,
             refusal_list=self._setup.refusal_list(),
+            backdated=self._backdated.found,
         )
         self._view, calls = self._daemon.due_calls(state, has_news, conditions)
         if claim := next((each for each in calls if each.function == "claim"), None):
@@ -284,6 +287,7 @@ class Service:
                 # A seal that could still be used has a call due.
                 report.duties = [each for each in report.duties if each.kind != "seal"]
             report.guarded = guardian_notes(state, report.duties)
+            report.proofs_due = proofs_due(state, self._owner, view.seeds.schedule)
             with self._internal_errors.contained():
                 report.declined = self._skip_reasons.of(view, self._workers.failing)
             report.is_taking_work = view.conditions.is_taking_work
