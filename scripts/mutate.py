@@ -31,8 +31,16 @@ ROOT = Path(__file__).resolve().parent.parent
 _BATCH = 12
 _PACKAGES = ["client", "verifier", "node", "protocol", "engine"]
 _NOT_COPIED = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "build")
-# Abstract contracts, and the deployed one that holds each.
-_HOLDERS = {"Jobs": "Market", "Inputs": "Market", "Leases": "Market", "Seats": "Audits", "Seals": "Disputes"}
+# Abstract contracts and libraries, and the deployed contract in which each is tested.
+_HOLDERS = {
+    "Jobs": "Market",
+    "Inputs": "Market",
+    "Leases": "Market",
+    "Seats": "Audits",
+    "Race": "Audits",
+    "Seals": "Disputes",
+    "Units": "Vault",
+}
 
 
 class MutationError(Exception):
@@ -55,7 +63,9 @@ class Mutant:
     def contract(self) -> Path:
         """The source of the deployed contract that this changes."""
         path = Path(self.file)
-        return path.with_stem("Referee" if path.parent.name == "referee" else _HOLDERS.get(path.stem, path.stem))
+        if path.parent.name == "referee":
+            return path.with_stem("Referee")
+        return Path("contracts") / f"{_HOLDERS.get(path.stem, path.stem)}.sol"
 
     def source(self, root: Path) -> str:
         text = (root / self.file).read_text()

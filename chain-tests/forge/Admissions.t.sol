@@ -43,15 +43,15 @@ contract AdmissionsTest is Staged {
     function test_TheMarketSeatsOnlyAnAdmittedVerifier() external {
         _admit(VERIFIER, SOLVES | READS);
         refuses(Jobs.NotAdmitted.selector, VERIFIER);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         _admit(VERIFIER, VERIFIES);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
     }
 
     function test_ABarredSolverFinishesItsLeaseAndTakesNoOther() external {
         _admit(VERIFIER, VERIFIES);
         _admit(SOLVER, SOLVES);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         ClaimId id = scene.lease(0, SOLVER);
         _admit(SOLVER, 0);
         scene.claim(id);

@@ -3,10 +3,10 @@ pragma solidity 0.8.37;
 
 import {Audits} from "../../contracts/Audits.sol";
 import {Market} from "../../contracts/Market.sol";
-import {ClaimId, Status} from "../../contracts/Types.sol";
+import {AFTERMATH, ClaimId, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
-import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
+import {eq, holds, isAbout, refuses, time, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -19,11 +19,12 @@ contract AuditsTest is Staged {
 
     // Draws
 
-    function test_Promise4_TheSeedComesFromALaterBlockAndIsDrawnOnce() external {
+    function test_Promise4_TheSeedComesFromALaterRoundAndIsDrawnOnce() external {
         _claim(10_000, 1);
-        uint256 seedBlock = vm.getBlockNumber() + 1;
-        vm.roll(seedBlock);
-        refuses(Audits.SeedNotMined.selector, seedBlock);
+        for (uint256 round = time(); round < time() + BEACON_LEAD; ++round) {
+            scene.beacon().set(uint64(round), "earlier");
+        }
+        refuses(Audits.NoSeed.selector, time() + BEACON_LEAD);
         audits.draw(id);
         scene.draw(id, 0);
         refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Drawn));
@@ -33,14 +34,14 @@ contract AuditsTest is Staged {
     function test_Promise4_ALaterDrawGivesTheSameSample() external {
         scene.setShape(0, 256, 2, 8, DURATION);
         _claim(10_000, 8);
-        scene.mine(scene.seedBlock(id), 7);
-        uint256 mined = vm.snapshotState();
+        scene.publish(id, 7);
+        uint256 published = vm.snapshotState();
         audits.draw(id);
         uint256 sample = scene.sample(id);
 
-        vm.revertToState(mined);
-        scene.mine(scene.seedBlock(id) + 200, 8);
-        wait(WINDOW);
+        vm.revertToState(published);
+        vm.roll(vm.getBlockNumber() + 100_000);
+        wait(10 * AUDIT_TIME);
         vm.prank(SOLVER);
         audits.draw(id);
         eq(scene.sample(id), sample);
@@ -52,42 +53,29 @@ contract AuditsTest is Staged {
         _jobHolds(ESCROW - PRICE, 0);
         refuses(Audits.WrongStage.selector, uint256(Audits.Stage.None));
         audits.conclude(id);
-        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.None));
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Closed));
         audits.draw(id);
     }
 
-    function test_Attack_ExpiredSeed_AMissedSeedMeansAFullAudit() external {
+    function test_Attack_WithheldRound_ARoundThatIsAnAuditTimeLateMeansAFullAudit() external {
         _claim(0, 1);
-        scene.missSeed(id);
-        refuses(Audits.SeedNotMined.selector, vm.getBlockNumber() + 1);
+        wait(BEACON_LEAD + AUDIT_TIME);
+        refuses(Audits.NoSeed.selector, time() - AUDIT_TIME);
         audits.draw(id);
-        scene.draw(id, 0);
-        _is(id, Audits.Stage.Drawn);
+        wait(1);
+        vm.expectEmit(address(audits));
+        emit Audits.Foreseeable(id);
+        audits.draw(id);
         eq(scene.sample(id), 15);
-    }
-
-    function test_Attack_ExpiredSeed_AMissedSeedBurnsTheDepositOnce() external {
-        _claim(0, 1);
-        for (uint256 misses; misses < 2; ++misses) {
-            scene.missSeed(id);
-            _hasStake(SOLVER, STAKED - STAKE - DEPOSIT, STAKE);
-            _hasBurned(DEPOSIT);
-        }
+        refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Drawn));
         scene.draw(id, 0);
-        scene.attest(id, VERIFIER, 4);
-        wait(4 * AUDIT_TIME + 1);
-        audits.conclude(id);
-        scene.settle(id);
-        _hasStake(SOLVER, STAKED - DEPOSIT, 0);
-        _hasCredit(SOLVER, PRICE);
     }
 
-    function test_Attack_ExpiredSeed_AFullAuditsAllowanceDoesNotHoldAnEarlyAttestersStake() external {
+    function test_AFullAuditsAllowanceDoesNotHoldAnEarlyAttestersStake() external {
         _claim(0, 1);
         scene.missSeed(id);
-        scene.draw(id, 0);
         scene.attest(id, VERIFIER, 4);
-        wait(2 * AUDIT_TIME + 1);
+        wait(WINDOW + 1);
         audits.conclude(id);
         _hasStake(VERIFIER, STAKED - SEAT, SEAT);
     }
@@ -97,7 +85,6 @@ contract AuditsTest is Staged {
         for (uint16 wanted = 1; wanted <= periods.length; ++wanted) {
             _claim(0, wanted);
             scene.missSeed(id);
-            scene.draw(id, 0);
             eq(scene.deadline(id), time() + uint256(periods[wanted - 1]) * AUDIT_TIME);
             wait(scene.deadline(id) - time());
             refuses(Audits.NotOver.selector);
@@ -107,14 +94,14 @@ contract AuditsTest is Staged {
         }
     }
 
-    function test_Attack_MovedStake_DrawsFollowTheRateAndTheStakeSeatedAtTheClaim() external {
+    function test_Attack_MovedStake_DrawsFollowTheRateAndTheStakeSeatedAtTheLease() external {
         scene.setAudits(5000, 1, 1);
         scene.start();
-        scene.enlist(RIVAL, 3 * SEAT);
-        scene.enlist(BUILDER, 4 * SEAT);
-        id = scene.solve(0, SOLVER);
-        vm.roll(vm.getBlockNumber() + 1);
-        scene.enlist(FINDER, 1000 * SEAT);
+        scene.enlistWith(RIVAL, 2 * STAKED);
+        scene.enlistWith(BUILDER, 3 * STAKED);
+        id = scene.lease(0, SOLVER);
+        scene.enlistWith(FINDER, 100 * STAKED);
+        scene.claim(id);
 
         uint256[5] memory draws;
         uint256[9] memory samples;
@@ -126,13 +113,13 @@ contract AuditsTest is Staged {
             if (sample != 0) ++draws[uint160(scene.drawn(id)) - uint160(BUILDER)];
             vm.revertToState(claimed);
         }
-        _isAbout(samples[0], 400);
+        isAbout(samples[0], 400);
         for (uint256 segment; segment < 4; ++segment) {
-            _isAbout(samples[1 << segment], 100);
+            isAbout(samples[1 << segment], 100);
         }
-        _isAbout(draws[0], 200);
-        _isAbout(draws[2], 150);
-        _isAbout(draws[3], 50);
+        isAbout(draws[0], 200);
+        isAbout(draws[2], 150);
+        isAbout(draws[3], 50);
         eq(draws[4], 0);
     }
 
@@ -161,6 +148,31 @@ contract AuditsTest is Staged {
         wait(AUDIT_TIME);
         scene.convict(id);
         _is(id, Status.Convicted);
+    }
+
+    function test_Attack_FalseRerun_EveryClaimAfterADropIsAuditedInFullAndOnlyChancePaysAFee() external {
+        for (uint16 rate; rate <= 10_000; rate += 10_000) {
+            _claim(rate, 1);
+            scene.drop(id);
+            scene.expire(scene.lease(0, RIVAL), RIVAL);
+            id = scene.solve(0, RIVAL);
+            scene.draw(id, 0);
+            eq(scene.sample(id), 15);
+            scene.ripenDrawn(id);
+            _hasCredit(VERIFIER, rate == 0 ? 0 : FEE);
+        }
+    }
+
+    function test_ARerunOfADroppedClaimThatNoSeatEverAuditsIsDroppedToo() external {
+        _claim(0, 1);
+        scene.drop(id);
+        id = scene.solve(0, RIVAL);
+        scene.draw(id, 0);
+        wait(LIFETIME + AFTERMATH + 1);
+        audits.redraw(id);
+        scene.release(id);
+        _hasCredit(RIVAL, 0);
+        _hasStake(RIVAL, STAKED - 2 * DEPOSIT, 0);
     }
 
     // Attestations
@@ -210,7 +222,7 @@ contract AuditsTest is Staged {
 
     // Absences
 
-    function test_Promise7_AnAbsentVerifierIsFinedAndTheAuditIsDrawnAgain() external {
+    function test_Promise7_AnAbsentVerifierIsFinedAndTheAuditPassesOn() external {
         _drawn();
         wait(AUDIT_TIME);
         refuses(Audits.NotOver.selector);
@@ -222,41 +234,65 @@ contract AuditsTest is Staged {
         scene.settle(id);
 
         audits.redraw(id);
-        _is(id, Audits.Stage.Pending);
+        _is(id, Audits.Stage.Drawn);
         _hasStake(VERIFIER, STAKED - SEAT, SEAT - FINE);
         _hasBurned(FINE);
     }
 
-    function test_Promise4_AnAbsenceNeverLetsAClaimEscapeItsAudit() external {
-        _claim(5000, 1);
-        uint256 claimed = vm.snapshotState();
-        uint256 redraws;
-        for (uint256 luck; luck < 40; ++luck) {
-            scene.draw(id, luck);
-            if (scene.sample(id) != 0) {
-                scene.absent(id);
-                scene.draw(id, luck + 100);
-                _is(id, Audits.Stage.Drawn);
-                ++redraws;
-            }
-            vm.revertToState(claimed);
-        }
-        holds(redraws >= 10);
+    function test_Promise4_AnAbsencePassesTheSameSampleToAnotherSeatAtOnce() external {
+        scene.setShape(0, 256, 2, 8, DURATION);
+        scene.setAudits(10_000, 8, 1);
+        scene.start();
+        scene.enlist(RIVAL);
+        id = scene.solve(0, SOLVER);
+        scene.draw(id, 0);
+        (uint256 sample, address first) = (scene.sample(id), scene.drawn(id));
+        scene.absent(id);
+        eq(scene.sample(id), sample);
+        holds(scene.drawn(id) == (first == RIVAL ? VERIFIER : RIVAL));
+        eq(scene.deadline(id), time() + AUDIT_TIME);
     }
 
-    function test_Promise3_PayNeverWaitsOnMoreThanThreeAbsences() external {
-        _claim(10_000, 1);
-        for (uint256 luck; luck < 3; ++luck) {
-            scene.draw(id, luck);
+    function test_Promise4_NoNumberOfAbsencesLetsAClaimEscapeItsAudit() external {
+        _drawn();
+        for (uint256 absences; absences < 10; ++absences) {
             scene.absent(id);
+            wait(2 * AUDIT_TIME);
+            refuses(Market.StillChallengeable.selector);
+            scene.settle(id);
             scene.resume(VERIFIER);
+            audits.redraw(id);
+            holds(scene.drawn(id) == VERIFIER);
         }
-        scene.settle(id);
+        _hasBurned(10 * FINE);
+    }
+
+    function test_Promise3_AnAuditThatNoSeatTakesEndsThirtyDaysAfterTheDeadline() external {
+        _drawn();
+        scene.absent(id);
         scene.close();
+        vm.warp(market.termsOf(1).deadline + AFTERMATH);
+        refuses(Audits.NoSeat.selector);
+        audits.redraw(id);
+        wait(1);
+        audits.redraw(id);
+        scene.settle(id);
         audits.vacate(1, VERIFIER);
         _hasCredit(SOLVER, PRICE);
         _hasCredit(BUILDER, ESCROW - PRICE);
-        _hasStake(VERIFIER, STAKED - 3 * FINE, 0);
+        _hasStake(VERIFIER, STAKED - FINE, 0);
+    }
+
+    function test_Promise7_AFineCountsTheWorkThatWaitsAndNotOthersFailures() external {
+        scene.setWork(0, 1, 128 * WORK);
+        scene.setAudits(10_000, 1, 1);
+        scene.start();
+        scene.expire(scene.lease(0, RIVAL), RIVAL);
+        id = scene.solve(0, SOLVER);
+        eq(market.amountsOf(id).deposit, 2 * PRICE);
+        scene.draw(id, 0);
+        scene.absent(id);
+        _hasStake(VERIFIER, STAKED - SEAT, SEAT - PRICE);
     }
 
     function test_AFineNeverReachesBeyondTheSeat() external {
@@ -292,16 +328,18 @@ contract AuditsTest is Staged {
         _hasCredit(FINDER, BOUNTY / 2);
     }
 
-    function test_AClaimConvictedBeforeItsDrawReturnsItsFee() external {
+    function test_Attack_SelfChallenge_AConvictionBeforeTheDrawBurnsHalfOfTheBountyAndReturnsTheFee() external {
         _claim(10_000, 1);
         scene.convict(id);
+        _hasCredit(FINDER, BOUNTY / 2);
+        _hasBurned(STAKE / 2 + BOUNTY / 2);
         refuses(Audits.ClaimFallen.selector);
         scene.draw(id, 0);
         audits.conclude(id);
         _jobHolds(ESCROW, STAKE / 4);
     }
 
-    function test_AMissedSeedCostsAFallenClaimNothingMore() external {
+    function test_AFallenClaimIsNotAuditedWithoutASeedEither() external {
         _claim(10_000, 1);
         scene.convict(id);
         refuses(Audits.ClaimFallen.selector);
@@ -326,11 +364,5 @@ contract AuditsTest is Staged {
     function _drawn() private {
         _claim(10_000, 1);
         scene.draw(id, 0);
-    }
-
-    /// @dev Within three standard deviations, taking the mean as the variance.
-    function _isAbout(uint256 count, uint256 mean) private pure {
-        uint256 gap = count > mean ? count - mean : mean - count;
-        vm.assertLe(gap * gap, 9 * mean);
     }
 }

@@ -40,10 +40,9 @@ contract AuthorityTest is Staged {
     }
 
     function test_Promise11_OnlyThePeerContractsConvictDropOrHoldAClaim() external {
-        bytes4[6] memory selectors = [
+        bytes4[5] memory selectors = [
             Market.convict.selector,
             Market.drop.selector,
-            Market.burnDeposit.selector,
             Market.extend.selector,
             Market.hold.selector,
             Market.endAudit.selector
@@ -53,13 +52,12 @@ contract AuthorityTest is Staged {
         }
     }
 
-    function test_Promise11_OnlyThePeerContractsConvictAnAttesterOrAdjournAnAudit() external {
+    function test_Promise11_OnlyThePeerContractsConvictAnAttester() external {
         _nobodyCalls(address(audits), Audits.convict.selector, Audits.NotPeer.selector);
-        _nobodyCalls(address(audits), Audits.adjourn.selector, Audits.NotPeer.selector);
     }
 
     function test_Promise11_NoOutsiderMovesInADisputeOrEndsItEarly() external {
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         uint256 dispute = scene.challenge(scene.solve(0, SOLVER), FINDER, 0);
         address[5] memory outsiders = _outsiders();
         for (uint256 i; i < 2 * outsiders.length; ++i) {
@@ -68,14 +66,14 @@ contract AuthorityTest is Staged {
             refuses(Disputes.NotYourTurn.selector);
             if (i < outsiders.length) scene.open(dispute, outsider, Verdict.Wrong);
             else scene.pick(dispute, outsider, 0);
-            refuses(Disputes.ClockRunning.selector, disputes.deadlineOf(dispute));
+            refuses(Disputes.ClockRunning.selector, scene.clockOf(dispute));
             vm.prank(outsider);
             disputes.finish(dispute);
         }
     }
 
     function test_AWorkerKeyWorksAndDefendsButNeverWithdraws() external {
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         scene.hire(SOLVER, KEY);
         scene.expire(scene.leaseAs(KEY, 1, SOLVER, 0, false), KEY);
         ClaimId id = scene.leaseAs(KEY, 0, SOLVER, 0, false);
@@ -96,17 +94,15 @@ contract AuthorityTest is Staged {
         _hasStake(SOLVER, STAKED - DEPOSIT - 7, 0);
     }
 
-    function test_AWorkerKeyAuditsVotesAndChallengesOnItsOwnersStake() external {
+    function test_AWorkerKeyAuditsReportsAndChallengesOnItsOwnersStake() external {
         scene.hire(VERIFIER, KEY);
         vm.prank(KEY);
-        audits.enlist(1, VERIFIER, SEAT);
+        audits.enlist(1, VERIFIER, RATE);
         ClaimId id = scene.solve(0, SOLVER);
         scene.draw(id, 0);
         scene.attest(id, KEY, 1);
         vm.prank(KEY);
-        hearings.demand(id, VERIFIER);
-        scene.convene(id, 0);
-        scene.vote(id, KEY, VERIFIER, true);
+        availability.report(id, VERIFIER);
 
         bytes32 digest = disputes.digestOf(VERIFIER, id, 0, SALT);
         vm.prank(KEY);
@@ -117,7 +113,7 @@ contract AuthorityTest is Staged {
         scene.open(dispute, SOLVER, Verdict.Wrong);
         _is(id, Status.Convicted);
         _theKeyGetsNothing();
-        holds(vault.credits(VERIFIER) > BOUNTY);
+        _hasCredit(VERIFIER, BOUNTY);
     }
 
     function test_AWorkerKeyHiresNobodyAndIsNoBuilder() external {

@@ -35,7 +35,7 @@ contract Dealings is Backed {
     constructor() {
         _deployBackings(TASKS, ".forge/out/Token.sol/Token.json");
         scene.post(ESCROW);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
     }
 
     function step(uint256 luck) external {
@@ -132,8 +132,9 @@ contract Dealings is Backed {
         bool hasEnded = backings.dealOf(deal).hasEnded;
         if (defends) _lost += STAKE;
         if (defends) _achieve(hasEnded ? Feat.ConvictedAfterTheEnd : Feat.Convicted);
-        if (challenges && defends) _fromItself += BOUNTY;
-        if (challenges && !defends) _fromOutside += BOUNTY;
+        // No claim here is convicted after its draw, so half of each bounty is burned.
+        if (challenges && defends) _fromItself += BOUNTY / 2;
+        if (challenges && !defends) _fromOutside += BOUNTY / 2;
         if (challenges && !defends) _achieve(hasEnded ? Feat.BondBackAfterTheEnd : Feat.WonABounty);
     }
 

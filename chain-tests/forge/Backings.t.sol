@@ -83,7 +83,7 @@ contract BackingsTest is Backed {
     function test_Attack_Laundering_ABountyOnOneselfIsNoEarning() external {
         _strike(0, 0);
         scene.open(_challenge(_solve(0)), WORKER, Verdict.Wrong);
-        eq(_position().income, BOUNTY);
+        eq(_position().income, BOUNTY / 2);
         eq(_withdraw(OPERATOR), 0);
     }
 
@@ -115,7 +115,9 @@ contract BackingsTest is Backed {
 
     function test_ABondThatIsOutIsNobodysToTakeAndComesBackAsIfItNeverLeft() external {
         _give(10_000);
-        uint256 dispute = _challenge(scene.solve(0, RIVAL));
+        ClaimId id = scene.solve(0, RIVAL);
+        scene.draw(id, 0);
+        uint256 dispute = _challenge(id);
         eq(_withdraw(OPERATOR), 4000 - BOND);
         eq(_withdraw(SPONSOR), 2000);
         _giveNotice(SPONSOR);
@@ -128,7 +130,9 @@ contract BackingsTest is Backed {
 
     function test_ABondThatComesBackAfterTheEndIsStillSplitRightly() external {
         _give(10_000);
-        uint256 dispute = _challenge(scene.solve(0, RIVAL));
+        ClaimId id = scene.solve(0, RIVAL);
+        scene.draw(id, 0);
+        uint256 dispute = _challenge(id);
         _giveNotice(SPONSOR);
         wait(NOTICE);
         backings.windDown(deal);
@@ -211,7 +215,7 @@ contract BackingsTest is Backed {
         terms.clock = 365 days;
         vm.prank(RIVAL);
         scene.select(market.post(terms, ESCROW, "plan"));
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         uint256 dispute = scene.challenge(_solve(0), RIVAL, 0);
         _end();
         wait(300 days);
@@ -275,7 +279,7 @@ contract BackingsTest is Backed {
         vm.prank(BUILDER);
         uint256 job = market.post(terms, ESCROW, "plan");
         scene.select(job);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         refuses(Backings.NoShares.selector, job);
         _takeShares(job, OPERATOR);
         vm.prank(BUILDER);

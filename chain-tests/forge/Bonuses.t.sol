@@ -117,22 +117,22 @@ contract BonusesTest is Backed {
         _name(WORK);
     }
 
-    /// @dev It throws a dispute over a parent, takes the bounty, and is paid for the child twice, with no compute.
+    /// @dev Its accomplice throws a dispute over a parent. It takes the bounty, and is paid twice for the child.
     function test_Attack_ForcedRerun_RerunsShareTheBonusAndCostMoreThanTheyBring() external {
         scene.link(1, 0, Need.Required, false);
         scene.start();
         vm.prank(FUNDER);
         bonuses.nameJob(1, 2, 2 * WORK, RATE);
-        uint256 worth = _worth(RIVAL);
-        (ClaimId parent, ClaimId child) = (scene.solve(0, RIVAL), scene.solve(1, RIVAL));
-        scene.open(scene.challenge(parent, RIVAL, 0), RIVAL, Verdict.Wrong);
+        uint256 worth = _worth(RIVAL) + _worth(SOLVER);
+        (ClaimId parent, ClaimId child) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
+        scene.open(scene.challenge(parent, RIVAL, 0), SOLVER, Verdict.Wrong);
         scene.ripen(child);
         scene.ripen(scene.solve(0, RIVAL));
         scene.ripen(scene.solve(1, RIVAL));
         scene.close();
         eq(market.settledWork(2, RIVAL), 3 * WORK);
         eq(bonuses.pay(1, 2, RIVAL), 1000);
-        holds(_worth(RIVAL) < worth);
+        holds(_worth(RIVAL) + _worth(SOLVER) < worth);
     }
 
     function testFuzz_APoolPaysOutJustWhatItTookIn(uint256 luck, uint16 work, uint8 rate) external {

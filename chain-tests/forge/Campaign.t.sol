@@ -32,11 +32,11 @@ contract CampaignTest is Campaigned {
     }
 
     function test_EachBadCharterIsRefused() external {
-        for (uint256 fault; fault < 6; ++fault) {
+        for (uint256 fault; fault < 5; ++fault) {
             Charter memory charter = _charter();
             if (fault == 0) charter.goal = 0;
             else if (fault < 3) charter.closesAt = uint40(fault == 1 ? time() : time() + 365 days + 1);
-            else if (fault < 5) charter.results = new uint32[](fault == 3 ? 0 : 513);
+            else if (fault == 3) charter.terms.results = 0;
             else charter.cid = new bytes(257);
             vm.prank(BUILDER);
             refuses(Campaigns.BadCharter.selector);
@@ -44,16 +44,13 @@ contract CampaignTest is Campaigned {
         }
     }
 
-    function test_ACharterAtItsLimitsCanBeLaunchedAndClosedInOneTransactionEach() external {
+    function test_ACharterAtItsLimitsCanBeLaunched() external {
         Charter memory charter = _charter();
-        (charter.closesAt, charter.results, charter.cid) =
-        (uint40(time() + 365 days), new uint32[](512), new bytes(256));
+        (charter.closesAt, charter.cid) = (uint40(time() + 365 days), new bytes(256));
         _start(charter);
         _fill();
         _launch();
-        _work(0);
-        campaign.close{gas: 8_000_000}();
-        holds(market.isFinished(1));
+        _jobHolds(GOAL, 0);
     }
 
     function test_Attack_BorrowedName_OnlyItsOrganiserStartsACampaign() external {
@@ -97,15 +94,13 @@ contract CampaignTest is Campaigned {
         campaign.launch();
     }
 
-    function test_NothingIsPaidOrClosedBeforeTheLaunch() external {
+    function test_NothingIsPaidBeforeTheLaunch() external {
         _fill();
         eq(campaign.refundOf(_backer(0)), 0);
         _refusesIn(Campaign.Phase.Open);
         _refund(0);
         _refusesIn(Campaign.Phase.Open);
         _claimShares(BUILDER);
-        _refusesIn(Campaign.Phase.Open);
-        campaign.close();
         _refusesIn(Campaign.Phase.Open);
         campaign.gatherRevenue();
     }
@@ -189,15 +184,11 @@ contract CampaignTest is Campaigned {
         eq(models.sharesOf(1).founder(), FOUNDER);
     }
 
-    function test_AnyoneClosesAFinishedJobAndEachBackerHasItsPart() external {
+    function test_TheJobFinishesByItselfAndEachBackerHasItsPart() external {
         _fill();
         _launch();
         _work(0);
-        ClaimId result = scene.solve(1, SOLVER);
-        refuses(Campaign.ResultUnsettled.selector, 1);
-        campaign.close();
-        scene.ripen(result);
-        campaign.close();
+        _work(2);
 
         for (uint256 i; i < 2; ++i) {
             uint256 pledge = i == 0 ? FIRST : SECOND;
@@ -213,16 +204,15 @@ contract CampaignTest is Campaigned {
     }
 
     function test_Attack_EarlyClose_AResultThatSettledVoidClosesNothing() external {
-        scene.link(1, 0, Need.Required, false);
+        scene.link(2, 0, Need.Required, false);
         _start(_charter());
         _fill();
         _launch();
-        (ClaimId lie, ClaimId result) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
+        (ClaimId lie, ClaimId result) = (scene.solve(0, SOLVER), scene.solve(2, RIVAL));
         scene.convict(lie);
         scene.ripen(result);
         _is(result, Status.Settled);
-        refuses(Campaign.ResultUnsettled.selector, 1);
-        campaign.close();
+        holds(!market.isFinished(1));
     }
 
     function test_Attack_Organiser_CannotCloseRaiseBindOrWithdraw() external {
@@ -238,7 +228,7 @@ contract CampaignTest is Campaigned {
 
         vm.prank(BUILDER);
         refuses(Vault.NotEnoughStake.selector, 0, SEAT);
-        audits.enlist(1, address(campaign), SEAT);
+        audits.enlist(1, address(campaign), RATE);
 
         _halt();
         vm.prank(BUILDER);

@@ -20,47 +20,54 @@ contract CollusionTest is Staged {
 
     // Clocks
 
-    function test_Attack_FiftyChallengers_ADefenderHasAClockForEach() external {
-        _claim(0);
-        ClaimId other = scene.solve(1, SOLVER);
-        for (uint256 i; i < 50; ++i) {
-            scene.challenge(i % 2 == 0 ? id : other, RIVAL, 0);
+    function test_Attack_Swamping_ADefenderHasAClockForEachOfNineDisputesInAnyJobs() external {
+        for (uint256 i; i < 9; ++i) {
+            if (i % 3 == 0) _claim(0);
+            scene.challenge(id, RIVAL, 0);
         }
-        for (uint256 dispute = 1; dispute <= 50; ++dispute) {
+        for (uint256 dispute = 1; dispute <= 9; ++dispute) {
             wait(CLOCK);
             refuses(Disputes.ClockRunning.selector, time());
             disputes.finish(dispute);
             scene.open(dispute, SOLVER, Verdict.Right);
         }
-        _hasCredit(SOLVER, 50 * (GAS_BOND + PRICE));
+        _hasCredit(SOLVER, 9 * BOND / 2);
+        eq(disputes.backlog(SOLVER), 0);
     }
 
-    function test_TheAllowanceIsTheDefendersAndLastsWhileItsDisputesAreOpen() external {
+    function test_TheAllowanceIsTheDefendersAndCountsOnlyItsOpenDisputes() external {
         _claim(0);
         (uint256 first, uint256 second) = (scene.challenge(id, RIVAL, 0), scene.challenge(id, RIVAL, 0));
-        eq(disputes.deadlineOf(scene.challenge(scene.solve(1, FINDER), RIVAL, 0)), time() + CLOCK);
+        eq(scene.clockOf(scene.challenge(scene.solve(1, FINDER), RIVAL, 0)), time() + CLOCK);
         scene.open(second, SOLVER, Verdict.Undecided);
-        eq(disputes.deadlineOf(second), time() + CLOCK);
+        eq(scene.clockOf(second), time() + CLOCK);
 
         scene.open(first, SOLVER, Verdict.Right);
         scene.pick(second, RIVAL, 0);
-        eq(disputes.deadlineOf(second), time() + 2 * CLOCK);
+        eq(scene.clockOf(second), time() + 2 * CLOCK);
         scene.open(second, SOLVER, Verdict.Right);
-        eq(disputes.deadlineOf(scene.challenge(id, RIVAL, 0)), time() + CLOCK);
+        eq(scene.clockOf(scene.challenge(id, RIVAL, 0)), time() + CLOCK);
     }
 
-    function test_Promise7_ACheatBuysNoTimeWithChallengesWhoseBondsComeBack() external {
+    function test_Promise7_ACheatBuysEightClocksAtMostWithChallengesOfItsOwn() external {
         _claim(0);
-        ClaimId decoy = scene.solve(1, SOLVER);
-        for (uint256 i; i < 10; ++i) {
-            scene.challenge(decoy, RIVAL, 0);
+        for (uint256 i; i < 20; ++i) {
+            scene.challenge(id, RIVAL, 0);
         }
         uint256 real = scene.challenge(id, FINDER, 0);
-        eq(disputes.deadlineOf(real), time() + 11 * CLOCK);
-        wait(CLOCK + 1);
-        disputes.finish(1);
+        wait(9 * CLOCK + 1);
         disputes.finish(real);
         _is(id, Status.Convicted);
+    }
+
+    function test_Promise7_DisputesOverSmallStakesBuyTimeOnlyInProportion() external {
+        scene.setWork(1, 1, EXPOSURE / 100);
+        _claim(0);
+        ClaimId dust = scene.solve(1, SOLVER);
+        for (uint256 i; i < 10; ++i) {
+            scene.challenge(dust, RIVAL, 0);
+        }
+        eq(scene.clockOf(scene.challenge(id, FINDER, 0)), time() + CLOCK + CLOCK / 10);
     }
 
     function test_Promise7_ASolverWhoStallsByChallengingItselfPaysEachTime() external {
@@ -77,7 +84,7 @@ contract CollusionTest is Staged {
         _claim(0);
         uint256 dispute = scene.challenge(id, BUILDER, 0);
         for (uint256 move; move <= 10; ++move) {
-            vm.warp(disputes.deadlineOf(dispute));
+            vm.warp(scene.clockOf(dispute));
             refuses(Disputes.ClockRunning.selector, time());
             disputes.finish(dispute);
             if (move % 2 == 1) scene.pick(dispute, BUILDER, 0);
@@ -92,9 +99,6 @@ contract CollusionTest is Staged {
         _claim(10_000);
         scene.draw(id, 0);
         scene.attest(id, VERIFIER, 1);
-        scene.demand(id, RIVAL);
-        scene.convene(id, 0);
-        scene.vote(id, VERIFIER, VERIFIER, false);
         scene.open(scene.challenge(id, RIVAL, 0), SOLVER, Verdict.Right);
         scene.close();
 
@@ -117,8 +121,8 @@ contract CollusionTest is Staged {
     function test_Promise5_WrongResultsLoseOnAverageBesideAColludingVerifier() external {
         scene.setAudits(5000, 1, 1);
         scene.post(ESCROW);
-        scene.enlist(VERIFIER, 3 * SEAT);
-        scene.enlist(RIVAL, SEAT);
+        scene.enlistWith(VERIFIER, 2 * STAKED);
+        scene.enlist(RIVAL);
         id = scene.solve(0, SOLVER);
         (uint256 claimed, uint256 total, uint256 wins) = (vm.snapshotState(), 0, 0);
         for (uint256 luck; luck < 100; ++luck) {
@@ -138,24 +142,23 @@ contract CollusionTest is Staged {
 
     function test_Attack_SelfChallenge_ACheatWhoIsAlsoFinderAndRerunnerStillLosesTheBurn() external {
         _claim(0);
+        scene.draw(id, 0);
         scene.open(scene.challenge(id, RIVAL, 0), SOLVER, Verdict.Wrong);
         eq(_worthOfThePair() + scene.repairs(), 2 * STAKED - STAKE / 2);
     }
 
-    function test_Promise5_WithholdingLosesEvenAsItsOwnComplainantAndCommittee() external {
+    function test_Promise5_WithholdingLosesEvenAsItsOwnReporter() external {
         scene.post(ESCROW);
-        scene.enlist(RIVAL, SEAT);
+        scene.enlist(RIVAL);
         id = scene.solve(0, SOLVER);
-        scene.demand(id, RIVAL);
-        scene.convene(id, 0);
-        scene.vote(id, RIVAL, RIVAL, true);
-        vm.assertLe(_worthOfThePair(), 2 * STAKED - DEPOSIT / 2);
+        scene.report(id, RIVAL);
+        eq(_worthOfThePair(), 2 * STAKED - DEPOSIT);
     }
 
     function test_Promise5_ARubberStampLosesEvenIfItsAccompliceIsTheFinder() external {
         scene.setAudits(10_000, 1, 1);
         scene.post(ESCROW);
-        scene.enlist(SOLVER, SEAT);
+        scene.enlist(SOLVER);
         id = scene.solve(0, FINDER);
         scene.draw(id, 0);
         scene.attest(id, SOLVER, 1);

@@ -99,7 +99,7 @@ contract CombinationsTest is Campaigned {
         eq(_withdraw(SPONSOR), LIMIT - STAKE + PAY);
 
         scene.ripen(scene.solve(1, SOLVER));
-        campaign.close();
+        _halt();
         _hasCredit(address(campaign), GOAL - PAY);
         eq(models.sharesOf(1).claimable(address(deal)), 22.5e18);
         bonuses.pay(1, 1, address(deal));
@@ -129,7 +129,7 @@ contract CombinationsTest is Campaigned {
 
         scene.claimAs(WORKER, id, 3, 2);
         scene.ripen(id);
-        campaign.close();
+        _halt();
         bonuses.pay(1, 1, address(deal));
         eq(backings.positionOf(deal).income, PAY + BONUS);
         eq(_takeShares(OPERATOR), 18e18);
@@ -154,28 +154,28 @@ contract CombinationsTest is Campaigned {
         federations.ask(1, 0, address(deal), "key");
     }
 
-    /// @dev A known limit. Nobody else can rerun the dropped claim, so its holder has only to wait until it is void.
-    function test_Attack_SelfDrop_AHolderIsPaidTwiceForItsLaterRoundsButHasNoMoreBonus() external {
+    /// @dev Nobody else can rerun the dropped claim, so its holder has only to wait until it is void.
+    function test_Attack_SelfDrop_AHolderIsPaidOnceForEachRound() external {
         _voidOwnLane();
         scene.ripen(scene.solve(0, SOLVER));
         for (uint32 task = 2; task < TASKS; task += 2) {
             scene.ripen(scene.solve(task, SOLVER));
         }
-        _hasCredit(SOLVER, (4 + 3) * PRICE);
+        _hasCredit(SOLVER, 4 * PRICE);
         _hasStake(SOLVER, STAKED - DEPOSIT, 0);
         scene.close();
         eq(bonuses.pay(1, 1, SOLVER), 4 * BONUS);
     }
 
-    function test_Attack_SelfDrop_AHolderWhoIsBarredIsPaidOnce() external {
+    function test_Attack_SelfDrop_AHolderWhoIsBarredIsNotPaidForWhatItVoided() external {
         _voidOwnLane();
         _admit(SOLVER, 0);
         refuses(Jobs.NotAdmitted.selector, SOLVER);
         scene.lease(0, SOLVER);
-        _hasCredit(SOLVER, 3 * PRICE);
+        _hasCredit(SOLVER, 0);
     }
 
-    /// @dev SOLVER claims the four rounds of its lane, has the first dropped, and is paid for the three on top of it.
+    /// @dev SOLVER claims the four rounds of its lane, has the first dropped, and settles the three on top of it.
     function _voidOwnLane() private {
         for (uint32 task = 2; task < TASKS; task += 2) {
             scene.link(task, task - 2, Need.Carry, false);
@@ -206,7 +206,7 @@ contract CombinationsTest is Campaigned {
         federations.form(1, cards);
         _admit(SOLVER, admissions.SOLVER());
         _admit(VERIFIER, admissions.VERIFIER());
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
     }
 
     function _admit(address owner, uint8 roles) private {

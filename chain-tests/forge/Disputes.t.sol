@@ -8,12 +8,12 @@ import {Disputes} from "../../contracts/Disputes.sol";
 import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Status} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
-import {eq, refuses, time, vm, wait} from "./support/Checks.sol";
+import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
 import {ScriptedReferee} from "./support/Fakes.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
-/// @dev Every test starts from one claim, of whose four segments an audit would replay two.
+/// @dev Every test starts from one claim, which awaits its draw. An audit would replay two of its four segments.
 contract DisputesTest is Staged {
     ClaimId private id;
 
@@ -49,10 +49,20 @@ contract DisputesTest is Staged {
         }
     }
 
-    function test_Attack_FiftyChallengers_ADefenderWhoWinsIsPaidForItsGasAndItsReplay() external {
+    function test_ADefenderWhoWinsIsPaidForItsReplay() external {
         scene.open(_challenge(), SOLVER, Verdict.Right);
         _hasCredit(SOLVER, GAS_BOND + PRICE);
         _hasBurned(GAS_BOND + PRICE);
+    }
+
+    /// forge-config: default.fuzz.runs = 32
+    function testFuzz_ABondIsAQuarterOfTheStakeAndAtLeastTwoPrices(uint16 extra) external {
+        scene.setBond(0);
+        scene.setWork(0, WORK, WORK + uint48(extra) % 2000 * 4);
+        scene.start();
+        id = scene.lease(0, SOLVER);
+        uint256 quarter = market.amountsOf(id).stake / 4;
+        eq(disputes.bondFor(id), quarter > 2 * PRICE ? quarter : 2 * PRICE);
     }
 
     function test_Promise2_ABondIsCappedAndNeverOverflows() external {
@@ -89,6 +99,78 @@ contract DisputesTest is Staged {
         scene.open(dispute, SOLVER, Verdict.Right);
         scene.settle(id);
         _hasStake(SOLVER, STAKED, 0);
+    }
+
+    // The defence's gas
+
+    function test_AChallengePrepaysAtItsOwnPriceOrTheBaseFeeAndHasItsChangeBack() external {
+        vm.txGasPrice(5);
+        refuses(Disputes.GasNotPrepaid.selector, 20_000_000);
+        scene.challengePaying(FINDER, id, FINDER, 0, 20_000_000 - 1);
+        vm.fee(7);
+        refuses(Disputes.GasNotPrepaid.selector, 28_000_000);
+        scene.challengePaying(FINDER, id, FINDER, 0, 20_000_000);
+        scene.challengePaying(FINDER, id, FINDER, 0, COIN);
+        eq(FINDER.balance, COIN - 28_000_000);
+        _challengeAttestation(_attest());
+        eq(address(disputes).balance, 2 * 28_000_000);
+    }
+
+    function test_EachOpeningIsRepaidToItsSenderAndTheRestGoesBackAtTheVerdict() external {
+        vm.txGasPrice(5);
+        scene.hire(SOLVER, STRANGER);
+        uint256 dispute = _challenge();
+        bytes memory position = abi.encode(scene.positions(dispute));
+        vm.prank(STRANGER, STRANGER);
+        uint256 used = gasleft();
+        disputes.open(dispute, position, abi.encode(Verdict.Undecided));
+        used -= gasleft();
+        uint256 first = STRANGER.balance;
+        vm.assertLe(first, 5 * (used + 45_000));
+        vm.assertLe(5 * 40_000, first);
+        eq(scene.disputeOf(dispute).prepaid, scene.prepayment() - first);
+
+        vm.prank(FINDER);
+        disputes.pick(dispute, position = abi.encode(keccak256(position)), 0);
+        vm.prank(STRANGER, STRANGER);
+        disputes.open(dispute, abi.encode(keccak256(position)), abi.encode(Verdict.Wrong));
+        holds(STRANGER.balance > first);
+        eq(FINDER.balance + STRANGER.balance, COIN);
+        eq(address(disputes).balance, 0);
+    }
+
+    function test_ADefenderAtAnyPriceTakesNoMoreThanItsOwnDisputesCoin() external {
+        vm.txGasPrice(1);
+        (uint256 dispute, uint256 other) = (_challenge(), _challenge());
+        vm.txGasPrice(1000);
+        scene.open(dispute, SOLVER, Verdict.Undecided);
+        scene.pick(dispute, FINDER, 0);
+        scene.open(dispute, SOLVER, Verdict.Wrong);
+        eq(SOLVER.balance, COIN + 4_000_000);
+        disputes.finish(other);
+        eq(FINDER.balance, COIN - 4_000_000);
+    }
+
+    function test_Promise3_AnAccountThatRefusesCoinHoldsUpNoVerdict() external {
+        vm.txGasPrice(1);
+        address wallet = vm.deployCode("Fakes.sol:Wallet", "");
+        scene.endow(wallet, STAKED);
+        scene.open(scene.challenge(id, wallet, 0), SOLVER, Verdict.Wrong);
+        _is(id, Status.Convicted);
+    }
+
+    function test_Attack_StarvedRefund_NoAmountOfGasEndsADisputeWithoutSendingItsCoin() external {
+        vm.txGasPrice(1);
+        bytes memory finish = abi.encodeCall(disputes.finish, _challenge());
+        wait(CLOCK + 1);
+        (bool isEnded, bool wasRefused) = (false, false);
+        for (uint256 allowed = 50_000; !isEnded; allowed += 10_000) {
+            bytes memory reason;
+            (isEnded, reason) = address(disputes).call{gas: allowed}(finish);
+            if (bytes4(reason) == Disputes.TooLittleGas.selector) wasRefused = true;
+        }
+        holds(wasRefused);
+        eq(FINDER.balance, COIN);
     }
 
     // Turns and clocks
@@ -133,7 +215,7 @@ contract DisputesTest is Staged {
         uint256[2] memory left = [uint256(CLOCK), CLOCK];
         for (uint256 move; move < delays.length; ++move) {
             uint256 allowed = left[move % 2] > MOVE_TIME ? left[move % 2] : MOVE_TIME;
-            eq(disputes.deadlineOf(dispute), time() + allowed);
+            eq(scene.clockOf(dispute), time() + allowed);
             uint256 delay = allowed - delays[move] % (allowed + 1);
             wait(delay);
             left[move % 2] = allowed - delay;
@@ -148,7 +230,7 @@ contract DisputesTest is Staged {
         scene.open(dispute, SOLVER, Verdict.Right);
         disputes.finish(dispute);
         _is(id, Status.Convicted);
-        _hasCredit(FINDER, BOUNTY);
+        _hasCredit(FINDER, BOUNTY / 2);
     }
 
     function test_Promise7_ALateChallengerLosesItsBondHalfOfItBurned() external {
@@ -170,7 +252,7 @@ contract DisputesTest is Staged {
         scene.open(thrown, SOLVER, Verdict.Right);
         scene.open(real, SOLVER, Verdict.Wrong);
         _is(id, Status.Convicted);
-        _hasCredit(FINDER, BOUNTY);
+        _hasCredit(FINDER, BOUNTY / 2);
     }
 
     function test_OneConvictionMakesOtherDisputesMootAndReturnsTheirBonds() external {
@@ -214,7 +296,7 @@ contract DisputesTest is Staged {
         refuses(Audits.WrongWitnesses.selector);
         scene.challengeAttestation(id, FINDER, segment, 0, 1);
 
-        wait(AUDIT_TIME);
+        wait(WINDOW);
         uint256 dispute = _challengeAttestation(segment);
         wait(1);
         refuses(Disputes.NotChallengeable.selector);
@@ -252,11 +334,12 @@ contract DisputesTest is Staged {
         uint256 segment = _attest();
         uint256 stale = _challengeAttestation(segment);
         scene.open(_challengeAttestation(segment), VERIFIER, Verdict.Wrong);
-        _is(id, Audits.Stage.Pending);
-        eq(audits.activeSeats(1), 0);
+        _is(id, Audits.Stage.Drawn);
+        eq(scene.activeSeats(), 0);
 
-        scene.enlist(RIVAL, SEAT);
-        scene.draw(id, 1);
+        scene.enlist(RIVAL);
+        audits.redraw(id);
+        eq(scene.firstSampled(id), segment);
         scene.attest(id, RIVAL, 2);
         eq(audits.liveAttestation(id), 2);
         scene.open(stale, VERIFIER, Verdict.Wrong);

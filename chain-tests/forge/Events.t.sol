@@ -60,9 +60,9 @@ contract EventsTest is Staged {
             (address, uint256, bytes, bytes32[], uint64, Edge[])
         );
         scene.claim(id);
-        (,,, statement.checkpoints, statement.outputs) = abi.decode(
-            _last("Claimed(uint256,uint256,uint256,uint256,bytes32[],bytes32[],bytes)"),
-            (uint256, uint256, uint256, bytes32[], bytes32[])
+        (,, statement.checkpoints, statement.outputs) = abi.decode(
+            _last("Claimed(uint256,uint256,uint256,bytes32[],bytes32[],bytes)"),
+            (uint256, uint256, bytes32[], bytes32[])
         );
     }
 

@@ -9,7 +9,7 @@ import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Standing, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {IGate, Role} from "../../contracts/interfaces/IGate.sol";
-import {deployed, eq, holds, refuses, vm} from "./support/Checks.sol";
+import {deployed, eq, holds, refuses, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -56,8 +56,8 @@ contract FederationsTest is Staged {
         scene.post(ESCROW);
         _form(1, _cards(2, 2));
         _admit(1);
-        scene.enlist(VERIFIER, 100 * SEAT);
-        scene.enlist(READER, SEAT);
+        scene.enlistWith(VERIFIER, 99 * STAKED);
+        scene.enlist(READER);
     }
 
     function test_Attack_FrozenJob_AHoldersDroppedClaimIsReleasedIfNoRerunBeginsWithinAWindow() external {
@@ -150,7 +150,7 @@ contract FederationsTest is Staged {
         federations.accept(1, 0, SECOND);
         refuses(Federations.NoSeat.selector);
         _accept(SECOND);
-        scene.enlist(SECOND, SEAT);
+        scene.enlist(SECOND);
         _accept(SECOND);
         refuses(Federations.AlreadyAccepted.selector);
         _accept(SECOND);
@@ -170,7 +170,7 @@ contract FederationsTest is Staged {
             scene.lease(first + 2, first == 0 ? SOLVER : RIVAL);
         }
         refuses(Jobs.NotAdmitted.selector, FINDER);
-        scene.enlist(FINDER, SEAT);
+        scene.enlist(FINDER);
     }
 
     function test_AnAuditedLaneIsLeasedOnlyWhileAReaderHasAcceptedAndIsActive() external {
@@ -184,7 +184,6 @@ contract FederationsTest is Staged {
         scene.lease(3, SOLVER);
 
         // With its one reader retired, the lane's audit finds nobody, and never a verifier who cannot read.
-        scene.draw(id, 0);
         _is(id, Audits.Stage.Drawn);
         holds(scene.drawn(id) == address(0));
         scene.resume(READER);
@@ -192,7 +191,7 @@ contract FederationsTest is Staged {
     }
 
     function test_ALanesAuditIsDrawnAmongItsReadersByStakeAndAMergesAmongAll() external {
-        scene.enlist(SECOND, 3 * SEAT);
+        scene.enlistWith(SECOND, 2 * STAKED);
         _read(READER);
         _read(SECOND);
         (ClaimId lane, ClaimId merge) = (scene.solve(0, SOLVER), scene.solve(2, SOLVER));
@@ -203,10 +202,10 @@ contract FederationsTest is Staged {
     }
 
     function test_Attack_AReaderWhoAcceptsOnceTheSeedIsKnownIsNotDrawn() external {
-        scene.enlist(SECOND, 1000 * SEAT);
+        scene.enlistWith(SECOND, 100 * STAKED);
         _read(READER);
         ClaimId id = scene.solve(0, SOLVER);
-        vm.roll(scene.seedBlock(id));
+        wait(1);
         _read(SECOND);
         eq(_wins(id, READER, 20), 20);
     }
@@ -214,7 +213,7 @@ contract FederationsTest is Staged {
     function test_Attack_NoAmountOfGasGivesADrawAnotherResult() external {
         _read(READER);
         ClaimId id = scene.solve(0, SOLVER);
-        scene.mine(scene.seedBlock(id), 0);
+        scene.publish(id, 0);
         uint256 drawn;
         for (uint256 allowed = 20_000; allowed < 400_000; allowed += 1000) {
             uint256 snapshot = vm.snapshotState();
@@ -233,7 +232,7 @@ contract FederationsTest is Staged {
         _is(id, Status.Settled);
         _jobHolds(ESCROW - PRICE, 0);
         _hasCredit(RIVAL, PRICE);
-        _hasStake(VERIFIER, STAKED - 100 * SEAT, 100 * SEAT);
+        _hasStake(VERIFIER, 100 * STAKED - SEAT, SEAT);
     }
 
     function test_AGateThatGivesNoPanelLeavesEverySeatInTheDraw() external {

@@ -34,8 +34,6 @@ contract FeeTokenTest is Staged {
         scene.challengeAttestation(id, HOLDER, segment, 0, 1);
         _isShortOf(10);
         scene.seal(id, 0, HOLDER, 10);
-        _isShortOf(DEPOSIT);
-        scene.demand(id, HOLDER);
     }
 
     function _isShortOf(uint256 sent) private {

@@ -22,7 +22,7 @@ contract GuardianTest is Staged {
         terms.guardian = GUARDIAN;
         vm.prank(BUILDER);
         scene.select(market.post(terms, ESCROW, "plan"));
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
     }
 
     function test_AHaltInMidRoundWithADisputeOpenEndsWithEveryBalanceRight() external {
@@ -120,19 +120,17 @@ contract GuardianTest is Staged {
         _is(child, Standing.Void);
         _hasStake(SOLVER, STAKED - DEPOSIT, 0);
         _hasCredit(RIVAL, PRICE);
-        _hasCredit(BUILDER, ESCROW - PRICE - FEE);
+        _hasCredit(BUILDER, ESCROW - 2 * PRICE - FEE);
     }
 
-    function test_AfterAHaltNoSeatIsTakenOrResumedAndAnAbsentOneIsStillFined() external {
+    function test_AfterAHaltAnAbsentSeatIsStillFinedAndANewOneTakesItsAudit() external {
         ClaimId id = scene.solve(0, SOLVER);
         scene.draw(id, 0);
         _halt();
-        refuses(Jobs.JobNotOpen.selector, 1);
-        scene.enlist(RIVAL, SEAT);
+        scene.enlist(RIVAL);
         scene.absent(id);
         _hasBurned(FINE);
-        refuses(Jobs.JobNotOpen.selector, 1);
-        scene.resume(VERIFIER);
+        scene.attest(id, RIVAL, 1);
     }
 
     function test_ALeaseThatIsMissedAfterAHaltGoesBackToTheBuilder() external {

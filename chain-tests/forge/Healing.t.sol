@@ -7,7 +7,7 @@ import {Leases} from "../../contracts/Leases.sol";
 import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Edge, Need, Standing, Status, claimId} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
-import {eq, refuses, wait} from "./support/Checks.sol";
+import {eq, holds, refuses, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
@@ -22,8 +22,8 @@ contract HealingTest is Staged {
     function test_Promise5_AConvictionBurnsHalfPaysTheFinderAndFundsTheRerun() external {
         scene.start();
         ClaimId wrong = scene.solve(0, RIVAL);
+        scene.draw(wrong, 0);
         scene.convict(wrong);
-        audits.conclude(wrong);
         _hasStake(RIVAL, STAKED - STAKE, 0);
         _hasCredit(FINDER, BOUNTY);
         _hasBurned(STAKE / 2);
@@ -46,15 +46,15 @@ contract HealingTest is Staged {
         wait(DURATION + 1);
         scene.expire(rerun, STRANGER);
         _hasCredit(BUILDER, ESCROW - FEE - PRICE - FEE);
-        _hasBurned(STAKE / 2 + STAKE / 4 + DEPOSIT);
+        _hasBurned(STAKE / 2 + BOUNTY / 2 + STAKE / 4 + DEPOSIT);
     }
 
     function test_Attack_BuilderSlashes_AConvictionInAClosedJobBurnsTheRepairShare() external {
         scene.start();
         ClaimId wrong = scene.solve(0, RIVAL);
+        scene.draw(wrong, 0);
         scene.close();
         scene.convict(wrong);
-        audits.conclude(wrong);
         _hasCredit(BUILDER, ESCROW);
         _hasBurned(STAKE - STAKE / 4);
         eq(vault.pool(), 0);
@@ -65,6 +65,7 @@ contract HealingTest is Staged {
         scene.start();
         ClaimId id = scene.leaseAs(RIVAL, 0, SOLVER, 0, false);
         scene.claimAs(RIVAL, id, 3, 2);
+        scene.draw(id, 0);
         scene.open(scene.challenge(id, RIVAL, 0), RIVAL, Verdict.Wrong);
         _hasStake(SOLVER, STAKED - STAKE, 0);
         _hasCredit(RIVAL, BOUNTY);
@@ -76,7 +77,7 @@ contract HealingTest is Staged {
         scene.setWork(0, WORK, 4 * WORK);
         scene.setAudits(10_000, 1, 1);
         scene.post(PRICE + FEE);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         ClaimId wrong = scene.solve(0, RIVAL);
         scene.draw(wrong, 0);
         scene.convict(wrong);
@@ -90,7 +91,7 @@ contract HealingTest is Staged {
         scene.setWork(0, WORK, 2 * WORK);
         scene.setWork(1, 60, EXPOSURE);
         scene.post(PRICE + FEE);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         scene.convict(scene.solve(0, RIVAL));
         scene.lease(1, SOLVER);
         _jobHolds(250, PRICE / 2);
@@ -130,7 +131,8 @@ contract HealingTest is Staged {
         scene.close();
         scene.expire(rerun, SOLVER);
         _hasCredit(BUILDER, ESCROW);
-        _hasBurned(PRICE + PRICE / 2 + DEPOSIT);
+        // Of a stake of two prices: half, half of the bounty, and the repairs.
+        _hasBurned(PRICE + PRICE / 4 + PRICE / 2 + DEPOSIT);
     }
 
     // Descendants
@@ -260,6 +262,7 @@ contract HealingTest is Staged {
         _hasCredit(SOLVER, PRICE);
         refuses(Inputs.AnchorUnsettled.selector, 1);
         scene.lease(2, SOLVER);
+        wait(PATIENCE);
         _is(scene.leaseAs(SOLVER, 1, SOLVER, 2, false), Status.Leased);
     }
 
@@ -275,6 +278,97 @@ contract HealingTest is Staged {
         scene.solve(0, RIVAL);
         scene.lease(1, SOLVER);
         eq(scene.locked(SOLVER), STAKE + DEPOSIT);
+    }
+
+    // Fault
+
+    function test_Promise5_AConvictedSolverIsPaidOnlyForItsWorkThatStands() external {
+        scene.addTasks(1);
+        scene.link(1, 0, Need.Required, false);
+        scene.link(2, 0, Need.Optional, false);
+        scene.start();
+        ClaimId wrong = scene.solve(0, RIVAL);
+        ClaimId[3] memory others = [scene.solve(1, RIVAL), scene.solve(2, RIVAL), scene.solve(3, RIVAL)];
+        scene.convict(wrong);
+        audits.conclude(wrong);
+        for (uint256 i; i < others.length; ++i) {
+            scene.ripen(others[i]);
+        }
+        _hasCredit(RIVAL, PRICE);
+        _hasStake(RIVAL, STAKED - STAKE, 0);
+        _jobHolds(ESCROW - PRICE, STAKE / 4);
+        eq(market.settledWork(1, RIVAL), WORK);
+        holds(market.isAtFault(1, RIVAL) && !market.isAtFault(2, RIVAL));
+    }
+
+    function test_Attack_CloseToKeepWorkUnpaid_ASolverIsNotAtFaultWhenNoRerunWasAllowed() external {
+        _row();
+        (ClaimId dropped, ClaimId child) = (scene.solve(0, SOLVER), scene.solve(1, SOLVER));
+        scene.drop(dropped);
+        audits.conclude(dropped);
+        scene.close();
+        wait(WINDOW + 1);
+        scene.release(dropped);
+        scene.ripen(child);
+        _is(child, Standing.Void);
+        _hasCredit(SOLVER, PRICE);
+    }
+
+    // Redoing
+
+    function test_AConvictionPausesSettlementForAWindowAndThenToleratedWorkStands() external {
+        ClaimId child = _tolerate(true);
+        wait(WINDOW);
+        refuses(Market.StillChallengeable.selector);
+        scene.settle(child);
+        wait(1);
+        refuses(Market.NothingToRedo.selector);
+        market.redo(1);
+        scene.settle(child);
+        _is(child, Standing.Current);
+    }
+
+    function test_Attack_ToleratedPoison_AnyoneSendsBackWhatToleratedAConvictedClaim() external {
+        ClaimId child = _tolerate(true);
+        scene.review(child);
+        wait(WINDOW);
+        vm.prank(STRANGER);
+        market.redo(1);
+        refuses(Leases.ParentUnreviewed.selector, ClaimId.unwrap(child));
+        scene.lease(2, RIVAL);
+        scene.settle(child);
+        _is(child, Standing.Stale);
+        _hasCredit(SOLVER, PRICE);
+
+        // The job is strict from now on, so a second conviction pauses nothing.
+        scene.convict(scene.solve(0, RIVAL));
+        refuses(Market.NothingToRedo.selector);
+        market.redo(1);
+    }
+
+    function test_OnlyAnOpenJobWhoseTermsSaySoIsRedone() external {
+        ClaimId child = _tolerate(false);
+        refuses(Market.NothingToRedo.selector);
+        market.redo(1);
+        wait(1);
+        scene.settle(child);
+        scene.close();
+        refuses(Jobs.JobNotOpen.selector, 1);
+        market.redo(1);
+    }
+
+    /// @dev A claim on task 1 in its window's last second, which tolerates a parent that has just been convicted.
+    function _tolerate(bool redoes) private returns (ClaimId child) {
+        scene.link(1, 0, Need.Optional, true);
+        scene.link(2, 1, Need.Required, false);
+        scene.setRedoes(redoes);
+        scene.start();
+        ClaimId parent = scene.solve(0, RIVAL);
+        scene.draw(child = scene.solve(1, SOLVER), 0);
+        refuses(Market.NothingToRedo.selector);
+        market.redo(1);
+        wait(WINDOW);
+        scene.convict(parent);
     }
 
     /// @dev Convicts a new claim on task 0, so that both its price and its fee go back to the job.

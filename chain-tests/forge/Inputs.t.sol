@@ -138,14 +138,36 @@ contract InputsTest is Staged {
         _leases(SOLVER, THIRD, false);
     }
 
-    function test_ARerunDropsAConvictedUpdate() external {
+    function test_ARerunDropsAConvictedUpdateOnlyAfterAPatiencePastItsOwnLastDeadline() external {
         ClaimId first = _merge(3);
+        wait(7);
         ClaimId merge = scene.solve(3, SOLVER);
-        wait(PATIENCE);
         scene.convict(first);
         scene.review(merge);
         _is(merge, Standing.Stale);
         scene.reviewUpTo(3);
+        wait(PATIENCE);
+        _opensIn(WINDOW, SOLVER, FIRST, false);
+    }
+
+    function test_ARerunAlsoWaitsForTheRerunOfAMissingUpdate() external {
+        ClaimId first = _merge(3);
+        ClaimId merge = scene.solve(3, SOLVER);
+        scene.convict(first);
+        scene.review(merge);
+        scene.reviewUpTo(3);
+        wait(WINDOW);
+        scene.lease(0, RIVAL);
+        _opensIn(DURATION + PATIENCE, SOLVER, FIRST, false);
+    }
+
+    function test_ARerunOfARestartedClaimRestartsToo() external {
+        _lane();
+        wait(PATIENCE);
+        ClaimId restarted = _leases(RIVAL, FIRST, true);
+        scene.claim(restarted);
+        scene.drop(restarted);
+        _changed(0);
         _leases(SOLVER, FIRST, false);
     }
 

@@ -2,6 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Jobs} from "../../contracts/Jobs.sol";
+import {Market} from "../../contracts/Market.sol";
 import {ClaimId, Status, Terms} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {IGate, Role} from "../../contracts/interfaces/IGate.sol";
@@ -25,7 +26,7 @@ contract JobsTest is Staged {
     }
 
     function test_Attack_ShortClocks_EachBadTermIsRefused() external {
-        for (uint256 fault; fault < 15; ++fault) {
+        for (uint256 fault; fault < 16; ++fault) {
             Terms memory terms = scene.terms();
             uint32 period = fault % 2 == 0 ? MIN_PERIOD - 1 : 365 days + 1;
             if (fault < 2) terms.window = period;
@@ -38,6 +39,7 @@ contract JobsTest is Staged {
             else if (fault == 11) terms.verifierStake = 0;
             else if (fault == 12) terms.tasks = 0;
             else if (fault == 13) terms.equity = 10_001;
+            else if (fault == 14) terms.results = terms.tasks + 1;
             else terms.referee = IReferee(STRANGER);
             refuses(Jobs.BadTerms.selector);
             _post(terms);
@@ -58,7 +60,7 @@ contract JobsTest is Staged {
         vm.prank(BUILDER);
         scene.select(market.post(terms, ESCROW, "plan"));
         eq(market.termsOf(1).keep, terms.keep);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         scene.ripen(scene.solve(0, SOLVER));
         scene.close();
         _hasCredit(SOLVER, PRICE);
@@ -137,10 +139,48 @@ contract JobsTest is Staged {
         _hasCredit(BUILDER, ESCROW - PRICE);
     }
 
+    function test_AJobClosesItselfWithItsLastResultAndSetsItsKeepersPayAside() external {
+        scene.addTasks(1);
+        scene.setResults(2, 777, 30 days, "layout");
+        scene.start();
+        scene.ripen(scene.solve(2, SOLVER));
+        scene.ripen(scene.solve(0, SOLVER));
+        ClaimId last = scene.solve(1, SOLVER);
+        scene.draw(last, 0);
+        wait(WINDOW + 1);
+        vm.expectEmit(address(market));
+        emit Market.Finished(1, 777);
+        scene.settle(last);
+
+        holds(market.isFinished(1));
+        _hasCredit(BUILDER, ESCROW - 3 * PRICE - 777);
+        eq(_keepersPay(), 777);
+        eq(vault.pool(), 777);
+    }
+
+    function test_KeepersHaveOnlyWhatIsLeftOfTheEscrowAndNothingOnceItIsRefunded() external {
+        scene.setResults(1, uint96(ESCROW), 30 days, "layout");
+        for (uint256 job = 1; job <= 2; ++job) {
+            scene.start();
+            ClaimId last = scene.solve(1, SOLVER);
+            if (job == 2) scene.close();
+            scene.ripen(last);
+            eq(_keepersPay(), job == 1 ? ESCROW - PRICE : 0);
+        }
+        _hasCredit(BUILDER, ESCROW - PRICE);
+    }
+
+    function test_AJobWithNoResultsWaitsToBeClosed() external {
+        scene.start();
+        scene.ripen(scene.solve(0, SOLVER));
+        scene.ripen(scene.solve(1, SOLVER));
+        _jobHolds(ESCROW - 2 * PRICE, 0);
+    }
+
     function test_Attack_HiddenPrices_ALeaseSpendsOnlyItsOwnJobsEscrow() external {
         scene.start();
         scene.post(2 * (PRICE + FEE) - 1);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         scene.lease(0, SOLVER);
         refuses(Jobs.NotEnoughEscrow.selector, PRICE + FEE - 1, PRICE + FEE);
         scene.lease(1, SOLVER);
@@ -157,7 +197,7 @@ contract JobsTest is Staged {
         gate.set(1, VERIFIER, Role.Verifier, true);
         scene.start();
         refuses(Jobs.NotAdmitted.selector, SOLVER);
-        scene.enlist(SOLVER, SEAT);
+        scene.enlist(SOLVER);
         refuses(Jobs.NotAdmitted.selector, VERIFIER);
         scene.lease(0, VERIFIER);
 
@@ -192,7 +232,7 @@ contract JobsTest is Staged {
         _run(owner, address(vault), abi.encodeCall(Vault.setWorker, (STRANGER, true)));
         _run(owner, address(vault), abi.encodeCall(Vault.setPayee, (payee)));
         scene.select(1);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
 
         ClaimId id = scene.leaseAs(STRANGER, 0, owner, 0, false);
         scene.claimAs(STRANGER, id, 3, 2);
@@ -215,8 +255,10 @@ contract JobsTest is Staged {
         scene.bind(0);
         refuses(Jobs.JobNotOpen.selector, job);
         scene.lease(1, SOLVER);
-        refuses(Jobs.JobNotOpen.selector, job);
-        scene.enlist(RIVAL, SEAT);
+    }
+
+    function _keepersPay() private view returns (uint256 pay) {
+        (pay,,,,,) = scene.keeping().kept(scene.job());
     }
 
     function _post(Terms memory terms) private {

@@ -97,7 +97,7 @@ contract MarketTest is Staged {
         scene.start();
         refuses(Leases.TooFewVerifiers.selector);
         scene.lease(0, SOLVER);
-        scene.enlist(FINDER, SEAT);
+        scene.enlist(FINDER);
         refuses(Vault.NotWorker.selector, RIVAL, SOLVER);
         scene.leaseAs(RIVAL, 0, SOLVER, 0, false);
         refuses(Vault.NotEnoughStake.selector, 0, STAKE + DEPOSIT);

@@ -69,8 +69,9 @@ contract RaisesTest is Staged {
         refuses(Leases.RateChanged.selector, 3 * RATE);
         vm.prank(SOLVER);
         market.lease(bid);
-        refuses(Seats.StakeTooSmall.selector, 3 * SEAT);
-        scene.enlist(RIVAL, SEAT);
+        refuses(Seats.RateChanged.selector, 3 * RATE);
+        vm.prank(RIVAL);
+        audits.enlist(1, RIVAL, RATE);
     }
 
     function test_Attack_ASeatIsFinedOnlyAtARateThatItAgreedTo() external {
@@ -83,7 +84,7 @@ contract RaisesTest is Staged {
         audits.resume(1, VERIFIER, RATE);
         scene.resume(VERIFIER);
         _missAudit(1);
-        _hasStake(VERIFIER, STAKED - SEAT, SEAT - 3 * FINE);
+        _hasStake(VERIFIER, STAKED - 3 * SEAT, 3 * SEAT - 3 * FINE);
     }
 
     function test_ARaiseExcusesNoAuditOfAnEarlierClaim() external {

@@ -10,7 +10,7 @@ import {eq, refuses, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
-/// @dev Every test starts from one claim. `FINDER` finds its fault, and `RIVAL` copies.
+/// @dev Every test starts from one attested claim. `FINDER` finds its fault, and `RIVAL` copies.
 contract SealsTest is Staged {
     ClaimId private id;
 
@@ -19,6 +19,8 @@ contract SealsTest is Staged {
         scene.setAudits(10_000, 1, 1);
         scene.start();
         id = scene.solve(0, SOLVER);
+        scene.draw(id, 0);
+        scene.attest(id, VERIFIER, 1);
     }
 
     function test_Promise6_ACopyThatIsMinedFirstAndConvictsFirstTakesNoBounty() external {
@@ -49,8 +51,6 @@ contract SealsTest is Staged {
     }
 
     function test_Promise6_ASealGuardsTheBountyOnAnAttestationToo() external {
-        scene.draw(id, 0);
-        scene.attest(id, VERIFIER, 1);
         scene.seal(id, 1, FINDER, BOND);
         uint256 copy = scene.challengeAttestation(id, RIVAL, scene.firstSampled(id), 0, 1);
         uint256 found = scene.challengeAttestation(id, FINDER, scene.firstSampled(id), 0, 1);

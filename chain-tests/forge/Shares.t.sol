@@ -250,7 +250,8 @@ contract SharesTest is Staged {
         scene.setWork(0, 1, 32 + 5 * WORK);
         scene.link(1, 0, Need.Required, false);
         _start(0);
-        ClaimId thrown = scene.solve(0, SOLVER);
+        // A solver at fault earns nothing for void work, so an accomplice throws the dispute.
+        ClaimId thrown = scene.solve(0, RIVAL);
         ClaimId voided = scene.solve(1, SOLVER);
         scene.convict(thrown);
         scene.ripen(voided);

@@ -23,6 +23,12 @@ abstract contract Solvency {
         targets[0] = address(books);
     }
 
+    /// @dev Forge changes its sender's coin, so that must be none of the parties.
+    function targetSenders() external pure returns (address[] memory senders) {
+        senders = new address[](1);
+        senders[0] = address(0x5E);
+    }
+
     function targetSelectors() external view returns (Target[] memory targets) {
         targets = new Target[](1);
         targets[0] = Target(address(books), new bytes4[](1));

@@ -27,7 +27,7 @@ contract UnitsTest {
     }
 
     function deployVault(uint8 decimals) public returns (Vault) {
-        return Vault(deployed("Vault", abi.encode(token, decimals, EXIT_DELAY, this, this, this, this)));
+        return Vault(deployed("Vault", abi.encode(token, decimals, EXIT_DELAY, this, this, this, this, this)));
     }
 
     function test_ATokenHasUpTo18Decimals() external {
@@ -119,7 +119,7 @@ contract UnitsTest {
         address template = deployed("Campaign", abi.encode(token, vault, this, this));
         Campaigns campaigns = Campaigns(deployed("Campaigns", abi.encode(template)));
         Charter memory charter;
-        (charter.organiser, charter.closesAt, charter.results) = (address(this), uint40(time() + 1), new uint32[](1));
+        (charter.organiser, charter.closesAt, charter.terms.results) = (address(this), uint40(time() + 1), 1);
         charter.goal = 10 * UNIT + 1;
         refuses(Campaign.GoalNotWhole.selector, UNIT);
         campaigns.start(charter);

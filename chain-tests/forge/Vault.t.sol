@@ -16,7 +16,7 @@ contract VaultTest {
 
     function setUp() external {
         token = OddToken(vm.deployCode("Fakes.sol:OddToken", abi.encode(this, 1000)));
-        vault = Vault(deployed("Vault", abi.encode(token, 18, EXIT_DELAY, this, address(1), address(2), address(3))));
+        vault = Vault(deployed("Vault", abi.encode(token, 18, EXIT_DELAY, this, 1, 2, 3, 4)));
         token.approve(address(vault), type(uint256).max);
         vault.stake(100);
     }

@@ -63,7 +63,7 @@ contract Books is Crowd {
             for (uint256 i; i < PARTIES; ++i) {
                 uint256 number = audits.seatNumber(job, _party(i));
                 if (number == 0) continue;
-                (,,,, uint256 retiredAt,) = audits.seats(job, number - 1);
+                (,,,, uint256 retiredAt,,) = audits.seats(job, number - 1);
                 if (retiredAt == 0) --active;
             }
             vm.assertEq(active, 0, "active seats");
@@ -85,7 +85,7 @@ contract Books is Crowd {
             for (uint256 job = 1; job <= JOBS; ++job) {
                 uint256 number = audits.seatNumber(job, _party(i));
                 if (number == 0) continue;
-                (, uint256 stake,,,,) = audits.seats(job, number - 1);
+                (, uint256 stake,,,,,) = audits.seats(job, number - 1);
                 backing[i] += stake;
             }
             vm.assertEq(scene.locked(_party(i)), backing[i], "locked stake");

@@ -29,6 +29,7 @@ enum Feat {
     MissedSeed,
     Resumption,
     Report,
+    Resignation,
     Redo,
     Finish,
     Repayment,
@@ -131,7 +132,7 @@ abstract contract Crowd is Staged {
         while (task < TASKS - 1 && (_stands(job, task) || (random >> (16 + 4 * task)) % 8 == 0)) ++task;
         (address solver, bool restart) = (_party((random >> 64) % 5), (random >> 72) % 8 == 0);
 
-        (,,, uint64 missing) = market.retries(job, task);
+        (,,, uint64 missing,) = market.retries(job, task);
         if (task >= 2) {
             uint8[2] memory parents = [[0, 1], [0, 2], [1, 2], [3, 4]][task - 2];
             if (!_stands(job, parents[0]) || (restart && parents[1] == 2)) missing |= 2;
@@ -270,7 +271,11 @@ abstract contract Crowd is Staged {
         }
         // Closing a job early would leave the rest of the run with nothing to do.
         bool closes = kind < 2 && attempts.length > 3 * TASKS;
-        if (kind == 3 || kind == 4) return scene.enlist(party);
+        if (kind == 3) return scene.enlist(party);
+        if (kind == 4) {
+            scene.resign(party);
+            return _did(Feat.Resignation);
+        }
         vm.prank(closes ? BUILDER : party);
         if (closes) market.close(job);
         else if (kind < 3) market.fund(job, amount);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
 import {Audits} from "../../../contracts/Audits.sol";
 import {Availability} from "../../../contracts/Availability.sol";
 import {Disputes} from "../../../contracts/Disputes.sol";
@@ -27,7 +29,7 @@ abstract contract Deployment {
     /// @notice The job that leases go to.
     uint256 public job;
 
-    constructor(string memory tokenArtifact) {
+    constructor(string memory tokenArtifact, uint32 seatingTime) {
         vm.warp(1_000_000);
         token = Token(vm.deployCode(tokenArtifact, abi.encode(this, 1000 * STAKED)));
         beacon = FakeBeacon(vm.deployCode("Fakes.sol:FakeBeacon", ""));
@@ -40,7 +42,7 @@ abstract contract Deployment {
         keeping = Keeping(vm.computeCreateAddress(address(this), nonce + 5));
         deployed("Vault", abi.encode(token, 18, EXIT_DELAY, market, audits, disputes, availability, keeping));
         deployed("Market", abi.encode(vault, audits, disputes, availability, keeping, MIN_PERIOD));
-        deployed("Audits", abi.encode(vault, market, disputes, beacon));
+        deployed("Audits", abi.encode(vault, market, disputes, beacon, seatingTime));
         deployed("Disputes", abi.encode(vault, market, audits, MOVE_TIME));
         deployed("Availability", abi.encode(vault, market, audits));
         deployed("Keeping", abi.encode(vault, market, audits, beacon));
@@ -94,7 +96,7 @@ abstract contract Deployment {
 
     /// @notice The beacon's round that decides the claim's audit.
     function roundOf(ClaimId id) public view returns (uint64) {
-        return beacon.roundAfter(attemptOf(id).claimedAt);
+        return beacon.roundAfter(Math.max(attemptOf(id).claimedAt, audits.seatedAt(id.jobOf())));
     }
 
     function activeSeats() external view returns (uint256 active) {

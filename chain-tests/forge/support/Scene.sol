@@ -28,7 +28,7 @@ contract Scene is Deployment, Planner {
     mapping(ClaimId => Memo) private _memos;
     mapping(uint256 dispute => bytes32) public positions;
 
-    constructor(string memory tokenArtifact) Deployment(tokenArtifact) {
+    constructor(string memory tokenArtifact, uint32 seatingTime) Deployment(tokenArtifact, seatingTime) {
         _terms.referee = ScriptedReferee(vm.deployCode("Fakes.sol:ScriptedReferee", ""));
         (_terms.rate, _terms.bond, _terms.verifierStake) = (RATE, GAS_BOND, SEAT);
         (_terms.window, _terms.clock, _terms.auditTime) = (WINDOW, CLOCK, AUDIT_TIME);
@@ -175,10 +175,18 @@ contract Scene is Deployment, Planner {
         market.settle(id, _memos[id].edges);
     }
 
-    /// @notice Takes an unaudited claim through its draw and its window, and settles it.
+    /// @notice Takes a claim that chance spares through its draw and its window, and settles it.
     function ripen(ClaimId id) external {
         draw(id, 0);
-        wait(WINDOW + 1);
+        ripenDrawn(id);
+    }
+
+    /// @dev The rerun of a dropped claim has an audit of every segment on the way.
+    function ripenDrawn(ClaimId id) public {
+        address verifier = auditOf(id).verifier;
+        if (verifier != address(0)) attest(id, verifier, attemptOf(id).segments);
+        vm.warp(Math.max(time() + _terms.window, attemptOf(id).deadline) + 1);
+        if (verifier != address(0)) audits.conclude(id);
         settle(id);
     }
 
@@ -202,6 +210,11 @@ contract Scene is Deployment, Planner {
         audits.resume(job, verifier, rate);
     }
 
+    function resign(address verifier) external {
+        vm.prank(verifier);
+        audits.resign(job, verifier);
+    }
+
     /// @notice Publishes the claim's round, with a seed made from `luck`, and draws. No time passes.
     function draw(ClaimId id, uint256 luck) public {
         publish(id, luck);
@@ -219,7 +232,7 @@ contract Scene is Deployment, Planner {
         audits.draw(id);
     }
 
-    function attest(ClaimId id, address worker, uint256 witnesses) external {
+    function attest(ClaimId id, address worker, uint256 witnesses) public {
         vm.prank(worker);
         audits.attest(id, _roots(id, "witness", witnesses));
     }
@@ -239,9 +252,10 @@ contract Scene is Deployment, Planner {
 
     /// @notice The claim's seats report it in turn, until it is dropped.
     function drop(ClaimId id) external {
-        (address[] memory owners, uint256[] memory weights) = audits.jurors(id.jobOf(), attemptOf(id).roster);
-        for (uint256 i; i < owners.length && attemptOf(id).status != Status.Dropped; ++i) {
-            if (weights[i] != 0) report(id, owners[i]);
+        uint256[] memory weights = audits.jurors(id.jobOf(), attemptOf(id).roster);
+        for (uint256 i; i < weights.length && attemptOf(id).status != Status.Dropped; ++i) {
+            (address owner,,,,,,) = audits.seats(id.jobOf(), i);
+            if (weights[i] != 0) report(id, owner);
         }
     }
 

@@ -24,7 +24,12 @@ abstract contract Staged {
     }
 
     function _deploy(uint256 tasks, string memory token) internal {
-        scene = Scene(vm.deployCode("Scene.sol:Scene", abi.encode(token)));
+        _deploy(tasks, token, 0);
+    }
+
+    /// @param seatingTime Most tests have none, so that they can draw and report as soon as they have posted.
+    function _deploy(uint256 tasks, string memory token, uint32 seatingTime) internal {
+        scene = Scene(vm.deployCode("Scene.sol:Scene", abi.encode(token, seatingTime)));
         (vault, market, audits, disputes, availability) = scene.contracts();
         scene.addTasks(tasks);
     }
