@@ -1,6 +1,7 @@
 """A solver's worker process with a cheating machine. Its arguments say which."""
 
 import sys
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,20 +20,15 @@ def _flip_largest(gradient: Array) -> Array:
     return flip_bit(gradient, int(np.argmax(np.abs(gradient))), FLIPPED_BIT)
 
 
-def _flipper(honest: Machine, position: str, root: str, instruction: str) -> Machine:
-    """Alters `instruction` in the task that has `root` as its input at `position`."""
-
-    def lie_in(computation: Computation) -> Lie | None:
-        is_target = bundle_root(computation.inputs[int(position)]).hex() == root
-        # In the last training step, so that no later one can wash the change out.
-        return Lie(computation.steps - 2, int(instruction), _flip_largest) if is_target else None
-
-    return Liar(honest, lie_in)
+def flipper(honest: Machine, instruction: int, is_target: Callable[[Computation], bool] = lambda _: True) -> Machine:
+    """Alters `instruction` in the last training step, so that no later one can wash the change out."""
+    return Liar(honest, lambda each: Lie(each.steps - 2, instruction, _flip_largest) if is_target(each) else None)
 
 
 def _machine(honest: Machine, kind: str, *arguments: str) -> Machine:
     if kind == "flip":
-        return _flipper(honest, *arguments)
+        position, root, instruction = arguments
+        return flipper(honest, int(instruction), lambda each: bundle_root(each.inputs[int(position)]).hex() == root)
     return Skipper(honest, later_half) if kind == "skip" else Poisoner(honest, float(arguments[0]))
 
 

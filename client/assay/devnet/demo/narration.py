@@ -27,6 +27,7 @@ class Narrator:
     ) -> None:
         self._names, self._labels, self._loss_of = names, labels, loss_of
         self._drawn: dict[ClaimId, str] = {}
+        self._is_paused = self._is_redone = False
 
     def tell(self, state: Snapshot, event: Event) -> str | None:
         fields = event.fields
@@ -45,8 +46,16 @@ class Narrator:
                 return f"{self._names[fields['owner']]} posts a sealed bond, so that nobody can copy its challenge"
             case "Funded":
                 return f"The builder puts {tokens(fields['amount'])} in escrow"
+            case "Paused":
+                self._is_paused = True
+                return "Settlement pauses, while the nodes run the spoiled tasks again and measure the harm"
+            case "Redone":
+                self._is_paused, self._is_redone = False, True
+                return (
+                    "A node calls for a redo. All that was built on the false claim is run again, at the cheat's cost"
+                )
             case "Closed":
-                return f"Every claim has settled. The builder closes the job and gets {tokens(fields['refund'])} back"
+                return f"The result has settled, so the job closes. The builder gets {tokens(fields['refund'])} back"
             case "Withdrawn":
                 return f"{self._names[fields['account']]} withdraws {tokens(fields['amount'])}"
         return None
@@ -71,15 +80,20 @@ class Narrator:
             case "Reported":
                 return f"{self._names[fields['verifier']]} cannot fetch {task}, and reports it"
             case "Dropped":
-                return f"{solver}'s claim on {task} is dropped. Its stake stays locked until the task is run again"
+                return f"Over half of the verifiers' stake has reported it, so the claim is dropped and {task} reopens"
             case "Forfeited":
                 return f"{solver} loses its deposit of {tokens(fields['deposit'])}"
             case "Released":
                 return f"The rerun of {task} has settled, and {solver}'s stake is free"
             case "Demoted" if fields["standing"] == Standing.VOID:
                 return f"{solver}'s work on {task} rests on the false claim. It will be run again"
+            case "Demoted" if self._is_redone:
+                return f"{solver}'s work on {task} started from spoiled weights. It is paid, and will be run again"
             case "Demoted":
                 return f"{solver}'s work on {task} has lost an input. It will be run again"
+            case "Settled" if self._is_paused:
+                self._is_paused = False
+                return "The pause ends with no call for a redo, so the work that still stands is kept"
             case "Expired":
                 return f"{solver} lets go of {task}"
             case "Convicted":

@@ -90,7 +90,7 @@ def run_demo(job: JobFile | None, out: Path | None, cheat: str | None, say: Say)
         demo.open(cheat)
         seconds = demo.train()
         weights = demo.model()
-        demo.close()
+        demo.pay_out()
         disputes, accounts = demo.disputes(cheat), demo.accounts()
         dropped, absences = demo.dropped_claims(), absences_in(demo.job)
         burned = network.chain.read(Call("Vault", "burned")) / TOKEN
@@ -173,17 +173,15 @@ class _DemoRun:
             self._network.stake(member.account, stake)
 
     def train(self) -> float:
-        """Waits until every task has settled. Returns the seconds from the first lease to the last claim."""
+        """Waits until the job has finished. Returns the seconds from the first lease to the last claim."""
         self._watch(lambda: bool(self.job.latest))
         started = finished = time.monotonic()
 
         def has_settled() -> bool:
             nonlocal finished
-            latest = self.job.latest.values()
-            if len(latest) < self._terms.tasks or not all(attempt.stands for attempt in latest):
+            if not self.job.is_complete:
                 finished = time.monotonic()
-                return False
-            return not self._ledger.snapshot.unsettled()
+            return self.job.is_finished and not self._ledger.snapshot.unsettled()
 
         self._watch(has_settled)
         return finished - started
@@ -193,9 +191,8 @@ class _DemoRun:
         fetched = (job_terms.fetch(self.store, plan_builder, self.job.latest[task], at) for task, at in shards.outputs)
         return shards.joined([bundle for bundle, _ in fetched])
 
-    def close(self) -> None:
-        chain, account = self._network.chain, self._builder.account
-        chain.send(account, Call("Market", "close", (self._number,)))
+    def pay_out(self) -> None:
+        chain = self._network.chain
         self._watch(lambda: not self.job.seats)
         for member in self._participants.members:
             if member.role != "whistleblower" and self._ledger.snapshot.credits.get(member.address):
