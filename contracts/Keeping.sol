@@ -27,6 +27,7 @@ contract Keeping is IKeeping {
         uint32 roster;
         /// @dev Summed over the places.
         uint40 paidSeconds;
+        /// @dev Zero behind a gate, where results may be private. Keepers then prove chunks of an encrypted copy.
         bytes32 layoutRoot;
     }
 
@@ -39,7 +40,7 @@ contract Keeping is IKeeping {
         /// @dev The check that it must answer next.
         uint16 check;
         uint256 score;
-        /// @dev In a job with no layout, the root of the keeper's encrypted copy.
+        /// @dev Behind a gate, the root of the keeper's encrypted copy.
         bytes32 root;
     }
 
@@ -87,7 +88,13 @@ contract Keeping is IKeeping {
 
     event KeepingBegan(uint256 indexed job, uint256 pay, uint256 time);
     event KeeperJoined(
-        uint256 indexed job, address indexed keeper, uint256 place, uint256 time, uint256 contestedUntil, uint256 score
+        uint256 indexed job,
+        address indexed keeper,
+        uint256 place,
+        uint256 check,
+        uint256 contestedUntil,
+        uint256 score,
+        bytes cid
     );
     event KeeperPaid(uint256 indexed job, address indexed keeper, uint256 place, uint256 reward);
     event KeepingEnded(uint256 indexed job, uint256 refund);
@@ -113,30 +120,21 @@ contract Keeping is IKeeping {
         if (msg.sender != address(market)) revert NotMarket(msg.sender);
         Terms memory terms = market.termsOf(job);
         (, uint32 roster) = seats.rosters(job);
+        bytes32 layoutRoot = address(terms.gate) == address(0) ? terms.layoutRoot : bytes32(0);
         // The pay is at most `terms.keepPay`, which has 96 bits.
-        kept[job] = Kept(uint96(pay), uint40(block.timestamp), terms.keep, roster, 0, terms.layoutRoot);
+        kept[job] = Kept(uint96(pay), uint40(block.timestamp), terms.keep, roster, 0, layoutRoot);
         emit KeepingBegan(job, pay, block.timestamp);
     }
 
     /// @notice Takes a place that is empty, whose keeper has missed a check, or that a lower score has just taken.
     /// @param seat One more than the index of the seat that the owner had when the job finished, or zero.
     /// @param proof Of the owner's chunk in the latest check. It earns nothing, as there was time to fetch the chunk.
-    function join(uint256 job, address owner, uint256 seat, Proof calldata proof) external {
+    /// @param cid Where the keeper lists the results. Their solver's list may name bytes that nobody else serves.
+    function join(uint256 job, address owner, uint256 seat, Proof calldata proof, bytes calldata cid) external {
         vault.checkWorker(msg.sender, owner);
-        Kept memory state = kept[job];
-        if (block.timestamp >= uint256(state.start) + state.period) revert NotKept(job);
-        uint256 check = (block.timestamp - state.start) * _checks(state) / state.period;
-        bytes32 seed = _seed(job, state, check, owner);
-        bytes32 root = _open(job, state.layoutRoot, seed, proof);
-        if (state.layoutRoot == 0) _checkAdmission(job, owner);
-
-        uint256 score = _score(job, state.roster, owner, seat, seed);
-        (uint256 index, bool isEmpty) = _placeFor(job, state, owner, score);
+        uint256 index = _take(job, owner, seat, proof);
         Place storage place = places[job][index];
-        if (isEmpty) place.contestedUntil = uint40(block.timestamp + CONTEST_TIME);
-        (place.owner, place.since, place.check) = (owner, uint40(block.timestamp), uint16(check + 1));
-        (place.score, place.root) = (score, root);
-        emit KeeperJoined(job, owner, index, block.timestamp, place.contestedUntil, score);
+        emit KeeperJoined(job, owner, index, place.check, place.contestedUntil, place.score, cid);
     }
 
     /// @notice Answers a keeper's next check, and pays it for the time up to that check.
@@ -175,6 +173,23 @@ contract Keeping is IKeeping {
     }
 
     // Places
+
+    function _take(uint256 job, address owner, uint256 seat, Proof calldata proof) private returns (uint256) {
+        Kept memory state = kept[job];
+        if (block.timestamp >= uint256(state.start) + state.period) revert NotKept(job);
+        uint256 check = (block.timestamp - state.start) * _checks(state) / state.period;
+        bytes32 seed = _seed(job, state, check, owner);
+        bytes32 root = _open(job, state.layoutRoot, seed, proof);
+        if (state.layoutRoot == 0) _checkAdmission(job, owner);
+
+        uint256 score = _score(job, state.roster, owner, seat, seed);
+        (uint256 index, bool isEmpty) = _placeFor(job, state, owner, score);
+        Place storage place = places[job][index];
+        if (isEmpty) place.contestedUntil = uint40(block.timestamp + CONTEST_TIME);
+        (place.owner, place.since, place.check) = (owner, uint40(block.timestamp), uint16(check + 1));
+        (place.score, place.root) = (score, root);
+        return index;
+    }
 
     /// @dev The job's seats come first, by lots that are weighted by stake, so splitting a stake gains a crowd nothing.
     /// Anyone else could choose its address once the seed is known, so it draws no lot and is ranked by its stake.
@@ -224,7 +239,7 @@ contract Keeping is IKeeping {
 
     // Proofs
 
-    /// @return The root of the encrypted copy that holds the chunk, or zero if the job has a layout.
+    /// @return The root of the encrypted copy that holds the chunk, or zero if the chunk is plain.
     function _open(uint256 job, bytes32 layoutRoot, bytes32 seed, Proof calldata proof) private view returns (bytes32) {
         Extent calldata extent = proof.extent;
         uint256 position = uint256(seed) % Math.max(extent.total, 1);

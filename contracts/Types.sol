@@ -76,7 +76,7 @@ struct Terms {
     uint24 results;
     /// @dev Whether the plan's stakes pay for redoing all that tolerates a convicted claim, so that `redo` may ask it.
     bool redoes;
-    /// @dev The root of a list of `Keeping.Extent`s over the results' bytes. With zero, keepers prove encrypted copies.
+    /// @dev The root of a list of `Keeping.Extent`s over the results' bytes, which keepers are paid to hold.
     bytes32 layoutRoot;
 }
 

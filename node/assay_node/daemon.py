@@ -73,9 +73,9 @@ class Daemon:
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
         self._policy, self._me = policy, owner or Address(account.address)
         self._sender = sender or _BlockingSender(chain, account)
-        self._is_published = cache(lambda number: any(chain.read(Call("Beacon", "seeds", (number,)))))
+        self._seed_of = cache(lambda number: bytes(chain.read(Call("Beacon", "seeds", (number,)))))
         schedule, seating_time_s = chain.deployment.beacon, chain.deployment.seating_time_s
-        self._seeds = Seeds(schedule, self._is_published, signatures or RelayedSignatures(chain), seating_time_s)
+        self._seeds = Seeds(schedule, self._seed_of, signatures or RelayedSignatures(chain), seating_time_s)
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
         self._stake, self._enrolled_key = cache(self._read_stake), cache(self._read_enrolled_key)
         self._keyholder = Keyholder(account, chain.deployment)
@@ -114,7 +114,7 @@ class Daemon:
         if has_news:
             self._stake.cache_clear()
             self._enrolled_key.cache_clear()
-            self._is_published.cache_clear()
+            self._seed_of.cache_clear()
         for job in state.jobs.values():
             self._keyholder.unlock(job)
             unlock_lanes(job, self._me, self._keyholder)

@@ -15,6 +15,8 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from assay_engine.backend_interface import Backend
 from assay_engine.backends import Choice, choose_backend
 from assay_engine.errors import AssayError
+from assay_node.drift import MeasureDrift
+from assay_node.keeping_requests import KEEPING_REQUESTS
 from assay_node.lane_requests import EncryptLaneData, HasJoined
 from assay_node.lazy_machine import LazyMachine
 from assay_node.logs import LogFormat, configure
@@ -41,6 +43,8 @@ SOLVER_REQUESTS = (
     Restore,
     HasJoined,
     EncryptLaneData,
+    MeasureDrift,
+    *KEEPING_REQUESTS,
 )
 COMPUTE_EVENT, CHOICE = b"compute ", b"choice "
 

@@ -23,7 +23,7 @@ from assay_protocol.dispute_position import DisputePosition
 from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task, decode_recipe
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of, keeping_work
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE, PLAN, STATE
 
@@ -117,7 +117,6 @@ class CheckJob(WorkerRequest[Plan]):
     tasks: int
     catalogue: Cid
     clock_s: int
-    keep_s: int = 0
     stage: int | None = None
     """Of a pipeline, only this stage need fit in its memory and on its disk."""
     scope: Scope | None = None
@@ -125,7 +124,7 @@ class CheckJob(WorkerRequest[Plan]):
     @staticmethod
     def of(job: Job, stage: int | None = None) -> "CheckJob":
         terms = job.terms
-        return CheckJob(terms.plan, terms.tasks, job.catalogue, terms.clock_s, terms.keep_s, stage, job.scope)
+        return CheckJob(terms.plan, terms.tasks, job.catalogue, terms.clock_s, stage, job.scope)
 
     def store_scope(self) -> Scope | None:
         return self.scope
@@ -150,7 +149,7 @@ class CheckJob(WorkerRequest[Plan]):
                     instructions[stage.program] = len(program.instructions)
             if plan.is_for(self.stage, task.index):
                 runner.require_fit(f"task {task.index}", demands[kind])
-            self._check_demand(task, demands[kind], self.keep_s if task.index in plan.results else 0, runner)
+            self._check_demand(task, demands[kind], runner)
         if gpu := runner.capacity.accelerator():
             self._check_gpu(plan, instructions, runner, gpu)
         return plan
@@ -171,10 +170,10 @@ class CheckJob(WorkerRequest[Plan]):
             if (seconds := sum(compile_s[stage.program] for stage in decode_recipe(recipe))) > MARGIN_S:
                 raise InvalidPlanError(f"task {index} may take {seconds:,.0f} s to compile for a GPU, over {MARGIN_S}")
 
-    def _check_demand(self, task: Task, demand: Demand, keep_s: int, runner: TaskRunner) -> None:
+    def _check_demand(self, task: Task, demand: Demand, runner: TaskRunner) -> None:
         name, capacity = f"task {task.index}", runner.capacity
-        if (work := demand.work + keeping_work(demand.output_bytes, keep_s)) > task.work:
-            raise InvalidPlanError(f"{name} pays for {task.work:,} units of work, and has {work:,}")
+        if demand.work > task.work:
+            raise InvalidPlanError(f"{name} pays for {task.work:,} units of work, and has {demand.work:,}")
         if (estimate_s := capacity.seconds_for(demand.work) + MARGIN_S + OUTAGE_S) > task.duration_s:
             raise InvalidPlanError(f"{name} might not be done in {task.duration_s:,} s: it may take {estimate_s:,} s")
         if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S + OUTAGE_S) > self.clock_s:

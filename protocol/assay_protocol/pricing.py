@@ -8,6 +8,7 @@ from assay_engine.program import Program
 from assay_engine.validation import Cost, cost_of, signature_bytes
 from assay_protocol.computation import Stages
 from assay_protocol.contract_records import BASIS_POINTS
+from assay_protocol.keeping import PLACES
 
 OPERATIONS_PER_UNIT = 10**9
 # An int8 product counts as one operation. Any other element costs about as much as this many of them.
@@ -34,6 +35,9 @@ DEFENCE_GAS = 4_000_000
 SAMPLE_GAS = 90_000
 """What a draw costs its solver beyond the usual, when it picks the task for an audit."""
 
+JOIN_GAS, PROOF_GAS, ROUND_GAS = 210_000, 160_000, 280_000
+"""To take a keeper's place, to answer a check, and to bring a round of the beacon to the chain."""
+
 _costs: WeakKeyDictionary[Program, Cost] = WeakKeyDictionary()
 
 
@@ -47,7 +51,6 @@ class Demand:
     memory_bytes: int
     disk_bytes: int
     """Its inputs, checkpoints and outputs, in the file store and again in kubo."""
-    output_bytes: int
 
 
 def solver_gas(inputs: int, audit_rate: int) -> int:
@@ -56,8 +59,13 @@ def solver_gas(inputs: int, audit_rate: int) -> int:
 
 
 def keeping_work(size_bytes: int, keep_s: int) -> int:
-    """What it is worth, in units of work, to go on serving a result."""
+    """What it is worth, in units of work, for one keeper to go on serving a result."""
     return -(-size_bytes * keep_s // _KEPT_BYTE_SECONDS_PER_UNIT)
+
+
+def keeper_gas(checks: int) -> int:
+    """The average gas that a keeper spends to take a place and answer so many checks. One round serves all keepers."""
+    return JOIN_GAS + checks * PROOF_GAS + (checks + 1) * ROUND_GAS // PLACES
 
 
 def units_of(stages: Stages) -> float:
@@ -74,7 +82,7 @@ def demand_of(stages: Stages, segments: int) -> Demand:
     memory_bytes = max(_cost(program).peak_bytes + 2 * signature_bytes(program.state) for program, _ in stages)
     results = [signature_bytes(program.result_signature) for program, _ in stages]
     disk_bytes = COPIES * (signature_bytes(stages[0][0].inputs) + (segments - 1) * max(results) + results[-1])
-    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + PROCESS_BYTES, disk_bytes, results[-1])
+    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + PROCESS_BYTES, disk_bytes)
 
 
 def _cost(program: Program) -> Cost:

@@ -51,5 +51,8 @@ class Privacy:
     def scope(self) -> Scope:
         return Scope(self.commitment, self.key)
 
+    def may_work(self, owner: Address) -> bool:
+        return self.admits(owner, Roles.SOLVER) or self.admits(owner, Roles.VERIFIER)
+
     def admits(self, owner: Address, role: Roles) -> bool:
         return role in self.roles.get(owner, Roles(0))

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Set
 
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Attempt, AuditStage, Status
+from assay_protocol.plan import MAX_PERIOD_S
 from assay_protocol.snapshot import Snapshot
 
 SEAL_LIFE_S = 7 * 24 * 3600
-LONGEST_KEEP_S = 365 * 24 * 3600
+# For a keeping's last check, and then the call that refunds its builder.
+_ENDING_S = 7 * 24 * 3600
 
 
 def last_seconds(state: Snapshot, quiet_since: Mapping[int, int], owner: Address | None = None) -> dict[int, int]:
@@ -27,8 +29,9 @@ def last_seconds(state: Snapshot, quiet_since: Mapping[int, int], owner: Address
             ends[number] = max(ends[number], attempt.deadline)
         elif _is_live(attempt):
             del ends[number]
-        elif attempt.status is Status.SETTLED:
-            ends[number] = max(ends[number], attempt.settled_at + min(state.jobs[number].terms.keep_s, LONGEST_KEEP_S))
+    for number in ends:
+        if (keeping := state.jobs[number].keeping) and not keeping.has_ended:
+            ends[number] = max(ends[number], keeping.start + min(keeping.period_s, MAX_PERIOD_S) + _ENDING_S)
     for dispute in (each for each in state.disputes.values() if each.claim.job in ends):
         number = dispute.claim.job
         if dispute.outcome is None:

@@ -3,11 +3,12 @@
 import json
 import math
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -61,6 +62,10 @@ PROGRAM: ValueKind[Program] = ValueKind(
 )
 PLAN: ValueKind[Plan] = ValueKind(
     "plan", lambda plan: [plan.encode()], lambda data: Plan.decode(bytes(data)), lambda plan: plan.root
+)
+# The prefix keeps a file's root apart from every tensor's and program's.
+FILE: ValueKind[bytes] = ValueKind(
+    "file", lambda data: [data], bytes, lambda data: Root(sha256(b"file:" + data).digest())
 )
 
 
@@ -147,6 +152,14 @@ class Store:
         """The value from disk, or else through `catalogue`. Its plain bytes may be `max_bytes` at most."""
         found = self.find(kind, root)
         return self.fetch(kind, root, catalogue, max_bytes) if found is None else found
+
+    def get_from_any(self, kind: ValueKind[T], root: Root, catalogues: Sequence[Cid], max_bytes: int) -> T:
+        """As `get`, through the first of the catalogues that yields the value."""
+        *others, last = dict.fromkeys(catalogues)
+        for catalogue in others:
+            with suppress(UnavailableError):
+                return self.get(kind, root, catalogue, max_bytes)
+        return self.get(kind, root, last, max_bytes)
 
     def fetch(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """As `get`, but ignores any copy in the file store."""

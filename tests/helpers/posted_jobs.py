@@ -33,17 +33,18 @@ batch_size = 1
 learning_rate = 0.03
 [payment]
 price = {price}
+keep_days = {keep_days}
 [verification]
 share = {share}
 verifiers = 1
 """
 
 
-def small_job(folder, model="", lanes=2, rounds=2, price=1, share=1, method="diloco"):
+def small_job(folder, model="", lanes=2, rounds=2, price=1, share=1, method="diloco", keep_days=0):
     """`model` holds more lines for that table."""
     folder.mkdir(exist_ok=True)
     content = jsonl({"prompt": prompt, "completion": completion} for prompt, completion in PAIRS[4:])
-    more = SETTINGS.format(method=method, lanes=lanes, rounds=rounds, price=price, share=share)
+    more = SETTINGS.format(method=method, lanes=lanes, rounds=rounds, price=price, share=share, keep_days=keep_days)
     path = data_job(folder, "rows.jsonl", content, length=40, more=more)
     path.write_text(path.read_text().replace("[data]", f"{model}\n[data]"))
     return path

@@ -15,7 +15,6 @@ from assay.config.job_file import load_job
 from assay.devnet.run import DevnetNodes, start
 from assay.market.manifest import Manifest
 from assay.models.provenance import read_record
-from assay.training.compile_job import compile_job
 from assay.training.federation.lane_card import read_card
 from assay.training.placement.machines_file import load_machines
 from assay_engine.backends import open_backend
@@ -67,9 +66,9 @@ def test_a_stored_plan_gives_its_pinned_model(golden, backend):
     assert f"0x{bundle_root(outputs[task][output]).hex()}" == roots["model"]
 
 
-def test_a_job_file_gives_its_pinned_plan_and_model(golden):
+def test_a_job_file_gives_its_pinned_model(golden):
+    """It may compile to a new plan, whose stakes and periods follow the contracts of the day."""
     job, roots = load_job(golden / "job.toml"), roots_in(golden)
-    assert compile_job(job).plan_builder.plan(job.payment.keep_s).root.hex() == roots["plan"]
     assert assay.run_job(job).model_root == roots["model"] == read_record(golden / "assay.json")["model_root"]
 
 

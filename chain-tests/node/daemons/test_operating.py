@@ -162,10 +162,15 @@ def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_the
     assert all(results | checkpoints | given <= each for each in held_after_a_sweep())
     assert solver.report().disk_bytes > 0.75 * 2.3e6
     assert_paid_once(testbed, market)
-    testbed.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
-    wait_for_passes(testbed, solver)
+    # The solver only dials out, so it takes no place.
+    (keeper,) = (each for each in testbed.members if each is not solver)
+    testbed.wait(lambda: market.number in keeper.report().proofs_due, skips=True)
+    assert not solver.report().proofs_due
     assert all(results <= each and not (checkpoints | given) & each for each in held_after_a_sweep())
-    testbed.network.skip(86400)
+    keeping = testbed.state.jobs[market.number].keeping
+    testbed.network.skip_past(keeping.until)
+    testbed.wait(lambda: testbed.state.jobs[market.number].keeping.has_ended)
+    assert testbed.state.jobs[market.number].keeping.paid > 0.3 * keeping.pay
     wait_for_passes(testbed, solver)
     assert held_after_a_sweep() == (set(), set())
 

@@ -19,6 +19,7 @@ class JobTotals:
     """Counts the builder's own tokens, and so leaves out reruns that a cheat's stake pays for."""
 
     spent: int = 0
+    """This includes the pay of a dropped claim, which is set aside for its rerun and never comes back."""
     reserved: int = 0
     left: int = 0
     refunded: int = 0
@@ -33,6 +34,7 @@ class JobTotals:
 class AccountTotals:
     solving: int = 0
     auditing: int = 0
+    keeping: int = 0
     bounties: int = 0
     """This includes what it has won from false challengers."""
     slashed: int = 0
@@ -43,7 +45,7 @@ class AccountTotals:
 
     @property
     def earned(self) -> int:
-        return self.solving + self.auditing + self.bounties
+        return self.solving + self.auditing + self.keeping + self.bounties
 
 
 class CampaignStart(NamedTuple):
@@ -96,6 +98,12 @@ class Accounting:
                 totals.left += fields["amount"]
             case "Closed":
                 totals.refunded, totals.left, totals.repairs = totals.refunded + totals.left, 0, 0
+            case "Finished":
+                totals.left, totals.reserved = totals.left - fields["keepPay"], totals.reserved + fields["keepPay"]
+            case "KeeperPaid":
+                self.accounts[fields["keeper"]].keeping += _spend(totals, _Held(fields["reward"], 0))
+            case "KeepingEnded":
+                _restore(job, totals, _Held(fields["refund"], 0))
             case "Enlisted":
                 totals.verifiers[fields["verifier"]] = None
             case "Retired":
@@ -116,11 +124,13 @@ class Accounting:
                 _restore(job, totals, self._prices.pop(attempt.id))
                 _restore(job, totals, self._fees.pop(attempt.id))
             case "Dropped":
-                _restore(job, totals, self._prices.pop(attempt.id))
+                _restore(job, totals, _Held(0, _spend(totals, self._prices.pop(attempt.id))))
             case "Convicted":
                 _restore(job, totals, self._prices.pop(attempt.id, _Held(0, 0)))
                 _restore(job, totals, _Held(0, fields["slashed"] // 4))
                 solver.slashed += fields["slashed"]
+            case "Settled" if not fields["reward"]:
+                _restore(job, totals, self._prices.pop(attempt.id))
             case "Settled":
                 solver.solving += _spend(totals, self._prices.pop(attempt.id))
             case "AuditClosed" if fields["paid"] == NOBODY:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from ipaddress import ip_address
+from itertools import islice
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,6 +14,7 @@ from assay.chain.indexer import Indexer
 from assay.chain.toolchain.install import provision
 from assay.util.errors import InputError
 from assay.util.secret_files import write_private
+from assay_node.keeper import holders_of
 from assay_node.kubo import Kubo, PortSettings
 from assay_node.service.kubo_connections import KuboConnections
 from assay_node.service.peers import MAX_PEERS, peers_among
@@ -20,6 +22,7 @@ from assay_protocol.claims import Address
 from assay_protocol.contract_records import NOBODY, Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
+from assay_protocol.keeping import PLACES
 from assay_protocol.peer_addresses import Contact, HostPort, is_dialable
 from assay_protocol.polling import attempts
 from assay_protocol.store import Store
@@ -65,13 +68,19 @@ class IpfsSession:
         return next((each for each in self.ipfs.addresses() if is_dialable(each, self._allows_private)), None)
 
     def connect(self, indexer: Indexer, jobs: Iterable[Job]) -> None:
-        """Dials the jobs' peers, the latest solver early. It does not wait, as a fetch asks each peer that comes."""
+        """Dials the jobs' peers, the likeliest holders first. It does not wait, as a fetch asks any peer that comes."""
         parties = []
         for job in jobs:
             totals = indexer.accounting.jobs[job.id]
             solvers = dict.fromkeys((each.solver, each.worker) for each in reversed(totals.attempts))
             verifiers = [(each, NOBODY) for each in totals.verifiers][: MAX_PEERS // 2]
-            parties += [(job.builder, job.builder), *list(solvers)[:1], *verifiers, *solvers]
+            parties += [
+                *islice(holders_of(job), PLACES),
+                (job.builder, job.builder),
+                *list(solvers)[:1],
+                *verifiers,
+                *solvers,
+            ]
         self.dial(parties, indexer.state.accounts.contacts)
 
     def dial(

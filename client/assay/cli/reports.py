@@ -62,9 +62,8 @@ def quote_lines(quote: "Quote", symbol: str) -> Iterator[str]:
     coins = "" if quote.gas_coins is None else f", or {round_tokens(quote.gas_coins)} of the gas coin"
     yield row("Work", f"{quote.work:,} units, in {quote.tasks:,} tasks")
     yield row("Price", f"{show_price(quote.price, symbol)}. Suggested: {suggested}")
-    parts = (
-        f"{round_tokens(quote.pay, symbol)} in pay, and about {round_tokens(quote.audit_fees, symbol)} in audit fees"
-    )
+    amounts = (round_tokens(each, symbol) for each in (quote.pay, quote.audit_fees, quote.keeping))
+    parts = "{} in pay, about {} in audit fees, and {} to keep the model".format(*amounts)
     yield row("Total", f"{round_tokens(quote.total, symbol)}: {parts}")
     yield row("Escrow", f"{round_tokens(quote.escrow, symbol)}. What is not spent comes back")
     yield row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} a training task")
@@ -138,6 +137,9 @@ def status_lines(status: "JobStatus", symbol: str) -> Iterator[str]:
     yield row("Escrow", sums.format(**money))
     yield from map(dispute_line, status.disputes)
     yield row("Kept until", status.kept_until) if status.kept_until else row("Deadline", status.deadline)
+    if keeping := status.keeping:
+        paid = f"{round_tokens(keeping.paid, symbol)} of {round_tokens(keeping.pay, symbol)} has been paid"
+        yield row("Keeping", f"{keeping}. {paid}")
 
 
 def access_lines(access: "Access") -> Iterator[str]:
@@ -160,14 +162,16 @@ def cancellation_lines(done: "Cancellation", symbol: str) -> Iterator[str]:
     yield row("Withdrawn", round_tokens(done.withdrawn, symbol))
     if done.reserved:
         later = f"Once that ends, `assay job cancel {done.job}` collects whatever was not paid"
-        yield row("Reserved", f"{round_tokens(done.reserved, symbol)}, for work under way. {later}")
+        yield row(
+            "Reserved", f"{round_tokens(done.reserved, symbol)}, for work under way or for keeping its model. {later}"
+        )
 
 
 def download_lines(done: "Download") -> Iterator[str]:
     yield row("Model", f"{done.out}, from job {done.job}. All its {show_size(done.size_bytes)} match the chain")
     yield row("Model root", done.model_root)
     yield row("Settled", "yes" if done.is_settled else f"not before {done.challengeable_until}")
-    yield row("Kept until", f"{done.kept_until}, by the solver that made it")
+    yield row("Kept until", done.kept_until)
 
 
 def verification_lines(found: "Verification") -> Iterator[str]:

@@ -140,6 +140,7 @@ class AccountSummary:
 class AccountView(AccountSummary):
     solving: Amount
     auditing: Amount
+    keeping: Amount
     bounties: Amount
 
 
@@ -222,8 +223,10 @@ class Views:
 
     def account(self, address: str) -> AccountView:
         owner, totals = self._totals(address)
-        solving, auditing, bounties = map(as_amount, (totals.solving, totals.auditing, totals.bounties))
-        return AccountView(**vars(self._account(owner, totals)), solving=solving, auditing=auditing, bounties=bounties)
+        earned = totals.solving, totals.auditing, totals.keeping, totals.bounties
+        solving, auditing, keeping, bounties = map(as_amount, earned)
+        summary = vars(self._account(owner, totals))
+        return AccountView(**summary, solving=solving, auditing=auditing, keeping=keeping, bounties=bounties)
 
     def attempts(self, address: str, window: Window) -> Page[AttemptView]:
         disputed = self._disputed()

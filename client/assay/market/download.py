@@ -11,7 +11,7 @@ import safetensors.numpy
 
 from assay.market.federation.lane_status import LaneSummary, lanes_of
 from assay.market.job_status import kept_until
-from assay.market.manifest import FILE, Manifest, root_in
+from assay.market.manifest import Manifest, root_in
 from assay.market.model_card import model_card
 from assay.market.shares.terms import ShareTerms
 from assay.models.export import ADAPTER_CONFIG, Package, check_names, export
@@ -28,7 +28,7 @@ from assay_protocol.contract_records import BASIS_POINTS, Attempt, Job, Status
 from assay_protocol.deployment import Deployment
 from assay_protocol.ipfs import Cid
 from assay_protocol.privacy import Scope
-from assay_protocol.store import BUNDLE, Store
+from assay_protocol.store import BUNDLE, FILE, Store
 
 # The bytes as fetched, and the tensors made of them.
 _COPIES_IN_MEMORY = 2
@@ -50,7 +50,7 @@ class Download:
     is_settled: bool
     challengeable_until: str | None
     kept_until: str
-    """Nodes serve the result until then at least."""
+    """Keepers are paid to serve the model until then."""
     warnings: list[str]
 
 
@@ -62,6 +62,8 @@ class ModelFiles:
     manifest: Manifest
     catalogue: Cid
     scope: Scope | None
+    keepers: tuple[Cid, ...] = ()
+    """Where its keepers list the weights. They are asked first, as its solver may have gone."""
 
     @property
     def size_bytes(self) -> int:
@@ -73,7 +75,7 @@ class ModelFiles:
         parts = zip(shards, pieces.split(specs), strict=True)
         fetched, store = [], store.within(self.scope)
         for (root, catalogue), own in parts:
-            fetched.append(store.get(BUNDLE, root, catalogue, encoded_bytes((tuple(own),))))
+            fetched.append(store.get_from_any(BUNDLE, root, [*self.keepers, catalogue], encoded_bytes((tuple(own),))))
             if list(specs_of(fetched[-1])) != own:
                 raise MalformedError(f"job {self.job} made weights of other shapes than its description says")
         return pieces.joined(fetched)
@@ -125,7 +127,7 @@ class JobResult:
 
     @property
     def files(self) -> ModelFiles:
-        return ModelFiles(self.job.id, self.manifest, self.job.catalogue, self.job.scope)
+        return ModelFiles(self.job.id, self.manifest, self.job.catalogue, self.job.scope, self.job.keepers_catalogues)
 
     def package(self, store: Store) -> Package:
         return self.files.package(store)

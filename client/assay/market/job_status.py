@@ -9,9 +9,11 @@ from typing import Literal
 from assay.chain.indexer import Indexer
 from assay.market.federation.lane_status import LaneSummary, lanes_of
 from assay.market.ipfs_cache import IpfsCache
+from assay.market.keeping import KeepingStatus, keeping_status
 from assay.market.manifest import Manifest
 from assay.market.network_view import NetworkView
 from assay.market.privacy.allowlist import Access, access_in
+from assay.market.settlement_holds import hold_on
 from assay.market.shares.terms import ShareTerms
 from assay.market.stall_reasons import StalledJob
 from assay.training.loss_warnings import curve_warnings
@@ -19,6 +21,7 @@ from assay.util.amounts import as_amount
 from assay.util.units import show_time
 from assay.util.validation import Amount, Money
 from assay_protocol.contract_records import Attempt, Dispute, Job, Outcome, Standing, Status
+from assay_protocol.deployment import Deployment
 from assay_protocol.market_rules import true_standings
 from assay_protocol.snapshot import Snapshot
 
@@ -27,6 +30,7 @@ Verdict = Literal["open", "convicted", "upheld", "moot"]
 
 _CURVE_ROUNDS, _CURVE_LANES = 128, 8
 _SHOWN_DISPUTES = 20
+_ENDED = "finished", "halted", "cancelled", "expired"
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,8 @@ class JobStatus(JobSummary):
     """The latest twenty."""
     deadline: str
     kept_until: str | None
+    keeping: KeepingStatus | None
+    """None until the job has finished with pay for keepers."""
     access: Access | None
     """None unless the job is private."""
     warnings: list[str]
@@ -95,7 +101,7 @@ class JobStatus(JobSummary):
 
     @property
     def has_ended(self) -> bool:
-        return self.phase in ("finished", "halted", "cancelled", "expired")
+        return self.phase in _ENDED
 
 
 def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
@@ -113,7 +119,11 @@ def results_of(state: Snapshot, job: Job, manifest: Manifest | None) -> list[Att
 
 
 def kept_until(job: Job, results: list[Attempt]) -> str:
-    return show_time(min(each.settled_at or each.deadline for each in results) + job.terms.keep_s)
+    """Until its keeping has begun, this is an estimate from the end of its claims' windows."""
+    if job.keeping:
+        return show_time(job.keeping.until)
+    keep_s = job.terms.keep_s if job.terms.keep_pay and not job.closed else 0
+    return show_time(max(each.settled_at or each.deadline for each in results) + keep_s)
 
 
 def summary_of(indexer: Indexer, job: Job, manifest: Manifest | None) -> JobSummary:
@@ -147,14 +157,17 @@ def status_of(view: NetworkView, job: Job) -> JobStatus:
     state, manifest, disputes = indexer.state, cache.manifest(job), indexer.accounting.jobs[job.id].disputes
     summary = summary_of(indexer, job, manifest)
     results = results_of(state, job, manifest)
+    deployment = view.connection.chain.deployment
     reason = _reason(indexer, job, summary)
     if reason is None:
         plan, lacks_plan = cache.plan(job), cache.lacks_plan(job)
         reason = StalledJob(state, indexer.accounting, job, plan, lacks_plan, manifest, gas_price, view.symbol).reason()
+    hold = None if summary.phase == "disputed" else hold_on(job, state.now, deployment)
+    refund = _refund_hint(indexer, job, summary, deployment) if summary.phase in _ENDED else None
     losses = losses_of(cache, job, manifest) if manifest else []
     return JobStatus(
         **vars(summary),
-        reason=reason,
+        reason=". ".join(filter(None, (reason, hold, refund))),
         is_trained=bool(results),
         verifiers=job.active_seats,
         verifiers_needed=job.terms.min_verifiers,
@@ -163,6 +176,7 @@ def status_of(view: NetworkView, job: Job) -> JobStatus:
         disputes=[dispute_summary(each) for each in disputes[-_SHOWN_DISPUTES:]],
         deadline=show_time(job.terms.deadline),
         kept_until=kept_until(job, results) if results else None,
+        keeping=keeping_status(job, state.now, deployment.beacon),
         access=access_in(job.privacy) if job.privacy else None,
         warnings=curve_warnings([each.loss for each in losses]),
     )
@@ -195,7 +209,7 @@ def losses_of(cache: IpfsCache, job: Job, manifest: Manifest) -> list[Loss]:
 
 def _phase_of(indexer: Indexer, job: Job, done: int, settled: int) -> Phase:
     now, needed = indexer.state.now, job.terms.tasks - job.forgone_tasks
-    if settled == needed:
+    if job.is_finished or settled == needed:
         return "finished"
     if _contested(indexer, job):
         return "disputed"
@@ -225,21 +239,32 @@ def _leases(job: Job) -> list[Attempt]:
 def _contested(indexer: Indexer, job: Job) -> str | None:
     if dispute := next((each for each in indexer.accounting.jobs[job.id].disputes if each.outcome is None), None):
         return f"Dispute {dispute.id} is open, over task {dispute.claim.task}, after {len(dispute.transactions)} moves"
-    for attempt in (each for each in job.latest.values() if each.status is Status.CLAIMED):
-        if attempt.claim.reporters:
-            return f"{len(attempt.claim.reporters)} of its verifiers cannot fetch the data of task {attempt.id.task}"
+    return None
+
+
+def _refund_hint(indexer: Indexer, job: Job, summary: JobSummary, deployment: Deployment) -> str | None:
+    """Says how to take what a job that has ended still has for its builder or its backers."""
+    book, state = indexer.accounting.jobs[job.id], indexer.state
+    is_unclaimed = job.keeping and not job.keeping.has_ended and job.keeping.is_over(state.now, deployment.beacon)
+    if summary.campaign:
+        is_due = book.left or book.refunded or is_unclaimed
+        return f"`assay crowd collect {summary.campaign}` takes a backer's part of what is left" if is_due else None
+    if book.left or is_unclaimed:
+        return f"`assay job cancel {job.id}` returns what is left in escrow"
+    if book.refunded and deployment.round_down(state.credits.get(job.builder, 0)):
+        return "What was not spent is its builder's credit, which `assay withdraw` takes"
     return None
 
 
 def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
     """Says what the job is doing, or returns None if nothing is under way."""
-    book, leases, now = indexer.accounting.jobs[job.id], _leases(job), indexer.state.now
-    collect = f"assay crowd collect {summary.campaign}" if summary.campaign else f"assay job cancel {job.id}"
-    refund = f". `{collect}` returns what is left in escrow" if book.left else ""
-    is_paying = ". Work that was already leased is still paid" if book.reserved else ""
+    leases, now = _leases(job), indexer.state.now
+    is_live = any(each.status in (Status.LEASED, Status.CLAIMED) for each in job.latest.values())
+    paying = ". Work that was already leased is still paid" if is_live else ""
     match summary.phase:
         case "finished":
-            return f"Every task has settled{refund}"
+            settled = "Every task has" if summary.settled == summary.tasks else "Its results have"
+            return f"{settled} settled{paying}"
         case "disputed":
             return _contested(indexer, job)
         case "settling":
@@ -247,10 +272,10 @@ def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
             wait = f"can be challenged until {show_time(last)}" if last >= now else "are waiting to be settled"
             return f"{'The model is trained' if job.manifest else 'Every task is done'}. Its claims {wait}"
         case "halted":
-            return f"Its guardian {job.halted_by} halted it{is_paying}. `{collect}` withdraws the refund"
+            return f"Its guardian {job.halted_by} halted it{paying}"
         case "cancelled" | "expired":
             ending = "Its builder cancelled it" if job.was_cancelled else "Its deadline passed before it was done"
-            return ending + refund + is_paying
+            return ending + paying
         case "training":
             due = show_time(min(each.deadline for each in leases if each.deadline >= now))
             return f"{len(leases)} {'task is' if len(leases) == 1 else 'tasks are'} leased. The next is due by {due}"

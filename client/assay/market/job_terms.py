@@ -49,7 +49,6 @@ FULL_REPLAY = AuditSettings(share=1, verifiers=1)
 def terms_for(
     chain: Chain, plan_builder: PlanBuilder, plan: Plan, rate: int, audit_settings: AuditSettings, keep_s: int = 0
 ) -> JobTerms:
-    """The plan must have been made for the same `keep_s`."""
     draft = draft_terms(plan_builder, plan, rate, audit_settings, keep_s, chain.read(Call("Market", "minPeriod")))
     return draft._replace(referee=chain.deployment.address("Referee"), deadline=chain.block().time + draft.deadline)
 
@@ -81,6 +80,7 @@ def draft_terms(
         bond=0,
         keep_s=keep_s,
         results=len(plan.tasks) - min(plan.results),
+        redoes=plan_builder.redoes,
     )
 
 
@@ -90,7 +90,7 @@ def lifetime_for(period_s: int, tasks: int) -> int:
 
 
 def price_of(plan: Plan, terms: JobTerms) -> int:
-    return sum(costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity))
+    return sum(costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity)) + terms.keep_pay
 
 
 def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments: int, equity: int = 0) -> int:

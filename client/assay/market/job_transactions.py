@@ -19,6 +19,8 @@ from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
 
 MAX_STAKE = 1 << 96
+REFUND_RACES = "WrongStatus", "JobNotOpen", "NotKept"
+"""The errors of a step that frees a refund, if a node has got there first."""
 
 
 def raise_price(transactor: Transactor, number: int, rate: int | None, plan: Plan) -> None:
@@ -31,7 +33,7 @@ def raise_price(transactor: Transactor, number: int, rate: int | None, plan: Pla
     left = [task for task in plan.tasks if task.index not in taken]
     if fault := _cannot_raise(job, plan, rate, state.now, bool(left), transactor.symbol):
         raise InputError(f"job {number} {fault}")
-    needed = job_terms.escrow_for(left, rate, terms.audit_rate, terms.audit_segments, terms.equity)
+    needed = job_terms.escrow_for(left, rate, terms.audit_rate, terms.audit_segments, terms.equity) + terms.keep_pay
     amount = max(needed - transactor.indexer.accounting.jobs[number].left, 0)
     says = f"add {show_tokens(amount, transactor.symbol)} to job {number}'s escrow"
     call = Call("Market", "fund", (number, amount))
@@ -61,9 +63,9 @@ def bind(transactor: Transactor, number: int, slot: int, root: Root) -> None:
 
 
 def cancel(transactor: Transactor, number: int) -> int:
-    """Closes the job and returns the amount withdrawn. A later call withdraws what has been freed since."""
+    """Closes the job if it is open, and returns the amount withdrawn. A later call takes what has been freed since."""
     transactor.catch_up()
-    steps = transactor.expiring(job := _own_job(transactor, number))
+    steps = refunding_steps(transactor, job := _own_job(transactor, number))
     if not job.closed:
         steps.append(
             TransactionStep(f"close job {number} for good{_effect_of_cancel(job)}", Call("Market", "close", (number,)))
@@ -73,12 +75,19 @@ def cancel(transactor: Transactor, number: int) -> int:
         transactor.ask(
             [*steps, TransactionStep(f"withdraw its refund, and any other credit, to {transactor.owner}", withdraw)]
         )
-    # A node may have got there first.
-    transactor.send(steps, "WrongStatus", "JobNotOpen")
+    transactor.send(steps, *REFUND_RACES)
     if credits := staking.stake_of(transactor.chain, transactor.owner).withdrawable_credits:
         transactor.call(withdraw)
     transactor.indexer.sync()
     return credits
+
+
+def refunding_steps(transactor: Transactor, job: Job) -> list[TransactionStep]:
+    """Returns the calls by which anyone may free what is reserved for missed leases, and for keepers who are done."""
+    steps, keeping, beacon = transactor.expiring(job), job.keeping, transactor.chain.deployment.beacon
+    if keeping and not keeping.has_ended and keeping.is_over(transactor.indexer.state.now, beacon):
+        steps.append(TransactionStep("take back what its keepers did not earn", Call("Keeping", "end", (job.id,))))
+    return steps
 
 
 def halt(transactor: Transactor, number: int) -> None:
@@ -91,7 +100,7 @@ def halt(transactor: Transactor, number: int) -> None:
         whose = f"job {number}'s guardian is {job.terms.guardian}, and this key is {transactor.owner}'s"
         raise InputError(f"{whose}. Give the guardian's --keystore")
     if job.closed:
-        transactor.say(f"Job {number} is closed already, so nothing is sent")
+        transactor.say(f"Job {number} {'has finished' if job.is_finished else 'is closed already'}, so nothing is sent")
         return
     left = round_tokens(transactor.indexer.accounting.jobs[number].left, transactor.symbol)
     says = f"halt job {number} for good, and return the {left} that no lease has reserved to {job.builder}"
@@ -103,7 +112,7 @@ def _own_job(transactor: Transactor, number: int) -> Job:
     job = transactor.indexer.job(number)
     if start := transactor.indexer.accounting.campaigns.get(job.builder):
         fixed = f"job {number} is campaign {start.number}'s, so nobody can raise or cancel it"
-        raise InputError(f"{fixed}. `assay crowd collect {start.number}` closes it once it is done")
+        raise InputError(f"{fixed}. `assay crowd collect {start.number}` takes a backer's refund")
     if job.builder != transactor.owner:
         raise InputError(f"job {number} is {job.builder}'s, and this key is {transactor.owner}'s. Give its --keystore")
     return job
@@ -111,6 +120,8 @@ def _own_job(transactor: Transactor, number: int) -> Job:
 
 def _cannot_raise(job: Job, plan: Plan, rate: int, now: int, has_work_left: bool, symbol: str) -> str | None:
     terms = job.terms
+    if job.is_finished:
+        return "has finished, so it has no work left. Fetch its model with `assay job download`"
     if not job.is_open(now):
         return "has ended. Submit it again"
     if not has_work_left:
@@ -161,4 +172,5 @@ def _effect_of_cancel(job: Job) -> str:
     if not job.is_complete:
         return f", {'with no model' if job.manifest else 'with tasks left'}. Work that is already leased is still paid"
     is_settled = all(each.status is Status.SETTLED for each in job.latest.values())
-    return "" if is_settled else ". It has not settled, and a claim that falls now will not be run again"
+    unkept = ". Nobody will be paid to keep its model, so download that first" if job.terms.keep_pay else ""
+    return "" if is_settled else f". It has not settled, and a claim that falls now will not be run again{unkept}"

@@ -1,11 +1,10 @@
 """Defines and fetches a job's manifest, which describes the job and its model for people.
 
-Its root is on the chain, and no node reads it. A stranger may have written it, so every size in it is bounded.
+Its root is on the chain, and keepers hold it unread. A stranger may have written it, so every size in it is bounded.
 """
 
 import math
 from collections.abc import Mapping, Sized
-from hashlib import sha256
 from itertools import starmap
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -24,10 +23,10 @@ from assay_protocol.bounded_json import parse_json
 from assay_protocol.contract_records import Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Cid
+from assay_protocol.layout import MAX_MANIFEST_BYTES
 from assay_protocol.plan import MAX_OUTPUTS, MAX_TASKS
-from assay_protocol.store import Store, ValueKind
+from assay_protocol.store import FILE, Store
 
-MAX_MANIFEST_BYTES = 1 << 23
 MAX_PIECES = 1 << 12
 MAX_TENSORS = 1 << 17
 
@@ -146,20 +145,12 @@ class Manifest(BaseModel):
         return 4 * sum(map(math.prod, self.tensors.values()))
 
 
-def _digest(data: bytes | memoryview) -> Root:
-    """The prefix keeps a file's root apart from every tensor's and program's."""
-    return Root(sha256(b"file:" + data).digest())
-
-
-FILE: ValueKind[bytes] = ValueKind("file", lambda data: [data], bytes, _digest)
-
-
 def root_in(text: str) -> Root:
     return Root(bytes.fromhex(text.removeprefix("0x")))
 
 
 def stored(files: Mapping[str, bytes]) -> dict[str, StoredFile]:
-    return {name: StoredFile(f"0x{_digest(data).hex()}", len(data)) for name, data in files.items()}
+    return {name: StoredFile(f"0x{FILE.root_of(data).hex()}", len(data)) for name, data in files.items()}
 
 
 def fetch_manifest(store: Store, job: Job) -> Manifest:

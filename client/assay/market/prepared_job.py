@@ -3,13 +3,15 @@
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
 
 from pydantic import ValidationError
 
 from assay.config.job_file import JobFile
 from assay.data.sources import Sources
-from assay.market import job_terms
-from assay.market.manifest import FILE, MAX_MANIFEST_BYTES, Manifest, TaskPosition, stored
+from assay.market import job_terms, keeping
+from assay.market.manifest import Manifest, TaskPosition, stored
 from assay.market.privacy.job_access import JobAccess, access_of
 from assay.models.export import Package
 from assay.training.compile_job import compile_job
@@ -20,8 +22,9 @@ from assay.util.validation import first_fault
 from assay_protocol.chain import Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import NOBODY, JobTerms
+from assay_protocol.layout import LAYOUT, MAX_MANIFEST_BYTES, Layout
 from assay_protocol.plan import Plan
-from assay_protocol.store import Store
+from assay_protocol.store import FILE, Store
 
 
 @dataclass(frozen=True)
@@ -34,22 +37,38 @@ class PreparedJob:
     data: DataReport
     access: JobAccess
 
-    def terms(self, chain: Chain) -> JobTerms:
-        """Returns the on-chain terms that the job file decides, whether a builder or a campaign posts the job."""
+    @cached_property
+    def layout(self) -> Layout:
+        """What its keepers hold. The post names the manifest, which two homes may word differently."""
+        files = [data for _, data in sorted(self.package.files.items())]
+        return keeping.layout_of(self.compiled.plan_builder, self.manifest.pieces.outputs, files)
+
+    def keep_pay(self, gas_price: Fraction = Fraction(0)) -> int:
+        payment = self.compiled.job.payment
+        return keeping.keep_pay(self.layout, self.plan, payment.rate, payment.keep_s, gas_price)
+
+    def terms(self, chain: Chain, keep_pay: int | None = None) -> JobTerms:
+        """Returns the on-chain terms that the job file decides, whether a builder or a campaign posts the job.
+
+        `keep_pay` is that of a quote, which may know the price of gas.
+        """
         job, plan_builder = self.compiled.job, self.compiled.plan_builder
         terms = job_terms.terms_for(
             chain, plan_builder, self.plan, job.payment.rate, self.audit_settings, job.payment.keep_s
         )
+        terms = keeping.with_keeping(terms, self.layout, self.keep_pay() if keep_pay is None else keep_pay)
         terms = self.access.restrict(chain, terms)
         return terms._replace(guardian=Address(job.halting.guardian or NOBODY), equity=job.payment.equity_points)
 
     def escrow(self, terms: JobTerms) -> int:
-        return job_terms.escrow_for(self.plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments, terms.equity)
+        work = job_terms.escrow_for(self.plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments, terms.equity)
+        return work + terms.keep_pay
 
     def publish(self, store: Store) -> str:
         """Stores the job's files, and returns what the chain records: the catalogue and the manifest's root."""
         manifest, *files = (store.put(FILE, each) for each in (_encoded(self.manifest), *self.package.files.values()))
-        return f"{job_terms.publish(store, self.compiled.plan_builder, self.plan, [manifest, *files])}#{manifest.hex()}"
+        others = [manifest, *files, store.put(LAYOUT, self.layout)]
+        return f"{job_terms.publish(store, self.compiled.plan_builder, self.plan, others)}#{manifest.hex()}"
 
 
 def prepare_job(
@@ -66,7 +85,7 @@ def prepare_job(
         raise job.error("model.base", f"it cannot be described ({first_fault(error)}). Choose another model") from None
     if len(_encoded(manifest)) > MAX_MANIFEST_BYTES:
         raise job.error("model.base", "it has too many tensors to be described. Choose a smaller model")
-    plan = compiled.plan_builder.plan(job.payment.keep_s)
+    plan = compiled.plan_builder.plan()
     return PreparedJob(compiled, plan, audit_settings, package, manifest, compiled.setup.report, access_of(compiled))
 
 

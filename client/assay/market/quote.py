@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 POST_GAS = 400_000
 BUILDER_GAS = POST_GAS + 250_000
-"""The post, with the approval and the announcement before it, and the close and the withdrawal after it."""
+"""The post, with the approval and the announcement before it, and a cancellation or a withdrawal after it."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Quote:
     pay: Amount
     audit_fees: Amount
     """What audits cost on average."""
+    keeping: Amount
+    """The most that keepers are paid, to hold the model for `payment.keep_days`."""
     total: Amount
     escrow: Amount
     """What `submit` takes. All but the total comes back."""
@@ -87,7 +89,8 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
     rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
     odds = audit_rate, audit_segments = prepared.audit_settings.audits(max(task.segments for task in plan.tasks))
     pay, fees = costs_of(plan.tasks, rate, audit_segments, equity := compiled.job.payment.equity_points)
-    total = pay + (expected_fees := fees * audit_rate // BASIS_POINTS)
+    expected_fees, keep_pay = fees * audit_rate // BASIS_POINTS, prepared.keep_pay(gas_price)
+    total = pay + expected_fees + keep_pay
     training = rate * sum(compiled.plan.tasks[each].work for each in tasks)
     task_gas = sum(solver_gas(len(task.inputs), audit_rate) for task in plan.tasks) // len(tasks)
     suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(prepared, task_gas, gas_price))
@@ -101,8 +104,9 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
         work=plan.work,
         pay=as_amount(pay),
         audit_fees=as_amount(expected_fees),
+        keeping=as_amount(keep_pay),
         total=as_amount(total),
-        escrow=as_amount(job_terms.escrow_for(plan.tasks, rate, *odds, equity)),
+        escrow=as_amount(job_terms.escrow_for(plan.tasks, rate, *odds, equity) + keep_pay),
         gas=BUILDER_GAS,
         gas_coins=None if conditions.fee_wei is None else as_amount(BUILDER_GAS * conditions.fee_wei),
         task_gas=task_gas,

@@ -13,7 +13,7 @@ from assay.market.privacy.admission import PrivateJobOwner
 from assay.market.quote import Quote
 from assay.market.shares.terms import ShareTerms, differs, opening
 from assay.market.submit_checks import check_postable, check_price_named, guest_refusals
-from assay.util.amounts import as_amount, round_tokens, show_price, show_tokens
+from assay.util.amounts import as_amount, parse_tokens, round_tokens, show_price, show_tokens
 from assay.util.secret_files import write_private
 from assay.util.units import show_size, show_time
 from assay.util.validation import Amount
@@ -70,9 +70,9 @@ def _submit(transactor: Transactor, prepared: "PreparedJob", quote: Quote, ipfs:
     check_postable(prepared, transactor.chain)
     if refusals := guest_refusals(prepared, transactor.chain, transactor.indexer.state):
         raise refusals[0]
-    escrow = prepared.escrow(terms := prepared.terms(transactor.chain))
+    escrow = prepared.escrow(terms := prepared.terms(transactor.chain, parse_tokens(f"{quote.keeping:f}")))
     total, price = round_tokens(quote.total, transactor.symbol), show_price(terms.rate, transactor.symbol)
-    cost = f"The price is {price}. It should cost {total}, and `assay job cancel` returns the rest"
+    cost = f"The price is {price}. It should cost {total}, and the rest comes back when it finishes"
     notes = [*_privacy_notes(transactor, prepared, quote), *_guardian_notes(terms), *_share_notes(prepared)]
     posted, is_new = post_job(
         transactor,

@@ -68,7 +68,6 @@ def _remedy(prepared: "PreparedJob", terms: JobTerms) -> tuple[str, str]:
         prepared.compiled.plan_builder,
         Policy().longest_window_s,
     )
-    # The plan's own tasks also count the work of keeping the result, and the plan builder's do not.
     work = max(each.work for each in plan_builder.tasks)
     if work > MOST_TASK_WORK or terms.clock_s > longest_s:
         fault = f"A task is too long to be checked within {show_duration(longest_s)}"
@@ -76,8 +75,6 @@ def _remedy(prepared: "PreparedJob", terms: JobTerms) -> tuple[str, str]:
             rounds = math.ceil(training.rounds * training.steps / steps)
             return "training.steps", f"{fault}. Set steps = {steps} and rounds = {rounds}"
         return "training.batch_size", f"{fault}. Lower it, or accumulation, or data.sequence_length"
-    if prepared.plan.peak.work > MOST_TASK_WORK:
-        return "payment.keep_days", "Keeping the result counts as the last task's work. Lower it"
     if terms.window_s > longest_s:
         return "training", "This network's shortest period is longer than nodes allow. Use another --deployment"
     return "payment.price", "Lower it" if terms.verifier_stake >= MAX_STAKE else "Raise it"

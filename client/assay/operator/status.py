@@ -12,7 +12,7 @@ from assay.util.errors import InputError
 from assay.util.units import show_period
 from assay_engine.backends import Choice
 from assay_node.service.data_dir import DataDir
-from assay_node.service.duties import Duty, duties_of, guardian_notes
+from assay_node.service.duties import Duty, duties_of, guardian_notes, proofs_due
 from assay_node.service.status_report import StatusReport
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
@@ -70,6 +70,8 @@ class OperatorStatus:
     warnings: list[str] = field(default_factory=list)
     declined: dict[int, str] = field(default_factory=dict)
     guarded: dict[int, str] = field(default_factory=dict)
+    proofs_due: dict[int, int] = field(default_factory=dict)
+    """For each job that it keeps, the last second for its next proof."""
 
 
 def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, chain: Chain | None) -> OperatorStatus:
@@ -107,6 +109,7 @@ def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, 
         next_deadline=min((each.due for each in seen.duties if each.due), default=None),
         duties=[each._asdict() for each in seen.duties],
         guarded=seen.guarded,
+        proofs_due=seen.proofs_due,
         earned=show_tokens(seen.paid),
         lost=show_tokens(seen.seized),
         symbol=chain.deployment.symbol if chain else seen.symbol,
@@ -130,7 +133,10 @@ def _from_chain(data_dir: DataDir, owner: Address, chain: Chain | None) -> Statu
     state = ledger.snapshot
     duties, paid, seized = duties_of(state, owner), state.accounts.paid, state.accounts.seized
     figures: dict[str, Any] = {"now": state.now, "paid": paid.get(owner, 0), "seized": seized.get(owner, 0)}
-    figures |= {"guarded": guardian_notes(state, duties)}
+    figures |= {
+        "guarded": guardian_notes(state, duties),
+        "proofs_due": proofs_due(state, owner, chain.deployment.beacon),
+    }
     return StatusReport(role="", owner=owner, worker=owner, duties=duties, is_safe_to_stop=not duties).model_copy(
         update=figures
     )
@@ -147,6 +153,8 @@ def status_lines(status: OperatorStatus) -> Iterator[tuple[str, str]]:
         yield "Work", "; ".join(status.work) or "none just now"
     yield from (("Passed over", f"job {job}: {reason}") for job, reason in status.declined.items())
     yield from (("Guardian", f"job {job}: {guard}") for job, guard in status.guarded.items())
+    for job, due in status.proofs_due.items():
+        yield "Keeping", f"job {job}: its next proof is due {_when(due, status.now)}. A miss costs only pay"
     symbol = status.symbol
     ready = (
         f", of which {status.withdrawable} {symbol} can be withdrawn" if status.withdrawable not in (None, "0") else ""

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Literal, NamedTuple
 
+from assay_protocol.beacon import Schedule
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Attempt, AuditStage, Status, Turn
 from assay_protocol.snapshot import Snapshot
@@ -43,6 +44,17 @@ def guardian_notes(state: Snapshot, duties: list[Duty]) -> dict[int, str]:
         job.id: f"{guardian} {'has halted' if job.halted_by else 'can halt'} new work. What is leased is still paid"
         for job in jobs
         if (guardian := job.terms.named_guardian)
+    }
+
+
+def proofs_due(state: Snapshot, owner: Address, beacon: Schedule) -> dict[int, int]:
+    """For each job that the owner keeps, the last second for its next proof. A miss costs pay, and never stake."""
+    return {
+        job.id: job.keeping.deadline_of(place.check, beacon)
+        for job in state.jobs.values()
+        if job.keeping
+        for place in job.keeping.held(state.now, beacon).values()
+        if place.owner == owner
     }
 
 

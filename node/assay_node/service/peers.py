@@ -7,6 +7,7 @@ from typing import NamedTuple
 from assay_node.decision_inputs import View
 from assay_node.gossip.membership import Member
 from assay_node.job_fetch import FetchJob
+from assay_node.keeper import sources
 from assay_node.worker_pool import MAX_FETCHES
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import NOBODY, Job
@@ -14,7 +15,7 @@ from assay_protocol.peer_addresses import NO_KEY, Contact, is_dialable
 from assay_protocol.snapshot import Snapshot
 
 MAX_PEERS, _PLACES_FOR_NEW_JOBS = 64, 16
-_KEYS_PER_OWNER = 4
+_KEYS_PER_OWNER, _PLACES_FOR_KEEPING = 4, 8
 
 
 class Peer(NamedTuple):
@@ -43,7 +44,8 @@ def wanted_peers(
     joined, closed = _jobs_of(view)
     first = dict.fromkeys(chain(peers(_data_requesters(view)), in_turns(joined)))
     others = in_turns([*(job for job in view.shortlist if job.id not in view.joined_jobs), *closed])
-    found = dict.fromkeys(chain(islice(first, MAX_PEERS - _PLACES_FOR_NEW_JOBS), others, first))
+    holders = islice(peers(sources(view)), _PLACES_FOR_KEEPING)
+    found = dict.fromkeys(chain(islice(first, MAX_PEERS - _PLACES_FOR_NEW_JOBS), holders, others, first))
     new = in_turns([job for job in view.candidates if FetchJob.of(job) in fetching])
     return list(dict.fromkeys(chain(islice(found, MAX_PEERS), islice(new, 2 * MAX_FETCHES))))
 

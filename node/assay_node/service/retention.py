@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root
 from assay_node.decision_inputs import View
+from assay_node.keeper import my_place
+from assay_node.keeping_requests import LayoutSource, ReadLayout
 from assay_node.lane_data import encrypted_files
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Solve
 from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Status
+from assay_protocol.keeping import CONTEST_S
 from assay_protocol.plan import Origin, Plan, decode_recipe
 
 _UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
@@ -53,10 +56,7 @@ def files_to_keep(view: View) -> FilesToKeep:
             (held.needed if job.id in at_stake else held.useful).update(_prefixed(job, _job_files(job, plan)))
         for attempt in _awaited(job, plan) if plan and job.is_open(state.now) else ():
             (held.needed if attempt.solver == view.me else held.useful).update(_prefixed(job, _outputs(attempt)))
-        for attempt in _results(job, plan, state.now):
-            # With no plan, the last tasks of an unfinished job may be only where it stopped.
-            is_paid_for = attempt.solver == view.me and (job.is_complete or plan is not None)
-            (held.needed if is_paid_for else held.useful).update(_prefixed(job, _outputs(attempt)))
+        _keep_results(view, job, held)
     return held
 
 
@@ -105,14 +105,30 @@ def _awaited(job: Job, plan: Plan) -> list[Attempt]:
     return [job.latest[each] for each in sources if each in job.latest and job.latest[each].stands]
 
 
-def _results(job: Job, plan: Plan | None, now: int) -> list[Attempt]:
-    """Returns the job's last tasks, while it has paid to keep them. A model can be done though some task never is."""
-    if not job.is_complete and not job.terms.keep_s:
-        return []
-    read = {edge.parent.task for attempt in job.latest.values() for edge in attempt.edges}
-    ends = plan.results if plan else job.latest.keys() - read
-    last = (each for index, each in job.latest.items() if index in ends and each.stands)
-    return [each for each in last if not each.settled_at or now <= each.settled_at + job.terms.keep_s]
+def _keep_results(view: View, job: Job, held: FilesToKeep) -> None:
+    """A solver needs its results until keepers have taken over, and a keeper for as long as it has its place."""
+    now, keeping = view.state.now, job.keeping
+    is_running = keeping is None and (job.is_open(now) or job.id in view.running_jobs)
+    if not is_running and (keeping is None or keeping.has_ended):
+        return
+    if keeping is None or now <= keeping.start + CONTEST_S:
+        held.needed |= _prefixed(job, {name for x in job.results if x.solver == view.me for name in _outputs(x)})
+    listing = {job.catalogue, *_names(filter(None, (job.terms.layout_root, job.manifest)))}
+    if job.id in view.joined_jobs:
+        held.needed |= _prefixed(job, listing)
+    is_keeper = keeping is not None and my_place(view, keeping) is not None
+    names = {*listing, *job.keepers_catalogues, *_results(view, job)}
+    (held.needed if is_keeper else held.useful).update(_prefixed(job, names))
+
+
+def _results(view: View, job: Job) -> set[str]:
+    """Until the layout has been read, as after a restart, every output of the last tasks may be a result."""
+    layout = view.replies.peek(ReadLayout(LayoutSource.of(job)))
+    if layout is None:
+        return {name for each in job.results for name in _outputs(each)}
+    kept = {(each.task, each.output) for each in layout.outputs}
+    roots = [root for x in job.results for at, root in enumerate(x.claim.result.outputs) if (x.id.task, at) in kept]
+    return _names([*roots, *(each.root for each in layout.files)]) | {each.claim.catalogue for each in job.results}
 
 
 def _is_final(attempt: Attempt) -> bool:

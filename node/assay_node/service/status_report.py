@@ -44,6 +44,8 @@ class StatusReport(BaseModel):
     duties: list[Duty] = []
     declined: dict[int, str] = {}
     guarded: dict[int, str] = {}
+    proofs_due: dict[int, int] = {}
+    """For each job that it keeps, the last second for its next proof."""
     pending: str | None = None
     paid: int = 0
     seized: int = 0

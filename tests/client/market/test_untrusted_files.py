@@ -8,7 +8,7 @@ import pytest
 
 from assay.market import ipfs_cache
 from assay.market.download import JobResult
-from assay.market.manifest import FILE, MAX_TENSORS, Manifest, fetch_manifest, stored
+from assay.market.manifest import MAX_TENSORS, Manifest, fetch_manifest, stored
 from assay.market.replay import Replayer
 from assay.models.export_package import package_of
 from assay.models.mixtures.files import _read_tensors
@@ -18,7 +18,7 @@ from assay_engine.errors import MalformedError
 from assay_protocol.claims import Assignment, ClaimId, Result
 from assay_protocol.contract_records import Attempt, Audit, Claim, Status
 from assay_protocol.errors import InvalidPlanError
-from assay_protocol.store import Store
+from assay_protocol.store import FILE, Store
 from helpers.paths import ROOT
 from helpers.small_plans import VECTOR, program
 

@@ -8,7 +8,7 @@ from eth_account.signers.local import LocalAccount
 
 from assay.chain import staking
 from assay.devnet.local_network import Localnet, first_alarm
-from assay.market import job_terms
+from assay.market import job_terms, keeping
 from assay.market.privacy.admission import PrivateJobOwner
 from assay.training.plans.model_shards import ModelShards
 from assay.training.plans.plan_builder import Output, PlanBuilder
@@ -25,6 +25,7 @@ from assay_protocol.claims import Address
 from assay_protocol.computation import Machine
 from assay_protocol.contract_records import Job
 from assay_protocol.ipfs import Blobs
+from assay_protocol.layout import LAYOUT, Layout
 from assay_protocol.ledger import Ledger
 from assay_protocol.privacy import Roles
 from assay_protocol.snapshot import Snapshot
@@ -129,15 +130,23 @@ class Marketplace:
         """Posts the job. `terms` replace those that the builder would have chosen."""
         self.network, self.chain, self.plan_builder, self._folder = network, network.chain, plan_builder, folder
         self.machine, self.blobs, self._ledger, self._stores = machine, blobs, Ledger(network.chain), 0
-        self.plan, self.store = plan_builder.plan(terms.get("keep_s", 0)), self.new_store()
+        self.plan, self.store = plan_builder.plan(), self.new_store()
         self.terms = job_terms.terms_for(self.chain, plan_builder, self.plan, RATE, audit_settings)._replace(**terms)
+        layout = self._plan_keeping(terms)
         self.escrow = 2 * job_terms.price_of(self.plan, self.terms)
         self.builder = network.account(self.escrow)
         if private:
             self.terms = self.terms._replace(gate=terms.get("gate", self.chain.deployment.address("Admissions")))
             self.store = PrivateJobOwner(self.chain, self.builder).encrypting(self.store, self.terms)
-        catalogue = job_terms.publish(self.store, plan_builder, self.plan)
+        catalogue = job_terms.publish(self.store, plan_builder, self.plan, [self.store.put(LAYOUT, layout)])
         self.number = job_terms.post(self.chain, self.builder, self.terms, self.escrow, catalogue)
+
+    def _plan_keeping(self, terms: dict[str, Any]) -> Layout:
+        """With a `keep_s`, the first output of each last task is kept."""
+        layout = keeping.layout_of(self.plan_builder, (Output(each, 0) for each in sorted(self.plan.results)))
+        pay = keeping.keep_pay(layout, self.plan, self.terms.rate, self.terms.keep_s)
+        self.terms = keeping.with_keeping(self.terms, layout, pay)._replace(**terms)
+        return layout
 
     def admit(self, owner: Address, roles: Roles) -> None:
         """Admits an owner to a private job. Only its enrolled keys get the job's key."""

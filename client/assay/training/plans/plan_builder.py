@@ -25,13 +25,15 @@ from assay_protocol.plan import (
     encode_recipe,
     validate_plan,
 )
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of, keeping_work
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of
 
 # Half of a slashed stake is burned. With a tenth of all work replayed, and a third of the verifiers in league with
 # the cheat, that must still be more than the work saved: 32 / 2 x 1/10 x 2/3 > 1.
 STAKE_PER_WORK = 32
 # A quarter of a slashed stake funds reruns, so this much covers the work that a claim can void, and its audits.
 STAKE_PER_VOIDABLE_WORK = 5
+# Anyone may call for a redo, so this much pays for each rerun even if it is audited in full, which doubles its cost.
+STAKE_PER_REDONE_WORK = 8
 
 LEAST_SEGMENT_STEPS = 16
 # A segment runs for at least this many operations for each byte of its checkpoint, so hashing stays a small share.
@@ -64,7 +66,9 @@ class Recipe:
 
 
 class PlanBuilder:
-    def __init__(self) -> None:
+    def __init__(self, is_gated: bool = False) -> None:
+        self.is_gated, self.redoes = is_gated, False
+        """Whether its job will have a gate, and whether its stakes pay for all work to be redone after a conviction."""
         self.programs: dict[Root, Program] = {}
         self.constants: dict[Root, Bundle] = {}
         self.recipes: dict[bytes, Recipe] = {}
@@ -133,22 +137,15 @@ class PlanBuilder:
     def cover(self, index: int, voidable_work: int) -> None:
         """Raises a task's stake for more work that its conviction would void."""
         task = self.tasks[index]
-        self.tasks[index] = replace(task, exposure=task.exposure + STAKE_PER_VOIDABLE_WORK * voidable_work)
+        per_work = STAKE_PER_REDONE_WORK if self.redoes else STAKE_PER_VOIDABLE_WORK
+        self.tasks[index] = replace(task, exposure=task.exposure + per_work * voidable_work)
 
     def specs_of(self, output: Output) -> tuple[Spec, ...]:
         last_program, _ = self.recipes[self.tasks[output.task].recipe].stages[-1]
         return last_program.result_signature[output.number]
 
-    def plan(self, keep_s: int = 0) -> Plan:
-        """Returns the plan. Its last tasks also pay for their outputs to be served for `keep_s` after they settle."""
-        tasks = list(self.tasks)
-        for index in Plan(tuple(tasks)).results if keep_s else ():
-            task = tasks[index]
-            extra = keeping_work(self.recipes[task.recipe].demand.output_bytes, keep_s)
-            tasks[index] = replace(task, work=task.work + extra, exposure=task.exposure + STAKE_PER_WORK * extra)
-            # A voided task is paid in full, so whatever can void this one must stand behind that pay too.
-            for each in _unsettled_behind(tasks, index):
-                tasks[each] = replace(tasks[each], exposure=tasks[each].exposure + STAKE_PER_VOIDABLE_WORK * extra)
+    def plan(self) -> Plan:
+        tasks = self.tasks
         # A merge is cheap and a false one is not, and every bounty must pay for a dispute's gas.
         least = STAKE_PER_WORK * max(task.work for task in self.tasks) if tasks else 0
         plan = Plan(tuple(replace(task, exposure=max(task.exposure, least)) for task in tasks))
@@ -164,16 +161,6 @@ def seconds_for(work: int) -> int:
 def window_for(work: int) -> int:
     """Returns the challenge window, and the time for an audit, of a job whose largest task has this much work."""
     return max(LEAST_WINDOW_S, 2 * seconds_for(work) + OUTAGE_S)
-
-
-def _unsettled_behind(tasks: Sequence[Task], index: int) -> set[int]:
-    """Returns a task's ancestors back to its anchor, which has settled before the task is leased."""
-    found, waiting = set[int](), [index]
-    while waiting:
-        parents = {each.source for each in tasks[waiting.pop()].inputs if each.origin is Origin.OUTPUT}
-        waiting += (fresh := {each for each in parents - found if each >= tasks[index].anchor})
-        found |= fresh
-    return found
 
 
 def _segments_for(stages: Stages) -> int:

@@ -7,7 +7,6 @@ from assay.config.job_file import load_job
 from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.compile_job import compile_job
 from assay.training.plans.local_runner import run_plan
-from assay.training.plans.plan_builder import STAKE_PER_VOIDABLE_WORK
 from assay.util.defaults import MAX_LANES
 from assay.util.errors import InputError
 from assay_engine.backends import open_backend
@@ -109,13 +108,6 @@ def test_lone_and_ordinary_updates_keep_their_bits(job, machine, lengths):
     round_ = Round(job(4), machine)
     updates = [round_.update(each) for each in lengths]
     assert_same_bits(round_.merge([ABSENT] * (4 - len(updates)) + updates), round_.plain(updates))
-
-
-def test_a_lane_stakes_for_the_keeping_fee_that_its_conviction_would_have_paid_twice(job):
-    plan_builder = job(2).plan_builder
-    plain, kept = plan_builder.plan().tasks, plan_builder.plan(keep_s=30 * 24 * 3600).tasks
-    fee = kept[-1].work - plain[-1].work
-    assert kept[-2].exposure - plain[-2].exposure == STAKE_PER_VOIDABLE_WORK * fee > 0
 
 
 def test_a_job_of_one_lane_clips_nothing(job, machine):
