@@ -20,7 +20,7 @@ from assay.config.job_file import JobFile, JobLike, as_job
 from assay.data.sources import Sources, check_sources
 from assay.inference.request import Request
 from assay.inference.text_stream import Assurance, Generation
-from assay.market import job_terms, job_transactions
+from assay.market import format_1, job_terms, job_transactions
 from assay.market.backing.api import Backing
 from assay.market.bonus.api import Bonus
 from assay.market.buy_inference import Buyer, InferenceBid
@@ -29,7 +29,6 @@ from assay.market.connection import Connection, ConnectionSettings
 from assay.market.crowd.api import Crowd
 from assay.market.download import Download, JobResult, NotReadyError, download
 from assay.market.federation.api import Lanes
-from assay.market.format_1 import Format1
 from assay.market.ipfs_cache import fetch_plan
 from assay.market.job_status import JobStatus, JobSummary, results_of, summary_of
 from assay.market.manifest import fetch_manifest
@@ -75,7 +74,7 @@ class Cancellation:
     job: int
     withdrawn: Amount
     reserved: Amount
-    """Held for work that was already leased. Cancel again later to collect what is not paid out."""
+    """Held for work that was already leased, or for keepers. Cancel again later to collect what is not paid out."""
 
 
 class Client:
@@ -237,11 +236,11 @@ class Client:
         is_anyones = everyone or (guardian and not builder)
         owner = None if is_anyones else parse_address(builder) if builder else self._connection.owner
         guard = parse_address(guardian) if guardian else None
-        if old := self._format_1():
-            return old.summaries(self._ipfs_session, owner, guard)
-        self._indexer.sync()
-        latest = reversed(self._indexer.state.jobs.values())
+        self._any_view.indexer.sync()
+        latest = reversed(self._any_view.indexer.state.jobs.values())
         jobs = [each for each in latest if owner in (None, each.builder) and guard in (None, each.terms.guardian)]
+        if self._has_format_1:
+            return format_1.summaries(self._any_view, jobs)
         manifests = await_manifests(self.network_view, jobs)
         return [summary_of(self._indexer, *each) for each in zip(jobs, manifests, strict=True)]
 
@@ -317,19 +316,22 @@ class Client:
         return self.status(job)
 
     def cancel(self, job: int, *, confirm: Confirm = lambda _: None) -> Cancellation:
-        """Closes a job for good, done or not, and withdraws what is left of its escrow.
+        """Closes a job for good, and withdraws what is left of its escrow.
+
+        A job that has finished has closed itself, and stays finished. For that, this only withdraws the refund.
 
         Args:
             job: The job's number.
             confirm: Is given a list of what is about to be done, and stops it by raising. By default nobody is asked.
 
         Returns:
-            What was withdrawn, and what is still reserved for leased work.
+            What was withdrawn, and what is still reserved for leased work and for keepers.
 
         Raises:
             InputError: There is no such job, or it is not this key's.
         """
-        if old := self._format_1():
+        if self._has_format_1:
+            old = format_1.Format1(self._connection.chain, self._say)
             return Cancellation(job, *map(as_amount, old.cancel(self._connection.account, job, confirm)))
         withdrawn = job_transactions.cancel(self._transactor(confirm), job)
         return Cancellation(job, as_amount(withdrawn), as_amount(self._indexer.accounting.jobs[job].reserved))
@@ -374,12 +376,10 @@ class Client:
         """
         if base and not Path(base, "config.json").is_file():
             raise InputError(f"--base: there is no {Path(base, 'config.json')}. Name the base model's folder")
-        if old := self._format_1():
-            number = old.latest_job(self._connection.owner) if job is None else job
-            folder = self._base_folder(base, old.plan_of(number), Path(out))
-            return old.download(number, self._ipfs_session, lambda: self._connection.account, Path(out), folder)
-        found = self._unlocked_job(job)
+        unlock(self._connection, found := self._job(job, self._any_view))
         folder = self._base_folder(base, found.terms.plan, Path(out))
+        if self._has_format_1:
+            return format_1.download_model(self._any_view, found, Path(out), folder, self._say)
         try:
             result = self._result_of(found, self._ipfs_session.store)
             done = download(
@@ -526,24 +526,30 @@ class Client:
     def network_view(self) -> NetworkView:
         """Internal, for the explorer."""
         require_current(self._connection.chain.deployment)
-        return NetworkView(self._connection, self._stack)
+        return self._any_view
+
+    @cached_property
+    def _any_view(self) -> NetworkView:
+        """The view for the calls that also work on a deployment of format 1."""
+        view = NetworkView(self._connection, self._stack)
+        if self._has_format_1:
+            view.indexer = format_1.Format1Indexer(self._connection.chain)
+        return view
 
     @cached_property
     def _connection(self) -> Connection:
         return Connection(self._settings)
 
-    def _format_1(self) -> Format1 | None:
-        chain = self._connection.chain
-        return Format1(chain, self._say) if chain.deployment.format == 1 else None
+    @property
+    def _has_format_1(self) -> bool:
+        return self._connection.chain.deployment.format == 1
 
     @property
     def _indexer(self) -> Indexer:
         return self.network_view.indexer
 
-    @cached_property
+    @property
     def _ipfs_session(self) -> IpfsSession:
-        if self._connection.chain.deployment.format == 1:
-            return IpfsSession(self._connection.folder, self._connection.access, self._stack)
         return self.network_view.ipfs_session
 
     def _transactor(self, confirm: Confirm) -> Transactor:
@@ -597,15 +603,14 @@ class Client:
         self.network_view.sync()
         return self.network_view.conditions
 
-    def _job(self, number: int | None) -> Job:
-        self.network_view.sync()
+    def _job(self, number: int | None, view: NetworkView | None = None) -> Job:
+        (view := view or self.network_view).sync()
         if number is None:
             owner = self._connection.owner
-            number = max((each.id for each in self._indexer.state.jobs.values() if each.builder == owner), default=None)
+            number = max((each.id for each in view.indexer.state.jobs.values() if each.builder == owner), default=None)
             if number is None:
                 raise InputError(f"{owner} has posted no job here. Post one with `assay job submit`, or name a number")
-        job = self._indexer.job(number)
-        self.network_view.connect([job])
+        view.connect([job := view.indexer.job(number)])
         return job
 
     def _unlocked_job(self, number: int | None) -> Job:

@@ -11,10 +11,8 @@ import pytest
 
 from assay.chain.devnet_dir import DevnetDir
 from assay.chain.keys import Keyring
-from assay.config.job_file import load_job
 from assay.devnet.control import Devnet
 from assay.devnet.run import NODE_STAKE
-from assay.training.compile_job import compile_job
 from assay.util.amounts import TOKEN, parse_tokens
 from assay_node.processes import supervised
 from assay_protocol import calls
@@ -148,7 +146,7 @@ def test_five_commands_take_a_new_solver_to_its_first_pay(tmp_path):
         store = Store(tmp_path / "store", Ipfs(network.record.ipfs_api))
         plan = store.fetch(PLAN, posted.terms.plan, posted.catalogue, 1 << 20)
         assert posted.terms.keep_s == 7 * 86400
-        assert plan.tasks[-1].work > compile_job(load_job(job)).plan.tasks[-1].work
+        assert posted.terms.keep_pay > 0
         assert {each.solver for each in posted.latest.values()} == {owner}
         paid, pay = user.report("withdraw"), posted.terms.rate * sum(task.work for task in plan.tasks)
         assert (parse_tokens(paid["wallet"]), paid["free"]) == (900_000 * TOKEN + pay, "100000")

@@ -103,6 +103,23 @@ def test_a_cheat_costs_its_held_back_earnings_first_and_its_sponsor_no_more_than
     assert FUNDS <= balance(network, sponsor) == LIMIT + FUNDS + income * Decimal("0.6") - lost < LIMIT + FUNDS
 
 
+def test_a_sponsor_frees_the_stake_of_a_node_that_left_before_its_draw(
+    network, client, sponsor, operator, deal, tmp_path
+):
+    crew = Crew(network, tmp_path, client.submit(small_job(tmp_path / "job", lanes=1, rounds=1)).job)
+    verifier = crew.verifier()
+    crew.run(verifier, crew.solver(account=operator.worker, owner=deal), until=crew.has_claim(0))
+    sponsor.report("backing", "end", deal, "--yes")
+    network.skip(DAY)
+    sponsor.report("backing", "withdraw", deal, "--yes")
+    audit = crew.job.latest[0].claim.audit
+    assert (audit.verifier, audit.is_foreseeable) == (verifier.address, False)
+
+    crew.finish(verifier, until=lambda: crew.job.latest[0].claim.audit.attestation > 0)
+    wind_up(network, deal, sponsor)
+    assert balance(network, sponsor) == LIMIT + FUNDS + Decimal(crew.job.latest[0].amounts.pay) / TOKEN / 5
+
+
 def test_only_the_right_party_may_act_and_bad_terms_are_refused(network, user, sponsor, operator, deal):
     whom = operator.owner.address
     for who, arguments, cause in [

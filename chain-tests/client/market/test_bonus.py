@@ -21,8 +21,6 @@ def test_a_named_job_earns_a_tapered_bonus_and_a_sham_job_earns_none(network, us
     crew = Crew(network, tmp_path, named)
     worker = crew.solver()
     crew.finish(crew.verifier(), worker)
-    for each in (sham, named):
-        client.cancel(each)
     with assay.Client(account=worker.account) as as_worker:
         paid = as_worker.bonus.claim().paid
         assert as_worker.bonus.claim().paid == 0

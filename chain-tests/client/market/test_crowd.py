@@ -17,6 +17,7 @@ def balance(network, user):
 
 def test_backers_get_shares_and_what_was_not_spent_in_proportion_to_their_pledges(network, user, tmp_path):
     job = equity_job(tmp_path / "job", "founder = 0.2\nroyalty = 0.1")
+    job.write_text(job.read_text().replace("keep_days = 0", "keep_days = 30"))
     first, second = (neighbour(network, user, tmp_path / name) for name in ("first", "second"))
     assert "Add --yes" in user.refusal("crowd", "start", job, "--goal", 4000)
     assert "PUBLIC" in user.history[-1].err
@@ -35,13 +36,20 @@ def test_backers_get_shares_and_what_was_not_spent_in_proportion_to_their_pledge
     assert "campaign 1's" in user.refusal("job", "cancel", 1, "--yes")
 
     crew = Crew(network, tmp_path, 1)
-    crew.finish(crew.verifier(), crew.solver())
+    crew.finish(crew.verifier(), crew.solver(), until=lambda: crew.job.is_finished)
     status = user.report("job", "watch", 1, "--once")
     spent, work = Decimal(status["money"]["spent"]), user.report("job", "quote", job)["work"]
     assert (status["phase"], status["campaign"]) == ("finished", 1)
-    for backer, part in ((first, Decimal("0.25")), (second, Decimal("0.75"))):
+    assert "`assay crowd collect 1`" in status["reason"]
+    early = first.report("crowd", "collect", 1)
+    assert (Decimal(early["shares"]), early["is_final"]) == (work * Decimal("0.8") / 4, False)
+    assert balance(network, first) == FUNDS - (spent + Decimal(status["money"]["reserved"])) / 4
+
+    # No node keeps the model, so the pay for that comes back at the end.
+    network.skip(31 * DAY)
+    for backer, part, shares in ((first, Decimal("0.25"), 0), (second, Decimal("0.75"), work * Decimal("0.6"))):
         taken = backer.report("crowd", "collect", 1)
-        assert (Decimal(taken["shares"]), taken["is_final"]) == (work * Decimal("0.8") * part, True)
+        assert (Decimal(taken["shares"]), taken["is_final"]) == (shares, True)
         assert balance(network, backer) == FUNDS - spent * part
         assert backer.report("crowd", "collect", 1)["tokens"] == "0"
     assert Decimal(user.report("crowd", "collect", 1, "--yes")["shares"]) == work * Decimal("0.2")

@@ -120,7 +120,7 @@ def test_a_mixture_of_experts_downloads_in_the_hubs_layout_and_verifies(network,
     assert (tmp_path / "local/model.safetensors").read_bytes() == (out / "model.safetensors").read_bytes()
 
 
-def test_anyone_can_verify_a_download_and_any_change_to_it_is_caught(network, user, client, tmp_path):
+def test_anyone_can_verify_a_download_and_any_change_to_it_is_caught(network, user, client, tmp_path, monkeypatch):
     (job, crew), out = trained(network, client, tmp_path, lanes=1, rounds=2), tmp_path / "out"
     status = list(client.watch())[-1]
     assert (status.phase, [each.round for each in status.losses]) == ("settling", [1, 2])
@@ -136,7 +136,12 @@ def test_anyone_can_verify_a_download_and_any_change_to_it_is_caught(network, us
     assert (found["verified"], found["replayed_segments"], found["replayed_share"]) == (True, found["segments"], 1)
     assert client.verify(1, sample=0, job_file=job).verified
     assert "model.safetensors is missing" in client.verify(1, "", sample=0).faults
-    assert not client.verify(1, sample=0, job_file=small_job(tmp_path / "other", lanes=1, rounds=1)).verified
+    (fault,) = client.verify(1, sample=0, job_file=small_job(tmp_path / "other", lanes=1, rounds=1)).faults
+    assert "another plan: rounds is 2 in the job and 1 in the file" in fault
+    with monkeypatch.context() as later:
+        later.setattr("assay.training.plans.plan_builder.STAKE_PER_WORK", 33)
+        assert "another release" in client.verify(1, sample=0, job_file=job).faults[0]
+        assert client.verify(1, sample=1).verified
 
     weights = (out / "model.safetensors").read_bytes()
     for name, content in [

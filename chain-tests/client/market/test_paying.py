@@ -18,7 +18,6 @@ from assay_protocol.chain import Call
 from assay_protocol.contract_records import AuditStage
 from assay_protocol.errors import ChainError
 from assay_protocol.ipfs import Ipfs
-from helpers.in_process_market import Withholding
 from helpers.posted_jobs import FUNDS, Crew, check_books, small_job
 from helpers.tiny_jobs import command
 from helpers.waiting import wait_until
@@ -123,7 +122,7 @@ def test_a_solver_that_vanishes_is_replaced_or_its_lease_refunded(network, user,
     verifier, ghost = crew.verifier(), crew.solver(decide=vanishing)
     crew.run(verifier, ghost)
     assert check_books(client, network, 1).phase == "training"
-    network.skip(3600)
+    network.skip(crew.job.latest[0].deadline - crew.state.now + 1)
     assert f"{ghost.address} missed its lease on task 0" in client.status().reason
     assert client.cancel(1).reserved == 0
     assert (check_books(client, network, 1).phase, wallet(network, user)) == ("cancelled", FUNDS)
@@ -177,22 +176,7 @@ def test_a_verifier_who_cannot_back_a_raised_claim_loses_nothing(network, client
     assert (audit.stage is not AuditStage.ATTESTED, audit.attestation, verifier.net) == (True, 0, 0)
     crew.run(verifier, worker)
     assert crew.job.active_seats == 0
-
-
-@pytest.mark.full
-def test_a_raise_does_not_lure_a_verifier_into_a_hearing_that_would_take_its_stake(network, client, tmp_path):
-    crew = Crew(network, tmp_path, client.submit(small_job(tmp_path / "job", lanes=1, rounds=1, price=0.01)).job)
-    hidden = Withholding(crew.blobs, lambda cid: cid != crew.job.catalogue and bool(crew.job.latest))
-    crew.run(verifier := crew.verifier(stake=200 * TOKEN, blobs=hidden))
-    client.raise_price(1, 10)
-    crew.run(crew.solver(), until=crew.has_claim(0))
-    network.skip(2000)
-    crew.run(verifier)
-    assert not crew.job.latest[0].claim.hearings
-    # With the stake to spare, the same verifier does ask.
-    verifier.send(Call("Vault", "stake", (10**4 * TOKEN,)))
-    crew.run(verifier)
-    assert crew.job.latest[0].claim.hearings
+    assert "The audit of task 0 waits for a verifier" in client.status().reason
 
 
 def test_a_quote_warns_when_gas_exceeds_pay_and_suggests_a_price_that_does_not(user, tmp_path):

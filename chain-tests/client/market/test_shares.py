@@ -9,6 +9,7 @@ import pytest
 import assay
 from assay.chain.balances import tokens_of
 from assay.chain.transactor import Transactor
+from assay.devnet.cheats import roles
 from assay.market import job_terms
 from assay.market.shares.royalty import Royalty
 from assay.util.amounts import TOKEN, as_amount
@@ -87,7 +88,6 @@ def test_each_holder_withdraws_its_part_of_royalties_before_and_after_a_transfer
     crew = Crew(network, tmp_path, client.submit(job).job)
     verifier, worker = crew.verifier(), crew.solver(policy=KEEN)
     crew.finish(verifier, worker)
-    client.cancel(crew.number)
     client.download(crew.number, out)
     address, supply = crew.job.shares.address, work_of(crew, worker)
     assert address in (out / "README.md").read_text()
@@ -140,15 +140,17 @@ def test_each_holder_withdraws_its_part_of_royalties_before_and_after_a_transfer
 def test_the_commands_claim_move_pay_and_withdraw_and_refuse_what_would_be_lost(network, user, client, tmp_path):
     crew = Crew(network, tmp_path, client.submit(equity_job(tmp_path / "job", "equity = 0.5", lanes=1)).job)
     assert user.run("shares", "list").out == "No shares\n"
-    worker, me, friend = crew.solver(policy=KEEN), user.owner.address, network.account(0).address
-    crew.finish(crew.verifier(), worker)
+    # Nobody takes the merge, so the job stays open.
+    worker = crew.solver(decide=roles.once(solver.decide), policy=KEEN)
+    me, friend = user.owner.address, network.account(0).address
+    crew.finish(crew.verifier(), worker, until=lambda: work_of(crew, worker) > 0)
     half = Decimal(work_of(crew, worker)) / 2
 
     assert "Add --yes" in user.refusal("shares", "pay", 1, 8)
     assert user.report("shares", "pay", 1, 8, "--yes")["revenue"] == "8"
     (mine,) = user.report("shares", "list")["holdings"]
     assert (mine["held"], Decimal(mine["claimable"]), mine["revenue"], mine["is_final"]) == ("0", half, "4", False)
-    assert "assay job cancel 1" in user.refusal("shares", "withdraw", 1, "--yes")
+    assert "once the job has finished" in user.refusal("shares", "withdraw", 1, "--yes")
     assert Decimal(user.report("shares", "claim", 1, "--yes")["held"]) == half
 
     for arguments, cause in [

@@ -90,7 +90,7 @@ def _pool_lines(pool: "Pool", symbol: str) -> Iterator[str]:
         left = (
             f"{round_tokens(each.unpaid, symbol)} still to pay"
             if each.is_final
-            else "paid once the job is closed and settled"
+            else "paid once the job has ended and settled"
         )
         yield row(f"Job {each.job}", f"up to {round_tokens(each.promised, symbol)}, {left}")
 
@@ -98,7 +98,7 @@ def _pool_lines(pool: "Pool", symbol: str) -> Iterator[str]:
 def _payment_lines(done: "BonusPayment", symbol: str) -> Iterator[str]:
     yield row("Paid", f"{round_tokens(done.paid, symbol)} to {done.to}")
     if done.waiting:
-        yield row("Waiting", f"{round_tokens(done.waiting, symbol)}, in jobs that have yet to be closed and settled")
+        yield row("Waiting", f"{round_tokens(done.waiting, symbol)}, in jobs that have yet to end and settle")
 
 
 def _pools_table(pools: list["PoolSummary"], symbol: str) -> list[str]:

@@ -67,17 +67,20 @@ def connected(command: Callable[..., None], *names: str) -> Callable[..., None]:
     return _with_options(run, command, [each for name, each in options.items() if name in names])
 
 
-def with_signer(command: Callable[..., None]) -> Callable[..., None]:
+def with_signer(command: Callable[..., None], *, finds_devnet: bool = False) -> Callable[..., None]:
     """Gives a command the options for signing as the owner.
 
     Its first parameter gets a function that opens the signer, so that it can refuse bad input before a password prompt.
     """
-    options = inspect.signature(_signer_options).parameters
+    names = inspect.signature(_signer_options).parameters
+    declared = inspect.signature(_network_options if finds_devnet else _signer_options).parameters
+    options = {name: declared[name] for name in names}
 
     def run(**arguments: Any) -> None:
         from assay.cli.signer import Signer
 
-        command(functools.partial(Signer, **{name: arguments.pop(name) for name in options}), **arguments)
+        opener = Signer.of_builder if finds_devnet else Signer.of_owner
+        command(functools.partial(opener, **{name: arguments.pop(name) for name in options}), **arguments)
 
     return _with_options(run, command, [*options.values()])
 

@@ -122,7 +122,7 @@ def launch(client: "Client", campaign: CampaignNumber, as_json: AsJson = False, 
 
 
 def collect(client: "Client", campaign: CampaignNumber, as_json: AsJson = False, yes: Yes = False) -> None:
-    """Take your shares and your refund so far, and close the job if it is done."""
+    """Take your shares and your refund so far, and close the job if it is overdue."""
     taken = client.crowd.collect(campaign, confirm=terminal.confirmer(True))
     reports.show(taken, reports.with_symbol(client, _collection_lines), as_json)
 
@@ -165,4 +165,7 @@ def _status_lines(status: "CampaignStatus", symbol: str) -> Iterator[str]:
 def _collection_lines(done: "Collection", symbol: str) -> Iterator[str]:
     yield row("Collected", f"{round_tokens(done.tokens, symbol)} and {round_tokens(done.shares)} shares")
     if not done.is_final:
-        yield row("Later", f"its job has not ended. `assay crowd collect {done.campaign}` takes what comes")
+        yield row(
+            "Later",
+            f"its job or its keeping has not ended. `assay crowd collect {done.campaign}` takes what comes",
+        )

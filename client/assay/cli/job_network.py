@@ -114,7 +114,7 @@ def raise_price(
 
 
 def cancel(client: "Client", job: JobNumber, as_json: AsJson = False, yes: Yes = False) -> None:
-    """Close a job, finished or not, and get back what is left of its escrow."""
+    """Close a job, unless it has finished, and withdraw what is left of its escrow."""
     done = client.cancel(job, confirm=terminal.confirmer(yes))
     reports.show(done, reports.with_symbol(client, reports.cancellation_lines), as_json)
 

@@ -148,7 +148,7 @@ def skip(
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
-    """Move the chain's clock on. A job's windows are an hour, and an exit takes a day."""
+    """Move the chain's clock on. A job's windows are two hours, and an exit takes a day."""
     from assay.devnet.control import Devnet
 
     seconds = parse_duration(duration)

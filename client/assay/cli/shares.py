@@ -90,7 +90,7 @@ def _holdings_table(holdings: list["Holding"], symbol: str) -> list[str]:
 
 
 def _model_lines(model: "ModelShares", symbol: str) -> Iterator[str]:
-    state = "final" if model.is_final else "so far. Revenue waits until the job is closed and settled"
+    state = "final" if model.is_final else "so far. Revenue waits until the job has ended and settled"
     yield row("Job", model.job)
     yield row("ERC-20", model.terms.address)
     yield row("Terms", model.terms)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Self
 
 from eth_account.signers.local import LocalAccount
 
@@ -18,18 +19,29 @@ from assay_protocol.claims import Address
 
 
 class Signer:
-    def __init__(
-        self,
+    def __init__(self, chain: Chain, account: LocalAccount) -> None:
+        self.chain, self.account = chain, account
+        self.owner, self.keyring = Address(account.address), Keyring(home())
+
+    @classmethod
+    def of_owner(
+        cls,
         rpc_urls: list[str],
         deployment: Path,
         keystore: Path | None,
         password_file: Path | None,
         max_fee: float | None,
         confirmations: int | None,
-    ) -> None:
-        self.chain = open_chain(rpc_urls, deployment, max_fee, confirmations)
-        self.account: LocalAccount = unlock_owner(keystore, password_file)
-        self.owner, self.keyring = Address(self.account.address), Keyring(home())
+    ) -> Self:
+        return cls(open_chain(rpc_urls, deployment, max_fee, confirmations), unlock_owner(keystore, password_file))
+
+    @classmethod
+    def of_builder(cls, **options: Any) -> Self:
+        """Finds the network and the key as a job's commands do, so those of a running devnet need not be named."""
+        from assay.market.connection import Connection, ConnectionSettings
+
+        connection = Connection(ConnectionSettings(**options))
+        return cls(connection.chain, connection.account)
 
     @property
     def worker(self) -> Address | None:

@@ -30,7 +30,7 @@ def register(app: typer.Typer) -> None:
     commands.command()(with_signer(add))
     commands.command()(show)
     commands.command("exit")(with_signer(exit_stake))
-    app.command()(with_signer(withdraw))
+    app.command()(with_signer(withdraw, finds_devnet=True))
 
 
 def add(
@@ -108,7 +108,7 @@ def withdraw(
     as_json: AsJson = False,
     yes: Yes = False,
 ) -> None:
-    """Take earnings out of the vault, with any stake that has waited out its exit."""
+    """Take earnings and refunds out of the vault, with any stake that has waited out its exit."""
     from assay.chain import staking
     from assay.chain.balances import tokens_of
     from assay.cli.signer import print_balances

@@ -45,6 +45,22 @@ def drift(job: JobFile, ours: Manifest, posted: Manifest) -> list[str]:
     return lines
 
 
+def why_another_job(job: JobFile, ours: Manifest, posted: Manifest, is_same_plan: bool) -> str:
+    """Says why a job file does not give the posted job, as far as their descriptions tell."""
+    if is_same_plan:
+        return "the job file gives the job's plan, but other model files. Check its base's tokenizer and configuration"
+    fault = "the job file gives another plan"
+    if lines := drift(job, ours, posted):
+        return f"{fault}. The job has {' and '.join(lines)}, so state that in the file"
+    theirs, mine = ({"base": x.base, "data root": x.data_root, **x.settings} for x in (posted, ours))
+    if keys := [key for key in mine | theirs if mine.get(key) != theirs.get(key)]:
+        pairs = (f"{key} is {theirs.get(key)} in the job and {mine.get(key)} in the file" for key in keys)
+        return f"{fault}: {', and '.join(pairs)}"
+    causes = "another release of Assay compiled it, or it has other base weights or another verification.share"
+    remedy = "The release that posted it can check the file. Without --job-file, the stored plan is replayed"
+    return f"{fault}, though the job states the same settings and data. So {causes}. {remedy}"
+
+
 def _open_commit(job: JobFile, manifest: Manifest) -> str | None:
     commit = manifest.base_revision or ""
     return commit if manifest.base == job.model.base and follows_the_hub(job) and _COMMIT.fullmatch(commit) else None

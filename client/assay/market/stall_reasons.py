@@ -73,7 +73,8 @@ class StalledJob:
         anchor = job.latest.get(left.anchor - 1)
         if anchor is None or anchor.settled_at:
             return f"{self._name(left.index)} waits for an input that its builder has not bound"
-        when = f"cannot before {show_time(anchor.deadline)}" if anchor.deadline >= self.state.now else "is due to now"
+        last = max(anchor.deadline, job.paused_until)
+        when = f"cannot before {show_time(last)}" if last >= self.state.now else "has yet to do"
         return f"{self._name(left.index)} waits for {self._label(anchor.id.task)} to settle, which it {when}"
 
     def _unfunded(self, offer: Offer) -> str | None:
@@ -93,7 +94,9 @@ class StalledJob:
             return f"{name} has not been leased. {awaited(job, lane)}"
         if offer.opens_at > self.state.now:
             is_lane = any(each.need is Need.CARRY for each in task.inputs)
-            wait = "is held for the solver of its lane" if is_lane else "waits for late lanes"
+            wait = (
+                "is held for the solver of its lane" if is_lane else "waits for lanes that are late or being run again"
+            )
             return f"{name} {wait} until {show_time(offer.opens_at)}, and is then open to all"
         needed = int(task.exposure * job.terms.rate / Policy().greatest_share)
         stakes = (stake for owner, stake in self.state.accounts.staked.items() if owner not in job.seats)

@@ -11,7 +11,7 @@ import psutil
 from assay.config.job_file import JobFile
 from assay.market import compare_folder
 from assay.market.download import JobResult
-from assay.market.posted_settings import as_posted, drift
+from assay.market.posted_settings import as_posted, why_another_job
 from assay.market.replay import Replayer, Verification
 from assay.util.errors import InputError
 from assay.util.home import compile_cache
@@ -49,10 +49,9 @@ class JobChecks:
         if self.job_file:
             job, doubts = as_posted(self.job_file, result.manifest)
             prepared, warnings = self.compile_job(job), [*warnings, *doubts]
-            if prepared.plan.root != result.job.terms.plan or not prepared.manifest.is_same_model(result.manifest):
-                lines = drift(job, prepared.manifest, result.manifest)
-                hint = f". The job has {' and '.join(lines)}, so state that in the file" if lines else ""
-                faults.append(f"the job file gives another plan, or other model files{hint}")
+            is_same_plan = prepared.plan.root == result.job.terms.plan
+            if not is_same_plan or not prepared.manifest.is_same_model(result.manifest):
+                faults.append(why_another_job(job, prepared.manifest, result.manifest, is_same_plan))
         if result.job.lanes:
             warnings.append("Only its merges can be replayed here, as each lane's data stays with its holder")
         with engine_warnings() as logged:

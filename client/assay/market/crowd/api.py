@@ -24,6 +24,7 @@ from assay.util.units import parse_duration
 from assay.util.validation import Amount
 from assay_engine.errors import AssayError
 from assay_protocol.claims import Address
+from assay_protocol.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob
@@ -244,7 +245,7 @@ class Crowd:
         return self._status(self._reader.campaign(campaign), transactor.owner)
 
     def collect(self, campaign: int, *, confirm: Confirm = lambda _: None) -> Collection:
-        """Takes this key's refund and shares so far. It first closes the campaign's job, if that is done or overdue.
+        """Takes this key's refund and shares so far. It first closes the campaign's job, if that is overdue.
 
         Args:
             campaign: The campaign's number.
@@ -258,8 +259,7 @@ class Crowd:
         """
         tokens, shares = transactions.collect(self._transactor(confirm), self._reader, campaign)
         state, number = self._view.indexer.state, self._reader.campaign(campaign).job
-        is_running = number and (not state.jobs[number].closed or any(x.id.job == number for x in state.unsettled()))
-        return Collection(campaign, as_amount(tokens), as_amount(shares), not is_running)
+        return Collection(campaign, as_amount(tokens), as_amount(shares), not number or _is_over(state, number))
 
     def _as_posted(self, campaign: Campaign, job_file: JobLike | None) -> tuple[JobFile | None, list[str]]:
         if job_file is None:
@@ -286,3 +286,10 @@ class Crowd:
     def _summaries(self, campaigns: list[Campaign]) -> list[CampaignSummary]:
         manifests = await_manifests(self._view, [each.draft for each in campaigns])
         return [summary_of(*each, self._view.symbol) for each in zip(campaigns, manifests, strict=True)]
+
+
+def _is_over(state: Snapshot, number: int) -> bool:
+    """Whether a job can neither earn more shares nor refund more tokens."""
+    job = state.jobs[number]
+    is_kept = job.keeping is not None and not job.keeping.has_ended
+    return job.closed and not is_kept and all(each.id.job != number for each in state.unsettled())

@@ -13,7 +13,6 @@ from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job, JobTerms
 
 LAUNCH_TIME_S = 7 * 24 * 3600
-MAX_RESULTS = 512
 
 _KEPT = 256
 
@@ -28,7 +27,6 @@ class Charter(NamedTuple):
     royalty: int
     founder: int
     terms: JobTerms
-    results: tuple[int, ...]
     cid: bytes
 
 

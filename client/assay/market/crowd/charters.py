@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from assay.market import job_terms
-from assay.market.crowd.campaigns import MAX_RESULTS, Campaign, Charter
+from assay.market.crowd.campaigns import Campaign, Charter
 from assay.market.ipfs_cache import fetch_plan
-from assay.market.manifest import Manifest, fetch_manifest
+from assay.market.manifest import fetch_manifest
 from assay.market.submit_checks import check_postable, objection_to
 from assay.util.amounts import round_tokens
 from assay_engine.errors import AssayError
@@ -20,7 +20,17 @@ if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob
 
 _NEEDS_A_BUILDER = "needs a builder to admit its nodes or bind its inputs, and a campaign does neither"
-_TERMS = {"plan": "plan", "tasks": "plan", "rate": "price", "min_verifiers": "number of verifiers"}
+_TERMS = {
+    "plan": "plan",
+    "tasks": "plan",
+    "results": "plan",
+    "layout_root": "model files",
+    "rate": "price",
+    "min_verifiers": "number of verifiers",
+    "keep_s": "days of keeping",
+    "keep_pay": "pay for keepers",
+    "redoes": "way of healing",
+}
 
 
 def charter_for(chain: Chain, prepared: "PreparedJob", organiser: Address) -> Charter:
@@ -28,8 +38,6 @@ def charter_for(chain: Chain, prepared: "PreparedJob", organiser: Address) -> Ch
     job, terms, plan = prepared.compiled.job, prepared.terms(chain), prepared.plan
     if terms.gate != NOBODY or _has_bindings(plan):
         raise job.error("data", f"this job {_NEEDS_A_BUILDER}. Post it with `assay job submit`")
-    if len(results := _results(prepared.manifest)) > MAX_RESULTS:
-        raise job.error("training", f"its model is in over {MAX_RESULTS} tasks' outputs. Divide it into fewer parts")
     check_postable(prepared, chain)
     return Charter(
         organiser=organiser,
@@ -39,7 +47,6 @@ def charter_for(chain: Chain, prepared: "PreparedJob", organiser: Address) -> Ch
         royalty=job.payment.royalty_points,
         founder=job.payment.founder_points,
         terms=terms._replace(deadline=0),
-        results=results,
         cid=b"",
     )
 
@@ -51,7 +58,6 @@ def differences(theirs: Charter, ours: Charter) -> list[str]:
         ("time to finish", theirs.lifetime_s, ours.lifetime_s),
         ("royalty", theirs.royalty, ours.royalty),
         ("founder's part", theirs.founder, ours.founder),
-        ("model's tasks", theirs.results, ours.results),
         ("goal", min(theirs.goal, ours.goal), ours.goal),
     ]
     names = (_TERMS.get(name, name.removesuffix("_s").replace("_", " ")) for name, a, b in pairs if a != b)
@@ -76,8 +82,8 @@ def faults_of(campaign: Campaign, chain: Chain, store: Store, prepared: "Prepare
         yield f"its job {_NEEDS_A_BUILDER}"
     elif objection := objection_to(job.terms, plan, charter.goal, job.posted_at):
         yield f"no node would take its job, as {objection}"
-    if charter.results != _results(manifest):
-        yield "it could be closed before its model is made"
+    if min(task for task, _ in manifest.model) < job.terms.tasks - job.terms.results:
+        yield "its job could finish, and close, before its model is made"
     if prepared and not prepared.manifest.is_same_model(manifest):
         yield "it has other model files than the job file gives"
 
@@ -92,12 +98,10 @@ def risks_of(charter: Charter, is_checked: bool, symbol: str) -> list[str]:
         risks.append(f"leave {founder:.2%} of all shares to the organiser {charter.organiser}")
     if guardian != NOBODY:
         risks.append(f"let the guardian {guardian} halt the job at any time, with what was spent by then lost")
+    if charter.terms.keep_pay:
+        risks.append(f"pay up to {round_tokens(charter.terms.keep_pay, symbol)} to keepers, who may be the organiser")
     price = round_tokens(charter.terms.rate, symbol)
     return [*risks, f"pay {price} a unit of work, to solvers who may be the organiser"]
-
-
-def _results(manifest: Manifest) -> tuple[int, ...]:
-    return tuple(sorted({task for task, _ in manifest.model}))
 
 
 def _has_bindings(plan: Plan) -> bool:

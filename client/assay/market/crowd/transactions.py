@@ -12,21 +12,19 @@ from assay.chain.staking import TransactionStep
 from assay.chain.transactor import Transactor
 from assay.market.crowd.campaigns import Campaign, CampaignPhase, CampaignReader, Charter
 from assay.market.crowd.charters import charter_for, differences
+from assay.market.job_transactions import REFUND_RACES, refunding_steps
 from assay.market.posting import announce_steps, publish_and_post
 from assay.market.submit_checks import check_price_named
 from assay.util.amounts import round_tokens, show_tokens
 from assay.util.errors import InputError
 from assay.util.units import show_duration, show_time
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import Status
 from assay_protocol.errors import RevertError
 
 if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob
 
 _START_GAS, _LAUNCH_GAS, _PAYOUT_GAS = 700_000, 900_000, 300_000
-_STORING_GAS, _CHECKING_GAS = 7_000, 16_000
-"""For each task that holds a part of the model."""
 
 
 def start(
@@ -53,9 +51,8 @@ def start(
         return found.number, False
 
     raises = f"raises {show_tokens(charter.goal, transactor.symbol)} for {show_duration(raising_s)}"
-    gas = _START_GAS + _STORING_GAS * len(charter.results)
     starting = TransactionStep(
-        f"start a campaign that {raises}, on terms that never change", Call("Campaigns", "start"), 0, gas
+        f"start a campaign that {raises}, on terms that never change", Call("Campaigns", "start"), 0, _START_GAS
     )
     announcing = TransactionStep(f"tell nodes to fetch the data from {ipfs.address}", starting.action)
 
@@ -171,8 +168,7 @@ def collect(transactor: Transactor, reader: CampaignReader, number: int) -> tupl
     if not (steps := [*freeing, *minting, *refunding]):
         return 0, 0
     transactor.ask(steps)
-    # A node or another backer may have got there first.
-    transactor.send(freeing, "WrongStatus", "JobNotOpen")
+    transactor.send(freeing, *REFUND_RACES)
     due = reader.holding(_read_latest(transactor, reader, number), transactor.owner)
     transactor.send([*minting, *refunding] if due.refundable else minting)
     after = reader.holding(_read_latest(transactor, reader, number), transactor.owner)
@@ -183,9 +179,7 @@ def _freeing_steps(transactor: Transactor, campaign: Campaign) -> list[Transacti
     """Returns the calls that anyone may make to bring tokens back to the campaign."""
     if campaign.phase is not CampaignPhase.LAUNCHED:
         return []
-    job, results = transactor.indexer.job(campaign.job), campaign.charter.results
-    steps = transactor.expiring(job)
-    last = (job.latest.get(task) for task in results)
+    steps = refunding_steps(transactor, job := transactor.indexer.job(campaign.job))
     if job.closed:
         shares = transactor.chain.read(Call("Models", "sharesOf", (job.id,)))
         is_finished = transactor.chain.read(Call("Market", "isFinished", (job.id,)))
@@ -197,9 +191,6 @@ def _freeing_steps(transactor: Transactor, campaign: Campaign) -> list[Transacti
         steps.append(
             TransactionStep(f"close job {job.id}, whose deadline has passed", Call("Market", "close", (job.id,)))
         )
-    elif all(each and each.stands and each.status is Status.SETTLED for each in last):
-        gas = _PAYOUT_GAS + _CHECKING_GAS * len(results)
-        steps.append(TransactionStep(f"close job {job.id}, whose model is final", campaign.call("close"), 0, gas))
     return steps
 
 

@@ -23,6 +23,7 @@ from assay_node.service.data_dir import DataDir
 from assay_protocol.contract_records import Job
 from assay_protocol.lane_access import consent_digest
 from assay_protocol.lanes import Lane
+from assay_protocol.market_rules import bond_for
 
 if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob
@@ -146,5 +147,6 @@ def _exposures(job: Job, lane: Lane, prepared: "PreparedJob", written: JobFile, 
     )
     yield f"show {job.builder} and all whom it admits {updates}. Updates can betray what they were trained on"
     yield from (f"let the verifier {each} READ ALL of the data, for good" for each in lane.readers)
-    bond = round_tokens(job.terms.bond, symbol)
+    terms, tasks = job.terms, (each for each in prepared.plan.tasks if job.lane_of(each.index) == lane)
+    bond = round_tokens(min(bond_for(terms, x.work * terms.rate, x.exposure * terms.rate) for x in tasks), symbol)
     yield f"let anyone who gives up {bond} or more have a few KiB of it opened in a dispute"

@@ -183,8 +183,8 @@ class Shareholder:
         if any(each.id.job == job.id for each in state.unsettled()):
             raise InputError(f"{waits}. Run this again once its claims have settled")
         if job.is_open(state.now):
-            when = f"`assay job cancel {job.id}`, or after {show_time(job.terms.deadline)}"
-            raise InputError(f"{waits}. Run this again once its builder has closed it with {when}")
+            ends = f"has finished or been cancelled, or after {show_time(job.terms.deadline)}"
+            raise InputError(f"{waits}. Run this again once the job {ends}")
         return [TransactionStep(f"close job {job.id}, whose deadline has passed", Call("Market", "close", (job.id,)))]
 
     def _check_receiver(self, address: Address) -> None:
