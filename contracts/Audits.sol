@@ -39,8 +39,8 @@ contract Audits is Seats {
         bytes32 witnessesHash;
         /// @dev Bit i is set if seat i has failed this audit.
         uint64 failed;
-        /// @dev Whether chance spared the claim, and it is audited only as the rerun of a dropped one. That pays no fee.
-        bool isForced;
+        /// @dev Whether it is the rerun of a dropped claim, which its own solver must attest, for no fee.
+        bool isOwn;
     }
 
     uint256 private constant PANEL_GAS = 200_000;
@@ -76,8 +76,8 @@ contract Audits is Seats {
     /// @notice Decides, from a round of the beacon that did not exist at the claim, whether and by whom it is audited.
     /// @dev Anyone may call it, and the solver must, as its claim cannot settle before. If the round is an audit time
     /// late, the claim is audited in full. So a beacon that stops costs nobody a deposit, and spares no cheat.
-    /// The rerun of a dropped claim is always audited in full. So a false one voids nothing, and seats that drop a
-    /// served claim to copy it must still do its work, for witnesses that its solver can check.
+    /// The rerun of a dropped claim is attested in full by its own solver instead. So seats that drop a served claim to
+    /// copy it must still do its work, for witnesses that the first solver can check.
     function draw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.None);
         (uint256 claimedAt, uint256 auditRate) = market.oddsOf(claim);
@@ -85,18 +85,17 @@ contract Audits is Seats {
         uint64 round = beacon.roundAfter(Math.max(claimedAt, seatedAt(claim.jobOf())));
         bytes32 published = beacon.seeds(round);
         bytes32 seed = keccak256(abi.encode(published, claim));
-        (bool isSpared, bool isRerun) =
-            (published != 0 && uint256(seed) % BASIS_POINTS >= auditRate, _followsDrop(claim));
-        if (isSpared && !isRerun) return _close(claim, address(0));
+        bool isOwn = _followsDrop(claim);
+        if (published != 0 && uint256(seed) % BASIS_POINTS >= auditRate && !isOwn) return _close(claim, address(0));
 
         (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
         if (published == 0 && block.timestamp <= beacon.timeOf(round) + terms.auditTime) revert NoSeed(round);
         if (_panelOf(claim, attempt, terms) == 0) return _close(claim, address(0));
         if (published == 0) emit Foreseeable(claim);
-        (audit.seed, audit.isForced) = (seed, isSpared);
-        bool isFull = published == 0 || isRerun;
+        (audit.seed, audit.isOwn) = (seed, isOwn);
+        bool isFull = published == 0 || isOwn;
         audit.sample = _sample(seed, attempt.segments, isFull ? attempt.segments : terms.auditSegments);
-        _assign(claim, attempt, terms);
+        _assign(claim, terms, isOwn ? attempt.solver : _nextSeat(claim, attempt, terms));
     }
 
     /// @notice The drawn verifier vouches for the sampled segments, with as much stake as the solver has on them.
@@ -118,22 +117,19 @@ contract Audits is Seats {
     /// @notice Fines and retires a verifier who has not answered in time, and draws another. It also starts an audit
     /// that was waiting for a seat.
     /// @dev Not while the claim is in dispute, as a challenge is an answer too. Once the seats may leave, the audit
-    /// ends: nobody has come in a month, and the solver's stake must not be held for good. The rerun of a
-    /// dropped claim is then dropped too, as it may be a mere copy.
+    /// ends: nobody has come in a month, and the solver's stake must not be held for good.
     function redraw(ClaimId claim) external {
         Audit storage audit = _inStage(claim, Stage.Drawn);
         (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
         address absentee = audit.verifier;
         if (absentee != address(0)) {
             if (block.timestamp <= audit.deadline || attempt.isDisputed) revert NotOver();
+            if (audit.isOwn) return _dropCopy(claim);
             // The deposit counts the work that waits on the claim. Its doublings are for others' failures.
             _fail(claim, market.amountsOf(claim).deposit >> attempt.doublings, attempt.raises);
         }
-        if (_hasEnded(claim.jobOf(), terms)) {
-            if (_followsDrop(claim)) market.drop(claim);
-            return _close(claim, address(0));
-        }
-        _assign(claim, attempt, terms);
+        if (_hasEnded(claim.jobOf(), terms)) return _close(claim, address(0));
+        _assign(claim, terms, _nextSeat(claim, attempt, terms));
         if (absentee == address(0) && audit.verifier == address(0)) revert NoSeat();
     }
 
@@ -149,13 +145,13 @@ contract Audits is Seats {
 
         // The drawn verifier has its fee whoever convicts: it may have replayed, and been outrun. A dropped claim
         // pays none, as its rerun needs the fee, and a solver could drop its own claim to get its verifier two.
-        _close(claim, attempt.status == Status.Dropped || audit.isForced ? address(0) : audit.verifier);
+        _close(claim, attempt.status == Status.Dropped || audit.isOwn ? address(0) : audit.verifier);
         if (isAttested) vault.unlock(audit.verifier, market.amountsOf(claim).stake);
     }
 
-    /// @notice The verifier who is drawn for a claim and has not yet answered, or zero.
+    /// @notice The seat that is drawn for a claim and has not yet answered, or zero.
     function drawnVerifier(ClaimId claim) external view returns (address) {
-        return audits[claim].stage == Stage.Drawn ? audits[claim].verifier : address(0);
+        return audits[claim].stage == Stage.Drawn && !audits[claim].isOwn ? audits[claim].verifier : address(0);
     }
 
     /// @notice The number of the claim's attestation that is neither paid nor convicted yet, or zero.
@@ -191,25 +187,40 @@ contract Audits is Seats {
         vault.burn(stake - bounty);
 
         Attempt memory attempt = market.attemptOf(claim);
-        if (attempt.status == Status.Claimed) _assign(claim, attempt, market.termsOf(claim.jobOf()));
-        else _close(claim, address(0));
+        if (attempt.status != Status.Claimed) {
+            _close(claim, address(0));
+        } else if (audits[claim].isOwn) {
+            _dropCopy(claim);
+        } else {
+            Terms memory terms = market.termsOf(claim.jobOf());
+            _assign(claim, terms, _nextSeat(claim, attempt, terms));
+        }
     }
 
     // Rules
 
     /// @dev Seats from before the lease come first, each once. Any other is drawn only when none of those is left.
-    function _assign(ClaimId claim, Attempt memory attempt, Terms memory terms) private {
+    function _nextSeat(ClaimId claim, Attempt memory attempt, Terms memory terms) private returns (address verifier) {
         Audit storage audit = audits[claim];
         (uint256 panel, bytes32 seed) = (_panelOf(claim, attempt, terms), audit.seed);
-        address verifier = drawSeat(claim.jobOf(), panel & ~uint256(audit.failed), attempt.roster, seed);
-        if (verifier == address(0)) {
-            emit Foreseeable(claim);
-            verifier = drawSeat(claim.jobOf(), panel, type(uint32).max, keccak256(abi.encode(seed, audit.failures)));
-        }
+        verifier = drawSeat(claim.jobOf(), panel & ~uint256(audit.failed), attempt.roster, seed);
+        if (verifier != address(0)) return verifier;
+        emit Foreseeable(claim);
+        return drawSeat(claim.jobOf(), panel, type(uint32).max, keccak256(abi.encode(seed, audit.failures)));
+    }
+
+    function _assign(ClaimId claim, Terms memory terms, address verifier) private {
+        Audit storage audit = audits[claim];
         uint256 allowed = Math.ceilDiv(_countBits(audit.sample), terms.auditSegments) * terms.auditTime;
         (audit.stage, audit.verifier, audit.deadline) = (Stage.Drawn, verifier, uint40(block.timestamp + allowed));
-        emit Drawn(claim, verifier, seed, audit.sample, audit.deadline);
+        emit Drawn(claim, verifier, audit.seed, audit.sample, audit.deadline);
         market.extend(claim, audit.deadline);
+    }
+
+    /// @dev A rerun whose solver has not shown that it did the work may be a mere copy, and is not paid.
+    function _dropCopy(ClaimId claim) private {
+        market.drop(claim);
+        _close(claim, address(0));
     }
 
     function _followsDrop(ClaimId claim) private view returns (bool wasDropped) {

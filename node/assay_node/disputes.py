@@ -4,36 +4,42 @@ A challenger first posts a seal, which is a commitment to its challenge, so that
 """
 
 from collections.abc import Iterator
+from typing import Any, TypeVar
 
 from assay_node.decision_inputs import View
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Pick, Replay
 from assay_node.risk_policy import MARGIN_S, OUTAGE_S
 from assay_node.task_runner import ReplayInputs
-from assay_node.worker_requests import Open
+from assay_node.worker_requests import Move, Open
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import Subject, seal_digest
-from assay_protocol.contract_records import Attempt, AuditStage, Status, Turn
+from assay_protocol.contract_records import Attempt, AuditStage, Dispute, Status, Turn
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import bond_for, live_subjects
 
+A = TypeVar("A")
+
+_MINOR_SHARE = 8
+
 
 def defend(view: View) -> Iterator[Call]:
-    """Makes the next move in each dispute against this node, and ends those that it has won.
-
-    The greatest stakes come first, as the contract's clocks assume.
-    """
-    state = view.state
-    for dispute in sorted(state.open_disputes(), key=lambda x: (-state.attempts[x.claim].amounts.stake, x.deadline)):
+    """Makes the next move in each dispute against this node, and ends those that it has won."""
+    state, disputes = view.state, _by_urgency(view)
+    # Workers take requests in the order of asking, and a move in this node's own challenge is as pressing.
+    for dispute in (each for each in disputes if each.subject not in state.convicted and state.now <= each.deadline):
+        if view.me == (dispute.defender if dispute.turn is Turn.DEFENDER else dispute.challenger):
+            kind: type[Move[Any]] = Open if dispute.turn is Turn.DEFENDER else Pick
+            view.replies.get(_move(view, dispute, kind))
+    for dispute in disputes:
         if dispute.defender != view.me or dispute.subject in state.convicted:
             continue
         if dispute.turn is Turn.CHALLENGER and view.is_past(dispute.deadline):
             yield calls.finish(dispute)
         elif dispute.turn is Turn.DEFENDER and state.now <= dispute.deadline:
-            attempt = state.attempts[dispute.claim]
-            request = Open(ReplayInputs.of(state, attempt), dispute.segment, tuple(dispute.positions))
-            if opening := get_or_recover(view, attempt, request):
+            opening = get_or_recover(view, state.attempts[dispute.claim], _move(view, dispute, Open))
+            if opening:
                 yield calls.open_node(dispute, opening)
 
 
@@ -47,9 +53,7 @@ def pursue_challenges(view: View) -> Iterator[Call]:
         if dispute.subject in state.convicted or (is_waiting and view.is_past(dispute.deadline)):
             yield calls.finish(dispute)
         elif not is_waiting and state.now <= dispute.deadline:
-            attempt = state.attempts[dispute.claim]
-            request = Pick(ReplayInputs.of(state, attempt), dispute.segment, tuple(dispute.positions))
-            child = get_or_recover(view, attempt, request)
+            child = get_or_recover(view, state.attempts[dispute.claim], _move(view, dispute, Pick))
             if child is not None:
                 yield calls.pick(dispute, child)
 
@@ -59,6 +63,15 @@ def pursue_challenges(view: View) -> Iterator[Call]:
         for subject in sorted(state.convicted):
             salts = (_salt(view, subject, segment) for segment in _sealed_segments(view, subject))
             yield from (calls.unseal(subject, view.me, salt) for salt in salts)
+
+
+def answer_audit(view: View, attempt: Attempt) -> Iterator[Call]:
+    """Replays the sample that this node is drawn for, and attests to it or challenges it."""
+    found = get_or_recover(view, attempt, Replay.audit(view.state, attempt))
+    if found and found.wrong_segment is None:
+        yield calls.attest(attempt.id, found.witnesses)
+    elif found and found.wrong_segment is not None and attempt.solver != view.me:
+        yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
 
 
 def check_claim(view: View, attempt: Attempt) -> Iterator[Call]:
@@ -104,6 +117,20 @@ def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Ca
         digest = seal_digest(view.me, subject, _salt(view, subject, segment))
         amounts = state.attempts[subject.claim].amounts
         yield calls.seal(view.me, digest, bond_for(job.terms, amounts.price, amounts.stake))
+
+
+def _by_urgency(view: View) -> list[Dispute]:
+    """This node's disputes, by deadline. Those over a small part of the greatest stake come last, as they add little
+    to that one's clock."""
+    mine = [each for each in view.state.open_disputes() if view.me in (each.defender, each.challenger)]
+    stakes = {each.id: view.state.attempts[each.claim].amounts.stake for each in mine}
+    greatest = max((stakes[each.id] for each in mine if each.defender == view.me), default=0)
+    return sorted(mine, key=lambda each: (stakes[each.id] * _MINOR_SHARE < greatest, each.deadline))
+
+
+def _move(view: View, dispute: Dispute, kind: type[Move[A]]) -> Move[A]:
+    replay_inputs = ReplayInputs.of(view.state, view.state.attempts[dispute.claim])
+    return kind(replay_inputs, dispute.segment, tuple(dispute.positions))
 
 
 def _last_second(view: View, subject: Subject) -> int:

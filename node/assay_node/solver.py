@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
-from assay_node.disputes import check_attestation, check_claim, defend, pursue_challenges
+from assay_node.disputes import answer_audit, check_attestation, check_claim, defend, pursue_challenges
 from assay_node.healing import Verdict, judge, may_lease, redo
 from assay_node.keeper import keep
 from assay_node.lane_data import share_lane_data
@@ -16,7 +16,7 @@ from assay_node.task_selection import offers_in, parents_of, prepare_request, so
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import Attempt, Job, Standing, Status
+from assay_protocol.contract_records import Attempt, AuditStage, Job, Standing, Status
 from assay_protocol.market_rules import Offer, live_subjects, reviews_before
 from assay_protocol.plan import Need, Plan
 
@@ -37,6 +37,8 @@ def decide(view: View) -> Iterator[Call]:
     yield from pursue_challenges(view)
     for lease in leases:
         yield from _solve_lease(view, lease)
+    for rerun in (each for each in mine if _awaits_my_attestation(view, each)):
+        yield from answer_audit(view, rerun)
     yield from _compare_reruns(view)
 
     jobs = [(job, plan) for job, plan in view.open_jobs() if view.me not in job.convicted]
@@ -70,6 +72,13 @@ def _solve_lease(view: View, lease: Attempt) -> Iterator[Call]:
         yield calls.expire(lease)
 
 
+def _awaits_my_attestation(view: View, attempt: Attempt) -> bool:
+    """The solver of a dropped claim's rerun attests to it, which shows that it is no copy."""
+    is_mine = attempt.status is Status.CLAIMED and attempt.worker == view.worker
+    is_drawn = is_mine and (attempt.claim.audit.stage, attempt.claim.audit.verifier) == (AuditStage.DRAWN, view.me)
+    return is_drawn and attempt.id.task in view.state.jobs[attempt.id.job].dropped
+
+
 def _compare_reruns(view: View) -> Iterator[Call]:
     """Compares each dropped claim with its rerun, where this node made either.
 
@@ -81,7 +90,7 @@ def _compare_reruns(view: View) -> Iterator[Call]:
             continue
         if rerun.worker == view.worker and rerun.claim.result != dropped.claim.result:
             yield from check_claim(view, dropped)
-        elif dropped.worker == view.worker and rerun.solver != view.me and rerun.claim.audit.verifier != view.me:
+        elif dropped.worker == view.worker and rerun.solver != view.me:
             for subject in (each for each in live_subjects(view.state, rerun) if each.attestation):
                 yield from check_attestation(view, rerun, subject)
 

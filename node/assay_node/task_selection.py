@@ -57,13 +57,25 @@ def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
         return "with its shares at --share-value, its price is under the minimum"
     if is_barred(job, view.me, task.index):
         return "this stake has failed in it too often"
-    if not view.policy.can_lease(job, task, view.stake()):
+    if not view.policy.can_lease(job, task, view.stake()) or not _leaves_enough_to_attest(view, job, task):
         return "a task would lock too much of this stake"
     if not lease_pays(job, plan, task, view.me, view.conditions.gas_price, worth):
         return UNPAID
     if linked is not None and not any(seat.is_active and owner in linked for owner, seat in job.seats.items()):
         return "none of its verifiers can be reached"
     return None
+
+
+def _leaves_enough_to_attest(view: View, job: Job, task: Task) -> bool:
+    """The rerun of a dropped claim locks its stake twice, and is lost if the second is not there when it is due."""
+    jobs = view.state.jobs
+    if not any(jobs[each].dropped for each in view.running_jobs):
+        return True
+    mine = [each for each in view.state.unsettled() if each.solver == view.me]
+    stakes = [(each.amounts.stake, each.id.task in jobs[each.id.job].dropped) for each in mine]
+    stakes.append((task.exposure * job.terms.rate, task.index in job.dropped))
+    again = sum(stake for stake, is_rerun in stakes if is_rerun)
+    return not again or again + sum(stake for stake, _ in stakes) + sum(x.amounts.deposit for x in mine) < view.stake()
 
 
 def parents_of(offer: Offer) -> list[Attempt]:

@@ -212,6 +212,8 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
             attempt.status, attempt.settled_at = Status.SETTLED, fields["time"]
         case "Expired" | "Dropped" | "Released" | "Convicted":
             attempt.status = Status[name.upper()]
+            if attempt.status is Status.DROPPED:
+                job.dropped.add(claim.task)
         case "Reviewed":
             attempt.reviewed = job.falls
         case "Reported":

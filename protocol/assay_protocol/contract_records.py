@@ -242,6 +242,8 @@ class Job:
     claimed_presence: dict[int, int] = field(default_factory=dict)
     """The inputs that each task had in its last claim before `latest`. A rerun takes no other optional ones."""
     convicted: set[Address] = field(default_factory=set)
+    dropped: set[int] = field(default_factory=set)
+    """The tasks that have had a claim dropped."""
     resigned: set[Address] = field(default_factory=set)
     forfeits: list[tuple[Address, int]] = field(default_factory=list)
     """Each solver who has lost a deposit, with the task."""

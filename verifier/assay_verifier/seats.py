@@ -9,7 +9,16 @@ from assay_node.profitability import UNPAID, seat_pays
 from assay_node.risk_policy import MAX_MISSES, seat_commitment
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import BASIS_POINTS, LONGEST_STAY_S, MAX_SEATS, NOBODY, Attempt, AuditStage, Job
+from assay_protocol.contract_records import (
+    BASIS_POINTS,
+    LONGEST_STAY_S,
+    MAX_SEATS,
+    NOBODY,
+    Attempt,
+    AuditStage,
+    Job,
+    Status,
+)
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import Roles
 
@@ -24,14 +33,14 @@ def enlist(view: View, seated: list[Job]) -> Iterator[Call]:
         return
     needs, allowed = _commitments(view, seated)
     is_crowded_out = False
-    for job, plan in view.open_jobs():
+    for job, plan in [*view.open_jobs(), *_short_of_auditors(view)]:
         seat = job.seats.get(view.me)
         if objection := admission_objection(job, view.me, Roles.VERIFIER):
             view.declined[job.id] = objection
         elif not (job.id in allowed if seat else view.policy.can_audit(job, plan, view.stake(), sum(needs.values()))):
             view.declined[job.id] = SHORT_OF_STAKE
             is_crowded_out |= not seat and view.policy.can_audit(job, plan, view.stake(), 0)
-        elif seat is None and not seat_pays(job, plan, view.conditions.gas_price):
+        elif seat is None and job.is_open(view.state.now) and not seat_pays(job, plan, view.conditions.gas_price):
             view.declined[job.id] = UNPAID
         elif seat is None and not _has_room(job, view.stake()):
             view.declined[job.id] = "all its seats are taken"
@@ -63,6 +72,14 @@ def is_excused(view: View, attempt: Attempt, seated: list[Job]) -> bool:
     seat = view.state.jobs[attempt.id.job].seats.get(view.me)
     is_raised = seat is not None and attempt.raises > seat.terms.raises
     return is_raised and attempt.id.job not in _commitments(view, seated)[1]
+
+
+def _short_of_auditors(view: View) -> list[tuple[Job, Plan]]:
+    """The jobs that take no more leases, and in which an audit waits for a seat."""
+    audits = ((each.id.job, each.claim.audit) for each in view.state.unsettled() if each.status is Status.CLAIMED)
+    waiting = {job for job, audit in audits if (audit.stage, audit.verifier) == (AuditStage.DRAWN, NOBODY)}
+    jobs = (view.state.jobs[each] for each in sorted(waiting) if not view.state.jobs[each].is_open(view.state.now))
+    return [(job, plan) for job in jobs if job.id not in view.unwanted and (plan := view.acceptable_plan(job))]
 
 
 def _commitments(view: View, seated: list[Job]) -> tuple[dict[int, int], set[int]]:

@@ -46,7 +46,15 @@ def _needs_replay(view: View, plan: Plan, attempt: Attempt) -> bool:
     task = plan.tasks[attempt.id.task]
     may_go_unread = task.index in plan.results or attempt.id.attempt > 1
     is_suspect = attempt.status is Status.DROPPED or attempt.id in view.conditions.backdated
+    is_suspect |= task.index in view.state.jobs[attempt.id.job].dropped and not _repeats_dropped(view, attempt)
     return is_suspect or (may_go_unread and task.work <= plan.peak.work * CHEAP_SHARE)
+
+
+def _repeats_dropped(view: View, attempt: Attempt) -> bool:
+    """No seat is drawn for a dropped claim's rerun. It needs no replay of its own if it says just what that one did."""
+    earlier = (view.state.attempts[attempt.id._replace(attempt=each)] for each in range(1, attempt.id.attempt))
+    said = ((each.assignment, each.claim.result) for each in earlier if each.status is Status.DROPPED)
+    return (attempt.assignment, attempt.claim.result) in said
 
 
 def _looks_harmful(view: View, plan: Plan, attempt: Attempt) -> bool:

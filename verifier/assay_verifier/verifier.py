@@ -4,17 +4,13 @@ from collections.abc import Iterator
 from fractions import Fraction
 
 from assay_node.decision_inputs import View
-from assay_node.disputes import defend, pursue_challenges, seal_or_challenge
+from assay_node.disputes import answer_audit, defend, pursue_challenges
 from assay_node.healing import judge, redo
 from assay_node.keeper import keep
 from assay_node.lane_data import read_lane_data
 from assay_node.permissionless_calls import upkeep, withdrawal
-from assay_node.recovery import get_or_recover
-from assay_node.replay_requests import Replay
-from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.claims import Subject
-from assay_protocol.contract_records import Attempt, AuditStage, Status
+from assay_protocol.contract_records import AuditStage, Status
 from assay_verifier.availability import check_serving
 from assay_verifier.mirror import mirror
 from assay_verifier.seats import enlist, is_excused, leave
@@ -38,7 +34,7 @@ def decide(view: View) -> Iterator[Call]:
     for attempt in sorted(mine, key=lambda each: each.claim.audit.deadline):
         is_due = attempt.claim.audit.stage is AuditStage.DRAWN and attempt.status is Status.CLAIMED
         if is_due and not is_excused(view, attempt, seated):
-            yield from _audit(view, attempt)
+            yield from answer_audit(view, attempt)
     yield from check_serving(view)
     for job in seated:
         if plan := view.acceptable_plan(job):
@@ -52,11 +48,3 @@ def decide(view: View) -> Iterator[Call]:
     yield from leave(view, seated)
     yield from keep(view)
     yield from withdrawal(view, is_expecting_more=bool(mine))
-
-
-def _audit(view: View, attempt: Attempt) -> Iterator[Call]:
-    found = get_or_recover(view, attempt, Replay.audit(view.state, attempt))
-    if found and found.wrong_segment is None:
-        yield calls.attest(attempt.id, found.witnesses)
-    elif found and found.wrong_segment is not None:
-        yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)
