@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from assay_protocol.claims import Address
-from assay_protocol.deployment import ContractName
+from assay_protocol.deployment import KnownContract
 
 # The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
 _PINNED = {"fund", "raise", "enlist", "resume", "lease", "claim", "expire", "attest", "report", "seal"}
@@ -18,7 +18,7 @@ _URGENT |= {"Availability.report"}
 
 @dataclass(frozen=True)
 class Call:
-    contract: ContractName
+    contract: KnownContract
     function: str
     arguments: tuple[Any, ...] = ()
     at: Address | None = None

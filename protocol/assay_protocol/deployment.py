@@ -32,6 +32,9 @@ ContractName = Literal[
 ]
 """In the order of their deployment."""
 
+KnownContract = ContractName | Literal["Hearings"]
+"""A contract of any format."""
+
 RUNTIME = 1
 """The instruction set, commitments and dispute moves that this code plays, as `Referee.RUNTIME` numbers them."""
 
@@ -85,7 +88,7 @@ class Deployment(BaseModel):
     """Format 1 has none."""
     seating_time_s: int = Field(0, ge=0)
     """How long after a job's post its first claims wait for their draws, so that verifiers can join it."""
-    contracts: dict[ContractName | Literal["Hearings"], Deployed]
+    contracts: dict[KnownContract, Deployed]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -101,7 +104,7 @@ class Deployment(BaseModel):
         assert self.beacon_schedule, "nothing that draws is run on a deployment of format 1"
         return self.beacon_schedule
 
-    def address(self, name: ContractName) -> Address:
+    def address(self, name: KnownContract) -> Address:
         return self.contracts[name].address
 
     @property

@@ -20,7 +20,7 @@ from assay.util.errors import InputError
 from assay_protocol.beacon import EVMNET, Schedule
 from assay_protocol.blocking_sender import BlockingSender
 from assay_protocol.claims import Address
-from assay_protocol.deployment import ContractName, Deployed, Deployment, code_hash
+from assay_protocol.deployment import ContractName, Deployed, Deployment, KnownContract, code_hash
 from assay_protocol.errors import ChainError, RefusalError
 from assay_protocol.fees import FeeLimits, Fees
 from assay_protocol.pending_transactions import SignedTransaction, UnsignedTransaction, gas_limit
@@ -108,7 +108,7 @@ def deploy(
     files: DeploymentFiles | None = None,
 ) -> Deployment:
     """The deployer receives the whole supply of the token, if that is new. With `files`, it can be resumed."""
-    rpc, contracts = Rpc(web3), dict[ContractName, Deployed]()
+    rpc, contracts = Rpc(web3), dict[KnownContract, Deployed]()
     if token := parameters.token:
         code = rpc.ask(bytes_of, "eth_getCode", token, "latest")
         contracts["Token"] = Deployed(address=token, code_hash=code_hash(code), abi=artifacts["Token"].abi)

@@ -236,7 +236,7 @@ class Format1:
         for dispute, deadline in self._disputes_of(job).items():
             yield step("end a dispute whose time is up", deadline, Call("Disputes", "finish", (dispute,)))
         for claim, deadline in self._indexer.hearings[job.id].items():
-            dismissal = Call("Hearings", "dismiss", (claim,))  # type: ignore[arg-type]
+            dismissal = Call("Hearings", "dismiss", (claim,))
             yield step("dismiss a hearing whose time is up", deadline, dismissal)
         freed = {each["claim"] for each in self._indexer.events["StakeFreed"]}
         for each in self._attempts_of(job):
