@@ -213,6 +213,7 @@ contract Audits is Seats {
         Audit storage audit = audits[claim];
         uint256 allowed = Math.ceilDiv(_countBits(audit.sample), terms.auditSegments) * terms.auditTime;
         (audit.stage, audit.verifier, audit.deadline) = (Stage.Drawn, verifier, uint40(block.timestamp + allowed));
+        if (allowed > terms.auditTime) _detain(claim.jobOf(), verifier, audit.deadline);
         emit Drawn(claim, verifier, audit.seed, audit.sample, audit.deadline);
         market.extend(claim, audit.deadline);
     }

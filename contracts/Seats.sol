@@ -49,6 +49,8 @@ abstract contract Seats is ISeats {
     /// @notice One more than the index of an owner's seat, or zero.
     mapping(uint256 job => mapping(address owner => uint256)) public seatNumber;
     mapping(uint256 job => Roster) public rosters;
+    /// @dev The last deadline of a seat's audits that have more than one audit time.
+    mapping(uint256 job => mapping(address owner => uint256)) private _dueAt;
 
     event Enlisted(uint256 indexed job, address indexed verifier, uint256 index, uint256 weight, uint32 enlistedAt);
     event Retired(uint256 indexed job, address indexed verifier, uint256 fine);
@@ -113,7 +115,8 @@ abstract contract Seats is ISeats {
         (Seat storage seat, Terms memory terms) = (seats[job][_indexOf(job, owner)], market.termsOf(job));
         if (seat.leavesAt != 0 || address(terms.gate) != address(0)) revert CannotResign();
         _deactivate(job, seat);
-        seat.leavesAt = uint40(block.timestamp + 2 * Math.max(terms.auditTime, terms.window));
+        uint256 notice = 2 * Math.max(terms.auditTime, terms.window);
+        seat.leavesAt = uint40(Math.max(block.timestamp + notice, _dueAt[job][owner] + terms.window));
         emit Resigned(job, owner, seat.leavesAt);
     }
 
@@ -180,6 +183,11 @@ abstract contract Seats is ISeats {
         vault.seize(owner, paid);
         vault.burn(paid);
         return uint64(2 ** (number - 1));
+    }
+
+    /// @dev A full audit may outlast the usual notice, and a seat that left in between would dodge its fine.
+    function _detain(uint256 job, address owner, uint256 deadline) internal {
+        _dueAt[job][owner] = Math.max(_dueAt[job][owner], deadline);
     }
 
     function _hasEnded(uint256 job, Terms memory terms) internal view returns (bool) {
