@@ -169,7 +169,7 @@ class Pick(Move[int]):
 class IsServed(ClaimRequest[bool]):
     """Whether a claim's own catalogue yields its outputs, and all that it takes to replay it."""
 
-    worker_kind: ClassVar[WorkerKind] = WorkerKind.MIRRORS
+    worker_kind: ClassVar[WorkerKind] = WorkerKind.AVAILABILITY
 
     occasion: tuple[int, ...]
     """Tells apart the times of asking, as the reply can change. A rerun can have the very same replay inputs."""

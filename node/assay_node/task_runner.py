@@ -18,6 +18,7 @@ from assay_engine.sharded.strategy import ranks_bytes
 from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
 from assay_engine.validation import signature_bytes
 from assay_node.dispute_values import BoundedProbeMachine
+from assay_node.risk_policy import OUTAGE_S
 from assay_protocol import codec
 from assay_protocol.claims import Assignment, Result
 from assay_protocol.computation import Computation, Machine, Stages
@@ -171,7 +172,8 @@ class TaskRunner:
 
     def require_speed(self, task_inputs: TaskInputs, segment_s: float) -> None:
         """Raises if a segment ran too slowly to defend. A program can run far slower than its counted work."""
-        clock_s, needed_s = task_inputs.clock_s, math.ceil(_DISPUTE_REPLAYS * segment_s) + self.capacity.away_s
+        clock_s = task_inputs.clock_s
+        needed_s = math.ceil(_DISPUTE_REPLAYS * segment_s) + self.capacity.away_s + OUTAGE_S
         if clock_s is not None and needed_s > clock_s:
             raise TooSlowError(f"a segment ran too slowly to be defended in {clock_s:,} s: it may take {needed_s:,} s")
 

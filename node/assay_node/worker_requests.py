@@ -43,6 +43,8 @@ class WorkerKind(Enum):
     FETCHES = auto()
     """Its worker takes many requests at once."""
     MIRRORS = auto()
+    AVAILABILITY = auto()
+    """A carry may take long to fetch, and must not keep a mirror from the updates that lanes wait for."""
     CHECKS = auto()
     TASKS = auto()
     MOVES = auto()

@@ -27,6 +27,7 @@ from assay_engine.tensor import DType, Spec
 from assay_node import worker_main, worker_requests
 from assay_node.replay_requests import IsServed, Rebuild, Replay
 from assay_node.speed_monitor import TimedMachine
+from assay_node.risk_policy import OUTAGE_S
 from assay_node.task_runner import Capacity, ReplayInputs, TaskInputs, TaskRunner, TooSlowError
 from assay_node.worker_requests import CheckJob, Open, OpenBackend, Solve
 from assay_protocol.claims import Assignment
@@ -141,7 +142,7 @@ def test_a_checkpoint_that_fails_to_save_fails_the_task_and_is_not_noted(new_run
 
 
 def test_a_slow_segment_is_not_noted_and_the_one_before_it_is(new_runner, gpu, replay_inputs, monkeypatch):
-    runner, solve = new_runner(gpu), Solve(replace(replay_inputs.task_inputs, clock_s=100), SEGMENTS)
+    runner, solve = new_runner(gpu), Solve(replace(replay_inputs.task_inputs, clock_s=OUTAGE_S + 100), SEGMENTS)
     monkeypatch.setattr(worker_requests, "monotonic", iter([0, 1, 1, 100]).__next__)
     with pytest.raises(TooSlowError):
         solve.execute(runner)
