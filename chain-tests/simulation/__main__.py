@@ -6,9 +6,8 @@ import time
 from collections import Counter
 from functools import partial
 
-from simulation.coalition import GENES
 from simulation.runner import private_network, simulator
-from simulation.search import Search, is_profitable
+from simulation.search import DEPARTURES, Search, is_profitable
 
 _HARMS_SHOWN = 5
 
@@ -65,8 +64,8 @@ def search(options):
     print(honest, *finalists, sep="\n")
     for genome, seed, harm in found.harms[:_HARMS_SHOWN]:
         print(f"Honest parties lost {harm} in seed {seed} to {genome}")
-    cheats, choices = sum(is_profitable(each, honest) for each in finalists), sum(len(c) - 1 for c in GENES.values())
-    print(f"{found.genomes:,} genomes tried {len(found.choices_tried)} of {choices} departures from honesty.")
+    cheats = sum(is_profitable(each, honest) for each in finalists)
+    print(f"{found.genomes:,} genomes tried {len(found.choices_tried)} of {len(DEPARTURES)} departures from honesty.")
     print(f"{found.plays:,} plays in {time.monotonic() - started:.0f} s.", end=" ")
     print(f"Finalists that profit: {cheats}. Plays in which honest parties lost: {len(found.harms)}.")
     return bool(cheats or found.harms)

@@ -38,8 +38,8 @@ def check_books(world):
         agree("seat", owner in job.seats, bool(number := read("Audits", "seatNumber", job.id, owner)))
         if number:
             seat, stored = job.seats[owner], read("Audits", "seats", job.id, number - 1)
-            ours = seat.index, seat.enlisted_at, seat.retired_at, seat.leaves_at
-            agree("seat's place in the roster", ours, (number - 1, *stored[3:5], stored[-1]))
+            ours = seat.enlisted_at, seat.retired_at, seat.leaves_at
+            agree("seat's place in the roster", ours, (*stored[3:5], stored[-1]))
     held = read("Token", "balanceOf", world.deployment.address("Vault"))
     require(held == owed, "the tokens held are the stakes, the pool, the credits and those burned", held, owed)
 

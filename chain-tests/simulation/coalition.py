@@ -12,7 +12,7 @@ from assay.devnet.beacon import sign
 from assay.devnet.cheats import roles
 from assay_node.disputes import defend, pursue_challenges, seal_or_challenge
 from assay_node.permissionless_calls import reviews, upkeep
-from assay_node.recovery import get_or_recover, is_withheld
+from assay_node.recovery import get_or_recover, serves
 from assay_node.replay_requests import Pick, Replay
 from assay_node.task_runner import TaskInputs
 from assay_node.task_selection import prepare_request
@@ -42,6 +42,7 @@ GENES = {
     },
     "later lane: restarts": _RESTARTS,
     "rerun: restarts": _RESTARTS,
+    "rerun: own attestation": _AUDIT_GENES,
     "lanes taken": (1, 2),
     "enlists": ("first", "after the seating time", "never"),
     "audit of own claim": _AUDIT_GENES,
@@ -81,6 +82,11 @@ def is_audited(world, claim, claimed_at):
     """What the beacon will decide. It is known to all from the moment that the claim's round is out."""
     published = hashlib.sha256(sign(_round_for(world, claimed_at))).digest()
     return int.from_bytes(keccak(published + claim.packed.to_bytes(32))) % BASIS_POINTS < world.terms.audit_rate
+
+
+def _is_drawn(view, attempt):
+    audit = attempt.claim.audit if attempt.status is Status.CLAIMED else None
+    return audit is not None and (audit.stage, audit.verifier) == (AuditStage.DRAWN, view.me)
 
 
 class Coalition:
@@ -135,7 +141,9 @@ class Coalition:
         for attempt in mine:
             if attempt.status is Status.LEASED:
                 yield from self._claiming(view, attempt)
-            elif attempt.was_claimed and attempt.claim.reporters and attempt.id in self._held_back:
+            elif _is_drawn(view, attempt):
+                yield from self._auditing(view, attempt, self._genes["rerun: own attestation"])
+            if attempt.was_claimed and attempt.claim.reporters and attempt.id in self._held_back:
                 self._world.swarm.restore(attempt.claim.catalogue, self._held_back.pop(attempt.id))
         if job.is_open(view.state.now) and len(mine) < job.terms.tasks + _SPARE_LEASES:
             yield from reviews(view.state, job.id) if mine else ()
@@ -200,26 +208,24 @@ class Coalition:
                 yield calls.enlist(job, view.me)
             return
         live = [each for each in claims if each.status is Status.CLAIMED]
-        drawn = [
-            each for each in live if (each.claim.audit.stage, each.claim.audit.verifier) == (AuditStage.DRAWN, view.me)
-        ]
+        drawn = [each for each in live if _is_drawn(view, each)]
         if genes["exits"] == "once seated" or (genes["exits"] == "once drawn" and drawn):
             free = self._world.read(Call("Vault", "stakes", (view.me,)))[0]
             yield from [Call("Vault", "requestExit", (free,))] if free else ()
         if seat.is_active and {"once drawn": drawn, "at the first claim": live}.get(genes["resigns"]):
             yield calls.resign(job, view.me)
         for attempt in drawn:
-            yield from self._auditing(view, attempt)
+            yield from self._auditing(view, attempt, genes[f"audit of {self._whose(attempt.solver)} claim"])
         for attempt in (each for each in live if seat.judges(each) and view.me not in each.claim.reporters):
             reports = genes[f"reports {self._whose(attempt.solver)} claim"]
-            is_due = reports == "always" or (reports != "never" and is_withheld(view, attempt))
+            is_due = reports == "always" or (reports != "never" and serves(view, attempt) is False)
             if is_due and view.is_past(self._world.seated_at) and view.state.now <= attempt.deadline:
                 yield calls.report(attempt.id, view.me)
         if genes["resumes"] and not seat.is_active and not seat.leaves_at and not job.closed:
             yield calls.resume(job, view.me)
 
-    def _auditing(self, view, attempt):
-        audit, conduct = attempt.claim.audit, self._genes[f"audit of {self._whose(attempt.solver)} claim"]
+    def _auditing(self, view, attempt, conduct):
+        audit = attempt.claim.audit
         if conduct == "is absent" or not self._is_time(view, conduct, audit.deadline):
             return
         if conduct == "stamps":

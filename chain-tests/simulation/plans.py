@@ -88,6 +88,7 @@ def write_plan(shape, redoes):
             carries[lane] = carry.carried(zeros.root)
         inputs = [merges[-1].required() if merges else zeros, *updates]
         merges += plan_builder.task("merge", merge, inputs, place=(number, None), quorum=quorum)
+    plan_builder.redoes = redoes
     _cover(plan_builder, is_strict=redoes or not tolerant)
     return plan_builder, merges[-1]
 

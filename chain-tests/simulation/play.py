@@ -23,6 +23,8 @@ from simulation.world import COIN_WEI, FUNDS, World
 PRICE = LANE_WORK * RATE
 """The pay for one lane's round. Results are counted in these."""
 AUDIT_SETTINGS = AuditSettings()
+SEAT_STAKE = AUDIT_SETTINGS.verifiers * STAKE // 2
+"""The coalition's. It is a third of all the seats' weight."""
 
 # A short plan has the least stakes, and with no screen only audits find a false update.
 _SHAPE = Shape(lanes=2, rounds=2, steps=4, segments=2, quorum=1)
@@ -40,7 +42,7 @@ class Score(NamedTuple):
 
 
 class Play(World):
-    """The honest have one solver and the default number of seats. The coalition's seat has half of their weight.
+    """The honest have one solver and the default number of seats.
 
     One false claim in ten is audited and costs dozens of prices, so a play left to chance says little. Each false claim
     is therefore mined at a second whose round spares it, until the one numbered `first_audited`. That one is audited,
@@ -56,7 +58,7 @@ class Play(World):
         for _ in range(AUDIT_SETTINGS.verifiers):
             self.hire("verifier", verifier.decide, is_honest=True)
         self.hire("solver", solver.decide, is_honest=True)
-        self.coalition = Coalition(self, self._genome, seat_stake=AUDIT_SETTINGS.verifiers * STAKE // 2)
+        self.coalition = Coalition(self, self._genome, SEAT_STAKE)
         self.builder = self.coalition.builder or self.hire("builder", building(), is_honest=True, stake=0)
         self.front_runner = self.coalition.front_runner
         self._funds = sum(self.network.worth(owner) for owner in self.coalition.owners)

@@ -133,6 +133,11 @@ class Verdict:
 
     def _judge_draw(self, job, attempt, fields):
         verifier, earlier = fields["verifier"], attempt.claim.audit
+        history = (each for each in self._world.state.attempts.values() if each.id.task == attempt.id.task)
+        follows_drop = any(each.id < attempt.id and each.was_claimed and each.lost_deposit for each in history)
+        if follows_drop and verifier == attempt.solver:
+            self._counts["reruns that their own solvers had to attest"] += 1
+            return
         if verifier != NOBODY:
             self._auditors.add(verifier)
         is_right = job.seats[verifier].is_active if verifier != NOBODY else not job.active_seats
@@ -164,6 +169,10 @@ class Verdict:
                 d.transactions[0] not in self._used_seals and self._was_out(self._of(d.challenger), claimed_at, now)
                 for d in originals
             ),
+            "a stop of the chain left the finder no time to seal": any(
+                d.transactions[0] not in self._used_seals for d in originals
+            )
+            and any(claimed_at <= each <= now for each in world.chain_stops),
         }
         self._counts[f"copies paid, as {_cause(causes, 'a copied challenge gets no bounty', subject)}"] += 1
 
@@ -248,9 +257,7 @@ class Verdict:
                 is_passed = attempt.status is Status.SETTLED
                 require(not is_passed or attempt.id not in self._well_judged, "no withheld claim settles", attempt.id)
                 self._counts["withheld claims " + ("that too few jurors reported" if is_passed else "that fell")] += 1
-        if overpayment(self._world):
-            self._counts["builders who paid twice for a task"] += 1
-            require(False, "a builder pays for each task once", overpayment(self._world))
+        require(not overpayment(self._world), "a builder pays for each task once", overpayment(self._world))
 
     def _check_progress(self):
         world, latest = self._world, self._job.latest

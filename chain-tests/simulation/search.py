@@ -10,9 +10,15 @@ from simulation.coalition import GENES
 from simulation.play import Play, Score
 from simulation.runner import fresh_chain
 
+DEPARTURES = [(name, choice) for name, choices in GENES.items() for choice in choices[1:]]
+"""Every choice but the honest ones."""
+
 _FIRST_FRESH_SEED = 1 << 32
-_NEWCOMERS = 0.2
+_NEWCOMERS = 0.3
 _NEWCOMERS_GENES = 10
+_FOUNDERS = 6
+_CROSSING = 0.25
+_REVERSION = 0.15
 
 
 class Estimate(NamedTuple):
@@ -84,16 +90,15 @@ class Search:
 
     def _offspring(self):
         random = self._random
-        if not self._best or random.random() < _NEWCOMERS:
+        if len(self._best) < _FOUNDERS or random.random() < _NEWCOMERS:
             genome, changes = {}, random.randint(1, _NEWCOMERS_GENES)
         else:
-            genome, changes = dict(self._parent()), random.randint(1, 4)
-            if random.random() < 0.25:
-                genome |= {name: choice for name, choice in self._parent().items() if random.random() < 0.5}
-        for _ in range(changes):
-            name = random.choice(list(genome if genome and random.random() < 0.25 else GENES))
-            genome[name] = random.choice(GENES[name])
-        return {name: genome[name] for name, choices in GENES.items() if genome.get(name, choices[0]) != choices[0]}
+            inherited = self._parent() | (self._parent() if random.random() < _CROSSING else {})
+            # Genes that do nothing would pile up, and each makes the next mutation more likely to cost a bond.
+            genome = {name: choice for name, choice in inherited.items() if random.random() > _REVERSION}
+            changes = random.randint(1, 3)
+        genome.update(random.sample(DEPARTURES, changes))
+        return {name: genome[name] for name in GENES if name in genome}
 
     def _parent(self):
         return max(self._random.choices(list(self._best.values()), k=3), key=lambda each: each[0])[1]

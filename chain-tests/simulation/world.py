@@ -13,6 +13,7 @@ from assay.devnet.beacon import LocalSignatures
 from assay.market import job_terms
 from assay_node.risk_policy import OUTAGE_S
 from assay_node.task_runner import TaskRunner
+from assay_protocol.beacon import Signatures
 from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
 from assay_protocol.store import Store
@@ -34,7 +35,7 @@ _RETRY_S = 6
 
 
 @dataclass
-class StoppableBeacon:
+class StoppableBeacon(Signatures):
     """While it is stopped, it gives no round from after the stop. When it resumes it catches up, as drand does."""
 
     signatures: LocalSignatures
@@ -53,7 +54,7 @@ class World:
         self.deployment, self.read, self.block = self.chain.deployment, self.chain.read, self.chain.block
         self.random = random = randomness.Random(seed)
         self.swarm, self.hosts, self.counts, self.front_runner = Swarm(), [], Counter(), None
-        self._owners, self.undone_challenges = {}, set()
+        self._owners, self.undone_challenges, self.chain_stops = {}, set(), []
         self.signatures, self._has_worker_keys = StoppableBeacon(network.signatures), False
         # The beacon's rounds follow the clock, so seeds that began at one time would share their draws.
         self.chain.request("evm_setNextBlockTimestamp", self.block().time + random.randint(BLOCK_S, 10**8))
@@ -271,6 +272,7 @@ class World:
     def _stop_chain(self):
         """No block is made for an hour, whatever is under way. It is no excuse for any loss."""
         self._log("the chain stops")
+        self.chain_stops.append(self.state.now)
         self.counts["stops of the chain"] += 1
         self.counts["stops of the chain in a dispute or a seal"] += bool(self.state.open_disputes() or self.state.seals)
         self.chain.request("evm_setNextBlockTimestamp", self.state.now + OUTAGE_S)
