@@ -68,12 +68,6 @@ def small_job(network, folder, **terms):
     return Marketplace(network, folder, lanes_and_merges(lanes=1, rounds=1)[0], **terms)
 
 
-def wind_up(market, *nodes):
-    market.finish(*nodes)
-    market.chain.send(market.builder, Call("Market", "close", (market.number,)))
-    market.finish(*nodes)
-
-
 def first_logged_block(proxy):
     """A list that gains the first block of each ranged read."""
     firsts = []
@@ -230,7 +224,7 @@ def test_a_job_is_forgotten_once_nothing_about_it_can_matter(network, tmp_path, 
     nodes, ledger = [market.verifier(), market.solver()], Ledger(network.chain, path, forgets=True)
     if is_convicted:
         market.finish(nodes[0], market.solver(liar(1, 0)), until=lambda: bool(market.state.convicted))
-    wind_up(market, *nodes)
+    market.finish(*nodes, until=lambda: market.job.is_finished and not market.job.seats)
     assert (market.job.latest[0].status, bool(market.state.convicted)) == (Status.SETTLED, is_convicted)
 
     def is_kept_after(seconds):
@@ -241,7 +235,9 @@ def test_a_job_is_forgotten_once_nothing_about_it_can_matter(network, tmp_path, 
 
     assert is_kept_after(0)
     size = path.stat().st_size
-    assert is_kept_after(3 * 86400 + 60) == is_convicted
+    assert is_kept_after(3 * 86400 + 60)
+    market.chain.send(market.builder, Call("Keeping", "end", (market.number,)))
+    assert is_kept_after(0) == is_convicted
     assert not is_convicted or not is_kept_after(SEAL_LIFE_S)
     expected = plain(network)
     forget(expected, {market.number})
@@ -365,7 +361,7 @@ def test_random_faults_and_reorganisations_change_nothing(network, seen, tmp_pat
             markets.append(market := small_job(network, tmp_path / str(turn), keep_s=0))
             nodes = [market.verifier(), market.solver()]
         if turn % 6 == 3:
-            wind_up(market, *nodes)
+            market.finish(*nodes)
         if turn % 6 == 4:
             network.skip(1)
             network.mine(FINAL_DEPTH + 1)
