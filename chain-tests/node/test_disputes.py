@@ -196,7 +196,8 @@ def test_an_attester_who_did_not_replay_cannot_defend_even_a_true_claim(network,
     network.skip(market.terms.clock_s + 60)
     attester.send(calls.finish(dispute))
     assert market.state.convicted == {dispute.subject}
-    assert market.job.latest[0].claim.audit.stage is AuditStage.PENDING
+    audit = market.job.latest[0].claim.audit
+    assert (audit.stage, audit.verifier) == (AuditStage.DRAWN, dispute.challenger)
     assert market.job.latest[0].status is Status.CLAIMED
     assert -STAKE < attester.net < 0
 
@@ -206,7 +207,9 @@ def test_a_node_that_has_moved_to_a_newer_referee_defends_its_older_claims(netwo
     verifier, node = market.verifier(), market.solver()
     market.run(verifier, node)
     old = network.chain.deployment
-    new = deploy(network.chain.web3, network.treasury, compile_contracts(provision()), DeployParameters())
+    new = deploy(
+        network.chain.web3, network.treasury, compile_contracts(provision()), DeployParameters(beacon=old.beacon)
+    )
     moved = old.model_copy(update={"contracts": old.contracts | {"Referee": new.contracts["Referee"]}})
     node.daemon = Daemon(
         Chain(network.chain.web3, moved),
@@ -224,19 +227,19 @@ def test_a_node_that_has_moved_to_a_newer_referee_defends_its_older_claims(netwo
     assert not later.job.latest
 
 
-def test_a_solver_frees_the_stakes_that_a_long_dispute_over_their_parent_would_hold(network, tmp_path):
+def test_a_long_dispute_over_a_parent_holds_its_children_and_pays_their_solver_for_the_wait(network, tmp_path):
     plan_builder, model = lanes_and_merges(lanes=1, rounds=2)
     market = Marketplace(network, tmp_path, plan_builder, clock_s=5 * 24 * 3600)
     verifier, node, staller = market.verifier(), market.solver(), market.solver()
     market.run(verifier, node)
-    staller.send(calls.challenge(market.job.latest[0], 0, staller.address))
+    parent, *children = market.job.latest.values()
+    staller.send(calls.challenge(parent, 0, staller.address))
+    market.run(node)
+    network.skip(2 * market.terms.window_s)
+    market.run(verifier, node)
+    assert [each.status for each in children] == [Status.CLAIMED] * 3
 
-    def locked():
-        return network.chain.read(Call("Vault", "stakes", (node.address,)))[1]
-
-    before, (parent, *children) = locked(), market.job.latest.values()
-    market.finish(verifier, node, until=lambda: all(market.state.attempts[x.id].is_stake_freed for x in children))
-    assert market.state.open_disputes()
-    assert parent.amounts.stake <= locked() <= before - sum(each.amounts.stake for each in children) < before
     market.finish(verifier, node)
-    assert (market.is_clean(model), locked()) == (True, 0)
+    assert (market.is_clean(model), network.chain.read(Call("Vault", "stakes", (node.address,)))[1]) == (True, 0)
+    assert staller.net == -parent.amounts.stake // 4
+    assert node.net == market.terms.rate * market.plan.work + parent.amounts.stake // 8

@@ -72,7 +72,9 @@ def test_a_broken_gate_is_only_a_refusal(network, tmp_path, code):
         {"window_s": 300 * DAY_S},
         {"audit_time_s": 600},
         {"bond": STAKE},
-        {"bond": 0},
+        {"window_s": 3600},
+        {"audit_time_s": 3600},
+        {"clock_s": 3600},
         {"gate": "0x" + "12" * 20},
         {"verifier_stake": STAKE // 10},
         {"deadline": 300 * DAY_S},
@@ -96,7 +98,7 @@ def test_a_verifier_takes_no_seat_in_a_job_that_cannot_pay(network, tmp_path):
 
 def test_a_verifier_takes_no_more_seats_than_its_stake_can_honour(network, tmp_path):
     plan_builder = long_task()
-    plan_builder.tasks[0] = replace(plan_builder.tasks[0], work=5000, exposure=STAKE // RATE * 2 // 5)
+    plan_builder.tasks[0] = replace(plan_builder.tasks[0], work=5000, exposure=STAKE // RATE * 3 // 10)
     markets = [Marketplace(network, tmp_path / str(each), plan_builder, verifier_stake=1) for each in range(3)]
     markets[0].run(markets[0].verifier())
     assert [bool(market.job.seats) for market in markets] == [True, True, False]
@@ -107,7 +109,7 @@ def test_a_verifier_takes_no_more_seats_than_its_stake_can_honour(network, tmp_p
     [
         ({"work": 10_000, "exposure": STAKE // RATE * 3 // 4}, {}),
         ({"exposure": 1000}, {}),
-        ({"duration_s": 300 * DAY_S}, {"window_s": 3600, "audit_time_s": 3600}),
+        ({"duration_s": 300 * DAY_S}, {}),
         ({}, {"rate": 0}),
         ({}, {"window_s": 300 * DAY_S}),
         ({}, {"audit_time_s": 600}),
@@ -160,14 +162,15 @@ class Slow:
 
 def test_a_solver_claims_nothing_that_ran_too_slowly_to_defend(network, tmp_path, monkeypatch):
     market = Marketplace(network, tmp_path, long_task())
-    machine = Slow(monkeypatch, market.terms.clock_s // 2)
+    # Three such runs fit in the clock, but leave no hour for a stop of the chain.
+    machine = Slow(monkeypatch, market.terms.clock_s // 4)
     solver = market.solver(machine)
     market.run(market.verifier(), solver)
     assert market.job.latest[0].status is Status.LEASED
     assert "too slowly to be defended" in str(*solver.workers.failures.values())
 
     # A slow spell costs only another try.
-    machine.run_s = market.terms.clock_s // 4
+    machine.run_s = market.terms.clock_s // 8
     solver.workers.failures.clear()
     market.run(solver)
     assert market.job.latest[0].status is Status.CLAIMED

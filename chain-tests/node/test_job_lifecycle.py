@@ -21,8 +21,6 @@ def test_an_honest_job_gives_the_bits_of_one_machine_and_leaves_no_token_behind(
     market = Marketplace(network, tmp_path, plan_builder)
     nodes = market.verifier(), market.solver(), market.solver()
     market.finish(*nodes)
-    network.chain.send(market.builder, Call("Market", "close", (market.number,)))
-    market.run(*nodes)
 
     assert market.is_clean(model)
     assert [node.net > 0 for node in nodes] == [True] * 3
@@ -194,7 +192,7 @@ def test_nodes_keep_out_of_a_job_with_another_referee(network, tmp_path):
     verifier, solver = market.verifier(), market.solver()
     market.run(verifier)
     assert not market.job.seats
-    verifier.send(Call("Audits", "enlist", (market.number, verifier.address, market.terms.verifier_stake)))
+    verifier.send(calls.enlist(market.job, verifier.address))
     market.run(solver)
     assert not market.job.latest
 

@@ -16,8 +16,9 @@ from assay_node.service.garbage_collector import GarbageCollector
 from assay_node.service.retention import files_to_keep
 from assay_node.task_runner import ReplayInputs
 from assay_node.worker_requests import CheckJob
+from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import NOBODY, Finding, Outcome, Status
+from assay_protocol.contract_records import NOBODY, Outcome, Status
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.job_keys import Keyholder, envelope_for
 from assay_protocol.privacy import PRIVATE_PREFIX, NoKeyError, Roles
@@ -121,26 +122,26 @@ def test_a_barred_solver_with_an_empty_disk_and_no_opt_in_still_wins_its_dispute
     assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT]
 
 
-def test_a_key_without_the_jobs_neither_complains_nor_votes_for_its_owner(network, tmp_path):
+def test_a_key_without_the_jobs_reports_nothing_for_its_owner(network, tmp_path):
     market = Marketplace(network, tmp_path, doubling(), private=True)
     verifier, worker = crew(market)
     market.run(verifier, worker, until=market.has_claim(0))
     spare = network.account(0)
     verifier.send(Call("Vault", "setWorker", (spare.address, True)))
     keyless = market.verifier(account=spare, owner=verifier.address)
-    network.skip(600)
+    network.skip(market.terms.window_s // 2)
     market.run(keyless, worker)
-    assert not market.job.latest[0].claim.hearings
+    assert not market.job.latest[0].claim.reporters
     with pytest.raises(NoKeyError):
         IsServed(ReplayInputs.of(market.state, market.job.latest[0]), ()).execute_in_scope(keyless.runner)
 
 
-def test_withheld_data_is_dropped_by_an_admitted_committee(network, tmp_path):
+def test_withheld_data_is_dropped_by_admitted_seats(network, tmp_path):
     market = Marketplace(network, tmp_path, doubling(), private=True)
     verifier = admitted(market, market.verifier, Roles.VERIFIER)
     hider = admitted(market, market.solver, Roles.SOLVER, None, roles.withholding(roles.once(solver.decide)))
     market.finish(verifier, hider, until=lambda: any(a.status is Status.DROPPED for a in market.state.unsettled()))
-    assert market.job.latest[0].claim.hearings[0].finding is Finding.WITHHELD
+    assert market.job.latest[0].claim.reporters == {verifier.address}
 
 
 class Prying(Marketplace):
@@ -171,7 +172,7 @@ def test_attack_another_job_names_a_private_jobs_values(network, tmp_path, names
     seat = prying.verifier()
     if private:
         prying.admit(seat.address, Roles.VERIFIER)
-    seat.send(Call("Audits", "enlist", (prying.number, seat.address, prying.terms.verifier_stake)))
+    seat.send(calls.enlist(prying.job, seat.address))
     market.run(*nodes)
     assert not prying.job.latest
     (failure,) = map(str, nodes[1].workers.failures.values())

@@ -8,6 +8,7 @@ import pytest
 
 from assay.bench.network.testbed import false_challenger
 from assay_node.decision_inputs import Conditions
+from assay_node.permissionless_calls import GRACE_S
 from assay_node.task_runner import Capacity, TaskRunner
 from assay_protocol import calls
 from assay_protocol.contract_records import Outcome, Status
@@ -87,17 +88,40 @@ def test_a_slow_machine_declines_and_gives_its_estimate(network, tmp_path):
     market.run(market.verifier(), node)
     assert not market.job.latest
     (failure,) = node.workers.failures.values()
-    assert "it may take 10,600 s" in str(failure)
+    assert "it may take 14,200 s" in str(failure)
 
 
 def test_a_node_short_of_gas_makes_only_its_own_calls(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task(steps=3, segments=3, width=4, chain=1))
     verifier, node = market.verifier(), market.solver()
     market.run(verifier, node, until=market.has_claim(0))
-    network.mine(100)
+    network.skip(GRACE_S + 10)
 
     def due(party, is_short):
         _, found = party.daemon.due_calls(market.state, True, Conditions(is_short_of_gas=is_short))
         return [each.function for each in found]
 
-    assert (due(verifier, False), due(verifier, True), due(node, True)) == (["draw"], [], ["draw"])
+    assert (due(verifier, False), due(verifier, True), due(node, True)) == (["submit"], [], ["submit"])
+
+
+def test_a_challengers_coin_repays_a_defender_whose_key_has_gas_for_one_move_only(network, tmp_path):
+    market, eth = Marketplace(network, tmp_path, long_task(), audit_rate=0), network.chain.web3.eth
+    node = market.solver()
+    market.run(market.verifier(), node)
+
+    def moves_against_a_new_challenger():
+        first = market.state.block.number + 1
+        market.run(false_challenger(market), node)
+        blocks = (eth.get_block(number, True) for number in range(first, market.state.block.number + 1))
+        return [each for block in blocks for each in block["transactions"] if each["from"] == node.address]
+
+    # A key must hold all that a transaction offers, whatever it then uses.
+    one_move_wei = max(each["gas"] * each["maxFeePerGas"] for each in moves_against_a_new_challenger())
+    network.chain.request("anvil_setBalance", node.address, hex(one_move_wei))
+    receipts = [
+        eth.get_transaction_receipt(each["hash"]) for _ in range(3) for each in moves_against_a_new_challenger()
+    ]
+
+    assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_RIGHT] * 4
+    assert sum(each["gasUsed"] * each["effectiveGasPrice"] for each in receipts) > one_move_wei
+    assert eth.get_balance(node.address) >= one_move_wei

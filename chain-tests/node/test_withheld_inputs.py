@@ -1,24 +1,17 @@
-"""Inputs that nobody serves stop no job and shield no lie. test_withholding.py covers the hearings."""
+"""Inputs that nobody serves stop no job and shield no lie. test_withholding.py covers the reports."""
 
 import pytest
 
 from assay.devnet.cheats import roles
 from assay_node import solver
-from assay_node.hearings import SERVING_S
+from assay_node.recovery import SERVING_S
 from assay_protocol.contract_records import Outcome, Standing, Status
 from assay_verifier import verifier as verifier_role
-from helpers.in_process_market import Marketplace, Withholding
+from helpers.in_process_market import Marketplace, Withholding, posted
 from helpers.small_plans import lanes_and_merges, liar, long_task
 from simulation.cast import laundering
 
 WITHHOLDER = roles.withholding(solver.decide)
-
-
-def posted(network, folder, plan_builder, **terms):
-    """A market whose nodes do not wait for a file that nobody has."""
-    market = Marketplace(network, folder, plan_builder, **terms)
-    market.blobs = Withholding(market.blobs, roles.NOWHERE.__eq__)
-    return market
 
 
 def retrying(market, *nodes, rounds=3):
@@ -36,7 +29,7 @@ def test_a_builder_who_withholds_the_data_costs_a_solver_nothing(network, tmp_pa
     blobs = Withholding(market.blobs, lambda cid: cid == data and (not after_the_lease or bool(market.job.latest)))
     verifier, node = market.verifier(), market.solver(blobs=blobs)
     market.finish(verifier, node)
-    assert node.net == after_the_lease * market.terms.rate * market.plan.work
+    assert node.net == (market.terms.rate * market.plan.work if after_the_lease else 0)
 
 
 def test_a_job_goes_on_when_results_that_nobody_serves_have_settled(network, tmp_path):
@@ -87,7 +80,7 @@ def test_a_rerun_with_the_same_roots_is_not_dropped_for_the_first_solvers_absenc
     market.finish(verifier, market.solver())
     rerun = market.job.latest[0]
     assert (first.has_fallen, rerun.claim.catalogue) == (True, first.claim.catalogue)
-    assert (rerun.status, rerun.claim.hearings) == (Status.SETTLED, [])
+    assert (rerun.status, rerun.claim.reporters) == (Status.SETTLED, set())
 
 
 def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_edge(network, tmp_path):

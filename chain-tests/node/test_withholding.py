@@ -1,15 +1,14 @@
-"""Withheld data: the hearing, the dropped claim and the rerun."""
+"""Withheld data: the reports, the dropped claim and the rerun."""
 
 import pytest
 
 from assay.devnet.cheats import roles
 from assay_node import solver
-from assay_node.risk_policy import Policy
+from assay_node.replay_requests import IsServed
 from assay_protocol import calls
-from assay_protocol.chain import Call
-from assay_protocol.contract_records import LONGEST_STAY_S, Finding, Outcome, Status
-from assay_protocol.errors import RevertError, UnavailableError
-from helpers.in_process_market import Marketplace, Withholding
+from assay_protocol.contract_records import Outcome, Status
+from assay_protocol.errors import UnavailableError
+from helpers.in_process_market import Marketplace, Withholding, posted
 from helpers.small_plans import lanes_and_merges, liar, long_task
 
 WITHHOLDER = roles.withholding(roles.once(solver.decide))
@@ -19,21 +18,17 @@ def first_deposit(market, task):
     return market.state.attempts[market.number, task, 1].amounts.deposit
 
 
-def findings(attempt):
-    return [each.finding for each in attempt.claim.hearings]
-
-
 def test_a_withheld_update_is_dropped_and_run_again_and_costs_only_the_deposit(network, tmp_path):
     plan_builder, model = lanes_and_merges(rounds=2)
-    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
+    market = posted(network, tmp_path, plan_builder, audit_rate=0)
     verifiers, cheat, worker = [market.verifier() for _ in range(3)], market.solver(decide=WITHHOLDER), market.solver()
     market.run(*verifiers, cheat)
     withheld = market.job.latest[0]
     market.finish(*verifiers, cheat, worker)
 
-    assert (findings(withheld), withheld.status) == ([Finding.WITHHELD], Status.RELEASED)
+    assert (len(withheld.claim.reporters), withheld.status) == (2, Status.RELEASED)
     assert cheat.net == -first_deposit(market, 0)
-    assert all(each.net >= 0 for each in (*verifiers, worker))
+    assert [each.net for each in (*verifiers, worker)] == [0, 0, 0, market.terms.rate * market.plan.work]
     assert market.is_clean(model)
 
 
@@ -56,7 +51,7 @@ def test_a_verifier_replays_a_dropped_claim_that_nobody_reruns(network, tmp_path
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
     verifier, cheat = market.verifier(), market.solver(liar(5, 5), WITHHOLDER)
     market.finish(verifier, cheat)
-    assert findings(market.job.latest[0]) == [Finding.WITHHELD]
+    assert market.job.latest[0].claim.reporters == {verifier.address}
     assert market.job.latest[0].status is Status.CONVICTED
 
 
@@ -64,14 +59,14 @@ def test_data_that_does_not_match_its_root_counts_as_withheld(network, tmp_path)
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
 
     class Swapping:
-        cat, pin = staticmethod(market.blobs.cat), staticmethod(market.blobs.pin)
+        cat, pin, pull = map(staticmethod, (market.blobs.cat, market.blobs.pin, market.blobs.pull))
 
         def add(self, data):
             is_output = len(data) > 20_000 and data.count(0) < 5000
             return market.blobs.add(data[:-1] + bytes([data[-1] ^ 1]) if is_output else data)
 
-    market.finish(market.verifier(), market.solver(blobs=Swapping(), decide=roles.once(solver.decide)))
-    assert findings(market.job.latest[0]) == [Finding.WITHHELD]
+    market.finish(verifier := market.verifier(), market.solver(blobs=Swapping(), decide=roles.once(solver.decide)))
+    assert market.job.latest[0].claim.reporters == {verifier.address}
 
 
 def test_a_solver_must_serve_its_inputs_so_a_builder_cannot_shield_it(network, tmp_path):
@@ -87,45 +82,55 @@ def test_a_solver_must_serve_its_inputs_so_a_builder_cannot_shield_it(network, t
 
 def test_a_withholder_cannot_hide_behind_its_own_merge_and_its_auditor_is_not_fined(network, tmp_path):
     plan_builder, _ = lanes_and_merges(lanes=1, rounds=1)
-    market = Marketplace(network, tmp_path, plan_builder)
+    market = posted(network, tmp_path, plan_builder)
     verifier, cheat = market.verifier(), market.solver(decide=roles.withholding(solver.decide))
     market.finish(verifier, cheat)
     assert [each.has_fallen for each in market.job.latest.values()] == [True, True]
     assert market.job.seats[verifier.address].retirements == 0
-    assert verifier.net > 0 > cheat.net
+    assert verifier.net == 0 > cheat.net
 
 
-def test_a_false_complaint_costs_the_complainant_and_not_the_solver(network, tmp_path):
+def test_a_false_report_by_half_of_the_weight_costs_the_solver_nothing(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task())
-    verifier, worker, pest = market.verifier(), market.solver(), market.solver()
-    market.run(verifier, worker)
-    pest.send(calls.demand(market.job.latest[0].id, pest.address))
-    market.finish(verifier, worker)
+    verifier, pest, worker = market.verifier(), market.verifier(), market.solver()
+    market.run(verifier, pest, worker)
+    attempt = market.job.latest[0]
+    deadline = attempt.deadline
+    pest.send(calls.report(attempt.id, pest.address))
+    market.finish(verifier, pest, worker)
 
-    price = market.terms.rate * market.plan.tasks[0].work
-    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([Finding.SERVED], Status.SETTLED)
-    assert (worker.net, pest.net) == (price, -price // 4)
+    assert (attempt.claim.reporters, attempt.status, attempt.deadline) == ({pest.address}, Status.SETTLED, deadline)
+    assert worker.net == market.terms.rate * market.plan.work
 
 
-def test_a_solver_that_is_back_within_half_the_hearing_keeps_its_claim(network, tmp_path):
+@pytest.mark.parametrize("is_back", [True, False])
+def test_a_solver_that_is_back_within_a_quarter_of_the_window_keeps_its_claim(network, tmp_path, is_back):
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
     is_down = True
 
     def is_withheld(cid):
         return is_down and market.has_claim(0)() and cid == market.job.latest[0].claim.catalogue
 
-    verifier, worker = market.verifier(blobs=Withholding(market.blobs, is_withheld)), market.solver()
-    market.finish(verifier, worker, until=lambda: market.has_claim(0)() and bool(market.job.latest[0].claim.hearings))
+    verifier = market.verifier(blobs=Withholding(market.blobs, is_withheld))
+    worker = market.solver(decide=roles.once(solver.decide))
     market.run(verifier, worker)
-    is_down = False
+    attempt = market.job.latest[0]
+    network.skip(attempt.claim.time + market.terms.window_s // 4 - 200 - market.state.now)
+    market.run(verifier, worker)
+    assert [reply for request, reply in verifier.workers.replies.items() if isinstance(request, IsServed)] == [
+        False
+    ] * 2
+    is_down = not is_back
     market.finish(verifier, worker)
-    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([Finding.SERVED], Status.SETTLED)
+    assert attempt.claim.reporters == (set() if is_back else {verifier.address})
+    assert attempt.status is (Status.SETTLED if is_back else Status.DROPPED)
 
 
 def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
     verifier, worker = market.verifier(), market.solver()
-    market.run(verifier, worker)
+    market.run(verifier)
+    market.run(worker)
 
     class Down:
         def add(self, *_):
@@ -135,7 +140,8 @@ def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):
 
     verifier.runner.store._blobs = Down()
     market.finish(verifier, worker)
-    assert (findings(market.job.latest[0]), market.job.latest[0].status) == ([], Status.SETTLED)
+    assert any(isinstance(each, IsServed) for each in verifier.workers.failures)
+    assert (market.job.latest[0].claim.reporters, market.job.latest[0].status) == (set(), Status.SETTLED)
 
 
 @pytest.mark.parametrize("is_false", [False, True])
@@ -169,23 +175,14 @@ def test_a_dropped_claim_pays_no_audit_fee_so_the_quote_covers_its_rerun(network
     assert market.job.latest[0].claim.audit.witnesses
     market.finish(verifier, cheat, worker)
     assert market.job.latest[0].solver == worker.address
-    assert network.chain.read(Call("Market", "jobs", (market.number,)))[0] == market.escrow // 2
+    price = market.terms.rate * market.plan.work
+    assert (network.worth(market.builder.address), worker.net, verifier.net) == (market.escrow - price, price, 0)
 
 
-def test_a_false_complaint_of_a_cheap_task_risks_as_much_as_its_solver_does(network, tmp_path):
-    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0])
-    verifier, worker, pest = market.verifier(), market.solver(), market.solver()
-    market.run(verifier, worker)
-    pest.send(calls.demand(market.job.latest[1].id, pest.address))
-    market.finish(verifier, worker)
-    assert pest.net == -first_deposit(market, 1) < -market.terms.rate // 4
-
-
-def test_no_hearing_outlasts_the_seats(network, tmp_path):
-    year_s = 365 * 24 * 3600
-    market = Marketplace(network, tmp_path, long_task(), window_s=year_s, audit_rate=0)
-    verifier, worker = (role(policy=Policy(longest_window_s=year_s)) for role in (market.verifier, market.solver))
-    market.run(verifier, worker)
-    network.skip(market.terms.deadline + LONGEST_STAY_S - market.terms.audit_time_s + 10 - market.state.now)
-    with pytest.raises(RevertError, match="NotChallengeable"):
-        verifier.send(calls.demand(market.job.latest[0].id, verifier.address))
+def test_a_seat_from_after_the_lease_reports_nothing_and_still_convicts(network, tmp_path):
+    market = posted(network, tmp_path, long_task(), audit_rate=0)
+    cheat = market.solver(liar(5, 5), WITHHOLDER)
+    market.run(market.verifier(), cheat)
+    market.finish(late := market.verifier(), cheat)
+    assert (market.job.latest[0].claim.reporters, market.job.latest[0].status) == (set(), Status.CONVICTED)
+    assert (late.net, late.daemon.refused) == (market.job.latest[0].amounts.stake // 4, {})

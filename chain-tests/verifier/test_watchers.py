@@ -31,8 +31,9 @@ def stake_of(market, task=0):
 
 def test_a_whistleblower_with_no_stake_convicts_a_claim_that_was_not_audited(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
-    whistleblower = market.whistleblower()
-    market.finish(market.verifier(), market.solver(liar(20, 3)), whistleblower)
+    whistleblower, cheat = market.whistleblower(), market.solver(liar(20, 3))
+    market.run(market.verifier(), cheat)
+    market.finish(cheat, whistleblower)
     assert whistleblower.net == stake_of(market) // 4
 
 
@@ -45,7 +46,10 @@ def test_a_whistleblower_wins_the_bounty_on_a_lazy_verifier(network, tmp_path, i
     market.finish(lazy, worker, whistleblower)
 
     assert lazy.net == -stake_of(market)
-    assert whistleblower.net == (1 + is_claim_false) * stake_of(market) // 4
+    assert whistleblower.net == (2 if is_claim_false else 1) * stake_of(market) // 4
+    # With its one seat convicted, a true claim's audit waits for another.
+    assert market.job.latest[0].status is (Status.CONVICTED if is_claim_false else Status.CLAIMED)
+    market.finish(lazy, worker, market.verifier())
     assert market.job.latest[0].status is (Status.CONVICTED if is_claim_false else Status.SETTLED)
 
 
@@ -140,7 +144,7 @@ def test_a_defender_that_needs_most_of_a_clock_for_each_of_a_crowd_still_beats_t
         market.run(worker, until=lambda dispute=dispute: market.state.disputes[dispute.id].turn is not Turn.DEFENDER)
     market.finish(worker)
     assert {each.outcome for each in market.state.disputes.values()} == {Outcome.CHALLENGER_LATE}
-    assert worker.net >= 8 * (market.terms.bond + market.terms.rate * market.plan.tasks[0].work)
+    assert worker.net >= 8 * (stake_of(market) // 8)
 
 
 def test_a_solver_replays_a_cheap_merge_and_convicts_it_before_building_on_it(network, tmp_path):

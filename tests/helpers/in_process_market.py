@@ -3,12 +3,14 @@
 from functools import cache
 
 from assay.bench.harness import in_process
+from assay.devnet.cheats.roles import NOWHERE
 from assay.training.plans.local_runner import run_plan
 from assay_engine.backends import open_backend
 from assay_engine.tensor import raw_bytes
 from assay_protocol.computation import ExactMachine
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Ipfs
+from assay_protocol.store import Link
 
 RATE, STAKE = in_process.RATE, in_process.STAKE
 
@@ -33,9 +35,20 @@ class Withholding:
         return self._real.cat(cid, max_bytes)
 
 
+def never_serve(node, root):
+    """The node's catalogues list this value under a name that nobody has."""
+    store, real = node.runner.store, node.runner.store._link
+    store._link = lambda each: Link(NOWHERE, 64) if each == root else real(each)
+
+
 class Marketplace(in_process.Marketplace):
     def __init__(self, network, folder, plan_builder, **terms):
         super().__init__(network, folder, plan_builder, honest(), Ipfs(network.ipfs_address, patience_s=1), **terms)
+
+    def run(self, *nodes, **options):
+        """The records that a test holds are up to date afterwards."""
+        super().run(*nodes, **options)
+        self._ledger.sync()
 
     def has_claim(self, task):
         return lambda: task in self.job.latest and self.job.latest[task].was_claimed
@@ -43,3 +56,10 @@ class Marketplace(in_process.Marketplace):
     def is_clean(self, model):
         """Whether it has the bits of the plan run on one machine."""
         return raw_bytes(self.output(model)[0]) == raw_bytes(run_plan(self.plan_builder, honest(), model).bundle[0])
+
+
+def posted(network, folder, plan_builder, **terms):
+    """A market whose nodes do not wait for a file that nobody has."""
+    market = Marketplace(network, folder, plan_builder, **terms)
+    market.blobs = Withholding(market.blobs, NOWHERE.__eq__)
+    return market

@@ -154,4 +154,4 @@ def test_a_verifier_with_a_flipping_endpoint_and_a_corrupt_cache_says_so_and_pos
     testbed.wait(lambda: is_attested(second))
     assert not testbed.state.seals
     assert not testbed.state.disputes
-    assert not attempts_in(testbed, second)[0].claim.hearings
+    assert not attempts_in(testbed, second)[0].claim.reporters

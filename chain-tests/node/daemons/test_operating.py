@@ -69,7 +69,7 @@ def test_a_solver_declines_what_it_cannot_hold_finish_play_or_profit_by_and_says
 
 
 @pytest.mark.parametrize(
-    ("options", "words"), [(["--away", "0.5"], "it may take 2,40"), (["--token-price", "1e-6"], "after gas")]
+    ("options", "words"), [(["--away", "0.5"], "it may take 6,00"), (["--token-price", "1e-6"], "after gas")]
 )
 def test_a_part_time_solver_gives_its_estimate_and_none_works_at_a_loss(play, options, words):
     testbed, solver = begin(play, *options)

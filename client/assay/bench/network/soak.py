@@ -16,7 +16,6 @@ from assay.bench.network.jobs import llama
 from assay.bench.network.testbed import Testbed, false_challenger, losses_of
 from assay.devnet.local_network import localnet
 from assay.training.run_job import Say
-from assay_protocol.chain import Call
 
 _COLLECT_AFTER_S, _IDLE_S, _DISPUTE_EVERY, _PARTS = 30, 30, 4, 4
 
@@ -90,7 +89,6 @@ def _run_a_job(testbed: Testbed, number: int) -> None:
     if number % _DISPUTE_EVERY == 0:
         testbed.finish_dispute(false_challenger(market))
     testbed.finish(market)
-    testbed.network.chain.send(market.builder, Call("Market", "close", (market.number,)))
 
 
 def _idling(testbed: Testbed) -> Idling:

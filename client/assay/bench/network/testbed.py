@@ -136,10 +136,7 @@ def losses_of(state: Snapshot, owner: Address) -> Losses:
     """Once an owner has lost a dispute, all that it has lost counts as slashed."""
     seized, disputes = state.accounts.seized.get(owner, 0), state.disputes.values()
     failed = (d for d in disputes if d.outcome in (Outcome.DEFENDER_RIGHT, Outcome.CHALLENGER_LATE))
-    bonds = sum(
-        bond_for(state.jobs[d.claim.job].terms, state.attempts[d.claim].amounts.price)
-        for d in failed
-        if d.challenger == owner
-    )
+    challenged = (state.attempts[d.claim] for d in failed if d.challenger == owner)
+    bonds = sum(bond_for(state.jobs[each.id.job].terms, each.amounts.price, each.amounts.stake) for each in challenged)
     was_convicted = any(each.has_convicted and each.defender == owner for each in disputes)
     return Losses(seized + bonds, 0) if was_convicted or bonds else Losses(0, seized)
