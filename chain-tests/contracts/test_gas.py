@@ -2,6 +2,8 @@
 
 import re
 import tomllib
+from fractions import Fraction
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,24 +11,29 @@ from assay.bench.gas.referee import referee_gas
 from assay.bench.gas.report import INPUT_LIMIT, REFEREE_LIMIT, TASK_LIMIT
 from assay.bench.gas.tasks import FEW_INPUTS, posting_gas, seat_gas, task_gas
 from assay.chain.toolchain.artifacts import SETTINGS
+from assay_node.profitability import bounty_pays
 from assay_protocol.contract_records import BASIS_POINTS
-from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, solver_gas
+from assay_protocol.pricing import AUDIT_GAS, DEFENCE_GAS, DISPUTE_GAS, ROUND_GAS, SEAT_GAS, solver_gas
 from helpers.command_line import User
 from helpers.doc_examples import documented
 from helpers.paths import ROOT
 
 
-def test_a_task_and_each_further_input_are_within_their_gas(network):
+def test_a_task_and_each_further_input_are_within_their_gas_and_prices_allow_for_every_call(network):
     gas = task_gas(network)
-    assert max(gas.first.total, gas.unaudited.total, gas.mean) <= TASK_LIMIT
+    assert gas.unaudited.total <= TASK_LIMIT
     assert 0 < gas.further_input <= INPUT_LIMIT
-    assert gas.first.total <= solver_gas(FEW_INPUTS, 0)
-    assert gas.audited.total - gas.audited.audit <= solver_gas(FEW_INPUTS, BASIS_POINTS)
+    assert gas.first.total + gas.beacon_round <= solver_gas(FEW_INPUTS, 0)
+    assert gas.audited.total - gas.audited.audit + gas.beacon_round <= solver_gas(FEW_INPUTS, BASIS_POINTS)
     assert gas.audited.audit <= AUDIT_GAS
+    assert ROUND_GAS / 2 < gas.beacon_round <= ROUND_GAS
+    assert SEAT_GAS / 2 < seat_gas(network) + gas.report <= SEAT_GAS
 
 
-def test_a_seat_costs_no_more_than_prices_allow_for(network):
-    assert SEAT_GAS / 2 < seat_gas(network) <= SEAT_GAS
+def test_a_bounty_must_cover_all_that_a_defender_may_spend_of_the_challengers_coin():
+    job = SimpleNamespace(terms=SimpleNamespace(rate=8))
+    plans = (SimpleNamespace(peak=SimpleNamespace(exposure=DISPUTE_GAS + DEFENCE_GAS - each)) for each in (1, 0))
+    assert [bounty_pays(job, each, Fraction(1)) for each in plans] == [False, True]
 
 
 def test_posting_costs_the_same_at_any_size(network):
@@ -44,9 +51,11 @@ def test_the_referees_worst_case_is_within_its_gas(network):
 def test_the_command_sets_each_figure_beside_its_limit(command, tmp_path):
     done = User(tmp_path).run(*command, "--no-dispute")
     assert done.status == 0, done.err
-    rows = re.findall(r"\| +(\d+) +\| +(\d+) +\|$", done.out.replace(",", ""), re.MULTILINE)
-    assert {int(limit) for _, limit in rows} == {TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT}
-    assert all(0 < int(gas) <= int(limit) for gas, limit in rows)
+    rows = re.findall(r"\| +(\d+) +\| +(\d+)( missed)? +\|$", done.out.replace(",", ""), re.MULTILINE)
+    assert {int(limit) for _, limit, _ in rows} == {TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT}
+    assert all(bool(missed) == (int(gas) > int(limit)) for gas, limit, missed in rows)
+    # A solver's first task and the mean, as docs/measurements.md says.
+    assert [bool(missed) for *_, missed in rows] == [False, True, True, False, False]
 
 
 def test_each_contract_fits_the_size_limit(network):

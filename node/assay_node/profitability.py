@@ -7,7 +7,7 @@ from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, Job
 from assay_protocol.market_rules import costs_of
 from assay_protocol.plan import Plan, Task
-from assay_protocol.pricing import AUDIT_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
+from assay_protocol.pricing import AUDIT_GAS, DEFENCE_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
 
 ShareValues = Mapping[int | Address | None, int]
 """The operator's value of a share, as an amount with 18 decimals: by job, by builder, or under None for the rest."""
@@ -66,5 +66,5 @@ def seat_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
 
 
 def bounty_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
-    """A finder gets an eighth of the stake at least, and pays for both sides' moves."""
-    return job.terms.rate * plan.peak.exposure // 8 >= DISPUTE_GAS * gas_price
+    """A finder gets an eighth of the stake at least, and pays for its own moves and all that the defence may spend."""
+    return job.terms.rate * plan.peak.exposure // 8 >= (DISPUTE_GAS + DEFENCE_GAS) * gas_price

@@ -29,10 +29,12 @@ LEAST_UNITS_PER_SECOND = 10.0
 """The speed that deadlines allow for: a fraction of one recent core's."""
 
 # Gas, rounded up from docs/measurements.md.
-TASK_GAS, INPUT_GAS, AUDIT_GAS, SEAT_GAS, DISPUTE_GAS = 410_000, 10_000, 180_000, 300_000, 3_000_000
+TASK_GAS, INPUT_GAS, AUDIT_GAS, DISPUTE_GAS = 425_000, 10_000, 210_000, 3_000_000
+SEAT_GAS = 400_000
+"""To take a seat, report one claim as withheld, and leave."""
 DEFENCE_GAS = 4_000_000
 """What a challenger prepays for, as in contracts/Disputes.sol."""
-SAMPLE_GAS = 90_000
+SAMPLE_GAS = 150_000
 """What a draw costs its solver beyond the usual, when it picks the task for an audit."""
 
 JOIN_GAS, PROOF_GAS, ROUND_GAS = 210_000, 160_000, 280_000
@@ -54,8 +56,11 @@ class Demand:
 
 
 def solver_gas(inputs: int, audit_rate: int) -> int:
-    """The average gas that a solver spends on a task, from its lease to its settlement."""
-    return TASK_GAS + INPUT_GAS * inputs + SAMPLE_GAS * audit_rate // BASIS_POINTS
+    """The average gas that a solver spends on a task, from its lease to its settlement.
+
+    It counts a whole round of the beacon, as no other claim may share the epoch.
+    """
+    return TASK_GAS + ROUND_GAS + INPUT_GAS * inputs + SAMPLE_GAS * audit_rate // BASIS_POINTS
 
 
 def keeping_work(size_bytes: int, keep_s: int) -> int:

@@ -22,7 +22,7 @@ from assay_node.task_runner import ReplayInputs
 from assay_node.worker_requests import CheckJob
 from assay_protocol.contract_records import NOBODY, Outcome, Status
 from assay_protocol.plan import Plan
-from assay_protocol.pricing import TASK_GAS
+from assay_protocol.pricing import TASK_GAS, solver_gas
 from helpers.in_process_market import Marketplace, Withholding, honest
 from helpers.small_plans import liar
 
@@ -183,7 +183,7 @@ def test_a_newcomer_takes_a_cheap_update_on_credit_only_if_a_task_follows_that_p
 @pytest.mark.parametrize(("audit_rate", "pays"), [(1000, True), (10_000, False)])
 def test_a_task_that_barely_pays_does_not_if_every_draw_picks_it(audit_rate, pays):
     task = replace(pipeline().plan.tasks[0], work=1, inputs=())
-    draft = SimpleNamespace(terms=SimpleNamespace(rate=TASK_GAS + 40_000, audit_rate=audit_rate), latest={})
+    draft = SimpleNamespace(terms=SimpleNamespace(rate=solver_gas(0, 0) + 40_000, audit_rate=audit_rate), latest={})
     assert lease_pays(draft, Plan((task,)), task, NOBODY, Fraction(1)) == pays
 
 

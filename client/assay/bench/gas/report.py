@@ -47,6 +47,8 @@ def gas_table(report: GasReport) -> str:
         (f"The same, audited: {_parts(task.audited)}", task.audited.total, None),
         (f"The mean, with {task.audit_rate:.0%} audited as by default", task.mean, TASK_LIMIT),
         ("Each further input", task.further_input, INPUT_LIMIT),
+        ("A round of the beacon, which all the claims of an epoch share", task.beacon_round, None),
+        ("A seat's report of withheld data", task.report, None),
         ("A verifier's seat, taken and vacated", report.seat, None),
         (f"The referee's worst case, a {worst}", report.referee[worst], REFEREE_LIMIT),
         *((f"Posting a job of {tasks:,} tasks", gas, None) for tasks, gas in report.posting.items()),
@@ -55,8 +57,14 @@ def gas_table(report: GasReport) -> str:
     if dispute := report.dispute:
         rows.append((f"A dispute on {MODEL}: {dispute.moves} moves and a seal", dispute.gas, DISPUTE_LIMIT))
         notes.append(f"The challenger used {dispute.challenger_seconds:,.0f} s of its {dispute.clock_seconds:,} s.")
-    cells = [(title, f"{gas:,}", f"{limit:,}" if limit else "") for title, gas, limit in rows]
+    cells = [(title, f"{gas:,}", _limit_cell(gas, limit)) for title, gas, limit in rows]
     return "\n".join([table(("", "Gas", "At most"), cells), "", *notes]).rstrip()
+
+
+def _limit_cell(gas: int, limit: int | None) -> str:
+    if limit is None:
+        return ""
+    return f"{limit:,}" if gas <= limit else f"{limit:,}, missed"
 
 
 def _parts(lifecycle: LifecycleGas) -> str:

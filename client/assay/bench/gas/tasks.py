@@ -8,6 +8,7 @@ from statistics import fmean
 
 from eth_account.signers.local import LocalAccount
 
+from assay.devnet import beacon
 from assay.devnet.local_network import Localnet
 from assay.market import job_terms
 from assay_engine.merkle import Root
@@ -22,7 +23,7 @@ from assay_protocol.plan import MAX_INPUTS, Input, Need, Origin, Plan, Stage, Ta
 
 PLAN_TASKS, SEGMENTS, OUTPUTS, FEW_INPUTS = 100_000, 8, 3, 4
 
-# A draw's gas depends on which seat it finds, by up to 7,000.
+# A draw's gas depends on its seed.
 _DRAWS = 12
 _FUNDS, _PERIOD_S = 10**27, 3600
 _CID = Cid("bafkrei" + "q" * 52)
@@ -64,13 +65,21 @@ class _MeasuredJob:
         self._job = job_terms.post(self._chain, network.account(_FUNDS), terms, _FUNDS, _CID)
         self._verifiers = dict(self._staked() for _ in range(terms.min_verifiers))
         for owner, key in self._verifiers.items():
-            self._chain.send(key, Call("Audits", "enlist", (self._job, owner, terms.verifier_stake)))
+            self._chain.send(key, Call("Audits", "enlist", (self._job, owner, terms.rate)))
+        self.submissions: list[int] = []
+        """The gas of each round of the beacon that was brought to the chain."""
 
     def measure(self) -> list[LifecycleGas]:
         """Measures one task for each count of inputs. One solver runs all, so only the first opens its accounts."""
         self._run(self._plan.tasks[: self._parents], *self._staked())
         solver = self._staked()
         return [self._run((task,), *solver)[0] for task in self._plan.tasks[self._parents :]]
+
+    def report(self) -> int:
+        """Measures the first report of a claim. It costs more than any other but the one that drops it."""
+        task, (owner, key) = self._plan.tasks[0], next(iter(self._verifiers.items()))
+        self._claim(task, *self._staked())
+        return self._chain.send(key, calls.report(self._attempt(task).id, owner)).gas
 
     def _tasks(self, widths: tuple[int, ...]) -> Iterator[Task]:
         recipe = encode_recipe([Stage(self._root(), steps) for steps in (1, 128, 1)])
@@ -83,7 +92,7 @@ class _MeasuredJob:
 
     def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[LifecycleGas]:
         claimed = [self._claim(task, owner, key) for task in tasks]
-        self._network.mine(2)
+        self._submit_rounds(tasks, key)
         draws = [self._chain.send(key, calls.draw(self._attempt(task).id)).gas for task in tasks]
         audits = [self._attest(self._attempt(task)) for task in tasks]
         self._network.skip(2 * _PERIOD_S)
@@ -99,6 +108,12 @@ class _MeasuredJob:
         lease = self._chain.send(key, calls.lease(self._job, self._plan, offer, owner))
         result = Result(*(tuple(self._root() for _ in range(count)) for count in (SEGMENTS - 1, OUTPUTS)))
         return lease.gas, self._chain.send(key, calls.claim(self._attempt(task).id, result, _CID)).gas
+
+    def _submit_rounds(self, tasks: tuple[Task, ...], key: LocalAccount) -> None:
+        schedule = self._chain.deployment.beacon
+        rounds = sorted({schedule.round_after(self._attempt(task).claim.time) for task in tasks})
+        self._network.skip_past(schedule.time_of(rounds[-1]))
+        self.submissions += [self._chain.send(key, calls.submit_round(each, beacon.sign(each))).gas for each in rounds]
 
     def _attest(self, attempt: Attempt) -> int:
         if not self._is_audited:
@@ -136,6 +151,9 @@ class TaskGas:
     audited: LifecycleGas
     audit_rate: float
     further_input: int
+    beacon_round: int
+    """The most that it took to bring a round to the chain. All the claims of an epoch share that."""
+    report: int
 
     @property
     def mean(self) -> int:
@@ -144,10 +162,13 @@ class TaskGas:
 
 def task_gas(network: Localnet, widest: int = MAX_INPUTS) -> TaskGas:
     first, few, many = _MeasuredJob(network, False, (FEW_INPUTS, FEW_INPUTS, widest)).measure()
-    _, *drawn = _MeasuredJob(network, True, (FEW_INPUTS,) * (1 + _DRAWS)).measure()
+    audited_job = _MeasuredJob(network, True, (FEW_INPUTS,) * (1 + _DRAWS))
+    _, *drawn = audited_job.measure()
     audited = LifecycleGas(*(round(fmean(part)) for part in zip(*map(astuple, drawn), strict=True)))
     rate = job_terms.AuditSettings().audits(SEGMENTS)[0] / BASIS_POINTS
-    return TaskGas(first, few, audited, rate, round((many.total - few.total) / (widest - FEW_INPUTS)))
+    further_input = round((many.total - few.total) / (widest - FEW_INPUTS))
+    report = _MeasuredJob(network, False, (1,)).report()
+    return TaskGas(first, few, audited, rate, further_input, max(audited_job.submissions), report)
 
 
 def posting_gas(network: Localnet, sizes: tuple[int, ...]) -> dict[int, int]:
@@ -169,7 +190,7 @@ def seat_gas(network: Localnet) -> int:
     terms = _terms(network, Root(b"\xab" * 32), PLAN_TASKS)
     job = job_terms.post(chain, poster, terms, _FUNDS, _CID)
     network.stake(verifier, _FUNDS)
-    enlisting = chain.send(verifier, Call("Audits", "enlist", (job, verifier.address, terms.verifier_stake)))
+    enlisting = chain.send(verifier, Call("Audits", "enlist", (job, verifier.address, terms.rate)))
     chain.send(poster, Call("Market", "close", (job,)))
     return enlisting.gas + chain.send(verifier, Call("Audits", "vacate", (job, verifier.address))).gas
 
@@ -180,5 +201,6 @@ def _terms(network: Localnet, plan: Root, tasks: int) -> JobTerms:
     deadline = (network.chain.block().time + 100 * 24 * 3600) | 0x010101
     rate, sampled = audit_settings.audits(SEGMENTS)
     audits = rate, sampled, audit_settings.verifiers
-    admission, periods = (NOBODY, 10**21), (_PERIOD_S, _PERIOD_S, 0)
-    return JobTerms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, 0, *admission, referee, *periods, bond=1)
+    admission, periods = (NOBODY, 10**21), (_PERIOD_S, _PERIOD_S, 30 * 24 * 3600)
+    terms = JobTerms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, 0, *admission, referee, *periods, bond=0)
+    return terms._replace(keep_pay=10**18, results=1, redoes=True, layout_root=Root(b"\xab" * 32))
