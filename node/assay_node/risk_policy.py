@@ -53,7 +53,7 @@ class Policy:
     def objection(self, job: Job) -> str | None:
         """Returns any reason to stay out of the job.
 
-        Solvers apply the verifiers' tests, as a job that honest verifiers refuse has only its builder's committee.
+        Solvers apply the verifiers' tests, as a job that honest verifiers refuse has only its builder's seats.
         """
         terms = job.terms
         if job.funded == 0:
