@@ -107,7 +107,7 @@ class Copy:
         return done.returncode == 0
 
     def compile(self, mutants: Sequence[Mutant]) -> dict[Mutant, str]:
-        """Each one's unoptimised code. They share one process, as solc-js spends its first seconds warming up."""
+        """Each one's code. They share one process, as solc-js spends its first seconds warming up."""
         plain = {p.relative_to(self.root).as_posix(): p.read_text() for p in self.root.glob("contracts/**/*.sol")}
         sources: dict[str, dict[str, str]] = {}
         selection = {}
@@ -115,7 +115,9 @@ class Copy:
             files = {**plain, mutant.file: mutant.source(self.root)}
             sources |= {f"{number}/{name}": {"content": text} for name, text in files.items()}
             selection[f"{number}/{mutant.contract}"] = {mutant.contract.stem: ["evm.bytecode.object"]}
-        settings = {**SETTINGS, "optimizer": {"enabled": False}, "outputSelection": selection}
+        # The optimiser is slow, but the beacon's library does not compile without it.
+        needs_optimiser = any(mutant.contract.stem == "Beacon" for mutant in mutants)
+        settings = {**SETTINGS, "optimizer": {"enabled": needs_optimiser}, "outputSelection": selection}
         request = json.dumps({"language": "Solidity", "sources": sources, "settings": settings})
         output = json.loads(self._run(self.tools.solc, "--standard-json", stdin=request).stdout)
         if errors := [each["formattedMessage"] for each in output.get("errors", []) if each["severity"] == "error"]:

@@ -29,10 +29,9 @@ def findings(slither: Path) -> list[dict[str, Any]]:
             **os.environ,
             "PATH": os.pathsep.join([str(tools.forge.parent), os.environ["PATH"]]),
             **tools.forge_environment,
-            # Slither cleans forge's folders first, and reads only the syntax trees.
+            # Slither cleans forge's folders first.
             "FOUNDRY_OUT": f"{folder}/out",
             "FOUNDRY_CACHE_PATH": f"{folder}/cache",
-            "FOUNDRY_OPTIMIZER": "false",
         }
         command: list[str | Path] = [slither, ".", "--filter-paths", "node_modules", "--fail-none", "--json", report]
         done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, check=False)

@@ -2,17 +2,20 @@
 pragma solidity 0.8.37;
 
 import {Audits} from "../../contracts/Audits.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
+import {Availability} from "../../contracts/Availability.sol";
 import {Leases} from "../../contracts/Leases.sol";
 import {Seats} from "../../contracts/Seats.sol";
-import {ClaimId} from "../../contracts/Types.sol";
+import {AFTERMATH, ClaimId, MAX_SEATS, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
-import {eq, holds, refuses, vm} from "./support/Checks.sol";
+import {IGate} from "../../contracts/interfaces/IGate.sol";
+import {eq, holds, refuses, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
 
 /// @dev Every test starts from one seat, and one claim that will be audited.
 contract SeatsTest is Staged {
+    uint160 private constant CROWD = 0x1000;
+
     ClaimId private id;
 
     function setUp() external {
@@ -24,13 +27,11 @@ contract SeatsTest is Staged {
 
     function test_ASeatNeedsItsOwnersConsentAndEnoughStake() external {
         refuses(Vault.NotWorker.selector, address(this), RIVAL);
-        audits.enlist(1, RIVAL, SEAT);
-        refuses(Seats.StakeTooSmall.selector, SEAT);
-        scene.enlist(RIVAL, SEAT - 1);
+        audits.enlist(1, RIVAL, RATE);
         refuses(Vault.NotEnoughStake.selector, 0, SEAT);
-        scene.enlist(STRANGER, SEAT);
+        scene.enlist(STRANGER);
         refuses(Seats.AlreadyEnlisted.selector);
-        scene.enlist(VERIFIER, SEAT);
+        scene.enlist(VERIFIER);
         _hasStake(VERIFIER, STAKED - SEAT, SEAT);
     }
 
@@ -45,6 +46,18 @@ contract SeatsTest is Staged {
         _hasStake(VERIFIER, STAKED, 0);
         refuses(Seats.NotEnlisted.selector);
         audits.vacate(1, VERIFIER);
+    }
+
+    function test_Attack_Resigning_NoSeatLeavesBeforeItCanBeFinedForAFullAudit() external {
+        scene.missSeed(id);
+        scene.resign(VERIFIER);
+        wait(4 * AUDIT_TIME + WINDOW);
+        refuses(Seats.JobRunning.selector);
+        audits.vacate(1, VERIFIER);
+        audits.redraw(id);
+        wait(1);
+        audits.vacate(1, VERIFIER);
+        _hasStake(VERIFIER, STAKED - FINE, 0);
     }
 
     function test_ARetiredSeatCountsForNoLeaseUntilItMakesUpItsFines() external {
@@ -63,63 +76,191 @@ contract SeatsTest is Staged {
         scene.lease(1, SOLVER);
     }
 
-    function test_NoSeatResumesInAClosedJob() external {
+    function test_AClosedJobTakesSeatsUntilItHasEnded() external {
         _retire();
         scene.close();
-        refuses(Jobs.JobNotOpen.selector, 1);
+        scene.enlist(RIVAL);
+        uint256 closed = vm.snapshotState();
         scene.resume(VERIFIER);
+        for (uint256 way; way < 2; ++way) {
+            vm.revertToState(closed);
+            if (way == 0) scene.convict(id);
+            else wait(LIFETIME + AFTERMATH);
+            refuses(Seats.JobEnded.selector);
+            scene.enlist(FINDER);
+            refuses(Seats.JobEnded.selector);
+            scene.resume(VERIFIER);
+        }
+    }
+
+    function test_ASeatWeighsItsOwnersWholeStakeAtEnlistingAsFarAsThatIsStillThere() external {
+        scene.enlist(SOLVER);
+        eq(_weight(1), STAKED);
+        scene.endow(SOLVER, STAKED);
+        eq(_weight(1), STAKED);
+        vm.prank(SOLVER);
+        vault.requestExit(7);
+        eq(_weight(1), STAKED - 7);
+    }
+
+    function test_Attack_MovedStake_AStakeThatLeavesASeatNeverWeighsThereAgain() external {
+        vm.prank(VERIFIER);
+        vault.requestExit(STAKED - SEAT);
+        scene.endow(VERIFIER, STAKED);
+        eq(_weight(0), SEAT);
+
+        // A new seat has the whole stake, and a slashed stake weighs nothing.
+        scene.start();
+        eq(_weight(0), STAKED + SEAT);
+        scene.convict(scene.solve(0, VERIFIER));
+        eq(_weight(0), STAKED + SEAT - STAKE);
+    }
+
+    function test_Attack_IdleJob_ASeatResignsAndLeavesAfterItsNotice() external {
+        refuses(Vault.NotWorker.selector, address(this), VERIFIER);
+        audits.resign(1, VERIFIER);
+        scene.resign(VERIFIER);
+        eq(scene.activeSeats(), 0);
+        refuses(Seats.CannotResign.selector);
+        scene.resign(VERIFIER);
+        wait(2 * AUDIT_TIME);
+        refuses(Seats.JobRunning.selector);
+        audits.vacate(1, VERIFIER);
+        wait(1);
+        audits.vacate(1, VERIFIER);
+        _hasStake(VERIFIER, STAKED, 0);
+        eq(audits.jurors(1, 1)[0], 0);
+    }
+
+    function test_ASeatThatResignsStillAnswersForItsAuditAndResumingEndsItsNotice() external {
+        scene.draw(id, 0);
+        scene.resign(VERIFIER);
+        scene.absent(id);
+        _hasBurned(FINE);
+        scene.resume(VERIFIER);
+        wait(2 * AUDIT_TIME);
+        refuses(Seats.JobRunning.selector);
+        audits.vacate(1, VERIFIER);
     }
 
     function test_ASeatThatIsAbsentTwiceIsFinedTwiceAndRetiredOnce() external {
         ClaimId other = scene.solve(1, SOLVER);
         scene.draw(other, 0);
         _retire();
-        scene.enlist(RIVAL, SEAT);
+        scene.enlist(RIVAL);
         audits.redraw(other);
-        eq(audits.activeSeats(1), 1);
+        eq(scene.activeSeats(), 1);
         _hasStake(VERIFIER, STAKED - SEAT, SEAT - 2 * FINE);
     }
 
     function test_ADrawPassesOverARetiredSeat() external {
         _retire();
-        scene.enlist(RIVAL, SEAT);
+        scene.enlist(RIVAL);
         for (uint256 seed; seed < 32; ++seed) {
-            holds(audits.drawSeat(1, vm.getBlockNumber() + 1, bytes32(seed)) == RIVAL);
+            holds(audits.drawSeat(1, type(uint256).max, type(uint32).max, bytes32(seed)) == RIVAL);
         }
     }
 
-    function test_ADrawThatFindsNoSeatFinesNobodyAndIsMadeAgain() external {
+    function test_AnAuditWithNoSeatFinesNobodyAndWaitsForOne() external {
         _retire();
-        scene.draw(id, 1);
         holds(scene.drawn(id) == address(0));
         refuses(Vault.NotWorker.selector, VERIFIER, address(0));
         scene.attest(id, VERIFIER, 1);
+        refuses(Audits.NoSeat.selector);
         scene.absent(id);
-        _is(id, Audits.Stage.Pending);
+
+        scene.enlist(RIVAL);
+        audits.redraw(id);
+        scene.attest(id, RIVAL, 1);
         _hasBurned(FINE);
     }
 
-    function test_Attack_MovedStake_ASeatThatEnlistsAfterTheSeedChangesNoDraw() external {
-        scene.enlist(RIVAL, SEAT);
-        uint256 seedBlock = scene.seedBlock(id);
-        vm.roll(seedBlock);
-        address[32] memory before;
-        for (uint256 seed; seed < before.length; ++seed) {
-            before[seed] = audits.drawSeat(1, seedBlock, bytes32(seed));
+    function test_Attack_MovedStake_ASeatFromAfterTheLeaseIsDrawnOnlyWhenNoOtherIsLeft() external {
+        scene.enlistWith(RIVAL, 100 * STAKED);
+        uint256 seated = vm.snapshotState();
+        for (uint256 luck; luck < 16; ++luck) {
+            vm.revertToState(seated);
+            scene.draw(id, luck);
+            holds(scene.drawn(id) == VERIFIER);
         }
-        scene.enlist(SOLVER, 1000 * SEAT);
-        for (uint256 seed; seed < before.length; ++seed) {
-            holds(audits.drawSeat(1, seedBlock, bytes32(seed)) == before[seed]);
+        wait(AUDIT_TIME + 1);
+        vm.expectEmit(address(audits));
+        emit Audits.Foreseeable(id);
+        audits.redraw(id);
+        holds(scene.drawn(id) == RIVAL);
+    }
+
+    function test_Attack_RepeatedAbsence_ASeatThatFailedAnAuditWaitsForAllTheOthers() external {
+        scene.enlist(FINDER);
+        scene.enlistWith(RIVAL, 500 * STAKED);
+        id = scene.solve(1, SOLVER);
+        scene.draw(id, 0);
+        holds(scene.drawn(id) == RIVAL);
+        scene.absent(id);
+        address second = scene.drawn(id);
+        scene.resume(RIVAL);
+        scene.absent(id);
+        holds(scene.drawn(id) == (second == FINDER ? VERIFIER : FINDER));
+    }
+
+    // Full jobs
+
+    function test_Attack_SmallSeats_TheLightestOfAFullJobGivesWayToTwiceItsWeight() external {
+        address lightest = _fill();
+        scene.endow(HOLDER, 2 * SEAT - 1);
+        refuses(Seats.SeatsFull.selector);
+        scene.enlist(HOLDER);
+        scene.enlistWith(HOLDER, 1);
+        eq(audits.seatNumber(1, HOLDER), MAX_SEATS);
+        eq(audits.seatNumber(1, lightest), 0);
+        eq(scene.activeSeats(), MAX_SEATS);
+        _hasStake(lightest, SEAT, 0);
+    }
+
+    function test_ARetiredSeatKeepsItsPlaceAndOneThatHasLeftIsAnyonesToTake() external {
+        _fill();
+        scene.resign(VERIFIER);
+        scene.endow(HOLDER, SEAT);
+        refuses(Seats.SeatsFull.selector);
+        scene.enlist(HOLDER);
+        wait(2 * AUDIT_TIME + 1);
+        audits.vacate(1, VERIFIER);
+        scene.enlist(HOLDER);
+        eq(audits.seatNumber(1, HOLDER), 1);
+        eq(scene.activeSeats(), MAX_SEATS);
+        _hasStake(VERIFIER, STAKED, 0);
+    }
+
+    function test_ANewcomerInheritsNeitherTheSayNorTheReportOfTheSeatThatItReplaces() external {
+        address lightest = _fill();
+        id = scene.solve(1, SOLVER);
+        scene.report(id, lightest);
+        scene.enlistWith(RIVAL, 100 * STAKED);
+        refuses(Availability.NoSay.selector);
+        scene.report(id, RIVAL);
+        scene.report(id, address(CROWD + 1));
+        _is(id, Status.Claimed);
+    }
+
+    function test_NoSeatGivesWayOrResignsBehindAGate() external {
+        scene.setGate(IGate(vm.deployCode("Fakes.sol:HostileGate", "")));
+        scene.start();
+        _fill();
+        refuses(Seats.SeatsFull.selector);
+        scene.enlist(RIVAL);
+        refuses(Seats.CannotResign.selector);
+        scene.resign(VERIFIER);
+    }
+
+    /// @dev Fills the job with small seats, of which the last is the lightest.
+    function _fill() private returns (address lightest) {
+        for (uint160 i = 1; i < MAX_SEATS; ++i) {
+            scene.enlistWith(lightest = address(CROWD + i), uint128(SEAT + MAX_SEATS - 1 - i));
         }
     }
 
-    function test_Attack_MovedStake_ASeatThatResumesAfterTheSeedIsNotDrawn() external {
-        _retire();
-        uint256 seedBlock = scene.seedBlock(id);
-        vm.roll(seedBlock);
-        scene.resume(VERIFIER);
-        holds(audits.drawSeat(1, seedBlock, 0) == address(0));
-        holds(audits.drawSeat(1, seedBlock + 1, 0) == VERIFIER);
+    function _weight(uint256 seat) private view returns (uint256) {
+        return audits.weightOf(scene.job(), seat);
     }
 
     function _retire() private {
