@@ -4,13 +4,14 @@ from functools import partial
 
 import pytest
 
-from assay.bench.economics import model
 from assay.bench.economics import report as economics
 from assay.bench.economics.chain_fixture import ChainFixture
-from assay.bench.economics.check import frequencies, payoffs, setting_of
-from assay.bench.economics.model import CHEATS, STRATEGIES, MarketSetting, best_play, pays_from, profit
-from assay.bench.economics.play_out import play_out
-from assay.bench.economics.report import SIZES, at_a_third, sample_overheads
+from assay.bench.economics.check import Case, check_branches, frequencies
+from assay.bench.economics.model import CHEATS, STALLS, best_play, gain, hourly_cost, pays, pays_from
+from assay.bench.economics.outcomes import CALL_GAS, GameEvent, mean
+from assay.bench.economics.report import SIZES, paying_cheats, sample_overheads
+from assay.bench.economics.setting import MarketSetting
+from assay.bench.economics.takings import Losses
 from assay.market.job_terms import AuditSettings
 from assay_node.risk_policy import Policy
 from assay_protocol.plan import MAX_SEGMENTS
@@ -18,82 +19,81 @@ from helpers.command_line import User
 from helpers.doc_examples import documented, results_of
 
 THIRD = 1 / 3
+SHIPPED = MarketSetting.shipped(1, THIRD)
+# docs/economics.md explains each.
+KNOWN_TO_PAY = ["own audit", "free ride", "censor the round"]
+
+
+def acted_out(network, folder, *cheats):
+    return list(check_branches(network, folder, [Case(each, SHIPPED) for each in cheats]))
 
 
 @pytest.mark.parametrize("segments", [1, 2, 3, 8, 9, 17, 32, 100, MAX_SEGMENTS])
-def test_at_the_defaults_every_cheat_loses_with_a_third_colluding(segments):
-    setting = MarketSetting.shipped(segments, THIRD)
-    assert profit("honest", setting) == pytest.approx(0)
-    assert {each: value for each in CHEATS if (value := profit(each, setting)) >= 0} == {}
-
-
-@pytest.mark.parametrize("cost", [0.1, 0.5])
-def test_cheats_earn_less_than_honest_work_when_compute_is_cheap(cost):
-    setting = replace(MarketSetting.shipped(1, THIRD), cost=cost)
-    assert max(profit(each, setting) for each in CHEATS) < profit("honest", setting) == pytest.approx(1 - cost)
+def test_with_a_third_colluding_no_other_cheat_beats_honest_work_even_with_free_compute(segments):
+    assert paying_cheats((segments,)) == KNOWN_TO_PAY
 
 
 @pytest.mark.parametrize(
     ("name", "weaker"),
     [
-        ("assay.training.plans.plan_builder.STAKE_PER_WORK", 16),
-        ("assay.bench.economics.model.AuditSettings", partial(AuditSettings, share=0.05)),
-        ("assay.bench.economics.model.Policy", partial(Policy, spot_checks=Fraction(1, 64))),
+        ("assay.training.plans.plan_builder.STAKE_PER_WORK", 12),
+        ("assay.bench.economics.setting.AuditSettings", partial(AuditSettings, share=0.04)),
+        ("assay.bench.economics.setting.Policy", partial(Policy, spot_checks=Fraction(1, 64))),
     ],
 )
 def test_a_weaker_default_lets_a_cheat_pay(monkeypatch, name, weaker):
     monkeypatch.setattr(name, weaker)
-    assert not at_a_third((1,)).every_cheat_loses
+    assert set(paying_cheats((1,))) > set(KNOWN_TO_PAY)
 
 
-def test_a_lone_cheat_earns_what_the_closed_form_gives():
+@pytest.mark.parametrize(("cheat", "loss"), [("skip all", 32), ("self-challenge", 28), ("withhold", 24.25)])
+def test_a_lone_cheat_earns_what_the_closed_form_gives(cheat, loss):
+    assert mean(best_play(cheat, MarketSetting.shipped(1, 0)).outcomes).tokens == pytest.approx(0.9 - 0.1 * loss)
+
+
+def test_free_compute_takes_away_what_skipping_saves():
     setting = MarketSetting.shipped(1, 0)
-    rate = setting.audit_rate
-    assert profit("skip all", setting) == pytest.approx(1 - rate - rate * setting.stake)
-    assert profit("self-challenge", setting) == pytest.approx(1 - rate - rate * setting.stake * 3 / 4)
+    assert gain("skip all", setting) - gain("skip all", replace(setting, cost=0)) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-def test_a_plays_branches_are_all_that_can_happen(strategy):
+@pytest.mark.parametrize("cheat", CHEATS)
+def test_a_plays_branches_are_all_that_can_happen(cheat):
     for colluding in (0, THIRD, 0.9, 1):
-        tree = best_play(strategy, MarketSetting.shipped(SIZES[-1], colluding)).tree
-        assert sum(each.chance for each in tree.branches()) == pytest.approx(1)
-        assert sum(each.chance * each.tokens for each in tree.branches()) == pytest.approx(tree.value)
+        play = best_play(cheat, MarketSetting.shipped(SIZES[-1], colluding))
+        assert [sum(each.chance for each in x) for x in (play.outcomes, play.honest)] == pytest.approx([1, 1])
 
 
-@pytest.mark.parametrize("cheat", ["skip all", "collude", "frame"])
+@pytest.mark.parametrize("cheat", ["skip all", "withhold", "buy the committee"])
 def test_a_cheat_loses_just_below_the_share_that_it_pays_from(cheat):
-    setting = MarketSetting.shipped(1, THIRD)
-    share = pays_from(cheat, setting)
-    below, at = (profit(cheat, replace(setting, colluding=each)) for each in (share - 0.005, share))
-    assert below < 0 <= at
+    share = pays_from(cheat, SHIPPED)
+    assert [pays(cheat, replace(SHIPPED, colluding=each)) for each in (share - 0.005, share)] == [False, True]
 
 
-def test_the_contracts_pay_what_the_model_says(network, tmp_path):
-    with ChainFixture.open(network, tmp_path, 1) as fixture:
-        paid = list(payoffs(fixture, ["collude", "rubber-stamp", "frame"]))
-    assert len(paid) >= 8
-    assert [each.measured for each in paid] == [each.modelled for each in paid]
+@pytest.mark.parametrize("stall", STALLS)
+def test_an_hour_of_delay_costs_an_eighth_of_a_price_at_least(stall):
+    assert hourly_cost(stall, SHIPPED) >= 1 / 8
 
 
-def test_the_check_notices_a_wrong_model(network, tmp_path, monkeypatch):
-    monkeypatch.setattr(model, "DEPOSIT", 1 / 8)
-    with ChainFixture.open(network, tmp_path, 1) as fixture:
-        assert [each.agrees for each in payoffs(fixture, ["frame"])] == [True, False]
+def test_the_contracts_pay_what_the_model_says_and_honest_parties_keep_their_tokens(network, tmp_path):
+    checks = acted_out(network, tmp_path, "hidden carry", "buy the committee", "outspend gas", "stall by dispute")
+    assert [each.measured.tokens for each in checks] == [each.tokens for each in checks]
+    assert [each.agrees for each in checks] == [True] * 4
+    assert [replace(each.measured.losses, replays=0, seat_gas=0) for each in checks] == [Losses()] * 4
 
 
-def test_a_cheat_that_has_acted_an_honest_part_still_cheats(network, tmp_path):
-    with ChainFixture.open(network, tmp_path, 1) as fixture:
-        honest, skipping = (model.best_play(each, setting_of(fixture)) for each in ("honest", "skip some"))
-        assert play_out(fixture, honest, [model.GameEvent.HONEST_MISS]) == 1
-        assert play_out(fixture, skipping, [model.GameEvent.HONEST_HIT]) == -32
+def test_the_check_notices_a_wrong_amount_and_wrong_gas(network, tmp_path, monkeypatch):
+    monkeypatch.setattr(MarketSetting, "deposit", 1 / 8)
+    monkeypatch.setitem(CALL_GAS, "submit", 0)
+    lease, late = acted_out(network, tmp_path, "stall by lease", "serve late")
+    assert (lease.agrees, lease.tokens, lease.measured.tokens) == (False, -1 / 8, -1 / 4)
+    assert (late.agrees, late.tokens, late.measured.tokens) == (False, 1, 1)
 
 
 @pytest.mark.full
 def test_the_check_notices_a_wrong_chance(network, tmp_path, monkeypatch):
-    monkeypatch.setattr(model, "Policy", partial(Policy, spot_checks=Fraction(1, 4)))
+    monkeypatch.setattr("assay.bench.economics.setting.Policy", partial(Policy, spot_checks=Fraction(1, 4)))
     with ChainFixture.open(network, tmp_path, 1) as fixture:
-        assert [each.trial for each in frequencies(fixture, 500) if not each.agrees] == ["attestation"]
+        assert {each.trial for each in frequencies(fixture, 500) if not each.agrees} == {"attestation"}
 
 
 def test_audits_add_at_most_15_percent_to_long_rounds(tmp_path):
@@ -114,5 +114,6 @@ def test_the_whole_benchmark_agrees_with_the_contracts(command, tmp_path, monkey
     assert done.status == 0, done.err
     (report,) = reports
     assert report.agrees_with_contracts
-    assert {event for each in report.payoffs for event in each.path} == set(model.GameEvent)
+    assert {event for each in report.branches for event in each.path} == set(GameEvent)
+    assert {each.cheat for each in report.cheats if each.losses.solver or each.losses.seat_tokens} == set()
     assert f"{report.long_rounds.audits:.1%}" in done.out

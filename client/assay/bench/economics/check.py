@@ -1,37 +1,63 @@
-"""Checks the model against the contracts: each branch's payoff exactly, and each chance within its sampling error."""
+"""Checks the model against the contracts: what each branch pays, and each chance within its sampling error."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
 
-from assay.bench.economics.chain_fixture import COLLUDING, VERIFIERS, ChainFixture
-from assay.bench.economics.model import GameEvent, MarketSetting, Opening, Play, best_play
+from assay.bench.economics.chain_fixture import COLLUDING, ChainFixture
+from assay.bench.economics.model import Play, best_play
+from assay.bench.economics.outcomes import NOTHING, GameEvent
 from assay.bench.economics.play_out import BranchRun, play_out
+from assay.bench.economics.setting import MarketSetting
+from assay.bench.economics.takings import Takings
 from assay.bench.harness.in_process import STAKE, Node
-from assay.market.job_terms import AuditSettings
+from assay.devnet.local_network import Localnet
 from assay_node.decision_inputs import View
 from assay_node.risk_policy import Policy
 from assay_verifier import verifier
 
 MAX_ERRORS = 4
 """A count agrees with its chance if it is within this many standard errors."""
+GAS_TOLERANCE = 0.1
+"""Tokens must agree exactly, and gas within this share, as a call's gas depends on what was stored before it."""
+
+_DELAY_TOLERANCE_S = 600
 
 _Sample = Callable[[bytes], GameEvent]
 
 
+class Case(NamedTuple):
+    cheat: str
+    setting: MarketSetting
+
+
 @dataclass(frozen=True)
-class Payoff:
-    strategy: str
+class BranchCheck:
+    cheat: str
     segments: int
+    colluding: float
     false_segments: int
-    voidable: float
-    opening: Opening
     path: tuple[GameEvent, ...]
-    modelled: float
-    measured: float
-    agrees: bool
+    chance: float
+    tokens: float
+    gas: float
+    delay_s: float
+    """These three are the model's."""
+    measured: Takings
+
+    @property
+    def agrees(self) -> bool:
+        measured = self.measured
+        return (
+            math.isclose(self.tokens, measured.tokens)
+            and math.isclose(self.gas, measured.gas, rel_tol=GAS_TOLERANCE)
+            and (not self.delay_s or abs(self.delay_s - measured.delay_s) <= _DELAY_TOLERANCE_S)
+        )
 
 
 @dataclass(frozen=True)
@@ -46,64 +72,43 @@ class Frequency:
     agrees: bool
 
 
-def setting_of(fixture: ChainFixture) -> MarketSetting:
-    first, *followers = fixture.market.plan.tasks
-    return replace(
-        MarketSetting.shipped(first.segments, COLLUDING, AuditSettings(verifiers=VERIFIERS)), voidable=len(followers)
-    )
+def check_branches(network: Localnet, folder: Path, cases: Iterable[Case]) -> Iterator[BranchCheck]:
+    """Plays out every branch of each cheat's best play. A branch that two share is played once."""
 
+    def job_of(pair: tuple[Case, Play]) -> tuple[int, int, bool]:
+        return pair[0].setting.segments, pair[1].tasks, pair[1].is_private
 
-def payoffs(fixture: ChainFixture, strategies: Iterable[str], setting: MarketSetting | None = None) -> Iterator[Payoff]:
-    """Plays out every branch of each strategy's best play. A branch that two share is played once."""
-    setting, seen = setting or setting_of(fixture), set()
-    for strategy in strategies:
-        play = best_play(strategy, setting)
-        for path, _, tokens in play.tree.branches():
-            if (play.opening, play.false_segments, path) not in seen:
-                seen.add((play.opening, play.false_segments, path))
-                measured, sizes = (
-                    play_out(fixture, play, path),
-                    (setting.segments, play.false_segments, setting.voidable),
-                )
-                yield Payoff(strategy, *sizes, play.opening, path, tokens, measured, math.isclose(tokens, measured))
+    for job, plays in groupby(sorted(((each, best_play(*each)) for each in cases), key=job_of), job_of):
+        seen: dict[tuple[int, tuple[GameEvent, ...]], Takings] = {}
+        with ChainFixture.open(network, folder, *job) as fixture:
+            for (cheat, setting), play in plays:
+                for path, chance, (tokens, gas, _, delay_s) in play.outcomes:
+                    if (key := (play.false_segments, path)) not in seen:
+                        seen[key] = play_out(fixture, play, path)
+                    sizes = setting.segments, setting.colluding, play.false_segments
+                    yield BranchCheck(cheat, *sizes, path, chance, tokens, gas, delay_s, seen[key])
 
 
 def frequencies(fixture: ChainFixture, samples: int) -> Iterator[Frequency]:
-    """Each trial stops a play just before a chance, and tries it on block hashes or secrets from a fixed seed."""
-    setting = setting_of(fixture)
-    one_false = replace(best_play("honest", setting), false_segments=1)
-    stamp, frame = best_play("rubber-stamp", setting), best_play("frame", setting)
+    """Each trial stops a play just before a chance, and tries it on seeds or secrets that are made from a counter."""
+    setting = MarketSetting.shipped(fixture.market.plan.tasks[0].segments, COLLUDING)
 
     def trial(
-        name: str,
-        play: Play,
-        path: list[GameEvent],
-        chances: Mapping[GameEvent, float],
-        sampler: Callable[[], _Sample],
+        name: str, path: list[GameEvent], chances: Mapping[GameEvent, float], sampler: Callable[[], _Sample]
     ) -> list[Frequency]:
         with fixture.undone():
-            BranchRun(fixture, play, path).play()
+            BranchRun(fixture, Play(NOTHING, NOTHING), path).play()
             sample = sampler()
             counts = Counter(sample(sha256(f"{name} {each}".encode()).digest()) for each in range(samples))
         return [_frequency(name, setting, event, counts[event], samples, chance) for event, chance in chances.items()]
 
     def draws() -> _Sample:
-        attempt = fixture.attempt
+        attempt = fixture.market.job.latest[0]
         return lambda seed: fixture.draw_event(attempt, 1, seed)
 
-    def committees() -> _Sample:
-        attempt = fixture.attempt
-        return lambda seed: fixture.committee_event(attempt, seed)
-
-    after_absence = [GameEvent.OWN_HIT, GameEvent.ABSENT]
-    after_expiry = [GameEvent.HONEST_HIT, GameEvent.EXPIRE]
-    yield from trial("first draw", one_false, [], setting.draw_chances(1), draws)
-    yield from trial("after an absence", one_false, after_absence, setting.draw_chances(1, is_first=False), draws)
-    yield from trial("after an expiry", one_false, after_expiry, setting.draw_chances(1, False, is_full=True), draws)
-    yield from trial("hearing", frame, [], {GameEvent.CAPTURED: setting.capture_chance}, committees)
-    yield from trial(
-        "attestation", stamp, [GameEvent.STAMP], {GameEvent.CHECKED: setting.check_chance}, lambda: _checks(fixture)
-    )
+    stamped = [GameEvent.STRANGER, GameEvent.OWN_MISS, GameEvent.STAMP]
+    yield from trial("draw", [GameEvent.CLAIM], setting.draw_chances(1), draws)
+    yield from trial("attestation", stamped, setting.check_chances(), lambda: _checks(fixture))
 
 
 def _checks(fixture: ChainFixture) -> _Sample:

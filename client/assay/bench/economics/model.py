@@ -1,310 +1,306 @@
-"""What each way of cheating earns on average, in units of one task's price. docs/economics.md has the assumptions.
+"""What each way of cheating earns over honest work, in prices of one task. docs/economics.md has the assumptions.
 
-A play is a game tree. Chance picks among a fork's children, and wherever the coalition has a choice it takes the best.
+Wherever the coalition has a choice, it takes the best.
 """
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from functools import cache
-from typing import NamedTuple
+from functools import partial
 
-from assay.market.job_terms import AuditSettings
-from assay.training.plans import plan_builder
-from assay_node.risk_policy import Policy
-from assay_protocol.contract_records import BASIS_POINTS
+from assay.bench.economics.outcomes import NOTHING, Outcomes, by_chance, in_turn, mean, move
+from assay.bench.economics.outcomes import GameEvent as E
+from assay.bench.economics.setting import MarketSetting
+from assay.training.plans.plan_builder import LEAST_WINDOW_S
 
-# The contracts' own numbers. The runs on chain fail if one of these is wrong.
-DEPOSIT = FINE = 1 / 4
-BOUNTY_SHARE = 1 / 4
-HEARING_REWARD = DEPOSIT / 4
-TICKETS, MAJORITY, MAX_FAILURES = 15, 8, 3
+LANE_TASKS, CROWD = 3, 4
+"""The rounds of a lane that a cheat holds, and the challenges in a flood."""
 
+# The shortest periods that a job is given. Longer ones make an hour of delay cheaper.
+_CLOCK_S = _AUDIT_TIME_S = LEAST_WINDOW_S
+_LEASE_S = 5400
 _SHARE_STEPS, _STRIDE = 200, 20
-
-
-class GameEvent(StrEnum):
-    # Chance. A sample hits if it has a false segment in it.
-    SPARED = "not audited"
-    HONEST_HIT = "honest draw hits"
-    HONEST_MISS = "honest draw misses"
-    OWN_HIT = "own draw hits"
-    OWN_MISS = "own draw misses"
-    CHECKED = "spot check"
-    UNCHECKED = "no spot check"
-    CAPTURED = "committee captured"
-    OUTVOTED = "committee honest"
-    # The coalition's moves.
-    EXPIRE = "lets the seed expire"
-    ABSENT = "stays absent"
-    ATTEST = "attests"
-    STAMP = "rubber-stamps"
-    CONFESS = "convicts itself"
-    COPY = "copies the reruns"
-
-
-@dataclass(frozen=True)
-class MarketSetting:
-    segments: int
-    sampled: int
-    audit_rate: float
-    stake: float
-    spot_checks: float
-    verifiers: int
-    colluding: float
-    cost: float = 1
-    """The cost of computing a whole task."""
-    voidable: float = 0
-    """Work already claimed on top of the task. It adds no stake here."""
-    expiries: int = 1
-    """Seeds of one claim that no honest node draws in time. The shipped nodes leave none."""
-
-    @staticmethod
-    def shipped(segments: int, colluding: float, audit_settings: AuditSettings | None = None) -> "MarketSetting":
-        audit_settings = audit_settings or AuditSettings()
-        rate, sampled = audit_settings.audits(segments)
-        stake, spot_checks = plan_builder.STAKE_PER_WORK, float(Policy().spot_checks)
-        return MarketSetting(
-            segments, sampled, rate / BASIS_POINTS, stake, spot_checks, audit_settings.verifiers, colluding
-        )
-
-    @property
-    def fee(self) -> float:
-        return self.sampled / self.segments
-
-    @property
-    def check_chance(self) -> float:
-        """The chance that an honest seat replays a given attestation, if each has the least stake that a seat may."""
-        return float(1 - (1 - self.spot_checks) ** ((1 - self.colluding) * self.verifiers))
-
-    @property
-    def capture_chance(self) -> float:
-        return sum(map(self.ticket_chance, range(MAJORITY, TICKETS + 1)))
-
-    def ticket_chance(self, tickets: int) -> float:
-        return math.comb(TICKETS, tickets) * self.colluding**tickets * (1 - self.colluding) ** (TICKETS - tickets)
-
-    def draw_chances(self, false_segments: int, is_first: bool = True, is_full: bool = False) -> dict[GameEvent, float]:
-        audited, sampled = self.audit_rate if is_first else 1, self.segments if is_full else self.sampled
-        miss = math.comb(self.segments - false_segments, sampled) / math.comb(self.segments, sampled)
-        own, honest = audited * self.colluding, audited * (1 - self.colluding)
-        return {
-            GameEvent.SPARED: 1 - audited,
-            GameEvent.HONEST_HIT: honest * (1 - miss),
-            GameEvent.HONEST_MISS: honest * miss,
-            GameEvent.OWN_HIT: own * (1 - miss),
-            GameEvent.OWN_MISS: own * miss,
-        }
-
-
-class Branch(NamedTuple):
-    path: tuple[GameEvent, ...]
-    chance: float
-    tokens: float
-
-
-@dataclass(frozen=True)
-class OutcomeTree:
-    value: float
-    """The tokens that it wins on average."""
-    tokens: float = 0
-    children: tuple[tuple[GameEvent, float, "OutcomeTree"], ...] = ()
-
-    def branches(self) -> Iterator[Branch]:
-        if not self.children:
-            yield Branch((), 1, self.tokens)
-        for event, chance, rest in self.children:
-            for each in rest.branches():
-                yield Branch((event, *each.path), chance * each.chance, self.tokens + each.tokens)
-
-
-def _end(tokens: float) -> OutcomeTree:
-    return OutcomeTree(tokens, tokens)
-
-
-def _fork(*children: tuple[GameEvent, float, OutcomeTree], tokens: float = 0) -> OutcomeTree:
-    possible = tuple(child for child in children if child[1] > 0)
-    return OutcomeTree(tokens + sum(chance * rest.value for _, chance, rest in possible), tokens, possible)
-
-
-def _move(event: GameEvent, rest: OutcomeTree, tokens: float = 0) -> OutcomeTree:
-    return _fork((event, 1, rest), tokens=tokens)
-
-
-def _best(*options: OutcomeTree) -> OutcomeTree:
-    return max(options, key=lambda each: each.value)
-
-
-class Opening(StrEnum):
-    CLAIM = "claims"
-    WITHHOLD = "claims and withholds"
-    STAMP = "is drawn for a stranger's true claim"
-    FRAME = "complains of a stranger's served claim"
-    SELF_DROP = "withholds a true claim and complains of it"
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Play:
-    """One way to carry out a strategy, with the tree of what may follow."""
+    """One way to carry out a strategy."""
 
-    opening: Opening
-    false_segments: int
-    work: float
-    """What the coalition really computes, in tasks."""
-    tree: OutcomeTree
-    ballots: float = 0
-    """The most that it could add by voting with an honest majority. No branch includes it."""
+    outcomes: Outcomes
+    honest: Outcomes
+    """What the coalition would have had from honest work in its place."""
+    false_segments: int = 0
+    tasks: int = 1
+    is_private: bool = False
+    has_builder: bool = False
 
-    def profit(self, setting: MarketSetting) -> float:
-        return self.tree.value + self.ballots - self.work * setting.cost
+    def gain(self, setting: MarketSetting) -> float:
+        return setting.worth(self.outcomes) - setting.worth(self.honest)
 
 
-def _claim(
+def _claims(event: E = E.CLAIM, work: float = 1) -> Outcomes:
+    return move(event, "lease", "claim", "submit", "draw", work=work)
+
+
+def _attests(setting: MarketSetting, event: E = E.ATTEST, work: float = 0) -> Outcomes:
+    """A solver hands its own verifier the witnesses, so that needs no replay."""
+    return move(event, "attest", "conclude", tokens=setting.fee, work=work)
+
+
+def _attests_rerun() -> Outcomes:
+    return in_turn(move(E.RERUN, "sample"), move(E.ATTEST, "attest", "conclude"))
+
+
+def _confesses(setting: MarketSetting, stakes: int = 1, share: float = 1) -> Outcomes:
+    """An accomplice is the first to challenge, and gets this share of each bounty."""
+    return move(E.CONFESS, *["challenge", "finish"] * stakes, tokens=stakes * (share * setting.bounty - setting.stake))
+
+
+def _paid() -> Outcomes:
+    return move(None, "settle", tokens=1)
+
+
+def _drawn(setting: MarketSetting, sequels: dict[E, Outcomes], false_segments: int = 0) -> Outcomes:
+    """The draw for the coalition's own claim, which costs it more if the claim is picked."""
+    dearer = {each: rest if each is E.SPARED else in_turn(move(None, "sample"), rest) for each, rest in sequels.items()}
+    return by_chance(setting.draw_chances(false_segments), dearer)
+
+
+def _true_draws(own: Outcomes, honest: Outcomes = NOTHING) -> dict[E, Outcomes]:
+    return {E.SPARED: NOTHING, E.HONEST_MISS: honest, E.OWN_MISS: own}
+
+
+def _honest(setting: MarketSetting, shares_witnesses: bool = False) -> Outcomes:
+    attests = _attests(setting, work=0 if shares_witnesses else setting.fee)
+    return in_turn(_claims(), _drawn(setting, _true_draws(attests)), _paid())
+
+
+# Cheats with a false claim
+
+
+def _false_claim(
     setting: MarketSetting,
     false_segments: int,
-    *,
     confesses: bool = False,
-    stalls: bool = False,
-    withholds: bool = False,
-) -> OutcomeTree:
-    def convicted(stakes: int) -> OutcomeTree:
-        return _confessed(setting, stakes) if confesses else _end(-stakes * setting.stake)
-
-    def survived(fee: float = 0, is_stamped: bool = False) -> OutcomeTree:
-        if not withholds:
-            return _end(1 + fee)
-        # A dropped claim is replayed in full, and then so is its attestation.
-        dropped = _confessed(setting, 2) if is_stamped else _confessed(setting, 1, fee)
-        return _hearing(setting, captured=_end(1 + fee + HEARING_REWARD), outvoted=dropped)
-
-    @cache
-    def draw(failures: int, expired: int) -> OutcomeTree:
-        if failures == MAX_FAILURES:
-            return survived()
-        stamped = _spot_check(setting, convicted(2), survived(setting.fee, is_stamped=True))
-        honest, own = [convicted(1)], [_move(GameEvent.STAMP, stamped)]
-        if stalls and expired < setting.expiries:
-            # A deposit is lost only once.
-            expiry = _move(GameEvent.EXPIRE, draw(failures, expired + 1), 0 if expired else -DEPOSIT)
-            honest, own = [*honest, expiry], [*own, expiry]
-        if stalls:
-            own += [_move(GameEvent.ABSENT, draw(failures + 1, expired), -FINE), _confessed(setting, 1, setting.fee)]
-        outcomes = {
-            GameEvent.SPARED: survived(),
-            GameEvent.HONEST_HIT: _best(*honest),
-            GameEvent.HONEST_MISS: survived(),
-            GameEvent.OWN_HIT: _best(*own),
-            # The solver hands its own verifier the witnesses, so a true attestation costs nothing.
-            GameEvent.OWN_MISS: _move(GameEvent.ATTEST, survived(setting.fee)),
-        }
-        chances = setting.draw_chances(false_segments, is_first=not failures + expired, is_full=expired > 0)
-        return _fork(*((event, chance, outcomes[event]) for event, chance in chances.items()))
-
-    return draw(0, 0)
+    hides: bool = False,
+    is_absent: bool = False,
+    grinds: bool = False,
+) -> Outcomes:
+    lost = move(None, tokens=-setting.stake)
+    # Half of the bounty is kept for the verifier while the audit is unanswered. A drop ends the audit.
+    caught = _confesses(setting, share=1 / 2) if confesses else lost
+    if hides:
+        caught = in_turn(_confesses(setting), move(None, tokens=-setting.deposit))
+    checked = in_turn(move(None, "attest"), _confesses(setting, 2) if confesses else in_turn(lost, lost))
+    unchecked = in_turn(_attests(setting, E.STAMP), _paid())
+    own = [
+        by_chance(setting.check_chances(), {E.CHECKED: in_turn(move(E.STAMP), checked), E.UNCHECKED: unchecked}),
+        *([in_turn(_confesses(setting), move(None, "conclude", tokens=setting.fee))] if confesses else []),
+    ]
+    if is_absent:
+        own = [in_turn(move(E.ABSENT, "redraw", tokens=-setting.deposit), caught)]
+    serves = move(E.SERVE) if hides else NOTHING
+    sequels = {
+        E.SPARED: in_turn(serves, _paid()),
+        E.HONEST_HIT: in_turn(move(E.REMINE), caught) if grinds else caught,
+        E.HONEST_MISS: in_turn(serves, _paid()),
+        E.OWN_HIT: in_turn(serves, max(own, key=setting.worth)),
+        E.OWN_MISS: in_turn(serves, _attests(setting), _paid()),
+    }
+    claims = _claims(E.HIDE if hides else E.CLAIM, 1 - false_segments / setting.segments)
+    return in_turn(claims, _drawn(setting, sequels, false_segments))
 
 
-def _confessed(setting: MarketSetting, stakes: int, fee: float = 0) -> OutcomeTree:
-    """A seed, a seal and a committee are all seen in time to be the first finder, who takes the whole bounty."""
-    return _move(GameEvent.CONFESS, _end(fee + (BOUNTY_SHARE - 1) * stakes * setting.stake))
-
-
-def _spot_check(setting: MarketSetting, checked: OutcomeTree, unchecked: OutcomeTree) -> OutcomeTree:
-    return _fork(
-        (GameEvent.CHECKED, setting.check_chance, checked),
-        (GameEvent.UNCHECKED, 1 - setting.check_chance, unchecked),
-    )
-
-
-def _hearing(setting: MarketSetting, captured: OutcomeTree, outvoted: OutcomeTree) -> OutcomeTree:
-    chance = setting.capture_chance
-    return _fork((GameEvent.CAPTURED, chance, captured), (GameEvent.OUTVOTED, 1 - chance, outvoted))
-
-
-def _ballots(setting: MarketSetting) -> float:
-    return sum(setting.ticket_chance(each) * each / MAJORITY for each in range(MAJORITY)) * HEARING_REWARD
-
-
-def _honest(setting: MarketSetting) -> list[Play]:
-    return [Play(Opening.CLAIM, 0, 1, _claim(replace(setting, colluding=0), 0))]
-
-
-def _own_audit(setting: MarketSetting) -> list[Play]:
-    return [Play(Opening.CLAIM, 0, 1, _claim(setting, 0))]
-
-
-def _skips(setting: MarketSetting, counts: range, **options: bool) -> list[Play]:
-    opening = Opening.WITHHOLD if options.get("withholds") else Opening.CLAIM
-    return [Play(opening, each, 1 - each / setting.segments, _claim(setting, each, **options)) for each in counts]
-
-
-def _skip_some(setting: MarketSetting) -> list[Play]:
-    return _skips(setting, range(1, setting.segments)) or [replace(_skip_all(setting)[0], work=1 / 2)]
+def _skips(setting: MarketSetting, counts: range | None = None, **options: bool) -> list[Play]:
+    honest, counts = _honest(setting), range(1, setting.segments + 1) if counts is None else counts
+    return [Play(_false_claim(setting, each, **options), honest, each) for each in counts]
 
 
 def _skip_all(setting: MarketSetting) -> list[Play]:
     return _skips(setting, range(setting.segments, setting.segments + 1))
 
 
-def _self_challenge(setting: MarketSetting, **options: bool) -> list[Play]:
-    return _skips(setting, range(1, setting.segments + 1), confesses=True, **options)
-
-
-def _withhold(setting: MarketSetting) -> list[Play]:
-    return _self_challenge(setting, withholds=True)
-
-
-def _collude(setting: MarketSetting) -> list[Play]:
-    return [*_self_challenge(setting, stalls=True), *_self_challenge(setting, stalls=True, withholds=True)]
+def _skip_some(setting: MarketSetting) -> list[Play]:
+    (play,) = _skip_all(setting)
+    half = replace(play, outcomes=in_turn(play.outcomes, move(None, work=1 / 2)))
+    return _skips(setting, range(1, setting.segments)) or [half]
 
 
 def _rubber_stamp(setting: MarketSetting) -> list[Play]:
-    stamped = _spot_check(setting, _confessed(setting, 1), _end(setting.fee))
-    return [Play(Opening.STAMP, 0, 0, _move(GameEvent.STAMP, stamped))]
+    drawn = in_turn(move(E.STRANGER), move(E.OWN_MISS))
+    sequels = {
+        E.CHECKED: in_turn(move(E.STAMP, "attest"), _confesses(setting)),
+        E.UNCHECKED: _attests(setting, E.STAMP),
+    }
+    return [Play(in_turn(drawn, by_chance(setting.check_chances(), sequels)), _attests(setting, work=setting.fee))]
 
 
-def _copied(rewards: int) -> OutcomeTree:
-    """A dropped claim's task is open again, and its result is known. What was built on it stands."""
-    return _move(GameEvent.COPY, _end(1), rewards * HEARING_REWARD)
+# Cheats by a lane's holder. No draw that could spare one of its claims picks it.
 
 
-def _frame(setting: MarketSetting) -> list[Play]:
-    return [Play(Opening.FRAME, 0, 0, _hearing(setting, _copied(2), _end(-DEPOSIT)), _ballots(setting))]
+def _spared(event: E = E.CLAIM, work: float = 1) -> Outcomes:
+    return in_turn(_claims(event, work), move(E.SPARED))
 
 
-def _self_drop(setting: MarketSetting) -> list[Play]:
-    hearing = _hearing(setting, _copied(2), _copied(1))
-    tree = _fork(*hearing.children, tokens=setting.voidable - DEPOSIT)
-    return [Play(Opening.SELF_DROP, 0, 1 + setting.voidable, tree, _ballots(setting))]
+def _lane(*steps: Outcomes, false_segments: int = 0, is_private: bool = False) -> list[Play]:
+    honest = in_turn(*[in_turn(_spared(), _paid())] * LANE_TASKS)
+    return [Play(in_turn(*steps), honest, false_segments, LANE_TASKS, is_private)]
 
 
-CHEATS: dict[str, Callable[[MarketSetting], list[Play]]] = {
+def _dropped(setting: MarketSetting, event: E | None = E.DROPPED) -> Outcomes:
+    return move(event, "release", tokens=-setting.deposit)
+
+
+def _hidden_carry(setting: MarketSetting) -> list[Play]:
+    """Nobody can replay the later rounds, so they lose only their deposits."""
+    claims, later = [_spared(E.HIDE, work=0)] * LANE_TASKS, [_dropped(setting, None)] * (LANE_TASKS - 1)
+    first = in_turn(_confesses(setting), move(None, tokens=-setting.deposit))
+    return _lane(*claims, first, *later, false_segments=setting.segments)
+
+
+def _paid_twice(setting: MarketSetting) -> list[Play]:
+    """Its later rounds are void and settle unpaid. It claims all again from what it has on its disk."""
+    later = LANE_TASKS - 1
+    voided = in_turn(_dropped(setting), move(E.VOIDED, *["settle"] * later))
+    again = [_claims(work=0), _attests_rerun(), *[_spared(work=0)] * later, *[_paid()] * LANE_TASKS]
+    return _lane(_spared(E.HIDE), *[_spared()] * later, voided, *again, is_private=True)
+
+
+def _sabotage(setting: MarketSetting) -> list[Play]:
+    """It withholds the middle round, and would rerun that to another result, so that the last is void."""
+    rerun = in_turn(_dropped(setting), move(E.RESTART), move(E.STRANGER), move(E.RERUN))
+    return _lane(_spared(), _spared(E.HIDE), _spared(), rerun, _paid(), _paid())
+
+
+# Cheats against a stranger's true claim
+
+
+def _reports(setting: MarketSetting) -> tuple[Outcomes, Outcomes]:
+    """What a majority does before the lease, and the coalition's reports."""
+    if setting.has_majority:
+        return move(E.ENLIST, "enlist"), move(E.REPORT, "report", "drop")
+    return NOTHING, move(E.REPORT, "report")
+
+
+def _buy_committee(setting: MarketSetting) -> list[Play]:
+    seats, reports = _reports(setting)
+    claim = in_turn(seats, move(E.STRANGER), move(E.SPARED))
+    if not setting.has_majority:
+        return [Play(in_turn(claim, move(E.ENLIST, "enlist"), reports), NOTHING)]
+    # The dropped claim's solver checks the witnesses, so the coalition must do the work after all.
+    return [Play(in_turn(claim, reports, _claims(E.COPY), _attests_rerun(), _paid()), NOTHING)]
+
+
+def _unpaid_work(setting: MarketSetting) -> list[Play]:
+    """A dropped claim's pay is burned when its builder closes the job, but its audit fee is never paid."""
+    (seats, reports), chances = _reports(setting), setting.draw_chances()
+    pays, closes = move(E.STRANGER, tokens=-1), move(E.CLOSE, "close")
+    audits = _true_draws(move(E.ATTEST, "attest", "conclude", work=setting.fee), move(None, tokens=-setting.fee))
+    ends = _true_draws(move(None, "conclude")) if setting.has_majority else audits
+    outcomes = in_turn(seats, pays, by_chance(chances, ends), reports, closes)
+    return [Play(outcomes, in_turn(pays, by_chance(chances, audits)), has_builder=True)]
+
+
+def _outspend(setting: MarketSetting) -> list[Play]:
+    flood = move(E.FLOOD, *["challenge", "defence"] * CROWD, tokens=-CROWD * setting.bond)
+    return [Play(in_turn(move(E.STRANGER), move(E.SPARED), flood), NOTHING)]
+
+
+# Cheats with a true claim of the coalition's own
+
+
+def _own_audit(setting: MarketSetting) -> list[Play]:
+    return [Play(_honest(setting, shares_witnesses=True), _honest(setting))]
+
+
+def _free_ride(setting: MarketSetting) -> list[Play]:
+    draws = by_chance(setting.draw_chances(), _true_draws(_attests(setting, work=setting.fee)))
+    return [Play(in_turn(move(E.RIDE, "lease", "claim", tokens=1, work=1), draws), _honest(setting))]
+
+
+def _censor(setting: MarketSetting) -> list[Play]:
+    """With no round, the draw can be foreseen, so the coalition has seated an address that is drawn."""
+    claims = in_turn(move(E.CLAIM, "lease", "claim", work=1), move(E.CENSOR, "draw", "sample"))
+    return [Play(in_turn(claims, _attests(setting) if setting.colluding else NOTHING, _paid()), _honest(setting))]
+
+
+def _serve_late(_: MarketSetting) -> list[Play]:
+    return [Play(in_turn(_spared(E.HIDE), move(E.REPORTED), move(E.SERVE), _paid()), in_turn(_spared(), _paid()))]
+
+
+# Stalling
+
+
+def _stall_by_dispute(setting: MarketSetting) -> list[Play]:
+    """Each further challenge costs as much again, and adds only one clock."""
+    spins = move(E.SPIN, "challenge", "open", "finish", tokens=-setting.bond / 2, delay_s=2 * _CLOCK_S)
+    return [Play(in_turn(_spared(), spins, _paid()), in_turn(_spared(), _paid()))]
+
+
+def _stall_by_absence(setting: MarketSetting) -> list[Play]:
+    absent = move(E.ABSENT, tokens=-setting.deposit, delay_s=_AUDIT_TIME_S)
+    return [Play(in_turn(move(E.STRANGER), move(E.OWN_MISS), absent), NOTHING)]
+
+
+def _stall_by_lease(setting: MarketSetting) -> list[Play]:
+    idle = move(E.IDLE, "lease", tokens=-setting.deposit, delay_s=_LEASE_S)
+    return [Play(in_turn(idle, move(E.STRANGER), move(E.SPARED)), NOTHING)]
+
+
+Strategy = Callable[[MarketSetting], list[Play]]
+
+FALSE_CLAIMS: dict[str, Strategy] = {
     "skip some": _skip_some,
     "skip all": _skip_all,
-    "rubber-stamp": _rubber_stamp,
-    "withhold": _withhold,
-    "self-challenge": _self_challenge,
-    "collude": _collude,
-    "frame": _frame,
-    "self-drop": _self_drop,
+    "self-challenge": partial(_skips, confesses=True),
+    "withhold": partial(_skips, confesses=True, hides=True),
+    "retired seat": partial(_skips, confesses=True, is_absent=True),
+    "grind the seed": partial(_skips, confesses=True, grinds=True),
 }
-STRATEGIES = {"honest": _honest, "honest, own audits": _own_audit, **CHEATS}
+STALLS: dict[str, Strategy] = {
+    "stall by dispute": _stall_by_dispute,
+    "stall by absence": _stall_by_absence,
+    "stall by lease": _stall_by_lease,
+}
+CHEATS: dict[str, Strategy] = {
+    **FALSE_CLAIMS,
+    "rubber-stamp": _rubber_stamp,
+    "hidden carry": _hidden_carry,
+    "paid twice": _paid_twice,
+    "saboteur's drop": _sabotage,
+    "buy the committee": _buy_committee,
+    "unpaid work": _unpaid_work,
+    "outspend gas": _outspend,
+    "serve late": _serve_late,
+    "own audit": _own_audit,
+    "free ride": _free_ride,
+    "censor the round": _censor,
+    **STALLS,
+}
 
 
-def best_play(strategy: str, setting: MarketSetting) -> Play:
-    return max(STRATEGIES[strategy](setting), key=lambda each: each.profit(setting))
+def best_play(cheat: str, setting: MarketSetting) -> Play:
+    return max(CHEATS[cheat](setting), key=lambda each: each.gain(setting))
 
 
-def profit(strategy: str, setting: MarketSetting) -> float:
-    return best_play(strategy, setting).profit(setting)
+def gain(cheat: str, setting: MarketSetting) -> float:
+    return best_play(cheat, setting).gain(setting)
+
+
+def pays(cheat: str, setting: MarketSetting) -> bool:
+    return gain(cheat, setting) > _ROUNDING
+
+
+def hourly_cost(stall: str, setting: MarketSetting) -> float:
+    play = best_play(stall, setting)
+    return -play.gain(setting) * 3600 / mean(play.outcomes).delay_s
 
 
 def pays_from(cheat: str, setting: MarketSetting) -> float | None:
-    """The least colluding share at which a cheat no longer loses, to half a percent. None if it always does."""
+    """The least colluding share at which a cheat beats honest work, to half a percent. None if it never does."""
 
     def first(steps: range) -> int | None:
-        pays = (each for each in steps if profit(cheat, replace(setting, colluding=each / _SHARE_STEPS)) >= 0)
-        return next(pays, None)
+        return next((each for each in steps if pays(cheat, replace(setting, colluding=each / _SHARE_STEPS))), None)
 
     rough = first(range(0, _SHARE_STEPS + 1, _STRIDE))
     return rough and (first(range(rough - _STRIDE + 1, rough)) or rough) / _SHARE_STEPS

@@ -1,14 +1,24 @@
-"""Runs the economics benchmark, and formats it: the model's sweeps, the overhead, and the checks on the contracts."""
+"""Runs the economics benchmark, and formats it: each cheat's gain, the overhead, and the checks on the contracts."""
 
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
-from assay.bench.economics.chain_fixture import ChainFixture
-from assay.bench.economics.check import MAX_ERRORS, Frequency, Payoff, frequencies, payoffs, setting_of
-from assay.bench.economics.model import CHEATS, STRATEGIES, MarketSetting, pays_from, profit
+from assay.bench.economics.chain_fixture import COLLUDING, ChainFixture
+from assay.bench.economics.check import (
+    GAS_TOLERANCE,
+    MAX_ERRORS,
+    BranchCheck,
+    Case,
+    Frequency,
+    check_branches,
+    frequencies,
+)
+from assay.bench.economics.model import CHEATS, FALSE_CLAIMS, STALLS, gain, hourly_cost, pays, pays_from
 from assay.bench.economics.overhead import Overhead, overhead_of
+from assay.bench.economics.setting import GAS_PER_PRICE, MarketSetting
+from assay.bench.economics.takings import Losses
 from assay.bench.markdown import table
 from assay.config.job_file import load_job
 from assay.devnet.demo.sample_job import write_sample_job
@@ -16,43 +26,30 @@ from assay.devnet.local_network import localnet
 from assay.market.job_terms import AuditSettings
 from assay.training.compile_job import compile_job
 
-PROMISED_SHARE = 1 / 3
 LONG_ROUND_STEPS = 128
-LOWER_COST = 1 / 2
 SIZES = 1, 32
 """Segments in a task. An audit replays all of a short one, and a sample of a long one."""
 
-_COLLUDING = 0, 0.1, 0.2, PROMISED_SHARE, 0.5, 2 / 3
-_REPLAYED = 0.02, 0.05, 0.2, 1
-_FOLLOWERS = 2
-_MAX_EXPIRIES = 64
+_REPLAYED = 0.02, 0.05, 0.1, 0.2, 1
+_MAJORITY = 0.6
+_BY_MAJORITY = "buy the committee", "unpaid work"
 
 Say = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Sweep:
-    """One size of task at one audit rate. Profits are in prices, one for each of the report's colluding shares."""
+class CheatRow:
+    """One cheat at the defaults, in prices of one task, with a third of the stake colluding."""
 
+    cheat: str
     segments: int
-    replayed_share: float
-    audit_rate: float
-    audit_segments: int
-    is_default: bool
-    profits: dict[str, list[float]]
-    pays_from: dict[str, float | None]
-
-
-@dataclass(frozen=True)
-class AtAThird:
-    """The shipped defaults with a third of the stake colluding, for the size of task that suits each strategy."""
-
-    profits: dict[str, float]
-    every_cheat_loses: bool
-    lower_cost: float
-    profits_at_lower_cost: dict[str, float]
-    pays_from_expiries: int | None
-    """Colluding pays if honest nodes let this many seeds of one claim expire."""
+    gain: float
+    """Over honest work, if compute costs the whole price."""
+    gain_if_free: float
+    pays_from: float | None
+    pays_from_if_free: float | None
+    losses: Losses | None
+    """The mean of what honest parties lost on the contracts, if it was acted out."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +57,16 @@ class EconomicsReport:
     stake_to_price: float
     verifiers: int
     spot_checks: float
-    colluding_shares: tuple[float, ...]
-    at_a_third: AtAThird
-    sweeps: list[Sweep]
+    gas_per_price: int
+    cheats: list[CheatRow]
+    paying: list[str]
+    """The cheats that beat honest work with a third colluding, at either cost of compute."""
+    hourly_costs: dict[str, float]
+    false_claims_pay_from: dict[float, float | None]
+    """By the share of work that is replayed, the least colluding share from which a false claim of one segment pays."""
     long_rounds: Overhead
     sample: Overhead
-    payoffs: list[Payoff]
+    branches: list[BranchCheck]
     frequencies: list[Frequency]
     agrees_with_contracts: bool | None
     """None if nothing was run."""
@@ -76,24 +77,24 @@ def bench_economics(samples: int, say: Say) -> EconomicsReport:
     with tempfile.TemporaryDirectory(prefix="assay-") as scratch:
         say("Compiling the sample job, and counting its work")
         sample, long_rounds = sample_overheads(Path(scratch, "job"))
-        say("Working out the model")
-        shares = sorted({*_REPLAYED, AuditSettings().share})
-        sweeps = [_sweep(segments, share) for segments in SIZES for share in shares]
-        paid, counted = _run(Path(scratch), samples, say) if samples else ([], [])
-    shipped = MarketSetting.shipped(1, PROMISED_SHARE)
-    agrees = all(each.agrees for each in paid) and all(each.agrees for each in counted)
+        branches, counted = _run(Path(scratch), samples, say) if samples else ([], [])
+    say("Working out the model")
+    shipped = MarketSetting.shipped(1, COLLUDING)
+    agrees = all(each.agrees for each in branches) and all(each.agrees for each in counted)
     return EconomicsReport(
         stake_to_price=shipped.stake,
         verifiers=shipped.verifiers,
         spot_checks=shipped.spot_checks,
-        colluding_shares=_COLLUDING,
-        at_a_third=at_a_third(SIZES),
-        sweeps=sweeps,
+        gas_per_price=GAS_PER_PRICE,
+        cheats=[_row(each, branches) for each in _cases()],
+        paying=paying_cheats(SIZES),
+        hourly_costs={each: hourly_cost(each, shipped) for each in STALLS},
+        false_claims_pay_from={each: _false_claims_pay_from(each) for each in _REPLAYED},
         long_rounds=long_rounds,
         sample=sample,
-        payoffs=paid,
+        branches=branches,
         frequencies=counted,
-        agrees_with_contracts=agrees if paid else None,
+        agrees_with_contracts=agrees if branches else None,
     )
 
 
@@ -106,54 +107,43 @@ def sample_overheads(folder: Path) -> tuple[Overhead, Overhead]:
     return short, long
 
 
-def at_a_third(sizes: tuple[int, ...]) -> AtAThird:
-    settings = [MarketSetting.shipped(segments, PROMISED_SHARE) for segments in sizes]
-
-    def best(strategy: str, cost: float = 1, expiries: int = settings[0].expiries) -> float:
-        return max(profit(strategy, replace(each, cost=cost, expiries=expiries)) for each in settings)
-
-    profits = {each: best(each) for each in STRATEGIES}
-    return AtAThird(
-        profits=profits,
-        every_cheat_loses=all(profits[each] < 0 for each in CHEATS),
-        lower_cost=LOWER_COST,
-        profits_at_lower_cost={each: best(each, cost=LOWER_COST) for each in STRATEGIES},
-        pays_from_expiries=next((each for each in range(_MAX_EXPIRIES) if best("collude", expiries=each) >= 0), None),
-    )
+def paying_cheats(sizes: tuple[int, ...]) -> list[str]:
+    settings = [replace(MarketSetting.shipped(each, COLLUDING), cost=cost) for each in sizes for cost in (1, 0)]
+    return [cheat for cheat in CHEATS if any(pays(cheat, each) for each in settings)]
 
 
-def _sweep(segments: int, share: float) -> Sweep:
-    setting = MarketSetting.shipped(segments, PROMISED_SHARE, AuditSettings(share))
-    return Sweep(
-        segments=segments,
-        replayed_share=share,
-        audit_rate=setting.audit_rate,
-        audit_segments=setting.sampled,
-        is_default=share == AuditSettings().share,
-        profits={name: [profit(name, replace(setting, colluding=each)) for each in _COLLUDING] for name in STRATEGIES},
-        pays_from={name: pays_from(name, setting) for name in CHEATS},
-    )
+def _cases() -> list[Case]:
+    """Only a false claim's odds depend on the size of its task."""
+    short, long = (MarketSetting.shipped(each, COLLUDING) for each in SIZES)
+    return [*(Case(each, short) for each in CHEATS), *(Case(each, long) for each in FALSE_CLAIMS)]
 
 
-def _run(folder: Path, samples: int, say: Say) -> tuple[list[Payoff], list[Frequency]]:
-    paid: list[Payoff] = []
+def _row(case: Case, branches: list[BranchCheck]) -> CheatRow:
+    cheat, setting = case
+    free, key = replace(setting, cost=0), (cheat, setting.segments, setting.colluding)
+    own = [each for each in branches if (each.cheat, each.segments, each.colluding) == key]
+    weighted = [[each.chance * part for part in astuple(each.measured.losses)] for each in own]
+    losses = Losses(*map(sum, zip(*weighted, strict=True))) if own else None
+    gains, shares = (gain(cheat, setting), gain(cheat, free)), (pays_from(cheat, setting), pays_from(cheat, free))
+    return CheatRow(cheat, setting.segments, *gains, *shares, losses)
+
+
+def _false_claims_pay_from(replayed: float) -> float | None:
+    setting = MarketSetting.shipped(1, COLLUDING, AuditSettings(replayed))
+    return min((share for each in FALSE_CLAIMS if (share := pays_from(each, setting)) is not None), default=None)
+
+
+def _run(folder: Path, samples: int, say: Say) -> tuple[list[BranchCheck], list[Frequency]]:
+    cases = [*_cases(), *(Case(each, MarketSetting.shipped(1, _MAJORITY)) for each in _BY_MAJORITY)]
     counted: list[Frequency] = []
     with localnet(folder / "network", report=say) as network:
+        say("Acting out every branch on the contracts")
+        branches = list(check_branches(network, folder / "branches", cases))
+        say(f"Trying each chance {samples:,} times")
         for segments in SIZES:
-            with ChainFixture.open(network, folder, segments) as fixture:
-                unit = "segment" if segments == 1 else "segments"
-                say(f"Acting out every branch on the contracts, for tasks of {segments} {unit}")
-                paid += payoffs(fixture, STRATEGIES)
-                if segments == 1:
-                    # Odds change no payoff. At these, it is best to stay absent until the audit lapses.
-                    lapsing = replace(setting_of(fixture), colluding=0.9, spot_checks=1, expiries=0)
-                    paid += payoffs(fixture, ["collude"], lapsing)
-                say(f"Trying each chance {samples:,} times")
+            with ChainFixture.open(network, folder / "chances", segments) as fixture:
                 counted += frequencies(fixture, samples)
-        with ChainFixture.open(network, folder, 1, _FOLLOWERS) as fixture:
-            say("Dropping a claim that has work built on it")
-            paid += payoffs(fixture, ["frame", "self-drop"])
-    return paid, counted
+    return branches, counted
 
 
 _OVERHEAD_CELLS: dict[str, Callable[[Overhead], str]] = {
@@ -177,35 +167,32 @@ def economics_table(report: EconomicsReport) -> str:
 
 
 def _paragraphs(report: EconomicsReport) -> Iterator[str]:
-    shares, third = [f"{each:.0%}" for each in report.colluding_shares], report.at_a_third
-    for sweep in (each for each in report.sweeps if each.is_default):
-        yield f"Profit in prices by colluding share, at the defaults. Segments in the task: {sweep.segments}."
-        rows = [
-            [name, *(f"{each:+z.2f}" for each in sweep.profits[name]), _pays_from(sweep, name)] for name in STRATEGIES
-        ]
-        yield table(["", *shares, "Pays from"], rows)
-
-    yield "The colluding share from which each cheat pays, by the share of work that is replayed."
+    yield (
+        "Gain over honest work in prices, with a third colluding, and the colluding share from which it pays."
+        f" A price buys {report.gas_per_price:,} gas."
+    )
     rows = [
         [
-            f"{each.segments}",
-            f"{each.replayed_share:.0%}",
-            f"{each.audit_rate:.0%}",
-            *(_pays_from(each, n) for n in CHEATS),
+            x.cheat,
+            f"{x.segments}",
+            f"{x.gain:+z.2f}",
+            _share(x.pays_from),
+            f"{x.gain_if_free:+z.2f}",
+            _share(x.pays_from_if_free),
         ]
-        for each in report.sweeps
+        for x in report.cheats
     ]
-    yield table(["Segments", "Replayed", "Audit rate", *CHEATS], rows)
+    yield table(["", "Segments", "Gain", "Pays from", "With free compute", "Pays from"], rows)
+    yield f"With a third colluding, these pay: {', '.join(report.paying) or 'none'}."
 
-    lower, verdict = third.profits_at_lower_cost, "every cheat loses" if third.every_cheat_loses else "a cheat pays"
-    lines = [
-        f"With a third colluding, {verdict}.",
-        f"If compute costs {third.lower_cost:.0%} of the price, honest work earns {lower['honest']:+.2f}"
-        f" and the best cheat {max(lower[each] for each in CHEATS):+.2f}.",
-    ]
-    if third.pays_from_expiries is not None:
-        lines.append(f"collude pays if honest nodes let {third.pays_from_expiries} seeds of one claim expire.")
-    yield "\n".join(lines)
+    if rows := [[x.cheat, *_loss_cells(x.losses)] for x in report.cheats if x.losses and x.segments == 1]:
+        yield "What honest parties lost on the contracts, in prices. A seat counts only if it was paid nothing."
+        yield table(["", "Builder", "Solver", "Seats' tokens", "Unpaid replays", "Seats' gas"], rows)
+    yield table(["", "Prices for an hour of delay"], [[name, f"{x:.2f}"] for name, x in report.hourly_costs.items()])
+
+    yield "The colluding share from which a false claim of one segment pays, by the share of work that is replayed."
+    shares = report.false_claims_pay_from
+    yield table(["Replayed", *(f"{each:.0%}" for each in shares)], [["Pays from", *map(_share, shares.values())]])
 
     yield f"Work added to the sample job's training, with {report.verifiers} verifiers."
     rows = [[title, cell(report.long_rounds), cell(report.sample)] for title, cell in _OVERHEAD_CELLS.items()]
@@ -213,24 +200,30 @@ def _paragraphs(report: EconomicsReport) -> Iterator[str]:
     yield "\n".join(_runs(report))
 
 
+def _loss_cells(losses: Losses) -> list[str]:
+    return [f"{each:z.2f}" for each in astuple(replace(losses, seat_gas=losses.seat_gas / GAS_PER_PRICE))]
+
+
 def _runs(report: EconomicsReport) -> Iterator[str]:
     if report.agrees_with_contracts is None:
         yield "Nothing was run on the contracts."
         return
-    paid, counted = report.payoffs, report.frequencies
-    yield f"On the contracts, {sum(each.agrees for each in paid)} of {len(paid)} branches paid exactly as modelled."
+    branches, counted = report.branches, report.frequencies
+    worst = max(abs(each.measured.gas - each.gas) for each in branches) / GAS_PER_PRICE
+    yield (
+        f"On the contracts, {sum(each.agrees for each in branches)} of {len(branches)} branches paid the model's tokens"
+        f" exactly, and its gas to within {GAS_TOLERANCE:.0%}. Gas was out by {worst:.3f} prices at most."
+    )
     yield (
         f"{sum(each.agrees for each in counted)} of {len(counted)} frequencies were within {MAX_ERRORS} standard errors"
         f" of the model's, in {counted[0].samples:,} samples each."
     )
-    for payoff in (each for each in paid if not each.agrees):
-        yield f"{payoff.strategy}: {', '.join(payoff.path)}: {payoff.measured:+g}, not {payoff.modelled:+g}"
+    for branch in (each for each in branches if not each.agrees):
+        expected = f"{branch.tokens:+g} and {branch.gas:,} gas"
+        yield f"{branch.cheat}: {', '.join(branch.path)}: {branch.measured}, not {expected}"
     for frequency in (each for each in counted if not each.agrees):
         yield f"{frequency.trial}: {frequency.event}: {frequency.measured:.1%}, not {frequency.modelled:.1%}"
 
 
-def _pays_from(sweep: Sweep, strategy: str) -> str:
-    if strategy not in sweep.pays_from:
-        return "-"
-    share = sweep.pays_from[strategy]
+def _share(share: float | None) -> str:
     return "never" if share is None else f"{share:.1%}"

@@ -1,0 +1,86 @@
+"""Measures what a branch has paid the coalition, and what it has cost the honest parties."""
+
+from dataclasses import dataclass
+
+from assay.bench.economics.chain_fixture import ChainFixture
+from assay_node.replay_requests import Replay
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import Status
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What the honest parties lose. A seat's work and gas count only if it gets neither a fee nor a bounty."""
+
+    builder: float = 0
+    """What it pays, apart from audit fees, beyond one price for each true result or each rerun to come."""
+    solver: float = 0
+    """What it lacks of one price for each of its claims."""
+    seat_tokens: float = 0
+    replays: float = 0
+    """By seats and by the solver, in tasks."""
+    seat_gas: float = 0
+
+
+@dataclass(frozen=True)
+class Takings:
+    tokens: float
+    gas: float
+    """The coin that the coalition has lost, over the price of gas."""
+    delay_s: float
+    """How much later than a window after its first attempt the first task settled, if it did."""
+    losses: Losses
+
+
+class Accounts:
+    """Notes everybody's coin before a branch is played."""
+
+    def __init__(self, fixture: ChainFixture, has_builder: bool) -> None:
+        self._fixture, self._market, self._has_builder = fixture, fixture.market, has_builder
+        self._builder, self._price = Address(self._market.builder.address), self._market.terms.rate
+        owners = self._builder, *fixture.coalition, *(each.address for each in fixture.verifiers)
+        self._coin_wei = {each: self._coin_of(each) for each in owners}
+        self._gas_wei = int(fixture.chain.request("eth_maxPriorityFeePerGas"), 16)
+        self._first_block = self._market.state.block.number
+
+    def takings(self, is_false: bool) -> Takings:
+        fixture, market = self._fixture, self._market
+        spent = (market.escrow - fixture.network.worth(self._builder)) / self._price
+        tokens = sum(each.net for each in fixture.coalition.values()) / self._price
+        gas = sum(map(self._gas_of, fixture.coalition))
+        if self._has_builder:
+            tokens, gas, spent = tokens - spent, gas + self._gas_of(self._builder), 0
+        return Takings(tokens, gas, self._delay_s(), self._losses(spent, is_false))
+
+    def _losses(self, spent: float, is_false: bool) -> Losses:
+        fixture, state = self._fixture, self._market.state
+        claims = [each for each in state.attempts.values() if each.was_claimed]
+        results = sum(each.stands and not (is_false and each.solver in fixture.coalition) for each in claims)
+        results += sum(each.has_fallen and each.lost_deposit for each in self._market.job.latest.values())
+        events = fixture.chain.events(self._first_block, state.block.number)
+        audits = sum(each.name == "AuditClosed" and int(each.fields["paid"], 16) != 0 for each in events)
+        fees = audits * claims[0].amounts.audit_fee / self._price
+        owed = sum(each.solver == fixture.stranger.address for each in claims)
+        unpaid = [each for each in fixture.verifiers if each.net <= 0]
+        requests = [each for node in (*unpaid, fixture.stranger) for each in node.workers.replies]
+        return Losses(
+            builder=max(spent - fees - results, 0),
+            solver=max(owed - fixture.stranger.net / self._price, 0),
+            seat_tokens=-sum(each.net for each in unpaid) / self._price,
+            replays=sum(
+                len(each.sample) / each.replay_inputs.segments for each in requests if isinstance(each, Replay)
+            ),
+            seat_gas=sum(self._gas_of(each.address) for each in unpaid),
+        )
+
+    def _delay_s(self) -> int:
+        market = self._market
+        first, last = next(each for each in market.state.attempts.values() if each.id.task == 0), market.job.latest[0]
+        began = first.claim.time if first.was_claimed else first.deadline - market.plan.tasks[0].duration_s
+        return last.settled_at - began - market.terms.window_s if last.status is Status.SETTLED else 0
+
+    def _gas_of(self, owner: Address) -> float:
+        return (self._coin_wei[owner] - self._coin_of(owner)) / self._gas_wei
+
+    def _coin_of(self, owner: Address) -> int:
+        return int(self._fixture.chain.request("eth_getBalance", owner, "latest"), 16)
