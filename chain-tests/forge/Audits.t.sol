@@ -150,29 +150,26 @@ contract AuditsTest is Staged {
         _is(id, Status.Convicted);
     }
 
-    function test_Attack_FalseRerun_EveryClaimAfterADropIsAuditedInFullAndOnlyChancePaysAFee() external {
-        for (uint16 rate; rate <= 10_000; rate += 10_000) {
-            _claim(rate, 1);
-            scene.drop(id);
-            scene.expire(scene.lease(0, RIVAL), RIVAL);
-            id = scene.solve(0, RIVAL);
-            scene.draw(id, 0);
-            eq(scene.sample(id), 15);
-            scene.ripenDrawn(id);
-            _hasCredit(VERIFIER, rate == 0 ? 0 : FEE);
-        }
+    function test_Attack_FalseRerun_EveryClaimAfterADropIsAttestedInFullByItsOwnSolverForNoFee() external {
+        _claim(0, 1);
+        scene.drop(id);
+        scene.expire(scene.lease(0, RIVAL), RIVAL);
+        id = scene.solve(0, RIVAL);
+        scene.draw(id, 0);
+        eq(scene.sample(id), 15);
+        holds(scene.drawn(id) == RIVAL && audits.drawnVerifier(id) == address(0));
+        scene.ripenDrawn(id);
+        _hasCredit(RIVAL, PRICE);
     }
 
-    function test_ARerunOfADroppedClaimThatNoSeatEverAuditsIsDroppedToo() external {
+    function test_ARerunThatItsSolverDoesNotAttestInTimeIsDroppedToo() external {
         _claim(0, 1);
         scene.drop(id);
         id = scene.solve(0, RIVAL);
         scene.draw(id, 0);
-        wait(LIFETIME + AFTERMATH + 1);
-        audits.redraw(id);
-        scene.release(id);
-        _hasCredit(RIVAL, 0);
-        _hasStake(RIVAL, STAKED - 2 * DEPOSIT, 0);
+        scene.absent(id);
+        _is(id, Status.Dropped);
+        _hasStake(RIVAL, STAKED - STAKE - 2 * DEPOSIT, STAKE);
     }
 
     // Attestations

@@ -150,21 +150,26 @@ contract CheatsTest is Staged {
         uint256 dispute = disputes.challengeAttestation(copy, statement, 0, guesses, SOLVER, 0);
         wait(PERIOD + 1);
         disputes.finish(dispute);
-        scene.ripenDrawn(copy);
-        eq(scene.worth(RIVAL), 300 * STAKED + PRICE - LANE_STAKE);
+        _is(copy, Status.Dropped);
+        eq(scene.worth(RIVAL), 300 * STAKED - LANE_STAKE - 2 * DEPOSIT);
     }
 
-    /// @dev A known limit, which only the assumption of an honest majority covers. The copier steps out of the draw, so
-    /// an honest seat does the audit, and finds the copy right.
-    function test_AMajorityFromBeforeTheLeaseCanTakeAClaimsPayButNeverItsStake() external {
-        (ClaimId id, ClaimId copy) = _dropAndCopy();
+    function test_Attack_BoughtSeats_AMajorityCannotLeaveItsCopysAuditToAnHonestSeat() external {
+        (, ClaimId copy) = _dropAndCopy();
         scene.resign(RIVAL);
         _draw(copy, false);
-        scene.resume(RIVAL);
-        scene.ripenDrawn(copy);
+        scene.absent(copy);
+        _is(copy, Status.Dropped);
+        eq(scene.worth(RIVAL), 300 * STAKED - 2 * DEPOSIT);
+    }
+
+    /// @dev A known limit. It earns the price by doing the work again, and the first solver goes unpaid.
+    function test_AMajorityFromBeforeTheLeaseCanTakeAClaimsTaskButNeverItsStake() external {
+        (ClaimId id, ClaimId rerun) = _dropAndCopy();
+        _ripen(rerun);
         scene.release(id);
         eq(scene.worth(RIVAL), 300 * STAKED + PRICE);
-        _hasStake(SOLVER, STAKED - DEPOSIT, 0);
+        eq(scene.worth(SOLVER), STAKED - DEPOSIT);
     }
 
     /// @dev It takes the three seats that a lease needs in the post's own block, and claims at once.
@@ -428,7 +433,7 @@ contract CheatsTest is Staged {
         uint256 undrawn = vm.snapshotState();
         for (;; ++luck) {
             scene.draw(id, luck);
-            if ((scene.sample(id) != 0 && !scene.auditOf(id).isForced) == isAudited) return luck;
+            if ((scene.sample(id) != 0 && !scene.auditOf(id).isOwn) == isAudited) return luck;
             vm.revertToState(undrawn);
         }
     }
