@@ -1,4 +1,4 @@
-"""Poisons one lane in round 2 of 8 on a private chain, convicts it in round 5, and lets the nodes heal the job.
+"""Poisons one lane in round 1 of 4 on a private chain, convicts it after round 3, and lets the nodes heal the job.
 
 .venv/bin/python benchmarks/healing.py [FACTOR]
 
@@ -27,7 +27,7 @@ from assay_protocol.computation import Computation, ExactMachine, Machine
 from assay_protocol.contract_records import Status
 from assay_protocol.ipfs import Ipfs
 
-LANES, ROUNDS, STEPS, POISONED_ROUND, CONVICTED_ROUND = 4, 8, 32, 2, 5
+LANES, ROUNDS, STEPS, POISONED_ROUND, CONVICTED_ROUND = 3, 4, 32, 1, 3
 TASKS_A_ROUND = LANES + 1
 RATE = 10**15
 
@@ -44,7 +44,6 @@ def heal(compiled: CompiledJob, honest: Machine, poisoner: Machine, folder: Path
         market.run(cheat, worker, until=lambda: last in market.job.latest and market.job.latest[last].was_claimed)
         held = [each for each in market.state.attempts.values() if each.solver == cheat.address]
         earlier = [each.id for each in market.state.attempts.values() if each.solver == worker.address]
-        market.run(verifier, cheat)
         market.finish(verifier, cheat, until=lambda: bool(market.state.convicted))
         market.finish(verifier, worker)
 
@@ -73,6 +72,7 @@ def main(factor: float, folder: Path, steps: int = STEPS) -> None:
         run_plan(compiled.plan_builder, each, compiled.outcome.model).bundle for each in (honest, poisoner)
     )
     healed, kept, paid = heal(compiled, honest, poisoner, folder)
+    print(f"The healed model {'has' if bundle_root(healed) == bundle_root(clean) else 'lacks'} the clean run's bits")
     print(f"Of the honest work before the conviction, {kept:.1%} was kept and {paid:.1%} was paid")
     losses = [compiled.held_out_loss(backend, each) for each in (clean, healed, unhealed)]
     for name, loss in zip(("clean", "healed", "unhealed"), losses, strict=True):

@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers
 
+from assay_node.drift import MAX_DRIFT
 from helpers.paths import ROOT
 from helpers.tiny_writers import write_writer
 
@@ -25,11 +26,20 @@ def script(name):
     return runpy.run_path(str(ROOT / "benchmarks" / f"{name}.py"))
 
 
-def test_healing_convicts_the_poisoner_pays_all_honest_work_and_gives_three_models(tmp_path, capsys):
+def test_healing_convicts_the_poisoner_pays_all_honest_work_and_gives_the_clean_model(tmp_path, capsys):
     script("healing")["main"](-4, tmp_path, steps=2)
     printed = capsys.readouterr().out
     assert "100.0% was paid" in printed
-    assert len(set(re.findall(r"Held-out loss, \w+: (\S+)", printed))) == 3
+    assert "has the clean run's bits" in printed
+    clean, healed, unhealed = map(float, re.findall(r"Held-out loss, \w+: (\S+)", printed))
+    assert clean == healed < unhealed
+
+
+def test_a_flipped_bit_among_three_lanes_is_kept_and_each_other_cheat_is_redone(tmp_path, capsys):
+    script("kept_work")["main"](tmp_path, rounds=2, lanes=[3])
+    drifts = re.findall(r"(\w+): drift (\S+)", capsys.readouterr().out)
+    assert [name for name, _ in drifts] == ["flip", "skip", "copy", "poison"]
+    assert [float(each) > MAX_DRIFT for _, each in drifts] == [False, True, True, True]
 
 
 def test_inference_agrees_with_stock(tmp_path, capsys):

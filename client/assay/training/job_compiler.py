@@ -96,7 +96,7 @@ class JobCompiler:
             setup.workload.check()
 
     def compile(self, *, screened: bool = False, fan_in: int = MAX_FAN_IN) -> CompiledJob:
-        setup, plan_builder = self.setup, PlanBuilder()
+        setup, plan_builder = self.setup, PlanBuilder(is_gated=self._job.privacy is not None)
         with explained(setup.job):
             outcome = write_tasks(plan_builder, setup.workload, setup.job.training, screened=screened, fan_in=fan_in)
             return CompiledJob(setup, plan_builder, plan_builder.plan(), outcome)

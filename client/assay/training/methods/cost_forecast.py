@@ -47,7 +47,7 @@ class Forecast:
     gas: float
     lane_stake: float
     merge_stake: float
-    """Both in units of work, in the middle of a long job."""
+    """Both in units of work, in the middle of a long job that has too many lanes to be redone."""
 
     @property
     def utilisation(self) -> float:

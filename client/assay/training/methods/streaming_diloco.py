@@ -85,7 +85,7 @@ def write(context: MethodContext) -> MethodResult:
         shared, momenta[number] = weights.required(), momentum.required()
         starts.append(weights.required(tolerant=True))
         updates += made
-    timeline.cover()
+    timeline.cover(can_redo=True)
     return MethodResult(weights, updates, lanes)
 
 

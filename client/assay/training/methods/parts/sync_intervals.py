@@ -18,6 +18,8 @@ from assay_protocol.plan import NO_SCREEN, Input
 
 # Stakes grow with it, and an interval of one step pays little.
 MAX_UNSETTLED_SYNC_INTERVALS = 32
+# A stake that pays for a redo grows with the lanes, and the harm of one false update falls. See docs/measurements.md.
+MAX_REDONE_LANES = 15
 
 
 class MethodError(InputError):
@@ -109,15 +111,21 @@ class Timeline:
             self._paths[each].append(task)
         return outputs
 
-    def cover(self, is_strict: bool = False, lag: int = 0) -> None:
+    def cover(self, is_strict: bool = False, lag: int = 0, can_redo: bool = False) -> None:
         """Sets the stakes, once every task is written.
 
         A false merge voids all that follows. A false update voids its own lane, and sends that lane's merges back to
         be run again, unless the plan `is_strict`: then it too undoes everything. `lag` is how many intervals late an
         update may still be merged.
+
+        If the method `can_redo`, a public job of few lanes covers both: the lane may be run again before the harm
+        shows, and then everything once more.
         """
-        places = self._plan_builder.places
-        self._cover(self._tasks, lambda task: is_strict or places[task][1] is None, lag)
+        plan_builder, places = self._plan_builder, self._plan_builder.places
+        keeps_work = len(self._paths) > 1 and any(x.tolerant for task in plan_builder.tasks for x in task.inputs)
+        redoes = can_redo and keeps_work and len(self._paths) <= MAX_REDONE_LANES and not plan_builder.is_gated
+        plan_builder.redoes = redoes
+        self._cover(self._tasks, lambda task: is_strict or redoes or places[task][1] is None, lag)
         for path in [] if is_strict else self._paths:
             self._cover(path, lambda task: places[task][1] is not None, lag)
 

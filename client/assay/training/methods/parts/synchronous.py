@@ -31,5 +31,5 @@ def synchronous(
         # An update is still worth having if the weights that it started from are later corrected.
         shared, start = [each.required() for each in merged], merged[0].required(tolerant=True)
         updates += made
-    timeline.cover()
+    timeline.cover(can_redo=True)
     return MethodResult(merged[0], updates, lanes)
