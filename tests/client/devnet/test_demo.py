@@ -10,6 +10,7 @@ import torch
 import transformers
 
 from assay.config.job_file import load_job
+from assay.devnet.demo.behaviours import BEHAVIOURS
 from assay.devnet.demo.run import run_demo
 from assay.devnet.demo.sample_job import write_sample_job
 from assay.util.errors import InputError
@@ -35,7 +36,8 @@ def check_the_cheat_paid(report, cheat="flip"):
     disputes, accounts = report["disputes"], report["accounts"]
     expected = set() if cheat == "withhold" else {(cheat, "challenger")}
     assert {(each["cheat"], each["winner"]) for each in disputes} == expected
-    assert report["dropped_claims"] == (cheat == "withhold")
+    # A copied catalogue lacks the claim's own inputs.
+    assert report["dropped_claims"] == (cheat in ("withhold", "copy"))
     assert all(each["gas"] < 3_000_000 for each in disputes)
     assert [account["net"] < 0 for account in accounts if not account["honest"]] == [True]
     assert all(account["net"] >= 0 for account in accounts if account["honest"] and account["role"] != "builder")
@@ -49,6 +51,7 @@ def test_the_demo_convicts_the_cheat_and_trains_a_model_that_beats_a_bigram(tmp_
     report = json.loads(done.stdout)
     check_the_cheat_paid(report)
     assert "The contract recomputes it" in done.stderr
+    assert "The pause ends with no call for a redo" in done.stderr
     assert not processes_under(tmp_path / "home")
     assert not list((tmp_path / "home").glob("demo-*"))
 
@@ -77,12 +80,17 @@ def test_the_demo_takes_any_job(tmp_path, training):
     check_the_cheat_paid(report_of("demo", write_job(tmp_path, **training)))
 
 
+@pytest.fixture(scope="module")
+def clean_loss(tmp_path_factory):
+    return report_of("job", "run", write_sample_job(tmp_path_factory.mktemp("clean") / "job"))["eval_loss_end"]
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("cheat", ["skip", "poison", "copy", "withhold", "bad-merge", "lazy-verifier"])
-def test_each_cheat_ends_poorer_and_the_model_learns(tmp_path, cheat):
-    report = report_of("demo", write_job(tmp_path, rounds=3, steps=8), "--cheat", cheat)
+@pytest.mark.parametrize("cheat", [name for name, each in BEHAVIOURS.items() if each.description])
+def test_each_cheat_ends_poorer_and_the_model_is_as_good_as_a_clean_one(cheat, clean_loss):
+    report = report_of("demo", "--cheat", cheat)
     check_the_cheat_paid(report, cheat)
-    assert report["eval_loss_end"] < 0.8 * report["eval_loss_start"]
+    assert report["eval_loss_end"] == pytest.approx(clean_loss, rel=0.015)
 
 
 @pytest.mark.full
