@@ -63,7 +63,7 @@ def test_a_plays_branches_are_all_that_can_happen(cheat):
         assert [sum(each.chance for each in x) for x in (play.outcomes, play.honest)] == pytest.approx([1, 1])
 
 
-@pytest.mark.parametrize("cheat", ["skip all", "withhold", "buy the committee"])
+@pytest.mark.parametrize("cheat", ["skip all", "withhold", "unpaid work"])
 def test_a_cheat_loses_just_below_the_share_that_it_pays_from(cheat):
     share = pays_from(cheat, SHIPPED)
     assert [pays(cheat, replace(SHIPPED, colluding=each)) for each in (share - 0.005, share)] == [False, True]
