@@ -120,12 +120,12 @@ def test_a_holder_who_cheats_is_convicted_and_the_others_finish_without_it(netwo
     for lane in range(2):
         federation.join(lane)
     cheat = federation.solver(crew, 0, Skipper(honest(), later_half))
-    verifier = federation.verifier(crew)
-    crew.finish(verifier, cheat, until=lambda: bool(crew.job.convicted))
+    verifier, other = federation.verifier(crew), federation.solver(crew, 1)
+    crew.finish(verifier, cheat, other, until=lambda: bool(crew.job.convicted))
     assert crew.job.convicted == {cheat.address}
-    crew.finish(verifier, federation.solver(crew, 1))
+    crew.finish(verifier, other)
     status = check_books(client, network, 1)
-    assert (status.phase, status.forgone, status.is_trained) == ("finished", 2, True)
+    assert (status.phase, status.forgone, status.is_trained) == ("finished", 2, True), status.reason
     assert crew.job.latest[0].status is Status.CONVICTED
 
 
