@@ -60,7 +60,7 @@ def test_a_short_search_harms_nobody(private):
 @pytest.mark.full
 @pytest.mark.parametrize("is_weak", [False, True])
 def test_the_search_finds_a_cheat_only_where_stakes_are_weak(private, is_weak):
-    search = Search(private, seed=1, is_weak=is_weak)
+    search = Search(private, seed=0, is_weak=is_weak)
     search.explore(genomes=80)
     finalists, honest = search.finalists(count=2, seeds=12), search.estimate({}, seeds=12)
     assert any(is_profitable(each, honest) for each in finalists) == is_weak, [str(each) for each in finalists]
