@@ -84,7 +84,7 @@ class Narrator:
             case "Forfeited":
                 return f"{solver} loses its deposit of {tokens(fields['deposit'])}"
             case "Released":
-                return f"The rerun of {task} has settled, and {solver}'s stake is free"
+                return f"{solver}'s stake is free, as the rerun of {task} has settled"
             case "Demoted" if fields["standing"] == Standing.VOID:
                 return f"{solver}'s work on {task} rests on the false claim. It will be run again"
             case "Demoted" if self._is_redone:
