@@ -85,7 +85,7 @@ def test_a_rerun_with_the_same_roots_is_not_dropped_for_the_first_solvers_absenc
 
 def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_edge(network, tmp_path):
     plan_builder, _ = lanes_and_merges(lanes=2, rounds=2)
-    market = posted(network, tmp_path, plan_builder)
+    market = posted(network, tmp_path, plan_builder, redoes=True)
     decide, machine = laundering(market.plan.tasks[0].inputs[0].root)
     verifier, worker, cheat = market.verifier(), market.solver(), market.solver(machine, decide)
     market.run(verifier, worker, until=market.has_claim(0))
@@ -97,5 +97,7 @@ def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_e
 
     market.finish(verifier, worker)
     update, merge = (market.state.attempts[market.number, task, 1] for task in (1, 2))
-    assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.RELEASED, Standing.VOID)
-    assert laundered.standing is Standing.VOID
+    # No rerun could match a merge whose update is replaced, so it is only stale, and the redo sends the lane back.
+    assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.RELEASED, Standing.STALE)
+    assert (market.job.is_strict, laundered.stands) == (True, False)
+    assert market.job.latest[3].solver == worker.address

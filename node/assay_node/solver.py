@@ -113,13 +113,14 @@ def _take_work(
         if view.replies.has_failed(ready) and not is_ready:
             yield from _recover_parents(view, job, offer)
             continue
-        is_checked, is_false = True, False
+        is_checked, is_unsound = True, False
         for parent in (each for each in worth_replaying(view, plan, offer) if not _has_matched(view, plan, each)):
             yield from check_claim(view, parent)
             found = view.replies.peek(replay := Replay.whole(view.state, parent))
-            is_checked &= found is not None or view.replies.has_failed(replay)
-            is_false |= found is not None and found.wrong_segment is not None
-        if call in view.refused or is_false:
+            is_checked &= found is not None
+            # A merge that cannot be replayed may be false, and could not be convicted.
+            is_unsound |= found.wrong_segment is not None if found else view.replies.has_failed(replay)
+        if call in view.refused or is_unsound:
             continue
         if is_ready and is_checked:
             yield from [*map(calls.review, reviews_before(view.state, offer)), call][:1]

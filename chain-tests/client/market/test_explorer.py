@@ -67,7 +67,10 @@ def test_the_api_follows_a_job_through_a_conviction_to_its_end(network, user, sc
     assert Decimal(get(scene, f"/api/accounts/{solver.address}")["earned"]) == as_amount(solver.net)
     pages = [get(scene, f"/api/jobs/1/tasks?offset={offset}&limit=4") for offset in (0, 4, 8)]
     cells = [(each["round"], each["lane"], each["attempts"]) for page in pages for each in page["items"]]
-    assert cells == [(1, 1, 2), (1, 2, 2), (1, None, 1), (2, 1, 1), (2, 2, 1), (2, None, 1)]
+    assert [each[:2] for each in cells] == [(1, 1), (1, 2), (1, None), (2, 1), (2, 2), (2, None)]
+    # How far the cheat gets before its first draw depends on the clock.
+    attempts = [scene.crew.job.latest[task].id.attempt for task in range(6)]
+    assert ([each[2] for each in cells], attempts[0]) == (attempts, 2)
     assert [each["state"] for each in get(scene, "/api/jobs/1/tasks/0")["history"]] == ["convicted", "settled"]
 
     # Anyone may post a job of sixteen million tasks, with a plan that does not exist.

@@ -100,7 +100,9 @@ def test_the_books_follow_a_drop_and_one_report_disputes_nothing(network, client
 
     crew.finish(*seats, second := crew.solver())
     status = check_books(client, network, 1)
-    assert (status.phase, status.money.spent) == ("finished", client.quote(job).total)
+    # Neither the dropped claim nor its rerun pays an audit fee.
+    spent = client.quote(job).total - as_amount(dropped.amounts.audit_fee)
+    assert (status.phase, status.money.spent) == ("finished", spent)
     check_accounts(client, *seats, first, second)
 
 

@@ -11,8 +11,10 @@ from web3 import Web3
 import assay
 from assay.chain import staking
 from assay.chain.toolchain.install import provision
+from assay.devnet.cheats.roles import once
 from assay.devnet.local_network import localnet
 from assay.util.amounts import TOKEN, as_amount
+from assay_node import solver
 from assay_protocol.chain import Call, transact
 from assay_protocol.contract_records import Status
 from helpers.posted_jobs import FUNDS, Crew, check_books, exploring, flipper, neighbour, small_job
@@ -55,8 +57,8 @@ def set_blocked(network, address, is_blocked):
     assert transact(chain.web3, network.treasury, chain.deployment.chain_id, fields).succeeded
 
 
-def cheap_job(folder, payment="", **settings):
-    path = small_job(folder, price=PRICE, **settings)
+def cheap_job(folder, payment="", price=PRICE, **settings):
+    path = small_job(folder, price=price, **settings)
     path.write_text(path.read_text().replace("[payment]\n", f"[payment]\n{payment}\n"))
     return path
 
@@ -73,7 +75,8 @@ def check_vault(network, owners):
 
 
 def test_a_whole_job_with_a_cheat_and_a_blocked_solver_balances_to_the_unit(network, user, client, tmp_path):
-    job, builder = cheap_job(tmp_path / "job"), user.owner.address
+    # It takes 37 tasks to earn one unit of the token.
+    job, builder = cheap_job(tmp_path / "job", lanes=5, rounds=7), user.owner.address
     assert "0.00000002778 USDX a unit, or about 0.05 USDX for an hour" in user.run("job", "quote", job).out
     crew = Crew(network, tmp_path, client.submit(job).job)
     funded = crew.job.funded
@@ -81,7 +84,7 @@ def test_a_whole_job_with_a_cheat_and_a_blocked_solver_balances_to_the_unit(netw
     assert funded % UNIT
     assert units(network, builder) == FUNDS * 10**6 - funded // UNIT - 1
 
-    nodes = verifier, cheat, blocked = crew.verifier(), crew.solver(flipper(job)), crew.solver()
+    nodes = verifier, cheat, blocked = crew.verifier(), crew.solver(flipper(job), once(solver.decide)), crew.solver()
     set_blocked(network, blocked.address, True)
     crew.run(verifier, cheat)
     assert crew.job.convicted == {cheat.address}
@@ -145,7 +148,7 @@ def test_stake_comes_and_goes_whatever_the_allowance_and_a_blocked_owner_is_told
 
 def test_a_campaign_with_a_bonus_and_revenue_pays_out_in_whole_units(network, user, client, tmp_path):
     backer = neighbour(network, user, tmp_path / "backer")
-    started = client.crowd.start(cheap_job(tmp_path / "job", "royalty = 0.1", lanes=1, rounds=1))
+    started = client.crowd.start(cheap_job(tmp_path / "job", "royalty = 0.1", "2.7777e-5", lanes=1, rounds=1))
     assert backer.report("crowd", "pledge", 1, "0.0000001", "--yes")["pledged"] == "0.000001"
     client.crowd.pledge(1, 1)
     crew = Crew(network, tmp_path, client.crowd.launch(1).job)
@@ -168,7 +171,7 @@ def test_a_campaign_with_a_bonus_and_revenue_pays_out_in_whole_units(network, us
     paid += Decimal(backer.report("shares", "withdraw", crew.number, "--yes")["withdrawn"])
     assert (3 - paid) * 10**6 == units(network, model.terms.address) <= 1
     with exploring(user) as get:
-        assert "0.00000002778 USDX" in get("/").text
+        assert "0.00002778 USDX" in get("/").text
         assert "3 USDX" in get(f"/jobs/{crew.number}/shares").text
 
 

@@ -34,7 +34,9 @@ def store(tmp_path):
 def job_with(store, written):
     terms = SimpleNamespace(tasks=len(FIELDS["spots"]))
     root = store.put(FILE, written)
-    return SimpleNamespace(id=1, manifest=root, catalogue="", scope=None, is_locked=False, terms=terms)
+    return SimpleNamespace(
+        id=1, manifest=root, catalogue="", keepers_catalogues=(), scope=None, is_locked=False, terms=terms
+    )
 
 
 def described(store, **changes):

@@ -78,6 +78,8 @@ def shares_of(chain: Chain, indexer: Indexer, job: Job) -> ModelShares:
     assert terms is not None
     attempts = indexer.accounting.jobs[job.id].attempts if job.terms.equity else []
     solvers = Counter(each.solver for each in attempts if each.status is Status.SETTLED)
-    earners = dict.fromkeys([job.builder, *(solver for solver, _ in solvers.most_common(MAX_EARNERS))])
+    # A solver at fault may have settled claims and no pay for them.
+    paid = (x for x, _ in solvers.most_common(MAX_EARNERS) if chain.read(Call("Market", "settledWork", (job.id, x))))
+    earners = dict.fromkeys([job.builder, *paid])
     supply, revenue, withdrawn = map(as_amount, (reader.supply, reader.revenue, reader.withdrawn))
     return ModelShares(job.id, terms, supply, revenue, withdrawn, reader.is_final, [*map(reader.holding, earners)])
