@@ -197,7 +197,8 @@ contract KeepingTest is Staged {
             for (uint160 i; i < 6; ++i) {
                 try this.join(address(0x100 + i), i + 2, 0) {} catch {}
             }
-            try this.join(VERIFIER, 1, 0) {} catch {
+            try this.join(VERIFIER, 1, 0) {}
+            catch {
                 ++losses;
             }
             vm.revertToState(snapshot);

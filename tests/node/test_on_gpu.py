@@ -26,8 +26,8 @@ from assay_engine.errors import BackendError
 from assay_engine.tensor import DType, Spec
 from assay_node import worker_main, worker_requests
 from assay_node.replay_requests import IsServed, Rebuild, Replay
-from assay_node.speed_monitor import TimedMachine
 from assay_node.risk_policy import OUTAGE_S
+from assay_node.speed_monitor import TimedMachine
 from assay_node.task_runner import Capacity, ReplayInputs, TaskInputs, TaskRunner, TooSlowError
 from assay_node.worker_requests import CheckJob, Open, OpenBackend, Solve
 from assay_protocol.claims import Assignment

@@ -56,9 +56,7 @@ class NetworkView:
         token_price = self.connection.token_price
         self.indexer.sync()
         fee_wei = self._fees.price_wei(_FEE_AGE_S)
-        self.conditions = MarketConditions(
-            *self.indexer.accounting.going_rate(), fee_wei, token_price, self.symbol
-        )
+        self.conditions = MarketConditions(*self.indexer.accounting.going_rate(), fee_wei, token_price, self.symbol)
 
     def connect(self, jobs: Iterable[Job]) -> None:
         self.ipfs_session.connect(self.indexer, jobs)
