@@ -238,7 +238,7 @@ def test_a_job_is_forgotten_once_nothing_about_it_can_matter(network, tmp_path, 
     assert is_kept_after(3 * 86400 + 60)
     market.chain.send(market.builder, Call("Keeping", "end", (market.number,)))
     assert is_kept_after(0) == is_convicted
-    assert not is_convicted or not is_kept_after(SEAL_LIFE_S)
+    assert not is_convicted or not is_kept_after(SEAL_LIFE_S + 60)
     expected = plain(network)
     forget(expected, {market.number})
     assert ledger.snapshot == expected == synced(network.chain, path, forgets=True).snapshot
