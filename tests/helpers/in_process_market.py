@@ -38,7 +38,7 @@ class Withholding:
 def never_serve(node, root):
     """The node's catalogues list this value under a name that nobody has."""
     store, real = node.runner.store, node.runner.store._link
-    store._link = lambda each: Link(NOWHERE, 64) if each == root else real(each)
+    store._link = lambda each: Link(NOWHERE, 1) if each == root else real(each)
 
 
 class Marketplace(in_process.Marketplace):
