@@ -9,7 +9,7 @@ from assay.bench.markdown import table
 from assay.config.job_file import TrainingTable
 from assay.config.method_defaults import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
 from assay.training.methods.cost_forecast import MOST_TASK_WORK, ForecastInputs, forecast
-from assay.training.plans.plan_builder import LEAST_WINDOW_S
+from assay.training.plans.deadlines import LEAST_WINDOW_S
 from assay_protocol.pricing import OPERATIONS_PER_UNIT
 
 SOLVERS, STEP_TOKENS, STEPS = 1000, 1 << 16, 100

@@ -15,8 +15,6 @@ OPERATIONS_PER_UNIT = 10**9
 _ELEMENT_OPERATIONS = 16
 # Even an instruction with one element takes time to dispatch.
 _INSTRUCTION_OPERATIONS = 10_000
-# Tracing a step instruction by instruction and hashing every value, against running it fused.
-_TRACE_SLOWDOWN = 100
 # The memory of Python, the compiler and the interpreter's temporaries.
 PROCESS_BYTES = 1 << 29
 # A GiB for a month then costs as much as a quarter of an hour on one fast core.
@@ -49,7 +47,11 @@ class Demand:
 
     work: int
     dispute_work: int
-    """The work of one side in the longest dispute over it."""
+    """What one side replays in the longest dispute over it."""
+    step_work: float
+    """The work of its largest step, which a dispute may have to trace."""
+    input_bytes: int
+    output_bytes: int
     memory_bytes: int
     disk_bytes: int
     """Its inputs, checkpoints and outputs, in the file store and again in kubo."""
@@ -81,13 +83,22 @@ def demand_of(stages: Stages, segments: int) -> Demand:
     units = [_units(program) for program, _ in stages]
     work = units_of(stages)
     segment_steps = math.ceil(sum(steps for _, steps in stages) / segments)
-    # A party that has lost its checkpoints replays up to the segment, then narrows it, then traces one step.
-    dispute_work = work + max(units) * (2 * segment_steps + _TRACE_SLOWDOWN)
+    # A party that has lost its checkpoints replays up to the segment, and then narrows it.
+    dispute_work = work + max(units) * 2 * segment_steps
     # Beside the step itself, a dispute keeps the agreed state and the one that it is advancing.
     memory_bytes = max(_cost(program).peak_bytes + 2 * signature_bytes(program.state) for program, _ in stages)
     results = [signature_bytes(program.result_signature) for program, _ in stages]
-    disk_bytes = COPIES * (signature_bytes(stages[0][0].inputs) + (segments - 1) * max(results) + results[-1])
-    return Demand(math.ceil(work), math.ceil(dispute_work), memory_bytes + PROCESS_BYTES, disk_bytes)
+    input_bytes = signature_bytes(stages[0][0].inputs)
+    disk_bytes = COPIES * (input_bytes + (segments - 1) * max(results) + results[-1])
+    return Demand(
+        work=math.ceil(work),
+        dispute_work=math.ceil(dispute_work),
+        step_work=max(units),
+        input_bytes=input_bytes,
+        output_bytes=results[-1],
+        memory_bytes=memory_bytes + PROCESS_BYTES,
+        disk_bytes=disk_bytes,
+    )
 
 
 def _cost(program: Program) -> Cost:

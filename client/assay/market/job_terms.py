@@ -8,10 +8,11 @@ from eth_account.signers.local import LocalAccount
 
 from assay.chain.reads import emitted
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS
-from assay.training.plans.plan_builder import LEAST_WINDOW_S, Output, PlanBuilder, seconds_for, window_for
+from assay.training.plans.deadlines import LEAST_WINDOW_S, clock_for, window_for
+from assay.training.plans.plan_builder import Output, PlanBuilder
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle
-from assay_node.risk_policy import OUTAGE_S, Policy
+from assay_node.risk_policy import Policy
 from assay_node.task_runner import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTerms
@@ -58,9 +59,8 @@ def draft_terms(
 ) -> JobTerms:
     """Returns the terms that need no chain. They name no referee, and the deadline is counted from the post."""
     audit_rate, audit_segments = audit_settings.audits(max(task.segments for task in plan.tasks))
-    dispute_work = max(recipe.demand.dispute_work for recipe in plan_builder.recipes.values())
-    least_s = max(LEAST_WINDOW_S, min_period_s)
-    period_s = max(least_s, window_for(plan.peak.work))
+    demands, hardware = plan_builder.demands, plan_builder.hardware
+    period_s = max(min_period_s, window_for(demands, hardware))
     return JobTerms(
         plan=plan.root,
         referee=NOBODY,
@@ -75,7 +75,7 @@ def draft_terms(
         window_s=period_s,
         raises=0,
         equity=0,
-        clock_s=max(least_s, seconds_for(dispute_work) + OUTAGE_S),
+        clock_s=max(min_period_s, clock_for(demands, hardware)),
         audit_time_s=period_s,
         bond=0,
         keep_s=keep_s,

@@ -10,7 +10,7 @@ from functools import partial
 from assay.bench.economics.outcomes import NOTHING, Outcomes, by_chance, in_turn, mean, move
 from assay.bench.economics.outcomes import GameEvent as E
 from assay.bench.economics.setting import MarketSetting
-from assay.training.plans.plan_builder import LEAST_WINDOW_S
+from assay.training.plans.deadlines import LEAST_WINDOW_S
 
 LANE_TASKS, CROWD = 3, 4
 """The rounds of a lane that a cheat holds, and the challenges in a flood."""

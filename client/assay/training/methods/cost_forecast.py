@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, TrainingTable
 from assay.config.method_defaults import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
 from assay.training.methods.parts.dense_codec import BLOCK
-from assay.training.plans.plan_builder import LEAST_WINDOW_S, STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
+from assay.training.plans.deadlines import LEAST_WINDOW_S
+from assay.training.plans.plan_builder import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
 from assay_engine.compiler.top_k import MAX_ROW
 from assay_node.risk_policy import MARGIN_S, OUTAGE_S, Policy
 from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, LEAST_UNITS_PER_SECOND, TASK_GAS

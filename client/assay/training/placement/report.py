@@ -1,20 +1,16 @@
 """Builds the report of `assay job plan`. Lanes and stages are counted from 1."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from assay.config.job_file import JobFile
-from assay.config.method_defaults import MAX_UNSETTLED_ROUNDS, OUTER_KEYS
-from assay.training.methods.parts.sync_intervals import MAX_UNSETTLED_SYNC_INTERVALS
+from assay.config.method_defaults import OUTER_KEYS
 from assay.training.placement.links import LinkMatrix
 from assay.training.placement.planner import PipelineLayout, with_layout
 from assay.training.placement.repair import Repair
 from assay.training.placement.round_time import times_of, timing_of
-from assay.training.plans.plan_builder import window_for
-from assay.util.units import show_period
 
 NOTICE = (
     "A placement binds nobody: the market gives each task to whoever leases it. "
@@ -145,15 +141,7 @@ def _delays(layout: PipelineLayout) -> Iterator[Bottleneck]:
 
 
 def _warnings(job: JobFile, layout: PipelineLayout) -> Iterator[str]:
-    training, lanes, cost = job.training, len(layout.grid), layout.stages
+    training, lanes = job.training, len(layout.grid)
     if lanes != training.lanes:
         change = f"with lanes = {lanes} in place of {training.lanes}, the job trains on {lanes / training.lanes:.3g}"
         yield f"{change} times as many tokens, and its price follows. Change rounds to keep them as they were"
-    unsettled = min(MAX_UNSETTLED_ROUNDS * training.steps, MAX_UNSETTLED_SYNC_INTERVALS)
-    work = np.max([cost.forward_work, cost.head_work, cost.backward_work, cost.update_work, cost.merge_work])
-    paced_s = window_for(math.ceil(work)) * training.steps / unsettled
-    if training.rounds * training.steps > unsettled and paced_s > layout.round_s:
-        yield (
-            f"only {unsettled} steps may be unsettled at once, so after those a round takes about "
-            f"{show_period(paced_s)} on any machines. Train in fewer steps, with more accumulation and waves"
-        )

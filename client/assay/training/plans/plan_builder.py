@@ -1,19 +1,18 @@
 """Collects the tasks that a method writes into a plan, with the programs and constants that they refer to."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from assay.training.plans.deadlines import duration_for, segments_for
 from assay_engine.commitments import bundle_root, program_root
 from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.tensor import Bundle, Spec
-from assay_engine.validation import signature_bytes
-from assay_node.risk_policy import MARGIN_S, OUTAGE_S
+from assay_node.risk_policy import OUTAGE_S
 from assay_protocol.computation import Stages
+from assay_protocol.hardware import Hardware
 from assay_protocol.plan import (
-    MAX_SEGMENTS,
     NO_DEFAULT,
     NO_SCREEN,
     Input,
@@ -25,7 +24,7 @@ from assay_protocol.plan import (
     encode_recipe,
     validate_plan,
 )
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, OPERATIONS_PER_UNIT, Demand, demand_of
+from assay_protocol.pricing import Demand, demand_of
 
 # Half of a slashed stake is burned. With a tenth of all work replayed, and a third of the verifiers in league with
 # the cheat, that must still be more than the work saved: 32 / 2 x 1/10 x 2/3 > 1.
@@ -34,13 +33,6 @@ STAKE_PER_WORK = 32
 STAKE_PER_VOIDABLE_WORK = 5
 # Anyone may call for a redo, so this much pays for each rerun even if it is audited in full, which doubles its cost.
 STAKE_PER_REDONE_WORK = 8
-
-LEAST_SEGMENT_STEPS = 16
-# A segment runs for at least this many operations for each byte of its checkpoint, so hashing stays a small share.
-_OPERATIONS_PER_CHECKPOINT_BYTE = 8000
-_LEAST_DURATION_S = 1800
-LEAST_WINDOW_S = 2 * OUTAGE_S
-"""No period in a job's terms is shorter."""
 
 
 class Output(NamedTuple):
@@ -66,7 +58,9 @@ class Recipe:
 
 
 class PlanBuilder:
-    def __init__(self, is_gated: bool = False) -> None:
+    def __init__(self, is_gated: bool = False, hardware: Hardware | None = None) -> None:
+        self.hardware = hardware or Hardware()
+        """The least that its job asks of a node. Deadlines and segments follow it."""
         self.is_gated, self.redoes = is_gated, False
         """Whether its job will have a gate, and whether its stakes pay for all work to be redone after a conviction."""
         self.programs: dict[Root, Program] = {}
@@ -92,7 +86,7 @@ class PlanBuilder:
 
     def recipe(self, stages: Stages, segments: int | None = None) -> Recipe:
         encoded = encode_recipe([Stage(self.program(program), steps) for program, steps in stages])
-        segments = segments or _segments_for(stages)
+        segments = segments or segments_for(stages, self.hardware)
         self.recipes[encoded] = Recipe(stages, encoded, segments, demand_of(stages, segments))
         return self.recipes[encoded]
 
@@ -110,7 +104,7 @@ class PlanBuilder:
     ) -> list[Output]:
         """Adds a task, which waits until the task of `after` has settled."""
         index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
-        duration_s = max(_LEAST_DURATION_S, seconds_for(work)) + OUTAGE_S
+        duration_s = duration_for(recipe.demand, self.hardware)
         parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
         if patience_s is None:
             # A merge waits for a late lane, so it is the parents' duration that counts. It risks no tokens by that.
@@ -140,6 +134,10 @@ class PlanBuilder:
         per_work = STAKE_PER_REDONE_WORK if self.redoes else STAKE_PER_VOIDABLE_WORK
         self.tasks[index] = replace(task, exposure=task.exposure + per_work * voidable_work)
 
+    @property
+    def demands(self) -> list[Demand]:
+        return [recipe.demand for recipe in self.recipes.values()]
+
     def specs_of(self, output: Output) -> tuple[Spec, ...]:
         last_program, _ = self.recipes[self.tasks[output.task].recipe].stages[-1]
         return last_program.result_signature[output.number]
@@ -151,20 +149,3 @@ class PlanBuilder:
         plan = Plan(tuple(replace(task, exposure=max(task.exposure, least)) for task in tasks))
         validate_plan(plan)
         return plan
-
-
-def seconds_for(work: int) -> int:
-    """Returns the time that the slowest machine is allowed for this much work."""
-    return math.ceil(work / LEAST_UNITS_PER_SECOND) + MARGIN_S
-
-
-def window_for(work: int) -> int:
-    """Returns the challenge window, and the time for an audit, of a job whose largest task has this much work."""
-    return max(LEAST_WINDOW_S, 2 * seconds_for(work) + OUTAGE_S)
-
-
-def _segments_for(stages: Stages) -> int:
-    operations = demand_of(stages, 1).work * OPERATIONS_PER_UNIT
-    checkpoint_bytes = max(signature_bytes(program.result_signature) for program, _ in stages)
-    affordable = operations // (checkpoint_bytes * _OPERATIONS_PER_CHECKPOINT_BYTE)
-    return max(1, min(affordable, sum(steps for _, steps in stages) // LEAST_SEGMENT_STEPS, MAX_SEGMENTS))
