@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from assay_node.job_fetch import JobOutline
 from assay_protocol.contract_records import BASIS_POINTS, Job
-from assay_protocol.plan import MAX_TASKS, Need, Origin
+from assay_protocol.plan import MAX_LEAVES, Need, Origin
 
 IDLE_S = 600
 """A job in which nothing has been claimed for this long is idle, as a lease can be held for nothing.
 Idle jobs take turns of the same length."""
 SMALL_TASKS, SMALL_PLACES = 512, 256
-"""Each task costs time in every pass. Small jobs have places of their own, and the others share MAX_TASKS."""
+"""Each task costs time in every pass. Small jobs have places of their own, and the others share MAX_LEAVES."""
 
 
 class Rank(NamedTuple):
@@ -49,7 +49,7 @@ def awaits_binding(job: Job, outline: JobOutline) -> bool:
 
 def placed(ranked: Iterable[Job]) -> list[Job]:
     """Returns the jobs that there is room for, taking them in order."""
-    chosen, small_places, large_tasks = [], SMALL_PLACES, MAX_TASKS
+    chosen, small_places, large_tasks = [], SMALL_PLACES, MAX_LEAVES
     for job in ranked:
         if job.terms.tasks <= SMALL_TASKS and small_places:
             small_places -= 1

@@ -115,9 +115,8 @@ def is_barred(job: Job, solver: Address, task: int) -> bool:
 
 def seat_commitment(terms: JobTerms, plan: Plan) -> int:
     """Returns the stake that a seat may need: its own, a bond, and that of the attestations open at once."""
-    exposures = plan.exposures
     # Three standard deviations above the count for a verifier who gets every audit in the job.
-    expected = len(exposures) * terms.audit_rate / BASIS_POINTS
-    attestations = exposures[: math.ceil(expected + 3 * math.sqrt(expected)) + 1]
+    expected = len(plan.tasks) * terms.audit_rate / BASIS_POINTS
+    attestations = min(math.ceil(expected + 3 * math.sqrt(expected)) + 1, len(plan.tasks))
     bond = bond_for(terms, terms.rate * plan.peak.work, terms.rate * plan.peak.exposure)
-    return terms.verifier_stake + bond + terms.rate * sum(attestations)
+    return terms.verifier_stake + bond + terms.rate * attestations * plan.peak.exposure

@@ -44,11 +44,11 @@ class _ReadyInput(NamedTuple):
 
 def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Offer | None:
     """None if the task is taken, or waits for something other than time and reviews."""
-    if _is_taken(job, task) or not _is_anchored(job, task) or job.active_seats < job.terms.min_verifiers:
+    if _is_taken(job, task) or job.active_seats < job.terms.min_verifiers:
         return None
     taken: list[_ReadyInput | None] = []
     arrivals, must_wait, goes_without = [], False, False
-    ready_at = job.latest[task.anchor - 1].settled_at if task.anchor else job.posted_at
+    ready_at = job.posted_at
     last = job.latest.get(task.index)
     is_abandoned = last is not None and last.status is Status.EXPIRED and last.lost_deposit
     allowed = last.assignment.presence if last and last.was_claimed else job.claimed_presence.get(task.index, -1)
@@ -85,7 +85,7 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
 
 
 def _ready_input(job: Job, wanted: Input) -> _ReadyInput | None:
-    if wanted.origin is Origin.CONSTANT:
+    if wanted.origin in (Origin.CONSTANT, Origin.COUNTER):
         return _ReadyInput(wanted.root, job.posted_at)
     if wanted.origin is Origin.BOUND:
         binding = job.bindings.get(wanted.source)
@@ -99,11 +99,6 @@ def _ready_input(job: Job, wanted: Input) -> _ReadyInput | None:
 def _is_taken(job: Job, task: Task) -> bool:
     last = job.latest.get(task.index)
     return last is not None and (last.stands or (last.status is Status.LEASED and last.standing is Standing.CURRENT))
-
-
-def _is_anchored(job: Job, task: Task) -> bool:
-    anchor = job.latest.get(task.anchor - 1)
-    return task.anchor == 0 or (anchor is not None and anchor.stands and anchor.status is Status.SETTLED)
 
 
 def sources_of(job: Job, assignment: Assignment, parents: list[Attempt]) -> tuple[Cid, ...]:

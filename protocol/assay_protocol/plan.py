@@ -1,10 +1,10 @@
 """A job's graph of tasks, as in contracts/Types.sol."""
 
 import struct
-from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import astuple, dataclass, field, fields, replace
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import eth_abi
@@ -14,8 +14,12 @@ from assay_engine.errors import MalformedError
 from assay_engine.merkle import Root, Tree, leaf_hash
 from assay_engine.tensor import DType, Spec
 from assay_protocol.errors import InvalidPlanError
+from assay_protocol.plan_graph import OutputSet, PlanGraph, Successors, TaskSet
+from assay_protocol.plan_rule import NO_RULE, Computed, counter_root
+from assay_protocol.plan_rule import Rule as Rule
 
-MAX_TASKS = 1 << 17
+MAX_TASKS = (1 << 24) - 1
+MAX_LEAVES = 1 << 17
 MAX_INPUTS = 64
 MAX_OUTPUTS = 15
 MAX_SEGMENTS = 256
@@ -30,13 +34,18 @@ NO_SCREEN = Root(bytes(32))
 SCREEN_KEY = Spec(DType.I32, (2,))
 
 _RECIPE_ABI = "(bytes32,uint64)[]"
-_TASK_ABI = "(uint32,uint48,uint48,uint32,uint32,uint32,uint16,uint8,uint8,bytes32,bytes,uint256[],bytes32[])"
+_TASK_ABI = "(uint32,uint48,uint48,uint32,uint32,uint16,uint8,uint8,bool,bytes32,bytes,uint256[],bytes32[])"
+_FORMAT_1_TASK_ABI = "(uint32,uint48,uint48,uint32,uint32,uint32,uint16,uint8,uint8,bytes32,bytes,uint256[],bytes32[])"
+# The first leaf's sixth field. It is zero in format 1, where it named an earlier task, and never in format 2.
+_FORMAT_MARK = slice(2 + 6 * 32, 2 + 7 * 32)
 
 
 class Origin(IntEnum):
     CONSTANT = 0
     BOUND = 1
     OUTPUT = 2
+    COUNTER = 3
+    """The number of the task's repeat, as `counter_bundle` holds it."""
 
 
 class Need(IntEnum):
@@ -53,14 +62,29 @@ class Input:
     source: int = 0
     output: int = 0
     root: Root = NO_DEFAULT
+    moves: bool = False
+    """Whether its source is one period later in each repeat."""
 
     @property
     def packed(self) -> int:
-        return self.source << 16 | self.output << 8 | self.tolerant << 4 | self.need << 2 | self.origin
+        flags = self.moves << 5 | self.tolerant << 4 | self.need << 2 | self.origin
+        return self.source << 16 | self.output << 8 | flags
 
     @staticmethod
     def unpack(word: int, root: Root) -> "Input":
-        return Input(Origin(word & 3), Need(word >> 2 & 3), bool(word & 16), word >> 16, word >> 8 & 255, root)
+        origin, need = Origin(word & 3), Need(word >> 2 & 3)
+        return Input(origin, need, bool(word & 16), word >> 16, word >> 8 & 255, root, bool(word & 32))
+
+    def at(self, repeat: int, period: int) -> "Input":
+        """The input as it really is in one repeat of its leaf."""
+        if self.origin is Origin.COUNTER:
+            return Input(Origin.COUNTER, root=counter_root(repeat))
+        if self.moves:
+            return Input(self.origin, self.need, self.tolerant, self.source + repeat * period, self.output, self.root)
+        return self
+
+
+COUNTER = Input(Origin.COUNTER)
 
 
 @dataclass(frozen=True)
@@ -73,6 +97,7 @@ def encode_recipe(stages: Sequence[Stage]) -> bytes:
     return eth_abi.encode([_RECIPE_ABI], [[astuple(stage) for stage in stages]])
 
 
+@lru_cache(maxsize=256)
 def decode_recipe(recipe: bytes) -> tuple[Stage, ...]:
     try:
         stages = tuple(Stage(*each) for each in eth_abi.decode([_RECIPE_ABI], recipe)[0])
@@ -91,10 +116,11 @@ class Task:
     exposure: int
     duration_s: int
     patience_s: int
-    anchor: int
     segments: int
     outputs: int
     quorum: int
+    continues: bool
+    """Whether its claim sets aside the pay of the task that takes its carry."""
     screen: Root
     """A program that says whether the outputs look harmful, or NO_SCREEN. It reads the task's inputs, their presence
     flags, its outputs and one more bundle, which holds a verifier's secret SCREEN_KEY. Its result is one i8."""
@@ -110,9 +136,23 @@ class Task:
         return [each.source for each in self.inputs if each.origin is Origin.OUTPUT]
 
     @property
+    def reads(self) -> list[tuple[int, int]]:
+        """The tasks and outputs that it reads."""
+        return [(each.source, each.output) for each in self.inputs if each.origin is Origin.OUTPUT]
+
+    @property
+    def carriers(self) -> list[int]:
+        return [each.source for each in self.inputs if (each.origin, each.need) == (Origin.OUTPUT, Need.CARRY)]
+
+    @property
     def carrier(self) -> int | None:
         """The task whose carry it takes."""
-        return next((x.source for x in self.inputs if (x.origin, x.need) == (Origin.OUTPUT, Need.CARRY)), None)
+        return next(iter(self.carriers), None)
+
+    def at(self, repeat: int, period: int) -> "Task":
+        """The task that this leaf stands for in one repeat."""
+        inputs = tuple(each.at(repeat, period) for each in self.inputs)
+        return replace(self, index=self.index + repeat * period, inputs=inputs)
 
     @property
     def packed(self) -> tuple[object, ...]:
@@ -134,121 +174,191 @@ class Peak(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    tasks: tuple[Task, ...]
+    """Its root and its stored bytes hold only the leaves. A job's terms give the rule: see `with_rule`."""
+
+    leaves: tuple[Task, ...]
+    rule: Rule = NO_RULE
+    format_1_leaves: tuple[bytes, ...] = field(default=(), repr=False)
+    """The leaves as they were stored, if the plan is of format 1. Its root is over those."""
 
     @cached_property
-    def _leaves(self) -> list[bytes]:
-        return [task.encode() for task in self.tasks]
+    def _encoded_leaves(self) -> Sequence[bytes]:
+        return self.format_1_leaves or [leaf.encode() for leaf in self.leaves]
 
     @cached_property
     def _tree(self) -> Tree:
-        return Tree([leaf_hash(leaf) for leaf in self._leaves])
+        return Tree([leaf_hash(leaf) for leaf in self._encoded_leaves])
+
+    @cached_property
+    def _graph(self) -> PlanGraph:
+        return PlanGraph(self.leaves, self.rule)
 
     @property
     def root(self) -> Root:
         return self._tree.top
 
+    @property
+    def tasks(self) -> Sequence[Task]:
+        """Each task as it really is. There may be millions, so go through `leaves` or `counted` instead of these."""
+        return Computed(len(self.leaves) + self.rule.added, self._task)
+
+    def _task(self, index: int) -> Task:
+        repeat = self.rule.repeat_of(index)
+        return self.leaf_of(index).at(repeat, self.rule.period) if repeat else self._first_tasks[index]
+
+    @cached_property
+    def _first_tasks(self) -> list[Task]:
+        return [leaf.at(0, 0) for leaf in self.leaves]
+
+    def leaf_of(self, index: int) -> Task:
+        return self.leaves[self.rule.leaf_index(index)]
+
+    def proof(self, index: int) -> list[Root]:
+        """Proves a task's leaf."""
+        return self._tree.proof(self.rule.leaf_index(index))
+
+    @cached_property
+    def counted(self) -> list[tuple[Task, int]]:
+        """Each leaf, and the number of tasks that it stands for."""
+        return [(leaf, len(self.rule.tasks_of(leaf.index))) for leaf in self.leaves]
+
+    @property
+    def sample(self) -> Sequence[Task]:
+        """The tasks of the same plan with only a few repeats. Every kind of edge in the plan is among theirs."""
+        return self._graph.sample
+
     @cached_property
     def work(self) -> int:
-        return sum(task.work for task in self.tasks)
+        return sum(leaf.work * count for leaf, count in self.counted)
 
     @cached_property
     def peak(self) -> Peak:
-        return Peak(*(max(getattr(task, name) for task in self.tasks) for name in Peak._fields))
+        return Peak(*(max(getattr(leaf, name) for leaf in self.leaves) for name in Peak._fields))
+
+    def children(self, index: int) -> list[int]:
+        """The tasks that read any output of this one, in order."""
+        like = self._graph.like(index)
+        return [each + index - like for each in self._graph.children.get(like, ())]
 
     @cached_property
-    def exposures(self) -> list[int]:
-        """The tasks' exposures, greatest first."""
-        return sorted((task.exposure for task in self.tasks), reverse=True)
+    def results(self) -> Set[int]:
+        """The tasks that no other reads, the lowest first. Their outputs are what the job is for."""
+        return TaskSet(self._graph, set(range(self._graph.sample_tasks)) - self._graph.children.keys())
 
     @cached_property
-    def results(self) -> frozenset[int]:
-        """The tasks that no other reads. Their outputs are what the job is for."""
-        return frozenset(range(len(self.tasks))) - {each for task in self.tasks for each in task.parents}
-
-    @cached_property
-    def successors(self) -> dict[int, Task]:
+    def successors(self) -> Mapping[int, Task]:
         """For each task of a lane, the one that takes its carry."""
-        pairs = ((each, task) for task in self.tasks for each in task.inputs)
-        return {each.source: task for each, task in pairs if (each.origin, each.need) == (Origin.OUTPUT, Need.CARRY)}
+        return Successors(self._graph, self.tasks)
 
-    @cached_property
-    def pipeline_stages(self) -> list[int]:
+    @property
+    def pipeline_stages(self) -> Sequence[int]:
         """Each task's pipeline stage, from 1. A chain of carries that starts from another's output is a stage later."""
-        stages: list[int] = []
-        for task in self.tasks:
-            parents = [task.carrier] if task.carrier is not None else task.parents
-            opens = (
-                task.carrier is None
-                and task.index in self.successors
-                and any(each in self.successors for each in parents)
-            )
-            stages.append(max((stages[each] for each in parents), default=1) + opens)
-        return stages
+        return Computed(len(self.tasks), lambda index: self._graph.stages[self._graph.like(index)])
 
     @cached_property
-    def kept_outputs(self) -> set[tuple[int, int]]:
+    def read_outputs(self) -> Set[tuple[int, int]]:
+        """The tasks and outputs that any task reads."""
+        return OutputSet(self._graph, self._graph.is_kept.keys())
+
+    @cached_property
+    def kept_outputs(self) -> Set[tuple[int, int]]:
         """The tasks and outputs that only later holders of the same carry read, so no other solver waits for them."""
-        firsts: list[int] = []
-        is_kept: dict[tuple[int, int], bool] = {}
-        for task in self.tasks:
-            firsts.append(task.index if task.carrier is None else firsts[task.carrier])
-            for read in ((each.source, each.output) for each in task.inputs if each.origin is Origin.OUTPUT):
-                is_kept[read] = is_kept.get(read, True) and firsts[read[0]] == firsts[-1]
-        return {output for output, holds in is_kept.items() if holds}
+        return OutputSet(self._graph, {output for output, holds in self._graph.is_kept.items() if holds})
 
     def is_for(self, stage: int | None, task: int) -> bool:
         """Whether a solver that keeps to one stage of pipelines would run it. It runs all of any other plan."""
         return stage is None or not self.is_pipeline or self.pipeline_stages[task] == stage
 
+    def sample_for(self, stage: int | None) -> list[Task]:
+        """The part of `sample` that such a solver would run."""
+        pairs = zip(self.sample, self._graph.stages, strict=True)
+        return [task for task, own in pairs if stage in (None, own) or not self.is_pipeline]
+
     @cached_property
     def is_pipeline(self) -> bool:
-        return max(self.pipeline_stages) > 1
-
-    def proof(self, index: int) -> list[Root]:
-        return self._tree.proof(index)
+        return max(self._graph.stages) > 1
 
     def encode(self) -> bytes:
-        return b"".join(struct.pack(">H", len(leaf)) + leaf for leaf in self._leaves)
+        return b"".join(struct.pack(">H", len(leaf)) + leaf for leaf in self._encoded_leaves)
 
     @staticmethod
     def decode(data: bytes) -> "Plan":
-        """Decodes and validates, and reads no further than the first task that is wrong."""
-        tasks: list[Task] = []
+        """Decodes and validates the leaves, and reads no further than the first that is wrong."""
+        is_format_1 = not any(data[_FORMAT_MARK])
+        leaves: list[Task] = []
+        stored: list[bytes] = []
         start = 0
         while start < len(data):
-            _check_count(len(tasks) + 1)
+            _check_count(len(leaves) + 1)
             end = start + 2 + int.from_bytes(data[start : start + 2], "big")
-            tasks.append(_decode_task(data[start + 2 : end]))
-            _check_task(tasks, len(tasks) - 1)
+            leaves.append(_decode_task(data[start + 2 : end], is_format_1))
+            _check_task(leaves, len(leaves) - 1)
+            if is_format_1:
+                stored.append(data[start + 2 : end])
             start = end
-        _check_count(len(tasks))
-        plan = Plan(tuple(tasks))
+        _check_count(len(leaves))
+        plan = Plan(tuple(leaves), format_1_leaves=tuple(stored))
         # Its root is that of the tasks as they are encoded here, so it covers no other bytes.
         if plan.encode() != data:
             raise MalformedError("a plan is not in its canonical form")
         return plan
 
+    def with_rule(self, rule: Rule, tasks: int) -> "Plan":
+        """The plan of a job whose terms have this rule and this many tasks. Raises InvalidPlanError if it is none."""
+        if self.format_1_leaves:
+            raise InvalidPlanError("the plan has format 1, which these contracts do not run")
+        if len(self.leaves) + rule.added != tasks:
+            raise InvalidPlanError("the plan and its job's terms differ in their number of tasks")
+        plan = self if rule == self.rule else Plan(self.leaves, rule)
+        _check_rule(plan)
+        return plan
 
-def _decode_task(leaf: bytes) -> Task:
+
+def _decode_task(leaf: bytes, is_format_1: bool) -> Task:
     try:
-        *head, words, roots = eth_abi.decode([_TASK_ABI], leaf)[0]
+        *head, words, roots = eth_abi.decode([_FORMAT_1_TASK_ABI if is_format_1 else _TASK_ABI], leaf)[0]
         inputs = tuple(Input.unpack(word, root) for word, root in zip(words, roots, strict=True))
     except (DecodingError, OverflowError, ValueError) as error:
         raise MalformedError("a plan holds something that is not a task") from error
+    if is_format_1:
+        # Its sixth field said only when the task could start.
+        head = [*head[:5], *head[6:9], False, *head[9:]]
     return Task(*head, inputs=inputs)  # type: ignore[misc]
 
 
 def validate_plan(plan: Plan) -> None:
     """Raises InvalidPlanError unless every task could be leased once those before it stand."""
-    _check_count(len(plan.tasks))
-    for index in range(len(plan.tasks)):
-        _check_task(plan.tasks, index)
+    _check_count(len(plan.leaves))
+    for index in range(len(plan.leaves)):
+        _check_task(plan.leaves, index)
+    _check_rule(plan)
 
 
-def _check_count(tasks: int) -> None:
-    if not 0 < tasks <= MAX_TASKS:
-        raise InvalidPlanError(f"a plan has 1 to {MAX_TASKS:,} tasks")
+def _check_count(leaves: int) -> None:
+    if not 0 < leaves <= MAX_LEAVES:
+        raise InvalidPlanError(f"a plan lists 1 to {MAX_LEAVES:,} tasks")
+
+
+def _check_rule(plan: Plan) -> None:
+    """The leaves are valid by themselves."""
+    rule, leaves = plan.rule, plan.leaves
+    if rule == NO_RULE:
+        return
+    if min(rule) < 0 or not rule.added or rule.head + rule.period > len(leaves):
+        raise InvalidPlanError("a plan's rule must repeat some of its leaves, or be all zeros")
+    if len(plan.tasks) > MAX_TASKS:
+        raise InvalidPlanError(f"a plan has at most {MAX_TASKS:,} tasks")
+    for leaf in leaves[rule.head :]:
+        # So a task has few children, however many repeats there are.
+        if not all(each.moves for each in leaf.inputs if each.origin is Origin.OUTPUT):
+            raise InvalidPlanError(f"task {leaf.index} is past the plan's head, and reads an output that does not move")
+    if plan._graph.sample_tasks > MAX_LEAVES:
+        raise InvalidPlanError(f"a plan's first and last repeats have at most {MAX_LEAVES:,} tasks")
+    for task in plan.sample:
+        if any(output >= plan.sample[source].outputs for source, output in task.reads):
+            raise InvalidPlanError(f"task {task.index} reads an output that no earlier task has")
+    if not plan._graph.has_steady_stages:
+        raise InvalidPlanError("a plan's pipeline stages differ from one repeat to the next")
 
 
 def _check_task(tasks: Sequence[Task], index: int) -> None:
@@ -271,7 +381,8 @@ def _check_task(tasks: Sequence[Task], index: int) -> None:
     require(task.exposure >= task.work, "puts less stake at risk than it pays")
     require(task.exposure <= MAX_WORK, f"puts more than {MAX_WORK:,} units of work at risk")
     require(task.duration_s <= MAX_PERIOD_S, "lasts more than a year")
-    require(task.anchor <= index, "is anchored to a task that does not come before it")
+    require(all(x == COUNTER for x in task.inputs if x.origin is Origin.COUNTER), "has a counter that is not plain")
+    require(all(x.origin is Origin.OUTPUT for x in task.inputs if x.moves), "moves an input that is not an output")
     require(all(each.source < 1 << 32 for each in task.inputs), "reads a slot that cannot be bound")
     require(task.quorum <= sum(i.need is Need.OPTIONAL for i in task.inputs), "has a quorum above its optional inputs")
     has_parents = all(each.source < index and each.output < tasks[each.source].outputs for each in parents)

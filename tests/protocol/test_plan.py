@@ -30,7 +30,8 @@ def test_a_plan_survives_its_encoding():
         ({"recipe": encode_recipe([Stage(bytes(32), 0), Stage(bytes(32), 1)])}, "no steps"),
         ({"exposure": 0}, "less stake"),
         ({"duration_s": 2**31}, "more than a year"),
-        ({"anchor": 4}, "anchored"),
+        ({"inputs": (Input(Origin.COUNTER, Need.OPTIONAL),)}, "counter"),
+        ({"inputs": (Input(Origin.CONSTANT, moves=True),)}, "moves an input"),
         ({"quorum": 1}, "quorum"),
     ],
 )
@@ -71,4 +72,4 @@ def test_a_plan_has_one_encoding():
 
 def test_nothing_is_read_past_the_first_wrong_task():
     with pytest.raises(InvalidPlanError, match="task 0 is not at its own index"):
-        Plan.decode(Plan(PLAN.tasks[1:2]).encode() + b"no task")
+        Plan.decode(Plan(PLAN.leaves[1:2]).encode() + b"no task")

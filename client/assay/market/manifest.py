@@ -24,14 +24,14 @@ from assay_protocol.contract_records import Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.layout import MAX_MANIFEST_BYTES
-from assay_protocol.plan import MAX_OUTPUTS, MAX_TASKS
+from assay_protocol.plan import MAX_LEAVES, MAX_OUTPUTS, MAX_TASKS
 from assay_protocol.store import FILE, Store
 
 MAX_PIECES = 1 << 12
 MAX_TENSORS = 1 << 17
 
 # Five for each task's position, and eleven for each tensor's shape and home. A layout counts as more tensors.
-_MAX_VALUES = 5 * MAX_TASKS + 11 * MAX_TENSORS + 4 * MAX_PIECES
+_MAX_VALUES = 5 * MAX_LEAVES + 11 * MAX_TENSORS + 4 * MAX_PIECES
 # safetensors keeps this name for itself, and would write a file that nothing reads.
 _RESERVED_NAME = "__metadata__"
 
@@ -104,7 +104,7 @@ class Manifest(BaseModel):
     """Each task and output that holds some of the trained weights."""
     homes: Annotated[list[_Count], FailFast(), _at_most(MAX_TENSORS)] = []
     """If there are several, which of them has each tensor."""
-    spots: Annotated[list[Annotated[TaskPosition, _at_most(4)]], FailFast(), _at_most(MAX_TASKS)]
+    spots: Annotated[list[Annotated[TaskPosition, _at_most(4)]], FailFast(), _at_most(MAX_LEAVES)]
     tensors: Annotated[dict[_Text, _Shape], _at_most(MAX_TENSORS)]
     """The name and shape of each of those weights, in order."""
     layout: Annotated[

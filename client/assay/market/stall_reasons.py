@@ -15,7 +15,7 @@ from assay_node.risk_policy import Policy, seat_commitment
 from assay_protocol.contract_records import NOBODY, Job, JobTerms
 from assay_protocol.lane_access import was_merged_without
 from assay_protocol.market_rules import Offer, costs_of, offer_of
-from assay_protocol.plan import Need, Plan, Task
+from assay_protocol.plan import Need, Plan
 from assay_protocol.snapshot import Snapshot
 
 _USUAL_WAIT_S, _CONSIDERED_TASKS = 300, 128
@@ -54,7 +54,7 @@ class StalledJob:
         first_left = list(islice(left, _CONSIDERED_TASKS))
         offers = [offer for task in first_left if (offer := offer_of(job, task, NOBODY))]
         if not offers:
-            return self._waits_for_anchor(first_left[0])
+            return f"{self._name(first_left[0].index)} waits for an input that its builder has not bound"
         first = min(offers, key=lambda each: (each.opens_at, each.task.index))
         return self._unfunded(first) or self._untaken(plan, first)
 
@@ -67,15 +67,6 @@ class StalledJob:
         if not seat_pays(job, plan, self.gas_price):
             return f"A seat would not pay after gas. {self._raise_hint()}"
         return self._underpriced() or self._unexplained()
-
-    def _waits_for_anchor(self, left: Task) -> str:
-        job = self.job
-        anchor = job.latest.get(left.anchor - 1)
-        if anchor is None or anchor.settled_at:
-            return f"{self._name(left.index)} waits for an input that its builder has not bound"
-        last = max(anchor.deadline, job.paused_until)
-        when = f"cannot before {show_time(last)}" if last >= self.state.now else "has yet to do"
-        return f"{self._name(left.index)} waits for {self._label(anchor.id.task)} to settle, which it {when}"
 
     def _unfunded(self, offer: Offer) -> str | None:
         job, book, task = self.job, self.books.jobs[self.job.id], offer.task

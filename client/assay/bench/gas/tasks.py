@@ -49,8 +49,8 @@ class _LongPlan(Plan):
     """A short plan whose Merkle proofs are as long as those of a plan with PLAN_TASKS tasks."""
 
     @cached_property
-    def _leaves(self) -> list[bytes]:
-        return [task.encode() for task in self.tasks] + [b""] * (PLAN_TASKS - len(self.tasks))
+    def _encoded_leaves(self) -> list[bytes]:
+        return [task.encode() for task in self.leaves] + [b""] * (PLAN_TASKS - len(self.tasks))
 
 
 class _MeasuredJob:
@@ -84,11 +84,11 @@ class _MeasuredJob:
     def _tasks(self, widths: tuple[int, ...]) -> Iterator[Task]:
         recipe = encode_recipe([Stage(self._root(), steps) for steps in (1, 128, 1)])
         given = (Input(Origin.CONSTANT, root=self._root()),)
-        task = Task(0, 5000, 160_000, _PERIOD_S, _PERIOD_S, 0, SEGMENTS, OUTPUTS, 0, self._root(), recipe, given)
+        task = Task(0, 5000, 160_000, _PERIOD_S, _PERIOD_S, SEGMENTS, OUTPUTS, 0, False, self._root(), recipe, given)
         yield from (replace(task, index=index) for index in range(self._parents))
         for index, width in enumerate(widths, self._parents):
             inputs = tuple(Input(Origin.OUTPUT, Need.OPTIONAL, False, n, 0, self._root()) for n in range(width))
-            yield replace(task, index=index, inputs=inputs, anchor=1, quorum=width)
+            yield replace(task, index=index, inputs=inputs, quorum=width)
 
     def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[LifecycleGas]:
         claimed = [self._claim(task, owner, key) for task in tasks]

@@ -98,11 +98,9 @@ class PlanBuilder:
         *,
         place: tuple[int, int | None] = (0, None),
         quorum: int = 0,
-        after: Output | None = None,
         patience_s: int | None = None,
         screen: Root = NO_SCREEN,
     ) -> list[Output]:
-        """Adds a task, which waits until the task of `after` has settled."""
         index, work, outputs = len(self.tasks), recipe.demand.work, len(recipe.stages[-1][0].results)
         duration_s = duration_for(recipe.demand, self.hardware)
         parents = [self.tasks[each.source] for each in inputs if each.origin is Origin.OUTPUT]
@@ -115,10 +113,10 @@ class PlanBuilder:
             exposure=STAKE_PER_WORK * work,
             duration_s=duration_s,
             patience_s=patience_s,
-            anchor=after.task + 1 if after else 0,
             segments=recipe.segments,
             outputs=outputs,
             quorum=quorum,
+            continues=False,
             screen=screen,
             recipe=recipe.encoded,
             inputs=tuple(inputs),
@@ -146,6 +144,7 @@ class PlanBuilder:
         tasks = self.tasks
         # A merge is cheap and a false one is not, and every bounty must pay for a dispute's gas.
         least = STAKE_PER_WORK * max(task.work for task in self.tasks) if tasks else 0
-        plan = Plan(tuple(replace(task, exposure=max(task.exposure, least)) for task in tasks))
+        carried = set() if self.is_gated else {source for task in tasks for source in task.carriers}
+        plan = Plan(tuple(replace(x, exposure=max(x.exposure, least), continues=x.index in carried) for x in tasks))
         validate_plan(plan)
         return plan

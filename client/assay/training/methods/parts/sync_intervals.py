@@ -92,15 +92,13 @@ class Timeline:
         It waits for its anchor to settle: the last merge of eight rounds or 32 intervals ago, or else its own lane's
         task of that time. That caps what one conviction can void.
         """
-        lane, past = lanes if isinstance(lanes, int) else None, interval.number - self._window
-        merged, own = self._last.get((past, None)), self._last.get((past, lane))
+        lane = lanes if isinstance(lanes, int) else None
         outputs = self._plan_builder.task(
             f"{interval.name}, {name}",
             recipe,
             inputs,
             place=(interval.number, lane),
             quorum=quorum,
-            after=own if self._anchors_on_lanes else merged or own,
             patience_s=patience_s,
             screen=screen,
         )
