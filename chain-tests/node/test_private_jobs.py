@@ -222,7 +222,7 @@ def test_the_sweeper_keeps_a_private_claims_evidence_and_lets_it_go_once_settled
     worker = admitted(market, market.solver, Roles.SOLVER, blobs=ipfs)
     market.run(worker, verifier, until=market.has_claim(0))
     file_store, claim = worker.runner.store.file_store, market.job.latest[0]
-    sweeper, before = GarbageCollector(file_store, ipfs, 0, 0, collects=False), set(file_store.files())
+    sweeper, before = GarbageCollector(file_store, ipfs, 0, 0, is_embedded=False), set(file_store.files())
     sweeper.sweep(files_to_keep(view_of(market, worker)), math.inf)
     assert (set(file_store.files()), sweeper.unserved) == (before, {})
     assert all(name.startswith(market.job.scope.prefix) for name in before)

@@ -59,11 +59,11 @@ def test_data_that_does_not_match_its_root_counts_as_withheld(network, tmp_path)
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
 
     class Swapping:
-        cat, pin, pull = map(staticmethod, (market.blobs.cat, market.blobs.pin, market.blobs.pull))
+        cat, pinned, pull = map(staticmethod, (market.blobs.cat, market.blobs.pinned, market.blobs.pull))
 
-        def add(self, data):
+        def add(self, data, name=None):
             is_output = len(data) > 20_000 and data.count(0) < 5000
-            return market.blobs.add(data[:-1] + bytes([data[-1] ^ 1]) if is_output else data)
+            return market.blobs.add(data[:-1] + bytes([data[-1] ^ 1]) if is_output else data, name)
 
     market.finish(verifier := market.verifier(), market.solver(blobs=Swapping(), decide=roles.once(solver.decide)))
     assert market.job.latest[0].claim.reporters == {verifier.address}

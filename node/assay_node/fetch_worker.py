@@ -30,7 +30,7 @@ class _SparingIpfs(Ipfs):
 
 def serve() -> None:
     settings, send = open_pipes()
-    store = Store(settings.folder, _SparingIpfs(settings))
+    store = Store(settings.folder, _SparingIpfs(settings), kubo_blocks=settings.kubo_blocks)
     runner = TaskRunner(store, ExactMachine(ReferenceBackend()), settings.memory_bytes, Capacity(settings.disk_bytes))
 
     def answer(number: bytes, line: bytes) -> None:

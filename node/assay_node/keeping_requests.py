@@ -21,7 +21,6 @@ from assay_protocol.layout import (
     Proof,
     prove_encrypted,
 )
-from assay_protocol.pricing import COPIES
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE, FILE
 
@@ -139,11 +138,11 @@ class ProveChunk(_ResultsRequest[Proof]):
 
 def _require_room(runner: TaskRunner, root: Root, size_bytes: int) -> None:
     """What is kept stays for weeks, so it is fetched only into the first half of the node's disk."""
-    file_store = runner.store.file_store
-    if file_store.touch(root.hex()):
+    store = runner.store
+    if store.file_store.touch(root.hex()):
         return
-    runner.require_room(COPIES * size_bytes)
-    if COPIES * (file_store.size_bytes() + size_bytes) > runner.capacity.disk_bytes / 2:
+    runner.require_room(size_bytes)
+    if store.used_bytes() + store.copies * size_bytes > runner.capacity.disk_bytes / 2:
         raise NoRoomError(f"keeping {size_bytes:,} more bytes would leave under half of the disk for work")
 
 

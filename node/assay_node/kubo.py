@@ -16,6 +16,7 @@ from assay_protocol.polling import attempts
 
 ANY_PORT = "/ip4/127.0.0.1/tcp/0"
 
+_REPOSITORY = "repository"
 _START_S, _RESTART_S = 120, 5
 _BITSWAP = {
     # With no DHT to fall back on, every peer must be asked for a block.
@@ -48,12 +49,17 @@ class PortSettings:
         return self.announce or self.listen
 
 
+def blocks_folder(folder: Path) -> Path:
+    """Where the `Kubo` of that folder keeps its blocks."""
+    return folder / _REPOSITORY / "blocks"
+
+
 class Kubo:
     """A kubo process, which keeps its identity and its pins in `folder`. Use it only from a long-lived thread."""
 
     def __init__(self, binary: Path, folder: Path, ports: PortSettings, api: str = ANY_PORT) -> None:
         self._binary, self._ports = binary, ports
-        self._repository, self._log = folder / "repository", folder / "log"
+        self._repository, self._log = folder / _REPOSITORY, folder / "log"
         self._environment = {**os.environ, "IPFS_PATH": str(self._repository), "IPFS_TELEMETRY": "off"}
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not (self._repository / "version").exists():

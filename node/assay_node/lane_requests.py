@@ -10,7 +10,6 @@ from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.job_keys import envelope_for
 from assay_protocol.lanes import DATA_INPUT, LaneData
-from assay_protocol.pricing import COPIES
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE
 
@@ -71,7 +70,7 @@ class Receive(_LaneRequest, WorkerRequest[bool]):
         wanted = {runner.stages(each, self.programs)[0][0].inputs[DATA_INPUT] for each in self.recipes}
         store, specs = runner.store.within(self.data.scope), min(wanted, key=repr)
         if not store.file_store.touch(self.data.root.hex()):
-            runner.require_room(COPIES * encoded_bytes((specs,)))
+            runner.require_room(encoded_bytes((specs,)))
         # No report covers it, so a claim on data of other shapes could be neither replayed nor dropped.
         if wanted != {specs_of(runner.lane_data(self.data, specs))}:
             raise InvalidPlanError("a lane's data does not have the types and shapes that its tasks read")

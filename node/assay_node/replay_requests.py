@@ -18,7 +18,7 @@ from assay_protocol.contract_records import Attempt
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
 from assay_protocol.plan import decode_recipe
-from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, demand_of
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, demand_of
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
 
@@ -153,7 +153,7 @@ class Mirror(TaskRequest[bool]):
         values = enumerate(zip(self.outputs, stages[-1][0].result_signature, strict=False))
         for root, specs in (value for number, value in values if number in self.wanted):
             if not store.file_store.touch(root.hex()):
-                runner.require_room(COPIES * encoded_bytes((specs,)))
+                runner.require_room(encoded_bytes((specs,)))
                 store.fetch(BUNDLE, root, self.catalogue, encoded_bytes((specs,)))
         return True
 

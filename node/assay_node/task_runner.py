@@ -30,7 +30,7 @@ from assay_protocol.lane_access import data_for
 from assay_protocol.lanes import DATA_INPUT, LaneData
 from assay_protocol.market_rules import sources_of
 from assay_protocol.plan import decode_recipe
-from assay_protocol.pricing import COPIES, LEAST_UNITS_PER_SECOND, Demand, demand_of
+from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of
 from assay_protocol.privacy import NoKeyError, Scope
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Store, ValueKind
@@ -149,19 +149,19 @@ class TaskRunner:
         return runner
 
     def require_room(self, size_bytes: int) -> None:
-        file_store = self.store.file_store
-        allowed_bytes = self.capacity.disk_bytes - COPIES * file_store.size_bytes()
-        room = min(allowed_bytes, file_store.free_bytes() - SPARE_DISK_BYTES)
+        store = self.store
+        allowed_bytes = self.capacity.disk_bytes - store.used_bytes()
+        room = min(allowed_bytes, store.file_store.free_bytes() - SPARE_DISK_BYTES) / store.copies
         if size_bytes > room:
             raise NoRoomError(f"it needs {size_bytes:,} bytes of disk, and there is room for {max(int(room), 0):,}")
 
     def require_fit(self, name: str, demand: Demand) -> None:
         """Raises unless this machine could hold the task, whatever it holds now."""
-        memory_bytes, disk_bytes = self.memory_bytes, self.capacity.disk_bytes
+        memory_bytes, disk_bytes = self.memory_bytes, self.capacity.disk_bytes / self.store.copies
         if demand.memory_bytes > memory_bytes:
             raise InvalidPlanError(f"{name} needs {demand.memory_bytes:,} bytes of memory, over {memory_bytes:,}")
         if demand.disk_bytes > disk_bytes:
-            raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,}")
+            raise InvalidPlanError(f"{name} needs {demand.disk_bytes:,} bytes of disk, over {disk_bytes:,.0f}")
 
     def require_gpu_fit(self, name: str, programs: Iterable[Program]) -> None:
         """It schedules each program, which takes long, so every cheaper check comes first."""

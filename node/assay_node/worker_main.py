@@ -27,7 +27,6 @@ from assay_node.worker_requests import CheckJob, Open, OpenBackend, Prepare, Sol
 from assay_protocol.computation import Machine
 from assay_protocol.disk_cache import DiskCache
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.pricing import COPIES
 from assay_protocol.store import Store
 
 SOLVER_REQUESTS = (
@@ -59,6 +58,7 @@ class WorkerSettings(BaseModel):
     devices: int = 1
     ipfs_patience_s: float = 20
     pin_label: str = ""
+    kubo_blocks: Path | None = None
     disk_bytes: int = 1 << 62
     away_s: int = 0
     stall_s: float = 120
@@ -146,7 +146,7 @@ def handle_requests(
     exact = LazyMachine(open_backend)
     machine = TimedMachine(machine_from(exact), lambda event: send(COMPUTE_EVENT + json.dumps(event).encode()))
     ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
-    store = Store(settings.folder, ipfs, settings.disk_bytes / COPIES, ThreadPoolExecutor(2))
+    store = Store(settings.folder, ipfs, settings.disk_bytes, ThreadPoolExecutor(2), kubo_blocks=settings.kubo_blocks)
     capacity = Capacity(settings.disk_bytes, settings.away_s, SpeedMeter(exact), settings.devices, exact.accelerator)
     runner = TaskRunner(store, machine, settings.memory_bytes, capacity, settings.lanes)
     for line in lines:

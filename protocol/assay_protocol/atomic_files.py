@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-_PREFIX = ".partial-"
+PARTIAL_PREFIX = ".partial-"
 _ABANDONED_S = 600
 
 
@@ -16,7 +16,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes | memoryview], 
 
     Parts are written as they come. With `fsync` the file also survives a power cut. The folder must exist.
     """
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=_PREFIX)
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=PARTIAL_PREFIX)
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.writelines([content] if isinstance(content, bytes) else content)
@@ -36,7 +36,7 @@ def write_atomically(path: Path, content: bytes | Iterable[bytes | memoryview], 
 
 def remove_abandoned(folder: Path) -> None:
     """Removes the partial files that killed writers left. A recent one stays, as it may still be being written."""
-    for path in folder.glob(f"{_PREFIX}*"):
+    for path in folder.glob(f"{PARTIAL_PREFIX}*"):
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _ABANDONED_S:
                 path.unlink()

@@ -11,6 +11,7 @@ from nacl import bindings
 from nacl.exceptions import CryptoError
 
 from assay_engine.errors import MalformedError
+from assay_protocol.chunks import chunks_of
 
 CHUNK_BYTES = 1 << 18
 _NAME_BYTES, _TAG_BYTES = 16, bindings.crypto_aead_xchacha20poly1305_ietf_ABYTES
@@ -23,7 +24,7 @@ def encrypt(key: bytes, plain: Sequence[bytes | memoryview]) -> Iterator[bytes]:
         hashed.update(part)
     name, size_bytes, secret = hashed.digest()[:_NAME_BYTES], sum(map(len, parts)), _subkey(key, b"chunks")
     yield name
-    for number, chunk in enumerate(_chunks(parts)):
+    for number, chunk in enumerate(chunks_of(parts, CHUNK_BYTES)):
         yield bindings.crypto_aead_xchacha20poly1305_ietf_encrypt(
             chunk, *_associated_data_and_nonce(name, number, size_bytes), secret
         )
@@ -49,19 +50,6 @@ def decrypt(key: bytes, ciphertext: memoryview) -> memoryview:
 
 def encrypted_bytes(plain_bytes: int) -> int:
     return _NAME_BYTES + plain_bytes + _TAG_BYTES * (plain_bytes // CHUNK_BYTES + 1)
-
-
-def _chunks(parts: list[memoryview]) -> Iterator[bytes]:
-    """Cuts the parts into chunks. The last chunk is never full, and may be empty."""
-    held, room = list[memoryview](), CHUNK_BYTES
-    for part in parts:
-        start = 0
-        while len(part) - start >= room:
-            yield b"".join([*held, part[start : start + room]])
-            held, start, room = [], start + room, CHUNK_BYTES
-        held.append(part[start:])
-        room -= len(held[-1])
-    yield b"".join(held)
 
 
 def _associated_data_and_nonce(name: bytes, number: int, size_bytes: int) -> tuple[bytes, bytes]:

@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import suppress
+from base64 import b32encode
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
 from time import monotonic
 from typing import Any, NewType, Protocol
 
@@ -16,6 +17,10 @@ Cid = NewType("Cid", str)
 
 LEAST_BYTES_PER_SECOND = 1 << 18
 PIN_PREFIX = "assay/"
+# A reader asks for ten blocks at a time, so small ones leave a distant link idle.
+BLOCK_BYTES = 1 << 20
+SHA256_MULTIHASH = b"\x12\x20"
+_RAW_CID, _RAW_CID_TEXT = b"\x01\x55", "bafk"
 
 # kubo also takes paths and names here, and would resolve them over DNS for whoever wrote them.
 _CID = re.compile(r"b[a-z2-7]{40,120}")
@@ -27,19 +32,21 @@ _LAYOUT = {
     "raw-leaves": "true",
     "trickle": "false",
     "max-file-links": 174,
-    # A reader asks for ten blocks at a time, so small ones leave a distant link idle.
-    "chunker": f"size-{1 << 20}",
+    "chunker": f"size-{BLOCK_BYTES}",
 }
 _DIAL_S, _QUERY_S, _MAINTENANCE_S = 5, 10, 600
-_PIN_WAITS_S = (_QUERY_S, 60, _MAINTENANCE_S)
+_CIDS_PER_REQUEST = 256
 
 # ipfshttpclient passes urllib3 an argument that it no longer needs, and users can do nothing about it.
 warnings.filterwarnings("ignore", "The 'strict' parameter", FutureWarning)
 
 
 class Blobs(Protocol):
-    def add(self, data: bytes) -> Cid:
-        """Adds a file, which garbage collection may remove until it is pinned."""
+    def add(self, data: bytes, name: str | None = None) -> Cid:
+        """Adds a file. With a name it is pinned, so kept and served. Without, garbage collection may remove it.
+
+        Nothing else pins, as a stranger's links could keep kubo busy for hours, with no way to stop it.
+        """
 
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         """Up to `max_bytes` of a file. It may be cut short, so the caller checks what it gets."""
@@ -47,11 +54,8 @@ class Blobs(Protocol):
     def pull(self, cid: Cid, max_bytes: int) -> int:
         """Fetches up to `max_bytes` of a file for a later `cat`, with none in memory. Returns how many came."""
 
-    def pin(self, cid: Cid, name: str) -> bool:
-        """Keeps and serves a file, if all of it is on this machine already.
-
-        The CID must be one that `add` gave. A stranger's links could keep kubo busy for hours, with no way to stop it.
-        """
+    def pinned(self, cids: Sequence[Cid]) -> dict[str, Cid]:
+        """Those of these files that are pinned, by name. It may list others too."""
 
 
 class Ipfs:
@@ -63,19 +67,27 @@ class Ipfs:
             raise UnavailableError(f"{multiaddress[:80]!r} is not the multiaddress of an IPFS API") from error
         self._patience_s, self._prefix = patience_s, f"{PIN_PREFIX}{label}/"
 
-    def add(self, data: bytes) -> Cid:
-        options = {**_LAYOUT, "pin": "false"}
+    def add(self, data: bytes, name: str | None = None) -> Cid:
+        pin = {"pin": "false"} if name is None else {"pin": "true", "pin-name": self._prefix + name}
+        # A pin waits for a collection to end.
+        timeout_s = self._timeout_s(len(data)) + (0 if name is None else _MAINTENANCE_S)
+        body, headers = ipfshttpclient.multipart.stream_bytes(data, chunk_size=BLOCK_BYTES)
         try:
-            return Cid(self._client.add_bytes(data, opts=options, timeout=self._timeout_s(len(data))))
+            (added,) = self._client._client.request(
+                "/add", opts=_LAYOUT | pin, data=body, headers=headers, decoder="json", timeout=timeout_s
+            )
+            return Cid(added["Hash"])
         except _FAILURES as error:
             raise UnavailableError(f"IPFS did not take the data: {error}") from error
 
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         _check_cid(cid)
-        timeout_s = self._timeout_s(max_bytes)
+        is_one_block = cid.startswith(_RAW_CID_TEXT)
+        timeout_s = self._patience_s if is_one_block else self._timeout_s(max_bytes)
         try:
-            # A large file may take long, but one that nobody has, or that stops coming, should not.
-            self._client.block.stat(cid, opts={"timeout": f"{self._patience_s:.1f}s"}, timeout=self._patience_s + 5)
+            if not is_one_block:
+                # A large file may take long, but one that nobody has, or that stops coming, should not.
+                self._client.block.stat(cid, opts={"timeout": f"{self._patience_s:.1f}s"}, timeout=self._patience_s + 5)
             limits = {"length": max_bytes, "timeout": f"{timeout_s:.1f}s"}
             return bytes(self._client.cat(cid, opts=limits, timeout=self._patience_s + 5))
         except _FAILURES as error:
@@ -100,26 +112,20 @@ class Ipfs:
         except _FAILURES as error:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
 
-    def pin(self, cid: Cid, name: str) -> bool:
-        # `pin/add` fetches whatever is missing, even with `offline`. It also waits for a collection, which may take
-        # blocks away meanwhile. So a slow one is begun again.
-        for wait_s in _PIN_WAITS_S:
-            if not self._is_here(cid):
-                break
-            with suppress(UnavailableError):
-                name_and_limit = {"name": self._prefix + name, "timeout": f"{wait_s}s"}
-                return bool(self._ask("pin/add", cid, wait_s=wait_s + 5, offline="true", **name_and_limit))
-        return False
+    def pinned(self, cids: Sequence[Cid]) -> dict[str, Cid]:
+        try:
+            return self._list_pins(PIN_PREFIX, *cids)
+        except UnavailableError:
+            # kubo lists none of them if one is not pinned.
+            return self.pins(is_own=False)
 
     def pins(self, is_own: bool = True) -> dict[str, Cid]:
         """The pinned CIDs by name: this user's, or else those of every Assay node that uses this kubo."""
-        prefix = self._prefix if is_own else PIN_PREFIX
-        (listing,) = self._ask("pin/ls", wait_s=_MAINTENANCE_S, type="recursive", names="true")
-        named = ((each.get("Name", ""), Cid(cid)) for cid, each in (listing.get("Keys") or {}).items())
-        return {name.rpartition("/")[2]: cid for name, cid in named if name.startswith(prefix)}
+        return self._list_pins(self._prefix if is_own else PIN_PREFIX)
 
-    def unpin(self, cid: Cid) -> None:
-        self._ask("pin/rm", cid)
+    def unpin(self, *cids: Cid) -> None:
+        for start in range(0, len(cids), _CIDS_PER_REQUEST):
+            self._ask("pin/rm", *cids[start : start + _CIDS_PER_REQUEST], wait_s=_MAINTENANCE_S)
 
     def collect(self) -> None:
         """Deletes all that is not pinned."""
@@ -139,12 +145,10 @@ class Ipfs:
         """The caller has checked that the address may be dialled."""
         self._ask("swarm/connect", multiaddress, timeout=f"{_DIAL_S}s")
 
-    def _is_here(self, cid: Cid) -> bool:
-        # It reads one block at a time, and fails at a missing one. `refs` would hold all of the file in memory.
-        with suppress(UnavailableError):
-            self._ask("dag/stat", cid, wait_s=_MAINTENANCE_S, offline="true", progress="false")
-            return True
-        return False
+    def _list_pins(self, prefix: str, *cids: Cid) -> dict[str, Cid]:
+        (listing,) = self._ask("pin/ls", *cids, wait_s=_MAINTENANCE_S, type="recursive", names="true")
+        named = ((each.get("Name", ""), Cid(cid)) for cid, each in (listing.get("Keys") or {}).items())
+        return {name.rpartition("/")[2]: cid for name, cid in named if name.startswith(prefix)}
 
     def _ask(self, command: str, *arguments: str, wait_s: float = _QUERY_S, **options: str) -> list[Any]:
         """Sends a raw API request, as ipfshttpclient's own methods for these commands predate this kubo."""
@@ -157,6 +161,11 @@ class Ipfs:
 
     def _timeout_s(self, size_bytes: int) -> float:
         return self._patience_s + size_bytes / LEAST_BYTES_PER_SECOND
+
+
+def block_cid(data: bytes) -> Cid:
+    """The CID that `add` gives a file of at most `BLOCK_BYTES`."""
+    return Cid("b" + b32encode(_RAW_CID + SHA256_MULTIHASH + sha256(data).digest()).decode().lower().rstrip("="))
 
 
 def _check_cid(cid: Cid) -> None:

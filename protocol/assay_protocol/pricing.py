@@ -20,9 +20,6 @@ PROCESS_BYTES = 1 << 29
 # A GiB for a month then costs as much as a quarter of an hour on one fast core.
 _KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
 
-COPIES = 2
-"""A node holds each value twice: in its file store and in kubo."""
-
 LEAST_UNITS_PER_SECOND = 10.0
 """The speed that deadlines allow for: a fraction of one recent core's."""
 
@@ -54,7 +51,7 @@ class Demand:
     output_bytes: int
     memory_bytes: int
     disk_bytes: int
-    """Its inputs, checkpoints and outputs, in the file store and again in kubo."""
+    """Its inputs, checkpoints and outputs."""
 
 
 def solver_gas(inputs: int, audit_rate: int) -> int:
@@ -89,7 +86,7 @@ def demand_of(stages: Stages, segments: int) -> Demand:
     memory_bytes = max(_cost(program).peak_bytes + 2 * signature_bytes(program.state) for program, _ in stages)
     results = [signature_bytes(program.result_signature) for program, _ in stages]
     input_bytes = signature_bytes(stages[0][0].inputs)
-    disk_bytes = COPIES * (input_bytes + (segments - 1) * max(results) + results[-1])
+    disk_bytes = input_bytes + (segments - 1) * max(results) + results[-1]
     return Demand(
         work=math.ceil(work),
         dispute_work=math.ceil(dispute_work),

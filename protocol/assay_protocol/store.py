@@ -23,7 +23,8 @@ from assay_protocol import codec
 from assay_protocol.bounded_json import parse_json
 from assay_protocol.errors import UnavailableError
 from assay_protocol.file_store import FileStore
-from assay_protocol.ipfs import Blobs, Cid
+from assay_protocol.ipfs import BLOCK_BYTES, Blobs, Cid, block_cid
+from assay_protocol.kubo_blocks import KuboBlocks
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import NoKeyError, Scope
 
@@ -88,6 +89,11 @@ def _decode_link(fields: object) -> Link:
     raise MalformedError("it lists something other than a CID and a size")
 
 
+def copies_of_each_value(is_kubo_embedded: bool) -> int:
+    """A kubo that is not embedded keeps a copy of its own, which may be on the same disk."""
+    return 1 if is_kubo_embedded else 2
+
+
 class Store:
     """A job, a binding and a claim each name one catalogue on IPFS, which gives the CID behind each of its roots.
 
@@ -102,15 +108,25 @@ class Store:
         helper: Executor | None = None,
         catalogues: int = 256,
         scope: Scope | None = None,
+        kubo_blocks: Path | None = None,
     ) -> None:
-        """What is fetched is kept only while the folder stays within `room_bytes`. What is put always is."""
+        """What is fetched is kept only while `used_bytes` stays within `room_bytes`. What is put always is.
+
+        `kubo_blocks` is the folder in which an embedded kubo keeps its blocks, which then share the store's files.
+        """
         if scope and not scope.key:
             raise NoKeyError("the job is private, and its builder has not given this key the job's key")
         self.scope, self._key = scope, scope.key if scope else None
         self.file_store = FileStore(folder, scope.prefix if scope else "")
         self._blobs, self._room_bytes = blobs, room_bytes
+        self._kubo_blocks, self.copies = (
+            kubo_blocks and KuboBlocks(kubo_blocks),
+            copies_of_each_value(bool(kubo_blocks)),
+        )
         self._scoped_store = lru_cache(maxsize=_REMEMBERED_SCOPES)(
-            partial(Store, folder, blobs, room_bytes, helper, min(catalogues, _SCOPED_CATALOGUES))
+            partial(
+                Store, folder, blobs, room_bytes, helper, min(catalogues, _SCOPED_CATALOGUES), kubo_blocks=kubo_blocks
+            )
         )
         self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
         self._catalogue_bytes = 0
@@ -124,14 +140,21 @@ class Store:
 
     def put(self, kind: ValueKind[T], value: T) -> Root:
         root = kind.root_of(value)
-        self.file_store.write(root.hex(), codec.pack_parts(kind.encode(value), self._key))
+        self._write(kind, root, lambda: codec.pack_parts(kind.encode(value), self._key))
         return root
 
     def find(self, kind: ValueKind[T], root: Root) -> T | None:
         """The value from disk. A damaged copy counts as none: computing on it would cost stake."""
-        with suppress(OSError, AssayError):
-            return self._checked(kind, root, self.file_store.read(root.hex()))
+        with suppress(OSError):
+            try:
+                return self._checked(kind, root, self.file_store.read(root.hex()))
+            except AssayError:
+                if self._kubo_blocks:
+                    self._kubo_blocks.remove_damaged(self.file_store.blocks(root.hex()))
         return None
+
+    def used_bytes(self) -> int:
+        return self.copies * self.file_store.size_bytes()
 
     def offer(self, root: Root) -> None:
         """Starts adding a value to IPFS in the background, if there is an executor, ahead of `publish`."""
@@ -139,14 +162,17 @@ class Store:
             self._uploads[root] = self._executor.submit(self._link, root)
 
     def publish(self, roots: Iterable[Root]) -> Cid:
-        """Adds values that were put here to IPFS, and returns their catalogue."""
-        uploads, self._uploads = self._uploads, {}
+        """Adds values that were put here to IPFS, and returns their catalogue. What is pinned is not added again."""
+        uploads, self._uploads, listed = self._uploads, {}, sorted(set(roots))
         # What has failed is tried again below.
-        self._published |= {root: each.result() for root, each in uploads.items() if each.exception() is None}
-        links = {root: self._link(root) for root in sorted(set(roots))}
-        self._published = dict([*self._published.items(), *links.items()][-_REMEMBERED_LINKS:])
+        self._remember({root: each.result() for root, each in uploads.items() if each.exception() is None})
+        self._forget_unpinned(listed)
+        links = {root: self._link(root) for root in listed}
+        self._remember(links)
         listing = {root.hex(): link._asdict() for root, link in links.items()}
-        return self._serve(codec.pack(json.dumps(listing, separators=(",", ":")).encode(), self._key))
+        stored = codec.pack(json.dumps(listing, separators=(",", ":")).encode(), self._key)
+        self.file_store.write(catalogue := self._cid_of(stored), [stored])
+        return self._serve(stored, catalogue)
 
     def get(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """The value from disk, or else through `catalogue`. Its plain bytes may be `max_bytes` at most."""
@@ -167,10 +193,11 @@ class Store:
         # A full disk must not cost a dispute move, and the value is in memory.
         with suppress(OSError):
             if self._has_room(stored) or self.file_store.touch(root.hex()):
-                self.file_store.write(root.hex(), [stored])
+                is_written = self._write(kind, root, lambda: [stored])
                 # Under the CID of this node's own layout, which is the author's if the author is honest.
                 with suppress(UnavailableError):
-                    self._pin(self._blobs.add(stored), root.hex())
+                    link = Link(self._serve(stored, root.hex()), len(stored))
+                    self._remember({root: link} if is_written else {})
                 self.hold(catalogue)
         return value
 
@@ -204,37 +231,62 @@ class Store:
         if not self.file_store.touch(catalogue):
             with suppress(UnavailableError):
                 stored = self._blobs.cat(catalogue, MAX_CATALOGUE_BYTES)
-                # One in another layout is not pinned. It is saved all the same, or each fetch would read it again.
-                if self._has_room(stored) and (self._blobs.add(stored) != catalogue or self._pin(catalogue, catalogue)):
+                if self._has_room(stored):
+                    # One in another layout is not pinned. It is saved all the same, or each fetch would read it again.
+                    if self._cid_of(stored) == catalogue:
+                        self._blobs.add(stored, self.file_store.prefix + catalogue)
                     self.file_store.write(catalogue, [stored])
+                    self._share(catalogue)
 
     def check_connection(self) -> None:
         """Raises UnavailableError if this machine's own IPFS node is down or full, which is no stranger's fault."""
         self._blobs.add(os.urandom(16))
 
     def _has_room(self, stored: bytes) -> bool:
-        return self._room_bytes == math.inf or self.file_store.size_bytes() + len(stored) <= self._room_bytes
+        return self._room_bytes == math.inf or self.used_bytes() + self.copies * len(stored) <= self._room_bytes
 
-    def _pin(self, cid: Cid, name: str) -> bool:
-        return self._blobs.pin(cid, self.file_store.prefix + name)
+    def _write(self, kind: ValueKind[T], root: Root, stored: Callable[[], codec.Parts]) -> bool:
+        """Writes a value unless a good copy is there, which kubo may share. Returns whether it did."""
+        if self.file_store.touch(root.hex()):
+            if self.find(kind, root) is not None:
+                return False
+            self.file_store.remove(root.hex())
+        self._published.pop(root, None)
+        self.file_store.write(root.hex(), stored())
+        return True
+
+    def _remember(self, links: dict[Root, Link]) -> None:
+        for root, link in links.items():
+            self._published.pop(root, None)
+            self._published[root] = link
+            if len(self._published) > _REMEMBERED_LINKS:
+                del self._published[next(iter(self._published))]
+
+    def _forget_unpinned(self, roots: Sequence[Root]) -> None:
+        """kubo may have lost a pin since it was made. One request checks them all."""
+        known = {root: self._published[root].cid for root in roots if root in self._published}
+        pinned = self._blobs.pinned(list(known.values())) if known else {}
+        for root, cid in known.items():
+            if pinned.get(self.file_store.prefix + root.hex()) != cid:
+                del self._published[root]
 
     def _link(self, root: Root) -> Link:
-        link = self._published.get(root)
-        if link and self._pin(link.cid, root.hex()):
+        if link := self._published.get(root):
             return link
         stored = self.file_store.read(root.hex())
-        return Link(cid=self._serve(stored, root.hex()), size=len(stored))
+        return Link(self._serve(stored, root.hex()), len(stored))
 
-    def _serve(self, stored: bytes, name: str | None = None) -> Cid:
-        """Adds and pins a file. One with no name is also saved, under its CID."""
-        # kubo may collect it between the two calls.
-        for _ in range(2):
-            cid = self._blobs.add(stored)
-            if name is None:
-                self.file_store.write(cid, [stored])
-            if self._pin(cid, name or cid):
-                return cid
-        raise UnavailableError(f"IPFS did not pin {cid}")
+    def _cid_of(self, stored: bytes) -> Cid:
+        return block_cid(stored) if len(stored) <= BLOCK_BYTES else self._blobs.add(stored)
+
+    def _serve(self, stored: bytes, name: str) -> Cid:
+        cid = self._blobs.add(stored, self.file_store.prefix + name)
+        self._share(name)
+        return cid
+
+    def _share(self, name: str) -> None:
+        if self._kubo_blocks:
+            self._kubo_blocks.link(self.file_store.blocks(name))
 
     def _fetch_catalogue(self, cid: Cid) -> dict[str, Link]:
         try:

@@ -24,7 +24,7 @@ class Withholding:
     """An IPFS whose peers have none of what `is_withheld` picks out."""
 
     def __init__(self, real, is_withheld):
-        self.add, self.pin, self._real, self._is_withheld = real.add, real.pin, real, is_withheld
+        self.add, self.pinned, self._real, self._is_withheld = real.add, real.pinned, real, is_withheld
 
     def pull(self, cid, max_bytes):
         return len(self.cat(cid, max_bytes))

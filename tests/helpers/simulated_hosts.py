@@ -1,7 +1,5 @@
 """The machines that daemons run on: their workers, their disks and their share of IPFS."""
 
-import base64
-import hashlib
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -11,6 +9,7 @@ from assay_node.daemon import Daemon
 from assay_node.risk_policy import Policy
 from assay_node.task_runner import TaskRunner
 from assay_protocol.errors import UnavailableError
+from assay_protocol.ipfs import block_cid
 from assay_protocol.store import Store
 
 
@@ -40,16 +39,15 @@ class Peer:
     swarm: Swarm
     name: str
 
-    def add(self, data):
-        digest = b"\x01\x55\x12\x20" + hashlib.sha256(data).digest()
-        cid = "b" + base64.b32encode(digest).decode().lower().rstrip("=")
-        self.swarm.files[cid] = data
+    def add(self, data, name=None):
+        self.swarm.files[cid := block_cid(data)] = data
+        if name:
+            self.swarm.changes += not self.swarm.holders[cid] - self.swarm.offline
+            self.swarm.holders[cid].add(self.name)
         return cid
 
-    def pin(self, cid, name):
-        self.swarm.changes += not self.swarm.holders[cid] - self.swarm.offline
-        self.swarm.holders[cid].add(self.name)
-        return True
+    def pinned(self, cids):
+        return {}
 
     def pull(self, cid, max_bytes):
         return len(self.cat(cid, max_bytes))

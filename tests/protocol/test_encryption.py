@@ -120,7 +120,7 @@ def test_a_value_that_is_served_in_the_clear_counts_as_withheld(ipfs, tmp_path):
 
 
 def test_all_scopes_share_one_limit_on_the_disk(ipfs, tmp_path):
-    writer, reader = Store(tmp_path / "writer", ipfs), Store(tmp_path / "reader", ipfs, 1.5 * LIMIT)
+    writer, reader = Store(tmp_path / "writer", ipfs), Store(tmp_path / "reader", ipfs, 3 * LIMIT)
     for scope, is_kept in ((None, True), (SCOPE, False)):
         root = writer.within(scope).put(BUNDLE, VALUE)
         assert reader.within(scope).get(BUNDLE, root, writer.within(scope).publish([root]), LIMIT)

@@ -14,7 +14,8 @@ from assay.devnet import servers
 from assay_engine.errors import MalformedError
 from assay_protocol import codec
 from assay_protocol.errors import UnavailableError
-from assay_protocol.ipfs import Ipfs
+from assay_protocol.file_store import FileStore
+from assay_protocol.ipfs import BLOCK_BYTES, Ipfs, block_cid
 from assay_protocol.store import BUNDLE, MAX_LINKS, STATE, Store
 
 VALUE = [np.arange(300_000, dtype=np.float32), np.ones((2, 3), np.int8)]
@@ -40,18 +41,19 @@ def test_a_value_passes_through_ipfs_and_then_stays_on_disk(published):
         assert [each.tobytes() for each in reader.get(BUNDLE, root, source, LIMIT)] == [v.tobytes() for v in VALUE]
 
 
-def test_a_damaged_copy_on_disk_is_fetched_again(published, tmp_path):
+def test_a_damaged_copy_on_disk_is_fetched_again(published):
     reader, root, catalogue = published
     reader.get(BUNDLE, root, catalogue, LIMIT)
-    path = tmp_path / "reader" / root.hex()
+    path = reader.file_store.blocks(root.hex())[-1]
     path.write_bytes(path.read_bytes()[:-1] + b"\x02")
     assert reader.get(BUNDLE, root, catalogue, LIMIT)[1].tolist() == VALUE[1].tolist()
+    assert reader.find(BUNDLE, root)
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-1] + b"\x02", lambda b: b[:1000], lambda b: b"junk" + b])
 def test_bytes_that_do_not_match_their_root_count_as_withheld(published, ipfs, tmp_path, damage):
     reader, root, _ = published
-    stored = damage((tmp_path / "writer" / root.hex()).read_bytes())
+    stored = damage(FileStore(tmp_path / "writer").read(root.hex()))
     catalogue = ipfs.add(codec.pack(json.dumps({root.hex(): {"cid": ipfs.add(stored), "size": len(stored)}}).encode()))
     with pytest.raises(UnavailableError, match="is not the bundle"):
         reader.get(BUNDLE, root, catalogue, LIMIT)
@@ -126,25 +128,12 @@ def test_the_codec_names_a_format_that_it_does_not_know():
         codec.unpack(b"ASSAY")
 
 
-@pytest.mark.parametrize(("room_bytes", "files"), [(1000, 0), (LIMIT, 2)])
+@pytest.mark.parametrize(("room_bytes", "files"), [(1000, 0), (2 * LIMIT, 2)])
 def test_what_is_fetched_is_kept_only_within_the_limit(published, ipfs, tmp_path, room_bytes, files):
     _, root, catalogue = published
     reader = Store(tmp_path / "small", ipfs, room_bytes)
     assert reader.get(BUNDLE, root, catalogue, LIMIT)
-    assert [each.st_size > 0 for each in reader.file_store.files().values()] == [True] * files
-
-
-def test_a_file_that_is_longer_than_was_read_is_neither_fetched_nor_pinned(network, tmp_path):
-    data, reader = random.Random(1).randbytes(24 << 20), Ipfs(network.ipfs_address, label="partial")
-    with servers.kubo(provision(), tmp_path / "stranger") as server:
-        stranger = Ipfs(server.address)
-        cid = stranger.add(data)
-        reader.connect(stranger.addresses()[0])
-        assert reader.cat(cid, 1000) == data[:1000]
-        assert (reader.pin(cid, "file"), reader.pins()) == (False, {})
-        assert reader.cat(cid, len(data)) == data
-    assert (reader.pin(cid, "file"), reader.pins()) == (True, {"file": cid})
-    reader.unpin(cid)
+    assert [each.size_bytes > 0 for each in reader.file_store.files().values()] == [True] * files
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux gives a process's peak memory")
@@ -156,17 +145,24 @@ def test_kubo_does_not_hold_a_file_in_memory_to_pin_it(tmp_path):
             return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1])
 
         ipfs = Ipfs(server.address)
-        cid, before = ipfs.add(np.random.default_rng(1).bytes(size)), peak()
-        assert ipfs.pin(cid, "file")
+        before, cid = peak(), ipfs.add(np.random.default_rng(1).bytes(size), "file")
+        assert ipfs.pins() == {"file": cid}
         assert peak() - before < 0.75 * size
 
 
 @pytest.mark.parametrize("size", [0, 5 << 20])
 def test_a_file_of_zeros_is_pinned_and_one_that_nobody_has_is_not(network, size):
     ipfs = Ipfs(network.ipfs_address, label="zeros")
-    cid = ipfs.add(bytes(size))
-    assert (ipfs.pin(NOBODY_HAS, "absent"), ipfs.pin(cid, "file"), ipfs.pins()) == (False, True, {"file": cid})
+    cid = ipfs.add(bytes(size), "zeros")
+    assert (ipfs.pinned([cid]), ipfs.pins()) == ({"zeros": cid}, {"zeros": cid})
+    pinned = ipfs.pinned([cid, NOBODY_HAS])
+    assert (pinned["zeros"], NOBODY_HAS in pinned.values()) == (cid, False)
     ipfs.unpin(cid)
+
+
+@pytest.mark.parametrize("size", [0, 1, BLOCK_BYTES])
+def test_the_cid_of_one_block_is_known_without_kubo(ipfs, size):
+    assert block_cid(data := random.Random(size).randbytes(size)) == ipfs.add(data)
 
 
 def varint(number):
@@ -196,20 +192,17 @@ def test_a_strangers_own_layout_is_read_but_never_pinned(network, tmp_path, monk
     if odd == "catalogue":
         catalogue = repeating(network, catalogue, len(listing), 1)
 
-    asked, ask = set(), ipfs._ask
-    monkeypatch.setattr(ipfs, "_ask", lambda *words, **more: asked.update(words[1:]) or ask(*words, **more))
     reader = Store(tmp_path / "reader", ipfs)
     assert reader.get(BUNDLE, root, catalogue, LIMIT)[0].tobytes() == odd.encode()
     usual = {plain} if odd == "catalogue" else {plain, catalogue}
-    assert asked == set(ipfs.pins().values()) == usual
+    assert set(ipfs.pins().values()) == usual
     monkeypatch.setattr(ipfs, "cat", lambda *_: pytest.fail("the catalogue was read again"))
     reader.hold(catalogue)
-    for each in usual:
-        ipfs.unpin(each)
+    ipfs.unpin(*usual)
 
 
 def test_a_fetched_value_is_returned_though_ipfs_is_too_full_to_pass_it_on(published, ipfs, monkeypatch):
-    def refuse(_):
+    def refuse(*_):
         raise UnavailableError("no space left on device")
 
     reader, root, catalogue = published

@@ -83,10 +83,7 @@ def test_a_devnet_keeps_its_chain_clock_and_files_when_stopped_or_killed(tmp_pat
     user, quiet = User(tmp_path).with_keys(), ("--verifiers", "0", "--block-time", "3600")
 
     def keep(network, data):
-        ipfs = Ipfs(network.record.ipfs_api)
-        cid = ipfs.add(data)
-        assert ipfs.pin(cid, cid)
-        return cid
+        return Ipfs(network.record.ipfs_api).add(data, data.decode())
 
     with devnet(user, *quiet) as network:
         assert user.report("devnet", "fund", "--tokens", "500")["wallet"] == "500"

@@ -32,16 +32,21 @@ class Peer:
     """One machine's view of the shared kubo. It reads only what a peer that is online has pinned."""
 
     def __init__(self, real, peers):
-        self.add, self._real, self._peers = real.add, real, peers
+        self._real, self._peers = real, peers
         self.pins, self.is_online = {}, True
         peers.append(self)
 
     def serves(self, cid):
         return self.is_online and cid in self.pins.values()
 
-    def pin(self, cid, name):
-        self.pins[name] = cid
-        return self._real.pin(cid, name)
+    def add(self, data, name=None):
+        cid = self._real.add(data, name)
+        if name:
+            self.pins[name] = cid
+        return cid
+
+    def pinned(self, cids):
+        return self.pins
 
     def pull(self, cid, max_bytes):
         return len(self.cat(cid, max_bytes))

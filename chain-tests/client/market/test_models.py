@@ -98,7 +98,7 @@ def test_a_download_loads_without_assay_and_has_our_logits(network, user, client
     assert np.abs((stock * probes).mean((1, 2)) - ours).max() < np.abs((base * probes).mean((1, 2)) - ours).max() / 100
 
     assert client.verify(model=out, sample=0).verified
-    published = [each.read_bytes() for each in (user.home / "builder" / "store").iterdir()]
+    published = [each.read_bytes() for each in (user.home / "builder" / "store").rglob("*") if each.is_file()]
     assert len(published) > len(manifest.files)
     assert not any(str(tmp_path).encode() in each for each in published)
 

@@ -41,7 +41,7 @@ class Forgetful(Withholding):
 
     def __init__(self, real):
         super().__init__(real, lambda cid: cid in self.lost)
-        self.lost, self.add = set(), self._add
+        self.lost, self.add, self.pinned = set(), self._add, lambda _: {}
 
     def _add(self, *arguments):
         self.lost.discard(cid := self._real.add(*arguments))

@@ -146,7 +146,7 @@ def test_a_draining_solver_takes_no_work_and_waits_out_its_challenge_window(play
 
 
 def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_then_both_go(play):
-    testbed, solver = begin(play, "--collect-after", "1", "--max-disk", "2.3MB")
+    testbed, solver = begin(play, "--collect-after", "1", "--max-disk", "1.15MB")
     market = testbed.post(long_task(steps=8, segments=4, width=50_000, chain=20), keep_s=86400)
     claim = wait_for(testbed, market, Status.CLAIMED).claim
     given = {root.hex() for root in (*market.plan_builder.constants, *market.plan_builder.programs)}
@@ -160,7 +160,7 @@ def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_the
         return {each.name for each in solver.data_dir.store.iterdir()}, set(kubo.pins())
 
     assert all(results | checkpoints | given <= each for each in held_after_a_sweep())
-    assert solver.report().disk_bytes > 0.75 * 2.3e6
+    assert solver.report().disk_bytes > 0.75 * 1.15e6
     assert_paid_once(testbed, market)
     # The solver only dials out, so it takes no place.
     (keeper,) = (each for each in testbed.members if each is not solver)

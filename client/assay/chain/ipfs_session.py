@@ -15,7 +15,7 @@ from assay.chain.toolchain.install import provision
 from assay.util.errors import InputError
 from assay.util.secret_files import write_private
 from assay_node.keeper import holders_of
-from assay_node.kubo import Kubo, PortSettings
+from assay_node.kubo import Kubo, PortSettings, blocks_folder
 from assay_node.service.kubo_connections import KuboConnections
 from assay_node.service.peers import MAX_PEERS, peers_among
 from assay_protocol.claims import Address
@@ -55,7 +55,9 @@ class IpfsSession:
             self._peer_id = self.ipfs.peer_id()
         except UnavailableError as error:
             raise InputError(f"IPFS does not answer ({error}). Start your kubo, or correct --ipfs") from error
-        self.store, self._links = Store(folder / "store", self.ipfs), KuboConnections(self.ipfs, lambda: None)
+        kubo_blocks = blocks_folder(folder / "ipfs") if self.is_embedded else None
+        self.store = Store(folder / "store", self.ipfs, kubo_blocks=kubo_blocks)
+        self._links = KuboConnections(self.ipfs, lambda: None)
         self.previews = Store(folder / "glances", Ipfs(api, _PREVIEW_S, "glances"), _PREVIEWS_BYTES, catalogues=4)
         """A bounded store for what is only displayed, as strangers can supply any amount of that."""
         stack.callback(self._links.close)

@@ -12,6 +12,7 @@ from assay_node.daemon import Daemon
 from assay_node.decision_inputs import Conditions, View
 from assay_node.gossip.membership import PeerStatus
 from assay_node.gossip.messages import Solved
+from assay_node.kubo import blocks_folder
 from assay_node.logs import event
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Restore
@@ -62,7 +63,10 @@ class Service:
         deployment = f"{chain.deployment.chain_id} {chain.deployment.address('Market')}".encode()
         self._networking = Networking(setup.network, setup.data_dir.ipfs, account, deployment, stack)
 
-        settings = setup.settings.model_copy(update={"ipfs_address": self._networking.ipfs_address})
+        kubo_blocks = blocks_folder(setup.data_dir.ipfs) if self._networking.is_embedded else None
+        settings = setup.settings.model_copy(
+            update={"ipfs_address": self._networking.ipfs_address, "kubo_blocks": kubo_blocks}
+        )
         self._workers, self._file_store = SubprocessPool(setup.role.worker, settings), FileStore(settings.folder)
         stack.callback(self._workers.close)
         self._networking.wake, self._woken_at = self._wake, -math.inf

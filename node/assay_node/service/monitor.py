@@ -100,7 +100,7 @@ class _Metrics(Collector):
             "paid_tokens": ("All that the owner has been credited", report.paid / _COIN),
             "seized_tokens": ("Deposits, fines and stake that the owner has lost", report.seized / _COIN),
             "gas_balance_coins": ("What the worker's key holds", report.gas_wei / _COIN),
-            "disk_bytes": ("Its store, and the copy in IPFS", report.disk_bytes),
+            "disk_bytes": ("Its store, and any copy in IPFS", report.disk_bytes),
             "ipfs_peers": ("Open connections", report.ipfs_peers),
             "gossip_peers": ("Nodes heard in the last six seconds", len(report.gossip_peers)),
         }

@@ -3,6 +3,7 @@
 import resource
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ConfigDict, TypeAdapter
@@ -22,7 +23,7 @@ _ASSIGNMENTS = TypeAdapter(list[Assignment], config=ConfigDict(ser_json_bytes="h
 
 
 class _NoNetwork:
-    def add(self, data: bytes) -> Cid:
+    def add(self, data: bytes, name: str | None = None) -> Cid:
         raise UnavailableError("the benchmark has no IPFS")
 
     def pull(self, cid: Cid, max_bytes: int) -> int:
@@ -31,8 +32,8 @@ class _NoNetwork:
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
         raise UnavailableError("the benchmark has no IPFS")
 
-    def pin(self, cid: Cid, name: str) -> bool:
-        return False
+    def pinned(self, cids: Sequence[Cid]) -> dict[str, Cid]:
+        return {}
 
 
 def compile_seconds(path: Path) -> float:
