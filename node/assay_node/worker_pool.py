@@ -91,6 +91,8 @@ class SubprocessPool:
         self._spares = {kind: WorkerProcess(module, settings, self._replies) for kind in kinds}
         self._entries: dict[WorkerRequest[Any], _Entry] = {}
         self._requested: list[WorkerRequest[Any]] = []
+        self.dispatched: list[WorkerRequest[Any]] = []
+        """The requests of the last dispatch, whether or not they have a reply."""
         self.failing: dict[WorkerRequest[Any], str] = {}
         """The requests of the last dispatch whose last try failed, and why."""
         self.computed_s: defaultdict[str, float] = defaultdict(float)
@@ -127,6 +129,7 @@ class SubprocessPool:
             self._assign(self._workers[kind], self._spares[kind], of_kind, now)
         kept = {*requested, *self.fetching, *(worker.request for worker in self._all_workers())}
         self._entries = {q: e for q, e in self._entries.items() if q in kept or now - e.requested_at < _KEEP_S}
+        self.dispatched = requested
         self.failing = {each: self._entries[each].reason for each in requested if self.has_failed(each)}
         return any(self._entries[each].reply is None and not self._entries[each].failures for each in requested)
 

@@ -154,7 +154,7 @@ class Service:
         self._collector.note_ipfs(is_down=self._networking.fault is not None)
         with self._internal_errors.contained():
             if ledger.is_whole and self._collector.is_due:
-                self._collector.start(files_to_keep(view))
+                self._collector.start(files_to_keep(view, self._workers.dispatched))
 
         outcome = self._daemon.send(state, self._sender.prioritised(calls))
         self._reverts.note(outcome, [*calls, *self._daemon.refused])

@@ -11,10 +11,11 @@ from assay_node.keeping_requests import LayoutSource, ReadLayout
 from assay_node.lane_data import encrypted_files
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Solve
-from assay_protocol.claims import ClaimId
+from assay_protocol.claims import Assignment, ClaimId
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Status
 from assay_protocol.keeping import CONTEST_S
-from assay_protocol.plan import Origin, Plan, decode_recipe
+from assay_protocol.lane_access import was_merged_without
+from assay_protocol.plan import Plan, decode_recipe
 
 _UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
 
@@ -30,8 +31,13 @@ class FilesToKeep:
     """What each of this node's claims must have on IPFS."""
 
 
-def files_to_keep(view: View) -> FilesToKeep:
+def files_to_keep(view: View, requests: Iterable[object] = ()) -> FilesToKeep:
+    """`requests` are those in the workers' hands, as a task may run for long before the chain hears of it."""
     state, held = view.state, FilesToKeep()
+    for solve in (each for each in requests if isinstance(each, Solve)):
+        prefix = solve.task_inputs.scope.prefix if solve.task_inputs.scope else ""
+        held.notes[prefix + solve.note] = prefix
+        held.needed |= {prefix + name for name in _given(solve.task_inputs.assignment)}
     contested = {each.claim for each in state.open_disputes() if view.me in (each.defender, each.challenger)}
     at_stake = set()
     for attempt in state.attempts.values():
@@ -82,8 +88,12 @@ def _segments(view: View, attempt: Attempt) -> int | None:
     return plan.tasks[attempt.id.task].segments if plan else None
 
 
+def _given(assignment: Assignment) -> set[str]:
+    return _names(assignment.inputs) | _programs(assignment.recipe)
+
+
 def _evidence(attempt: Attempt) -> set[str]:
-    names = _names(attempt.assignment.inputs) | _programs(attempt.assignment.recipe)
+    names = _given(attempt.assignment)
     return names | _outputs(attempt) | _names(attempt.claim.result.checkpoints) if attempt.was_claimed else names
 
 
@@ -93,15 +103,20 @@ def _outputs(attempt: Attempt) -> set[str]:
 
 def _job_files(job: Job, plan: Plan | None) -> set[str]:
     names = {job.catalogue, job.terms.plan.hex()}
-    tasks = plan.tasks if plan else ()
+    tasks = plan.leaves if plan else ()
     names |= _names(task.screen for task in tasks) | _names(each.root for task in tasks for each in task.inputs)
     return names.union(*map(_programs, {task.recipe for task in tasks}))
 
 
 def _awaited(job: Job, plan: Plan) -> list[Attempt]:
     """Returns the attempts whose outputs a task may yet be run on."""
-    unsettled = (each for each in plan.tasks if each.index not in job.latest or not _is_final(job.latest[each.index]))
-    sources = {each.source for task in unsettled for each in task.inputs if each.origin is Origin.OUTPUT}
+    # No task that is further ahead than this reads one that has begun.
+    reach = max((leaf.index - source for leaf in plan.leaves for source in leaf.parents), default=0)
+    end = min(max(job.latest, default=0) + reach + 1, len(plan.tasks))
+    final = {index for index, attempt in job.latest.items() if _is_final(attempt)}
+    unsettled = (plan.tasks[index] for index in set(range(end)) - final)
+    due = (task for task in unsettled if not (job.lane_of(task.index) and was_merged_without(job, plan, task)))
+    sources = {source for task in due for source in task.parents}
     return [job.latest[each] for each in sources if each in job.latest and job.latest[each].stands]
 
 
