@@ -46,7 +46,6 @@ from assay.market.timeouts import Outage, await_manifests, await_status
 from assay.market.verify import JobChecks
 from assay.models.export import check_destination
 from assay.models.private_mark import check_publishable, private_folder, private_inputs
-from assay.training.methods.cost_forecast import HOME_MBIT
 from assay.training.methods.recommendation import check_bandwidth
 from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_price
@@ -163,12 +162,13 @@ class Client:
         """The symbol of the token that amounts are in, such as "USDC". With no network, it is "tokens"."""
         return self._connection.chain.deployment.symbol if self._settings.names_a_network() else NO_SYMBOL
 
-    def quote(self, job: JobLike, *, bandwidth: float = HOME_MBIT) -> Quote:
+    def quote(self, job: JobLike, *, bandwidth: float | None = None) -> Quote:
         """Prices a job. It publishes and pays nothing.
 
         Args:
             job: A job file, or its path.
-            bandwidth: Each lane's link in Mbit/s, for the advice on methods.
+            bandwidth: Each lane's link in Mbit/s, for the advice on methods. By default it is 100, or what the job
+                asks for if that is more.
 
         Returns:
             The job's cost and what it asks of nodes. With no network, it has no suggested price or cost of gas.

@@ -37,6 +37,10 @@ class Accelerator(ABC):
         """What its first run, or else `prepare`, would spend on compiling, at the pace measured on this machine."""
 
     @abstractmethod
+    def trace_setup_seconds(self, program: Program) -> float:
+        """What a trace would spend on compiling, or else on the host if that is quicker."""
+
+    @abstractmethod
     def trace(self, program: Program, state: Bundles, inputs: Bundles) -> Iterator[Traced]:
         """Yields the result of every instruction of one step."""
 

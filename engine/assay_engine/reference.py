@@ -218,7 +218,9 @@ def interpret(
 def interpreting_seconds(program: Program) -> float:
     """About what one core takes to interpret it and hash every value."""
     cost = cost_of(program)
-    return cost.elements * 4e-9 + cost.products * 5e-11 + len(program.instructions) * 3e-5
+    # A product over a short run makes few multiplications, and as many values as any other instruction.
+    values = cost.elements + sum(each.count for each in program.instructions if each.op is Op.DOT)
+    return values * 4e-9 + cost.products * 5e-11 + len(program.instructions) * 3e-5
 
 
 def results_of(program: Program, execution: Iterator[Traced]) -> Bundles:

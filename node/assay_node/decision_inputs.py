@@ -19,6 +19,7 @@ from assay_protocol.beacon import EVMNET, NoSignatures, Schedule, Signatures
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Job
+from assay_protocol.hardware import Hardware
 from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
 
@@ -46,6 +47,8 @@ class Conditions:
     refusal_list: RefusalList = field(default_factory=RefusalList)
     backdated: Container[ClaimId] = ()
     """The claims whose solvers may have known their seeds."""
+    hardware: Hardware | None = None
+    """What this node has measured of itself. With none, it is not held to what jobs ask for."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from assay_engine.program import Program
 from assay_engine.reference import Traced
 from assay_engine.tensor import Array, Bundles
 from assay_node.risk_policy import MARGIN_S
-from assay_node.speed_monitor import tracing_seconds
 from assay_protocol.computation import Computation, Machine
+from assay_protocol.pricing import tracing_seconds
 
 # The time to compile one instruction for a CPU, if every instruction has a kernel of its own.
 _COMPILE_S = 0.01

@@ -16,9 +16,10 @@ from assay_protocol.claims import witness_index, witness_seed
 from assay_protocol.computation import Computation, segment_ends
 from assay_protocol.contract_records import Attempt
 from assay_protocol.errors import UnavailableError
+from assay_protocol.hardware import Hardware
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
 from assay_protocol.plan import decode_recipe
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, demand_of
+from assay_protocol.pricing import units_of
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
 
@@ -70,7 +71,8 @@ class Replay(ClaimRequest[Replayed]):
         state: Bundles = []
         reached, witnesses, is_served, slowest_s = 0, list[Root](), True, 0.0
         for sampled, seed in self.sample:
-            if sampled > reached and is_served and _is_quicker_to_fetch(computation, replay_inputs, reached, sampled):
+            gap = range(*(computation.segment(each, replay_inputs.segments).start for each in (reached, sampled)))
+            if gap and is_served and _is_quicker_to_fetch(computation, gap, runner.capacity.hardware()):
                 fetched = runner.checkpoint(replay_inputs, computation, sampled)
                 is_served = fetched is not None
                 reached, state = (sampled, fetched) if fetched else (reached, state)
@@ -114,10 +116,9 @@ class Rebuild(TaskRequest[bool]):
         return True
 
 
-def _is_quicker_to_fetch(computation: Computation, replay_inputs: ReplayInputs, reached: int, wanted: int) -> bool:
+def _is_quicker_to_fetch(computation: Computation, gap: range, hardware: Hardware) -> bool:
     """Assumes that the solver serves the checkpoint as slowly as it may, or else it could make an auditor late."""
-    gap = range(*(computation.segment(each, replay_inputs.segments).start for each in (reached, wanted)))
-    replay_s = demand_of(list(computation.runs(gap)), 1).work / LEAST_UNITS_PER_SECOND
+    replay_s = hardware.compute_s(units_of(list(computation.runs(gap))))
     return encoded_bytes(computation.program_at(gap.stop).state) / LEAST_BYTES_PER_SECOND <= replay_s
 
 

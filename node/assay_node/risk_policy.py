@@ -8,9 +8,9 @@ from assay_node.private_job_trust import Trust
 from assay_node.profitability import ShareValues
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms, Status
+from assay_protocol.hardware import Hardware
 from assay_protocol.market_rules import bond_for, costs_of
 from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 
 _DAY_S = 24 * 3600
 # So a builder must escrow something like the stake that it would tie up.
@@ -74,7 +74,7 @@ class Policy:
     def objection_to_plan(self, job: Job, plan: Plan) -> str | None:
         terms, pay = job.terms, job.terms.rate * plan.work
         # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
-        audit_s = 2 * plan.peak.work / LEAST_UNITS_PER_SECOND + MARGIN_S + OUTAGE_S + self.away_s
+        audit_s = 2 * Hardware().paced.compute_s(plan.peak.work) + MARGIN_S + OUTAGE_S + self.away_s
         if job.funded < _least_escrow(job, plan):
             return "its escrow does not cover its plan"
         if max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay:

@@ -25,12 +25,13 @@ from assay_protocol.computation import Computation, Machine, Stages
 from assay_protocol.contract_records import Attempt, Job
 from assay_protocol.dispute_player import Player
 from assay_protocol.errors import InvalidPlanError, UnavailableError
+from assay_protocol.hardware import CPU_SPEED, Hardware
 from assay_protocol.ipfs import Cid
 from assay_protocol.lane_access import data_for
 from assay_protocol.lanes import DATA_INPUT, LaneData
 from assay_protocol.market_rules import sources_of
 from assay_protocol.plan import decode_recipe
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of
+from assay_protocol.pricing import Demand, demand_of
 from assay_protocol.privacy import NoKeyError, Scope
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Store, ValueKind
@@ -107,20 +108,18 @@ class Capacity:
     disk_bytes: float = math.inf
     away_s: int = 0
     """The longest that it may be off."""
-    speed: Callable[[], float] = lambda: LEAST_UNITS_PER_SECOND
-    """In units of work a second."""
+    hardware: Callable[[], Hardware] = lambda: Hardware(CPU_SPEED)
+    """Its speed and its link, as far as they have been measured."""
     devices: int = 1
     accelerator: Callable[[], Accelerator | None] = lambda: None
     """Calling this opens the back end."""
+    run_benchmark: Callable[[], None] = lambda: None
 
     def demand_of(self, stages: Stages, segments: int) -> Demand:
         """Ranks come on top of their worker, which still holds the whole state, and traces a disputed step alone."""
         demand = demand_of(stages, segments)
         added_bytes = ranks_bytes([program for program, _ in stages], self.devices) if self.devices > 1 else 0
         return replace(demand, memory_bytes=demand.memory_bytes + added_bytes)
-
-    def seconds_for(self, work: int) -> int:
-        return math.ceil(work / min(self.speed(), LEAST_UNITS_PER_SECOND)) + self.away_s
 
 
 class TaskRunner:

@@ -15,18 +15,19 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from assay_engine.backend_interface import Backend
 from assay_engine.backends import Choice, choose_backend
 from assay_engine.errors import AssayError
+from assay_node.benchmark import run_benchmark
 from assay_node.drift import MeasureDrift
 from assay_node.keeping_requests import KEEPING_REQUESTS
 from assay_node.lane_requests import EncryptLaneData, HasJoined
 from assay_node.lazy_machine import LazyMachine
 from assay_node.logs import LogFormat, configure
+from assay_node.measurements import Measurements
 from assay_node.replay_requests import IsServed, Pick, Rebuild, Replay, Restore
-from assay_node.speed_monitor import SpeedMeter, TimedMachine
+from assay_node.speed_monitor import ComputeEvent, TimedIpfs, TimedMachine
 from assay_node.task_runner import Capacity, TaskRunner
 from assay_node.worker_requests import CheckJob, Open, OpenBackend, Prepare, Solve, WorkerRequest
 from assay_protocol.computation import Machine
 from assay_protocol.disk_cache import DiskCache
-from assay_protocol.ipfs import Ipfs
 from assay_protocol.store import Store
 
 SOLVER_REQUESTS = (
@@ -65,6 +66,9 @@ class WorkerSettings(BaseModel):
     """How long past its expected end a run may go before it shows as stalled."""
     log_format: LogFormat | None = None
     lanes: Path | None = None
+    measurements: Path | None = None
+    bandwidth: float | None = None
+    """In Mbit/s, if the operator has stated it."""
 
 
 class RequestFailedError(AssayError):
@@ -143,11 +147,19 @@ def handle_requests(
         send(CHOICE + _adapter(Choice).dump_json([choice]))
         return backend
 
-    exact = LazyMachine(open_backend)
-    machine = TimedMachine(machine_from(exact), lambda event: send(COMPUTE_EVENT + json.dumps(event).encode()))
-    ipfs = Ipfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label)
+    def measure() -> None:
+        measurements.note_benchmark(run_benchmark(exact, settings.threads, exact.accelerator() is not None))
+
+    def report(event: ComputeEvent) -> None:
+        send(COMPUTE_EVENT + json.dumps(event).encode())
+
+    exact, measurements = LazyMachine(open_backend), Measurements(settings.measurements, settings.bandwidth)
+    machine = TimedMachine(machine_from(exact), report, measurements)
+    ipfs = TimedIpfs(settings.ipfs_address, settings.ipfs_patience_s, settings.pin_label, measurements)
     store = Store(settings.folder, ipfs, settings.disk_bytes, ThreadPoolExecutor(2), kubo_blocks=settings.kubo_blocks)
-    capacity = Capacity(settings.disk_bytes, settings.away_s, SpeedMeter(exact), settings.devices, exact.accelerator)
+    capacity = Capacity(
+        settings.disk_bytes, settings.away_s, measurements.hardware, settings.devices, exact.accelerator, measure
+    )
     runner = TaskRunner(store, machine, settings.memory_bytes, capacity, settings.lanes)
     for line in lines:
         reply = reply_to(decode_request(line, requests), runner)

@@ -11,6 +11,7 @@ from typing import ClassVar, Generic, TypeVar
 
 from assay_engine.backend_interface import Accelerator
 from assay_engine.merkle import Root
+from assay_engine.program import Program
 from assay_engine.sharded.strategy import handover_seconds
 from assay_engine.tensor import Bundles
 from assay_node.risk_policy import MARGIN_S, OUTAGE_S
@@ -21,9 +22,10 @@ from assay_protocol.computation import Computation, Stages, check_stages, segmen
 from assay_protocol.contract_records import Job
 from assay_protocol.dispute_position import DisputePosition
 from assay_protocol.errors import InvalidPlanError, UnavailableError
+from assay_protocol.hardware import TRACE_SLACK, Hardware
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import MAX_PLAN_BYTES, Plan, Task, decode_recipe
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND, Demand, demand_of
+from assay_protocol.plan import MAX_PERIOD_S, MAX_PLAN_BYTES, Plan, Task, decode_recipe
+from assay_protocol.pricing import Demand, demand_of, tracing_seconds
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE, PLAN, STATE
 
@@ -95,16 +97,19 @@ class ClaimRequest(WorkerRequest[A]):
 
 @dataclass(frozen=True)
 class OpenBackend(WorkerRequest[bool]):
-    """Opens the back end, so that the daemon learns which it is, and returns whether it is an accelerator."""
+    """Opens the back end and times it, so that the daemon learns which it is and how quick. It replies True."""
 
     worker_kind: ClassVar[WorkerKind] = WorkerKind.CHECKS
     limit_s: ClassVar[float] = 3600
+
+    occasion: int = 0
 
     def store_scope(self) -> Scope | None:
         return None
 
     def execute(self, runner: TaskRunner) -> bool:
-        return runner.capacity.accelerator() is not None
+        runner.capacity.run_benchmark()
+        return True
 
 
 @dataclass(frozen=True)
@@ -122,11 +127,12 @@ class CheckJob(WorkerRequest[Plan]):
     stage: int | None = None
     """Of a pipeline, only this stage need fit in its memory and on its disk."""
     scope: Scope | None = None
+    audit_time_s: int = MAX_PERIOD_S
 
     @staticmethod
     def of(job: Job, stage: int | None = None) -> "CheckJob":
         terms = job.terms
-        return CheckJob(terms.plan, terms.tasks, job.catalogue, terms.clock_s, stage, job.scope)
+        return CheckJob(terms.plan, terms.tasks, job.catalogue, terms.clock_s, stage, job.scope, terms.audit_time_s)
 
     def store_scope(self) -> Scope | None:
         return self.scope
@@ -139,6 +145,7 @@ class CheckJob(WorkerRequest[Plan]):
             raise InvalidPlanError("the plan and the job's terms differ in their number of tasks")
         demands: dict[tuple[bytes, int, int, int], Demand] = {}
         instructions: dict[Root, int] = {}
+        hardware = runner.capacity.hardware()
         for task in plan.tasks:
             kind = task.recipe, task.segments, len(task.inputs), task.outputs
             if kind not in demands:
@@ -146,12 +153,12 @@ class CheckJob(WorkerRequest[Plan]):
                 _check_programs(task, stages)
                 demands[kind] = runner.capacity.demand_of(stages, task.segments)
                 _check_handovers(task, stages, demands[kind], runner.capacity)
-                _check_bindings(task, stages, demands[kind])
+                _check_bindings(task, stages, demands[kind], runner.capacity)
                 for stage, (program, _) in zip(decode_recipe(task.recipe), stages, strict=True):
                     instructions[stage.program] = len(program.instructions)
             if plan.is_for(self.stage, task.index):
                 runner.require_fit(f"task {task.index}", demands[kind])
-            self._check_demand(task, demands[kind], runner)
+            self._check_demand(task, demands[kind], hardware, runner.capacity.away_s)
         if gpu := runner.capacity.accelerator():
             self._check_gpu(plan, instructions, runner, gpu)
         return plan
@@ -167,19 +174,34 @@ class CheckJob(WorkerRequest[Plan]):
         for root, index in users.items():
             runner.require_gpu_fit(f"task {index}", [program := runner.program(root, self.catalogue)])
             compile_s[root] = gpu.compile_seconds(program, is_prepared=True)
+            self._check_gpu_trace(index, program, gpu)
         # An audit, or a dispute whose worker finds no cache, compiles them on the clock.
         for recipe, index in recipes.items():
             if (seconds := sum(compile_s[stage.program] for stage in decode_recipe(recipe))) > MARGIN_S:
                 raise InvalidPlanError(f"task {index} may take {seconds:,.0f} s to compile for a GPU, over {MARGIN_S}")
 
-    def _check_demand(self, task: Task, demand: Demand, runner: TaskRunner) -> None:
-        name, capacity = f"task {task.index}", runner.capacity
+    def _check_gpu_trace(self, index: int, program: Program, gpu: Accelerator) -> None:
+        """A trace has a kernel for each kind of instruction, and compiles them on the dispute's clock."""
+        allowed_s = (self.clock_s - MARGIN_S - OUTAGE_S) / TRACE_SLACK
+        if tracing_seconds(program) > allowed_s and (seconds := gpu.trace_setup_seconds(program)) > allowed_s:
+            raise InvalidPlanError(f"task {index} may take {seconds:,.0f} s to trace on a GPU, over {allowed_s:,.0f}")
+
+    def _check_demand(self, task: Task, demand: Demand, hardware: Hardware, away_s: int) -> None:
+        name = f"task {task.index}"
         if demand.work > task.work:
             raise InvalidPlanError(f"{name} pays for {task.work:,} units of work, and has {demand.work:,}")
-        if (estimate_s := capacity.seconds_for(demand.work) + MARGIN_S + OUTAGE_S) > task.duration_s:
-            raise InvalidPlanError(f"{name} might not be done in {task.duration_s:,} s: it may take {estimate_s:,} s")
-        if (estimate_s := capacity.seconds_for(demand.dispute_work) + MARGIN_S + OUTAGE_S) > self.clock_s:
-            raise InvalidPlanError(f"{name} might not be defended in {self.clock_s:,} s: it may take {estimate_s:,} s")
+        for duty, needed_s, allowed_s in (
+            ("done", hardware.task_s(demand), task.duration_s),
+            ("defended", hardware.dispute_s(demand), self.clock_s),
+            ("audited", hardware.audit_s(demand), self.audit_time_s),
+        ):
+            if (total_s := needed_s + away_s + MARGIN_S + OUTAGE_S) > allowed_s:
+                raise InvalidPlanError(f"{name} might not be {duty} in {allowed_s:,} s: it may take {total_s:,} s")
+
+
+def _spare_seconds(demand: Demand, capacity: Capacity) -> float:
+    """Returns the part of a deadline's slack that uncounted costs may take."""
+    return (capacity.hardware().compute_s(demand.work) + MARGIN_S) / 2
 
 
 def _check_handovers(task: Task, stages: Stages, demand: Demand, capacity: Capacity) -> None:
@@ -187,16 +209,16 @@ def _check_handovers(task: Task, stages: Stages, demand: Demand, capacity: Capac
     if capacity.devices > 1:
         runs = task.segments + len(stages) + _DISPUTE_RUNS
         handovers_s = runs * handover_seconds([program for program, _ in stages], capacity.devices)
-        if handovers_s > (demand.work / LEAST_UNITS_PER_SECOND + MARGIN_S) / 2:
+        if handovers_s > _spare_seconds(demand, capacity):
             raise InvalidPlanError(f"task {task.index} might spend {handovers_s:,.0f} s passing data to the devices")
 
 
-def _check_bindings(task: Task, stages: Stages, demand: Demand) -> None:
+def _check_bindings(task: Task, stages: Stages, demand: Demand, capacity: Capacity) -> None:
     """Counted work leaves these out, so a task of many tensors and few instructions is all but free to post."""
     step_s = [_STEP_S + _TENSOR_S * sum(map(len, (*each.state, *each.inputs, *each.results))) for each, _ in stages]
     bindings_s = sum(seconds * steps for seconds, (_, steps) in zip(step_s, stages, strict=True))
     bindings_s += (task.segments + _DISPUTE_RUNS) * max(step_s)
-    if bindings_s > (demand.work / LEAST_UNITS_PER_SECOND + MARGIN_S) / 2:
+    if bindings_s > _spare_seconds(demand, capacity):
         raise InvalidPlanError(f"task {task.index} might spend {bindings_s:,.0f} s starting its steps, unpaid")
 
 

@@ -5,26 +5,41 @@ from typing import NamedTuple
 
 from assay_protocol.pricing import Demand
 
-SPEED_CLASSES = {"cpu": 40, "fast-cpu": 300, "gpu": 20_000, "fast-gpu": 100_000}
+SPEED_CLASSES = {"any": 1, "cpu": 40, "fast-cpu": 300, "gpu": 20_000, "fast-gpu": 100_000}
 """Units of work a second. Each is well under what its kind of machine does: see docs/jobs.md."""
+CPU_SPEED = SPEED_CLASSES["cpu"]
 LEAST_BANDWIDTH = 10
-"""The Mbit/s that a small job asks for, and that a node assumes until it has seen its link do more."""
+"""The Mbit/s that a small job asks for."""
 
-# A node that only just meets a job's figures must have room to slow down.
+# A machine may be busy with a dispute or an audit too.
 _SLACK = 2
-# A trace runs a step one instruction at a time, and hashes every value.
-_TRACE_SLOWDOWN = 100
-# Past one core's speed a trace gains far less than a fused step does, as the host handles every value.
-_CORE_SPEED = 400
+# The slowest instructions take several times as long to trace as the usual ones, and a stranger may choose them.
+TRACE_SLACK = 8
+# An older core traces at half the pace of a recent one. An H100 was measured at far more than ten times it.
+_CORE_TRACE_PACE, _GPU_TRACE_PACE = 0.5, 10
 
 
 class Hardware(NamedTuple):
-    speed: float = SPEED_CLASSES["cpu"]
+    speed: float = SPEED_CLASSES["any"]
     """In units of work a second."""
     bandwidth: float = LEAST_BANDWIDTH
     """In Mbit/s, each way."""
-    trace_speed: float | None = None
-    """The units a second of a dispute's traced step, if that has been measured."""
+    trace_pace: float | None = None
+    """How many times as quickly as one recent core it traces a step of a dispute, if that has been measured."""
+
+    @property
+    def paced(self) -> "Hardware":
+        """What the deadlines of a job that asks for this allow for. A slower node than a "cpu" must meet them too."""
+        return Hardware(max(self.speed, CPU_SPEED), self.bandwidth or LEAST_BANDWIDTH)
+
+    def shortfall(self, speed: float, bandwidth: float) -> str | None:
+        """Says, with both figures, how this machine falls short of what a job asks for."""
+        if self.speed < speed:
+            return f"it asks for {speed:,.0f} units of work a second, and this machine does {int(self.speed):,}"
+        if self.bandwidth < bandwidth:
+            found = f"it asks for a link of {bandwidth:,.0f} Mbit/s, and this node counts on {int(self.bandwidth):,}"
+            return f"{found}. If the link is quicker, give --bandwidth"
+        return None
 
     @property
     def bytes_per_second(self) -> float:
@@ -38,10 +53,13 @@ class Hardware(NamedTuple):
         """Returns the time to allow for moving this many bytes."""
         return _SLACK * size_bytes / self.bytes_per_second
 
-    def trace_s(self, work: float) -> float:
-        """Returns the time to allow for tracing one step of this much work."""
-        assumed = min(self.speed, math.sqrt(self.speed * _CORE_SPEED)) / _TRACE_SLOWDOWN
-        return _SLACK * work / (self.trace_speed or assumed)
+    def trace_s(self, core_s: float) -> float:
+        """Returns the time to allow for a trace that takes one recent core `core_s`.
+
+        More threads do not speed a trace up, and a GPU speeds it up far less than it does a fused step.
+        """
+        assumed = _GPU_TRACE_PACE if self.speed >= SPEED_CLASSES["gpu"] else _CORE_TRACE_PACE
+        return TRACE_SLACK * core_s / min(self.trace_pace or assumed, _GPU_TRACE_PACE)
 
     def task_s(self, demand: Demand) -> int:
         """Returns the time to allow for fetching a task's inputs, running it and serving its outputs."""
@@ -54,4 +72,4 @@ class Hardware(NamedTuple):
     def dispute_s(self, demand: Demand) -> int:
         """Returns the time to allow for one side of the longest dispute, if it must fetch the inputs again."""
         replays_s = self.compute_s(demand.dispute_work) + self.transfer_s(demand.input_bytes)
-        return math.ceil(replays_s + self.trace_s(demand.step_work))
+        return math.ceil(replays_s + self.trace_s(demand.trace_s))

@@ -36,6 +36,7 @@ _LAYOUT = {
 }
 _DIAL_S, _QUERY_S, _MAINTENANCE_S = 5, 10, 600
 _CIDS_PER_REQUEST = 256
+_LOOPBACK = "/ip4/127.", "/ip6/::1/"
 
 # ipfshttpclient passes urllib3 an argument that it no longer needs, and users can do nothing about it.
 warnings.filterwarnings("ignore", "The 'strict' parameter", FutureWarning)
@@ -65,6 +66,9 @@ class Ipfs:
             self._client = ipfshttpclient.Client(multiaddress)
         except (*_FAILURES, ValueError) as error:
             raise UnavailableError(f"{multiaddress[:80]!r} is not the multiaddress of an IPFS API") from error
+        if multiaddress.startswith(_LOOPBACK):
+            # No proxy should get this machine's own requests, and looking for one is a third of a small one's cost.
+            self._client._client._session_props["trust_env"] = False
         self._patience_s, self._prefix = patience_s, f"{PIN_PREFIX}{label}/"
 
     def add(self, data: bytes, name: str | None = None) -> Cid:
@@ -111,6 +115,15 @@ class Ipfs:
             raise UnavailableError(f"no peer sent any more of {cid} in {self._patience_s:g} s") from error
         except _FAILURES as error:
             raise UnavailableError(f"IPFS could not fetch {cid}: {error}") from error
+
+    def has_end_of(self, cid: Cid, size_bytes: int) -> bool:
+        """Whether a file's last byte is on this machine already, as it is once the file has been fetched."""
+        _check_cid(cid)
+        try:
+            last = {"offset": size_bytes - 1, "length": 1, "offline": "true", "timeout": f"{_QUERY_S}s"}
+            return bool(self._client.cat(cid, opts=last, timeout=_QUERY_S + 5))
+        except _FAILURES:
+            return False
 
     def pinned(self, cids: Sequence[Cid]) -> dict[str, Cid]:
         try:

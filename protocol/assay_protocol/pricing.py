@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from assay_engine.program import Program
+from assay_engine.reference import interpreting_seconds
 from assay_engine.validation import Cost, cost_of, signature_bytes
 from assay_protocol.computation import Stages
 from assay_protocol.contract_records import BASIS_POINTS
@@ -20,9 +21,6 @@ PROCESS_BYTES = 1 << 29
 # A GiB for a month then costs as much as a quarter of an hour on one fast core.
 _KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
 
-LEAST_UNITS_PER_SECOND = 10.0
-"""The speed that deadlines allow for: a fraction of one recent core's."""
-
 # Gas, rounded up from docs/measurements.md.
 TASK_GAS, INPUT_GAS, AUDIT_GAS, DISPUTE_GAS = 425_000, 10_000, 210_000, 3_000_000
 SEAT_GAS = 400_000
@@ -36,6 +34,7 @@ JOIN_GAS, PROOF_GAS, ROUND_GAS = 210_000, 160_000, 280_000
 """To take a keeper's place, to answer a check, and to bring a round of the beacon to the chain."""
 
 _costs: WeakKeyDictionary[Program, Cost] = WeakKeyDictionary()
+_tracing_s: WeakKeyDictionary[Program, float] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -45,8 +44,8 @@ class Demand:
     work: int
     dispute_work: int
     """What one side replays in the longest dispute over it."""
-    step_work: float
-    """The work of its largest step, which a dispute may have to trace."""
+    trace_s: float
+    """What one recent core takes to trace its slowest step."""
     input_bytes: int
     output_bytes: int
     memory_bytes: int
@@ -90,12 +89,19 @@ def demand_of(stages: Stages, segments: int) -> Demand:
     return Demand(
         work=math.ceil(work),
         dispute_work=math.ceil(dispute_work),
-        step_work=max(units),
+        trace_s=max(tracing_seconds(program) for program, _ in stages),
         input_bytes=input_bytes,
         output_bytes=results[-1],
         memory_bytes=memory_bytes + PROCESS_BYTES,
         disk_bytes=disk_bytes,
     )
+
+
+def tracing_seconds(program: Program) -> float:
+    """About what one recent core takes to trace a step for a dispute, and to hash every value."""
+    if program not in _tracing_s:
+        _tracing_s[program] = interpreting_seconds(program)
+    return _tracing_s[program]
 
 
 def _cost(program: Program) -> Cost:

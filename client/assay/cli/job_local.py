@@ -63,7 +63,7 @@ def init(
     ] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="[default: job.toml]")] = None,
     lanes: Annotated[int, typer.Option(min=1, max=MAX_LANES, metavar="N", help="Solvers that train at once.")] = 1,
-    bandwidth: Bandwidth = 100,
+    bandwidth: Bandwidth = None,
     fee: Annotated[
         float, typer.Option(metavar="GWEI", help="What a unit of gas costs, for that advice. It needs --token-price.")
     ] = 0,

@@ -42,7 +42,7 @@ def register(app: typer.Typer, jobs: typer.Typer) -> None:
     app.command()(connected(explorer, *READING, "token_price"))
 
 
-def quote(client: "Client", job: JobPath, bandwidth: Bandwidth = 100, as_json: AsJson = False) -> None:
+def quote(client: "Client", job: JobPath, bandwidth: Bandwidth = None, as_json: AsJson = False) -> None:
     """Price a job, with its audit odds, its traffic, the memory that it needs and advice on its method."""
     reports.show(
         client.quote(read_job(job), bandwidth=bandwidth), reports.with_symbol(client, reports.quote_lines), as_json

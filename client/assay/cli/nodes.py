@@ -41,8 +41,8 @@ class LogStyle(StrEnum):
     TEXT = "text"
 
 
-def _finite(value: float) -> float:
-    if not math.isfinite(value):
+def _finite(value: float | None) -> float | None:
+    if value is not None and not math.isfinite(value):
         raise typer.BadParameter("give a number")
     return value
 
@@ -90,6 +90,10 @@ def daemon(
     devices: Devices = 1,
     max_memory: Annotated[str | None, _option("--max-memory", "SIZE", "[default: three quarters of it]")] = None,
     max_disk: Annotated[str | None, _option("--max-disk", "SIZE", "[default: half of it]")] = None,
+    bandwidth: Annotated[
+        float | None,
+        _option("--bandwidth", "MBIT", "The link's slower way. [default: measured]", min=1, max=1e6, callback=_finite),
+    ] = None,
     away: Annotated[
         float, _option("--away", "HOURS", "The longest that this machine may be off.", min=0, max=168, callback=_finite)
     ] = 0,

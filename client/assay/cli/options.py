@@ -39,7 +39,9 @@ Devices = Annotated[
         envvar="ASSAY_DEVICES", min=1, max=_MAX_DEVICES, metavar="N", help="Divide the state among this many GPUs."
     ),
 ]
-Bandwidth = Annotated[float, typer.Option(metavar="MBIT/S", help="Each lane's link, for the advice on methods.")]
+Bandwidth = Annotated[
+    float | None, typer.Option(metavar="MBIT/S", help="Each lane's link, for the advice on methods. [default: 100]")
+]
 Columns = Annotated[
     list[str], typer.Option("--column", metavar="FIELD=NAME", help="As in `data.columns`. Repeat it for more.")
 ]

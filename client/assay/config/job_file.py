@@ -21,6 +21,7 @@ from pydantic import (
 
 from assay.config.address_field import AddressText
 from assay.config.federation_table import FederationTable, with_federation_defaults
+from assay.config.hardware_table import HardwareTable
 from assay.config.method_defaults import (
     MAX_EXPERTS,
     MAX_LEVELS,
@@ -333,6 +334,7 @@ class _Tables(_Table):
     model: ModelTable
     data: DataTable
     training: TrainingTable = TrainingTable()
+    hardware: HardwareTable = HardwareTable()
     payment: PaymentTable = PaymentTable()
     verification: VerificationTable = VerificationTable()
     halting: HaltingTable = HaltingTable()

@@ -83,7 +83,7 @@ class Quote:
     warnings: list[str]
 
 
-def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: float = HOME_MBIT) -> Quote:
+def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: float | None = None) -> Quote:
     compiled, plan, plan_builder = prepared.compiled, prepared.plan, prepared.compiled.plan_builder
     tasks = compiled.outcome.lanes.tasks
     rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
@@ -125,7 +125,7 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
         update_bytes=compiled.update_bytes,
         download_bytes=prepared.manifest.weights_bytes + files_bytes,
         memory_bytes=prepared.manifest.memory_bytes,
-        advice=_advice(prepared, gas_price / rate, link_mbit),
+        advice=_advice(prepared, gas_price / rate, link_mbit or max(plan_builder.hardware.bandwidth, HOME_MBIT)),
         warnings=[*prepared.data.warnings, *_warnings(prepared, conditions, task_gas, suggested)],
     )
 

@@ -1,15 +1,13 @@
 """Finds why a job could not be posted, and which key to change. Quotes, posts and campaigns share these checks."""
 
-import math
 from typing import TYPE_CHECKING
 
 from assay.chain.erc20 import OWN_TOKEN
-from assay.config.job_file import TrainingTable
-from assay.config.method_defaults import METHODS
 from assay.market import job_terms
 from assay.market.job_transactions import MAX_STAKE
 from assay.market.privacy.admission import count_keys
-from assay.training.methods.cost_forecast import MOST_TASK_WORK
+from assay.training.hardware_choice import speed_text
+from assay.training.plans.deadlines import longest_period_for
 from assay.util.amounts import show_price
 from assay.util.errors import InputError
 from assay.util.units import show_duration
@@ -17,6 +15,7 @@ from assay_node.risk_policy import Policy
 from assay_protocol.chain import Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import NOBODY, Job, JobTerms, Shares
+from assay_protocol.hardware import SPEED_CLASSES
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import Privacy, Roles
@@ -25,8 +24,6 @@ from assay_protocol.snapshot import Snapshot
 if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob
 
-# What tracing one batch costs in a dispute, with room to spare.
-_TRACED_BATCHES = 128
 _EXAMPLE_RATE = 3 * 10**10
 
 
@@ -63,32 +60,17 @@ def check_price_named(is_named: bool, symbol: str, option: str) -> None:
 
 def _remedy(prepared: "PreparedJob", terms: JobTerms) -> tuple[str, str]:
     """Returns the key to change, and how."""
-    training, plan_builder, longest_s = (
-        prepared.compiled.job.training,
-        prepared.compiled.plan_builder,
-        Policy().longest_window_s,
-    )
-    work = max(each.work for each in plan_builder.tasks)
-    if work > MOST_TASK_WORK or terms.clock_s > longest_s:
-        fault = f"A task is too long to be checked within {show_duration(longest_s)}"
-        if steps := _most_steps(training, work):
-            rounds = math.ceil(training.rounds * training.steps / steps)
-            return "training.steps", f"{fault}. Set steps = {steps} and rounds = {rounds}"
-        return "training.batch_size", f"{fault}. Lower it, or accumulation, or data.sequence_length"
+    plan_builder, longest_s = prepared.compiled.plan_builder, Policy().longest_window_s
+    demands, hardware = plan_builder.demands, plan_builder.hardware
+    if longest_period_for(demands, hardware) > longest_s:
+        fault = f"On the hardware that it asks for, a task is too long to be checked within {show_duration(longest_s)}"
+        for speed in SPEED_CLASSES.values():
+            if longest_period_for(demands, hardware._replace(speed=speed)) <= longest_s:
+                return "hardware.speed", f"{fault}. Set speed = {speed_text(speed)}, or use more rounds of fewer steps"
+        return "hardware", f"{fault}. Raise its speed or its bandwidth, or lower training.steps or training.batch_size"
     if terms.window_s > longest_s:
         return "training", "This network's shortest period is longer than nodes allow. Use another --deployment"
     return "payment.price", "Lower it" if terms.verifier_stake >= MAX_STAKE else "Raise it"
-
-
-def _most_steps(training: TrainingTable, task_work: int) -> int:
-    """Returns the steps of a round that nodes would take, or 0 if shorter rounds would not do."""
-    task_steps = training.steps / METHODS[training.method].tasks(training)
-    if task_steps <= 1:
-        return 0
-    # A dispute may replay its task three times, and then traces one batch.
-    tracing = _TRACED_BATCHES * task_work / (task_steps * training.accumulation)
-    steps = int(training.steps * (2 * MOST_TASK_WORK - tracing) / 3 / task_work)
-    return steps if steps >= METHODS[training.method].tasks(training) else 0
 
 
 def guest_refusals(prepared: "PreparedJob", chain: Chain, state: Snapshot) -> list[InputError]:

@@ -15,18 +15,19 @@ from assay.operator.refusal_file import read_list, summary_of
 from assay.operator.status import SILENCE
 from assay.util.amounts import show_tokens
 from assay.util.home import compile_cache, home, scratch_folder
+from assay_engine.backend_interface import Accelerator
 from assay_engine.backends import choose_backend
 from assay_engine.errors import AssayError
+from assay_node.benchmark import run_benchmark
 from assay_node.kubo import Kubo, PortSettings
 from assay_node.service.data_dir import DataDir
 from assay_node.service.health import gas_shortage
-from assay_node.speed_monitor import SpeedMeter
 from assay_protocol.background_sender import Sender
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
 from assay_protocol.computation import ExactMachine
+from assay_protocol.hardware import CPU_SPEED, SPEED_CLASSES
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.pricing import LEAST_UNITS_PER_SECOND
 
 _LEAST_MEMORY_BYTES, _LEAST_DISK_BYTES = 2 * 10**9, 10**9
 
@@ -98,10 +99,11 @@ class Doctor:
         backend, choice = choose_backend(self.backend, self.threads, compile_cache(), self.devices, has_deadlines=True)
         if choice.fallback:
             raise _FailedError(choice.fallback)
-        speed = SpeedMeter(ExactMachine(backend))()
-        slow = f"{choice} does {speed:.1f} units of work a second, and jobs allow for {LEAST_UNITS_PER_SECOND:.0f}"
-        _require(speed >= LEAST_UNITS_PER_SECOND, f"{slow}. Stop other work, or raise --threads, or try --backend auto")
-        found = f"{choice} passed its self-test, and can count on {speed:,.0f} units of work a second"
+        speed = run_benchmark(ExactMachine(backend), self.threads, isinstance(backend, Accelerator)).speed
+        slow = f"{choice} does {speed:.1f} units of work a second, and all but small jobs ask for {CPU_SPEED}"
+        _require(speed >= CPU_SPEED, f"{slow}. Stop other work, or raise --threads, or try --backend auto")
+        best = [name for name, least in SPEED_CLASSES.items() if least <= speed][-1]
+        found = f'{choice} passed its self-test, and does {speed:,.0f} units of work a second, so it is a "{best}"'
         return "; ".join([found, *choice.passed_over])
 
     def _ipfs(self) -> str:

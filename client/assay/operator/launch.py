@@ -70,6 +70,7 @@ class Options:
     devices: int
     max_memory: str | None
     max_disk: str | None
+    bandwidth: float | None
     away: float
     sample: float
     stage: int | None
@@ -147,6 +148,8 @@ def _setup(role: Role, options: Options) -> NodeSettings:
     settings = WorkerSettings(
         folder=data_dir().store,
         lanes=data_dir().lanes,
+        measurements=data_dir().measurements,
+        bandwidth=options.bandwidth,
         cache=compile_cache().folder,
         ipfs_address="",
         memory_bytes=_size("--max-memory", options.max_memory, _MEMORY_SHARE * psutil.virtual_memory().total),

@@ -3,37 +3,30 @@
 import json
 import math
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING
 
 from assay.config.job_file import JobFile, parse_job
 from assay.config.row_shapes import RowShape
 from assay.data.column_guessing import guess_columns
 from assay.data.sources import check_sources
 from assay.training.default_rates import FULL, LORA
-from assay.training.methods.cost_forecast import HOME_MBIT, ForecastInputs
+from assay.training.hardware_choice import ModelSize, hardware_for, speed_text
+from assay.training.methods.cost_forecast import CORE_UNITS_PER_SECOND, HOME_MBIT, ForecastInputs
 from assay.training.methods.recommendation import Advice, advise, check_bandwidth
 from assay.util.amounts import TOKEN, parse_price
 from assay.util.defaults import DEFAULT_MODEL, MAX_FEE_GWEI
 from assay.util.errors import InputError
-from assay_protocol.pricing import OPERATIONS_PER_UNIT
-
-if TYPE_CHECKING:
-    import torch
+from assay_protocol.hardware import Hardware
 
 _PLACEHOLDER = "train.jsonl"
 _LEAST_LENGTH, _MOST_LENGTH, _TEXT_LENGTH = 128, 2048, 256
 _BATCH_TOKENS, _ROUNDS, _LEAST_STEPS = 1024, 4, 5
 _RANK = 8
-# Counted for each weight and token in `precise`, with and without adapters.
-_OPERATIONS = {True: 9, False: 15}
-_LAYER = re.compile(r"\.\d+\.")
 _OPTIONS = {
     "columns = {": "--column FIELD=NAME",
     "ignore = [": "--ignore KEY",
@@ -43,6 +36,7 @@ _LORA_LINE = f"lora_rank = {_RANK}  # leave it out to train every weight\n"
 # A stated rate would stay when lora_rank goes, and one that suits adapters ruins pretrained weights.
 _PRETRAINED_RATE = f"# learning_rate is {LORA.default:g} at this lora_rank, and {FULL.default:g} without one"
 _SCRATCH_RATE = "learning_rate = 1e-3  # for random first weights; leave it out for a pretrained model"
+_NO_HARDWARE = "# `speed` and `bandwidth` are the least that a node must have. Left out, they follow the job's size."
 _FILE = Template("""\
 [model]
 base = $base  # a hub name, or a folder
@@ -58,6 +52,9 @@ ${options}rounds = $rounds
 steps = $steps  # in each round
 batch_size = $rows
 $rate
+
+[hardware]
+$hardware
 
 [payment]
 # Set `price`, in tokens for each unit of work. `assay job quote` suggests one. Only ASY has a default, of 0.01.
@@ -85,6 +82,7 @@ class _Draft:
     lanes: int = 1
     advice: Advice = field(default_factory=lambda: Advice("lofi", _ROUNDS, _LEAST_STEPS, {}, ""))
     rows: int = _BATCH_TOKENS // _LEAST_LENGTH
+    hardware: Hardware | None = None
 
     @property
     def text(self) -> str:
@@ -103,7 +101,15 @@ class _Draft:
             rounds=self.advice.rounds,
             steps=self.advice.steps,
             rows=self.rows,
+            hardware="\n".join(self._hardware_keys()),
         )
+
+    def _hardware_keys(self) -> Iterator[str]:
+        if self.hardware is None:
+            yield _NO_HARDWARE
+        else:
+            yield f"speed = {speed_text(self.hardware.speed)}  # a class, or units of work a second"
+            yield f"bandwidth = {math.ceil(self.hardware.bandwidth)}  # in Mbit/s"
 
     def _data_keys(self) -> Iterator[str]:
         if self.columns:
@@ -127,7 +133,7 @@ def init_job(
     ignore: Sequence[str] = (),
     chat_template: str | Path | None = None,
     lanes: int = 1,
-    bandwidth: float = HOME_MBIT,
+    bandwidth: float | None = None,
     fee: float = 0,
     token_price: str | float | Decimal | None = None,
 ) -> NewJob:
@@ -143,7 +149,8 @@ def init_job(
         ignore: Keys of a row that are not to be read.
         chat_template: A file with the chat template to use in place of the model's.
         lanes: How many replicas of the model train side by side.
-        bandwidth: Each solver's link in Mbit/s. The method and the rounds are chosen to suit it.
+        bandwidth: The link to ask of each node, in Mbit/s. The method and the rounds are chosen to suit it. By default
+            the job asks for what its model's size needs, and they suit 100 Mbit/s or that, whichever is more.
         fee: What a unit of gas costs, in gwei. A higher fee leads to fewer, longer rounds.
         token_price: What a token is worth in the gas coin. `fee` needs it. The default is `ASSAY_TOKEN_PRICE`.
 
@@ -207,7 +214,7 @@ def _gas_price(fee_gwei: float, token_price: str | float | Decimal | None) -> fl
     return 0
 
 
-def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> tuple[_Draft, list[str]]:
+def _fitted(draft: _Draft, out: Path, link_mbit: float | None, gas_price: float) -> tuple[_Draft, list[str]]:
     """Returns the draft with settings that suit its model and its data, and the warnings about them."""
     job = parse_job(replace(draft, length=2).text, out)
     sources = check_sources(job)
@@ -228,19 +235,28 @@ def _fitted(draft: _Draft, out: Path, link_mbit: float, gas_price: float) -> tup
     least_steps, sequences = _ROUNDS * _LEAST_STEPS, math.ceil(corpus.tally.sequences / draft.lanes)
     rows = max(min(_BATCH_TOKENS // draft.length, sequences // least_steps), 1)
     total_steps = max(math.ceil(sequences / rows / _ROUNDS) * _ROUNDS, least_steps)
-    setting = _estimate(model.module, draft.has_adapters, rows * draft.length, link_mbit)
-    draft = replace(draft, rows=rows, advice=advise(setting, draft.lanes, total_steps, gas_price / job.payment.price))
+    draft = replace(draft, rows=rows)
+    draft = _advised(draft, out, ModelSize.of(model.module), total_steps, link_mbit, gas_price / job.payment.price)
     return draft, data_report(parse_job(draft.text, out), model, sources, corpus).warnings
 
 
-def _estimate(module: "torch.nn.Module", has_adapters: bool, tokens: int, link_mbit: float) -> ForecastInputs:
-    """Estimates a step's cost from the model's shapes alone, as tracing it would take a minute."""
-    weights = sum(each.numel() for each in module.parameters())
-    adapters = sum(
-        _RANK * sum(each.shape) for name, each in module.named_parameters() if each.ndim == 2 and _LAYER.search(name)
+def _advised(
+    draft: _Draft, out: Path, size: ModelSize, total_steps: int, link_mbit: float | None, gas_in_work: float
+) -> _Draft:
+    """Returns the draft with its method, its rounds and its hardware."""
+    job = parse_job(draft.text, out)
+    # Rounds are cut to suit the hardware, so at first only the whole job's length counts.
+    stepwise = job.training.model_copy(update={"rounds": total_steps, "steps": 1})
+    least = hardware_for(job.model_copy(update={"training": stepwise}), size)
+    given = ForecastInputs(
+        _RANK * size.layer_sides if draft.has_adapters else size.weights,
+        size.step_work(job),
+        link_mbit or max(least.bandwidth, HOME_MBIT),
+        max(least.speed, CORE_UNITS_PER_SECOND),
     )
-    step_work = weights * tokens * _OPERATIONS[has_adapters] / OPERATIONS_PER_UNIT
-    return ForecastInputs(adapters if has_adapters else weights, step_work, link_mbit)
+    draft = replace(draft, advice=advise(given, draft.lanes, total_steps, gas_in_work))
+    hardware = hardware_for(parse_job(draft.text, out), size)
+    return replace(draft, hardware=hardware._replace(bandwidth=link_mbit or hardware.bandwidth))
 
 
 def _relative_data_path(out: Path, name: str | Path) -> str:

@@ -12,6 +12,7 @@ from assay.config.method_defaults import MAX_FAN_IN, MIXTURES
 from assay.data.packing import SHOWN_ROWS
 from assay.data.sources import Sources, check_sources
 from assay.models.export import Package
+from assay.training.hardware_choice import ModelSize, hardware_for
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.schedule import MethodResult
 from assay.training.methods.parts.sync_intervals import MethodContext, MethodError
@@ -96,8 +97,10 @@ class JobCompiler:
             setup.workload.check()
 
     def compile(self, *, screened: bool = False, fan_in: int = MAX_FAN_IN) -> CompiledJob:
-        setup, plan_builder = self.setup, PlanBuilder(is_gated=self._job.privacy is not None)
+        setup = self.setup
         with explained(setup.job):
+            hardware = hardware_for(setup.job, ModelSize.of(setup.workload.learner.module))
+            plan_builder = PlanBuilder(self._job.privacy is not None, hardware)
             outcome = write_tasks(plan_builder, setup.workload, setup.job.training, screened=screened, fan_in=fan_in)
             return CompiledJob(setup, plan_builder, plan_builder.plan(), outcome)
 

@@ -185,6 +185,10 @@ class CudaBackend(Accelerator):
             memory.put(self._stream, memory.block.value + places[name][0], arguments[name])
         self._last, self._inputs = executable, WeakValueDictionary(inputs)
 
+    def trace_setup_seconds(self, program: Program) -> float:
+        with self._lock:
+            return min(self.kernel_cache.compile_seconds(Stepwise(program).kernels), interpreting_seconds(program))
+
     def trace(self, program: Program, state: Bundles, inputs: Bundles) -> Iterator[Traced]:
         """Traces in NumPy if that would finish before the kernels were compiled."""
         validate(program)

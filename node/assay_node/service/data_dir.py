@@ -37,6 +37,10 @@ class DataDir:
         return self.folder / "lanes"
 
     @property
+    def measurements(self) -> Path:
+        return self.folder / "measurements"
+
+    @property
     def journal(self) -> Path:
         return self.folder / "journal"
 

@@ -14,6 +14,7 @@ from assay_node.gossip.membership import PeerStatus
 from assay_node.gossip.messages import Solved
 from assay_node.kubo import blocks_folder
 from assay_node.logs import event
+from assay_node.measurements import Measurements
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Restore
 from assay_node.service.backdated_claims import BackdatedClaims
@@ -36,6 +37,7 @@ from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Status
 from assay_protocol.errors import ChainError
 from assay_protocol.file_store import FileStore
+from assay_protocol.hardware import CPU_SPEED
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.ledger import Ledger
 from assay_protocol.rpc import quantity
@@ -46,7 +48,7 @@ _BALANCE_S = 15.0
 # A lone failed request is no outage.
 _OUTAGE_S, _FROZEN_S = 10.0, 300.0
 _IDLE_SLOWING = 4
-_LEAVING_S = 60.0
+_LEAVING_S, _BENCHMARK_S = 60.0, 60.0
 
 log = logging.getLogger(__name__)
 
@@ -89,6 +91,8 @@ class Service:
         self._outage: tuple[float, str] | None = None
         self._leaves_at, self._balance_at = math.inf, -math.inf
         self._balance_wei = self._fee_wei = self._mined_in = 0
+        self._measurements = Measurements(settings.measurements, settings.bandwidth)
+        self._benchmarks, self._benchmark_at, self._is_measuring = 0, -math.inf, True
 
     def leave(self) -> None:
         """Takes no more work, releases any lease, and ends the run. A signal handler may call it."""
@@ -171,7 +175,7 @@ class Service:
         faults = self._faults()
         is_held = faults or self._announcement(state) or self._setup.data_dir.is_draining or self.is_leaving
         conditions = Conditions(
-            is_taking_work=not is_held,
+            is_taking_work=not is_held and not self._is_measuring,
             is_leaving=self.is_leaving,
             is_short_of_gas="gas" in faults,
             gas_price=self._fee_wei / self._setup.token_price,
@@ -180,6 +184,7 @@ class Service:
             solved=peer_status.solved,
             refusal_list=self._setup.refusal_list(),
             backdated=self._backdated.found,
+            hardware=self._measurements.hardware() if self._benchmarks and self._setup.role.is_staked else None,
         )
         self._view, calls = self._daemon.due_calls(state, has_news, conditions)
         if claim := next((each for each in calls if each.function == "claim"), None):
@@ -204,10 +209,17 @@ class Service:
         for claim, occasion in self._collector.unserved.items():
             if (attempt := view.state.attempts.get(claim)) and attempt.status is Status.CLAIMED:
                 get_or_recover(view, attempt, Restore(ReplayInputs.of(view.state, attempt), occasion))
-        if not self._workers.backends():
-            view.replies.get(OpenBackend())
+        self._measure(view)
         if announcement := self._announcement(view.state):
             yield announcement
+
+    def _measure(self, view: View) -> None:
+        """Runs the benchmark at the start, and again now and then for as long as it finds less than a "cpu"."""
+        request, now = OpenBackend(self._benchmarks), time.monotonic()
+        if now >= self._benchmark_at and view.replies.get(request):
+            is_slow = self._measurements.hardware().speed < CPU_SPEED
+            self._benchmarks, self._benchmark_at = self._benchmarks + 1, now + _BENCHMARK_S if is_slow else math.inf
+        self._is_measuring &= not self._benchmarks and not view.replies.has_failed(request)
 
     def _announcement(self, state: Snapshot) -> Call | None:
         if self._ledger is None or not self._ledger.is_whole or not self._is_authorised(state):

@@ -6,18 +6,12 @@ from dataclasses import dataclass
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, TrainingTable
 from assay.config.method_defaults import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
 from assay.training.methods.parts.dense_codec import BLOCK
-from assay.training.plans.deadlines import LEAST_WINDOW_S
 from assay.training.plans.plan_builder import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
 from assay_engine.compiler.top_k import MAX_ROW
-from assay_node.risk_policy import MARGIN_S, OUTAGE_S, Policy
-from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, LEAST_UNITS_PER_SECOND, TASK_GAS
+from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, TASK_GAS
 
 HOME_MBIT = 100.0
 CORE_UNITS_PER_SECOND = 400.0
-# A challenge window is twice a task's duration, which allows for the slowest of machines.
-WORK_IN_LEAST_WINDOW = ((LEAST_WINDOW_S - OUTAGE_S) / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND
-MOST_TASK_WORK = ((Policy().longest_window_s - OUTAGE_S) / 2 - MARGIN_S) * LEAST_UNITS_PER_SECOND
-"""Nodes refuse the window that a longer task needs."""
 
 # Rounded up from the smaller measured run: hashing and storing, and then loading, merging and waiting for blocks.
 _STORING_SHARE, _FIXED_S = 0.035, 4.0

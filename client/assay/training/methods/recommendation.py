@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from assay.config.job_file import MAX_LANE_ROUNDS, TrainingTable
-from assay.config.method_defaults import MAX_UNSETTLED_ROUNDS
-from assay.training.methods.cost_forecast import MOST_TASK_WORK, WORK_IN_LEAST_WINDOW, ForecastInputs, forecast
+from assay.training.methods.cost_forecast import ForecastInputs, forecast
 from assay.util.errors import InputError
 
 GAS_SHARE = 1 / 4
 """The largest share of a task's pay that may go on gas."""
 _TRANSFER_SHARE = 0.1
 _LONE_ROUNDS, _LEAST_ROUNDS, _MAX_STEPS = 4, 2, 1 << 20
-# A step's work may be only an estimate.
-_SAFETY = 0.5
+# Each round costs seconds beside its training. A short job is still cut into a few, so that its progress shows.
+_LEAST_ROUND_S, _SHORT_JOB_ROUNDS = 30, 8
+_LONGEST_ROUND_S = 6 * 3600
 # The simpler first. The second sends a ninth of the bytes.
 _CHOICES: tuple[dict[str, Any], ...] = ({"method": "diloco", "bits": 8}, {"method": "sparseloco"})
 
@@ -34,21 +34,22 @@ class Advice:
         return f'method = "{self.method}", rounds = {self.rounds}, steps = {self.steps}{keys}: {self.reason}'
 
 
-def check_bandwidth(link_mbit: float) -> None:
-    if not 0.001 <= link_mbit <= 1e6:
+def check_bandwidth(link_mbit: float | None) -> None:
+    if link_mbit is not None and not 0.001 <= link_mbit <= 1e6:
         raise InputError(f"--bandwidth: it must be from 0.001 to 1,000,000 Mbit/s, not {link_mbit:g}. Correct it")
 
 
 def advise(given: ForecastInputs, lanes: int, total_steps: int, gas_in_work: float = 0) -> Advice:
     """`total_steps` is each lane's. `gas_in_work` is the price of a unit of gas, in units of work."""
     gas_work = forecast(given, TrainingTable(lanes=lanes, rounds=1)).gas / lanes * gas_in_work
-    unhurried = min(WORK_IN_LEAST_WINDOW / given.step_work, total_steps / MAX_UNSETTLED_ROUNDS)
+    step_s = given.step_work / given.units_per_second
+    unhurried = min(_LEAST_ROUND_S / step_s, total_steps / _SHORT_JOB_ROUNDS)
     floors = {
         "shorter rounds would spend over a quarter of their pay on gas": gas_work / GAS_SHARE / given.step_work,
-        "shorter rounds would only wait for their challenge windows": unhurried,
+        "shorter rounds would spend too much of their time between tasks": unhurried,
         "a plan has no room for more rounds": total_steps / (MAX_LANE_ROUNDS // lanes),
     }
-    most_steps = min(max(_SAFETY * MOST_TASK_WORK / given.step_work, 1), _MAX_STEPS)
+    most_steps = min(max(_LONGEST_ROUND_S / step_s, 1), _MAX_STEPS)
     if lanes == 1:
         usual = {"one lane has nothing to merge": total_steps // _LONE_ROUNDS}
         return _advice({"method": "lofi"}, total_steps, usual | floors, most_steps)
@@ -76,6 +77,9 @@ def _advice(choice: dict[str, Any], total_steps: int, floors: Mapping[str, float
     reason = max(floors, key=floors.__getitem__)
     rounds = max(total_steps // max(math.ceil(floors[reason]), 1), 1)
     if (least_rounds := math.ceil(total_steps / math.floor(most_steps))) > rounds:
-        rounds, reason = least_rounds, "longer rounds would be better, but nodes would refuse their challenge windows"
+        rounds, reason = (
+            least_rounds,
+            "longer rounds would be better, but over six hours is too much work to lose",
+        )
     options = {key: value for key, value in choice.items() if key != "method"}
     return Advice(choice["method"], rounds, -(-total_steps // rounds), options, reason)
