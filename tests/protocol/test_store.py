@@ -2,6 +2,7 @@ import base64
 import json
 import random
 import re
+import socket
 import sys
 from pathlib import Path
 
@@ -118,6 +119,15 @@ def test_a_read_is_bounded_in_size_and_time(ipfs):
 def test_only_a_plain_cid_is_ever_passed_to_ipfs(ipfs, name):
     with pytest.raises(UnavailableError, match="not a version 1 CID"):
         ipfs.cat(name, 10)
+
+
+def test_a_kubo_on_this_machine_is_not_called_through_a_proxy(network, monkeypatch):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        assert Ipfs(network.ipfs_address).add(b"direct") == block_cid(b"direct")
 
 
 def test_the_codec_names_a_format_that_it_does_not_know():
