@@ -62,7 +62,7 @@ contract Admissions is IGate {
         external
     {
         Branch.check();
-        (,,,,, address builder,,) = market.jobs(job);
+        address builder = market.jobs(job).builder;
         if (msg.sender != builder) revert NotBuilder(msg.sender);
         _commit(job, commitment);
 

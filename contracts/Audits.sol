@@ -5,7 +5,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
 import {Seats} from "./Seats.sol";
-import {Attempt, BASIS_POINTS, ClaimId, Status, Terms} from "./Types.sol";
+import {Attempt, ClaimId, Entry, Status, Terms, depositFor, drawTimeOf, isSpared, seedOf} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {EVERY_SEAT, IPanels} from "./interfaces/IPanels.sol";
 import {IBeacon, IDisputes} from "./interfaces/IPeers.sol";
@@ -43,12 +43,21 @@ contract Audits is Seats {
         bool isOwn;
     }
 
+    /// @notice One stake that backs all of a verifier's attestations in one job.
+    struct Collateral {
+        /// @dev The greatest stake behind any of their claims.
+        uint96 stake;
+        uint32 open;
+        bool isConvicted;
+    }
+
     uint256 private constant PANEL_GAS = 200_000;
 
     IDisputes public immutable disputes;
     IBeacon public immutable beacon;
 
     mapping(ClaimId => Audit) public audits;
+    mapping(uint256 job => mapping(address verifier => Collateral)) public collaterals;
 
     /// @param verifier Zero if the job has no active seat. The audit then waits for one.
     event Drawn(ClaimId indexed claim, address indexed verifier, bytes32 seed, uint256 sample, uint256 deadline);
@@ -66,6 +75,7 @@ contract Audits is Seats {
     error WrongWitnesses();
     error NotSampled(uint256 segment);
     error NotOver();
+    error Barred();
 
     constructor(Vault vault_, Market market_, IDisputes disputes_, IBeacon beacon_, uint32 seatingTime_)
         Seats(vault_, market_, seatingTime_)
@@ -74,21 +84,24 @@ contract Audits is Seats {
     }
 
     /// @notice Decides, from a round of the beacon that did not exist at the claim, whether and by whom it is audited.
-    /// @dev Anyone may call it, and the solver must, as its claim cannot settle before. If the round is an audit time
-    /// late, the claim is audited in full. So a beacon that stops costs nobody a deposit, and spares no cheat.
+    /// @dev Anyone may call it. A packed claim that its seed spares needs no call, and no other can settle without one.
+    /// If the round is an audit time late, the claim is audited in full. So a beacon that stops costs nobody a deposit,
+    /// and spares no cheat.
     /// The rerun of a dropped claim is attested in full by its own solver instead. So seats that drop a served claim to
     /// copy it must still do its work, for witnesses that the first solver can check.
-    function draw(ClaimId claim) external {
+    function draw(Entry calldata entry) external {
+        ClaimId claim = entry.id;
         Audit storage audit = _inStage(claim, Stage.None);
-        (uint256 claimedAt, uint256 auditRate) = market.oddsOf(claim);
-        if (claimedAt == 0) revert WrongStage(Stage.Closed);
-        uint64 round = beacon.roundAfter(Math.max(claimedAt, seatedAt(claim.jobOf())));
+        market.unpack(entry);
+        (Attempt memory attempt, Terms memory terms) = (market.attemptOf(claim), market.termsOf(claim.jobOf()));
+        if (!attempt.awaitsAudit) revert WrongStage(Stage.Closed);
+        uint64 round = _roundAt(claim.jobOf(), drawTimeOf(attempt.claimedAt, terms.drawPeriod));
         bytes32 published = beacon.seeds(round);
-        bytes32 seed = keccak256(abi.encode(published, claim));
+        bytes32 seed = seedOf(published, claim);
         bool isOwn = _followsDrop(claim);
-        if (published != 0 && uint256(seed) % BASIS_POINTS >= auditRate && !isOwn) return _close(claim, address(0));
+        if (!isOwn && isSpared(published, claim, terms.auditRate)) return _close(claim, address(0));
 
-        (Attempt memory attempt, Terms memory terms) = _stillClaimed(claim);
+        if (attempt.status != Status.Claimed) revert ClaimFallen();
         if (published == 0 && block.timestamp <= beacon.timeOf(round) + terms.auditTime) revert NoSeed(round);
         if (_panelOf(claim, attempt, terms) == 0) return _close(claim, address(0));
         if (published == 0) emit Foreseeable(claim);
@@ -99,19 +112,24 @@ contract Audits is Seats {
     }
 
     /// @notice The drawn verifier vouches for the sampled segments, with as much stake as the solver has on them.
+    /// One stake backs all its attestations in the job.
     /// @param witnesses One for each sampled segment, in order.
     function attest(ClaimId claim, bytes32[] calldata witnesses) external {
         Branch.check();
         Audit storage audit = _inStage(claim, Stage.Drawn);
         (, Terms memory terms) = _stillClaimed(claim);
         vault.checkWorker(msg.sender, audit.verifier);
+        Collateral storage collateral = collaterals[claim.jobOf()][audit.verifier];
+        if (collateral.isConvicted) revert Barred();
         if (witnesses.length != _countBits(audit.sample)) revert WrongWitnesses();
 
         (audit.stage, audit.witnessesHash) = (Stage.Attested, keccak256(abi.encode(witnesses)));
         audit.deadline = uint40(block.timestamp + terms.window);
         emit Attested(claim, ++audit.attestation, audit.deadline, witnesses);
         market.extend(claim, audit.deadline);
-        vault.lock(audit.verifier, market.amountsOf(claim).stake);
+        uint96 missing = uint96(Math.saturatingSub(market.amountsOf(claim).stake, collateral.stake));
+        (collateral.stake, collateral.open) = (collateral.stake + missing, collateral.open + 1);
+        if (missing > 0) vault.lock(audit.verifier, missing);
     }
 
     /// @notice Fines and retires a verifier who has not answered in time, and draws another. It also starts an audit
@@ -126,7 +144,7 @@ contract Audits is Seats {
             if (block.timestamp <= audit.deadline || attempt.isDisputed) revert NotOver();
             if (audit.isOwn) return _dropCopy(claim);
             // The deposit counts the work that waits on the claim. Its doublings are for others' failures.
-            _fail(claim, market.amountsOf(claim).deposit >> attempt.doublings, attempt.raises);
+            _fail(claim, depositFor(market.amountsOf(claim)), attempt.raises);
         }
         if (_hasEnded(claim.jobOf(), terms)) return _close(claim, address(0));
         _assign(claim, terms, _nextSeat(claim, attempt, terms));
@@ -134,19 +152,32 @@ contract Audits is Seats {
     }
 
     /// @notice Pays an attestation that has outlasted its window, or ends the audit of a claim that has fallen.
+    /// @dev No fee is paid while any of the verifier's attestations in the job is in dispute, as one stake backs them
+    /// all. Once that stake is lost they count for nothing, and each audit passes on.
     function conclude(ClaimId claim) external {
         (Audit storage audit, Attempt memory attempt) = (audits[claim], market.attemptOf(claim));
         if (!attempt.awaitsAudit) revert WrongStage(audit.stage);
-        bool isAttested = audit.stage == Stage.Attested;
+        (uint256 job, address verifier, bool isAttested) =
+            (claim.jobOf(), audit.verifier, audit.stage == Stage.Attested);
         bool isRunning = isAttested
-            ? block.timestamp <= audit.deadline || disputes.isDisputed(claim, audit.attestation)
+            ? block.timestamp <= audit.deadline || disputes.openAgainst(job, verifier) > 0
             : attempt.status == Status.Claimed;
         if (isRunning) revert NotOver();
+        Collateral storage collateral = collaterals[job][verifier];
+        if (isAttested && collateral.isConvicted) return _passOn(claim);
 
         // The drawn verifier has its fee whoever convicts: it may have replayed, and been outrun. A dropped claim
         // pays none, as its rerun needs the fee, and a solver could drop its own claim to get its verifier two.
-        _close(claim, attempt.status == Status.Dropped || audit.isOwn ? address(0) : audit.verifier);
-        if (isAttested) vault.unlock(audit.verifier, market.amountsOf(claim).stake);
+        _close(claim, attempt.status == Status.Dropped || audit.isOwn ? address(0) : verifier);
+        if (!isAttested || --collateral.open > 0) return;
+        uint96 stake = collateral.stake;
+        collateral.stake = 0;
+        vault.unlock(verifier, stake);
+    }
+
+    /// @notice The seed for a job's claims of one draw time, or zero until the chain has their round.
+    function seedAt(uint256 job, uint256 drawTime) external view returns (bytes32) {
+        return beacon.seeds(_roundAt(job, drawTime));
     }
 
     /// @notice The seat that is drawn for a claim and has not yet answered, or zero.
@@ -179,13 +210,20 @@ contract Audits is Seats {
     function convict(ClaimId claim) external returns (uint128 bounty) {
         if (msg.sender != address(disputes)) revert NotPeer(msg.sender);
         address verifier = _inStage(claim, Stage.Attested).verifier;
-        uint128 stake = market.amountsOf(claim).stake;
-        bounty = stake / 4;
+        Collateral storage collateral = collaterals[claim.jobOf()][verifier];
+        uint128 stake = collateral.stake;
+        (collateral.stake, collateral.isConvicted, bounty) = (0, true, stake / 4);
         emit AttesterConvicted(claim, verifier, stake);
-        _fail(claim, 0, 0);
         vault.seize(verifier, stake);
         vault.burn(stake - bounty);
+        _passOn(claim);
+    }
 
+    // Rules
+
+    /// @dev Sets aside an attestation that no stake backs.
+    function _passOn(ClaimId claim) private {
+        _fail(claim, 0, 0);
         Attempt memory attempt = market.attemptOf(claim);
         if (attempt.status != Status.Claimed) {
             _close(claim, address(0));
@@ -196,8 +234,6 @@ contract Audits is Seats {
             _assign(claim, terms, _nextSeat(claim, attempt, terms));
         }
     }
-
-    // Rules
 
     /// @dev Seats from before the lease come first, each once. Any other is drawn only when none of those is left.
     function _nextSeat(ClaimId claim, Attempt memory attempt, Terms memory terms) private returns (address verifier) {
@@ -224,8 +260,12 @@ contract Audits is Seats {
         _close(claim, address(0));
     }
 
-    function _followsDrop(ClaimId claim) private view returns (bool wasDropped) {
-        if (claim.attemptNumber() > 1) (,,,, wasDropped) = market.retries(claim.jobOf(), claim.taskOf());
+    function _followsDrop(ClaimId claim) private view returns (bool) {
+        return claim.attemptNumber() > 1 && market.retries(claim.jobOf(), claim.taskOf()).wasDropped;
+    }
+
+    function _roundAt(uint256 job, uint256 drawTime) private view returns (uint64) {
+        return beacon.roundAfter(Math.max(drawTime, seatedAt(job)));
     }
 
     function _fail(ClaimId claim, uint256 fine, uint8 raises) private {

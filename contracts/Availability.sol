@@ -8,7 +8,7 @@ import {Vault} from "./Vault.sol";
 import {Branch} from "./libraries/Branch.sol";
 
 /// @notice Withheld data cannot be proved, so a claim's seats decide on it, by a majority of their whole weight. They
-/// can drop the claim, which costs its pay and its deposit. They gain nothing by that, and can never touch its stake.
+/// can drop the claim, which costs its pay and its deposit. They gain nothing by that, and can never convict it.
 /// @dev Nothing happens short of that majority. So a report needs no deposit, holds nothing up, and is never wrong in
 /// a way that costs its maker. No committee is drawn, so a minority never decides by luck.
 contract Availability {
@@ -30,6 +30,7 @@ contract Availability {
     }
 
     /// @notice Says that the owner cannot fetch a claim's outputs, inputs or programs.
+    /// @dev A packed claim must be unpacked first.
     function report(ClaimId claim, address owner) external {
         Branch.check();
         vault.checkWorker(msg.sender, owner);

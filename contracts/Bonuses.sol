@@ -98,7 +98,7 @@ contract Bonuses is ReentrancyGuardTransient {
     function nameJob(uint256 pool, uint256 job, uint80 work, uint96 rate) external nonReentrant {
         Branch.check();
         Pool storage source = _asFunder(pool);
-        (,,, bool closed,, address builder,,) = market.jobs(job);
+        (bool closed, address builder) = (market.jobs(job).closed, market.jobs(job).builder);
         if (builder == address(0) || closed) revert JobNotOpen(job);
         if (grants[pool][job].amount != 0) revert AlreadyNamed(job);
         Terms memory terms = market.termsOf(job);
@@ -176,7 +176,7 @@ contract Bonuses is ReentrancyGuardTransient {
     }
 
     function _earned(Grant storage grant, uint256 job) private view returns (uint128 amount, uint80 settledWork) {
-        (, settledWork,,,,,,) = market.jobs(job);
+        settledWork = market.jobs(job).settledWork;
         amount = uint128(_whole(grant.amount * Math.min(settledWork, grant.work) / grant.work));
     }
 

@@ -9,7 +9,15 @@ contract Directory {
 
     Vault public immutable vault;
 
-    event Announced(address indexed owner, address indexed worker, bytes32 gossipKey, bytes ipfs, bytes gossip);
+    event Announced(
+        address indexed owner,
+        address indexed worker,
+        bytes32 gossipKey,
+        bytes ipfs,
+        bytes gossip,
+        uint32 speed,
+        uint32 bandwidth
+    );
 
     error AddressTooLong(uint256 most);
 
@@ -20,11 +28,19 @@ contract Directory {
     /// @notice Replaces what the caller last announced for `owner`.
     /// @param gossipKey The Ed25519 key that signs the caller's gossip, or zero.
     /// @param ipfs The multiaddress of its IPFS peer. It is empty if that only dials out, and so is `gossip`.
-    function announce(address owner, bytes32 gossipKey, bytes calldata ipfs, bytes calldata gossip) external {
+    /// @param speed What it has measured, in units of work a second, or zero. `bandwidth` is in Mbit/s.
+    function announce(
+        address owner,
+        bytes32 gossipKey,
+        bytes calldata ipfs,
+        bytes calldata gossip,
+        uint32 speed,
+        uint32 bandwidth
+    ) external {
         if (ipfs.length > MAX_ADDRESS_BYTES || gossip.length > MAX_ADDRESS_BYTES) {
             revert AddressTooLong(MAX_ADDRESS_BYTES);
         }
         vault.checkWorker(msg.sender, owner);
-        emit Announced(owner, msg.sender, gossipKey, ipfs, gossip);
+        emit Announced(owner, msg.sender, gossipKey, ipfs, gossip, speed, bandwidth);
     }
 }

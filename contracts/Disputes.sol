@@ -89,6 +89,8 @@ contract Disputes is Seals, IDisputes {
     mapping(ClaimId => mapping(uint8 attestation => Subject)) public subjects;
     /// @notice The sum of the stakes in the open disputes against each account, in every job.
     mapping(address defender => uint256) public backlog;
+    /// @inheritdoc IDisputes
+    mapping(uint256 job => mapping(address verifier => uint256)) public openAgainst;
 
     event Challenged(
         uint256 indexed dispute,
@@ -121,6 +123,7 @@ contract Disputes is Seals, IDisputes {
     }
 
     /// @notice Disputes one segment of a claim. Anyone may, with a bond, and with coin for DEFENCE_GAS.
+    /// @dev A packed claim must be unpacked first.
     /// @param salt That of the owner's seal on the claim. If it has no such seal, the bond is taken now.
     function challenge(ClaimId claim, Statement calldata statement, uint256 segment, address owner, bytes32 salt)
         external
@@ -157,9 +160,10 @@ contract Disputes is Seals, IDisputes {
         _prepay(id);
     }
 
-    /// @notice Returns the bond of a seal whose subject another dispute has convicted. Anyone may call it.
+    /// @notice Returns the bond of a seal whose subject has been convicted or forfeited. Anyone may call it.
     function unseal(ClaimId claim, uint8 attestation, address owner, bytes32 salt) external {
-        if (!subjects[claim][attestation].convicted) revert NotConvicted();
+        bool isForfeited = attestation == 0 && market.attemptOf(claim).status == Status.Convicted;
+        if (!isForfeited && !subjects[claim][attestation].convicted) revert NotConvicted();
         Seal memory unused = _break(owner, digestOf(owner, claim, attestation, salt));
         vault.returnBond(owner, unused.bond, unused.fromStake);
     }
@@ -227,9 +231,10 @@ contract Disputes is Seals, IDisputes {
         (dispute.challenger, dispute.defender) = (challenger, defender);
         if (_subjectOf(dispute).heirs.length < MAX_HEIRS) _subjectOf(dispute).heirs.push(uint64(id));
         if (++_subjectOf(dispute).open == 1 && attestation == 0) market.hold(claim, true);
+        if (attestation != 0) ++openAgainst[claim.jobOf()][defender];
 
         // A defender answers for its greatest stakes first. So it gains a clock for each time that this stake goes into
-        // those already in dispute, and a crowd cannot swamp it. Disputes over dust buy no time.
+        // those already in dispute, up to a cap. Disputes over dust buy no time.
         Terms memory terms = market.termsOf(claim.jobOf());
         (dispute.referee, dispute.stake) = (terms.referee, uint96(market.amountsOf(claim).stake));
         uint256 extra = backlog[defender] * terms.clock / Math.max(dispute.stake, 1);
@@ -279,7 +284,7 @@ contract Disputes is Seals, IDisputes {
     }
 
     function _checkStatement(ClaimId claim, Statement calldata statement) private view {
-        bytes27 assignment = assignmentHash(statement.recipe, statement.inputs, statement.presence);
+        bytes25 assignment = assignmentHash(statement.recipe, statement.inputs, statement.presence);
         if (
             statementHash(assignment, statement.checkpoints, statement.outputs) != market.attemptOf(claim).statementHash
         ) {
@@ -329,6 +334,7 @@ contract Disputes is Seals, IDisputes {
         backlog[dispute.defender] -= dispute.stake;
         emit Ended(id, outcome, finding);
         if (--subject.open == 0 && dispute.attestation == 0) market.hold(dispute.claim, false);
+        if (dispute.attestation != 0) --openAgainst[dispute.claim.jobOf()][dispute.defender];
 
         if (outcome == Outcome.DefenderRight || outcome == Outcome.ChallengerLate) {
             // Half is burned, so a defender who challenges itself to stall a job pays for it.

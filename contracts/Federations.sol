@@ -81,7 +81,7 @@ contract Federations is IGate, IPanels {
     /// @notice Fixes a job's lanes. That must come before anyone is admitted, so that nobody's duties change.
     function form(uint256 job, Card[] calldata cards) external {
         Branch.check();
-        (,,,,, address builder,,) = market.jobs(job);
+        address builder = market.jobs(job).builder;
         if (msg.sender != builder) revert NotBuilder(msg.sender);
         if (address(market.termsOf(job).gate) != address(this)) revert OtherGate();
         if (_lanes[job].length != 0 || admissions.commitments(job) != 0) revert TooLate();

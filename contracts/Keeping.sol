@@ -5,7 +5,7 @@ import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Market} from "./Market.sol";
 import {Seats} from "./Seats.sol";
-import {Attempt, Standing, Status, Terms, outputsHashOf} from "./Types.sol";
+import {Attempt, Standing, Status, Terms, digestOfShown} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
 import {IBeacon, IKeeping} from "./interfaces/IPeers.sol";
@@ -168,7 +168,7 @@ contract Keeping is IKeeping {
         uint256 refund = state.pay - _payFor(state, state.paidSeconds);
         delete kept[job];
         emit KeepingEnded(job, refund);
-        (,,,,, address builder,,) = market.jobs(job);
+        address builder = market.jobs(job).builder;
         vault.refund(builder, refund);
     }
 
@@ -264,7 +264,7 @@ contract Keeping is IKeeping {
     function _checkSettled(uint256 job, bytes32 tensor, Proof calldata proof) private view {
         Attempt memory attempt = market.attemptOf(market.latest(job, proof.extent.task));
         if (attempt.status != Status.Settled || attempt.standing != Standing.Current) revert NotTheResult();
-        if (outputsHashOf(proof.outputs) != attempt.outputsHash) revert NotTheResult();
+        if (digestOfShown(proof.outputs) != attempt.digest) revert NotTheResult();
         bytes32 bundle = Roots.listWith(tensor, proof.extent.tensor, proof.tensors, proof.tensorPath);
         if (bundle != proof.outputs[proof.extent.output]) revert NotTheResult();
     }

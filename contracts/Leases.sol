@@ -8,10 +8,9 @@ import {Inputs} from "./Inputs.sol";
 import {
     Amounts,
     Attempt,
-    BASIS_POINTS,
     ClaimId,
     Edge,
-    Extras,
+    Form,
     MAX_INPUTS,
     MAX_OUTPUTS,
     MAX_RECIPE_BYTES,
@@ -23,186 +22,245 @@ import {
     Terms,
     assignmentHash,
     claimId,
-    edgesHashOf
+    detailsOf,
+    digestOf,
+    edgesHashOf,
+    factsOf,
+    hashOf,
+    statementHash
 } from "./Types.sol";
-import {Role} from "./interfaces/IGate.sol";
-import {ISeats} from "./interfaces/IPeers.sol";
+import {IGate, Role} from "./interfaces/IGate.sol";
 import {Branch} from "./libraries/Branch.sol";
 import {Merkle} from "./libraries/Merkle.sol";
 
-/// @notice How an attempt begins: who may take which task, and what is set aside for it.
+/// @notice How an attempt begins: who may take which task, what is set aside for it, and its claim.
 abstract contract Leases is Inputs {
-    using SafeCast for uint256;
-
+    uint256 public constant GATE_GAS = 200_000;
     uint256 private constant MAX_DOUBLINGS = 16;
 
-    ISeats public immutable audits;
-
-    /// @notice How often something has happened in a job that its claims may inherit.
-    mapping(uint256 job => uint64) public falls;
-    mapping(ClaimId => Extras) internal _extras;
-
+    /// @param deadline The last second to claim, or zero for a packed attempt, which is claimed already.
+    /// @param facts See `factsOf`.
     event Leased(
         ClaimId indexed claim,
         address indexed solver,
         address worker,
         uint256 deadline,
+        uint256 facts,
         bytes recipe,
         bytes32[] inputs,
         uint64 presence,
         Edge[] edges,
         Amounts amounts
     );
+    event Claimed(
+        ClaimId indexed claim, uint256 time, uint256 deadline, bytes32[] checkpoints, bytes32[] outputs, bytes cid
+    );
 
+    error NotAdmitted(address owner);
     error NotInPlan();
     error RateChanged(uint256 rate);
     error TooFewVerifiers();
     error TaskTaken(ClaimId claim);
-    error ParentUnreviewed(ClaimId parent);
-    error InputsChanged(bytes27 actual);
+    error InputsChanged(bytes25 actual);
+    error NotEnoughEscrow(uint256 escrow, uint256 needed);
+    error LeaseOver(uint256 deadline);
+    error WrongRootCount();
 
-    constructor(ISeats audits_) {
-        audits = audits_;
+    /// @notice Takes a task, fixing its inputs, reserving its pay, and locking the owner's collateral and a deposit.
+    function lease(Bid calldata bid) external returns (ClaimId) {
+        _open(bid.job);
+        (ClaimId id, Attempt memory attempt, uint128 deposit) = _begin(bid, false);
+        _attempts[id] = attempt;
+        vault.lock(bid.owner, deposit);
+        return id;
     }
 
-    /// @notice Takes a task, fixing its inputs, reserving its pay, and locking the owner's stake and deposit.
-    function lease(Bid calldata bid) external returns (ClaimId id) {
+    /// @notice Commits to a leased task's checkpoints and outputs. Later tasks may start from them at once.
+    /// @param cid Where the data behind these roots is listed, with the task's inputs and programs.
+    function claim(ClaimId id, bytes32[] calldata checkpoints, bytes32[] calldata outputs, bytes calldata cid)
+        external
+    {
         Branch.check();
-        (uint256 job, Task calldata task) = (bid.job, bid.task);
+        Attempt storage attempt = _inStatus(id, Status.Leased);
+        _checkWorker(attempt.solver);
+        if (_collaterals[id.jobOf()][attempt.solver].isConvicted) revert SolverConvicted();
+        if (block.timestamp > attempt.deadline) revert LeaseOver(attempt.deadline);
+        if (checkpoints.length + 1 != attempt.segments || outputs.length != attempt.outputs) revert WrongRootCount();
+
+        (attempt.status, attempt.claimedAt) = (Status.Claimed, uint32(block.timestamp));
+        attempt.digest = digestOf(hashOf(outputs), attempt.solver, 0);
+        attempt.statementHash = statementHash(attempt.statementHash, checkpoints, outputs);
+        (attempt.deadline, attempt.awaitsAudit) = (_announceClaim(id, checkpoints, outputs, cid), true);
+    }
+
+    /// @notice A lease and its claim at once, for a task that has had no attempt. It stores one slot.
+    /// @dev Anyone can copy a claim that is not yet mined. So this suits a lane's holder, who has first refusal and
+    /// whose pay is set aside, and a merge, which pays too little to steal.
+    function solve(Bid calldata bid, bytes32[] calldata checkpoints, bytes32[] calldata outputs, bytes calldata cid)
+        external
+        returns (ClaimId)
+    {
+        (ClaimId id, Attempt memory attempt,) = _begin(bid, true);
+        if (checkpoints.length + 1 != attempt.segments || outputs.length != attempt.outputs) revert WrongRootCount();
+        bytes25 statement = statementHash(attempt.statementHash, checkpoints, outputs);
+        bytes25 digest = digestOf(hashOf(outputs), bid.owner, detailsOf(factsOf(attempt), statement, attempt.edgesHash));
+
+        Attempt storage stored = _attempts[id];
+        (stored.status, stored.form) = (Status.Claimed, Form.Packed);
+        (stored.claimedAt, stored.digest) = (uint32(block.timestamp), digest);
+        _announceClaim(id, checkpoints, outputs, cid);
+        return id;
+    }
+
+    /// @notice Reverts unless the job's gate admits `owner`.
+    function checkAdmission(uint256 job, address owner, Role role, uint32 task) public view {
+        address gate = address(_terms[job].gate);
+        if (gate == address(0)) return;
+
+        // A gate is a stranger's code. It may not spend the caller's gas, or choose what the caller's error says.
+        bytes memory question = abi.encodeCall(IGate.admits, (job, owner, role, task));
+        bool admits;
+        assembly ("memory-safe") {
+            mstore(0, 0)
+            let answered := staticcall(GATE_GAS, gate, add(question, 32), mload(question), 0, 32)
+            admits := and(answered, eq(mload(0), 1))
+        }
+        if (!admits) revert NotAdmitted(owner);
+    }
+
+    function _begin(Bid calldata bid, bool isPacked)
+        private
+        returns (ClaimId id, Attempt memory attempt, uint128 deposit)
+    {
+        Branch.check();
         _checkWorker(bid.owner);
-        _open(job);
-        checkAdmission(job, bid.owner, Role.Solver, task.index);
-        _checkTask(job, task, bid.proof);
-        if (bid.rate != _terms[job].rate) revert RateChanged(_terms[job].rate);
-        Retries memory past;
         Resolution memory inputs;
-        (id, past, inputs) = _nextAttempt(bid);
-        bytes27 assignment = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
-        if (assignment != bid.expected) revert InputsChanged(assignment);
+        Retries memory past;
+        (id, past, inputs) = _nextAttempt(bid, _checkTask(bid), isPacked);
+        Task calldata task = bid.task;
+        attempt.statementHash = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
+        if (attempt.statementHash != bid.expected) revert InputsChanged(attempt.statementHash);
 
-        Attempt storage attempt = _attempts[id];
-        attempt.status = Status.Leased;
-        (attempt.solver, attempt.deadline) = (bid.owner, uint40(block.timestamp + task.duration));
-        attempt.roster = _rosterOf(job);
-        (attempt.work, attempt.exposure) = (task.work, task.exposure);
-        attempt.edgesHash = edgesHashOf(inputs.edges);
-        (attempt.segments, attempt.outputs, attempt.doublings) = (task.segments, task.outputs, past.doublings);
-        (attempt.raises, attempt.statementHash) = (_terms[job].raises, assignment);
-
-        Amounts memory amounts = amountsOf(id);
-        uint128 fromRepairs = _reserve(job, amounts.pay + amounts.auditFee, past.wasClaimed);
-        uint64 reviewed = jobs[job].hasFalls ? _checkReviewed(job, inputs.edges) : 0;
-        if (fromRepairs != 0 || inputs.skipped != 0 || reviewed != 0) {
-            _extras[id] = Extras(fromRepairs, uint64(inputs.skipped), reviewed);
+        (attempt.status, attempt.solver, attempt.roster) = (Status.Leased, bid.owner, _jobs[bid.job].roster);
+        if (!isPacked) attempt.deadline = uint40(block.timestamp + task.duration);
+        (attempt.work, attempt.exposure, attempt.edgesHash) = (task.work, task.exposure, edgesHashOf(inputs.edges));
+        (attempt.segments, attempt.outputs, attempt.raises) = (task.segments, task.outputs, _terms[bid.job].raises);
+        if (inputs.skipped != 0 || past.doublings != 0) {
+            (_extras[id].skipped, _extras[id].doublings) = (uint64(inputs.skipped), past.doublings);
         }
-        ++jobs[job].unsettled;
-        _announce(id, bid, inputs, amounts);
-        vault.lock(bid.owner, amounts.stake + amounts.deposit);
+
+        Amounts memory amounts = _amounts(id, attempt);
+        uint96 retained = _reserve(id, bid, amounts.pay + amounts.auditFee, past.wasClaimed, inputs.isHolder);
+        attempt.sequence = _back(bid.job, bid.owner, amounts.stake, retained);
+        _announce(id, attempt, task.recipe, inputs, amounts);
+        deposit = amounts.deposit;
     }
 
-    function attemptOf(ClaimId id) external view returns (Attempt memory) {
-        return _attempts[id];
-    }
-
-    /// @dev No amount but a doubled deposit passes 96 bits, so sums of them cannot overflow.
-    function amountsOf(ClaimId id) public view returns (Amounts memory amounts) {
-        (Attempt storage attempt, Terms storage terms) = (_attempts[id], _terms[id.jobOf()]);
-        uint256 segments = attempt.segments;
-        if (segments == 0) return amounts;
-        uint96 rate = attempt.raises == terms.raises ? terms.rate : _pastRates[id.jobOf()][attempt.raises];
-        uint256 price = amounts.price = uint128(attempt.work) * rate;
-        // Each product is of at most 128 bits by 96, in 256, and a post refuses an equity above the whole.
-        unchecked {
-            amounts.stake = (uint256(attempt.exposure) * rate).toUint96();
-            // The stake counts the work that waits on a task, so a cheap merge is not cheap to hold up.
-            amounts.deposit = uint128(Math.max((price + 3) / 4, amounts.stake / 128) << attempt.doublings);
-            amounts.auditFee = uint128(price * Math.min(terms.auditSegments, segments) / segments);
-            amounts.pay = uint128(price * (BASIS_POINTS - terms.equity) / BASIS_POINTS);
+    /// @dev Sets tokens aside for one attempt, and as much again if its lane continues. The lane's holder has by then
+    /// done its next task with no lease, so that one is paid even if the job has closed or lost its seats.
+    /// A rerun is paid from the repair fund as far as that goes.
+    /// @return What the owner's collateral now retains.
+    function _reserve(ClaimId id, Bid calldata bid, uint128 amount, bool isRerun, bool isHolder)
+        private
+        returns (uint96)
+    {
+        (Job storage state, uint256 retained) = (_jobs[bid.job], _collaterals[bid.job][bid.owner].retained);
+        if (id.taskOf() >= state.reach) state.reach = uint24(id.taskOf() + 1);
+        uint256 kept = isHolder ? Math.min(retained, amount) : 0;
+        bool isOpen = _isOpen(bid.job);
+        bool isStaffed = state.activeSeats >= _terms[bid.job].minVerifiers;
+        if (kept == 0 || kept < amount || id.attemptNumber() != 1) {
+            if (!isOpen) revert JobNotOpen(bid.job);
+            if (!isStaffed) revert TooFewVerifiers();
         }
-    }
 
-    /// @dev A parent whose standing may be out of date, or zero.
-    function _unreviewed(uint256 job, Edge[] memory edges) internal view returns (ClaimId) {
-        uint64 count = falls[job];
-        for (uint256 i; i < edges.length; ++i) {
-            ClaimId id = edges[i].parent();
-            if (_canFall(_attempts[id].status) && _extras[id].reviewed != count) return id;
+        uint256 needed = amount;
+        if (isRerun) {
+            uint128 fromRepairs = _extras[id].fromRepairs = uint128(Math.min(state.repairs, amount));
+            state.repairs -= fromRepairs;
+            needed -= fromRepairs;
         }
-        return ClaimId.wrap(0);
+        uint256 escrow = state.escrow + kept;
+        if (needed > escrow) revert NotEnoughEscrow(escrow, needed);
+        uint256 next = bid.task.continues && isOpen && isStaffed ? Math.min(escrow - needed, amount) : 0;
+        state.escrow = SafeCast.toUint128(escrow - needed - next);
+        return SafeCast.toUint96(retained - kept + next);
     }
 
-    function _canFall(Status status) internal pure returns (bool) {
-        return status == Status.Claimed || status == Status.Dropped;
-    }
+    /// @dev A proof fixes its leaf's place, and each index has one leaf and one repeat. So no two tasks have one index.
+    function _checkTask(Bid calldata bid) private view returns (uint32 index) {
+        (Terms storage terms, Task calldata task, uint256 repeat) = (_terms[bid.job], bid.task, bid.repeat);
+        (uint256 head, uint256 period, uint256 repeats) = (terms.head, terms.period, terms.repeats);
+        uint256 place = task.index;
+        bool isInRule = place < head ? repeat == 0 : place < head + period ? repeat <= repeats : repeat == repeats;
+        bytes32 top = Merkle.climb(Merkle.leaf(abi.encode(task)), place, terms.tasks - repeats * period, bid.proof);
+        if (!isInRule || top != terms.plan) revert NotInPlan();
+        index = uint32(place + repeat * period);
 
-    function _checkWorker(address owner) internal view {
-        if (msg.sender != owner) vault.checkWorker(msg.sender, owner);
-    }
-
-    /// @dev Work that is doomed already would be paid, and paid again for its rerun, as often as its solver liked.
-    function _checkReviewed(uint256 job, Edge[] memory edges) private view returns (uint64) {
-        ClaimId unreviewed = _unreviewed(job, edges);
-        if (ClaimId.unwrap(unreviewed) != 0) revert ParentUnreviewed(unreviewed);
-        return falls[job];
-    }
-
-    function _checkTask(uint256 job, Task calldata task, bytes32[] calldata proof) private view {
-        Terms storage terms = _terms[job];
-        // A proof fixes its leaf's place, so a plan cannot hold two tasks with one index.
-        if (Merkle.climb(Merkle.leaf(abi.encode(task)), task.index, terms.tasks, proof) != terms.plan) {
-            revert NotInPlan();
-        }
         uint256 inputs = task.inputs.length;
         if (inputs == 0 || inputs > MAX_INPUTS || inputs != task.roots.length) revert BadTask();
         if (task.outputs == 0 || task.outputs > MAX_OUTPUTS) revert BadTask();
         if (task.segments == 0 || task.segments > MAX_SEGMENTS) revert BadTask();
         if (task.recipe.length > MAX_RECIPE_BYTES || !_isPeriod(task.duration)) revert BadTask();
         if (task.exposure < task.work) revert BadTask();
-    }
-
-    function _rosterOf(uint256 job) private view returns (uint32) {
-        (uint32 active, uint32 changes) = audits.rosters(job);
-        if (active < _terms[job].minVerifiers) revert TooFewVerifiers();
-        return changes;
+        if (bid.rate != terms.rate) revert RateChanged(terms.rate);
+        checkAdmission(bid.job, bid.owner, Role.Solver, index);
     }
 
     /// @dev Numbers a new attempt, and works out its inputs and what it inherits from the one that fell before it.
-    function _nextAttempt(Bid calldata bid) private returns (ClaimId id, Retries memory past, Resolution memory) {
-        (uint256 job, uint32 task) = (bid.job, bid.task.index);
+    function _nextAttempt(Bid calldata bid, uint32 task, bool isPacked)
+        private
+        returns (ClaimId id, Retries memory past, Resolution memory)
+    {
+        uint256 job = bid.job;
         id = claimId(job, task, 1);
         (uint256 reopenedAt, bool isAbandoned) = (0, false);
         if (_attempts[id].status != Status.None) {
             Attempt storage last;
             (id, last) = _latest(job, task);
-            if (_stands(last) || (last.status == Status.Leased && last.standing == Standing.Current)) {
+            if (isPacked || _stands(last) || (last.status == Status.Leased && last.standing == Standing.Current)) {
                 revert TaskTaken(id);
             }
-            past = retries[job][task];
+            past = _retries[job][task];
             if (last.claimedAt != 0) (past.wasClaimed, past.excluded) = (true, _extras[id].skipped);
             if (last.status >= Status.Dropped) past.wasDropped = true;
             // Whoever holds a task up again pays twice what the last did.
             if (last.lostDeposit && past.doublings < MAX_DOUBLINGS) ++past.doublings;
             ++past.count;
-            retries[job][task] = past;
+            _retries[job][task] = past;
+            if (past.wasClaimed) reopenedAt = _deadlineOf(id, last);
             id = claimId(job, task, 1 + past.count);
-            if (past.wasClaimed) reopenedAt = last.deadline;
             isAbandoned = last.status == Status.Expired && last.lostDeposit;
         }
         return (id, past, _resolve(bid, past.excluded, reopenedAt, isAbandoned));
     }
 
-    function _announce(ClaimId id, Bid calldata bid, Resolution memory inputs, Amounts memory amounts) private {
-        uint256 deadline = _attempts[id].deadline;
+    function _announce(
+        ClaimId id,
+        Attempt memory attempt,
+        bytes calldata recipe,
+        Resolution memory inputs,
+        Amounts memory amounts
+    ) private {
         emit Leased(
             id,
-            bid.owner,
+            attempt.solver,
             msg.sender,
-            deadline,
-            bid.task.recipe,
+            attempt.deadline,
+            factsOf(attempt),
+            recipe,
             inputs.roots,
             uint64(inputs.presence),
             inputs.edges,
             amounts
         );
+    }
+
+    function _announceClaim(ClaimId id, bytes32[] calldata checkpoints, bytes32[] calldata outputs, bytes calldata cid)
+        private
+        returns (uint40 deadline)
+    {
+        deadline = uint40(block.timestamp + _terms[id.jobOf()].window);
+        emit Claimed(id, block.timestamp, deadline, checkpoints, outputs, cid);
     }
 }

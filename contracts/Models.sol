@@ -33,7 +33,7 @@ contract Models {
     function open(uint256 job, uint16 royalty, uint16 founder) external returns (Shares shares) {
         if (address(sharesOf[job]) != address(0)) revert AlreadyOpened(address(sharesOf[job]));
         if (royalty > BASIS_POINTS || founder > BASIS_POINTS) revert OverTheWhole();
-        (, uint80 settledWork,,,, address builder,,) = market.jobs(job);
+        (uint256 settledWork, address builder) = (market.jobs(job).settledWork, market.jobs(job).builder);
         if (msg.sender != builder) {
             bool isOwed = settledWork != 0 && market.termsOf(job).equity != 0;
             if (!isOwed || royalty != 0 || founder != 0) revert NotBuilder(msg.sender);

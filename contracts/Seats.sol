@@ -8,14 +8,13 @@ import {Market} from "./Market.sol";
 import {AFTERMATH, MAX_SEATS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
-import {ISeats} from "./interfaces/IPeers.sol";
 import {Branch} from "./libraries/Branch.sol";
 import {Race} from "./libraries/Race.sol";
 
 /// @notice The verifiers who have opted in to each job, and the draw among them by stake.
 /// @dev A seat weighs its owner's whole stake, in every job that it joins. So whoever would outweigh a job's verifiers
 /// must match all that they have staked, and must do so before the lease, as no later seat judges a claim.
-abstract contract Seats is ISeats {
+abstract contract Seats {
     /// @notice A verifier's place in one job. It leaves only after notice, so no draw can be dodged.
     struct Seat {
         address owner;
@@ -89,6 +88,7 @@ abstract contract Seats is ISeats {
         seats[job][index] = Seat(owner, terms.verifierStake, ceiling, enlistedAt, 0, terms.raises, 0);
         seatNumber[job][owner] = index + 1;
         emit Enlisted(job, owner, index, weight, enlistedAt);
+        _tellMarket(job);
         vault.lock(owner, terms.verifierStake);
     }
 
@@ -104,6 +104,7 @@ abstract contract Seats is ISeats {
         (seat.stake, seat.retiredAt, seat.raises, seat.leavesAt) = (terms.verifierStake, 0, terms.raises, 0);
         ++rosters[job].active;
         emit Resumed(job, owner);
+        _tellMarket(job);
         vault.lock(owner, missing);
     }
 
@@ -130,8 +131,7 @@ abstract contract Seats is ISeats {
 
     /// @notice When a job's seating time ends.
     function seatedAt(uint256 job) public view returns (uint256) {
-        (,,,,,, uint40 postedAt,) = market.jobs(job);
-        return uint256(postedAt) + seatingTime;
+        return uint256(market.jobs(job).postedAt) + seatingTime;
     }
 
     /// @notice A seat's weight: its owner's whole stake when it enlisted, less all that it has asked back since.
@@ -228,6 +228,12 @@ abstract contract Seats is ISeats {
         if (seat.retiredAt != 0) return;
         --rosters[job].active;
         seat.retiredAt = ++rosters[job].changes;
+        _tellMarket(job);
+    }
+
+    /// @dev The market keeps a copy in a slot that every claim reads anyway.
+    function _tellMarket(uint256 job) private {
+        market.setRoster(job, uint8(rosters[job].active), rosters[job].changes);
     }
 
     function _weightOf(Seat storage seat) private view returns (uint256) {

@@ -117,7 +117,7 @@ contract Shares is ERC20, ReentrancyGuardTransient {
 
     /// @notice All shares earned so far. `totalSupply` counts those that have been claimed.
     function earnedSupply() public view returns (uint256) {
-        (, uint80 settledWork,,,,,,) = market.jobs(job());
+        uint256 settledWork = market.jobs(job()).settledWork;
         return settledWork * SHARES_PER_WORK;
     }
 
@@ -178,7 +178,7 @@ contract Shares is ERC20, ReentrancyGuardTransient {
     }
 
     function _builder() private view returns (address builder) {
-        (,,,,, builder,,) = market.jobs(job());
+        builder = market.jobs(job()).builder;
     }
 
     function _terms() private view returns (uint256, uint16, uint16) {

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
 import {IGate} from "./interfaces/IGate.sol";
 import {IReferee} from "./interfaces/IReferee.sol";
 
 /// @notice One attempt at one task of one job: `job << 64 | task << 32 | attempt`. Attempts count from 1.
+/// The nth appeal of an attempt has that attempt's number, plus `n << 16`.
 type ClaimId is uint256;
 
 function claimId(uint256 job, uint32 task, uint32 attempt) pure returns (ClaimId) {
@@ -23,7 +26,16 @@ function attemptNumber(ClaimId id) pure returns (uint32) {
     return uint32(ClaimId.unwrap(id));
 }
 
-using {jobOf, taskOf, attemptNumber} for ClaimId global;
+function isAppeal(ClaimId id) pure returns (bool) {
+    return attemptNumber(id) >> 16 != 0;
+}
+
+/// @dev The same attempt's nth appeal, or with zero the attempt itself.
+function onAppeal(ClaimId id, uint16 number) pure returns (ClaimId) {
+    return ClaimId.wrap(ClaimId.unwrap(id) & ~uint256(0xffff0000) | uint256(number) << 16);
+}
+
+using {jobOf, taskOf, attemptNumber, isAppeal, onAppeal} for ClaimId global;
 
 uint256 constant MAX_INPUTS = 64;
 uint256 constant MAX_OUTPUTS = 15;
@@ -36,7 +48,7 @@ uint256 constant MAX_SEATS = 64;
 uint256 constant AFTERMATH = 30 days;
 
 /// @notice What a builder fixes when it posts a job. Only `raise` changes any of it. Times are in seconds.
-/// @dev Every call in a task's life reads the second slot, and most read no other.
+/// @dev A claim reads three slots: the plan's, the rate's and the gate's.
 struct Terms {
     bytes32 plan;
     /// @dev Tokens for each unit of work.
@@ -55,10 +67,6 @@ struct Terms {
     uint8 raises;
     /// @dev The part of each price that is not paid in tokens, in basis points. `Shares` pays it, from `settledWork`.
     uint16 equity;
-    /// @dev The zero address admits everyone.
-    IGate gate;
-    /// @dev What a seat locks. It pays the seat's fines.
-    uint96 verifierStake;
     IReferee referee;
     /// @dev Each side's time for a whole dispute.
     uint32 clock;
@@ -66,16 +74,29 @@ struct Terms {
     uint32 auditTime;
     /// @dev How long the job's results are kept once it has finished.
     uint32 keep;
+    /// @dev What a seat locks. It pays the seat's fines.
+    uint96 verifierStake;
     /// @dev A challenger's bond is raised by twice this, and so a defender who wins gets this much more.
     uint96 bond;
+    /// @dev The zero address admits everyone.
+    IGate gate;
+    /// @dev The plan's rule. After its first `head` leaves, the next `period` are repeated `repeats` more times.
+    uint24 head;
+    uint24 period;
+    uint24 repeats;
+    /// @dev The claims in each span of so many seconds wait for its end, and then share one round of the beacon.
+    uint16 drawPeriod;
     /// @dev Unless zero, it may close the job as the builder may. It has no other power.
     address guardian;
     /// @dev What goes from the escrow to the results' keepers when the job finishes.
     uint96 keepPay;
     /// @dev The job finishes once the last so many tasks of its plan have settled. With zero it waits to be closed.
     uint24 results;
-    /// @dev Whether the plan's stakes pay for redoing all that tolerates a convicted claim, so that `redo` may ask it.
-    bool redoes;
+    /// @dev How many tasks a convicted stake pays to run again, and so how many of the newest `redo` sends back.
+    uint16 redoTasks;
+    /// @dev The least that it asks of a node, in units of work a second and in Mbit/s. They decide nothing here.
+    uint32 speed;
+    uint32 bandwidth;
     /// @dev The root of a list of `Keeping.Extent`s over the results' bytes, which keepers are paid to hold.
     bytes32 layoutRoot;
 }
@@ -83,7 +104,9 @@ struct Terms {
 enum Origin {
     Constant,
     Bound,
-    Output
+    Output,
+    /// @dev One i32 that holds the task's repeat, from which its programs work out its rows and its learning rates.
+    Counter
 }
 
 enum Need {
@@ -96,7 +119,8 @@ enum Need {
     Carry
 }
 
-/// @notice Where an input comes from, in one word: `source << 16 | output << 8 | tolerant << 4 | need << 2 | origin`.
+/// @notice Where an input comes from, in one word:
+/// `source << 16 | output << 8 | moves << 5 | tolerant << 4 | need << 2 | origin`.
 type Input is uint256;
 
 function origin(Input input) pure returns (Origin) {
@@ -112,6 +136,11 @@ function isTolerated(Input input) pure returns (bool) {
     return Input.unwrap(input) & 16 != 0;
 }
 
+/// @dev Whether its source advances by a period with each repeat, as its own task does.
+function moves(Input input) pure returns (bool) {
+    return Input.unwrap(input) & 32 != 0;
+}
+
 function isOutput(Input input) pure returns (bool) {
     return Input.unwrap(input) & 3 == uint256(Origin.Output);
 }
@@ -125,9 +154,9 @@ function source(Input input) pure returns (uint32) {
     return uint32(Input.unwrap(input) >> 16);
 }
 
-using {origin, need, isTolerated, isOutput, output, source} for Input global;
+using {origin, need, isTolerated, moves, isOutput, output, source} for Input global;
 
-/// @notice A leaf of a plan. Its place in the tree is its index.
+/// @notice A leaf of a plan, at `index` in its tree. With a repeat, it is the task `index + repeat * period`.
 struct Task {
     uint32 index;
     /// @dev The price, in units of work.
@@ -138,11 +167,11 @@ struct Task {
     uint32 duration;
     /// @dev Seconds that first refusal lasts, and that a quorum waits for the other optional inputs.
     uint32 patience;
-    /// @dev Unless zero, one more than the index of a task that must have settled. It caps unsettled depth.
-    uint32 anchor;
     uint16 segments;
     uint8 outputs;
     uint8 quorum;
+    /// @dev Whether another task takes its carry, so that the pay for that one is set aside with its own.
+    bool continues;
     /// @dev A program with which verifiers look for harmful outputs, or zero. It decides nothing here.
     bytes32 screen;
     /// @dev What to compute, in the referee's own format.
@@ -190,24 +219,35 @@ enum Status {
 enum Standing {
     /// @dev It is its task's result.
     Current,
-    /// @dev A strict input was replaced. The work is still paid if it holds, and the task is open again.
+    /// @dev A strict input was replaced. The task is open again, and the work is paid if a cheat's stake covers it.
     Stale,
     /// @dev It rests on a wrong computation. As `Stale`, but it also passes through tolerant edges.
     Void
 }
 
-/// @dev Four slots, as each costs a twentieth of a task's gas. The first is all that a child reads. No hash is cut
-/// below 160 bits, nor below 200 where the solver chooses what is hashed.
+enum Form {
+    /// @dev It began with a lease, and has a deposit of its own.
+    Leased,
+    /// @dev It was claimed with no lease. Only its first slot is stored, and an `Entry` shows the rest.
+    Packed,
+    /// @dev It was claimed with no lease, and has since been stored whole.
+    Unpacked
+}
+
+/// @dev The first slot is all that a child reads, and all that most attempts ever store. No hash is cut below 160 bits,
+/// nor below 200 where the solver chooses what is hashed.
 struct Attempt {
     Status status;
     Standing standing;
-    uint40 claimedAt;
-    bytes25 outputsHash;
+    Form form;
+    uint32 claimedAt;
+    /// @dev See `digestOf`.
+    bytes25 digest;
     //
     address solver;
-    /// @dev While leased, the last second to claim. Then, the last second to challenge. Then, when it settled.
+    /// @dev While leased, the last second to claim. Then, the last second to challenge.
     uint40 deadline;
-    /// @dev How often its job's seats had changed at the lease. It fixes which of them judge the claim.
+    /// @dev How often its job's seats had changed when it began. It fixes which of them judge the claim.
     uint32 roster;
     /// @dev Whether it is claimed, and its audit has not ended.
     bool awaitsAudit;
@@ -220,12 +260,47 @@ struct Attempt {
     //
     uint16 segments;
     uint8 outputs;
-    /// @dev How often the deposit was doubled.
-    uint8 doublings;
-    /// @dev Its job's count at the lease, which fixes its rate.
+    /// @dev Its job's count when it began, which fixes its rate.
     uint8 raises;
+    /// @dev Its place among its solver's attempts in the job, from 1.
+    uint24 sequence;
     /// @dev `assignmentHash` while leased, then `statementHash`.
-    bytes27 statementHash;
+    bytes25 statementHash;
+}
+
+/// @notice Shows an attempt to the market. One that is stored whole needs only its `id` and its `edges`.
+struct Entry {
+    ClaimId id;
+    address solver;
+    /// @dev See `factsOf`.
+    uint256 facts;
+    bytes25 statementHash;
+    bytes32 outputsHash;
+    Edge[] edges;
+}
+
+/// @notice One stake that backs all of a solver's attempts in one job. A claim changes only the first slot.
+struct Collateral {
+    /// @dev The greatest stake that any of them asks for.
+    uint96 stake;
+    /// @dev Escrow that is set aside for the next tasks of its lanes, which it begins with no lease.
+    uint96 retained;
+    uint24 begun;
+    bool isConvicted;
+    //
+    uint80 settledWork;
+    uint24 ended;
+    /// @dev None of its attempts up to this one can be challenged any more, unless it was dropped.
+    uint24 cleared;
+    /// @dev Whether a claim of its was convicted, or withheld and never vouched for.
+    bool isAtFault;
+}
+
+/// @notice What the market remembers of a convicted attempt.
+struct Appeals {
+    uint16 count;
+    /// @dev After this second, its last conviction may be affirmed.
+    uint40 until;
 }
 
 /// @notice The tokens that hang on an attempt. They follow from its task and its job's terms.
@@ -239,37 +314,88 @@ struct Amounts {
     uint128 pay;
 }
 
+/// @dev Before any doubling. A stake counts the largest task of its job, so a cheap merge is not cheap to hold up.
+function depositFor(Amounts memory amounts) pure returns (uint128) {
+    return uint128(Math.max(Math.ceilDiv(amounts.price, 4), amounts.stake / 128));
+}
+
 /// @notice What only a few attempts need stored.
 struct Extras {
     /// @dev How much of the pay, and then of the fee, came from the job's repair fund. The rest was escrow.
     uint128 fromRepairs;
     /// @dev The optional inputs and the carries that it went without.
     uint64 skipped;
-    /// @dev How many of its job's falls its standing takes into account.
-    uint64 reviewed;
+    /// @dev How often the deposit was doubled.
+    uint8 doublings;
 }
 
 /// @notice What the market remembers of a task whose first attempt has fallen.
 struct Retries {
-    uint32 count;
+    uint16 count;
     uint8 doublings;
     bool wasClaimed;
     /// @dev The inputs that its last claim went without. Reruns go without them too.
     uint64 excluded;
     /// @dev Whether a claim of it was dropped. Every later one is then audited in full.
     bool wasDropped;
+    /// @dev Whether the pay of a displaced claim of it has gone to the repair fund.
+    bool wasUnpaid;
+}
+
+function factsOf(Attempt memory attempt) pure returns (uint256) {
+    return uint256(attempt.work) << 136 | uint256(attempt.exposure) << 88 | uint256(attempt.roster) << 56
+        | uint256(attempt.sequence) << 32 | uint256(attempt.segments) << 16 | uint256(attempt.outputs) << 8
+        | attempt.raises;
+}
+
+function setFacts(Attempt memory attempt, uint256 facts) pure {
+    (attempt.work, attempt.exposure, attempt.roster) = (uint48(facts >> 136), uint48(facts >> 88), uint32(facts >> 56));
+    (attempt.sequence, attempt.segments) = (uint24(facts >> 32), uint16(facts >> 16));
+    (attempt.outputs, attempt.raises) = (uint8(facts >> 8), uint8(facts));
+}
+
+/// @dev All of a packed attempt that its children need not know.
+function detailsOf(uint256 facts, bytes25 statement, bytes20 edges) pure returns (bytes32) {
+    return keccak256(abi.encode(facts, statement, edges));
+}
+
+/// @param details Zero for an attempt that began with a lease.
+function digestOf(bytes32 outputsHash, address solver, bytes32 details) pure returns (bytes25) {
+    return bytes25(keccak256(abi.encode(outputsHash, solver, details)));
+}
+
+/// @param shown An attempt's outputs, and then two more words: its solver and its details.
+function digestOfShown(bytes32[] calldata shown) pure returns (bytes25) {
+    uint256 count = shown.length - 2;
+    return digestOf(hashOf(shown[:count]), solverShown(shown), shown[count + 1]);
+}
+
+function solverShown(bytes32[] calldata shown) pure returns (address) {
+    return address(uint160(uint256(shown[shown.length - 2])));
+}
+
+/// @notice The moment from which a claim's round of the beacon is counted.
+function drawTimeOf(uint256 claimedAt, uint256 drawPeriod) pure returns (uint256) {
+    return drawPeriod == 0 ? claimedAt : (claimedAt / drawPeriod + 1) * drawPeriod;
+}
+
+function seedOf(bytes32 published, ClaimId id) pure returns (bytes32) {
+    return keccak256(abi.encode(published, id));
+}
+
+/// @param published The seed of the claim's round, or zero if the chain lacks it.
+function isSpared(bytes32 published, ClaimId id, uint256 auditRate) pure returns (bool) {
+    return published != 0 && uint256(seedOf(published, id)) % BASIS_POINTS >= auditRate;
 }
 
 // These three hash an array's words where they lie. `abi.encodePacked` would copy them one by one.
 
-function outputsHashOf(bytes32[] calldata outputs) pure returns (bytes25) {
-    bytes32 digest;
+function hashOf(bytes32[] calldata roots) pure returns (bytes32 digest) {
     assembly ("memory-safe") {
-        let size := shl(5, outputs.length)
-        calldatacopy(mload(0x40), outputs.offset, size)
+        let size := shl(5, roots.length)
+        calldatacopy(mload(0x40), roots.offset, size)
         digest := keccak256(mload(0x40), size)
     }
-    return bytes25(digest);
 }
 
 function edgesHashOf(Edge[] memory edges) pure returns (bytes20) {
@@ -280,17 +406,17 @@ function edgesHashOf(Edge[] memory edges) pure returns (bytes20) {
     return bytes20(digest);
 }
 
-function assignmentHash(bytes calldata recipe, bytes32[] memory inputs, uint64 presence) pure returns (bytes27) {
+function assignmentHash(bytes calldata recipe, bytes32[] memory inputs, uint64 presence) pure returns (bytes25) {
     bytes32 digest;
     assembly ("memory-safe") {
         digest := keccak256(add(inputs, 32), shl(5, mload(inputs)))
     }
-    return bytes27(keccak256(abi.encode(recipe, digest, presence)));
+    return bytes25(keccak256(abi.encode(recipe, digest, presence)));
 }
 
-function statementHash(bytes27 assignment, bytes32[] calldata checkpoints, bytes32[] calldata outputs)
+function statementHash(bytes25 assignment, bytes32[] calldata checkpoints, bytes32[] calldata outputs)
     pure
-    returns (bytes27)
+    returns (bytes25)
 {
-    return bytes27(keccak256(abi.encode(assignment, checkpoints, outputs)));
+    return bytes25(keccak256(abi.encode(assignment, checkpoints, outputs)));
 }

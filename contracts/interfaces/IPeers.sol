@@ -1,11 +1,10 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
-import {ClaimId} from "../Types.sol";
-
-/// @notice What the market needs of the seats.
-interface ISeats {
-    function rosters(uint256 job) external view returns (uint32 active, uint32 changes);
+/// @notice What the market needs of the audits.
+interface IAudits {
+    /// @notice Zero until the round of the beacon is submitted.
+    function seedAt(uint256 job, uint256 drawTime) external view returns (bytes32);
 }
 
 /// @notice What the market needs of the keepers' contract.
@@ -16,8 +15,8 @@ interface IKeeping {
 
 /// @notice What the audits need of the disputes.
 interface IDisputes {
-    /// @param attestation Zero for the claim itself, or else the number of one of its attestations.
-    function isDisputed(ClaimId claim, uint8 attestation) external view returns (bool);
+    /// @notice How many disputes are open over a verifier's attestations in a job.
+    function openAgainst(uint256 job, address verifier) external view returns (uint256);
 }
 
 /// @notice What the audits need of the beacon.

@@ -20,6 +20,8 @@ ContractName = Literal[
     "Disputes",
     "Availability",
     "Keeping",
+    "Jobs",
+    "Settlement",
     "Directory",
     "Admissions",
     "Federations",

@@ -206,17 +206,20 @@ def _creations(
     vault, market, audits, beacon = at["Vault"], at["Market"], at["Audits"], parameters.beacon
     decimals = read_metadata(rpc, parameters.token).decimals
     peers = audits, at["Disputes"], at["Availability"], at["Keeping"]
+    shared = (vault, *peers), parameters.min_period_s
     # `check_chain` tries each before any exists, so no constructor may call another contract.
     arguments: dict[ContractName, tuple[object, ...]] = {
         "Token": (deployer.address, parameters.token_supply),
         "Referee": (),
         "Beacon": (bytes.fromhex(beacon.public_key), beacon.genesis, beacon.period, beacon.epoch, beacon.lead),
         "Vault": (at["Token"], decimals, parameters.exit_delay_s, market, *peers),
-        "Market": (vault, *peers, parameters.min_period_s),
+        "Market": (*shared, at["Jobs"], at["Settlement"]),
         "Audits": (vault, market, at["Disputes"], at["Beacon"], parameters.seating_time_s),
         "Disputes": (vault, market, audits, parameters.move_time_s),
         "Availability": (vault, market, audits),
         "Keeping": (vault, market, audits, at["Beacon"]),
+        "Jobs": shared,
+        "Settlement": shared,
         "Directory": (vault,),
         "Admissions": (market,),
         "Federations": (vault, market, audits, at["Admissions"]),

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: Apache-2.0
+pragma solidity 0.8.37;
+
+import {TransientSlot} from "@openzeppelin/contracts/utils/TransientSlot.sol";
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
+import {Faults} from "./Faults.sol";
+import {MarketState} from "./MarketState.sol";
+import {
+    Amounts,
+    Attempt,
+    ClaimId,
+    Collateral,
+    Entry,
+    Form,
+    Retries,
+    Standing,
+    Status,
+    Terms,
+    drawTimeOf,
+    isSpared
+} from "./Types.sol";
+
+/// @notice Pays claims, many at a time. `Market` runs this code on its own storage.
+contract Settlement is Faults {
+    using TransientSlot for *;
+
+    /// @dev The last seed that a call has asked for. Claims that are settled together mostly share one.
+    struct Draw {
+        uint256 job;
+        uint256 time;
+        bytes32 seed;
+    }
+
+    constructor(Peers memory peers, uint32 minPeriod_) MarketState(peers, minPeriod_) {}
+
+    /// @notice Pays these claims in order, once neither they nor any parent can fall. Anyone may call it.
+    /// @dev One collateral backs many claims, so a solver is paid in the order in which it began them. It cannot take
+    /// the pay for those that chance spares, and leave the others. Any that has settled already is passed over.
+    function settle(Entry[] calldata entries) external {
+        Draw memory draw;
+        address[] memory solvers = new address[](entries.length);
+        for (uint256 i; i < entries.length; ++i) {
+            Entry calldata entry = entries[i];
+            Status status = _attempts[entry.id].status;
+            if (status == Status.Settled) continue;
+            if (status != Status.Claimed) revert WrongStatus(status);
+            Attempt memory attempt = _load(entry);
+            _clear(entry.id, attempt, draw);
+            _checkParents(entry.id, attempt, entry.edges);
+            TransientSlot.Uint256Slot owed = _owedTo(solvers[i] = attempt.solver);
+            owed.tstore(owed.tload() + _settle(entry.id, attempt));
+        }
+        for (uint256 i; i < solvers.length; ++i) {
+            uint256 owed = _owedTo(solvers[i]).tload();
+            if (owed == 0) continue;
+            _owedTo(solvers[i]).tstore(0);
+            vault.reward(solvers[i], owed);
+        }
+    }
+
+    /// @notice Lets a solver's later claims settle before these attempts, which have outlasted their own windows and
+    /// audits, and have ended unpaid or wait for something else. Anyone may call it.
+    function clear(Entry[] calldata entries) external {
+        Draw memory draw;
+        for (uint256 i; i < entries.length; ++i) {
+            Attempt memory attempt = _load(entries[i]);
+            if (attempt.status <= Status.Leased) revert WrongStatus(attempt.status);
+            _clear(entries[i].id, attempt, draw);
+            emit Cleared(entries[i].id);
+        }
+    }
+
+    function _clear(ClaimId id, Attempt memory attempt, Draw memory draw) private {
+        uint256 job = id.jobOf();
+        if (attempt.form == Form.Packed) {
+            uint256 time = drawTimeOf(attempt.claimedAt, _terms[job].drawPeriod);
+            if (draw.job != job || draw.time != time) {
+                (draw.job, draw.time, draw.seed) = (job, time, audits.seedAt(job, time));
+            }
+            attempt.awaitsAudit = !isSpared(draw.seed, id, _terms[job].auditRate);
+        }
+        if (_canFall(attempt.status)) _checkOver(id, attempt);
+        Collateral storage collateral = _collaterals[job][attempt.solver];
+        uint24 next = collateral.cleared + 1;
+        if (attempt.sequence == next) collateral.cleared = next;
+        else if (attempt.sequence > next && !collateral.isConvicted) revert EarlierUncleared(next);
+    }
+
+    /// @return pay What its solver is owed.
+    function _settle(ClaimId id, Attempt memory attempt) private returns (uint256 pay) {
+        (uint256 job, Amounts memory amounts) = (id.jobOf(), _amounts(id, attempt));
+        if (attempt.form == Form.Packed) _restoreFee(id, amounts);
+        if (!id.isAppeal() && _earns(id, attempt, amounts)) {
+            pay = amounts.pay;
+            _collaterals[job][attempt.solver].settledWork += attempt.work;
+            _jobs[job].settledWork += attempt.work;
+        }
+        emit Settled(id, block.timestamp, pay);
+        _end(id, attempt, Status.Settled, amounts);
+        if (attempt.standing == Standing.Current && !id.isAppeal()) _countResult(job, id.taskOf());
+    }
+
+    /// @dev Work that has lost its place is paid only as far as cheats have paid for it. Otherwise a false result that
+    /// makes later tasks trivial would earn their whole price, for one stake. What is not earned is disposed of here.
+    function _earns(ClaimId id, Attempt memory attempt, Amounts memory amounts) private returns (bool) {
+        uint256 job = id.jobOf();
+        Collateral storage collateral = _collaterals[job][attempt.solver];
+        if (attempt.standing == Standing.Current && !collateral.isConvicted) return true;
+        if (!collateral.isAtFault && _progress[job].compensation >= amounts.price) {
+            _progress[job].compensation -= amounts.price;
+            return true;
+        }
+        // An innocent solver's pay is kept for the rerun, so a builder gains nothing by displacing it. That is done once
+        // for each task, so nobody can drain the escrow with claims that are doomed already.
+        Retries storage past = _retries[job][id.taskOf()];
+        if (collateral.isAtFault || past.wasUnpaid) {
+            _restorePay(id, amounts);
+        } else {
+            past.wasUnpaid = true;
+            _restore(job, 0, amounts.pay);
+        }
+        return false;
+    }
+
+    /// @dev With its last result a job closes itself, so neither its escrow nor its seats wait for the builder.
+    function _countResult(uint256 job, uint256 task) private {
+        Terms storage terms = _terms[job];
+        if (task + terms.results < terms.tasks || ++_progress[job].results < terms.results) return;
+        uint128 keepPay = uint128(Math.min(terms.keepPay, _jobs[job].escrow));
+        _jobs[job].escrow -= keepPay;
+        emit Finished(job, keepPay);
+        if (!_jobs[job].closed) _close(job, false);
+        if (keepPay > 0) keeping.begin(job, keepPay);
+    }
+
+    function _owedTo(address solver) private pure returns (TransientSlot.Uint256Slot) {
+        return bytes32(uint256(uint160(solver))).asUint256();
+    }
+}
