@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
-import {Jobs} from "./Jobs.sol";
+import {Market} from "./Market.sol";
 import {IGate, Role} from "./interfaces/IGate.sol";
 import {Branch} from "./libraries/Branch.sol";
 
@@ -26,7 +26,7 @@ contract Admissions is IGate {
     uint8 public constant READER = 4;
     uint256 public constant BOX_BYTES = 80;
 
-    Jobs public immutable market;
+    Market public immutable market;
 
     /// @notice X25519 keys. Zero for an address that has not enrolled.
     mapping(address holder => bytes32) public publicKeys;
@@ -46,7 +46,7 @@ contract Admissions is IGate {
     error UnknownRoles(uint8 roles);
     error BadEnvelope(address holder);
 
-    constructor(Jobs market_) {
+    constructor(Market market_) {
         market = market_;
     }
 

@@ -78,6 +78,7 @@ abstract contract Faults is Standings {
             if (attempt.form == Form.Packed) {
                 attempt.awaitsAudit = false;
                 _store(id, attempt);
+                emit AuditClosed(id, address(0));
                 _restoreFee(id, _amounts(id, attempt));
             }
             _convict(id, attempt, 0);
@@ -175,7 +176,7 @@ abstract contract Faults is Standings {
             uint128 retained = collateral.retained;
             freed += collateral.stake;
             (collateral.stake, collateral.retained, collateral.cleared) = (0, 0, collateral.begun);
-            emit CollateralSet(job, solver, 0, 0);
+            emit CollateralFreed(job, solver);
             _restore(job, retained, 0);
         }
         if (freed > 0) vault.unlock(solver, freed);

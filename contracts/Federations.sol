@@ -2,7 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Admissions} from "./Admissions.sol";
-import {Jobs} from "./Jobs.sol";
+import {Market} from "./Market.sol";
 import {Seats} from "./Seats.sol";
 import {Vault} from "./Vault.sol";
 import {IGate, Role} from "./interfaces/IGate.sol";
@@ -50,7 +50,7 @@ contract Federations is IGate, IPanels {
     uint256 public constant MAX_CID_BYTES = 128;
 
     Vault public immutable vault;
-    Jobs public immutable market;
+    Market public immutable market;
     Seats public immutable audits;
     Admissions public immutable admissions;
 
@@ -74,7 +74,7 @@ contract Federations is IGate, IPanels {
     error AlreadyAccepted();
     error NoSeat();
 
-    constructor(Vault vault_, Jobs market_, Seats audits_, Admissions admissions_) {
+    constructor(Vault vault_, Market market_, Seats audits_, Admissions admissions_) {
         (vault, market, audits, admissions) = (vault_, market_, audits_, admissions_);
     }
 

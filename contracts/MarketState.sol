@@ -102,12 +102,18 @@ abstract contract MarketState {
     event Bound(uint256 indexed job, uint32 slot, bytes32 root, uint256 time, bytes cid);
     event Closed(uint256 indexed job, uint256 refund, bool isEarly, address by);
     event CollateralSet(uint256 indexed job, address indexed solver, uint256 stake, uint256 retained);
+    /// @dev All the solver's attempts in the job have ended, and so are cleared.
+    event CollateralFreed(uint256 indexed job, address indexed solver);
+    /// @dev As in `Audits`, for a packed claim that is forfeited before its draw.
+    event AuditClosed(ClaimId indexed claim, address paid);
     event Unpacked(ClaimId indexed claim);
     event Expired(ClaimId indexed claim);
     event Forfeited(ClaimId indexed claim, uint256 deposit);
     event Demoted(ClaimId indexed claim, Standing standing);
     event Cleared(ClaimId indexed claim);
     event Settled(ClaimId indexed claim, uint256 time, uint256 reward);
+    /// @dev The pay of a claim that settles unpaid goes to the repair fund, and not back to where it came from.
+    event SetAside(ClaimId indexed claim);
     event Dropped(ClaimId indexed claim);
     event Released(ClaimId indexed claim);
     /// @param until After it, the conviction may be affirmed.

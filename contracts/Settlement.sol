@@ -118,6 +118,7 @@ contract Settlement is Faults {
             _restorePay(id, amounts);
         } else {
             past.wasUnpaid = true;
+            emit SetAside(id);
             _restore(job, 0, amounts.pay);
         }
         return false;

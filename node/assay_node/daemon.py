@@ -29,6 +29,7 @@ from assay_protocol.ledger import Ledger
 from assay_protocol.snapshot import Snapshot
 
 _REVERT_BACKOFF_S = 5
+_KEPT_SEEDS = 4096
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ class Daemon:
         self._chain, self._account, self._decide, self._workers = chain, account, decide, workers
         self._policy, self._me = policy, owner or Address(account.address)
         self._sender = sender or _BlockingSender(chain, account)
-        self._seed_of = cache(lambda number: bytes(chain.read(Call("Beacon", "seeds", (number,)))))
+        self._seeds_read: dict[int, bytes] = {}
         schedule, seating_time_s = chain.deployment.beacon, chain.deployment.seating_time_s
         self._seeds = Seeds(schedule, self._seed_of, signatures or RelayedSignatures(chain), seating_time_s)
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
@@ -114,7 +115,8 @@ class Daemon:
         if has_news:
             self._stake.cache_clear()
             self._enrolled_key.cache_clear()
-            self._seed_of.cache_clear()
+            published = [(number, seed) for number, seed in self._seeds_read.items() if any(seed)]
+            self._seeds_read = dict(published[-_KEPT_SEEDS:])
         for job in state.jobs.values():
             self._keyholder.unlock(job)
             unlock_lanes(job, self._me, self._keyholder)
@@ -152,12 +154,20 @@ class Daemon:
         except RevertError as error:
             log.info("%s", error, extra=event("reverted", call=str(error.call), reason=error.name))
             self.refused[error.call] = state.now + _REVERT_BACKOFF_S
+            if error.call.function in ("draw", "clear", "settle"):
+                # A reorganisation may have taken a round off the chain.
+                self._seeds_read.clear()
             return error
         if mined:
             receipt, hash_ = mined.receipt, f"0x{mined.receipt.transaction.hex()}"
             fields = event("mined", call=str(mined.call), block=receipt.block, gas=receipt.gas, transaction=hash_)
             log.info("sent %s", mined.call, extra=fields)
         return mined
+
+    def _seed_of(self, number: int) -> bytes:
+        if number not in self._seeds_read:
+            self._seeds_read[number] = bytes(self._chain.read(Call("Beacon", "seeds", (number,))))
+        return self._seeds_read[number]
 
     def _enrolment(self) -> list[Call]:
         is_due = self._policy.trust and self._enrolled_key() != self._keyholder.public_key

@@ -18,9 +18,10 @@ from assay_node.worker_requests import CheckJob
 from assay_protocol.beacon import EVMNET, NoSignatures, Schedule, Signatures
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, ClaimId
-from assay_protocol.contract_records import Job
+from assay_protocol.contract_records import Attempt, Job
 from assay_protocol.hardware import Hardware
 from assay_protocol.plan import Plan
+from assay_protocol.settlement import is_spared
 from assay_protocol.snapshot import Snapshot
 
 OTHER_REFEREE = "it is pinned to another referee"
@@ -63,7 +64,7 @@ class Seeds:
 
     def round_for(self, job: Job, claimed_at: int) -> int:
         """The round that decides on a claim's audit."""
-        return self.schedule.round_after(max(claimed_at, job.posted_at + self.seating_time_s))
+        return self.schedule.round_after(max(job.terms.draw_time(claimed_at), job.posted_at + self.seating_time_s))
 
     def is_published(self, number: int) -> bool:
         return any(self.seed_of(number))
@@ -108,6 +109,17 @@ class View:
 
     def is_chosen(self, share: Fraction, *purpose: object) -> bool:
         return int.from_bytes(self.salt("choice", *purpose), "big") < share * 2**256
+
+    def published(self, number: int) -> bytes | None:
+        """A round's seed, if the chain has it. The chain is not asked about a round that is still to come."""
+        is_out = self.seeds.schedule.time_of(number) <= self.state.now and self.seeds.is_published(number)
+        return self.seeds.seed_of(number) if is_out else None
+
+    def is_spared(self, attempt: Attempt) -> bool:
+        """Whether a packed claim's round is on the chain, and spares it an audit."""
+        job = self.state.jobs[attempt.id.job]
+        seed = self.published(self.seeds.round_for(job, attempt.claim.time))
+        return seed is not None and is_spared(seed, job, attempt.id)
 
     def job_check(self, job: Job) -> CheckJob:
         return CheckJob.of(job, self.policy.stage)

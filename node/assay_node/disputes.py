@@ -58,9 +58,9 @@ def pursue_challenges(view: View) -> Iterator[Call]:
                 yield calls.pick(dispute, child)
 
     if any(owner == view.me for owner, _ in state.seals):
-        for subject in (each for attempt in state.attempts.values() for each in live_subjects(state, attempt)):
+        for subject in (each for attempt in state.active() for each in live_subjects(state, attempt)):
             yield from (_challenge(view, subject, segment) for segment in _sealed_segments(view, subject))
-        for subject in sorted(state.convicted):
+        for subject in sorted({*state.convicted, *map(Subject, state.convictions)}):
             salts = (_salt(view, subject, segment) for segment in _sealed_segments(view, subject))
             yield from (calls.unseal(subject, view.me, salt) for salt in salts)
 
@@ -101,9 +101,13 @@ def check_attestation(view: View, attempt: Attempt, subject: Subject) -> Iterato
 
 def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Call]:
     state, job = view.state, view.state.jobs[subject.claim.job]
+    attempt = state.attempts[subject.claim]
+    if not subject.attestation and attempt.status is Status.CLAIMED and job.is_convicted(attempt.solver):
+        yield calls.forfeit(attempt)
+        return
     # One challenge for each subject: a second would lose its bond in the same way as the first.
     has_tried = any((each.subject, each.challenger) == (subject, view.me) for each in state.disputes.values())
-    if has_tried or subject not in live_subjects(state, state.attempts[subject.claim]):
+    if has_tried or subject not in live_subjects(state, attempt):
         return
     if _sealed_segments(view, subject):
         return
@@ -115,8 +119,7 @@ def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Ca
         yield _challenge(view, subject, segment)
     elif not is_in_hand:
         digest = seal_digest(view.me, subject, _salt(view, subject, segment))
-        amounts = state.attempts[subject.claim].amounts
-        yield calls.seal(view.me, digest, bond_for(job.terms, amounts.price, amounts.stake))
+        yield calls.seal(view.me, digest, bond_for(job.terms, attempt.amounts.price, attempt.amounts.stake))
 
 
 def _by_urgency(view: View) -> list[Dispute]:
@@ -157,4 +160,5 @@ def _sealed_segments(view: View, subject: Subject) -> list[int]:
 
 def _challenge(view: View, subject: Subject, segment: int) -> Call:
     make = calls.challenge_attestation if subject.attestation else calls.challenge
-    return make(view.state.attempts[subject.claim], segment, view.me, _salt(view, subject, segment))
+    attempt = view.state.attempts[subject.claim]
+    return calls.once_unpacked(attempt, make(attempt, segment, view.me, _salt(view, subject, segment)))

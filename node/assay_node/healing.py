@@ -11,9 +11,9 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import Attempt, Job, Standing, Status
-from assay_protocol.market_rules import true_standings
 from assay_protocol.plan import Origin, Plan
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.standings import true_standings
 
 
 class Verdict(IntEnum):
@@ -54,7 +54,7 @@ def may_lease(job: Job, task: int, verdict: Verdict) -> bool:
 
 def _tolerated(state: Snapshot, job: Job, plan: Plan) -> list[tuple[ClaimId, int]]:
     """Returns each fallen claim, with an output's number, that a task which is kept has started from."""
-    live = [each for each in job.latest.values() if each.status in (Status.LEASED, Status.CLAIMED)]
+    live = [each for each in state.unsettled() if job.latest.get(each.id.task) is each and not each.has_fallen]
     standings = true_standings(state, [*live, *(state.attempts[edge.parent] for each in live for edge in each.edges)])
     found = set()
     for attempt in (each for each in live if standings.get(each.id, each.standing) is Standing.CURRENT):

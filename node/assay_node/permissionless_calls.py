@@ -4,6 +4,7 @@ Each is left to the party that gains by it. If that party is late, anyone with a
 payment waits on a counterparty.
 """
 
+from collections import defaultdict
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
@@ -11,12 +12,15 @@ from assay_node.decision_inputs import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, Subject
-from assay_protocol.contract_records import LONGEST_STAY_S, NOBODY, Attempt, AuditStage, Status
+from assay_protocol.contract_records import LONGEST_STAY_S, NOBODY, Attempt, AuditStage, Form, Job, Status
 from assay_protocol.lane_access import is_staffed
-from assay_protocol.market_rules import inherited_standing, is_held, last_held_second
+from assay_protocol.settlement import Spared, clearings, releasable_after, settlement_order
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.standings import awaits_appeal, needed_by, to_forfeit, to_review
 
 GRACE_S = 120
+BATCH = 64
+"""How many claims one call takes. Packed claims wait for that many, or for a window, as a call's own gas is shared."""
 _BEACON_RETRY_S = 30
 
 
@@ -29,14 +33,19 @@ class UpkeepCall(NamedTuple):
 
 
 def reviews(state: Snapshot, job: int) -> list[Call]:
-    """Returns the review calls that would reopen a task of the job."""
-    live = (each for each in state.unsettled() if each.id.job == job)
-    return [calls.review(each) for each in live if inherited_standing(state, each) > each.standing]
+    """Returns the calls that would reopen a task of the job."""
+    due = (calls.forfeit, to_forfeit(state, job)), (calls.review, to_review(state, job))
+    return [make(*attempts[:BATCH]) for make, attempts in due if attempts]
 
 
 def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
     """Yields this node's own upkeep calls, and those that others have left undone in `jobs`."""
-    for job, (call, owner, after, awaits_seed) in upkeep_calls(view.state):
+    owners: dict[int, Address] = {}
+    for job, (call, owner, after, awaits_seed) in upkeep_calls(view.state, view.is_spared):
+        if awaits_seed and awaits_seed.form is Form.PACKED:
+            # Many packed claims share a round, and the solver of the first brings it.
+            number = view.seeds.round_for(view.state.jobs[job], awaits_seed.claim.time)
+            owner = owner if view.published(number) else owners.setdefault(number, owner)
         if owner != view.me and (job not in jobs or view.conditions.is_short_of_gas):
             continue
         grace_s = 0 if owner == view.me else GRACE_S
@@ -55,28 +64,21 @@ def _once_seeded(view: View, draw: Call, attempt: Attempt, grace_s: int) -> Iter
         return
     if view.seeds.is_published(number):
         yield draw
-    elif submission := _submission(view, number):
-        yield submission
+    elif submission := list(bring_round(view, number)):
+        yield from submission
     elif not view.seeds.signatures.is_fetching(number) and view.is_past(due_at + job.terms.audit_time_s):
         yield draw
-    else:
-        view.alarms.append(view.state.now + _BEACON_RETRY_S)
 
 
 def bring_round(view: View, number: int) -> Iterator[Call]:
     """Submits a round that is due, unless the chain has it. While no relay has it either, it waits."""
     if view.seeds.is_published(number):
         return
-    if submission := _submission(view, number):
-        yield submission
+    signature = view.seeds.signatures.get(number)
+    if signature and (call := calls.submit_round(number, signature)) not in view.refused:
+        yield call
     else:
         view.alarms.append(view.state.now + _BEACON_RETRY_S)
-
-
-def _submission(view: View, number: int) -> Call | None:
-    signature = view.seeds.signatures.get(number)
-    call = calls.submit_round(number, signature) if signature else None
-    return None if call in view.refused else call
 
 
 def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:
@@ -85,12 +87,24 @@ def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:
         yield Call("Vault", "withdraw", (view.me,))
 
 
-def upkeep_calls(state: Snapshot) -> Iterator[tuple[int, UpkeepCall]]:
-    for attempt in state.attempts.values():
+def upkeep_calls(state: Snapshot, spared: Spared = lambda _: False) -> Iterator[tuple[int, UpkeepCall]]:
+    """A packed claim that is not known to be `spared` gets a draw, as a leased one does."""
+    claims: defaultdict[int, list[Attempt]] = defaultdict(list)
+    for attempt in state.active():
         if attempt.status is Status.LEASED:
-            yield attempt.id.job, UpkeepCall(calls.expire(attempt), attempt.solver, attempt.deadline)
-        elif attempt.was_claimed and attempt.status is not Status.SETTLED:
+            is_barred = state.jobs[attempt.id.job].is_convicted(attempt.solver)
+            after = 0 if is_barred else attempt.deadline
+            yield attempt.id.job, UpkeepCall(calls.expire(attempt), attempt.solver, after)
+        elif attempt.form is not Form.PACKED or not spared(attempt):
             yield from ((attempt.id.job, each) for each in _of_claim(state, attempt))
+        if attempt.status is Status.CLAIMED:
+            claims[attempt.id.job].append(attempt)
+    for job, its in claims.items():
+        yield from ((job, each) for each in _of_job(state, state.jobs[job], its, spared))
+    if pending := [each for each in state.convictions if awaits_appeal(state.last_appeal(each))]:
+        needed = needed_by(state, state.unsettled())
+        for each in (needed[claim] for claim in pending if claim in needed):
+            yield each.id.job, UpkeepCall(calls.affirm(each.id), NOBODY, each.appealable_until)
     for dispute in state.open_disputes():
         is_moot = dispute.subject in state.convicted
         after = dispute.moved_at if is_moot else dispute.deadline
@@ -103,7 +117,7 @@ def _of_claim(state: Snapshot, attempt: Attempt) -> Iterator[UpkeepCall]:
     if audit.stage in (AuditStage.PENDING, AuditStage.DRAWN) and attempt.has_fallen:
         yield UpkeepCall(calls.conclude(attempt.id), audit.verifier, attempt.claim.time - 1)
     elif audit.stage is AuditStage.PENDING:
-        yield UpkeepCall(calls.draw(attempt.id), attempt.solver, attempt.claim.time, awaits_seed=attempt)
+        yield UpkeepCall(calls.draw(attempt), attempt.solver, attempt.claim.time, awaits_seed=attempt)
     elif audit.stage is AuditStage.DRAWN and audit.verifier == NOBODY:
         job = state.jobs[attempt.id.job]
         has_seat = is_staffed(job, lane) if (lane := job.lane_of(attempt.id.task)) else job.active_seats > 0
@@ -111,8 +125,26 @@ def _of_claim(state: Snapshot, attempt: Attempt) -> Iterator[UpkeepCall]:
         yield UpkeepCall(calls.redraw(attempt.id), attempt.solver, after)
     elif audit.stage is AuditStage.DRAWN and not state.is_disputed(Subject(attempt.id)):
         yield UpkeepCall(calls.redraw(attempt.id), attempt.solver, audit.deadline)
-    elif audit.stage is AuditStage.ATTESTED and not state.is_disputed(Subject(attempt.id, audit.attestation)):
+    elif audit.stage is AuditStage.ATTESTED and not _has_attestation_disputed(state, attempt.id.job, audit.verifier):
         yield UpkeepCall(calls.conclude(attempt.id), audit.verifier, audit.deadline)
-    elif attempt.status in (Status.CLAIMED, Status.DROPPED) and not is_held(state, attempt):
-        call = calls.settle(attempt) if attempt.status is Status.CLAIMED else calls.release(attempt)
-        yield UpkeepCall(call, attempt.solver, last_held_second(state, attempt))
+    elif attempt.status is Status.DROPPED and (last := releasable_after(state, attempt)) is not None:
+        yield UpkeepCall(calls.release(attempt), attempt.solver, last)
+
+
+def _has_attestation_disputed(state: Snapshot, job: int, verifier: Address) -> bool:
+    disputes = (each for each in state.open_disputes() if each.subject.attestation)
+    return any((each.claim.job, each.defender) == (job, verifier) for each in disputes)
+
+
+def _of_job(state: Snapshot, job: Job, claims: list[Attempt], spared: Spared) -> Iterator[UpkeepCall]:
+    """One call settles many solvers' claims, as each waits for its parents. It falls to the solver of the last."""
+    for after, run in clearings(state, job, claims, spared):
+        yield UpkeepCall(calls.clear(*run[:BATCH]), run[0].solver, after)
+    if not (order := settlement_order(state, job, claims, spared)[:BATCH]):
+        return
+    last = next((each for each in order if each.attempt.form is Form.LEASED), order[-1])
+    is_whole = last.attempt.form is Form.LEASED or len(order) in (BATCH, len(claims))
+    latest = order[0].after + job.terms.window_s
+    after = min(last.after, latest) if is_whole else latest
+    batch = [each.attempt for each in order if each.after <= after]
+    yield UpkeepCall(calls.settle(*batch), batch[-1].solver, after)

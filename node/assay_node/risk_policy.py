@@ -1,6 +1,5 @@
 """Decides which jobs a node will risk its stake in. Anyone can post a job, so none is taken on trust."""
 
-import math
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -49,6 +48,8 @@ class Policy:
     """The one stage of pipelines that a solver takes, from 1."""
     speculates: bool = False
     """Whether a solver starts its lane's next task before the lease is mined."""
+    skips_leases: bool = False
+    """Whether a solver claims its lane's next task, and merges, with no lease."""
 
     def objection(self, job: Job) -> str | None:
         """Returns any reason to stay out of the job.
@@ -114,9 +115,6 @@ def is_barred(job: Job, solver: Address, task: int) -> bool:
 
 
 def seat_commitment(terms: JobTerms, plan: Plan) -> int:
-    """Returns the stake that a seat may need: its own, a bond, and that of the attestations open at once."""
-    # Three standard deviations above the count for a verifier who gets every audit in the job.
-    expected = len(plan.tasks) * terms.audit_rate / BASIS_POINTS
-    attestations = min(math.ceil(expected + 3 * math.sqrt(expected)) + 1, len(plan.tasks))
-    bond = bond_for(terms, terms.rate * plan.peak.work, terms.rate * plan.peak.exposure)
-    return terms.verifier_stake + bond + terms.rate * attestations * plan.peak.exposure
+    """Returns the stake that a seat may need: its own, a challenger's bond, and the collateral of its attestations."""
+    stake = terms.rate * plan.peak.exposure
+    return terms.verifier_stake + bond_for(terms, terms.rate * plan.peak.work, stake) + stake

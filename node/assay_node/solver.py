@@ -1,8 +1,9 @@
-"""Decides what a solver does: it leases one task at a time, claims the result, and defends its claims."""
+"""Decides what a solver does: it takes one task at a time, claims the result, and defends its claims."""
 
 from collections import Counter
 from collections.abc import Iterator
 
+from assay_node.appeals import appeal, rests_on_falsehood
 from assay_node.decision_inputs import View
 from assay_node.disputes import answer_audit, check_attestation, check_claim, defend, pursue_challenges
 from assay_node.healing import Verdict, judge, may_lease, redo
@@ -12,12 +13,19 @@ from assay_node.permissionless_calls import reviews, upkeep, withdrawal
 from assay_node.recovery import get_or_recover, recover, serves
 from assay_node.replay_requests import Replay
 from assay_node.speculation import prepare_takeover, speculate
-from assay_node.task_selection import offers_in, parents_of, prepare_request, solve_request, worth_replaying
+from assay_node.task_selection import (
+    needs_no_lease,
+    offers_in,
+    parents_of,
+    prepare_request,
+    solve_request,
+    worth_replaying,
+)
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Standing, Status
-from assay_protocol.market_rules import Offer, live_subjects, reviews_before
+from assay_protocol.market_rules import Offer, is_retained, live_subjects, offer_of
 from assay_protocol.plan import Need, Plan
 
 WORKER = ("assay_node.worker_main",)
@@ -35,6 +43,7 @@ def decide(view: View) -> Iterator[Call]:
     leases = [attempt for attempt in mine if attempt.status is Status.LEASED and attempt.worker == view.worker]
     yield from defend(view)
     yield from pursue_challenges(view)
+    yield from appeal(view)
     for lease in leases:
         yield from _solve_lease(view, lease)
     for rerun in (each for each in mine if _awaits_my_attestation(view, each)):
@@ -52,7 +61,9 @@ def decide(view: View) -> Iterator[Call]:
     sound = [(job, plan) for job, plan in workable if verdicts[job.id] is Verdict.HARMLESS]
     focus = speculate(view, sound) if view.policy.speculates else None
     upkeep_due = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]
-    bids = [] if leases else list(_take_work(view, workable, focus, verdicts))
+    offers = [(job, plan, x) for job, plan in workable for x in ([] if leases else offers_in(view, job, plan))]
+    offers = [(job, plan, offer) for job, plan, offer in offers if may_lease(job, offer.task.index, verdicts[job.id])]
+    bids = list(_take_work(view, [*_in_hand(view, mine, {job.id for job, _ in workable}, due), *offers], focus))
     # Other lanes wait on a solver that speculates, and upkeep can wait a block.
     yield from [*bids, *upkeep_due] if focus else [*upkeep_due, *bids]
     if not leases and not focus:
@@ -95,21 +106,35 @@ def _compare_reruns(view: View) -> Iterator[Call]:
                 yield from check_attestation(view, rerun, subject)
 
 
-def _take_work(
-    view: View, jobs: list[tuple[Job, Plan]], focus: tuple[int, set[int]] | None, verdicts: dict[int, Verdict]
-) -> Iterator[Call]:
+def _in_hand(
+    view: View, mine: list[Attempt], workable: set[int], due: dict[int, list[Call]]
+) -> Iterator[tuple[Job, Plan, Offer]]:
+    """Where it takes no new work, yields the tasks that it has begun with no lease. Their pay is set aside."""
+    for attempt in (each for each in mine if view.policy.skips_leases and each.id.job not in workable):
+        job = view.state.jobs[attempt.id.job]
+        is_possible = attempt.worker == view.worker and job.collaterals[view.me].retained and not due[job.id]
+        plan = view.plan_of(job) if is_possible else None
+        task = plan.successors.get(attempt.id.task) if plan else None
+        if plan and task and is_retained(job, task, view.me) and (offer := offer_of(job, task, view.me)):
+            ready = prepare_request(job, offer)
+            if view.replies.was_requested(Solve(ready.task_inputs, ready.segments)):
+                yield job, plan, offer
+
+
+def _take_work(view: View, offers: list[tuple[Job, Plan, Offer]], focus: tuple[int, set[int]] | None) -> Iterator[Call]:
     """Pursues the best offer that has not already failed. With a `focus`, only in those tasks of that job."""
-    offers = [(job, plan, offer) for job, plan in jobs for offer in offers_in(view, job, plan)]
-    offers = [(job, plan, offer) for job, plan, offer in offers if may_lease(job, offer.task.index, verdicts[job.id])]
     tried: Counter[int] = Counter()
     for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
         if tried[job.id] == _MAX_TRIED_OFFERS or (focus and (job.id != focus[0] or offer.task.index not in focus[1])):
             continue
         if (view.policy.speculates and _is_anothers_turn(view, offer)) or _is_anothers_stage(view, job, plan, offer):
             continue
+        if rests_on_falsehood(view, job, offer):
+            continue
         tried[job.id] += 1
         ready, call = prepare_request(job, offer), calls.lease(job.id, plan, offer, view.me)
-        is_ready = view.replies.peek(Solve(ready.task_inputs, ready.segments)) or view.replies.get(ready)
+        solve = Solve(ready.task_inputs, ready.segments)
+        is_ready = view.replies.peek(solve) or view.replies.get(ready)
         if view.replies.has_failed(ready) and not is_ready:
             yield from _recover_parents(view, job, offer)
             continue
@@ -120,11 +145,20 @@ def _take_work(
             is_checked &= found is not None
             # A merge that cannot be replayed may be false, and could not be convicted.
             is_unsound |= found.wrong_segment is not None if found else view.replies.has_failed(replay)
-        if call in view.refused or is_unsound:
+        if is_unsound or call in view.refused:
             continue
-        if is_ready and is_checked:
-            yield from [*map(calls.review, reviews_before(view.state, offer)), call][:1]
-        return
+        if not is_ready or not is_checked:
+            return
+        if needs_no_lease(view, job, plan, offer, view.replies.peek(solve) is not None):
+            solved = view.replies.get(solve)
+            if view.replies.has_failed(solve):
+                continue
+            if solved is None:
+                return
+            call = calls.solve(job.id, plan, offer, view.me, *solved)
+        if call not in view.refused:
+            yield call
+            return
 
 
 def _recover_parents(view: View, job: Job, offer: Offer) -> Iterator[Call]:
@@ -159,7 +193,8 @@ def _is_anothers_stage(view: View, job: Job, plan: Plan, offer: Offer) -> bool:
     """
     if not plan.is_pipeline or offer.task.carrier is not None:
         return False
-    held = {plan.pipeline_stages[index] for index, each in job.latest.items() if each.worker == view.worker}
+    mine = (each for each in view.state.active() if each.id.job == job.id and each.worker == view.worker)
+    held = {plan.pipeline_stages[each.id.task] for each in mine}
     if not held or plan.pipeline_stages[offer.task.index] in held:
         return False
     ready_at = max((each.claim.time for each in parents_of(offer)), default=job.posted_at)

@@ -3,9 +3,11 @@
 The worker requests are the same ones that the leases will make, so after a right guess the replies are already there.
 """
 
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import cast
 
 from assay_node.decision_inputs import View
 from assay_node.task_runner import TaskInputs
@@ -37,7 +39,7 @@ def prepare_takeover(view: View, jobs: list[tuple[Job, Plan]]) -> None:
     """Fetches and compiles one task that an absent solver has leased, or has the first right to lease."""
     absent = view.conditions.absent
     for job, plan in jobs:
-        for attempt in (each for each in job.latest.values() if each.worker in absent):
+        for attempt in (each for each in _last_attempts(view, job) if each.worker in absent):
             task, request = plan.tasks[attempt.id.task], None
             if attempt.status is Status.LEASED:
                 request = Prepare(TaskInputs.of(view.state, attempt), task.segments)
@@ -48,12 +50,31 @@ def prepare_takeover(view: View, jobs: list[tuple[Job, Plan]]) -> None:
                 return
 
 
+def _last_attempts(view: View, job: Job) -> list[Attempt]:
+    return [each for each in view.state.active() if job.latest.get(each.id.task) is each]
+
+
 def _next_in_my_lanes(view: View, job: Job, plan: Plan) -> Iterator[Task]:
-    for index, attempt in job.latest.items():
+    for attempt in _last_attempts(view, job):
         is_mine = attempt.worker == view.worker and (attempt.stands or attempt.status is Status.LEASED)
-        successor = plan.successors.get(index) if is_mine else None
+        successor = plan.successors.get(attempt.id.task) if is_mine else None
         if successor and successor.index not in job.latest and plan.is_for(view.policy.stage, successor.index):
-            yield successor
+            # A task that needs no lease is not on the chain until it is done, and the one after it need not wait.
+            is_done = view.policy.skips_leases and _solved_unleased(view, job, successor)
+            yield plan.successors.get(successor.index, successor) if is_done else successor
+
+
+def _solved_unleased(view: View, job: Job, task: Task) -> tuple[Result, Cid] | None:
+    ready = prepare_request(job, offer) if (offer := offer_of(job, task, view.me)) else None
+    return view.replies.peek(Solve(ready.task_inputs, ready.segments)) if ready else None
+
+
+def _holders_attempt(job: Job, task: Task) -> Attempt | None:
+    """The attempt that the holder of a task's lane would make, if it claimed the task with no lease."""
+    holder = None if task.carrier is None else job.latest.get(task.carrier)
+    if holder is None or (offer := offer_of(job, task, holder.solver)) is None:
+        return None
+    return Attempt(ClaimId(job.id, task.index, 1), holder.solver, offer.assignment, (), 0, worker=holder.worker)
 
 
 class _Speculation:
@@ -61,7 +82,8 @@ class _Speculation:
 
     def __init__(self, view: View, job: Job, plan: Plan, goal: Task) -> None:
         self._view, self._plan, self._goal = view, plan, goal
-        self._job, self._budget = replace(job, latest=dict(job.latest)), goal.work * CHEAP_SHARE
+        self._job = replace(job, latest=cast("dict[int, Attempt]", ChainMap({}, job.latest)))
+        self._budget = goal.work * CHEAP_SHARE
         self._is_computing, self.tasks = False, {goal.index}
         self._seen: set[int] = set()
 
@@ -96,9 +118,13 @@ class _Speculation:
             if solved := view.replies.peek(solve_request(view, self._plan, lease)):
                 self._assume_claimed(lease, *solved)
         elif task.work > self._budget or stages[task.index] != stages[self._goal.index]:
-            heard = view.conditions.solved.get(lease.worker) if lease else None
-            if lease and heard and heard.claim == lease.id and len(heard.outputs) == task.outputs:
-                self._assume_claimed(lease, Result((), heard.outputs), heard.catalogue)
+            attempt = lease or (None if last else _holders_attempt(job, task))
+            heard = view.conditions.solved.get(attempt.worker) if attempt else None
+            if attempt and attempt.worker == view.worker and (solved := _solved_unleased(view, job, task)):
+                self._assume_claimed(attempt, *solved)
+                self.tasks.add(task.index)
+            elif attempt and heard and heard.claim == attempt.id and len(heard.outputs) == task.outputs:
+                self._assume_claimed(attempt, Result((), heard.outputs), heard.catalogue)
         elif lease:
             self._compute(task, lease, TaskInputs.of(view.state, lease))
         else:

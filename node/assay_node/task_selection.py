@@ -10,9 +10,9 @@ from assay_node.risk_policy import is_barred
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Subject
-from assay_protocol.contract_records import Attempt, Job
+from assay_protocol.contract_records import NOBODY, Attempt, Form, Job
 from assay_protocol.lane_access import can_replay
-from assay_protocol.market_rules import Offer, live_subjects, offer_of
+from assay_protocol.market_rules import Offer, is_retained, live_subjects, offer_of, open_tasks
 from assay_protocol.plan import Need, Plan, Task
 from assay_protocol.privacy import Roles
 
@@ -21,7 +21,7 @@ CHEAP_SHARE = 1 / 4
 
 
 def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
-    for task in plan.tasks:
+    for task in map(plan.tasks.__getitem__, open_tasks(job, plan)):
         offer = offer_of(job, task, view.me)
         if offer is None or not would_take(view, job, plan, task) or not view.is_past(offer.opens_at - 1):
             continue
@@ -32,6 +32,22 @@ def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
             fresh = offer_of(job, task, view.me, restart=True)
             if fresh and view.is_past(fresh.opens_at - 1):
                 yield fresh
+
+
+def needs_no_lease(view: View, job: Job, plan: Plan, offer: Offer, is_solved: bool) -> bool:
+    """Whether to do the task first, and then claim it in one call.
+
+    A lane's holder does so while its first refusal is far from over, and anyone for a merge, which pays too little to
+    steal. A gate could shut a solver out once it had done the work.
+    """
+    task = offer.task
+    if not view.policy.skips_leases or job.terms.gate != NOBODY or task.index in job.latest:
+        return False
+    if task.carrier is None:
+        return task.work <= plan.peak.work * CHEAP_SHARE
+    ready_at = max((each.claim.time for each in parents_of(offer)), default=0)
+    is_in_time = is_solved or not job.is_open(view.state.now) or not view.is_past(ready_at + task.patience_s // 2)
+    return is_retained(job, task, view.me) and is_in_time
 
 
 def would_take(view: View, job: Job, plan: Plan, task: Task) -> bool:
@@ -72,10 +88,12 @@ def _leaves_enough_to_attest(view: View, job: Job, task: Task) -> bool:
     if not any(jobs[each].dropped for each in view.running_jobs):
         return True
     mine = [each for each in view.state.unsettled() if each.solver == view.me]
-    stakes = [(each.amounts.stake, each.id.task in jobs[each.id.job].dropped) for each in mine]
-    stakes.append((task.exposure * job.terms.rate, task.index in job.dropped))
-    again = sum(stake for stake, is_rerun in stakes if is_rerun)
-    return not again or again + sum(stake for stake, _ in stakes) + sum(x.amounts.deposit for x in mine) < view.stake()
+    stakes = {each.id.job: jobs[each.id.job].collaterals[view.me].stake for each in mine}
+    stakes[job.id] = max(stakes.get(job.id, 0), task.exposure * job.terms.rate)
+    reruns = {each.id.job for each in mine if each.id.task in jobs[each.id.job].dropped}
+    again = sum(stakes[each] for each in reruns | ({job.id} if task.index in job.dropped else set()))
+    deposits = sum(each.amounts.deposit for each in mine if each.form is Form.LEASED)
+    return not again or again + sum(stakes.values()) + deposits < view.stake()
 
 
 def parents_of(offer: Offer) -> list[Attempt]:

@@ -38,6 +38,9 @@ class WorkerReplies(Protocol):
     def peek(self, request: WorkerRequest[A]) -> A | None:
         """Returns the reply if there is one already, and queues nothing."""
 
+    def was_requested(self, request: WorkerRequest[Any]) -> bool:
+        """Whether it has been queued, and not forgotten since."""
+
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
         """Whether its last try failed. It is tried again for as long as it is still requested."""
 
@@ -111,6 +114,9 @@ class SubprocessPool:
         entry.requested_at = time.monotonic()
         reply: A = entry.reply
         return reply
+
+    def was_requested(self, request: WorkerRequest[Any]) -> bool:
+        return request in self._entries
 
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
         entry = self._entries.get(request)

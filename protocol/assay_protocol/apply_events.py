@@ -1,11 +1,12 @@
 """Applies each contract event to a snapshot of the market."""
 
 import re
+from bisect import bisect_right
 from typing import Any
 
 from assay_engine.merkle import Root
 from assay_protocol.chain import Event
-from assay_protocol.claims import Address, Assignment, ClaimId, Result, Subject
+from assay_protocol.claims import Address, Assignment, ClaimId, Facts, Result, Subject
 from assay_protocol.contract_records import (
     NOBODY,
     Amounts,
@@ -14,8 +15,10 @@ from assay_protocol.contract_records import (
     AuditStage,
     Binding,
     Claim,
+    Collateral,
     Dispute,
     Edge,
+    Form,
     Job,
     JobTerms,
     Outcome,
@@ -91,7 +94,8 @@ def apply_to_accounts(accounts: Accounts, event: Event) -> None:
             accounts.notices[fields["deal"]] = event.name == "DealEnded"
         case "Announced":
             earlier = [each for each in accounts.contacts.get(owner, {}).items() if each[0] != fields["worker"]]
-            contact = Contact(fields["gossipKey"], _text(fields["ipfs"]), _text(fields["gossip"]))
+            addresses = _text(fields["ipfs"]), _text(fields["gossip"])
+            contact = Contact(fields["gossipKey"], *addresses, fields["speed"], fields["bandwidth"])
             accounts.contacts[owner] = dict([*earlier, (fields["worker"], contact)][-MAX_CONTACTS:])
 
 
@@ -121,12 +125,15 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
         case "Raised":
             raised = {"rate": fields["rate"], "verifier_stake": fields["verifierStake"], "raises": job.terms.raises + 1}
             job.terms = job.terms._replace(**raised)
-        case "Fell":
-            job.falls += 1
+        case "CollateralSet":
+            collateral = job.collaterals.setdefault(fields["solver"], Collateral())
+            collateral.stake, collateral.retained = fields["stake"], fields["retained"]
+        case "CollateralFreed":
+            job.collaterals[fields["solver"]] = Collateral(is_convicted=job.is_convicted(fields["solver"]))
         case "Paused":
             job.paused_until = fields["until"]
         case "Redone":
-            job.paused_until, job.is_strict = 0, True
+            job.paused_until, job.redone = 0, range(fields["first"], fields["end"])
         case "Finished":
             job.is_finished = True
         case "Closed":
@@ -186,21 +193,17 @@ def _apply_to_keeping(keeping: Keeping, name: str, fields: Any) -> None:
 def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
     claim = ClaimId.unpack(fields["claim"])
     job = state.jobs[claim.job]
-    if name == "Leased":
-        if (last := job.latest.get(claim.task)) and last.was_claimed:
-            job.claimed_presence[claim.task] = last.assignment.presence
-        assignment = Assignment(fields["recipe"], fields["inputs"], fields["presence"])
-        edges = tuple(map(Edge.unpack, fields["edges"]))
-        attempt = Attempt(claim, fields["solver"], assignment, edges, fields["deadline"], worker=fields["worker"])
-        attempt.amounts, attempt.raises, attempt.reviewed = Amounts(*fields["amounts"]), job.terms.raises, job.falls
-        attempt.roster = job.roster
-        state.attempts[claim] = job.latest[claim.task] = attempt
+    if name in ("Leased", "Appealed"):
+        attempt = state.attempts[claim] = (_leased if name == "Leased" else _appealed)(state, claim, fields)
+        job.collaterals.setdefault(attempt.solver, Collateral()).uncleared[attempt.facts.sequence] = attempt
     attempt = state.attempts[claim]
     match name:
         case "Claimed":
             result = Result(fields["checkpoints"], fields["outputs"])
             attempt.claim = Claim(fields["time"], result, _cid(fields))
             attempt.status, attempt.deadline = Status.CLAIMED, fields["deadline"]
+        case "Unpacked":
+            attempt.form = Form.UNPACKED
         case "Extended":
             attempt.deadline = fields["deadline"]
         case "Forfeited":
@@ -210,16 +213,60 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
             attempt.standing = Standing(fields["standing"])
         case "Settled":
             attempt.status, attempt.settled_at = Status.SETTLED, fields["time"]
+            attempt.claim.audit.stage = AuditStage.CLOSED
         case "Expired" | "Dropped" | "Released" | "Convicted":
             attempt.status = Status[name.upper()]
-            if attempt.status is Status.DROPPED:
-                job.dropped.add(claim.task)
-        case "Reviewed":
-            attempt.reviewed = job.falls
         case "Reported":
             attempt.claim.reporters.add(fields["verifier"])
         case _ if attempt.was_claimed:
             _apply_to_audit(attempt.claim.audit, name, fields)
+
+    if name in ("Cleared", "Settled"):
+        job.collaterals[attempt.solver].uncleared.pop(attempt.facts.sequence, None)
+    elif name == "Dropped" and not claim.is_appeal:
+        job.dropped.add(claim.task)
+    elif name == "Convicted":
+        job.collaterals[attempt.solver].is_convicted = True
+        state.attempts[claim.on_appeal(0)].appealable_until = fields["until"]
+        state.convictions[claim.on_appeal(0)] = None
+    if name in ("Demoted", "Expired", "Dropped", "Convicted") and job.latest[claim.task] is attempt:
+        job.reopened.add(claim.task)
+
+
+def _leased(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:
+    job, task = state.jobs[claim.job], claim.task
+    if (last := job.latest.get(task)) is None:
+        place = bisect_right(job.unbegun, task, key=lambda each: each.start) - 1
+        gap = job.unbegun[place]
+        job.unbegun[place : place + 1] = filter(None, (range(gap.start, task), range(task + 1, gap.stop)))
+    elif last.was_claimed:
+        job.claimed_presence[task] = last.assignment.presence
+    job.reopened.discard(task)
+    job.latest[task] = Attempt(
+        claim,
+        fields["solver"],
+        Assignment(fields["recipe"], fields["inputs"], fields["presence"]),
+        tuple(map(Edge.unpack, fields["edges"])),
+        fields["deadline"],
+        worker=fields["worker"],
+        amounts=Amounts(*fields["amounts"]),
+        facts=Facts.unpack(fields["facts"]),
+        form=Form.LEASED if fields["deadline"] else Form.PACKED,
+    )
+    return job.latest[task]
+
+
+def _appealed(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:
+    original = state.attempts[claim.on_appeal(0)]
+    last = state.attempts[claim.on_appeal(original.appeals)]
+    original.appeals += 1
+    attempt = Attempt(claim, fields["solver"], last.assignment, last.edges, fields["deadline"], Status.CLAIMED)
+    attempt.standing, attempt.worker, attempt.form = last.standing, fields["worker"], Form.UNPACKED
+    attempt.amounts, attempt.facts = last.amounts._replace(audit_fee=0, pay=0), Facts.unpack(fields["facts"])
+    attempt.claim = Claim(fields["time"], last.claim.result, _cid(fields), Audit(AuditStage.CLOSED))
+    # It keeps the digest of the claim that it appeals.
+    attempt.shown = original.shown
+    return attempt
 
 
 def _apply_to_audit(audit: Audit, name: str, fields: Any) -> None:

@@ -3,42 +3,76 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 
+from eth_utils.crypto import keccak
+
 from assay_engine.merkle import Root
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, ClaimId, Result, Subject
-from assay_protocol.contract_records import Attempt, Dispute, Job
+from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Form, Job
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import Offer
 from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import Plan
 from assay_protocol.pricing import DEFENCE_GAS
+from assay_protocol.snapshot import Snapshot
 
 
 def lease(job: int, plan: Plan, offer: Offer, owner: Address) -> Call:
-    outputs = tuple(parent.claim.result.outputs if parent else () for parent in offer.parents)
-    proof = tuple(plan.proof(offer.task.index))
-    bid = (job, owner, offer.task.packed, proof, outputs, offer.restart, offer.assignment.hash, offer.rate)
-    return Call("Market", "lease", (bid,))
+    return Call("Market", "lease", (_bid(job, plan, offer, owner),))
+
+
+def solve(job: int, plan: Plan, offer: Offer, owner: Address, result: Result, catalogue: Cid) -> Call:
+    arguments = _bid(job, plan, offer, owner), result.checkpoints, result.outputs, catalogue.encode()
+    return Call("Market", "solve", arguments)
 
 
 def claim(attempt: ClaimId, result: Result, catalogue: Cid) -> Call:
     return Call("Market", "claim", (attempt.packed, result.checkpoints, result.outputs, catalogue.encode()))
 
 
+def claimed_by(call: Call, state: Snapshot) -> ClaimId:
+    """The attempt that a call from `claim` or `solve` would claim."""
+    if call.function == "claim":
+        return ClaimId.unpack(call.arguments[0])
+    job, _, (leaf, *_), repeat, *_ = call.arguments[0]
+    return ClaimId(job, leaf + repeat * state.jobs[job].terms.period, 1)
+
+
 def expire(attempt: Attempt) -> Call:
     return Call("Market", "expire", (attempt.id.packed, _edges(attempt)))
 
 
-def review(attempt: Attempt) -> Call:
-    return Call("Market", "review", (attempt.id.packed, _edges(attempt)))
+def once_unpacked(attempt: Attempt, call: Call) -> Call:
+    """Returns a challenge or a report, or else the call that a packed claim needs before it."""
+    return Call("Market", "unpack", (_entry(attempt),)) if attempt.form is Form.PACKED else call
 
 
-def settle(attempt: Attempt) -> Call:
-    return Call("Market", "settle", (attempt.id.packed, _edges(attempt)))
+def review(*attempts: Attempt) -> Call:
+    return Call("Market", "review", (tuple(map(_entry, attempts)),))
+
+
+def clear(*attempts: Attempt) -> Call:
+    return Call("Market", "clear", (tuple(map(_entry, attempts)),))
+
+
+def settle(*attempts: Attempt) -> Call:
+    return Call("Market", "settle", (tuple(map(_entry, attempts)),))
+
+
+def forfeit(*attempts: Attempt) -> Call:
+    return Call("Market", "forfeit", (tuple(map(_entry, attempts)),))
 
 
 def release(attempt: Attempt) -> Call:
-    return Call("Market", "release", (attempt.id.packed, _edges(attempt)))
+    return Call("Market", "release", (attempt.id.packed, _edges(attempt), attempt.shown))
+
+
+def appeal(attempt: ClaimId, owner: Address, catalogue: Cid) -> Call:
+    return Call("Market", "appeal", (attempt.packed, owner, catalogue.encode()))
+
+
+def affirm(attempt: ClaimId) -> Call:
+    return Call("Market", "affirm", (attempt.packed,))
 
 
 def redo(job: Job) -> Call:
@@ -61,8 +95,8 @@ def submit_round(number: int, signature: bytes) -> Call:
     return Call("Beacon", "submit", (number, signature))
 
 
-def draw(attempt: ClaimId) -> Call:
-    return Call("Audits", "draw", (attempt.packed,))
+def draw(attempt: Attempt) -> Call:
+    return Call("Audits", "draw", (_entry(attempt),))
 
 
 def redraw(attempt: ClaimId) -> Call:
@@ -118,7 +152,21 @@ def finish(dispute: Dispute) -> Call:
 
 
 def announce(owner: Address, contact: Contact) -> Call:
-    return Call("Directory", "announce", (owner, contact.gossip_key, contact.ipfs.encode(), contact.gossip.encode()))
+    addresses = contact.ipfs.encode(), contact.gossip.encode()
+    return Call("Directory", "announce", (owner, contact.gossip_key, *addresses, contact.speed, contact.bandwidth))
+
+
+def _bid(job: int, plan: Plan, offer: Offer, owner: Address) -> tuple[object, ...]:
+    index, parents = offer.task.index, tuple(maker.shown if maker else () for maker in offer.makers)
+    task = plan.leaf_of(index).packed, plan.rule.repeat_of(index), tuple(plan.proof(index))
+    return job, owner, *task, parents, offer.restart, offer.assignment.hash, offer.rate
+
+
+def _entry(attempt: Attempt) -> tuple[object, ...]:
+    if attempt.form is not Form.PACKED:
+        return attempt.id.packed, NOBODY, 0, b"", b"", _edges(attempt)
+    hashes = attempt.statement_hash, keccak(b"".join(attempt.claim.result.outputs))
+    return attempt.id.packed, attempt.solver, attempt.facts.packed, *hashes, _edges(attempt)
 
 
 def _edges(attempt: Attempt) -> tuple[int, ...]:

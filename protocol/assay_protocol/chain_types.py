@@ -8,7 +8,20 @@ from assay_protocol.claims import Address
 from assay_protocol.deployment import KnownContract
 
 # The calls that put tokens at risk. Each checks a pin, as in contracts/libraries/Branch.sol.
-_PINNED = {"fund", "raise", "enlist", "resume", "lease", "claim", "expire", "attest", "report", "seal"}
+_PINNED = {
+    "fund",
+    "raise",
+    "enlist",
+    "resume",
+    "lease",
+    "claim",
+    "solve",
+    "appeal",
+    "expire",
+    "attest",
+    "report",
+    "seal",
+}
 _PINNED |= {"challenge", "challengeAttestation", "admit", "form", "share", "accept", "nameJob"}
 # The calls whose lateness costs stake, or lets a false result stand.
 _URGENT = {"Market.claim", "Market.release", "Audits.attest", "Backings.open", "Backings.pick"}

@@ -1,6 +1,7 @@
 """What a lease asks for and what a claim asserts, as in contracts/interfaces/IReferee.sol."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple, NewType
 
 import eth_abi
@@ -10,6 +11,8 @@ from assay_engine.commitments import list_root
 from assay_engine.merkle import Root
 
 Address = NewType("Address", str)
+
+_FACT_BITS = (136, 48), (88, 48), (56, 32), (32, 24), (16, 16), (8, 8), (0, 8)
 
 
 class ClaimId(NamedTuple):
@@ -24,6 +27,14 @@ class ClaimId(NamedTuple):
     @property
     def packed(self) -> int:
         return self.job << 64 | self.task << 32 | self.attempt
+
+    @property
+    def is_appeal(self) -> bool:
+        return self.attempt >> 16 != 0
+
+    def on_appeal(self, number: int) -> "ClaimId":
+        """The same attempt's nth appeal, or with zero the attempt itself."""
+        return self._replace(attempt=self.attempt & 0xFFFF | number << 16)
 
 
 class Subject(NamedTuple):
@@ -44,7 +55,7 @@ class Assignment:
     @property
     def hash(self) -> bytes:
         values = [self.recipe, keccak(b"".join(self.inputs)), self.presence]
-        return keccak(eth_abi.encode(["bytes", "bytes32", "uint64"], values))[:27]
+        return keccak(eth_abi.encode(["bytes", "bytes32", "uint64"], values))[:25]
 
 
 @dataclass(frozen=True)
@@ -56,6 +67,37 @@ class Result:
     def boundaries(self) -> tuple[Root, ...]:
         """The root of the state that each segment starts from, and then of the last one's end."""
         return (list_root([]), *self.checkpoints, list_root(self.outputs))
+
+
+class Facts(NamedTuple):
+    """What the market keeps of an attempt's task, and of the moment when it began."""
+
+    work: int = 0
+    exposure: int = 0
+    roster: int = 0
+    sequence: int = 0
+    """Its place among its solver's attempts in the job, from 1."""
+    segments: int = 0
+    outputs: int = 0
+    raises: int = 0
+
+    @staticmethod
+    def unpack(word: int) -> "Facts":
+        return Facts(*(word >> shift & (1 << bits) - 1 for shift, bits in _FACT_BITS))
+
+    @property
+    def packed(self) -> int:
+        return sum(value << shift for value, (shift, _) in zip(self, _FACT_BITS, strict=True))
+
+
+def statement_hash(assignment: Assignment, result: Result) -> bytes:
+    values = [assignment.hash, result.checkpoints, result.outputs]
+    return keccak(eth_abi.encode(["bytes25", "bytes32[]", "bytes32[]"], values))[:25]
+
+
+@lru_cache(maxsize=1 << 16)
+def seed_of(published: bytes, claim: ClaimId) -> bytes:
+    return keccak(published + claim.packed.to_bytes(32))
 
 
 def seal_digest(owner: Address, subject: Subject, salt: bytes) -> bytes:

@@ -2,13 +2,18 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
+from functools import cached_property
 from typing import NamedTuple
 
+from eth_utils.crypto import keccak
+
 from assay_engine.merkle import Root
-from assay_protocol.claims import Address, Assignment, ClaimId, Result, Subject
+from assay_protocol.claims import Address, Assignment, ClaimId, Facts, Result, Subject, statement_hash
 from assay_protocol.ipfs import Cid
 from assay_protocol.keeping import Keeping
 from assay_protocol.lanes import Lane
+from assay_protocol.plan import MAX_TASKS
+from assay_protocol.plan_rule import Rule
 from assay_protocol.privacy import Privacy, Scope
 
 NOBODY = Address("0x" + "00" * 20)
@@ -30,18 +35,32 @@ class JobTerms(NamedTuple):
     window_s: int
     raises: int
     equity: int
-    gate: Address
-    verifier_stake: int
     referee: Address
     clock_s: int
     audit_time_s: int
     keep_s: int
+    verifier_stake: int
     bond: int
+    gate: Address
+    head: int = 0
+    period: int = 0
+    repeats: int = 0
+    draw_period_s: int = 0
     guardian: Address = NOBODY
     keep_pay: int = 0
     results: int = 0
-    redoes: bool = False
+    redo_tasks: int = 0
+    speed: int = 0
+    bandwidth: int = 0
     layout_root: Root = NO_LAYOUT
+
+    @property
+    def rule(self) -> Rule:
+        return Rule(self.head, self.period, self.repeats)
+
+    def draw_time(self, claimed_at: int) -> int:
+        """The moment from which a claim's round of the beacon is counted."""
+        return (claimed_at // self.draw_period_s + 1) * self.draw_period_s if self.draw_period_s else claimed_at
 
     @property
     def named_guardian(self) -> Address | None:
@@ -71,6 +90,13 @@ class Standing(IntEnum):
     CURRENT = 0
     STALE = 1
     VOID = 2
+
+
+class Form(Enum):
+    LEASED = auto()
+    PACKED = auto()
+    """Claimed with no lease. The market stores only its hash, so a call must show the rest."""
+    UNPACKED = auto()
 
 
 class AuditStage(Enum):
@@ -145,14 +171,35 @@ class Attempt:
     settled_at: int = 0
     worker: Address = NOBODY
     amounts: Amounts = field(default_factory=Amounts)
-    raises: int = 0
-    """How often its job's rate had been raised when it was leased."""
-    roster: int = 0
-    """Its job's `roster` when it was leased."""
+    facts: Facts = field(default_factory=Facts)
+    form: Form = Form.LEASED
     lost_deposit: bool = False
-    reviewed: int = 0
-    """The job's `falls` when this attempt was last reviewed."""
+    appeals: int = 0
+    appealable_until: int = 0
+    """Once it is convicted, the last second before that may be affirmed."""
     _claim: Claim | None = None
+
+    @property
+    def raises(self) -> int:
+        """How often its job's rate had been raised when it began."""
+        return self.facts.raises
+
+    @property
+    def roster(self) -> int:
+        """Its job's `roster` when it began."""
+        return self.facts.roster
+
+    @cached_property
+    def statement_hash(self) -> bytes:
+        return statement_hash(self.assignment, self.claim.result)
+
+    @cached_property
+    def shown(self) -> tuple[bytes, ...]:
+        """Its outputs, its solver and its details, from which the market works out the digest that it has stored."""
+        edges = keccak(b"".join(edge.packed.to_bytes(32) for edge in self.edges))[:20]
+        details = self.facts.packed.to_bytes(32) + self.statement_hash.ljust(32, b"\0") + edges.ljust(32, b"\0")
+        last = bytes(32) if self.form is Form.LEASED else keccak(details)
+        return *self.claim.result.outputs, int(self.solver, 16).to_bytes(32), last
 
     @property
     def claim(self) -> Claim:
@@ -173,8 +220,30 @@ class Attempt:
         return self.status in (Status.CLAIMED, Status.SETTLED) and self.standing is Standing.CURRENT
 
     @property
+    def is_unsettled(self) -> bool:
+        """Whether its solver's collateral still backs it."""
+        return self.status in (Status.LEASED, Status.CLAIMED, Status.DROPPED)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether nothing more can happen to it or to its audit, but for an appeal."""
+        return not self.is_unsettled and (self._claim is None or self._claim.audit.stage is AuditStage.CLOSED)
+
+    @property
     def has_fallen(self) -> bool:
         return self.status in (Status.CONVICTED, Status.DROPPED, Status.RELEASED)
+
+
+@dataclass
+class Collateral:
+    """One stake that backs all of a solver's attempts in one job."""
+
+    stake: int = 0
+    retained: int = 0
+    """Escrow that is set aside for the next tasks of its lanes."""
+    is_convicted: bool = False
+    uncleared: dict[int, Attempt] = field(default_factory=dict)
+    """By their sequence, the attempts that its later claims cannot settle before."""
 
 
 @dataclass
@@ -228,17 +297,21 @@ class Job:
     closed_by: Address = NOBODY
     is_finished: bool = False
     """Whether its results have settled, which closes it."""
-    falls: int = 0
     paused_until: int = 0
     """After a conviction, the last second to call `redo`. Nothing settles until then."""
-    is_strict: bool = False
-    """Whether `redo` has been called, after which no edge is tolerant."""
+    redone: range = range(0)
+    """The tasks that the last `redo` reached. None of their edges is tolerant."""
     roster: int = 0
     """How often a seat has been taken or retired."""
     bindings: dict[int, Binding] = field(default_factory=dict)
     seats: dict[Address, Seat] = field(default_factory=dict)
     latest: dict[int, Attempt] = field(default_factory=dict)
     """Each task's last attempt."""
+    unbegun: list[range] = field(default_factory=lambda: [range(MAX_TASKS)])
+    """The runs of indices that have had no attempt, in order."""
+    reopened: set[int] = field(default_factory=set)
+    """The tasks whose last attempt has lost its place."""
+    collaterals: dict[Address, Collateral] = field(default_factory=dict)
     claimed_presence: dict[int, int] = field(default_factory=dict)
     """The inputs that each task had in its last claim before `latest`. A rerun takes no other optional ones."""
     convicted: set[Address] = field(default_factory=set)
@@ -304,6 +377,10 @@ class Job:
         return self.is_finished or (
             len(self.latest) >= needed and sum(each.stands for each in self.latest.values()) == needed
         )
+
+    def is_convicted(self, solver: Address) -> bool:
+        """Whether its collateral has been seized, so that it is paid for nothing more."""
+        return solver in self.collaterals and self.collaterals[solver].is_convicted
 
     def is_open(self, now: int) -> bool:
         return not self.closed and now <= self.terms.deadline

@@ -1,25 +1,23 @@
-"""The contracts' rules for leases, settlement and disputes, computed from a snapshot."""
+"""The contracts' rules for leases and disputes, computed from a snapshot."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from assay_engine.merkle import Root
-from assay_protocol.claims import Address, Assignment, ClaimId, Subject
+from assay_protocol.claims import Address, Assignment, Subject
 from assay_protocol.contract_records import (
     BASIS_POINTS,
     LONGEST_STAY_S,
-    NOBODY,
     Attempt,
     AuditStage,
-    Edge,
     Job,
     JobTerms,
     Standing,
     Status,
 )
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import Input, Need, Origin, Task
+from assay_protocol.plan import Input, Need, Origin, Plan, Task
 from assay_protocol.snapshot import Snapshot
 
 
@@ -34,6 +32,14 @@ class Offer:
     restart: bool
     opens_at: int
     rate: int
+    carrier: Attempt | None = None
+    """The attempt that made its carry, even if the task starts without that."""
+
+    @property
+    def makers(self) -> list[Attempt | None]:
+        """For each input, the attempt that a bid must show."""
+        pairs = zip(self.task.inputs, self.parents, strict=True)
+        return [parent or (self.carrier if x.need is Need.CARRY else None) for x, parent in pairs]
 
 
 class _ReadyInput(NamedTuple):
@@ -43,8 +49,8 @@ class _ReadyInput(NamedTuple):
 
 
 def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Offer | None:
-    """None if the task is taken, or waits for something other than time and reviews."""
-    if _is_taken(job, task) or job.active_seats < job.terms.min_verifiers:
+    """None if the task is taken, or waits for something other than time."""
+    if _is_taken(job, task) or (job.active_seats < job.terms.min_verifiers and not is_retained(job, task, owner)):
         return None
     taken: list[_ReadyInput | None] = []
     arrivals, must_wait, goes_without = [], False, False
@@ -76,12 +82,28 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
         return None
     if goes_without:
         quorum_at = sorted(arrivals)[task.quorum - 1] if task.quorum else 0
-        ready_at = max(ready_at, quorum_at, *(each.settled_at or each.deadline for each in awaited))
+        ready_at = max(ready_at, quorum_at, *(each.deadline for each in awaited))
     roots = tuple((supply or wanted).root for supply, wanted in zip(taken, task.inputs, strict=True))
     presence = sum(1 << position for position, supply in enumerate(taken) if supply)
     parents = tuple(supply.parent if supply else None for supply in taken)
     opens_at = ready_at + task.patience_s if must_wait or goes_without else job.posted_at
-    return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at, job.terms.rate)
+    carrier = None if task.carrier is None else job.latest[task.carrier]
+    return Offer(task, Assignment(task.recipe, roots, presence), parents, restart, opens_at, job.terms.rate, carrier)
+
+
+def open_tasks(job: Job, plan: Plan) -> list[int]:
+    """The tasks that may be on offer. A task is never further from its parents than the plan's list is long."""
+    gaps = (gap[: len(plan.leaves)] for gap in job.unbegun)
+    return sorted(job.reopened.union(*(range(gap.start, min(gap.stop, len(plan.tasks))) for gap in gaps)))
+
+
+def is_retained(job: Job, task: Task, owner: Address) -> bool:
+    """Whether the task continues a lane of the owner's, and its pay is set aside, whatever becomes of the job."""
+    carrier = None if task.carrier is None else job.latest.get(task.carrier)
+    if carrier is None or carrier.solver != owner or task.index in job.latest or owner not in job.collaterals:
+        return False
+    cost = sum(costs_of([task], job.terms.rate, job.terms.audit_segments, job.terms.equity))
+    return 0 < cost <= job.collaterals[owner].retained
 
 
 def _ready_input(job: Job, wanted: Input) -> _ReadyInput | None:
@@ -106,72 +128,6 @@ def sources_of(job: Job, assignment: Assignment, parents: list[Attempt]) -> tupl
     known = {binding.root: binding.catalogue for binding in job.bindings.values()}
     known |= {root: parent.claim.catalogue for parent in parents for root in parent.claim.result.outputs}
     return tuple(known.get(root, job.catalogue) for root in assignment.inputs)
-
-
-def reviews_before(state: Snapshot, offer: Offer) -> list[Attempt]:
-    """An offer's ancestor claims that need a review since a claim fell, in the order that the reviews must come."""
-    found: dict[ClaimId, Attempt] = {}
-    ancestors = [parent for parent in offer.parents if parent]
-    while ancestors:
-        each = ancestors.pop()
-        can_fall = each.status in (Status.CLAIMED, Status.DROPPED)
-        if can_fall and each.reviewed != state.jobs[each.id.job].falls and each.id not in found:
-            found[each.id] = each
-            ancestors += [state.attempts[edge.parent] for edge in each.edges]
-    return [found[each] for each in sorted(found)]
-
-
-def inherited_standing(state: Snapshot, attempt: Attempt, reviewed: Mapping[ClaimId, Standing] = {}) -> Standing:
-    """The standing that a review would give it, once its parents have the `reviewed` ones."""
-    is_strict = state.jobs[attempt.id.job].is_strict
-    edges = (edge._replace(tolerant=False) if is_strict else edge for edge in attempt.edges)
-    parents = ((state.attempts[edge.parent], edge) for edge in edges)
-    return max([attempt.standing, *(_inherit(p, reviewed.get(p.id, p.standing), edge) for p, edge in parents)])
-
-
-def true_standings(state: Snapshot, attempts: Iterable[Attempt]) -> dict[ClaimId, Standing]:
-    """The standings of these attempts once they and their ancestors are reviewed. Settled ones are left out."""
-    ancestors, found = list(attempts), dict[ClaimId, Attempt]()
-    while ancestors:
-        if (each := ancestors.pop()).status in (Status.CLAIMED, Status.DROPPED) and each.id not in found:
-            found[each.id] = each
-            ancestors += [state.attempts[edge.parent] for edge in each.edges]
-    standings: dict[ClaimId, Standing] = {}
-    for claim in sorted(found):
-        standings[claim] = inherited_standing(state, found[claim], standings)
-    return standings
-
-
-def _inherit(parent: Attempt, standing: Standing, edge: Edge) -> Standing:
-    is_wrong = parent.status is Status.CONVICTED or standing is Standing.VOID
-    if is_wrong and not edge.optional:
-        return Standing.VOID
-    if (is_wrong or standing is Standing.STALE) and not edge.tolerant:
-        return Standing.STALE
-    return Standing.CURRENT
-
-
-def is_held(state: Snapshot, attempt: Attempt) -> bool:
-    """Whether something other than time keeps a claim from settling, or a dropped one from being released."""
-    if attempt.claim.audit.stage is not AuditStage.CLOSED or state.is_disputed(Subject(attempt.id)):
-        return True
-    job = state.jobs[attempt.id.job]
-    is_coming = job.terms.gate == NOBODY or job.latest[attempt.id.task].status in (Status.LEASED, Status.CLAIMED)
-    if is_coming and _lacks_rerun(state, attempt):
-        return True
-    return any(state.attempts[edge.parent].status in (Status.CLAIMED, Status.DROPPED) for edge in attempt.edges)
-
-
-def last_held_second(state: Snapshot, attempt: Attempt) -> int:
-    """The last second before a claim can settle. A gated job waits one more window for a dropped claim's rerun."""
-    job = state.jobs[attempt.id.job]
-    return max(attempt.deadline + (job.terms.window_s if _lacks_rerun(state, attempt) else 0), job.paused_until)
-
-
-def _lacks_rerun(state: Snapshot, attempt: Attempt) -> bool:
-    job = state.jobs[attempt.id.job]
-    is_unsettled = job.latest[attempt.id.task].status is not Status.SETTLED
-    return attempt.status is Status.DROPPED and job.is_open(state.now) and is_unsettled
 
 
 def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:

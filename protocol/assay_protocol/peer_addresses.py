@@ -21,6 +21,10 @@ class Contact:
     ipfs: str = ""
     """A multiaddress that ends in a peer's id. It is empty for a node that only dials out, and so is `gossip`."""
     gossip: str = ""
+    speed: int = 0
+    """What the node has measured, in units of work a second, or zero."""
+    bandwidth: int = 0
+    """The same for its link, in Mbit/s."""
 
 
 class HostPort(NamedTuple):

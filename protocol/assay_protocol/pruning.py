@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Set
 
 from assay_protocol.claims import Address
-from assay_protocol.contract_records import Attempt, AuditStage, Status
+from assay_protocol.contract_records import Status
 from assay_protocol.plan import MAX_PERIOD_S
 from assay_protocol.snapshot import Snapshot
 
@@ -27,7 +27,7 @@ def last_seconds(state: Snapshot, quiet_since: Mapping[int, int], owner: Address
         number = attempt.id.job
         if attempt.status is Status.LEASED and owner not in (None, attempt.solver):
             ends[number] = max(ends[number], attempt.deadline)
-        elif _is_live(attempt):
+        elif not attempt.is_over:
             del ends[number]
     for number in ends:
         if (keeping := state.jobs[number].keeping) and not keeping.has_ended:
@@ -47,10 +47,5 @@ def forget(state: Snapshot, jobs: Set[int]) -> None:
     state.jobs = {number: job for number, job in state.jobs.items() if number not in jobs}
     state.attempts = {claim: attempt for claim, attempt in state.attempts.items() if claim.job not in jobs}
     state.disputes = {number: each for number, each in state.disputes.items() if each.claim.job not in jobs}
+    state.convictions = {claim: None for claim in state.convictions if claim.job not in jobs}
     state.convicted = {subject for subject in state.convicted if subject.claim.job not in jobs}
-
-
-def _is_live(attempt: Attempt) -> bool:
-    if attempt.status in (Status.LEASED, Status.CLAIMED, Status.DROPPED):
-        return True
-    return attempt.was_claimed and attempt.claim.audit.stage is not AuditStage.CLOSED

@@ -6,7 +6,7 @@ from assay_protocol.log_reader import FINAL_DEPTH
 
 _JOBS_PER_READ = 50
 # Places in what `Market.jobs` returns.
-_UNSETTLED, _POSTED_AT = 2, 6
+_UNSETTLED, _POSTED_AT = 1, 7
 
 
 class StartSearch:

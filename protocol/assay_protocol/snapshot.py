@@ -1,10 +1,11 @@
 """The market's state as of one block."""
 
 from dataclasses import dataclass, field
+from itertools import islice
 
 from assay_protocol.chain_types import Block
 from assay_protocol.claims import Address, ClaimId, Subject
-from assay_protocol.contract_records import Attempt, Dispute, Job, Status
+from assay_protocol.contract_records import Attempt, Dispute, Job
 from assay_protocol.peer_addresses import Contact
 
 
@@ -43,6 +44,10 @@ class Snapshot:
     accounts: Accounts = field(default_factory=Accounts)
     events: int = 0
     """How many events there have been."""
+    convictions: dict[ClaimId, None] = field(default_factory=dict)
+    """The attempts that have been convicted or forfeited, in order."""
+    _active: tuple[object, int, list[Attempt]] = field(default=(None, 0, []), compare=False, repr=False)
+    """Which `attempts` were last looked through, how many there were, and those that were not over."""
 
     @property
     def now(self) -> int:
@@ -59,10 +64,23 @@ class Snapshot:
     def open_disputes(self) -> list[Dispute]:
         return [dispute for dispute in self.disputes.values() if dispute.outcome is None]
 
+    def active(self) -> list[Attempt]:
+        """The attempts that are not over, in the order that they began. A long job's past costs it nothing."""
+        source, seen, found = self._active
+        seen, found = (seen, found) if source is self.attempts else (0, [])
+        added = list(islice(reversed(self.attempts.values()), len(self.attempts) - seen))
+        found = [each for each in (*found, *reversed(added)) if not each.is_over]
+        self._active = self.attempts, len(self.attempts), found
+        return list(found)
+
     def unsettled(self) -> list[Attempt]:
-        """The attempts that still have stake locked."""
-        live = Status.LEASED, Status.CLAIMED, Status.DROPPED
-        return [each for each in self.attempts.values() if each.status in live]
+        """The attempts that a solver's collateral still backs."""
+        return [each for each in self.active() if each.is_unsettled]
+
+    def last_appeal(self, claim: ClaimId) -> Attempt:
+        """The attempt itself, if it has had no appeal."""
+        attempt = self.attempts[claim]
+        return self.attempts[claim.on_appeal(attempt.appeals)] if attempt.appeals else attempt
 
     def is_disputed(self, subject: Subject) -> bool:
         return any(each.subject == subject for each in self.open_disputes())

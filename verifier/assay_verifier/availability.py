@@ -24,7 +24,7 @@ def check_serving(view: View) -> Iterator[Call]:
         if not seat or not is_live or attempt.solver == view.me or (is_served := _is_served(view, attempt)):
             continue
         if is_served is False and seat.judges(attempt) and view.me not in attempt.claim.reporters:
-            yield calls.report(attempt.id, view.me)
+            yield calls.once_unpacked(attempt, calls.report(attempt.id, view.me))
         # A conviction needs no majority. Data that only trickles in may be this node's own fault, so is not reported.
         if is_served is False or view.is_past(attempt.claim.time + state.jobs[attempt.id.job].terms.window_s // 4):
             yield from check_claim(view, attempt)

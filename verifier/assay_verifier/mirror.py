@@ -11,7 +11,7 @@ def mirror(view: View, job: Job, plan: Plan) -> None:
     """Fetches the newest results first, as those are what lanes are waiting for."""
     if view.conditions.linked is None:
         return
-    for attempt in sorted(job.latest.values(), key=lambda each: each.id, reverse=True):
+    for attempt in (each for each in reversed(view.state.active()) if job.latest.get(each.id.task) is each):
         if attempt.status not in (Status.LEASED, Status.CLAIMED) or attempt.solver == view.me:
             continue
         contact = view.state.accounts.contacts.get(attempt.solver, {}).get(attempt.worker)

@@ -23,7 +23,7 @@ _MAX_SCREEN_SHARE = Fraction(1, 4)
 def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_share: Fraction) -> Iterator[Call]:
     """Checks these shares of a job's claims and attestations, chosen in secret, and any others that look suspect."""
     state, false_alarms = view.state, 0
-    attempts = [each for each in state.attempts.values() if each.id.job == job.id]
+    attempts = [each for each in state.active() if each.id.job == job.id]
     for attempt in attempts:
         for subject in live_subjects(state, attempt):
             if subject.attestation:
@@ -38,16 +38,27 @@ def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_s
             elif false_alarms < _MAX_FALSE_ALARMS and _looks_harmful(view, plan, attempt):
                 yield from check_claim(view, attempt)
                 found = view.replies.get(Replay.whole(state, attempt))
-                false_alarms += found is not None and found.wrong_segment is None
+                if found is not None and found.wrong_segment is None:
+                    false_alarms += 1
+                    yield from _check_carry(view, plan, attempt)
+
+
+def _check_carry(view: View, plan: Plan, attempt: Attempt) -> Iterator[Call]:
+    """A false carry can make the rest of a lane harmful, and trivial to compute, with every later claim true."""
+    for edge in (each for each in attempt.edges if each.parent.task == plan.tasks[attempt.id.task].carrier):
+        if live_subjects(view.state, maker := view.state.attempts[edge.parent]) and maker.solver != view.me:
+            yield from check_claim(view, maker)
 
 
 def _needs_replay(view: View, plan: Plan, attempt: Attempt) -> bool:
-    """A dropped or a backdated claim may hide a fault. And no lane need replay a job's last merge, or a rerun."""
-    task = plan.tasks[attempt.id.task]
-    may_go_unread = task.index in plan.results or attempt.id.attempt > 1
+    """A claim that is dropped, backdated, appealed or left by a convicted solver may hide a fault. And merges are
+    cheap, while one false merge among friends would make all that follows trivial to compute."""
+    job, task = view.state.jobs[attempt.id.job], plan.tasks[attempt.id.task]
     is_suspect = attempt.status is Status.DROPPED or attempt.id in view.conditions.backdated
-    is_suspect |= task.index in view.state.jobs[attempt.id.job].dropped and not _repeats_dropped(view, attempt)
-    return is_suspect or (may_go_unread and task.work <= plan.peak.work * CHEAP_SHARE)
+    if is_suspect or attempt.id.is_appeal or job.is_convicted(attempt.solver):
+        return True
+    is_changed = task.index in job.dropped and not _repeats_dropped(view, attempt)
+    return is_changed or task.work <= plan.peak.work * CHEAP_SHARE
 
 
 def _repeats_dropped(view: View, attempt: Attempt) -> bool:

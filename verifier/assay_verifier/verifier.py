@@ -8,7 +8,7 @@ from assay_node.disputes import answer_audit, defend, pursue_challenges
 from assay_node.healing import judge, redo
 from assay_node.keeper import keep
 from assay_node.lane_data import read_lane_data
-from assay_node.permissionless_calls import upkeep, withdrawal
+from assay_node.permissionless_calls import reviews, upkeep, withdrawal
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import AuditStage, Status
 from assay_verifier.availability import check_serving
@@ -21,7 +21,7 @@ WORKER = ("assay_verifier.worker_main",)
 
 def decide(view: View) -> Iterator[Call]:
     state = view.state
-    claims = [attempt for attempt in state.attempts.values() if attempt.was_claimed]
+    claims = [attempt for attempt in state.active() if attempt.was_claimed]
     mine = [
         attempt
         for attempt in claims
@@ -37,6 +37,8 @@ def decide(view: View) -> Iterator[Call]:
             yield from answer_audit(view, attempt)
     yield from check_serving(view)
     for job in seated:
+        # A convicted solver's other claims must not settle into the model, even if no solver is left to see to that.
+        yield from (each for each in reviews(state, job.id) if each.function == "forfeit")
         if plan := view.acceptable_plan(job):
             yield from redo(view, job, judge(view, job, plan))
             yield from read_lane_data(view, job, plan)

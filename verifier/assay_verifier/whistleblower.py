@@ -14,7 +14,7 @@ from assay_verifier.spot_checks import watch
 def decide(view: View) -> Iterator[Call]:
     state, share = view.state, view.policy.watched_share
     yield from pursue_challenges(view)
-    live = {attempt.id.job for attempt in state.attempts.values() if live_subjects(state, attempt)}
+    live = {attempt.id.job for attempt in state.active() if live_subjects(state, attempt)}
     for job in (state.jobs[number] for number in sorted(live)):
         # It stakes nothing, so only the rules and the clock of a dispute matter to it.
         if job.terms.referee not in view.referees:

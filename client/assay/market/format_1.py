@@ -31,7 +31,7 @@ from assay_protocol import calls
 from assay_protocol.apply_events import job_of
 from assay_protocol.chain import Call, Chain, Event
 from assay_protocol.claims import Address, ClaimId
-from assay_protocol.contract_records import NOBODY, Attempt, AuditStage, Job, Seat, Status
+from assay_protocol.contract_records import NOBODY, Attempt, AuditStage, Job, JobTerms, Seat, Status
 from assay_protocol.deployment import ContractName
 from assay_protocol.errors import ChainError, ExecutionError, RevertError
 from assay_protocol.log_reader import LogReader
@@ -44,7 +44,10 @@ Say = Callable[[str], None]
 _CATCH_UP_S, _POLL_S = 180.0, 0.25
 _MAX_PASSES = 16
 _PARTIES = "builder", "solver", "verifier", "challenger", "complainant"
-_ENDINGS = {Status.LEASED: calls.expire, Status.CLAIMED: calls.settle, Status.DROPPED: calls.release}
+_ENDINGS = {Status.LEASED: "expire", Status.CLAIMED: "settle", Status.DROPPED: "release"}
+_TERMS = "plan rate tasks deadline audit_rate audit_segments min_verifiers window_s raises equity gate verifier_stake"
+_TERMS += " referee clock_s audit_time_s keep_s bond guardian"
+_ADDED_FIELDS = {"Leased": {"facts": 0}, "Convicted": {"until": 0}, "Announced": {"speed": 0, "bandwidth": 0}}
 _ONCE_ENDED = " once job {} is closed and has settled"
 _COSTS = (
     "leave out those that the contracts do not allow yet, and add those that these make possible. Anyone may make "
@@ -97,8 +100,11 @@ class Format1Indexer(Indexer):
                 # Its pay went back to the job, as that of a claim which settles unpaid does today.
                 self.state.attempts[ClaimId.unpack(fields["claim"])].status = Status.DROPPED
                 self.accounting.note(self.state, replace(event, name="Settled", fields={**fields, "reward": 0}))
+            case "Posted":
+                terms = JobTerms(**dict(zip(_TERMS.split(), fields["terms"], strict=True)))
+                super().take(replace(event, fields={**fields, "terms": terms}))
             case _:
-                super().take(event)
+                super().take(replace(event, fields={**fields, **_ADDED_FIELDS.get(event.name, {})}))
         if event.name in ("Claimed", "Seeded"):
             self.last_seed_block = fields["seedBlock"]
 
@@ -242,14 +248,14 @@ class Format1:
         for each in self._attempts_of(job):
             audit, is_claimed = each.claim.audit if each.was_claimed else None, each.status is Status.CLAIMED
             if audit and audit.stage is AuditStage.PENDING and is_claimed:
-                yield step("draw an audit", 0, calls.draw(each.id))
+                yield step("draw an audit", 0, Call("Audits", "draw", (each.id.packed,)))
             elif audit and audit.stage is AuditStage.DRAWN and is_claimed:
                 yield step("end a missed audit", audit.deadline, calls.redraw(each.id))
             elif audit and audit.stage is not AuditStage.CLOSED:
                 after = audit.deadline if audit.stage is AuditStage.ATTESTED else 0
                 yield step("conclude an audit", after, calls.conclude(each.id))
             if ending := _ENDINGS.get(each.status):
-                call = ending(each)
+                call = Call("Market", ending, (each.id.packed, tuple(edge.packed for edge in each.edges)))
                 yield step(f"{call.function} a {'claim' if audit else 'missed lease'}", each.deadline, call)
             if audit and ending and each.solver in names and each.id.packed not in freed:
                 yield step("free a claim's stake", each.deadline, Call("Market", "freeStake", (each.id.packed,)))

@@ -22,8 +22,8 @@ from assay.util.units import show_time
 from assay.util.validation import Amount, Money
 from assay_protocol.contract_records import Attempt, Dispute, Job, Outcome, Standing, Status
 from assay_protocol.deployment import Deployment
-from assay_protocol.market_rules import true_standings
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.standings import true_standings
 
 Phase = Literal["waiting", "training", "disputed", "settling", "finished", "halted", "cancelled", "expired"]
 Verdict = Literal["open", "convicted", "upheld", "moot"]
@@ -107,7 +107,7 @@ class JobStatus(JobSummary):
 def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
     """Returns the claims that stand, less those built on a fallen claim, even if nobody has had them reviewed yet."""
     claims = [each for each in job.latest.values() if each.stands]
-    standings = true_standings(state, claims) if job.falls else {}
+    standings = true_standings(state, claims)
     return [each for each in claims if standings.get(each.id, Standing.CURRENT) is Standing.CURRENT]
 
 

@@ -175,6 +175,7 @@ def _setup(role: Role, options: Options) -> NodeSettings:
             away_s=away_s,
             stage=options.stage,
             speculates=True,
+            skips_leases=True,
             trust=_trust(options),
         ),
         settings=settings,

@@ -21,7 +21,7 @@ class BackdatedClaims:
 
     def note(self, state: Snapshot, read_at: float) -> None:
         """Takes each current snapshot, with the true time at which its read began."""
-        live = {each.id: each.claim.time for each in state.attempts.values() if each.status is Status.CLAIMED}
+        live = {each.id: each.claim.time for each in state.active() if each.status is Status.CLAIMED}
         # One that the last read lacked was mined after that read began.
         late = {each for each in live.keys() - self._live if self._last_read_at > live[each] + self._lag_s}
         self._live, self._last_read_at, self.found = set(live), read_at, (self.found | late) & live.keys()

@@ -23,7 +23,7 @@ class Duty(NamedTuple):
 
 def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = ()) -> list[Duty]:
     """Returns the duties, soonest first. The leases and claims of workers that run `elsewhere` are left to those."""
-    found = [duty for each in state.attempts.values() for duty in _of_attempt(state, each, owner, elsewhere)]
+    found = [duty for each in state.active() for duty in _of_attempt(state, each, owner, elsewhere)]
     for dispute in (each for each in state.open_disputes() if owner in (each.defender, each.challenger)):
         deadline = dispute.deadline
         is_my_turn = owner == (dispute.defender if dispute.turn is Turn.DEFENDER else dispute.challenger)

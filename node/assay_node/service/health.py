@@ -15,7 +15,7 @@ from assay_protocol.errors import ChainError, RevertError
 from assay_protocol.pricing import DEFENCE_GAS, DISPUTE_GAS
 
 # Nobody competes to make these, or can make them fail.
-_SUBMISSIONS = {"claim", "attest", "open", "pick", "settle", "withdraw"}
+_SUBMISSIONS = {"claim", "solve", "attest", "open", "pick", "settle", "withdraw"}
 _MAX_REVERTS, _REMEMBERED_S = 3, 600.0
 # A transaction must be able to pay for a base fee that has doubled.
 _FEE_HEADROOM = 2

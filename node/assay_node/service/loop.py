@@ -32,8 +32,9 @@ from assay_node.worker_pool import SubprocessPool
 from assay_node.worker_requests import OpenBackend
 from assay_protocol.background_sender import Mined, Sender
 from assay_protocol.beacon_relays import RelayedSignatures
+from assay_protocol.calls import claimed_by
 from assay_protocol.chain import Block, Call, Chain
-from assay_protocol.claims import Address, ClaimId
+from assay_protocol.claims import Address
 from assay_protocol.contract_records import Status
 from assay_protocol.errors import ChainError
 from assay_protocol.file_store import FileStore
@@ -187,9 +188,9 @@ class Service:
             hardware=self._measurements.hardware() if self._benchmarks and self._setup.role.is_staked else None,
         )
         self._view, calls = self._daemon.due_calls(state, has_news, conditions)
-        if claim := next((each for each in calls if each.function == "claim"), None):
-            packed, _, outputs, catalogue = claim.arguments
-            self._solved = Solved(ClaimId.unpack(packed), outputs, Cid(catalogue.decode()))
+        if claim := next((each for each in calls if each.function in ("claim", "solve")), None):
+            *_, outputs, catalogue = claim.arguments
+            self._solved = Solved(claimed_by(claim, state), outputs, Cid(catalogue.decode()))
         with self._internal_errors.contained():
             self._networking.update(self._view, peer_status, self._solved, self._workers.fetching)
         return self._view, calls
@@ -234,7 +235,7 @@ class Service:
             return self._outage is not None
         state = self._view.state
         has_lease = any(each.worker == self._worker and each.status is Status.LEASED for each in state.unsettled())
-        is_bidding = self._sender.pending is not None and self._sender.pending.function == "lease"
+        is_bidding = self._sender.pending is not None and self._sender.pending.function in ("lease", "solve")
         return not has_lease and not is_bidding and state.block.number >= self._mined_in
 
     def _faults(self) -> dict[str, str]:

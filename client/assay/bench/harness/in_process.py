@@ -61,6 +61,9 @@ class InlineWorkers:
     def peek(self, request: WorkerRequest[A]) -> A | None:
         return self.replies.get(request)
 
+    def was_requested(self, request: WorkerRequest[Any]) -> bool:
+        return request in self.replies or request in self.failures
+
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
         return request in self.failures
 
