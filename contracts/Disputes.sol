@@ -29,7 +29,7 @@ contract Disputes is Seals, IDisputes {
         /// @dev A clock ran out.
         ChallengerLate,
         DefenderLate,
-        /// @dev Another dispute had already convicted.
+        /// @dev Another dispute had already convicted, or the claim was forfeited.
         Moot
     }
 
@@ -162,8 +162,7 @@ contract Disputes is Seals, IDisputes {
 
     /// @notice Returns the bond of a seal whose subject has been convicted or forfeited. Anyone may call it.
     function unseal(ClaimId claim, uint8 attestation, address owner, bytes32 salt) external {
-        bool isForfeited = attestation == 0 && market.attemptOf(claim).status == Status.Convicted;
-        if (!isForfeited && !subjects[claim][attestation].convicted) revert NotConvicted();
+        if (!_isConvicted(claim, attestation)) revert NotConvicted();
         Seal memory unused = _break(owner, digestOf(owner, claim, attestation, salt));
         vault.returnBond(owner, unused.bond, unused.fromStake);
     }
@@ -198,7 +197,7 @@ contract Disputes is Seals, IDisputes {
     function finish(uint256 id) external {
         Dispute storage dispute = disputes[id];
         if (dispute.turn == Turn.Nobody) revert NotOpen();
-        if (block.timestamp <= dispute.deadline && !_subjectOf(dispute).convicted) {
+        if (block.timestamp <= dispute.deadline && !_isConvicted(dispute.claim, dispute.attestation)) {
             revert ClockRunning(dispute.deadline);
         }
         (address payer, uint256 unspent) = (dispute.payer, dispute.prepaid);
@@ -325,7 +324,7 @@ contract Disputes is Seals, IDisputes {
 
     function _end(uint256 id, Outcome outcome, bytes memory finding) private {
         Subject storage subject = _subjectOf(disputes[id]);
-        if (subject.convicted) outcome = Outcome.Moot;
+        if (_isConvicted(disputes[id].claim, disputes[id].attestation)) outcome = Outcome.Moot;
         _contend(id);
         (Dispute memory dispute, address finder) = (disputes[id], disputes[subject.leader].challenger);
         delete disputes[id];
@@ -366,6 +365,12 @@ contract Disputes is Seals, IDisputes {
     function _reward(uint256 id, address finder, uint256 bounty) private {
         emit Rewarded(id, finder, bounty);
         vault.reward(finder, bounty);
+    }
+
+    /// @dev A claim can be forfeited with no dispute of its own.
+    function _isConvicted(ClaimId claim, uint8 attestation) private view returns (bool) {
+        if (attestation != 0) return subjects[claim][attestation].convicted;
+        return market.attemptOf(claim).status == Status.Convicted;
     }
 
     function _subjectOf(Dispute storage dispute) private view returns (Subject storage) {

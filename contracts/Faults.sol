@@ -44,7 +44,8 @@ abstract contract Faults is Standings {
     }
 
     /// @notice Ends a dropped claim, once its task has been run again or never will be.
-    /// @dev Until then, whoever reruns it can compare roots and challenge. Withholding hides no false claim.
+    /// @dev Until then, whoever reruns it can compare roots and challenge. Withholding hides no false claim. One that no
+    /// rerun matches counts as convicted, with no stake lost, so whoever has built on it can still appeal.
     /// @param shown The claim, as `digestOfShown` takes it.
     function release(ClaimId id, Edge[] calldata edges, bytes32[] calldata shown) external {
         _inStatus(id, Status.Dropped);
@@ -57,15 +58,13 @@ abstract contract Faults is Standings {
 
         // Nobody may have been able to replay it, so only a rerun with the same outputs vouches for it.
         bytes25 matching = digestOf(hashOf(shown[:shown.length - 2]), rerun.solver, 0);
-        if ((rerun.status != Status.Settled || rerun.digest != matching) && attempt.standing != Standing.Void) {
-            // No rerun could match a claim whose inputs were replaced, nor begin in a job that is closed.
-            if (attempt.standing == Standing.Current && _isOpen(job)) {
-                _collaterals[job][attempt.solver].isAtFault = true;
-            }
-            _demote(id, Standing.Void);
+        if ((rerun.status == Status.Settled && rerun.digest == matching) || attempt.standing == Standing.Void) {
+            emit Released(id);
+            return _end(id, attempt, Status.Released, _amounts(id, attempt));
         }
-        emit Released(id);
-        _end(id, attempt, Status.Released, _amounts(id, attempt));
+        // No rerun could match a claim whose inputs were replaced, nor begin in a job that is closed.
+        if (attempt.standing == Standing.Current && _isOpen(job)) _collaterals[job][attempt.solver].isAtFault = true;
+        _convict(id, attempt, 0);
     }
 
     /// @notice Convicts further claims of a convicted solver, with no dispute, as no stake backs them any more. Anyone
@@ -131,8 +130,6 @@ abstract contract Faults is Standings {
     /// and the caller hands out another. The rest is burned, as only that part deters a cheat who challenges itself.
     function convict(ClaimId id) external onlyPeers returns (uint128 bounty) {
         (uint256 job, Attempt memory attempt) = (id.jobOf(), _read(id));
-        // It was forfeited while the dispute went on.
-        if (attempt.status == Status.Convicted) return 0;
         if (!_canFall(attempt.status)) revert WrongStatus(attempt.status);
         Collateral storage collateral = _collaterals[job][attempt.solver];
         (uint128 stake, uint128 retained) = (collateral.stake, collateral.retained);
@@ -142,9 +139,12 @@ abstract contract Faults is Standings {
         if (stake == 0) return 0;
 
         bounty = stake / 4;
-        _progress[job].compensation += bounty;
+        Progress storage progress = _progress[job];
+        progress.compensation += bounty;
         if (_terms[job].redoTasks > 0) {
-            emit Paused(job, _progress[job].pausedUntil = uint40(block.timestamp + _terms[job].window));
+            // An earlier `redo` was paid for by another stake, and must not spread this fall too.
+            (progress.pausedUntil, progress.strictTo) = (uint40(block.timestamp + _terms[job].window), 0);
+            emit Paused(job, progress.pausedUntil);
         }
         vault.seize(attempt.solver, stake);
         _restore(job, retained, bounty);

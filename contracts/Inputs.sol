@@ -4,12 +4,26 @@ pragma solidity 0.8.37;
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {MarketState} from "./MarketState.sol";
-import {Attempt, ClaimId, Edge, Input, Need, Origin, Task, digestOfShown, edgeFrom, solverShown} from "./Types.sol";
+import {
+    Attempt,
+    ClaimId,
+    Edge,
+    Input,
+    Need,
+    Origin,
+    Task,
+    claimId,
+    digestOfShown,
+    edgeFrom,
+    numberShown,
+    solverShown
+} from "./Types.sol";
 import {Merkle} from "./libraries/Merkle.sol";
 import {DType} from "./referee/Isa.sol";
 import {Roots} from "./referee/Roots.sol";
 
-/// @notice Decides what a task runs on. A solver's only choice is to restart a carry that it cannot fetch.
+/// @notice Decides what a task runs on. A solver may restart a carry that it cannot fetch, and a lane's holder may keep
+/// an input that has gone stale while it worked. There is no other choice.
 abstract contract Inputs is MarketState {
     /// @notice A solver's request for a task.
     struct Bid {
@@ -55,6 +69,7 @@ abstract contract Inputs is MarketState {
         bool mustWait;
         /// @dev Whether the bidder made it.
         bool isHolder;
+        bool keepsStale;
     }
 
     /// @dev When a constant arrived. The job's own time is dear to read, and is needed only by a task that must wait.
@@ -65,6 +80,7 @@ abstract contract Inputs is MarketState {
     error WrongOutputs(uint256 input);
     error NoQuorum(uint256 counted, uint256 quorum);
     error TooEarly(uint256 opensAt);
+    error CannotKeepStale();
 
     /// @param reopenedAt For a rerun, the deadline of the attempt before it. Otherwise zero.
     /// @param isAbandoned Whether the task's last lease ended with no claim, which ends any first refusal.
@@ -103,8 +119,8 @@ abstract contract Inputs is MarketState {
             // Parents come first in the plan, so it has no cycles.
             uint256 task = input.source() + (input.moves() ? found.shift : 0);
             if (task >= found.index) revert BadTask();
-            (ClaimId id, Attempt storage maker) = _latest(found.job, uint32(task));
-            bool stands = _stands(maker);
+            bytes32[] calldata shown = parents[i];
+            (ClaimId id, Attempt storage maker, bool stands) = _maker(input, uint32(task), numberShown(shown), found);
             if (!stands && found.reopenedAt != 0 && (found.excluded >> i) & 1 == 0) {
                 found.reopenedAt = Math.max(found.reopenedAt, _deadlineOf(id, maker));
             }
@@ -112,7 +128,6 @@ abstract contract Inputs is MarketState {
             bool isTaken = _admit(needed, i, stands ? maker.claimedAt : 0, found);
             if (!isTaken && needed != Need.Carry) continue;
 
-            bytes32[] calldata shown = parents[i];
             if (shown.length < 3 + uint256(input.output()) || digestOfShown(shown) != maker.digest) {
                 revert WrongOutputs(i);
             }
@@ -128,6 +143,29 @@ abstract contract Inputs is MarketState {
                 mstore(edges, add(mload(edges), 1))
                 mstore(add(edges, shl(5, mload(edges))), edge)
             }
+        }
+    }
+
+    /// @dev A task that was leased keeps its place when a tolerated input goes stale. One that needs no lease must too,
+    /// or each conviction would waste a round of every lane's work.
+    function _maker(Input input, uint32 task, uint32 stale, Resolution memory found)
+        private
+        view
+        returns (ClaimId id, Attempt storage maker, bool stands)
+    {
+        if (stale == 0) {
+            (id, maker) = _latest(found.job, task);
+            return (id, maker, _stands(maker));
+        }
+        id = claimId(found.job, task, stale);
+        (maker, stands, found.keepsStale) = (_attempts[id], true, true);
+        if (input.need() != Need.Required || !input.isTolerated() || !_isStale(maker)) revert CannotKeepStale();
+    }
+
+    function _isStale(Attempt storage attempt) private view returns (bool isStale) {
+        // The lowest byte is Claimed or Settled, and the next is Stale.
+        assembly ("memory-safe") {
+            isStale := eq(and(sload(attempt.slot), 0xfffe), 0x102)
         }
     }
 

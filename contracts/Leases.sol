@@ -9,6 +9,7 @@ import {
     Amounts,
     Attempt,
     ClaimId,
+    Collateral,
     Edge,
     Form,
     MAX_INPUTS,
@@ -137,6 +138,7 @@ abstract contract Leases is Inputs {
         Resolution memory inputs;
         Retries memory past;
         (id, past, inputs) = _nextAttempt(bid, _checkTask(bid), isPacked);
+        if (inputs.keepsStale && !(isPacked && inputs.isHolder)) revert CannotKeepStale();
         Task calldata task = bid.task;
         attempt.statementHash = assignmentHash(task.recipe, inputs.roots, uint64(inputs.presence));
         if (attempt.statementHash != bid.expected) revert InputsChanged(attempt.statementHash);
@@ -144,7 +146,7 @@ abstract contract Leases is Inputs {
         (attempt.status, attempt.solver, attempt.roster) = (Status.Leased, bid.owner, _jobs[bid.job].roster);
         if (!isPacked) attempt.deadline = uint40(block.timestamp + task.duration);
         (attempt.work, attempt.exposure, attempt.edgesHash) = (task.work, task.exposure, edgesHashOf(inputs.edges));
-        (attempt.segments, attempt.outputs, attempt.raises) = (task.segments, task.outputs, _terms[bid.job].raises);
+        (attempt.segments, attempt.outputs, attempt.raises) = (task.segments, task.outputs, _raises(bid, inputs));
         if (inputs.skipped != 0 || past.doublings != 0) {
             (_extras[id].skipped, _extras[id].doublings) = (uint64(inputs.skipped), past.doublings);
         }
@@ -154,6 +156,21 @@ abstract contract Leases is Inputs {
         attempt.sequence = _back(bid.job, bid.owner, amounts.stake, retained);
         _announce(id, attempt, task.recipe, inputs, amounts);
         deposit = amounts.deposit;
+    }
+
+    /// @dev A lane's holder may stay at the rate of its last attempt, for which its pay is set aside. Otherwise a raise
+    /// that the escrow or its stake could not meet would waste the task that it has in hand.
+    function _raises(Bid calldata bid, Resolution memory inputs) private returns (uint8 raises) {
+        (Terms storage terms, Collateral storage collateral) = (_terms[bid.job], _collaterals[bid.job][bid.owner]);
+        raises = collateral.raises;
+        if (bid.rate == terms.rate) {
+            if (raises != terms.raises) raises = collateral.raises = terms.raises;
+        } else if (
+            !inputs.isHolder || collateral.retained == 0 || raises == terms.raises
+                || _pastRates[bid.job][raises] != bid.rate
+        ) {
+            revert RateChanged(terms.rate);
+        }
     }
 
     /// @dev Sets tokens aside for one attempt, and as much again if its lane continues. The lane's holder has by then
@@ -203,7 +220,6 @@ abstract contract Leases is Inputs {
         if (task.segments == 0 || task.segments > MAX_SEGMENTS) revert BadTask();
         if (task.recipe.length > MAX_RECIPE_BYTES || !_isPeriod(task.duration)) revert BadTask();
         if (task.exposure < task.work) revert BadTask();
-        if (bid.rate != terms.rate) revert RateChanged(terms.rate);
         checkAdmission(bid.job, bid.owner, Role.Solver, index);
     }
 
@@ -223,7 +239,7 @@ abstract contract Leases is Inputs {
             }
             past = _retries[job][task];
             if (last.claimedAt != 0) (past.wasClaimed, past.excluded) = (true, _extras[id].skipped);
-            if (last.status >= Status.Dropped) past.wasDropped = true;
+            if (last.claimedAt != 0 && last.lostDeposit) past.wasDropped = true;
             // Whoever holds a task up again pays twice what the last did.
             if (last.lostDeposit && past.doublings < MAX_DOUBLINGS) ++past.doublings;
             ++past.count;

@@ -92,6 +92,10 @@ contract Market is Leases {
         _run(settlementCode);
     }
 
+    function endAudit(ClaimId, address) external {
+        _run(settlementCode);
+    }
+
     // The other contracts
 
     /// @dev Keeps a claim open to challenge for as long as its audit needs.
@@ -103,14 +107,6 @@ contract Market is Leases {
 
     function hold(ClaimId id, bool isDisputed) external onlyPeers {
         _attempts[id].isDisputed = isDisputed;
-    }
-
-    /// @dev Called once for each claim that is drawn. The fee goes to `verifier`, or back to the job if that is zero.
-    function endAudit(ClaimId id, address verifier) external onlyPeers {
-        _attempts[id].awaitsAudit = false;
-        Amounts memory amounts = amountsOf(id);
-        if (verifier == address(0)) _restoreFee(id, amounts);
-        else vault.reward(verifier, amounts.auditFee);
     }
 
     function setRoster(uint256 job, uint8 activeSeats, uint32 roster) external onlyPeers {

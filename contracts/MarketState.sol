@@ -116,6 +116,7 @@ abstract contract MarketState {
     event SetAside(ClaimId indexed claim);
     event Dropped(ClaimId indexed claim);
     event Released(ClaimId indexed claim);
+    /// @param slashed Zero unless it lost a dispute, and was the first of its solver's claims in the job to do so.
     /// @param until After it, the conviction may be affirmed.
     event Convicted(ClaimId indexed claim, uint256 slashed, uint256 until);
     /// @param claim The appeal's own number.

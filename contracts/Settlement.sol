@@ -71,6 +71,14 @@ contract Settlement is Faults {
         }
     }
 
+    /// @dev Called once for each claim that is drawn. The fee goes to `verifier`, or back to the job if that is zero.
+    function endAudit(ClaimId id, address verifier) external onlyPeers {
+        _attempts[id].awaitsAudit = false;
+        Amounts memory amounts = _amounts(id, _read(id));
+        if (verifier == address(0)) _restoreFee(id, amounts);
+        else vault.reward(verifier, amounts.auditFee);
+    }
+
     function _clear(ClaimId id, Attempt memory attempt, Draw memory draw) private {
         uint256 job = id.jobOf();
         if (attempt.form == Form.Packed) {

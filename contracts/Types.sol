@@ -208,10 +208,12 @@ enum Status {
     Claimed,
     Settled,
     Expired,
+    /// @dev It counts as false, unless it is appealed. It lost a dispute, or was forfeited, or was withheld and no
+    /// rerun matched it.
     Convicted,
     /// @dev Its job's seats found its data withheld. It is not paid, and it can still be convicted.
     Dropped,
-    /// @dev Dropped, and its stake is free again.
+    /// @dev Dropped, and a rerun has vouched for it, or it was void already. Its stake is free again.
     Released
 }
 
@@ -287,6 +289,8 @@ struct Collateral {
     uint96 retained;
     uint24 begun;
     bool isConvicted;
+    /// @dev Those of its last attempt.
+    uint8 raises;
     //
     uint80 settledWork;
     uint24 ended;
@@ -364,7 +368,8 @@ function digestOf(bytes32 outputsHash, address solver, bytes32 details) pure ret
     return bytes25(keccak256(abi.encode(outputsHash, solver, details)));
 }
 
-/// @param shown An attempt's outputs, and then two more words: its solver and its details.
+/// @param shown An attempt's outputs, and then two more words: its solver and its details. In a bid, the bits above
+/// the solver may hold the attempt's number, to name a stale one.
 function digestOfShown(bytes32[] calldata shown) pure returns (bytes25) {
     uint256 count = shown.length - 2;
     return digestOf(hashOf(shown[:count]), solverShown(shown), shown[count + 1]);
@@ -372,6 +377,10 @@ function digestOfShown(bytes32[] calldata shown) pure returns (bytes25) {
 
 function solverShown(bytes32[] calldata shown) pure returns (address) {
     return address(uint160(uint256(shown[shown.length - 2])));
+}
+
+function numberShown(bytes32[] calldata shown) pure returns (uint32) {
+    return shown.length < 2 ? 0 : uint16(uint256(shown[shown.length - 2]) >> 160);
 }
 
 /// @notice The moment from which a claim's round of the beacon is counted.

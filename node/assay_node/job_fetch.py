@@ -12,9 +12,10 @@ from assay_engine.merkle import Root
 from assay_node.task_runner import TaskRunner
 from assay_node.worker_requests import WorkerKind, WorkerRequest
 from assay_protocol.contract_records import Job
-from assay_protocol.errors import InvalidPlanError, UnavailableError
+from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
 from assay_protocol.plan import MAX_PLAN_BYTES, Need, Origin, Task, decode_recipe
+from assay_protocol.plan_rule import NO_RULE, Rule
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE, MAX_CATALOGUE_BYTES, MAX_PROGRAM_BYTES, PLAN, PROGRAM, Link, Store
 
@@ -47,11 +48,13 @@ class FetchJob(WorkerRequest[JobOutline]):
     scope: Scope | None
     needs_inputs: bool
     """Whether the start of each constant that the first task reads must be served too."""
+    rule: Rule = NO_RULE
 
     @staticmethod
     def of(job: Job) -> "FetchJob":
         # A private job may have inputs that only a lane's holder has.
-        return FetchJob(job.terms.plan, job.terms.tasks, job.catalogue, job.scope, not job.latest and not job.privacy)
+        terms, needs_inputs = job.terms, not job.latest and not job.privacy
+        return FetchJob(terms.plan, terms.tasks, job.catalogue, job.scope, needs_inputs, terms.rule)
 
     def store_scope(self) -> Scope | None:
         return self.scope
@@ -79,10 +82,8 @@ class FetchJob(WorkerRequest[JobOutline]):
         return JobOutline(size_bytes, work, first)
 
     def _read_plan(self, store: Store) -> tuple[int, Task, set[Root]]:
-        plan = store.look(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES)
-        if len(plan.tasks) != self.tasks:
-            raise InvalidPlanError("the plan and the job's terms differ in their number of tasks")
-        recipes = {task.recipe for task in plan.tasks}
+        plan = store.look(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES).with_rule(self.rule, self.tasks)
+        recipes = {leaf.recipe for leaf in plan.leaves}
         return plan.work, plan.tasks[0], {stage.program for each in recipes for stage in decode_recipe(each)}
 
 

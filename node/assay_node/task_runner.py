@@ -31,6 +31,7 @@ from assay_protocol.lane_access import data_for
 from assay_protocol.lanes import DATA_INPUT, LaneData
 from assay_protocol.market_rules import sources_of
 from assay_protocol.plan import decode_recipe
+from assay_protocol.plan_rule import counter_bundle, counter_root
 from assay_protocol.pricing import Demand, demand_of
 from assay_protocol.privacy import NoKeyError, Scope
 from assay_protocol.snapshot import Snapshot
@@ -67,6 +68,8 @@ class TaskInputs:
     """For a task of a federated lane. No catalogue lists that input, and no checkpoint is served."""
     clock_s: int | None = None
     """Each side's time in a dispute over it."""
+    repeat: int = 0
+    """Its counter, which no catalogue need list."""
 
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "TaskInputs":
@@ -76,7 +79,8 @@ class TaskInputs:
     @staticmethod
     def in_job(job: Job, task: int, assignment: Assignment, parents: list[Attempt]) -> "TaskInputs":
         sources, data = sources_of(job, assignment, parents), data_for(job, task, assignment)
-        return TaskInputs(assignment, job.catalogue, sources, scope=job.scope, data=data, clock_s=job.terms.clock_s)
+        repeat = job.terms.rule.repeat_of(task)
+        return TaskInputs(assignment, job.catalogue, sources, None, job.scope, data, job.terms.clock_s, repeat)
 
     def served(self, each_input: Sequence[T]) -> list[T]:
         """Given one item for each input, returns the items of the inputs that the solver must serve."""
@@ -226,6 +230,8 @@ class TaskRunner:
         names = [self._name(root) for root, _, _ in served]
         for name in self._bundles.keys() - names:
             del self._bundles[name]
+        if (counter := self._name(counter_root(task_inputs.repeat))) in names:
+            self._bundles[counter] = counter_bundle(task_inputs.repeat)
         for root, source, specs in served:
             self._bundles[self._name(root)] = self.bundle(root, specs, source, task_inputs.fallback)
         inputs = [self._bundles[name] for name in names]

@@ -25,6 +25,7 @@ from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.hardware import TRACE_SLACK, Hardware
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import MAX_PERIOD_S, MAX_PLAN_BYTES, Plan, Task, decode_recipe
+from assay_protocol.plan_rule import NO_RULE, Rule
 from assay_protocol.pricing import Demand, demand_of, tracing_seconds
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE, PLAN, STATE
@@ -128,11 +129,13 @@ class CheckJob(WorkerRequest[Plan]):
     """Of a pipeline, only this stage need fit in its memory and on its disk."""
     scope: Scope | None = None
     audit_time_s: int = MAX_PERIOD_S
+    rule: Rule = NO_RULE
 
     @staticmethod
     def of(job: Job, stage: int | None = None) -> "CheckJob":
         terms = job.terms
-        return CheckJob(terms.plan, terms.tasks, job.catalogue, terms.clock_s, stage, job.scope, terms.audit_time_s)
+        limits = terms.clock_s, stage, job.scope, terms.audit_time_s
+        return CheckJob(terms.plan, terms.tasks, job.catalogue, *limits, terms.rule)
 
     def store_scope(self) -> Scope | None:
         return self.scope
@@ -140,13 +143,11 @@ class CheckJob(WorkerRequest[Plan]):
     def execute(self, runner: TaskRunner) -> Plan:
         if not runner.store.file_store.touch(self.plan.hex()):
             runner.require_room(0)
-        plan = runner.store.get(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES)
-        if len(plan.tasks) != self.tasks:
-            raise InvalidPlanError("the plan and the job's terms differ in their number of tasks")
+        plan = runner.store.get(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES).with_rule(self.rule, self.tasks)
         demands: dict[tuple[bytes, int, int, int], Demand] = {}
         instructions: dict[Root, int] = {}
         hardware = runner.capacity.hardware()
-        for task in plan.tasks:
+        for task in plan.leaves:
             kind = task.recipe, task.segments, len(task.inputs), task.outputs
             if kind not in demands:
                 stages = runner.stages(task.recipe, self.catalogue)
@@ -165,7 +166,7 @@ class CheckJob(WorkerRequest[Plan]):
 
     def _check_gpu(self, plan: Plan, instructions: Mapping[Root, int], runner: TaskRunner, gpu: Accelerator) -> None:
         """Schedules each program once, or none at all if together they could use up this request's time limit."""
-        recipes = {task.recipe: task.index for task in plan.tasks if plan.is_for(self.stage, task.index)}
+        recipes = {task.recipe: task.index for task in plan.leaves if plan.is_for(self.stage, task.index)}
         users = {stage.program: index for recipe, index in recipes.items() for stage in decode_recipe(recipe)}
         count = sum(instructions[root] for root in users)
         if _SCHEDULING_S * count > self.limit_s / 2:

@@ -131,7 +131,7 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
         case "CollateralFreed":
             job.collaterals[fields["solver"]] = Collateral(is_convicted=job.is_convicted(fields["solver"]))
         case "Paused":
-            job.paused_until = fields["until"]
+            job.paused_until, job.redone = fields["until"], range(0)
         case "Redone":
             job.paused_until, job.redone = 0, range(fields["first"], fields["end"])
         case "Finished":
@@ -226,7 +226,6 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
     elif name == "Dropped" and not claim.is_appeal:
         job.dropped.add(claim.task)
     elif name == "Convicted":
-        job.collaterals[attempt.solver].is_convicted = True
         state.attempts[claim.on_appeal(0)].appealable_until = fields["until"]
         state.convictions[claim.on_appeal(0)] = None
     if name in ("Demoted", "Expired", "Dropped", "Convicted") and job.latest[claim.task] is attempt:
@@ -253,6 +252,8 @@ def _leased(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:
         facts=Facts.unpack(fields["facts"]),
         form=Form.LEASED if fields["deadline"] else Form.PACKED,
     )
+    price, work = job.latest[task].amounts.price, job.latest[task].facts.work
+    job.collaterals.setdefault(fields["solver"], Collateral()).rate = price // work if work else job.terms.rate
     return job.latest[task]
 
 
@@ -299,7 +300,10 @@ def _apply_to_dispute(state: Snapshot, event: Event) -> None:
         dispute.transactions.append(event.transaction)
         if dispute.has_convicted:
             state.convicted.add(dispute.subject)
-            state.jobs[dispute.claim.job].convicted.add(dispute.defender)
+            job = state.jobs[dispute.claim.job]
+            job.convicted.add(dispute.defender)
+            if not dispute.subject.attestation:
+                job.collaterals[dispute.defender].is_convicted = True
 
 
 def _cid(fields: Any) -> Cid:

@@ -8,7 +8,7 @@ from eth_utils.crypto import keccak
 from assay_engine.merkle import Root
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, ClaimId, Result, Subject
-from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Form, Job
+from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Form, Job, Standing
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import Offer
 from assay_protocol.peer_addresses import Contact
@@ -157,9 +157,17 @@ def announce(owner: Address, contact: Contact) -> Call:
 
 
 def _bid(job: int, plan: Plan, offer: Offer, owner: Address) -> tuple[object, ...]:
-    index, parents = offer.task.index, tuple(maker.shown if maker else () for maker in offer.makers)
+    index, parents = offer.task.index, tuple(map(_shown_in_bid, offer.makers))
     task = plan.leaf_of(index).packed, plan.rule.repeat_of(index), tuple(plan.proof(index))
     return job, owner, *task, parents, offer.restart, offer.assignment.hash, offer.rate
+
+
+def _shown_in_bid(maker: Attempt | None) -> tuple[bytes, ...]:
+    """A stale attempt must be named by its number, as the market would look for its task's latest."""
+    if maker is None or maker.standing is Standing.CURRENT:
+        return maker.shown if maker else ()
+    *outputs, solver, details = maker.shown
+    return *outputs, maker.id.attempt.to_bytes(12) + solver[12:], details
 
 
 def _entry(attempt: Attempt) -> tuple[object, ...]:

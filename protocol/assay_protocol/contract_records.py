@@ -242,6 +242,8 @@ class Collateral:
     retained: int = 0
     """Escrow that is set aside for the next tasks of its lanes."""
     is_convicted: bool = False
+    rate: int = 0
+    """That of its last attempt. Its lanes may stay at it after a raise."""
     uncleared: dict[int, Attempt] = field(default_factory=dict)
     """By their sequence, the attempts that its later claims cannot settle before."""
 

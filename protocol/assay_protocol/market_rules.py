@@ -1,6 +1,6 @@
 """The contracts' rules for leases and disputes, computed from a snapshot."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -48,8 +48,10 @@ class _ReadyInput(NamedTuple):
     parent: Attempt | None = None
 
 
-def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Offer | None:
-    """None if the task is taken, or waits for something other than time."""
+def offer_of(
+    job: Job, task: Task, owner: Address, restart: bool = False, stale: Mapping[int, Attempt] = {}
+) -> Offer | None:
+    """None if the task is taken, or waits for something other than time. `stale` is from `stale_inputs`."""
     if _is_taken(job, task) or (job.active_seats < job.terms.min_verifiers and not is_retained(job, task, owner)):
         return None
     taken: list[_ReadyInput | None] = []
@@ -61,7 +63,7 @@ def offer_of(job: Job, task: Task, owner: Address, restart: bool = False) -> Off
     # For a rerun, the attempts after whose deadlines it waits out its patience before it goes without an input.
     awaited = [last] if last and allowed != -1 else []
     for position, wanted in enumerate(task.inputs):
-        supply, is_allowed = _ready_input(job, wanted), bool(allowed >> position & 1)
+        supply, is_allowed = _ready_input(job, wanted, stale), bool(allowed >> position & 1)
         if wanted.need is Need.OPTIONAL:
             if is_allowed and supply is None:
                 goes_without = True
@@ -98,22 +100,34 @@ def open_tasks(job: Job, plan: Plan) -> list[int]:
 
 
 def is_retained(job: Job, task: Task, owner: Address) -> bool:
-    """Whether the task continues a lane of the owner's, and its pay is set aside, whatever becomes of the job."""
+    """Whether the task continues a lane of the owner's, and its pay is set aside at its collateral's rate."""
     carrier = None if task.carrier is None else job.latest.get(task.carrier)
     if carrier is None or carrier.solver != owner or task.index in job.latest or owner not in job.collaterals:
         return False
-    cost = sum(costs_of([task], job.terms.rate, job.terms.audit_segments, job.terms.equity))
+    cost = sum(costs_of([task], job.collaterals[owner].rate, job.terms.audit_segments, job.terms.equity))
     return 0 < cost <= job.collaterals[owner].retained
 
 
-def _ready_input(job: Job, wanted: Input) -> _ReadyInput | None:
+def stale_inputs(state: Snapshot, job: Job, task: Task) -> dict[int, Attempt]:
+    """By their tasks, the first stale attempts that a lane's holder may still name, if it claims with no lease."""
+    found: dict[int, Attempt] = {}
+    for wanted in (x for x in task.inputs if (x.origin, x.need, x.tolerant) == (Origin.OUTPUT, Need.REQUIRED, True)):
+        last = job.latest.get(wanted.source)
+        attempts = (state.attempts[last.id._replace(attempt=n + 1)] for n in range(last.id.attempt)) if last else ()
+        for each in attempts:
+            if each.standing is Standing.STALE and each.status in (Status.CLAIMED, Status.SETTLED):
+                found.setdefault(wanted.source, each)
+    return found
+
+
+def _ready_input(job: Job, wanted: Input, stale: Mapping[int, Attempt]) -> _ReadyInput | None:
     if wanted.origin in (Origin.CONSTANT, Origin.COUNTER):
         return _ReadyInput(wanted.root, job.posted_at)
     if wanted.origin is Origin.BOUND:
         binding = job.bindings.get(wanted.source)
         return _ReadyInput(binding.root, binding.time) if binding else None
-    parent = job.latest.get(wanted.source)
-    if parent is None or not parent.stands:
+    parent = stale.get(wanted.source) or job.latest.get(wanted.source)
+    if parent is None or not (parent.stands or wanted.source in stale):
         return None
     return _ReadyInput(parent.claim.result.outputs[wanted.output], parent.claim.time, parent)
 

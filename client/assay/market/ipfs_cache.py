@@ -134,12 +134,10 @@ class IpfsCache:
 
 
 def fetch_plan(store: Store, job: Job, max_bytes: int = MAX_PLAN_BYTES) -> Plan:
-    most = min(job.terms.tasks * _MAX_TASK_BYTES, max_bytes)
+    most = min((job.terms.tasks - job.terms.rule.added) * _MAX_TASK_BYTES, max_bytes)
     plan = store.within(job.scope).get(PLAN, job.terms.plan, job.catalogue, most)
-    if len(plan.tasks) != job.terms.tasks:
-        raise MalformedError(f"job {job.id}'s plan and its terms differ in their number of tasks")
-    return plan
+    return plan.with_rule(job.terms.rule, job.terms.tasks)
 
 
 def _plan_key(job: Job) -> Hashable:
-    return job.terms.plan, job.catalogue, job.terms.tasks, job.scope
+    return job.terms.plan, job.catalogue, job.terms.tasks, job.terms.rule, job.scope

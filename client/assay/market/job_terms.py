@@ -24,6 +24,7 @@ from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
 
 _LEAST_JOB_S = 30 * 24 * 3600
 _AUDIT_SEGMENTS = 16
+_LONGEST_DRAW_PERIOD_S = 3600
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def draft_terms(
     plan_builder: PlanBuilder, plan: Plan, rate: int, audit_settings: AuditSettings, keep_s: int, min_period_s: int = 0
 ) -> JobTerms:
     """Returns the terms that need no chain. They name no referee, and the deadline is counted from the post."""
-    audit_rate, audit_segments = audit_settings.audits(max(task.segments for task in plan.tasks))
+    audit_rate, audit_segments = audit_settings.audits(max(leaf.segments for leaf in plan.leaves))
     demands, hardware = plan_builder.demands, plan_builder.hardware
     period_s = max(min_period_s, window_for(demands, hardware))
     return JobTerms(
@@ -71,7 +72,7 @@ def draft_terms(
         audit_rate=audit_rate,
         audit_segments=audit_segments,
         min_verifiers=audit_settings.verifiers,
-        verifier_stake=rate * max(task.exposure for task in plan.tasks),
+        verifier_stake=rate * plan.peak.exposure,
         window_s=period_s,
         raises=0,
         equity=0,
@@ -80,7 +81,14 @@ def draft_terms(
         bond=0,
         keep_s=keep_s,
         results=len(plan.tasks) - min(plan.results),
-        redoes=plan_builder.redoes,
+        head=plan.rule.head,
+        period=plan.rule.period,
+        repeats=plan.rule.repeats,
+        # Where every claim is audited, the beacon's gas is small beside the audits', and waiting would save little.
+        draw_period_s=0 if audit_rate == BASIS_POINTS else min(period_s // 4, _LONGEST_DRAW_PERIOD_S),
+        redo_tasks=min(len(plan.tasks), 65_535) if plan_builder.redoes else 0,
+        speed=math.ceil(hardware.speed),
+        bandwidth=math.ceil(hardware.bandwidth),
     )
 
 

@@ -203,4 +203,4 @@ def _terms(network: Localnet, plan: Root, tasks: int) -> JobTerms:
     audits = rate, sampled, audit_settings.verifiers
     admission, periods = (NOBODY, 10**21), (_PERIOD_S, _PERIOD_S, 30 * 24 * 3600)
     terms = JobTerms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, 0, *admission, referee, *periods, bond=0)
-    return terms._replace(keep_pay=10**18, results=1, redoes=True, layout_root=Root(b"\xab" * 32))
+    return terms._replace(keep_pay=10**18, results=1, redo_tasks=1, layout_root=Root(b"\xab" * 32))

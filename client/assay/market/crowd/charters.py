@@ -29,7 +29,13 @@ _TERMS = {
     "min_verifiers": "number of verifiers",
     "keep_s": "days of keeping",
     "keep_pay": "pay for keepers",
-    "redoes": "way of healing",
+    "head": "plan",
+    "period": "plan",
+    "repeats": "plan",
+    "draw_period_s": "time between draws",
+    "redo_tasks": "way of healing",
+    "speed": "hardware",
+    "bandwidth": "hardware",
 }
 
 
