@@ -215,7 +215,13 @@ class View:
     def _objection(self, job: Job) -> str | None:
         if objection := self.policy.trust.objection(job, self.private_gates):
             return objection
-        return self.policy.objection(job) if job.terms.referee in self.referees else OTHER_REFEREE
+        if job.terms.referee not in self.referees:
+            return OTHER_REFEREE
+        # A node that slows does not leave its lanes for that. Each job's check goes by its deadlines.
+        hardware = None if job.id in self.joined_jobs else self.conditions.hardware
+        return self.policy.objection(job) or (
+            hardware.shortfall(job.terms.speed, job.terms.bandwidth) if hardware else None
+        )
 
 
 Decide: TypeAlias = Callable[[View], Iterator[Call]]

@@ -14,7 +14,8 @@ IDLE_S = 600
 """A job in which nothing has been claimed for this long is idle, as a lease can be held for nothing.
 Idle jobs take turns of the same length."""
 SMALL_TASKS, SMALL_PLACES = 512, 256
-"""Each task costs time in every pass. Small jobs have places of their own, and the others share MAX_LEAVES."""
+"""Each task that a plan lists costs time in every pass, and its repeats do not.
+Small jobs have places of their own, and the others share MAX_LEAVES."""
 
 
 class Rank(NamedTuple):
@@ -30,8 +31,7 @@ class Rank(NamedTuple):
 
 
 def rank_of(job: Job, is_doubtful: bool, now: int, salt: Callable[..., bytes]) -> Rank:
-    claims = (each.claim.time for each in job.latest.values() if each.was_claimed)
-    is_idle = now > max((job.posted_at, *claims)) + IDLE_S
+    is_idle = now > max(job.posted_at, job.claimed_at) + IDLE_S
     turn = salt("turn", job.id, now // IDLE_S) if is_idle else b""
     return Rank(is_doubtful, turn, -pay_rate(job), job.id)
 
@@ -51,10 +51,11 @@ def placed(ranked: Iterable[Job]) -> list[Job]:
     """Returns the jobs that there is room for, taking them in order."""
     chosen, small_places, large_tasks = [], SMALL_PLACES, MAX_LEAVES
     for job in ranked:
-        if job.terms.tasks <= SMALL_TASKS and small_places:
+        leaves = max(job.terms.tasks - job.terms.rule.added, 1)
+        if leaves <= SMALL_TASKS and small_places:
             small_places -= 1
             chosen.append(job)
-        elif SMALL_TASKS < job.terms.tasks <= large_tasks:
-            large_tasks -= job.terms.tasks
+        elif SMALL_TASKS < leaves <= large_tasks:
+            large_tasks -= leaves
             chosen.append(job)
     return chosen

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from fractions import Fraction
+from itertools import islice
 
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, Job
-from assay_protocol.market_rules import costs_of
+from assay_protocol.market_rules import counted_costs
 from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import AUDIT_GAS, DEFENCE_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
 
@@ -37,7 +38,7 @@ def escrow_pays(job: Job, gas_price: Fraction) -> bool:
 def lease_pays(
     job: Job, plan: Plan, task: Task, solver: Address, gas_price: Fraction, worth: Fraction | None = None
 ) -> bool:
-    """Other lanes wait for a cheap merge, so it is taken at a loss if the job has already paid enough to cover that.
+    """Other lanes wait for a cheap merge, so it is taken at a loss if the job's last rounds have paid enough for that.
 
     A unit of work is `worth` its price, unless that is given.
     """
@@ -48,7 +49,8 @@ def lease_pays(
 
     if not gas_price or profit(task) > 0:
         return True
-    done = [plan.tasks[index] for index, each in job.latest.items() if each.solver == solver and each.stands]
+    recent = islice(reversed(job.latest.values()), len(plan.leaves))
+    done = [plan.leaf_of(each.id.task) for each in recent if each.solver == solver and each.stands]
     # A newcomer may have to begin a stage with its cheap update. It accepts that loss once, as no more may follow.
     promised = [successor] if not done and plan.is_pipeline and (successor := plan.successors.get(task.index)) else []
     return sum(map(profit, [*done, task, *promised])) > 0
@@ -59,10 +61,9 @@ def seat_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:
     if not gas_price:
         return True
     terms = job.terms
-    left = [task for task in plan.tasks if task.index not in job.latest or not job.latest[task.index].stands]
-    _, fees = costs_of(left, terms.rate, terms.audit_segments)
+    mean_fee = Fraction(counted_costs(plan.counted, terms.rate, terms.audit_segments)[1], terms.tasks)
     share = Fraction(terms.audit_rate, BASIS_POINTS * max(terms.min_verifiers, job.active_seats + 1))
-    return share * (fees - len(left) * AUDIT_GAS * gas_price) > SEAT_GAS * gas_price
+    return share * job.tasks_left * (mean_fee - AUDIT_GAS * gas_price) > SEAT_GAS * gas_price
 
 
 def bounty_pays(job: Job, plan: Plan, gas_price: Fraction) -> bool:

@@ -6,9 +6,9 @@ from fractions import Fraction
 from assay_node.private_job_trust import Trust
 from assay_node.profitability import ShareValues
 from assay_protocol.claims import Address
-from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms, Status
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms
 from assay_protocol.hardware import Hardware
-from assay_protocol.market_rules import bond_for, costs_of
+from assay_protocol.market_rules import bond_for, counted_costs
 from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
 
 _DAY_S = 24 * 3600
@@ -95,17 +95,11 @@ class Policy:
 def _least_escrow(job: Job, plan: Plan) -> int:
     terms = job.terms
     if not terms.equity:
-        return terms.rate * plan.work - _saved_by_leasing_early(job, plan)
+        # Attempts from before a raise cost less than their work would now.
+        return terms.rate * (plan.work - job.placed_work) + job.placed_price
     # It may pay no tokens for work at all, and must still pay for the audits that its seats are locked for.
-    pay, fees = costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity)
+    pay, fees = counted_costs(plan.counted, terms.rate, terms.audit_segments, terms.equity)
     return pay + fees * terms.audit_rate // BASIS_POINTS
-
-
-def _saved_by_leasing_early(job: Job, plan: Plan) -> int:
-    """Attempts from before a raise cost less than their work would now."""
-    early = (each for each in job.latest.values() if each.raises < job.terms.raises) if job.terms.raises else ()
-    live = (each for each in early if each.stands or each.status is Status.LEASED)
-    return sum(job.terms.rate * plan.tasks[each.id.task].work - each.amounts.price for each in live)
 
 
 def is_barred(job: Job, solver: Address, task: int) -> bool:

@@ -31,7 +31,7 @@ from assay_protocol.contract_records import (
 from assay_protocol.ipfs import Cid
 from assay_protocol.keeping import Keeping, Place, SeatAtFinish
 from assay_protocol.lanes import apply_to_lanes
-from assay_protocol.peer_addresses import Contact
+from assay_protocol.peer_addresses import VERIFIES, Contact
 from assay_protocol.plan import MAX_SEGMENTS
 from assay_protocol.privacy import PRIVATE_PREFIX, Privacy, Roles
 from assay_protocol.snapshot import Accounts, Snapshot
@@ -95,7 +95,8 @@ def apply_to_accounts(accounts: Accounts, event: Event) -> None:
         case "Announced":
             earlier = [each for each in accounts.contacts.get(owner, {}).items() if each[0] != fields["worker"]]
             addresses = _text(fields["ipfs"]), _text(fields["gossip"])
-            contact = Contact(fields["gossipKey"], *addresses, fields["speed"], fields["bandwidth"])
+            verifies, bandwidth = divmod(fields["bandwidth"], VERIFIES)
+            contact = Contact(fields["gossipKey"], *addresses, fields["speed"], bandwidth, bool(verifies))
             accounts.contacts[owner] = dict([*earlier, (fields["worker"], contact)][-MAX_CONTACTS:])
 
 
@@ -201,7 +202,7 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         case "Claimed":
             result = Result(fields["checkpoints"], fields["outputs"])
             attempt.claim = Claim(fields["time"], result, _cid(fields))
-            attempt.status, attempt.deadline = Status.CLAIMED, fields["deadline"]
+            attempt.status, attempt.deadline, job.claimed_at = Status.CLAIMED, fields["deadline"], fields["time"]
         case "Unpacked":
             attempt.form = Form.UNPACKED
         case "Extended":
@@ -216,6 +217,8 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
             attempt.claim.audit.stage = AuditStage.CLOSED
         case "Expired" | "Dropped" | "Released" | "Convicted":
             attempt.status = Status[name.upper()]
+        case "AttesterConvicted":
+            job.convicted_attesters.add(fields["verifier"])
         case "Reported":
             attempt.claim.reporters.add(fields["verifier"])
         case _ if attempt.was_claimed:
@@ -228,8 +231,25 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
     elif name == "Convicted":
         state.attempts[claim.on_appeal(0)].appealable_until = fields["until"]
         state.convictions[claim.on_appeal(0)] = None
-    if name in ("Demoted", "Expired", "Dropped", "Convicted") and job.latest[claim.task] is attempt:
-        job.reopened.add(claim.task)
+    if job.latest[claim.task] is attempt and claim.task not in job.reopened:
+        _follow_place(job, name, attempt)
+
+
+def _follow_place(job: Job, name: str, attempt: Attempt) -> None:
+    """Keeps a job's sums in step with the attempt that holds a task, so that no reader need go through them all."""
+    if name == "Leased":
+        job.leased.add(attempt.id.task)
+        job.placed_work += attempt.facts.work
+        job.placed_price += attempt.amounts.price
+        job.workers.pop((attempt.solver, attempt.worker), None)
+        job.workers[attempt.solver, attempt.worker] = None
+    elif name == "Claimed":
+        job.leased.discard(attempt.id.task)
+    elif name in ("Demoted", "Expired", "Dropped", "Convicted"):
+        job.leased.discard(attempt.id.task)
+        job.reopened.add(attempt.id.task)
+        job.placed_work -= attempt.facts.work
+        job.placed_price -= attempt.amounts.price
 
 
 def _leased(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:

@@ -1,5 +1,6 @@
 """The contracts' rules for leases and disputes, computed from a snapshot."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -158,12 +159,33 @@ def live_subjects(state: Snapshot, attempt: Attempt) -> list[Subject]:
     return subjects
 
 
+def deposit_for(price: int, stake: int) -> int:
+    """What a task's first lease locks beside the collateral."""
+    return max(-(-price // 4), stake // 128)
+
+
 def bond_for(terms: JobTerms, price: int, stake: int) -> int:
     return min(2 * (terms.bond + max(stake // 8, price)), 2**96 - 1)
 
 
 def costs_of(tasks: Iterable[Task], rate: int, audit_segments: int, equity: int = 0) -> tuple[int, int]:
     """In tokens, the pay for each task once, and the fees if all are audited. A lease reserves both until its draw."""
-    prices = [(task.work * rate, task.segments) for task in tasks]
-    pay = sum(price * (BASIS_POINTS - equity) // BASIS_POINTS for price, _ in prices)
-    return pay, sum(price * min(audit_segments, segments) // segments for price, segments in prices)
+    return counted_costs(((task, 1) for task in tasks), rate, audit_segments, equity)
+
+
+def counted_costs(
+    counted: Iterable[tuple[Task, int]], rate: int, audit_segments: int, equity: int = 0
+) -> tuple[int, int]:
+    """`costs_of`, for leaves that each stand for a number of tasks, as in `Plan.counted`."""
+    pay = fees = 0
+    for leaf, count in counted:
+        price = leaf.work * rate
+        pay += count * (price * (BASIS_POINTS - equity) // BASIS_POINTS)
+        fees += count * (price * min(audit_segments, leaf.segments) // leaf.segments)
+    return pay, fees
+
+
+def counted_without(plan: Plan, tasks: Iterable[int]) -> list[tuple[Task, int]]:
+    """`Plan.counted`, less these tasks. A leaf with none left is left out."""
+    taken = Counter(map(plan.rule.leaf_index, tasks))
+    return [(leaf, count - taken[leaf.index]) for leaf, count in plan.counted if count > taken[leaf.index]]

@@ -6,6 +6,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 
 NO_KEY = bytes(32)
+VERIFIES = 1 << 31
+"""A verifier adds this to the bandwidth that it announces."""
 
 # A name could resolve to anything, and a relay could lead anywhere.
 _MULTIADDRESS = re.compile(r"/(ip[46])/([0-9a-f.:]{2,45})/tcp/([1-9][0-9]{0,4})(?:/p2p/([1-9A-Za-z]{32,64}))?")
@@ -25,6 +27,12 @@ class Contact:
     """What the node has measured, in units of work a second, or zero."""
     bandwidth: int = 0
     """The same for its link, in Mbit/s."""
+    verifies: bool = False
+    """Whether those are a verifier's figures, and not a solver's."""
+
+    @property
+    def addresses(self) -> "Contact":
+        return Contact(self.gossip_key, self.ipfs, self.gossip)
 
 
 class HostPort(NamedTuple):

@@ -139,7 +139,7 @@ class Buyer:
 
         if last:
             transactor.warn(f"job {last.id} had this very plan, and has ended with no result that stands")
-        escrow = job_terms.escrow_for(plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments)
+        escrow = job_terms.escrow_for(plan.counted, terms.rate, terms.audit_rate, terms.audit_segments)
         self._check_postable(terms, escrow)
         self._must_close = True
         require_funds(

@@ -17,7 +17,7 @@ from assay_node.task_runner import encoded_bytes
 from assay_protocol.chain import Call, Chain
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTerms
 from assay_protocol.ipfs import Cid
-from assay_protocol.market_rules import costs_of
+from assay_protocol.market_rules import counted_costs
 from assay_protocol.plan import Plan, Task
 from assay_protocol.privacy import PRIVATE_PREFIX
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
@@ -85,7 +85,7 @@ def draft_terms(
         period=plan.rule.period,
         repeats=plan.rule.repeats,
         # Where every claim is audited, the beacon's gas is small beside the audits', and waiting would save little.
-        draw_period_s=0 if audit_rate == BASIS_POINTS else min(period_s // 4, _LONGEST_DRAW_PERIOD_S),
+        draw_period_s=0 if audit_rate == BASIS_POINTS else min(period_s // 2, _LONGEST_DRAW_PERIOD_S),
         redo_tasks=min(len(plan.tasks), 65_535) if plan_builder.redoes else 0,
         speed=math.ceil(hardware.speed),
         bandwidth=math.ceil(hardware.bandwidth),
@@ -98,12 +98,14 @@ def lifetime_for(period_s: int, tasks: int) -> int:
 
 
 def price_of(plan: Plan, terms: JobTerms) -> int:
-    return sum(costs_of(plan.tasks, terms.rate, terms.audit_segments, terms.equity)) + terms.keep_pay
+    return sum(counted_costs(plan.counted, terms.rate, terms.audit_segments, terms.equity)) + terms.keep_pay
 
 
-def escrow_for(tasks: Sequence[Task], rate: int, audit_rate: int, audit_segments: int, equity: int = 0) -> int:
+def escrow_for(
+    counted: Sequence[tuple[Task, int]], rate: int, audit_rate: int, audit_segments: int, equity: int = 0
+) -> int:
     """Twice the likely cost, as a reserve for reruns, and never less than all the leases could reserve at once."""
-    pay, fees = costs_of(tasks, rate, audit_segments, equity)
+    pay, fees = counted_costs(counted, rate, audit_segments, equity)
     return max(pay + fees, 2 * (pay + fees * audit_rate // BASIS_POINTS))
 
 

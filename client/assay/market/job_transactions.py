@@ -15,6 +15,7 @@ from assay_node.risk_policy import Policy, seat_commitment
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import MAX_RAISES, NOBODY, Job, Status
 from assay_protocol.errors import RevertError
+from assay_protocol.market_rules import counted_without
 from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
 
@@ -30,7 +31,7 @@ def raise_price(transactor: Transactor, number: int, rate: int | None, plan: Pla
     terms, rate = job.terms, job.terms.rate if rate is None else rate
     taken = {each.id.task for each in standing_claims(state, job)}
     taken |= {task for task, each in job.latest.items() if each.status is Status.LEASED and each.deadline >= state.now}
-    left = [task for task in plan.tasks if task.index not in taken]
+    left = counted_without(plan, taken)
     if fault := _cannot_raise(job, plan, rate, state.now, bool(left), transactor.symbol):
         raise InputError(f"job {number} {fault}")
     needed = job_terms.escrow_for(left, rate, terms.audit_rate, terms.audit_segments, terms.equity) + terms.keep_pay
@@ -38,7 +39,7 @@ def raise_price(transactor: Transactor, number: int, rate: int | None, plan: Pla
     says = f"add {show_tokens(amount, transactor.symbol)} to job {number}'s escrow"
     call = Call("Market", "fund", (number, amount))
     if rate > terms.rate:
-        lift = f"lift the price of the {len(left):,} tasks that nobody has taken, and the stake behind each"
+        lift = f"lift the price of the {len(plan.tasks) - len(taken):,} tasks that nobody has taken, and the stake behind each"
         says = f"{lift}, from {show_tokens(terms.rate)} to {show_tokens(rate, transactor.symbol)} a unit, and {says}"
         call = Call("Market", "raise", (number, rate, amount))
     elif not amount:

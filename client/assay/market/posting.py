@@ -4,6 +4,7 @@ What to send is decided from the chain's state, so a command that is run again p
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from assay.chain import staking
@@ -76,7 +77,7 @@ def announce_steps(transactor: Transactor, ipfs: IpfsSession, builder: Address) 
     contact = transactor.indexer.state.accounts.contacts.get(builder, {}).get(transactor.owner, Contact())
     if contact.ipfs == (address := ipfs.address):
         return []
-    call = calls.announce(builder, Contact(contact.gossip_key, address or "", contact.gossip))
+    call = calls.announce(builder, replace(contact, ipfs=address or ""))
     return [TransactionStep(f"tell nodes to fetch the data from {address}", call)]
 
 

@@ -61,7 +61,7 @@ class PreparedJob:
         return terms._replace(guardian=Address(job.halting.guardian or NOBODY), equity=job.payment.equity_points)
 
     def escrow(self, terms: JobTerms) -> int:
-        work = job_terms.escrow_for(self.plan.tasks, terms.rate, terms.audit_rate, terms.audit_segments, terms.equity)
+        work = job_terms.escrow_for(self.plan.counted, terms.rate, terms.audit_rate, terms.audit_segments, terms.equity)
         return work + terms.keep_pay
 
     def publish(self, store: Store) -> str:

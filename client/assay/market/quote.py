@@ -106,7 +106,7 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
         audit_fees=as_amount(expected_fees),
         keeping=as_amount(keep_pay),
         total=as_amount(total),
-        escrow=as_amount(job_terms.escrow_for(plan.tasks, rate, *odds, equity) + keep_pay),
+        escrow=as_amount(job_terms.escrow_for(plan.counted, rate, *odds, equity) + keep_pay),
         gas=BUILDER_GAS,
         gas_coins=None if conditions.fee_wei is None else as_amount(BUILDER_GAS * conditions.fee_wei),
         task_gas=task_gas,

@@ -125,7 +125,7 @@ def _submission(
         transactor.say(
             f"This is job {job.id}, from {show_time(job.posted_at)}, so nothing is paid. --again posts another"
         )
-    audits = prepared.audit_settings.audits(max(task.segments for task in prepared.plan.tasks))
+    audits = prepared.audit_settings.audits(max(leaf.segments for leaf in prepared.plan.leaves))
     warn_of_other_terms(
         transactor, job, prepared.compiled.job.payment.rate, (*audits, prepared.audit_settings.verifiers)
     )

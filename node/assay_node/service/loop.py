@@ -20,6 +20,7 @@ from assay_node.replay_requests import Restore
 from assay_node.service.backdated_claims import BackdatedClaims
 from assay_node.service.duties import duties_of, guardian_notes, proofs_due
 from assay_node.service.garbage_collector import GarbageCollector
+from assay_node.service.hardware_entry import HardwareEntry
 from assay_node.service.health import InternalErrors, RevertTracker, gas_shortage
 from assay_node.service.monitor import Monitor
 from assay_node.service.networking import Networking
@@ -32,7 +33,7 @@ from assay_node.worker_pool import SubprocessPool
 from assay_node.worker_requests import OpenBackend
 from assay_protocol.background_sender import Mined, Sender
 from assay_protocol.beacon_relays import RelayedSignatures
-from assay_protocol.calls import claimed_by
+from assay_protocol.calls import announce, claimed_by
 from assay_protocol.chain import Block, Call, Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Status
@@ -41,6 +42,7 @@ from assay_protocol.file_store import FileStore
 from assay_protocol.hardware import CPU_SPEED
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.ledger import Ledger
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.rpc import quantity
 from assay_protocol.snapshot import Snapshot
 
@@ -93,6 +95,7 @@ class Service:
         self._leaves_at, self._balance_at = math.inf, -math.inf
         self._balance_wei = self._fee_wei = self._mined_in = 0
         self._measurements = Measurements(settings.measurements, settings.bandwidth)
+        self._hardware_entry = HardwareEntry(verifies=setup.role.name == "verifier")
         self._benchmarks, self._benchmark_at, self._is_measuring = 0, -math.inf, True
 
     def leave(self) -> None:
@@ -213,6 +216,12 @@ class Service:
         self._measure(view)
         if announcement := self._announcement(view.state):
             yield announcement
+        elif self._may_announce(view.state) and view.conditions.hardware and not view.conditions.is_short_of_gas:
+            listed = view.state.accounts.contacts.get(self._owner, {}).get(self._worker, Contact())
+            entry = self._hardware_entry.correction(listed, view.conditions.hardware, time.monotonic())
+            # Otherwise its port is not open yet, or another node has the same key.
+            if entry and entry.addresses == self._networking.contact:
+                yield announce(self._owner, entry)
 
     def _measure(self, view: View) -> None:
         """Runs the benchmark at the start, and again now and then for as long as it finds less than a "cpu"."""
@@ -223,9 +232,12 @@ class Service:
         self._is_measuring &= not self._benchmarks and not view.replies.has_failed(request)
 
     def _announcement(self, state: Snapshot) -> Call | None:
-        if self._ledger is None or not self._ledger.is_whole or not self._is_authorised(state):
+        if not self._may_announce(state):
             return None
         return self._networking.announcement(state.accounts.contacts.get(self._owner, {}), self._owner, self._worker)
+
+    def _may_announce(self, state: Snapshot) -> bool:
+        return self._ledger is not None and self._ledger.is_whole and self._is_authorised(state)
 
     def _is_authorised(self, state: Snapshot) -> bool:
         return self._owner == self._worker or (self._owner, self._worker) in state.accounts.workers

@@ -113,7 +113,7 @@ class Networking:
         """Corrects the node's directory entry only once, so that two nodes with one key do not take turns for ever."""
         if self._own.outside and not self.contact.ipfs:
             return None
-        listed = contacts.get(worker)
+        listed = contacts[worker].addresses if worker in contacts else None
         self._has_announced |= (listed or Contact()) == self.contact
         if (listed or Contact()) == self.contact or (listed and self._has_announced):
             return None
