@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from assay.config.job_file import JobFile, load_job
-from assay.data.corpus import window_starts
 from assay.training.compile_job import compile_job
 from assay.training.learning_rate_schedule import learning_rates
 from assay.training.objectives.sft import SftSetup
@@ -45,7 +44,7 @@ def stock_loss(job: JobFile) -> float:
         windows = torch.from_numpy(tokens[starts[:, None] + np.arange(LENGTH + 1)]).long()
         return torch.nn.functional.cross_entropy(module(windows[:, :-1]).logits.flatten(0, 1), windows[:, 1:].flatten())
 
-    batches = window_starts(len(train), LENGTH, STEPS * ROWS, job.training.seed).reshape(STEPS, ROWS)
+    batches = compiled.lanes.places.reshape(STEPS, ROWS)
     for starts, rate in zip(batches, learning_rates(job.training), strict=True):
         for group in optimiser.param_groups:
             group["lr"] = float(rate)

@@ -16,7 +16,7 @@ from assay.devnet.demo.sample_job import write_sample_job
 from assay.devnet.local_network import localnet
 from assay.training.compile_job import compile_job
 from assay.training.job_compiler import CompiledJob
-from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
+from assay.training.methods.parts.step_graph import SCHEDULE_INPUT
 from assay.training.plans.local_runner import run_plan
 from assay.util.home import compile_cache, scratch_folder
 from assay_engine.backends import open_backend

@@ -7,9 +7,8 @@ import math
 
 from assay.bench.markdown import table
 from assay.config.job_file import TrainingTable
-from assay.config.method_defaults import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
+from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.methods.cost_forecast import MOST_TASK_WORK, ForecastInputs, forecast
-from assay.training.plans.deadlines import LEAST_WINDOW_S
 from assay_protocol.pricing import OPERATIONS_PER_UNIT
 
 SOLVERS, STEP_TOKENS, STEPS = 1000, 1 << 16, 100
@@ -26,7 +25,7 @@ def row(weights: int, lanes: int, name: str) -> list[str]:
     step_work = weights * STEP_TOKENS * OPERATIONS_PER_WEIGHT_AND_TOKEN / OPERATIONS_PER_UNIT
     training = TrainingTable.model_validate({"lanes": lanes, "rounds": 1, "steps": STEPS} | METHODS[name])
     found = forecast(ForecastInputs(weights, step_work, units_per_second=UNITS_PER_SECOND), training)
-    seconds, hour = max(found.seconds, LEAST_WINDOW_S / MAX_UNSETTLED_ROUNDS), 3600 * UNITS_PER_SECOND
+    seconds, hour = found.seconds, 3600 * UNITS_PER_SECOND
     for_ninety = math.ceil(found.transfer_s / (1 / 0.9 - 1.035) * UNITS_PER_SECOND / step_work)
     return [
         f"{weights // 10**9}B",

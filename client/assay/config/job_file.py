@@ -44,14 +44,17 @@ from assay.util.text_files import read_text
 from assay.util.validation import Format
 
 MAX_JOB_FILE_BYTES = 1 << 20
-MAX_LANE_ROUNDS = 1 << 16
+MAX_LANE_TASKS, MAX_LISTED_TASKS = 5_500_000, 1 << 16
+"""Of lanes, in all and among those that a plan lists. With their merges they fit the limits of a plan."""
 MAX_PIPELINE_STAGES = 32
-MAX_JOB_ROWS = 1 << 28
+MAX_JOB_ROWS, MAX_LISTED_ROWS = 1 << 48, 1 << 28
 MAX_BATCH_TOKENS = 1 << 17
 MAX_VERIFIERS = 255
-DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS = 0.1, 3
+DEFAULT_REPLAYED_SHARE, DEFAULT_VERIFIERS = 0.08, 3
 DEFAULT_METHOD = "diloco"
 _MAX_NAME_BYTES, _MAX_PATH_BYTES = 255, 2048
+# A plan whose rounds repeat lists three, and nodes check it on a few more.
+_LISTED_ROUNDS = 8
 
 # The parser's memory grows with the square of a dotted key's depth.
 DEEP_KEY = re.compile(r"""(\.[ \t]*([\w-]+|"[^"\n]{0,64}"|'[^'\n]{0,64}')[ \t]*){32}""")
@@ -151,7 +154,7 @@ class TrainingTable(_Table):
 
     method: str = DEFAULT_METHOD
     lanes: int = Field(default=2, ge=1, le=MAX_LANES)
-    rounds: int = Field(default=4, ge=1, le=MAX_LANE_ROUNDS)
+    rounds: int = Field(default=4, ge=1, le=MAX_LANE_TASKS)
     steps: int = Field(default=20, ge=1, le=1 << 20)
     batch_size: int = Field(default=4, ge=1, le=1 << 16)
     accumulation: int = Field(default=1, ge=1, le=1 << 16)
@@ -198,6 +201,26 @@ class TrainingTable(_Table):
     def settings(self) -> dict[str, Any]:
         """The table's values, without the keys that have no effect on this job."""
         return self.model_dump(exclude=set(self._unused_keys()), exclude_none=True)
+
+    def excess(self, lists_all: bool) -> str | None:
+        """Says which limit the job is over, if any. A plan that `lists_all` its rounds has lower ones."""
+        each_round = METHODS[self.method].tasks(self)
+        most_tasks, most_rows = (MAX_LISTED_TASKS, MAX_LISTED_ROWS) if lists_all else (MAX_LANE_TASKS, MAX_JOB_ROWS)
+        if (tasks := self.lanes * self.rounds * each_round) > most_tasks:
+            remedy = "Train for fewer steps, or by another method" if each_round > 1 else "Use fewer, longer rounds"
+            return f"its lanes would have {tasks:,} tasks, and may have {most_tasks:,} at most. {remedy}"
+        if self.lanes * self.rounds * self.steps * self.accumulation * self.batch_size > most_rows:
+            return f"all batches together may have {most_rows:,} rows at most. Train for fewer steps"
+        rounds = min(self.rounds, _LISTED_ROUNDS)
+        if not self.repeats_each_step and (tasks := self.lanes * rounds * each_round) > MAX_LISTED_TASKS:
+            limit = f"may have {MAX_LISTED_TASKS:,} at most. Use fewer lanes, or fewer tasks in a round"
+            return f"its lanes would have {tasks:,} tasks up to round {rounds}, and {limit}"
+        return None
+
+    @property
+    def repeats_each_step(self) -> bool:
+        """Whether all its steps have the same tasks, so that its plan repeats a step and not a round."""
+        return self.lanes == 1 if self.method == "swarm" else self.method in ("ddp", "demo", "powersgd")
 
     def _unused_keys(self) -> dict[str, str]:
         """Returns the keys that have no effect on this job, each with the reason."""
@@ -266,14 +289,8 @@ class TrainingTable(_Table):
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> Self:
-        each_round = METHODS[self.method].tasks(self)
-        if (tasks := self.lanes * self.rounds * each_round) > MAX_LANE_ROUNDS:
-            remedy = "Train for fewer steps, or by another method" if each_round > 1 else "Use fewer, longer rounds"
-            raise ValueError(
-                f"its lanes would have {tasks:,} tasks, and may have {MAX_LANE_ROUNDS:,} at most. {remedy}"
-            )
-        if self.lanes * self.rounds * self.steps * self.accumulation * self.batch_size > MAX_JOB_ROWS:
-            raise ValueError(f"all batches together may have {MAX_JOB_ROWS:,} rows at most. Train for fewer steps")
+        if excess := self.excess(lists_all=self.method in MIXTURES):
+            raise ValueError(excess)
         if (self.warmup_steps or 0) > self.rounds * self.steps:
             raise ValueError(f"warmup_steps is more than the job's {self.rounds * self.steps:,} steps. Lower it")
         return self
@@ -392,6 +409,8 @@ def _check_across_tables(job: JobFile) -> None:
         # It needs no secret seed, as each holder's salt shuffles that holder's rows.
         if conflict := job.federation.conflict(job.data.train, job.training.method, job.training.lanes):
             raise job.error(*conflict)
+        if excess := job.training.excess(lists_all=True):
+            raise job.error("training", excess)
     elif not job.data.train:
         raise job.error("data.train", "it is required. Add it")
     elif job.privacy and (problem := seed_problem(job.training.seed)):

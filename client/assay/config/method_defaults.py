@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-MAX_UNSETTLED_ROUNDS = 8
 MAX_FAN_IN = 59
-"""The most updates in one merge. A task has 64 inputs, and a merge needs one for its terms and four for its state."""
+"""The most updates in one merge. A task has 64 inputs, and a merge needs some for its terms and its state."""
 MAX_LEVELS, MAX_PATHS, MAX_EXPERTS, MAX_PREFIX = 8, 256, MAX_FAN_IN, 1024
 MIXTURES = ("dipaco", "dmoe")
 

@@ -1,4 +1,4 @@
-"""A job's data as one stream of tokens, and the order in which lanes read it."""
+"""A job's data as one stream of tokens."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -111,22 +111,3 @@ class Corpus:
     @property
     def held_out(self) -> Stream:
         return self.whole[self.split :]
-
-
-def shuffled_passes(rows: int, count: int, seed: int) -> Array:
-    """The first `count` row numbers of passes that each take every row once."""
-    # NumPy keeps a bit generator's raw stream the same in every version, which it does not promise of shuffles.
-    keys = np.random.PCG64([seed, 1]).random_raw((-(-count // rows), rows))
-    return np.argsort(keys, axis=1, kind="stable").reshape(-1)[:count].astype(np.int64)
-
-
-def window_starts(stream_length: int, length: int, count: int, seed: int) -> Array:
-    """Where each of `count` training sequences starts. Each pass cuts the stream at a new offset, and shuffles."""
-    bits = np.random.PCG64([seed, 1])
-    windows = max((stream_length - length) // length, 1)
-    slack = stream_length - windows * length
-    passes = -(-count // windows)
-    offsets = (bits.random_raw(passes) % np.uint64(slack)).astype(np.int64)
-    order = np.argsort(bits.random_raw((passes, windows)), axis=1, kind="stable")
-    starts: Array = (order * length + offsets[:, None]).reshape(-1)[:count]
-    return starts

@@ -92,7 +92,7 @@ class _Fetcher:
 class IpfsCache:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._manifests = _Fetcher(256, 4, lambda manifest: len(manifest.spots) + len(manifest.tensors))
+        self._manifests = _Fetcher(256, 4, lambda manifest: len(manifest.leaf_spots) + len(manifest.tensors))
         self._plans, self._losses = _Fetcher(8, 2), _Fetcher(1 << 16, 4)
 
     def manifest(self, job: Job) -> Manifest | None:

@@ -197,7 +197,7 @@ def dispute_summary(dispute: Dispute) -> DisputeSummary:
 
 def losses_of(cache: IpfsCache, job: Job, manifest: Manifest) -> list[Loss]:
     """Returns the loss curve. For a long job, it samples the rounds at even steps."""
-    every = max(spot.round for spot in manifest.spots) // _CURVE_ROUNDS + 1
+    every = (manifest.rounds - 1) // _CURVE_ROUNDS + 1
     asked: dict[int, list[float | None]] = defaultdict(list)
     for task, attempt in job.latest.items():
         round_, output = manifest.spots[task].round, manifest.spots[task].loss

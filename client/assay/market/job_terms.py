@@ -86,7 +86,7 @@ def draft_terms(
         repeats=plan.rule.repeats,
         # Where every claim is audited, the beacon's gas is small beside the audits', and waiting would save little.
         draw_period_s=0 if audit_rate == BASIS_POINTS else min(period_s // 2, _LONGEST_DRAW_PERIOD_S),
-        redo_tasks=min(len(plan.tasks), 65_535) if plan_builder.redoes else 0,
+        redo_tasks=plan_builder.redo_tasks,
         speed=math.ceil(hardware.speed),
         bandwidth=math.ceil(hardware.bandwidth),
     )

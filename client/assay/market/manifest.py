@@ -4,7 +4,7 @@ Its root is on the chain, and keepers hold it unread. A stranger may have writte
 """
 
 import math
-from collections.abc import Mapping, Sized
+from collections.abc import Mapping, Sequence, Sized
 from itertools import starmap
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -25,12 +25,13 @@ from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.layout import MAX_MANIFEST_BYTES
 from assay_protocol.plan import MAX_LEAVES, MAX_OUTPUTS, MAX_TASKS
+from assay_protocol.plan_rule import NO_RULE, Computed, Rule
 from assay_protocol.store import FILE, Store
 
 MAX_PIECES = 1 << 12
 MAX_TENSORS = 1 << 17
 
-# Five for each task's position, and eleven for each tensor's shape and home. A layout counts as more tensors.
+# Five for each leaf's position, and eleven for each tensor's shape and home. A layout counts as more tensors.
 _MAX_VALUES = 5 * MAX_LEAVES + 11 * MAX_TENSORS + 4 * MAX_PIECES
 # safetensors keeps this name for itself, and would write a file that nothing reads.
 _RESERVED_NAME = "__metadata__"
@@ -87,7 +88,7 @@ class StoredFile(NamedTuple):
 
 
 class Manifest(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=())
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False, protected_namespaces=(), serialize_by_alias=True)
 
     format: Format = FORMAT
     name: _Text
@@ -104,7 +105,13 @@ class Manifest(BaseModel):
     """Each task and output that holds some of the trained weights."""
     homes: Annotated[list[_Count], FailFast(), _at_most(MAX_TENSORS)] = []
     """If there are several, which of them has each tensor."""
-    spots: Annotated[list[Annotated[TaskPosition, _at_most(4)]], FailFast(), _at_most(MAX_LEAVES)]
+    leaf_spots: Annotated[
+        list[Annotated[TaskPosition, _at_most(4)]], Field(alias="spots"), FailFast(), _at_most(MAX_LEAVES)
+    ]
+    """The position of each of the plan's leaves, as if nothing repeated. `spots` has those of its tasks."""
+    rule: Annotated[tuple[_Task, _Task, _Task], _at_most(3)] = NO_RULE
+    """The plan's head, period and repeats."""
+    rounds_in_period: _Task = 0
     tensors: Annotated[dict[_Text, _Shape], _at_most(MAX_TENSORS)]
     """The name and shape of each of those weights, in order."""
     layout: Annotated[
@@ -115,6 +122,9 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
+        head, period, repeats = self.rule
+        if head + period > len(self.leaf_spots) or self.rounds_in_period > period or period * repeats > MAX_TASKS:
+            raise ValueError("its rule is not that of its tasks")
         if max(self.model)[0] >= len(self.spots) or weights_file_among(self.files) not in self.files:
             raise ValueError("it names no model")
         homes = self.homes or [0] * len(self.tensors)
@@ -127,6 +137,22 @@ class Manifest(BaseModel):
         if not is_exact(self.layout, self.tensors):
             raise ValueError("its layout does not save each weight exactly once")
         return self
+
+    @property
+    def spots(self) -> Sequence[TaskPosition]:
+        """Each task's position, worked out when it is read. There may be millions."""
+        rule = Rule(*self.rule)
+
+        def spot(task: int) -> TaskPosition:
+            leaf = self.leaf_spots[rule.leaf_index(task)]
+            return leaf._replace(round=leaf.round + rule.repeat_of(task) * self.rounds_in_period)
+
+        return Computed(len(self.leaf_spots) + rule.added, spot)
+
+    @property
+    def rounds(self) -> int:
+        """How many rounds its grid has."""
+        return 1 + max(each.round for each in self.leaf_spots) + Rule(*self.rule).repeats * self.rounds_in_period
 
     @property
     def pieces(self) -> ModelShards:

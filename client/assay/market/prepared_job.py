@@ -85,8 +85,8 @@ def prepare_job(
         raise job.error("model.base", f"it cannot be described ({first_fault(error)}). Choose another model") from None
     if len(_encoded(manifest)) > MAX_MANIFEST_BYTES:
         raise job.error("model.base", "it has too many tensors to be described. Choose a smaller model")
-    plan = compiled.plan_builder.plan()
-    return PreparedJob(compiled, plan, audit_settings, package, manifest, compiled.setup.report, access_of(compiled))
+    report = compiled.setup.report
+    return PreparedJob(compiled, compiled.plan, audit_settings, package, manifest, report, access_of(compiled))
 
 
 def _encoded(manifest: Manifest) -> bytes:
@@ -100,8 +100,8 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
         compiled.setup.report,
         compiled.plan_builder,
     )
-    losses, settings = dict(compiled.outcome.lanes.losses), job.training.settings
-    pieces, specs, stages = ModelShards.of(compiled.outcome.model), compiled.weight_specs, compiled.outcome.lanes.stages
+    lanes, settings = compiled.outcome.lanes, job.training.settings
+    pieces, specs = ModelShards.of(compiled.outcome.model), compiled.weight_specs
     lists = {key: ", ".join(f"{x:g}" for x in each) for key, each in settings.items() if isinstance(each, list)}
     settings |= {key: textwrap.shorten(each, 300) for key, each in lists.items()}
     settings |= job.model.adapters
@@ -122,8 +122,11 @@ def _manifest(compiled: CompiledJob, package: Package) -> Manifest:
         model=list(pieces.outputs),
         homes=list(pieces.homes),
         spots=[
-            TaskPosition(*place, losses.get(task), stages.get(task)) for task, place in enumerate(plan_builder.places)
+            TaskPosition(*place, lanes.leaf_losses.get(leaf), lanes.leaf_stages.get(leaf))
+            for leaf, place in enumerate(plan_builder.leaf_places)
         ],
+        rule=plan_builder.rule,
+        rounds_in_period=plan_builder.rounds_in_period,
         tensors={name: spec.shape for name, spec in zip(package.names, specs, strict=True)},
         layout={name: (shape, list(slices)) for name, (shape, slices) in package.layout.items()},
         files=stored(package.files),

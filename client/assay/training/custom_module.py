@@ -10,12 +10,12 @@ import numpy as np
 import torch
 
 from assay.config.job_file import TrainingTable
-from assay.data.corpus import shuffled_passes
 from assay.training.loss_warnings import outcome_warnings
 from assay.training.methods.registry import write_tasks
 from assay.training.plans.local_runner import run_plan, task_room_bytes
 from assay.training.plans.model_shards import ModelShards
 from assay.training.plans.plan_builder import Output, PlanBuilder
+from assay.training.row_order import RowOrder, first_places, whole_rows
 from assay.util.errors import InputError
 from assay.util.home import compile_cache
 from assay.util.warning_log import engine_warnings
@@ -145,8 +145,10 @@ def compile_module(
     plan_builder, workload = PlanBuilder(), TensorWorkload(Learner(copy.deepcopy(module), loss), _columns(data))
     training = training or TrainingTable()
     outcome = write_tasks(plan_builder, workload, training, screened=screened)
-    places = workload.order(_MEASURED_BATCHES * training.batch_size, training.seed).reshape(_MEASURED_BATCHES, -1)
-    sample_loss = partial(_mean_loss, loss, [[each[rows] for each in workload.data] for rows in places])
+    places = first_places(workload.order, _MEASURED_BATCHES * training.batch_size, training.seed)
+    sample_loss = partial(
+        _mean_loss, loss, [[each[rows] for each in workload.data] for rows in places.reshape(_MEASURED_BATCHES, -1)]
+    )
     return ModuleJob(
         plan_builder, plan_builder.plan(), outcome.model, workload.learner, outcome.lanes.losses, sample_loss
     )
@@ -189,8 +191,9 @@ class TensorWorkload:
     def check(self) -> None:
         """The builder's loss is the definition, so there is nothing to compare it with."""
 
-    def order(self, count: int, seed: int) -> Array:
-        return shuffled_passes(len(self.data[0]), count, seed)
+    @property
+    def order(self) -> RowOrder[int]:
+        return whole_rows(self.place_count)
 
     def batch(self, data: Sequence[Value], places: Value) -> Sequence[Value]:
         return [each.take(places) for each in data]

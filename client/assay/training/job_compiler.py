@@ -63,7 +63,8 @@ class CompiledJob:
 
     @property
     def update_bytes(self) -> int:
-        return sum(max_stored_bytes(encoded_bytes((self.plan_builder.specs_of(x),))) for x in self.outcome.updates)
+        counted = ((self.plan_builder.specs_of(each), count) for each, count in self.outcome.counted_updates)
+        return sum(max_stored_bytes(encoded_bytes((specs,))) * count for specs, count in counted)
 
     @property
     def tokens_trained(self) -> int:
@@ -123,10 +124,12 @@ def explained(job: JobFile) -> Iterator[None]:
 
 def check_memory(compiled: CompiledJob, memory_bytes: int) -> None:
     plan_builder = compiled.plan_builder
-    needs = [plan_builder.recipes[task.recipe].demand.memory_bytes for task in plan_builder.tasks]
+    needs = [plan_builder.recipes[task.recipe].demand.memory_bytes for task in plan_builder.leaves]
     if (needed := max(needs)) > memory_bytes:
         shortage = f"needs {needed / 2**30:,.2f} GiB of memory, and only {memory_bytes / 2**30:,.2f} can be had"
-        if all(lane is None for need, (_, lane) in zip(needs, plan_builder.places, strict=True) if need > memory_bytes):
+        if all(
+            lane is None for need, (_, lane) in zip(needs, plan_builder.leaf_places, strict=True) if need > memory_bytes
+        ):
             raise compiled.job.error("training.lanes", f"a merge {shortage}. Use fewer lanes, or send fewer bits")
         raise memory_error(compiled.job, f"a task {shortage}")
 

@@ -1,25 +1,42 @@
-"""Computes the learning rate of each training step."""
+"""Computes the learning rate of each training step. Programs compute it, so that no table has an entry for each."""
 
 import math
 
 import numpy as np
 
 from assay.config.job_file import TrainingTable
-from assay_engine.tensor import Array
+from assay.training.row_order import evaluated
+from assay_engine.compiler.graph import Value
+from assay_engine.tensor import Array, DType
 
 _FINAL_RATE_SHARE = 0.1
 _MAX_WARMUP_STEPS = 1000
+_COSINE_TERMS = 7
 
 
-def learning_rates(training: TrainingTable) -> Array:
-    """Warms up linearly, and then decays along half a cosine to a tenth of the peak rate."""
-    total = training.rounds * training.steps
-    warmup = min(total // 10, _MAX_WARMUP_STEPS) if training.warmup_steps is None else training.warmup_steps
-    steps = np.arange(total, dtype=np.float64)
-    angle = np.pi * np.maximum(steps - warmup, 0) / max(total - warmup, 1)
-    # A series, because each mathematics library rounds its cosine in its own way.
-    cosine = np.polynomial.polynomial.polyval(angle * angle, [(-1) ** k / math.factorial(2 * k) for k in range(14)])
-    decay = _FINAL_RATE_SHARE + (1 - _FINAL_RATE_SHARE) * (1 + cosine) / 2
-    rates: Array = training.learning_rate * np.where(steps < warmup, (steps + 1) / max(warmup, 1), decay)
+def warmup_of(training: TrainingTable) -> int:
+    usual = min(training.rounds * training.steps // 10, _MAX_WARMUP_STEPS)
+    return usual if training.warmup_steps is None else training.warmup_steps
+
+
+def peak_rate(training: TrainingTable) -> Array:
     with np.errstate(over="ignore"):
-        return rates.astype(np.float32)
+        return np.array(training.learning_rate, np.float64).astype(np.float32)
+
+
+def rate_at(steps: Value, peak: Value, warmup: Value, total: Value) -> Value:
+    """Warms up linearly, and then decays along half a cosine to a tenth of the peak rate."""
+    angle = (steps - warmup).to(DType.F32) / (total - warmup).at_least(1).to(DType.F32) * (math.pi / 2)
+    # Half of one plus the cosine is the square of the half angle's, whose series is short.
+    cosine = angle.like(0.0)
+    for term in reversed(range(_COSINE_TERMS)):
+        cosine = cosine * (angle * angle) + (-1) ** term / math.factorial(2 * term)
+    decay = cosine * cosine * (1 - _FINAL_RATE_SHARE) + _FINAL_RATE_SHARE
+    return (steps < warmup).where((steps + 1).to(DType.F32) / warmup.at_least(1).to(DType.F32), decay) * peak
+
+
+def learning_rates(training: TrainingTable, every: int = 1) -> Array:
+    """The rates of a job's steps, or of one step in `every`, as programs compute them."""
+    total = training.rounds * training.steps
+    terms = [peak_rate(training), np.array(warmup_of(training), np.int64), np.array(total, np.int64)]
+    return evaluated(rate_at, np.arange(0, total, every, dtype=np.int64), terms)

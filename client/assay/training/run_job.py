@@ -80,10 +80,10 @@ def run_job(
         engine = open_backend(backend, threads, compile_cache(), devices)
         compiled, warnings = prepare(job, out, say, lanes=lanes)
         check_absences(absences, compiled.plan)
-        losses = dict(compiled.outcome.lanes.losses)
 
         def on_task(task: Task, outputs: Bundles) -> None:
-            loss = f": loss {float(outputs[losses[task.index]][0]):.3f}" if task.index in losses else ""
+            number = compiled.outcome.lanes.loss_output(task.index)
+            loss = "" if number is None else f": loss {float(outputs[number][0]):.3f}"
             say(f"Ran {compiled.plan_builder.labels[task.index]}{loss}")
 
         run = run_plan(compiled.plan_builder, ExactMachine(engine), compiled.outcome.model, on_task, threads, absences)

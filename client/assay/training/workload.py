@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
+from assay.training.row_order import RowOrder
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.learner import Learner
 from assay_engine.tensor import Array, Bundle, DType, Spec
@@ -28,8 +29,9 @@ class Workload(Protocol):
     def check(self) -> None:
         """Raises UnsupportedModelError if a program would not mean what the model does."""
 
-    def order(self, count: int, seed: int) -> Array:
-        """Returns the places of `count` rows as i64, in the order in which they are trained."""
+    @property
+    def order(self) -> RowOrder[int]:
+        """The rows that each epoch reads."""
 
     def batch(self, data: Sequence[Value], places: Value) -> Sequence[Value]: ...
 

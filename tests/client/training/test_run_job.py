@@ -7,13 +7,10 @@ import torch
 import transformers
 
 from assay.config.job_file import load_job
-from assay.config.method_defaults import MAX_UNSETTLED_ROUNDS
-from assay.data.corpus import window_starts
 from assay.models.loading import load_model
 from assay.training.compile_job import compile_job
 from assay.training.job_compiler import check_memory
 from assay.training.learning_rate_schedule import learning_rates
-from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
 from assay.training.plans.local_runner import run_plan
 from assay.training.run_job import run_job
 from assay.util.errors import InputError
@@ -32,7 +29,8 @@ def stock_adamw(module):
 
 
 def stock_task(compiled, task, module, optimiser):
-    starts, rates, _ = compiled.plan_builder.constants[compiled.plan.tasks[task].inputs[SCHEDULE_INPUT].root]
+    round_, lane = compiled.plan_builder.places[task]
+    starts, rates = compiled.lanes.places[round_, :, lane], compiled.lanes.rates[round_]
     for batch, rate in zip(starts.reshape(len(rates), -1), rates, strict=True):
         windows = torch.from_numpy(compiled.setup.corpus.train.tokens[batch[:, None] + np.arange(17)]).long()
         for group in optimiser.param_groups:
@@ -100,29 +98,12 @@ def test_the_learning_rate_warms_up_and_decays_along_a_cosine(tmp_path):
     np.testing.assert_allclose(rates, [*np.arange(1, 11) / 10, *cosine], rtol=1e-6)
 
 
-@pytest.mark.parametrize("tokens", [17, 18, 32, 33, 1000])
-def test_each_pass_reads_its_windows_once_and_stays_inside_the_stream(tokens):
-    starts = window_starts(tokens, 16, 600, seed=0)
-    assert 0 <= starts.min() <= starts.max() <= tokens - 17
-    first_pass = np.sort(starts[: max((tokens - 16) // 16, 1)])
-    assert (np.diff(first_pass) == 16).all()
-
-
 def test_documents_are_packed_without_learning_across_them(tmp_path):
     job = write_job(tmp_path, text="a" * 30, data={"train": ["text.txt", "more.txt"]})
     (tmp_path / "more.txt").write_text("b\n\n" * 10)
     train = compile_job(load_job(job)).setup.corpus.train
     assert bytes(train.tokens.tolist()) == b"a" * 30 + b"b\n\n" * 8
     assert np.flatnonzero(train.loss_mask == 0).tolist() == np.flatnonzero(train.positions == 0).tolist() == [0, 30]
-
-
-def test_a_long_job_caps_what_one_conviction_can_void(tmp_path):
-    tasks = compile_job(load_job(write_job(tmp_path, rounds=12, steps=1))).plan.tasks
-    merges = [task.index for task in tasks if task.quorum]
-    anchors = [None] * MAX_UNSETTLED_ROUNDS + merges
-    assert [task.anchor - 1 if task.anchor else None for task in tasks] == [a for a in anchors[:12] for _ in range(3)]
-    exposed = tasks[3 : 3 * MAX_UNSETTLED_ROUNDS]
-    assert tasks[2].exposure // 4 >= tasks[2].work + sum(task.work for task in exposed)
 
 
 @pytest.mark.parametrize(

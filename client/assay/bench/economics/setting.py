@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from assay.bench.economics.outcomes import GameEvent, Outcomes, mean
 from assay.market.job_terms import AuditSettings
-from assay.training.plans import plan_builder
+from assay.training.plans import stakes
 from assay_node.risk_policy import Policy
 from assay_protocol.contract_records import BASIS_POINTS
 
@@ -29,7 +29,7 @@ class MarketSetting:
     def shipped(segments: int, colluding: float, audit_settings: AuditSettings | None = None) -> "MarketSetting":
         audit_settings = audit_settings or AuditSettings()
         rate, sampled = audit_settings.audits(segments)
-        stake, spot_checks = plan_builder.STAKE_PER_WORK, float(Policy().spot_checks)
+        stake, spot_checks = stakes.STAKE_PER_WORK, float(Policy().spot_checks)
         return MarketSetting(
             segments, sampled, rate / BASIS_POINTS, stake, spot_checks, audit_settings.verifiers, colluding
         )

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 import transformers
 
-from assay.training.methods.parts.step_graph import FROZEN_INPUT, state_signature, step_graph
+from assay.training.methods.parts.step_graph import FROZEN_INPUT, SCHEDULE_INPUT, state_signature, step_graph
+from assay.training.row_order import whole_rows
 from assay.training.workload import weight_specs
 from assay_engine.compiler.adamw import AdamW
 from assay_engine.compiler.causal_lm import Batch, CausalLm
@@ -61,12 +62,14 @@ SHAPES = {
 @dataclass(frozen=True)
 class _Options:
     precision: str
+    batch_size: int
     accumulation: int = 1
 
 
 class _RandomText:
     description = None
     place_count = _TOKENS // 2
+    order = whole_rows(place_count)
 
     def __init__(self, shape: GpuShape) -> None:
         with torch.device("meta"):
@@ -85,9 +88,6 @@ class _RandomText:
     def check(self) -> None:
         """A stock Llama needs none."""
 
-    def order(self, count: int, seed: int) -> Array:
-        return (np.random.PCG64(seed).random_raw(count) % self.place_count).astype(np.int64)
-
     def batch(self, data: Sequence[Value], places: Value) -> Batch:
         return Batch.of_windows(data, places, self._length)
 
@@ -98,21 +98,38 @@ class _RandomText:
         return np.full(places.shape, self._length)
 
 
+class _FixedSchedule:
+    """Reads its rows and rates from tables, so that the pinned roots depend on the engine alone."""
+
+    def __init__(self, inputs: Sequence[Sequence[Value]]) -> None:
+        self._places, self._rates, self._key = inputs[SCHEDULE_INPUT]
+
+    def places(self, done: Value, batch_size: int) -> Value:
+        return self._places.take(done)
+
+    def key(self, done: Value) -> Value:
+        return self._key + done.to(self._key.dtype)
+
+    def rate(self, step: Value) -> Value:
+        return self._rates.take(step)
+
+
 class TrainingStep:
     """One training step: the gradient, the clipping and AdamW. Its inputs are the same on every machine."""
 
     def __init__(self, shape: GpuShape, precision: str) -> None:
-        text, options, optimiser = _RandomText(shape), _Options(precision), AdamW()
+        text, options, optimiser = _RandomText(shape), _Options(precision, shape.rows), AdamW()
         weights = weight_specs(text)
         self._state = state_signature(weights, options, optimiser)
-        schedule = [text.order(_STEPS * shape.rows, 1).reshape(_STEPS, -1), np.full(_STEPS, _RATE, "f4"), KEY.zeros()]
+        places = (np.random.PCG64(1).random_raw(_STEPS * shape.rows) % text.place_count).astype(np.int64)
+        schedule = [places.reshape(_STEPS, -1), np.full(_STEPS, _RATE, "f4"), KEY.zeros()]
         # The only constants are the rotary frequencies. These are near the usual ones, and exact.
         frozen = [
             np.ldexp(np.float32(1), -(np.arange(x.numel()) * 13 // x.numel())) for x in text.learner.constants.values()
         ]
         frozen.append(np.zeros(1, np.int8))
         inputs = with_presence((weights, self._state[1], *signature_of([schedule, text.data]), specs_of(frozen)))
-        folding, _ = fold_constants(step_graph(text, options, optimiser, inputs)[0], FROZEN_INPUT)
+        folding, _ = fold_constants(step_graph(text, options, optimiser, inputs, _FixedSchedule)[0], FROZEN_INPUT)
         self.program: Program = folding.program
         self._rest = [schedule, text.data, folding.bundle(frozen, ReferenceBackend()), [np.ones(len(inputs) - 1, "i1")]]
 

@@ -18,7 +18,7 @@ from assay.devnet.local_network import Localnet, first_alarm, localnet
 from assay.market import job_terms
 from assay.market.shares.terms import opening
 from assay.training.job_compiler import CompiledJob, memory_explained
-from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
+from assay.training.methods.parts.step_graph import SCHEDULE_INPUT
 from assay.training.plans.absent_inputs import absences_in
 from assay.training.plans.model_shards import ModelShards
 from assay.training.run_job import Say, TrainingReport, conclude, prepare

@@ -14,9 +14,8 @@ from assay.training.methods.parts.dense_codec import codec_for
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.merge import Arrivals, Bundles, Merge
 from assay.training.methods.parts.optimisers import SCALAR
-from assay.training.methods.parts.outlier_guard import NormLimits
 from assay.training.methods.parts.schedule import MethodResult
-from assay.training.methods.parts.sync_intervals import MethodContext, Timeline
+from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.parts.updates import WeightDelta
 from assay.training.plans.plan_builder import Output
 from assay_engine.compiler.graph import Value
@@ -28,35 +27,40 @@ _MOST_ALONE = 6
 
 def write(context: MethodContext) -> MethodResult:
     training, codec = context.training, codec_for(context.specs, context.training.bits)
-    timeline, steps = Timeline(context, anchors_on_lanes=True), steps_of(training)
+    # The first round has no late merge, so the second's inputs are not as far back as those of the rest.
+    timeline, steps = Timeline(context, head=2), steps_of(training)
     lanes = LaneTasks(context, [WeightDelta(codec)], timeline, extra=context.specs)
     specs = (context.specs, (*context.specs, *context.specs, SCALAR))
     rule = partial(_delayed_nesterov, training)
-    merge = Merge(context, timeline, codec, lanes.wire_specs(), specs, rule, remembers=True)
+    sizes = [math.sqrt(each / training.steps) for each in steps]
+    limits = replace(lanes.limits, most_alone=_MOST_ALONE * lanes.limits.least_median, sizes=sizes)
+    merge = Merge(context, timeline, codec, lanes.wire_specs(), specs, rule, limits, remembers=True)
     # A lane reads both merges, as a solver replays only its task's own parents.
     starts, state = [lanes.first_weights] * 2, [lanes.first_weights, context.plan_builder.zeros(specs[1])]
-    sizes = [math.sqrt(each / training.steps) for each in steps]
     updates: list[Output] = []
-    before: tuple[list[Output], NormLimits, list[Output]] | None = None
+    before: tuple[list[Output], SyncInterval, list[Output]] | None = None
     for interval in timeline.sync_intervals:
         made = [lanes.train(interval, lane, *starts, steps=count) for lane, count in enumerate(steps)]
-        usual = lanes.limits(interval)
-        limits = replace(usual, most_alone=_MOST_ALONE * usual.least_median, sizes=sizes)
-        merged = merge.write(
-            interval, state, made, limits, quorum=lambda n: -(-n // 2), patience_s=training.grace_seconds
-        )
+        merged = merge.write(interval, state, made, quorum=lambda n: -(-n // 2), patience_s=training.grace_seconds)
         first, seen, state = merged[0], merge.seen, [each.required() for each in merged]
         if before:
             merged = merge.write(
-                interval, state, *before[:2], name="late merge", quorum=lambda _: 0, patience_s=0, seen=before[2]
+                interval,
+                state,
+                before[0],
+                made_in=before[1],
+                name="late merge",
+                quorum=lambda _: 0,
+                patience_s=0,
+                seen=before[2],
             )
         starts, state = (
             [each.required(tolerant=True) for each in (merged[0], first)],
             [each.required() for each in merged],
         )
-        before = made, limits, seen
+        before = made, interval, seen
         updates += made
-    timeline.cover(lag=1)
+    timeline.close()
     return MethodResult(merged[0], updates, lanes)
 
 

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, TrainingTable
-from assay.config.method_defaults import MAX_FAN_IN, MAX_UNSETTLED_ROUNDS
+from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.methods.parts.dense_codec import BLOCK
-from assay.training.plans.plan_builder import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
+from assay.training.plans.stakes import STAKE_PER_WORK
 from assay_engine.compiler.top_k import MAX_ROW
 from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, TASK_GAS
 
@@ -42,7 +42,7 @@ class Forecast:
     gas: float
     lane_stake: float
     merge_stake: float
-    """Both in units of work, in the middle of a long job that has too many lanes to be redone."""
+    """Both in units of work."""
 
     @property
     def utilisation(self) -> float:
@@ -60,7 +60,6 @@ def forecast(given: ForecastInputs, training: TrainingTable) -> Forecast:
     transfer_s = (received + update if lanes > 1 else received) * 8 / (given.link_mbit * 1e6)
     work, merges = given.step_work * steps, groups + 1 if groups > 1 else 1
     training_s = work / given.units_per_second
-    exposed = given.step_work * training.steps * (MAX_UNSETTLED_ROUNDS - 1)
     inputs = lanes * (_LANE_INPUTS + 1) + merges * _MERGE_INPUTS
     return Forecast(
         update_bytes=update,
@@ -69,8 +68,8 @@ def forecast(given: ForecastInputs, training: TrainingTable) -> Forecast:
         transfer_s=transfer_s,
         seconds=training_s * (1 + _STORING_SHARE) + _FIXED_S + transfer_s,
         gas=(lanes + merges) * (TASK_GAS + DEFAULT_REPLAYED_SHARE * AUDIT_GAS) + inputs * INPUT_GAS,
-        lane_stake=STAKE_PER_WORK * work + STAKE_PER_VOIDABLE_WORK * exposed,
-        merge_stake=STAKE_PER_VOIDABLE_WORK * exposed * lanes,
+        lane_stake=STAKE_PER_WORK * work,
+        merge_stake=STAKE_PER_WORK * work,
     )
 
 

@@ -22,17 +22,24 @@ class _Module:
     def __init__(
         self, context: MethodContext, lanes: LaneTasks, sent: WeightDeltas, mixture: Mixture, level: int, number: int
     ) -> None:
-        self._lanes, self._name, specs = lanes, f"level {level + 1} module {number + 1} merge", sent.specs[level]
+        self._name, specs = f"level {level + 1} module {number + 1} merge", sent.specs[level]
         users = [lane for lane, path in enumerate(mixture.paths) if path[level] == number]
         codec, rule = sent.codecs[level], partial(nesterov, context.training)
-        self._merge = Merge(context, lanes.timeline, codec, sent.wires[level], (specs, specs), rule, lanes=users)
-        self._step_norm = lanes.step_norm(specs)
+        self._merge = Merge(
+            context,
+            lanes.timeline,
+            codec,
+            sent.wires[level],
+            (specs, specs),
+            rule,
+            walk_limits(lanes.step_norm(specs)),
+            lanes=users,
+        )
         self.weights = lanes.first_pieces[level]
         self._state = [self.weights, context.plan_builder.zeros(specs)]
 
     def merge(self, interval: SyncInterval, deltas: Sequence[Output]) -> Output:
-        limits = walk_limits(self._step_norm, self._lanes.rates[interval.round])
-        merged = self._merge.write(interval, self._state, deltas, limits, name=self._name)
+        merged = self._merge.write(interval, self._state, deltas, name=self._name)
         self._state, self.weights = [each.required() for each in merged], merged[0].required(tolerant=True)
         return merged[0]
 
@@ -42,8 +49,7 @@ def write(context: MethodContext) -> MethodResult:
     levels, (router, places) = levels_of(text.learner, training), route(text, training)
     mixture = Mixture("dipaco", tuple(training.modules or ()), 1, router)
     sent = WeightDeltas(context.specs, levels, training.bits)
-    # No one merge has every lane's update, so none could cap them all.
-    lanes, updates = LaneTasks(context, [sent], Timeline(context, anchors_on_lanes=True), shards=places), list[Output]()
+    lanes, updates = LaneTasks(context, [sent], Timeline(context, lists_all=True), shards=places), list[Output]()
     spots = [(level, number) for level, count in enumerate(mixture.modules) for number in range(count)]
     modules = {spot: _Module(context, lanes, sent, mixture, *spot) for spot in spots}
     for interval in lanes.timeline.sync_intervals:
@@ -51,8 +57,7 @@ def write(context: MethodContext) -> MethodResult:
         made = [lanes.train_pieces(interval, lane, *pieces) for lane, pieces in enumerate(starts)]
         model = [module.merge(interval, [each[level] for each in made]) for (level, _), module in modules.items()]
         updates += [each for pieces in made for each in pieces]
-    # It takes two rounds before every lane depends on a given merge.
-    lanes.timeline.cover(lag=2)
+    lanes.timeline.close()
 
     first = split(levels, list(zip(text.learner.weights, text.learner.weight_arrays(), strict=True)))
     tensors = {mixture.label(*spot) + name: each for spot in spots for name, each in first[spot[0]]}

@@ -34,9 +34,8 @@ class _Untrained(TrainingSchedule):
         return self._scoring.recipe()
 
     def note(self, loss: Output) -> None:
-        self.tasks.append(loss.task)
-        self.losses.append(loss)
-        self.trained.append(np.zeros(0, np.int64))
+        self.leaves.append(loss.task)
+        self.record_loss(loss, range(0))
 
 
 def write(context: MethodContext) -> MethodResult:
@@ -44,7 +43,7 @@ def write(context: MethodContext) -> MethodResult:
     router, places = route(text, training)
     start = _start(context, Mixture("dmoe", (training.lanes,), training.top_k, router))
     initial = [plan_builder.constant(list(start.member(each).values())) for each in range(training.lanes)]
-    timeline, scoring = Timeline(context, anchors_on_lanes=True), Scoring(context, text)
+    timeline, scoring = Timeline(context, lists_all=True), Scoring(context, text)
     final: dict[int, Output] = {}
     if training.trained_lanes:
         schedule: TrainingSchedule = (lanes := LaneTasks(context, [Exchange()], timeline, shards=places))
@@ -72,7 +71,7 @@ def write(context: MethodContext) -> MethodResult:
 
     gate = _write_gate(context, timeline, ExpertGate(start.mixture, scoring), answers)
     model = _write_experts(context, timeline, gate, initial, final)
-    timeline.cover()
+    timeline.close()
     homes = tuple(lane for lane in range(training.lanes) for _ in range(len(context.specs) + 1))
     return MethodResult(ModelShards(model, homes), list(answers.values()), schedule, start)
 
@@ -97,7 +96,7 @@ def _write_gate(context: MethodContext, timeline: Timeline, gate: ExpertGate, an
     (fitted,) = timeline.task(
         timeline.sync_intervals[-1],
         "gate",
-        range(training.lanes),
+        None,
         plan_builder.recipe(gate.stages()),
         [*inputs, plan_builder.constant(gate.terms)],
         quorum=math.ceil(len(trained) / 2),
@@ -120,6 +119,6 @@ def _write_experts(
         inputs += [final[lane].optional(default=first.root)] if lane in final else []
         name = f"expert {lane + 1}"
         model += timeline.task(
-            timeline.sync_intervals[-1], name, lanes, recipes[lane in final], inputs, patience_s=grace_s
+            timeline.sync_intervals[-1], name, None, recipes[lane in final], inputs, patience_s=grace_s
         )
     return tuple(model)

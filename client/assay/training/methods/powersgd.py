@@ -98,19 +98,18 @@ def write(context: MethodContext) -> MethodResult:
     state, updates = [lanes.first_weights, plan_builder.zeros(moments), plan_builder.constant(first)], list[Output]()
     for interval in timeline.sync_intervals:
         made = [lanes.train(interval, lane, state[0], state[2]) for lane in range(training.lanes)]
-        (p,) = agreeing.write(interval, [], made, lanes.limits(interval), name="basis merge")
+        (p,) = agreeing.write(interval, [], made, name="basis merge")
         for lane in range(training.lanes):
             inputs = [lanes.carry(lane), p.required()]
             sent, lanes.carries[lane] = timeline.task(
                 interval, f"lane {lane + 1}'s projection", lane, projecting, inputs
             )
             made.append(sent)
-        limits, rate = lanes.limits(interval), lanes.rate(interval)
-        merged = stepping.write(interval, [*state, p.required()], made[training.lanes :], limits, rate)
+        merged = stepping.write(interval, [*state, p.required()], made[training.lanes :])
         state = [each.required() for each in merged]
         updates += made
     # A projection means nothing beside another basis, so no edge is tolerant.
-    timeline.cover(is_strict=True)
+    timeline.close(is_strict=True)
     return MethodResult(merged[0], updates, lanes)
 
 

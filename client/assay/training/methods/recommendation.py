@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from assay.config.job_file import MAX_LANE_ROUNDS, TrainingTable
+from assay.config.job_file import MAX_LANE_TASKS, TrainingTable
 from assay.training.methods.cost_forecast import ForecastInputs, forecast
 from assay.util.errors import InputError
 
@@ -47,7 +47,7 @@ def advise(given: ForecastInputs, lanes: int, total_steps: int, gas_in_work: flo
     floors = {
         "shorter rounds would spend over a quarter of their pay on gas": gas_work / GAS_SHARE / given.step_work,
         "shorter rounds would spend too much of their time between tasks": unhurried,
-        "a plan has no room for more rounds": total_steps / (MAX_LANE_ROUNDS // lanes),
+        "a plan has no room for more rounds": total_steps / (MAX_LANE_TASKS // lanes),
     }
     most_steps = min(max(_LONGEST_ROUND_S / step_s, 1), _MAX_STEPS)
     if lanes == 1:

@@ -25,7 +25,7 @@ def write_tasks(
     method = import_module(f"assay.training.methods.{training.method.replace('-', '_')}")
     with collector_paused():
         result: MethodResult = method.write(MethodContext(plan_builder, workload, training, screened, fan_in))
-    return result
+    return result.in_plan(plan_builder.rule)
 
 
 @contextmanager

@@ -67,25 +67,31 @@ def write(context: MethodContext) -> MethodResult:
     timeline = Timeline(context, len(parts), "fragment")
     lanes = LaneTasks(context, parts, timeline, kept=(*context.specs, SCALAR), extra=(SCALAR,))
     merges = [
-        Merge(context, timeline, x.codec, lanes.wire_specs(n), (context.specs, x.specs), partial(x.merged, training))
+        Merge(
+            context,
+            timeline,
+            x.codec,
+            lanes.wire_specs(n),
+            (context.specs, x.specs),
+            partial(x.merged, training),
+            walk_limits(lanes.step_norm(x.specs)),
+        )
         for n, x in enumerate(parts)
     ]
     shared, momenta = lanes.first_weights, [plan_builder.zeros(each.specs) for each in parts]
     starts, updates = [shared] * _DELAY, list[Output]()
     for interval in timeline.sync_intervals:
-        number, end = interval.number % len(parts), interval.round * training.steps + interval.steps.stop
+        number = interval.number % len(parts)
         share = plan_builder.constant([np.array(training.mixing if interval.number >= _DELAY else 1, np.float32)])
         made = [
             lanes.train(interval, lane, starts[interval.number], share, exchange=number)
             for lane in range(training.lanes)
         ]
-        rates = lanes.rates.reshape(-1)[max(end - training.steps, 0) : end]
-        limits = walk_limits(lanes.step_norm(parts[number].specs), rates)
-        weights, momentum = merges[number].write(interval, [shared, momenta[number]], made, limits)
+        weights, momentum = merges[number].write(interval, [shared, momenta[number]], made)
         shared, momenta[number] = weights.required(), momentum.required()
         starts.append(weights.required(tolerant=True))
         updates += made
-    timeline.cover(can_redo=True)
+    timeline.close(can_redo=True)
     return MethodResult(weights, updates, lanes)
 
 

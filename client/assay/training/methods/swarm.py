@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
 from assay.training.methods.diloco import nesterov
 from assay.training.methods.parts.merge import Merge
 from assay.training.methods.parts.outlier_guard import walk_limits
+from assay.training.methods.parts.position import LANES_IN_BLOCK
 from assay.training.methods.parts.schedule import MethodResult, TrainingSchedule
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.pipeline.full_trace import Signal, trace_whole
@@ -34,7 +33,7 @@ class Pipelines(TrainingSchedule):
     def __init__(self, context: MethodContext, layout: StageLayout) -> None:
         plan_builder, training = context.plan_builder, context.training
         super().__init__(context, Timeline(context, training.steps))
-        self._plan_builder, self._layout, stages = plan_builder, layout, range(training.stages)
+        self._layout, stages = layout, range(training.stages)
         self.updates = [OptimiserStep(context, layout.homes, stage) for stage in stages]
         weights, constants = context.workload.learner.weight_arrays(), layout.whole.constants
         self.first_weights = list(map(plan_builder.constant, split(layout.homes, weights)))
@@ -61,33 +60,41 @@ class Pipelines(TrainingSchedule):
         """Returns each stage's new weights, or at the end of a round that is merged, their pseudo-gradient."""
         waves, learnt = range(self._training.waves), dict[int, dict[str, Output]]()
         signals: list[dict[Signal, Output]] = [{} for _ in waves]
-        schedules = [self._schedule(interval, lane, wave) for wave in waves]
+        count = self._training.accumulation // len(waves)
+        batches = [range(wave * count, (wave + 1) * count) for wave in waves]
+        # These give the rows and the random numbers that a lane which held the whole model would have.
+        schedules = [self.timeline.schedule(interval, lane % LANES_IN_BLOCK, first_batch=x.start) for x in batches]
+        placing = self.counter_and_block(lane)
         for each in self._layout.passes:
             recipes, outputs = self._passes[each], dict[str, Output]()
             for wave in waves:
                 sums = [outputs["sums"].required()] if "sums" in outputs else recipes.first_sums
-                inputs = [schedules[wave], self._data, self._constants[each.stage]]
+                inputs = [schedules[wave], self._data, self._constants[each.stage], *placing]
                 inputs += [*(signals[wave][signal].required() for signal in each.receives), *sums]
                 recipe, names = recipes.last if wave == waves[-1] else recipes.earlier
                 name = f"{each.name} {wave + 1}" if len(waves) > 1 else each.name
                 made = self._task(interval, lane, each.stage, name, recipe, inputs)
                 outputs = dict(zip(names, made, strict=True))
-                self._record(each, outputs, self.stage_states[lane][each.stage], signals[wave], schedules[wave])
+                self._record(each, outputs, self.stage_states[lane][each.stage], signals[wave], batches[wave])
             if each.learns:
                 learnt[each.stage] = outputs
         squares = [learnt[stage]["squares"].required() for stage in sorted(learnt)]
         return [self._update(interval, lane, stage, learnt[stage]["gradients"], squares) for stage in sorted(learnt)]
 
     def _record(
-        self, each: StagePass, outputs: dict[str, Output], held: _StageState, signals: dict[Signal, Output], rows: Input
+        self,
+        each: StagePass,
+        outputs: dict[str, Output],
+        held: _StageState,
+        signals: dict[Signal, Output],
+        batches: range,
     ) -> None:
         held.affinity = outputs["affinity"].carried(default=self._affinity.root)
         if each.sends:
             signals[each.sends] = outputs["sent"]
             self.sent.append(outputs["sent"])
         if each.has_loss:
-            self.losses.append(outputs["loss"])
-            self.trained.append(self._plan_builder.constants[rows.root][0])
+            self.record_loss(outputs["loss"], batches)
 
     def _update(
         self, interval: SyncInterval, lane: int, stage: int, gradients: Output, squares: Sequence[Input]
@@ -96,8 +103,13 @@ class Pipelines(TrainingSchedule):
         opens, closes = (training.lanes > 1 and step == each for each in (0, training.steps - 1))
         if (kind := (stage, opens, closes)) not in self._update_recipes:
             self._update_recipes[kind] = self._plan_builder.recipe([(self.updates[stage].program(opens, closes), 1)])
-        rate = self._plan_builder.constant([np.array(self.rates[interval.round, step])])
-        inputs = [held.state, gradients.required(), rate, *squares]
+        inputs = [
+            held.state,
+            gradients.required(),
+            self.timeline.schedule(interval),
+            self._plan_builder.counter(),
+            *squares,
+        ]
         inputs += [held.origin] if closes and held.origin else []
         made, affinity, state, *origin = self._task(interval, lane, stage, "update", self._update_recipes[kind], inputs)
         held.weights, held.state = made.required(), state.required()
@@ -112,16 +124,9 @@ class Pipelines(TrainingSchedule):
         label = (f"lane {lane + 1}, " if training.lanes > 1 else "") + f"stage {stage + 1} {name}"
         inputs = [held.weights, held.affinity, *rest]
         outputs = self.timeline.task(interval, label, lane, recipe, inputs, patience_s=training.grace_seconds)
-        self.tasks.append(outputs[0].task)
-        self.stages[outputs[0].task] = stage
+        self.leaves.append(outputs[0].task)
+        self.leaf_stages[outputs[0].task] = stage
         return outputs
-
-    def _schedule(self, interval: SyncInterval, lane: int, wave: int) -> Input:
-        """The rows and the random numbers that a lane which held the whole model would have for these batches."""
-        count = self._training.accumulation // self._training.waves
-        first = interval.steps.start * self._training.accumulation + wave * count
-        rows = self.places[interval.round, first : first + count, lane].copy()
-        return self._plan_builder.constant([rows, self.key(lane, interval.round) + np.int32(first)])
 
 
 class _PassRecipes:
@@ -141,13 +146,12 @@ class _StageMerge:
     def __init__(self, context: MethodContext, lanes: Pipelines, stage: int) -> None:
         self._lanes, self._stage, updates = lanes, stage, lanes.updates[stage]
         wire, rule = updates.program(True, True).result_signature[0], partial(nesterov, context.training)
-        self._merge = Merge(context, lanes.timeline, updates.codec, wire, (updates.specs,) * 2, rule)
+        limits = walk_limits(updates.optimiser.step_norm(updates.specs))
+        self._merge = Merge(context, lanes.timeline, updates.codec, wire, (updates.specs,) * 2, rule, limits)
         self._shared = [lanes.first_weights[stage], context.plan_builder.zeros(updates.specs)]
-        self._step_norm = updates.optimiser.step_norm(updates.specs)
 
     def write(self, interval: SyncInterval, deltas: Sequence[Output]) -> Output:
-        limits = walk_limits(self._step_norm, self._lanes.rates[interval.round])
-        merged = self._merge.write(interval, self._shared, deltas, limits, name=f"stage {self._stage + 1} merge")
+        merged = self._merge.write(interval, self._shared, deltas, name=f"stage {self._stage + 1} merge")
         self._shared = [each.required() for each in merged]
         for lane in self._lanes.stage_states:
             lane[self._stage].weights = merged[0].required(tolerant=True)
@@ -156,7 +160,7 @@ class _StageMerge:
 
 def write(context: MethodContext) -> MethodResult:
     training = context.training
-    layout = lay_out(trace_whole(context, training.accumulation // training.waves), training.stages, training.cuts)
+    layout = lay_out(trace_whole(context), training.stages, training.cuts)
     lanes, deltas = Pipelines(context, layout), list[Output]()
     merges = [_StageMerge(context, lanes, stage) for stage in range(training.stages) if training.lanes > 1]
     for interval in lanes.timeline.sync_intervals:
@@ -165,6 +169,5 @@ def write(context: MethodContext) -> MethodResult:
         if merges and interval.steps.stop == training.steps:
             model = [merge.write(interval, each) for merge, each in zip(merges, zip(*made, strict=True), strict=True)]
             deltas += [each for lane in made for each in lane]
-    # A step's anchor is one stage's last task. Only the next step's anchor depends on the other stages' tasks.
-    lanes.timeline.cover(lag=1)
+    lanes.timeline.close(stages=lanes.leaf_stages)
     return MethodResult(ModelShards(tuple(model), layout.homes), [*lanes.sent, *deltas], lanes)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from assay.config.job_file import JobFile
-from assay.data.corpus import Corpus, shuffled_passes, window_starts
+from assay.data.corpus import Corpus
 from assay.data.packing import lay_out
 from assay.data.sources import Sources
 from assay.models.export import Package
@@ -19,6 +19,7 @@ from assay.training.data_report import data_report
 from assay.training.default_rates import with_default_rate
 from assay.training.objectives.training_setup import ModelOrigin, TrainingSetup
 from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay.training.row_order import RowOrder, text_windows, whole_rows
 from assay.training.workload import frozen_bundle
 from assay_engine.backend_interface import Backend
 from assay_engine.compiler.causal_lm import Batch, CausalLm, PackingError
@@ -80,10 +81,9 @@ class LanguageWorkload:
             remedy = "Set packing = false" if self.corpus.stride > 1 else "Join the files into one"
             raise self._job.error("data.train", f"{error}. {remedy}") from error
 
-    def order(self, count: int, seed: int) -> Array:
-        if self.corpus.stride > 1:
-            return shuffled_passes(self.place_count, count, seed)
-        return window_starts(self.corpus.split, self.length, count, seed)
+    @property
+    def order(self) -> RowOrder[int]:
+        return whole_rows(self.place_count) if self.corpus.stride > 1 else text_windows(self.corpus.split, self.length)
 
     def batch(self, data: Sequence[Value], places: Value) -> Batch:
         return Batch.of_windows(data, places * self.corpus.stride if self.corpus.stride > 1 else places, self.length)

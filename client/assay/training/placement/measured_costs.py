@@ -9,6 +9,7 @@ import numpy as np
 
 from assay.training.methods.diloco import nesterov
 from assay.training.methods.parts.merge import Merge
+from assay.training.methods.parts.outlier_guard import walk_limits
 from assay.training.methods.parts.sync_intervals import MethodContext, MethodError, Timeline
 from assay.training.methods.pipeline.full_trace import FROZEN, WEIGHTS, trace_whole
 from assay.training.methods.pipeline.optimiser_step import OptimiserStep
@@ -28,7 +29,7 @@ class MeasuredCosts:
 
     def __init__(self, context: MethodContext) -> None:
         training = context.training
-        self._context, self._whole = context, trace_whole(context, training.accumulation // training.waves)
+        self._context, self._whole = context, trace_whole(context)
         self._cuts = tuple(possible_cuts(self._whole))
         if not self._cuts:
             raise MethodError("this model has no place for a cut. Use another method")
@@ -105,7 +106,15 @@ def _update_kinds(steps: int, lanes: int) -> Counter[tuple[bool, bool]]:
 
 def _merge(context: MethodContext, updates: OptimiserStep, closing: Program) -> dict[str, float]:
     wire = closing.result_signature[0]
-    Merge(context, Timeline(context), updates.codec, wire, (updates.specs,) * 2, partial(nesterov, context.training))
+    Merge(
+        context,
+        Timeline(context),
+        updates.codec,
+        wire,
+        (updates.specs,) * 2,
+        partial(nesterov, context.training),
+        walk_limits(1.0),
+    )
     (recipe,) = context.plan_builder.recipes.values()
     return {
         "merge_work": units_of(recipe.stages),

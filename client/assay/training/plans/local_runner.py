@@ -13,7 +13,7 @@ from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
 from assay_protocol.claims import Result
 from assay_protocol.computation import Computation, Machine, segment_ends
-from assay_protocol.plan import Origin, Task
+from assay_protocol.plan import Origin, Plan, Task
 from assay_protocol.pricing import PROCESS_BYTES
 
 
@@ -39,17 +39,13 @@ def run_plan(
     absences: Absences | None = None,
 ) -> LocalRun:
     shards = ModelShards.of(wanted)
-    last_reader = {
-        Output(each.source, each.output): task.index
-        for task in plan_builder.tasks
-        for each in task.inputs
-        if each.origin is Origin.OUTPUT
-    } | dict.fromkeys(shards.outputs, len(plan_builder.tasks))
+    plan = Plan(tuple(plan_builder.leaves), plan_builder.rule)
+    last_reader = dict.fromkeys(shards.outputs, len(plan.tasks))
     live: dict[Output, Bundle] = {}
     seconds = 0.0
-    for task in plan_builder.tasks:
+    for task in plan.tasks:
         absent = set((absences or {}).get(task.index, ()))
-        inputs = _inputs(task, plan_builder.constants, live, absent)
+        inputs = _inputs(task, plan_builder, live, absent)
         computation = Computation.of(
             plan_builder.recipes[task.recipe].stages, inputs, presence=~sum(1 << x for x in absent)
         )
@@ -58,20 +54,22 @@ def run_plan(
         _, outputs = _solve(machine, computation, task.segments, threads)
         seconds += time.perf_counter() - started
         on_task(task, outputs)
+        for child in plan.children(task.index):
+            for read in (Output(*each) for each in plan.tasks[child].reads if each[0] == task.index):
+                last_reader[read] = max(child, last_reader.get(read, 0))
         live |= {Output(task.index, number): bundle for number, bundle in enumerate(outputs)}
-        live = {output: bundle for output, bundle in live.items() if last_reader.get(output, 0) > task.index}
+        last_reader = {output: reader for output, reader in last_reader.items() if reader > task.index}
+        live = {output: bundle for output, bundle in live.items() if output in last_reader}
         del inputs, computation, outputs
     model = shards.joined([live[each] for each in shards.outputs])
     return LocalRun(model, bundle_root(model, threads), seconds)
 
 
-def _inputs(
-    task: Task, constants: Mapping[Root, Bundle], live: Mapping[Output, Bundle], absent: set[int]
-) -> Sequence[Bundle]:
+def _inputs(task: Task, plan_builder: PlanBuilder, live: Mapping[Output, Bundle], absent: set[int]) -> Sequence[Bundle]:
     return [
         live[Output(each.source, each.output)]
         if each.origin is Origin.OUTPUT and place not in absent
-        else constants[each.root]
+        else plan_builder.given(task.index, each)
         for place, each in enumerate(task.inputs)
     ]
 

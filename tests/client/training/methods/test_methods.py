@@ -5,20 +5,15 @@ import pytest
 import torch
 from torch import nn
 
-from assay.config.job_file import load_job
 from assay.config.method_defaults import UNSPLIT
 from assay.devnet.cheats.machines import Poisoner
-from assay.market.job_terms import FULL_REPLAY, draft_terms
-from assay.training.compile_job import compile_job
-from assay.training.methods.parts.sync_intervals import MAX_REDONE_LANES
 from assay.training.methods.streaming_diloco import fragments_of
 from assay.training.plans.local_runner import run_plan
 from assay.util.errors import InputError
 from assay_engine.backends import open_backend
 from assay_protocol.computation import ExactMachine
-from assay_protocol.plan import Need, Origin, Plan
+from assay_protocol.plan import Need, Origin
 from helpers.published_rules import Run
-from helpers.tiny_jobs import CONFIG, write_job
 from helpers.toy_problem import Toy, loss, toy_plan
 
 REFERENCE = ExactMachine(open_backend("reference"))
@@ -145,86 +140,6 @@ def test_a_lane_that_leaves_and_one_that_joins_afresh_do_not_spoil_the_run(metho
 
     assert not np.array_equal(clean, troubled)
     assert gain(troubled) > 0.7 * gain(clean) > 0
-
-
-def reopened_by(tasks, convicted, is_strict=False):
-    """The tasks that a conviction reopens, by the market's rules, of those that its anchor lets start."""
-    void, stale, waiting = {convicted}, set(), set()
-    for task in tasks[convicted + 1 :]:
-        parents = [each for each in task.inputs if each.origin is Origin.OUTPUT]
-        if task.anchor - 1 in void | stale | waiting or any(each.source in waiting for each in parents):
-            waiting.add(task.index)
-        elif any(each.source in void and each.need is not Need.OPTIONAL for each in parents):
-            void.add(task.index)
-        elif any(each.source in void | stale and (is_strict or not each.tolerant) for each in parents):
-            stale.add(task.index)
-    return (void | stale) - {convicted}
-
-
-@pytest.fixture
-def bare_stakes(monkeypatch):
-    monkeypatch.setattr("assay.training.plans.plan_builder.STAKE_PER_WORK", 1)
-    monkeypatch.setattr("assay.training.plans.plan_builder.STAKE_PER_VOIDABLE_WORK", 1)
-    monkeypatch.setattr("assay.training.plans.plan_builder.STAKE_PER_REDONE_WORK", 1)
-    # Finer units, so that tasks of different kinds differ in work.
-    monkeypatch.setattr("assay_protocol.pricing.OPERATIONS_PER_UNIT", 1000)
-
-
-def check_stakes(plan_builder, slack):
-    tasks = Plan.decode(plan_builder.plan().encode()).tasks
-    reopened = np.array([sum(tasks[index].work for index in reopened_by(tasks, task.index)) for task in tasks])
-    if plan_builder.redoes:
-        # A redo may come after a false update's own lane has been run again.
-        redone = [sum(tasks[index].work for index in reopened_by(tasks, task.index, True)) for task in tasks]
-        reopened = redone + np.where([lane is None for _, lane in plan_builder.places], 0, reopened)
-    covered = np.array([task.exposure - task.work for task in tasks])
-    assert (covered >= reopened).all()
-    assert covered.sum() < slack * reopened.sum()
-
-
-@pytest.mark.parametrize(("fan_in", "redone_lanes"), [(None, MAX_REDONE_LANES), (2, MAX_REDONE_LANES), (2, 0)])
-@pytest.mark.parametrize("method", UNSPLIT)
-def test_each_stake_covers_the_work_that_its_conviction_reopens(method, fan_in, redone_lanes, bare_stakes, monkeypatch):
-    monkeypatch.setattr("assay.training.methods.parts.sync_intervals.MAX_REDONE_LANES", redone_lanes)
-    check_stakes(toy_plan(Toy([(16, 16)]), method=method, rounds=11, steps=2, fan_in=fan_in)[0], 1.2)
-
-
-@pytest.mark.full
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"method": "swarm", "lanes": 1, "steps": 4},
-        {"method": "swarm", "lanes": 2, "steps": 5},
-        {"method": "dipaco"},
-        {"method": "dmoe"},
-    ],
-)
-def test_so_does_each_in_a_model_that_is_split(tmp_path, options, bare_stakes):
-    job = write_job(tmp_path, CONFIG | {"num_hidden_layers": 2}, rounds=12, **options)
-    check_stakes(compile_job(load_job(job)).plan_builder, 2)
-
-
-@pytest.mark.parametrize(
-    ("options", "redoes"),
-    [
-        *(({"method": each}, each not in ("lofi", "async-diloco", "powersgd")) for each in UNSPLIT),
-        ({"method": "diloco", "lanes": 1}, False),
-        ({"method": "diloco", "rounds": 1}, False),
-        ({"method": "diloco", "lanes": MAX_REDONE_LANES}, True),
-        ({"method": "diloco", "lanes": MAX_REDONE_LANES + 1}, False),
-    ],
-    ids=str,
-)
-def test_a_job_redoes_if_a_few_lanes_would_keep_work_from_spoiled_weights(options, redoes):
-    plan_builder = toy_plan(**options)[0]
-    assert draft_terms(plan_builder, plan_builder.plan(), 1, FULL_REPLAY, 0).redoes == redoes
-
-
-def test_a_private_job_does_not_redo(tmp_path):
-    job = write_job(tmp_path, seed=6_150_273_948_816_305_427)
-    assert compile_job(load_job(job)).plan_builder.redoes
-    job.write_text(job.read_text() + "[privacy]\n")
-    assert not compile_job(load_job(job)).plan_builder.redoes
 
 
 def test_a_streaming_lane_never_waits_for_the_fragment_that_it_has_just_sent():

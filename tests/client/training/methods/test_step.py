@@ -5,7 +5,6 @@ import pytest
 
 from assay.config.job_file import load_job
 from assay.training.compile_job import compile_job
-from assay.training.methods.parts.lane_task import SCHEDULE_INPUT
 from assay_engine.commitments import state_root
 from assay_engine.reference import ReferenceBackend
 from assay_engine.validation import cost_of
@@ -24,8 +23,10 @@ def step_of(compiled):
     return compiled.lanes.recipe.stages[1][0]
 
 
-def first_task(compiled, steps=None):
-    inputs = [compiled.plan_builder.constants[each.root] for each in compiled.plan.tasks[0].inputs]
+def first_task(compiled, steps=None, placed_as=0):
+    """It may take the position in the job of another task."""
+    own, placed = (compiled.plan.tasks[each].inputs for each in (0, placed_as))
+    inputs = [compiled.plan_builder.given(placed_as, each) for each in (*own[:2], *placed[2:])]
     computation = Computation.of(compiled.lanes.recipe.stages, inputs, presence=-1)
     return ExactMachine(BACKEND).advance(computation, [], range(steps or computation.steps))
 
@@ -43,11 +44,10 @@ def test_adapters_have_their_own_dropout(tmp_path):
 
 def test_every_seed_lane_round_and_step_draws_its_own_masks(tmp_path):
     # The batches are all alike and the weights all but still, so only the masks can move the loss.
-    jobs = [job(tmp_path, DROPPING, text="ab" * 10, learning_rate=1e-30, seed=seed) for seed in (0, 1)]
-    tasks = [(each, task) for each in jobs for task in each.plan.tasks if not task.quorum]
-    keys = {each.plan_builder.constants[task.inputs[SCHEDULE_INPUT].root][2].tobytes() for each, task in tasks}
-    assert len(keys) == 8
-    assert len(np.unique(jobs[0].lanes.places[0, :, 0].sum(1))) < 3
+    jobs = [job(tmp_path, DROPPING, text="a" * 20, learning_rate=1e-30, rounds=4, seed=seed) for seed in (0, 1)]
+    assert jobs[0].plan.rule.repeats
+    tasks = [(each, task.index) for each in jobs for task in each.plan.tasks if not task.quorum]
+    assert len({float(first_task(each, 2, task)[2][1]) for each, task in tasks}) == len(tasks) == 16
     losses = np.diff([first_task(jobs[0], steps)[2][1] for steps in (1, 2, 3, 4)])
     assert np.diff(np.sort(losses)).min() > 1e-5
 

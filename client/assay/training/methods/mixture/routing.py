@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from assay.config.job_file import MAX_JOB_ROWS, TrainingTable
+from assay.config.job_file import MAX_LISTED_ROWS, TrainingTable
 from assay.models.mixtures.router import NO_TOKEN, Router, fit_router
 from assay.training.methods.parts.sync_intervals import MethodContext, MethodError
 from assay.training.objectives.sft import LanguageWorkload
+from assay.training.row_order import first_places
 from assay_engine.compiler.block_boundaries import blocks_of
 from assay_engine.compiler.learner import Learner
 from assay_engine.tensor import Array
@@ -37,12 +38,12 @@ def route(text: LanguageWorkload, training: TrainingTable) -> Routes:
     if text.earlier:
         router = text.earlier.mixture.router
     else:
-        sample = _prefixes(text, text.order(_SAMPLE_ROWS, training.seed), training.prefix)
+        sample = _prefixes(text, first_places(text.order, _SAMPLE_ROWS, training.seed), training.prefix)
         router = fit_router(sample, training.lanes, text.vocabulary, training.prefix)
 
     shape = (training.rounds, training.steps * training.accumulation, training.lanes, training.batch_size)
     places = np.zeros(shape, np.int64)
-    pool = text.order(min(max(2 * places.size, _SAMPLE_ROWS), MAX_JOB_ROWS), training.seed)
+    pool = first_places(text.order, min(max(2 * places.size, _SAMPLE_ROWS), MAX_LISTED_ROWS), training.seed)
     parts = np.split(pool, range(_SAMPLE_ROWS, len(pool), _SAMPLE_ROWS))
     homes = np.concatenate([router.choices(_prefixes(text, each, router.prefix)) for each in parts])
     for lane in training.trained_lanes:

@@ -9,6 +9,7 @@ from assay.training.methods.parts.sync_intervals import MethodContext
 from assay.training.objectives.sft import LanguageWorkload
 from assay.training.plans.plan_builder import Recipe
 from assay.training.plans.trace_cache import TracedPrograms, cached
+from assay.training.row_order import first_places
 from assay.training.workload import frozen_bundle
 from assay_engine.compiler.graph import Graph
 from assay_engine.compiler.reductions import total_of_all
@@ -26,7 +27,7 @@ class Scoring:
     def __init__(self, context: MethodContext, text: LanguageWorkload) -> None:
         self._plan_builder, self._text, training = context.plan_builder, text, context.training
         batches = min(math.ceil(_ASKED_TOKENS / (text.rows * text.length)), training.steps * training.accumulation)
-        starts = text.order(batches * text.rows, training.seed + 1) * text.corpus.stride
+        starts = first_places(text.order, batches * text.rows, training.seed ^ 1) * text.corpus.stride
         window, stream = starts[:, None] + np.arange(text.length), text.corpus.whole
         self.tokens, counts = stream.tokens[window], stream.loss_mask[window + 1] != 0
         self.shares = (counts / max(counts.sum(), 1)).astype(np.float32)

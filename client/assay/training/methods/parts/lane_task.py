@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from assay.training.methods.parts.optimisers import GradientOnly, Optimiser, optimiser_for
-from assay.training.methods.parts.outlier_guard import NormLimits, walk_limits
+from assay.training.methods.parts.outlier_guard import NO_FLOOR, NormLimits, walk_limits
+from assay.training.methods.parts.position import BLOCK_SPECS, LANES_IN_BLOCK, SCHEDULE_SPECS
 from assay.training.methods.parts.schedule import TrainingSchedule
 from assay.training.methods.parts.screen import compile_screen
 from assay.training.methods.parts.step_graph import state_signature
@@ -27,8 +28,7 @@ from assay_engine.tensor import Array, Bundle, DType, Spec, specs_of
 from assay_engine.validation import cost_of
 from assay_protocol.computation import with_presence
 from assay_protocol.plan import NO_SCREEN, Input
-
-SCHEDULE_INPUT = 2
+from assay_protocol.plan_rule import COUNTER_SPECS
 
 _INTERPRETED_ELEMENTS = 1 << 26
 
@@ -40,10 +40,11 @@ def folded_bundle(folding: Folding, frozen: Bundle) -> Bundle:
 
 
 class LaneTasks(TrainingSchedule):
-    """A task reads weights, a carry, its schedule, the data, the model's constants and perhaps one more input.
+    """A task reads weights, a carry, its schedule, the data, the constants, the counter and its block of lanes.
 
-    It outputs what the method publishes, the carry, and its mean loss. The carry is the optimiser's state, and then
-    whatever the method keeps. Where the weights are in pieces, all but the first come last, as inputs and as outputs.
+    It may read one more input. It outputs what the method publishes, the carry, and its mean loss. The carry
+    is the optimiser's state, and then whatever the method keeps. Where the weights are in pieces, all but the first
+    come last, as inputs and as outputs.
     """
 
     def __init__(
@@ -57,19 +58,20 @@ class LaneTasks(TrainingSchedule):
         extra: Sequence[Spec] = (),
         shards: Array | None = None,
     ) -> None:
-        """`shards` gives each lane's rows, for methods that route the data."""
+        """`shards` gives each lane's rows, for methods that route the data. Their timeline must list every interval."""
         plan_builder, workload, training = context.plan_builder, context.workload, context.training
         super().__init__(context, timeline or Timeline(context))
-        self._plan_builder, homes = plan_builder, exchanges[0].homes
-        self.places = self.places if shards is None else shards
+        self._shards, homes = shards, exchanges[0].homes
+        if shards is not None:
+            self.places = shards
         self._sends_gradients = isinstance(optimiser, GradientOnly)
         self._optimiser = optimiser or optimiser_for(training, workload.learner)
-        self._most_steps = max(len(interval.steps) for interval in self.timeline.sync_intervals)
 
         weights, frozen = workload.learner.weight_arrays(), frozen_bundle(workload.learner)
         self._state = state_signature(self.weight_specs, training, self._optimiser)
         self.carry_specs = (*self._state[1], *kept)
-        fixed = map(specs_of, (self._schedule(self.timeline.sync_intervals[0], 0, 1), workload.data, frozen))
+        schedule = (*SCHEDULE_SPECS, *specs_of(self._rows(self.timeline.sync_intervals[0], 0)))
+        fixed = schedule, specs_of(workload.data), specs_of(frozen), COUNTER_SPECS, BLOCK_SPECS
         first, *others = map(tuple, split(homes, self.weight_specs))
         self._inputs = with_presence((first, self.carry_specs, *fixed, *others, *([tuple(extra)] if extra else [])))
         step = compile_step(workload, training, self._optimiser, self._inputs)
@@ -99,19 +101,15 @@ class LaneTasks(TrainingSchedule):
     def wire_specs(self, exchange: int = 0) -> tuple[Spec, ...]:
         return self._ends[exchange][1].result_signature[0]
 
-    def rate(self, interval: SyncInterval) -> float:
-        return float(self.rates[interval.round, interval.steps.start])
-
     def step_norm(self, specs: Sequence[Spec] | None = None) -> float:
         """The norm of one step over these weights, assuming that every weight moves equally far."""
         share = sum(x.count for x in specs or self.weight_specs) / sum(x.count for x in self.weight_specs)
         return self._optimiser.step_norm(self.weight_specs) * math.sqrt(share)
 
-    def limits(self, interval: SyncInterval) -> NormLimits:
+    @property
+    def limits(self) -> NormLimits:
         """Norm limits for a round's pseudo-gradients. A single gradient has no floor, as its size cannot be known."""
-        if self._sends_gradients:
-            return NormLimits(least_median=0.0)
-        return walk_limits(self.step_norm(), self.rates[interval.round])
+        return NO_FLOOR if self._sends_gradients else walk_limits(self.step_norm())
 
     def carry(self, lane: int) -> Input:
         last = self.carries.get(lane)
@@ -143,28 +141,17 @@ class LaneTasks(TrainingSchedule):
         batches, (begin, end) = steps * self._training.accumulation, self._ends[exchange]
         if (exchange, steps) not in self._recipes:
             self._recipes[exchange, steps] = self._plan_builder.recipe([(begin, 1), (self._step, batches), (end, 1)])
-        schedule = self._schedule(interval, lane, steps)
-        inputs = [weights, self.carry(lane), self._plan_builder.constant(schedule), *self._constants, *extra]
+        schedule = self.timeline.schedule(interval, lane % LANES_IN_BLOCK, steps, more=self._rows(interval, lane))
+        inputs = [weights, self.carry(lane), schedule, *self._constants, *self.counter_and_block(lane), *extra]
         published, self.carries[lane], loss, *more = self.timeline.task(
             interval, f"lane {lane + 1}", lane, self._recipes[exchange, steps], inputs, screen=self._screens[exchange]
         )
-        self.tasks.append(loss.task)
-        self.losses.append(loss)
-        self.trained.append(schedule[0][:batches])
+        self.leaves.append(loss.task)
+        self.record_loss(loss, range(batches))
         return [published, *more]
 
-    def _schedule(self, interval: SyncInterval, lane: int, steps: int) -> Bundle:
-        """Each batch's rows, each step's learning rate, and the key of the task's random numbers.
-
-        They are as long as the longest task needs, so that all tasks run one program.
-        """
-        training, first = self._training, interval.steps.start
-        batches = first * training.accumulation + np.arange(self._most_steps * training.accumulation)
-        rows = self.places[interval.round, np.minimum(batches, self.places.shape[1] - 1), lane]
-        rates = self.rates[interval.round].take(
-            first + np.arange(self._most_steps) * len(interval.steps) // steps, mode="clip"
-        )
-        return [rows, rates, self.key(lane, interval.number)]
+    def _rows(self, interval: SyncInterval, lane: int) -> Bundle:
+        return [] if self._shards is None else [np.ascontiguousarray(self._shards[interval.round, :, lane])]
 
     def _begin(self, exchange: Exchange) -> Program:
         graph, moments = Graph((), self._inputs), len(self._state[1])

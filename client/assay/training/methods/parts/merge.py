@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.methods.parts.dense_codec import Float32Codec, UpdateCodec, Wire, chosen
-from assay.training.methods.parts.optimisers import SCALAR
-from assay.training.methods.parts.outlier_guard import NormLimits, clip_factors
+from assay.training.methods.parts.merge_terms import MergeTerms
+from assay.training.methods.parts.outlier_guard import NO_FLOOR, NormLimits, clip_factors
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.plans.plan_builder import Output
@@ -17,9 +15,9 @@ from assay.util.errors import InputError
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.reductions import total_of_all
 from assay_engine.program import Program
-from assay_engine.tensor import DType, Signature, Spec, specs_of
+from assay_engine.tensor import DType, Signature, Spec
 from assay_protocol.computation import with_presence
-from assay_protocol.plan import Input
+from assay_protocol.plan import MAX_INPUTS, Input
 
 Bundles = list[list[Value]]
 
@@ -64,6 +62,7 @@ class Merge:
         wire: tuple[Spec, ...],
         state: Signature,
         rule: MergeRule,
+        limits: NormLimits = NO_FLOOR,
         remembers: bool = False,
         lanes: Sequence[int] = (),
     ) -> None:
@@ -73,7 +72,10 @@ class Merge:
         """
         self._plan_builder, self._timeline, self._codec, self._wire = context.plan_builder, timeline, codec, wire
         self._lanes, self._remembers = lanes or range(context.training.lanes), remembers
-        self._groups = [self._lanes[each.start : each.stop] for each in _groups(len(self._lanes), context.fan_in)]
+        self._terms = MergeTerms(context, timeline, limits)
+        room = MAX_INPUTS - len(state) - int(remembers) - self._terms.count
+        groups = _groups(len(self._lanes), context.fan_in, room)
+        self._groups = [self._lanes[each.start : each.stop] for each in groups]
         self._absent = context.plan_builder.zeros(wire).root
         self.seen: list[Output] = []
         """For each task that read updates in the last merge written, which of them had arrived."""
@@ -90,55 +92,61 @@ class Merge:
         interval: SyncInterval,
         state: Sequence[Input],
         updates: Sequence[Output],
-        limits: NormLimits,
-        rate: float = 0.0,
         *,
+        made_in: SyncInterval | None = None,
         name: str = "merge",
         quorum: Callable[[int], int] = lambda lanes: math.ceil(2 * lanes / 3),
         patience_s: int | None = None,
         seen: Sequence[Output] = (),
     ) -> list[Output]:
-        """Returns the rule's outputs. It leaves out the updates that were `seen`."""
-        plan_builder, timeline, rates = self._plan_builder, self._timeline, [np.array(rate, np.float32)]
+        """Returns the rule's outputs. It leaves out the updates that were `seen`.
+
+        They were made in this interval, unless they were `made_in` another.
+        """
+        plan_builder, timeline, made_in = self._plan_builder, self._timeline, made_in or interval
         self.seen, sums = [], []
         for number, group in enumerate(self._groups or [self._lanes]):
             inputs = [updates[lane].optional(default=self._absent) for lane in group]
             if self._remembers:
                 inputs.append(seen[number].required() if seen else plan_builder.zeros(_flags(len(group))))
-            inputs.append(plan_builder.constant([*limits.bundle(group), *rates]))
+            inputs += self._terms.inputs(made_in, group)
             label, recipe = (
                 (f"group {number + 1} {name}", self._leaves[len(group)]) if self._groups else (name, self._last)
             )
             inputs = inputs if self._groups else [*state, *inputs]
             outputs = timeline.task(
-                interval, label, group, recipe, inputs, quorum=quorum(len(group)), patience_s=patience_s
+                interval, label, None, recipe, inputs, quorum=quorum(len(group)), patience_s=patience_s
             )
             if self._remembers:
                 self.seen.append(outputs.pop())
             # Were it optional, a false sum would leave the root stale, and the lanes that trained on it would stand.
             sums.append(outputs[0].required())
         if self._groups:
-            return timeline.task(interval, name, self._lanes, self._last, [*state, *sums, plan_builder.constant(rates)])
+            return timeline.task(interval, name, None, self._last, [*state, *sums, *self._terms.inputs(made_in, [0])])
         return outputs
 
     def _leaf_program(self, lanes: int, state: Signature, rule: MergeRule) -> Program:
-        terms = (*specs_of(NormLimits(0).bundle(range(lanes))), SCALAR)
         seen = [_flags(lanes)] if self._remembers else []
-        graph, first = Graph((), with_presence((*state, *(self._wire,) * lanes, *seen, terms))), len(state)
-        wires, (*limits, rate), (flags,) = graph.inputs[first : first + lanes], *graph.inputs[-2:]
+        graph, first = (
+            Graph((), with_presence((*state, *(self._wire,) * lanes, *seen, *self._terms.signature(lanes)))),
+            len(state),
+        )
+        wires, (*terms, (flags,)) = graph.inputs[first : first + lanes], graph.inputs[-1 - self._terms.count :]
+        limits, rate = self._terms.limits(terms), self._terms.rate(terms)
         presence = flags.slice(0, first, first + lanes)
         factors, counts = clip_factors(
             concatenated([self._codec.norm(x).reshape((1,)) for x in wires], 0), presence, limits
         )
         if self._remembers:
             # Those that were seen still count towards the median, or coming late would be a way round it.
-            factors, counts = (graph.inputs[-3][0].where(0.0, each) for each in (factors, counts))
+            factors, counts = (graph.inputs[first + lanes][0].where(0.0, each) for each in (factors, counts))
         outputs = rule(graph.inputs[:first], Arrivals(self._codec, self._codec, wires, factors, counts), rate)
         return graph.finish([*outputs, [presence]] if self._remembers else outputs)
 
     def _root_program(self, state: Signature, sums: tuple[Spec, ...], rule: MergeRule) -> Program:
-        graph = Graph((), with_presence((*state, *(sums,) * len(self._groups), (SCALAR,))))
-        *groups, (rate,), _ = graph.inputs[len(state) :]
+        graph = Graph((), with_presence((*state, *(sums,) * len(self._groups), *self._terms.signature(1))))
+        groups = graph.inputs[len(state) : len(state) + len(self._groups)]
+        rate = self._terms.rate(graph.inputs[-1 - self._terms.count :])
         counts = concatenated([each[-1].reshape((1,)) for each in groups], 0)
         ones = graph.full(1.0, DType.F32, counts.shape)
         arrivals = Arrivals(self._codec, Float32Codec(), [each[:-1] for each in groups], ones, counts)
@@ -153,10 +161,10 @@ def _summed(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
     return [[*arrivals.sum(), arrivals.count]]
 
 
-def _groups(lanes: int, fan_in: int) -> list[range]:
+def _groups(lanes: int, fan_in: int, room: int) -> list[range]:
     """Empty if one merge takes every lane. Sizes are even, as a few lanes left over would have a weak median."""
     least = math.ceil(lanes / MAX_FAN_IN)
     if not least <= fan_in <= MAX_FAN_IN:
         raise InputError(f"fan_in: with {lanes:,} lanes it must be from {least} to {MAX_FAN_IN}, not {fan_in}")
-    count = math.ceil(lanes / fan_in)
+    count = math.ceil(lanes / min(fan_in, room))
     return [range(each * lanes // count, (each + 1) * lanes // count) for each in range(count)] if count > 1 else []

@@ -24,20 +24,24 @@ class NormLimits:
     """The limit on an update that has no others to be compared with."""
     sizes: Sequence[float] | None = None
     """The expected relative norm of each lane's update. Norms are compared in these units."""
-    shares: Sequence[float] | None = None
-    """Each lane's weight in the mean."""
+    follows_rates: bool = False
+    """Whether both limits are for a walk of length 1, which the learning rates of the last round's steps then scale."""
+    row_weights: Array | None = None
+    """The weight of the row at each place. A lane's weight in the mean is that of the rows that it trained on."""
 
     def bundle(self, lanes: Sequence[int]) -> Bundle:
-        rows = ([1.0 if each is None else each[lane] for lane in lanes] for each in (self.sizes, self.shares))
+        sizes, shares = [1.0 if self.sizes is None else self.sizes[lane] for lane in lanes], [1.0] * len(lanes)
         with np.errstate(over="ignore"):
-            return [
-                np.array(each, np.float64).astype(np.float32) for each in (self.least_median, self.most_alone, *rows)
-            ]
+            fields = (self.least_median, self.most_alone, sizes, shares)
+            return [np.array(each, np.float64).astype(np.float32) for each in fields]
 
 
-def walk_limits(step_norm: float, rates: Array) -> NormLimits:
-    """Limits for updates of many steps. The median's floor is a share of a random walk's length."""
-    return NormLimits(_LEAST_MEDIAN_SHARE * step_norm * math.sqrt(math.fsum(rate * rate for rate in rates.tolist())))
+NO_FLOOR = NormLimits(least_median=0.0)
+
+
+def walk_limits(step_norm: float) -> NormLimits:
+    """Limits for updates of a round's steps. The median's floor is a share of a random walk's length."""
+    return NormLimits(_LEAST_MEDIAN_SHARE * step_norm, follows_rates=True)
 
 
 def clip_factors(norms: Value, presence: Value, limits: Sequence[Value]) -> tuple[Value, Value]:

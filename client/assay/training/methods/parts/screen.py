@@ -63,7 +63,7 @@ def compile_screen(
         return TracedPrograms([program], [added])
 
     folded = [folding.kept, folding.derivation and program_root(folding.derivation).hex()]
-    options = training.model_dump(include={"method", "precision", "bits", "top_k", "fragments"})
+    options = training.model_dump(include={"method", "batch_size", "precision", "bits", "top_k", "fragments"})
     options |= {"homes": exchange.homes, "own_rows": own_rows}
     description = ["screen", workload.description, options, number, folded, encode_signature(task).hex()]
     traced = build() if workload.description is None else cached(description, build)
@@ -76,7 +76,7 @@ def _unfolded(
     graph = Graph((), (*task, (SCREEN_KEY,)))
     outputs = 3 + max(exchange.homes, default=0)
     inputs, (published, _, _, *more, (key,)) = graph.inputs[: -outputs - 1], graph.inputs[-outputs - 1 :]
-    _, carry, (places, *_), data, frozen, *_ = inputs
+    _, carry, (*_, places), data, frozen, *_ = inputs
     count = math.prod(places.shape) if own_rows else workload.place_count
     drawn = Noise(key).integers((rows,), count)
     # Every loss sees the same rows, so most of the luck of the draw cancels.

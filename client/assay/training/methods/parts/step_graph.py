@@ -1,10 +1,11 @@
 """Builds the graph of a training step: one batch's gradient, and the optimiser's update."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from assay.training.methods.parts.dense_codec import chosen
 from assay.training.methods.parts.optimisers import Optimiser
+from assay.training.methods.parts.position import Schedule
 from assay.training.workload import Workload, weight_specs
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.matmul import Precision
@@ -12,7 +13,7 @@ from assay_engine.isa import OperandSource
 from assay_engine.program import Program
 from assay_engine.tensor import DType, Signature, Spec
 
-FROZEN_INPUT = 4
+SCHEDULE_INPUT, FROZEN_INPUT, COUNTER_INPUT, BLOCK_INPUT = 2, 4, 5, 6
 
 _PROGRESS = (Spec(DType.I64, ()), Spec(DType.F32, ()))
 
@@ -24,7 +25,22 @@ class StepOptions(Protocol):
     def accumulation(self) -> int: ...
 
     @property
+    def batch_size(self) -> int: ...
+
+    @property
     def precision(self) -> str: ...
+
+
+class StepSchedule(Protocol):
+    def places(self, done: Value, batch_size: int, /) -> Value: ...
+
+    def key(self, done: Value, /) -> Value: ...
+
+    def rate(self, step: Value, /) -> Value: ...
+
+
+def lane_schedule(inputs: Sequence[Sequence[Value]]) -> Schedule:
+    return Schedule(inputs[SCHEDULE_INPUT], inputs[COUNTER_INPUT], inputs[BLOCK_INPUT])
 
 
 def state_signature(weights: tuple[Spec, ...], training: StepOptions, optimiser: Optimiser) -> Signature:
@@ -37,17 +53,22 @@ def state_signature(weights: tuple[Spec, ...], training: StepOptions, optimiser:
 
 
 def step_graph(
-    workload: Workload, training: StepOptions, optimiser: Optimiser, inputs: Signature
+    workload: Workload,
+    training: StepOptions,
+    optimiser: Optimiser,
+    inputs: Signature,
+    schedule_of: Callable[[Sequence[Sequence[Value]]], StepSchedule] = lane_schedule,
 ) -> tuple[Program, list[int]]:
     """Returns the program, and the indices of the instructions that make the loss and the gradients."""
     graph = Graph(state_signature(weight_specs(workload), training, optimiser), inputs)
     weights, carry, (done, loss_sum, *sums) = graph.state
-    _, _, (places, rates, task_key), data, frozen, *_ = graph.inputs
-    batch, loss, gradients = batch_gradient(workload, training, weights, done, places, task_key, data, frozen)
+    schedule, (_, _, _, data, frozen, *_) = schedule_of(graph.inputs), graph.inputs
+    places, key = schedule.places(done, training.batch_size), schedule.key(done)
+    batch, loss, gradients = batch_gradient(workload, training, weights, places, key, data, frozen)
     loss = loss if loss.view.source is OperandSource.TRACE else loss.copy()
     progress = [done + 1, loss_sum + loss]
     if training.accumulation == 1:
-        results = [*optimiser.step(weights, gradients, carry, rates.take(done)), progress]
+        results = [*optimiser.step(weights, gradients, carry, schedule.rate(done)), progress]
         return graph.finish_with_indices(results, [loss, *gradients])
 
     # Every batch runs the same program and only a step's last takes effect, so that neither the program nor a dispute
@@ -55,7 +76,7 @@ def step_graph(
     step, share = done / training.accumulation, workload.share(batch)
     is_last = (done + 1).equals((step + 1) * training.accumulation)
     sums = summed(sums, gradients, share)
-    new_weights, new_carry = optimiser.step(weights, means_of(sums), carry, rates.take(step))
+    new_weights, new_carry = optimiser.step(weights, means_of(sums), carry, schedule.rate(step))
     progress += [is_last.where(0.0, each) for each in sums]
     results = [chosen(is_last, new_weights, weights), chosen(is_last, new_carry, carry), progress]
     return graph.finish_with_indices(results, [loss, *gradients])
@@ -65,14 +86,13 @@ def batch_gradient(
     workload: Workload,
     training: StepOptions,
     weights: Sequence[Value],
-    done: Value,
     places: Value,
-    task_key: Value,
+    key: Value,
     data: Sequence[Value],
     frozen: Sequence[Value],
 ) -> tuple[Sequence[Value], Value, list[Value]]:
-    """The batch that follows `done` others in its task, with its loss and its gradients."""
-    batch, key = workload.batch(data, places.take(done)), task_key + done.to(DType.I32)
+    """The batch of the rows at these places, with its loss and its gradients."""
+    batch = workload.batch(data, places)
     return batch, *workload.learner.loss_and_gradients(weights, frozen[:-1], batch, Precision(training.precision), key)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from assay.config.job_file import TrainingTable
 from assay.training.methods.parts.optimisers import Optimiser
-from assay.training.methods.parts.step_graph import FROZEN_INPUT, step_graph
+from assay.training.methods.parts.step_graph import BLOCK_INPUT, FROZEN_INPUT, lane_schedule, step_graph
 from assay.training.methods.parts.updates import LaneInputs
 from assay.training.plans.model_shards import joined
 from assay.training.plans.trace_cache import TracedPrograms, cached
@@ -31,10 +31,10 @@ class StepProgram:
 
 def unpack_inputs(inputs: Sequence[Sequence[Value]], moments: int, homes: Sequence[int] = ()) -> LaneInputs:
     """Unpacks a lane task's inputs and presence flags. The first `moments` of the carry are the optimiser's."""
-    weights, carry, (_, rates, _), _, _, *extra, _ = inputs
+    (weights, carry, *_), extra, rate = inputs, inputs[BLOCK_INPUT + 1 : -1], lane_schedule(inputs).first_rate
     if homes:
-        return LaneInputs(joined(homes, [weights, *extra]), carry[moments:], (), rates.at(0, 0))
-    return LaneInputs(weights, carry[moments:], extra[0] if extra else (), rates.at(0, 0))
+        return LaneInputs(joined(homes, [weights, *extra]), carry[moments:], (), rate)
+    return LaneInputs(weights, carry[moments:], extra[0] if extra else (), rate)
 
 
 def compile_step(workload: Workload, training: TrainingTable, optimiser: Optimiser, inputs: Signature) -> StepProgram:
@@ -42,7 +42,7 @@ def compile_step(workload: Workload, training: TrainingTable, optimiser: Optimis
         return _trace(workload, training, optimiser, inputs)
 
     # The other options reach the program as inputs or shapes, or not at all.
-    options = training.model_dump(include={"accumulation", "precision", "recompute"})
+    options = training.model_dump(include={"accumulation", "batch_size", "precision", "recompute"})
     description = ["step", workload.description, options, repr(optimiser), encode_signature(inputs).hex()]
     traced = build() if workload.description is None else cached(description, build)
     return StepProgram(traced.folding, traced.indices[-1])

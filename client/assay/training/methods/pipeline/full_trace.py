@@ -23,11 +23,10 @@ from assay_engine.isa import Instruction, OperandSource
 from assay_engine.program import Program, copy_of
 from assay_engine.tensor import Bundle, DType, Signature, Spec, specs_of
 
-COUNTER = Spec(DType.I64, ())
-WEIGHTS, DONE = 0, 1
-"""The bundles of the program's state."""
-SCHEDULE, DATA, FROZEN = range(3)
-"""The bundles of its inputs."""
+WEIGHTS = 0
+"""The bundle of the program's state."""
+BATCH, DATA, FROZEN = range(3)
+"""The bundles of its inputs. The first has the batch's rows and its key."""
 
 
 class Signal(NamedTuple):
@@ -93,10 +92,9 @@ class GradientTrace:
         return [self.reads([end], [Signal(number)] if number else []) for number, end in enumerate(ends)]
 
 
-def trace_whole(context: MethodContext, batches: int) -> GradientTrace:
-    """Traces the model for tasks of that many batches."""
+def trace_whole(context: MethodContext) -> GradientTrace:
     workload, training, frozen = context.workload, context.training, frozen_bundle(context.workload.learner)
-    inputs = ((Spec(DType.I64, (batches, training.batch_size)), KEY), specs_of(workload.data), specs_of(frozen))
+    inputs = ((Spec(DType.I64, (training.batch_size,)), KEY), specs_of(workload.data), specs_of(frozen))
     description = ["whole", workload.description, training.precision, encode_signature((context.specs, *inputs)).hex()]
     traced = (
         _trace(context, inputs)
@@ -108,12 +106,10 @@ def trace_whole(context: MethodContext, batches: int) -> GradientTrace:
 
 def _trace(context: MethodContext, inputs: Signature) -> TracedPrograms:
     context.workload.check()
-    graph, blocks = Graph((context.specs, (COUNTER,)), inputs), blocks_of(context.workload.learner.module)
-    (weights, (done,)), ((places, key), data, frozen) = graph.state, graph.inputs
+    graph, blocks = Graph((context.specs,), inputs), blocks_of(context.workload.learner.module)
+    (weights,), ((places, key), data, frozen) = graph.state, graph.inputs
     with watching(blocks) as found:
-        batch, loss, gradients = batch_gradient(
-            context.workload, context.training, weights, done, places, key, data, frozen
-        )
+        batch, loss, gradients = batch_gradient(context.workload, context.training, weights, places, key, data, frozen)
     values = [found.values[each] for each in range(len(blocks))]
     flows = [found.gradients.get(each, loss.like(0.0)) for each in range(len(blocks))]
     results = [[loss, context.workload.share(batch)], gradients, *filter(None, (values, flows))]

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from assay.config.job_file import TrainingTable
 from assay.training.methods.parts.dense_codec import DenseCodec, codec_for, decoded
 from assay.training.methods.parts.optimisers import SCALAR
-from assay.training.methods.parts.step_graph import means_of, summed
-from assay.training.methods.pipeline.full_trace import COUNTER, DATA, DONE, FROZEN, SCHEDULE, WEIGHTS, Signal
+from assay.training.methods.parts.position import BLOCK_SPECS, SCHEDULE_SPECS
+from assay.training.methods.parts.step_graph import lane_schedule, means_of, summed
+from assay.training.methods.pipeline.full_trace import BATCH, DATA, FROZEN, WEIGHTS, Signal
 from assay.training.methods.pipeline.stage_layout import StageLayout, StagePass
 from assay_engine.compiler.adamw import squared_norm
 from assay_engine.compiler.graph import Graph, Value
@@ -15,6 +16,7 @@ from assay_engine.isa import OperandSource
 from assay_engine.program import Program
 from assay_engine.tensor import DType, Signature, Spec
 from assay_protocol.computation import Stages, with_presence
+from assay_protocol.plan_rule import COUNTER_SPECS
 
 AFFINITY = (Spec(DType.I8, (1,)),)
 """A one-byte carry that keeps a stage on one solver, by giving that solver first refusal. No program reads it."""
@@ -27,9 +29,9 @@ def affinity(graph: Graph) -> list[Value]:
 
 
 class PassPrograms:
-    """A task reads its stage's weights, the affinity, its schedule, the data, the constants and what it receives.
+    """A task reads its stage's weights, the affinity, its schedule, the data, the constants, the counter and its block.
 
-    If it learns in several waves, it then reads the sums so far. `stages` names its outputs.
+    Then it reads what it receives, and the sums so far if it learns in several waves. `stages` names its outputs.
     """
 
     def __init__(self, layout: StageLayout, each: StagePass, training: TrainingTable) -> None:
@@ -40,11 +42,13 @@ class PassPrograms:
         constants = (*(program.inputs[FROZEN][index] for index in self._constants), PADDING)
         self.sum_specs = (*weights, SCALAR)
         self.continues_sums = each.learns and training.waves > 1
-        given = weights, AFFINITY, program.inputs[SCHEDULE], program.inputs[DATA], constants
+        given = weights, AFFINITY, SCHEDULE_SPECS, program.inputs[DATA], constants, COUNTER_SPECS, BLOCK_SPECS
         received = map(self._wire_specs, each.receives)
         sums = [self.sum_specs] if self.continues_sums else []
         self._inputs = with_presence((*given, *received, *sums))
-        parts = {"progress": (COUNTER, SCALAR)} | ({"sent": self._wire_specs(each.sends)} if each.sends else {})
+        parts = {"progress": (Spec(DType.I64, ()), SCALAR)} | (
+            {"sent": self._wire_specs(each.sends)} if each.sends else {}
+        )
         self._state = parts | ({"sums": self.sum_specs} if each.learns else {})
         self._begin_and_step: Stages = [(self._begin(), 1), (self._step(), self._batches)]
 
@@ -89,15 +93,17 @@ class PassPrograms:
         return graph.finish(list(state.values()))
 
     def _given(self, graph: Graph, done: Value) -> Mapping[TensorRef, Value]:
-        weights, _, schedule, data, constants, *received = graph.inputs
+        weights, _, _, data, constants, _, _, *received = graph.inputs
+        schedule = lane_schedule(graph.inputs)
+        batch = [schedule.places(done, self._training.batch_size), schedule.key(done)]
 
         def placed(
             source: OperandSource, bundle: int, values: Sequence[Value], at: Sequence[int] = ()
         ) -> dict[TensorRef, Value]:
             return {TensorRef(source, bundle, n): x for n, x in zip(at or range(len(values)), values, strict=True)}
 
-        given = placed(OperandSource.STATE, WEIGHTS, weights, self._weights) | placed(OperandSource.STATE, DONE, [done])
-        given |= placed(OperandSource.INPUT, SCHEDULE, schedule) | placed(OperandSource.INPUT, DATA, data)
+        given = placed(OperandSource.STATE, WEIGHTS, weights, self._weights)
+        given |= placed(OperandSource.INPUT, BATCH, batch) | placed(OperandSource.INPUT, DATA, data)
         given |= placed(OperandSource.INPUT, FROZEN, constants[:-1], self._constants)
         for signal, wire in zip(self._pass.receives, received, strict=False):
             own = [each.take(done) for each in wire]
