@@ -33,19 +33,21 @@ class Measurements:
         self._folder, self._bandwidth = folder, bandwidth
 
     def hardware(self) -> Hardware:
-        speed, trace_pace = self._benchmark
+        speed, trace_pace, product_time = self._benchmark
         # Other work may slow a node for a while, and it must still get jobs by which to show that it has recovered.
         real_speed = max(speed * self._ratio("runs"), min(speed, CPU_SPEED))
         # A transfer shows only the least that the link can do, as the peer may be the slower.
         link = max(LEAST_BANDWIDTH, max(self._recent("transfers"), default=ASSUMED_BANDWIDTH))
-        return Hardware(real_speed, self._bandwidth or link, trace_pace * self._ratio("traces"))
+        return Hardware(real_speed, self._bandwidth or link, trace_pace * self._ratio("traces"), product_time)
 
     def note_benchmark(self, benchmark: Benchmark) -> None:
-        self._add("speed", benchmark.speed)
-        self._add("trace-pace", benchmark.trace_pace)
+        for name, value in benchmark._asdict().items():
+            self._add(name, value)
 
-    def note_run(self, units: float, steps: int, seconds: float) -> None:
-        expected_s = units / self._benchmark.speed
+    def note_run(self, units: float, products: float, steps: int, seconds: float) -> None:
+        """`products` is the share of the units that are matrix products."""
+        found = self._benchmark
+        expected_s = units / Hardware(found.speed, product_time=found.product_time).speed_at(products)
         if expected_s >= max(_LEAST_RUN_S, _LEAST_STEP_S * steps) and seconds > 0:
             self._add("runs", expected_s / seconds)
 
@@ -65,8 +67,8 @@ class Measurements:
 
     @property
     def _benchmark(self) -> Benchmark:
-        speeds, paces = self._read("speed"), self._read("trace-pace")
-        return Benchmark(speeds[-1][1], paces[-1][1]) if speeds and paces else Benchmark(CPU_SPEED, 1)
+        samples = [self._read(name) for name in Benchmark._fields]
+        return Benchmark(*(each[-1][1] for each in samples)) if all(samples) else Benchmark(CPU_SPEED, 1)
 
     def _ratio(self, name: str) -> float:
         return min(max(median(self._recent(name) or [1]), _LEAST_RATIO), _MOST_RATIO)

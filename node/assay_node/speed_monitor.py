@@ -11,7 +11,7 @@ from assay_node.measurements import Measurements
 from assay_protocol.computation import Computation, Machine
 from assay_protocol.hardware import CPU_SPEED, Hardware
 from assay_protocol.ipfs import Cid, Ipfs
-from assay_protocol.pricing import tracing_seconds, units_of
+from assay_protocol.pricing import products_share, tracing_seconds, units_of
 
 # A shorter run is mostly overhead, and says little of the speed.
 _LEAST_TIMED_S = 0.5
@@ -55,7 +55,7 @@ class TimedMachine:
 
     @contextmanager
     def _timed(
-        self, computation: Computation, steps: range, note: Callable[[float, int, float], None]
+        self, computation: Computation, steps: range, note: Callable[[float, float, int, float], None]
     ) -> Iterator[None]:
         stages = list(computation.runs(steps))
         # Compiling has no bound that follows from the work.
@@ -65,7 +65,7 @@ class TimedMachine:
             yield
         seconds = time.monotonic() - started
         self._speed = units / seconds if seconds > _LEAST_TIMED_S and units else self._speed
-        note(units, len(steps), seconds)
+        note(units, products_share(stages), len(steps), seconds)
 
     @contextmanager
     def _reported(self, usual_s: float, slowest_s: float) -> Iterator[None]:

@@ -159,7 +159,7 @@ class CheckJob(WorkerRequest[Plan]):
                     instructions[stage.program] = len(program.instructions)
             if plan.is_for(self.stage, task.index):
                 runner.require_fit(f"task {task.index}", demands[kind])
-            self._check_demand(task, demands[kind], hardware, runner.capacity.away_s)
+            self._check_demand(task, demands[kind], hardware.for_task(demands[kind]), runner.capacity.away_s)
         if gpu := runner.capacity.accelerator():
             self._check_gpu(plan, instructions, runner, gpu)
         return plan

@@ -31,7 +31,7 @@ from assay_protocol.contract_records import (
 from assay_protocol.ipfs import Cid
 from assay_protocol.keeping import Keeping, Place, SeatAtFinish
 from assay_protocol.lanes import apply_to_lanes
-from assay_protocol.peer_addresses import VERIFIES, Contact
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import MAX_SEGMENTS
 from assay_protocol.privacy import PRIVATE_PREFIX, Privacy, Roles
 from assay_protocol.snapshot import Accounts, Snapshot
@@ -95,8 +95,7 @@ def apply_to_accounts(accounts: Accounts, event: Event) -> None:
         case "Announced":
             earlier = [each for each in accounts.contacts.get(owner, {}).items() if each[0] != fields["worker"]]
             addresses = _text(fields["ipfs"]), _text(fields["gossip"])
-            verifies, bandwidth = divmod(fields["bandwidth"], VERIFIES)
-            contact = Contact(fields["gossipKey"], *addresses, fields["speed"], bandwidth, bool(verifies))
+            contact = Contact(fields["gossipKey"], *addresses).with_figures(fields["speed"], fields["bandwidth"])
             accounts.contacts[owner] = dict([*earlier, (fields["worker"], contact)][-MAX_CONTACTS:])
 
 

@@ -11,7 +11,7 @@ from assay_protocol.claims import Address, ClaimId, Result, Subject
 from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Form, Job, Standing
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import Offer
-from assay_protocol.peer_addresses import VERIFIES, Contact
+from assay_protocol.peer_addresses import Contact
 from assay_protocol.plan import Plan
 from assay_protocol.pricing import DEFENCE_GAS
 from assay_protocol.snapshot import Snapshot
@@ -153,8 +153,7 @@ def finish(dispute: Dispute) -> Call:
 
 def announce(owner: Address, contact: Contact) -> Call:
     addresses = contact.ipfs.encode(), contact.gossip.encode()
-    hardware = contact.speed, contact.bandwidth + VERIFIES * contact.verifies
-    return Call("Directory", "announce", (owner, contact.gossip_key, *addresses, *hardware))
+    return Call("Directory", "announce", (owner, contact.gossip_key, *addresses, contact.speed, contact.link_word))
 
 
 def _bid(job: int, plan: Plan, offer: Offer, owner: Address) -> tuple[object, ...]:

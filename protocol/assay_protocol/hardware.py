@@ -10,6 +10,8 @@ SPEED_CLASSES = {"any": 1, "cpu": 40, "fast-cpu": 300, "gpu": 20_000, "fast-gpu"
 CPU_SPEED = SPEED_CLASSES["cpu"]
 LEAST_BANDWIDTH = 10
 """The Mbit/s that a small job asks for."""
+USUAL_PRODUCTS = 2 / 3
+"""The share of a large model's work that is matrix products. A speed is for this mix."""
 
 # A machine may be busy with a dispute or an audit too.
 _SLACK = 2
@@ -26,6 +28,17 @@ class Hardware(NamedTuple):
     """In Mbit/s, each way."""
     trace_pace: float | None = None
     """How many times as quickly as one recent core it traces a step of a dispute, if that has been measured."""
+    product_time: float = USUAL_PRODUCTS
+    """The share of its time that goes on matrix products, at the usual mix of work."""
+
+    def speed_at(self, products: float) -> float:
+        """Returns its units a second, on work of which this share is matrix products."""
+        others_time = (1 - self.product_time) * (1 - products) / (1 - USUAL_PRODUCTS)
+        return self.speed / (self.product_time * products / USUAL_PRODUCTS + others_time)
+
+    def for_task(self, demand: Demand) -> "Hardware":
+        """The same machine, at no more than its speed on this task's mix of work."""
+        return self._replace(speed=min(self.speed, self.speed_at(demand.products)))
 
     @property
     def paced(self) -> "Hardware":

@@ -6,8 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 
 NO_KEY = bytes(32)
-VERIFIES = 1 << 31
-"""A verifier adds this to the bandwidth that it announces."""
+MOST_ANNOUNCED_SPEED, MOST_ANNOUNCED_BANDWIDTH = (1 << 32) - 1, (1 << 24) - 1
 
 # A name could resolve to anything, and a relay could lead anywhere.
 _MULTIADDRESS = re.compile(r"/(ip[46])/([0-9a-f.:]{2,45})/tcp/([1-9][0-9]{0,4})(?:/p2p/([1-9A-Za-z]{32,64}))?")
@@ -27,12 +26,23 @@ class Contact:
     """What the node has measured, in units of work a second, or zero."""
     bandwidth: int = 0
     """The same for its link, in Mbit/s."""
+    product_percent: int = 0
+    """Its `Hardware.product_time`, in hundredths."""
     verifies: bool = False
     """Whether those are a verifier's figures, and not a solver's."""
 
     @property
     def addresses(self) -> "Contact":
         return Contact(self.gossip_key, self.ipfs, self.gossip)
+
+    @property
+    def link_word(self) -> int:
+        """What is announced as `bandwidth`. Its top byte has `verifies`, and then `product_percent` in seven bits."""
+        return self.verifies << 31 | self.product_percent << 24 | self.bandwidth
+
+    def with_figures(self, speed: int, link_word: int) -> "Contact":
+        figures = link_word & MOST_ANNOUNCED_BANDWIDTH, link_word >> 24 & 127, bool(link_word >> 31)
+        return Contact(self.gossip_key, self.ipfs, self.gossip, speed, *figures)
 
 
 class HostPort(NamedTuple):

@@ -51,6 +51,8 @@ class Demand:
     memory_bytes: int
     disk_bytes: int
     """Its inputs, checkpoints and outputs."""
+    products: float = 0
+    """The share of its work that is matrix products."""
 
 
 def solver_gas(inputs: int, audit_rate: int) -> int:
@@ -75,6 +77,11 @@ def units_of(stages: Stages) -> float:
     return sum(_units(program) * steps for program, steps in stages)
 
 
+def products_share(stages: Stages) -> float:
+    products = sum(_cost(program).products * steps for program, steps in stages) / OPERATIONS_PER_UNIT
+    return products / units_of(stages) if products else 0
+
+
 def demand_of(stages: Stages, segments: int) -> Demand:
     units = [_units(program) for program, _ in stages]
     work = units_of(stages)
@@ -94,6 +101,7 @@ def demand_of(stages: Stages, segments: int) -> Demand:
         output_bytes=results[-1],
         memory_bytes=memory_bytes + PROCESS_BYTES,
         disk_bytes=disk_bytes,
+        products=products_share(stages),
     )
 
 

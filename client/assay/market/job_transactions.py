@@ -39,7 +39,8 @@ def raise_price(transactor: Transactor, number: int, rate: int | None, plan: Pla
     says = f"add {show_tokens(amount, transactor.symbol)} to job {number}'s escrow"
     call = Call("Market", "fund", (number, amount))
     if rate > terms.rate:
-        lift = f"lift the price of the {len(plan.tasks) - len(taken):,} tasks that nobody has taken, and the stake behind each"
+        untaken = len(plan.tasks) - len(taken)
+        lift = f"lift the price of the {untaken:,} tasks that nobody has taken, and the stake behind each"
         says = f"{lift}, from {show_tokens(terms.rate)} to {show_tokens(rate, transactor.symbol)} a unit, and {says}"
         call = Call("Market", "raise", (number, rate, amount))
     elif not amount:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from assay_protocol.hardware import Hardware
-from assay_protocol.peer_addresses import VERIFIES, Contact
+from assay_protocol.peer_addresses import MOST_ANNOUNCED_BANDWIDTH, MOST_ANNOUNCED_SPEED, Contact
 
 _TOLERANCE = 0.1
 QUIET_S = 3600
@@ -20,10 +20,11 @@ class HardwareEntry:
         """Returns the entry to announce in place of the `listed` one, if that is far from what has been measured."""
         if self._outdated not in (None, listed) and listed.speed:
             self._outdated, self._quiet_until = None, now + QUIET_S
-        speed, bandwidth = (min(max(int(each), 1), VERIFIES - 1) for each in (measured.speed, measured.bandwidth))
+        speed = min(max(int(measured.speed), 1), MOST_ANNOUNCED_SPEED)
+        bandwidth, percent = min(int(measured.bandwidth), MOST_ANNOUNCED_BANDWIDTH), round(100 * measured.product_time)
         pairs = (listed.speed, speed), (listed.bandwidth, bandwidth)
         is_close = listed.verifies == self._verifies and all(math.isclose(*x, rel_tol=_TOLERANCE) for x in pairs)
         if is_close or now < self._quiet_until:
             return None
         self._outdated = listed
-        return replace(listed, speed=speed, bandwidth=bandwidth, verifies=self._verifies)
+        return replace(listed, speed=speed, bandwidth=bandwidth, product_percent=percent, verifies=self._verifies)
