@@ -45,10 +45,13 @@ def redo(view: View, job: Job, verdict: Verdict) -> Iterator[Call]:
         yield calls.redo(job)
 
 
-def may_lease(job: Job, task: int, verdict: Verdict) -> bool:
-    """While work may yet be redone, a solver takes only the reruns that the verdict waits for."""
+def may_lease(job: Job, task: int, verdict: Verdict | None) -> bool:
+    """While work may yet be redone, a solver takes only the reruns that the verdict waits for.
+
+    A job that takes no new work has no verdict.
+    """
     if verdict is not Verdict.AWAITING_RERUNS:
-        return verdict is Verdict.HARMLESS
+        return verdict in (None, Verdict.HARMLESS)
     return task in job.claimed_presence or (task in job.latest and job.latest[task].was_claimed)
 
 

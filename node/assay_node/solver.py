@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 from assay_node.appeals import appeal, rests_on_falsehood
 from assay_node.decision_inputs import View
@@ -9,32 +10,32 @@ from assay_node.disputes import answer_audit, check_attestation, check_claim, de
 from assay_node.healing import Verdict, judge, may_lease, redo
 from assay_node.keeper import keep
 from assay_node.lane_data import share_lane_data
+from assay_node.merge_turns import LONGEST_TURN_S, is_anothers_turn, turns_ahead
 from assay_node.permissionless_calls import reviews, upkeep, withdrawal
 from assay_node.recovery import get_or_recover, recover, serves
 from assay_node.replay_requests import Replay
 from assay_node.speculation import prepare_takeover, speculate
 from assay_node.task_selection import (
+    in_hand,
     needs_no_lease,
     offers_in,
     parents_of,
     prepare_request,
+    solve_of,
     solve_request,
     worth_replaying,
+    would_take,
 )
-from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Standing, Status
-from assay_protocol.market_rules import Offer, is_retained, live_subjects, offer_of
+from assay_protocol.market_rules import Offer, live_subjects
 from assay_protocol.plan import Need, Plan
 
 WORKER = ("assay_node.worker_main",)
 
 # A job with thousands of tasks that all fail must not keep a solver from the next job.
 _MAX_TRIED_OFFERS = 8
-# Every lane has a merge ready at once, and all but one of their leases would revert.
-_TURN_S = 20
-_LONGEST_TURN_S = 300
 
 
 def decide(view: View) -> Iterator[Call]:
@@ -62,8 +63,13 @@ def decide(view: View) -> Iterator[Call]:
     focus = speculate(view, sound) if view.policy.speculates else None
     upkeep_due = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]
     offers = [(job, plan, x) for job, plan in workable for x in ([] if leases else offers_in(view, job, plan))]
-    offers = [(job, plan, offer) for job, plan, offer in offers if may_lease(job, offer.task.index, verdicts[job.id])]
-    bids = list(_take_work(view, [*_in_hand(view, mine, {job.id for job, _ in workable}, due), *offers], focus))
+    begun = list(_in_hand(view, mine))
+    offers = [*(each for each in begun if not due[each[0].id]), *offers]
+    offers = [(job, plan, x) for job, plan, x in offers if may_lease(job, x.task.index, verdicts.get(job.id))]
+    bids = list(_take_work(view, offers, focus))
+    for job, _, offer in begun:
+        # Its work goes on, and its files are kept, while its claim must wait.
+        view.replies.get(solve_of(job, offer))
     # Other lanes wait on a solver that speculates, and upkeep can wait a block.
     yield from [*bids, *upkeep_due] if focus else [*upkeep_due, *bids]
     if not leases and not focus:
@@ -106,34 +112,36 @@ def _compare_reruns(view: View) -> Iterator[Call]:
                 yield from check_attestation(view, rerun, subject)
 
 
-def _in_hand(
-    view: View, mine: list[Attempt], workable: set[int], due: dict[int, list[Call]]
-) -> Iterator[tuple[Job, Plan, Offer]]:
-    """Where it takes no new work, yields the tasks that it has begun with no lease. Their pay is set aside."""
-    for attempt in (each for each in mine if view.policy.skips_leases and each.id.job not in workable):
+def _in_hand(view: View, mine: list[Attempt]) -> Iterator[tuple[Job, Plan, Offer]]:
+    """Yields the tasks that it has begun with no lease. Their pay is set aside, so it sees them through.
+
+    After a raise each comes twice. The earlier rate is for when the escrow or the stake cannot meet the new one.
+    """
+    for attempt in (each for each in mine if view.policy.skips_leases and each.worker == view.worker):
         job = view.state.jobs[attempt.id.job]
-        is_possible = attempt.worker == view.worker and job.collaterals[view.me].retained and not due[job.id]
-        plan = view.plan_of(job) if is_possible else None
+        collateral = job.collaterals[view.me]
+        plan = view.plan_of(job) if collateral.retained else None
         task = plan.successors.get(attempt.id.task) if plan else None
-        if plan and task and is_retained(job, task, view.me) and (offer := offer_of(job, task, view.me)):
-            ready = prepare_request(job, offer)
-            if view.replies.was_requested(Solve(ready.task_inputs, ready.segments)):
+        if plan and task and (offer := in_hand(view, job, task)):
+            if offer.rate != collateral.rate and job.is_open(view.state.now) and would_take(view, job, plan, task):
                 yield job, plan, offer
+            yield job, plan, replace(offer, rate=collateral.rate)
 
 
 def _take_work(view: View, offers: list[tuple[Job, Plan, Offer]], focus: tuple[int, set[int]] | None) -> Iterator[Call]:
     """Pursues the best offer that has not already failed. With a `focus`, only in those tasks of that job."""
     tried: Counter[int] = Counter()
-    for job, plan, offer in sorted(offers, key=lambda each: not _continues_my_lane(view, each[2])):
+    offers = sorted(offers, key=lambda x: (not _continues_my_lane(view, x[2]), turns_ahead(view, x[1], x[2])))
+    for job, plan, offer in offers:
         if tried[job.id] == _MAX_TRIED_OFFERS or (focus and (job.id != focus[0] or offer.task.index not in focus[1])):
             continue
-        if (view.policy.speculates and _is_anothers_turn(view, offer)) or _is_anothers_stage(view, job, plan, offer):
+        if view.policy.speculates and is_anothers_turn(view, job, plan, offer):
             continue
-        if rests_on_falsehood(view, job, offer):
+        if _is_anothers_stage(view, job, plan, offer) or rests_on_falsehood(view, job, offer):
             continue
         tried[job.id] += 1
         ready, call = prepare_request(job, offer), calls.lease(job.id, plan, offer, view.me)
-        solve = Solve(ready.task_inputs, ready.segments)
+        solve = solve_of(job, offer)
         is_ready = view.replies.peek(solve) or view.replies.get(ready)
         if view.replies.has_failed(ready) and not is_ready:
             yield from _recover_parents(view, job, offer)
@@ -176,16 +184,6 @@ def _has_matched(view: View, plan: Plan, parent: Attempt) -> bool:
     return solved is not None and solved[0] == parent.claim.result
 
 
-def _is_anothers_turn(view: View, offer: Offer) -> bool:
-    """A merge goes first to the lane that was claimed last, whose solver is surely there."""
-    pairs = zip(offer.task.inputs, offer.parents, strict=True)
-    lanes = [parent for wanted, parent in pairs if parent and wanted.need is Need.OPTIONAL]
-    last = max(lanes, key=lambda each: (each.claim.time, each.id), default=None)
-    if last is None or last.worker == view.worker or last.worker in view.conditions.absent:
-        return False
-    return not view.is_past(last.claim.time + _TURN_S)
-
-
 def _is_anothers_stage(view: View, job: Job, plan: Plan, offer: Offer) -> bool:
     """A solver that has one stage of a pipeline moves to another only if that has been left waiting.
 
@@ -198,7 +196,7 @@ def _is_anothers_stage(view: View, job: Job, plan: Plan, offer: Offer) -> bool:
     if not held or plan.pipeline_stages[offer.task.index] in held:
         return False
     ready_at = max((each.claim.time for each in parents_of(offer)), default=job.posted_at)
-    return not view.is_past(ready_at + min(offer.task.patience_s, _LONGEST_TURN_S))
+    return not view.is_past(ready_at + min(offer.task.patience_s, LONGEST_TURN_S))
 
 
 def _continues_my_lane(view: View, offer: Offer) -> bool:

@@ -11,7 +11,16 @@ from typing import cast
 
 from assay_node.decision_inputs import View
 from assay_node.task_runner import TaskInputs
-from assay_node.task_selection import CHEAP_SHARE, prepare_request, solve_request, worth_replaying, would_take
+from assay_node.task_selection import (
+    CHEAP_SHARE,
+    in_hand,
+    parents_of,
+    prepare_request,
+    solve_of,
+    solve_request,
+    worth_replaying,
+    would_take,
+)
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Assignment, ClaimId, Result
 from assay_protocol.contract_records import Attempt, Claim, Job, Standing, Status
@@ -19,8 +28,6 @@ from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import offer_of
 from assay_protocol.plan import Origin, Plan, Task
 
-# A lane's next task waits on a tree of merges, and those on the other lanes.
-_MAX_DEPTH = 4
 # These bound a pass over a stranger's plan, as dispute moves wait for each pass to end.
 _MAX_LANES, _MAX_PREDICTED = 8, 256
 
@@ -29,6 +36,8 @@ def speculate(view: View, jobs: list[tuple[Job, Plan]]) -> tuple[int, set[int]] 
     """Works towards the next task of a lane that this node holds. While it does, returns the job and the tasks."""
     for job, plan in jobs:
         for task in islice(_next_in_my_lanes(view, job, plan), _MAX_LANES):
+            if (begun := in_hand(view, job, task)) and not all(each.stands for each in parents_of(begun)):
+                continue
             speculation = _Speculation(view, job, plan, task)
             if speculation.is_under_way():
                 return job.id, speculation.tasks
@@ -65,8 +74,8 @@ def _next_in_my_lanes(view: View, job: Job, plan: Plan) -> Iterator[Task]:
 
 
 def _solved_unleased(view: View, job: Job, task: Task) -> tuple[Result, Cid] | None:
-    ready = prepare_request(job, offer) if (offer := offer_of(job, task, view.me)) else None
-    return view.replies.peek(Solve(ready.task_inputs, ready.segments)) if ready else None
+    offer = offer_of(job, task, view.me)
+    return view.replies.peek(solve_of(job, offer)) if offer else None
 
 
 def _holders_attempt(job: Job, task: Task) -> Attempt | None:
@@ -89,7 +98,7 @@ class _Speculation:
 
     def is_under_way(self) -> bool:
         view, job, plan, goal = self._view, self._job, self._plan, self._goal
-        self._predict_parents(goal, _MAX_DEPTH)
+        self._predict_parents(goal)
         offer = offer_of(job, goal, view.me)
         if offer is None or offer.opens_at > view.state.now or not would_take(view, job, plan, goal):
             return self._is_computing
@@ -104,20 +113,22 @@ class _Speculation:
         self._request(Solve(ready.task_inputs, goal.segments))
         return self._is_computing
 
-    def _predict_parents(self, task: Task, depth: int) -> None:
+    def _predict_parents(self, task: Task) -> None:
         for index in dict.fromkeys(each.source for each in task.inputs if each.origin is Origin.OUTPUT):
             last = self._job.latest.get(index)
-            if depth and not (last and last.stands) and index not in self._seen and len(self._seen) < _MAX_PREDICTED:
+            if not (last and last.stands) and index not in self._seen and len(self._seen) < _MAX_PREDICTED:
                 self._seen.add(index)
-                self._predict(self._plan.tasks[index], last, depth)
+                self._predict(self._plan.tasks[index], last)
 
-    def _predict(self, task: Task, last: Attempt | None, depth: int) -> None:
+    def _predict(self, task: Task, last: Attempt | None) -> None:
         view, job, stages = self._view, self._job, self._plan.pipeline_stages
         lease = last if last and last.status is Status.LEASED and last.standing is Standing.CURRENT else None
+        # A tree's groups and shards are left to the solvers whose turn it is, or each would fetch every update.
+        is_read = task.index in self._goal.parents
         if lease and lease.worker == view.worker:
             if solved := view.replies.peek(solve_request(view, self._plan, lease)):
                 self._assume_claimed(lease, *solved)
-        elif task.work > self._budget or stages[task.index] != stages[self._goal.index]:
+        elif not is_read or task.work > self._budget or stages[task.index] != stages[self._goal.index]:
             attempt = lease or (None if last else _holders_attempt(job, task))
             heard = view.conditions.solved.get(attempt.worker) if attempt else None
             if attempt and attempt.worker == view.worker and (solved := _solved_unleased(view, job, task)):
@@ -129,7 +140,7 @@ class _Speculation:
             self._compute(task, lease, TaskInputs.of(view.state, lease))
         else:
             self._budget -= task.work
-            self._predict_parents(task, depth - 1)
+            self._predict_parents(task)
             offer = offer_of(job, task, view.me)
             if offer and offer.opens_at <= view.state.now:
                 self._compute(task, self._unleased(task, offer.assignment), prepare_request(job, offer).task_inputs)

@@ -12,7 +12,7 @@ from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Subject
 from assay_protocol.contract_records import NOBODY, Attempt, Form, Job
 from assay_protocol.lane_access import can_replay
-from assay_protocol.market_rules import Offer, is_retained, live_subjects, offer_of, open_tasks
+from assay_protocol.market_rules import Offer, is_retained, live_subjects, offer_of, open_tasks, stale_inputs
 from assay_protocol.plan import Need, Plan, Task
 from assay_protocol.privacy import Roles
 
@@ -34,6 +34,18 @@ def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
                 yield fresh
 
 
+def in_hand(view: View, job: Job, task: Task) -> Offer | None:
+    """The offer on which this node has begun the next task of its lane with no lease, if it has.
+
+    It keeps to a merge that has gone stale meanwhile, unless a redo has reached that merge.
+    """
+    if not view.policy.skips_leases or not is_retained(job, task, view.me):
+        return None
+    stale = {index: each for index, each in stale_inputs(view.state, job, task).items() if index not in job.redone}
+    offers = (offer_of(job, task, view.me, stale=kept) for kept in ((stale, {}) if stale else ({},)))
+    return next((each for each in offers if each and view.replies.was_requested(solve_of(job, each))), None)
+
+
 def needs_no_lease(view: View, job: Job, plan: Plan, offer: Offer, is_solved: bool) -> bool:
     """Whether to do the task first, and then claim it in one call.
 
@@ -46,7 +58,9 @@ def needs_no_lease(view: View, job: Job, plan: Plan, offer: Offer, is_solved: bo
     if task.carrier is None:
         return task.work <= plan.peak.work * CHEAP_SHARE
     ready_at = max((each.claim.time for each in parents_of(offer)), default=0)
-    is_in_time = is_solved or not job.is_open(view.state.now) or not view.is_past(ready_at + task.patience_s // 2)
+    # Its pay is set aside only until its last claim settles.
+    leases_after = min(ready_at + task.patience_s // 2, job.latest[task.carrier].deadline - task.duration_s)
+    is_in_time = is_solved or not job.is_open(view.state.now) or not view.is_past(leases_after)
     return is_retained(job, task, view.me) and is_in_time
 
 
@@ -104,18 +118,24 @@ def worth_replaying(view: View, plan: Plan, offer: Offer) -> list[Attempt]:
     """Returns the parents that are cheap to check. In the shipped methods they are merges, which each lane checks."""
     budget, chosen, stages = offer.task.work * CHEAP_SHARE, [], plan.pipeline_stages
     # To replay another stage's task, it would have to fetch that stage.
-    near = (each for each in parents_of(offer) if stages[each.id.task] == stages[offer.task.index])
-    for parent in sorted(near, key=lambda each: plan.tasks[each.id.task].work):
+    near = [each for each in parents_of(offer) if stages[each.id.task] == stages[offer.task.index]]
+    # The last merge comes first, so that smaller parents cannot use up the budget.
+    last = max((each.id.task for each in near if each.id.task != offer.task.carrier), default=None)
+    for parent in sorted(near, key=lambda each: (each.id.task != last, plan.tasks[each.id.task].work)):
+        work = plan.tasks[parent.id.task].work
         is_anothers = parent.solver != view.me and can_replay(view.state, parent)
-        if is_anothers and Subject(parent.id) in live_subjects(view.state, parent):
-            budget -= plan.tasks[parent.id.task].work
-            if budget >= 0:
-                chosen.append(parent)
+        if is_anothers and work <= budget and Subject(parent.id) in live_subjects(view.state, parent):
+            budget -= work
+            chosen.append(parent)
     return chosen
 
 
 def prepare_request(job: Job, offer: Offer) -> Prepare:
     return Prepare(TaskInputs.in_job(job, offer.task.index, offer.assignment, parents_of(offer)), offer.task.segments)
+
+
+def solve_of(job: Job, offer: Offer) -> Solve:
+    return Solve(prepare_request(job, offer).task_inputs, offer.task.segments)
 
 
 def solve_request(view: View, plan: Plan, attempt: Attempt) -> Solve:

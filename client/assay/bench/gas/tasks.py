@@ -1,4 +1,4 @@
-"""Measures the gas of a task, of a seat and of posting a job. The contracts see only roots, so no task is run."""
+"""Measures the gas of a leased task, of a seat and of posting a job. The contracts see only roots, so no task is run."""
 
 import random
 from collections.abc import Iterator
@@ -93,7 +93,7 @@ class _MeasuredJob:
     def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[LifecycleGas]:
         claimed = [self._claim(task, owner, key) for task in tasks]
         self._submit_rounds(tasks, key)
-        draws = [self._chain.send(key, calls.draw(self._attempt(task).id)).gas for task in tasks]
+        draws = [self._chain.send(key, calls.draw(self._attempt(task))).gas for task in tasks]
         audits = [self._attest(self._attempt(task)) for task in tasks]
         self._network.skip(2 * _PERIOD_S)
         return [
@@ -200,7 +200,26 @@ def _terms(network: Localnet, plan: Root, tasks: int) -> JobTerms:
     # No byte of it is zero, whatever the time.
     deadline = (network.chain.block().time + 100 * 24 * 3600) | 0x010101
     rate, sampled = audit_settings.audits(SEGMENTS)
-    audits = rate, sampled, audit_settings.verifiers
-    admission, periods = (NOBODY, 10**21), (_PERIOD_S, _PERIOD_S, 30 * 24 * 3600)
-    terms = JobTerms(plan, 10**16, tasks, deadline, *audits, _PERIOD_S, 0, 0, *admission, referee, *periods, bond=0)
-    return terms._replace(keep_pay=10**18, results=1, redo_tasks=1, layout_root=Root(b"\xab" * 32))
+    return JobTerms(
+        plan=plan,
+        rate=10**16,
+        tasks=tasks,
+        deadline=deadline,
+        audit_rate=rate,
+        audit_segments=sampled,
+        min_verifiers=audit_settings.verifiers,
+        window_s=_PERIOD_S,
+        raises=0,
+        equity=0,
+        referee=referee,
+        clock_s=_PERIOD_S,
+        audit_time_s=_PERIOD_S,
+        keep_s=30 * 24 * 3600,
+        verifier_stake=10**21,
+        bond=0,
+        gate=NOBODY,
+        keep_pay=10**18,
+        results=1,
+        redo_tasks=1,
+        layout_root=Root(b"\xab" * 32),
+    )
