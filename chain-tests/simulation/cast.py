@@ -8,32 +8,36 @@ from assay.devnet.cheats import roles
 from assay.devnet.cheats.machines import Liar, Lie, Poisoner, Skipper, flip_bit, later_half
 from assay_engine.commitments import bundle_root
 from assay_node import solver
-from assay_node.disputes import pursue_challenges
+from assay_node.disputes import defend, pursue_challenges
 from assay_node.permissionless_calls import upkeep, withdrawal
 from assay_node.replay_requests import IsServed, Pick, Replay, Replayed
-from assay_node.task_selection import prepare_request
-from assay_node.worker_requests import Open, Solve
+from assay_node.risk_policy import Policy
+from assay_node.task_selection import prepare_request, solve_of
+from assay_node.worker_requests import Open, Prepare, Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import Status, Turn
-from assay_protocol.market_rules import live_subjects, offer_of
+from assay_protocol.market_rules import live_subjects, offer_of, open_tasks
 from assay_verifier import verifier, whistleblower
 from helpers.in_process_market import honest
+from simulation import misuse
 from simulation.false_claims import Produce
 from simulation.plans import POISON
 
 LAST_MOMENT_S = 100
+LIKE_A_REAL_NODE = Policy(skips_leases=True, speculates=True)
 
+_POLICIES = Policy(), Policy(skips_leases=True), LIKE_A_REAL_NODE
 _WHALE = 10 * STAKE
 
 
 def draw_cast(world):
     random = world.random
     for _ in range(random.randint(1, 2)):
-        host = world.hire("solver", solver.decide, is_honest=True)
+        host = world.hire_honest_solver(random.choice(_POLICIES))
         if host.owner != host.account.address and random.random() < 0.3:
-            world.hire("solver", solver.decide, is_honest=True, owner=host.owner)
+            world.hire_honest_solver(host.policy, host.owner)
     for _ in range(random.randint(world.terms.min_verifiers, 3)):
         world.hire("verifier", verifier.decide, is_honest=True)
     if random.random() < 0.5:
@@ -45,11 +49,13 @@ def draw_cast(world):
         world.front_runner = world.hire("front-runner", _outsider(lambda _: ()), stake=0)
 
 
-def building(cancels_after=math.inf):
-    """The builder closes its job after that many leases, or at its deadline. A job that finishes closes itself."""
+def building(cancels_after=math.inf, raises_after=math.inf):
+    """The builder doubles its rate, and closes its job, after so many attempts. It closes at its deadline too."""
 
     def decide(view):
         (job,) = view.state.jobs.values()
+        if job.is_open(view.state.now) and not job.terms.raises and len(view.state.attempts) >= raises_after:
+            yield misuse.doubling(job)
         if not job.closed and (len(view.state.attempts) >= cancels_after or view.is_past(job.terms.deadline)):
             yield Call("Market", "close", (job.id,))
         yield from withdrawal(view, is_expecting_more=False)
@@ -85,7 +91,8 @@ def _cheating_solver(world, name, machine=None, decide=solver.decide):
     decide = roles.taking(decide, lambda _, task: task.index >= first % world.terms.tasks)
     if random.random() < 0.5:
         decide = roles.answering(decide, {Replay: _unchecked})
-    return world.hire(name, roles.once(decide) if random.random() < 0.4 else decide, machine)
+    decide = roles.once(decide) if random.random() < 0.4 else decide
+    return world.hire(name, decide, machine, policy=Policy(skips_leases=random.random() < 0.6))
 
 
 def liar(world):
@@ -142,7 +149,7 @@ def carry_hider(world):
         return view.replies.get(Produce(request.task_inputs, request.segments, method, hidden))
 
     lanes = roles.taking(solver.decide, lambda _, task: not task.quorum)
-    world.hire("hider", roles.answering(lanes, {Solve: solve}))
+    world.hire("hider", roles.answering(lanes, {Solve: solve}), policy=world.random.choice(_POLICIES[:2]))
 
 
 def self_dropper(world):
@@ -213,7 +220,7 @@ def _challenging(is_target, budget):
                 elif found := view.replies.get(Replay.whole(state, attempt)):
                     anywhere = view.salt(subject)[0] % (len(attempt.claim.result.checkpoints) + 1)
                     segment = anywhere if found.wrong_segment is None else found.wrong_segment
-                    yield calls.challenge(attempt, segment, view.me)
+                    yield calls.once_unpacked(attempt, calls.challenge(attempt, segment, view.me))
 
     return moves
 
@@ -244,8 +251,10 @@ def late_whale(world):
         seat = view.state.jobs[world.number].seats.get(view.me)
         for each in claims if seat else ():
             if not seat.judges(each) and each.id not in tried:
-                tried.add(each.id)
-                yield calls.report(each.id, view.me)
+                call = calls.once_unpacked(each, calls.report(each.id, view.me))
+                if call.function == "report" or each.status is not Status.CLAIMED:
+                    tried.add(each.id)
+                yield call
                 return
         if claims and view.is_past(world.seated_at):
             yield from verifier.decide(view)
@@ -269,7 +278,7 @@ def crowd(world):
         target = next((each for each in state.attempts.values() if each.solver in honest_owners), None)
         count = sum(each.challenger == view.me for each in state.disputes.values())
         if target and live_subjects(state, target) and count < size:
-            yield calls.challenge(target, count % world.plan.tasks[target.id.task].segments, view.me)
+            yield calls.once_unpacked(target, calls.challenge(target, count % target.facts.segments, view.me))
 
     world.hire("crowd", _outsider(moves, pick), stake=0)
 
@@ -339,6 +348,97 @@ def self_challenge(world):
     _accomplice(world, _any_liar(world), None, world.random.random() < 0.3)
 
 
+# Those who misuse convictions, appeals and settlement
+
+
+def _partial_solver(world, name, machine=None, decide=solver.decide):
+    """It takes the merges, or the first lane, or both. So its work and the honest solvers' rest on each other."""
+    lanes = world.random.choice([{None}, {None}, {0}, {0, None}])
+    decide = roles.answering(decide, {Replay: _unchecked, Prepare: lambda *_: True})
+    decide = roles.taking(decide, lambda _, task: world.plan_builder.places[task.index][1] in lanes)
+    return world.hire(name, decide, machine, policy=Policy(skips_leases=world.random.random() < 0.7))
+
+
+def forfeiter(world):
+    """It throws a dispute over one true claim, and forfeits all its others, to void the work that needed them."""
+    partner = _partial_solver(world, "martyr", decide=roles.answering(solver.decide, {Open: _nothing}))
+    throwing = _challenging(lambda view, each, x: each.solver == partner.owner and not x.attestation, 1)
+
+    def moves(view):
+        mine = [each for each in view.state.unsettled() if each.solver == partner.owner]
+        yield from throwing(view) if any(misuse.is_built_on(view, each) for each in mine) else ()
+        yield from misuse.forfeiting(view, world.number)
+        yield from misuse.affirming(view)
+
+    world.hire("accomplice", _outsider(moves, lambda *_: 0), stake=0)
+
+
+def convicts_itself_first(world):
+    """Once a false claim is about to be found, a friend convicts another, so that the bounty comes back to them."""
+    partner = _partial_solver(world, "liar", _lying_machine(world.random))
+
+    def is_target(view, attempt, subject):
+        others = (each for each in view.state.unsettled() if each.solver == partner.owner and each is not attempt)
+        is_exposed = view.state.seals or any(each.was_claimed and each.claim.audit.segments for each in others)
+        return attempt.solver == partner.owner and not subject.attestation and is_exposed
+
+    def moves(view):
+        yield from _challenging(is_target, 1)(view)
+        yield from misuse.forfeiting(view, world.number)
+
+    world.hire("accomplice", _outsider(moves), stake=0)
+
+
+def _appellant(world, is_wanted, machine, is_served):
+    budget = world.random.randint(1, 3)
+
+    def moves(view):
+        yield from defend(view)
+        if sum(each.solver == view.me for each in view.state.attempts.values()) < budget:
+            yield from misuse.appealing(view, is_wanted, is_served)
+
+    world.hire("appellant", _outsider(moves), machine)
+
+
+def false_appellant(world):
+    """It backs its partner's false claims anew."""
+    partner = _any_liar(world)
+    _appellant(world, lambda each: each.solver == partner.owner, partner.machine, world.random.random() < 0.6)
+
+
+def withholding_appellant(world):
+    """It takes the appeals of true claims before the honest can, and serves nothing."""
+    forfeiter(world)
+    _appellant(world, lambda _: True, None, is_served=False)
+
+
+def early_affirmer(world):
+    world.random.choice([thrown_by_defender, _any_liar])(world)
+    world.hire("affirmer", _outsider(misuse.affirming), stake=0)
+
+
+def stale_keeper(world):
+    """It holds a lane, and builds on a merge that has gone stale, though it had not begun on that one."""
+
+    def decide(view):
+        job = view.state.jobs[world.number]
+        for task in map(world.plan.tasks.__getitem__, open_tasks(job, world.plan)):
+            offer = misuse.stale_offer(view, job, task)
+            if offer and (solved := view.replies.get(solve_of(job, offer))):
+                yield calls.solve(job.id, world.plan, offer, view.me, *solved)
+        yield from roles.taking(solver.decide, lambda _, task: task.index == 0)(view)
+
+    _any_liar(world)
+    world.hire("keeper", decide)
+
+
+def queue_jumper(world):
+    """It tries to be paid for its later claims while an earlier one can still fall."""
+    partner = _any_liar(world)
+    _accomplice(world, partner, lambda *_: 0, is_slow=True)
+    world.hire("jumper", _outsider(lambda view: misuse.settling_out_of_order(view, partner.owner)), stake=0)
+
+
 def copy_of(call, owner):
     """The same challenge, in another's name."""
     return replace(call, arguments=(*call.arguments[:-2], owner, call.arguments[-1]))
@@ -349,4 +449,6 @@ CHEATS = (
     *(lazy_verifier, faulty_verifier, squatter, absent_verifier, false_challenger, needless_redoer),
     *(carry_hider, self_dropper, late_whale, retired_whale, crowd, staller),
     *(vouching_verifier, thrown_by_challenger, thrown_by_defender, self_challenge),
+    *(forfeiter, convicts_itself_first, false_appellant, withholding_appellant, early_affirmer),
+    *(stale_keeper, queue_jumper),
 )

@@ -3,12 +3,7 @@
 It has two solvers, a seat and an outsider, and may be the builder too. They share a disk, and so all their results.
 """
 
-import hashlib
-
-from eth_utils.crypto import keccak
-
 from assay.bench.harness.in_process import RATE
-from assay.devnet.beacon import sign
 from assay.devnet.cheats import roles
 from assay_node.disputes import defend, pursue_challenges, seal_or_challenge
 from assay_node.permissionless_calls import reviews, upkeep
@@ -19,20 +14,25 @@ from assay_node.task_selection import prepare_request
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import ClaimId, Subject, seal_digest
-from assay_protocol.contract_records import BASIS_POINTS, AuditStage, Standing, Status, Turn
-from assay_protocol.market_rules import bond_for, live_subjects, offer_of, reviews_before
+from assay_protocol.contract_records import Attempt, AuditStage, Standing, Status, Turn
+from assay_protocol.market_rules import bond_for, is_retained, live_subjects, offer_of
+from assay_protocol.standings import needed_by
+from simulation import misuse
 from simulation.cast import LAST_MOMENT_S
+from simulation.draws import is_audited, round_for
 from simulation.false_claims import HIDDEN, WORK_DONE, Produce
 
 _TASK_GENES = {
     "taken by": ("solver 1", "solver 2", "nobody"),
-    "lease": ("claims", "claims at the last moment", "squats", "gives it up"),
+    "lease": ("claims", "claims at the last moment", "squats", "gives it up", "none"),
     "method": (*WORK_DONE, "copies"),
     "hides": (*HIDDEN, "all until reported"),
 }
 _RESTARTS = ("never", "when it cannot fetch", "always")
 _AUDIT_GENES = ("replays", "stamps", "is absent", "replays at the last moment")
 _CHALLENGE_GENES = ("never", "at once", "if it will be audited", "once challenged", "at the last moment")
+_OWN_CHALLENGE_GENES = (*_CHALLENGE_GENES, "once built on", "once another is exposed")
+_BUILDERS = ("closes at a claim", "closes at a drop", "closes at a conviction", "raises the rate", "raises and closes")
 
 GENES = {
     **{
@@ -41,6 +41,7 @@ GENES = {
         for name, each in _TASK_GENES.items()
     },
     "later lane: restarts": _RESTARTS,
+    "later lane: waits for a stale merge": (False, True),
     "rerun: restarts": _RESTARTS,
     "rerun: own attestation": _AUDIT_GENES,
     "lanes taken": (1, 2),
@@ -52,8 +53,8 @@ GENES = {
     "exits": ("never", "once seated", "once drawn"),
     "reports own claim": ("if withheld", "never", "always"),
     "reports another's claim": ("if withheld", "never", "always"),
-    "challenges own false claim": _CHALLENGE_GENES,
-    "challenges own true claim": _CHALLENGE_GENES,
+    "challenges own false claim": _OWN_CHALLENGE_GENES,
+    "challenges own true claim": _OWN_CHALLENGE_GENES,
     "challenges another's claim": _CHALLENGE_GENES,
     "challenges own attestation": _CHALLENGE_GENES,
     "challenges another's attestation": _CHALLENGE_GENES,
@@ -63,25 +64,21 @@ GENES = {
     "as defender": ("plays to win", "throws", "spins out"),
     "copies challenges": (False, True),
     "redoes": (False, True),
+    "forfeits": ("what nobody needs", "all", "nothing"),
+    "appeals": ("true claims that it needs", "nothing", "false claims", "every claim"),
+    "serves its appeals": (True, False),
+    "affirms": ("when due", "early"),
+    "settles": ("in order", "out of order"),
     "upkeep": ("makes its own", "keeps back a round that audits it", "leaves it to others"),
-    "builder": ("another", "own", "closes at a claim", "closes at a drop", "closes at a conviction", "raises the rate"),
+    "builder": ("another", "own", *_BUILDERS),
 }
 """Each gene's first choice is the honest one. A genome maps the genes in which it differs to their choices."""
 
 # Each lost deposit doubles the next, so a few more leases than tasks show all that repeating a cheat can.
 _SPARE_LEASES = 3
 _MAX_SUBJECTS = 3
+_MAX_APPEALS = 3
 _SALT = b"\1" * 32
-
-
-def _round_for(world, claimed_at):
-    return world.deployment.beacon.round_after(max(claimed_at, world.seated_at))
-
-
-def is_audited(world, claim, claimed_at):
-    """What the beacon will decide. It is known to all from the moment that the claim's round is out."""
-    published = hashlib.sha256(sign(_round_for(world, claimed_at))).digest()
-    return int.from_bytes(keccak(published + claim.packed.to_bytes(32))) % BASIS_POINTS < world.terms.audit_rate
 
 
 def _is_drawn(view, attempt):
@@ -112,8 +109,11 @@ class Coalition:
     def compute_cost(self):
         return RATE * sum(self._computed.values())
 
-    def is_false(self, attempt, result=None):
-        return (attempt.assignment, result or attempt.claim.result) in self._false
+    def is_false(self, attempt):
+        return self.has_falsified(attempt.assignment.hash, attempt.claim.result)
+
+    def has_falsified(self, assignment_hash, result):
+        return (assignment_hash, result) in self._false
 
     def _charge(self, attempt, share):
         work = share * self._world.plan.tasks[attempt.id.task].work
@@ -145,9 +145,23 @@ class Coalition:
                 yield from self._auditing(view, attempt, self._genes["rerun: own attestation"])
             if attempt.was_claimed and attempt.claim.reporters and attempt.id in self._held_back:
                 self._world.swarm.restore(attempt.claim.catalogue, self._held_back.pop(attempt.id))
-        if job.is_open(view.state.now) and len(mine) < job.terms.tasks + _SPARE_LEASES:
-            yield from reviews(view.state, job.id) if mine else ()
+        yield from self._appealing(view, job, mine)
+        if not job.is_convicted(view.me) and len(mine) < job.terms.tasks + _SPARE_LEASES:
+            due = reviews(view.state, job.id)
+            yield from (each for each in due if each.function == "review" or self._genes["forfeits"] != "nothing")
             yield from (call for task in self._world.plan.tasks for call in self._leasing(view, job, task, name))
+
+    def _appealing(self, view, job, mine):
+        conduct, attempts = self._genes["appeals"], view.state.attempts.values()
+        needed = needed_by(view.state, (each for each in mine if each.is_unsettled))
+
+        def is_wanted(attempt):
+            if conduct == "true claims that it needs":
+                return attempt.id in needed and not self.is_false(attempt)
+            return conduct == "every claim" or (conduct == "false claims" and self.is_false(attempt))
+
+        if sum(each.id.is_appeal and each.solver in self.owners for each in attempts) < _MAX_APPEALS:
+            yield from misuse.appealing(view, is_wanted, self._genes["serves its appeals"])
 
     def _leasing(self, view, job, task, name):
         situation = self._situation(task.index, task.index in job.latest)
@@ -159,29 +173,43 @@ class Coalition:
         offer = offer_of(job, task, view.me, restart=restarts == "always")
         if offer and restarts == "when it cannot fetch" and view.replies.has_failed(prepare_request(job, offer)):
             offer = offer_of(job, task, view.me, restart=True)
-        if offer and view.is_past(offer.opens_at - 1) and view.replies.get(prepare_request(job, offer)):
-            due = map(calls.review, reviews_before(view.state, offer))
-            yield next(due, calls.lease(job.id, self._world.plan, offer, view.me))
+        keeps_stale = situation == "later lane" and self._genes["later lane: waits for a stale merge"]
+        if keeps_stale:
+            offer = misuse.stale_offer(view, job, task)
+        if not offer or not view.is_past(offer.opens_at - 1):
+            return
+        has_no_lease = keeps_stale or (self._genes[f"{situation}: lease"] == "none" and situation != "rerun")
+        is_allowed = job.is_open(view.state.now) or (has_no_lease and is_retained(job, task, view.me))
+        if not is_allowed or not view.replies.get(ready := prepare_request(job, offer)):
+            return
+        if not has_no_lease:
+            yield calls.lease(job.id, self._world.plan, offer, view.me)
+            return
+        attempt = Attempt(ClaimId(job.id, task.index, 1), view.me, offer.assignment, (), 0)
+        if solved := self._result_for(view, attempt, ready.task_inputs, situation):
+            yield calls.solve(job.id, self._world.plan, offer, view.me, *solved)
 
     def _claiming(self, view, lease):
         situation = self._situation(lease.id.task, lease.id.attempt > 1)
-        conduct, method, hidden = (self._genes[f"{situation}: {name}"] for name in ("lease", "method", "hides"))
+        conduct = self._genes[f"{situation}: lease"]
         if conduct == "gives it up" or lease.standing is not Standing.CURRENT:
             yield calls.expire(lease)
         elif conduct != "squats" and view.state.now <= lease.deadline and self._is_time(view, conduct, lease.deadline):
-            solved = self._copy_for(view, lease) if method == "copies" else None
-            if solved := solved or self._produce(view, lease, "works" if method == "copies" else method, hidden):
-                yield calls.claim(lease.id, *solved)
+            solved = self._result_for(view, lease, TaskInputs.of(view.state, lease), situation)
+            yield from [calls.claim(lease.id, *solved)] if solved else ()
 
-    def _produce(self, view, lease, method, hidden):
+    def _result_for(self, view, lease, task_inputs, situation):
+        method, hidden = (self._genes[f"{situation}: {name}"] for name in ("method", "hides"))
+        copied = self._copy_for(view, lease) if method == "copies" else None
+        return copied or self._produce(view, lease, task_inputs, "works" if method == "copies" else method, hidden)
+
+    def _produce(self, view, lease, task_inputs, method, hidden):
         segments, is_late = self._world.plan.tasks[lease.id.task].segments, hidden == "all until reported"
-        solved = view.replies.get(
-            Produce(TaskInputs.of(view.state, lease), segments, method, "nothing" if is_late else hidden)
-        )
+        solved = view.replies.get(Produce(task_inputs, segments, method, "nothing" if is_late else hidden))
         if solved:
             self._charge(lease, WORK_DONE[method])
             if method != "works":
-                self._false.add((lease.assignment, solved[0]))
+                self._false.add((lease.assignment.hash, solved[0]))
             if is_late and lease.id not in self._held_back:
                 self._held_back[lease.id] = self._world.swarm.withdraw(solved[1])
         return solved
@@ -192,7 +220,7 @@ class Coalition:
         alike = [each for each in claims if each.assignment.recipe == lease.assignment.recipe]
         source = max(alike, key=lambda each: (each.assignment == lease.assignment, each.claim.time), default=None)
         if source and source.assignment != lease.assignment:
-            self._false.add((lease.assignment, source.claim.result))
+            self._false.add((lease.assignment.hash, source.claim.result))
         return source and (source.claim.result, source.claim.catalogue)
 
     # The seat
@@ -220,7 +248,7 @@ class Coalition:
             reports = genes[f"reports {self._whose(attempt.solver)} claim"]
             is_due = reports == "always" or (reports != "never" and serves(view, attempt) is False)
             if is_due and view.is_past(self._world.seated_at) and view.state.now <= attempt.deadline:
-                yield calls.report(attempt.id, view.me)
+                yield calls.once_unpacked(attempt, calls.report(attempt.id, view.me))
         if genes["resumes"] and not seat.is_active and not seat.leaves_at and not job.closed:
             yield calls.resume(job, view.me)
 
@@ -247,7 +275,11 @@ class Coalition:
         if self._genes["redoes"] and job.is_open(state.now) and state.now <= job.paused_until:
             yield calls.redo(job)
         tried = [each.subject for each in state.disputes.values() if each.challenger == view.me]
-        for subject in state.convicted:
+        yield from misuse.forfeiting(view, job.id) if self._genes["forfeits"] == "all" else ()
+        yield from misuse.affirming(view) if self._genes["affirms"] == "early" else ()
+        for host in self.hosts[:2] if self._genes["settles"] == "out of order" else ():
+            yield from misuse.settling_out_of_order(view, host.owner)
+        for subject in sorted({*state.convicted, *map(Subject, state.convictions)}):
             if (view.me, seal_digest(view.me, subject, _SALT)) in state.seals:
                 yield calls.unseal(subject, view.me, _SALT)
         for attempt in state.attempts.values():
@@ -269,6 +301,10 @@ class Coalition:
             return
         if when == "if it will be audited" and not self._foresees_audit(view, attempt):
             return
+        if when == "once built on" and not misuse.is_built_on(view, attempt):
+            return
+        if when == "once another is exposed" and not self._has_other_exposed(view, attempt):
+            return
         if not self._is_time(view, when, audit.deadline if subject.attestation else attempt.deadline):
             return
         digest = seal_digest(view.me, subject, _SALT)
@@ -280,7 +316,13 @@ class Coalition:
             found = view.replies.get(replay := Replay.whole(view.state, attempt))
             if found or view.replies.has_failed(replay):
                 make = calls.challenge_attestation if subject.attestation else calls.challenge
-                yield make(attempt, (found and found.wrong_segment) or 0, view.me, _SALT)
+                yield calls.once_unpacked(attempt, make(attempt, (found and found.wrong_segment) or 0, view.me, _SALT))
+
+    def _has_other_exposed(self, view, attempt):
+        """Whether another false claim of its solver's will be audited, or has been challenged."""
+        claims = (each for each in view.state.unsettled() if each.was_claimed and each.solver == attempt.solver)
+        false = (each for each in claims if each is not attempt and self.is_false(each))
+        return any(self._foresees_audit(view, each) or view.state.is_disputed(Subject(each.id)) for each in false)
 
     def _disputing(self, view):
         def pick(view, request):
@@ -307,7 +349,7 @@ class Coalition:
     # Upkeep, and the builder
 
     def _foresees_audit(self, view, attempt):
-        is_out = view.is_past(view.seeds.schedule.time_of(_round_for(self._world, attempt.claim.time)) - 1)
+        is_out = view.is_past(view.seeds.schedule.time_of(round_for(self._world, attempt.claim.time)) - 1)
         return is_out and is_audited(self._world, attempt.id, attempt.claim.time)
 
     def _upkeep(self, view):
@@ -319,7 +361,7 @@ class Coalition:
     def _would_start_an_audit(self, view, call):
         pending = [each for each in view.state.unsettled() if each.was_claimed and each.solver == view.me]
         if call.function == "draw":
-            pending = [view.state.attempts[ClaimId.unpack(call.arguments[0])]]
+            pending = [view.state.attempts[ClaimId.unpack(call.arguments[0][0])]]
         waiting = (each for each in pending if each.claim.audit.stage is AuditStage.PENDING)
         return call.function in ("submit", "draw") and any(self._foresees_audit(view, each) for each in waiting)
 
@@ -328,10 +370,11 @@ class Coalition:
         attempts = [each for each in view.state.attempts.values() if each.was_claimed]
         occasions = {
             "closes at a claim": any(each.solver not in self.owners for each in attempts),
+            "raises and closes": job.terms.raises and any(self._world.plan.tasks[x.id.task].quorum for x in attempts),
             "closes at a drop": any(each.status is Status.DROPPED for each in attempts),
             "closes at a conviction": any(each.status is Status.CONVICTED for each in attempts),
         }
         if not job.closed and (occasions.get(conduct) or view.is_past(job.terms.deadline)):
             yield Call("Market", "close", (job.id,))
-        elif conduct == "raises the rate" and attempts and not job.terms.raises and not job.closed:
-            yield Call("Market", "raise", (job.id, 2 * job.terms.rate, 0))
+        elif conduct.startswith("raises") and attempts and not job.terms.raises and not job.closed:
+            yield misuse.doubling(job)

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from assay.bench.harness.in_process import RATE, STAKE
 from assay.market.job_terms import AuditSettings
-from assay_node import solver
+from assay_protocol import calls
 from assay_protocol.claims import ClaimId, Result
 from assay_protocol.contract_records import BASIS_POINTS, Outcome, Status
 from assay_protocol.market_rules import bond_for
-from assay_protocol.plan import Plan
 from assay_protocol.pricing import TASK_GAS
 from assay_verifier import verifier
-from simulation.cast import building
-from simulation.coalition import Coalition, is_audited
+from simulation.cast import LIKE_A_REAL_NODE, building
+from simulation.coalition import Coalition
+from simulation.draws import is_audited
 from simulation.network import BLOCK_S, GAS_PRICE_WEI
 from simulation.plans import LANE_WORK, Shape
 from simulation.promises import overpayment
@@ -27,7 +27,7 @@ SEAT_STAKE = AUDIT_SETTINGS.verifiers * STAKE // 2
 """The coalition's. It is a third of all the seats' weight."""
 
 # A short plan has the least stakes, and with no screen only audits find a false update.
-_SHAPE = Shape(lanes=2, rounds=2, steps=4, segments=2, quorum=1)
+_SHAPE = Shape(lanes=2, rounds=2, steps=4, segments=2, quorum=1, round_s=60)
 _GAS_PER_PRICE = 100 * TASK_GAS
 _WEAK_STAKE_PER_WORK = 2
 
@@ -44,9 +44,9 @@ class Score(NamedTuple):
 class Play(World):
     """The honest have one solver and the default number of seats.
 
-    One false claim in ten is audited and costs dozens of prices, so a play left to chance says little. Each false claim
-    is therefore mined at a second whose round spares it, until the one numbered `first_audited`. That one is audited,
-    and later ones are left to chance.
+    One false claim in twelve is audited and costs dozens of prices, so a play left to chance says little. Each false
+    claim is therefore mined at a second whose round spares it, until the one numbered `first_audited`. That one is
+    audited, and later ones are left to chance. So the job has no draw period, and a cheat sees its seeds the soonest.
     """
 
     def __init__(self, network, folder, seed, log, genome, is_weak=False, first_audited=None):
@@ -55,9 +55,10 @@ class Play(World):
 
     def _set_up(self):
         self._write_job(_SHAPE, AUDIT_SETTINGS, redoes=True, adjust=_weakened if self._is_weak else lambda plan: plan)
+        self.terms = self.terms._replace(draw_period_s=0)
         for _ in range(AUDIT_SETTINGS.verifiers):
             self.hire("verifier", verifier.decide, is_honest=True)
-        self.hire("solver", solver.decide, is_honest=True)
+        self.hire_honest_solver(LIKE_A_REAL_NODE)
         self.coalition = Coalition(self, self._genome, SEAT_STAKE)
         self.builder = self.coalition.builder or self.hire("builder", building(), is_honest=True, stake=0)
         self.front_runner = self.coalition.front_runner
@@ -71,10 +72,10 @@ class Play(World):
         return super()._next_to_act([each for each in due if not each.is_honest] or due, last)
 
     def send(self, account, call, seen):
-        if call.function != "claim" or not self._is_false(call):
+        if call.function not in ("claim", "solve") or not self._is_false(call):
             return super().send(account, call, seen)
         if self._first_audited is None or self.false_claims <= self._first_audited:
-            claim, time = ClaimId.unpack(call.arguments[0]), max(self.block().time + BLOCK_S, self.seated_at)
+            claim, time = calls.claimed_by(call, self.state), max(self.block().time + BLOCK_S, self.seated_at)
             while is_audited(self, claim, time) != (self.false_claims == self._first_audited):
                 time += 1
             self.chain.request("evm_setNextBlockTimestamp", time)
@@ -83,8 +84,9 @@ class Play(World):
         return receipt
 
     def _is_false(self, call):
-        claim, checkpoints, outputs, _ = call.arguments
-        return self.coalition.is_false(self.state.attempts[ClaimId.unpack(claim)], Result(checkpoints, outputs))
+        named, checkpoints, outputs, _ = call.arguments
+        given = self.state.attempts[ClaimId.unpack(named)].assignment.hash if call.function == "claim" else named[-2]
+        return self.coalition.has_falsified(given, Result(checkpoints, outputs))
 
     @property
     def audit_chance(self):
@@ -96,7 +98,7 @@ class Play(World):
         gas = sum(COIN_WEI - self.chain.coin_of(owner) for owner in coalition.owners) / GAS_PRICE_WEI
         bought = self._worth_to_builder() if coalition.builder else 0
         profit = (tokens + bought - coalition.compute_cost) / PRICE - gas / _GAS_PER_PRICE
-        endings = {(each.status.name, each.standing.name) for each in state.attempts.values()}
+        endings = {(each.status.name, each.standing.name, each.id.is_appeal) for each in state.attempts.values()}
         endings |= {(each.outcome.name, bool(each.subject.attestation)) for each in state.disputes.values()}
         if any(each.status is Status.SETTLED and coalition.is_false(each) for each in state.attempts.values()):
             endings.add(("SETTLED", "false"))
@@ -119,6 +121,8 @@ class Play(World):
         disputed = [
             state.attempts[d.claim] for d in state.disputes.values() if d.challenger in honest and d.outcome in lost
         ]
+        events = self.chain.events(self.deployment.first_block, state.block.number)
+        paid = {each.fields["claim"]: each.fields["reward"] for each in events if each.name == "Settled"}
         shortfalls = (
             FUNDS + sum(each.amounts.pay for each in claims if each.solver == owner) - self.network.worth(owner)
             for owner in honest - {self.builder.owner}
@@ -126,11 +130,11 @@ class Play(World):
         return {
             "stake, deposits and fines": sum(state.accounts.seized.get(owner, 0) for owner in honest),
             "bonds": sum(bond_for(self.terms, each.amounts.price, each.amounts.stake) for each in disputed),
-            "pay": sum(each.amounts.pay for each in claims if each.status is not Status.SETTLED),
+            "pay": sum(each.amounts.pay - paid.get(each.id.packed, 0) for each in claims),
             "balance": sum(max(each, 0) for each in shortfalls),
             "paid twice by the builder": 0 if self.coalition.builder else overpayment(self),
         }
 
 
 def _weakened(plan):
-    return Plan(tuple(replace(task, exposure=_WEAK_STAKE_PER_WORK * task.work) for task in plan.tasks))
+    return replace(plan, leaves=tuple(replace(x, exposure=_WEAK_STAKE_PER_WORK * x.work) for x in plan.leaves))

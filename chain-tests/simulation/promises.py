@@ -9,20 +9,37 @@ from assay.training.plans.local_runner import run_plan
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.errors import AssayError
 from assay_node.risk_policy import MAX_MISSES, is_barred
+from assay_node.task_selection import CHEAP_SHARE
 from assay_protocol import codec
 from assay_protocol.apply_events import apply
 from assay_protocol.chain import Call
-from assay_protocol.claims import ClaimId, Result
+from assay_protocol.claims import ClaimId, Result, Subject
 from assay_protocol.computation import Computation, segment_ends
-from assay_protocol.contract_records import BASIS_POINTS, LONGEST_STAY_S, NOBODY, AuditStage, Outcome, Standing, Status
+from assay_protocol.contract_records import (
+    BASIS_POINTS,
+    LONGEST_STAY_S,
+    NOBODY,
+    AuditStage,
+    Form,
+    Outcome,
+    Standing,
+    Status,
+)
 from assay_protocol.ledger import Ledger
+from assay_protocol.market_rules import is_retained, offer_of
+from assay_protocol.plan_rule import counter_bundle, counter_root
+from assay_protocol.standings import maker_of, needed_by
 from assay_protocol.store import BUNDLE
 from helpers.in_process_market import honest
-from simulation.books import check_books, require
+from simulation.books import check_books, require, stored
+from simulation.draws import is_audited
 from simulation.world import FUNDS, SHORT_OUTAGE_S
 
 _COUNTED = {
-    "Leased": "leases",
+    "Appealed": "appeals",
+    "Cleared": "attempts cleared",
+    "SetAside": "pay set aside",
+    "Raised": "rates raised",
     "Claimed": "claims",
     "Settled": "claims settled",
     "Convicted": "claims convicted",
@@ -43,7 +60,7 @@ _COUNTED = {
 def overpayment(world):
     """What the job has cost its builder, beyond one price for each task that was claimed, and its audits' fees."""
     attempts = [each for each in world.state.attempts.values() if each.was_claimed]
-    pay = {each.id.task: each.amounts.pay for each in attempts}
+    pay = {each.id.task: each.amounts.pay for each in sorted(attempts, key=lambda each: each.amounts.pay)}
     audits = sum(each.amounts.audit_fee for each in attempts if each.claim.audit.segments)
     return max(FUNDS - world.network.worth(world.builder.owner) - sum(pay.values()) - audits, 0)
 
@@ -65,7 +82,8 @@ class Verdict:
         self._wrong = self._first_wrong_segments()
         self._is_watched = any(self._was_always_there(each) for each in self._named("whistleblower"))
         self._due, self._misses, self._auditors, self._well_judged = Counter(), Counter(), set(), set()
-        self._leased, self._drawn, self._used_seals, self._redone_at = {}, {}, set(), math.inf
+        self._leased, self._drawn, self._used_seals, self._weighed, self._strict = {}, {}, set(), set(), set()
+        self._claims, self._in_hand, self._slashed, self._compensation, self._has_settled = [], [], set(), 0, False
 
     def check(self):
         world = self._world
@@ -77,8 +95,8 @@ class Verdict:
                 self._judge_claim_event(state, event, ClaimId.unpack(event.fields["claim"]))
             elif event.name in ("Ended", "Rewarded"):
                 self._judge_dispute_event(state.disputes[event.fields["dispute"]], event)
-            elif event.name == "Redone":
-                self._redone_at = world.chain.time_of(event)
+            elif event.name == "Closed":
+                self._note_work_in_hand(state.jobs[world.number], world.chain.time_of(event))
             elif event.name == "Unsealed":
                 self._used_seals.add(event.transaction)
             elif event.name == "Retired":
@@ -88,7 +106,10 @@ class Verdict:
             self._counts[_COUNTED.get(event.name, "other events")] += 1
         state.block = world.state.block
         require(state == world.state, "a ledger that lived through the reorganisations equals a new one")
+        found = stored(world, "Market", "progress", world.number).compensation
+        require(found == self._compensation, "only what cheats lose pays for displaced work", found, self._compensation)
         self._check_wound_up()
+        self._check_work_in_hand()
         self._check_results()
         self._check_withholding()
         self._check_progress()
@@ -97,13 +118,18 @@ class Verdict:
 
     def _judge_claim_event(self, state, event, claim):
         fields, attempt = event.fields, state.attempts.get(claim)
-        if event.name in ("Drawn", "AuditClosed") and attempt.claim.audit.stage is AuditStage.PENDING:
+        if event.name in ("Drawn", "AuditClosed", "Settled") and claim not in self._weighed:
+            self._weighed.add(claim)
             seats = state.jobs[claim.job].seats.items()
             if sum(s.weight if self._is_reliable(owner) else -s.weight for owner, s in seats if s.judges(attempt)) > 0:
                 self._well_judged.add(claim)
         match event.name:
-            case "Leased":
+            case "Leased" | "Appealed":
                 self._leased[claim] = event
+                self._claims += [claim] if event.name == "Appealed" else []
+            case "Claimed":
+                self._claims.append(claim)
+                self._judge_claim(state, attempt)
             case "Drawn":
                 self._judge_draw(state.jobs[claim.job], attempt, fields)
                 self._drawn[claim] = event
@@ -112,24 +138,103 @@ class Verdict:
                 require(is_long_over, "no audit lapses", claim)
                 self._counts["audits given up, long after the job's deadline"] += 1
             case "Settled":
-                self._due[attempt.solver] += fields["reward"]
-                if fields["reward"] < attempt.amounts.pay and attempt.solver in self._honest:
-                    claims = (each for each in state.attempts.values() if each.solver == attempt.solver)
-                    causes = {"its own outage": any(each.status is Status.RELEASED for each in claims)}
-                    self._excuse(attempt.solver, 0, "pay", claim, causes)
+                self._judge_settlement(state, attempt, fields["reward"], fields["time"])
+            case "Demoted" if attempt.status is Status.CONVICTED:
+                self._judge_affirmation(state, attempt, self._world.chain.time_of(event))
             case "Demoted":
                 self._counts[f"attempts made {Standing(fields['standing']).name.lower()}"] += 1
-            case "Convicted" | "AttesterConvicted":
-                loser = fields.get("verifier", attempt.solver)
-                require(loser not in self._honest, "no honest party is slashed", self._names[loser], claim)
-            case "Forfeited" if attempt.solver in self._honest:
-                self._judge_forfeit(attempt, event)
+            case "Convicted":
+                self._judge_conviction(state, attempt, fields["slashed"])
+            case "AttesterConvicted":
+                require(fields["verifier"] not in self._honest, "no honest party is slashed", claim)
+            case "Forfeited":
+                self._compensation += fields["deposit"] if attempt.was_claimed else 0
+                if attempt.solver in self._honest:
+                    self._judge_forfeit(attempt, event)
         if (
             event.name == "AuditClosed"
             and fields["paid"] != NOBODY
             and attempt.claim.audit.stage is AuditStage.ATTESTED
         ):
             self._judge_paid_attestation(attempt)
+
+    def _judge_claim(self, state, attempt):
+        parents, is_honest = [state.attempts[edge.parent] for edge in attempt.edges], attempt.solver in self._honest
+        if attempt.form is Form.PACKED:
+            self._counts["claims with no lease"] += 1
+            self._counts["claims that kept a stale input"] += any(x.standing is Standing.STALE for x in parents)
+        self._counts["claims made after others had settled"] += self._has_settled and attempt.id.attempt == 1
+        for parent in (each for each in parents if is_honest and each.id in self._wrong):
+            is_cheap = parent.facts.work <= attempt.facts.work * CHEAP_SHARE
+            is_past = self._world.chain.time_of(self._leased[attempt.id]) > parent.deadline
+            require(not is_cheap or is_past, "no honest lane builds on a false merge", attempt.id, parent.id)
+
+    def _judge_settlement(self, state, attempt, reward, now):
+        job, claim, self._has_settled = state.jobs[attempt.id.job], attempt.id, True
+        self._due[attempt.solver] += reward
+        self._strict |= {claim} if claim.task in job.redone else set()
+        require(now > attempt.deadline, "no claim settles within its window", claim)
+        if not claim.is_appeal and not attempt.claim.audit.segments:
+            is_skipped = is_audited(self._world, claim, attempt.claim.time)
+            require(not is_skipped, "no claim that its seed picks goes without an audit", claim)
+        if reward:
+            require(not job.is_convicted(attempt.solver), "a convicted solver is paid for nothing more", claim)
+            self._judge_order(state, attempt, now)
+            if attempt.standing is not Standing.CURRENT:
+                self._compensation -= attempt.amounts.price
+                self._counts["displaced claims paid"] += 1
+        if reward < attempt.amounts.pay and attempt.solver in self._honest:
+            claims = (each for each in state.attempts.values() if each.solver == attempt.solver)
+            causes = {
+                "its own outage": any(each.status is Status.CONVICTED for each in claims),
+                "a displacement that cheats' losses did not cover": self._compensation < attempt.amounts.price,
+            }
+            require(attempt.standing is not Standing.CURRENT, "honest work that stands is paid", claim)
+            self._excuse(attempt.solver, 0, "pay", claim, causes)
+
+    def _judge_order(self, state, attempt, now):
+        for earlier in map(state.attempts.get, self._claims[: self._claims.index(attempt.id)]):
+            if earlier.solver == attempt.solver and earlier.status is Status.CLAIMED:
+                is_drawn = earlier.claim.audit.stage in (AuditStage.DRAWN, AuditStage.ATTESTED)
+                is_open = now <= earlier.deadline or is_drawn or state.is_disputed(Subject(earlier.id))
+                require(not is_open, "no claim is paid while its solver's last can fall", attempt.id, earlier.id)
+
+    def _judge_conviction(self, state, attempt, slashed):
+        self._compensation += slashed // 4
+        if Subject(attempt.id) in state.convicted or state.jobs[attempt.id.job].is_convicted(attempt.solver):
+            require(attempt.solver not in self._honest, "no honest party is slashed", attempt.id)
+        else:
+            # Its drop has been judged with its deposit.
+            require(attempt.status is Status.DROPPED and not slashed, "a conviction has a cause", attempt.id)
+            self._counts["dropped claims that no rerun matched"] += 1
+            return
+        is_first = attempt.solver not in self._slashed
+        self._slashed.add(attempt.solver)
+        require(not is_first or 8 * slashed >= 7 * attempt.amounts.stake, "a conviction costs the stake", attempt.id)
+        self._counts["claims forfeited"] += Subject(attempt.id) not in state.convicted
+
+    def _judge_affirmation(self, state, last, now):
+        claim, window_s = last.id.on_appeal(0), self._job.terms.window_s
+        require(now > state.attempts[claim].appealable_until, "a conviction waits a window for its appeal", claim)
+        self._counts["convictions affirmed"] += 1
+        for attempt in state.unsettled() if claim not in self._wrong else ():
+            if attempt.solver in self._honest and attempt.was_claimed and claim in needed_by(state, [attempt]):
+                hosts = [each for each in self._world.hosts if each.account.address == attempt.worker]
+                causes = {
+                    "its own outage": self._was_out(hosts, now - window_s, now),
+                    "inputs that only their maker had": self._cannot_be_replayed(state.attempts[claim]),
+                }
+                cause = _cause(causes, "no honest work is voided by way of a true claim", attempt.id, claim)
+                self._counts[f"honest work voided by way of a true claim, for {cause}"] += 1
+
+    def _note_work_in_hand(self, job, now):
+        """The rounds that honest holders had begun with no lease when the job closed."""
+        world = self._world
+        for host in (each for each in self._named("solver") if each.policy.skips_leases):
+            for task in (each for each in world.plan.tasks if is_retained(job, each, host.owner)):
+                offer = offer_of(job, task, host.owner)
+                if offer and host.decide.begun.get(offer.assignment, math.inf) < now - SHORT_OUTAGE_S:
+                    self._in_hand.append((host, offer, now))
 
     def _judge_draw(self, job, attempt, fields):
         verifier, earlier = fields["verifier"], attempt.claim.audit
@@ -221,6 +326,16 @@ class Verdict:
                 gain = world.network.worth(owner) - FUNDS
                 require(gain >= self._due[owner], "an honest party has its pay, less only those losses", name, gain)
 
+    def _check_work_in_hand(self):
+        for host, offer, closed_at in self._in_hand:
+            causes = {
+                "claimed": offer.task.index in self._job.latest,
+                "lost to an outage": bool(host.outages),
+                "lost as an input fell": not all(each.stands for each in offer.parents if each),
+            }
+            cause = _cause(causes, "a round in hand outlasts the job's closing", host.name, offer.task.index, closed_at)
+            self._counts[f"rounds in hand at a closing, {cause}"] += 1
+
     def _check_results(self):
         world, terms = self._world, self._job.terms
         is_all_sampled = terms.audit_segments >= max(task.segments for task in world.plan.tasks)
@@ -235,19 +350,22 @@ class Verdict:
             if status is not Status.CONVICTED and self._cannot_be_replayed(attempt):
                 self._counts[f"wrong claims {status.name.lower()}, on inputs that only their maker had"] += 1
                 continue
-            self._counts[f"wrong claims {status.name.lower()}"] += 1
+            self._counts[f"wrong {'appeals' if claim.is_appeal else 'claims'} {status.name.lower()}"] += 1
+            if claim.is_appeal:
+                is_seen = any(self._was_always_there(each) for each in self._named("verifier"))
+                require(not is_seen or status is not Status.SETTLED, "no false appeal settles", claim)
             require(not is_complete or status is not Status.SETTLED, "no wrong claim settles", claim)
             require(not self._is_watched or status is Status.CONVICTED, "a whistleblower convicts each lie", claim)
         for attempt in (each for each in self._job.latest.values() if each.stands):
             for edge in attempt.edges:
-                parent = world.state.attempts[edge.parent]
+                parent = maker_of(world.state, edge)
                 is_sound = parent.status is not Status.CONVICTED and parent.standing is not Standing.VOID
                 is_current = is_sound and parent.standing is Standing.CURRENT
-                is_tolerant = edge.tolerant and not (self._job.is_strict and attempt.settled_at > self._redone_at)
+                is_tolerant = edge.tolerant and attempt.id not in self._strict
                 holds = is_current or (is_tolerant and (is_sound or edge.optional))
                 require(holds, "no standing result rests on a convicted or replaced one", attempt.id, edge)
                 if is_complete and edge.parent in self._wrong:
-                    was_passed = edge.parent not in self._well_judged and self._cannot_be_replayed(parent)
+                    was_passed = parent.id not in self._well_judged and self._cannot_be_replayed(parent)
                     require(was_passed, "no standing result rests on a wrong one", attempt.id, edge)
                     self._counts["results standing on a wrong one that too few jurors reported"] += 1
 
@@ -290,10 +408,11 @@ class Verdict:
 
     def _first_wrong_segments(self):
         """For each claim that a recomputation from its recorded inputs contradicts."""
-        world, bundles, wrong = self._world, {}, {}
-        for stored in world.swarm.files.values():
+        world, wrong = self._world, {}
+        bundles = {counter_root(each): counter_bundle(each) for each in range(world.terms.repeats + 1)}
+        for file in world.swarm.files.values():
             with suppress(AssayError):
-                bundle = BUNDLE.decode(codec.view(stored))
+                bundle = BUNDLE.decode(codec.view(file))
                 bundles[bundle_root(bundle)] = bundle
         for attempt in (each for each in world.state.attempts.values() if each.was_claimed):
             given, segments = attempt.assignment, world.plan.tasks[attempt.id.task].segments
@@ -309,8 +428,8 @@ class Verdict:
         return wrong
 
     def _listed_by(self, attempt):
-        stored = self._world.swarm.files.get(attempt.claim.catalogue)
-        return set(map(bytes.fromhex, json.loads(codec.unpack(stored)))) if stored else set()
+        file = self._world.swarm.files.get(attempt.claim.catalogue)
+        return set(map(bytes.fromhex, json.loads(codec.unpack(file)))) if file else set()
 
     def _lost_outputs(self, attempt):
         """Those that were never served, and that no honest run can give."""

@@ -11,9 +11,11 @@ from eth_account import Account
 from assay.bench.harness.in_process import RATE, STAKE, InlineWorkers
 from assay.devnet.beacon import LocalSignatures
 from assay.market import job_terms
-from assay_node.risk_policy import OUTAGE_S
+from assay_node import solver
+from assay_node.risk_policy import OUTAGE_S, Policy
 from assay_node.task_runner import TaskRunner
 from assay_protocol.beacon import Signatures
+from assay_protocol.claims import ClaimId
 from assay_protocol.errors import RevertError
 from assay_protocol.ledger import Ledger
 from assay_protocol.store import Store
@@ -22,6 +24,7 @@ from helpers.simulated_hosts import Host, Outage, Peer, Swarm
 from simulation.books import check_books, require
 from simulation.cast import building, copy_of, draw_cast
 from simulation.network import BLOCK_S
+from simulation.pacing import Paced
 from simulation.plans import draw_shape, write_plan
 
 FUNDS = 2 * STAKE
@@ -32,6 +35,8 @@ SHORT_OUTAGE_S = 300
 _MAX_TURNS = 20_000
 _MAX_REORGANISED = 8
 _RETRY_S = 6
+_GUARDED = "affirm", "appeal", "clear", "forfeit", "settle", "solve"
+_STARTING_CLOCKS = "lease", "claim", "solve", "draw", "seal", "challenge", "open", "pick", "report", "appeal", "finish"
 
 
 @dataclass
@@ -72,29 +77,40 @@ class World:
     def _set_up(self):
         """Chooses the job, its builder and all the others."""
         random = self.random
-        audit_settings = job_terms.AuditSettings(random.choice([0.1, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
+        audit_settings = job_terms.AuditSettings(random.choice([0.08, 0.25, 0.5, 1, 1]), random.choice([1, 1, 2]))
         self._write_job(draw_shape(random), audit_settings, redoes=random.random() < 0.5)
+        if self.terms.draw_period_s:
+            self.terms = self.terms._replace(draw_period_s=random.choice([0, 60, *[self.terms.draw_period_s] * 2]))
         self._has_worker_keys = random.random() < 0.4
-        self.cancels_after = random.randint(1, self.terms.tasks) if random.random() < 0.12 else math.inf
-        self._log(f"worker_keys={self._has_worker_keys} cancels_after={self.cancels_after}")
+        self.cancels_after = random.randint(1, self.terms.tasks) if random.random() < 0.15 else math.inf
+        raises_after = random.randint(1, min(self.cancels_after, self.terms.tasks))
+        raises_after = raises_after if random.random() < (0.5 if self.cancels_after < math.inf else 0.1) else math.inf
+        self._log(f"{self.terms.draw_period_s=} {self._has_worker_keys=} {self.cancels_after=} {raises_after=}")
         draw_cast(self)
-        self.builder = self.hire("builder", building(self.cancels_after), is_honest=True, stake=0)
+        self.builder = self.hire("builder", building(self.cancels_after, raises_after), is_honest=True, stake=0)
 
     def _write_job(self, shape, audit_settings, redoes, adjust=lambda plan: plan):
         self._log(f"{shape} {audit_settings} {redoes=}")
+        self.shape = shape
         self.plan_builder, self.model = write_plan(shape, redoes)
         self.plan = adjust(self.plan_builder.plan())
-        terms = job_terms.terms_for(self.chain, self.plan_builder, self.plan, RATE, audit_settings)
-        self.terms = terms._replace(redoes=redoes)
+        self.terms = job_terms.terms_for(self.chain, self.plan_builder, self.plan, RATE, audit_settings)
 
-    def hire(self, role, decide, machine=None, *, is_honest=False, stake=STAKE, owner=None, disk=None):
+    def hire(self, role, decide, machine=None, *, is_honest=False, stake=STAKE, owner=None, disk=None, policy=None):
         """With an `owner`, it is one more worker for that stake."""
         key = account = self._owners[owner] if owner else self._new_owner(stake)
         if stake and self._has_worker_keys:
             key = self.network.authorise(account, self._new_key())
         name = f"{role}{len(self.hosts)}"
-        self.hosts.append(Host(name, decide, machine or honest(), key, account.address, is_honest, disk))
-        return self.hosts[-1]
+        host = Host(name, decide, machine or honest(), key, account.address, is_honest, disk, policy=policy or Policy())
+        self.hosts.append(host)
+        return host
+
+    def hire_honest_solver(self, policy, owner=None):
+        decide = Paced(solver.decide, self.plan.leaves[0].recipe, self.shape.round_s)
+        host = self.hire("solver", decide, is_honest=True, owner=owner, policy=policy)
+        self._log(f"{host.name}: {policy.skips_leases=} {policy.speculates=}")
+        return host
 
     def spare_workers(self, machine):
         name = f"spare{len(self.hosts)}"
@@ -128,10 +144,10 @@ class World:
             kinds.append("stop_chain")
         elif random.random() < 0.4:
             # Chance alone would seldom stop the chain on the call that starts a clock.
-            function = random.choice(["lease", "claim", "draw", "seal", "challenge", "open", "pick", "report"])
+            function = random.choice(_STARTING_CLOCKS)
             ambushes[function] = [None] * random.randint(0, 2) + ["stop_chain"]
         for kind in kinds:
-            faults[random.randint(2, 20 + 8 * self.terms.tasks)] = kind
+            faults[random.randint(2, 15 + 4 * self.terms.tasks)] = kind
         return faults, ambushes
 
     # Running
@@ -181,6 +197,8 @@ class World:
             if host.is_honest:
                 self.counts["races lost" if is_racing else f"honest call refused: {call} {error.name}"] += 1
                 host.alarm = self.state.now + _RETRY_S
+            else:
+                self.counts[f"cheat refused: {call} {error.name}"] += call.function in _GUARDED
             raise
         if coin is not None:
             spent = coin - self.chain.coin_of(account.address)
@@ -224,7 +242,7 @@ class World:
         self._version += bool(events) or self.state is not before
         if self.state is before:
             for event in events:
-                self._log(f"        +{self.state.now - self.terms.deadline + 30 * 86400} {self._describe(event)}")
+                self._log(f"        +{self.state.now - self.state.jobs[self.number].posted_at} {self._describe(event)}")
         for host in (each for each in self.hosts if each.daemon is None):
             outage = host.outages[-1]
             if self._has_much_at_stake(host):
@@ -322,5 +340,7 @@ class World:
         names = {host.owner: host.name for host in self.hosts}
         fields = {key: names.get(value, value) for key, value in event.fields.items() if isinstance(value, int | str)}
         if "claim" in fields:
-            fields["claim"] = f"{fields['claim'] >> 32 & 0xFFFFFFFF}.{fields['claim'] & 0xFFFFFFFF}"
+            _, task, number = ClaimId.unpack(fields["claim"])
+            fields["claim"] = f"{task}.{number & 0xFFFF}" + "'" * (number >> 16)
+        fields.pop("facts", None)
         return " ".join([event.name, *(f"{key}={value}" for key, value in fields.items())])

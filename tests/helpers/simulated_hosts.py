@@ -75,6 +75,9 @@ class LateWorkers:
     def peek(self, request):
         return self._replies.get(request)
 
+    def was_requested(self, request):
+        return request in self._replies or request in self._failed_at or request in self._asked
+
     def has_failed(self, request):
         return request in self._failed_at
 
@@ -109,6 +112,7 @@ class Host:
     is_honest: bool
     disk: str | None = None
     """The name of a disk that it shares with others."""
+    policy: Policy = field(default_factory=Policy)
     daemon: Daemon | None = None
     outages: list[Outage] = field(default_factory=list)
     seen: tuple[int, int] | None = None
@@ -120,7 +124,7 @@ class Host:
         store = Store(folder / f"{self.disk or self.name}.{len(self.outages)}", Peer(swarm, self.name))
         workers = LateWorkers(TaskRunner(store, self.machine, 1 << 30), swarm)
         signatures, self.seen = chain.signatures, None
-        self.daemon = Daemon(chain, self.account, self.decide, workers, Policy(), self.owner, signatures=signatures)
+        self.daemon = Daemon(chain, self.account, self.decide, workers, self.policy, self.owner, signatures=signatures)
         swarm.offline.discard(self.name)
         swarm.changes += 1
 
