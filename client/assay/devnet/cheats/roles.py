@@ -38,6 +38,9 @@ class _FalseReplies:
     def peek(self, request: WorkerRequest[A]) -> A | None:
         return self.view.replies.peek(request)
 
+    def was_requested(self, request: WorkerRequest[Any]) -> bool:
+        return self.view.replies.was_requested(request)
+
     def has_failed(self, request: WorkerRequest[Any]) -> bool:
         return self.view.replies.has_failed(request)
 
