@@ -20,6 +20,8 @@ _INSTRUCTION_OPERATIONS = 10_000
 PROCESS_BYTES = 1 << 29
 # A GiB for a month then costs as much as a quarter of an hour on one fast core.
 _KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
+# So few bytes cost a keeper far less than its gas, for which it is paid twice over.
+_FREE_KEPT_BYTES = 64 << 20
 
 # Gas, rounded up from docs/measurements.md.
 TASK_GAS, INPUT_GAS, AUDIT_GAS, DISPUTE_GAS = 425_000, 10_000, 210_000, 3_000_000
@@ -65,7 +67,7 @@ def solver_gas(inputs: int, audit_rate: int) -> int:
 
 def keeping_work(size_bytes: int, keep_s: int) -> int:
     """What it is worth, in units of work, for one keeper to go on serving a result."""
-    return -(-size_bytes * keep_s // _KEPT_BYTE_SECONDS_PER_UNIT)
+    return -(-max(size_bytes - _FREE_KEPT_BYTES, 0) * keep_s // _KEPT_BYTE_SECONDS_PER_UNIT)
 
 
 def keeper_gas(checks: int) -> int:

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from assay.chain.connect import deployment_text, load_deployment
 from assay.chain.deploy import DeployParameters, deploy
 from assay.chain.devnet_dir import DevnetDir, DevnetRecord
+from assay.chain.keys import Keyring
 from assay.chain.running_devnet import bypass_proxies, keyed_home
 from assay.chain.toolchain.artifacts import Artifact, compile_contracts
 from assay.chain.toolchain.install import ToolError, provision
@@ -25,8 +26,13 @@ from assay.util.amounts import TOKEN
 from assay.util.errors import InputError
 from assay.util.secret_files import write_private
 from assay_node.processes import supervised
+from assay_protocol import calls
+from assay_protocol.claims import Address
+from assay_protocol.contract_records import NOBODY
 from assay_protocol.deployment import FORMAT, ContractName
 from assay_protocol.errors import ChainError
+from assay_protocol.ledger import Ledger
+from assay_protocol.peer_addresses import Contact
 
 NODE_STAKE = 10**9 * TOKEN
 
@@ -36,7 +42,9 @@ _SAVE_S = 2.0
 # A save takes longer as the chain grows. It is given at most one part in this many of the time.
 _SAVE_SHARE = 20
 _POLL_S = 0.25
-_NODE_GRACE_S = 15
+_NODE_GRACE_S, _MEASURING_S = 15, 60
+# About what two kubos on one machine reach. A node would otherwise count on a home link.
+_LOOPBACK_MBIT = 1000
 
 Say = Callable[[str], None]
 Process = subprocess.Popen[bytes]
@@ -132,7 +140,28 @@ def start(folder: DevnetDir, port: int | None, counts: DevnetNodes, say: Say) ->
         stack.callback(_stop_together, list(nodes.values()))
         for log in nodes:
             say(f"{log.parent.name} logs to {log}")
+        if load_deployment(folder.deployment).format == FORMAT:
+            _await_hardware(network, list(roles), list(nodes.values()), say)
         yield DevnetProcesses(folder, environment, saver, {"anvil": anvil.process, "kubo": kubo.process}, nodes, say)
+
+
+def _await_hardware(network: Devnet, homes: list[Path], processes: list[Process], say: Say) -> None:
+    """Quotes go by what nodes announce. So its solvers must have done that, and those of an earlier run withdraw."""
+    ledger, deadline = Ledger(network.chain), time.monotonic() + _MEASURING_S
+
+    def is_listed(home: Path) -> bool:
+        ledger.sync()
+        contacts = ledger.snapshot.accounts.contacts.get(Keyring(home).owner or NOBODY, {})
+        return any(each.speed for each in contacts.values())
+
+    for gone in (keyed_home(x) for x in network.folder.path.glob("nodes/*") if x not in homes and is_listed(x)):
+        network.chain.send(gone.worker, calls.announce(Address(gone.owner.address), Contact()))
+    if any(each.name.startswith("solver") for each in homes):
+        say("Waiting for its nodes to measure their speed")
+        while not all(map(is_listed, homes)) and time.monotonic() < deadline:
+            if any(each.poll() is not None for each in processes):
+                return
+            time.sleep(_POLL_S)
 
 
 def _relay_port(folder: DevnetDir) -> int:
@@ -173,7 +202,7 @@ def _free_port(port: int, remedy: str) -> int:
 @contextmanager
 def _node(home: Path, role: str, threads: int, variables: Mapping[str, str]) -> Iterator[Process]:
     environment = {**inherited_environment(), **variables, "ASSAY_HOME": str(home)}
-    command = [*ASSAY_COMMAND, *_COMMANDS[role], "--threads", str(threads)]
+    command = [*ASSAY_COMMAND, *_COMMANDS[role], "--threads", str(threads), "--bandwidth", str(_LOOPBACK_MBIT)]
     with (home / "log").open("a") as log, supervised(command, env=environment, stdout=log, stderr=log) as process:
         yield process
 

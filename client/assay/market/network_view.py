@@ -8,6 +8,7 @@ from functools import cached_property
 
 from assay.chain.indexer import Indexer
 from assay.chain.ipfs_session import IpfsSession
+from assay.market.announced_nodes import AnnouncedNode, announced_nodes
 from assay.market.connection import Connection
 from assay.market.ipfs_cache import IpfsCache
 from assay_protocol.contract_records import Job
@@ -19,7 +20,7 @@ _FEE_AGE_S = 10.0
 
 @dataclass(frozen=True)
 class MarketConditions:
-    """The going price of work, and the price of gas. With no chain, neither is known."""
+    """The going price of work, the price of gas, and the nodes. With no chain, none of them is known."""
 
     going_rate: int | None = None
     leases: int = 0
@@ -27,6 +28,7 @@ class MarketConditions:
     token_price: Fraction | None = None
     """In the gas coin."""
     symbol: str = NO_SYMBOL
+    nodes: tuple[AnnouncedNode, ...] | None = None
 
     @property
     def gas_price(self) -> Fraction:
@@ -56,7 +58,8 @@ class NetworkView:
         token_price = self.connection.token_price
         self.indexer.sync()
         fee_wei = self._fees.price_wei(_FEE_AGE_S)
-        self.conditions = MarketConditions(*self.indexer.accounting.going_rate(), fee_wei, token_price, self.symbol)
+        going, nodes = self.indexer.accounting.going_rate(), announced_nodes(self.indexer.state.accounts)
+        self.conditions = MarketConditions(*going, fee_wei, token_price, self.symbol, nodes)
 
     def connect(self, jobs: Iterable[Job]) -> None:
         self.ipfs_session.connect(self.indexer, jobs)

@@ -1,7 +1,7 @@
-"""Works out what a job would cost, and what it would ask of the network."""
+"""Works out what a job would cost, how long it would take, and what it would ask of the network."""
 
 import math
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from assay.config.method_defaults import METHODS
 from assay.market import job_terms
 from assay.market.federation.lane_status import LaneSummary, lanes_on
+from assay.market.job_needs import NodeCounts, needs_of
 from assay.market.network_view import MarketConditions
 from assay.market.shares.terms import ShareTerms
 from assay.training.methods.cost_forecast import HOME_MBIT, ForecastInputs
@@ -18,9 +19,9 @@ from assay.util.amounts import TOKEN, as_amount, round_tokens
 from assay.util.validation import Amount
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
-from assay_protocol.contract_records import BASIS_POINTS
-from assay_protocol.market_rules import costs_of
-from assay_protocol.plan import Origin
+from assay_protocol.contract_records import BASIS_POINTS, JobTerms
+from assay_protocol.market_rules import counted_costs
+from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, solver_gas, units_of
 
 if TYPE_CHECKING:
@@ -29,6 +30,19 @@ if TYPE_CHECKING:
 POST_GAS = 400_000
 BUILDER_GAS = POST_GAS + 250_000
 """The post, with the approval and the announcement before it, and a cancellation or a withdrawal after it."""
+
+
+@dataclass(frozen=True)
+class CostParts:
+    """They add up to the total and the builder's gas."""
+
+    training: Amount
+    merging: Amount
+    """The pay for every task that takes no training steps."""
+    audits: Amount
+    keeping: Amount
+    gas: Amount
+    """The builder's own, in tokens. It is zero where the price of gas is not known."""
 
 
 @dataclass(frozen=True)
@@ -81,21 +95,35 @@ class Quote:
     advice: Advice | None
     """The best method for the same lanes and steps in all. A split model and a federated job have none."""
     warnings: list[str]
+    seconds: int
+    """From the post to the last claim, on the able solvers if they have nothing else to do."""
+    solver_speed: int
+    """The units of work a second that `seconds` goes by. It is assumed if no able solver is known."""
+    solver_stake: Amount
+    """The most that one lane's solver has locked at once."""
+    speed: int
+    """The least that the job asks of a node, in units of work a second."""
+    bandwidth: int
+    """The same for its link, in Mbit/s."""
+    nodes: NodeCounts | None
+    """None with no network."""
+    cost_parts: CostParts
 
 
 def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: float | None = None) -> Quote:
     compiled, plan, plan_builder = prepared.compiled, prepared.plan, prepared.compiled.plan_builder
-    tasks = compiled.outcome.lanes.tasks
-    rate, lane, gas_price = compiled.job.payment.rate, plan.tasks[0], conditions.gas_price
-    odds = audit_rate, audit_segments = prepared.audit_settings.audits(max(task.segments for task in plan.tasks))
-    pay, fees = costs_of(plan.tasks, rate, audit_segments, equity := compiled.job.payment.equity_points)
+    payment, gas_price, trained = compiled.job.payment, conditions.gas_price, _training_leaves(prepared)
+    terms = job_terms.draft_terms(plan_builder, plan, payment.rate, prepared.audit_settings, payment.keep_s)
+    rate, audit_rate, audit_segments, equity = terms.rate, terms.audit_rate, terms.audit_segments, payment.equity_points
+    pay, fees = counted_costs(plan.counted, rate, audit_segments, equity)
+    training_pay, _ = counted_costs(trained, rate, audit_segments, equity)
     expected_fees, keep_pay = fees * audit_rate // BASIS_POINTS, prepared.keep_pay(gas_price)
-    total = pay + expected_fees + keep_pay
-    training = rate * sum(compiled.plan.tasks[each].work for each in tasks)
-    task_gas = sum(solver_gas(len(task.inputs), audit_rate) for task in plan.tasks) // len(tasks)
-    suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(prepared, task_gas, gas_price))
-    passed = {(each.source, each.output) for task in plan.tasks for each in task.inputs if each.origin is Origin.OUTPUT}
-    files_bytes = sum(map(len, prepared.package.files.values()))
+    total, training = pay + expected_fees + keep_pay, rate * sum(leaf.work * count for leaf, count in trained)
+    parts = training_pay, pay - training_pay, expected_fees, keep_pay, math.ceil(BUILDER_GAS * gas_price)
+    all_gas = sum(count * solver_gas(len(leaf.inputs), audit_rate) for leaf, count in plan.counted)
+    task_gas = all_gas // sum(count for _, count in trained)
+    suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(prepared, terms, task_gas, gas_price))
+    needs, files_bytes = needs_of(prepared, terms, conditions.nodes), sum(map(len, prepared.package.files.values()))
     return Quote(
         price=as_amount(rate),
         suggested_price=as_amount(suggested) if suggested else None,
@@ -106,13 +134,13 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
         audit_fees=as_amount(expected_fees),
         keeping=as_amount(keep_pay),
         total=as_amount(total),
-        escrow=as_amount(job_terms.escrow_for(plan.counted, rate, *odds, equity) + keep_pay),
+        escrow=as_amount(job_terms.escrow_for(plan.counted, rate, audit_rate, audit_segments, equity) + keep_pay),
         gas=BUILDER_GAS,
         gas_coins=None if conditions.fee_wei is None else as_amount(BUILDER_GAS * conditions.fee_wei),
         task_gas=task_gas,
         cost_multiple=float((total + BUILDER_GAS * gas_price) / training),
         task_audit_chance=audit_rate / BASIS_POINTS,
-        step_audit_chance=audit_rate / BASIS_POINTS * min(audit_segments / lane.segments, 1),
+        step_audit_chance=audit_rate / BASIS_POINTS * min(audit_segments / plan.leaves[0].segments, 1),
         verifiers=prepared.audit_settings.verifiers,
         guardian=compiled.job.halting.guardian,
         shares=ShareTerms.asked(compiled.job.payment),
@@ -121,12 +149,23 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
         stake=as_amount(rate * plan.peak.exposure),
         upload_bytes=sum(array.nbytes for bundle in plan_builder.constants.values() for array in bundle)
         + sum(len(encode_program(each)) for each in plan_builder.programs.values()),
-        traffic_bytes=signature_bytes(tuple(plan_builder.specs_of(Output(*each)) for each in passed)),
+        traffic_bytes=_traffic_bytes(prepared),
         update_bytes=compiled.update_bytes,
         download_bytes=prepared.manifest.weights_bytes + files_bytes,
         memory_bytes=prepared.manifest.memory_bytes,
         advice=_advice(prepared, gas_price / rate, link_mbit or max(plan_builder.hardware.bandwidth, HOME_MBIT)),
-        warnings=[*prepared.data.warnings, *_warnings(prepared, conditions, task_gas, suggested)],
+        warnings=[
+            *prepared.data.warnings,
+            *_warnings(prepared, terms, conditions, task_gas, suggested),
+            *_node_warnings(needs.nodes, conditions),
+        ],
+        seconds=needs.seconds,
+        solver_speed=needs.speed,
+        solver_stake=as_amount(needs.solver_stake),
+        speed=terms.speed,
+        bandwidth=terms.bandwidth,
+        nodes=needs.nodes,
+        cost_parts=CostParts(*map(as_amount, parts)),
     )
 
 
@@ -139,33 +178,45 @@ def _advice(prepared: "PreparedJob", gas_in_work: Fraction, link_mbit: float) ->
     return advise(setting, training.lanes, training.rounds * training.steps, float(gas_in_work))
 
 
+def _training_leaves(prepared: "PreparedJob") -> list[tuple[Task, int]]:
+    return [prepared.plan.counted[each] for each in prepared.compiled.outcome.lanes.leaves]
+
+
+def _traffic_bytes(prepared: "PreparedJob") -> int:
+    plan, plan_builder = prepared.plan, prepared.compiled.plan_builder
+    firsts = ((plan.rule.tasks_of(leaf.index)[0], leaf.outputs, count) for leaf, count in plan.counted)
+    outputs = ((Output(task, number), count) for task, outputs, count in firsts for number in range(outputs))
+    return sum(count * signature_bytes((plan_builder.specs_of(x),)) for x, count in outputs if x in plan.read_outputs)
+
+
 def _task_work(prepared: "PreparedJob") -> int:
     """Returns a training task's work. In a pipeline it is the mean in the cheapest stage, as each needs a solver."""
-    plan, stages = prepared.plan, defaultdict[int, list[int]](list)
-    for task in prepared.compiled.outcome.lanes.tasks if plan.is_pipeline else [0]:
-        stages[plan.pipeline_stages[task]].append(plan.tasks[task].work)
-    return min(sum(each) // len(each) for each in stages.values())
+    plan, work, tasks = prepared.plan, Counter[int](), Counter[int]()
+    for leaf, count in _training_leaves(prepared) if plan.is_pipeline else plan.counted[:1]:
+        stage = plan.pipeline_stages[plan.rule.tasks_of(leaf.index)[0]]
+        work[stage] += leaf.work * count
+        tasks[stage] += count
+    return min(work[each] // tasks[each] for each in tasks)
 
 
-def _seat_gas(prepared: "PreparedJob") -> Fraction:
+def _seat_gas(plan: Plan, terms: JobTerms) -> Fraction:
     """Returns a verifier's gas for each unit of work that it is paid to replay."""
-    tasks, audit_settings = prepared.plan.tasks, prepared.audit_settings
-    audit_rate, audit_segments = audit_settings.audits(max(task.segments for task in tasks))
-    share = Fraction(audit_rate, BASIS_POINTS * audit_settings.verifiers)
-    _, fees = costs_of(tasks, TOKEN, audit_segments)
-    return (SEAT_GAS + share * len(tasks) * AUDIT_GAS) / (share * Fraction(fees, TOKEN))
+    share = Fraction(terms.audit_rate, BASIS_POINTS * terms.min_verifiers)
+    _, fees = counted_costs(plan.counted, TOKEN, terms.audit_segments)
+    return (SEAT_GAS + share * terms.tasks * AUDIT_GAS) / (share * Fraction(fees, TOKEN))
 
 
-def _rate_to_cover_gas(prepared: "PreparedJob", task_gas: int, gas_price: Fraction) -> int:
+def _rate_to_cover_gas(prepared: "PreparedJob", terms: JobTerms, task_gas: int, gas_price: Fraction) -> int:
     """Returns the price at which gas is a small share of pay, rounded up to two figures."""
-    least = math.ceil(
-        max(Fraction(task_gas, _task_work(prepared)), _seat_gas(prepared)) * gas_price / Fraction(GAS_SHARE)
-    )
+    gas_per_unit = max(Fraction(task_gas, _task_work(prepared)), _seat_gas(prepared.plan, terms))
+    least = math.ceil(gas_per_unit * gas_price / Fraction(GAS_SHARE))
     unit = 10 ** max(len(str(least)) - 2, 0)
     return int(-(-least // unit) * unit)
 
 
-def _warnings(prepared: "PreparedJob", conditions: MarketConditions, task_gas: int, suggested: int) -> list[str]:
+def _warnings(
+    prepared: "PreparedJob", terms: JobTerms, conditions: MarketConditions, task_gas: int, suggested: int
+) -> list[str]:
     rate, gas_price, symbol = prepared.compiled.job.payment.rate, conditions.gas_price, conditions.symbol
     pay, cost = rate * _task_work(prepared), math.ceil(task_gas * gas_price)
     remedy = f"Set payment.price to {round_tokens(suggested)}"
@@ -175,7 +226,7 @@ def _warnings(prepared: "PreparedJob", conditions: MarketConditions, task_gas: i
             f"Gas would exceed a task's pay: {round_tokens(cost, symbol)} against {round_tokens(pay, symbol)}, so no "
             f"solver would take one. {remedy}, or use fewer, longer rounds"
         )
-    if _seat_gas(prepared) * gas_price >= rate:
+    if _seat_gas(prepared.plan, terms) * gas_price >= rate:
         warnings.append(
             f"Gas would exceed a verifier's fees, so none would take a seat. {remedy}, or raise verification.share"
         )
@@ -184,3 +235,12 @@ def _warnings(prepared: "PreparedJob", conditions: MarketConditions, task_gas: i
     if not gas_price:
         warnings.append("Gas is not set against pay, as that needs a chain and --token-price")
     return warnings
+
+
+def _node_warnings(nodes: NodeCounts | None, conditions: MarketConditions) -> list[str]:
+    """Where no node has announced anything, nothing is known."""
+    if nodes is None or nodes.has_enough or not conditions.nodes:
+        return []
+    role = "verifiers" if nodes.solvers else "solvers"
+    remedy = "Ask for less in [hardware], or lower the stake with more rounds of fewer steps"
+    return [f"Too few {role} have announced the hardware and hold the stake that it needs, so it may wait. {remedy}"]

@@ -5,6 +5,7 @@ from fractions import Fraction
 from itertools import islice
 
 from assay.chain.accounting import Accounting
+from assay.market.announced_nodes import announced_nodes
 from assay.market.federation.lane_status import awaited
 from assay.market.manifest import Manifest
 from assay.market.privacy.allowlist import shortage_of
@@ -14,7 +15,7 @@ from assay_node.profitability import lease_pays, seat_pays
 from assay_node.risk_policy import Policy, seat_commitment
 from assay_protocol.contract_records import NOBODY, Job, JobTerms
 from assay_protocol.lane_access import was_merged_without
-from assay_protocol.market_rules import Offer, costs_of, offer_of
+from assay_protocol.market_rules import Offer, costs_of, offer_of, open_tasks
 from assay_protocol.plan import Need, Plan
 from assay_protocol.snapshot import Snapshot
 
@@ -49,9 +50,11 @@ class StalledJob:
         if plan is None:
             return "No task is leased"
         # A task's parents come before it, so whatever can be leased is among the first that are left.
-        left = (each for each in plan.tasks if each.index not in job.latest or not job.latest[each.index].stands)
+        left = (plan.tasks[each] for each in open_tasks(job, plan))
         left = (each for each in left if not (job.lane_of(each.index) and was_merged_without(job, plan, each)))
         first_left = list(islice(left, _CONSIDERED_TASKS))
+        if not first_left:
+            return "No task is leased"
         offers = [offer for task in first_left if (offer := offer_of(job, task, NOBODY))]
         if not offers:
             return f"{self._name(first_left[0].index)} waits for an input that its builder has not bound"
@@ -66,7 +69,7 @@ class StalledJob:
             return shortage
         if not seat_pays(job, plan, self.gas_price):
             return f"A seat would not pay after gas. {self._raise_hint()}"
-        return self._underpriced() or self._unexplained()
+        return self._too_slow(verifies=True) or self._underpriced() or self._unexplained()
 
     def _unfunded(self, offer: Offer) -> str | None:
         job, book, task = self.job, self.books.jobs[self.job.id], offer.task
@@ -99,8 +102,19 @@ class StalledJob:
         elif not lease_pays(job, plan, task, NOBODY, self.gas_price):
             cause = f"Gas would cost more than it pays. {self._raise_hint()}"
         else:
-            cause = self._underpriced() or self._unexplained()
+            cause = self._too_slow(verifies=False) or self._underpriced() or self._unexplained()
         return f"{name} is open, and no solver has taken it. {cause}"
+
+    def _too_slow(self, verifies: bool) -> str | None:
+        """Says so if nodes have announced their hardware, and too few of them have what the job asks for."""
+        terms = self.job.terms
+        nodes = [each for each in announced_nodes(self.state.accounts) if each.verifies == verifies]
+        able = {each.owner for each in nodes if not each.hardware.shortfall(terms.speed, terms.bandwidth)}
+        if len(able) >= min(terms.min_verifiers if verifies else 1, len({each.owner for each in nodes})):
+            return None
+        asked = f"It asks for {terms.speed:,} units of work a second and {terms.bandwidth:,} Mbit/s"
+        found = f"{len(able)} {'verifiers' if verifies else 'solvers'} have announced that much"
+        return f"{asked}, and {found}. To ask for less, cancel it and change [hardware]"
 
     def _underpriced(self) -> str | None:
         going, _ = self.books.going_rate(but_for=self.job.id)

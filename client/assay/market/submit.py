@@ -15,7 +15,7 @@ from assay.market.shares.terms import ShareTerms, differs, opening
 from assay.market.submit_checks import check_postable, check_price_named, guest_refusals
 from assay.util.amounts import as_amount, parse_tokens, round_tokens, show_price, show_tokens
 from assay.util.secret_files import write_private
-from assay.util.units import show_size, show_time
+from assay.util.units import show_period, show_size, show_time
 from assay.util.validation import Amount
 from assay_protocol.contract_records import NOBODY, Job, JobTerms
 from assay_protocol.store import Store
@@ -73,6 +73,7 @@ def _submit(transactor: Transactor, prepared: "PreparedJob", quote: Quote, ipfs:
     escrow = prepared.escrow(terms := prepared.terms(transactor.chain, parse_tokens(f"{quote.keeping:f}")))
     total, price = round_tokens(quote.total, transactor.symbol), show_price(terms.rate, transactor.symbol)
     cost = f"The price is {price}. It should cost {total}, and the rest comes back when it finishes"
+    cost += f". Training should take about {show_period(quote.seconds)}"
     notes = [*_privacy_notes(transactor, prepared, quote), *_guardian_notes(terms), *_share_notes(prepared)]
     posted, is_new = post_job(
         transactor,
