@@ -77,3 +77,17 @@ def test_recomputation_gives_the_same_bits_in_less_memory(tmp_path, model):
     assert after.products < 1.6 * before.products
     specs = [[step_of(x).body[index].spec for index in x.lanes.gradient_indices] for x in (keeping, recomputing)]
     assert specs[0] == specs[1]
+
+
+@pytest.mark.parametrize("optimiser", ["adamw", "muon"])
+def test_no_false_carry_makes_a_task_independent_of_its_gradients(tmp_path, optimiser):
+    compiled = job(tmp_path, optimiser=optimiser)
+
+    def moments_after(task):
+        inputs = [compiled.plan_builder.given(task, each) for each in compiled.plan.tasks[task].inputs]
+        inputs[1] = [np.full_like(each, 1e38) for each in inputs[1]]
+        computation = Computation.of(compiled.lanes.recipe.stages, inputs, presence=-1)
+        return ExactMachine(BACKEND).advance(computation, [], range(2))[1]
+
+    # The first two lanes differ only in their rows.
+    assert state_root([moments_after(0)]) != state_root([moments_after(1)])

@@ -31,6 +31,9 @@ from assay_protocol.plan import NO_SCREEN, Input
 from assay_protocol.plan_rule import COUNTER_SPECS
 
 _INTERPRETED_ELEMENTS = 1 << 26
+# Gradients are clipped to a norm of 1, so no true moment reaches this. A false carry with huge ones would absorb every
+# gradient for hundreds of steps, and the lane's later claims would be true with no backward pass.
+_MAX_MOMENT = 32.0
 
 
 def folded_bundle(folding: Folding, frozen: Bundle) -> Bundle:
@@ -157,7 +160,8 @@ class LaneTasks(TrainingSchedule):
         graph, moments = Graph((), self._inputs), len(self._state[1])
         progress = [graph.full(0, spec.dtype, spec.shape) for spec in self._state[2]]
         weights = exchange.begin(unpack_inputs(graph.inputs, moments, exchange.homes))
-        return graph.finish([weights, graph.inputs[1][:moments], progress])
+        carried = [each.at_least(-_MAX_MOMENT).at_most(_MAX_MOMENT) for each in graph.inputs[1][:moments]]
+        return graph.finish([weights, carried, progress])
 
     def _end(self, exchange: Exchange) -> Program:
         graph = Graph(self._state, self._inputs)
