@@ -30,7 +30,7 @@ TRAINING = {"steps": 32, "batch_size": 4}
 
 def solve(plan_builder: PlanBuilder, machine: Machine, task: Task, outputs: Mapping[int, Bundles]) -> Bundles:
     inputs = [
-        outputs[each.source][each.output] if each.origin is Origin.OUTPUT else plan_builder.constants[each.root]
+        outputs[each.source][each.output] if each.origin is Origin.OUTPUT else plan_builder.given(task.index, each)
         for each in task.inputs
     ]
     computation = Computation.of(plan_builder.recipes[task.recipe].stages, inputs, presence=-1)

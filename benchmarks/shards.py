@@ -40,7 +40,7 @@ def write_task(folder: Path) -> None:
     for number, (program, _) in enumerate(compiled.lanes.recipe.stages):
         (folder / f"{number}.program").write_bytes(encode_program(program))
     for number, each in enumerate(compiled.plan.tasks[0].inputs):
-        np.savez(folder / f"{number}.npz", *compiled.plan_builder.constants[each.root])
+        np.savez(folder / f"{number}.npz", *compiled.plan_builder.given(0, each))
 
 
 def megabytes(process: psutil.Process, field: str) -> float:

@@ -107,7 +107,7 @@ def test_in_a_fee_spike_a_solver_keeps_to_its_cap_alerts_and_sends_when_fees_fal
     play.options += ["--max-fee", "50"]
     testbed, solver = begin(play, proxy)
     chain, market = testbed.network.chain, testbed.post(slow_task())
-    with testbed.paused_in_training([solver], market.plan):
+    with testbed.paused_in_training([solver], market):
         chain.request("anvil_setNextBlockBaseFeePerGas", hex(10**5 * GWEI))
         testbed.network.mine()
     play.wait_for_fault(solver, "fees")

@@ -109,7 +109,7 @@ def test_a_frozen_trainer_shows_as_stalled_and_is_stopped_once_it_cannot_be_paid
 def test_a_draining_solver_takes_no_work_and_waits_out_its_challenge_window(play):
     testbed, solver = begin(play)
     first = testbed.post(slow_task())
-    with testbed.paused_in_training([solver], first.plan):
+    with testbed.paused_in_training([solver], first):
         # It is frozen just now, which is not the same as absent.
         asked, seen = solver.run("drain"), status(solver)
         assert (asked.returncode, asked.stderr) == (0, "")

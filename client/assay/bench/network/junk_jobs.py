@@ -48,9 +48,9 @@ class JunkJobs:
 
     def post_unleasable(self) -> None:
         """Posts a job that is served, but whose first task waits for an input that is never supplied."""
-        first, *rest = self._plan.tasks
+        first, *rest = self._plan.leaves
         unbound = Input(Origin.BOUND, source=len(self.numbers))
-        plan = Plan((replace(first, inputs=(unbound, *first.inputs[1:])), *rest))
+        plan = Plan((replace(first, inputs=(unbound, *first.inputs[1:])), *rest), self._plan.rule)
         catalogue = job_terms.publish(self._store, self._plan_builder, plan)
         self._post(self._builder(self._ipfs.addresses()[0]), plan.root, catalogue)
 

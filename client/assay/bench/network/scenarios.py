@@ -18,12 +18,12 @@ from assay.bench.network.jobs import BenchJob
 from assay.bench.network.junk_jobs import JunkJobs
 from assay.bench.network.testbed import Testbed, false_challenger
 from assay.devnet.local_network import localnet
-from assay_protocol.claims import Address
-from assay_protocol.contract_records import Attempt, Status, Turn
+from assay_protocol.claims import Address, ClaimId
+from assay_protocol.contract_records import Status, Turn
 
 # All data is on this machine, so whatever does not start arriving soon will not.
 _FETCH_PATIENCE_S = "6"
-_OUTAGE_S = 600
+_OUTAGE_S, _FETCHED_S = 600, 30
 UNFETCHABLE_JOBS, UNLEASABLE_JOBS = 200, 40
 
 
@@ -85,8 +85,8 @@ class Scenario:
     def _present(self) -> set[Address]:
         return {each.address for each in self.testbed.members if each.process}
 
-    def wait_for(self, lease: Attempt, *statuses: Status, skips: bool = False) -> None:
-        self.testbed.wait(lambda: self.testbed.state.attempts[lease.id].status in statuses, skips=skips)
+    def wait_for(self, lease: ClaimId, *statuses: Status, skips: bool = False) -> None:
+        self.testbed.wait(lambda: self.testbed.state.attempts[lease].status in statuses, skips=skips)
 
     def wait_for_fault(self, member: FleetNode, kind: str) -> None:
         self.testbed.wait(lambda: (report := member.report()) and kind in report.faults)
@@ -99,11 +99,23 @@ class Scenario:
 def killed_in_a_task(scenario: Scenario) -> None:
     """Kills a solver for good. The other notices, and takes the lane when the lease runs out."""
     testbed, solvers = scenario.testbed, scenario.begin(2)
-    with testbed.paused_in_training(solvers, scenario.market.plan) as (victim, lease):
+    with testbed.paused_in_training(solvers, scenario.market, is_leased=True) as (victim, lease):
         victim.end(signal.SIGKILL)
     (other,) = (each for each in solvers if each is not victim)
     testbed.wait(lambda: (report := other.report()) and victim.worker in report.absent_peers)
     scenario.wait_for(lease, Status.EXPIRED, skips=True)
+
+
+def killed_with_no_lease(scenario: Scenario) -> None:
+    """Kills a solver for good in a later round. The other takes the lane when its first refusal is over."""
+    testbed, solvers = scenario.testbed, scenario.begin(2)
+    with testbed.paused_in_training(solvers, scenario.market, is_leased=False) as (victim, claim):
+        # Its kubo still serves, and the verifier fetches the carry that the other will need.
+        testbed.network.skip(_FETCHED_S)
+        now = testbed.state.now
+        testbed.wait(lambda: (r := scenario.verifier.report()) and r.now >= now and r.is_resting and not r.activities)
+        victim.end(signal.SIGKILL)
+    testbed.wait(lambda: claim in testbed.state.attempts, skips=True)
 
 
 def killed_in_a_dispute(scenario: Scenario) -> None:
@@ -120,7 +132,7 @@ def killed_in_a_dispute(scenario: Scenario) -> None:
 def half_leave(scenario: Scenario) -> None:
     """Stops two of four solvers, choosing those that are at work first."""
     testbed, solvers = scenario.testbed, scenario.begin(4)
-    with testbed.paused_in_training(solvers, scenario.market.plan) as (first, _):
+    with testbed.paused_in_training(solvers, scenario.market, is_leased=True) as (first, _):
         second = max((each for each in solvers if each is not first), key=lambda each: each.is_doing("Solve"))
         for each in (first, second):
             each.signal(signal.SIGTERM)
@@ -143,7 +155,7 @@ def rpc_outage(scenario: Scenario) -> None:
     testbed, proxy = scenario.testbed, scenario.stack.enter_context(RpcProxy(scenario.testbed.network.rpc_url))
     solvers = scenario.begin(2, proxy.url)
     scenario.wait_for_a_claim()
-    with testbed.paused_in_training(solvers, scenario.market.plan):
+    with testbed.paused_in_training(solvers, scenario.market):
         proxy.is_down = True
     scenario.challenge()
     for member in testbed.members:
@@ -164,7 +176,7 @@ def reorganisation(scenario: Scenario) -> None:
 def stalled_ipfs(scenario: Scenario) -> None:
     """A solver's kubo freezes with its connections open, until a fetch has timed out and a dispute is over."""
     testbed, (solver,) = scenario.testbed, scenario.begin(1)
-    with testbed.paused_in_training([solver], scenario.market.plan) as (_, lease):
+    with testbed.paused_in_training([solver], scenario.market, is_leased=True) as (_, lease):
         scenario.verifier.signal(signal.SIGSTOP)
     scenario.wait_for(lease, Status.CLAIMED)
     (kubo,) = solver.children("bin/ipfs")
@@ -179,11 +191,11 @@ def stalled_ipfs(scenario: Scenario) -> None:
 def partition(scenario: Scenario) -> None:
     """A solver loses the chain and every peer in mid-task, and has them again after its lease has been passed on."""
     testbed, solvers = scenario.testbed, scenario.begin(2)
-    with testbed.paused_in_training(solvers, scenario.market.plan) as (victim, lease):
+    with testbed.paused_in_training(solvers, scenario.market, is_leased=True) as (victim, lease):
         testbed.isolate(victim)
     testbed.unwatched = [victim]
     testbed.wait(lambda: (report := scenario.verifier.report()) and victim.worker in report.absent_peers)
-    testbed.wait(lambda: testbed.state.jobs[lease.id.job].latest[lease.id.task].id != lease.id, skips=True)
+    testbed.wait(lambda: testbed.state.jobs[lease.job].latest[lease.task].id != lease, skips=True)
     testbed.restore()
     testbed.unwatched, restored_in = [], testbed.state.block.number
     testbed.wait(lambda: (report := victim.report()) and report.block >= restored_in)
@@ -196,7 +208,7 @@ def full_disk(scenario: Scenario) -> None:
     disk = SmallDisk(solver)
     scenario.begin(0)
     scenario.wait_for_a_claim()
-    with testbed.paused_in_training([solver], scenario.market.plan):
+    with testbed.paused_in_training([solver], scenario.market):
         disk.fill()
     scenario.wait_for_fault(solver, "disk")
     scenario.finish_dispute()
@@ -243,6 +255,7 @@ def junk_jobs(scenario: Scenario) -> None:
 
 SCENARIOS: dict[str, Callable[[Scenario], None]] = {
     "solver killed in mid-task": killed_in_a_task,
+    "solver killed with no lease": killed_with_no_lease,
     "solver killed in mid-dispute": killed_in_a_dispute,
     "half the solvers leave": half_leave,
     "late joiner": late_joiner,

@@ -17,12 +17,11 @@ from assay.chain.toolchain.install import provision
 from assay.devnet.cheats import roles
 from assay.devnet.local_network import Localnet
 from assay_node.kubo import Kubo, PortSettings
-from assay_protocol.claims import Address
+from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Attempt, Outcome, Status
 from assay_protocol.ipfs import Ipfs
-from assay_protocol.market_rules import bond_for
+from assay_protocol.market_rules import bond_for, is_retained, offer_of
 from assay_protocol.peer_addresses import HostPort
-from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
 from assay_verifier import whistleblower
 
@@ -90,26 +89,36 @@ class Testbed(Fleet):
         before = ended()
         self.drive(node, lambda: ended() > before)
 
-    def lease_of(self, member: FleetNode, plan: Plan) -> Attempt | None:
-        """Returns the node's lease of a lane's task, if it holds one."""
-        held = (each for each in self.state.unsettled() if each.status is Status.LEASED)
-        return next((a for a in held if a.worker == member.worker and not plan.tasks[a.id.task].quorum), None)
+    def task_in_hand(self, member: FleetNode, market: Marketplace, is_leased: bool | None) -> ClaimId | None:
+        """Returns the lane's task that the node has leased, or else has to do next with no lease."""
+        state = self.state
+        mine = [each for each in state.unsettled() if (each.id.job, each.worker) == (market.number, member.worker)]
+        if leases := [each.id for each in mine if each.status is Status.LEASED]:
+            return None if is_leased is False or market.plan.tasks[leases[0].task].quorum else leases[0]
+        job, following = state.jobs[market.number], (market.plan.successors.get(each.id.task) for each in mine)
+        due = (x for x in following if x and is_retained(job, x, member.address) and offer_of(job, x, member.address))
+        return None if is_leased else next((ClaimId(market.number, each.index, 1) for each in due), None)
 
     @contextmanager
-    def paused_in_training(self, solvers: Sequence[FleetNode], plan: Plan) -> Iterator[tuple[FleetNode, Attempt]]:
-        """Pauses a solver in mid-task inside the `with` block, so that it cannot claim before the fault strikes."""
+    def paused_in_training(
+        self, solvers: Sequence[FleetNode], market: Marketplace, is_leased: bool | None = None
+    ) -> Iterator[tuple[FleetNode, ClaimId]]:
+        """Pauses a solver in mid-task inside the `with` block, so that it cannot claim before the fault strikes.
 
-        def catch() -> tuple[FleetNode, Attempt] | None:
-            for member in (each for each in solvers if self.lease_of(each, plan) and each.is_doing("Solve")):
+        `is_leased` asks for a task with a lease, as in a lane's first round, or for one with none.
+        """
+
+        def catch() -> tuple[FleetNode, ClaimId] | None:
+            for member in (x for x in solvers if self.task_in_hand(x, market, is_leased) and x.is_doing("Solve")):
                 member.signal(signal.SIGSTOP)
-                if lease := self.lease_of(member, plan):
-                    return member, lease
+                if claim := self.task_in_hand(member, market, is_leased):
+                    return member, claim
                 member.signal(signal.SIGCONT)
             return None
 
-        member, lease = self.wait(catch)
+        member, claim = self.wait(catch)
         try:
-            yield member, lease
+            yield member, claim
         finally:
             member.signal(signal.SIGCONT)
 

@@ -1,7 +1,7 @@
 """Cheats that change what a node sends. Each runs the honest decisions, and feeds them false worker replies."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -11,6 +11,7 @@ from assay_node.replay_requests import IsServed, Pick, Replay, Replayed
 from assay_node.risk_policy import Policy
 from assay_node.worker_pool import WorkerReplies
 from assay_node.worker_requests import Open, Prepare, Solve, WorkerRequest
+from assay_protocol.chain import Call
 from assay_protocol.claims import Subject
 from assay_protocol.contract_records import Attempt, Job
 from assay_protocol.ipfs import Cid
@@ -80,8 +81,12 @@ def once(decide: Decide) -> Decide:
 
 
 def merging(decide: Decide) -> Decide:
-    """Takes only merges, and beats the others to them by fetching nothing first."""
-    return answering(taking(decide, lambda _, task: task.quorum > 0), {Prepare: lambda *_: True})
+    """Takes only merges, and beats the others to them by leasing before it has fetched anything."""
+
+    def leasing(view: View) -> Iterator[Call]:
+        return decide(replace(view, policy=replace(view.policy, skips_leases=False)))
+
+    return answering(taking(leasing, lambda _, task: task.quorum > 0), {Prepare: lambda *_: True})
 
 
 def copying(decide: Decide) -> Decide:

@@ -25,7 +25,11 @@ from assay_protocol.plan import MAX_PERIOD_S
 # There is one job, and waiting costs nothing.
 # A solver counts a share as worth no more than the price of the work that earns it.
 _POLICY = Policy(
-    longest_window_s=MAX_PERIOD_S, longest_job_s=MAX_PERIOD_S, greatest_share=Fraction(1), share_values={None: 1 << 96}
+    longest_window_s=MAX_PERIOD_S,
+    longest_job_s=MAX_PERIOD_S,
+    greatest_share=Fraction(1),
+    share_values={None: 1 << 96},
+    skips_leases=True,
 )
 
 

@@ -39,6 +39,7 @@ _BLOCK_TIME_S = 0.5
 _POLL_S = 0.2
 # Twice the usual overshoot, so that the demo passes more deadlines in each skip.
 _OVERSHOOT_S = 60
+_LEAST_STAKES = 8
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class _DemoRun:
         self, compiled: CompiledJob, network: Localnet, participants: Participants, folder: Path, say: Say
     ) -> None:
         self._compiled, self._network, self._participants, self._say = compiled, network, participants, say
-        self._ledger, self._losses = Ledger(network.chain), dict(compiled.outcome.lanes.losses)
+        self._ledger = Ledger(network.chain)
         self.store = Store(folder / "builder", Ipfs(network.ipfs_address, IPFS_PATIENCE_S))
         plan_builder, plan, job = compiled.plan_builder, compiled.plan, compiled.job
         terms = job_terms.terms_for(network.chain, plan_builder, plan, job.payment.rate, _audit_settings(job))
@@ -140,9 +141,8 @@ class _DemoRun:
     def open(self, cheat: str) -> None:
         """Posts the job and starts the nodes. A cheat stakes first, so that it gets something to cheat in."""
         compiled, participants, terms = self._compiled, self._participants, self._terms
-        # Enough to back every task twice, so that no node ever waits for stake.
-        stake = 2 * terms.rate * sum(task.exposure + task.work for task in compiled.plan.tasks)
-        stake += terms.verifier_stake + 4 * terms.bond * len(compiled.plan.tasks)
+        # Enough for a seat and a collateral, and for bonds and deposits in every lane, so that no node waits for stake.
+        stake = (_LEAST_STAKES + compiled.job.training.lanes) * terms.rate * compiled.plan.peak.exposure
         is_lazy = cheat == "lazy-verifier"
         has_lane = cheat not in ("none", "bad-merge", "lazy-verifier")
         count = max(1, min(compiled.job.training.lanes - has_lane, max(os.cpu_count() or 1, 2)))
@@ -253,7 +253,7 @@ class _DemoRun:
         while True:
             self._participants.check_alive()
             events, state = self._ledger.sync(), self._ledger.snapshot
-            for line in filter(None, (self._narrator.tell(state, event) for event in events)):
+            for line in self._narrator.tell(state, events):
                 self._say(line)
             if is_done():
                 return
@@ -277,12 +277,10 @@ class _DemoRun:
             self._network.skip_past(alarm, _OVERSHOOT_S)
 
     def _loss_of(self, attempt: Attempt) -> float | None:
-        if attempt.id.task not in self._losses:
+        if (output := self._compiled.outcome.lanes.loss_output(attempt.id.task)) is None:
             return None
         try:
-            (loss,), _ = job_terms.fetch(
-                self.store, self._compiled.plan_builder, attempt, self._losses[attempt.id.task]
-            )
+            (loss,), _ = job_terms.fetch(self.store, self._compiled.plan_builder, attempt, output)
         except UnavailableError:
             return None
         return float(loss)
