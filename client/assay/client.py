@@ -171,7 +171,8 @@ class Client:
                 asks for if that is more.
 
         Returns:
-            The job's cost and what it asks of nodes. With no network, it has no suggested price or cost of gas.
+            The job's cost, its time, and what it asks of nodes. With no network, it has no suggested price, cost of
+            gas or count of nodes, and its time is for an assumed machine.
 
         Raises:
             InputError: The job file or its data is wrong, or no node would take the job.
@@ -184,9 +185,10 @@ class Client:
         if not self._settings.names_a_network():
             check_postable(prepared := self._compile(job, job_terms.AuditSettings()), None)
             return quote_for(prepared, MarketConditions(), bandwidth)
-        conditions, chain = self._conditions(), self._connection.chain
-        check_postable(prepared := self._compile_for_network(job), chain)
-        quote = quote_for(prepared, conditions, bandwidth)
+        # A network that is named wrongly fails here, before the job is compiled. Nodes may come meanwhile.
+        self._conditions()
+        check_postable(prepared := self._compile_for_network(job), chain := self._connection.chain)
+        quote = quote_for(prepared, self._conditions(), bandwidth)
         # A builder may want the price before it asks its guests to enrol.
         guests = [f"It cannot be submitted yet: {x}" for x in guest_refusals(prepared, chain, self._indexer.state)]
         return replace(quote, warnings=[*self.warnings, *quote.warnings, *guests])

@@ -13,10 +13,10 @@ from assay.training.compile_job import compile_job
 from assay.util.amounts import TOKEN
 from assay.util.home import compile_cache
 from assay_node.processes import supervised
-from assay_protocol.chain import Call
 from assay_protocol.contract_records import Status
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.ledger import Ledger
+from helpers.client_totals import check_totals
 from helpers.command_line import User
 from helpers.data_jobs import PAIRS, data_job, jsonl
 from helpers.in_process_market import Marketplace, honest
@@ -77,10 +77,9 @@ class Crew(Marketplace):
 def check_books(client, network, number):
     """The sums that a builder is shown balance, and are the contract's."""
     status = client.status(number)
-    money, book = status.money, client.network_view.indexer.accounting.jobs[number]
-    on_chain = network.chain.read(Call("Market", "jobs", (number,)))
+    money = status.money
     assert money.funded == money.spent + money.reserved + money.left + money.refunded
-    assert (book.left, book.repairs) == (on_chain[0], on_chain[-1])
+    check_totals(network.chain, client.network_view.indexer)
     return status
 
 

@@ -9,6 +9,7 @@ from assay.market.prepared_job import PreparedJob
 from assay.util.amounts import TOKEN, as_amount
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Status
+from helpers.client_totals import check_accounts
 from helpers.posted_jobs import FUNDS, Crew, check_books, flipper, small_job
 
 DAY = 24 * 3600
@@ -21,13 +22,6 @@ def job(tmp_path):
 
 def wallet(network, user):
     return as_amount(tokens_of(network.chain, user.owner.address))
-
-
-def check_accounts(client, *nodes):
-    accounts = client.network_view.indexer.accounting.accounts
-    for node in nodes:
-        book = accounts[node.address]
-        assert book.earned - book.slashed - book.forfeited == node.net
 
 
 @pytest.mark.parametrize("command", [("withdraw",), ("job", "cancel", 1, "--yes")], ids=["withdraw", "cancel"])
@@ -66,12 +60,12 @@ def test_a_late_draw_and_an_audit_with_no_seat_are_explained(network, client, jo
     assert "The audit of task 0 waits for a verifier" in client.status().reason
     crew.finish(crew.verifier(), worker)
     assert check_books(client, network, 1).phase == "finished"
-    check_accounts(client, verifier, worker)
+    check_accounts(client.network_view.indexer, verifier, worker)
 
 
 def test_a_pause_after_a_conviction_is_explained(network, client, job, tmp_path, monkeypatch):
     terms = PreparedJob.terms
-    monkeypatch.setattr(PreparedJob, "terms", lambda *given: terms(*given)._replace(redoes=True))
+    monkeypatch.setattr(PreparedJob, "terms", lambda *given: terms(*given)._replace(redo_tasks=2))
     crew = Crew(network, tmp_path, client.submit(job).job)
     verifier, cheat, worker = crew.verifier(), crew.solver(flipper(job)), crew.solver()
     crew.run(verifier, cheat, until=lambda: bool(crew.job.convicted))
@@ -79,7 +73,7 @@ def test_a_pause_after_a_conviction_is_explained(network, client, job, tmp_path,
     assert "After a conviction, nothing settles until" in check_books(client, network, 1).reason
     crew.finish(verifier, worker)
     assert "conviction" not in check_books(client, network, 1).reason
-    check_accounts(client, verifier, cheat, worker)
+    check_accounts(client.network_view.indexer, verifier, cheat, worker)
 
 
 def test_the_books_follow_a_drop_and_one_report_disputes_nothing(network, client, job, tmp_path):
@@ -103,7 +97,7 @@ def test_the_books_follow_a_drop_and_one_report_disputes_nothing(network, client
     # Neither the dropped claim nor its rerun pays an audit fee.
     spent = client.quote(job).total - as_amount(dropped.amounts.audit_fee)
     assert (status.phase, status.money.spent) == ("finished", spent)
-    check_accounts(client, *seats, first, second)
+    check_accounts(client.network_view.indexer, *seats, first, second)
 
 
 def test_a_cheat_is_not_counted_as_paid_for_its_own_void_work(network, client, job, tmp_path):
@@ -116,4 +110,4 @@ def test_a_cheat_is_not_counted_as_paid_for_its_own_void_work(network, client, j
     assert crew.state.attempts[void].status is Status.SETTLED
     assert check_books(client, network, 1).phase == "finished"
     assert client.network_view.indexer.accounting.accounts[cheat.address].solving == 0
-    check_accounts(client, verifier, cheat, worker)
+    check_accounts(client.network_view.indexer, verifier, cheat, worker)

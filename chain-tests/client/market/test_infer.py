@@ -17,8 +17,20 @@ from assay.market import buy_inference, job_terms
 from assay.util.amounts import TOKEN
 from assay_node import solver
 from assay_node.processes import supervised
-from assay_protocol.claims import ClaimId
-from assay_protocol.contract_records import AuditStage, Outcome, Status
+from assay_protocol.claims import ClaimId, Result
+from assay_protocol.contract_records import (
+    NOBODY,
+    Attempt,
+    Audit,
+    AuditStage,
+    Claim,
+    Collateral,
+    Edge,
+    Job,
+    Outcome,
+    Status,
+)
+from assay_protocol.snapshot import Snapshot
 from helpers.doc_examples import documented
 from helpers.in_process_market import honest
 from helpers.posted_jobs import FUNDS, Crew, check_books
@@ -287,14 +299,18 @@ def test_the_command_buys_text_and_the_other_commands_show_its_job(network, user
 @pytest.mark.parametrize(("rerun", "follows"), [(b"same", True), (b"other", False), (None, False)])
 def test_text_that_was_built_on_a_dropped_claim_counts_only_if_the_rerun_agrees_and_is_not_yet_sure(rerun, follows):
     def attempt(task, output, status=Status.CLAIMED, edges=()):
-        audit = SimpleNamespace(stage=AuditStage.CLOSED, attestation=1)
-        claim = SimpleNamespace(result=SimpleNamespace(outputs=(output,)), audit=audit)
-        return SimpleNamespace(id=ClaimId(1, task, 1), claim=claim, status=status, edges=edges)
+        made = Attempt(ClaimId(1, task, 1), NOBODY, None, edges, 0, status)
+        made.claim = Claim(0, Result((), (output,)), "", Audit(AuditStage.CLOSED, attestation=1))
+        return made
 
-    dropped = attempt(0, b"same", Status.DROPPED)
-    child = attempt(1, b"text", edges=[SimpleNamespace(parent=dropped.id)])
-    state = SimpleNamespace(attempts={dropped.id: dropped}, is_disputed=lambda _: False)
-    assert buy_inference._follows(state, {0: attempt(0, rerun)} if rerun else {}, child) == follows
-    assert buy_inference._assurance_of(state, child) == "claimed"
+    dropped, job = attempt(0, b"same", Status.DROPPED), Job(1, NOBODY, None, 0, "")
+    child = attempt(1, b"text", edges=[Edge(dropped.id, optional=False, tolerant=False)])
+    indexer = SimpleNamespace(state=Snapshot(None, {1: job}, {dropped.id: dropped}))
+    assert buy_inference._follows(indexer.state, {0: attempt(0, rerun)} if rerun else {}, child) == follows
+    assert buy_inference._assurance_of(indexer, child) == "claimed"
+    dropped.status = Status.CONVICTED
+    assert buy_inference._assurance_of(indexer, child) == "claimed"
     dropped.status = Status.RELEASED
-    assert buy_inference._assurance_of(state, child) == "audited"
+    assert buy_inference._assurance_of(indexer, child) == "audited"
+    job.collaterals[NOBODY] = Collateral(is_convicted=True)
+    assert buy_inference._assurance_of(indexer, child) == "claimed"

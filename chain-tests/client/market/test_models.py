@@ -139,7 +139,7 @@ def test_anyone_can_verify_a_download_and_any_change_to_it_is_caught(network, us
     (fault,) = client.verify(1, sample=0, job_file=small_job(tmp_path / "other", lanes=1, rounds=1)).faults
     assert "another plan: rounds is 2 in the job and 1 in the file" in fault
     with monkeypatch.context() as later:
-        later.setattr("assay.training.plans.plan_builder.STAKE_PER_WORK", 33)
+        later.setattr("assay.training.plans.stakes.STAKE_PER_WORK", 33)
         assert "another release" in client.verify(1, sample=0, job_file=job).faults[0]
         assert client.verify(1, sample=1).verified
 

@@ -1,13 +1,13 @@
-"""Totals each job's spending and each account's earnings and losses. It mirrors contracts/Market.sol."""
+"""Totals each job's spending and each account's earnings and losses. It mirrors the market's contracts."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from statistics import median_low
 from typing import NamedTuple
 
 from assay_protocol.chain_types import Event
 from assay_protocol.claims import Address, ClaimId
-from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Job, Outcome
+from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Form, Job, Outcome
 from assay_protocol.market_rules import bond_for
 from assay_protocol.snapshot import Snapshot
 
@@ -19,12 +19,20 @@ class JobTotals:
     """Counts the builder's own tokens, and so leaves out reruns that a cheat's stake pays for."""
 
     spent: int = 0
-    """This includes the pay of a dropped claim, which is set aside for its rerun and never comes back."""
+    """This includes the pay that dropped and displaced claims leave for their reruns, which never comes back."""
     reserved: int = 0
+    """For attempts and their audits, for the next tasks of lanes, and for keepers."""
     left: int = 0
     refunded: int = 0
     repairs: int = 0
+    settled: int = 0
+    """How many tasks have a result that stands for good."""
+    unpaid: set[ClaimId] = field(default_factory=set)
+    """The claims that have settled without their pay."""
     attempts: list[Attempt] = field(default_factory=list)
+    """With their appeals."""
+    settled_by: Counter[Address] = field(default_factory=Counter)
+    """How many of each solver's claims have settled."""
     disputes: list[Dispute] = field(default_factory=list)
     verifiers: dict[Address, None] = field(default_factory=dict)
     """Every verifier that has ever had a seat."""
@@ -58,6 +66,9 @@ class _Held(NamedTuple):
     repairs: int
 
 
+_NOTHING = _Held(0, 0)
+
+
 class Accounting:
     def __init__(self) -> None:
         self.jobs: dict[int, JobTotals] = defaultdict(JobTotals)
@@ -66,6 +77,7 @@ class Accounting:
         """By each campaign's address, which is the builder of its job."""
         self._prices: dict[ClaimId, _Held] = {}
         self._fees: dict[ClaimId, _Held] = {}
+        self._retained: dict[tuple[int, Address], int] = {}
         self._rates: deque[tuple[int, int]] = deque(maxlen=_RECENT_LEASES)
 
     def going_rate(self, but_for: int = 0) -> tuple[int | None, int]:
@@ -97,7 +109,14 @@ class Accounting:
             case "Funded":
                 totals.left += fields["amount"]
             case "Closed":
-                totals.refunded, totals.left, totals.repairs = totals.refunded + totals.left, 0, 0
+                _refund_left(totals)
+            case "CollateralSet":
+                # Even in a closed job, the `Leased` or `Convicted` that comes next takes what this frees.
+                more = fields["retained"] - self._retained.get(key := (job.id, fields["solver"]), 0)
+                totals.left, totals.reserved = totals.left - more, totals.reserved + more
+                self._retained[key] = fields["retained"]
+            case "CollateralFreed":
+                _restore(job, totals, _Held(self._retained.pop((job.id, fields["solver"]), 0), 0))
             case "Finished":
                 totals.left, totals.reserved = totals.left - fields["keepPay"], totals.reserved + fields["keepPay"]
             case "KeeperPaid":
@@ -111,28 +130,27 @@ class Accounting:
 
     def _note_attempt(self, job: Job, attempt: Attempt, event: Event) -> None:
         totals, solver, fields = self.jobs[job.id], self.accounts[attempt.solver], event.fields
+        if event.name in ("Leased", "Appealed"):
+            totals.attempts.append(attempt)
+            solver.attempts.append(attempt)
         match event.name:
             case "Leased":
-                totals.attempts.append(attempt)
-                solver.attempts.append(attempt)
                 if attempt.amounts.price:
-                    self._rates.append((job.id, job.terms.rate))
+                    self._rates.append((job.id, job.collaterals[attempt.solver].rate))
                 is_rerun = attempt.id.task in job.claimed_presence
                 self._prices[attempt.id] = _reserve(totals, attempt.amounts.pay, is_rerun)
                 self._fees[attempt.id] = _reserve(totals, attempt.amounts.audit_fee, is_rerun)
             case "Expired":
                 _restore(job, totals, self._prices.pop(attempt.id))
                 _restore(job, totals, self._fees.pop(attempt.id))
-            case "Dropped":
-                _restore(job, totals, _Held(0, _spend(totals, self._prices.pop(attempt.id))))
+            case "Dropped" | "SetAside":
+                _restore(job, totals, _Held(0, _spend(totals, self._prices.pop(attempt.id, _NOTHING))))
             case "Convicted":
-                _restore(job, totals, self._prices.pop(attempt.id, _Held(0, 0)))
+                _restore(job, totals, self._prices.pop(attempt.id, _NOTHING))
                 _restore(job, totals, _Held(0, fields["slashed"] // 4))
                 solver.slashed += fields["slashed"]
-            case "Settled" if not fields["reward"]:
-                _restore(job, totals, self._prices.pop(attempt.id))
             case "Settled":
-                solver.solving += _spend(totals, self._prices.pop(attempt.id))
+                self._note_settlement(job, attempt, fields["reward"])
             case "AuditClosed" if fields["paid"] == NOBODY:
                 _restore(job, totals, self._fees.pop(attempt.id))
             case "AuditClosed":
@@ -141,6 +159,20 @@ class Accounting:
                 solver.forfeited += fields["deposit"]
             case "AttesterConvicted":
                 self.accounts[fields["verifier"]].slashed += fields["slashed"]
+
+    def _note_settlement(self, job: Job, attempt: Attempt, reward: int) -> None:
+        if attempt.id.is_appeal:
+            return
+        totals, pay = self.jobs[job.id], self._prices.pop(attempt.id, _NOTHING)
+        totals.settled += attempt.stands
+        totals.settled_by[attempt.solver] += 1
+        if attempt.form is Form.PACKED:
+            _restore(job, totals, self._fees.pop(attempt.id))
+        if reward:
+            self.accounts[attempt.solver].solving += _spend(totals, pay)
+        elif attempt.amounts.pay:
+            totals.unpaid.add(attempt.id)
+            _restore(job, totals, pay)
 
     def _note_dispute(self, state: Snapshot, dispute: Dispute, event: Event) -> None:
         challenger = self.accounts[dispute.challenger]
@@ -163,11 +195,15 @@ def _reserve(totals: JobTotals, amount: int, is_rerun: bool) -> _Held:
 
 
 def _restore(job: Job, totals: JobTotals, held: _Held) -> None:
-    totals.reserved -= held.own
+    totals.reserved, totals.left = totals.reserved - held.own, totals.left + held.own
+    totals.repairs += held.repairs
     if job.closed:
-        totals.refunded += held.own
-    else:
-        totals.left, totals.repairs = totals.left + held.own, totals.repairs + held.repairs
+        _refund_left(totals)
+
+
+def _refund_left(totals: JobTotals) -> None:
+    """A closed job holds no escrow, and its repair fund is burned."""
+    totals.refunded, totals.left, totals.repairs = totals.refunded + totals.left, 0, 0
 
 
 def _spend(totals: JobTotals, held: _Held) -> int:

@@ -19,9 +19,11 @@ class NotFoundError(InputError):
 
 class Indexer:
     def __init__(self, chain: Chain, journal: Path | None = None) -> None:
-        self._ledger = Ledger(chain, journal)
+        self._ledger, self.deployment = Ledger(chain, journal), chain.deployment
         self._followed = self._ledger.snapshot
         self.state, self.accounting = Snapshot(self._followed.block), Accounting()
+        self.seeds: dict[int, bytes] = {}
+        """The rounds of the beacon that the chain has."""
         self.lock = threading.RLock()
 
     def sync(self) -> None:
@@ -29,7 +31,7 @@ class Indexer:
         with self.lock:
             if self._ledger.snapshot is not self._followed:
                 self._followed = self._ledger.snapshot
-                self.state, self.accounting = Snapshot(self._followed.block), Accounting()
+                self.state, self.accounting, self.seeds = Snapshot(self._followed.block), Accounting(), {}
             for event in events:
                 self.take(event)
             self.state.block = self._followed.block
@@ -37,6 +39,8 @@ class Indexer:
     def take(self, event: Event) -> None:
         apply(self.state, event)
         self.accounting.note(self.state, event)
+        if event.name == "Published":
+            self.seeds[event.fields["round"]] = event.fields["seed"]
 
     def job(self, number: int) -> Job:
         if number not in self.state.jobs:

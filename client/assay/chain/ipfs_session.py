@@ -74,12 +74,12 @@ class IpfsSession:
         parties = []
         for job in jobs:
             totals = indexer.accounting.jobs[job.id]
-            solvers = dict.fromkeys((each.solver, each.worker) for each in reversed(totals.attempts))
+            solvers = list(reversed(job.workers))
             verifiers = [(each, NOBODY) for each in totals.verifiers][: MAX_PEERS // 2]
             parties += [
                 *islice(holders_of(job), PLACES),
                 (job.builder, job.builder),
-                *list(solvers)[:1],
+                *solvers[:1],
                 *verifiers,
                 *solvers,
             ]

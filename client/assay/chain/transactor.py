@@ -122,7 +122,7 @@ class Transactor:
 
     def expiring(self, job: Job) -> list[TransactionStep]:
         """Returns the steps that end the job's overdue leases, which frees the escrow reserved for them."""
-        leases = (each for each in self.indexer.accounting.jobs[job.id].attempts if each.status is Status.LEASED)
+        leases = (x for x in self.indexer.state.unsettled() if x.id.job == job.id and x.status is Status.LEASED)
         overdue = [each for each in leases if each.deadline < self.indexer.state.now]
         return [
             TransactionStep(f"end the missed lease on task {e.id.task}", calls.expire(e))

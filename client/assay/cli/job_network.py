@@ -1,5 +1,6 @@
 """The `assay job` commands that deal with a network. Each is a call to the SDK's client."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +25,8 @@ from assay.util.errors import InputError
 if TYPE_CHECKING:
     from assay.client import Client
     from assay.market.job_status import JobStatus
+
+_PROGRESS_EVERY_S = 600
 
 Latest = Annotated[int | None, typer.Argument(metavar="[JOB]", help="The job's number. [default: your latest]")]
 
@@ -185,9 +188,13 @@ def explorer(
 
 
 def _follow(client: "Client", job: int | None, stay: bool) -> "JobStatus":
-    say, told = terminal.progress(), set[str]()
+    say, told, last_step, said_at = terminal.progress(), set[str](), None, 0.0
     for status in client.watch(job, stay=stay):
-        lines = [*map(reports.dispute_line, status.disputes), reports.progress_line(status, client.symbol)]
+        lines = [*map(reports.dispute_line, status.disputes)]
+        step = reports.progress_step(status)
+        if step is None or step != last_step or time.monotonic() > said_at + _PROGRESS_EVERY_S:
+            lines.append(reports.progress_line(status, client.symbol))
+            last_step, said_at = step, time.monotonic()
         lines += [f"warning: {each}" for each in status.warnings]
         for line in (each for each in lines if each not in told):
             say(line)

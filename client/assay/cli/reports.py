@@ -9,7 +9,7 @@ from assay.cli import terminal
 from assay.cli.terminal import row
 from assay.util.amounts import round_tokens, show_price
 from assay.util.text_files import printable
-from assay.util.units import show_size
+from assay.util.units import show_period, show_size
 
 if TYPE_CHECKING:
     from assay.client import Cancellation, Client
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-_SHOWN_LOSSES = 8
+_SHOWN_LOSSES, _PROGRESS_STEPS = 8, 1000
 
 
 def show(report: R, lines_of: Callable[[R], Iterable[str]], as_json: bool) -> None:
@@ -67,10 +67,20 @@ def quote_lines(quote: "Quote", symbol: str) -> Iterator[str]:
     yield row("Total", f"{round_tokens(quote.total, symbol)}: {parts}")
     yield row("Escrow", f"{round_tokens(quote.escrow, symbol)}. What is not spent comes back")
     yield row("Gas", f"up to {quote.gas:,}{coins}. A solver spends about {quote.task_gas:,} a training task")
-    yield row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone")
+    steps, *others = (round_tokens(each, symbol) for each in vars(quote.cost_parts).values())
+    above = "{} for merges, {} for audits, {} for keeping and {} for your gas".format(*others)
+    yield row("Cost", f"{quote.cost_multiple:,.2f} times that of the training steps alone: {steps}, then {above}")
+    solvers = (
+        "this network's solvers, at" if quote.nodes and quote.nodes.solvers else "a solver for each lane, assuming"
+    )
+    pace = f"{solvers} {quote.solver_speed:,} units a second"
+    yield row("Time", f"about {show_period(quote.seconds)} from the post to the last claim, with {pace}")
+    yield row("Hardware", f"{quote.speed:,} units a second and {quote.bandwidth:,} Mbit/s, or more, on each node")
+    yield row("Nodes", quote.nodes or "not known without a network")
     odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
     yield row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")
-    yield row("Stake", f"{round_tokens(quote.stake, symbol)} for a verifier's seat, and up to that for a task")
+    stakes = round_tokens(quote.solver_stake, symbol), round_tokens(quote.stake, symbol)
+    yield row("Stake", "{} at most for a lane's solver, and {} for a verifier's seat".format(*stakes))
     if quote.guardian:
         yield row("Guardian", f"{quote.guardian} can halt new work at any time")
     if quote.shares:
@@ -101,7 +111,15 @@ def progress_line(status: "JobStatus", symbol: str) -> str:
     loss = f", loss {_loss(status.losses[-1].loss)} in round {status.losses[-1].round}" if status.losses else ""
     spending = f"{round_tokens(money.spent, symbol)} spent and {round_tokens(money.reserved, symbol)} reserved"
     halt = f"Halted by {status.halted_by}. " if status.halted_by and status.phase != "halted" else ""
-    return f"{status.done:,} of {status.tasks:,} tasks{loss}, {spending}. {halt}{status.reason}"
+    finish = f"It should be trained by {status.finishes_at}. " if status.finishes_at and not status.is_trained else ""
+    return f"{status.done:,} of {status.tasks:,} tasks{loss}, {spending}. {halt}{finish}{status.reason}"
+
+
+def progress_step(status: "JobStatus") -> tuple[int, str] | None:
+    """What must change before a long job gets another line at once. None for a short one, which always does."""
+    if status.tasks <= _PROGRESS_STEPS:
+        return None
+    return status.done * _PROGRESS_STEPS // status.tasks, "training" if status.phase == "waiting" else status.phase
 
 
 def dispute_line(dispute: "DisputeSummary") -> str:
@@ -110,7 +128,7 @@ def dispute_line(dispute: "DisputeSummary") -> str:
         "open": "is challenged",
         "convicted": "is convicted",
         "upheld": "is upheld",
-        "moot": "had fallen already",
+        "moot": "had fallen already, so nothing was decided",
     }
     return f"Dispute {dispute.dispute}: {subject} {outcome[dispute.verdict]}"
 
@@ -130,6 +148,8 @@ def status_lines(status: "JobStatus", symbol: str) -> Iterator[str]:
     yield from (row(f"Lane {each.lane}", each) for each in status.lanes)
     forgone = f". {status.forgone:,} came too late for their rounds" if status.forgone else ""
     yield row("Tasks", f"{status.done:,} of {status.tasks:,} done, and {status.settled:,} settled{forgone}")
+    if status.finishes_at:
+        yield row("Trained at", status.finishes_at if status.is_trained else f"about {status.finishes_at}")
     if shown := status.losses[-_SHOWN_LOSSES:]:
         yield row("Loss", ", ".join(f"{_loss(each.loss)} in round {each.round}" for each in shown))
     yield row("Price", show_price(status.price, symbol))
@@ -188,6 +208,9 @@ def verification_lines(found: "Verification") -> Iterator[str]:
     yield row("Settled", "yes" if found.is_settled else "not yet")
     if found.convicted_inputs:
         yield row("Healed", f"{found.convicted_inputs} convicted updates lie behind work that was kept")
+    if found.forfeited_inputs:
+        fell = f"{found.forfeited_inputs} updates that fell with no dispute"
+        yield row("Unchecked", f"{fell} lie behind work that was kept. They were not replayed")
 
 
 def training_lines(report: "TrainingReport") -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from assay.market.job_status import Loss
+from assay.market.loss_curve import Loss
 
 _MARGIN = 6
 

@@ -22,7 +22,7 @@ from assay.explorer.api import api_routes
 from assay.explorer.funding import funding_routes
 from assay.explorer.pages import page_routes, render
 from assay.explorer.views import Views
-from assay.market.job_status import losses_of
+from assay.market.loss_curve import losses_of
 from assay.market.network_view import NetworkView
 from assay.util.errors import InputError
 from assay_protocol.errors import ChainError

@@ -3,34 +3,48 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Generic, Literal, TypeVar
 
 from assay.chain.accounting import AccountTotals
 from assay.chain.indexer import NotFoundError
 from assay.market.bisection_report import Recomputed, path_of, recomputed
+from assay.market.claim_states import fall_of, in_doubt
 from assay.market.job_status import DisputeSummary, JobStatus, JobSummary, dispute_summary, status_of, summary_of
 from assay.market.manifest import Manifest
 from assay.market.network_view import NetworkView
+from assay.market.settlement_holds import note_on
 from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount
 from assay.util.units import show_time
 from assay.util.validation import Amount
 from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import NOBODY, Attempt, Job, Standing, Status
+from assay_protocol.snapshot import Snapshot
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-TaskState = Literal["open", "leased", "claimed", "disputed", "settled", "convicted", "dropped", "expired", "outdated"]
+TaskState = Literal[
+    "open",
+    "leased",
+    "claimed",
+    "disputed",
+    "doubtful",
+    "settled",
+    "convicted",
+    "forfeited",
+    "dropped",
+    "appealed",
+    "expired",
+    "outdated",
+]
 
 _STATES: dict[Status, TaskState] = {
     Status.LEASED: "leased",
     Status.CLAIMED: "claimed",
     Status.SETTLED: "settled",
     Status.EXPIRED: "expired",
-    Status.CONVICTED: "convicted",
-    Status.DROPPED: "dropped",
-    Status.RELEASED: "dropped",
 }
 _SHOWN_ATTEMPTS, _FOLLOWED_JOBS = 50, 8
 
@@ -89,6 +103,7 @@ class Cell:
     state: TaskState
     attempts: int
     had_conviction: bool
+    """Whether a claim of it has lost a dispute."""
 
 
 @dataclass(frozen=True)
@@ -96,10 +111,15 @@ class AttemptView:
     job: int
     task: int
     attempt: int
+    appeal: int
+    """Zero for the attempt itself, or else the number of one of its appeals."""
     state: TaskState
     solver: str
     pay: Amount
+    paid: Amount | None
+    """None until it has ended."""
     stake: Amount
+    """The least that its solver's collateral holds. That one stake backs all the solver's attempts in the job."""
     verifier: str | None
     outputs: list[str]
 
@@ -110,6 +130,8 @@ class TaskView(Cell):
     history: list[AttemptView]
     disputes: list[DisputeSummary]
     """The latest fifty of each."""
+    notes: list[str]
+    """How those attempts fell, or what they wait for."""
 
 
 @dataclass(frozen=True)
@@ -178,24 +200,25 @@ class Views:
         )
 
     def tasks(self, number: int, window: Window) -> Page[Cell]:
-        job = self._indexer.job(number)
-        manifest, totals = self._cache.manifest(job), self._indexer.accounting.jobs[number]
-        disputed, convicted = (
-            self._disputed(),
-            {each.id.task for each in totals.attempts if each.status is Status.CONVICTED},
-        )
-        return _page(
-            range(job.terms.tasks), window, lambda task: _cell(job, task, manifest, disputed, task in convicted)
-        )
+        job, states = self._indexer.job(number), _States(self._indexer.state)
+        manifest = self._cache.manifest(job)
+        return _page(range(job.terms.tasks), window, lambda task: _cell(job, task, manifest, states))
 
     def task(self, number: int, task: int) -> TaskView:
         if not (cells := self.tasks(number, Window(task, 1)).items):
             raise NotFoundError(f"job {number} has no task {task}")
-        totals, disputed = self._indexer.accounting.jobs[number], self._disputed()
-        attempts = [each for each in totals.attempts if each.id.task == task][-_SHOWN_ATTEMPTS:]
+        state, totals = self._indexer.state, self._indexer.accounting.jobs[number]
+        tries = (state.attempts[ClaimId(number, task, n + 1)] for n in range(cells[0].attempts))
+        attempts = [state.attempts[x.id.on_appeal(n)] for x in tries for n in range(x.appeals + 1)][-_SHOWN_ATTEMPTS:]
         disputes = [each for each in totals.disputes if each.claim.task == task][-_SHOWN_ATTEMPTS:]
-        history = [_attempt(each, disputed) for each in attempts]
-        return TaskView(**vars(cells[0]), job=number, history=history, disputes=list(map(dispute_summary, disputes)))
+        states = _States(state)
+        return TaskView(
+            **vars(cells[0]),
+            job=number,
+            history=[self._attempt(each, states) for each in attempts],
+            disputes=list(map(dispute_summary, disputes)),
+            notes=[note for each in attempts if (note := note_on(self._indexer, each))],
+        )
 
     def disputes(self, window: Window) -> Page[DisputeSummary]:
         return _page(list(reversed(self._indexer.state.disputes.values())), window, dispute_summary)
@@ -208,7 +231,7 @@ class Views:
         is_ours = job.terms.referee == self.network_view.connection.chain.deployment.address("Referee")
         return DisputeView(
             **vars(dispute_summary(dispute)),
-            label=_cell(job, attempt.id.task, self._cache.manifest(job), set(), False).label,
+            label=_cell(job, attempt.id.task, self._cache.manifest(job), _States(state)).label,
             segment=dispute.segment + 1,
             segments=len(attempt.claim.result.checkpoints) + 1,
             path=path_of(dispute) if is_ours else [],
@@ -229,8 +252,8 @@ class Views:
         return AccountView(**summary, solving=solving, auditing=auditing, keeping=keeping, bounties=bounties)
 
     def attempts(self, address: str, window: Window) -> Page[AttemptView]:
-        disputed = self._disputed()
-        return _page(self._totals(address)[1].attempts[::-1], window, lambda each: _attempt(each, disputed))
+        attempts, states = self._totals(address)[1].attempts, _States(self._indexer.state)
+        return _page(range(len(attempts))[::-1], window, lambda place: self._attempt(attempts[place], states))
 
     def _totals(self, address: str) -> tuple[Address, AccountTotals]:
         if (totals := self._indexer.accounting.accounts.get(owner := parse_address(address))) is None:
@@ -242,8 +265,44 @@ class Views:
         stake, earned, slashed, forfeited = map(as_amount, (staked, totals.earned, totals.slashed, totals.forfeited))
         return AccountSummary(owner, stake, earned, slashed, forfeited, len(totals.attempts), len(totals.jobs))
 
-    def _disputed(self) -> set[ClaimId]:
-        return {each.claim for each in self._indexer.state.open_disputes()}
+    def _attempt(self, attempt: Attempt, states: "_States") -> AttemptView:
+        job, task, number = attempt.id
+        verifier = attempt.claim.audit.verifier if attempt.was_claimed else NOBODY
+        is_paid = attempt.status is Status.SETTLED and attempt.id not in self._indexer.accounting.jobs[job].unpaid
+        return AttemptView(
+            job=job,
+            task=task,
+            attempt=attempt.id.on_appeal(0).attempt,
+            appeal=number >> 16,
+            state=states.of(attempt),
+            solver=attempt.solver,
+            pay=as_amount(attempt.amounts.pay),
+            paid=None if attempt.is_unsettled else as_amount(attempt.amounts.pay if is_paid else 0),
+            stake=as_amount(attempt.amounts.stake),
+            verifier=None if verifier == NOBODY else verifier,
+            outputs=[f"0x{each.hex()}" for each in attempt.claim.result.outputs] if attempt.was_claimed else [],
+        )
+
+
+class _States:
+    """Names the states of attempts, as of one snapshot."""
+
+    def __init__(self, state: Snapshot) -> None:
+        self._state, self._disputed = state, {each.claim for each in state.open_disputes()}
+        self._in_doubt = cache(lambda job: in_doubt(state, state.jobs[job]))
+        self.convicted_tasks = {(x.claim.job, x.claim.task) for x in state.convicted if not x.attestation}
+
+    def of(self, attempt: Attempt) -> TaskState:
+        if attempt.status is Status.CONVICTED:
+            is_appealed = not self._state.last_appeal(attempt.id).has_fallen
+            return "appealed" if is_appealed else fall_of(self._state, attempt)
+        if attempt.status is Status.CLAIMED and attempt.id in self._disputed:
+            return "disputed"
+        if attempt.has_fallen:
+            return "dropped"
+        if attempt.standing is not Standing.CURRENT:
+            return "outdated"
+        return "doubtful" if attempt.id in self._in_doubt(attempt.id.job) else _STATES[attempt.status]
 
 
 def _page(everything: Sequence[R], window: Window, view_of: Callable[[R], T]) -> Page[T]:
@@ -251,14 +310,7 @@ def _page(everything: Sequence[R], window: Window, view_of: Callable[[R], T]) ->
     return Page(list(map(view_of, shown)), len(everything), window.offset, window.limit)
 
 
-def _state(attempt: Attempt, disputed: set[ClaimId]) -> TaskState:
-    if attempt.status is Status.CLAIMED and attempt.id in disputed:
-        return "disputed"
-    is_outdated = attempt.standing is not Standing.CURRENT and not attempt.has_fallen
-    return "outdated" if is_outdated else _STATES[attempt.status]
-
-
-def _cell(job: Job, task: int, manifest: Manifest | None, disputed: set[ClaimId], had_conviction: bool) -> Cell:
+def _cell(job: Job, task: int, manifest: Manifest | None, states: _States) -> Cell:
     attempt, spot = job.latest.get(task), manifest.spots[task] if manifest else None
     return Cell(
         task=task,
@@ -266,20 +318,7 @@ def _cell(job: Job, task: int, manifest: Manifest | None, disputed: set[ClaimId]
         lane=spot.lane + 1 if spot and spot.lane is not None else None,
         stage=spot.stage + 1 if spot and spot.stage is not None else None,
         label=spot.label if spot else f"task {task}",
-        state=_state(attempt, disputed) if attempt else "open",
+        state=states.of(attempt) if attempt else "open",
         attempts=attempt.id.attempt if attempt else 0,
-        had_conviction=had_conviction,
-    )
-
-
-def _attempt(attempt: Attempt, disputed: set[ClaimId]) -> AttemptView:
-    verifier = attempt.claim.audit.verifier if attempt.was_claimed else NOBODY
-    return AttemptView(
-        *attempt.id,
-        state=_state(attempt, disputed),
-        solver=attempt.solver,
-        pay=as_amount(attempt.amounts.pay),
-        stake=as_amount(attempt.amounts.stake),
-        verifier=None if verifier == NOBODY else verifier,
-        outputs=[f"0x{each.hex()}" for each in attempt.claim.result.outputs] if attempt.was_claimed else [],
+        had_conviction=(job.id, task) in states.convicted_tasks,
     )

@@ -9,14 +9,17 @@ from functools import partial
 from typing import TYPE_CHECKING, get_args
 
 from assay.chain.balances import require_funds, tokens_of
+from assay.chain.indexer import Indexer
 from assay.chain.transactor import Transactor
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, MAX_VERIFIERS, PaymentTable
 from assay.inference.request import check_count
 from assay.inference.text_stream import Assurance, Detokenizer, Generation, Purchase, trim_at_end
 from assay.market import job_terms, job_transactions
-from assay.market.job_status import standing_claims, status_of, summary_of
+from assay.market.claim_states import is_attested, standing_claims
+from assay.market.job_status import status_of, summary_of
 from assay.market.network_view import NetworkView
 from assay.market.posting import announce_steps, find_posted, own_jobs_of, post_job, warn_of_other_terms
+from assay.market.settlement_holds import is_spared
 from assay.market.shares.royalty import Royalty
 from assay.market.stall_reasons import seat_shortage
 from assay.market.submit_checks import objection_to
@@ -35,6 +38,7 @@ from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Cid
 from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.standings import can_fall
 from assay_protocol.store import BUNDLE
 
 if TYPE_CHECKING:
@@ -165,7 +169,7 @@ class Buyer:
     def _unvouched(self, job: Job, reading: _ClaimedText) -> list[Attempt]:
         """Returns the claims whose audits have ended without the full replay that the buyer asks for."""
         state = self._view.indexer.state
-        ended = [each for each in reading.claims if _assurance_of(state, each) != "claimed"]
+        ended = [each for each in reading.claims if _assurance_of(self._view.indexer, each) != "claimed"]
         return [each for each in ended if self._bid.needs_vouching and not _is_replayed_in_full(state, job, each)]
 
     def _check_postable(self, terms: JobTerms, escrow: int) -> None:
@@ -204,7 +208,8 @@ class Buyer:
         view.sync()
         state, job = view.indexer.state, view.indexer.job(number)
         reading = self._read(job)
-        assurance = min((_assurance_of(state, each) for each in reading.claims), key=_LEVELS.index, default=None)
+        assurances = (_assurance_of(view.indexer, each) for each in reading.claims)
+        assurance = min(assurances, key=_LEVELS.index, default=None)
         is_sure = reading.is_whole and assurance in _LEVELS[_LEVELS.index(self._bid.until) :]
         unvouched = self._unvouched(job, reading)
         # A job that closes itself meanwhile still leaves its refund to be withdrawn.
@@ -228,9 +233,9 @@ class Buyer:
         purchase = Purchase(
             job=number,
             assurance=assurance,
-            unaudited_tasks=sum(not _is_attested(state, each) for each in reading.claims),
+            unaudited_tasks=sum(not is_attested(state, each) for each in reading.claims),
             challengeable_until=show_time(max(windows)) if windows else None,
-            convictions=sum(each.status is Status.CONVICTED for each in view.indexer.accounting.jobs[number].attempts),
+            convictions=sum(each.claim.job == number and not each.attestation for each in state.convicted),
             money=summary_of(view.indexer, job, None).money,
             royalty=as_amount(royalty),
             delay=delay,
@@ -299,22 +304,18 @@ def _follows(state: Snapshot, standing: Mapping[int, Attempt], attempt: Attempt)
     )
 
 
-def _assurance_of(state: Snapshot, attempt: Attempt) -> Assurance:
+def _assurance_of(indexer: Indexer, attempt: Attempt) -> Assurance:
     if attempt.status is Status.SETTLED:
         return "settled"
-    audit = attempt.claim.audit
+    state, audit = indexer.state, attempt.claim.audit
     subjects = Subject(attempt.id), Subject(attempt.id, audit.attestation)
     is_contested = any(map(state.is_disputed, subjects))
-    # Were the job closed before a dropped parent is released, this claim would fall with it.
-    is_held = any(state.attempts[edge.parent].status is Status.DROPPED for edge in attempt.edges)
-    is_over = audit.stage in (AuditStage.ATTESTED, AuditStage.CLOSED)
-    return "audited" if is_over and not is_contested and not is_held else "claimed"
-
-
-def _is_attested(state: Snapshot, attempt: Attempt) -> bool:
-    attestation = attempt.claim.audit.attestation
-    return attestation > 0 and Subject(attempt.id, attestation) not in state.convicted
+    # Were the job closed now, nothing would be run again if this claim were forfeited, or fell with its parent.
+    is_held = any(state.attempts[edge.parent].has_fallen and can_fall(state, edge) for edge in attempt.edges)
+    is_unbacked = state.jobs[attempt.id.job].is_convicted(attempt.solver)
+    is_over = audit.stage is AuditStage.CLOSED or is_attested(state, attempt) or is_spared(indexer, attempt)
+    return "audited" if is_over and not (is_contested or is_held or is_unbacked) else "claimed"
 
 
 def _is_replayed_in_full(state: Snapshot, job: Job, attempt: Attempt) -> bool:
-    return _is_attested(state, attempt) and job.terms.audit_segments > len(attempt.claim.result.checkpoints)
+    return is_attested(state, attempt) and job.terms.audit_segments > len(attempt.claim.result.checkpoints)

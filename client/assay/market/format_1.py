@@ -18,8 +18,9 @@ from assay.chain import staking
 from assay.chain.accounting import Accounting
 from assay.chain.indexer import Indexer
 from assay.chain.transactor import Confirm
+from assay.market.claim_states import standing_claims
 from assay.market.download import Download, JobResult, NotReadyError, download
-from assay.market.job_status import JobSummary, results_of, standing_claims, summary_of
+from assay.market.job_status import JobSummary, results_of, summary_of
 from assay.market.manifest import fetch_manifest
 from assay.market.network_view import NetworkView
 from assay.market.timeouts import await_manifests

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 _LOSS = (Spec(DType.F32, ()),)
 _MAX_TASK_BYTES = 1 << 13
-_MAX_CACHED_TASKS, _MAX_CACHED_PLAN_BYTES = 20_000, 1 << 25
+_MAX_CACHED_LEAVES, _MAX_CACHED_PLAN_BYTES = 20_000, 1 << 25
 _KEPT_ENTRIES = 1 << 20
 _RETRY_S = 30.0
 
@@ -102,8 +102,8 @@ class IpfsCache:
         return self._manifests.get(key, lambda: fetch_manifest(self._store, job))
 
     def plan(self, job: Job) -> Plan | None:
-        """Returns None for the largest jobs, as a stranger's plan could fill the memory."""
-        if job.terms.tasks > _MAX_CACHED_TASKS or job.is_locked:
+        """Returns None for the longest lists of leaves, as a stranger's plan could fill the memory."""
+        if job.terms.tasks - job.terms.rule.added > _MAX_CACHED_LEAVES or job.is_locked:
             return None
         return self._plans.get(_plan_key(job), lambda: fetch_plan(self._store, job, _MAX_CACHED_PLAN_BYTES))
 

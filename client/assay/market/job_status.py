@@ -1,15 +1,14 @@
 """Reports a job's status, for the command line, the SDK and the explorer alike."""
 
-import math
-from collections import defaultdict
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from assay.chain.indexer import Indexer
+from assay.market.claim_states import in_doubt, standing_claims, unsettled_in
 from assay.market.federation.lane_status import LaneSummary, lanes_of
-from assay.market.ipfs_cache import IpfsCache
+from assay.market.job_time import finish_time
 from assay.market.keeping import KeepingStatus, keeping_status
+from assay.market.loss_curve import Loss, losses_of
 from assay.market.manifest import Manifest
 from assay.market.network_view import NetworkView
 from assay.market.privacy.allowlist import Access, access_in
@@ -20,24 +19,18 @@ from assay.training.loss_warnings import curve_warnings
 from assay.util.amounts import as_amount
 from assay.util.units import show_time
 from assay.util.validation import Amount, Money
-from assay_protocol.contract_records import Attempt, Dispute, Job, Outcome, Standing, Status
+from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Job, Outcome, Status
 from assay_protocol.deployment import Deployment
+from assay_protocol.market_rules import Offer, is_retained, offer_of
+from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
-from assay_protocol.standings import true_standings
 
 Phase = Literal["waiting", "training", "disputed", "settling", "finished", "halted", "cancelled", "expired"]
 Verdict = Literal["open", "convicted", "upheld", "moot"]
 
-_CURVE_ROUNDS, _CURVE_LANES = 128, 8
 _SHOWN_DISPUTES = 20
+_UNDER_WAY = "waiting", "training"
 _ENDED = "finished", "halted", "cancelled", "expired"
-
-
-@dataclass(frozen=True)
-class Loss:
-    round: int
-    loss: float | None
-    """The mean over its lanes, up to eight of them. None if that is not finite."""
 
 
 @dataclass(frozen=True)
@@ -98,23 +91,18 @@ class JobStatus(JobSummary):
     """None unless the job is private."""
     warnings: list[str]
     """Warnings about training losses that have risen, or are not finite."""
+    finishes_at: str | None
+    """When its last claim should come, or came. None if it has ended early, or no solver for it is known."""
 
     @property
     def has_ended(self) -> bool:
         return self.phase in _ENDED
 
 
-def standing_claims(state: Snapshot, job: Job) -> list[Attempt]:
-    """Returns the claims that stand, less those built on a fallen claim, even if nobody has had them reviewed yet."""
-    claims = [each for each in job.latest.values() if each.stands]
-    standings = true_standings(state, claims)
-    return [each for each in claims if standings.get(each.id, Standing.CURRENT) is Standing.CURRENT]
-
-
 def results_of(state: Snapshot, job: Job, manifest: Manifest | None) -> list[Attempt]:
     """Returns the claim behind each shard of the model, or none unless all of them stand."""
     tasks = [task for task, _ in manifest.model] if manifest else [job.terms.tasks - 1]
-    standing = {each.id.task: each for each in standing_claims(state, job)}
+    standing = {each.id.task: each for each in standing_claims(state, job, tasks)}
     return [standing[each] for each in tasks] if standing.keys() >= set(tasks) else []
 
 
@@ -128,8 +116,8 @@ def kept_until(job: Job, results: list[Attempt]) -> str:
 
 def summary_of(indexer: Indexer, job: Job, manifest: Manifest | None) -> JobSummary:
     state, book = indexer.state, indexer.accounting.jobs[job.id]
-    claims = standing_claims(state, job)
-    settled = sum(each.status is Status.SETTLED for each in claims)
+    doubted, claims = in_doubt(state, job), _claims(state, job)
+    done = book.settled + sum(each.stands and not each.id.is_appeal and each.id not in doubted for each in claims)
     return JobSummary(
         job=job.id,
         name=manifest.name if manifest else None,
@@ -140,10 +128,10 @@ def summary_of(indexer: Indexer, job: Job, manifest: Manifest | None) -> JobSumm
         is_private=job.privacy is not None,
         shares=ShareTerms.of(job),
         lanes=lanes_of(job),
-        phase=_phase_of(indexer, job, len(claims), settled),
+        phase=_phase_of(indexer, job, done, book.settled),
         tasks=job.terms.tasks,
-        done=len(claims),
-        settled=settled,
+        done=done,
+        settled=book.settled,
         forgone=job.forgone_tasks,
         price=as_amount(job.terms.rate),
         money=Money(*map(as_amount, (job.funded, book.spent, book.reserved, book.left, book.refunded))),
@@ -161,10 +149,14 @@ def status_of(view: NetworkView, job: Job) -> JobStatus:
     reason = _reason(indexer, job, summary)
     if reason is None:
         plan, lacks_plan = cache.plan(job), cache.lacks_plan(job)
+        reason = _with_holders(state, job, plan) if summary.phase == "training" else None
+    if reason is None:
+        summary = replace(summary, phase="waiting")
         reason = StalledJob(state, indexer.accounting, job, plan, lacks_plan, manifest, gas_price, view.symbol).reason()
-    hold = None if summary.phase == "disputed" else hold_on(job, state.now, deployment)
+    hold = None if summary.phase == "disputed" else hold_on(indexer, job, summary.phase not in _UNDER_WAY)
     refund = _refund_hint(indexer, job, summary, deployment) if summary.phase in _ENDED else None
     losses = losses_of(cache, job, manifest) if manifest else []
+    finish = finish_time(state, job, cache.plan(job) if job.is_open(state.now) and not results else None)
     return JobStatus(
         **vars(summary),
         reason=". ".join(filter(None, (reason, hold, refund))),
@@ -179,6 +171,7 @@ def status_of(view: NetworkView, job: Job) -> JobStatus:
         keeping=keeping_status(job, state.now, deployment.beacon),
         access=access_in(job.privacy) if job.privacy else None,
         warnings=curve_warnings([each.loss for each in losses]),
+        finishes_at=None if finish is None else show_time(finish),
     )
 
 
@@ -195,18 +188,6 @@ def dispute_summary(dispute: Dispute) -> DisputeSummary:
     )
 
 
-def losses_of(cache: IpfsCache, job: Job, manifest: Manifest) -> list[Loss]:
-    """Returns the loss curve. For a long job, it samples the rounds at even steps."""
-    every = (manifest.rounds - 1) // _CURVE_ROUNDS + 1
-    asked: dict[int, list[float | None]] = defaultdict(list)
-    for task, attempt in job.latest.items():
-        round_, output = manifest.spots[task].round, manifest.spots[task].loss
-        if output is not None and attempt.stands and round_ % every == 0 and len(asked[round_]) < _CURVE_LANES:
-            asked[round_].append(cache.loss(job, attempt, output))
-    found = {round_: [each for each in losses if each is not None] for round_, losses in sorted(asked.items())}
-    return [Loss(n + 1, fmean(each) if all(map(math.isfinite, each)) else None) for n, each in found.items() if each]
-
-
 def _phase_of(indexer: Indexer, job: Job, done: int, settled: int) -> Phase:
     now, needed = indexer.state.now, job.terms.tasks - job.forgone_tasks
     if job.is_finished or settled == needed:
@@ -221,7 +202,11 @@ def _phase_of(indexer: Indexer, job: Job, done: int, settled: int) -> Phase:
         return "halted"
     if job.closed:
         return "cancelled"
-    return "training" if any(each.deadline >= now for each in _leases(job)) else "waiting"
+    if leases := _leases(indexer.state, job):
+        return "training" if any(each.deadline >= now for each in leases) else "waiting"
+    # Only the plan says whether a holder's next task is ready, so `status_of` may still find that it waits.
+    recent = (each for each in _claims(indexer.state, job) if now <= each.claim.time + job.terms.window_s)
+    return "training" if any(job.collaterals[each.solver].retained for each in recent) else "waiting"
 
 
 def _verdict_of(dispute: Dispute) -> Verdict:
@@ -232,8 +217,29 @@ def _verdict_of(dispute: Dispute) -> Verdict:
     return "moot" if dispute.outcome is Outcome.MOOT else "upheld"
 
 
-def _leases(job: Job) -> list[Attempt]:
-    return [each for each in job.latest.values() if each.status is Status.LEASED]
+def _leases(state: Snapshot, job: Job) -> list[Attempt]:
+    """Less those that have been replaced."""
+    return [x for x in unsettled_in(state, job) if x.status is Status.LEASED and job.latest[x.id.task] is x]
+
+
+def _claims(state: Snapshot, job: Job) -> list[Attempt]:
+    return [each for each in unsettled_in(state, job) if each.status is Status.CLAIMED]
+
+
+def _with_holders(state: Snapshot, job: Job, plan: Plan | None) -> str | None:
+    """Says which tasks are ready and held for their lanes' solvers, who show nothing until they claim."""
+    if plan is None:
+        return "Its lanes are with their solvers, who need no lease"
+    held: list[Offer] = []
+    for claim in _claims(state, job):
+        task = plan.successors.get(claim.id.task) if claim.stands else None
+        offer = offer_of(job, task, NOBODY) if task and is_retained(job, task, claim.solver) else None
+        if offer and offer.opens_at > state.now:
+            held.append(offer)
+    if not held:
+        return None
+    tasks = "1 task is with its lane's solver" if len(held) == 1 else f"{len(held)} tasks are with their lanes' solvers"
+    return f"{tasks}, with no lease. The next is due by {show_time(min(each.opens_at for each in held))}"
 
 
 def _contested(indexer: Indexer, job: Job) -> str | None:
@@ -257,10 +263,9 @@ def _refund_hint(indexer: Indexer, job: Job, summary: JobSummary, deployment: De
 
 
 def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
-    """Says what the job is doing, or returns None if nothing is under way."""
-    leases, now = _leases(job), indexer.state.now
-    is_live = any(each.status in (Status.LEASED, Status.CLAIMED) for each in job.latest.values())
-    paying = ". Work that was already leased is still paid" if is_live else ""
+    """Says what the job is doing, or returns None if it has work left and no lease."""
+    leases, claims, now = _leases(indexer.state, job), _claims(indexer.state, job), indexer.state.now
+    paying = ". Work that was already begun is still paid" if leases or claims else ""
     match summary.phase:
         case "finished":
             settled = "Every task has" if summary.settled == summary.tasks else "Its results have"
@@ -268,7 +273,7 @@ def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
         case "disputed":
             return _contested(indexer, job)
         case "settling":
-            last = max(each.deadline for each in job.latest.values() if each.status is Status.CLAIMED)
+            last = max(each.deadline for each in claims)
             wait = f"can be challenged until {show_time(last)}" if last >= now else "are waiting to be settled"
             return f"{'The model is trained' if job.manifest else 'Every task is done'}. Its claims {wait}"
         case "halted":
@@ -276,11 +281,11 @@ def _reason(indexer: Indexer, job: Job, summary: JobSummary) -> str | None:
         case "cancelled" | "expired":
             ending = "Its builder cancelled it" if job.was_cancelled else "Its deadline passed before it was done"
             return ending + paying
-        case "training":
+        case "training" if leases:
             due = show_time(min(each.deadline for each in leases if each.deadline >= now))
             return f"{len(leases)} {'task is' if len(leases) == 1 else 'tasks are'} leased. The next is due by {due}"
     if leases:
         lease = leases[0]
         missed = f"{lease.solver} missed its lease on task {lease.id.task} at {show_time(lease.deadline)}"
         return f"{missed}. Any node may now end that lease, which opens the task again"
-    return "A claim has fallen, and the work built on it awaits review" if job.is_complete else None
+    return "Some of its claims rest on one that has fallen" if job.is_complete else None

@@ -7,7 +7,7 @@ from assay.chain import staking
 from assay.chain.staking import TransactionStep
 from assay.chain.transactor import Transactor
 from assay.market import job_terms
-from assay.market.job_status import standing_claims
+from assay.market.claim_states import standing_claims
 from assay.util.amounts import round_tokens, show_tokens
 from assay.util.errors import InputError
 from assay_engine.merkle import Root
@@ -105,7 +105,7 @@ def halt(transactor: Transactor, number: int) -> None:
         transactor.say(f"Job {number} {'has finished' if job.is_finished else 'is closed already'}, so nothing is sent")
         return
     left = round_tokens(transactor.indexer.accounting.jobs[number].left, transactor.symbol)
-    says = f"halt job {number} for good, and return the {left} that no lease has reserved to {job.builder}"
+    says = f"halt job {number} for good, and return the {left} that is not reserved to {job.builder}"
     transactor.ask([step := TransactionStep(says, Call("Market", "close", (number,)))], *_effects_of_halt(job))
     transactor.send([step], "JobNotOpen")
 
@@ -156,11 +156,16 @@ def _risks_of_raise(state: Snapshot, job: Job, plan: Plan, rate: int, symbol: st
     return risks
 
 
+def _has_holders(job: Job) -> bool:
+    return any(each.retained for each in job.collaterals.values())
+
+
 def _effects_of_halt(job: Job) -> list[str]:
     statuses = [each.status for each in job.latest.values()]
     leased, claimed = statuses.count(Status.LEASED), statuses.count(Status.CLAIMED)
     if untaken := job.terms.tasks - leased - sum(each.stands for each in job.latest.values()):
-        notes = [f"leave the job unfinished: {untaken:,} of its {job.terms.tasks:,} tasks will never be run"]
+        but = ", but for each lane's next, which its solver may have begun" if _has_holders(job) else ""
+        notes = [f"leave the job unfinished: {untaken:,} of its {job.terms.tasks:,} tasks will never be run{but}"]
     else:
         notes = ["NOT stop the job's result: every task has been leased or done"]
     if leased or claimed:
@@ -172,7 +177,10 @@ def _effects_of_halt(job: Job) -> list[str]:
 
 def _effect_of_cancel(job: Job) -> str:
     if not job.is_complete:
-        return f", {'with no model' if job.manifest else 'with tasks left'}. Work that is already leased is still paid"
+        paid = "Work that is already leased is still paid" + (
+            ", and so is each lane's next task" if _has_holders(job) else ""
+        )
+        return f", {'with no model' if job.manifest else 'with tasks left'}. {paid}"
     is_settled = all(each.status is Status.SETTLED for each in job.latest.values())
     unkept = ". Nobody will be paid to keep its model, so download that first" if job.terms.keep_pay else ""
     return "" if is_settled else f". It has not settled, and a claim that falls now will not be run again{unkept}"

@@ -69,10 +69,11 @@ class JobChecks:
             is_settled=result.is_settled,
             checked_folder=folder is not None,
             checked_job_file=self.job_file is not None,
-            segments=len(replayer.segments),
+            segments=replayer.segments,
             replayed_segments=len(replayer.replayed),
-            replayed_share=sum(replayer.segments[each] for each in replayer.replayed) / sum(replayer.segments.values()),
+            replayed_share=replayer.replayed_share,
             convicted_inputs=replayer.convicted,
+            forfeited_inputs=replayer.forfeited,
             warnings=[*logged, *warnings],
         )
 

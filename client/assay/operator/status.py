@@ -58,6 +58,8 @@ class OperatorStatus:
     withdrawable: str | None = None
     stake_free: str | None = None
     stake_at_risk: str | None = None
+    collaterals: dict[int, str] = field(default_factory=dict)
+    """For each job, the stake that backs all its claims and attestations there."""
     role: str | None = None
     url: str | None = None
     is_healthy: bool = False
@@ -88,6 +90,8 @@ def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, 
             "withdrawable": chain.deployment.round_down(chain.read(Call("Vault", "credits", (owner,)))),
         }
         extra |= {name: show_tokens(amount) for name, amount in amounts.items()}
+        jobs = sorted({each.job for each in seen.duties if each.job})
+        extra["collaterals"] = {job: show_tokens(stake) for job in jobs if (stake := _collateral_in(chain, job, owner))}
     if is_silent:
         extra |= {"faults": {"loop": SILENCE}, "is_draining": data_dir.is_draining}
     if report:
@@ -115,6 +119,11 @@ def read_status(data_dir: DataDir, report: StatusReport | None, owner: Address, 
         symbol=chain.deployment.symbol if chain else seen.symbol,
         **extra,
     )
+
+
+def _collateral_in(chain: Chain, job: int, owner: Address) -> int:
+    asked = Call("Market", "collateralOf", (job, owner)), Call("Audits", "collaterals", (job, owner))
+    return sum(chain.read(each)[0] for each in asked)
 
 
 def _may_work_for(data_dir: DataDir, owner: Address) -> bool:
@@ -165,6 +174,8 @@ def status_lines(status: OperatorStatus) -> Iterator[tuple[str, str]]:
     if status.stake_free is not None:
         held = "at risk" if duties else "locked"
         yield "Stake", f"{status.stake_at_risk} {symbol} {held}, and {status.stake_free} {symbol} free"
+    for job, stake in status.collaterals.items():
+        yield "Collateral", f"job {job}: {stake} {symbol} backs all its open work there, and one conviction takes it"
     if duties:
         counts = Counter(each.kind for each in duties)
         yield "Open", ", ".join(f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in counts.items())

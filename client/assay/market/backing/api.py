@@ -22,7 +22,7 @@ from assay.util.units import parse_duration, show_duration, show_time
 from assay.util.validation import Amount
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address
-from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Status
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY
 from assay_protocol.errors import RevertError
 
 Number = str | float | Decimal
@@ -266,7 +266,7 @@ class Backing:
     def _wind_down(self, transactor: Transactor, deal: Address) -> None:
         while True:
             self._view.indexer.sync()
-            steps = list(islice(freeing_steps(self._chain, self._view.indexer.state, deal), _MAX_FREEING_STEPS))
+            steps = list(islice(freeing_steps(self._chain, self._view.indexer, deal), _MAX_FREEING_STEPS))
             if not steps or not sum(self._attempt(transactor, steps)):
                 break
         terms, stake = self._terms(deal), staking.stake_of(self._chain, deal)
@@ -288,9 +288,8 @@ class Backing:
 
     def _shares_due(self, deal: Address, party: Address) -> dict[int, int]:
         self._view.indexer.sync()
-        state = self._view.indexer.state
-        settled = (each for each in state.attempts.values() if each.solver == deal and each.status is Status.SETTLED)
-        jobs = sorted({each.id.job for each in settled if state.jobs[each.id.job].terms.equity})
+        state, books = self._view.indexer.state, self._view.indexer.accounting.jobs
+        jobs = [job.id for job in state.jobs.values() if job.terms.equity and deal in books[job.id].settled_by]
         due = {job: self._chain.read(Call("Backings", "sharesDue", (deal, job, party))) for job in jobs}
         return {job: amount for job, amount in due.items() if amount}
 

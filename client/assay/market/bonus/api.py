@@ -151,7 +151,7 @@ class Bonus:
         unlock(self._view.connection, found)
         self._view.connect([found])
         plan = fetch_plan(self._view.ipfs_session.store, found)
-        work, rate = sum(each.work for each in plan.tasks), found.terms.rate
+        work, rate = plan.work, found.terms.rate
         amount = self._chain.read(Call("Bonuses", "bonusOn", (pool, work * rate)))
         if not 0 < amount <= record.free:
             bonus, free = (show_tokens(each, transactor.symbol) for each in (amount, record.free))
@@ -186,7 +186,7 @@ class Bonus:
         transactor, block = self._transactor(confirm), self._chain.block().number
         owner = parse_address(solver) if solver else Keyring(home()).backing or transactor.owner
         self._view.indexer.sync()
-        worked = {each.id.job for each in self._view.indexer.state.attempts.values() if each.solver == owner}
+        worked = {job for job, book in self._view.indexer.accounting.jobs.items() if owner in book.settled_by}
         pools = pool_numbers(self._chain, block)
         named = read_all(self._chain, [Call("Bonuses", "namedBy", (each,)) for each in pools], block)
         grants = [(pool, job) for pool, jobs in zip(pools, named, strict=True) for job in jobs if job in worked]

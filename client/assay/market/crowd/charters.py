@@ -111,4 +111,4 @@ def risks_of(charter: Charter, is_checked: bool, symbol: str) -> list[str]:
 
 
 def _has_bindings(plan: Plan) -> bool:
-    return any(each.origin is Origin.BOUND for task in plan.tasks for each in task.inputs)
+    return any(each.origin is Origin.BOUND for task in plan.leaves for each in task.inputs)

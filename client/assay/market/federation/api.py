@@ -147,6 +147,6 @@ def _exposures(job: Job, lane: Lane, prepared: "PreparedJob", written: JobFile, 
     )
     yield f"show {job.builder} and all whom it admits {updates}. Updates can betray what they were trained on"
     yield from (f"let the verifier {each} READ ALL of the data, for good" for each in lane.readers)
-    terms, tasks = job.terms, (each for each in prepared.plan.tasks if job.lane_of(each.index) == lane)
+    terms, tasks = job.terms, (each for each in prepared.plan.leaves if job.lane_of(each.index) == lane)
     bond = round_tokens(min(bond_for(terms, x.work * terms.rate, x.exposure * terms.rate) for x in tasks), symbol)
     yield f"let anyone who gives up {bond} or more have a few KiB of it opened in a dispute"

@@ -9,7 +9,7 @@ from assay.chain.balances import tokens_of
 from assay.chain.staking import TransactionStep
 from assay.chain.transactor import Confirm, Transactor
 from assay.market.network_view import NetworkView
-from assay.market.shares.holdings import Holding, HoldingsReader, ModelShares, shares_of
+from assay.market.shares.holdings import Holding, HoldingsReader, ModelShares, earners_of, shares_of
 from assay.util.addresses import parse_address
 from assay.util.amounts import as_amount, parse_price, show_tokens
 from assay.util.errors import InputError
@@ -17,7 +17,7 @@ from assay.util.units import show_time
 from assay.util.validation import Amount
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address
-from assay_protocol.contract_records import Job, Status
+from assay_protocol.contract_records import Job
 
 _CLAIM_GAS = 250_000
 
@@ -85,8 +85,7 @@ class Shareholder:
             AssayError: The chain cannot be reached, or a transaction fails.
         """
         transactor, found = self._transactor(confirm), self._job(job)
-        attempts = self._indexer.accounting.jobs[job].attempts
-        if found.terms.equity and not found.shares and any(each.status is Status.SETTLED for each in attempts):
+        if found.terms.equity and not found.shares and next(earners_of(self._chain, self._indexer, found), None):
             says = f"open job {job}'s shares, for good, with no royalty and no founder's part"
             transactor.carry_out([TransactionStep(says, Call("Models", "open", (job, 0, 0)), gas=_CLAIM_GAS)])
         transactor.carry_out(_claiming(self._reader(self._job(job)), transactor.owner))

@@ -1,6 +1,6 @@
 """Reads who has a model's shares, and what they are owed. It calls the contracts, as nodes do not index these."""
 
-from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from assay.chain.indexer import Indexer
@@ -11,7 +11,7 @@ from assay.util.errors import InputError
 from assay.util.validation import Amount
 from assay_protocol.chain import Call, Chain
 from assay_protocol.claims import Address
-from assay_protocol.contract_records import Job, Status
+from assay_protocol.contract_records import Job
 
 MAX_EARNERS = 20
 
@@ -73,13 +73,15 @@ class HoldingsReader:
         )
 
 
+def earners_of(chain: Chain, indexer: Indexer, job: Job) -> Iterator[Address]:
+    """Yields the busiest solvers whose work has earned. A claim may settle unpaid, and it then makes no shares."""
+    solvers = indexer.accounting.jobs[job.id].settled_by.most_common(MAX_EARNERS)
+    return (each for each, _ in solvers if chain.read(Call("Market", "settledWork", (job.id, each))))
+
+
 def shares_of(chain: Chain, indexer: Indexer, job: Job) -> ModelShares:
     reader, terms = HoldingsReader(chain, job, indexer.state.block.number), ShareTerms.of(job)
     assert terms is not None
-    attempts = indexer.accounting.jobs[job.id].attempts if job.terms.equity else []
-    solvers = Counter(each.solver for each in attempts if each.status is Status.SETTLED)
-    # A solver at fault may have settled claims and no pay for them.
-    paid = (x for x, _ in solvers.most_common(MAX_EARNERS) if chain.read(Call("Market", "settledWork", (job.id, x))))
-    earners = dict.fromkeys([job.builder, *paid])
+    earners = dict.fromkeys([job.builder, *(earners_of(chain, indexer, job) if job.terms.equity else ())])
     supply, revenue, withdrawn = map(as_amount, (reader.supply, reader.revenue, reader.withdrawn))
     return ModelShares(job.id, terms, supply, revenue, withdrawn, reader.is_final, [*map(reader.holding, earners)])
