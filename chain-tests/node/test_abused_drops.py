@@ -41,7 +41,7 @@ def test_a_false_carry_that_is_never_served_is_convicted_and_its_solver_is_paid_
     market.finish(*seats, hider, merger, until=lambda: bool(market.state.convicted))
     market.finish(*seats, hider, merger, market.solver())
     assert (first.status, first.lost_deposit) == (Status.CONVICTED, not is_outweighed)
-    assert [each.standing for each in later] == [Standing.VOID] * 2
+    assert [each.has_fallen for each in later] == [True] * 2
     assert hider.net == -first.amounts.stake - sum(x.amounts.deposit for x in (first, *later) if x.lost_deposit)
     assert network.chain.read(Call("Market", "settledWork", (market.number, hider.address))) == 0
     assert market.job.is_finished
@@ -94,7 +94,7 @@ def test_a_false_rerun_of_a_self_dropped_merge_is_convicted_and_voids_nothing(ne
     assert market.is_clean(model)
 
 
-@pytest.mark.parametrize(("stakes", "leased"), [(2, set()), (2.5, {0}), (3.5, {0, 1})])
+@pytest.mark.parametrize(("stakes", "leased"), [(2, set()), (2.01, set()), (2.5, {0, 1})])
 def test_a_solver_keeps_back_the_second_stake_that_it_needs_to_attest_a_rerun(network, tmp_path, stakes, leased):
     market = posted(network, tmp_path, lanes_and_merges(lanes=1, rounds=1)[0], audit_rate=0)
     seat = market.verifier()

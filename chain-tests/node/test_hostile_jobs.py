@@ -250,18 +250,17 @@ def test_a_seat_leaves_long_after_the_deadline_however_the_job_is_spun_out(netwo
     assert (market.job.latest[0].status, market.job.seats) == (Status.CLAIMED, {})
 
 
-def test_nothing_can_be_built_on_a_doomed_claim_before_its_review(network, tmp_path):
+def test_a_convicted_solver_can_build_nothing_more_on_its_doomed_claims(network, tmp_path):
     market = Marketplace(network, tmp_path, lanes_and_merges(lanes=1)[0], audit_rate=0)
     cheat = market.solver()
     market.run(market.verifier(), cheat, until=market.has_claim(3))
-    bid = calls.lease(
-        market.number, market.plan, offer_of(market.job, market.plan.tasks[4], cheat.address), cheat.address
-    )
+    bid = market.number, market.plan, offer_of(market.job, market.plan.tasks[4], cheat.address), cheat.address
     cheat.send(calls.challenge(market.job.latest[1], 0, cheat.address))
     network.skip(market.terms.clock_s + 10)
     cheat.send(calls.finish(market.state.disputes[1]))
-    with pytest.raises(RevertError, match="ParentUnreviewed"):
-        cheat.send(bid)
+    for call in (calls.lease(*bid), calls.solve(*bid, Result((), (bytes(32),) * 2), "nowhere")):
+        with pytest.raises(RevertError, match="SolverConvicted"):
+            cheat.send(call)
 
 
 def test_junk_jobs_are_not_checked_and_crowd_out_neither_a_job_nor_its_peers(network, tmp_path):

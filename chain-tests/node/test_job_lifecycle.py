@@ -135,8 +135,12 @@ def test_withheld_checkpoints_do_not_hide_a_lie(network, tmp_path):
     assert [(each.segment, each.outcome) for each in market.state.disputes.values()] == [(0, Outcome.DEFENDER_WRONG)]
 
 
-def test_a_sampled_audit_starts_from_the_solvers_checkpoints(network, tmp_path):
-    market = Marketplace(network, tmp_path, long_task(steps=40, segments=20), audit_segments=2)
+@pytest.mark.parametrize("is_state_small", [True, False])
+def test_a_sampled_audit_starts_from_the_solvers_checkpoints_if_they_are_quicker_to_fetch(
+    network, tmp_path, is_state_small
+):
+    shape = {"width": 4, "chain": 400} if is_state_small else {}
+    market = Marketplace(network, tmp_path, long_task(steps=40, segments=20, **shape), audit_segments=2)
     stepped = []
 
     class Counting:
@@ -149,7 +153,8 @@ def test_a_sampled_audit_starts_from_the_solvers_checkpoints(network, tmp_path):
     market.run(market.verifier(Counting()), market.solver())
     audit = market.job.latest[0].claim.audit
     assert audit.stage is AuditStage.ATTESTED
-    assert stepped == [2 * segment + offset for segment in audit.segments for offset in (0, 1)]
+    replayed = audit.segments if is_state_small else range(max(audit.segments) + 1)
+    assert stepped == [2 * segment + offset for segment in replayed for offset in (0, 1)]
 
 
 def test_a_defender_that_restarts_with_an_empty_disk_and_no_copies_still_wins(network, tmp_path):

@@ -45,7 +45,7 @@ def test_an_attestation_cannot_be_mined_again_under_another_draw(network, tmp_pa
 
 
 def test_every_call_that_puts_tokens_at_risk_reverts_on_another_branch(network, tmp_path):
-    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=2, rounds=1)[0])
+    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=2, rounds=1, quorum=1)[0])
     verifier, worker, other = market.verifier(), market.solver(), market.solver()
 
     def attempt():
@@ -71,12 +71,19 @@ def test_every_call_that_puts_tokens_at_risk_reverts_on_another_branch(network, 
     network.skip(5)
     number = network.chain.deployment.beacon.round_after(attempt().claim.time)
     worker.send(calls.submit_round(number, network.signatures.get(number)))
-    worker.send(calls.draw(attempt().id))
+    worker.send(calls.draw(attempt()))
     send_on_both_branches(verifier, calls.attest(attempt().id, [bytes(32)]))
     send_on_both_branches(other, calls.seal(other.address, bytes(32), 1))
     send_on_both_branches(other, calls.challenge(attempt(), 0, other.address))
     send_on_both_branches(other, calls.challenge_attestation(attempt(), 0, other.address))
+    merge = offer_of(market.job, market.plan.tasks[2], other.address)
+    network.skip_past(merge.opens_at)
+    result = Result((), (bytes(32),))
+    send_on_both_branches(other, calls.solve(market.number, market.plan, merge, other.address, result, roles.NOWHERE))
     send_on_both_branches(verifier, calls.report(attempt().id, verifier.address))
+    network.skip(3 * market.terms.clock_s)
+    other.send(calls.finish(market.state.disputes[1]))
+    send_on_both_branches(other, calls.appeal(attempt().id, other.address, roles.NOWHERE))
 
 
 @pytest.mark.parametrize(

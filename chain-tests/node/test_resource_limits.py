@@ -12,6 +12,7 @@ from assay_node.permissionless_calls import GRACE_S
 from assay_node.task_runner import Capacity, TaskRunner
 from assay_protocol import calls
 from assay_protocol.contract_records import Outcome, Status
+from assay_protocol.hardware import Hardware
 from assay_protocol.store import STATE, Store
 from helpers.in_process_market import Marketplace, Withholding, honest
 from helpers.small_plans import long_task
@@ -84,11 +85,11 @@ def test_a_verifier_attests_only_what_it_can_defend_from_its_own_disk(network, t
 def test_a_slow_machine_declines_and_gives_its_estimate(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task())
     node = market.solver()
-    node.runner.capacity = Capacity(speed=lambda: market.plan.tasks[0].work / 10_000)
+    node.runner.capacity = Capacity(hardware=lambda: Hardware(market.plan.tasks[0].work / 5000))
     market.run(market.verifier(), node)
     assert not market.job.latest
     (failure,) = node.workers.failures.values()
-    assert "it may take 14,200 s" in str(failure)
+    assert "it may take 14,201 s" in str(failure)
 
 
 def test_a_node_short_of_gas_makes_only_its_own_calls(network, tmp_path):

@@ -151,13 +151,22 @@ def test_a_solver_replays_a_cheap_merge_and_convicts_it_before_building_on_it(ne
     plan_builder, model = lanes_and_merges(rounds=2)
     plan_builder.tasks[:] = [replace(each, work=1 if each.quorum else 8) for each in plan_builder.tasks]
     market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
-    auditor, worker = market.verifier(), market.solver()
+    auditor, worker = market.verifier(decide=LAZY), market.solver()
     cheat = market.solver(liar(0, 0, 3, 22), roles.merging(roles.once(solver.decide)))
     market.finish(auditor, cheat, worker)
 
     assert [each.challenger for each in market.state.disputes.values()] == [worker.address]
     assert [each.id.attempt for each in market.job.latest.values()] == [1, 1, 2, 1, 1, 1]
     assert market.is_clean(model)
+
+
+def test_a_seat_replays_every_cheap_merge_though_no_draw_picks_it(network, tmp_path):
+    plan_builder, _ = lanes_and_merges(rounds=2)
+    plan_builder.tasks[:] = [replace(each, work=1 if each.quorum else 8) for each in plan_builder.tasks]
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
+    auditor = market.verifier()
+    market.run(auditor, market.solver())
+    assert replays(auditor) == 2
 
 
 def screened(tasks, is_harmful):

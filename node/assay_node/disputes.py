@@ -26,14 +26,15 @@ _MINOR_SHARE = 8
 
 def defend(view: View) -> Iterator[Call]:
     """Makes the next move in each dispute against this node, and ends those that it has won."""
-    state, disputes = view.state, _by_urgency(view)
+    state = view.state
+    disputes = [each for each in _by_urgency(view) if not state.is_convicted(each.subject)]
     # Workers take requests in the order of asking, and a move in this node's own challenge is as pressing.
-    for dispute in (each for each in disputes if each.subject not in state.convicted and state.now <= each.deadline):
+    for dispute in (each for each in disputes if state.now <= each.deadline):
         if view.me == (dispute.defender if dispute.turn is Turn.DEFENDER else dispute.challenger):
             kind: type[Move[Any]] = Open if dispute.turn is Turn.DEFENDER else Pick
             view.replies.get(_move(view, dispute, kind))
     for dispute in disputes:
-        if dispute.defender != view.me or dispute.subject in state.convicted:
+        if dispute.defender != view.me:
             continue
         if dispute.turn is Turn.CHALLENGER and view.is_past(dispute.deadline):
             yield calls.finish(dispute)
@@ -50,7 +51,7 @@ def pursue_challenges(view: View) -> Iterator[Call]:
         if dispute.challenger != view.me:
             continue
         is_waiting = dispute.turn is Turn.DEFENDER
-        if dispute.subject in state.convicted or (is_waiting and view.is_past(dispute.deadline)):
+        if state.is_convicted(dispute.subject) or (is_waiting and view.is_past(dispute.deadline)):
             yield calls.finish(dispute)
         elif not is_waiting and state.now <= dispute.deadline:
             child = get_or_recover(view, state.attempts[dispute.claim], _move(view, dispute, Pick))
@@ -60,7 +61,8 @@ def pursue_challenges(view: View) -> Iterator[Call]:
     if any(owner == view.me for owner, _ in state.seals):
         for subject in (each for attempt in state.active() for each in live_subjects(state, attempt)):
             yield from (_challenge(view, subject, segment) for segment in _sealed_segments(view, subject))
-        for subject in sorted({*state.convicted, *map(Subject, state.convictions)}):
+        claims = (x.on_appeal(n) for x in state.convictions for n in range(state.attempts[x].appeals + 1))
+        for subject in filter(state.is_convicted, sorted({*state.convicted, *map(Subject, claims)})):
             salts = (_salt(view, subject, segment) for segment in _sealed_segments(view, subject))
             yield from (calls.unseal(subject, view.me, salt) for salt in salts)
 
@@ -104,6 +106,9 @@ def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Ca
     attempt = state.attempts[subject.claim]
     if not subject.attestation and attempt.status is Status.CLAIMED and job.is_convicted(attempt.solver):
         yield calls.forfeit(attempt)
+        return
+    if subject.attestation and attempt.claim.audit.verifier in job.convicted_attesters:
+        # No stake is left behind it to pay a bounty, and its audit passes on by itself.
         return
     # One challenge for each subject: a second would lose its bond in the same way as the first.
     has_tried = any((each.subject, each.challenger) == (subject, view.me) for each in state.disputes.values())

@@ -41,9 +41,12 @@ def read_lane_data(view: View, job: Job, plan: Plan) -> Iterator[Call]:
     """Asks for, fetches and accepts the data of each lane that this verifier reads. It must have a seat in the job."""
     if not job.lanes or list(job.seats).index(view.me) >= MAX_PANEL_SEATS:
         return
+    if plan.rule.period % (len(job.lanes) + 1):
+        # Its repeats would move each leaf from one lane to another.
+        return
     is_joining = view.conditions.is_taking_work and job.is_open(view.state.now) and job.id not in view.unwanted
     for lane in (each for each in job.lanes if view.me in each.readers):
-        tasks = plan.tasks[lane.number :: len(job.lanes) + 1]
+        tasks = plan.leaves[lane.number :: len(job.lanes) + 1]
         data = (Input(Origin.CONSTANT, root=lane.data.root),)
         if not tasks or any(task.inputs[DATA_INPUT : DATA_INPUT + 1] != data for task in tasks):
             continue

@@ -106,8 +106,7 @@ def upkeep_calls(state: Snapshot, spared: Spared = lambda _: False) -> Iterator[
         for each in (needed[claim] for claim in pending if claim in needed):
             yield each.id.job, UpkeepCall(calls.affirm(each.id), NOBODY, each.appealable_until)
     for dispute in state.open_disputes():
-        is_moot = dispute.subject in state.convicted
-        after = dispute.moved_at if is_moot else dispute.deadline
+        after = dispute.moved_at if state.is_convicted(dispute.subject) else dispute.deadline
         # The winner makes this call as a part of its dispute.
         yield dispute.claim.job, UpkeepCall(calls.finish(dispute), NOBODY, after)
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from eth_utils.crypto import keccak
@@ -313,10 +314,21 @@ class Job:
     """The runs of indices that have had no attempt, in order."""
     reopened: set[int] = field(default_factory=set)
     """The tasks whose last attempt has lost its place."""
+    leased: set[int] = field(default_factory=set)
+    """The tasks whose last attempt has its place, and no claim yet."""
+    placed_work: int = 0
+    placed_price: int = 0
+    """The work of the attempts that have their places, and its price at the rates at which they began."""
+    claimed_at: int = 0
+    """The time of its last claim."""
+    workers: dict[tuple[Address, Address], None] = field(default_factory=dict)
+    """Each solver with a key that has begun an attempt for it. The latest comes last."""
     collaterals: dict[Address, Collateral] = field(default_factory=dict)
     claimed_presence: dict[int, int] = field(default_factory=dict)
     """The inputs that each task had in its last claim before `latest`. A rerun takes no other optional ones."""
     convicted: set[Address] = field(default_factory=set)
+    """Those who have lost a dispute over a claim or an attestation."""
+    convicted_attesters: set[Address] = field(default_factory=set)
     dropped: set[int] = field(default_factory=set)
     """The tasks that have had a claim dropped."""
     resigned: set[Address] = field(default_factory=set)
@@ -333,8 +345,17 @@ class Job:
     @property
     def results(self) -> list[Attempt]:
         """The claims that stand, among the last tasks that finish the job."""
-        first = self.terms.tasks - self.terms.results
-        return [each for task, each in self.latest.items() if task >= first and each.stands]
+        last = range(self.terms.tasks - self.terms.results, self.terms.tasks)
+        tasks = last if len(last) < len(self.latest) else self.latest
+        return [self.latest[task] for task in tasks if task in last and self.has_result(task)]
+
+    def has_result(self, task: int) -> bool:
+        return task in self.latest and self.latest[task].stands
+
+    @property
+    def tasks_left(self) -> int:
+        """How many of its tasks have no claim that stands."""
+        return self.terms.tasks - len(self.latest) + len(self.reopened) + len(self.leased)
 
     @property
     def keepers_catalogues(self) -> tuple[Cid, ...]:
@@ -375,10 +396,10 @@ class Job:
 
     @property
     def is_complete(self) -> bool:
-        needed = self.terms.tasks - self.forgone_tasks
-        return self.is_finished or (
-            len(self.latest) >= needed and sum(each.stands for each in self.latest.values()) == needed
-        )
+        # The last come first, as only a job that is all but done has begun those.
+        gaps = (reversed(range(gap.start, min(gap.stop, self.terms.tasks))) for gap in reversed(self.unbegun))
+        left = chain(self.leased, chain.from_iterable(gaps), self.reopened)
+        return self.is_finished or all(self.lane_of(each) and self.has_result(self.merge_after(each)) for each in left)
 
     def is_convicted(self, solver: Address) -> bool:
         """Whether its collateral has been seized, so that it is paid for nothing more."""

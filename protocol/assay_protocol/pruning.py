@@ -23,22 +23,20 @@ def last_seconds(state: Snapshot, quiet_since: Mapping[int, int], owner: Address
         for number in quiet_since
         if not (job := state.jobs[number]).seats or (owner and owner not in job.seats)
     }
-    for attempt in (each for each in state.attempts.values() if each.id.job in ends):
+    for attempt in (each for each in state.active() if each.id.job in ends):
         number = attempt.id.job
         if attempt.status is Status.LEASED and owner not in (None, attempt.solver):
             ends[number] = max(ends[number], attempt.deadline)
-        elif not attempt.is_over:
+        else:
             del ends[number]
     for number in ends:
         if (keeping := state.jobs[number].keeping) and not keeping.has_ended:
             ends[number] = max(ends[number], keeping.start + min(keeping.period_s, MAX_PERIOD_S) + _ENDING_S)
-    for dispute in (each for each in state.disputes.values() if each.claim.job in ends):
-        number = dispute.claim.job
-        if dispute.outcome is None:
-            del ends[number]
-        elif dispute.has_convicted:
-            # Whoever else sealed the subject needs its attempt to take that seal back.
-            ends[number] = max(ends[number], quiet_since[number] + SEAL_LIFE_S)
+    for dispute in state.open_disputes():
+        ends.pop(dispute.claim.job, None)
+    for number in ends.keys() & {each.job for each in (*state.convictions, *(x.claim for x in state.convicted))}:
+        # Whoever else sealed the subject needs its attempt to take that seal back.
+        ends[number] = max(ends[number], quiet_since[number] + SEAL_LIFE_S)
     return ends
 
 

@@ -5,7 +5,7 @@ from itertools import islice
 
 from assay_protocol.chain_types import Block
 from assay_protocol.claims import Address, ClaimId, Subject
-from assay_protocol.contract_records import Attempt, Dispute, Job
+from assay_protocol.contract_records import Attempt, Dispute, Job, Status
 from assay_protocol.peer_addresses import Contact
 
 
@@ -81,6 +81,12 @@ class Snapshot:
         """The attempt itself, if it has had no appeal."""
         attempt = self.attempts[claim]
         return self.attempts[claim.on_appeal(attempt.appeals)] if attempt.appeals else attempt
+
+    def is_convicted(self, subject: Subject) -> bool:
+        """Whether any dispute over it is moot. A claim can be forfeited with no dispute of its own."""
+        if subject.attestation:
+            return subject in self.convicted
+        return self.attempts[subject.claim].status is Status.CONVICTED
 
     def is_disputed(self, subject: Subject) -> bool:
         return any(each.subject == subject for each in self.open_disputes())

@@ -97,12 +97,13 @@ def _commitments(view: View, seated: list[Job]) -> tuple[dict[int, int], set[int
 
 
 def _agreed_need(view: View, job: Job, plan: Plan) -> int:
-    """Returns a seat's need at the rate that it agreed to, plus the stake of what it attested at higher rates."""
+    """Returns a seat's need at the rate that it agreed to, with its collateral grown for what it attested since."""
     agreed = job.seats[view.me].terms
     raised = (each for each in view.state.unsettled() if each.id.job == job.id and each.raises > agreed.raises)
     audits = ((each, each.claim.audit) for each in (raised if agreed != job.terms else ()) if each.was_claimed)
     attested = (each for each, audit in audits if (audit.stage, audit.verifier) == (AuditStage.ATTESTED, view.me))
-    return seat_commitment(agreed, plan) + sum(each.amounts.stake for each in attested)
+    stake = agreed.rate * plan.peak.exposure
+    return seat_commitment(agreed, plan) + max([stake, *(each.amounts.stake for each in attested)]) - stake
 
 
 def _is_idle(view: View, job: Job, need: int) -> bool:
@@ -110,7 +111,8 @@ def _is_idle(view: View, job: Job, need: int) -> bool:
     terms = job.terms
     if terms.gate != NOBODY or job.seats[view.me].leaves_at or not view.is_past(job.posted_at + terms.window_s):
         return False
-    recent = (x for x in job.latest.values() if x.was_claimed and x.claim.time > view.state.now - terms.window_s)
+    claims = (each for each in view.state.active() if each.id.job == job.id and each.was_claimed)
+    recent = (each for each in claims if each.claim.time > view.state.now - terms.window_s)
     return sum(each.amounts.audit_fee for each in recent) * terms.audit_rate < need * _LEAST_YIELD * BASIS_POINTS
 
 

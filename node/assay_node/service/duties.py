@@ -32,7 +32,7 @@ def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = (
     for job in (each for each in state.jobs.values() if owner in each.seats and each.seats[owner].is_active):
         if job.id in running or (job.is_open(state.now) and not job.is_complete):
             found.append(Duty("seat", job.id, None, None, job.terms.deadline))
-    if running or state.convicted:
+    if running or state.convicted or state.convictions:
         found += [Duty("seal", None, None, None, state.now) for holder, _ in state.seals if holder == owner]
     return sorted(found, key=lambda each: (each.due is None, each.due or each.until))
 

@@ -97,4 +97,4 @@ def _jobs_of(view: View) -> tuple[list[Job], list[Job]]:
 
 def _parties_to(job: Job) -> Iterator[tuple[Address, Address]]:
     yield from ((each, NOBODY) for each in (job.builder, *job.seats))
-    yield from ((each.solver, each.worker) for each in reversed(job.latest.values()))
+    yield from reversed(job.workers)
