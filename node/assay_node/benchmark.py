@@ -23,8 +23,8 @@ _THREAD_ROWS, _MOST_HOST_ROWS, _GPU_ROWS = 256, 4096, 1 << 17
 # A try on a processor is so short that other processes leave some alone. One on a GPU must dwarf the wait for its end.
 _HOST_TRY_S, _GPU_TRY_S, _MOST_STEPS = 0.001, 0.25, 1 << 12
 _TRIES, _TRYING_S = 3, 0.4
-# A real step also gathers, divides and reduces. Measured on Llamas, its elements take this many times as long.
-_REAL_ELEMENTS = 1.7
+# A real step outgrows the caches, and gathers, divides and reduces. On Llamas, its work takes this many times as long.
+_REAL_PRODUCTS, _REAL_ELEMENTS = 1.08, 1.85
 
 
 class Benchmark(NamedTuple):
@@ -40,7 +40,7 @@ def run_benchmark(machine: Machine, threads: int, is_gpu: bool) -> Benchmark:
     """The best try counts, so a busy moment does not, and nor does compiling."""
     rows = _GPU_ROWS if is_gpu else min(_THREAD_ROWS * threads, _MOST_HOST_ROWS)
     layer = _layer(rows)
-    products_s = USUAL_PRODUCTS * _unit_seconds(machine, layer, is_gpu)
+    products_s = USUAL_PRODUCTS * _REAL_PRODUCTS * _unit_seconds(machine, layer, is_gpu)
     others_s = (1 - USUAL_PRODUCTS) * _REAL_ELEMENTS * _unit_seconds(machine, _chain(rows), is_gpu)
     computation, state = _started(layer)
     trace_s = _least_seconds(lambda: [each.root for each in machine.trace(computation, state, 0)], _TRYING_S)

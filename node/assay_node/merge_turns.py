@@ -1,7 +1,8 @@
 """Shares a round's merges out among solvers. A merge needs no lease, so without turns each would do all of them."""
 
 from assay_node.decision_inputs import View
-from assay_node.task_selection import CHEAP_SHARE, parents_of
+from assay_node.profitability import CHEAP_SHARE
+from assay_node.task_selection import parents_of
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job
 from assay_protocol.hardware import Hardware

@@ -5,13 +5,17 @@ from fractions import Fraction
 from itertools import islice
 
 from assay_protocol.claims import Address
-from assay_protocol.contract_records import BASIS_POINTS, Job
+from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms
+from assay_protocol.hardware import Hardware
 from assay_protocol.market_rules import counted_costs
 from assay_protocol.plan import Plan, Task
 from assay_protocol.pricing import AUDIT_GAS, DEFENCE_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
 
 ShareValues = Mapping[int | Address | None, int]
 """The operator's value of a share, as an amount with 18 decimals: by job, by builder, or under None for the rest."""
+
+CHEAP_SHARE = 1 / 4
+"""A solver replays a task's parents before it builds on them, if that costs no more than this share of the task."""
 
 UNPAID = "it does not pay after gas"
 NO_VALUE = "it pays in shares, and --share-value gives them no value"
@@ -30,6 +34,23 @@ def unit_worth(job: Job, values: ShareValues) -> Fraction | None:
     return (1 - equity) * rate + equity * in_shares
 
 
+def is_cheap(plan: Plan, task: Task) -> bool:
+    """Whether it is a merge, or the like, which pays too little to steal."""
+    return task.carrier is None and task.work <= plan.peak.work * CHEAP_SHARE
+
+
+def is_leased(terms: JobTerms, plan: Plan, task: Task) -> bool:
+    """Whether its first attempt takes a lease, if its lane stays with one solver."""
+    return terms.gate != NOBODY or (task.carrier is None and not is_cheap(plan, task))
+
+
+def task_gas(terms: JobTerms, plan: Plan, task: Task) -> int:
+    """The claims that one lane makes in a draw period share its beacon round, even if the job has no other lane."""
+    in_period = terms.draw_period_s * Hardware(terms.speed).paced.speed // max(plan.peak.work, 1)
+    sharers = max(min(int(in_period), terms.tasks // 2), 1)
+    return solver_gas(len(task.inputs), terms.audit_rate, is_leased(terms, plan, task), sharers)
+
+
 def escrow_pays(job: Job, gas_price: Fraction) -> bool:
     """This needs no plan, so a job that holds next to nothing is never even fetched."""
     return job.funded > job.terms.tasks * TASK_GAS * gas_price
@@ -45,7 +66,7 @@ def lease_pays(
 
     def profit(each: Task) -> Fraction:
         pay = (job.terms.rate if worth is None else worth) * each.work
-        return pay - solver_gas(len(each.inputs), job.terms.audit_rate) * gas_price
+        return pay - task_gas(job.terms, plan, each) * gas_price
 
     if not gas_price or profit(task) > 0:
         return True

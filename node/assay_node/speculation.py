@@ -10,9 +10,9 @@ from itertools import islice
 from typing import cast
 
 from assay_node.decision_inputs import View
+from assay_node.profitability import CHEAP_SHARE
 from assay_node.task_runner import TaskInputs
 from assay_node.task_selection import (
-    CHEAP_SHARE,
     in_hand,
     parents_of,
     prepare_request,

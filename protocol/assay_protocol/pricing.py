@@ -24,13 +24,15 @@ _KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
 _FREE_KEPT_BYTES = 64 << 20
 
 # Gas, rounded up from docs/measurements.md.
-TASK_GAS, INPUT_GAS, AUDIT_GAS, DISPUTE_GAS = 425_000, 10_000, 210_000, 3_000_000
+TASK_GAS, INPUT_GAS, AUDIT_GAS, DISPUTE_GAS = 150_000, 10_000, 210_000, 3_000_000
+LEASE_GAS = 220_000
+"""What a lease and its claim cost beyond one call that does both, with a settlement that no batch shares."""
 SEAT_GAS = 400_000
 """To take a seat, report one claim as withheld, and leave."""
 DEFENCE_GAS = 4_000_000
 """What a challenger prepays for, as in contracts/Disputes.sol."""
-SAMPLE_GAS = 150_000
-"""What a draw costs its solver beyond the usual, when it picks the task for an audit."""
+SAMPLE_GAS = 370_000
+"""What its solver spends to draw and to conclude a claim's audit."""
 
 JOIN_GAS, PROOF_GAS, ROUND_GAS = 210_000, 160_000, 280_000
 """To take a keeper's place, to answer a check, and to bring a round of the beacon to the chain."""
@@ -57,12 +59,10 @@ class Demand:
     """The share of its work that is matrix products."""
 
 
-def solver_gas(inputs: int, audit_rate: int) -> int:
-    """The average gas that a solver spends on a task, from its lease to its settlement.
-
-    It counts a whole round of the beacon, as no other claim may share the epoch.
-    """
-    return TASK_GAS + ROUND_GAS + INPUT_GAS * inputs + SAMPLE_GAS * audit_rate // BASIS_POINTS
+def solver_gas(inputs: int, audit_rate: int, is_leased: bool = True, sharers: int = 1) -> int:
+    """The average gas that a solver spends on a task, up to its settlement. `sharers` claims need one beacon round."""
+    calls = TASK_GAS + LEASE_GAS * is_leased + INPUT_GAS * inputs
+    return calls + ROUND_GAS // sharers + SAMPLE_GAS * audit_rate // BASIS_POINTS
 
 
 def keeping_work(size_bytes: int, keep_s: int) -> int:

@@ -22,7 +22,7 @@ from assay_node.task_runner import ReplayInputs
 from assay_node.worker_requests import CheckJob
 from assay_protocol.contract_records import NOBODY, Outcome, Status
 from assay_protocol.plan import Plan
-from assay_protocol.pricing import TASK_GAS, solver_gas
+from assay_protocol.pricing import solver_gas
 from helpers.in_process_market import Marketplace, Withholding, honest
 from helpers.small_plans import liar
 
@@ -167,12 +167,17 @@ def test_a_solver_that_keeps_to_a_stage_need_fit_no_other(network, tmp_path):
             request.execute(pinned.runner)
 
 
+def lone_terms(**terms):
+    """Each task takes a lease, and has a round of the beacon to itself."""
+    return SimpleNamespace(gate="a gate", draw_period_s=0, speed=1, tasks=1, **terms)
+
+
 def test_a_newcomer_takes_a_cheap_update_on_credit_only_if_a_task_follows_that_pays():
     job = pipeline()
     tasks = [
         replace(each, work=1 if "update" in job.plan_builder.labels[each.index] else 10) for each in job.plan.tasks
     ]
-    terms = SimpleNamespace(rate=TASK_GAS // 2, audit_rate=0)
+    terms = lone_terms(rate=solver_gas(0, 0) // 3, audit_rate=0)
     plan, draft = Plan(tuple(tasks)), SimpleNamespace(terms=terms, latest={})
     first, last = (tasks[job.plan_builder.labels.index(f"round 1, step {each}, stage 2 update")] for each in (1, 2))
     assert [lease_pays(draft, plan, each, NOBODY, Fraction(1)) for each in (first, last)] == [True, False]
@@ -183,7 +188,7 @@ def test_a_newcomer_takes_a_cheap_update_on_credit_only_if_a_task_follows_that_p
 @pytest.mark.parametrize(("audit_rate", "pays"), [(1000, True), (10_000, False)])
 def test_a_task_that_barely_pays_does_not_if_every_draw_picks_it(audit_rate, pays):
     task = replace(pipeline().plan.tasks[0], work=1, inputs=())
-    draft = SimpleNamespace(terms=SimpleNamespace(rate=solver_gas(0, 0) + 40_000, audit_rate=audit_rate), latest={})
+    draft = SimpleNamespace(terms=lone_terms(rate=solver_gas(0, 0) + 40_000, audit_rate=audit_rate), latest={})
     assert lease_pays(draft, Plan((task,)), task, NOBODY, Fraction(1)) == pays
 
 

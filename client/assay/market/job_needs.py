@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from assay.market.announced_nodes import AnnouncedNode, able_solvers, able_verifiers
-from assay.market.job_time import Timetable, assumed_hardware, is_cheap_in, start_seconds, timetable_of
+from assay.market.job_time import Timetable, assumed_hardware, start_seconds, timetable_of
+from assay_node.profitability import is_leased
 from assay_protocol.contract_records import JobTerms
 from assay_protocol.market_rules import deposit_for
 
@@ -52,9 +53,7 @@ def needs_of(prepared: "PreparedJob", terms: JobTerms, nodes: tuple[AnnouncedNod
     start_s = start_seconds(plan_builder, plan, min(pool, key=lambda each: each.bandwidth))
     # A lane locks the most when it has a quick solver to itself.
     quickest = [max(pool, key=lambda each: each.speed)] * wanted
-    deposits = _most_deposits(
-        prepared, terms, table if pool == quickest else timetable_of(plan_builder, plan, quickest)
-    )
+    deposits = _most_deposits(terms, table if pool == quickest else timetable_of(plan_builder, plan, quickest))
     has_enough = bool(solvers) and verifiers >= terms.min_verifiers
     return JobNeeds(
         seconds=math.ceil(start_s + table.seconds),
@@ -64,13 +63,12 @@ def needs_of(prepared: "PreparedJob", terms: JobTerms, nodes: tuple[AnnouncedNod
     )
 
 
-def _most_deposits(prepared: "PreparedJob", terms: JobTerms, table: Timetable) -> int:
+def _most_deposits(terms: JobTerms, table: Timetable) -> int:
     """A lease's deposit is locked until its claim settles. A public job's lanes lease only their first tasks."""
-    plan, held_s, locked = prepared.plan, terms.window_s + terms.draw_period_s + table.longest_s, Counter[int]()
+    plan, held_s, locked = table.plan, terms.window_s + terms.draw_period_s + table.longest_s, Counter[int]()
     last = plan.rule.head + table.sampled_repeats * plan.rule.period
     for task, end, solver in zip(plan.sample, table.ends, table.solvers, strict=True):
-        is_leased = prepared.access.is_private or (task.carrier is None and not is_cheap_in(plan, task))
-        if is_leased and end <= table.longest_s + held_s:
+        if is_leased(terms, plan, task) and end <= table.longest_s + held_s:
             # The sample's last period stands for those that it leaves out.
             left_out = plan.rule.repeats - table.sampled_repeats if 0 <= task.index - last < plan.rule.period else 0
             more = min(left_out, math.ceil((table.longest_s + held_s - end) / table.period_s)) if left_out else 0

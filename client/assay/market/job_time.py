@@ -13,7 +13,7 @@ from assay.market.announced_nodes import able_solvers, announced_nodes
 from assay.training.methods.cost_forecast import CORE_UNITS_PER_SECOND, HOME_MBIT
 from assay.training.plans.plan_builder import Output, PlanBuilder
 from assay_engine.validation import signature_bytes
-from assay_node.task_selection import CHEAP_SHARE
+from assay_node.profitability import is_cheap
 from assay_protocol.contract_records import Job
 from assay_protocol.hardware import Hardware
 from assay_protocol.plan import Plan, Task
@@ -68,13 +68,14 @@ def timetable(plan: Plan, pool: Sequence[Hardware], seconds_of: TaskSeconds) -> 
     """A lane stays with its solver, a merge goes to that of its last input, and any other task to the first free."""
     free, held = [0.0] * len(pool), Counter[int]()
     ends, solvers, longest_s = list[float](), list[int](), 0.0
-    is_cheap = [is_cheap_in(plan, task) for task in plan.sample]
+    cheap = [is_cheap(plan, task) for task in plan.sample]
+    lanes_tasks = {task.carrier for task in plan.sample}
     for task in plan.sample:
         last = max(task.parents, key=ends.__getitem__, default=None)
         ready = 0 if last is None else ends[last]
         if (carrier := task.carrier) is not None:
             solver = solvers[carrier]
-        elif last is not None and is_cheap[task.index]:
+        elif last is not None and task.index not in lanes_tasks:
             # A tree's merges are spread over the solvers of their inputs.
             solver = min([solvers[x] for x in (last, *task.parents)], key=lambda each: max(free[each], ready))
         else:
@@ -84,17 +85,13 @@ def timetable(plan: Plan, pool: Sequence[Hardware], seconds_of: TaskSeconds) -> 
         fetched = [
             Output(source, output)
             for source, output in task.reads
-            if solvers[source] != solver and (is_cheap[task.index] or not is_cheap[source])
+            if solvers[source] != solver and (cheap[task.index] or not cheap[source])
         ]
         seconds = seconds_of(task, pool[solver], fetched)
         free[solver], longest_s = max(free[solver], ready) + seconds, max(longest_s, seconds)
         ends.append(free[solver])
         solvers.append(solver)
     return Timetable(plan, ends, solvers, longest_s)
-
-
-def is_cheap_in(plan: Plan, task: Task) -> bool:
-    return task.carrier is None and task.work <= plan.peak.work * CHEAP_SHARE
 
 
 def assumed_hardware(asked: Hardware) -> Hardware:

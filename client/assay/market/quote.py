@@ -19,10 +19,12 @@ from assay.util.amounts import TOKEN, as_amount, round_tokens
 from assay.util.validation import Amount
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
+from assay_node import profitability
+from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, JobTerms
 from assay_protocol.market_rules import counted_costs
 from assay_protocol.plan import Plan, Task
-from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, solver_gas, units_of
+from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, units_of
 
 if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 POST_GAS = 400_000
 BUILDER_GAS = POST_GAS + 250_000
 """The post, with the approval and the announcement before it, and a cancellation or a withdrawal after it."""
+# Only a chain knows a private job's gate, and any gate makes every task take a lease.
+_SOME_GATE = Address("0x" + "ff" * 20)
 
 
 @dataclass(frozen=True)
@@ -114,13 +118,14 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
     compiled, plan, plan_builder = prepared.compiled, prepared.plan, prepared.compiled.plan_builder
     payment, gas_price, trained = compiled.job.payment, conditions.gas_price, _training_leaves(prepared)
     terms = job_terms.draft_terms(plan_builder, plan, payment.rate, prepared.audit_settings, payment.keep_s)
+    terms = terms._replace(gate=_SOME_GATE) if prepared.access.is_private else terms
     rate, audit_rate, audit_segments, equity = terms.rate, terms.audit_rate, terms.audit_segments, payment.equity_points
     pay, fees = counted_costs(plan.counted, rate, audit_segments, equity)
     training_pay, _ = counted_costs(trained, rate, audit_segments, equity)
     expected_fees, keep_pay = fees * audit_rate // BASIS_POINTS, prepared.keep_pay(gas_price)
     total, training = pay + expected_fees + keep_pay, rate * sum(leaf.work * count for leaf, count in trained)
     parts = training_pay, pay - training_pay, expected_fees, keep_pay, math.ceil(BUILDER_GAS * gas_price)
-    all_gas = sum(count * solver_gas(len(leaf.inputs), audit_rate) for leaf, count in plan.counted)
+    all_gas = sum(count * profitability.task_gas(terms, plan, leaf) for leaf, count in plan.counted)
     task_gas = all_gas // sum(count for _, count in trained)
     suggested = max(conditions.going_rate or 0, _rate_to_cover_gas(prepared, terms, task_gas, gas_price))
     needs, files_bytes = needs_of(prepared, terms, conditions.nodes), sum(map(len, prepared.package.files.values()))

@@ -130,11 +130,14 @@ def quote_of(path):
 def test_a_quote_refuses_rounds_that_no_node_would_take_and_its_advice_works(tmp_path):
     config = CONFIG | {"hidden_size": 256, "intermediate_size": 2048}
     keys = {"method": "lofi", "batch_size": 128, "rounds": 1, "steps": 200_000}
-    with pytest.raises(InputError, match=r"training\.steps: no node would take this job") as refusal:
-        quote_of(write_job(tmp_path, config, data={"sequence_length": 64}, **keys))
-    advised = {key: int(value) for key, value in re.findall(r"(steps|rounds) = (\d+)", str(refusal.value))}
-    assert advised["steps"] * advised["rounds"] >= keys["steps"]
-    assert quote_of(write_job(tmp_path, config, data={"sequence_length": 64}, **keys | advised)).tasks > 1
+    path = write_job(tmp_path, config, data={"sequence_length": 64}, **keys)
+    text = f"{path.read_text()}[hardware]\n"
+    path.write_text(f'{text}speed = "cpu"')
+    with pytest.raises(InputError, match=r"hardware\.speed: no node would take this job") as refusal:
+        quote_of(path)
+    for advised in (re.search(r'speed = "[\w-]+"', str(refusal.value))[0], ""):
+        path.write_text(text + advised)
+        assert quote_of(path).speed > 40
 
 
 def test_a_quote_refuses_a_job_that_would_publish_a_private_model(tmp_path):
