@@ -46,4 +46,4 @@ def test_running_ahead_looks_at_each_task_of_a_tangled_plan_once(network, tmp_pa
     monkeypatch.setattr(speculation, "offer_of", looks := Mock(return_value=None))
     goal = replace(tasks[-1], work=10**9)
     assert not speculation._Speculation(view, market.job, Plan(tuple(tasks)), goal).is_under_way()
-    assert looks.call_count == 4 * width + 1
+    assert looks.call_count == width + 1
