@@ -27,6 +27,7 @@ from assay.config.method_defaults import (
     MAX_LEVELS,
     MAX_PATHS,
     MAX_PREFIX,
+    MERGE_KEYS,
     METHODS,
     MIXTURES,
     OUTER_KEYS,
@@ -183,6 +184,8 @@ class TrainingTable(_Table):
     )
     waves: int = Field(default=1, ge=1, le=64)
     activation_bits: Literal[32, 8] = 32
+    merge: Literal["diloco", "sparseloco", "demo"] = "diloco"
+    """The method by which a pipeline's lanes are merged."""
     modules: list[Annotated[int, Field(ge=1, le=MAX_PATHS)]] | None = None
     prefix: int = Field(default=32, ge=1, le=MAX_PREFIX)
     retrain: Annotated[list[int], Field(max_length=MAX_EXPERTS)] | None = None
@@ -229,6 +232,8 @@ class TrainingTable(_Table):
             unused["recompute"] = 'in "swarm", whose backward passes always recompute'
             if self.lanes == 1:
                 unused |= dict.fromkeys(OUTER_KEYS, "with one lane")
+            else:
+                unused |= dict.fromkeys(MERGE_KEYS - METHODS[self.merge].keys, f'with merge = "{self.merge}"')
         if self.optimiser != "muon":
             unused["muon_rate_factor"] = 'without optimiser = "muon"'
         return unused | dict.fromkeys(OWN_KEYS - METHODS[self.method].keys, f'in "{self.method}"')
@@ -254,8 +259,9 @@ class TrainingTable(_Table):
         for key, why in sorted(self._unused_keys().items()):
             if getattr(self, key) != type(self).model_fields[key].default:
                 raise ValueError(f"{key} does nothing {why}. Leave it out")
-        if self.bits not in method.bits:
-            raise ValueError(f'in "{self.method}", bits must be {" or ".join(map(str, method.bits))}, not {self.bits}')
+        sender = self.merge if self.method == "swarm" else self.method
+        if self.bits not in (allowed := METHODS[sender].bits):
+            raise ValueError(f'in "{sender}", bits must be {" or ".join(map(str, allowed))}, not {self.bits}')
         if self.speeds is not None and len(self.speeds) != self.lanes:
             raise ValueError(f"speeds has {len(self.speeds):,} numbers. Give one for each of the {self.lanes:,} lanes")
         if "fragments" in method.keys and self.fragments > self.steps:

@@ -50,10 +50,9 @@ METHODS = {
         _INNER | _SPARSE | {"bits", "outer_learning_rate"}, {"bits": 2, "top_k": 512, "optimiser": "muon"}, (2,)
     ),
     "swarm": MethodSpec(
-        _NESTEROV | {"stages", "cuts", "waves", "activation_bits", "grace_seconds"},
+        _NESTEROV | _SPARSE | {"merge", "stages", "cuts", "waves", "activation_bits", "grace_seconds"},
         {"lanes": 1, "accumulation": 8, "steps": 5},
-        _WHOLE_BITS,
-        lambda x: x.steps * (x.waves * (2 * x.stages + 1) + x.stages),
+        tasks=lambda x: x.steps * (x.waves * (2 * x.stages + 1) + x.stages),
         splits=True,
     ),
     "dipaco": MethodSpec(_NESTEROV | {"modules", "cuts", "prefix"}, _OUTER | {"lanes": 4}, _WHOLE_BITS, splits=True),
@@ -64,7 +63,10 @@ METHODS = {
     ),
 }
 UNSPLIT = [name for name, method in METHODS.items() if not method.splits]
-OUTER_KEYS = _NESTEROV - _INNER
+PIPELINE_MERGES = ("diloco", "sparseloco", "demo")
+MERGE_KEYS = _NESTEROV | _SPARSE
+"""The keys that a pipeline takes from the method that its `merge` names."""
+OUTER_KEYS = MERGE_KEYS - _INNER | {"merge"}
 OWN_KEYS = {key for method in METHODS.values() for key in method.keys}
 
 
@@ -75,7 +77,8 @@ def defaults_for(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
     if "fragments" in METHODS[method].keys and given.get("steps") in (1, 2, 3):
         defaults["fragments"] = 2
     if method == "swarm":
-        defaults |= _OUTER if given.get("lanes", 1) != 1 else {}
+        if given.get("lanes", 1) != 1 and (merge := given.get("merge", PIPELINE_MERGES[0])) in PIPELINE_MERGES:
+            defaults = {**METHODS[merge].defaults, **defaults}
         defaults |= {"stages": len(cuts) + 1} if isinstance(cuts := given.get("cuts"), list) and cuts else {}
     if method == "dipaco":
         defaults |= _grid(given.get("modules"), given.get("lanes", defaults["lanes"]))

@@ -124,15 +124,8 @@ def write(context: MethodContext, held: Sequence[LaneStandIn], table: Federation
     shared = [lanes.first_weights]
     if has_momentum:
         shared.append(context.plan_builder.zeros(context.specs))
-    merge = Merge(
-        context,
-        lanes.timeline,
-        lanes.codec,
-        lanes.wire_specs,
-        (context.specs,) * len(shared),
-        rule,
-        walk_limits(lanes.step_norm),
-    )
+    state, limits = (context.specs,) * len(shared), walk_limits(lanes.step_norm)
+    merge = Merge(context, lanes.timeline, lanes.codec, lanes.wire_specs, state, rule, limits, prefers_one=True)
     start, updates = lanes.first_weights, list[Output]()
     for sync_interval in lanes.timeline.sync_intervals:
         made = [lanes.train(sync_interval, lane, start) for lane in range(len(held))]

@@ -73,7 +73,7 @@ def steps_of(training: TrainingTable) -> list[int]:
 def _delayed_nesterov(training: TrainingTable, state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
     """Beside the weights, the state is the momentum, the mean of the updates that it has yet to take, and their count.
 
-    One merge has `lanes` updates at most, so momentum moves once at most. A group's sum may count partly before that.
+    One merge has `lanes` updates at most, so momentum moves once at most. A tree's mean may count partly before that.
     """
     weights, (*kept, waiting), lanes = *state, rate.like(float(training.lanes))
     places, counts = rate.graph.iota(arrivals.counts.shape[0]), arrivals.counts

@@ -5,10 +5,12 @@ With one bit a value, as in DisTrO, only the sign of each frequency is sent.
 
 from collections.abc import Sequence
 
+from assay.config.job_file import TrainingTable
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.merge import Arrivals, Bundles
 from assay.training.methods.parts.optimisers import GradientOnly, apply_steps
 from assay.training.methods.parts.schedule import MethodResult
+from assay.training.methods.parts.scheme import Scheme
 from assay.training.methods.parts.sparse_codec import SparseCodec
 from assay.training.methods.parts.sync_intervals import MethodContext, Timeline
 from assay.training.methods.parts.synchronous import synchronous
@@ -16,6 +18,7 @@ from assay.training.methods.parts.tiles import Tiles
 from assay.training.methods.parts.updates import Exchange, LaneInputs
 from assay_engine.compiler.adamw import flushed
 from assay_engine.compiler.graph import Value
+from assay_engine.tensor import Spec
 
 
 class _Momentum(Exchange):
@@ -32,13 +35,17 @@ class _Momentum(Exchange):
 
 
 def write(context: MethodContext) -> MethodResult:
-    training = context.training
-    codec = SparseCodec(Tiles(context.specs, with_dct=True), lambda size: min(training.top_k, size), training.bits)
+    exchange, codec, rule, kept, _ = scheme(context.specs, context.training)
+    timeline = Timeline(context, context.training.steps)
+    lanes = LaneTasks(context, [exchange], timeline, optimiser=GradientOnly(), kept=kept)
+    return synchronous(context, lanes, codec, rule)
+
+
+def scheme(specs: tuple[Spec, ...], training: TrainingTable) -> Scheme:
+    codec = SparseCodec(Tiles(specs, with_dct=True), lambda size: min(training.top_k, size), training.bits)
 
     def rule(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
         steps = [(each > 0.0).where(rate, (each < 0.0).where(-rate, 0.0)) for each in arrivals.mean()]
         return arrivals.unless_empty([apply_steps(state[0], steps, rate * training.weight_decay)], state)
 
-    exchange, timeline = _Momentum(codec, training.error_decay), Timeline(context, training.steps)
-    lanes = LaneTasks(context, [exchange], timeline, optimiser=GradientOnly(), kept=codec.tiles.specs)
-    return synchronous(context, lanes, codec, rule)
+    return Scheme(_Momentum(codec, training.error_decay), codec, rule, kept=codec.tiles.specs)

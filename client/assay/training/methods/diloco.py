@@ -7,16 +7,22 @@ from assay.training.methods.parts.dense_codec import codec_for
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.merge import Arrivals, Bundles
 from assay.training.methods.parts.schedule import MethodResult
+from assay.training.methods.parts.scheme import Scheme
 from assay.training.methods.parts.sync_intervals import MethodContext
 from assay.training.methods.parts.synchronous import synchronous
 from assay.training.methods.parts.updates import WeightDelta
 from assay_engine.compiler.graph import Value
+from assay_engine.tensor import Spec
 
 
 def write(context: MethodContext) -> MethodResult:
-    codec = codec_for(context.specs, context.training.bits)
-    lanes = LaneTasks(context, [WeightDelta(codec)])
-    return synchronous(context, lanes, codec, partial(nesterov, context.training), context.specs)
+    exchange, codec, rule, _, state = scheme(context.specs, context.training)
+    return synchronous(context, LaneTasks(context, [exchange]), codec, rule, state)
+
+
+def scheme(specs: tuple[Spec, ...], training: TrainingTable) -> Scheme:
+    codec = codec_for(specs, training.bits)
+    return Scheme(WeightDelta(codec), codec, partial(nesterov, training), state=specs)
 
 
 def nesterov(training: TrainingTable, state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:

@@ -7,6 +7,7 @@ from assay.training.methods.fedavg import average
 from assay.training.methods.parts.dense_codec import decoded, difference
 from assay.training.methods.parts.lane_task import LaneTasks
 from assay.training.methods.parts.schedule import MethodResult
+from assay.training.methods.parts.scheme import Scheme
 from assay.training.methods.parts.sparse_codec import SparseCodec
 from assay.training.methods.parts.sync_intervals import MethodContext
 from assay.training.methods.parts.synchronous import synchronous
@@ -15,6 +16,7 @@ from assay.training.methods.parts.updates import Exchange, LaneInputs
 from assay_engine.compiler.adamw import flushed
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.top_k import MAX_ROW
+from assay_engine.tensor import Spec
 
 
 class _Feedback(Exchange):
@@ -32,10 +34,10 @@ class _Feedback(Exchange):
 
 
 def write(context: MethodContext) -> MethodResult:
-    training = context.training
-    codec = SparseCodec(
-        Tiles(context.specs), lambda size: max(round(size * training.top_k / MAX_ROW), 1), training.bits
-    )
-    return synchronous(
-        context, LaneTasks(context, [_Feedback(codec, training)], kept=codec.tiles.specs), codec, average
-    )
+    exchange, codec, rule, kept, _ = scheme(context.specs, context.training)
+    return synchronous(context, LaneTasks(context, [exchange], kept=kept), codec, rule)
+
+
+def scheme(specs: tuple[Spec, ...], training: TrainingTable) -> Scheme:
+    codec = SparseCodec(Tiles(specs), lambda size: max(round(size * training.top_k / MAX_ROW), 1), training.bits)
+    return Scheme(_Feedback(codec, training), codec, average, kept=codec.tiles.specs)

@@ -1,17 +1,13 @@
-"""SWARM (arXiv 2301.11913): each lane is a pipeline, and a task holds one stage. Lanes are merged as in DiLoCo."""
+"""SWARM (arXiv 2301.11913): each lane is a pipeline, and a task holds one stage. Lanes are merged stage by stage."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
-from assay.training.methods.diloco import nesterov
-from assay.training.methods.parts.merge import Merge
-from assay.training.methods.parts.outlier_guard import walk_limits
 from assay.training.methods.parts.position import LANES_IN_BLOCK
 from assay.training.methods.parts.schedule import MethodResult, TrainingSchedule
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.pipeline.full_trace import Signal, trace_whole
-from assay.training.methods.pipeline.optimiser_step import OptimiserStep
+from assay.training.methods.pipeline.optimiser_step import OptimiserStep, step_kind
 from assay.training.methods.pipeline.passes import AFFINITY, PADDING, PassPrograms
 from assay.training.methods.pipeline.stage_layout import StageLayout, StagePass, lay_out
 from assay.training.plans.model_shards import ModelShards, split
@@ -27,6 +23,8 @@ class _StageState:
     state: Input
     affinity: Input
     origin: Input | None = None
+    unsent: Input | None = None
+    """The error or the momentum of a sparse merge."""
 
 
 class Pipelines(TrainingSchedule):
@@ -57,7 +55,7 @@ class Pipelines(TrainingSchedule):
         return self._passes[self._layout.passes[-1]].last[0]
 
     def step(self, interval: SyncInterval, lane: int) -> list[Output]:
-        """Returns each stage's new weights, or at the end of a round that is merged, their pseudo-gradient."""
+        """Returns each stage's new weights, or at a step that is merged, its update."""
         waves, learnt = range(self._training.waves), dict[int, dict[str, Output]]()
         signals: list[dict[Signal, Output]] = [{} for _ in waves]
         count = self._training.accumulation // len(waves)
@@ -99,8 +97,8 @@ class Pipelines(TrainingSchedule):
     def _update(
         self, interval: SyncInterval, lane: int, stage: int, gradients: Output, squares: Sequence[Input]
     ) -> Output:
-        held, training, step = self.stage_states[lane][stage], self._training, interval.steps.start
-        opens, closes = (training.lanes > 1 and step == each for each in (0, training.steps - 1))
+        held, step, kept = self.stage_states[lane][stage], interval.steps.start, self.updates[stage].scheme.kept
+        opens, closes = step_kind(self._training, step)
         if (kind := (stage, opens, closes)) not in self._update_recipes:
             self._update_recipes[kind] = self._plan_builder.recipe([(self.updates[stage].program(opens, closes), 1)])
         inputs = [
@@ -111,10 +109,14 @@ class Pipelines(TrainingSchedule):
             *squares,
         ]
         inputs += [held.origin] if closes and held.origin else []
-        made, affinity, state, *origin = self._task(interval, lane, stage, "update", self._update_recipes[kind], inputs)
+        inputs += [held.unsent or self._plan_builder.zeros(kept)] if closes and kept else []
+        made, affinity, state, *more = self._task(interval, lane, stage, "update", self._update_recipes[kind], inputs)
         held.weights, held.state = made.required(), state.required()
         held.affinity = affinity.carried(default=self._affinity.root)
-        held.origin = origin[0].required() if origin else held.origin
+        if more and closes:
+            held.unsent = more[0].required()
+        elif more:
+            held.origin = more[0].required()
         return made
 
     def _task(
@@ -145,10 +147,10 @@ class _StageMerge:
 
     def __init__(self, context: MethodContext, lanes: Pipelines, stage: int) -> None:
         self._lanes, self._stage, updates = lanes, stage, lanes.updates[stage]
-        wire, rule = updates.program(True, True).result_signature[0], partial(nesterov, context.training)
-        limits = walk_limits(updates.optimiser.step_norm(updates.specs))
-        self._merge = Merge(context, lanes.timeline, updates.codec, wire, (updates.specs,) * 2, rule, limits)
-        self._shared = [lanes.first_weights[stage], context.plan_builder.zeros(updates.specs)]
+        self._merge = updates.merge(context, lanes.timeline, updates.program(True, True).result_signature[0])
+        self._shared = [lanes.first_weights[stage]]
+        if updates.scheme.state:
+            self._shared.append(context.plan_builder.zeros(updates.scheme.state))
 
     def write(self, interval: SyncInterval, deltas: Sequence[Output]) -> Output:
         merged = self._merge.write(interval, self._shared, deltas, name=f"stage {self._stage + 1} merge")
@@ -166,7 +168,7 @@ def write(context: MethodContext) -> MethodResult:
     for interval in lanes.timeline.sync_intervals:
         made = [lanes.step(interval, lane) for lane in range(training.lanes)]
         model = made[0]
-        if merges and interval.steps.stop == training.steps:
+        if step_kind(training, interval.steps.start).closes:
             model = [merge.write(interval, each) for merge, each in zip(merges, zip(*made, strict=True), strict=True)]
             deltas += [each for lane in made for each in lane]
     lanes.timeline.close(stages=lanes.leaf_stages)

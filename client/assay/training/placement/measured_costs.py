@@ -3,16 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from assay.training.methods.diloco import nesterov
-from assay.training.methods.parts.merge import Merge
-from assay.training.methods.parts.outlier_guard import walk_limits
 from assay.training.methods.parts.sync_intervals import MethodContext, MethodError, Timeline
 from assay.training.methods.pipeline.full_trace import FROZEN, WEIGHTS, trace_whole
-from assay.training.methods.pipeline.optimiser_step import OptimiserStep
+from assay.training.methods.pipeline.optimiser_step import OptimiserStep, StepKind, step_kind
 from assay.training.methods.pipeline.passes import PassPrograms
 from assay.training.methods.pipeline.stage_layout import StageLayout, is_tied, lay_out, possible_cuts
 from assay.training.placement.links import Floats
@@ -67,16 +63,17 @@ class MeasuredCosts:
         """The stage's `StageCost` fields, for each number of lanes."""
         passes, stages = self._passes(layout, stage), max(layout.homes) + 1
         updates, rows = OptimiserStep(self._context_for(1, stages), layout.homes, stage), []
-        programs: dict[tuple[bool, bool], Program] = {}
+        programs: dict[StepKind, Program] = {}
         for lanes in lane_counts:
-            kinds = _update_kinds(self._schedule.steps, lanes)
+            context = self._context_for(lanes, stages)
+            kinds = Counter(step_kind(context.training, step) for step in range(self._schedule.steps))
             programs |= {kind: updates.program(*kind) for kind in kinds if kind not in programs}
             own = {
                 "update_work": units_of([(programs[kind], count) for kind, count in kinds.items()]) / kinds.total(),
                 "update_memory_bytes": max(_memory_bytes([(programs[kind], 1)]) for kind in kinds),
             }
-            closing = programs[self._schedule.steps == 1, True] if lanes > 1 else None
-            fields = passes | own | (_merge(self._context_for(lanes, stages), updates, closing) if closing else {})
+            closing = next((programs[kind] for kind in kinds if kind.closes), None)
+            fields = passes | own | (_merge(context, updates, closing) if closing else {})
             rows.append([fields.get(name, 0.0) for name in StageCost._fields])
         return np.array(rows, np.float64)
 
@@ -99,22 +96,9 @@ class MeasuredCosts:
         return replace(self._context, plan_builder=PlanBuilder(), training=training)
 
 
-def _update_kinds(steps: int, lanes: int) -> Counter[tuple[bool, bool]]:
-    """How many of a round's updates open it, close it, or do both or neither."""
-    return Counter((lanes > 1 and step == 0, lanes > 1 and step == steps - 1) for step in range(steps))
-
-
 def _merge(context: MethodContext, updates: OptimiserStep, closing: Program) -> dict[str, float]:
     wire = closing.result_signature[0]
-    Merge(
-        context,
-        Timeline(context),
-        updates.codec,
-        wire,
-        (updates.specs,) * 2,
-        partial(nesterov, context.training),
-        walk_limits(1.0),
-    )
+    updates.merge(context, Timeline(context), wire)
     (recipe,) = context.plan_builder.recipes.values()
     return {
         "merge_work": units_of(recipe.stages),

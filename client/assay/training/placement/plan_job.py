@@ -21,6 +21,8 @@ def plan_job(job: JobFile, machines: Path, max_lanes: int, losses: int, say: Cal
     """It checks the files before it loads torch."""
     if job.training.method != "swarm":
         raise job.error("training.method", f'"{job.training.method}" has no stages to place. Set it to "swarm"')
+    if job.training.merge == "demo":
+        raise job.error("training.merge", 'the planner times one merge a round, and "demo" has one a step. Change it')
     with collecting(warnings := list[str]()):
         network, sources = load_machines(machines), check_sources(job)
     say("Tracing the model, and measuring its blocks")

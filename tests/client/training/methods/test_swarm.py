@@ -61,6 +61,20 @@ def test_cutting_a_module_changes_no_bit(shared, own):
 
 
 @pytest.mark.parametrize(
+    ("merge", "shared"),
+    [
+        ("sparseloco", {"lanes": 3, "rounds": 3}),
+        ("sparseloco", {"lanes": 2, "steps": 1, "top_k": 64, "optimiser": "adamw", "error_decay": 0.5}),
+        ("demo", {"lanes": 3}),
+        ("demo", {"lanes": 2, "bits": 1, "top_k": 8}),
+    ],
+)
+def test_a_pipeline_that_merges_by_a_sparse_method_gives_that_methods_bits(merge, shared):
+    unsplit = module_job(method=merge, **shared).run("reference")
+    assert module_job(method="swarm", merge=merge, stages=3, **shared).run("reference").model_root == unsplit.model_root
+
+
+@pytest.mark.parametrize(
     ("config", "shared"),
     [
         (LLAMA, {"precision": "fast"}),
@@ -142,6 +156,14 @@ def test_a_model_that_cannot_be_cut_so_is_refused(module, options, message):
         ({"cuts": []}, "2 stages need 1 cut"),
         ({"waves": 3}, "3 waves cannot share 2 batches"),
         ({"bits": 8}, "bits does nothing with one lane"),
+        ({"merge": "sparseloco"}, "merge does nothing with one lane"),
+        ({"lanes": 2, "top_k": 64}, 'top_k does nothing with merge = "diloco"'),
+        ({"lanes": 2, "merge": "sparseloco", "outer_momentum": 0.5}, 'does nothing with merge = "sparseloco"'),
+        ({"lanes": 2, "merge": "sparseloco", "bits": 8}, 'in "sparseloco", bits must be 2'),
+        ({"lanes": 2, "merge": "demo", "optimiser": "muon"}, 'optimiser does nothing with merge = "demo"'),
+        ({"lanes": 2, "merge": "ddp"}, "training.merge: it must be 'diloco', 'sparseloco' or 'demo'"),
+        ({"lanes": 2, "merge": ["demo"]}, "training.merge: it must be"),
+        ({"method": "diloco", "merge": "demo"}, 'merge does nothing in "diloco"'),
         ({"recompute": True}, "always recompute"),
         ({"activation_bits": 4}, "32 or 8"),
         ({"method": "diloco", "stages": 3}, 'stages does nothing in "diloco"'),

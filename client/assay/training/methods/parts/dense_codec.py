@@ -21,6 +21,9 @@ BLOCK = 256
 class UpdateCodec(Protocol):
     """What a merge needs in order to read an update's format."""
 
+    bits: int
+    """The bits in each value."""
+
     def norm(self, wire: Wire) -> Value:
         """No less than the L2 norm of what the update can add to a mean, and not finite unless all of that is."""
 
@@ -58,6 +61,8 @@ def scaled(x: Value, factor: Value) -> Value:
 
 
 class Float32Codec:
+    bits = 32
+
     def encode(self, tensors: Sequence[Value]) -> list[Value]:
         return list(tensors)
 
@@ -78,7 +83,7 @@ class QuantisedCodec:
     """Each block of 256 entries has an f32 step, and each entry is the nearest whole number of steps."""
 
     def __init__(self, specs: Sequence[Spec], bits: int) -> None:
-        self._stacks, self._bits, self._middle = Stacks(specs), bits, 1 << bits - 1
+        self._stacks, self.bits, self._middle = Stacks(specs), bits, 1 << bits - 1
 
     def encode(self, tensors: Sequence[Value]) -> list[Value]:
         wire = []
@@ -87,7 +92,7 @@ class QuantisedCodec:
             flat = padded(stack.reshape((count, rows * columns)), size)
             blocks = flat.reshape((count * flat.shape[1] // size, size))
             step = magnitude_bits(blocks).bitcast() / (self._middle - 1.0)
-            wire += [step.at(1, 0), *pack((blocks * (1.0 / step)).to(DType.I32) + self._middle, self._bits)]
+            wire += [step.at(1, 0), *pack((blocks * (1.0 / step)).to(DType.I32) + self._middle, self.bits)]
         return wire
 
     def norm(self, wire: Wire) -> Value:
@@ -115,6 +120,6 @@ class QuantisedCodec:
         parts = iter(wire)
         for _, rows, columns in self._stacks.shapes:
             step = next(parts).unsqueeze(1)
-            codes = unpack(parts, self._bits, (step.shape[0], min(BLOCK, rows * columns)))
+            codes = unpack(parts, self.bits, (step.shape[0], min(BLOCK, rows * columns)))
             # As bytes, since every lane's are held from its norm until the sum.
             yield (codes - self._middle).to(DType.I8), step

@@ -1,34 +1,36 @@
-"""Writes the task that aggregates lanes' updates, or a tree of them if there are more lanes than the fan-in."""
+"""Writes the task that aggregates lanes' updates, or for many lanes a tree of groups, shards and a last merge.
+
+Only the last merge has state. Any solver can take a group or a shard with no more than the updates that it merges.
+"""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.methods.parts.dense_codec import Float32Codec, UpdateCodec, Wire, chosen
+from assay.training.methods.parts.merge_layout import MergeLayout, layout_for
+from assay.training.methods.parts.merge_shards import Shards
 from assay.training.methods.parts.merge_terms import MergeTerms
 from assay.training.methods.parts.outlier_guard import NO_FLOOR, NormLimits, clip_factors
 from assay.training.methods.parts.sync_intervals import MethodContext, SyncInterval, Timeline
 from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.plans.plan_builder import Output
-from assay.util.errors import InputError
 from assay_engine.compiler.graph import Graph, Value
 from assay_engine.compiler.reductions import total_of_all
 from assay_engine.program import Program
 from assay_engine.tensor import DType, Signature, Spec
+from assay_engine.validation import signature_bytes
 from assay_protocol.computation import with_presence
-from assay_protocol.plan import MAX_INPUTS, Input
+from assay_protocol.plan import MAX_INPUTS, MAX_OUTPUTS, Input
 
 Bundles = list[list[Value]]
 
 
 @dataclass(frozen=True)
 class Arrivals:
-    """The updates that a merge takes, in order: each lane's, or each group's sum."""
+    """The updates that a merge takes, in order: each lane's, or in a tree the mean of them all."""
 
     codec: UpdateCodec
-    """The lanes' codec."""
-    adder: UpdateCodec
     wires: Sequence[Wire]
     factors: Value
     counts: Value
@@ -39,7 +41,7 @@ class Arrivals:
         return total_of_all(self.counts)
 
     def sum(self, shares: Value | None = None) -> list[Value]:
-        return self.adder.sum(self.wires, self.factors if shares is None else self.factors * shares)
+        return self.codec.sum(self.wires, self.factors if shares is None else self.factors * shares)
 
     def mean(self) -> list[Value]:
         return self.codec.mean(self.sum(), self.count)
@@ -65,24 +67,34 @@ class Merge:
         limits: NormLimits = NO_FLOOR,
         remembers: bool = False,
         lanes: Sequence[int] = (),
+        prefers_one: bool = False,
     ) -> None:
         """A merge that `remembers` outputs which updates it saw, so that a later one can take the rest.
 
-        It merges every lane, unless it is given some `lanes`.
+        It merges every lane, unless it is given some `lanes`. If it `prefers_one` task, it is a tree only past the
+        fan-in.
         """
         self._plan_builder, self._timeline, self._codec, self._wire = context.plan_builder, timeline, codec, wire
         self._lanes, self._remembers = lanes or range(context.training.lanes), remembers
-        self._terms = MergeTerms(context, timeline, limits)
-        room = MAX_INPUTS - len(state) - int(remembers) - self._terms.count
-        groups = _groups(len(self._lanes), context.fan_in, room)
-        self._groups = [self._lanes[each.start : each.stop] for each in groups]
+        self._terms, layout = MergeTerms(context, timeline, limits), MergeLayout(len(self._lanes))
+        room = MAX_INPUTS - len(state) - remembers - self._terms.count
+        if not prefers_one or layout.lanes > min(context.fan_in, room):
+            update, step = (signature_bytes((each,)) for each in (wire, Shards(codec, wire, 1).specs))
+            layout = layout_for(layout.lanes, update, step, context.fan_in, room, MAX_OUTPUTS - remembers)
+        self._groups = [self._lanes[each.start : each.stop] for each in layout.members]
         self._absent = context.plan_builder.zeros(wire).root
         self.seen: list[Output] = []
         """For each task that read updates in the last merge written, which of them had arrived."""
         if self._groups:
-            sums = {size: self._leaf_program(size, (), _summed) for size in sorted(set(map(len, self._groups)))}
-            self._leaves = {size: context.plan_builder.recipe([(program, 1)]) for size, program in sums.items()}
-            last = self._root_program(state, sums[len(self._groups[0])].result_signature[0], rule)
+            shards = Shards(codec, wire, layout.shards)
+
+            def cut(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
+                return shards.cut(arrivals.sum(), arrivals.count)
+
+            means = {size: self._leaf_program(size, (), cut) for size in sorted(set(map(len, self._groups)))}
+            self._leaves = {size: context.plan_builder.recipe([(program, 1)]) for size, program in means.items()}
+            self._shard = context.plan_builder.recipe([(_shard_program(shards, layout.groups), 1)])
+            last = self._last_program(state, shards, layout.shards, rule)
         else:
             last = self._leaf_program(len(self._lanes), state, rule)
         self._last = context.plan_builder.recipe([(last, 1)])
@@ -104,7 +116,7 @@ class Merge:
         They were made in this interval, unless they were `made_in` another.
         """
         plan_builder, timeline, made_in = self._plan_builder, self._timeline, made_in or interval
-        self.seen, sums = [], []
+        self.seen, means = [], []
         for number, group in enumerate(self._groups or [self._lanes]):
             inputs = [updates[lane].optional(default=self._absent) for lane in group]
             if self._remembers:
@@ -119,18 +131,19 @@ class Merge:
             )
             if self._remembers:
                 self.seen.append(outputs.pop())
-            # Were it optional, a false sum would leave the root stale, and the lanes that trained on it would stand.
-            sums.append(outputs[0].required())
-        if self._groups:
-            return timeline.task(interval, name, None, self._last, [*state, *sums, *self._terms.inputs(made_in, [0])])
-        return outputs
+            # Were they optional, a false mean would leave the step stale, and the lanes that trained on it would stand.
+            means.append([each.required() for each in outputs])
+        if not self._groups:
+            return outputs
+        step = [
+            timeline.task(interval, f"shard {number + 1} {name}", None, self._shard, inputs)[0].required()
+            for number, inputs in enumerate(zip(*means, strict=True))
+        ]
+        return timeline.task(interval, name, None, self._last, [*state, *step, *self._terms.inputs(made_in, [0])])
 
     def _leaf_program(self, lanes: int, state: Signature, rule: MergeRule) -> Program:
-        seen = [_flags(lanes)] if self._remembers else []
-        graph, first = (
-            Graph((), with_presence((*state, *(self._wire,) * lanes, *seen, *self._terms.signature(lanes)))),
-            len(state),
-        )
+        seen, first = [_flags(lanes)] if self._remembers else [], len(state)
+        graph = Graph((), with_presence((*state, *(self._wire,) * lanes, *seen, *self._terms.signature(lanes))))
         wires, (*terms, (flags,)) = graph.inputs[first : first + lanes], graph.inputs[-1 - self._terms.count :]
         limits, rate = self._terms.limits(terms), self._terms.rate(terms)
         presence = flags.slice(0, first, first + lanes)
@@ -140,31 +153,21 @@ class Merge:
         if self._remembers:
             # Those that were seen still count towards the median, or coming late would be a way round it.
             factors, counts = (graph.inputs[first + lanes][0].where(0.0, each) for each in (factors, counts))
-        outputs = rule(graph.inputs[:first], Arrivals(self._codec, self._codec, wires, factors, counts), rate)
+        outputs = rule(graph.inputs[:first], Arrivals(self._codec, wires, factors, counts), rate)
         return graph.finish([*outputs, [presence]] if self._remembers else outputs)
 
-    def _root_program(self, state: Signature, sums: tuple[Spec, ...], rule: MergeRule) -> Program:
-        graph = Graph((), with_presence((*state, *(sums,) * len(self._groups), *self._terms.signature(1))))
-        groups = graph.inputs[len(state) : len(state) + len(self._groups)]
-        rate = self._terms.rate(graph.inputs[-1 - self._terms.count :])
-        counts = concatenated([each[-1].reshape((1,)) for each in groups], 0)
-        ones = graph.full(1.0, DType.F32, counts.shape)
-        arrivals = Arrivals(self._codec, Float32Codec(), [each[:-1] for each in groups], ones, counts)
-        return graph.finish(rule(graph.inputs[: len(state)], arrivals, rate))
+    def _last_program(self, state: Signature, shards: Shards, count: int, rule: MergeRule) -> Program:
+        """Every lane replays it, and so gets the new weights from the compressed step."""
+        graph = Graph((), with_presence((*state, *(shards.specs,) * count, *self._terms.signature(1))))
+        mean, weight = shards.join(graph.inputs[len(state) : len(state) + count])
+        weights, rate = weight.reshape((1,)), self._terms.rate(graph.inputs[-1 - self._terms.count :])
+        return graph.finish(rule(graph.inputs[: len(state)], Arrivals(Float32Codec(), [mean], weights, weights), rate))
+
+
+def _shard_program(shards: Shards, groups: int) -> Program:
+    graph = Graph((), with_presence((shards.specs,) * groups))
+    return graph.finish([shards.merge(graph.inputs[:-1])])
 
 
 def _flags(lanes: int) -> tuple[Spec, ...]:
     return (Spec(DType.I8, (lanes,)),)
-
-
-def _summed(state: Bundles, arrivals: Arrivals, rate: Value) -> Bundles:
-    return [[*arrivals.sum(), arrivals.count]]
-
-
-def _groups(lanes: int, fan_in: int, room: int) -> list[range]:
-    """Empty if one merge takes every lane. Sizes are even, as a few lanes left over would have a weak median."""
-    least = math.ceil(lanes / MAX_FAN_IN)
-    if not least <= fan_in <= MAX_FAN_IN:
-        raise InputError(f"fan_in: with {lanes:,} lanes it must be from {least} to {MAX_FAN_IN}, not {fan_in}")
-    count = math.ceil(lanes / min(fan_in, room))
-    return [range(each * lanes // count, (each + 1) * lanes // count) for each in range(count)] if count > 1 else []

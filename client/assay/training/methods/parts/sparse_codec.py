@@ -17,7 +17,7 @@ from assay_engine.isa import MAX_RUN
 from assay_engine.tensor import DType
 
 _BUCKET_DEVIATIONS = 1.5
-_LEAST_SENDERS_SHARE = 0.5
+LEAST_SENDERS_SHARE = 0.5
 
 
 class SparseUpdate(NamedTuple):
@@ -37,7 +37,7 @@ class SparseCodec:
 
     def __init__(self, tiles: Tiles, kept: Callable[[int], int], bits: int) -> None:
         """`kept` says how many entries a tile of a given size keeps."""
-        self.tiles, self._bits = tiles, bits
+        self.tiles, self.bits = tiles, bits
         self._layout = [((*x.shape[:2], kept(x.shape[2])), x.shape[2]) for x in tiles.specs]
 
     def encode(self, tiled: Sequence[Value]) -> SparseUpdate:
@@ -46,12 +46,12 @@ class SparseCodec:
             slots = top_slots(tiles, shape[-1])
             indices = places_of(slots, shape[-1])
             values = tiles.gather(2, indices)
-            if self._bits == 32:
+            if self.bits == 32:
                 sent.wire.append(values.reshape((math.prod(shape),)))
             else:
                 rows = values.reshape((shape[0], shape[1] * shape[2]))
-                levels, codes = _signs(rows) if self._bits == 1 else _buckets(rows)
-                sent.wire.extend([levels, *pack(codes, self._bits)])
+                levels, codes = _signs(rows) if self.bits == 1 else _buckets(rows)
+                sent.wire.extend([levels, *pack(codes, self.bits)])
                 # One bit cannot say zero, and a tile that has had no gradient must not move.
                 is_live = total(values.equals(0.0) ^ 1, [2]) > 0
                 sent.wire.extend(pack(is_live.to(DType.I32), 1))
@@ -82,18 +82,21 @@ class SparseCodec:
         return [*totals, *senders]
 
     def mean(self, sums: Sequence[Value], count: Value) -> list[Value]:
+        return self.tiles.join(self.tile_means(sums, count))
+
+    def tile_means(self, sums: Sequence[Value], count: Value) -> list[Value]:
         half, means = len(self._layout), []
         for (shape, size), added, senders in zip(self._layout, sums[:half], sums[half:], strict=True):
-            least = (count * (_LEAST_SENDERS_SHARE * shape[-1] / size)).at_least(1.0)
+            least = (count * (LEAST_SENDERS_SHARE * shape[-1] / size)).at_least(1.0)
             means.append(added / senders.at_least(least))
-        return self.tiles.join(means)
+        return means
 
     def _entries(self, wire: Wire) -> Iterator[tuple[Value, Value]]:
         parts = iter(wire)
         for shape, size in self._layout:
             values = next(parts)
-            if self._bits != 32:
-                values = values.gather(1, unpack(parts, self._bits, (shape[0], shape[1] * shape[2])))
+            if self.bits != 32:
+                values = values.gather(1, unpack(parts, self.bits, (shape[0], shape[1] * shape[2])))
                 values = unpack(parts, 1, (*shape[:2], 1)).equals(0).where(0.0, values.reshape(shape))
             yield values.reshape(shape), unpack_indices(parts, size, shape)
 
