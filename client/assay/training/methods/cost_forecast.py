@@ -4,18 +4,25 @@ import math
 from dataclasses import dataclass
 
 from assay.config.job_file import DEFAULT_REPLAYED_SHARE, TrainingTable
-from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.methods.parts.dense_codec import BLOCK
+from assay.training.methods.parts.merge_layout import MergeLayout, layout_for
+from assay.training.methods.parts.ternary_codec import TERNARY_BITS
+from assay.training.plans.deadlines import LEAST_WINDOW_S
 from assay.training.plans.stakes import STAKE_PER_WORK
 from assay_engine.compiler.top_k import MAX_ROW
-from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, TASK_GAS
+from assay_protocol.pricing import ROUND_GAS
 
 HOME_MBIT = 100.0
 CORE_UNITS_PER_SECOND = 400.0
 
-# Rounded up from the smaller measured run: hashing and storing, and then loading, merging and waiting for blocks.
-_STORING_SHARE, _FIXED_S = 0.035, 4.0
-_LANE_INPUTS, _MERGE_INPUTS = 5, 3
+# Rounded up from the smaller measured run: hashing and storing, and for each level of merges, loading, merging and
+# waiting for blocks.
+_STORING_SHARE, _LEVEL_S = 0.035, 4.0
+# From a job of eight lanes on anvil: a `solve` with no parent, each parent, a claim's share of a batch's settlement,
+# and an audit's draw, attestation and conclusion.
+_SOLVE_GAS, _PARENT_GAS, _SETTLE_GAS, _AUDIT_GAS = 135_000, 9_000, 28_000, 485_000
+_LANE_PARENTS = 2
+_LEAST_DRAW_PERIOD_S = LEAST_WINDOW_S / 2
 _SPARSE = ("demo", "sparseloco")
 
 
@@ -33,16 +40,20 @@ class ForecastInputs:
 class Forecast:
     """The cost of one sync interval: a round, or a step for a method that merges every step."""
 
+    layout: MergeLayout
     update_bytes: float
     received_bytes: float
-    """What one solver must fetch, in sequence, before it can continue."""
+    """What a lane's solver fetches, if it takes no group and no shard."""
+    merger_bytes: float
+    """What a solver fetches if it takes one of each too."""
+    seat_bytes: float
+    """What a verifier fetches, as it screens every update and replays every merge."""
     training_s: float
     transfer_s: float
     seconds: float
     gas: float
-    lane_stake: float
-    merge_stake: float
-    """Both in units of work."""
+    stake: float
+    """The collateral of a solver, whatever tasks it takes, in units of work."""
 
     @property
     def utilisation(self) -> float:
@@ -52,25 +63,35 @@ class Forecast:
 def forecast(given: ForecastInputs, training: TrainingTable) -> Forecast:
     """For `ddp`, `demo`, `fedavg`, `diloco` and `sparseloco`. Forwarding is taken to be spread over all solvers."""
     lanes, steps = training.lanes, 1 if training.method in ("ddp", "demo") else training.steps
-    update, groups = given.weights * bits_per_weight(training) / 8, math.ceil(lanes / MAX_FAN_IN)
-    # In a tree, a solver replays the root from the groups' sums. They are dense, with counts if updates are sparse.
-    sums = groups * given.weights * (8 if training.method in _SPARSE else 4) if groups > 1 else 0
-    received = (math.ceil(lanes / groups) - 1) * update + sums
-    # An update also passes through a verifier, as solvers have no open port.
-    transfer_s = (received + update if lanes > 1 else received) * 8 / (given.link_mbit * 1e6)
-    work, merges = given.step_work * steps, groups + 1 if groups > 1 else 1
+    update = given.weights * bits_per_weight(training) / 8
+    step = given.weights * TERNARY_BITS / 8 if training.method in _SPARSE else update
+    layout = layout_for(lanes, update, step)
+    fetched = layout.fetched_bytes(update, step)
+    # Solvers have no open port, so each output first goes to a verifier: an update, a group's mean and a shard.
+    uploaded = (update if lanes > 1 else 0) + (step + step / layout.shards if layout.groups else 0)
+    transfer_s = (sum(fetched) + uploaded) * 8 / (given.link_mbit * 1e6)
+    work = given.step_work * steps
     training_s = work / given.units_per_second
-    inputs = lanes * (_LANE_INPUTS + 1) + merges * _MERGE_INPUTS
+    seconds = training_s * (1 + _STORING_SHARE) + _LEVEL_S * len(fetched) + transfer_s
     return Forecast(
+        layout=layout,
         update_bytes=update,
-        received_bytes=received,
+        received_bytes=fetched[-1],
+        merger_bytes=sum(fetched),
+        seat_bytes=lanes * update + ((layout.groups + 1) * step if layout.groups else 0),
         training_s=training_s,
         transfer_s=transfer_s,
-        seconds=training_s * (1 + _STORING_SHARE) + _FIXED_S + transfer_s,
-        gas=(lanes + merges) * (TASK_GAS + DEFAULT_REPLAYED_SHARE * AUDIT_GAS) + inputs * INPUT_GAS,
-        lane_stake=STAKE_PER_WORK * work,
-        merge_stake=STAKE_PER_WORK * work,
+        seconds=seconds,
+        gas=_claims_gas(layout) + ROUND_GAS * min(seconds / _LEAST_DRAW_PERIOD_S, 1),
+        stake=STAKE_PER_WORK * work,
     )
+
+
+def _claims_gas(layout: MergeLayout) -> float:
+    """Each task is one `solve`, and only those that the beacon picks need a draw."""
+    parents = layout.lanes * (_LANE_PARENTS + 1) + (layout.groups + 1) * layout.shards + 1
+    each = _SOLVE_GAS + _SETTLE_GAS + DEFAULT_REPLAYED_SHARE * _AUDIT_GAS
+    return (layout.lanes + layout.tasks) * each + parents * _PARENT_GAS
 
 
 def bits_per_weight(training: TrainingTable) -> float:

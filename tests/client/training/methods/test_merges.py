@@ -6,6 +6,8 @@ import pytest
 from assay.config.job_file import load_job
 from assay.config.method_defaults import MAX_FAN_IN
 from assay.training.compile_job import compile_job
+from assay.training.learning_rate_schedule import learning_rates
+from assay.training.methods.parts.position import SCHEDULE_SPECS
 from assay.training.plans.local_runner import run_plan
 from assay.util.defaults import MAX_LANES
 from assay.util.errors import InputError
@@ -47,6 +49,12 @@ def norm(vector):
     return np.linalg.norm(vector.astype(np.float64))
 
 
+def least_median(compiled, merge, round_):
+    """A merge's schedule holds the floor for a walk of length 1."""
+    training, schedule = compiled.job.training, compiled.plan_builder.constants[merge.inputs[-2].root]
+    return float(schedule[len(SCHEDULE_SPECS)]) * norm(learning_rates(training).reshape(training.rounds, -1)[round_])
+
+
 class Round:
     """The first round's merges, on updates of the test's choosing. Each is one vector, or ABSENT."""
 
@@ -54,10 +62,9 @@ class Round:
         self.compiled, self.machine, self.random = compiled, machine, np.random.default_rng(0)
         self.weights = flat(compiled.first_weights)
         self.velocity = self.update(1)
-        self.tasks = compiled.plan.tasks[
-            compiled.job.training.lanes : compiled.plan_builder.labels.index("round 2, lane 1")
-        ]
-        self.least_median = float(compiled.plan_builder.constants[self.tasks[0].inputs[-1].root][0])
+        after = list(compiled.plan_builder.labels).index("round 2, lane 1")
+        self.tasks = [compiled.plan.tasks[each] for each in range(compiled.job.training.lanes, after)]
+        self.least_median = least_median(compiled, self.tasks[0], 0)
 
     def update(self, length):
         direction = self.random.normal(size=self.weights.shape)
@@ -71,17 +78,16 @@ class Round:
     def merge(self, updates, velocity=None):
         """The new weights and the new momentum."""
         plan_builder = self.compiled.plan_builder
-        made = {lane: self.bundle(each) for lane, each in enumerate(updates) if each is not ABSENT}
+        made = {lane: [self.bundle(each)] for lane, each in enumerate(updates) if each is not ABSENT}
         for task in self.tasks:
             is_made = [each.origin is Origin.OUTPUT and each.source in made for each in task.inputs]
             pairs = list(zip(task.inputs, is_made, strict=True))
-            inputs = [made[each.source] if found else plan_builder.constants[each.root] for each, found in pairs]
-            presence = sum((found or each.origin is Origin.CONSTANT) << at for at, (each, found) in enumerate(pairs))
+            inputs = [made[x.source][x.output] if found else plan_builder.given(task.index, x) for x, found in pairs]
+            presence = sum((found or each.origin is not Origin.OUTPUT) << at for at, (each, found) in enumerate(pairs))
             if task is self.tasks[-1]:
                 inputs[1] = self.bundle(self.velocity if velocity is None else velocity)
             computation = Computation.of(plan_builder.recipes[task.recipe].stages, inputs, presence)
-            outputs = self.machine.advance(computation, [], range(1))
-            made[task.index] = outputs[0]
+            outputs = made[task.index] = self.machine.advance(computation, [], range(1))
         return [flat(each) for each in outputs]
 
     def mean(self, updates):
@@ -167,12 +173,12 @@ def test_one_of_two_lanes_cannot_shrink_the_other_to_nothing(job, machine, lengt
 
 def test_the_least_median_is_of_the_size_of_each_rounds_honest_updates(job):
     compiled, norms = job(2, rounds=4, steps=16), {}
-    machine, constants = ExactMachine(open_backend("cpu")), compiled.plan_builder.constants
+    machine = ExactMachine(open_backend("cpu"))
     run_plan(
         compiled.plan_builder, machine, compiled.outcome.model, lambda t, x: norms.update({t.index: norm(flat(x[0]))})
     )
-    for merge in compiled.plan.tasks[2::3]:
-        least, *_ = constants[merge.inputs[-1].root]
+    for round_, merge in enumerate(list(compiled.plan.tasks)[2::3]):
+        least = least_median(compiled, merge, round_)
         assert all(0.7 * least < norms[each.source] < 4 * least for each in merge.inputs[2:4])
 
 
@@ -185,26 +191,34 @@ def test_a_tree_weighs_each_group_by_the_updates_that_it_kept(job, machine):
         assert_near(actual, expected)
 
 
-def test_groups_take_a_quorum_of_updates_and_the_root_needs_every_group(job):
+def test_lanes_that_are_most_of_one_group_gain_no_more_than_twice_the_other_groups_norm(job, machine):
+    round_ = Round(job(9, fan_in=3), machine)
+    a, b, false = (round_.update(each) for each in (10, 12, 1e6))
+    assert_near(round_.mean([false] * 3 + [a] * 3 + [b] * 3), (a + b + false * np.float32(24e-6)) / 3)
+
+
+def test_groups_take_a_quorum_of_updates_and_what_follows_needs_every_group(job):
     compiled = job(8, fan_in=3)
-    *groups, root = compiled.plan.tasks[8:12]
-    assert compiled.plan_builder.labels[8:12] == [*(f"round 1, group {n} merge" for n in (1, 2, 3)), "round 1, merge"]
+    *groups, shard, last = (compiled.plan.tasks[each] for each in range(8, 13))
+    names = [*(f"group {n} merge" for n in (1, 2, 3)), "shard 1 merge", "merge"]
+    assert list(compiled.plan_builder.labels)[8:13] == [f"round 1, {each}" for each in names]
     offered = [[each.source for each in task.inputs if each.need is Need.OPTIONAL] for task in groups]
     assert (offered, [task.quorum for task in groups]) == ([[0, 1], [2, 3, 4], [5, 6, 7]], [2, 2, 2])
-    assert [(x.source, x.need, x.tolerant) for x in root.inputs[2:-1]] == [
-        (n, Need.REQUIRED, False) for n in (8, 9, 10)
-    ]
+    edges = [(x.source, x.need, x.tolerant) for x in (*shard.inputs, *last.inputs) if x.origin is Origin.OUTPUT]
+    assert edges == [(n, Need.REQUIRED, False) for n in (8, 9, 10, 11)]
 
 
 def test_more_lanes_than_a_task_has_inputs_train_to_their_mean(job, machine):
     compiled, updates = job(MAX_INPUTS + 1, rounds=1, steps=1), []
-    assert [label.endswith("merge") for label in compiled.plan_builder.labels] == [False] * 65 + [True] * 3
+    labels = list(compiled.plan_builder.labels)
+    assert [label.endswith("merge") for label in labels] == [False] * 65 + [True] * 8
+    assert sum("shard" in label for label in labels) > 1
     run = run_plan(compiled.plan_builder, machine, compiled.outcome.model, lambda _, x: updates.append(flat(x[0])))
     moved = flat(compiled.first_weights) - flat(run.bundle)
     assert_near(moved, np.mean(updates[:65], axis=0) * (1 + MOMENTUM) * RATE)
 
 
-@pytest.mark.parametrize(("lanes", "merges"), [(MAX_FAN_IN, 1), (MAX_FAN_IN + 1, 3), (MAX_LANES, 19)])
+@pytest.mark.parametrize(("lanes", "merges"), [(MAX_FAN_IN, 1), (MAX_FAN_IN + 1, 7), (MAX_LANES, 73)])
 def test_any_number_of_lanes_gives_a_valid_plan(job, lanes, merges):
     assert len(Plan.decode(job(lanes, rounds=1, steps=1).plan.encode()).tasks) == lanes + merges
 

@@ -9,11 +9,13 @@ from assay.config.job_file import TrainingTable, load_job
 from assay.config.method_defaults import UNSPLIT
 from assay.training.compile_job import compile_job
 from assay.training.init_job import init_job
-from assay.training.methods.cost_forecast import MOST_TASK_WORK, ForecastInputs, forecast
+from assay.training.methods.cost_forecast import ForecastInputs, forecast
 from assay.training.methods.recommendation import advise
 from assay.training.plans.local_runner import run_plan
+from assay.training.plans.plan_builder import Output
 from assay.training.run_job import run_job
 from assay.util.errors import InputError
+from assay_engine.validation import signature_bytes
 from assay_protocol import codec
 from assay_protocol.store import BUNDLE
 from helpers.command_line import User
@@ -113,6 +115,27 @@ def test_the_forecast_misses_the_measured_utilisation_by_the_error_that_the_manu
     assert figures("scale.md", row) == [[round(found, 1)], [round(found - measured, 1)]]
 
 
+def thousand_lanes(lanes=1000):
+    training = TrainingTable(method="sparseloco", top_k=64, lanes=lanes, rounds=1, steps=100)
+    return forecast(ForecastInputs(10**9, step_work=600_000, units_per_second=100_000), training)
+
+
+def test_the_manual_gives_the_forecast_for_a_thousand_lanes():
+    found, (*_, (percent,)) = thousand_lanes(), figures("scale.md", "1B, 1,000 lanes, 10 min, `sparseloco`, top 64")
+    assert found.training_s == 600
+    assert round(100 * found.utilisation, 1) == percent >= 80
+    assert (found.received_bytes, found.stake) == (thousand_lanes(64).received_bytes, thousand_lanes(64).stake)
+
+
+def test_the_forecast_has_the_tasks_and_the_shards_bytes_of_a_real_plan():
+    module, options = Toy([(512, 512)]), {"method": "sparseloco", "top_k": 64, "lanes": 64, "rounds": 1, "steps": 1}
+    plan_builder, _, training = toy_plan(module, **options)
+    found = forecast(ForecastInputs(sum(each.numel() for each in module.parameters()), 1), training)
+    shards = [Output(at, 0) for at, label in enumerate(plan_builder.labels) if "shard" in label]
+    assert (len(plan_builder.tasks) - 64, len(shards)) == (found.layout.tasks, found.layout.shards)
+    assert signature_bytes(list(map(plan_builder.specs_of, shards))) == pytest.approx(found.received_bytes, rel=0.03)
+
+
 def test_slower_links_and_more_lanes_get_sparser_updates_and_longer_rounds():
     def advice(link_mbit, lanes=8):
         return advise(ForecastInputs(WHOLE.weights, WHOLE.step_work, link_mbit, WHOLE.units_per_second), lanes, 20_000)
@@ -132,7 +155,7 @@ def test_dearer_gas_gets_longer_rounds_of_the_same_steps_in_all(lanes):
     cheap, dear = (advise(WHOLE, lanes, 2000, each) for each in (0, 0.04))
     assert cheap.steps < dear.steps
     assert "gas" in dear.reason
-    assert dear.steps * WHOLE.step_work > 4 * 450_000 * 0.04
+    assert dear.steps * WHOLE.step_work > 4 * 220_000 * 0.04
     assert all(2000 <= each.rounds * each.steps < 2000 + each.rounds for each in (cheap, dear))
 
 
@@ -142,7 +165,7 @@ def test_dearer_gas_gets_longer_rounds_of_the_same_steps_in_all(lanes):
 def test_what_is_recommended_is_a_job_that_nodes_take(lanes, total_steps, link_mbit):
     found = advise(ForecastInputs(LORA.weights, LORA.step_work, link_mbit), lanes, total_steps)
     keys = {"method": found.method, "rounds": found.rounds, "steps": found.steps, **found.options}
-    assert TrainingTable(lanes=lanes, batch_size=1, **keys).steps * LORA.step_work < MOST_TASK_WORK
+    assert TrainingTable(lanes=lanes, batch_size=1, **keys).steps * LORA.step_work / LORA.units_per_second <= 6 * 3600
 
 
 def test_init_and_quote_recommend_by_the_lanes_links(tmp_path, monkeypatch):

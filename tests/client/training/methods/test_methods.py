@@ -118,8 +118,10 @@ def test_powersgd_trains_a_matrix_whose_first_gradient_is_zero():
 @pytest.mark.parametrize("method", UNSPLIT)
 def test_a_tree_of_merges_gives_the_model_that_one_merge_does(method):
     one, tree = (toy_plan(method=method, lanes=5, rounds=2, steps=2, fan_in=each)[:2] for each in (None, 3))
-    assert sum("group 2" in label for label in tree[0].labels) == len(tree[0].tasks) - len(one[0].tasks) >> 1 > 0
-    assert distance(trained(*tree), trained(*one)) < 0.03
+    assert 3 * sum("group 2" in label for label in tree[0].labels) == len(tree[0].tasks) - len(one[0].tasks) > 0
+    # Compressed means are compressed again. In DeMo that turns a few signs, each of which is a whole step.
+    most = {"streaming-diloco": 0.05, "sparseloco": 0.05, "demo": 0.5}.get(method, 1e-4)
+    assert distance(trained(*tree), trained(*one)) < most
 
 
 @pytest.mark.full

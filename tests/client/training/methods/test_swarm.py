@@ -63,9 +63,9 @@ def test_cutting_a_module_changes_no_bit(shared, own):
 @pytest.mark.parametrize(
     ("merge", "shared"),
     [
-        ("sparseloco", {"lanes": 3, "rounds": 3}),
+        ("sparseloco", {"lanes": 3, "rounds": 5}),
         ("sparseloco", {"lanes": 2, "steps": 1, "top_k": 64, "optimiser": "adamw", "error_decay": 0.5}),
-        ("demo", {"lanes": 3}),
+        ("demo", {"lanes": 3, "rounds": 4}),
         ("demo", {"lanes": 2, "bits": 1, "top_k": 8}),
     ],
 )

@@ -190,7 +190,7 @@ def test_its_json_has_a_repair_for_each_machine_and_layouts_for_fewer(tmp_path):
     fewer = report["fewer_machines"]
     assert [(len(each["lost"]), each["layout"]["training"]["lanes"]) for each in fewer] == [(1, 2), (2, 1), (3, 1)]
     assert not any(place["machine"] in each["lost"] for each in fewer for place in each["layout"]["placement"])
-    assert "only 24 steps may be unsettled at once, so after those a round takes about 15 min" in report["warnings"][1]
+    assert not any("unsettled" in each for each in report["warnings"])
 
 
 @pytest.mark.full
