@@ -10,7 +10,7 @@ from assay.training.methods.parts.ternary_codec import TERNARY_BITS
 from assay.training.plans.deadlines import LEAST_WINDOW_S
 from assay.training.plans.stakes import STAKE_PER_WORK
 from assay_engine.compiler.top_k import MAX_ROW
-from assay_protocol.pricing import ROUND_GAS
+from assay_protocol.pricing import AUDIT_GAS, INPUT_GAS, ROUND_GAS, SAMPLE_GAS, TASK_GAS
 
 HOME_MBIT = 100.0
 CORE_UNITS_PER_SECOND = 400.0
@@ -18,9 +18,6 @@ CORE_UNITS_PER_SECOND = 400.0
 # Rounded up from the smaller measured run: hashing and storing, and for each level of merges, loading, merging and
 # waiting for blocks.
 _STORING_SHARE, _LEVEL_S = 0.035, 4.0
-# From a job of eight lanes on anvil: a `solve` with no parent, each parent, a claim's share of a batch's settlement,
-# and an audit's draw, attestation and conclusion.
-_SOLVE_GAS, _PARENT_GAS, _SETTLE_GAS, _AUDIT_GAS = 135_000, 9_000, 28_000, 485_000
 _LANE_PARENTS = 2
 _LEAST_DRAW_PERIOD_S = LEAST_WINDOW_S / 2
 _SPARSE = ("demo", "sparseloco")
@@ -88,10 +85,10 @@ def forecast(given: ForecastInputs, training: TrainingTable) -> Forecast:
 
 
 def _claims_gas(layout: MergeLayout) -> float:
-    """Each task is one `solve`, and only those that the beacon picks need a draw."""
+    """Each task is one `solve`, which reads its parents' claims. Only those that the beacon picks need a draw."""
     parents = layout.lanes * (_LANE_PARENTS + 1) + (layout.groups + 1) * layout.shards + 1
-    each = _SOLVE_GAS + _SETTLE_GAS + DEFAULT_REPLAYED_SHARE * _AUDIT_GAS
-    return (layout.lanes + layout.tasks) * each + parents * _PARENT_GAS
+    each = TASK_GAS + DEFAULT_REPLAYED_SHARE * (SAMPLE_GAS + AUDIT_GAS)
+    return (layout.lanes + layout.tasks) * each + parents * INPUT_GAS
 
 
 def bits_per_weight(training: TrainingTable) -> float:
