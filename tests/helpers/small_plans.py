@@ -22,10 +22,10 @@ def program(function, inputs, state=()):
     return graph.finish(function(*graph.state, *graph.inputs[:-1], graph.inputs[-1][0]))
 
 
-def covered(plan_builder, voidable_work):
+def covered(plan_builder, displaced_work):
     """Raises every task's stake alike."""
-    for index in range(len(plan_builder.tasks)):
-        plan_builder.cover(index, voidable_work)
+    for index in range(len(plan_builder.leaves)):
+        plan_builder.cover(index, displaced_work)
     return plan_builder
 
 

@@ -33,9 +33,9 @@ def loss(module, rows):
     return sum((x - aim).square().sum() for x, aim in zip(module.parameters(), aims, strict=True)) * 0.005
 
 
-def toy_plan(module=None, *, screened=False, fan_in=None, objective=loss, **options):
+def toy_plan(module=None, *, screened=False, fan_in=None, objective=loss, hardware=None, **options):
     """The plan's builder, the outcome and the settings."""
-    plan_builder, training = PlanBuilder(), assay.Training(**TRAINING | options)
+    plan_builder, training = PlanBuilder(hardware=hardware), assay.Training(**TRAINING | options)
     workload = TensorWorkload(Learner(module or Toy(), objective), _columns(DATA))
     tree = {"fan_in": fan_in} if fan_in else {}
     return plan_builder, write_tasks(plan_builder, workload, training, screened=screened, **tree), training

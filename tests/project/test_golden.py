@@ -5,6 +5,7 @@ import re
 import shutil
 import tarfile
 
+import numpy as np
 import pytest
 import torch
 
@@ -16,10 +17,14 @@ from assay.devnet.run import DevnetNodes, start
 from assay.market.manifest import Manifest
 from assay.models.provenance import read_record
 from assay.training.federation.lane_card import read_card
+from assay.training.methods.parts import position, step_program
+from assay.training.methods.parts.step_graph import SCHEDULE_INPUT
+from assay.training.methods.parts.tensor_stacks import concatenated
 from assay.training.placement.machines_file import load_machines
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_engine.errors import MalformedError
+from assay_engine.tensor import DType
 from assay_protocol import codec
 from assay_protocol.computation import Computation, ExactMachine, segment_ends
 from assay_protocol.plan import Origin, decode_recipe
@@ -66,14 +71,29 @@ def test_a_stored_plan_gives_its_pinned_model(golden, backend):
     assert f"0x{bundle_root(outputs[task][output]).hex()}" == roots["model"]
 
 
-def test_a_job_file_gives_its_pinned_model(golden):
-    """It may compile to a new plan, whose stakes and periods follow the contracts of the day."""
-    job, roots = load_job(golden / "job.toml"), roots_in(golden)
+def test_a_job_file_gives_its_pinned_model_from_the_same_rows_and_rates(golden, monkeypatch):
+    """It compiles to a new plan, whose programs work out their own. Here they look up those of the stored plan."""
+    job, roots, store = load_job(golden / "job.toml"), roots_in(golden), Store(golden, None)
+    tasks = store.find(PLAN, bytes.fromhex(roots["plan"])).tasks
+    rows, rates, _ = zip(
+        *(store.find(BUNDLE, x.inputs[SCHEDULE_INPUT].root) for x in tasks if not x.quorum), strict=True
+    )
+    by_step = np.reshape(rows, (job.training.rounds, job.training.lanes, job.training.steps, -1)).swapaxes(1, 2)
+
+    def looked_up(table, dtype, indices):
+        return concatenated([indices.graph.full(each, dtype, (1,)) for each in table.tolist()], 0).take(indices)
+
+    monkeypatch.setattr(position, "places_at", lambda _order, _seed, at: looked_up(by_step.ravel(), DType.I64, at))
+    monkeypatch.setattr(
+        position, "rate_at", lambda at, *_: looked_up(np.ravel(rates[:: job.training.lanes]), DType.F32, at)
+    )
+    monkeypatch.setattr(step_program, "cached", lambda _, build: build())
     assert assay.run_job(job).model_root == roots["model"] == read_record(golden / "assay.json")["model_root"]
 
 
 def test_a_description_a_lane_and_a_sealed_value_open(golden):
-    assert Manifest.model_validate_json((golden / "manifest.json").read_bytes()).name == "model on text.txt"
+    manifest = Manifest.model_validate_json((golden / "manifest.json").read_bytes())
+    assert (manifest.name, manifest.rounds, manifest.spots[-1].label) == ("model on text.txt", 2, "round 2, merge")
     data = BUNDLE.decode(codec.view((golden / "lane/data").read_bytes()))
     assert bundle_root(data) == read_card(golden / "lane/card.json").root
     assert codec.unpack((golden / "sealed").read_bytes(), bytes(range(32))) == b"a sealed value"

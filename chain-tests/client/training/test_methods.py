@@ -67,6 +67,35 @@ def test_a_lie_is_convicted_and_the_network_reaches_the_root_of_one_machine(netw
     assert model_root(market, outcome) == run_plan(plan_builder, honest(), outcome.model).root
 
 
+@pytest.mark.parametrize("method", ["diloco", pytest.param("streaming-diloco", marks=pytest.mark.full)])
+def test_a_job_whose_rounds_repeat_by_a_rule_reaches_the_root_of_one_machine(network, tmp_path, method):
+    plan_builder, outcome = plan(method, rounds=6)
+    market = Marketplace(network, tmp_path, plan_builder)
+    assert (market.terms.repeats, market.terms.tasks) == (3, 2 * len(market.plan.leaves))
+    market.finish(market.verifier(), market.solver(), market.solver())
+
+    assert [each.status for each in market.state.attempts.values()] == [Status.SETTLED] * market.terms.tasks
+    assert market.job.is_finished
+    assert model_root(market, outcome) == run_plan(plan_builder, honest(), outcome.model).root
+
+
+def test_a_lie_in_a_repeat_is_convicted_like_any_other(network, tmp_path):
+    plan_builder, outcome = plan("diloco", rounds=5)
+    market = Marketplace(network, tmp_path, plan_builder)
+    task = plan_builder.labels.index("round 3, lane 1")
+    assert market.plan.rule.repeat_of(task) == 1
+    verifier, cheat = market.verifier(), cheat_in(market, task)
+    others = market.solver(decide=roles.taking(solver.decide, lambda _, each: each.index < task))
+    market.finish(verifier, others, cheat, until=market.has_claim(task))
+    false = market.job.latest[task]
+    market.run(cheat, verifier, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
+    market.finish(verifier, market.solver(account=others.account))
+
+    (dispute,) = market.state.disputes.values()
+    assert (dispute.claim, dispute.outcome) == (false.id, Outcome.DEFENDER_WRONG)
+    assert model_root(market, outcome) == run_plan(plan_builder, honest(), outcome.model).root
+
+
 def test_a_slow_lane_holds_nobody_up_and_its_run_can_be_repeated(network, tmp_path):
     plan_builder, outcome = plan("async-diloco", rounds=3, speeds=[2, 1])
     market = Marketplace(network, tmp_path, plan_builder)

@@ -10,6 +10,7 @@ from itertools import accumulate
 
 from assay_engine.isa import Instruction
 from assay_engine.program import Program, renumbered
+from assay_engine.tensor import DType
 
 
 def recomputing(program: Program, forward: int) -> tuple[Program, dict[int, int]]:
@@ -67,7 +68,9 @@ def _cuts(program: Program, last_read: list[int]) -> list[int]:
     crossing = list(accumulate(changes))[:forward]
     wanted = {read for each in program.instructions[forward:] for read in each.trace_reads}
     held = list(accumulate((size * (index in wanted) for index, size in enumerate(sizes)), initial=0))
-    narrow = sorted(crossing)[forward // 10]
+    # The integers that pick a batch come first, and say nothing of how narrow the model is.
+    start = next((index for index, each in enumerate(program.body[:forward]) if each.spec.dtype is DType.F32), 0)
+    narrow = sorted(crossing[start:])[(forward - start) // 10]
     span_bytes = math.isqrt(held[-1] * narrow) + 1
 
     cuts = [0]

@@ -13,6 +13,11 @@ STAKE_PER_WORK = 40
 STAKE_PER_DISPLACED_WORK = 4
 
 
+def paid_for(leaves: Sequence[Task]) -> int:
+    """The work that a plan's least stake pays to have done again."""
+    return STAKE_PER_WORK * max(each.work for each in leaves) // STAKE_PER_DISPLACED_WORK
+
+
 def others_work_after(
     leaves: Sequence[Task], rule: Rule, holders: Mapping[int, tuple[Hashable, Hashable]]
 ) -> dict[int, int]:
@@ -38,7 +43,7 @@ def others_work_after(
 
 def redo_tasks(leaves: Sequence[Task], rule: Rule, lane_of: Callable[[int], int | None], lanes: int) -> int:
     """The most consecutive tasks that a quarter of a stake always pays for, apart from those of any one lane."""
-    budget = STAKE_PER_WORK * max(each.work for each in leaves) // STAKE_PER_DISPLACED_WORK
+    budget = paid_for(leaves)
     most = tasks = len(leaves) + rule.added
     for first in (rule.tasks_of(each)[0] for each in range(len(leaves))):
         total, own = 0, [0] * lanes

@@ -38,7 +38,7 @@ class Claim:
     def __init__(self, plan_builder, task, outputs):
         self.program, self.outputs = plan_builder.programs[task.screen], outputs[task.index]
         self.inputs = [
-            outputs[each.source][each.output] if each.origin is Origin.OUTPUT else plan_builder.constants[each.root]
+            outputs[each.source][each.output] if each.origin is Origin.OUTPUT else plan_builder.given(task.index, each)
             for each in task.inputs
         ]
         self.start, self.published = self.inputs[0], self.outputs[0]

@@ -192,7 +192,8 @@ def test_a_screen_judges_an_update_on_its_lanes_own_rows(tmp_path, options):
     run_plan(plan_builder, REFERENCE, job.outcome.model, lambda task, outputs: made.update({task.index: outputs}))
     task = plan_builder.tasks[plan_builder.labels.index("round 2, lane 2")]
     inputs = [
-        made[x.source][x.output] if x.origin is Origin.OUTPUT else plan_builder.constants[x.root] for x in task.inputs
+        made[x.source][x.output] if x.origin is Origin.OUTPUT else plan_builder.given(task.index, x)
+        for x in task.inputs
     ]
     honest = made[task.index]
     if options is DIPACO:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from assay.bench.placement import every_shape, exhaustive, round_robin, uneven_network
-from assay.config.job_file import MAX_LANE_ROUNDS, TrainingTable
+from assay.config.job_file import MAX_LANE_TASKS, TrainingTable
 from assay.training.placement.links import LinkMatrix, links_between
 from assay.training.placement.planner import NoLayoutError, PipelineLayout, Planner, with_layout
 from assay.training.placement.repair import MAX_MOVES, repair
@@ -189,7 +189,7 @@ def test_a_layout_that_only_seemed_to_fit_is_not_offered():
 
 
 def test_it_offers_no_more_lanes_than_a_job_may_have_tasks_for():
-    training, network = TrainingTable(method="swarm", steps=5, rounds=MAX_LANE_ROUNDS // (2 * 35)), network_of([9] * 6)
+    training, network = TrainingTable(method="swarm", steps=5, rounds=MAX_LANE_TASKS // (2 * 35)), network_of([9] * 6)
     assert Planner(Underestimated(1), SWARM).best(network).grid.shape == (3, 2)
     assert Planner(Underestimated(1), training).best(network).grid.shape == (2, 2)
     assert Planner(Underestimated(1), SWARM, max_lanes=1).best(network).grid.shape == (1, 2)

@@ -156,7 +156,10 @@ class Timeline:
 
         A stake covers other solvers' work only where they must build on a claim that they can neither check nor
         tolerate. If the plan `is_strict` that is all work. In a pipeline, whose tasks have these `stages`, it is that
-        of the lane's other stages. If the method `can_redo`, a public job of few lanes may run its newest tasks again.
+        of the lane's other stages. It covers what one solver does in a challenge window at most, so that it grows with
+        neither the lanes nor the stages.
+
+        If the method `can_redo`, a public job of few lanes may run its newest tasks again.
         """
         plan_builder, training = self._plan_builder, self._context.training
         leaves, lanes = plan_builder.leaves, [lane for _, lane in plan_builder.leaf_places]
@@ -167,11 +170,9 @@ class Timeline:
             holders = {index: (None, lane) for index, lane in enumerate(lanes)}
         elif stages:
             holders = {index: (lanes[index], stage) for index, stage in stages.items()}
-        # The others are the rest of the stages, or the rest of the lanes and a merger.
-        others = training.stages - 1 if stages else training.lanes
-        most = others * work_in_window(plan_builder.demands, plan_builder.hardware)
+        most, paid = work_in_window(plan_builder.demands, plan_builder.hardware), stakes.paid_for(leaves)
         for index, work in stakes.others_work_after(leaves, plan_builder.rule, holders).items():
-            plan_builder.cover(index, min(work, most))
+            plan_builder.cover(index, max(min(work, most) - paid, 0))
         keeps_work = any(each.tolerant for leaf in leaves for each in leaf.inputs)
         if can_redo and keeps_work and 1 < training.lanes <= MAX_REDONE_LANES and not plan_builder.is_gated:
             plan_builder.redo_tasks = stakes.redo_tasks(leaves, plan_builder.rule, lanes.__getitem__, training.lanes)
