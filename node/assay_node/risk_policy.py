@@ -75,7 +75,7 @@ class Policy:
     def objection_to_plan(self, job: Job, plan: Plan) -> str | None:
         terms, pay = job.terms, job.terms.rate * plan.work
         # A stalled checkpoint can cost as long as replaying up to it, and then that replay is still to do.
-        audit_s = 2 * Hardware().paced.compute_s(plan.peak.work) + MARGIN_S + OUTAGE_S + self.away_s
+        audit_s = 2 * Hardware(terms.speed).paced.compute_s(plan.peak.work) + MARGIN_S + OUTAGE_S + self.away_s
         if job.funded < _least_escrow(job, plan):
             return "its escrow does not cover its plan"
         if max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay:

@@ -18,6 +18,7 @@ from assay_protocol.contract_records import NOBODY, Job
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.hardware import USUAL_PRODUCTS, Hardware
 from assay_protocol.peer_addresses import Contact
+from assay_protocol.plan import Plan
 from assay_protocol.pricing import Demand
 from assay_protocol.snapshot import Snapshot
 from helpers.in_process_market import honest
@@ -106,6 +107,12 @@ def test_a_node_passes_over_a_job_that_asks_for_more_than_it_has_but_leaves_none
     assert view.declined.get(1, "").startswith(reason or "")
     job.seats[ME] = SimpleNamespace()
     assert view_of(job, Hardware(300, 100)).candidates == [job]
+
+
+def test_a_task_for_a_gpu_is_judged_at_the_speed_that_its_job_asks_for():
+    plan = Plan((replace(BUILDER.plan().leaves[0], work=10**7, exposure=10**8),))
+    jobs = (Job(1, ME, TERMS._replace(speed=speed), NOW, "catalogue", 10**30) for speed in (20_000, 40))
+    assert [Policy().objection_to_plan(each, plan) for each in jobs] == [None, "an audit might not be done in time"]
 
 
 def test_a_long_plan_takes_the_place_of_its_leaves():

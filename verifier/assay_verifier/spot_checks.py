@@ -5,9 +5,9 @@ from fractions import Fraction
 
 from assay_node.decision_inputs import View
 from assay_node.disputes import check_attestation, check_claim
+from assay_node.profitability import CHEAP_SHARE
 from assay_node.replay_requests import Replay
 from assay_node.task_runner import ReplayInputs
-from assay_node.task_selection import CHEAP_SHARE
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, Job, Status
 from assay_protocol.lane_access import can_replay

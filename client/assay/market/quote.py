@@ -16,6 +16,7 @@ from assay.training.methods.cost_forecast import HOME_MBIT, ForecastInputs
 from assay.training.methods.recommendation import GAS_SHARE, Advice, advise
 from assay.training.plans.plan_builder import Output
 from assay.util.amounts import TOKEN, as_amount, round_tokens
+from assay.util.units import show_period
 from assay.util.validation import Amount
 from assay_engine.encoding import encode_program
 from assay_engine.validation import signature_bytes
@@ -163,6 +164,7 @@ def quote_for(prepared: "PreparedJob", conditions: MarketConditions, link_mbit: 
             *prepared.data.warnings,
             *_warnings(prepared, terms, conditions, task_gas, suggested),
             *_node_warnings(needs.nodes, conditions),
+            *_time_warnings(needs.seconds, terms),
         ],
         seconds=needs.seconds,
         solver_speed=needs.speed,
@@ -240,6 +242,13 @@ def _warnings(
     if not gas_price:
         warnings.append("Gas is not set against pay, as that needs a chain and --token-price")
     return warnings
+
+
+def _time_warnings(seconds: int, terms: JobTerms) -> list[str]:
+    if seconds <= terms.deadline:
+        return []
+    late = f"It should take {show_period(seconds)}, and would be closed unfinished after {show_period(terms.deadline)}"
+    return [f"{late}. Raise hardware.speed, or train for fewer rounds"]
 
 
 def _node_warnings(nodes: NodeCounts | None, conditions: MarketConditions) -> list[str]:

@@ -108,6 +108,12 @@ def test_a_lane_locks_one_collateral_and_one_deposit_however_many_rounds_it_has(
     assert quote_on(prepared, node()).solver_stake == quote_on(long).solver_stake == locked
 
 
+def test_a_job_that_could_not_end_by_its_deadline_is_warned_of(tmp_path):
+    long = prepared_of(tmp_path, "[hardware]\nspeed = 1\n", rounds=200_000)
+    late = ["closed unfinished after" in x.warnings[-1] for x in (quote_on(long, node(1)), quote_on(long, node(100)))]
+    assert late == [True, False]
+
+
 def test_a_private_lane_also_locks_a_deposit_for_each_round_that_has_not_settled(prepared):
     private = replace(prepared, access=replace(prepared.access, is_private=True))
     public, quote = quote_on(prepared), quote_on(private)
