@@ -64,6 +64,7 @@ contract Audits is Seats {
     /// @dev A seat could have chosen its address so as to be drawn, as it knew the seed. Other seats check its answer.
     event Foreseeable(ClaimId indexed claim);
     event Attested(ClaimId indexed claim, uint8 attestation, uint256 deadline, bytes32[] witnesses);
+    /// @param paid Who is owed the fee, or zero. The market's `FeeSettled` says whether it gets it.
     event AuditClosed(ClaimId indexed claim, address paid);
     event AttesterConvicted(ClaimId indexed claim, address indexed verifier, uint256 slashed);
 
@@ -84,7 +85,7 @@ contract Audits is Seats {
     }
 
     /// @notice Decides, from a round of the beacon that did not exist at the claim, whether and by whom it is audited.
-    /// @dev Anyone may call it. A packed claim that its seed spares needs no call, and no other can settle without one.
+    /// @dev Anyone may call it. A task's first claim needs no call if its seed spares it. No other settles without one.
     /// If the round is an audit time late, the claim is audited in full. So a beacon that stops costs nobody a deposit,
     /// and spares no cheat.
     /// The rerun of a dropped claim is attested in full by its own solver instead. So seats that drop a served claim to
@@ -151,8 +152,8 @@ contract Audits is Seats {
         if (absentee == address(0) && audit.verifier == address(0)) revert NoSeat();
     }
 
-    /// @notice Pays an attestation that has outlasted its window, or ends the audit of a claim that has fallen.
-    /// @dev No fee is paid while any of the verifier's attestations in the job is in dispute, as one stake backs them
+    /// @notice Ends an attestation that has outlasted its window, which earns its fee, or ends the audit of a claim that has fallen.
+    /// @dev None ends while any of the verifier's attestations in the job is in dispute, as one stake backs them
     /// all. Once that stake is lost they count for nothing, and each audit passes on.
     function conclude(ClaimId claim) external {
         (Audit storage audit, Attempt memory attempt) = (audits[claim], market.attemptOf(claim));
@@ -168,7 +169,8 @@ contract Audits is Seats {
 
         // The drawn verifier has its fee whoever convicts: it may have replayed, and been outrun. A dropped claim
         // pays none, as its rerun needs the fee, and a solver could drop its own claim to get its verifier two.
-        _close(claim, attempt.status == Status.Dropped || audit.isOwn ? address(0) : verifier);
+        bool isOwed = attempt.status != Status.Dropped && !audit.isOwn && (isAttested || disputes.hasLost(claim));
+        _close(claim, isOwed ? verifier : address(0));
         if (!isAttested || --collateral.open > 0) return;
         uint96 stake = collateral.stake;
         collateral.stake = 0;
@@ -178,6 +180,14 @@ contract Audits is Seats {
     /// @notice The seed for a job's claims of one draw time, or zero until the chain has their round.
     function seedAt(uint256 job, uint256 drawTime) external view returns (bytes32) {
         return beacon.seeds(_roundAt(job, drawTime));
+    }
+
+    function isUndrawn(ClaimId claim) external view returns (bool) {
+        return audits[claim].stage == Stage.None;
+    }
+
+    function verifierOf(ClaimId claim) external view returns (address) {
+        return audits[claim].verifier;
     }
 
     /// @notice The seat that is drawn for a claim and has not yet answered, or zero.

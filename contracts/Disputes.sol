@@ -205,6 +205,11 @@ contract Disputes is Seals, IDisputes {
         _send(payer, unspent);
     }
 
+    /// @inheritdoc IDisputes
+    function hasLost(ClaimId claim) external view returns (bool) {
+        return subjects[claim][0].convicted;
+    }
+
     function isDisputed(ClaimId claim, uint8 attestation) external view returns (bool) {
         return subjects[claim][attestation].open > 0;
     }

@@ -13,6 +13,7 @@ import {
     Edge,
     Entry,
     Form,
+    MAX_DOUBLINGS,
     Standing,
     Status,
     digestOf,
@@ -84,26 +85,34 @@ abstract contract Faults is Standings {
         }
     }
 
-    /// @notice Backs a convicted claim anew with the owner's collateral, for no pay. Anyone who has found it true may.
+    /// @notice Backs a convicted claim anew with the owner's collateral and a deposit, for no pay. Anyone who has found it true may.
     /// @dev A solver can lose a dispute on purpose. Work that needed its claim is void only if nobody will defend it.
     /// @param cid Where the owner serves the claim's data.
     function appeal(ClaimId id, address owner, bytes calldata cid) external returns (ClaimId appealed) {
         Branch.check();
         _checkWorker(owner);
-        uint256 job = id.jobOf();
-        Attempt memory attempt = _read(_appealable(id));
+        (uint256 job, ClaimId last) = (id.jobOf(), _appealable(id));
+        Attempt memory attempt = _read(last);
         if (block.timestamp > _terms[job].deadline + AFTERMATH) revert NotAppealable();
         appealed = id.onAppeal(++_appeals[id].count);
 
         (attempt.status, attempt.claimedAt, attempt.solver) = (Status.Claimed, uint32(block.timestamp), owner);
-        (attempt.deadline, attempt.roster) = (uint40(block.timestamp + _terms[job].window), _jobs[job].roster);
-        (attempt.form, attempt.awaitsAudit) = (Form.Unpacked, false);
+        (attempt.deadline, attempt.roster) = (uint32(block.timestamp + _terms[job].window), _jobs[job].roster);
+        // Whoever holds the job up again, with an appeal that it does not serve, pays twice what the last did.
+        uint8 doublings = _extras[last].doublings;
+        _extras[appealed].doublings = attempt.lostDeposit && doublings < MAX_DOUBLINGS ? doublings + 1 : doublings;
+        (attempt.form, attempt.awaitsAudit, attempt.owesFee) = (Form.Leased, false, false);
         (attempt.isDisputed, attempt.lostDeposit) = (false, false);
         // A job that has finished must stay so, as its shares and bonuses are being paid out.
         if (_jobs[job].closed && _jobs[job].unsettled == 0) revert NotAppealable();
-        attempt.sequence = _back(job, owner, _amounts(appealed, attempt).stake, _collaterals[job][owner].retained);
-        _store(appealed, attempt);
-        emit Appealed(appealed, owner, msg.sender, block.timestamp, attempt.deadline, factsOf(attempt), cid);
+        Amounts memory amounts = _amounts(appealed, attempt);
+        _back(job, owner, amounts.stake, _collaterals[job][owner].retained);
+        attempt.sequence = ++_collaterals[job][owner].claimed;
+        _attempts[appealed] = attempt;
+        emit Appealed(
+            appealed, owner, msg.sender, block.timestamp, attempt.deadline, factsOf(attempt), amounts.deposit, cid
+        );
+        vault.lock(owner, amounts.deposit);
     }
 
     /// @notice Makes a conviction final, once a window has passed with no appeal. It voids the work that needed the claim.
@@ -135,12 +144,11 @@ abstract contract Faults is Standings {
         (uint128 stake, uint128 retained) = (collateral.stake, collateral.retained);
         (collateral.stake, collateral.retained, collateral.isConvicted, collateral.isAtFault) = (0, 0, true, true);
         emit CollateralSet(job, attempt.solver, 0, 0);
+        Progress storage progress = _progress[job];
+        progress.compensation += bounty = stake / 4;
         _convict(id, attempt, stake);
         if (stake == 0) return 0;
 
-        bounty = stake / 4;
-        Progress storage progress = _progress[job];
-        progress.compensation += bounty;
         if (_terms[job].redoTasks > 0) {
             // An earlier `redo` was paid for by another stake, and must not spread this fall too.
             (progress.pausedUntil, progress.strictTo) = (uint40(block.timestamp + _terms[job].window), 0);
@@ -160,7 +168,7 @@ abstract contract Faults is Standings {
         Amounts memory amounts = _amounts(id, attempt);
         emit Dropped(id);
         _restore(id.jobOf(), 0, amounts.pay);
-        _progress[id.jobOf()].compensation += _burnDeposit(id, attempt, amounts);
+        _burnDeposit(id, attempt, amounts);
     }
 
     // Rules
@@ -168,18 +176,38 @@ abstract contract Faults is Standings {
     /// @dev Takes an attempt off its solver's collateral, which is freed with the last.
     function _end(ClaimId id, Attempt memory attempt, Status status, Amounts memory amounts) internal {
         (uint256 job, address solver) = (id.jobOf(), attempt.solver);
-        _attempts[id].status = status;
+        _attempts[id].status = attempt.status = status;
         --_jobs[job].unsettled;
         uint128 freed = attempt.form == Form.Leased && !attempt.lostDeposit ? amounts.deposit : 0;
+        if (attempt.owesFee) _settleFee(id, attempt, audits.verifierOf(id), amounts);
         Collateral storage collateral = _collaterals[job][solver];
         if (++collateral.ended == collateral.begun) {
             uint128 retained = collateral.retained;
             freed += collateral.stake;
-            (collateral.stake, collateral.retained, collateral.cleared) = (0, 0, collateral.begun);
+            (collateral.stake, collateral.retained, collateral.cleared) = (0, 0, collateral.claimed);
             emit CollateralFreed(job, solver);
             _restore(job, retained, 0);
         }
         if (freed > 0) vault.unlock(solver, freed);
+    }
+
+    /// @dev One stake backs any number of claims. If each that it doomed paid its verifier, a cheat with a seat could
+    /// drain the escrow. So those fees are paid only as far as cheats have paid for them.
+    function _settleFee(ClaimId id, Attempt memory attempt, address verifier, Amounts memory amounts) internal {
+        Progress storage progress = _progress[id.jobOf()];
+        bool isPaid = attempt.status == Status.Settled && _isSound(id, attempt);
+        if (!isPaid && progress.compensation >= amounts.auditFee) {
+            progress.compensation -= amounts.auditFee;
+            isPaid = true;
+        }
+        emit FeeSettled(id, isPaid);
+        if (isPaid) vault.reward(verifier, amounts.auditFee);
+        else _restoreFee(id, amounts);
+    }
+
+    /// @dev Whether it has kept its place, and a stake has backed it throughout.
+    function _isSound(ClaimId id, Attempt memory attempt) internal view returns (bool) {
+        return attempt.standing == Standing.Current && !_collaterals[id.jobOf()][attempt.solver].isConvicted;
     }
 
     function _restorePay(ClaimId id, Amounts memory amounts) internal {
@@ -208,8 +236,8 @@ abstract contract Faults is Standings {
 
     /// @dev A claim that had no lease has no deposit of its own. As much comes out of its solver's collateral, but no
     /// run of drops takes over an eighth of that.
-    function _burnDeposit(ClaimId id, Attempt memory attempt, Amounts memory amounts) private returns (uint128 burned) {
-        burned = amounts.deposit;
+    function _burnDeposit(ClaimId id, Attempt memory attempt, Amounts memory amounts) private {
+        uint128 burned = amounts.deposit;
         attempt.lostDeposit = _attempts[id].lostDeposit = true;
         if (attempt.form != Form.Leased) {
             Collateral storage collateral = _collaterals[id.jobOf()][attempt.solver];
@@ -240,7 +268,7 @@ abstract contract Faults is Standings {
 
     /// @dev A gate may let nobody but the dropped claim's own solver run it again. So a gated job waits one more window
     /// for a rerun to begin, and then goes on without one.
-    function _awaitsRerun(uint256 job, uint256 deadline, Status rerun) private view returns (bool) {
+    function _awaitsRerun(uint256 job, uint256 deadline, Status rerun) internal view returns (bool) {
         if (rerun == Status.Settled || !_isOpen(job)) return false;
         if (rerun == Status.Leased || rerun == Status.Claimed) return true;
         return address(_terms[job].gate) == address(0) || block.timestamp <= deadline + _terms[job].window;

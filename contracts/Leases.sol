@@ -12,6 +12,7 @@ import {
     Collateral,
     Edge,
     Form,
+    MAX_DOUBLINGS,
     MAX_INPUTS,
     MAX_OUTPUTS,
     MAX_RECIPE_BYTES,
@@ -37,7 +38,6 @@ import {Merkle} from "./libraries/Merkle.sol";
 /// @notice How an attempt begins: who may take which task, what is set aside for it, and its claim.
 abstract contract Leases is Inputs {
     uint256 public constant GATE_GAS = 200_000;
-    uint256 private constant MAX_DOUBLINGS = 16;
 
     /// @param deadline The last second to claim, or zero for a packed attempt, which is claimed already.
     /// @param facts See `factsOf`.
@@ -54,7 +54,13 @@ abstract contract Leases is Inputs {
         Amounts amounts
     );
     event Claimed(
-        ClaimId indexed claim, uint256 time, uint256 deadline, bytes32[] checkpoints, bytes32[] outputs, bytes cid
+        ClaimId indexed claim,
+        uint256 time,
+        uint256 deadline,
+        uint256 sequence,
+        bytes32[] checkpoints,
+        bytes32[] outputs,
+        bytes cid
     );
 
     error NotAdmitted(address owner);
@@ -84,14 +90,16 @@ abstract contract Leases is Inputs {
         Branch.check();
         Attempt storage attempt = _inStatus(id, Status.Leased);
         _checkWorker(attempt.solver);
-        if (_collaterals[id.jobOf()][attempt.solver].isConvicted) revert SolverConvicted();
+        Collateral storage collateral = _collaterals[id.jobOf()][attempt.solver];
+        if (collateral.isConvicted) revert SolverConvicted();
         if (block.timestamp > attempt.deadline) revert LeaseOver(attempt.deadline);
         if (checkpoints.length + 1 != attempt.segments || outputs.length != attempt.outputs) revert WrongRootCount();
 
         (attempt.status, attempt.claimedAt) = (Status.Claimed, uint32(block.timestamp));
         attempt.digest = digestOf(hashOf(outputs), attempt.solver, 0);
         attempt.statementHash = statementHash(attempt.statementHash, checkpoints, outputs);
-        (attempt.deadline, attempt.awaitsAudit) = (_announceClaim(id, checkpoints, outputs, cid), true);
+        (attempt.sequence, attempt.awaitsAudit) = (++collateral.claimed, true);
+        attempt.deadline = _announceClaim(id, attempt.sequence, checkpoints, outputs, cid);
     }
 
     /// @notice A lease and its claim at once, for a task that has had no attempt. It stores one slot.
@@ -109,7 +117,7 @@ abstract contract Leases is Inputs {
         Attempt storage stored = _attempts[id];
         (stored.status, stored.form) = (Status.Claimed, Form.Packed);
         (stored.claimedAt, stored.digest) = (uint32(block.timestamp), digest);
-        _announceClaim(id, checkpoints, outputs, cid);
+        _announceClaim(id, attempt.sequence, checkpoints, outputs, cid);
         return id;
     }
 
@@ -144,7 +152,7 @@ abstract contract Leases is Inputs {
         if (attempt.statementHash != bid.expected) revert InputsChanged(attempt.statementHash);
 
         (attempt.status, attempt.solver, attempt.roster) = (Status.Leased, bid.owner, _jobs[bid.job].roster);
-        if (!isPacked) attempt.deadline = uint40(block.timestamp + task.duration);
+        if (!isPacked) attempt.deadline = uint32(block.timestamp + task.duration);
         (attempt.work, attempt.exposure, attempt.edgesHash) = (task.work, task.exposure, edgesHashOf(inputs.edges));
         (attempt.segments, attempt.outputs, attempt.raises) = (task.segments, task.outputs, _raises(bid, inputs));
         if (inputs.skipped != 0 || past.doublings != 0) {
@@ -153,7 +161,8 @@ abstract contract Leases is Inputs {
 
         Amounts memory amounts = _amounts(id, attempt);
         uint96 retained = _reserve(id, bid, amounts.pay + amounts.auditFee, past.wasClaimed, inputs.isHolder);
-        attempt.sequence = _back(bid.job, bid.owner, amounts.stake, retained);
+        _back(bid.job, bid.owner, amounts.stake, retained);
+        if (isPacked) attempt.sequence = ++_collaterals[bid.job][bid.owner].claimed;
         _announce(id, attempt, task.recipe, inputs, amounts);
         deposit = amounts.deposit;
     }
@@ -210,7 +219,7 @@ abstract contract Leases is Inputs {
         (uint256 head, uint256 period, uint256 repeats) = (terms.head, terms.period, terms.repeats);
         uint256 place = task.index;
         bool isInRule = place < head ? repeat == 0 : place < head + period ? repeat <= repeats : repeat == repeats;
-        bytes32 top = Merkle.climb(Merkle.leaf(abi.encode(task)), place, terms.tasks - repeats * period, bid.proof);
+        bytes32 top = Merkle.climb(_leafOf(task), place, terms.tasks - repeats * period, bid.proof);
         if (!isInRule || top != terms.plan) revert NotInPlan();
         index = uint32(place + repeat * period);
 
@@ -221,6 +230,18 @@ abstract contract Leases is Inputs {
         if (task.recipe.length > MAX_RECIPE_BYTES || !_isPeriod(task.duration)) revert BadTask();
         if (task.exposure < task.work) revert BadTask();
         checkAdmission(bid.job, bid.owner, Role.Solver, index);
+    }
+
+    /// @dev The leaf of `abi.encode(task)`, hashed where it lies. Nodes take only plans whose leaves are so encoded, and
+    /// all that such a leaf points to is inside it.
+    function _leafOf(Task calldata task) private pure returns (bytes32) {
+        bytes32[] calldata roots = task.roots;
+        bytes calldata encoded;
+        assembly ("memory-safe") {
+            encoded.offset := task
+            encoded.length := sub(add(roots.offset, shl(5, roots.length)), task)
+        }
+        return sha256(abi.encodePacked(hex"00", uint256(32), encoded));
     }
 
     /// @dev Numbers a new attempt, and works out its inputs and what it inherits from the one that fell before it.
@@ -272,11 +293,14 @@ abstract contract Leases is Inputs {
         );
     }
 
-    function _announceClaim(ClaimId id, bytes32[] calldata checkpoints, bytes32[] calldata outputs, bytes calldata cid)
-        private
-        returns (uint40 deadline)
-    {
-        deadline = uint40(block.timestamp + _terms[id.jobOf()].window);
-        emit Claimed(id, block.timestamp, deadline, checkpoints, outputs, cid);
+    function _announceClaim(
+        ClaimId id,
+        uint256 sequence,
+        bytes32[] calldata checkpoints,
+        bytes32[] calldata outputs,
+        bytes calldata cid
+    ) private returns (uint32 deadline) {
+        deadline = uint32(block.timestamp + _terms[id.jobOf()].window);
+        emit Claimed(id, block.timestamp, deadline, sequence, checkpoints, outputs, cid);
     }
 }

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
 import {Leases} from "./Leases.sol";
 import {MarketState} from "./MarketState.sol";
 import {Amounts, Appeals, Attempt, ClaimId, Collateral, Edge, Entry, Retries, Terms} from "./Types.sol";
@@ -101,7 +103,7 @@ contract Market is Leases {
     /// @dev Keeps a claim open to challenge for as long as its audit needs.
     function extend(ClaimId id, uint40 deadline) external onlyPeers {
         if (deadline <= _attempts[id].deadline) return;
-        _attempts[id].deadline = deadline;
+        _attempts[id].deadline = uint32(Math.min(deadline, type(uint32).max));
         emit Extended(id, deadline);
     }
 

@@ -54,7 +54,7 @@ abstract contract MarketState {
         /// @dev The tasks from the first to just before the second tolerate no change of their inputs.
         uint24 strictFrom;
         uint24 strictTo;
-        /// @dev How much more displaced work may be paid for. Only what cheats lose adds to it.
+        /// @dev How much more may be paid for displaced work and its audits. Only what cheats lose adds to it.
         uint128 compensation;
     }
 
@@ -106,6 +106,8 @@ abstract contract MarketState {
     event CollateralFreed(uint256 indexed job, address indexed solver);
     /// @dev As in `Audits`, for a packed claim that is forfeited before its draw.
     event AuditClosed(ClaimId indexed claim, address paid);
+    /// @dev A fee that `AuditClosed` gave to a verifier is paid, or else goes back to the job.
+    event FeeSettled(ClaimId indexed claim, bool isPaid);
     event Unpacked(ClaimId indexed claim);
     event Expired(ClaimId indexed claim);
     event Forfeited(ClaimId indexed claim, uint256 deposit);
@@ -127,6 +129,7 @@ abstract contract MarketState {
         uint256 time,
         uint256 deadline,
         uint256 facts,
+        uint256 deposit,
         bytes cid
     );
     event Paused(uint256 indexed job, uint256 until);
@@ -228,13 +231,13 @@ abstract contract MarketState {
     // Attempts
 
     /// @dev Puts one more attempt on a solver's collateral, which grows to `stake` if it is less.
-    function _back(uint256 job, address solver, uint128 stake, uint96 retained) internal returns (uint24 sequence) {
+    function _back(uint256 job, address solver, uint128 stake, uint96 retained) internal {
         Collateral storage collateral = _collaterals[job][solver];
         if (collateral.isConvicted) revert SolverConvicted();
         uint96 missing = uint96(Math.saturatingSub(stake, collateral.stake));
-        sequence = ++collateral.begun;
+        ++collateral.begun;
         ++_jobs[job].unsettled;
-        if (missing == 0 && retained == collateral.retained) return sequence;
+        if (missing == 0 && retained == collateral.retained) return;
         (collateral.stake, collateral.retained) = (collateral.stake + missing, retained);
         emit CollateralSet(job, solver, collateral.stake, retained);
         if (missing > 0) vault.lock(solver, missing);

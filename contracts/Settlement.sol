@@ -35,7 +35,7 @@ contract Settlement is Faults {
     constructor(Peers memory peers, uint32 minPeriod_) MarketState(peers, minPeriod_) {}
 
     /// @notice Pays these claims in order, once neither they nor any parent can fall. Anyone may call it.
-    /// @dev One collateral backs many claims, so a solver is paid in the order in which it began them. It cannot take
+    /// @dev One collateral backs many claims, so a solver is paid in the order in which it made them. It cannot take
     /// the pay for those that chance spares, and leave the others. Any that has settled already is passed over.
     function settle(Entry[] calldata entries) external {
         Draw memory draw;
@@ -46,10 +46,10 @@ contract Settlement is Faults {
             if (status == Status.Settled) continue;
             if (status != Status.Claimed) revert WrongStatus(status);
             Attempt memory attempt = _load(entry);
-            _clear(entry.id, attempt, draw);
+            bool needsNoDraw = _clear(entry.id, attempt, draw);
             _checkParents(entry.id, attempt, entry.edges);
             TransientSlot.Uint256Slot owed = _owedTo(solvers[i] = attempt.solver);
-            owed.tstore(owed.tload() + _settle(entry.id, attempt));
+            owed.tstore(owed.tload() + _settle(entry.id, attempt, needsNoDraw));
         }
         for (uint256 i; i < solvers.length; ++i) {
             uint256 owed = _owedTo(solvers[i]).tload();
@@ -59,7 +59,7 @@ contract Settlement is Faults {
         }
     }
 
-    /// @notice Lets a solver's later claims settle before these attempts, which have outlasted their own windows and
+    /// @notice Lets a solver's later claims settle before these ones, which have outlasted their own windows and
     /// audits, and have ended unpaid or wait for something else. Anyone may call it.
     function clear(Entry[] calldata entries) external {
         Draw memory draw;
@@ -71,34 +71,55 @@ contract Settlement is Faults {
         }
     }
 
-    /// @dev Called once for each claim that is drawn. The fee goes to `verifier`, or back to the job if that is zero.
+    /// @dev Called once for each claim that is drawn. The fee is owed to `verifier`, or goes back if that is zero.
     function endAudit(ClaimId id, address verifier) external onlyPeers {
-        _attempts[id].awaitsAudit = false;
-        Amounts memory amounts = _amounts(id, _read(id));
-        if (verifier == address(0)) _restoreFee(id, amounts);
-        else vault.reward(verifier, amounts.auditFee);
+        Attempt storage stored = _attempts[id];
+        stored.awaitsAudit = false;
+        if (verifier != address(0) && _canFall(stored.status)) {
+            stored.owesFee = true;
+            return;
+        }
+        Attempt memory attempt = _read(id);
+        if (verifier == address(0)) _restoreFee(id, _amounts(id, attempt));
+        else _settleFee(id, attempt, verifier, _amounts(id, attempt));
     }
 
-    function _clear(ClaimId id, Attempt memory attempt, Draw memory draw) private {
+    /// @return needsNoDraw Whether its seed spares it, and it has had no draw.
+    function _clear(ClaimId id, Attempt memory attempt, Draw memory draw) private returns (bool needsNoDraw) {
         uint256 job = id.jobOf();
-        if (attempt.form == Form.Packed) {
+        if (attempt.awaitsAudit && attempt.status == Status.Claimed && id.attemptNumber() == 1) {
             uint256 time = drawTimeOf(attempt.claimedAt, _terms[job].drawPeriod);
             if (draw.job != job || draw.time != time) {
                 (draw.job, draw.time, draw.seed) = (job, time, audits.seedAt(job, time));
             }
-            attempt.awaitsAudit = !isSpared(draw.seed, id, _terms[job].auditRate);
+            // An audit that began while the beacon was late goes on, whatever the seed says.
+            needsNoDraw =
+                isSpared(draw.seed, id, _terms[job].auditRate) && (attempt.form == Form.Packed || audits.isUndrawn(id));
+            attempt.awaitsAudit = !needsNoDraw;
         }
         if (_canFall(attempt.status)) _checkOver(id, attempt);
+        if (attempt.status == Status.Dropped) _checkCompared(id, attempt);
         Collateral storage collateral = _collaterals[job][attempt.solver];
         uint24 next = collateral.cleared + 1;
         if (attempt.sequence == next) collateral.cleared = next;
         else if (attempt.sequence > next && !collateral.isConvicted) revert EarlierUncleared(next);
     }
 
+    /// @dev Or a cheat could withhold the claims that are drawn, and be paid for the rest before any was found false.
+    function _checkCompared(ClaimId id, Attempt memory attempt) private view {
+        (, Attempt storage rerun) = _latest(id.jobOf(), id.taskOf());
+        bool hasHadTime = rerun.status == Status.Claimed && !rerun.awaitsAudit && !rerun.isDisputed
+            && block.timestamp > rerun.deadline;
+        if (!hasHadTime && _awaitsRerun(id.jobOf(), attempt.deadline, rerun.status)) revert RerunUnsettled();
+    }
+
     /// @return pay What its solver is owed.
-    function _settle(ClaimId id, Attempt memory attempt) private returns (uint256 pay) {
+    function _settle(ClaimId id, Attempt memory attempt, bool needsNoDraw) private returns (uint256 pay) {
         (uint256 job, Amounts memory amounts) = (id.jobOf(), _amounts(id, attempt));
-        if (attempt.form == Form.Packed) _restoreFee(id, amounts);
+        if (needsNoDraw) {
+            if (attempt.form != Form.Packed) _attempts[id].awaitsAudit = false;
+            _restoreFee(id, amounts);
+        }
         if (!id.isAppeal() && _earns(id, attempt, amounts)) {
             pay = amounts.pay;
             _collaterals[job][attempt.solver].settledWork += attempt.work;
@@ -112,9 +133,9 @@ contract Settlement is Faults {
     /// @dev Work that has lost its place is paid only as far as cheats have paid for it. Otherwise a false result that
     /// makes later tasks trivial would earn their whole price, for one stake. What is not earned is disposed of here.
     function _earns(ClaimId id, Attempt memory attempt, Amounts memory amounts) private returns (bool) {
+        if (_isSound(id, attempt)) return true;
         uint256 job = id.jobOf();
         Collateral storage collateral = _collaterals[job][attempt.solver];
-        if (attempt.standing == Standing.Current && !collateral.isConvicted) return true;
         if (!collateral.isAtFault && _progress[job].compensation >= amounts.price) {
             _progress[job].compensation -= amounts.price;
             return true;

@@ -79,7 +79,7 @@ abstract contract Standings is MarketState {
         bytes32 details = detailsOf(entry.facts, attempt.statementHash, attempt.edgesHash);
         if (digestOf(entry.outputsHash, attempt.solver, details) != attempt.digest) revert WrongEntry();
         setFacts(attempt, entry.facts);
-        attempt.deadline = uint40(_deadlineOf(entry.id, stored));
+        attempt.deadline = uint32(_deadlineOf(entry.id, stored));
     }
 
     function _read(ClaimId id) internal view returns (Attempt memory) {

@@ -41,6 +41,7 @@ uint256 constant MAX_INPUTS = 64;
 uint256 constant MAX_OUTPUTS = 15;
 uint256 constant MAX_SEGMENTS = 256;
 uint256 constant MAX_RECIPE_BYTES = 2048;
+uint256 constant MAX_DOUBLINGS = 16;
 uint256 constant BASIS_POINTS = 10_000;
 /// @dev A set of seats is one 64-bit word, and every draw reads them all.
 uint256 constant MAX_SEATS = 64;
@@ -228,7 +229,7 @@ enum Standing {
 }
 
 enum Form {
-    /// @dev It began with a lease, and has a deposit of its own.
+    /// @dev It began with a lease or an appeal, and has a deposit of its own.
     Leased,
     /// @dev It was claimed with no lease. Only its first slot is stored, and an `Entry` shows the rest.
     Packed,
@@ -248,13 +249,15 @@ struct Attempt {
     //
     address solver;
     /// @dev While leased, the last second to claim. Then, the last second to challenge.
-    uint40 deadline;
+    uint32 deadline;
     /// @dev How often its job's seats had changed when it began. It fixes which of them judge the claim.
     uint32 roster;
     /// @dev Whether it is claimed, and its audit has not ended.
     bool awaitsAudit;
     bool isDisputed;
     bool lostDeposit;
+    /// @dev Whether it was attested, and the fee waits for its end.
+    bool owesFee;
     //
     uint48 work;
     uint48 exposure;
@@ -264,7 +267,7 @@ struct Attempt {
     uint8 outputs;
     /// @dev Its job's count when it began, which fixes its rate.
     uint8 raises;
-    /// @dev Its place among its solver's attempts in the job, from 1.
+    /// @dev Its place among its solver's claims in the job, from 1. A lease has none yet.
     uint24 sequence;
     /// @dev `assignmentHash` while leased, then `statementHash`.
     bytes25 statementHash;
@@ -288,13 +291,14 @@ struct Collateral {
     /// @dev Escrow that is set aside for the next tasks of its lanes, which it begins with no lease.
     uint96 retained;
     uint24 begun;
+    uint24 claimed;
     bool isConvicted;
     /// @dev Those of its last attempt.
     uint8 raises;
     //
     uint80 settledWork;
     uint24 ended;
-    /// @dev None of its attempts up to this one can be challenged any more, unless it was dropped.
+    /// @dev None of its claims up to this one can be challenged any more, unless it was dropped.
     uint24 cleared;
     /// @dev Whether a claim of its was convicted, or withheld and never vouched for.
     bool isAtFault;

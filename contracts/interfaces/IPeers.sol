@@ -1,10 +1,17 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {ClaimId} from "../Types.sol";
+
 /// @notice What the market needs of the audits.
 interface IAudits {
     /// @notice Zero until the round of the beacon is submitted.
     function seedAt(uint256 job, uint256 drawTime) external view returns (bytes32);
+
+    function isUndrawn(ClaimId claim) external view returns (bool);
+
+    /// @notice The verifier who was last drawn for a claim.
+    function verifierOf(ClaimId claim) external view returns (address);
 }
 
 /// @notice What the market needs of the keepers' contract.
@@ -17,6 +24,9 @@ interface IKeeping {
 interface IDisputes {
     /// @notice How many disputes are open over a verifier's attestations in a job.
     function openAgainst(uint256 job, address verifier) external view returns (uint256);
+
+    /// @notice Whether a claim was convicted in a dispute of its own.
+    function hasLost(ClaimId claim) external view returns (bool);
 }
 
 /// @notice What the audits need of the beacon.

@@ -116,7 +116,7 @@ class View:
         return self.seeds.seed_of(number) if is_out else None
 
     def is_spared(self, attempt: Attempt) -> bool:
-        """Whether a packed claim's round is on the chain, and spares it an audit."""
+        """Whether a claim's round is on the chain, and spares it an audit."""
         job = self.state.jobs[attempt.id.job]
         seed = self.published(self.seeds.round_for(job, attempt.claim.time))
         return seed is not None and is_spared(seed, job, attempt.id)

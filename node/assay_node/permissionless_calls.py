@@ -14,7 +14,7 @@ from assay_protocol.chain import Call
 from assay_protocol.claims import Address, Subject
 from assay_protocol.contract_records import LONGEST_STAY_S, NOBODY, Attempt, AuditStage, Form, Job, Status
 from assay_protocol.lane_access import is_staffed
-from assay_protocol.settlement import Spared, clearings, releasable_after, settlement_order
+from assay_protocol.settlement import Spared, clearings, needs_no_draw, releasable_after, settlement_order
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.standings import awaits_appeal, needed_by, to_forfeit, to_review
 
@@ -42,8 +42,8 @@ def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
     """Yields this node's own upkeep calls, and those that others have left undone in `jobs`."""
     owners: dict[int, Address] = {}
     for job, (call, owner, after, awaits_seed) in upkeep_calls(view.state, view.is_spared):
-        if awaits_seed and awaits_seed.form is Form.PACKED:
-            # Many packed claims share a round, and the solver of the first brings it.
+        if awaits_seed:
+            # Many claims share a round, and the solver of the first brings it.
             number = view.seeds.round_for(view.state.jobs[job], awaits_seed.claim.time)
             owner = owner if view.published(number) else owners.setdefault(number, owner)
         if owner != view.me and (job not in jobs or view.conditions.is_short_of_gas):
@@ -88,18 +88,19 @@ def withdrawal(view: View, is_expecting_more: bool) -> Iterator[Call]:
 
 
 def upkeep_calls(state: Snapshot, spared: Spared = lambda _: False) -> Iterator[tuple[int, UpkeepCall]]:
-    """A packed claim that is not known to be `spared` gets a draw, as a leased one does."""
+    """A claim that is not known to be `spared` gets a draw."""
     claims: defaultdict[int, list[Attempt]] = defaultdict(list)
     for attempt in state.active():
         if attempt.status is Status.LEASED:
             is_barred = state.jobs[attempt.id.job].is_convicted(attempt.solver)
             after = 0 if is_barred else attempt.deadline
             yield attempt.id.job, UpkeepCall(calls.expire(attempt), attempt.solver, after)
-        elif attempt.form is not Form.PACKED or not spared(attempt):
+        elif not needs_no_draw(attempt, spared):
             yield from ((attempt.id.job, each) for each in _of_claim(state, attempt))
         if attempt.status is Status.CLAIMED:
             claims[attempt.id.job].append(attempt)
     for job, its in claims.items():
+        its.sort(key=lambda each: each.claim.order)
         yield from ((job, each) for each in _of_job(state, state.jobs[job], its, spared))
     if pending := [each for each in state.convictions if awaits_appeal(state.last_appeal(each))]:
         needed = needed_by(state, state.unsettled())

@@ -95,7 +95,7 @@ def apply_to_accounts(accounts: Accounts, event: Event) -> None:
         case "Announced":
             earlier = [each for each in accounts.contacts.get(owner, {}).items() if each[0] != fields["worker"]]
             addresses = _text(fields["ipfs"]), _text(fields["gossip"])
-            contact = Contact(fields["gossipKey"], *addresses).with_figures(fields["speed"], fields["bandwidth"])
+            contact = Contact(fields["gossipKey"], *addresses, *fields["figures"])
             accounts.contacts[owner] = dict([*earlier, (fields["worker"], contact)][-MAX_CONTACTS:])
 
 
@@ -194,14 +194,14 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
     claim = ClaimId.unpack(fields["claim"])
     job = state.jobs[claim.job]
     if name in ("Leased", "Appealed"):
-        attempt = state.attempts[claim] = (_leased if name == "Leased" else _appealed)(state, claim, fields)
-        job.collaterals.setdefault(attempt.solver, Collateral()).uncleared[attempt.facts.sequence] = attempt
+        state.attempts[claim] = (_leased if name == "Leased" else _appealed)(state, claim, fields)
     attempt = state.attempts[claim]
     match name:
         case "Claimed":
             result = Result(fields["checkpoints"], fields["outputs"])
             attempt.claim = Claim(fields["time"], result, _cid(fields))
             attempt.status, attempt.deadline, job.claimed_at = Status.CLAIMED, fields["deadline"], fields["time"]
+            attempt.facts = attempt.facts._replace(sequence=fields["sequence"])
         case "Unpacked":
             attempt.form = Form.UNPACKED
         case "Extended":
@@ -223,7 +223,10 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         case _ if attempt.was_claimed:
             _apply_to_audit(attempt.claim.audit, name, fields)
 
-    if name in ("Cleared", "Settled"):
+    if name in ("Claimed", "Appealed"):
+        attempt.claim.order = state.events
+        job.collaterals.setdefault(attempt.solver, Collateral()).uncleared[attempt.facts.sequence] = attempt
+    elif name in ("Cleared", "Settled"):
         job.collaterals[attempt.solver].uncleared.pop(attempt.facts.sequence, None)
     elif name == "Dropped" and not claim.is_appeal:
         job.dropped.add(claim.task)
@@ -281,8 +284,8 @@ def _appealed(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:
     last = state.attempts[claim.on_appeal(original.appeals)]
     original.appeals += 1
     attempt = Attempt(claim, fields["solver"], last.assignment, last.edges, fields["deadline"], Status.CLAIMED)
-    attempt.standing, attempt.worker, attempt.form = last.standing, fields["worker"], Form.UNPACKED
-    attempt.amounts, attempt.facts = last.amounts._replace(audit_fee=0, pay=0), Facts.unpack(fields["facts"])
+    attempt.standing, attempt.worker, attempt.facts = last.standing, fields["worker"], Facts.unpack(fields["facts"])
+    attempt.amounts = last.amounts._replace(deposit=fields["deposit"], audit_fee=0, pay=0)
     attempt.claim = Claim(fields["time"], last.claim.result, _cid(fields), Audit(AuditStage.CLOSED))
     # It keeps the digest of the claim that it appeals.
     attempt.shown = original.shown

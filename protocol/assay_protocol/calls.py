@@ -153,7 +153,7 @@ def finish(dispute: Dispute) -> Call:
 
 def announce(owner: Address, contact: Contact) -> Call:
     addresses = contact.ipfs.encode(), contact.gossip.encode()
-    return Call("Directory", "announce", (owner, contact.gossip_key, *addresses, contact.speed, contact.link_word))
+    return Call("Directory", "announce", (owner, contact.gossip_key, *addresses, contact.figures))
 
 
 def _bid(job: int, plan: Plan, offer: Offer, owner: Address) -> tuple[object, ...]:

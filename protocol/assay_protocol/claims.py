@@ -76,7 +76,7 @@ class Facts(NamedTuple):
     exposure: int = 0
     roster: int = 0
     sequence: int = 0
-    """Its place among its solver's attempts in the job, from 1."""
+    """Its place among its solver's claims in the job, from 1. A lease has none yet."""
     segments: int = 0
     outputs: int = 0
     raises: int = 0

@@ -157,6 +157,8 @@ class Claim:
     audit: Audit = field(default_factory=Audit)
     reporters: set[Address] = field(default_factory=set)
     """The verifiers who have reported its data as withheld."""
+    order: int = field(default=0, compare=False)
+    """It rises from each claim to the next, whoever makes them."""
 
 
 @dataclass
@@ -246,7 +248,7 @@ class Collateral:
     rate: int = 0
     """That of its last attempt. Its lanes may stay at it after a raise."""
     uncleared: dict[int, Attempt] = field(default_factory=dict)
-    """By their sequence, the attempts that its later claims cannot settle before."""
+    """By their sequence, the claims that its later ones cannot settle before."""
 
 
 @dataclass

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from typing import NamedTuple
 
 NO_KEY = bytes(32)
-MOST_ANNOUNCED_SPEED, MOST_ANNOUNCED_BANDWIDTH = (1 << 32) - 1, (1 << 24) - 1
+MOST_ANNOUNCED_SPEED = MOST_ANNOUNCED_BANDWIDTH = (1 << 32) - 1
 
 # A name could resolve to anything, and a relay could lead anywhere.
 _MULTIADDRESS = re.compile(r"/(ip[46])/([0-9a-f.:]{2,45})/tcp/([1-9][0-9]{0,4})(?:/p2p/([1-9A-Za-z]{32,64}))?")
@@ -36,13 +36,8 @@ class Contact:
         return Contact(self.gossip_key, self.ipfs, self.gossip)
 
     @property
-    def link_word(self) -> int:
-        """What is announced as `bandwidth`. Its top byte has `verifies`, and then `product_percent` in seven bits."""
-        return self.verifies << 31 | self.product_percent << 24 | self.bandwidth
-
-    def with_figures(self, speed: int, link_word: int) -> "Contact":
-        figures = link_word & MOST_ANNOUNCED_BANDWIDTH, link_word >> 24 & 127, bool(link_word >> 31)
-        return Contact(self.gossip_key, self.ipfs, self.gossip, speed, *figures)
+    def figures(self) -> tuple[int, int, int, bool]:
+        return self.speed, self.bandwidth, self.product_percent, self.verifies
 
 
 class HostPort(NamedTuple):

@@ -9,7 +9,7 @@ from assay_protocol.snapshot import Snapshot
 from assay_protocol.standings import can_fall, maker_of
 
 Spared = Callable[[Attempt], bool]
-"""Whether a packed claim's round is on the chain, and spares it an audit."""
+"""Whether a claim's round is on the chain, and spares it an audit."""
 
 
 class Due(NamedTuple):
@@ -21,11 +21,16 @@ def is_spared(published: bytes, job: Job, claim: ClaimId) -> bool:
     return any(published) and int.from_bytes(seed_of(published, claim)) % BASIS_POINTS >= job.terms.audit_rate
 
 
+def needs_no_draw(attempt: Attempt, spared: Spared) -> bool:
+    """Whether it is a task's first claim, has had no draw, and is spared by its seed."""
+    is_undrawn = attempt.status is Status.CLAIMED and attempt.claim.audit.stage is AuditStage.PENDING
+    return is_undrawn and attempt.id.attempt == 1 and spared(attempt)
+
+
 def is_contested(state: Snapshot, attempt: Attempt, spared: Spared) -> bool:
     """Whether its own audit or a dispute keeps a claim open, however much time passes."""
-    if attempt.form is Form.PACKED:
-        return not spared(attempt)
-    return attempt.claim.audit.stage is not AuditStage.CLOSED or state.is_disputed(Subject(attempt.id))
+    is_audited = attempt.claim.audit.stage is not AuditStage.CLOSED and not needs_no_draw(attempt, spared)
+    return is_audited or (attempt.form is not Form.PACKED and state.is_disputed(Subject(attempt.id)))
 
 
 def last_open_second(state: Snapshot, attempt: Attempt) -> int:
@@ -47,7 +52,7 @@ def releasable_after(state: Snapshot, attempt: Attempt) -> int | None:
 
 
 def settlement_order(state: Snapshot, job: Job, claims: list[Attempt], spared: Spared) -> list[Due]:
-    """Of a job's claims, in the order that they began, those that only time keeps from settling. Each comes after all
+    """Of a job's claims, in the order that they were made, those that only time keeps from settling. Each comes after all
     that it waits for."""
     times: dict[ClaimId, int] = {}
     for attempt in claims:
@@ -72,8 +77,20 @@ def clearings(state: Snapshot, job: Job, claims: list[Attempt], spared: Spared) 
         uncleared = job.collaterals[attempt.solver].uncleared
         run = [each for sequence, each in uncleared.items() if sequence < attempt.facts.sequence]
         live = [each for each in run if each.is_unsettled]
-        if not any(each.status is Status.LEASED or is_contested(state, each, spared) for each in live):
-            yield max(last_open_second(state, each) for each in (*live, attempt)), run
+        waits = [_compared_after(state, job, each) for each in live if each.status is Status.DROPPED]
+        if None not in waits and not any(is_contested(state, each, spared) for each in live):
+            yield max([*filter(None, waits), *(last_open_second(state, each) for each in (*live, attempt))]), run
+
+
+def _compared_after(state: Snapshot, job: Job, dropped: Attempt) -> int | None:
+    """The last second in which a dropped claim waits to be compared with its rerun, or None while it has none."""
+    rerun = job.latest[dropped.id.task]
+    if rerun.status is Status.SETTLED or not job.is_open(state.now):
+        return 0
+    if rerun.status is Status.CLAIMED:
+        return None if is_contested(state, rerun, lambda _: False) else rerun.deadline
+    is_coming = job.terms.gate == NOBODY or rerun.status is Status.LEASED
+    return None if is_coming else dropped.deadline + job.terms.window_s
 
 
 def _just_before(job: Job, attempt: Attempt) -> Attempt | None:

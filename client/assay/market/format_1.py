@@ -48,7 +48,12 @@ _PARTIES = "builder", "solver", "verifier", "challenger", "complainant"
 _ENDINGS = {Status.LEASED: "expire", Status.CLAIMED: "settle", Status.DROPPED: "release"}
 _TERMS = "plan rate tasks deadline audit_rate audit_segments min_verifiers window_s raises equity gate verifier_stake"
 _TERMS += " referee clock_s audit_time_s keep_s bond guardian"
-_ADDED_FIELDS = {"Leased": {"facts": 0}, "Convicted": {"until": 0}, "Announced": {"speed": 0, "bandwidth": 0}}
+_ADDED_FIELDS = {
+    "Leased": {"facts": 0},
+    "Convicted": {"until": 0},
+    "Claimed": {"sequence": 0},
+    "Announced": {"figures": ()},
+}
 _ONCE_ENDED = " once job {} is closed and has settled"
 _COSTS = (
     "leave out those that the contracts do not allow yet, and add those that these make possible. Anyone may make "
