@@ -61,7 +61,7 @@ def decide(view: View) -> Iterator[Call]:
     workable = [(job, plan) for job, plan in jobs if not due[job.id] and view.conditions.is_taking_work]
     sound = [(job, plan) for job, plan in workable if verdicts[job.id] is Verdict.HARMLESS]
     focus = speculate(view, sound) if view.policy.speculates else None
-    upkeep_due = [*upkeep(view, involved), *(call for job_calls in due.values() for call in job_calls)]
+    upkeep_due = [*(call for job_calls in due.values() for call in job_calls), *upkeep(view, involved)]
     offers = [(job, plan, x) for job, plan in workable for x in ([] if leases else offers_in(view, job, plan))]
     begun = list(_in_hand(view, mine))
     offers = [*(each for each in begun if not due[each[0].id]), *offers]
@@ -70,8 +70,8 @@ def decide(view: View) -> Iterator[Call]:
     for job, _, offer in begun:
         # Its work goes on, and its files are kept, while its claim must wait.
         view.replies.get(solve_of(job, offer))
-    # Other lanes wait on a solver that speculates, and upkeep can wait a block.
-    yield from [*bids, *upkeep_due] if focus else [*upkeep_due, *bids]
+    # Other lanes wait on a solver that is ahead of the chain, and upkeep can wait a block.
+    yield from [*bids, *upkeep_due] if focus or begun else [*upkeep_due, *bids]
     if not leases and not focus:
         prepare_takeover(view, workable)
     yield from keep(view)
@@ -137,7 +137,7 @@ def _take_work(view: View, offers: list[tuple[Job, Plan, Offer]], focus: tuple[i
             continue
         if view.policy.speculates and is_anothers_turn(view, job, plan, offer):
             continue
-        if _is_anothers_stage(view, job, plan, offer) or rests_on_falsehood(view, job, offer):
+        if _is_anothers_stage(view, job, plan, offer) or rests_on_falsehood(view, job, plan, offer):
             continue
         tried[job.id] += 1
         ready, call = prepare_request(job, offer), calls.lease(job.id, plan, offer, view.me)
