@@ -48,16 +48,15 @@ def sized_job(client: assay.Client, shape: Shape, folder: Path) -> Path:
     return job_of(shape, TRIAL_STEPS + max(round((TARGET_S - short) / step_s), 0), folder)
 
 
-def times_of(shape: Shape) -> tuple[int, float, float]:
+def times_of(shape: Shape, folder: Path) -> tuple[int, float, float]:
     """Returns the seconds that were quoted, that `watch` gave once half the tasks were done, and that the job took."""
-    with scratch_folder("quote-time") as folder:
-        os.environ["ASSAY_HOME"] = str(folder)
-        with supervised([*ASSAY_COMMAND, "devnet", "--solvers", str(shape.solvers)], stdout=subprocess.PIPE) as devnet:
-            assert devnet.stdout is not None
-            devnet.stdout.readline()
-            with assay.Client() as client:
-                quote = client.quote(job := sized_job(client, shape, folder))
-                statuses = list(client.watch(client.submit(job).job, poll_s=3))
+    os.environ["ASSAY_HOME"] = str(folder)
+    with supervised([*ASSAY_COMMAND, "devnet", "--solvers", str(shape.solvers)], stdout=subprocess.PIPE) as devnet:
+        assert devnet.stdout is not None
+        devnet.stdout.readline()
+        with assay.Client() as client:
+            quote = client.quote(job := sized_job(client, shape, folder))
+            statuses = list(client.watch(client.submit(job).job, poll_s=3))
     halfway, last = next(each for each in statuses if 2 * each.done >= each.tasks), statuses[-1]
     posted, watched, ended = (
         datetime.fromisoformat(x or "") for x in (last.posted_at, halfway.finishes_at, last.finishes_at)
@@ -67,11 +66,12 @@ def times_of(shape: Shape) -> tuple[int, float, float]:
 
 def main(names: list[str]) -> int:
     rows, errors = [], []
-    for name in names or JOBS:
-        quoted, watched, taken = times_of(JOBS[name])
-        errors.append(quoted / taken - 1)
-        rows.append([name, f"{quoted} s", f"{watched:.0f} s", f"{taken:.0f} s", f"{errors[-1]:+.0%}"])
-        print(*rows[-1], file=sys.stderr)
+    with scratch_folder("quote-time") as folder:
+        for name in names or JOBS:
+            quoted, watched, taken = times_of(JOBS[name], folder / name)
+            errors.append(quoted / taken - 1)
+            rows.append([name, f"{quoted} s", f"{watched:.0f} s", f"{taken:.0f} s", f"{errors[-1]:+.0%}"])
+            print(*rows[-1], file=sys.stderr)
     print(table(["Job", "Quoted", "`watch`, halfway", "Taken", "The quote's error"], rows))
     return int(max(map(abs, errors)) > TOLERANCE)
 

@@ -75,7 +75,7 @@ def quote_lines(quote: "Quote", symbol: str) -> Iterator[str]:
     )
     pace = f"{solvers} {quote.solver_speed:,} units a second"
     yield row("Time", f"about {show_period(quote.seconds)} from the post to the last claim, with {pace}")
-    yield row("Hardware", f"{quote.speed:,} units a second and {quote.bandwidth:,} Mbit/s, or more, on each node")
+    yield row("Hardware", f"speed = {quote.speed:,} and bandwidth = {quote.bandwidth:,} Mbit/s, or more, on each node")
     yield row("Nodes", quote.nodes or "not known without a network")
     odds = f"{quote.task_audit_chance:.0%} of tasks are audited, and {quote.step_audit_chance:.0%} of steps replayed"
     yield row("Audit odds", f"{odds}. Verifiers needed: {quote.verifiers}")

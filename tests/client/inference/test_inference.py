@@ -21,7 +21,7 @@ from assay.inference.run_inference import generate_tokens
 from assay.inference.text_stream import Detokenizer, Purchase
 from assay.models.loading import load_model
 from assay.training.plans.local_runner import run_plan
-from assay.training.plans.plan_builder import STAKE_PER_VOIDABLE_WORK, STAKE_PER_WORK
+from assay.training.plans.stakes import STAKE_PER_DISPLACED_WORK, STAKE_PER_WORK
 from assay.util.defaults import DEFAULT_MODEL
 from assay.util.validation import Money
 from assay_engine.backends import open_backend
@@ -124,7 +124,7 @@ def test_only_the_baton_can_be_restarted_and_each_stake_covers_all_that_follows(
         )
         assert not any(each.tolerant for each in parents)
         later = sum(each.work for each in script.plan.tasks[task.index + 1 :])
-        assert task.exposure == STAKE_PER_WORK * task.work + STAKE_PER_VOIDABLE_WORK * later
+        assert task.exposure == STAKE_PER_WORK * script.plan.peak.work + STAKE_PER_DISPLACED_WORK * later
 
 
 def test_prompts_of_like_lengths_and_any_sampling_share_their_programs(asked):
