@@ -3,7 +3,7 @@
     .venv/bin/python scripts/mutate.py [WORD ...]
 
 A mutant's `old` occurs once in its `file`, and with `new` in its place `test` must fail. That is a forge test's name,
-or a pytest id.
+or a pytest id. Where several deployed contracts share a file, `holder` names the one that is changed.
 
 Words choose the mutants whose rule, file or test holds one of them. It fails if a mutant survives, does not compile
 or no longer matches its source, or if a test fails with no mutant at all.
@@ -33,7 +33,8 @@ _PACKAGES = ["client", "verifier", "node", "protocol", "engine"]
 _NOT_COPIED = shutil.ignore_patterns(".git", ".venv", ".*_cache", "__pycache__", "build")
 # Abstract contracts and libraries, and the deployed contract in which each is tested.
 _HOLDERS = {
-    "Jobs": "Market",
+    "Faults": "Settlement",
+    "Standings": "Settlement",
     "Inputs": "Market",
     "Leases": "Market",
     "Seats": "Audits",
@@ -54,6 +55,7 @@ class Mutant:
     old: str
     new: str
     test: str
+    holder: str = ""
 
     @property
     def is_for_pytest(self) -> bool:
@@ -65,7 +67,7 @@ class Mutant:
         path = Path(self.file)
         if path.parent.name == "referee":
             return path.with_stem("Referee")
-        return Path("contracts") / f"{_HOLDERS.get(path.stem, path.stem)}.sol"
+        return Path("contracts") / f"{self.holder or _HOLDERS.get(path.stem, path.stem)}.sol"
 
     def source(self, root: Path) -> str:
         text = (root / self.file).read_text()

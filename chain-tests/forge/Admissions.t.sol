@@ -2,7 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Admissions} from "../../contracts/Admissions.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
+import {Leases} from "../../contracts/Leases.sol";
 import {ClaimId, Status} from "../../contracts/Types.sol";
 import {Role} from "../../contracts/interfaces/IGate.sol";
 import {Recorder} from "./Events.t.sol";
@@ -42,7 +42,7 @@ contract AdmissionsTest is Staged {
 
     function test_TheMarketSeatsOnlyAnAdmittedVerifier() external {
         _admit(VERIFIER, SOLVES | READS);
-        refuses(Jobs.NotAdmitted.selector, VERIFIER);
+        refuses(Leases.NotAdmitted.selector, VERIFIER);
         scene.enlist(VERIFIER);
         _admit(VERIFIER, VERIFIES);
         scene.enlist(VERIFIER);
@@ -56,7 +56,7 @@ contract AdmissionsTest is Staged {
         _admit(SOLVER, 0);
         scene.claim(id);
         _is(id, Status.Claimed);
-        refuses(Jobs.NotAdmitted.selector, SOLVER);
+        refuses(Leases.NotAdmitted.selector, SOLVER);
         scene.lease(1, SOLVER);
     }
 

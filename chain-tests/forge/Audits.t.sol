@@ -2,8 +2,8 @@
 pragma solidity 0.8.37;
 
 import {Audits} from "../../contracts/Audits.sol";
-import {Market} from "../../contracts/Market.sol";
-import {AFTERMATH, ClaimId, Status} from "../../contracts/Types.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
+import {AFTERMATH, ClaimId, Entry, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, isAbout, refuses, time, vm, wait} from "./support/Checks.sol";
@@ -25,7 +25,7 @@ contract AuditsTest is Staged {
             scene.beacon().set(uint64(round), "earlier");
         }
         refuses(Audits.NoSeed.selector, time() + BEACON_LEAD);
-        audits.draw(id);
+        scene.draw(id);
         scene.draw(id, 0);
         refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Drawn));
         scene.draw(id, 1);
@@ -36,14 +36,15 @@ contract AuditsTest is Staged {
         _claim(10_000, 8);
         scene.publish(id, 7);
         uint256 published = vm.snapshotState();
-        audits.draw(id);
+        scene.draw(id);
         uint256 sample = scene.sample(id);
 
         vm.revertToState(published);
         vm.roll(vm.getBlockNumber() + 100_000);
         wait(10 * AUDIT_TIME);
+        Entry memory entry = scene.entryOf(id);
         vm.prank(SOLVER);
-        audits.draw(id);
+        audits.draw(entry);
         eq(scene.sample(id), sample);
     }
 
@@ -54,18 +55,18 @@ contract AuditsTest is Staged {
         refuses(Audits.WrongStage.selector, uint256(Audits.Stage.None));
         audits.conclude(id);
         refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Closed));
-        audits.draw(id);
+        scene.draw(id);
     }
 
     function test_Attack_WithheldRound_ARoundThatIsAnAuditTimeLateMeansAFullAudit() external {
         _claim(0, 1);
         wait(BEACON_LEAD + AUDIT_TIME);
         refuses(Audits.NoSeed.selector, time() - AUDIT_TIME);
-        audits.draw(id);
+        scene.draw(id);
         wait(1);
         vm.expectEmit(address(audits));
         emit Audits.Foreseeable(id);
-        audits.draw(id);
+        scene.draw(id);
         eq(scene.sample(id), 15);
         refuses(Audits.WrongStage.selector, uint256(Audits.Stage.Drawn));
         scene.draw(id, 0);
@@ -196,7 +197,7 @@ contract AuditsTest is Staged {
         wait(WINDOW);
         refuses(Audits.NotOver.selector);
         audits.conclude(id);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(id);
 
         wait(1);
@@ -227,7 +228,7 @@ contract AuditsTest is Staged {
         wait(1);
         refuses(Audits.NotOver.selector);
         audits.conclude(id);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(id);
 
         audits.redraw(id);
@@ -255,7 +256,7 @@ contract AuditsTest is Staged {
         for (uint256 absences; absences < 10; ++absences) {
             scene.absent(id);
             wait(2 * AUDIT_TIME);
-            refuses(Market.StillChallengeable.selector);
+            refuses(MarketState.StillChallengeable.selector);
             scene.settle(id);
             scene.resume(VERIFIER);
             audits.redraw(id);

@@ -3,9 +3,9 @@ pragma solidity 0.8.37;
 
 import {Audits} from "../../contracts/Audits.sol";
 import {Disputes} from "../../contracts/Disputes.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
 import {Market} from "../../contracts/Market.sol";
-import {ClaimId, Status} from "../../contracts/Types.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
+import {ClaimId, Entry, Status, Terms} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, vm, wait} from "./support/Checks.sol";
@@ -40,16 +40,44 @@ contract AuthorityTest is Staged {
     }
 
     function test_Promise11_OnlyThePeerContractsConvictDropOrHoldAClaim() external {
-        bytes4[5] memory selectors = [
+        bytes4[6] memory selectors = [
             Market.convict.selector,
             Market.drop.selector,
             Market.extend.selector,
             Market.hold.selector,
+            Market.setRoster.selector,
             Market.endAudit.selector
         ];
         for (uint256 i; i < selectors.length; ++i) {
-            _nobodyCalls(address(market), selectors[i], Market.NotPeer.selector);
+            _nobodyCalls(address(market), selectors[i], MarketState.NotPeer.selector);
         }
+    }
+
+    /// @dev At their own addresses they have storage of their own, and no standing with the vault.
+    function test_Promise11_TheMarketsOtherCodeMovesNothingWhenItIsCalledDirectly() external {
+        scene.enlist(VERIFIER);
+        ClaimId id = scene.solve(0, SOLVER);
+        (Market jobs, Market settlement) = (Market(market.jobsCode()), Market(market.settlementCode()));
+        Terms memory terms = scene.terms();
+        for (uint128 escrow; escrow < 2; ++escrow) {
+            refuses(Vault.NotProtocol.selector, address(jobs));
+            vm.prank(BUILDER);
+            jobs.post(terms, escrow, "plan");
+        }
+        refuses(MarketState.JobNotOpen.selector, 1);
+        vm.prank(BUILDER);
+        jobs.close(1);
+
+        Entry[] memory entries = new Entry[](1);
+        entries[0] = scene.entryOf(id);
+        refuses(MarketState.WrongStatus.selector, uint256(Status.None));
+        settlement.settle(entries);
+        refuses(MarketState.NotAppealable.selector);
+        vm.prank(SOLVER);
+        settlement.appeal(id, SOLVER, "");
+        _nobodyCalls(address(settlement), Market.convict.selector, MarketState.NotPeer.selector);
+        _nobodyCalls(address(settlement), Market.drop.selector, MarketState.NotPeer.selector);
+        _nobodyCalls(address(settlement), Market.endAudit.selector, MarketState.NotPeer.selector);
     }
 
     function test_Promise11_OnlyThePeerContractsConvictAnAttester() external {
@@ -120,7 +148,7 @@ contract AuthorityTest is Staged {
         scene.hire(BUILDER, KEY);
         scene.hire(KEY, RIVAL);
         holds(!vault.worksFor(RIVAL, BUILDER));
-        refuses(Jobs.NotBuilder.selector, KEY);
+        refuses(MarketState.NotBuilder.selector, KEY);
         vm.prank(KEY);
         market.close(1);
     }

@@ -4,8 +4,8 @@ pragma solidity 0.8.37;
 import {Audits} from "../../contracts/Audits.sol";
 import {Availability} from "../../contracts/Availability.sol";
 import {Disputes} from "../../contracts/Disputes.sol";
-import {Market} from "../../contracts/Market.sol";
-import {AFTERMATH, ClaimId, Status} from "../../contracts/Types.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
+import {AFTERMATH, ClaimId, Edge, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, refuses, time, vm, wait} from "./support/Checks.sol";
@@ -88,7 +88,7 @@ contract AvailabilityTest is Staged {
         _jobHolds(ESCROW - PRICE, PRICE);
 
         wait(LIFETIME + 1);
-        refuses(Market.WrongStatus.selector, uint256(Status.Dropped));
+        refuses(MarketState.WrongStatus.selector, uint256(Status.Dropped));
         scene.settle(id);
         scene.release(id);
         _hasStake(SOLVER, STAKED - DEPOSIT, 0);
@@ -113,6 +113,16 @@ contract AvailabilityTest is Staged {
         _jobHolds(ESCROW - PRICE, PRICE);
     }
 
+    function test_AVerifierWhoHasAttestedIsNotPaidForADroppedClaimEither() external {
+        scene.draw(id, 0);
+        scene.attest(id, VERIFIER, 1);
+        scene.drop(id);
+        wait(WINDOW + 1);
+        audits.conclude(id);
+        _hasCredit(VERIFIER, 0);
+        _jobHolds(ESCROW - PRICE, PRICE);
+    }
+
     function test_Attack_ServeNothing_TheRerunnerConvictsADroppedClaimLongAfterItsWindow() external {
         _drop();
         wait(10 * WINDOW);
@@ -127,14 +137,14 @@ contract AvailabilityTest is Staged {
     }
 
     function test_Promise8_ADroppedClaimIsReleasedOnceItsRerunHasSettledAndNoDisputeIsOpen() external {
-        refuses(Market.WrongStatus.selector, uint256(Status.Claimed));
+        refuses(MarketState.WrongStatus.selector, uint256(Status.Claimed));
         scene.release(id);
         _drop();
-        ClaimId rerun = scene.solve(0, RIVAL);
+        ClaimId rerun = scene.rerunAlike(id, RIVAL);
         scene.ripen(rerun);
 
         uint256 dispute = scene.challenge(id, FINDER, 0);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.release(id);
         scene.open(dispute, SOLVER, Verdict.Right);
         scene.release(id);
@@ -143,11 +153,22 @@ contract AvailabilityTest is Staged {
         scene.challenge(id, FINDER, 0);
     }
 
+    function test_Attack_FalseMatch_AReleaseShowsTheOutputsThatWereClaimed() external {
+        _drop();
+        ClaimId rerun = scene.solve(0, RIVAL);
+        scene.ripen(rerun);
+        bytes32[] memory forged = scene.shown(rerun);
+        refuses(MarketState.WrongEntry.selector);
+        market.release(id, new Edge[](0), forged);
+        scene.release(id);
+        _is(id, Status.Convicted);
+    }
+
     function test_Promise8_ClosingAJobDoesNotCutADroppedClaimsWindowShort() external {
         _drop();
         scene.close();
         wait(WINDOW);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.release(id);
         wait(1);
         scene.release(id);
@@ -170,7 +191,7 @@ contract AvailabilityTest is Staged {
     }
 
     function _awaitsItsRerun() private {
-        refuses(Market.RerunUnsettled.selector);
+        refuses(MarketState.RerunUnsettled.selector);
         scene.release(id);
     }
 }

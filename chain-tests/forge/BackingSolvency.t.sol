@@ -20,7 +20,7 @@ contract Dealings is Backed {
         ConvictedAfterTheEnd
     }
 
-    uint32 private constant TASKS = 24;
+    uint32 private constant CLAIMS = 24;
 
     uint256 public feats;
     uint256 private _cut;
@@ -29,13 +29,10 @@ contract Dealings is Backed {
     uint256 private _fromOutside;
     uint256 private _fromItself;
     uint256 private _steps;
-    uint32 private _nextTask;
     ClaimId[] private _claims;
 
     constructor() {
-        _deployBackings(TASKS, ".forge/out/Token.sol/Token.json");
-        scene.post(ESCROW);
-        scene.enlist(VERIFIER);
+        _deployBackings(1, ".forge/out/Token.sol/Token.json");
     }
 
     function step(uint256 luck) external {
@@ -92,10 +89,11 @@ contract Dealings is Backed {
         eq(free + locked + exiting + vault.credits(address(deal)) + token.balanceOf(address(deal)), 0);
     }
 
+    /// @dev Each has a job of its own, as a conviction bars its solver from the rest of a job.
     function _claim(bool isOwn) private {
-        if (_nextTask == TASKS || time() > market.termsOf(1).deadline) return;
-        if (!isOwn) _claims.push(scene.solve(_nextTask++, RIVAL));
-        else if (_canRisk(STAKE + DEPOSIT)) _claims.push(_solve(_nextTask++));
+        if (_claims.length == CLAIMS || (isOwn && !_canRisk(STAKE + DEPOSIT))) return;
+        scene.start();
+        _claims.push(isOwn ? _solve(0) : scene.solve(0, RIVAL));
     }
 
     function _dispute(uint256 choice) private {

@@ -57,7 +57,7 @@ contract BackingsTest is Backed {
     function test_ASponsorLosesNoMoreThanTheLimit() external {
         vm.prank(WORKER);
         disputes.seal(address(deal), 0, LIMIT);
-        refuses(Vault.NotEnoughStake.selector, 0, STAKE + DEPOSIT);
+        refuses(Vault.NotEnoughStake.selector, 0, STAKE);
         scene.leaseAs(WORKER, 0, address(deal), 0, false);
         wait(8 days);
         disputes.discard(address(deal), 0);

@@ -3,6 +3,7 @@ pragma solidity 0.8.37;
 
 import {Bonuses} from "../../contracts/Bonuses.sol";
 import {ClaimId, Need} from "../../contracts/Types.sol";
+import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {Units} from "../../contracts/libraries/Units.sol";
 import "./support/Backed.sol";
 import {deployed, eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
@@ -126,6 +127,7 @@ contract BonusesTest is Backed {
         uint256 worth = _worth(RIVAL) + _worth(SOLVER);
         (ClaimId parent, ClaimId child) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
         scene.open(scene.challenge(parent, RIVAL, 0), SOLVER, Verdict.Wrong);
+        scene.affirm(parent);
         scene.ripen(child);
         scene.ripen(scene.solve(0, RIVAL));
         scene.ripen(scene.solve(1, RIVAL));

@@ -36,8 +36,11 @@ contract BranchTest is Staged {
         bytes memory zeros = new bytes(16 * 32);
         for (uint256 luck = 1; luck <= 2; ++luck) {
             _mine(luck);
-            bool[8] memory refused = [
-                _isRefused(address(market), bytes.concat(market.lease.selector, zeros)),
+            bool[11] memory refused = [
+                _isRefused(address(market), _lease()),
+                _isRefused(address(market), bytes.concat(market.solve.selector, zeros)),
+                _isRefused(address(market), bytes.concat(market.appeal.selector, zeros)),
+                _isRefused(address(market), bytes.concat(market.fund.selector, zeros)),
                 _isRefused(address(market), bytes.concat(market.claim.selector, zeros)),
                 _isRefused(address(market), bytes.concat(market.expire.selector, zeros)),
                 _isRefused(address(audits), bytes.concat(audits.enlist.selector, zeros)),
@@ -64,7 +67,7 @@ contract BranchTest is Staged {
     }
 
     function test_WithNoHistoryContractAPinLasts256Blocks() external {
-        bytes memory call = bytes.concat(market.lease.selector, new bytes(16 * 32));
+        bytes memory call = _lease();
         // The second is code that reverts.
         bytes[2] memory codes = [bytes(""), hex"5f5ffd"];
         for (uint256 i; i < codes.length; ++i) {
@@ -77,7 +80,7 @@ contract BranchTest is Staged {
     }
 
     function test_TheHistoryContractDecidesWhereBlockhashCannot() external {
-        bytes memory call = bytes.concat(market.lease.selector, new bytes(16 * 32));
+        bytes memory call = _lease();
         // The EVM's number is far behind the pin's, as on Arbitrum, or far ahead of it.
         uint256[2] memory numbers = [uint256(10), SEEN + 5000];
         for (uint256 i; i < numbers.length; ++i) {
@@ -87,6 +90,11 @@ contract BranchTest is Staged {
                 holds(_isRefused(address(market), call) == (luck == 2));
             }
         }
+    }
+
+    /// @dev A bid in job 1, and otherwise zeros.
+    function _lease() private view returns (bytes memory) {
+        return bytes.concat(market.lease.selector, abi.encode(32, 1), new bytes(16 * 32));
     }
 
     function _mine(uint256 luck) private returns (bytes32 blockHash) {

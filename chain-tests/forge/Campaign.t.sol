@@ -5,7 +5,7 @@ import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/Reentrancy
 
 import {Campaign, Charter} from "../../contracts/Campaign.sol";
 import {Campaigns} from "../../contracts/Campaigns.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {Shares} from "../../contracts/Shares.sol";
 import {ClaimId, Need, Status, Terms} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
@@ -151,7 +151,7 @@ contract CampaignTest is Campaigned {
         _start(charter);
         _fill();
         wait(RAISING + 7 days);
-        refuses(Jobs.BadTerms.selector);
+        refuses(MarketState.BadTerms.selector);
         campaign.launch();
         wait(1);
         _refusesIn(Campaign.Phase.Failed);
@@ -210,6 +210,7 @@ contract CampaignTest is Campaigned {
         _launch();
         (ClaimId lie, ClaimId result) = (scene.solve(0, SOLVER), scene.solve(2, RIVAL));
         scene.convict(lie);
+        scene.affirm(lie);
         scene.ripen(result);
         _is(result, Status.Settled);
         holds(!market.isFinished(1));
@@ -219,11 +220,11 @@ contract CampaignTest is Campaigned {
         _fill();
         _launch();
         vm.prank(BUILDER);
-        refuses(Jobs.NotBuilder.selector, BUILDER);
+        refuses(MarketState.NotBuilder.selector, BUILDER);
         market.close(1);
-        refuses(Jobs.NotBuilder.selector, BUILDER);
+        refuses(MarketState.NotBuilder.selector, BUILDER);
         scene.raise(RATE + 1, 0);
-        refuses(Jobs.NotBuilder.selector, BUILDER);
+        refuses(MarketState.NotBuilder.selector, BUILDER);
         scene.bind(0);
 
         vm.prank(BUILDER);

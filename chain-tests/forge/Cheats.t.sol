@@ -5,9 +5,9 @@ import {Audits} from "../../contracts/Audits.sol";
 import {Availability} from "../../contracts/Availability.sol";
 import {Disputes} from "../../contracts/Disputes.sol";
 import {Inputs} from "../../contracts/Inputs.sol";
-import {Market} from "../../contracts/Market.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {ClaimId, Need, Standing, Status} from "../../contracts/Types.sol";
-import {Statement, Verdict} from "../../contracts/interfaces/IReferee.sol";
+import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, refusesAnyValue, time, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
@@ -55,12 +55,14 @@ contract CheatsTest is Staged {
         }
         _dropAsNodesDo(rounds[0]);
         vm.warp(scene.deadline(rounds[7]) + 1);
-        refuses(Market.ParentUnsettled.selector, ClaimId.unwrap(rounds[0]));
+        refuses(MarketState.EarlierUncleared.selector, 1);
         scene.settle(rounds[1]);
 
         // Nobody even challenges the false root, which would cost the stake too.
         _ripen(scene.solve(0, SOLVER));
         scene.release(rounds[0]);
+        scene.affirm(rounds[0]);
+        scene.clear(rounds[0]);
         for (uint256 i = 1; i < 8; ++i) {
             scene.settle(rounds[i]);
         }
@@ -97,14 +99,15 @@ contract CheatsTest is Staged {
         _start();
         _ripen(scene.solve(0, RIVAL));
         (ClaimId withheld, ClaimId child) = (scene.solve(1, RIVAL), scene.solve(2, SOLVER));
+        _draw(child, false);
         _dropAsNodesDo(withheld);
         audits.conclude(withheld);
         refuses(Inputs.TooEarly.selector, scene.deadline(withheld) + PATIENCE);
         scene.leaseAs(RIVAL, 1, RIVAL, 2, true);
 
-        _ripen(_rerunAlike(withheld, SOLVER));
+        _ripen(scene.rerunAlike(withheld, SOLVER));
         scene.release(withheld);
-        _ripen(child);
+        scene.settle(child);
         _is(child, Standing.Current);
         _jobHolds(ESCROW - 3 * PRICE, 0);
         eq(scene.worth(RIVAL), STAKED + PRICE - DEPOSIT);
@@ -138,16 +141,10 @@ contract CheatsTest is Staged {
     }
 
     function test_Attack_BoughtSeats_AMajorityThatCopiesAClaimAndStampsTheCopyLosesAStake() external {
-        (ClaimId id, ClaimId copy) = _dropAndCopy();
+        (, ClaimId copy) = _dropAndCopy();
         _draw(copy, false);
-        bytes32[] memory guesses = new bytes32[](4);
-        vm.prank(RIVAL);
-        audits.attest(copy, guesses);
-        Statement memory statement;
-        (statement.recipe, statement.inputs, statement.presence) = (new bytes(8), scene.bidFor(0, 0).task.roots, 1);
-        (statement.checkpoints, statement.outputs) = (new bytes32[](3), _outputsOf(id));
-        vm.prank(SOLVER);
-        uint256 dispute = disputes.challengeAttestation(copy, statement, 0, guesses, SOLVER, 0);
+        scene.attest(copy, RIVAL, 4);
+        uint256 dispute = scene.challengeAttestation(copy, SOLVER, 0, 0, 4);
         wait(PERIOD + 1);
         disputes.finish(dispute);
         _is(copy, Status.Dropped);
@@ -182,7 +179,7 @@ contract CheatsTest is Staged {
         scene.beacon().set(uint64(time() + BEACON_LEAD), "early");
         wait(SEATING_TIME - 1);
         refuses(Audits.NoSeed.selector, time() + 1 + BEACON_LEAD);
-        audits.draw(id);
+        scene.draw(id);
         refuses(Availability.StillSeating.selector);
         scene.report(id, address(0x1000));
 
@@ -202,7 +199,9 @@ contract CheatsTest is Staged {
         scene.enlistWith(RIVAL, 300 * STAKED);
         uint256 absences;
         for (uint32 task; task < TASKS; ++task) {
-            ClaimId id = scene.solve(task, FINDER);
+            address cheat = address(uint160(0x1000 + task));
+            scene.endow(cheat, LANE_STAKE + DEPOSIT);
+            ClaimId id = scene.solve(task, cheat);
             _draw(id, true);
             if (scene.drawn(id) == RIVAL) {
                 scene.absent(id);
@@ -212,11 +211,11 @@ contract CheatsTest is Staged {
             }
             address drawn = scene.drawn(id);
             holds(drawn == VERIFIER || drawn == SECOND || drawn == THIRD);
-            scene.open(scene.challenge(id, drawn, scene.firstSampled(id)), FINDER, Verdict.Wrong);
+            scene.open(scene.challenge(id, drawn, scene.firstSampled(id)), cheat, Verdict.Wrong);
+            eq(scene.worth(cheat), DEPOSIT);
         }
         holds(absences > 1);
         eq(scene.worth(RIVAL), 301 * STAKED - absences * DEPOSIT);
-        eq(scene.worth(FINDER), STAKED - TASKS * LANE_STAKE);
     }
 
     // Chance
@@ -311,8 +310,7 @@ contract CheatsTest is Staged {
 
     // Delay
 
-    function test_Attack_Stalling_AMinoritysReportInTheLastSecondHoldsNoAnchor() external {
-        scene.setAnchor(1, 0);
+    function test_Attack_Stalling_AMinoritysReportInTheLastSecondDelaysNoPay() external {
         _start();
         scene.enlistWith(RIVAL, 2 * STAKED);
         ClaimId id = scene.solve(0, SOLVER);
@@ -321,7 +319,7 @@ contract CheatsTest is Staged {
         scene.report(id, RIVAL);
         wait(1);
         scene.settle(id);
-        _is(scene.lease(1, SOLVER), Status.Leased);
+        _hasCredit(SOLVER, PRICE);
     }
 
     /// @dev It challenges itself as often as it likes in the window's last second, and uses up both sides' clocks.
@@ -350,7 +348,7 @@ contract CheatsTest is Staged {
     }
 
     /// @dev Next to nothing is staked behind the builder's own task, so its challenges are all but free.
-    function test_Attack_Hostage_AParentThatIsSpunOutHoldsItsChildForNineClocksAtMost() external {
+    function test_Attack_Hostage_AParentThatIsSpunOutHoldsItsChildForNineClocksAndAnAppeal() external {
         scene.setWork(0, 0, 1);
         scene.link(1, 0, Need.Required, false);
         _start();
@@ -362,6 +360,7 @@ contract CheatsTest is Staged {
         }
         wait(9 * PERIOD + 1);
         disputes.finish(50);
+        scene.ripen(scene.appeal(parent, SOLVER));
         scene.settle(child);
         _hasStake(SOLVER, STAKED, 0);
         _hasCredit(SOLVER, PRICE);
@@ -392,15 +391,15 @@ contract CheatsTest is Staged {
 
         wait(1 hours + 5 minutes);
         vm.roll(vm.getBlockNumber() + 2000);
-        refusesAnyValue(Market.LeaseRunning.selector);
+        refusesAnyValue(MarketState.LeaseRunning.selector);
         scene.expire(leased, RIVAL);
         refusesAnyValue(Audits.NoSeed.selector);
-        audits.draw(undrawn);
+        scene.draw(undrawn);
         refuses(Audits.NotOver.selector);
         audits.redraw(audited);
         refusesAnyValue(Disputes.ClockRunning.selector);
         disputes.finish(dispute);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(lie);
 
         scene.claim(leased);
@@ -456,20 +455,6 @@ contract CheatsTest is Staged {
         scene.enlistWith(RIVAL, 299 * STAKED);
         scene.report(id = scene.solve(0, SOLVER), RIVAL);
         audits.conclude(id);
-        copy = _rerunAlike(id, RIVAL);
-    }
-
-    /// @dev Runs a claim's task again, to the same outputs.
-    function _rerunAlike(ClaimId first, address solver) private returns (ClaimId id) {
-        id = scene.lease(first.taskOf(), solver);
-        vm.prank(solver);
-        market.claim(id, new bytes32[](3), _outputsOf(first), "update");
-    }
-
-    function _outputsOf(ClaimId id) private pure returns (bytes32[] memory outputs) {
-        outputs = new bytes32[](2);
-        for (uint256 i; i < outputs.length; ++i) {
-            outputs[i] = keccak256(abi.encode(id, bytes32("output"), i));
-        }
+        copy = scene.rerunAlike(id, RIVAL);
     }
 }

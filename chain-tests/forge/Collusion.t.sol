@@ -2,7 +2,7 @@
 pragma solidity 0.8.37;
 
 import {Disputes} from "../../contracts/Disputes.sol";
-import {Market} from "../../contracts/Market.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {ClaimId, Status} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
@@ -107,7 +107,7 @@ contract CollusionTest is Staged {
         scene.open(thrown, SOLVER, Verdict.Right);
         wait(2 * CLOCK + 1);
         audits.conclude(id);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(id);
         disputes.finish(real);
         _is(id, Status.Convicted);

@@ -7,7 +7,7 @@ import {Backings} from "../../contracts/Backings.sol";
 import {Bonuses} from "../../contracts/Bonuses.sol";
 import {Charter} from "../../contracts/Campaign.sol";
 import {Federations} from "../../contracts/Federations.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
+import {Leases} from "../../contracts/Leases.sol";
 import {Shares} from "../../contracts/Shares.sol";
 import {ClaimId, Need, Standing} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
@@ -15,7 +15,7 @@ import {IGate} from "../../contracts/interfaces/IGate.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {CUT, HOLD_BACK, LIMIT, NOTICE, OPERATOR, SPONSOR, WORKER} from "./support/Backed.sol";
 import {Campaigned} from "./support/Campaigned.sol";
-import {deployed, eq, holds, refuses, vm, wait} from "./support/Checks.sol";
+import {deployed, eq, refuses, vm, wait} from "./support/Checks.sol";
 import {HostileGate} from "./support/Fakes.sol";
 import "./support/Values.sol";
 
@@ -124,7 +124,7 @@ contract CombinationsTest is Campaigned {
         _crowdfund();
         ClaimId id = scene.leaseAs(WORKER, 1, address(deal), 0, false);
         gate.set(3);
-        refuses(Jobs.NotAdmitted.selector, SOLVER);
+        refuses(Leases.NotAdmitted.selector, SOLVER);
         scene.lease(0, SOLVER);
 
         scene.claimAs(WORKER, id, 3, 2);
@@ -170,7 +170,7 @@ contract CombinationsTest is Campaigned {
     function test_Attack_SelfDrop_AHolderWhoIsBarredIsNotPaidForWhatItVoided() external {
         _voidOwnLane();
         _admit(SOLVER, 0);
-        refuses(Jobs.NotAdmitted.selector, SOLVER);
+        refuses(Leases.NotAdmitted.selector, SOLVER);
         scene.lease(0, SOLVER);
         _hasCredit(SOLVER, 0);
     }
@@ -190,6 +190,7 @@ contract CombinationsTest is Campaigned {
         audits.conclude(rounds[0]);
         vm.warp(scene.deadline(rounds[0]) + WINDOW + 1);
         scene.release(rounds[0]);
+        scene.affirm(rounds[0]);
         for (uint256 i = 1; i < 4; ++i) {
             scene.ripen(rounds[i]);
             _is(rounds[i], Standing.Void);

@@ -12,6 +12,7 @@ contract DirectoryTest is Staged {
     uint256 private constant LONGEST = 160;
 
     Directory private directory;
+    Directory.Figures private figures = Directory.Figures(7, 100, 80, true);
 
     function setUp() external {
         _deploy(1);
@@ -43,20 +44,20 @@ contract DirectoryTest is Staged {
         for (uint256 extra; extra < 2; ++extra) {
             refuses(Directory.AddressTooLong.selector, LONGEST);
             vm.prank(SOLVER);
-            directory.announce(SOLVER, KEY, new bytes(LONGEST + extra), new bytes(LONGEST + 1 - extra));
+            directory.announce(SOLVER, KEY, new bytes(LONGEST + extra), new bytes(LONGEST + 1 - extra), figures);
         }
     }
 
     function _announces(address worker, address owner, bytes memory ipfs, bytes memory gossip) private {
         vm.expectEmit(address(directory));
-        emit Directory.Announced(owner, worker, KEY, ipfs, gossip);
+        emit Directory.Announced(owner, worker, KEY, ipfs, gossip, figures);
         vm.prank(worker);
-        directory.announce(owner, KEY, ipfs, gossip);
+        directory.announce(owner, KEY, ipfs, gossip, figures);
     }
 
     function _cannotAnnounce(address worker, address owner) private {
         refuses(Vault.NotWorker.selector, worker, owner);
         vm.prank(worker);
-        directory.announce(owner, KEY, "ipfs", "gossip");
+        directory.announce(owner, KEY, "ipfs", "gossip", figures);
     }
 }

@@ -5,7 +5,7 @@ import {IERC20Errors} from "@openzeppelin/contracts/interfaces/draft-IERC6093.so
 
 import {Audits} from "../../contracts/Audits.sol";
 import {Disputes} from "../../contracts/Disputes.sol";
-import {Market} from "../../contracts/Market.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {ClaimId, Status} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, time, vm, wait} from "./support/Checks.sol";
@@ -94,7 +94,7 @@ contract DisputesTest is Staged {
         uint256 dispute = _challenge();
         wait(1);
         audits.conclude(id);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(id);
         scene.open(dispute, SOLVER, Verdict.Right);
         scene.settle(id);

@@ -5,7 +5,6 @@ import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
 
 import {Models} from "../../contracts/Models.sol";
 import {Shares} from "../../contracts/Shares.sol";
-import {ClaimId} from "../../contracts/Types.sol";
 import {deployed, eq, holds, vm} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
@@ -106,9 +105,13 @@ contract DividendsTest is Staged {
 
     function _solve(address solver, bool isFalse) private {
         if (done == TASKS) return;
-        ClaimId id = scene.solve(done, solver);
-        if (isFalse) return scene.convict(id);
-        scene.ripen(id);
+        if (isFalse) {
+            // A new account each time, as a conviction bars it from the job.
+            address cheat = address(uint160(0x1000 + disputes.disputeCount()));
+            scene.endow(cheat, STAKED);
+            return scene.convict(scene.solve(done, cheat));
+        }
+        scene.ripen(scene.solve(done, solver));
         ++done;
     }
 

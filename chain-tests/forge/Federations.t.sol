@@ -4,9 +4,9 @@ pragma solidity 0.8.37;
 import {Admissions} from "../../contracts/Admissions.sol";
 import {Audits} from "../../contracts/Audits.sol";
 import {Federations} from "../../contracts/Federations.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
-import {Market} from "../../contracts/Market.sol";
-import {ClaimId, Standing, Status} from "../../contracts/Types.sol";
+import {Leases} from "../../contracts/Leases.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
+import {ClaimId, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {IGate, Role} from "../../contracts/interfaces/IGate.sol";
 import {deployed, eq, holds, refuses, vm, wait} from "./support/Checks.sol";
@@ -65,16 +65,17 @@ contract FederationsTest is Staged {
         scene.drop(id);
         audits.conclude(id);
         vm.warp(market.attemptOf(id).deadline + WINDOW);
-        refuses(Market.RerunUnsettled.selector);
+        refuses(MarketState.RerunUnsettled.selector);
         scene.release(id);
 
         ClaimId rerun = scene.lease(1, RIVAL);
         vm.warp(market.attemptOf(id).deadline + WINDOW + 1);
-        refuses(Market.RerunUnsettled.selector);
+        refuses(MarketState.RerunUnsettled.selector);
         scene.release(id);
         scene.expire(rerun, RIVAL);
         scene.release(id);
-        _is(id, Standing.Void);
+        _is(id, Status.Convicted);
+        _hasStake(RIVAL, STAKED - 3 * DEPOSIT, 0);
     }
 
     function test_OnlyItsBuilderFormsAJobOnceAndBeforeAnyoneIsAdmitted() external {
@@ -159,28 +160,28 @@ contract FederationsTest is Staged {
     function test_OnlyItsHolderLeasesALaneAndAnyoneAdmittedAMerge() external {
         _read(READER);
         for (uint32 first; first < 6; first += 3) {
-            refuses(Jobs.NotAdmitted.selector, RIVAL);
+            refuses(Leases.NotAdmitted.selector, RIVAL);
             scene.lease(first, RIVAL);
-            refuses(Jobs.NotAdmitted.selector, SOLVER);
+            refuses(Leases.NotAdmitted.selector, SOLVER);
             scene.lease(first + 1, SOLVER);
-            refuses(Jobs.NotAdmitted.selector, FINDER);
+            refuses(Leases.NotAdmitted.selector, FINDER);
             scene.lease(first + 2, FINDER);
             scene.lease(first, SOLVER);
             scene.lease(first + 1, RIVAL);
             scene.lease(first + 2, first == 0 ? SOLVER : RIVAL);
         }
-        refuses(Jobs.NotAdmitted.selector, FINDER);
+        refuses(Leases.NotAdmitted.selector, FINDER);
         scene.enlist(FINDER);
     }
 
     function test_AnAuditedLaneIsLeasedOnlyWhileAReaderHasAcceptedAndIsActive() external {
-        refuses(Jobs.NotAdmitted.selector, SOLVER);
+        refuses(Leases.NotAdmitted.selector, SOLVER);
         scene.lease(0, SOLVER);
         _read(READER);
         ClaimId id = scene.solve(0, SOLVER);
         scene.draw(id, 0);
         scene.absent(id);
-        refuses(Jobs.NotAdmitted.selector, SOLVER);
+        refuses(Leases.NotAdmitted.selector, SOLVER);
         scene.lease(3, SOLVER);
 
         // With its one reader retired, the lane's audit finds nobody, and never a verifier who cannot read.
@@ -214,10 +215,10 @@ contract FederationsTest is Staged {
         _read(READER);
         ClaimId id = scene.solve(0, SOLVER);
         scene.publish(id, 0);
-        uint256 drawn;
+        (bytes memory draw, uint256 drawn) = (abi.encodeCall(audits.draw, scene.entryOf(id)), 0);
         for (uint256 allowed = 20_000; allowed < 400_000; allowed += 1000) {
             uint256 snapshot = vm.snapshotState();
-            (bool succeeded,) = address(audits).call{gas: allowed}(abi.encodeCall(audits.draw, id));
+            (bool succeeded,) = address(audits).call{gas: allowed}(draw);
             if (succeeded) ++drawn;
             holds(scene.drawn(id) == (succeeded ? READER : address(0)));
             vm.revertToState(snapshot);

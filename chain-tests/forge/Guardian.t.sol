@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
-import {Jobs} from "../../contracts/Jobs.sol";
-import {Market} from "../../contracts/Market.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {Seats} from "../../contracts/Seats.sol";
-import {ClaimId, Need, Standing, Status, Terms} from "../../contracts/Types.sol";
+import {ClaimId, Need, Status, Terms} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, refuses, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
@@ -33,7 +32,7 @@ contract GuardianTest is Staged {
 
         _halt();
         _hasCredit(BUILDER, ESCROW - 3 * (PRICE + FEE));
-        refuses(Jobs.JobNotOpen.selector, 1);
+        refuses(MarketState.JobNotOpen.selector, 1);
         scene.lease(3, RIVAL);
 
         scene.claim(leased);
@@ -85,39 +84,40 @@ contract GuardianTest is Staged {
 
     function test_AGuardianCanOnlyCloseItsOwnJobAndOnlyOnce() external {
         vm.prank(GUARDIAN);
-        refuses(Jobs.NotBuilder.selector, GUARDIAN);
+        refuses(MarketState.NotBuilder.selector, GUARDIAN);
         market.raise(1, RATE + 1, 0);
         vm.prank(GUARDIAN);
-        refuses(Jobs.NotBuilder.selector, GUARDIAN);
+        refuses(MarketState.NotBuilder.selector, GUARDIAN);
         market.bind(1, 0, "root", "data");
 
         uint256 other = scene.post(ESCROW);
         vm.prank(GUARDIAN);
-        refuses(Jobs.NotBuilder.selector, GUARDIAN);
+        refuses(MarketState.NotBuilder.selector, GUARDIAN);
         market.close(other);
         vm.prank(STRANGER);
-        refuses(Jobs.NotBuilder.selector, STRANGER);
+        refuses(MarketState.NotBuilder.selector, STRANGER);
         market.close(1);
 
         _halt();
-        refuses(Jobs.JobNotOpen.selector, 1);
+        refuses(MarketState.JobNotOpen.selector, 1);
         _halt();
         _hasCredit(BUILDER, ESCROW);
     }
 
-    function test_AHaltFreesADroppedClaimWithNoRerunAndVoidsItsChildWhichIsStillPaid() external {
+    function test_AHaltFreesADroppedClaimWithNoRerunAndItsChildIsPaidOnAppeal() external {
         (ClaimId withheld, ClaimId child) = (scene.solve(0, SOLVER), scene.solve(3, RIVAL));
         scene.drop(withheld);
         audits.conclude(withheld);
         _audit(child);
         vm.warp(scene.deadline(withheld) + WINDOW + 1);
-        refuses(Market.RerunUnsettled.selector);
+        refuses(MarketState.RerunUnsettled.selector);
         scene.release(withheld);
 
         _halt();
         scene.release(withheld);
-        _settle(child);
-        _is(child, Standing.Void);
+        audits.conclude(child);
+        scene.ripen(scene.appeal(withheld, RIVAL));
+        scene.settle(child);
         _hasStake(SOLVER, STAKED - DEPOSIT, 0);
         _hasCredit(RIVAL, PRICE);
         _hasCredit(BUILDER, ESCROW - 2 * PRICE - FEE);

@@ -2,9 +2,8 @@
 pragma solidity 0.8.37;
 
 import {Inputs} from "../../contracts/Inputs.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
 import {Leases} from "../../contracts/Leases.sol";
-import {Market} from "../../contracts/Market.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {ClaimId, Edge, Need, Standing, Status, claimId} from "../../contracts/Types.sol";
 import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, vm, wait} from "./support/Checks.sol";
@@ -13,6 +12,9 @@ import "./support/Values.sol";
 
 /// @dev What a conviction costs, who pays for the rerun, and what becomes of the work built on it.
 contract HealingTest is Staged {
+    /// @dev The first attempt at task 0.
+    ClaimId private constant FIRST = ClaimId.wrap(1 << 64 | 1);
+
     function setUp() external {
         _deploy(3);
     }
@@ -95,7 +97,7 @@ contract HealingTest is Staged {
         scene.convict(scene.solve(0, RIVAL));
         scene.lease(1, SOLVER);
         _jobHolds(250, PRICE / 2);
-        refuses(Jobs.NotEnoughEscrow.selector, 250, PRICE / 2 + FEE);
+        refuses(Leases.NotEnoughEscrow.selector, 250, PRICE / 2 + FEE);
         scene.lease(0, SOLVER);
     }
 
@@ -106,11 +108,11 @@ contract HealingTest is Staged {
             uint256 repairs = exposures[i] * RATE / 4;
             scene.setWork(0, WORK, exposures[i]);
             scene.start();
-            _convictUndrawn();
+            _convictUndrawn(RIVAL);
             _jobHolds(ESCROW, repairs);
             scene.expire(scene.lease(0, SOLVER), SOLVER);
             _jobHolds(ESCROW, repairs);
-            _convictUndrawn();
+            _convictUndrawn(BUILDER);
             _jobHolds(ESCROW, 2 * repairs);
         }
     }
@@ -118,7 +120,7 @@ contract HealingTest is Staged {
     function test_RepairsGoToARerunsPriceBeforeItsFee() external {
         scene.setWork(0, WORK, 2 * WORK);
         scene.start();
-        _convictUndrawn();
+        _convictUndrawn(RIVAL);
         scene.ripen(scene.solve(0, SOLVER));
         _jobHolds(ESCROW - PRICE / 2, 0);
     }
@@ -126,7 +128,7 @@ contract HealingTest is Staged {
     function test_AClosedJobRefundsOnlyTheEscrowThatARerunHeld() external {
         scene.setWork(0, WORK, 2 * WORK);
         scene.start();
-        _convictUndrawn();
+        _convictUndrawn(RIVAL);
         ClaimId rerun = scene.lease(0, SOLVER);
         scene.close();
         scene.expire(rerun, SOLVER);
@@ -142,6 +144,9 @@ contract HealingTest is Staged {
         ClaimId wrong = scene.solve(0, RIVAL);
         _leaseFan();
         scene.convict(wrong);
+        Standing same = Standing.Current;
+        _fanIs([same, same, Standing.Stale, same, same, same]);
+        scene.affirm(wrong);
         _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
     }
 
@@ -153,6 +158,7 @@ contract HealingTest is Staged {
         Standing same = Standing.Current;
         _fanIs([same, same, same, same, same, same]);
         scene.convict(withheld);
+        scene.affirm(withheld);
         _fanIs([Standing.Void, Standing.Void, Standing.Stale, Standing.Current, Standing.Void, Standing.Void]);
     }
 
@@ -165,34 +171,42 @@ contract HealingTest is Staged {
         audits.conclude(withheld);
         scene.convict(first);
         scene.close();
-        wait(WINDOW + 4 * AUDIT_TIME);
+        scene.affirm(first);
 
-        refuses(Market.ParentUnsettled.selector, ClaimId.unwrap(withheld));
+        refuses(MarketState.ParentUnsettled.selector, ClaimId.unwrap(withheld));
         scene.settle(child);
         scene.release(withheld);
+        _is(withheld, Status.Released);
         scene.settle(child);
         eq(scene.standing(child), uint256(Standing.Void));
     }
 
-    function test_Attack_DoomedWork_NothingIsBuiltOnAClaimBeforeItsReview() external {
+    function test_Attack_DoomedWork_NothingIsBuiltOnAClaimOnceItIsReviewed() external {
         _row();
-        ClaimId first = scene.solve(0, RIVAL);
-        ClaimId second = scene.solve(1, RIVAL);
+        (ClaimId first, ClaimId second) = (scene.solve(0, RIVAL), scene.solve(1, SOLVER));
         scene.convict(first);
-        refuses(Leases.ParentUnreviewed.selector, ClaimId.unwrap(second));
-        scene.lease(2, RIVAL);
+        scene.affirm(first);
+        scene.review(second);
+        refuses(Inputs.InputMissing.selector, 1);
+        scene.lease(2, SOLVER);
     }
 
-    function test_Attack_DoomedWork_AReviewOutOfOrderCountsForNothing() external {
+    function test_Attack_DoomedWork_OneReviewPassesAFallDownInItsOrderAndNoSettlementOutrunsIt() external {
         _row();
-        scene.solve(0, RIVAL);
-        ClaimId second = scene.solve(1, RIVAL);
-        scene.convict(scene.solve(2, RIVAL));
-        scene.review(second);
-        refuses(Leases.ParentUnreviewed.selector, ClaimId.unwrap(second));
-        scene.lease(2, RIVAL);
-        scene.reviewUpTo(2);
-        scene.lease(2, RIVAL);
+        (ClaimId first, ClaimId second, ClaimId third) =
+            (scene.pack(0, RIVAL), scene.pack(1, SOLVER), scene.pack(2, FINDER));
+        scene.convict(first);
+        scene.affirm(first);
+        scene.publish(third, 0);
+        refuses(MarketState.ParentUnsettled.selector, ClaimId.unwrap(second));
+        scene.settle(third);
+
+        uint256 affirmed = vm.snapshotState();
+        scene.reviewAll(_ids(third, second));
+        _is(third, Standing.Current);
+        vm.revertToState(affirmed);
+        scene.reviewAll(_ids(second, third));
+        _is(third, Standing.Void);
     }
 
     function test_Attack_ServeNothing_ADroppedClaimThatNoRerunMatchesVoidsItsChild() external {
@@ -201,9 +215,13 @@ contract HealingTest is Staged {
         ClaimId child = scene.solve(1, SOLVER);
         scene.drop(withheld);
         audits.conclude(withheld);
-        scene.ripen(scene.solve(0, SOLVER));
+        scene.ripen(scene.solve(0, FINDER));
         wait(2 * AUDIT_TIME);
         scene.release(withheld);
+        _is(withheld, Status.Convicted);
+        _hasStake(RIVAL, STAKED - DEPOSIT, 0);
+        holds(scene.isAtFault(RIVAL));
+        scene.affirm(withheld);
         scene.review(child);
         eq(scene.standing(child), uint256(Standing.Void));
     }
@@ -225,6 +243,7 @@ contract HealingTest is Staged {
         uint256 dispute = scene.challenge(own, BUILDER, 0);
         wait(CLOCK + 1);
         disputes.finish(dispute);
+        scene.affirm(own);
         scene.ripen(honest);
         _is(honest, Standing.Void);
         _hasCredit(SOLVER, PRICE);
@@ -235,32 +254,38 @@ contract HealingTest is Staged {
 
     function test_AVoidPriceStaysReservedUntilItsOwnConviction() external {
         ClaimId child = _orphan(Need.Required, true);
+        uint256 dispute = scene.challenge(child, FINDER, 0);
+        scene.affirm(FIRST);
         scene.review(child);
+        _is(child, Standing.Void);
         _jobHolds(ESCROW - PRICE - 2 * FEE, STAKE / 4);
-        scene.convict(child);
+        disputes.finish(dispute);
         _jobHolds(ESCROW - 2 * FEE, STAKE / 2);
     }
 
     function test_AVoidLeaseMayStillClaimAndRepairsPayForItsRerun() external {
+        scene.setShape(1, 4, 2, 8, 2 * WINDOW);
         ClaimId child = _orphan(Need.Required, false);
+        scene.affirm(FIRST);
         scene.review(child);
+        _is(child, Standing.Void);
         scene.claim(child);
         scene.ripen(child);
         _hasCredit(SOLVER, PRICE);
         _jobHolds(ESCROW - FEE - PRICE, STAKE / 4);
 
-        scene.ripen(scene.solve(0, RIVAL));
-        scene.ripen(scene.solve(1, RIVAL));
+        scene.ripen(scene.solve(0, BUILDER));
+        scene.ripen(scene.solve(1, BUILDER));
         _jobHolds(ESCROW - FEE - PRICE, 0);
-        _hasCredit(RIVAL, 2 * PRICE);
+        _hasCredit(BUILDER, 2 * PRICE);
     }
 
-    function test_StaleWorkIsPaidAndRunsAgainAndIsNoAnchor() external {
-        scene.setAnchor(2, 1);
+    function test_StaleWorkIsPaidAndRunsAgainAndIsNoInput() external {
+        scene.link(2, 1, Need.Required, true);
         ClaimId child = _orphan(Need.Optional, true);
         scene.ripen(child);
         _hasCredit(SOLVER, PRICE);
-        refuses(Inputs.AnchorUnsettled.selector, 1);
+        refuses(Inputs.InputMissing.selector, 1);
         scene.lease(2, SOLVER);
         wait(PATIENCE);
         _is(scene.leaseAs(SOLVER, 1, SOLVER, 2, false), Status.Leased);
@@ -269,20 +294,20 @@ contract HealingTest is Staged {
     function test_Promise1_ALeaseWhoseInputFellEndsForFreeEvenUnreviewed() external {
         ClaimId child = _orphan(Need.Required, false);
         wait(DURATION + 1);
-        refuses(Market.WrongEdges.selector);
+        refuses(MarketState.WrongEdges.selector);
         market.expire(child, new Edge[](0));
         scene.expire(child, STRANGER);
         _hasStake(SOLVER, STAKED, 0);
         _jobHolds(ESCROW - FEE, STAKE / 4);
 
-        scene.solve(0, RIVAL);
+        scene.solve(0, FINDER);
         scene.lease(1, SOLVER);
         eq(scene.locked(SOLVER), STAKE + DEPOSIT);
     }
 
     // Fault
 
-    function test_Promise5_AConvictedSolverIsPaidOnlyForItsWorkThatStands() external {
+    function test_Promise5_AConvictedSolverIsPaidForNothingThatHasNotSettled() external {
         scene.addTasks(1);
         scene.link(1, 0, Need.Required, false);
         scene.link(2, 0, Need.Optional, false);
@@ -291,26 +316,30 @@ contract HealingTest is Staged {
         ClaimId[3] memory others = [scene.solve(1, RIVAL), scene.solve(2, RIVAL), scene.solve(3, RIVAL)];
         scene.convict(wrong);
         audits.conclude(wrong);
+        scene.affirm(wrong);
         for (uint256 i; i < others.length; ++i) {
             scene.ripen(others[i]);
         }
-        _hasCredit(RIVAL, PRICE);
+        _is(others[2], Standing.Current);
+        _hasCredit(RIVAL, 0);
         _hasStake(RIVAL, STAKED - STAKE, 0);
-        _jobHolds(ESCROW - PRICE, STAKE / 4);
-        eq(market.settledWork(1, RIVAL), WORK);
-        holds(market.isAtFault(1, RIVAL) && !market.isAtFault(2, RIVAL));
+        _jobHolds(ESCROW, STAKE / 4);
+        eq(market.settledWork(1, RIVAL), 0);
+        holds(scene.isAtFault(RIVAL) && !market.collateralOf(2, RIVAL).isAtFault);
     }
 
     function test_Attack_CloseToKeepWorkUnpaid_ASolverIsNotAtFaultWhenNoRerunWasAllowed() external {
         _row();
         (ClaimId dropped, ClaimId child) = (scene.solve(0, SOLVER), scene.solve(1, SOLVER));
+        scene.draw(child, 0);
         scene.drop(dropped);
         audits.conclude(dropped);
         scene.close();
         wait(WINDOW + 1);
         scene.release(dropped);
-        scene.ripen(child);
-        _is(child, Standing.Void);
+        holds(!scene.isAtFault(SOLVER));
+        scene.ripen(scene.appeal(dropped, SOLVER));
+        scene.settle(child);
         _hasCredit(SOLVER, PRICE);
     }
 
@@ -319,10 +348,10 @@ contract HealingTest is Staged {
     function test_AConvictionPausesSettlementForAWindowAndThenToleratedWorkStands() external {
         ClaimId child = _tolerate(true);
         wait(WINDOW);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(child);
         wait(1);
-        refuses(Market.NothingToRedo.selector);
+        refuses(MarketState.NothingToRedo.selector);
         market.redo(1);
         scene.settle(child);
         _is(child, Standing.Current);
@@ -334,26 +363,70 @@ contract HealingTest is Staged {
         wait(WINDOW);
         vm.prank(STRANGER);
         market.redo(1);
-        refuses(Leases.ParentUnreviewed.selector, ClaimId.unwrap(child));
-        scene.lease(2, RIVAL);
+        refuses(MarketState.NothingToRedo.selector);
+        market.redo(1);
         scene.settle(child);
         _is(child, Standing.Stale);
         _hasCredit(SOLVER, PRICE);
+    }
 
-        // The job is strict from now on, so a second conviction pauses nothing.
-        scene.convict(scene.solve(0, RIVAL));
-        refuses(Market.NothingToRedo.selector);
+    function test_ARedoReachesOnlyTheNewestTasksThatTheStakePaysFor() external {
+        ClaimId[4] memory lanes = _tolerateFourTimes();
+        vm.expectEmit(address(market));
+        emit MarketState.Redone(1, 3, 5);
+        market.redo(1);
+        for (uint256 i; i < 4; ++i) {
+            scene.review(lanes[i]);
+            _is(lanes[i], i < 2 ? Standing.Current : Standing.Stale);
+        }
+    }
+
+    function test_ATaskThatBeginsAfterARedoToleratesAgain() external {
+        _tolerateFourTimes();
+        market.redo(1);
+        ClaimId parent = scene.solve(0, BUILDER);
+        ClaimId later = scene.solve(5, SOLVER);
+        // A claim that is withheld and never rerun falls with no new conviction by a dispute.
+        scene.drop(parent);
+        audits.conclude(parent);
+        wait(LIFETIME + 1);
+        scene.release(parent);
+        scene.review(later);
+        _is(later, Standing.Current);
+    }
+
+    function test_Attack_CheapRedo_TheNextConvictionEndsARedoAndAllowsItsOwn() external {
+        ClaimId[4] memory lanes = _tolerateFourTimes();
+        market.redo(1);
+        scene.convict(scene.solve(0, BUILDER));
+        scene.review(lanes[3]);
+        _is(lanes[3], Standing.Current);
+        market.redo(1);
+        scene.review(lanes[3]);
+        _is(lanes[3], Standing.Stale);
+    }
+
+    function test_AConvictionThatTakesNoStakeNeitherPausesNorAllowsARedo() external {
+        scene.setRedoTasks(2);
+        scene.start();
+        (ClaimId first, ClaimId second, ClaimId third) =
+            (scene.solve(0, RIVAL), scene.solve(1, RIVAL), scene.pack(2, RIVAL));
+        scene.convict(first);
+        market.redo(1);
+        scene.convict(second);
+        scene.forfeit(third);
+        refuses(MarketState.NothingToRedo.selector);
         market.redo(1);
     }
 
     function test_OnlyAnOpenJobWhoseTermsSaySoIsRedone() external {
         ClaimId child = _tolerate(false);
-        refuses(Market.NothingToRedo.selector);
+        refuses(MarketState.NothingToRedo.selector);
         market.redo(1);
         wait(1);
         scene.settle(child);
         scene.close();
-        refuses(Jobs.JobNotOpen.selector, 1);
+        refuses(MarketState.JobNotOpen.selector, 1);
         market.redo(1);
     }
 
@@ -361,19 +434,34 @@ contract HealingTest is Staged {
     function _tolerate(bool redoes) private returns (ClaimId child) {
         scene.link(1, 0, Need.Optional, true);
         scene.link(2, 1, Need.Required, false);
-        scene.setRedoes(redoes);
+        scene.setRedoTasks(redoes ? 2 : 0);
         scene.start();
         ClaimId parent = scene.solve(0, RIVAL);
         scene.draw(child = scene.solve(1, SOLVER), 0);
-        refuses(Market.NothingToRedo.selector);
+        refuses(MarketState.NothingToRedo.selector);
         market.redo(1);
         wait(WINDOW);
         scene.convict(parent);
     }
 
+    /// @dev Tasks 1 to 5 tolerate task 0, which has just been convicted. All but the last are claimed.
+    function _tolerateFourTimes() private returns (ClaimId[4] memory lanes) {
+        scene.addTasks(3);
+        for (uint32 task = 1; task <= 5; ++task) {
+            scene.link(task, 0, Need.Optional, true);
+        }
+        scene.setRedoTasks(2);
+        scene.start();
+        ClaimId parent = scene.solve(0, RIVAL);
+        for (uint32 i; i < 4; ++i) {
+            lanes[i] = scene.pack(i + 1, SOLVER);
+        }
+        scene.convict(parent);
+    }
+
     /// @dev Convicts a new claim on task 0, so that both its price and its fee go back to the job.
-    function _convictUndrawn() private {
-        ClaimId wrong = scene.solve(0, RIVAL);
+    function _convictUndrawn(address cheat) private {
+        ClaimId wrong = scene.solve(0, cheat);
         scene.convict(wrong);
         audits.conclude(wrong);
     }
@@ -409,6 +497,7 @@ contract HealingTest is Staged {
         (ClaimId wrong, ClaimId parent) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
         _leaseFan();
         scene.convict(wrong);
+        scene.affirm(wrong);
         scene.review(parent);
     }
 

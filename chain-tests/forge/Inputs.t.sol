@@ -64,6 +64,7 @@ contract InputsTest is Staged {
         ClaimId child = _leases(SOLVER, 0, false);
 
         scene.convict(parent);
+        scene.affirm(parent);
         scene.review(child);
         refuses(Inputs.InputMissing.selector, 1);
         scene.lease(3, SOLVER);
@@ -133,9 +134,8 @@ contract InputsTest is Staged {
         scene.claim(merge);
         scene.solve(2, RIVAL);
         scene.convict(merge);
-        scene.reviewUpTo(3);
         _changed(0);
-        _leases(SOLVER, THIRD, false);
+        _leases(FINDER, THIRD, false);
     }
 
     function test_ARerunDropsAConvictedUpdateOnlyAfterAPatiencePastItsOwnLastDeadline() external {
@@ -145,7 +145,6 @@ contract InputsTest is Staged {
         scene.convict(first);
         scene.review(merge);
         _is(merge, Standing.Stale);
-        scene.reviewUpTo(3);
         wait(PATIENCE);
         _opensIn(WINDOW, SOLVER, FIRST, false);
     }
@@ -155,9 +154,8 @@ contract InputsTest is Staged {
         ClaimId merge = scene.solve(3, SOLVER);
         scene.convict(first);
         scene.review(merge);
-        scene.reviewUpTo(3);
         wait(WINDOW);
-        scene.lease(0, RIVAL);
+        scene.lease(0, FINDER);
         _opensIn(DURATION + PATIENCE, SOLVER, FIRST, false);
     }
 
@@ -176,7 +174,7 @@ contract InputsTest is Staged {
         wait(PATIENCE);
         Inputs.Bid memory bid = scene.bidFor(3, THIRD);
         scene.solve(2, RIVAL);
-        bid.parentOutputs = scene.bidFor(3, 0).parentOutputs;
+        bid.parents = scene.bidFor(3, 0).parents;
         bid.owner = SOLVER;
         refusesAnyValue(Leases.InputsChanged.selector);
         vm.prank(SOLVER);
@@ -210,13 +208,12 @@ contract InputsTest is Staged {
         wait(PATIENCE);
         scene.convict(first);
         scene.review(overtaken);
-        scene.reviewUpTo(3);
-        ClaimId successor = _leases(RIVAL, FIRST, false);
+        ClaimId successor = _leases(FINDER, FIRST, false);
         scene.claim(overtaken);
 
         wait(DURATION + 1);
         scene.expire(successor, STRANGER);
-        scene.solve(0, RIVAL);
+        scene.solve(0, FINDER);
         _leases(SOLVER, 0, false);
     }
 
@@ -266,8 +263,7 @@ contract InputsTest is Staged {
         ClaimId voided = _leases(SOLVER, 0, false);
         scene.convict(carry);
         scene.expire(voided, SOLVER);
-        scene.solve(0, SOLVER);
-        scene.reviewUpTo(2);
+        scene.solve(0, FINDER);
         _opensIn(PATIENCE, RIVAL, 0, false);
     }
 
@@ -294,7 +290,6 @@ contract InputsTest is Staged {
         wait(PATIENCE);
         _carryIsMissing();
         scene.solve(0, RIVAL);
-        scene.reviewUpTo(2);
         _leases(RIVAL, 0, false);
     }
 
@@ -348,15 +343,33 @@ contract InputsTest is Staged {
         _opensIn(PATIENCE, RIVAL, 0, false);
     }
 
-    function test_FirstRefusalRunsFromTheAnchorsSettlement() external {
-        scene.link(3, 0, Need.Carry, false);
-        scene.setAnchor(3, 1);
+    function test_FirstRefusalAlsoBindsAClaimWithNoLease() external {
+        _lane();
+        wait(PATIENCE - 1);
+        refuses(Inputs.TooEarly.selector, time() + 1);
+        scene.pack(3, RIVAL);
+        wait(1);
+        _is(scene.pack(3, RIVAL), Status.Claimed);
+    }
+
+    function test_Attack_StolenLane_ABidCannotPassItselfOffAsTheCarrysMaker() external {
+        _lane();
+        for (uint256 restart; restart < 2; ++restart) {
+            Inputs.Bid memory bid = scene.bidFor(3, 0);
+            (bid.owner, bid.restart, bid.parents[1][2]) = (RIVAL, restart == 1, bytes32(uint256(uint160(RIVAL))));
+            refuses(Inputs.WrongOutputs.selector, 1);
+            vm.prank(RIVAL);
+            market.lease(bid);
+        }
+    }
+
+    function test_NoTaskTakesTheWordsAfterItsParentsOutputs() external {
+        scene.setShape(0, 4, 1, 8, DURATION);
+        scene.link(3, 0, Need.Required, false);
         scene.start();
-        scene.solve(0, SOLVER);
-        ClaimId anchor = scene.solve(1, RIVAL);
-        wait(2 * PATIENCE);
-        scene.ripen(anchor);
-        _opensIn(PATIENCE, RIVAL, 0, false);
+        scene.solve(0, RIVAL);
+        refuses(Inputs.WrongOutputs.selector, 1);
+        scene.lease(3, SOLVER);
     }
 
     /// @dev Task 3 merges tasks 0 to 2 with a quorum of two, and the first `updates` of them are claimed.

@@ -2,7 +2,8 @@
 pragma solidity 0.8.37;
 
 import {Jobs} from "../../contracts/Jobs.sol";
-import {Market} from "../../contracts/Market.sol";
+import {Leases} from "../../contracts/Leases.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {ClaimId, Status, Terms} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {IGate, Role} from "../../contracts/interfaces/IGate.sol";
@@ -26,7 +27,7 @@ contract JobsTest is Staged {
     }
 
     function test_Attack_ShortClocks_EachBadTermIsRefused() external {
-        for (uint256 fault; fault < 16; ++fault) {
+        for (uint256 fault; fault < 17; ++fault) {
             Terms memory terms = scene.terms();
             uint32 period = fault % 2 == 0 ? MIN_PERIOD - 1 : 365 days + 1;
             if (fault < 2) terms.window = period;
@@ -40,8 +41,9 @@ contract JobsTest is Staged {
             else if (fault == 12) terms.tasks = 0;
             else if (fault == 13) terms.equity = 10_001;
             else if (fault == 14) terms.results = terms.tasks + 1;
+            else if (fault == 15) (terms.head, terms.period, terms.repeats) = (1, 1, 1);
             else terms.referee = IReferee(STRANGER);
-            refuses(Jobs.BadTerms.selector);
+            refuses(MarketState.BadTerms.selector);
             _post(terms);
         }
     }
@@ -92,14 +94,14 @@ contract JobsTest is Staged {
 
     function test_OnlyTheBuilderBindsAndOnlyOnce() external {
         scene.post(ESCROW);
-        refuses(Jobs.NotBuilder.selector, address(this));
+        refuses(MarketState.NotBuilder.selector, address(this));
         market.bind(1, 3, 0, "");
         wait(7);
         vm.expectEmit(address(market));
-        emit Jobs.Bound(1, 3, 0, time(), "");
+        emit MarketState.Bound(1, 3, 0, time(), "");
         vm.prank(BUILDER);
         market.bind(1, 3, 0, "");
-        refuses(Jobs.AlreadyBound.selector, 3);
+        refuses(MarketState.AlreadyBound.selector, 3);
         scene.bind(3);
     }
 
@@ -107,7 +109,7 @@ contract JobsTest is Staged {
         scene.start();
         wait(LIFETIME);
         scene.lease(0, SOLVER);
-        refuses(Jobs.NotBuilder.selector, address(this));
+        refuses(MarketState.NotBuilder.selector, address(this));
         market.close(1);
 
         wait(1);
@@ -122,7 +124,7 @@ contract JobsTest is Staged {
         for (uint256 job = 1; job <= 2; ++job) {
             scene.select(job);
             _isNotOpen();
-            refuses(Jobs.JobNotOpen.selector, job);
+            refuses(MarketState.JobNotOpen.selector, job);
             scene.close();
         }
     }
@@ -149,7 +151,7 @@ contract JobsTest is Staged {
         scene.draw(last, 0);
         wait(WINDOW + 1);
         vm.expectEmit(address(market));
-        emit Market.Finished(1, 777);
+        emit MarketState.Finished(1, 777);
         scene.settle(last);
 
         holds(market.isFinished(1));
@@ -182,7 +184,7 @@ contract JobsTest is Staged {
         scene.post(2 * (PRICE + FEE) - 1);
         scene.enlist(VERIFIER);
         scene.lease(0, SOLVER);
-        refuses(Jobs.NotEnoughEscrow.selector, PRICE + FEE - 1, PRICE + FEE);
+        refuses(Leases.NotEnoughEscrow.selector, PRICE + FEE - 1, PRICE + FEE);
         scene.lease(1, SOLVER);
         vm.prank(BUILDER);
         market.fund(2, 1);
@@ -194,14 +196,17 @@ contract JobsTest is Staged {
         ListGate gate = ListGate(vm.deployCode("Fakes.sol:ListGate", ""));
         scene.setGate(gate);
         gate.set(1, SOLVER, Role.Solver, true);
+        gate.set(1, RIVAL, Role.Solver, true);
         gate.set(1, VERIFIER, Role.Verifier, true);
         scene.start();
-        refuses(Jobs.NotAdmitted.selector, SOLVER);
+        refuses(Leases.NotAdmitted.selector, SOLVER);
         scene.enlist(SOLVER);
-        refuses(Jobs.NotAdmitted.selector, VERIFIER);
+        refuses(Leases.NotAdmitted.selector, VERIFIER);
         scene.lease(0, VERIFIER);
+        refuses(Leases.NotAdmitted.selector, VERIFIER);
+        scene.pack(0, VERIFIER);
 
-        (ClaimId honest, ClaimId wrong) = (scene.lease(0, SOLVER), scene.solve(1, SOLVER));
+        (ClaimId honest, ClaimId wrong) = (scene.lease(0, SOLVER), scene.solve(1, RIVAL));
         gate.set(1, SOLVER, Role.Solver, false);
         scene.convict(wrong);
         scene.claim(honest);
@@ -217,12 +222,12 @@ contract JobsTest is Staged {
         for (uint256 trick = 1; trick <= 3; ++trick) {
             gate.set(trick);
             uint256 before = gasleft();
-            refuses(Jobs.NotAdmitted.selector, SOLVER);
+            refuses(Leases.NotAdmitted.selector, SOLVER);
             market.checkAdmission(1, SOLVER, Role.Solver, 0);
             vm.assertLe(before - gasleft(), 250_000);
         }
         scene.setGate(IGate(STRANGER));
-        refuses(Jobs.NotAdmitted.selector, VERIFIER);
+        refuses(Leases.NotAdmitted.selector, VERIFIER);
         scene.start();
     }
 
@@ -249,12 +254,15 @@ contract JobsTest is Staged {
 
     function _isNotOpen() private {
         uint256 job = scene.job();
-        refuses(Jobs.JobNotOpen.selector, job);
+        refuses(MarketState.JobNotOpen.selector, job);
         market.fund(job, 0);
-        refuses(Jobs.JobNotOpen.selector, job);
+        refuses(MarketState.JobNotOpen.selector, job);
         scene.bind(0);
-        refuses(Jobs.JobNotOpen.selector, job);
+        refuses(MarketState.JobNotOpen.selector, job);
         scene.lease(1, SOLVER);
+        if (job > market.jobCount()) return;
+        refuses(MarketState.JobNotOpen.selector, job);
+        scene.pack(1, SOLVER);
     }
 
     function _keepersPay() private view returns (uint256 pay) {

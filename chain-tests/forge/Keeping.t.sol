@@ -3,8 +3,8 @@ pragma solidity 0.8.37;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
-import {Jobs} from "../../contracts/Jobs.sol";
 import {Keeping} from "../../contracts/Keeping.sol";
+import {Leases} from "../../contracts/Leases.sol";
 import {ClaimId} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {Role} from "../../contracts/interfaces/IGate.sol";
@@ -227,7 +227,7 @@ contract KeepingTest is Staged {
         gate.set(1, FINDER, Role.Verifier, true);
         scene.post(ESCROW + PAY);
         scene.enlist(VERIFIER);
-        scene.solve(0, SOLVER);
+        scene.draw(scene.solve(0, SOLVER), 0);
         scene.ripen(scene.solve(1, SOLVER));
         start = time();
         scene.enlist(FINDER);
@@ -312,7 +312,7 @@ contract KeepingTest is Staged {
 
     function test_BehindAGateOnlyTheAdmittedJoinAndTwoOutvoteAnotherCopy() external {
         _finishBehindAGate();
-        refuses(Jobs.NotAdmitted.selector, FINDER);
+        refuses(Leases.NotAdmitted.selector, FINDER);
         this.join(FINDER, 0, 0);
         copies[RIVAL] = 1;
         this.join(VERIFIER, 1, 0);
@@ -435,7 +435,8 @@ contract KeepingTest is Staged {
         (proof.extentIndex, proof.extents, proof.spec, proof.tensors) = (tensor, 2, "spec", 2);
         proof.extentPath = PlainMerkle.prove(_extentLeaves(), tensor, tensor);
         proof.tensorPath = PlainMerkle.prove(_tensorRoots(), tensor, tensor);
-        proof.outputs = _outputs();
+        proof.outputs = new bytes32[](4);
+        (proof.outputs[1], proof.outputs[2]) = (_outputs()[1], bytes32(uint256(uint160(SOLVER))));
     }
 
     function _extent(uint32 tensor) private pure returns (Keeping.Extent memory) {

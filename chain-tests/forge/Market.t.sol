@@ -5,8 +5,8 @@ import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 
 import {Inputs} from "../../contracts/Inputs.sol";
 import {Leases} from "../../contracts/Leases.sol";
-import {Market} from "../../contracts/Market.sol";
-import {ClaimId, Edge, Need, Origin, Status} from "../../contracts/Types.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
+import {ClaimId, Edge, Entry, Need, Origin, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {eq, refuses, time, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
@@ -100,7 +100,7 @@ contract MarketTest is Staged {
         scene.enlist(FINDER);
         refuses(Vault.NotWorker.selector, RIVAL, SOLVER);
         scene.leaseAs(RIVAL, 0, SOLVER, 0, false);
-        refuses(Vault.NotEnoughStake.selector, 0, STAKE + DEPOSIT);
+        refuses(Vault.NotEnoughStake.selector, 0, STAKE);
         scene.lease(0, STRANGER);
     }
 
@@ -114,31 +114,32 @@ contract MarketTest is Staged {
         _isTakenBy(id);
     }
 
-    function test_Attack_VoidedWork_AnAnchorMustHaveSettled() external {
-        scene.setAnchor(2, 1);
+    function test_ALaneNeverWaitsForAWindow() external {
+        scene.carry(0, 1);
+        scene.carry(1, 2);
         scene.start();
-        ClaimId anchor = scene.solve(1, SOLVER);
-        refuses(Inputs.AnchorUnsettled.selector, 1);
-        scene.lease(2, SOLVER);
-        scene.ripen(anchor);
-        _is(scene.lease(2, SOLVER), Status.Leased);
+        for (uint32 task; task < 3; ++task) {
+            _is(scene.solve(task, SOLVER), Status.Claimed);
+            wait(DURATION / 4);
+        }
+        _hasCredit(SOLVER, 0);
     }
 
     function test_Promise1_AMissedLeaseCostsOnlyItsDeposit() external {
         scene.start();
         ClaimId id = scene.lease(0, SOLVER);
         wait(DURATION);
-        refuses(Market.LeaseRunning.selector, time());
+        refuses(MarketState.LeaseRunning.selector, time());
         scene.expire(id, STRANGER);
         wait(1);
-        refuses(Market.LeaseOver.selector, time() - 1);
+        refuses(Leases.LeaseOver.selector, time() - 1);
         scene.claim(id);
 
         scene.expire(id, STRANGER);
         _hasStake(SOLVER, STAKED - DEPOSIT, 0);
         _hasBurned(DEPOSIT);
         _jobHolds(ESCROW, 0);
-        refuses(Market.WrongStatus.selector, uint256(Status.Expired));
+        refuses(MarketState.WrongStatus.selector, uint256(Status.Expired));
         scene.expire(id, STRANGER);
     }
 
@@ -159,14 +160,14 @@ contract MarketTest is Staged {
         wait(DURATION);
         refuses(Vault.NotWorker.selector, RIVAL, SOLVER);
         scene.claimAs(RIVAL, id, 3, 2);
-        refuses(Market.WrongRootCount.selector);
+        refuses(Leases.WrongRootCount.selector);
         scene.claimAs(SOLVER, id, 4, 2);
-        refuses(Market.WrongRootCount.selector);
+        refuses(Leases.WrongRootCount.selector);
         scene.claimAs(SOLVER, id, 3, 1);
 
         scene.claim(id);
         eq(scene.deadline(id), time() + WINDOW);
-        refuses(Market.WrongStatus.selector, uint256(Status.Claimed));
+        refuses(MarketState.WrongStatus.selector, uint256(Status.Claimed));
         scene.claim(id);
     }
 
@@ -175,19 +176,20 @@ contract MarketTest is Staged {
         (ClaimId id, ClaimId undrawn) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
         scene.draw(id, 0);
         wait(WINDOW);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(id);
         wait(1);
-        refuses(Market.StillChallengeable.selector);
+        refuses(MarketState.StillChallengeable.selector);
         scene.settle(undrawn);
 
         vm.expectEmit(address(market));
-        emit Market.Settled(id, time(), PRICE);
+        emit MarketState.Settled(id, time(), PRICE);
         scene.settle(id);
         _hasCredit(SOLVER, PRICE);
         _hasStake(SOLVER, STAKED, 0);
-        refuses(Market.WrongStatus.selector, uint256(Status.Settled));
         scene.settle(id);
+        _hasCredit(SOLVER, PRICE);
+        eq(scene.settledWork(), WORK);
     }
 
     function test_SettledWorkIsCountedForEachSolverAndJob() external {
@@ -208,15 +210,17 @@ contract MarketTest is Staged {
         (ClaimId parent, ClaimId child) = (scene.solve(0, RIVAL), scene.solve(1, SOLVER));
         scene.draw(child, 0);
         wait(WINDOW + 1);
-        refuses(Market.WrongEdges.selector);
-        market.settle(child, new Edge[](0));
-        refuses(Market.ParentUnsettled.selector, ClaimId.unwrap(parent));
+        Entry memory orphan = scene.entryOf(child);
+        orphan.edges = new Edge[](0);
+        refuses(MarketState.WrongEdges.selector);
+        scene.settleAs(orphan);
+        refuses(MarketState.ParentUnsettled.selector, ClaimId.unwrap(parent));
         scene.settle(child);
 
         scene.ripen(parent);
         scene.settle(child);
         _hasCredit(SOLVER, PRICE);
-        refuses(Market.WrongStatus.selector, uint256(Status.Settled));
+        refuses(MarketState.WrongStatus.selector, uint256(Status.Settled));
         scene.review(child);
     }
 

@@ -2,8 +2,8 @@
 pragma solidity 0.8.37;
 
 import {Inputs} from "../../contracts/Inputs.sol";
-import {Jobs} from "../../contracts/Jobs.sol";
 import {Leases} from "../../contracts/Leases.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {Seats} from "../../contracts/Seats.sol";
 import {ClaimId, Terms} from "../../contracts/Types.sol";
 import {eq, refuses, vm} from "./support/Checks.sol";
@@ -18,21 +18,21 @@ contract RaisesTest is Staged {
     }
 
     function test_OnlyTheBuilderRaisesAnOpenJobAndOnlyUpwards() external {
-        refuses(Jobs.NotBuilder.selector, address(this));
+        refuses(MarketState.NotBuilder.selector, address(this));
         market.raise(1, 2 * RATE, 0);
-        refuses(Jobs.NotHigher.selector, RATE);
+        refuses(MarketState.NotHigher.selector, RATE);
         scene.raise(RATE, 0);
         scene.raise(RATE + 1, 7);
         _jobHolds(ESCROW + 7, 0);
         scene.close();
-        refuses(Jobs.JobNotOpen.selector, 1);
+        refuses(MarketState.JobNotOpen.selector, 1);
         scene.raise(2 * RATE, 0);
     }
 
     function test_AJobIsPostedWithNoRaises() external {
         Terms memory terms = scene.terms();
         terms.raises = 1;
-        refuses(Jobs.BadTerms.selector);
+        refuses(MarketState.BadTerms.selector);
         market.post(terms, 0, "plan");
     }
 
@@ -42,7 +42,7 @@ contract RaisesTest is Staged {
             ids[task] = scene.lease(task, SOLVER);
             scene.raise((task + 2) * RATE, 0);
         }
-        _hasStake(SOLVER, STAKED - 6 * (STAKE + DEPOSIT), 6 * (STAKE + DEPOSIT));
+        _hasStake(SOLVER, STAKED - 3 * STAKE - 6 * DEPOSIT, 3 * STAKE + 6 * DEPOSIT);
         for (uint32 task; task < 3; ++task) {
             eq(market.amountsOf(ids[task]).price, (task + 1) * PRICE);
             eq(disputes.bondFor(ids[task]), 2 * (GAS_BOND + (task + 1) * PRICE));

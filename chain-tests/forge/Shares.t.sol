@@ -5,7 +5,7 @@ import {IERC20Errors} from "@openzeppelin/contracts/interfaces/draft-IERC6093.so
 import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
 import {ReentrancyGuardTransient} from "@openzeppelin/contracts/utils/ReentrancyGuardTransient.sol";
 
-import {Jobs} from "../../contracts/Jobs.sol";
+import {MarketState} from "../../contracts/MarketState.sol";
 import {Models} from "../../contracts/Models.sol";
 import {Shares} from "../../contracts/Shares.sol";
 import {ClaimId, Need, Standing} from "../../contracts/Types.sol";
@@ -89,9 +89,9 @@ contract SharesTest is Staged {
 
     function test_OnlySettledWorkEarnsShares() external {
         _start(0);
-        scene.convict(scene.solve(0, RIVAL));
         scene.drop(scene.solve(1, RIVAL));
         scene.expire(scene.lease(2, RIVAL), RIVAL);
+        scene.convict(scene.solve(0, RIVAL));
         ClaimId rerun = scene.solve(0, SOLVER);
         eq(shares.earnedSupply(), 0);
         scene.ripen(rerun);
@@ -103,7 +103,7 @@ contract SharesTest is Staged {
         scene.setRate(0);
         _start(0);
         _work(0, SOLVER);
-        refuses(Jobs.RateFixed.selector);
+        refuses(MarketState.RateFixed.selector);
         scene.raise(RATE, 0);
     }
 
@@ -244,7 +244,7 @@ contract SharesTest is Staged {
         eq(_withdraw(SOLVER), most / 2);
     }
 
-    /// @dev The shipped methods stake five times the work that a claim can void, on top of its own.
+    /// @dev Void work earns shares only as far as a quarter of the convicted stake goes.
     function test_Attack_ForcedReruns_MintFewerSharesThanTheyBurnAtTheJobsPrice() external {
         scene.setEquity(10_000);
         scene.setWork(0, 1, 32 + 5 * WORK);
@@ -254,6 +254,7 @@ contract SharesTest is Staged {
         ClaimId thrown = scene.solve(0, RIVAL);
         ClaimId voided = scene.solve(1, SOLVER);
         scene.convict(thrown);
+        scene.affirm(thrown);
         scene.ripen(voided);
         _is(voided, Standing.Void);
         _work(0, SOLVER);

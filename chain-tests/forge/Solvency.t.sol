@@ -42,6 +42,7 @@ abstract contract Solvency {
         books.checkCoin();
         books.checkRosters();
         books.checkLockedStake();
+        books.checkCollateral();
         books.checkDisputes();
     }
 

@@ -11,6 +11,8 @@ ABIS = {
     path.name.partition("-")[0]: json.loads(path.read_text())["abi"]
     for path in sorted((ROOT / "client/assay/chain/toolchain/compiled").glob("*.json"))
 }
+# `Market` passes calls on to this code, and leaves their arguments for it to name.
+DELEGATED = [each for name in ("Jobs", "Settlement") for each in ABIS.pop(name) if each["type"] == "function"]
 SECTIONS = dict(re.findall(r"^## (\w+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/contracts.md").read_text(), re.M | re.S))
 
 
@@ -24,13 +26,24 @@ def rows(contract):
 
 
 def functions(contract, changes_state):
-    listed = (each for each in ABIS[contract] if each["type"] == "function")
+    named = {each["name"]: each for each in DELEGATED} if contract == "Market" else {}
+    listed = (named.get(each["name"], each) for each in ABIS[contract] if each["type"] == "function")
     return [each for each in listed if (each["stateMutability"] not in ("view", "pure")) == changes_state]
 
 
 def test_each_contract_has_a_section():
     assert "Market" in ABIS
     assert SECTIONS.keys() == ABIS.keys()
+
+
+def test_the_market_takes_every_call_of_the_code_that_it_runs_with_the_same_types():
+    def types(function):
+        arguments = [{**each, "name": ""} for each in function["inputs"] + function["outputs"]]
+        return function["name"], arguments, function["stateMutability"]
+
+    own = [types(each) for each in ABIS["Market"] if each["type"] == "function"]
+    assert DELEGATED
+    assert [each["name"] for each in DELEGATED if types(each) not in own] == []
 
 
 @pytest.mark.parametrize("contract", ABIS)

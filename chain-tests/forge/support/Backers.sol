@@ -38,6 +38,9 @@ contract Backers is Campaigned {
 
     constructor() {
         _prepare(TASKS);
+        for (uint256 task; task < TASKS; ++task) {
+            scene.endow(_solver(task), STAKED);
+        }
     }
 
     function step(uint256 seed) external {
@@ -56,7 +59,7 @@ contract Backers is Campaigned {
         else if (move == Move.Launch) _launch();
         else if (move == Move.Give) _give(address(campaign), _gift(luck));
         else if (move == Move.Fund) _fund(_gift(luck));
-        else if (move == Move.Lease) _leases.push(scene.lease(uint32(_leases.length), SOLVER));
+        else if (move == Move.Lease) _leases.push(scene.lease(uint32(_leases.length), _solver(_leases.length)));
         else if (move == Move.Settle) _settle(_leases[luck % _leases.length]);
         else if (move == Move.Convict) _convict(_leases[luck % _leases.length]);
         else if (move == Move.Halt) _haltRarely(luck);
@@ -133,6 +136,11 @@ contract Backers is Campaigned {
     function _haltRarely(uint256 luck) private {
         require(luck % 4 == 0);
         _halt();
+    }
+
+    /// @dev One for each task, so that claims settle in any order, and a conviction bars nobody else.
+    function _solver(uint256 task) private pure returns (address) {
+        return address(uint160(0xD0 + task));
     }
 
     function _unspent() private view returns (uint256) {

@@ -1,14 +1,25 @@
 // SPDX-License-Identifier: Apache-2.0
 pragma solidity 0.8.37;
 
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
 import {Disputes} from "../../../contracts/Disputes.sol";
-import {AFTERMATH, Amounts, Attempt, ClaimId, Status} from "../../../contracts/Types.sol";
-import {vm, wait} from "./Checks.sol";
+import {AFTERMATH, Amounts, Attempt, ClaimId, Collateral, Form, Status} from "../../../contracts/Types.sol";
+import {time, vm, wait} from "./Checks.sol";
 import {Crowd, Quirk} from "./Crowd.sol";
 import "./Values.sol";
 
 /// @notice Works out what the vault should hold from the records of the other contracts, and winds a crowd up.
 contract Books is Crowd {
+    /// @dev What one party has open in one job, and the greatest stake that any of it asks for.
+    struct Tally {
+        uint256 attempts;
+        uint256 stake;
+        uint256 burned;
+        uint256 attestations;
+        uint256 attested;
+    }
+
     constructor(Quirk quirk) Crowd(quirk) {}
 
     function checkHoldings() external view {
@@ -23,16 +34,13 @@ contract Books is Crowd {
     function checkPool() external view {
         uint256 owed;
         for (uint256 job = 1; job <= JOBS; ++job) {
-            (uint256 escrow,,,,,,, uint256 repairs) = market.jobs(job);
-            owed += escrow + repairs + _keptFor(job);
+            owed += market.jobs(job).escrow + market.jobs(job).repairs + _keptFor(job);
+            for (uint256 i; i < PARTIES; ++i) {
+                owed += market.collateralOf(job, _party(i)).retained;
+            }
         }
         for (uint256 i; i < attempts.length; ++i) {
-            ClaimId id = attempts[i];
-            (Status status, Amounts memory amounts) = (_statusOf(id), market.amountsOf(id));
-            if (status <= Status.Claimed) owed += amounts.pay;
-            if (status == Status.Leased || _awaitsAudit(id) || audits.liveAttestation(id) != 0) {
-                owed += amounts.auditFee;
-            }
+            owed += _reservedFor(attempts[i]);
         }
         for (uint256 id = disputes.disputeCount(); id > 0; --id) {
             owed += scene.disputeOf(id).bond;
@@ -73,22 +81,48 @@ contract Books is Crowd {
     function checkLockedStake() external view {
         uint256[PARTIES] memory backing;
         for (uint256 i; i < attempts.length; ++i) {
-            ClaimId id = attempts[i];
-            (Attempt memory attempt, Amounts memory amounts) = (market.attemptOf(id), market.amountsOf(id));
-            if (attempt.status <= Status.Claimed || attempt.status == Status.Dropped) {
-                backing[_indexOf(attempt.solver)] += amounts.stake + (attempt.lostDeposit ? 0 : amounts.deposit);
+            (ClaimId id, Attempt memory attempt) = (attempts[i], market.attemptOf(attempts[i]));
+            if (_isLive(attempt.status) && attempt.form == Form.Leased && !attempt.lostDeposit) {
+                backing[_indexOf(attempt.solver)] += market.amountsOf(id).deposit;
             }
-            if (audits.liveAttestation(id) != 0) backing[_indexOf(scene.drawn(id))] += amounts.stake;
-            if (attempt.status == Status.Settled) vm.assertLe(attempt.claimedAt + WINDOW + 1, attempt.deadline);
+            if (attempt.status == Status.Settled) vm.assertLe(scene.deadline(id) + 1, time());
         }
         for (uint256 i; i < PARTIES; ++i) {
             for (uint256 job = 1; job <= JOBS; ++job) {
+                (uint256 attested,,) = audits.collaterals(job, _party(i));
+                backing[i] += market.collateralOf(job, _party(i)).stake + attested;
                 uint256 number = audits.seatNumber(job, _party(i));
                 if (number == 0) continue;
                 (, uint256 stake,,,,,) = audits.seats(job, number - 1);
                 backing[i] += stake;
             }
             vm.assertEq(scene.locked(_party(i)), backing[i], "locked stake");
+        }
+    }
+
+    /// @notice Until it is convicted, a collateral backs each open attempt or attestation in full, but for deposits that
+    /// were burned from it. With none open, it holds nothing.
+    function checkCollateral() external view {
+        for (uint256 job = 1; job <= JOBS; ++job) {
+            Tally[PARTIES] memory tallies = _tally(job);
+            uint256 unsettled;
+            for (uint256 i; i < PARTIES; ++i) {
+                (Tally memory tally, Collateral memory collateral) = (tallies[i], market.collateralOf(job, _party(i)));
+                unsettled += tally.attempts;
+                vm.assertEq(collateral.begun - collateral.ended, tally.attempts, "open attempts");
+                if (tally.attempts == 0 || collateral.isConvicted) {
+                    vm.assertEq(collateral.stake + collateral.retained, 0);
+                } else {
+                    vm.assertLe(tally.stake, collateral.stake + tally.burned);
+                }
+
+                (uint256 stake, uint256 open, bool isConvicted) = audits.collaterals(job, _party(i));
+                if (tally.attestations == 0 || isConvicted) vm.assertEq(stake, 0, "a verifier's idle stake");
+                else vm.assertLe(tally.attested, stake);
+                if (!isConvicted) vm.assertEq(open, tally.attestations, "open attestations");
+            }
+            vm.assertEq(market.jobs(job).unsettled, unsettled, "unsettled attempts");
+            vm.assertLe(market.progress(job).compensation, vault.burned());
         }
     }
 
@@ -115,9 +149,15 @@ contract Books is Crowd {
             (, uint256 rank,,) = disputes.seals(sealings[i].owner, sealings[i].digest);
             if (rank != 0) disputes.discard(sealings[i].owner, sealings[i].digest);
         }
-        // Attempts are in the order of their leases, so parents come first.
         for (uint256 i; i < attempts.length; ++i) {
-            _windUp(attempts[i]);
+            _endAudit(attempts[i]);
+        }
+        wait(4 * AUDIT_TIME + 1);
+        // Parents come first in the plan, and an appeal after its claim.
+        for (uint32 task; task < market.termsOf(1).tasks; ++task) {
+            for (uint256 i; i < attempts.length; ++i) {
+                if (attempts[i].taskOf() == task) _end(attempts[i]);
+            }
         }
         for (uint256 job = 1; job <= JOBS; ++job) {
             if (!market.isFinished(job)) market.close(job);
@@ -139,18 +179,60 @@ contract Books is Crowd {
         vm.assertEq(token.balanceOf(address(vault)), vault.burned(), "tokens at the end");
     }
 
-    function _windUp(ClaimId id) private {
+    function _endAudit(ClaimId id) private {
         for (uint256 moves; moves < 12; ++moves) {
             wait(4 * AUDIT_TIME + 1);
             (Status status, bool isDue) = (_statusOf(id), _awaitsAudit(id));
-            if (status == Status.Leased) scene.expire(id, STRANGER);
+            if (status == Status.Leased) scene.expire(id, OUTSIDER);
             else if (audits.liveAttestation(id) != 0 || (isDue && status != Status.Claimed)) audits.conclude(id);
             else if (scene.awaitsDraw(id)) scene.draw(id, moves);
             else if (isDue) audits.redraw(id);
-            else if (status == Status.Claimed) scene.settle(id);
-            else if (status == Status.Dropped) scene.release(id);
             else return;
         }
+    }
+
+    function _end(ClaimId id) private {
+        if (_statusOf(id) == Status.Claimed) settle(id);
+        if (_statusOf(id) == Status.Dropped) scene.release(id);
+        if (_isAppealable(id)) scene.affirm(id.onAppeal(0));
+    }
+
+    /// @dev The market gives no amounts for a packed claim, whose audit would replay one of its four segments.
+    function _reservedFor(ClaimId id) private view returns (uint256 owed) {
+        (Attempt memory attempt, Amounts memory amounts) = (market.attemptOf(id), market.amountsOf(id));
+        if (attempt.form == Form.Packed) {
+            if (attempt.status != Status.Claimed) return 0;
+            uint256 price = (WORK + _leafOf(id)) * scene.rateOf(id);
+            return price * (10_000 - market.termsOf(id.jobOf()).equity) / 10_000 + price / 4;
+        }
+        if (attempt.status <= Status.Claimed) owed = amounts.pay;
+        bool isOwed = attempt.owesFee && _isLive(attempt.status);
+        if (attempt.status == Status.Leased || attempt.awaitsAudit || isOwed) owed += amounts.auditFee;
+    }
+
+    function _tally(uint256 job) private view returns (Tally[PARTIES] memory tallies) {
+        for (uint256 i; i < attempts.length; ++i) {
+            ClaimId id = attempts[i];
+            if (id.jobOf() != job) continue;
+            (Attempt memory attempt, uint256 stake) =
+                (market.attemptOf(id), (EXPOSURE - 101 * _leafOf(id)) * scene.rateOf(id));
+            Tally memory tally = tallies[_indexOf(scene.solverOf(id))];
+            if (attempt.lostDeposit && attempt.form != Form.Leased) tally.burned += market.amountsOf(id).deposit;
+            if (_isLive(attempt.status)) {
+                (tally.attempts, tally.stake) = (tally.attempts + 1, Math.max(tally.stake, stake));
+            }
+            if (audits.liveAttestation(id) == 0) continue;
+            tally = tallies[_indexOf(scene.drawn(id))];
+            (tally.attestations, tally.attested) = (tally.attestations + 1, Math.max(tally.attested, stake));
+        }
+    }
+
+    function _leafOf(ClaimId id) private pure returns (uint256) {
+        return id.taskOf() < 3 ? id.taskOf() : 3 + id.taskOf() % 3;
+    }
+
+    function _isLive(Status status) private pure returns (bool) {
+        return status <= Status.Claimed || status == Status.Dropped;
     }
 
     function _cashOut(address party) private {
@@ -163,9 +245,5 @@ contract Books is Crowd {
         vault.exit();
         vm.prank(party);
         vault.withdraw(party);
-    }
-
-    function _indexOf(address party) private pure returns (uint256) {
-        return uint160(party) - uint160(BUILDER);
     }
 }

@@ -3,10 +3,11 @@ pragma solidity 0.8.37;
 
 import {Audits} from "../../../contracts/Audits.sol";
 import {Disputes} from "../../../contracts/Disputes.sol";
-import {ClaimId, Need, Status} from "../../../contracts/Types.sol";
+import {ClaimId, Need, Standing, Status, claimId} from "../../../contracts/Types.sol";
 import {Verdict} from "../../../contracts/interfaces/IReferee.sol";
 import {time, vm, wait} from "./Checks.sol";
 import {OddToken} from "./Fakes.sol";
+import {Scene} from "./Scene.sol";
 import {Staged} from "./Staged.sol";
 import "./Values.sol";
 
@@ -37,11 +38,27 @@ enum Feat {
     Discard,
     Demotion,
     Raise,
+    PackedClaim,
+    Unpacking,
+    SettlementWithNoDraw,
+    Batch,
+    Clearing,
+    RoundAfterAClose,
+    RoundAtAnOldRate,
+    RoundOnAStaleInput,
+    Forfeit,
+    MootDispute,
+    Appeal,
+    AppealUpheld,
+    Affirmation,
+    UnmatchedRelease,
+    Compensation,
+    SettingAside,
     RefusedTransfer,
     Reentry
 }
 
-/// @notice Parties who make random moves in two jobs, each of two lanes over two rounds.
+/// @notice Parties who make random moves in two jobs of two lanes. One has five rounds, and the other two.
 /// @dev Moves are aimed at the state that they find, as blind ones would hardly ever get past a lease.
 abstract contract Crowd is Staged {
     struct Sealing {
@@ -51,9 +68,11 @@ abstract contract Crowd is Staged {
         bytes32 digest;
     }
 
-    uint32 internal constant TASKS = 6;
+    uint32 internal constant LEAVES = 6;
     uint256 internal constant JOBS = 2;
-    uint256 internal constant PARTIES = 6;
+    /// @dev A conviction bars a party from its job, so there are some to spare.
+    uint256 internal constant PARTIES = 14;
+    address internal constant OUTSIDER = address(0x5F);
     uint32 internal constant KEEP = 3 days;
 
     OddToken internal token;
@@ -66,24 +85,33 @@ abstract contract Crowd is Staged {
     uint256 public feats;
 
     constructor(Quirk quirk) {
-        _deploy(TASKS, "Fakes.sol:OddToken");
+        _deploy(LEAVES, "Fakes.sol:OddToken");
+        for (uint256 i = _indexOf(STRANGER); i < PARTIES; ++i) {
+            scene.endow(_party(i), STAKED);
+        }
         for (uint32 lane; lane < 2; ++lane) {
             scene.link(2, lane, Need.Optional, false);
-            scene.link(3 + lane, lane, Need.Carry, false);
+            scene.carry(lane, 3 + lane);
+            scene.setContinues(3 + lane);
             scene.link(3 + lane, 2, Need.Required, lane == 0);
             scene.link(5, 3 + lane, Need.Optional, lane == 0);
         }
+        for (uint32 i; i < 6; ++i) {
+            scene.setMoves(3 + i / 2, 1 + i % 2);
+        }
         scene.setQuorum(2, 1);
         scene.setQuorum(5, 1);
-        for (uint32 task; task < TASKS; ++task) {
+        for (uint32 task; task < LEAVES; ++task) {
             // Odd amounts, so that every division leaves a remainder somewhere.
             scene.setWork(task, WORK + task, EXPOSURE - 101 * task);
         }
         for (uint256 job; job < JOBS; ++job) {
-            scene.setAudits(7000, 1, 1);
+            scene.setAudits(6000, 1, 1);
+            scene.setRule(3, 3, job == 0 ? 3 : 0);
+            scene.setDrawPeriod(job == 0 ? DRAW_PERIOD : 0);
             // The second job pays partly in shares, and so cannot be raised.
             scene.setEquity(job == 0 ? 0 : 3333);
-            scene.setRedoes(job == 0);
+            scene.setRedoTasks(job == 0 ? 3 : 0);
             scene.setResults(job == 0 ? 0 : 1, 777, KEEP, 0);
             scene.start();
             scene.enlist(RIVAL);
@@ -109,12 +137,12 @@ abstract contract Crowd is Staged {
     }
 
     function move(uint256 random) external {
-        uint256 kind = random % 100;
-        random /= 100;
-        if (kind < 18 || attempts.length == 0) return _lease(random);
+        uint256 kind = random % 110;
+        random /= 110;
+        if (kind < 18 || attempts.length == 0) return _begin(random);
         uint256 index = _recent(attempts.length, random);
         random >>= 16;
-        if (kind < 23) _topple(index, random);
+        if (kind < 22) _topple(index, random);
         else if (kind < 26) _catchUp(random);
         else if (kind < 60) advance(attempts[index], random);
         else if (kind < 66) _accuse(attempts[index], random);
@@ -123,27 +151,95 @@ abstract contract Crowd is Staged {
         else if (kind < 83) _redoOrEndKeeping();
         else if (kind < 88) _seal(attempts[index], random);
         else if (kind < 90) wait(random % 16 == 0 ? 7 days : random % AUDIT_TIME);
-        else _manageFunds(random);
+        else if (kind < 100) _manageFunds(random);
+        else if (kind < 104) _surpriseAHolder(random);
+        else if (kind < 107) _settleTwo(index);
+        else _forfeitAll();
     }
 
-    function _lease(uint256 random) private {
-        uint256 job = random % JOBS + 1;
-        uint32 task = uint32((random >> 8) % 2);
-        while (task < TASKS - 1 && (_stands(job, task) || (random >> (16 + 4 * task)) % 8 == 0)) ++task;
-        (address solver, bool restart) = (_party((random >> 64) % 5), (random >> 72) % 8 == 0);
+    function _begin(uint256 random) private {
+        scene.select(random % JOBS + 1);
+        if (scene.activeSeats() == 0) return _staff();
+        (uint256 job, uint32 task) = (scene.job(), uint32((random >> 8) % 2));
+        uint32 last = market.termsOf(job).tasks - 1;
+        while (task < last && (_stands(job, task) || (random >> (100 + 4 * task)) % 8 == 0)) ++task;
+        Scene.Offer memory offer = _offer(task, _unconvicted(job, (random >> 64) % 4), (random >> 72) % 8 == 0);
+        bool isLater = task >= 3 && task % 3 != 2;
+        if (isLater && (random >> 76) % 4 != 0 && _mayWork(job, _holderOf(task))) offer.owner = _holderOf(task);
+        if (offer.missing != 0 || task > 2) wait(PATIENCE);
+        if (_isFresh(job, task) && (random >> 84) % 3 != 0) return _pack(offer);
 
-        (,,, uint64 missing,) = market.retries(job, task);
-        if (task >= 2) {
-            uint8[2] memory parents = [[0, 1], [0, 2], [1, 2], [3, 4]][task - 2];
-            if (!_stands(job, parents[0]) || (restart && parents[1] == 2)) missing |= 2;
-            if (!_stands(job, parents[1])) missing |= 4;
-        }
-        if (missing != 0 || task > 2) wait(PATIENCE);
-        scene.select(job);
-        if (scene.activeSeats() == 0) return _resume(VERIFIER);
-        ClaimId id = scene.leaseAs(solver, task, solver, missing, restart);
+        ClaimId id = scene.leaseAs(offer.owner, task, offer.owner, offer.missing, offer.restart);
         attempts.push(id);
         if ((random >> 80) % 6 != 0) scene.claim(id);
+    }
+
+    /// @dev A merge takes the two tasks before it. A later round takes its carry, and then the last merge.
+    function _offer(uint32 task, address owner, bool restart) private view returns (Scene.Offer memory offer) {
+        uint256 job = scene.job();
+        (offer.task, offer.owner, offer.restart) = (task, owner, restart);
+        offer.missing = market.retries(job, task).excluded;
+        if (task % 3 == 2) offer.missing |= (_stands(job, task - 2) ? 0 : 2) | (_stands(job, task - 1) ? 0 : 4);
+        else if (task > 2 && restart) offer.missing |= 2;
+    }
+
+    function _pack(Scene.Offer memory offer) private {
+        attempts.push(scene.packAs(offer.owner, offer));
+        _did(Feat.PackedClaim);
+    }
+
+    /// @dev The first lane's holder has a round in hand, when the job is raised or closed, or its merge goes stale.
+    function _surpriseAHolder(uint256 random) private {
+        scene.select(1);
+        uint32 task = 3;
+        while (task < 12 && !_isFresh(1, task)) task += 3;
+        Scene.Offer memory offer = _offer(task, _holderOf(task), false);
+        Feat feat = random % 2 == 0 ? Feat.RoundOnAStaleInput : Feat.RoundAtAnOldRate;
+        if (random % 4 == 1 && task > 6) feat = Feat.RoundAfterAClose;
+        if (feat == Feat.RoundAfterAClose) {
+            scene.close();
+        } else if (feat == Feat.RoundAtAnOldRate) {
+            // Each raise is by one.
+            offer.rate = RATE + market.collateralOf(1, offer.owner).raises;
+            scene.raise(market.termsOf(1).rate + 1, 0);
+        } else {
+            scene.convict(market.latest(1, task - 2));
+            scene.review(offer.stale = market.latest(1, task - 1));
+        }
+        _pack(offer);
+        _did(feat);
+    }
+
+    function _settleTwo(uint256 index) private {
+        ClaimId[] memory ids = _ids(attempts[index == 0 ? 0 : index - 1], attempts[index]);
+        for (uint256 i; i < 2; ++i) {
+            if (_statusOf(ids[i]) != Status.Claimed) return;
+            if (scene.awaitsDraw(ids[i])) scene.publish(ids[i], index);
+            _outlast(ids[i], true);
+        }
+        scene.settleAll(ids);
+        _did(Feat.Batch);
+    }
+
+    function _forfeitAll() private {
+        for (uint256 i; i < attempts.length; ++i) {
+            ClaimId id = attempts[i];
+            if (_statusOf(id) != Status.Claimed || !market.collateralOf(id.jobOf(), scene.solverOf(id)).isConvicted) {
+                continue;
+            }
+            scene.forfeit(id);
+            _did(Feat.Forfeit);
+        }
+    }
+
+    /// @dev Seats the first party that can still attest.
+    function _staff() private {
+        for (uint256 i = _indexOf(VERIFIER); i < PARTIES; ++i) {
+            (,, bool isConvicted) = audits.collaterals(scene.job(), _party(i));
+            if (isConvicted || _party(i) == HOLDER) continue;
+            if (audits.seatNumber(scene.job(), _party(i)) == 0) return scene.enlist(_party(i));
+            return _resume(_party(i));
+        }
     }
 
     /// @dev Convicts or drops a claim, and reviews most of the attempts that could rest on it.
@@ -166,9 +262,9 @@ abstract contract Crowd is Staged {
     /// @dev Takes the older attempts most of the way, or few reruns would settle and free a dropped claim.
     function _catchUp(uint256 random) private {
         for (uint256 i; i + 2 < attempts.length; ++i) {
-            for (uint256 moves; moves < 4; ++moves) {
+            for (uint256 moves; moves < 5; ++moves) {
                 Status status = _statusOf(attempts[i]);
-                if (status != Status.Claimed && status != Status.Dropped) break;
+                if (status != Status.Claimed && status != Status.Dropped && !_isAppealable(attempts[i])) break;
                 random = uint256(keccak256(abi.encode(random)));
                 if (!_tries(address(this), abi.encodeCall(this.advance, (attempts[i], random & ~uint256(4))))) break;
             }
@@ -182,7 +278,7 @@ abstract contract Crowd is Staged {
         if (status == Status.Leased) {
             if (isUsual) return scene.claim(id);
             _outlast(id, isPatient);
-            scene.expire(id, STRANGER);
+            scene.expire(id, OUTSIDER);
             _did(Feat.Expiry);
         } else if (stage == Audits.Stage.Attested && !isUsual) {
             _accuse(id, random >> 8);
@@ -191,6 +287,7 @@ abstract contract Crowd is Staged {
             _outlast(id, isPatient && status == Status.Claimed);
             audits.conclude(id);
         } else if (scene.awaitsDraw(id)) {
+            if (isUsual && (random >> 3) % 2 == 0 && _settlesUndrawn(id, random)) return;
             if (isUsual) return scene.draw(id, random);
             scene.missSeed(id);
             _did(Feat.MissedSeed);
@@ -202,18 +299,56 @@ abstract contract Crowd is Staged {
         } else if (status == Status.Dropped) {
             _outlast(id, isPatient);
             scene.release(id);
-            _did(Feat.Release);
+            _did(_statusOf(id) == Status.Released ? Feat.Release : Feat.UnmatchedRelease);
+        } else if (status == Status.Convicted) {
+            _answerConviction(id.onAppeal(0), random >> 8);
         } else {
             _outlast(id, isPatient);
-            scene.settle(id);
-            _did(Feat.Settlement);
-            if (_keptFor(id.jobOf()) != 0) _did(Feat.Finish);
+            settle(id);
+        }
+    }
+
+    function settle(ClaimId id) public {
+        (uint256 job, address solver) = (id.jobOf(), scene.solverOf(id));
+        (uint256 cleared, uint256 work) = (market.collateralOf(job, solver).cleared, market.settledWork(job, solver));
+        bool wasUnpaid = market.retries(job, id.taskOf()).wasUnpaid;
+        scene.clearBefore(id);
+        if (market.collateralOf(job, solver).cleared > cleared) _did(Feat.Clearing);
+        scene.settle(id);
+        _did(id.isAppeal() ? Feat.AppealUpheld : Feat.Settlement);
+        if (scene.standing(id) != 0 && market.settledWork(job, solver) > work) _did(Feat.Compensation);
+        if (market.retries(job, id.taskOf()).wasUnpaid != wasUnpaid) _did(Feat.SettingAside);
+        if (_keptFor(job) != 0) _did(Feat.Finish);
+    }
+
+    function _settlesUndrawn(ClaimId id, uint256 luck) private returns (bool isSettled) {
+        scene.publish(id, luck);
+        _outlast(id, true);
+        isSettled = _tries(address(this), abi.encodeCall(this.settle, (id)));
+        if (isSettled) _did(Feat.SettlementWithNoDraw);
+    }
+
+    function _answerConviction(ClaimId id, uint256 random) private {
+        if (random % 3 == 0) {
+            attempts.push(scene.appeal(id, _unconvicted(id.jobOf(), (random >> 8) % 4)));
+            return _did(Feat.Appeal);
+        }
+        scene.affirm(id);
+        _did(Feat.Affirmation);
+        for (uint256 i; i < attempts.length; ++i) {
+            if (_statusOf(attempts[i]) <= Status.Claimed) scene.review(attempts[i]);
         }
     }
 
     function _accuse(ClaimId id, uint256 random) private {
+        _unpack(id);
         if (audits.liveAttestation(id) == 0 || random % 4 == 0) scene.challenge(id, _party(random >> 8), 0);
         else scene.challengeAttestation(id, _party(random >> 8), scene.firstSampled(id), 0, _witnesses(id));
+    }
+
+    function _unpack(ClaimId id) private {
+        if (scene.isPacked(id)) _did(Feat.Unpacking);
+        scene.unpack(id);
     }
 
     function _play(uint256 id, uint256 random) private {
@@ -225,12 +360,16 @@ abstract contract Crowd is Staged {
         else scene.pick(id, dispute.challenger, 0);
 
         if (dispute.defender != dispute.payer && dispute.defender.balance > coin) _did(Feat.Repayment);
+        if (wasConvicted && !disputes.hasLost(dispute.claim) && dispute.attestation == 0 && kind == 3) {
+            _did(Feat.MootDispute);
+        }
         if (wasConvicted || !_isConvicted(dispute)) return;
         if (dispute.attestation != 0) _did(Feat.ConvictionOfAnAttester);
         else _did(before == Status.Dropped ? Feat.ConvictionOfADroppedClaim : Feat.Conviction);
     }
 
     function _report(ClaimId id, uint256 random) private {
+        _unpack(id);
         scene.report(id, _party(random >> 8));
         _did(_statusOf(id) == Status.Dropped ? Feat.Drop : Feat.Report);
     }
@@ -270,7 +409,7 @@ abstract contract Crowd is Staged {
             return _did(Feat.Raise);
         }
         // Closing a job early would leave the rest of the run with nothing to do.
-        bool closes = kind < 2 && attempts.length > 3 * TASKS;
+        bool closes = kind < 2 && attempts.length > 4 * LEAVES;
         if (kind == 3) return scene.enlist(party);
         if (kind == 4) {
             scene.resign(party);
@@ -316,6 +455,30 @@ abstract contract Crowd is Staged {
         return (status == Status.Claimed || status == Status.Settled) && scene.standing(id) == 0;
     }
 
+    function _isFresh(uint256 job, uint32 task) private view returns (bool) {
+        return _statusOf(claimId(job, task, 1)) == Status.None;
+    }
+
+    function _holderOf(uint32 task) private view returns (address) {
+        return scene.solverOf(market.latest(scene.job(), task - 3));
+    }
+
+    function _mayWork(uint256 job, address party) private view returns (bool) {
+        return party != address(0) && party != HOLDER && !market.collateralOf(job, party).isConvicted;
+    }
+
+    /// @dev The first from `index` on, so that a few parties each have several claims on one collateral.
+    function _unconvicted(uint256 job, uint256 index) private view returns (address) {
+        while (index + 1 < PARTIES && !_mayWork(job, _party(index))) ++index;
+        return _party(index);
+    }
+
+    /// @dev Whether it is convicted, and neither appealed since nor affirmed.
+    function _isAppealable(ClaimId id) internal view returns (bool) {
+        bool isLast = id.attemptNumber() >> 16 == market.appeals(id.onAppeal(0)).count;
+        return _statusOf(id) == Status.Convicted && isLast && scene.standing(id) != uint256(Standing.Void);
+    }
+
     function _witnesses(ClaimId id) private view returns (uint256) {
         return scene.sample(id) == 15 ? 4 : 1;
     }
@@ -325,6 +488,7 @@ abstract contract Crowd is Staged {
     }
 
     function _isConvicted(Disputes.Dispute memory dispute) internal view returns (bool isConvicted) {
+        if (dispute.attestation == 0) return _statusOf(dispute.claim) == Status.Convicted;
         (,, isConvicted) = disputes.subjects(dispute.claim, dispute.attestation);
     }
 
@@ -342,5 +506,9 @@ abstract contract Crowd is Staged {
 
     function _party(uint256 random) internal pure returns (address) {
         return address(uint160(BUILDER) + uint160(random % PARTIES));
+    }
+
+    function _indexOf(address party) internal pure returns (uint256) {
+        return uint160(party) - uint160(BUILDER);
     }
 }

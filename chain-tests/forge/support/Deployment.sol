@@ -9,7 +9,7 @@ import {Disputes} from "../../../contracts/Disputes.sol";
 import {Keeping} from "../../../contracts/Keeping.sol";
 import {Market} from "../../../contracts/Market.sol";
 import {Token} from "../../../contracts/Token.sol";
-import {Attempt, ClaimId} from "../../../contracts/Types.sol";
+import {Attempt, ClaimId, Form, Status} from "../../../contracts/Types.sol";
 import {Vault} from "../../../contracts/Vault.sol";
 import {deployed, vm} from "./Checks.sol";
 import {FakeBeacon} from "./Fakes.sol";
@@ -34,18 +34,21 @@ abstract contract Deployment {
         token = Token(vm.deployCode(tokenArtifact, abi.encode(this, 1000 * STAKED)));
         beacon = FakeBeacon(vm.deployCode("Fakes.sol:FakeBeacon", ""));
         uint256 nonce = vm.getNonce(address(this));
-        vault = Vault(vm.computeCreateAddress(address(this), nonce));
-        market = Market(vm.computeCreateAddress(address(this), nonce + 1));
-        audits = Audits(vm.computeCreateAddress(address(this), nonce + 2));
-        disputes = Disputes(vm.computeCreateAddress(address(this), nonce + 3));
-        availability = Availability(vm.computeCreateAddress(address(this), nonce + 4));
-        keeping = Keeping(vm.computeCreateAddress(address(this), nonce + 5));
+        vault = Vault(_addressAt(nonce));
+        market = Market(_addressAt(nonce + 1));
+        audits = Audits(_addressAt(nonce + 2));
+        disputes = Disputes(_addressAt(nonce + 3));
+        availability = Availability(_addressAt(nonce + 4));
+        keeping = Keeping(_addressAt(nonce + 5));
         deployed("Vault", abi.encode(token, 18, EXIT_DELAY, market, audits, disputes, availability, keeping));
-        deployed("Market", abi.encode(vault, audits, disputes, availability, keeping, MIN_PERIOD));
+        bytes memory peers = abi.encode(vault, audits, disputes, availability, keeping, MIN_PERIOD);
+        deployed("Market", bytes.concat(peers, abi.encode(_addressAt(nonce + 6), _addressAt(nonce + 7))));
         deployed("Audits", abi.encode(vault, market, disputes, beacon, seatingTime));
         deployed("Disputes", abi.encode(vault, market, audits, MOVE_TIME));
         deployed("Availability", abi.encode(vault, market, audits));
         deployed("Keeping", abi.encode(vault, market, audits, beacon));
+        deployed("Jobs", peers);
+        deployed("Settlement", peers);
 
         for (uint160 account = uint160(BUILDER); account <= uint160(FINDER); ++account) {
             endow(address(account), STAKED);
@@ -90,13 +93,20 @@ abstract contract Deployment {
         return disputeOf(dispute).deadline;
     }
 
-    function awaitsDraw(ClaimId id) external view returns (bool) {
+    function isPacked(ClaimId id) public view returns (bool) {
+        return attemptOf(id).form == Form.Packed;
+    }
+
+    function awaitsDraw(ClaimId id) public view returns (bool) {
+        if (isPacked(id)) return attemptOf(id).status == Status.Claimed;
         return attemptOf(id).awaitsAudit && auditOf(id).stage == Audits.Stage.None;
     }
 
     /// @notice The beacon's round that decides the claim's audit.
     function roundOf(ClaimId id) public view returns (uint64) {
-        return beacon.roundAfter(Math.max(attemptOf(id).claimedAt, audits.seatedAt(id.jobOf())));
+        (uint256 from, uint256 period) = (attemptOf(id).claimedAt, market.termsOf(id.jobOf()).drawPeriod);
+        if (period != 0) from += period - from % period;
+        return beacon.roundAfter(Math.max(from, audits.seatedAt(id.jobOf())));
     }
 
     function activeSeats() external view returns (uint256 active) {
@@ -111,8 +121,8 @@ abstract contract Deployment {
         return uint256(attemptOf(id).standing);
     }
 
-    function deadline(ClaimId id) external view returns (uint256) {
-        return attemptOf(id).deadline;
+    function deadline(ClaimId id) public view returns (uint256) {
+        return isPacked(id) ? attemptOf(id).claimedAt + market.termsOf(id.jobOf()).window : attemptOf(id).deadline;
     }
 
     function stage(ClaimId id) external view returns (uint256) {
@@ -133,16 +143,28 @@ abstract contract Deployment {
         return auditOf(id).verifier;
     }
 
-    function escrow() external view returns (uint256 amount) {
-        (amount,,,,,,,) = market.jobs(job);
+    function escrow() external view returns (uint256) {
+        return market.jobs(job).escrow;
     }
 
-    function repairs() external view returns (uint256 amount) {
-        (,,,,,,, amount) = market.jobs(job);
+    function repairs() external view returns (uint256) {
+        return market.jobs(job).repairs;
     }
 
-    function settledWork() external view returns (uint256 work) {
-        (, work,,,,,,) = market.jobs(job);
+    function compensation() external view returns (uint256) {
+        return market.progress(job).compensation;
+    }
+
+    function settledWork() external view returns (uint256) {
+        return market.jobs(job).settledWork;
+    }
+
+    function retained(address solver) external view returns (uint256) {
+        return market.collateralOf(job, solver).retained;
+    }
+
+    function isAtFault(address solver) external view returns (bool) {
+        return market.collateralOf(job, solver).isAtFault;
     }
 
     function free(address owner) external view returns (uint256 amount) {
@@ -156,6 +178,10 @@ abstract contract Deployment {
     /// @notice All that an account has in the vault.
     function worth(address owner) external view returns (uint256) {
         return vault.stakeOf(owner) + vault.credits(owner);
+    }
+
+    function _addressAt(uint256 nonce) private view returns (address) {
+        return vm.computeCreateAddress(address(this), nonce);
     }
 
     function _read(address target, bytes4 getter, uint256 key) private view returns (bytes memory data) {

@@ -58,8 +58,19 @@ abstract contract Planner {
         _tasks[task].quorum = quorum;
     }
 
-    function setAnchor(uint32 task, uint32 anchor) external {
-        _tasks[task].anchor = anchor + 1;
+    /// @notice Makes `next` the task after `task` in a lane.
+    function carry(uint32 task, uint32 next) external {
+        addInput(next, Origin.Output, Need.Carry, false, task);
+        _tasks[task].continues = true;
+    }
+
+    function setContinues(uint32 task) external {
+        _tasks[task].continues = true;
+    }
+
+    /// @notice Makes the source of a leaf's input advance with each repeat.
+    function setMoves(uint32 task, uint256 input) external {
+        _tasks[task].inputs[input] = Input.wrap(Input.unwrap(_tasks[task].inputs[input]) | 32);
     }
 
     function _planRoot() internal view returns (bytes32) {

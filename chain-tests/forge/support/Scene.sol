@@ -4,10 +4,23 @@ pragma solidity 0.8.37;
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 
 import {Inputs} from "../../../contracts/Inputs.sol";
-import {Attempt, ClaimId, Edge, Input, Need, Origin, Status, Terms} from "../../../contracts/Types.sol";
+import {
+    Attempt,
+    ClaimId,
+    Collateral,
+    Edge,
+    Entry,
+    Input,
+    Need,
+    Origin,
+    Status,
+    Terms,
+    claimId
+} from "../../../contracts/Types.sol";
 import {IGate} from "../../../contracts/interfaces/IGate.sol";
 import {Statement, Verdict} from "../../../contracts/interfaces/IReferee.sol";
-import {time, vm, wait} from "./Checks.sol";
+import {DType} from "../../../contracts/referee/Isa.sol";
+import {time, vm} from "./Checks.sol";
 import {Deployment} from "./Deployment.sol";
 import {ScriptedReferee} from "./Fakes.sol";
 import {PlainMerkle} from "./PlainMerkle.sol";
@@ -18,14 +31,43 @@ import "./Values.sol";
 /// @dev Tests call it and do not inherit it, so that its encoders are compiled once.
 contract Scene is Deployment, Planner {
     struct Memo {
-        uint32 task;
+        uint32 leaf;
         uint64 presence;
+        address solver;
+        uint96 rate;
+        /// @dev The attempt whose roots it claims: itself, unless it is an appeal, or a rerun that matches.
+        ClaimId like;
+        /// @dev These three are zero for one that began with a lease.
+        uint256 facts;
+        bytes25 statement;
+        bytes32 details;
         bytes32[] inputs;
         Edge[] edges;
     }
 
+    struct Offer {
+        uint32 task;
+        address owner;
+        /// @dev The inputs that the bid expects to be defaults. It reverts if the market disagrees.
+        uint64 missing;
+        bool restart;
+        /// @dev Zero for the job's own.
+        uint96 rate;
+        /// @dev Unless zero, an attempt that the bid names in place of its task's last.
+        ClaimId stale;
+    }
+
+    /// @dev A bid, and what the market should make of it.
+    struct Draft {
+        Inputs.Bid bid;
+        Edge[] edges;
+        bytes32[] roots;
+        uint64 presence;
+    }
+
     Terms private _terms;
     mapping(ClaimId => Memo) private _memos;
+    mapping(uint256 job => mapping(address solver => mapping(uint256 sequence => ClaimId))) private _claims;
     mapping(uint256 dispute => bytes32) public positions;
 
     constructor(string memory tokenArtifact, uint32 seatingTime) Deployment(tokenArtifact, seatingTime) {
@@ -65,8 +107,16 @@ contract Scene is Deployment, Planner {
         (_terms.window, _terms.clock, _terms.auditTime) = (window, clock, auditTime);
     }
 
-    function setRedoes(bool redoes) external {
-        _terms.redoes = redoes;
+    function setRedoTasks(uint16 redoTasks) external {
+        _terms.redoTasks = redoTasks;
+    }
+
+    function setDrawPeriod(uint16 drawPeriod) external {
+        _terms.drawPeriod = drawPeriod;
+    }
+
+    function setRule(uint24 head, uint24 period, uint24 repeats) external {
+        (_terms.head, _terms.period, _terms.repeats) = (head, period, repeats);
     }
 
     function setResults(uint24 results, uint96 keepPay, uint32 keep, bytes32 layoutRoot) external {
@@ -75,7 +125,8 @@ contract Scene is Deployment, Planner {
 
     function terms() public view returns (Terms memory draft) {
         draft = _terms;
-        (draft.plan, draft.tasks, draft.deadline) = (_planRoot(), uint24(_tasks.length), uint40(time() + LIFETIME));
+        (draft.plan, draft.deadline) = (_planRoot(), uint40(time() + LIFETIME));
+        draft.tasks = uint24(_tasks.length) + draft.repeats * draft.period;
     }
 
     function post(uint128 amount) public returns (uint256) {
@@ -109,31 +160,36 @@ contract Scene is Deployment, Planner {
         market.close(job);
     }
 
+    /// @notice The root of a list of one tensor: an i32 with no dimensions.
+    function counterRoot(uint24 repeat) public pure returns (bytes32) {
+        bytes32 chunk =
+            sha256(abi.encodePacked(hex"00", uint8(repeat), uint8(repeat >> 8), uint8(repeat >> 16), hex"00"));
+        return
+            sha256(abi.encodePacked(hex"02", uint64(1), sha256(abi.encodePacked(hex"03", DType.I32, hex"00", chunk))));
+    }
+
     // Solvers
 
     function lease(uint32 task, address solver) public returns (ClaimId) {
         return leaseAs(solver, task, solver, 0, false);
     }
 
-    /// @param missing The inputs that the bid expects to be defaults. The lease reverts if the market disagrees.
     function leaseAs(address worker, uint32 task, address owner, uint64 missing, bool restart)
         public
         returns (ClaimId id)
     {
-        (Inputs.Bid memory bid, Edge[] memory edges, bytes32[] memory roots, uint64 presence) = _bid(task, missing);
-        (bid.owner, bid.restart) = (owner, restart);
+        Draft memory draft = _draft(Offer(task, owner, missing, restart, 0, ClaimId.wrap(0)));
         vm.prank(worker);
-        id = market.lease(bid);
-
-        Memo storage memo = _memos[id];
-        (memo.task, memo.presence, memo.inputs) = (task, presence, roots);
-        for (uint256 i; i < edges.length; ++i) {
-            if (Edge.unwrap(edges[i]) != 0) memo.edges.push(edges[i]);
-        }
+        id = market.lease(draft.bid);
+        _remember(id, draft);
     }
 
-    function bidFor(uint32 task, uint64 missing) external view returns (Inputs.Bid memory bid) {
-        (bid,,,) = _bid(task, missing);
+    function bidFor(uint32 task, uint64 missing) external view returns (Inputs.Bid memory) {
+        return _draft(Offer(task, address(0), missing, false, 0, ClaimId.wrap(0))).bid;
+    }
+
+    function bidOf(Offer calldata offer) external view returns (Inputs.Bid memory) {
+        return _draft(offer).bid;
     }
 
     function claim(ClaimId id) public {
@@ -144,10 +200,70 @@ contract Scene is Deployment, Planner {
     function claimAs(address worker, ClaimId id, uint256 checkpoints, uint256 outputs) public {
         vm.prank(worker);
         market.claim(id, _roots(id, "checkpoint", checkpoints), _roots(id, "output", outputs), "update");
+        _queue(id);
     }
 
+    /// @notice A lease, and then its claim.
     function solve(uint32 task, address solver) external returns (ClaimId id) {
         claim(id = lease(task, solver));
+    }
+
+    /// @notice Runs a claim's task again, to the same roots.
+    function rerunAlike(ClaimId first, address solver) external returns (ClaimId id) {
+        id = lease(first.taskOf(), solver);
+        _memos[id].like = first;
+        claim(id);
+    }
+
+    /// @notice A claim with no lease.
+    function pack(uint32 task, address solver) external returns (ClaimId) {
+        return packAs(solver, Offer(task, solver, 0, false, 0, ClaimId.wrap(0)));
+    }
+
+    function packAs(address worker, Offer memory offer) public returns (ClaimId id) {
+        Draft memory draft = _draft(offer);
+        id = claimId(job, offer.task, 1);
+        bytes32[] memory checkpoints = _roots(id, "checkpoint", draft.bid.task.segments - 1);
+        bytes32[] memory outputs = _roots(id, "output", draft.bid.task.outputs);
+        vm.prank(worker);
+        id = market.solve(draft.bid, checkpoints, outputs, "update");
+
+        Memo storage memo = _remember(id, draft);
+        memo.facts = _factsOf(draft.bid);
+        memo.statement = bytes25(keccak256(abi.encode(draft.bid.expected, checkpoints, outputs)));
+        bytes20 edges = bytes20(keccak256(abi.encodePacked(memo.edges)));
+        memo.details = keccak256(abi.encode(memo.facts, memo.statement, edges));
+        _queue(id);
+    }
+
+    function solverOf(ClaimId id) public view returns (address) {
+        return _memos[id].solver;
+    }
+
+    function rateOf(ClaimId id) external view returns (uint256) {
+        return _memos[id].rate;
+    }
+
+    function entryOf(ClaimId id) public view returns (Entry memory) {
+        Memo storage memo = _memos[id];
+        bytes32 outputs = keccak256(abi.encodePacked(_outputsOf(id)));
+        return Entry(id, memo.solver, memo.facts, memo.statement, outputs, memo.edges);
+    }
+
+    /// @notice An attempt as a child's bid shows it.
+    function shown(ClaimId id) public view returns (bytes32[] memory words) {
+        bytes32[] memory outputs = _outputsOf(id);
+        words = new bytes32[](outputs.length + 2);
+        for (uint256 i; i < outputs.length; ++i) {
+            words[i] = outputs[i];
+        }
+        // An appeal keeps the digest of the claim that it backs.
+        words[outputs.length] = bytes32(uint256(uint160(solverOf(id.onAppeal(0)))));
+        words[outputs.length + 1] = _memos[id].details;
+    }
+
+    function unpack(ClaimId id) public {
+        market.unpack(entryOf(id));
     }
 
     function expire(ClaimId id, address caller) external {
@@ -156,28 +272,68 @@ contract Scene is Deployment, Planner {
     }
 
     function review(ClaimId id) external {
-        market.review(id, _memos[id].edges);
+        market.review(_only(id));
     }
 
-    /// @notice Reviews the last attempt of each task before `end` that can be built on, as nodes do after a fall.
-    function reviewUpTo(uint32 end) external {
-        for (uint32 task; task < end; ++task) {
-            ClaimId id = market.latest(job, task);
-            if (attemptOf(id).status == Status.Claimed) market.review(id, _memos[id].edges);
-        }
+    function reviewAll(ClaimId[] calldata ids) external {
+        market.review(_entriesOf(ids));
     }
 
     function release(ClaimId id) external {
-        market.release(id, _memos[id].edges);
+        market.release(id, _memos[id].edges, shown(id));
+    }
+
+    function forfeit(ClaimId id) external {
+        market.forfeit(_only(id));
+    }
+
+    function appeal(ClaimId id, address owner) external returns (ClaimId appealed) {
+        vm.prank(owner);
+        appealed = market.appeal(id, owner, "appeal");
+        _memos[appealed] = _memos[id];
+        _memos[appealed].solver = owner;
+        _queue(appealed);
+    }
+
+    /// @notice Lets the time to appeal run out, and affirms the conviction.
+    function affirm(ClaimId id) external {
+        vm.warp(Math.max(time(), market.appeals(id).until + 1));
+        market.affirm(id);
+    }
+
+    function clear(ClaimId id) public {
+        market.clear(_only(id));
+    }
+
+    /// @notice Clears all that its solver claimed before it.
+    function clearBefore(ClaimId id) public {
+        uint256 end = isPacked(id) ? uint24(_memos[id].facts >> 32) : attemptOf(id).sequence;
+        Collateral memory collateral = market.collateralOf(id.jobOf(), solverOf(id));
+        for (uint256 sequence = collateral.cleared + 1; sequence < end && !collateral.isConvicted; ++sequence) {
+            clear(_claims[id.jobOf()][solverOf(id)][sequence]);
+        }
     }
 
     function settle(ClaimId id) public {
-        market.settle(id, _memos[id].edges);
+        market.settle(_only(id));
     }
 
-    /// @notice Takes a claim that chance spares through its draw and its window, and settles it.
+    function settleAll(ClaimId[] calldata ids) external {
+        market.settle(_entriesOf(ids));
+    }
+
+    /// @notice Settles an entry that a test may have changed.
+    function settleAs(Entry calldata entry) external {
+        Entry[] memory entries = new Entry[](1);
+        entries[0] = entry;
+        market.settle(entries);
+    }
+
+    /// @notice Takes a claim that chance spares through its draw and its window, and settles it. A packed claim needs
+    /// only its seed, and an appeal has no audit.
     function ripen(ClaimId id) external {
-        draw(id, 0);
+        if (isPacked(id)) publish(id, 0);
+        else if (!id.isAppeal()) draw(id, 0);
         ripenDrawn(id);
     }
 
@@ -185,8 +341,9 @@ contract Scene is Deployment, Planner {
     function ripenDrawn(ClaimId id) public {
         address verifier = auditOf(id).verifier;
         if (verifier != address(0)) attest(id, verifier, attemptOf(id).segments);
-        vm.warp(Math.max(time() + _terms.window, attemptOf(id).deadline) + 1);
+        vm.warp(Math.max(time() + _terms.window, deadline(id)) + 1);
         if (verifier != address(0)) audits.conclude(id);
+        clearBefore(id);
         settle(id);
     }
 
@@ -218,7 +375,12 @@ contract Scene is Deployment, Planner {
     /// @notice Publishes the claim's round, with a seed made from `luck`, and draws. No time passes.
     function draw(ClaimId id, uint256 luck) public {
         publish(id, luck);
-        audits.draw(id);
+        draw(id);
+    }
+
+    /// @notice Draws with whatever the beacon has.
+    function draw(ClaimId id) public {
+        audits.draw(entryOf(id));
     }
 
     function publish(ClaimId id, uint256 luck) public {
@@ -229,7 +391,7 @@ contract Scene is Deployment, Planner {
     function missSeed(ClaimId id) external {
         beacon.set(roundOf(id), 0);
         vm.warp(Math.max(time(), roundOf(id) + market.termsOf(id.jobOf()).auditTime + 1));
-        audits.draw(id);
+        draw(id);
     }
 
     function attest(ClaimId id, address worker, uint256 witnesses) public {
@@ -252,6 +414,7 @@ contract Scene is Deployment, Planner {
 
     /// @notice The claim's seats report it in turn, until it is dropped.
     function drop(ClaimId id) external {
+        unpack(id);
         uint256[] memory weights = audits.jurors(id.jobOf(), attemptOf(id).roster);
         for (uint256 i; i < weights.length && attemptOf(id).status != Status.Dropped; ++i) {
             (address owner,,,,,,) = audits.seats(id.jobOf(), i);
@@ -315,42 +478,98 @@ contract Scene is Deployment, Planner {
     }
 
     function convict(ClaimId id) external {
+        unpack(id);
         open(challenge(id, FINDER, 0), attemptOf(id).solver, Verdict.Wrong);
     }
 
-    function _bid(uint32 task, uint64 missing)
-        private
-        view
-        returns (Inputs.Bid memory bid, Edge[] memory edges, bytes32[] memory roots, uint64 presence)
-    {
-        (bid.job, bid.task, bid.proof) = (job, _task(task), PlainMerkle.prove(_leaves(), task, task));
-        uint256 count = bid.task.inputs.length;
-        (bid.parentOutputs, edges, roots) = (new bytes32[][](count), new Edge[](count), new bytes32[](count));
-        for (uint256 i; i < count; ++i) {
-            Input input = bid.task.inputs[i];
-            roots[i] = bid.task.roots[i];
-            if ((missing >> i) & 1 == 1) continue;
-            presence |= uint64(2 ** i);
-            if (input.origin() == Origin.Bound) roots[i] = _boundRoot(input.source());
-            if (input.origin() != Origin.Output) continue;
-
-            ClaimId parent = market.latest(job, input.source());
-            bid.parentOutputs[i] = _roots(parent, "output", 2);
-            roots[i] = bid.parentOutputs[i][input.output()];
-            uint256 flags =
-                (input.need() == Need.Optional ? 2 : 0) | (input.isTolerated() && input.need() != Need.Carry ? 1 : 0);
-            edges[i] = Edge.wrap(ClaimId.unwrap(parent) << 2 | flags);
+    function _draft(Offer memory offer) private view returns (Draft memory draft) {
+        (Inputs.Bid memory bid, Terms memory posted) = (draft.bid, market.termsOf(job));
+        if (posted.period != 0 && offer.task >= posted.head) {
+            bid.repeat = uint24(Math.min((offer.task - posted.head) / posted.period, posted.repeats));
         }
-        bid.rate = market.termsOf(job).rate;
-        bid.expected = bytes27(keccak256(abi.encode(bid.task.recipe, keccak256(abi.encodePacked(roots)), presence)));
+        uint32 leaf = offer.task - bid.repeat * posted.period;
+        (bid.job, bid.task, bid.proof) = (job, _task(leaf), PlainMerkle.prove(_leaves(), leaf, leaf));
+        (bid.owner, bid.restart, bid.rate) = (offer.owner, offer.restart, offer.rate == 0 ? posted.rate : offer.rate);
+        uint256 count = bid.task.inputs.length;
+        (bid.parents, draft.edges, draft.roots) = (new bytes32[][](count), new Edge[](count), new bytes32[](count));
+        for (uint256 i; i < count; ++i) {
+            _resolve(draft, offer, i, offer.task - leaf);
+        }
+        bytes32 inputs = keccak256(abi.encodePacked(draft.roots));
+        bid.expected = bytes25(keccak256(abi.encode(bid.task.recipe, inputs, draft.presence)));
+    }
+
+    function _resolve(Draft memory draft, Offer memory offer, uint256 i, uint32 shift) private view {
+        (Input input, bool isMissing) = (draft.bid.task.inputs[i], (offer.missing >> i) & 1 == 1);
+        draft.roots[i] = draft.bid.task.roots[i];
+        if (isMissing && input.need() != Need.Carry) return;
+        ClaimId parent;
+        if (input.origin() == Origin.Output) {
+            parent = _show(draft, offer, i, input.source() + (input.moves() ? shift : 0));
+        }
+        if (isMissing) return;
+        draft.presence |= uint64(2 ** i);
+        if (input.origin() == Origin.Bound) draft.roots[i] = _boundRoot(input.source());
+        if (input.origin() == Origin.Counter) draft.roots[i] = counterRoot(draft.bid.repeat);
+        if (input.origin() != Origin.Output) return;
+
+        draft.roots[i] = draft.bid.parents[i][input.output()];
+        uint256 flags = input.need() == Need.Optional ? 2 : 0;
+        if (input.isTolerated() && input.need() != Need.Carry) flags |= 1;
+        draft.edges[i] = Edge.wrap(ClaimId.unwrap(parent) << 2 | flags);
+    }
+
+    function _show(Draft memory draft, Offer memory offer, uint256 i, uint32 task) private view returns (ClaimId id) {
+        bool isStale = ClaimId.unwrap(offer.stale) != 0 && offer.stale.taskOf() == task;
+        id = isStale ? offer.stale : market.latest(job, task);
+        bytes32[] memory words = draft.bid.parents[i] = shown(id);
+        if (isStale) words[words.length - 2] |= bytes32(uint256(id.attemptNumber()) << 160);
+    }
+
+    function _remember(ClaimId id, Draft memory draft) private returns (Memo storage memo) {
+        memo = _memos[id];
+        (memo.leaf, memo.presence, memo.inputs) = (draft.bid.task.index, draft.presence, draft.roots);
+        (memo.solver, memo.rate, memo.like) = (draft.bid.owner, draft.bid.rate, id);
+        for (uint256 i; i < draft.edges.length; ++i) {
+            if (Edge.unwrap(draft.edges[i]) != 0) memo.edges.push(draft.edges[i]);
+        }
+    }
+
+    /// @dev Notes the claim that has just been made as its solver's last.
+    function _queue(ClaimId id) private {
+        _claims[id.jobOf()][solverOf(id)][market.collateralOf(id.jobOf(), solverOf(id)).claimed] = id;
+    }
+
+    /// @dev Of the attempt that this bid has just begun.
+    function _factsOf(Inputs.Bid memory bid) private view returns (uint256 facts) {
+        Collateral memory collateral = market.collateralOf(job, bid.owner);
+        facts = uint256(bid.task.work) << 48 | bid.task.exposure;
+        facts = (facts << 32 | market.jobs(job).roster) << 24 | collateral.claimed;
+        facts = ((facts << 16 | bid.task.segments) << 8 | bid.task.outputs) << 8 | collateral.raises;
+    }
+
+    function _only(ClaimId id) private view returns (Entry[] memory entries) {
+        entries = new Entry[](1);
+        entries[0] = entryOf(id);
+    }
+
+    function _entriesOf(ClaimId[] calldata ids) private view returns (Entry[] memory entries) {
+        entries = new Entry[](ids.length);
+        for (uint256 i; i < ids.length; ++i) {
+            entries[i] = entryOf(ids[i]);
+        }
+    }
+
+    function _outputsOf(ClaimId id) private view returns (bytes32[] memory) {
+        return _roots(id, "output", _tasks[_memos[id].leaf].outputs);
     }
 
     function _statement(ClaimId id) private view returns (Statement memory statement) {
         Memo storage memo = _memos[id];
         (statement.recipe, statement.inputs, statement.presence) =
-        (_tasks[memo.task].recipe, memo.inputs, memo.presence);
-        statement.checkpoints = _roots(id, "checkpoint", _tasks[memo.task].segments - 1);
-        statement.outputs = _roots(id, "output", _tasks[memo.task].outputs);
+        (_tasks[memo.leaf].recipe, memo.inputs, memo.presence);
+        statement.checkpoints = _roots(id, "checkpoint", _tasks[memo.leaf].segments - 1);
+        statement.outputs = _outputsOf(id);
     }
 
     function _advance(uint256 dispute) private returns (bytes memory position) {
@@ -362,7 +581,8 @@ contract Scene is Deployment, Planner {
         return keccak256(abi.encode(slot));
     }
 
-    function _roots(ClaimId id, bytes32 kind, uint256 count) private pure returns (bytes32[] memory roots) {
+    function _roots(ClaimId id, bytes32 kind, uint256 count) private view returns (bytes32[] memory roots) {
+        if (ClaimId.unwrap(_memos[id].like) != 0) id = _memos[id].like;
         roots = new bytes32[](count);
         for (uint256 i; i < count; ++i) {
             roots[i] = keccak256(abi.encode(id, kind, i));

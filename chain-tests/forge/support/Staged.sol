@@ -63,4 +63,9 @@ abstract contract Staged {
     function _hasBurned(uint256 amount) internal view {
         eq(vault.burned(), amount);
     }
+
+    function _ids(ClaimId first, ClaimId second) internal pure returns (ClaimId[] memory ids) {
+        ids = new ClaimId[](2);
+        (ids[0], ids[1]) = (first, second);
+    }
 }

@@ -37,6 +37,7 @@ uint32 constant BEACON_LEAD = 9;
 uint32 constant MOVE_TIME = 30;
 uint32 constant MIN_PERIOD = 60;
 uint32 constant PATIENCE = 100;
+uint16 constant DRAW_PERIOD = 300;
 uint32 constant DURATION = 500;
 uint32 constant CLOCK = 700;
 uint32 constant WINDOW = 1000;
