@@ -80,7 +80,7 @@ def api_routes(views: Views) -> APIRouter:
         with views.lock:
             return views.account(address)
 
-    @router.get("/accounts/{address}/attempts", summary="An account's leases, the latest first")
+    @router.get("/accounts/{address}/attempts", summary="An account's attempts and appeals, the latest first")
     def attempts(address: str, window: Paging) -> Page[AttemptView]:
         with views.lock:
             return views.attempts(address, window)

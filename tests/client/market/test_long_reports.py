@@ -1,5 +1,6 @@
 """What is sampled, replayed and printed of a long job."""
 
+import itertools
 import random
 from collections import Counter
 from types import SimpleNamespace
@@ -67,7 +68,7 @@ def replayer(monkeypatch):
         return attempt
 
     monkeypatch.setattr(Replayer, "_segment_work", lambda _, attempt: 4 if attempt.id.task else 1)
-    monkeypatch.setattr("random.SystemRandom", lambda seeded=random.Random(0): seeded)
+    monkeypatch.setattr("random.SystemRandom", itertools.repeat(random.Random(0)).__next__)
     state = SimpleNamespace(jobs={1: SimpleNamespace(lane_of=lambda _: None)})
     return Replayer(state, SimpleNamespace(attempts=[claim(0, 4), claim(1, 1)]), None, print)
 
