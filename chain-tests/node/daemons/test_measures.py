@@ -14,7 +14,8 @@ from helpers.doc_examples import documented, results_of
 @documented("bench network", lambda command: "--no-faults" in command)
 def test_it_measures_just_what_it_is_asked_for(command, tmp_path, monkeypatch):
     monkeypatch.setattr(report, "SHAPES", [(32, 1)])
-    monkeypatch.setattr(utilisation, "_ROUNDS", 1)
+    monkeypatch.setattr(utilisation, "_EARLY_ROUNDS", 1)
+    monkeypatch.setattr(utilisation, "_ROUNDS", 2)
     monkeypatch.setattr(soak, "_IDLE_S", 3)
     monkeypatch.setattr(soak, "_PARTS", 1)
     # It runs one job for each part, however little time it has.

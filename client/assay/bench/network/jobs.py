@@ -17,6 +17,8 @@ from assay_engine.commitments import bundle_root
 from assay_engine.merkle import Root
 from assay_protocol.computation import ExactMachine
 
+_TRIAL_STEPS = 32
+
 
 @dataclass(frozen=True)
 class BenchJob:
@@ -38,3 +40,13 @@ def llama(folder: Path, width: int, layers: int, screened: bool = False, **train
     """Compiles the demo's job at another size, in two lanes."""
     shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": layers}
     return compile_job(load_job(write_sample_job(folder, shape, {"lanes": 2, **training})), screened=screened)
+
+
+def step_seconds(folder: Path, width: int, layers: int) -> float:
+    """What a training step of that job takes on one core of this machine."""
+    trial = llama(folder, width, layers, rounds=1, steps=_TRIAL_STEPS)
+    machine = ExactMachine(open_backend("cpu", 1, compile_cache()))
+    # The first run compiles.
+    return min(run_plan(trial.plan_builder, machine, trial.outcome.model).seconds for _ in range(3)) / (
+        2 * _TRIAL_STEPS
+    )

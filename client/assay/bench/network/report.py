@@ -85,8 +85,8 @@ def _scenario_table(results: Sequence[ScenarioResult]) -> str:
 
 def _utilisation_parts(runs: Sequence[Utilisation]) -> Iterator[str]:
     yield (
-        f"Two lanes for {runs[0].rounds} rounds, with {BLOCK_S} s blocks and links of {MEGABITS} Mbit/s and "
-        f"{ROUND_TRIP_S * 1000:.0f} ms. The target is {TARGET:.0%} in training."
+        f"Rounds {runs[0].first_round} to {runs[0].rounds} of two lanes, with {BLOCK_S} s blocks and links of "
+        f"{MEGABITS} Mbit/s and {ROUND_TRIP_S * 1000:.0f} ms. The target is {TARGET:.0%} in training."
     )
     rows = [(name, *(f"{each.shares[name]:.1%}" for each in runs)) for name in runs[0].shares]
     periods = {"a task": "task_s", "from posting to the first step": "start_s", "the last merge": "end_s"}

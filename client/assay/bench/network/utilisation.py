@@ -8,23 +8,19 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from assay.bench.network.jobs import llama
+from assay.bench.network.jobs import llama, step_seconds
 from assay.bench.network.testbed import Testbed
 from assay.devnet.local_network import localnet
 from assay.market.job_terms import AuditSettings
-from assay.training.job_compiler import CompiledJob
-from assay.training.plans.local_runner import run_plan
-from assay.util.home import compile_cache
-from assay_engine.backends import open_backend
 from assay_engine.validation import signature_bytes
-from assay_protocol.computation import ExactMachine
 
-BLOCK_S, MEGABITS, ROUND_TRIP_S, TARGET = 2, 100, 0.1, 0.9
+BLOCK_S, MEGABITS, ROUND_TRIP_S, TARGET = 2, 100, 0.1, 0.95
 
 SHAPES = (128, 2), (256, 4)
 """Width and layers: the demo's model, and one of eight times its size."""
 
-_ROUNDS, _TRIAL_STEPS = 4, 32
+# Only the last rounds count, as a limit on unsettled work would show only once a job was well under way.
+_EARLY_ROUNDS, _ROUNDS = 8, 11
 _TRAINING, _WAITING = "training", "waiting for other lanes and for blocks"
 _STORING, _MERGING, _FETCHING = "hashing, storing and publishing", "merging, and wasted runs", "fetching inputs"
 
@@ -33,8 +29,9 @@ _STORING, _MERGING, _FETCHING = "hashing, storing and publishing", "merging, and
 class Utilisation:
     training_share: float
     shares: dict[str, float]
-    """Shares of the solvers' time, from when the first lane's task starts until the last one has been published."""
+    """Shares of the solvers' time, from the first step of `first_round` until the last lane has been published."""
     task_s: float
+    first_round: int
     rounds: int
     update_bytes: int
     """The size of one lane's update in one round."""
@@ -45,7 +42,8 @@ class Utilisation:
 
 
 def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisation:
-    compiled = _job_with_tasks_of(task_s, shape, folder)
+    steps = max(round(task_s / step_seconds(folder / "trial", *shape)), 1)
+    compiled = llama(folder / "job", *shape, screened=True, rounds=_ROUNDS, steps=steps)
     with ExitStack() as stack:
         network = stack.enter_context(localnet(folder / "network"))
         testbed = Testbed(network, folder, stack, MEGABITS * 1e6 / 8, ROUND_TRIP_S)
@@ -65,14 +63,17 @@ def utilisation(folder: Path, task_s: float, shape: tuple[int, int]) -> Utilisat
         testbed.wait(lambda: testbed.state.attempts)
         testbed.wait(lambda: testbed.state.jobs[market.number].is_complete, timeout_s=5 * _ROUNDS * (task_s + 60))
         done_at, claimed = datetime.now().timestamp(), testbed.state.jobs[market.number].latest
-        lanes = {each.assignment.hash.hex() for index, each in claimed.items() if not market.plan.tasks[index].quorum}
         logs = [each.events("answered") for each in solvers]
-    tasks = [each for log in logs for each in log if each["question"] == "Solve" and each["topic"] in lanes]
+    places = {each.assignment.hash.hex(): compiled.plan_builder.places[index] for index, each in claimed.items()}
+    lanes = {topic for topic, (round_, lane) in places.items() if lane is not None and round_ >= _EARLY_ROUNDS}
+    solved = [each for log in logs for each in log if each["question"] == "Solve"]
+    tasks = [each for each in solved if each["topic"] in lanes]
     start, end = min(_span(each)[0] for each in tasks), max(_span(each)[1] for each in tasks)
     shares = shares_of(logs, lanes, start, end)
     mean_s = sum(each["computed_s"] for each in tasks) / len(lanes)
     update_bytes = signature_bytes((compiled.lanes.weight_specs,))
-    return Utilisation(shares[_TRAINING], shares, mean_s, _ROUNDS, update_bytes, start - posted_at, done_at - end)
+    periods = min(_span(each)[0] for each in solved) - posted_at, done_at - end
+    return Utilisation(shares[_TRAINING], shares, mean_s, _EARLY_ROUNDS + 1, _ROUNDS, update_bytes, *periods)
 
 
 def shares_of(logs: list[list[dict[str, Any]]], lanes: Set[str], start: float, end: float) -> dict[str, float]:
@@ -98,12 +99,3 @@ def _with_the_rest(spent: Mapping[str, float], names: Iterable[str], whole_s: fl
 def _span(entry: Mapping[str, Any]) -> tuple[float, float]:
     ended = datetime.fromisoformat(entry["time"]).timestamp()
     return ended - entry["seconds"], ended
-
-
-def _job_with_tasks_of(task_s: float, shape: tuple[int, int], folder: Path) -> CompiledJob:
-    trial = llama(folder / "trial", *shape, rounds=1, steps=_TRIAL_STEPS)
-    machine = ExactMachine(open_backend("cpu", 1, compile_cache()))
-    step_s = min(run_plan(trial.plan_builder, machine, trial.outcome.model).seconds for _ in range(2)) / (
-        2 * _TRIAL_STEPS
-    )
-    return llama(folder / "job", *shape, screened=True, rounds=_ROUNDS, steps=max(round(task_s / step_s), 1))
