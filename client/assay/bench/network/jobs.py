@@ -36,10 +36,14 @@ class BenchJob:
         return BenchJob(plan_builder, shards, roots, backend)
 
 
-def llama(folder: Path, width: int, layers: int, screened: bool = False, **training: Any) -> CompiledJob:
-    """Compiles the demo's job at another size, in two lanes."""
+def write_llama(folder: Path, width: int, layers: int, **training: Any) -> Path:
+    """Writes the demo's job at another size, in two lanes."""
     shape = {"hidden_size": width, "intermediate_size": 3 * width, "num_hidden_layers": layers}
-    return compile_job(load_job(write_sample_job(folder, shape, {"lanes": 2, **training})), screened=screened)
+    return write_sample_job(folder, shape, {"lanes": 2, **training})
+
+
+def llama(folder: Path, width: int, layers: int, screened: bool = False, **training: Any) -> CompiledJob:
+    return compile_job(load_job(write_llama(folder, width, layers, **training)), screened=screened)
 
 
 def step_seconds(folder: Path, width: int, layers: int) -> float:
