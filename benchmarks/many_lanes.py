@@ -82,14 +82,14 @@ class WideJob:
     def run(self) -> None:
         nodes = [*self.verifiers, *self.cheats.values(), *self.leavers, *self.stayers]
         ends = {round_: index for index, (round_, _) in enumerate(self._places)}
-        for self._round in range(self._rounds):
+        while self._round < self._rounds:
             if self._round == self._rounds // 2:
                 nodes = [each for each in nodes if each not in self.leavers]
             started = self.market.state.now
             self._drive(nodes, lambda: (last := self.market.job.latest.get(ends[self._round])) and last.was_claimed)
             self._network.skip_past(started + ROUND_S, overshoot_s=0)
-            print(f"Round {self._round + 1} of {self._rounds}", file=sys.stderr)
-        self._round = self._rounds
+            self._round += 1
+            print(f"Round {self._round} of {self._rounds}", file=sys.stderr)
         self._drive(nodes, lambda: self.market.job.is_finished and not self.market.state.unsettled())
 
     def received_bytes(self, nodes: Iterable[Node]) -> list[int]:
