@@ -7,11 +7,15 @@ import pytest
 from assay.bench.economics import report as economics
 from assay.bench.economics.chain_fixture import ChainFixture
 from assay.bench.economics.check import Case, check_branches, frequencies
+from assay.bench.economics.locked_stake import locked_stake
 from assay.bench.economics.model import CHEATS, STALLS, best_play, gain, hourly_cost, pays, pays_from
-from assay.bench.economics.outcomes import CALL_GAS, GameEvent, mean
-from assay.bench.economics.report import SIZES, paying_cheats, sample_overheads
+from assay.bench.economics.one_stake import AT_DEPTH
+from assay.bench.economics.outcomes import CALL_GAS, GameEvent, by_chance, mean, move, until_stopped
+from assay.bench.economics.report import DEPTHS, SIZES, overheads_of, paying_cheats
 from assay.bench.economics.setting import MarketSetting
 from assay.bench.economics.takings import Losses
+from assay.config.job_file import load_job
+from assay.devnet.demo.sample_job import write_sample_job
 from assay.market.job_terms import AuditSettings
 from assay_node.risk_policy import Policy
 from assay_protocol.plan import MAX_SEGMENTS
@@ -36,7 +40,7 @@ def test_with_a_third_colluding_no_other_cheat_beats_honest_work_even_with_free_
 @pytest.mark.parametrize(
     ("name", "weaker"),
     [
-        ("assay.training.plans.plan_builder.STAKE_PER_WORK", 12),
+        ("assay.training.plans.stakes.STAKE_PER_WORK", 12),
         ("assay.bench.economics.setting.AuditSettings", partial(AuditSettings, share=0.04)),
         ("assay.bench.economics.setting.Policy", partial(Policy, spot_checks=Fraction(1, 64))),
     ],
@@ -46,9 +50,35 @@ def test_a_weaker_default_lets_a_cheat_pay(monkeypatch, name, weaker):
     assert set(paying_cheats((1,))) > set(KNOWN_TO_PAY)
 
 
-@pytest.mark.parametrize(("cheat", "loss"), [("skip all", 32), ("self-challenge", 28), ("withhold", 24.25)])
+@pytest.mark.parametrize(("cheat", "loss"), [("skip all", 40), ("self-challenge", 35), ("withhold", 30 + 40 / 128)])
 def test_a_lone_cheat_earns_what_the_closed_form_gives(cheat, loss):
-    assert mean(best_play(cheat, MarketSetting.shipped(1, 0)).outcomes).tokens == pytest.approx(0.9 - 0.1 * loss)
+    assert mean(best_play(cheat, MarketSetting.shipped(1, 0)).outcomes).tokens == pytest.approx(0.92 - 0.08 * loss)
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3, 64, 1_000_000])
+def test_many_false_claims_on_one_stake_earn_what_the_closed_form_gives(depth):
+    """Each claim before the first audit is paid. Then the stake is lost, but for the bounty and the compensation."""
+    caught = 1 - 0.92**depth
+    tokens = mean(best_play("many claims", replace(MarketSetting.shipped(1, 0), depth=depth)).outcomes).tokens
+    assert tokens == pytest.approx(caught * (0.92 / 0.08 - 40 + 10 + 10))
+
+
+@pytest.mark.parametrize("cheat", AT_DEPTH)
+@pytest.mark.parametrize("cost", [1, 0])
+def test_a_cheat_on_one_stake_loses_at_every_depth(cheat, cost):
+    assert max(gain(cheat, replace(SHIPPED, depth=depth, cost=cost)) for depth in DEPTHS) < 0
+
+
+def test_the_mean_of_many_rounds_is_that_of_their_listed_branches(monkeypatch):
+    chances = {GameEvent.SPARED: 0.7, GameEvent.HONEST_HIT: 0.3}
+    passes, stops = (
+        [each] for each in by_chance(chances, {x: move(None, "claim", tokens=p) for x, p in chances.items()})
+    )
+    summed = until_stopped(passes, stops, 5)
+    monkeypatch.setattr("assay.bench.economics.outcomes.LISTED_DEPTH", 5)
+    listed = until_stopped(passes, stops, 5)
+    assert (len(summed), len(listed)) == (1, 6)
+    assert mean(summed) == pytest.approx(mean(listed))
 
 
 def test_free_compute_takes_away_what_skipping_saves():
@@ -85,7 +115,7 @@ def test_the_check_notices_a_wrong_amount_and_wrong_gas(network, tmp_path, monke
     monkeypatch.setattr(MarketSetting, "deposit", 1 / 8)
     monkeypatch.setitem(CALL_GAS, "submit", 0)
     lease, late = acted_out(network, tmp_path, "stall by lease", "serve late")
-    assert (lease.agrees, lease.tokens, lease.measured.tokens) == (False, -1 / 8, -1 / 4)
+    assert (lease.agrees, lease.tokens, lease.measured.tokens) == (False, -1 / 8, -40 / 128)
     assert (late.agrees, late.tokens, late.measured.tokens) == (False, 1, 1)
 
 
@@ -96,14 +126,31 @@ def test_the_check_notices_a_wrong_chance(network, tmp_path, monkeypatch):
         assert {each.trial for each in frequencies(fixture, 500) if not each.agrees} == {"attestation"}
 
 
-def test_audits_add_at_most_15_percent_to_long_rounds(tmp_path):
-    sample, long_rounds = sample_overheads(tmp_path)
+@pytest.fixture(scope="module")
+def sample_job(tmp_path_factory):
+    return load_job(write_sample_job(tmp_path_factory.mktemp("sample")))
+
+
+def test_a_solver_locks_under_ten_hours_of_pay_and_a_merger_or_a_seat_under_a_day(sample_job):
+    locked = locked_stake(sample_job)
+    assert (locked.lanes, locked.round_s) == (59, pytest.approx(600, rel=0.01))
+    assert SHIPPED.stake * locked.round_s / 3600 < locked.solver <= 10
+    assert locked.solver <= locked.merger < locked.seat <= 24
+
+
+def test_what_is_locked_grows_with_neither_the_lanes_nor_the_rounds(sample_job):
+    assert replace(locked_stake(sample_job), lanes=2, rounds=10) == locked_stake(sample_job, lanes=2, rounds=10)
+
+
+def test_audits_add_at_most_12_percent_to_long_rounds_and_only_screens_add_more_to_short_ones(sample_job):
+    sample, long_rounds = overheads_of(sample_job)
     assert long_rounds.segments > 2
     assert long_rounds.replays == pytest.approx(AuditSettings().share, rel=0.01)
     assert long_rounds.witnesses == pytest.approx(long_rounds.replays / long_rounds.segment_steps, rel=0.05)
     assert 0 < long_rounds.screens < sample.screens
     assert 0 < long_rounds.merges_run < long_rounds.merges_replayed
-    assert long_rounds.audits <= 0.15
+    assert long_rounds.audits <= 0.12
+    assert sample.audits - sample.screens <= 0.1
 
 
 @pytest.mark.full

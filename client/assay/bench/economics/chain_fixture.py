@@ -10,6 +10,7 @@ import numpy as np
 from eth_utils.crypto import keccak
 
 from assay.bench.economics.outcomes import GameEvent
+from assay.bench.economics.play import ONE_TASK, JobShape
 from assay.bench.harness.in_process import Marketplace, Node
 from assay.devnet import beacon
 from assay.devnet.local_network import Localnet
@@ -32,6 +33,7 @@ from assay_protocol.contract_records import MAX_SEATS, Attempt
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.privacy import Roles
+from assay_protocol.settlement import is_spared
 
 VERIFIERS, COLLUDING = 3, 1 / 3
 SEGMENT_STEPS = 2
@@ -63,8 +65,8 @@ class _PromptDaemon(Daemon):
         return was_busy
 
 
-def _lane(segments: int, tasks: int) -> PlanBuilder:
-    """Builds a plan in which each task has one unit of work and the least stake, and carries on from the one before."""
+def _plan(segments: int, shape: JobShape) -> PlanBuilder:
+    """Builds a plan in which each task has one unit of work and the least stake."""
     specs, plan_builder = (Spec(DType.I32, (4,)),), PlanBuilder()
     begin, step = (Graph(state, with_presence((specs,))) for state in ((), (specs,)))
     stages = [
@@ -73,8 +75,9 @@ def _lane(segments: int, tasks: int) -> PlanBuilder:
     ]
     recipe, start = plan_builder.recipe(stages, segments), plan_builder.constant([np.arange(1, 5, dtype=np.int32)])
     source = start
-    for number in range(tasks):
-        source = plan_builder.task(f"task {number}", recipe, [source])[0].carried(start.root)
+    for number in range(shape.tasks):
+        (output,) = plan_builder.task(f"task {number}", recipe, [start if number < shape.lanes else source])
+        source = output.carried(start.root)
     return plan_builder
 
 
@@ -88,13 +91,15 @@ def _undone(network: Localnet) -> Iterator[None]:
 
 
 class ChainFixture:
-    def __init__(self, network: Localnet, folder: Path, segments: int, tasks: int, is_private: bool) -> None:
+    def __init__(self, network: Localnet, folder: Path, segments: int, shape: JobShape) -> None:
+        is_private, audit_settings = shape.is_private, AuditSettings(verifiers=VERIFIERS)
         self.network, self.chain, machine = network, network.chain, ExactMachine(ReferenceBackend())
         # Every transaction then pays the same for its gas, so a balance of coin counts gas.
         self.chain.request("anvil_setNextBlockBaseFeePerGas", "0x0")
         self.blobs, self._trust = _WithholdingIpfs(network.ipfs_address), Trust(is_anyone=is_private)
+        # Each claim has a round of the beacon to itself, so that its draw can be chosen.
         self.market = market = Marketplace(
-            network, folder, _lane(segments, tasks), machine, self.blobs, AuditSettings(verifiers=VERIFIERS), is_private
+            network, folder, _plan(segments, shape), machine, self.blobs, audit_settings, is_private, draw_period_s=0
         )
         seats = [market.verifier(policy=Policy(trust=self._trust)) for _ in range(VERIFIERS)]
         solvers = [market.solver(policy=Policy(trust=self._trust)) for _ in range(3)]
@@ -112,12 +117,10 @@ class ChainFixture:
 
     @staticmethod
     @contextmanager
-    def open(
-        network: Localnet, folder: Path, segments: int, tasks: int = 1, is_private: bool = False
-    ) -> Iterator["ChainFixture"]:
+    def open(network: Localnet, folder: Path, segments: int, shape: JobShape = ONE_TASK) -> Iterator["ChainFixture"]:
         """Reverts the chain afterwards, as nodes would take work in an earlier fixture's job."""
         with _undone(network):
-            yield ChainFixture(network, folder / f"job-{segments}-{tasks}-{is_private}", segments, tasks, is_private)
+            yield ChainFixture(network, folder / "-".join(map(str, ("job", segments, *shape))), segments, shape)
 
     def undone(self) -> AbstractContextManager[None]:
         return _undone(self.network)
@@ -140,11 +143,13 @@ class ChainFixture:
         schedule = self.chain.deployment.beacon
         with self.undone():
             node.send(claim)
-            attempt = self.market.job.latest[task]
+            attempt = (job := self.market.job).latest[task]
             start = attempt.claim.time + _LEAD_S
             for time in range(start, start + _MAX_SEEDS):
                 seed = sha256(beacon.sign(schedule.round_after(time))).digest()
-                if self.draw_event(attempt, false_segments, seed) is event:
+                # Most seeds can be passed over without asking the chain.
+                is_possible = event in (GameEvent.SPARED, GameEvent.RERUN) or not is_spared(seed, job, attempt.id)
+                if is_possible and self.draw_event(attempt, false_segments, seed) is event:
                     break
             else:
                 raise AssayError(f"no round gave a draw that the model expects: {event}")
@@ -158,7 +163,7 @@ class ChainFixture:
             slot = keccak(self.round_of(attempt).to_bytes(32) + bytes(32))
             changes = {"stateDiff": {f"0x{slot.hex()}": f"0x{seed.hex()}"}}
             options["stateOverrides"] = {self.chain.deployment.address("Beacon"): changes}
-        trace = self.chain.request("debug_traceCall", self.chain.encode(calls.draw(attempt.id)), "latest", options)
+        trace = self.chain.request("debug_traceCall", self.chain.encode(calls.draw(attempt)), "latest", options)
         if "error" in trace:
             raise AssayError(f"the draw would fail: {trace['error']}")
         logs = (([bytes.fromhex(each[2:]) for each in log["topics"]], log["data"]) for log in trace["logs"])

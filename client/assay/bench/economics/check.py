@@ -3,15 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
 
 from assay.bench.economics.chain_fixture import COLLUDING, ChainFixture
-from assay.bench.economics.model import Play, best_play
-from assay.bench.economics.outcomes import NOTHING, GameEvent
+from assay.bench.economics.model import best_play
+from assay.bench.economics.outcomes import LISTED_DEPTH, NOTHING, GameEvent
+from assay.bench.economics.play import JobShape, Play
 from assay.bench.economics.play_out import BranchRun, play_out
 from assay.bench.economics.setting import MarketSetting
 from assay.bench.economics.takings import Takings
@@ -34,6 +35,11 @@ _Sample = Callable[[bytes], GameEvent]
 class Case(NamedTuple):
     cheat: str
     setting: MarketSetting
+
+    def playable(self) -> "Case":
+        """The same, with every branch listed. The compensation is tried on one task more than it covers."""
+        trivial = self.setting.trivial_tasks + 1 if self.cheat == "compensation" else 1
+        return Case(self.cheat, replace(self.setting, depth=LISTED_DEPTH, trivial_tasks=trivial))
 
 
 @dataclass(frozen=True)
@@ -75,15 +81,15 @@ class Frequency:
 def check_branches(network: Localnet, folder: Path, cases: Iterable[Case]) -> Iterator[BranchCheck]:
     """Plays out every branch of each cheat's best play. A branch that two share is played once."""
 
-    def job_of(pair: tuple[Case, Play]) -> tuple[int, int, bool]:
-        return pair[0].setting.segments, pair[1].tasks, pair[1].is_private
+    def job_of(pair: tuple[Case, Play]) -> tuple[int, JobShape]:
+        return pair[0].setting.segments, pair[1].job
 
-    for job, plays in groupby(sorted(((each, best_play(*each)) for each in cases), key=job_of), job_of):
-        seen: dict[tuple[int, tuple[GameEvent, ...]], Takings] = {}
+    for job, plays in groupby(sorted(((each, best_play(*each.playable())) for each in cases), key=job_of), job_of):
+        seen: dict[tuple[int, bool, tuple[GameEvent, ...]], Takings] = {}
         with ChainFixture.open(network, folder, *job) as fixture:
             for (cheat, setting), play in plays:
                 for path, chance, (tokens, gas, _, delay_s) in play.outcomes:
-                    if (key := (play.false_segments, path)) not in seen:
+                    if (key := (play.false_segments, play.rides, path)) not in seen:
                         seen[key] = play_out(fixture, play, path)
                     sizes = setting.segments, setting.colluding, play.false_segments
                     yield BranchCheck(cheat, *sizes, path, chance, tokens, gas, delay_s, seen[key])

@@ -3,12 +3,13 @@
 Wherever the coalition has a choice, it takes the best.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
+from assay.bench.economics.one_stake import ON_ONE_STAKE
 from assay.bench.economics.outcomes import NOTHING, Outcomes, by_chance, in_turn, mean, move
 from assay.bench.economics.outcomes import GameEvent as E
+from assay.bench.economics.play import JobShape, Play, Strategy
 from assay.bench.economics.setting import MarketSetting
 from assay.training.plans.deadlines import LEAST_WINDOW_S
 
@@ -22,24 +23,8 @@ _SHARE_STEPS, _STRIDE = 200, 20
 _ROUNDING = 1e-9
 
 
-@dataclass(frozen=True)
-class Play:
-    """One way to carry out a strategy."""
-
-    outcomes: Outcomes
-    honest: Outcomes
-    """What the coalition would have had from honest work in its place."""
-    false_segments: int = 0
-    tasks: int = 1
-    is_private: bool = False
-    has_builder: bool = False
-
-    def gain(self, setting: MarketSetting) -> float:
-        return setting.worth(self.outcomes) - setting.worth(self.honest)
-
-
 def _claims(event: E = E.CLAIM, work: float = 1) -> Outcomes:
-    return move(event, "lease", "claim", "submit", "draw", work=work)
+    return move(event, "lease", "claim", "submit", work=work)
 
 
 def _attests(setting: MarketSetting, event: E = E.ATTEST, work: float = 0) -> Outcomes:
@@ -48,7 +33,7 @@ def _attests(setting: MarketSetting, event: E = E.ATTEST, work: float = 0) -> Ou
 
 
 def _attests_rerun() -> Outcomes:
-    return in_turn(move(E.RERUN, "sample"), move(E.ATTEST, "attest", "conclude"))
+    return in_turn(move(E.RERUN, "draw"), move(E.ATTEST, "attest", "conclude"))
 
 
 def _confesses(setting: MarketSetting, stakes: int = 1, share: float = 1) -> Outcomes:
@@ -62,7 +47,7 @@ def _paid() -> Outcomes:
 
 def _drawn(setting: MarketSetting, sequels: dict[E, Outcomes], false_segments: int = 0) -> Outcomes:
     """The draw for the coalition's own claim, which costs it more if the claim is picked."""
-    dearer = {each: rest if each is E.SPARED else in_turn(move(None, "sample"), rest) for each, rest in sequels.items()}
+    dearer = {each: rest if each is E.SPARED else in_turn(move(None, "draw"), rest) for each, rest in sequels.items()}
     return by_chance(setting.draw_chances(false_segments), dearer)
 
 
@@ -144,7 +129,7 @@ def _spared(event: E = E.CLAIM, work: float = 1) -> Outcomes:
 
 def _lane(*steps: Outcomes, false_segments: int = 0, is_private: bool = False) -> list[Play]:
     honest = in_turn(*[in_turn(_spared(), _paid())] * LANE_TASKS)
-    return [Play(in_turn(*steps), honest, false_segments, LANE_TASKS, is_private)]
+    return [Play(in_turn(*steps), honest, false_segments, JobShape(LANE_TASKS, is_private=is_private))]
 
 
 def _dropped(setting: MarketSetting, event: E | None = E.DROPPED) -> Outcomes:
@@ -214,13 +199,14 @@ def _own_audit(setting: MarketSetting) -> list[Play]:
 
 
 def _free_ride(setting: MarketSetting) -> list[Play]:
-    draws = by_chance(setting.draw_chances(), _true_draws(_attests(setting, work=setting.fee)))
-    return [Play(in_turn(move(E.RIDE, "lease", "claim", tokens=1, work=1), draws), _honest(setting))]
+    attests = move(E.ATTEST, "attest", tokens=setting.fee, work=setting.fee)
+    draws = by_chance(setting.draw_chances(), _true_draws(attests))
+    return [Play(in_turn(move(E.CLAIM, "lease", "claim", tokens=1, work=1), draws), _honest(setting), rides=True)]
 
 
 def _censor(setting: MarketSetting) -> list[Play]:
     """With no round, the draw can be foreseen, so the coalition has seated an address that is drawn."""
-    claims = in_turn(move(E.CLAIM, "lease", "claim", work=1), move(E.CENSOR, "draw", "sample"))
+    claims = in_turn(move(E.CLAIM, "lease", "claim", work=1), move(E.CENSOR, "draw"))
     return [Play(in_turn(claims, _attests(setting) if setting.colluding else NOTHING, _paid()), _honest(setting))]
 
 
@@ -247,8 +233,6 @@ def _stall_by_lease(setting: MarketSetting) -> list[Play]:
     return [Play(in_turn(idle, move(E.STRANGER), move(E.SPARED)), NOTHING)]
 
 
-Strategy = Callable[[MarketSetting], list[Play]]
-
 FALSE_CLAIMS: dict[str, Strategy] = {
     "skip some": _skip_some,
     "skip all": _skip_all,
@@ -264,6 +248,7 @@ STALLS: dict[str, Strategy] = {
 }
 CHEATS: dict[str, Strategy] = {
     **FALSE_CLAIMS,
+    **ON_ONE_STAKE,
     "rubber-stamp": _rubber_stamp,
     "hidden carry": _hidden_carry,
     "paid twice": _paid_twice,

@@ -1,5 +1,6 @@
 """The outcomes of a play: each path of moves and chances, with its probability and what it pays the coalition."""
 
+import math
 from collections.abc import Mapping
 from enum import StrEnum
 from functools import reduce
@@ -7,30 +8,33 @@ from operator import add
 from typing import NamedTuple, TypeAlias
 
 CALL_GAS = {
-    "lease": 175_000,
-    "claim": 48_000,
-    "submit": 267_000,
-    "draw": 63_000,
-    "sample": 139_000,
-    "settle": 149_000,
-    "attest": 107_000,
-    "conclude": 85_000,
+    "lease": 190_000,
+    "claim": 55_000,
+    "submit": 265_000,
+    "solve": 130_000,
+    "draw": 213_000,
+    "settle": 205_000,
+    "attest": 130_000,
+    "conclude": 70_000,
     "redraw": 197_000,
     "report": 124_000,
     "drop": 200_000,
-    "release": 65_000,
+    "release": 72_000,
     "enlist": 200_000,
     "close": 69_000,
-    "challenge": 410_000,
-    "finish": 200_000,
+    "challenge": 425_000,
+    "finish": 240_000,
     "open": 84_000,
     "defence": 1_070_000,
 }
 """What each call costs in the tiny job that checks the model. A real job's disputes cost a cheat more.
 
-`sample` is what a draw adds when it picks the claim, `drop` is the report that makes a majority, `enlist` includes
-staking, and `defence` is all the moves of both sides in a dispute.
+Only a claim that is picked needs a `draw`. `drop` is the report that makes a majority, `enlist` includes staking, and
+`defence` is all the moves of both sides in a dispute.
 """
+
+LISTED_DEPTH = 2
+"""Up to so many repeats, every branch is listed and can be acted out. Beyond that, one branch holds the mean."""
 
 
 class GameEvent(StrEnum):
@@ -42,6 +46,7 @@ class GameEvent(StrEnum):
     OWN_MISS = "own draw misses"
     RERUN = "its own solver must attest it"
     CHECKED = "spot check"
+    FOUND = "a spot check finds one of its stamps"
     UNCHECKED = "no spot check"
     # The honest side's moves.
     STRANGER = "a stranger claims"
@@ -51,13 +56,17 @@ class GameEvent(StrEnum):
     # The coalition's moves.
     CLAIM = "claims"
     HIDE = "claims and withholds"
-    RIDE = "claims and leaves the other calls to the seats"
+    TRUE = "claims a true result"
+    TRIVIAL = "has an accomplice claim work that the false result made trivial"
+    LEASE_ALL = "leases every lane"
     COPY = "claims the dropped result"
     SERVE = "serves"
     ATTEST = "attests"
     STAMP = "rubber-stamps"
     ABSENT = "stays absent"
     CONFESS = "convicts itself"
+    OTHER = "collects what pay it can, and convicts itself on its last claim"
+    THROW = "loses a dispute on purpose"
     REMINE = "tries other blocks for the draw"
     CENSOR = "keeps the round off the chain"
     ENLIST = "takes another seat"
@@ -118,3 +127,24 @@ def by_chance(chances: Mapping[GameEvent, float], sequels: Mapping[GameEvent, Ou
 def mean(outcomes: Outcomes) -> Payoff:
     weighted = ([each.chance * part for part in each.payoff] for each in outcomes)
     return Payoff(*map(sum, zip(*weighted, strict=True)))
+
+
+def times(outcomes: Outcomes, count: float) -> Outcomes:
+    return [Branch((), 1, Payoff(*(count * part for part in mean(outcomes))))]
+
+
+def repeated(outcomes: Outcomes, count: int) -> Outcomes:
+    return in_turn(NOTHING, *[outcomes] * count) if count <= LISTED_DEPTH else times(outcomes, count)
+
+
+def until_stopped(passes: Outcomes, stops: Outcomes, most: int) -> Outcomes:
+    """Repeats a round, whose branches are those of `passes` and `stops` together, until it takes one of the latter."""
+    if most > LISTED_DEPTH:
+        return times([*passes, *stops], rounds_until_stopped(passes, most))
+    return [*stops, *in_turn(passes, until_stopped(passes, stops, most - 1))] if most else NOTHING
+
+
+def rounds_until_stopped(passes: Outcomes, most: int) -> float:
+    """The mean number of rounds that `until_stopped` begins."""
+    chance = sum(each.chance for each in passes)
+    return most if math.isclose(chance, 1) else (1 - chance**most) / (1 - chance)

@@ -26,9 +26,8 @@ class Overhead:
     audit_rate: float
     audit_segments: int
     verifiers: int
-    least_stake_to_price: float
-    most_stake_to_price: float
-    """These two ratios are those of the lanes' tasks."""
+    stake_to_price: float
+    """The greatest among the lanes' tasks."""
     replays: float
     witnesses: float
     spot_checks: float
@@ -41,7 +40,7 @@ class Overhead:
 
 def overhead_of(plan_builder: PlanBuilder, lane_recipe: bytes, audit_settings: AuditSettings) -> Overhead:
     """Counts a plan's overhead. Every task whose recipe is not `lane_recipe` is a merge."""
-    tasks, recipe = plan_builder.tasks, plan_builder.recipes[lane_recipe]
+    tasks, recipe = plan_builder.plan().tasks, plan_builder.recipes[lane_recipe]
     lanes = [task for task in tasks if task.recipe == lane_recipe]
     rate, sampled = audit_settings.audits(max(task.segments for task in tasks))
 
@@ -71,7 +70,9 @@ def overhead_of(plan_builder: PlanBuilder, lane_recipe: bytes, audit_settings: A
     spot_checks = (audit_settings.verifiers - 1) * float(Policy().spot_checks) * (replays + witnesses)
     screen_work = sum(units(plan_builder.programs[task.screen]) for task in tasks if task.screen != NO_SCREEN)
     screens = audit_settings.verifiers * screen_work / training
-    steps, ratios = max(steps for _, steps in recipe.stages), [task.exposure / task.work for task in lanes]
+    steps = max(steps for _, steps in recipe.stages)
+    merges = sum(work(task) for task in tasks if task.recipe != lane_recipe) / training
+    by_lanes = sum(work(merge) for task in lanes for merge in merges_before(task)) / training
     return Overhead(
         steps=steps,
         segments=recipe.segments,
@@ -79,13 +80,12 @@ def overhead_of(plan_builder: PlanBuilder, lane_recipe: bytes, audit_settings: A
         audit_rate=rate / BASIS_POINTS,
         audit_segments=sampled,
         verifiers=audit_settings.verifiers,
-        least_stake_to_price=min(ratios),
-        most_stake_to_price=max(ratios),
+        stake_to_price=max(task.exposure / task.work for task in lanes),
         replays=replays,
         witnesses=witnesses,
         spot_checks=spot_checks,
         screens=screens,
         audits=replays + witnesses + spot_checks + screens,
-        merges_run=sum(work(task) for task in tasks if task.recipe != lane_recipe) / training,
-        merges_replayed=sum(work(merge) for task in lanes for merge in merges_before(task)) / training,
+        merges_run=merges,
+        merges_replayed=by_lanes + audit_settings.verifiers * merges,
     )

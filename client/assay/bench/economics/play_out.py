@@ -5,13 +5,14 @@ from contextlib import suppress
 from itertools import zip_longest
 
 from assay.bench.economics.chain_fixture import SEGMENT_STEPS, ChainFixture
-from assay.bench.economics.model import CROWD, Play
+from assay.bench.economics.model import CROWD
 from assay.bench.economics.outcomes import GameEvent as E
+from assay.bench.economics.play import Play
 from assay.bench.economics.takings import Accounts, Takings
 from assay.bench.harness.in_process import STAKE, Node
 from assay.devnet import beacon
 from assay.devnet.cheats.machines import Skipper
-from assay.devnet.cheats.roles import answering
+from assay.devnet.cheats.roles import answering, taking
 from assay_engine.errors import AssayError
 from assay_engine.merkle import Root
 from assay_node import solver
@@ -20,13 +21,15 @@ from assay_node.disputes import pursue_challenges
 from assay_node.permissionless_calls import upkeep
 from assay_node.replay_requests import Pick, Replay
 from assay_node.task_runner import ReplayInputs, TaskInputs
+from assay_node.task_selection import prepare_request
 from assay_node.worker_requests import Open, Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import Attempt, AuditStage
+from assay_protocol.claims import ClaimId
+from assay_protocol.contract_records import Attempt, Status
 from assay_protocol.errors import RevertError
 from assay_protocol.job_keys import Keyholder
-from assay_protocol.market_rules import offer_of
+from assay_protocol.market_rules import Offer, offer_of
 from assay_protocol.snapshot import Snapshot
 from assay_verifier import verifier
 
@@ -44,12 +47,16 @@ def play_out(fixture: ChainFixture, play: Play, path: Sequence[E]) -> Takings:
         accounts, run = Accounts(fixture, play.has_builder), BranchRun(fixture, play, path)
         run.play()
         run.finish()
-        return accounts.takings(bool(play.false_segments))
+        return accounts.takings(run.false_claims, run.repairs)
+
+
+def _riding(view: View) -> Iterator[Call]:
+    """Defends nothing, and sees its own challenges through."""
+    return answering(pursue_challenges, {Pick: lambda *_: 0})(view)
 
 
 def _colluding(view: View) -> Iterator[Call]:
-    """Defends nothing. It sees its own challenges through, and makes its own upkeep calls."""
-    yield from answering(pursue_challenges, {Pick: lambda *_: 0})(view)
+    yield from _riding(view)
     yield from upkeep(view, ())
 
 
@@ -64,14 +71,15 @@ class BranchRun:
         fixture.blobs.hidden = frozenset()
         first, second = fixture.verifiers
         self._seats = [fixture.reset(first, _seated, E.CHECKED in path), fixture.reset(second, _seated)]
-        own = [fixture.reset(each, _colluding) for each in fixture.coalition.values()]
-        self._own = [each for each in own if each is not fixture.cheat or E.RIDE not in path]
-        stranger = fixture.reset(fixture.stranger, solver.decide)
+        self._own = [fixture.reset(each, _riding if play.rides else _colluding) for each in fixture.coalition.values()]
+        # A task that it took by itself would get a draw that nobody had chosen.
+        stranger = fixture.reset(fixture.stranger, taking(solver.decide, lambda *_: False))
         self._strangers = [stranger] if E.STRANGER in path else []
         fixture.cheat.runner.machine = Skipper(
             self._market.machine, lambda _: range(1, SEGMENT_STEPS * play.false_segments)
         )
-        self._task, self._claimant = 0, fixture.cheat
+        self._task, self._claimant, self._found = 0, fixture.cheat, set[ClaimId]()
+        self.false_claims, self.repairs = set[ClaimId](), 0
 
     @property
     def attempt(self) -> Attempt:
@@ -92,13 +100,16 @@ class BranchRun:
     def _play_event(self, event: E, following: E | None) -> None:
         fixture, market = self._fixture, self._market
         match event:
-            case E.CLAIM | E.HIDE | E.RIDE | E.STRANGER | E.COPY:
+            case E.CLAIM | E.TRUE | E.TRIVIAL | E.HIDE | E.STRANGER | E.COPY:
                 self._claim(event, following)
+            case E.LEASE_ALL:
+                for _ in range(self._play.job.lanes):
+                    self._lease(fixture.cheat)
             case _ if event in _DRAWS:
                 self._draw(event, following)
             case E.CENSOR:
                 self._skip_to(self.attempt.claim.time + market.terms.audit_time_s + 2)
-                fixture.cheat.send(calls.draw(self.attempt.id))
+                fixture.cheat.send(calls.draw(self.attempt))
             case E.SERVE:
                 fixture.blobs.hidden = frozenset()
             case E.REPORTED:
@@ -115,6 +126,12 @@ class BranchRun:
                 self._claimant.send(calls.redraw(self.attempt.id))
             case E.CONFESS:
                 self._confess()
+            case E.FOUND:
+                self._found.add(self.attempt.id)
+            case E.OTHER:
+                self._lose_on_another_claim()
+            case E.THROW:
+                self._challenge_for_whole_bounty(market.job.latest[0])
             case E.ENLIST:
                 # With the colluder's, that is three fifths of the weight.
                 fixture.network.stake(fixture.accomplice.account, STAKE)
@@ -137,44 +154,64 @@ class BranchRun:
                 self._skip_to(self.attempt.deadline + 1)
                 fixture.stranger.send(calls.expire(self.attempt))
 
-    def _lease(self, node: Node, restart: bool = False) -> None:
-        """Leases the first task that is open."""
+    def _offer(self, node: Node, restart: bool = False) -> Offer:
+        """The first task that is open. Another's first refusal is waited out, but a restart's patience is not."""
         market = self._market
         offer = next(each for task in market.plan.tasks if (each := offer_of(market.job, task, node.address, restart)))
-        node.send(calls.lease(market.number, market.plan, offer, node.address))
+        if not restart and offer.opens_at > market.state.now:
+            self._skip_to(offer.opens_at)
         self._task = offer.task.index
+        return offer
+
+    def _lease(self, node: Node, restart: bool = False) -> None:
+        node.send(calls.lease(self._market.number, self._market.plan, self._offer(node, restart), node.address))
 
     def _claim(self, event: E, following: E | None) -> None:
         fixture, market = self._fixture, self._market
-        node = self._claimant = {E.STRANGER: fixture.stranger, E.COPY: fixture.accomplice}.get(event, fixture.cheat)
-        dropped = self.attempt.claim if event is E.COPY else None
-        self._lease(node)
-        if dropped:
-            result, catalogue = dropped.result, dropped.catalogue
-        else:
-            solve = Solve(TaskInputs.of(self._state_for(node), self.attempt), market.plan.tasks[self._task].segments)
-            result, catalogue = solve.execute_in_scope(node.runner)
-        if event is E.HIDE:
-            fixture.blobs.hidden |= {catalogue}
-        claim = calls.claim(self.attempt.id, result, catalogue)
+        others = {E.STRANGER: fixture.stranger, E.COPY: fixture.accomplice, E.TRIVIAL: fixture.accomplice}
+        node = others.get(event, fixture.cheat)
+        is_holder, self._claimant = event is E.TRIVIAL and self._claimant is node, node
+        claim = self._claim_with_no_lease(node) if is_holder else self._claim_under_lease(node, event)
         if following in _DRAWS:
             fixture.claim_for(following, node, claim, self._task, self._play.false_segments)
         else:
             node.send(claim)
+        if event in (E.CLAIM, E.HIDE) and self._play.false_segments:
+            self.false_claims.add(market.job.latest[self._task].id)
+
+    def _claim_with_no_lease(self, node: Node) -> Call:
+        market, offer = self._market, self._offer(node)
+        ready = prepare_request(market.job, offer)
+        solved = Solve(ready.task_inputs, ready.segments).execute_in_scope(node.runner)
+        return calls.solve(market.number, market.plan, offer, node.address, *solved)
+
+    def _claim_under_lease(self, node: Node, event: E) -> Call:
+        """Of the leases that are held already, it takes the last."""
+        fixture, market = self._fixture, self._market
+        dropped = self.attempt.claim if event is E.COPY else None
+        if held := [each.id.task for each in market.state.unsettled() if each.status is Status.LEASED]:
+            self._task = max(held)
+        else:
+            self._lease(node)
+        if dropped:
+            return calls.claim(self.attempt.id, dropped.result, dropped.catalogue)
+        solve = Solve(TaskInputs.of(self._state_for(node), self.attempt), market.plan.tasks[self._task].segments)
+        result, catalogue = solve.execute_in_scope((fixture.accomplice if event is E.TRUE else node).runner)
+        if event is E.HIDE:
+            fixture.blobs.hidden |= {catalogue}
+        return calls.claim(self.attempt.id, result, catalogue)
 
     def _draw(self, event: E, following: E | None) -> None:
         fixture, attempt = self._fixture, self.attempt
-        if E.RIDE in self._path:
-            self._wait(lambda: self.attempt.claim.audit.stage is not AuditStage.PENDING)
-            return
-        number = fixture.round_of(attempt)
+        number, sender = fixture.round_of(attempt), self._seats[0] if self._play.rides else self._claimant
         self._skip_to(number)
-        self._claimant.send(calls.submit_round(number, beacon.sign(number)))
+        sender.send(calls.submit_round(number, beacon.sign(number)))
         for _ in range(_BLOCKS_TRIED if following is E.REMINE else 1):
             fixture.network.skip(1)
             if (drawn := fixture.draw_event(attempt, self._play.false_segments)) is not event:
                 raise AssayError(f"the draw changed with its block, from '{event}' to '{drawn}'")
-        self._claimant.send(calls.draw(attempt.id))
+        if event is not E.SPARED:
+            sender.send(calls.draw(attempt))
 
     def _attest(self, event: E) -> None:
         audit = self.attempt.claim.audit
@@ -190,6 +227,30 @@ class BranchRun:
             accomplice.send(calls.challenge(attempt, 0, accomplice.address))
         if E.STAMP in self._path:
             accomplice.send(calls.challenge_attestation(attempt, attempt.claim.audit.segments[0], accomplice.address))
+
+    def _challenge_for_whole_bounty(self, spared: Attempt) -> None:
+        """Half of a bounty is held back until the claim has had its draw."""
+        self._seats[0].send(calls.draw(spared))
+        self._fixture.accomplice.send(calls.challenge(spared, 0, self._fixture.accomplice.address))
+
+    def _lose_on_another_claim(self) -> None:
+        """While the disputes' clocks run, each of its claims is settled if the market allows that."""
+        fixture, market, accomplice = self._fixture, self._market, self._fixture.accomplice
+        mine = (each for each in market.state.unsettled() if each.solver == fixture.cheat.address)
+        claims = sorted(mine, key=lambda each: each.claim.time)
+        fixture.network.skip(_SPARE_S)
+        self._challenge_for_whole_bounty(claims[-1])
+        (dispute,) = market.state.open_disputes()
+        market.run(*self._seats)
+        for claim in claims[:-1]:
+            if claim.id in self._found:
+                accomplice.send(calls.challenge_attestation(claim, claim.claim.audit.segments[0], accomplice.address))
+            self._skip_to(claim.deadline + 1)
+            for call in calls.conclude(claim.id), calls.settle(claim):
+                with suppress(RevertError):
+                    self._seats[0].send(call)
+        self._skip_to(dispute.deadline + 1)
+        market.run(accomplice)
 
     def _flood(self) -> None:
         fixture = self._fixture
@@ -218,6 +279,7 @@ class BranchRun:
         return self._market.state
 
     def _close(self) -> None:
+        *_, self.repairs, _ = self._fixture.chain.read(Call("Market", "jobs", (self._market.number,)))
         self._fixture.chain.send(self._market.builder, Call("Market", "close", (self._market.number,)))
 
     def _wait(self, until: Callable[[], bool], *others: Node) -> None:

@@ -15,22 +15,28 @@ from assay.bench.economics.check import (
     check_branches,
     frequencies,
 )
+from assay.bench.economics.locked_stake import SEAT_TARGET_HOURS, SOLVER_TARGET_HOURS, LockedStake, locked_stake
 from assay.bench.economics.model import CHEATS, FALSE_CLAIMS, STALLS, gain, hourly_cost, pays, pays_from
+from assay.bench.economics.one_stake import AT_DEPTH
 from assay.bench.economics.overhead import Overhead, overhead_of
 from assay.bench.economics.setting import GAS_PER_PRICE, MarketSetting
 from assay.bench.economics.takings import Losses
 from assay.bench.markdown import table
-from assay.config.job_file import load_job
+from assay.config.job_file import JobFile, TrainingTable, load_job
 from assay.devnet.demo.sample_job import write_sample_job
 from assay.devnet.local_network import localnet
 from assay.market.job_terms import AuditSettings
 from assay.training.compile_job import compile_job
 
 LONG_ROUND_STEPS = 128
+AUDIT_TARGET = 0.12
 SIZES = 1, 32
 """Segments in a task. An audit replays all of a short one, and a sample of a long one."""
 
-_REPLAYED = 0.02, 0.05, 0.1, 0.2, 1
+DEPTHS = 1, 2, 8, 64, 1024, 1_000_000
+"""Claims or attestations on one stake."""
+
+_REPLAYED = 0.02, 0.05, 0.08, 0.1, 0.2, 1
 _MAJORITY = 0.6
 _BY_MAJORITY = "buy the committee", "unpaid work"
 
@@ -60,12 +66,14 @@ class EconomicsReport:
     gas_per_price: int
     cheats: list[CheatRow]
     paying: list[str]
-    """The cheats that beat honest work with a third colluding, at either cost of compute."""
+    """The cheats that beat honest work with a third colluding, at any depth and either cost of compute."""
+    gains_by_depth: dict[str, dict[int, float]]
     hourly_costs: dict[str, float]
     false_claims_pay_from: dict[float, float | None]
     """By the share of work that is replayed, the least colluding share from which a false claim of one segment pays."""
     long_rounds: Overhead
-    sample: Overhead
+    default_rounds: Overhead
+    locked: LockedStake
     branches: list[BranchCheck]
     frequencies: list[Frequency]
     agrees_with_contracts: bool | None
@@ -76,7 +84,8 @@ def bench_economics(samples: int, say: Say) -> EconomicsReport:
     """With no samples, nothing is run on a chain."""
     with tempfile.TemporaryDirectory(prefix="assay-") as scratch:
         say("Compiling the sample job, and counting its work")
-        sample, long_rounds = sample_overheads(Path(scratch, "job"))
+        job = load_job(write_sample_job(Path(scratch, "job")))
+        (default_rounds, long_rounds), locked = overheads_of(job), locked_stake(job)
         branches, counted = _run(Path(scratch), samples, say) if samples else ([], [])
     say("Working out the model")
     shipped = MarketSetting.shipped(1, COLLUDING)
@@ -88,28 +97,30 @@ def bench_economics(samples: int, say: Say) -> EconomicsReport:
         gas_per_price=GAS_PER_PRICE,
         cheats=[_row(each, branches) for each in _cases()],
         paying=paying_cheats(SIZES),
+        gains_by_depth={cheat: {x: gain(cheat, replace(shipped, depth=x)) for x in DEPTHS} for cheat in AT_DEPTH},
         hourly_costs={each: hourly_cost(each, shipped) for each in STALLS},
         false_claims_pay_from={each: _false_claims_pay_from(each) for each in _REPLAYED},
         long_rounds=long_rounds,
-        sample=sample,
+        default_rounds=default_rounds,
+        locked=locked,
         branches=branches,
         frequencies=counted,
         agrees_with_contracts=agrees if branches else None,
     )
 
 
-def sample_overheads(folder: Path) -> tuple[Overhead, Overhead]:
-    """Returns the overhead of the demo's job as it is, and with long rounds."""
-    job = load_job(write_sample_job(folder))
-    longer = job.model_copy(update={"training": job.training.model_copy(update={"steps": LONG_ROUND_STEPS})})
-    jobs = (compile_job(each, screened=True) for each in (job, longer))
+def overheads_of(job: JobFile) -> tuple[Overhead, Overhead]:
+    """Returns the job's overhead with rounds of the default length, and with long ones."""
+    trainings = (job.training.model_copy(update={"steps": each}) for each in (TrainingTable().steps, LONG_ROUND_STEPS))
+    jobs = (compile_job(job.model_copy(update={"training": each}), screened=True) for each in trainings)
     short, long = (overhead_of(each.plan_builder, each.lanes.recipe.encoded, AuditSettings()) for each in jobs)
     return short, long
 
 
 def paying_cheats(sizes: tuple[int, ...]) -> list[str]:
     settings = [replace(MarketSetting.shipped(each, COLLUDING), cost=cost) for each in sizes for cost in (1, 0)]
-    return [cheat for cheat in CHEATS if any(pays(cheat, each) for each in settings)]
+    deep = [replace(each, depth=depth) for each in settings for depth in DEPTHS]
+    return [cheat for cheat in CHEATS if any(pays(cheat, each) for each in (deep if cheat in AT_DEPTH else settings))]
 
 
 def _cases() -> list[Case]:
@@ -130,7 +141,8 @@ def _row(case: Case, branches: list[BranchCheck]) -> CheatRow:
 
 def _false_claims_pay_from(replayed: float) -> float | None:
     setting = MarketSetting.shipped(1, COLLUDING, AuditSettings(replayed))
-    return min((share for each in FALSE_CLAIMS if (share := pays_from(each, setting)) is not None), default=None)
+    shares = (pays_from(each, setting) for each in (*FALSE_CLAIMS, "compensation"))
+    return min((each for each in shares if each is not None), default=None)
 
 
 def _run(folder: Path, samples: int, say: Say) -> tuple[list[BranchCheck], list[Frequency]]:
@@ -151,14 +163,16 @@ _OVERHEAD_CELLS: dict[str, Callable[[Overhead], str]] = {
     "Segments": lambda each: f"{each.segments} of {each.segment_steps:g} steps",
     "Audit rate": lambda each: f"{each.audit_rate:.0%}",
     "Segments in an audit": lambda each: f"{each.audit_segments}",
-    "Stake over price, in lanes": lambda each: f"{each.least_stake_to_price:.0f} to {each.most_stake_to_price:.0f}",
+    "Stake over price, in lanes": lambda each: f"{each.stake_to_price:.0f}",
     "Replayed segments": lambda each: f"{each.replays:.1%}",
     "Witnesses": lambda each: f"{each.witnesses:.1%}",
     "Spot checks": lambda each: f"{each.spot_checks:.1%}",
+    "Audits without screens": lambda each: f"{each.audits - each.screens:.1%}",
     "Screens": lambda each: f"{each.screens:.1%}",
     "Audits in all": lambda each: f"{each.audits:.1%}",
+    f"The target of {AUDIT_TARGET:.0%}": lambda each: "met" if each.audits <= AUDIT_TARGET else "missed",
     "Merges, run once": lambda each: f"{each.merges_run:.3%}",
-    "Merges, replayed by lanes": lambda each: f"{each.merges_replayed:.3%}",
+    "Merges, replayed by lanes and seats": lambda each: f"{each.merges_replayed:.3%}",
 }
 
 
@@ -184,6 +198,9 @@ def _paragraphs(report: EconomicsReport) -> Iterator[str]:
     ]
     yield table(["", "Segments", "Gain", "Pays from", "With free compute", "Pays from"], rows)
     yield f"With a third colluding, these pay: {', '.join(report.paying) or 'none'}."
+    yield "The gain by the number of claims or attestations on one stake."
+    rows = [[cheat, *(f"{each:+z.2f}" for each in gains.values())] for cheat, gains in report.gains_by_depth.items()]
+    yield table(["", *(f"{each:,}" for each in DEPTHS)], rows)
 
     if rows := [[x.cheat, *_loss_cells(x.losses)] for x in report.cheats if x.losses and x.segments == 1]:
         yield "What honest parties lost on the contracts, in prices. A seat counts only if it was paid nothing."
@@ -195,9 +212,23 @@ def _paragraphs(report: EconomicsReport) -> Iterator[str]:
     yield table(["Replayed", *(f"{each:.0%}" for each in shares)], [["Pays from", *map(_share, shares.values())]])
 
     yield f"Work added to the sample job's training, with {report.verifiers} verifiers."
-    rows = [[title, cell(report.long_rounds), cell(report.sample)] for title, cell in _OVERHEAD_CELLS.items()]
-    yield table(["", "Long rounds", "As it is"], rows)
+    rows = [[title, cell(report.long_rounds), cell(report.default_rounds)] for title, cell in _OVERHEAD_CELLS.items()]
+    yield table(["", "Long rounds", "Default rounds"], rows)
+    yield from _locked(report.locked)
     yield "\n".join(_runs(report))
+
+
+def _locked(locked: LockedStake) -> Iterator[str]:
+    yield (
+        f"The most that is locked, in hours of one solver's pay, with {locked.lanes} lanes and {locked.rounds:,} rounds"
+        f" of {locked.round_s / 60:.0f} minutes. A solver also waits for {locked.unsettled_pay:.1f} hours of its pay."
+    )
+    rows = [
+        ("A lane's solver", locked.solver, SOLVER_TARGET_HOURS),
+        ("A merger", locked.merger, SEAT_TARGET_HOURS),
+        ("A verifier's seat", locked.seat, SEAT_TARGET_HOURS),
+    ]
+    yield table(["", "Locked", "Target"], [[role, f"{hours:.1f}", f"{target}"] for role, hours, target in rows])
 
 
 def _loss_cells(losses: Losses) -> list[str]:

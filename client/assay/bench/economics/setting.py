@@ -10,7 +10,7 @@ from assay_node.risk_policy import Policy
 from assay_protocol.contract_records import BASIS_POINTS
 
 GAS_PER_PRICE = 10_000_000
-"""A task's price buys this much gas, so an honest solver's calls take about 7% of its pay."""
+"""A task's price buys this much gas, so the calls for a task with a lease and a round of its own take about 7%."""
 
 
 @dataclass(frozen=True)
@@ -22,19 +22,22 @@ class MarketSetting:
     spot_checks: float
     verifiers: int
     colluding: float
+    trivial_tasks: int
+    """How many tasks a false result lets an accomplice claim with no work, once the cheat is caught."""
     cost: float = 1
     """What it costs the coalition to compute a whole task."""
+    depth: int = 64
+    """How many claims or attestations the coalition can put on one stake."""
 
     @staticmethod
     def shipped(segments: int, colluding: float, audit_settings: AuditSettings | None = None) -> "MarketSetting":
         audit_settings = audit_settings or AuditSettings()
         rate, sampled = audit_settings.audits(segments)
         stake, spot_checks = stakes.STAKE_PER_WORK, float(Policy().spot_checks)
-        return MarketSetting(
-            segments, sampled, rate / BASIS_POINTS, stake, spot_checks, audit_settings.verifiers, colluding
-        )
+        odds = segments, sampled, rate / BASIS_POINTS, stake, spot_checks, audit_settings.verifiers, colluding
+        return MarketSetting(*odds, trivial_tasks=stake // 4)
 
-    # These four are the contracts' own rules. The runs on chain fail if one of them is wrong.
+    # These five are the contracts' own rules. The runs on chain fail if one of them is wrong.
 
     @property
     def fee(self) -> float:
@@ -47,6 +50,10 @@ class MarketSetting:
 
     @property
     def bounty(self) -> float:
+        return self.stake / 4
+
+    @property
+    def compensation(self) -> float:
         return self.stake / 4
 
     @property

@@ -1,10 +1,11 @@
 """Measures what a branch has paid the coalition, and what it has cost the honest parties."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 
 from assay.bench.economics.chain_fixture import ChainFixture
 from assay_node.replay_requests import Replay
-from assay_protocol.claims import Address
+from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Status
 
 
@@ -13,7 +14,7 @@ class Losses:
     """What the honest parties lose. A seat's work and gas count only if it gets neither a fee nor a bounty."""
 
     builder: float = 0
-    """What it pays, apart from audit fees, beyond one price for each true result or each rerun to come."""
+    """What it pays, apart from audit fees, beyond one price for each true result and what is kept for reruns."""
     solver: float = 0
     """What it lacks of one price for each of its claims."""
     seat_tokens: float = 0
@@ -43,22 +44,22 @@ class Accounts:
         self._gas_wei = int(fixture.chain.request("eth_maxPriorityFeePerGas"), 16)
         self._first_block = self._market.state.block.number
 
-    def takings(self, is_false: bool) -> Takings:
+    def takings(self, false_claims: Container[ClaimId], repairs: int) -> Takings:
+        """`repairs` is what the job's repair fund held for reruns when the builder closed it."""
         fixture, market = self._fixture, self._market
         spent = (market.escrow - fixture.network.worth(self._builder)) / self._price
         tokens = sum(each.net for each in fixture.coalition.values()) / self._price
         gas = sum(map(self._gas_of, fixture.coalition))
         if self._has_builder:
             tokens, gas, spent = tokens - spent, gas + self._gas_of(self._builder), 0
-        return Takings(tokens, gas, self._delay_s(), self._losses(spent, is_false))
+        return Takings(tokens, gas, self._delay_s(), self._losses(spent - repairs / self._price, false_claims))
 
-    def _losses(self, spent: float, is_false: bool) -> Losses:
+    def _losses(self, spent: float, false_claims: Container[ClaimId]) -> Losses:
         fixture, state = self._fixture, self._market.state
-        claims = [each for each in state.attempts.values() if each.was_claimed]
-        results = sum(each.stands and not (is_false and each.solver in fixture.coalition) for each in claims)
-        results += sum(each.has_fallen and each.lost_deposit for each in self._market.job.latest.values())
+        claims = [each for each in state.attempts.values() if each.was_claimed and not each.id.is_appeal]
+        results = sum(each.stands and each.id not in false_claims for each in claims)
         events = fixture.chain.events(self._first_block, state.block.number)
-        audits = sum(each.name == "AuditClosed" and int(each.fields["paid"], 16) != 0 for each in events)
+        audits = sum(each.name == "FeeSettled" and each.fields["isPaid"] for each in events)
         fees = audits * claims[0].amounts.audit_fee / self._price
         owed = sum(each.solver == fixture.stranger.address for each in claims)
         unpaid = [each for each in fixture.verifiers if each.net <= 0]
