@@ -18,7 +18,7 @@ from assay_node.task_selection import prepare_request
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.contract_records import Form, Standing, Status
+from assay_protocol.contract_records import AuditStage, Form, Standing, Status
 from assay_protocol.market_rules import offer_of
 from helpers.client_totals import check_accounts, check_totals
 from helpers.in_process_market import RATE, Marketplace
@@ -60,6 +60,9 @@ class Watched(Marketplace):
 
     def page_of(self, index):
         return render(Views(self._client.network_view), "task", task=self.task(index)).body.decode()
+
+    def events(self, name):
+        return [each.fields for each in self.chain.events(0, self.state.block.number) if each.name == name]
 
     def close(self):
         self.chain.send(self.builder, Call("Market", "close", (self.number,)))
@@ -127,16 +130,20 @@ def test_what_is_retained_for_a_holder_who_has_gone_comes_back_and_the_job_is_sa
     market.check_end(seat, holder)
 
 
-def test_a_spared_claim_is_not_said_to_wait_for_a_draw(posted, network):
+@pytest.mark.parametrize(("policy", "form"), [(UNLEASED, Form.PACKED), (Policy(), Form.LEASED)])
+def test_a_spared_claim_is_not_said_to_wait_for_a_draw_and_its_fee_comes_back(posted, network, policy, form):
     market = posted(1, 2, audit_rate=0, draw_period_s=0)
-    seat, holder = market.verifier(), market.solver(policy=UNLEASED)
+    seat, holder = market.verifier(), market.solver(policy=policy)
     market.run(seat, holder, until=market.has_claim(2))
     assert "whether task 2 is audited is still to come" in market.task(2).notes[0]
     network.skip(900)
     assert "waits for a node to draw it" in market.status().reason
     market.run(seat, holder)
-    assert (market.job.latest[2].form, market.task(2).notes) == (Form.PACKED, [])
+    assert (market.job.latest[2].form, market.task(2).notes) == (form, [])
     assert "draw" not in market.status().reason
+    market.finish(seat, holder)
+    assert market.events("AuditClosed") == []
+    market.check_end(seat, holder)
 
 
 def test_a_claim_that_waits_for_its_solvers_earlier_one_says_so(posted, network):
@@ -212,11 +219,34 @@ def test_void_work_beyond_what_a_cheat_has_paid_for_leaves_its_pay_for_the_rerun
     market.finish(seat, worker)
 
     assert {(each.status, each.standing) for each in built} == {(Status.SETTLED, Standing.VOID)}
-    aside = [each for each in market.chain.events(0, market.state.block.number) if each.name == "SetAside"]
-    assert {each.packed for each in market.book.unpaid} == {each.fields["claim"] for each in aside} != set()
+    aside = {each["claim"] for each in market.events("SetAside")}
+    assert {each.packed for each in market.book.unpaid} == aside != set()
     shown = market.task(max(market.book.unpaid).task).history[0]
     assert (shown.state, shown.paid, shown.pay > 0) == ("outdated", 0, True)
     market.check_end(seat, worker, cheat, finder)
+
+
+@pytest.mark.parametrize("is_closed", [False, True])
+def test_a_verifier_earns_only_those_fees_of_doomed_claims_that_a_cheat_has_paid_for(posted, monkeypatch, is_closed):
+    monkeypatch.setattr("helpers.small_plans.covered", lambda plan_builder, _: plan_builder)
+    market = posted(2, 6)
+    seat, thrower, friend = market.verifier(), market.solver(policy=UNLEASED), market.solver()
+    market.run(seat, thrower)
+    claims = list(market.job.latest.values())
+    assert {each.claim.audit.stage for each in claims} == {AuditStage.ATTESTED}
+    if is_closed:
+        market.close()
+    friend.send(calls.challenge(claims[0], 0, friend.address))
+    market.network.skip(market.terms.clock_s + 10)
+    friend.send(calls.finish(*market.state.open_disputes()))
+    market.finish(seat)
+
+    is_paid = {each["claim"]: each["isPaid"] for each in market.events("FeeSettled")}
+    fees = sum(each.amounts.audit_fee for each in claims if is_paid[each.id.packed])
+    assert set(is_paid.values()) == {False, True}
+    assert market.indexer.accounting.accounts[seat.address].auditing == market.book.spent == fees
+    assert market.book.reserved == 0
+    check_accounts(market.indexer, seat, thrower, friend)
 
 
 def test_a_withheld_claim_that_no_rerun_matches_is_shown_as_dropped(posted):

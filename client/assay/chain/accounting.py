@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from assay_protocol.chain_types import Event
 from assay_protocol.claims import Address, ClaimId
-from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Form, Job, Outcome
+from assay_protocol.contract_records import NOBODY, Attempt, Dispute, Job, Outcome
 from assay_protocol.market_rules import bond_for
 from assay_protocol.snapshot import Snapshot
 
@@ -77,6 +77,7 @@ class Accounting:
         """By each campaign's address, which is the builder of its job."""
         self._prices: dict[ClaimId, _Held] = {}
         self._fees: dict[ClaimId, _Held] = {}
+        self._owed_fees: dict[ClaimId, Address] = {}
         self._retained: dict[tuple[int, Address], int] = {}
         self._rates: deque[tuple[int, int]] = deque(maxlen=_RECENT_LEASES)
 
@@ -154,7 +155,13 @@ class Accounting:
             case "AuditClosed" if fields["paid"] == NOBODY:
                 _restore(job, totals, self._fees.pop(attempt.id))
             case "AuditClosed":
-                self.accounts[fields["paid"]].auditing += _spend(totals, self._fees.pop(attempt.id))
+                self._owed_fees[attempt.id] = fields["paid"]
+            case "FeeSettled":
+                verifier, fee = self.accounts[self._owed_fees.pop(attempt.id)], self._fees.pop(attempt.id)
+                if fields["isPaid"]:
+                    verifier.auditing += _spend(totals, fee)
+                else:
+                    _restore(job, totals, fee)
             case "Forfeited":
                 solver.forfeited += fields["deposit"]
             case "AttesterConvicted":
@@ -166,8 +173,9 @@ class Accounting:
         totals, pay = self.jobs[job.id], self._prices.pop(attempt.id, _NOTHING)
         totals.settled += attempt.stands
         totals.settled_by[attempt.solver] += 1
-        if attempt.form is Form.PACKED:
-            _restore(job, totals, self._fees.pop(attempt.id))
+        if attempt.id not in self._owed_fees:
+            # A claim that its seed spares may have had no draw, and so no `AuditClosed`.
+            _restore(job, totals, self._fees.pop(attempt.id, _NOTHING))
         if reward:
             self.accounts[attempt.solver].solving += _spend(totals, pay)
         elif attempt.amounts.pay:

@@ -19,7 +19,7 @@ from assay.market.claim_states import is_attested, standing_claims
 from assay.market.job_status import status_of, summary_of
 from assay.market.network_view import NetworkView
 from assay.market.posting import announce_steps, find_posted, own_jobs_of, post_job, warn_of_other_terms
-from assay.market.settlement_holds import is_spared
+from assay.market.settlement_holds import needs_no_draw
 from assay.market.shares.royalty import Royalty
 from assay.market.stall_reasons import seat_shortage
 from assay.market.submit_checks import objection_to
@@ -313,7 +313,7 @@ def _assurance_of(indexer: Indexer, attempt: Attempt) -> Assurance:
     # Were the job closed now, nothing would be run again if this claim were forfeited, or fell with its parent.
     is_held = any(state.attempts[edge.parent].has_fallen and can_fall(state, edge) for edge in attempt.edges)
     is_unbacked = state.jobs[attempt.id.job].is_convicted(attempt.solver)
-    is_over = audit.stage is AuditStage.CLOSED or is_attested(state, attempt) or is_spared(indexer, attempt)
+    is_over = audit.stage is AuditStage.CLOSED or is_attested(state, attempt) or needs_no_draw(indexer, attempt)
     return "audited" if is_over and not (is_contested or is_held or is_unbacked) else "claimed"
 
 

@@ -103,9 +103,13 @@ class Format1Indexer(Indexer):
             case "Decided":
                 del self.hearings[number][fields["claim"]]
             case "Dropped":
-                # Its pay went back to the job, as that of a claim which settles unpaid does today.
+                # Its pay went back to the job, as that of a forfeited claim does today.
                 self.state.attempts[ClaimId.unpack(fields["claim"])].status = Status.DROPPED
-                self.accounting.note(self.state, replace(event, name="Settled", fields={**fields, "reward": 0}))
+                self.accounting.note(self.state, replace(event, name="Convicted", fields={**fields, "slashed": 0}))
+            case "AuditClosed" if fields["paid"] != NOBODY:
+                # The fee was paid at once.
+                super().take(event)
+                self.accounting.note(self.state, replace(event, name="FeeSettled", fields={**fields, "isPaid": True}))
             case "Posted":
                 terms = JobTerms(**dict(zip(_TERMS.split(), fields["terms"], strict=True)))
                 super().take(replace(event, fields={**fields, "terms": terms}))

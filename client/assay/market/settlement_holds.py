@@ -1,13 +1,14 @@
 """Explains what keeps a job's claims from settling, other than their challenge windows and open disputes."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from assay.chain.indexer import Indexer
 from assay.market.claim_states import Fall, fall_of, unsettled_in
 from assay.util.units import show_time
 from assay_node.decision_inputs import Seeds
 from assay_protocol import settlement
-from assay_protocol.contract_records import NOBODY, Attempt, AuditStage, Form, Job, Status
+from assay_protocol.contract_records import NOBODY, Attempt, AuditStage, Job, Status
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.standings import awaits_appeal, needed_by
 
@@ -27,9 +28,13 @@ def draw_round(indexer: Indexer, attempt: Attempt) -> int:
 
 
 def is_spared(indexer: Indexer, attempt: Attempt) -> bool:
-    """Whether a packed claim's round is on the chain, and spares it an audit. No event says so."""
-    seed = indexer.seeds.get(draw_round(indexer, attempt), b"") if attempt.form is Form.PACKED else b""
+    """Whether a claim's round is on the chain, and spares it an audit. No event says so."""
+    seed = indexer.seeds.get(draw_round(indexer, attempt), b"")
     return settlement.is_spared(seed, indexer.state.jobs[attempt.id.job], attempt.id)
+
+
+def needs_no_draw(indexer: Indexer, attempt: Attempt) -> bool:
+    return settlement.needs_no_draw(attempt, partial(is_spared, indexer))
 
 
 def hold_on(indexer: Indexer, job: Job, is_trained: bool) -> str | None:
@@ -58,6 +63,10 @@ def note_on(indexer: Indexer, attempt: Attempt) -> str | None:
         return None
     is_needed = attempt.id in needed_by(state, unsettled_in(state, state.jobs[attempt.id.job]))
     return _fall_and_appeal(state, attempt) if is_needed else _fall(state, attempt)
+
+
+def _awaits_draw(indexer: Indexer, attempt: Attempt) -> bool:
+    return attempt.claim.audit.stage is AuditStage.PENDING and not needs_no_draw(indexer, attempt)
 
 
 def _pause_of(job: Job, now: int) -> str | None:
@@ -97,7 +106,7 @@ def _trouble_with(indexer: Indexer, attempt: Attempt) -> str | None:
     if audit.stage is AuditStage.DRAWN and now > audit.deadline:
         return f"{audit.verifier} missed its audit of {task}. Any node may now pass that to another verifier"
     due_at = indexer.deployment.beacon.time_of(number := draw_round(indexer, attempt))
-    if audit.stage is AuditStage.PENDING and now > due_at + _USUAL_DRAW_S and not is_spared(indexer, attempt):
+    if now > due_at + _USUAL_DRAW_S and _awaits_draw(indexer, attempt):
         waits = f"The audit of {task} waits for a node to draw it from round {number} of the beacon"
         late = f"If that round is not on the chain by {show_time(due_at + job.terms.audit_time_s)}"
         return waits if number in indexer.seeds else f"{waits}. {late}, the task is audited in full"
@@ -109,14 +118,14 @@ def _trouble_with(indexer: Indexer, attempt: Attempt) -> str | None:
 
 def _wait_of(indexer: Indexer, attempt: Attempt) -> str | None:
     state, task = indexer.state, attempt.id.task
-    if attempt.claim.audit.stage is AuditStage.PENDING and not is_spared(indexer, attempt):
+    if _awaits_draw(indexer, attempt):
         due = show_time(indexer.deployment.beacon.time_of(draw_round(indexer, attempt)))
         return f"The draw that decides whether task {task} is audited is still to come, from {due}"
     earlier = state.jobs[attempt.id.job].collaterals[attempt.solver].uncleared.get(attempt.facts.sequence - 1)
     if earlier is None or state.now <= attempt.deadline:
         return None
     is_due = earlier.status is Status.CLAIMED and state.now > earlier.deadline
-    if is_due and not settlement.is_contested(state, earlier, lambda each: is_spared(indexer, each)):
+    if is_due and not settlement.is_contested(state, earlier, partial(is_spared, indexer)):
         return None
     waits = f"Task {task} waits for its solver's earlier claim on task {earlier.id.task}"
     return f"{waits}, as a solver is paid in the order of its claims"
