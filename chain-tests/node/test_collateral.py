@@ -5,12 +5,14 @@ from dataclasses import replace
 import pytest
 
 from assay.devnet.cheats import roles
+from assay_node.decision_inputs import Conditions
 from assay_node.risk_policy import Policy, seat_commitment
 from assay_protocol import calls
 from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import AuditStage, Form, Outcome, Status
 from assay_protocol.errors import RevertError
-from assay_verifier import verifier
+from assay_protocol.market_rules import offer_of
+from assay_verifier import seats, verifier
 from helpers.in_process_market import Marketplace, Withholding
 from helpers.market_checks import locked, pay_of
 from helpers.small_plans import lanes_and_merges, liar
@@ -60,7 +62,8 @@ def test_a_packed_claim_is_unpacked_challenged_and_convicted(network, tmp_path):
     assert (false.form, false.status) == (Form.UNPACKED, Status.CONVICTED)
     market.finish(seat, finder, market.solver(policy=UNLEASED))
     assert (cheat.net, market.job.is_finished, market.is_clean(model)) == (-false.amounts.stake, True, True)
-    assert (finder.net, market.state.active()) == (false.amounts.stake // 4, [])
+    # It had had no draw, so the half of the bounty that is kept for a drawn verifier is burned.
+    assert (finder.net, market.state.active()) == (false.amounts.stake // 8, [])
 
 
 def test_a_packed_claim_is_reported_and_dropped_and_its_deposit_comes_out_of_the_collateral(network, tmp_path):
@@ -86,7 +89,7 @@ def test_a_packed_claim_is_reported_and_dropped_and_its_deposit_comes_out_of_the
     assert (holder.net, locked(holder)) == (pay_of(market, holder) - hidden.amounts.pay - hidden.amounts.deposit, 0)
 
 
-def test_packed_claims_settle_in_batches_in_the_order_that_they_began(network, tmp_path):
+def test_packed_claims_settle_in_batches_in_the_order_that_they_were_made(network, tmp_path):
     plan_builder, model = lanes_and_merges(rounds=4)
     plan_builder.tasks[:] = [each if each.quorum else replace(each, work=8) for each in plan_builder.tasks]
     market = Marketplace(network, tmp_path, plan_builder, audit_rate=0)
@@ -108,20 +111,22 @@ def test_packed_claims_settle_in_batches_in_the_order_that_they_began(network, t
     assert (market.job.is_finished, market.is_clean(model), events(market, "Unpacked")) == (True, True, [])
 
 
-def test_a_solver_clears_its_expired_lease_so_that_its_later_claims_settle(network, tmp_path):
-    market = Marketplace(network, tmp_path, lanes_and_merges(lanes=3, rounds=1)[0], audit_rate=0)
-    seat, worker = market.verifier(), market.solver()
-    market.run(seat, worker, until=lambda: 1 in market.job.latest)
-    worker.send(calls.expire(expired := market.job.latest[1]))
+def test_a_solver_clears_a_claim_that_waits_on_anothers_dispute_so_that_its_later_claims_settle(network, tmp_path):
+    plan_builder, _ = lanes_and_merges(lanes=1, rounds=1)
+    plan_builder.task("apart", plan_builder.recipes[plan_builder.tasks[0].recipe], plan_builder.tasks[0].inputs)
+    market = Marketplace(network, tmp_path, plan_builder, audit_rate=0, clock_s=24 * 3600)
+    seat, other, worker = market.verifier(), market.solver(), market.solver()
+    market.run(seat, other, until=market.has_claim(0))
+    merge = offer_of(market.job, market.plan.tasks[1], worker.address)
+    worker.send(calls.lease(market.number, market.plan, merge, worker.address))
     market.run(worker)
-    first, later = market.job.latest[0], market.job.latest[2]
-    network.skip_past(later.deadline)
-    with pytest.raises(RevertError, match="EarlierUncleared"):
-        worker.send(calls.settle(first, later))
+    disputed, waiting, later = (market.job.latest[task] for task in range(3))
+    seat.send(calls.challenge(disputed, 0, seat.address))
+    market.finish(worker, until=lambda: market.state.now > later.deadline)
 
     market.run(worker)
-    assert [each.status for each in (first, expired, later)] == [Status.SETTLED, Status.EXPIRED, Status.SETTLED]
-    assert [each.fields["claim"] for each in events(market, "Cleared")] == [expired.id.packed]
+    assert [each.status for each in (disputed, waiting, later)] == [Status.CLAIMED, Status.CLAIMED, Status.SETTLED]
+    assert [each.fields["claim"] for each in events(market, "Cleared")] == [waiting.id.packed]
 
 
 @pytest.mark.parametrize("shortfall", [0, 1])
@@ -153,3 +158,20 @@ def test_one_conviction_costs_a_lazy_verifier_its_one_stake_and_passes_all_its_a
     audits = [(each.status, each.claim.audit.verifier) for each in market.job.latest.values()]
     assert audits == [(Status.SETTLED, finder.address)] * 3
     assert (lazy.net, finder.net) == (-stake, stake // 4 + market.terms.rate * market.plan.work)
+
+
+def test_a_convicted_verifier_neither_attests_again_nor_takes_its_seat_back(network, tmp_path):
+    market = Marketplace(network, tmp_path, lanes_and_merges(rounds=1)[0])
+    lazy, worker = market.verifier(decide=roles.rubber_stamping(verifier.decide)), market.solver()
+    market.run(lazy, worker, until=lambda: market.has_claim(0)() and market.job.latest[0].claim.audit.attestation)
+    market.run(worker)
+    finder = market.whistleblower()
+    market.run(finder, until=lambda: bool(market.state.disputes))
+    market.finish(finder, until=lambda: bool(market.job.convicted_attesters))
+    drawn = market.job.latest[2].claim.audit
+    assert (drawn.stage, drawn.verifier) == (AuditStage.DRAWN, lazy.address)
+
+    restarted = market.verifier(account=lazy.account)
+    view, due = restarted.daemon.due_calls(market.state, True, Conditions())
+    assert not {"attest", "resume", "enlist"} & {each.function for each in due}
+    assert (view.declined, market.job.active_seats) == ({market.number: seats.CONVICTED}, 0)

@@ -2,7 +2,6 @@
 
 from assay.devnet.cheats.machines import Poisoner
 from assay.devnet.cheats.roles import challenging_falsely, once
-from assay.market import job_terms
 from assay_node import solver as solver_role
 from assay_node.risk_policy import OUTAGE_S
 from assay_protocol import calls
@@ -20,9 +19,9 @@ ROUND = 4
 class Spoiled:
     """A job whose first update is false. It is convicted once `claimed` tasks have been claimed."""
 
-    def __init__(self, network, folder, factor, rounds=3, claimed=None):
+    def __init__(self, network, folder, factor, rounds=3, claimed=None, **terms):
         plan_builder, outcome, _ = toy_plan(Toy([(4, 4)]), method="diloco", lanes=3, rounds=rounds, steps=2)
-        self.market, self.model = (market := Marketplace(network, folder, plan_builder)), outcome.model
+        self.market, self.model = (market := Marketplace(network, folder, plan_builder, **terms)), outcome.model
         self.verifier, self.solver = market.verifier(), market.solver()
         self.cheat = market.solver(Poisoner(honest(), factor), once(solver_role.decide))
         market.run(self.verifier)
@@ -42,10 +41,14 @@ class Spoiled:
 
     def check_the_cheat_paid_for_every_rerun(self):
         market, attempts = self.market, self.market.state.attempts.values()
-        false, *honest_claims = (each for each in attempts if each.was_claimed)
+        _, *honest_claims = claims = [each for each in attempts if each.was_claimed]
         assert self.solver.net == sum(each.amounts.pay for each in honest_claims)
-        spent = market.escrow - market.network.worth(market.builder.address)
-        assert spent == job_terms.price_of(market.plan, market.terms) - false.amounts.pay
+        # Here every rerun is audited in full. The stake pays for those audits only as far as it goes.
+        fees, spent = (
+            sum(x.amounts.audit_fee for x in claims),
+            market.escrow - market.network.worth(market.builder.address),
+        )
+        assert spent - fees <= market.terms.rate * market.plan.work
 
 
 def test_harm_is_redone_to_the_bits_of_a_clean_run_at_the_cheats_cost(network, tmp_path):
@@ -61,22 +64,18 @@ def test_the_other_lanes_work_is_kept_after_a_harmless_fault(network, tmp_path):
     job = Spoiled(network, tmp_path, HARMLESS)
     job.finish()
 
-    assert not job.market.job.is_strict
+    assert not job.market.job.redone
     assert job.attempts() == [2, 1, 1, 2] * 3
     job.check_the_cheat_paid_for_every_rerun()
 
 
-def test_a_stake_pays_for_the_latest_redo_of_the_most_work_with_every_rerun_audited(network, tmp_path, monkeypatch):
-    # With this, the part of the stake for the task's own work pays for its own rerun and no more.
-    monkeypatch.setattr("assay.training.plans.plan_builder.STAKE_PER_WORK", 8)
-    monkeypatch.setattr("assay.training.methods.parts.sync_intervals.MAX_UNSETTLED_ROUNDS", 3)
-    job = Spoiled(network, tmp_path, HARMLESS, rounds=4, claimed=3 * ROUND)
-    job.market.run(job.verifier, job.solver)
+def test_a_needless_redo_reaches_only_the_newest_tasks_which_the_stake_pays_for(network, tmp_path):
+    job = Spoiled(network, tmp_path, HARMLESS, rounds=4, claimed=3 * ROUND, redo_tasks=ROUND)
     network.chain.send(job.cheat.account, calls.redo(job.market.job))
+    assert job.market.job.redone == range(2 * ROUND, 3 * ROUND)
     job.finish()
 
-    assert job.attempts() == [2, 1, 1, 2, 2, 2, 2, 3, 3, 2, 2, 3, 1, 1, 1, 1]
-    assert job.market.is_clean(job.model)
+    assert job.attempts() == [2, 1, 1, 2] * 2 + [2] * ROUND + [1] * ROUND
     job.check_the_cheat_paid_for_every_rerun()
 
 
@@ -87,9 +86,9 @@ def test_a_squatter_on_the_rerun_cannot_outlast_the_pause(network, tmp_path):
         calls.lease(market.number, market.plan, offer_of(market.job, market.plan.tasks[0], ""), squatter.address)
     )
     last_second = market.job.paused_until
-    market.finish(job.verifier, until=lambda: market.job.is_strict)
+    market.finish(job.verifier, until=lambda: market.job.redone)
 
-    assert market.job.is_strict
+    assert market.job.redone
     assert market.state.now < last_second - OUTAGE_S
     assert market.job.latest[0].status is Status.LEASED
 
@@ -104,6 +103,6 @@ def test_no_new_round_starts_until_the_verdict_and_a_dispute_puts_that_off(netwo
     assert market.job.latest[ROUND - 1].stands
     assert max(market.job.latest) == 2 * ROUND - 2
 
-    market.finish(job.solver, until=lambda: market.job.is_strict)
+    market.finish(job.solver, until=lambda: market.job.redone)
     assert market.state.open_disputes()
-    assert market.job.is_strict
+    assert market.job.redone

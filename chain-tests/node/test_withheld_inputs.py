@@ -84,8 +84,8 @@ def test_a_rerun_with_the_same_roots_is_not_dropped_for_the_first_solvers_absenc
 
 
 def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_edge(network, tmp_path):
-    plan_builder, _ = lanes_and_merges(lanes=2, rounds=2)
-    market = posted(network, tmp_path, plan_builder, redoes=True)
+    plan_builder, model = lanes_and_merges(lanes=2, rounds=2)
+    market = posted(network, tmp_path, plan_builder, redo_tasks=6)
     decide, machine = laundering(market.plan.tasks[0].inputs[0].root)
     verifier, worker, cheat = market.verifier(), market.solver(), market.solver(machine, decide)
     market.run(verifier, worker, until=market.has_claim(0))
@@ -97,7 +97,7 @@ def test_a_false_merge_that_nobody_can_replay_does_not_pass_through_a_tolerant_e
 
     market.finish(verifier, worker)
     update, merge = (market.state.attempts[market.number, task, 1] for task in (1, 2))
-    # No rerun could match a merge whose update is replaced, so it is only stale, and the redo sends the lane back.
-    assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.RELEASED, Standing.STALE)
-    assert (market.job.is_strict, laundered.stands) == (True, False)
-    assert market.job.latest[3].solver == worker.address
+    # No rerun could match a merge whose update is replaced, and what the cheat has built on it is forfeited.
+    assert (update.status, merge.status, merge.standing) == (Status.CONVICTED, Status.CONVICTED, Standing.STALE)
+    assert (laundered.status, market.job.latest[3].solver) == (Status.CONVICTED, worker.address)
+    assert market.is_clean(model)

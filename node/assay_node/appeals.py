@@ -7,18 +7,20 @@ convicted all the same, it backs the claim itself, or the work that it has built
 from collections.abc import Iterator
 
 from assay_node.decision_inputs import View
+from assay_node.profitability import CHEAP_SHARE
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Replay
 from assay_node.task_runner import ReplayInputs
+from assay_node.task_selection import parents_of
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import ClaimId
-from assay_protocol.contract_records import Attempt, Job
+from assay_protocol.contract_records import Attempt, Edge, Job, Standing
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import Offer
-from assay_protocol.plan import Need
-from assay_protocol.standings import awaits_appeal, can_fall, needed_by
+from assay_protocol.plan import Need, Plan
+from assay_protocol.standings import awaits_appeal, can_fall, inherited_standing, needed_by, true_standings
 
 
 def appeal(view: View) -> Iterator[Call]:
@@ -36,15 +38,16 @@ def appeal(view: View) -> Iterator[Call]:
                 yield calls.appeal(attempt.id, view.me, solved[1])
 
 
-def rests_on_falsehood(view: View, job: Job, offer: Offer) -> bool:
+def rests_on_falsehood(view: View, job: Job, plan: Plan, offer: Offer) -> bool:
     """Whether the task would rest on a claim in doubt that this node has not found true."""
     state = view.state
     disputed = {
         x.claim.on_appeal(0) for x in state.open_disputes() if x.claim.job == job.id and not x.subject.attestation
     }
     convicted = {each for each in state.convictions if each.job == job.id and awaits_appeal(state.last_appeal(each))}
-    appealed = {each.id.on_appeal(0) for each in state.unsettled() if each.id.is_appeal} if state.convictions else ()
-    if not (in_doubt := disputed | convicted | {*appealed}):
+    unsettled = state.unsettled() if state.convictions else ()
+    appealed = {each.id.on_appeal(0) for each in unsettled if each.id.is_appeal and each.id.job == job.id}
+    if not (in_doubt := disputed | convicted | appealed):
         return False
     pairs = zip(offer.task.inputs, offer.parents, strict=True)
     needed = [parent for wanted, parent in pairs if parent and wanted.need is not Need.OPTIONAL]
@@ -58,7 +61,20 @@ def rests_on_falsehood(view: View, job: Job, offer: Offer) -> bool:
         # Anyone can open a dispute, so one that this node cannot judge does not stop it.
         if not is_true and (attempt.id not in disputed or attempt.appeals or not has_failed):
             return True
-    return False
+    # No appeal of this node's would save these. A merge goes ahead all the same, as lanes may tolerate its fall.
+    doomed = (convicted | {each for each in appealed if not _is_true(view, state.attempts[each])}) - ancestors.keys()
+    return bool(doomed) and offer.task.work > plan.peak.work * CHEAP_SHARE and _would_fall(view, job, offer, doomed)
+
+
+def _would_fall(view: View, job: Job, offer: Offer, claims: set[ClaimId]) -> bool:
+    """Whether the task would lose its place if the convictions of these claims were affirmed."""
+    state, pairs = view.state, zip(offer.task.inputs, offer.parents, strict=True)
+    edges = tuple(
+        Edge(each.id, x.need is Need.OPTIONAL, x.tolerant and x.need is not Need.CARRY) for x, each in pairs if each
+    )
+    standings = true_standings(state, parents_of(offer), (state.last_appeal(each).id for each in claims))
+    attempt = Attempt(ClaimId(job.id, offer.task.index, 0), view.me, offer.assignment, edges, 0)
+    return inherited_standing(state, attempt, standings) is not Standing.CURRENT
 
 
 def _is_above(view: View, claim: ClaimId, offer: Offer) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from assay_node.gossip.messages import Solved
 from assay_node.job_fetch import FetchJob, JobOutline
@@ -18,7 +18,7 @@ from assay_node.worker_requests import CheckJob
 from assay_protocol.beacon import EVMNET, NoSignatures, Schedule, Signatures
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, ClaimId
-from assay_protocol.contract_records import Attempt, Job
+from assay_protocol.contract_records import Attempt, Form, Job
 from assay_protocol.hardware import Hardware
 from assay_protocol.plan import Plan
 from assay_protocol.settlement import is_spared
@@ -68,6 +68,16 @@ class Seeds:
 
     def is_published(self, number: int) -> bool:
         return any(self.seed_of(number))
+
+
+class Locked(NamedTuple):
+    """What a solver's unsettled attempts lock."""
+
+    stakes: dict[int, int]
+    """Its collateral in each job."""
+    deposits: int
+    reruns: set[int]
+    """The jobs in which it has an attempt at a task that has had a claim dropped."""
 
 
 @dataclass(frozen=True)
@@ -143,6 +153,15 @@ class View:
     @cached_property
     def running_jobs(self) -> set[int]:
         return {each.id.job for each in self.state.unsettled()}
+
+    @cached_property
+    def locked(self) -> Locked:
+        mine = [(each, self.state.jobs[each.id.job]) for each in self.state.unsettled() if each.solver == self.me]
+        return Locked(
+            stakes={job.id: job.collaterals[self.me].stake for _, job in mine},
+            deposits=sum(each.amounts.deposit for each, _ in mine if each.form is Form.LEASED),
+            reruns={job.id for each, job in mine if each.id.task in job.dropped},
+        )
 
     @cached_property
     def joined_jobs(self) -> set[int]:

@@ -70,7 +70,8 @@ def pursue_challenges(view: View) -> Iterator[Call]:
 def answer_audit(view: View, attempt: Attempt) -> Iterator[Call]:
     """Replays the sample that this node is drawn for, and attests to it or challenges it."""
     found = get_or_recover(view, attempt, Replay.audit(view.state, attempt))
-    if found and found.wrong_segment is None:
+    is_barred = view.me in view.state.jobs[attempt.id.job].convicted_attesters
+    if found and found.wrong_segment is None and not is_barred:
         yield calls.attest(attempt.id, found.witnesses)
     elif found and found.wrong_segment is not None and attempt.solver != view.me:
         yield from seal_or_challenge(view, Subject(attempt.id), found.wrong_segment)

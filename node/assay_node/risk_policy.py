@@ -15,6 +15,8 @@ _DAY_S = 24 * 3600
 # So a builder must escrow something like the stake that it would tie up.
 _MAX_STAKE_PER_PAY = 100
 
+LEAST_STAKE_PER_WORK = 4
+"""A quarter of a seized stake pays for reruns, and any task's fall may undo its plan's largest."""
 MARGIN_S = 600
 """What a deadline must leave beyond the work itself, for fetching, publishing and being mined."""
 OUTAGE_S = 3600
@@ -80,6 +82,8 @@ class Policy:
             return "its escrow does not cover its plan"
         if max(terms.verifier_stake, terms.rate * plan.peak.exposure) > _MAX_STAKE_PER_PAY * pay:
             return "it asks for too much stake for its pay"
+        if plan.least_exposure < LEAST_STAKE_PER_WORK * plan.peak.work:
+            return "a cheat's stake would not pay for its largest task to be done again"
         if plan.peak.duration_s > self.longest_window_s:
             return "its leases last too long"
         return "an audit might not be done in time" if audit_s >= terms.audit_time_s else None

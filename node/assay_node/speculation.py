@@ -100,7 +100,9 @@ class _Speculation:
         view, job, plan, goal = self._view, self._job, self._plan, self._goal
         self._predict_parents(goal)
         offer = offer_of(job, goal, view.me)
-        if offer is None or offer.opens_at > view.state.now or not would_take(view, job, plan, goal):
+        # What it has earned in the job so far goes by the chain, and not by predictions.
+        mined = view.state.jobs[job.id]
+        if offer is None or offer.opens_at > view.state.now or not would_take(view, mined, plan, goal):
             return self._is_computing
         # A merge that was claimed before this node got to it is checked as any other.
         for parent in worth_replaying(view, plan, offer):

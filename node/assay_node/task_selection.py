@@ -5,19 +5,24 @@ from collections.abc import Iterator
 from assay_node.decision_inputs import View
 from assay_node.lane_data import is_due_to_me
 from assay_node.private_job_trust import admission_objection
-from assay_node.profitability import NO_VALUE, UNPAID, lease_pays, unit_worth
+from assay_node.profitability import CHEAP_SHARE, NO_VALUE, UNPAID, is_cheap, lease_pays, unit_worth
 from assay_node.risk_policy import is_barred
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Subject
-from assay_protocol.contract_records import NOBODY, Attempt, Form, Job
+from assay_protocol.contract_records import NOBODY, Attempt, Job
 from assay_protocol.lane_access import can_replay
-from assay_protocol.market_rules import Offer, is_retained, live_subjects, offer_of, open_tasks, stale_inputs
+from assay_protocol.market_rules import (
+    Offer,
+    deposit_for,
+    is_retained,
+    live_subjects,
+    offer_of,
+    open_tasks,
+    stale_inputs,
+)
 from assay_protocol.plan import Need, Plan, Task
 from assay_protocol.privacy import Roles
-
-CHEAP_SHARE = 1 / 4
-"""A solver replays a task's parents before it builds on them, if that costs no more than this share of the task."""
 
 
 def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:
@@ -56,7 +61,7 @@ def needs_no_lease(view: View, job: Job, plan: Plan, offer: Offer, is_solved: bo
     if not view.policy.skips_leases or job.terms.gate != NOBODY or task.index in job.latest:
         return False
     if task.carrier is None:
-        return task.work <= plan.peak.work * CHEAP_SHARE
+        return is_cheap(plan, task)
     ready_at = max((each.claim.time for each in parents_of(offer)), default=0)
     # Its pay is set aside only until its last claim settles.
     leases_after = min(ready_at + task.patience_s // 2, job.latest[task.carrier].deadline - task.duration_s)
@@ -98,16 +103,14 @@ def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
 
 def _leaves_enough_to_attest(view: View, job: Job, task: Task) -> bool:
     """The rerun of a dropped claim locks its stake twice, and is lost if the second is not there when it is due."""
-    jobs = view.state.jobs
-    if not any(jobs[each].dropped for each in view.running_jobs):
+    locked, stake = view.locked, task.exposure * job.terms.rate
+    reruns = locked.reruns | ({job.id} if task.index in job.dropped else set())
+    if not reruns:
         return True
-    mine = [each for each in view.state.unsettled() if each.solver == view.me]
-    stakes = {each.id.job: jobs[each.id.job].collaterals[view.me].stake for each in mine}
-    stakes[job.id] = max(stakes.get(job.id, 0), task.exposure * job.terms.rate)
-    reruns = {each.id.job for each in mine if each.id.task in jobs[each.id.job].dropped}
-    again = sum(stakes[each] for each in reruns | ({job.id} if task.index in job.dropped else set()))
-    deposits = sum(each.amounts.deposit for each in mine if each.form is Form.LEASED)
-    return not again or again + sum(stakes.values()) + deposits < view.stake()
+    stakes = {**locked.stakes, job.id: max(locked.stakes.get(job.id, 0), stake)}
+    doublings = sum(index == task.index for _, index in job.forfeits)
+    deposits = locked.deposits + (deposit_for(task.work * job.terms.rate, stake) << doublings)
+    return sum(stakes[each] for each in reruns) + sum(stakes.values()) + deposits < view.stake()
 
 
 def parents_of(offer: Offer) -> list[Attempt]:

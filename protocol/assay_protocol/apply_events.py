@@ -247,6 +247,10 @@ def _follow_place(job: Job, name: str, attempt: Attempt) -> None:
         job.workers[attempt.solver, attempt.worker] = None
     elif name == "Claimed":
         job.leased.discard(attempt.id.task)
+    elif name == "Settled" and job.lanes and job.lane_of(attempt.id.task) is None:
+        # Or each round that a federated lane sat out would be looked at again in every pass.
+        for task in range(attempt.id.task - len(job.lanes), attempt.id.task):
+            _remove_from(job.unbegun, task)
     elif name in ("Demoted", "Expired", "Dropped", "Convicted"):
         job.leased.discard(attempt.id.task)
         job.reopened.add(attempt.id.task)
@@ -257,9 +261,7 @@ def _follow_place(job: Job, name: str, attempt: Attempt) -> None:
 def _leased(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:
     job, task = state.jobs[claim.job], claim.task
     if (last := job.latest.get(task)) is None:
-        place = bisect_right(job.unbegun, task, key=lambda each: each.start) - 1
-        gap = job.unbegun[place]
-        job.unbegun[place : place + 1] = filter(None, (range(gap.start, task), range(task + 1, gap.stop)))
+        _remove_from(job.unbegun, task)
     elif last.was_claimed:
         job.claimed_presence[task] = last.assignment.presence
     job.reopened.discard(task)
@@ -277,6 +279,12 @@ def _leased(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:
     price, work = job.latest[task].amounts.price, job.latest[task].facts.work
     job.collaterals.setdefault(fields["solver"], Collateral()).rate = price // work if work else job.terms.rate
     return job.latest[task]
+
+
+def _remove_from(runs: list[range], task: int) -> None:
+    place = bisect_right(runs, task, key=lambda each: each.start) - 1
+    if place >= 0 and task in (run := runs[place]):
+        runs[place : place + 1] = filter(None, (range(run.start, task), range(task + 1, run.stop)))
 
 
 def _appealed(state: Snapshot, claim: ClaimId, fields: Any) -> Attempt:

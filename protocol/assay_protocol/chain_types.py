@@ -24,7 +24,8 @@ _PINNED = {
 }
 _PINNED |= {"challenge", "challengeAttestation", "admit", "form", "share", "accept", "nameJob"}
 # The calls whose lateness costs stake, or lets a false result stand.
-_URGENT = {"Market.claim", "Market.release", "Audits.attest", "Backings.open", "Backings.pick"}
+_URGENT = {f"Market.{name}" for name in ("claim", "release", "unpack", "appeal", "forfeit", "redo")}
+_URGENT |= {"Audits.attest", "Backings.open", "Backings.pick"}
 _URGENT |= {f"Disputes.{name}" for name in ("seal", "challenge", "challengeAttestation", "open", "pick")}
 _URGENT |= {"Availability.report"}
 

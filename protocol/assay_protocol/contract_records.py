@@ -313,7 +313,7 @@ class Job:
     latest: dict[int, Attempt] = field(default_factory=dict)
     """Each task's last attempt."""
     unbegun: list[range] = field(default_factory=lambda: [range(MAX_TASKS)])
-    """The runs of indices that have had no attempt, in order."""
+    """The runs of indices that have had no attempt, in order, but for federated lanes' whose merge has settled."""
     reopened: set[int] = field(default_factory=set)
     """The tasks whose last attempt has lost its place."""
     leased: set[int] = field(default_factory=set)

@@ -235,6 +235,10 @@ class Plan:
     def peak(self) -> Peak:
         return Peak(*(max(getattr(leaf, name) for leaf in self.leaves) for name in Peak._fields))
 
+    @cached_property
+    def least_exposure(self) -> int:
+        return min(leaf.exposure for leaf in self.leaves)
+
     def children(self, index: int) -> list[int]:
         """The tasks that read any output of this one, in order."""
         like = self._graph.like(index)

@@ -38,16 +38,18 @@ def inherited_standing(state: Snapshot, attempt: Attempt, reviewed: Mapping[Clai
     return standing
 
 
-def true_standings(state: Snapshot, attempts: Iterable[Attempt]) -> dict[ClaimId, Standing]:
-    """The standings of these attempts and their ancestors once they are reviewed, parents first. Those that have
-    ended are left out."""
+def true_standings(
+    state: Snapshot, attempts: Iterable[Attempt], void: Iterable[ClaimId] = ()
+) -> dict[ClaimId, Standing]:
+    """The standings of these attempts and their ancestors once they are reviewed, parents first, supposing that the
+    `void` ones are. Any others that have ended are left out."""
     ancestors, found = list(attempts), dict[ClaimId, Attempt]()
     while ancestors:
         if (each := ancestors.pop()).is_unsettled and each.id not in found:
             found[each.id] = each
             ancestors += [maker_of(state, edge) for edge in each.edges]
-    standings: dict[ClaimId, Standing] = {}
-    for claim in sorted(found):
+    standings = dict.fromkeys(void, Standing.VOID)
+    for claim in sorted(found.keys() - standings.keys()):
         standings[claim] = inherited_standing(state, found[claim], standings)
     return standings
 

@@ -80,7 +80,7 @@ def test_a_node_announces_until_it_is_listed_and_then_only_a_large_and_lasting_c
     listed = Contact(b"k" * 32, "ipfs", "gossip")
     wanted = replace(listed, speed=400, bandwidth=100, product_percent=90, verifies=True)
     assert entry.correction(listed, measured, 0) == entry.correction(listed, measured, 5) == wanted
-    assert listed.with_figures(wanted.speed, wanted.link_word) == wanted
+    assert Contact(b"k" * 32, "ipfs", "gossip", *wanted.figures) == wanted
     assert entry.correction(wanted, slower := measured._replace(speed=200), 10) is None
     assert entry.correction(wanted, measured._replace(speed=380), 20 + QUIET_S) is None
     assert entry.correction(wanted, slower, 20 + QUIET_S).speed == 200
@@ -113,6 +113,14 @@ def test_a_task_for_a_gpu_is_judged_at_the_speed_that_its_job_asks_for():
     plan = Plan((replace(BUILDER.plan().leaves[0], work=10**7, exposure=10**8),))
     jobs = (Job(1, ME, TERMS._replace(speed=speed), NOW, "catalogue", 10**30) for speed in (20_000, 40))
     assert [Policy().objection_to_plan(each, plan) for each in jobs] == [None, "an audit might not be done in time"]
+
+
+@pytest.mark.parametrize(("exposure", "is_taken"), [(400, True), (399, False)])
+def test_even_a_cheap_tasks_stake_must_pay_for_the_largest_to_be_done_again(exposure, is_taken):
+    leaf = BUILDER.plan().leaves[0]
+    plan = Plan((replace(leaf, work=100, exposure=4000), replace(leaf, index=1, work=1, exposure=exposure)))
+    objection = Policy().objection_to_plan(Job(1, ME, TERMS, NOW, "catalogue", 10**30), plan)
+    assert objection is None if is_taken else "done again" in objection
 
 
 def test_a_long_plan_takes_the_place_of_its_leaves():

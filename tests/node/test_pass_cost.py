@@ -7,17 +7,20 @@ from unittest.mock import Mock
 import pytest
 
 from assay.market import job_terms
-from assay_node import solver
+from assay_node import solver, speculation
 from assay_node.decision_inputs import Conditions, View
 from assay_node.job_fetch import FetchJob, JobOutline
+from assay_node.profitability import UNPAID
 from assay_node.risk_policy import Policy
 from assay_node.service.duties import duties_of
 from assay_node.service.peers import wanted_peers
+from assay_node.service.retention import files_to_keep
 from assay_node.worker_requests import CheckJob
 from assay_protocol.apply_events import apply
 from assay_protocol.chain_types import Block
 from assay_protocol.claims import ClaimId, Facts
 from assay_protocol.contract_records import NOBODY, Attempt, Job, Seat
+from assay_protocol.market_rules import open_tasks
 from assay_protocol.plan import Plan
 from assay_protocol.pruning import last_seconds
 from assay_protocol.snapshot import Snapshot
@@ -34,13 +37,14 @@ def plan_builder():
     return toy_plan(Toy([(4, 4)]), method="diloco", lanes=ROUND - 1, rounds=10**6, steps=1)[0]
 
 
-def state_after(plan_builder, plan, tasks, is_seated):
+def state_after(plan_builder, plan, tasks, is_seated, lanes=(), is_run=lambda task: True):
     """The job's rate has been raised, and all but its last two claims have settled."""
     terms = job_terms.draft_terms(plan_builder, plan, RATE, job_terms.FULL_REPLAY, 0)._replace(raises=1)
     job = Job(1, OTHER, terms._replace(deadline=NOW + 1), NOW - 1, "catalogue", 3 * RATE * plan.work)
     job.seats = {each: Seat(job.terms) for each in (OTHER, *[ME] * is_seated)}
     state = Snapshot(Block(1, bytes(32), NOW), jobs={1: job})
-    for task in plan.tasks[:tasks]:
+    job.lanes = list(lanes)
+    for task in filter(is_run, plan.tasks[:tasks]):
         fields = {
             "claim": ClaimId(1, task.index, 1).packed,
             "solver": ME,
@@ -52,7 +56,8 @@ def state_after(plan_builder, plan, tasks, is_seated):
             "presence": 0,
             "edges": (),
             "amounts": (task.work * RATE,),
-            "facts": Facts(task.work, sequence=task.index + 1).packed,
+            "facts": Facts(task.work).packed,
+            "sequence": task.index + 1,
             "cid": b"",
             "checkpoints": (),
             "outputs": (bytes(32),) * task.outputs,
@@ -91,6 +96,7 @@ def test_a_pass_reads_as_much_after_many_rounds_as_after_few(plan_builder, role,
         list(role.decide(view))
         assert view.shortlist == [state.jobs[1]]
         wanted_peers(view, {}, True), duties_of(state, ME), last_seconds(state, {1: NOW}, ME)
+        assert files_to_keep(view).needed
         assert (state.jobs[1].is_complete, state.jobs[1].results) == (False, [])
         return dict(reads)
 
@@ -98,3 +104,18 @@ def test_a_pass_reads_as_much_after_many_rounds_as_after_few(plan_builder, role,
     early, late = map(reads_in_a_pass, states)
     assert early == late
     assert early["attempts"]
+
+
+def test_the_rounds_that_a_federated_lane_sat_out_are_not_looked_at_again(plan_builder):
+    plan, end = plan_builder.plan(), ROUND * 50
+    state = state_after(plan_builder, plan, end, False, [Mock()] * (ROUND - 1), lambda task: task.index % ROUND)
+    # The last merge has yet to settle.
+    assert [each for each in open_tasks(state.jobs[1], plan) if each < end] == [end - ROUND]
+
+
+def test_a_solver_that_runs_ahead_passes_over_a_task_that_gas_has_made_unpaid(plan_builder):
+    plan = plan_builder.plan()
+    state, conditions = state_after(plan_builder, plan, ROUND * 2, False), Conditions(gas_price=Fraction(RATE))
+    view = View(state, ME, ME, {NOBODY}, Policy(), Mock(), lambda: STAKE, b"secret", conditions=conditions)
+    assert not speculation._Speculation(view, state.jobs[1], plan, plan.tasks[ROUND * 2]).is_under_way()
+    assert view.declined == {1: UNPAID}

@@ -14,9 +14,9 @@ from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Solve
 from assay_protocol.chain_types import Block
 from assay_protocol.claims import Assignment, ClaimId, Result
-from assay_protocol.contract_records import NOBODY, Attempt, Claim, Job, JobTerms, Status
+from assay_protocol.contract_records import NOBODY, Attempt, AuditStage, Claim, Job, JobTerms, Status
 from assay_protocol.file_store import FileStore
-from assay_protocol.plan import NO_SCREEN, Input, Need, Origin, Plan, Stage, Task, encode_recipe
+from assay_protocol.plan import MAX_TASKS, NO_SCREEN, Input, Need, Origin, Plan, Stage, Task, encode_recipe
 from assay_protocol.plan_rule import Rule
 from assay_protocol.snapshot import Snapshot
 
@@ -75,6 +75,9 @@ def view_after(settled, claimed):
         )
         attempt.claim = Claim(0, Result((root(index, "checkpoint"),), (root(index, 0), root(index, 1))), f"of {index}")
         state.attempts[attempt.id] = job.latest[index] = attempt
+        attempt.claim.audit.stage = AuditStage.CLOSED if index in settled else AuditStage.PENDING
+    end = max(job.latest, default=-1) + 1
+    job.unbegun = [*(range(each, each + 1) for each in range(end) if each not in job.latest), range(end, MAX_TASKS)]
     return View(state, ME, ME, {NOBODY}, Policy(), Mock(peek=plan_for), lambda: 0, b"secret")
 
 

@@ -23,6 +23,7 @@ from assay_protocol.plan import Plan
 from assay_protocol.privacy import Roles
 
 SHORT_OF_STAKE = "a seat and its attestations would lock too much of this stake"
+CONVICTED = "this stake has been convicted in it"
 
 # A seat is idle if a window's fees, to all of its job's seats, came to less than this share of what it commits.
 _LEAST_YIELD = Fraction(1, 10_000)
@@ -37,6 +38,8 @@ def enlist(view: View, seated: list[Job]) -> Iterator[Call]:
         seat = job.seats.get(view.me)
         if objection := admission_objection(job, view.me, Roles.VERIFIER):
             view.declined[job.id] = objection
+        elif view.me in job.convicted:
+            view.declined[job.id] = CONVICTED
         elif not (job.id in allowed if seat else view.policy.can_audit(job, plan, view.stake(), sum(needs.values()))):
             view.declined[job.id] = SHORT_OF_STAKE
             is_crowded_out |= not seat and view.policy.can_audit(job, plan, view.stake(), 0)

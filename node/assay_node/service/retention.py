@@ -15,6 +15,7 @@ from assay_protocol.claims import Assignment, ClaimId
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Status
 from assay_protocol.keeping import CONTEST_S
 from assay_protocol.lane_access import was_merged_without
+from assay_protocol.market_rules import open_tasks
 from assay_protocol.plan import Plan, decode_recipe
 
 _UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
@@ -40,7 +41,7 @@ def files_to_keep(view: View, requests: Iterable[object] = ()) -> FilesToKeep:
         held.needed |= {prefix + name for name in _given(solve.task_inputs.assignment)}
     contested = {each.claim for each in state.open_disputes() if view.me in (each.defender, each.challenger)}
     at_stake = set()
-    for attempt in state.attempts.values():
+    for attempt in [*state.active(), *(state.attempts[each] for each in contested)]:
         job, audit = state.jobs[attempt.id.job], attempt.claim.audit if attempt.was_claimed else None
         is_audited = audit is not None and audit.stage in (AuditStage.DRAWN, AuditStage.ATTESTED)
         is_mine = attempt.solver == view.me and attempt.status in _UNSETTLED
@@ -60,7 +61,7 @@ def files_to_keep(view: View, requests: Iterable[object] = ()) -> FilesToKeep:
         held.needed |= encrypted_files(view, job)
         if job.is_open(state.now) or job.id in at_stake:
             (held.needed if job.id in at_stake else held.useful).update(_prefixed(job, _job_files(job, plan)))
-        for attempt in _awaited(job, plan) if plan and job.is_open(state.now) else ():
+        for attempt in _awaited(view, job, plan) if plan and job.is_open(state.now) else ():
             (held.needed if attempt.solver == view.me else held.useful).update(_prefixed(job, _outputs(attempt)))
         _keep_results(view, job, held)
     return held
@@ -108,13 +109,10 @@ def _job_files(job: Job, plan: Plan | None) -> set[str]:
     return names.union(*map(_programs, {task.recipe for task in tasks}))
 
 
-def _awaited(job: Job, plan: Plan) -> list[Attempt]:
+def _awaited(view: View, job: Job, plan: Plan) -> list[Attempt]:
     """Returns the attempts whose outputs a task may yet be run on."""
-    # No task that is further ahead than this reads one that has begun.
-    reach = max((leaf.index - source for leaf in plan.leaves for source in leaf.parents), default=0)
-    end = min(max(job.latest, default=0) + reach + 1, len(plan.tasks))
-    final = {index for index, attempt in job.latest.items() if _is_final(attempt)}
-    unsettled = (plan.tasks[index] for index in set(range(end)) - final)
+    begun = {each.id.task for each in view.state.unsettled() if job.latest.get(each.id.task) is each}
+    unsettled = (plan.tasks[index] for index in begun.union(open_tasks(job, plan)))
     due = (task for task in unsettled if not (job.lane_of(task.index) and was_merged_without(job, plan, task)))
     sources = {source for task in due for source in task.parents}
     return [job.latest[each] for each in sources if each in job.latest and job.latest[each].stands]
@@ -144,10 +142,6 @@ def _results(view: View, job: Job) -> set[str]:
     kept = {(each.task, each.output) for each in layout.outputs}
     roots = [root for x in job.results for at, root in enumerate(x.claim.result.outputs) if (x.id.task, at) in kept]
     return _names([*roots, *(each.root for each in layout.files)]) | {each.claim.catalogue for each in job.results}
-
-
-def _is_final(attempt: Attempt) -> bool:
-    return attempt.stands and attempt.status is Status.SETTLED
 
 
 def _programs(recipe: bytes) -> set[str]:
