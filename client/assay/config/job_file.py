@@ -41,7 +41,7 @@ from assay.util.defaults import MAX_LANES
 from assay.util.errors import InputError
 from assay.util.format_version import FORMAT
 from assay.util.spelling import intended
-from assay.util.text_files import read_text
+from assay.util.text_files import read_text, toml_error
 from assay.util.validation import Format
 
 MAX_JOB_FILE_BYTES = 1 << 20
@@ -401,7 +401,7 @@ def parse_job(text: str, path: Path) -> JobFile:
     except RecursionError:
         raise InputError(f"{path}: its values nest too deeply. A job file needs only flat lists") from None
     except ValueError as error:
-        raise InputError(f"{path}: this is not valid TOML: {error}. Correct that line") from None
+        raise toml_error(path, text, error) from None
     job = JobFile(path=path, **dict(tables))
     _check_across_tables(job)
     return job

@@ -3,6 +3,8 @@
 import codecs
 import io
 import json
+import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
@@ -46,6 +48,18 @@ def decoded(path: Path, file: IO[bytes], encoding: str, remedy: str = SAVE_AS_UT
             if len(text) < _CHUNK_CHARACTERS:
                 return
             line += text.count("\n")
+
+
+def toml_error(path: Path, text: str, error: ValueError) -> InputError:
+    """Names a character that only looks right, such as the no-break space or the curly quote of a web page."""
+    remedy = "Correct that line"
+    if place := re.search(r"line (\d+), column (\d+)\)$", str(error)):
+        rest = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :]
+        if not rest[:1].isascii():
+            remedy = f"The {unicodedata.name(rest[0], 'character').lower()} there is not allowed. Type that line again"
+        elif rest.startswith("```"):
+            remedy = "Remove the lines with ```"
+    return InputError(f"{path}: this is not valid TOML: {error}. {remedy}")
 
 
 def printable(text: str, keeps_lines: bool = True) -> str:

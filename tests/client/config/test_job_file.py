@@ -24,6 +24,9 @@ def test_only_the_model_and_the_data_are_required(tmp_path):
     [
         ("", "model: it is required"),
         ("[model\n", "not valid TOML.*line 1"),
+        (LEAST + "[hardware]\nspeed =\xa040", "not valid TOML.*The no-break space there"),
+        (LEAST + "[hardware]\nspeed = “cpu”", "not valid TOML.*The left double quotation mark there"),
+        (f"```toml\n{LEAST}```", "not valid TOML.*line 1.*Remove the lines with ```"),
         ('model = "m"\n[data]\ntrain = "t.txt"', r"model: it must be a table. Write \[model\]"),
         (LEAST.replace("base", "bases"), "model.bases: .*Did you mean base"),
         (LEAST + "[trainig]", "Did you mean training"),
