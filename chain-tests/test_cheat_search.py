@@ -7,6 +7,12 @@ from simulation.runner import private_network
 from simulation.search import Search, is_profitable
 
 SKIPPING = {"first lane: method": "skips"}
+REDOING = SKIPPING | {
+    "later lane: taken by": "nobody",
+    "merge: taken by": "nobody",
+    "challenges own false claim": "at the last moment",
+    "redoes": True,
+}
 FRAMING = {"reports another's claim": "always"}
 LISTED = {
     "skipping": SKIPPING,
@@ -21,6 +27,19 @@ LISTED = {
     },
     "a self-drop with a restart": {"later lane: hides": "all", "rerun: restarts": "always"},
     "a crowd": {"challenges another's claim": "at once", "challenges at once": 3, "as challenger": "abandons"},
+    "skipping with no lease": {"later lane: lease": "none", "later lane: method": "skips"},
+    "a thrown dispute": {
+        "challenges own true claim": "once built on",
+        "as defender": "throws",
+        "forfeits": "all",
+        "affirms": "early",
+    },
+    "a withheld appeal": {
+        "merge: method": "flips a bit",
+        "merge: taken by": "solver 2",
+        "appeals": "false claims",
+        "serves its appeals": False,
+    },
     "stalling": {"challenges own true claim": "at the last moment", "as challenger": "spins out"},
 }
 
@@ -38,10 +57,14 @@ def test_a_listed_cheat_loses_and_harms_nobody(private, cheat):
     assert not score.harm
 
 
-def test_skipping_pays_and_costs_the_builder_where_stakes_are_weak(private):
-    search = Search(private, seed=0, is_weak=True)
-    assert search.estimate(SKIPPING, seeds=3).mean > 0.3
-    assert {kind for _, _, harm in search.harms for kind in harm} == {"paid twice by the builder"}
+def test_skipping_pays_where_stakes_are_weak(private):
+    assert Search(private, seed=0, is_weak=True).estimate(SKIPPING, seeds=3).mean > 0.3
+
+
+def test_a_redo_costs_solvers_and_the_builder_only_where_stakes_are_weak(private):
+    assert not Search(private, seed=0).score(REDOING, seed=0).harm
+    harm = Search(private, seed=0, is_weak=True).score(REDOING, seed=0).harm
+    assert {"pay", "audit fees", "paid twice by the builder"} <= set(harm)
 
 
 def test_false_reports_harm_a_solver_only_with_a_majority(private, monkeypatch):

@@ -22,7 +22,7 @@ def main():
     group.add_argument("--genomes", type=int, default=400, help="how many to try (%(default)s)")
     group.add_argument("--finalists", type=int, default=4, help="how many to score again (%(default)s)")
     group.add_argument("--rescores", type=int, default=24, help="on how many fresh seeds (%(default)s)")
-    group.add_argument("--weak", action="store_true", help="cut the stakes to twice the price, so that cheats pay")
+    group.add_argument("--weak", action="store_true", help="use the least stakes that nodes accept, so cheats pay")
     options = parser.parse_args()
     if options.search:
         if min(options.genomes, options.finalists) < 1 or options.rescores < 2:

@@ -37,9 +37,9 @@ def stored(world, contract, function, *arguments):
     return SimpleNamespace(**{x["name"]: each for x, each in zip(fields, value, strict=True)}) if fields else value
 
 
-def check_books(world):
-    """The ledger must have read the last block."""
-    _Books(world).check()
+def check_books(world, attempts):
+    """The ledger must have read the last block. `attempts` must include all that are not over."""
+    _Books(world).check(attempts)
     world.counts["books checked"] += 1
 
 
@@ -50,9 +50,9 @@ class _Books:
         self._pool, self._locked, self._jurors = Counter(), Counter(), {}
         """What the pool holds, by its purpose, and what each owner should have locked."""
 
-    def check(self):
+    def check(self, attempts):
         self._check_job()
-        for attempt in self._state.attempts.values():
+        for attempt in attempts:
             self._check_attempt(attempt)
         self._check_disputes()
         for owner in self._owners:
@@ -132,7 +132,7 @@ class _Books:
 
         if attempt.status in (Status.LEASED, Status.CLAIMED):
             self._pool.update(pay=amounts.pay)
-        if attempt.status is Status.LEASED or awaits_audit:
+        if attempt.status is Status.LEASED or awaits_audit or (attempt.is_unsettled and found.owesFee):
             self._pool.update(fees=amounts.audit_fee)
         if attempt.is_unsettled and attempt.form is Form.LEASED and not attempt.lost_deposit:
             self._locked[attempt.solver] += amounts.deposit

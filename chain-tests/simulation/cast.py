@@ -29,6 +29,8 @@ LAST_MOMENT_S = 100
 LIKE_A_REAL_NODE = Policy(skips_leases=True, speculates=True)
 
 _POLICIES = Policy(), Policy(skips_leases=True), LIKE_A_REAL_NODE
+# So that solvers have begun their next rounds.
+_BUILDERS_DELAY_S = 30
 _WHALE = 10 * STAKE
 
 
@@ -50,13 +52,17 @@ def draw_cast(world):
 
 
 def building(cancels_after=math.inf, raises_after=math.inf):
-    """The builder doubles its rate, and closes its job, after so many attempts. It closes at its deadline too."""
+    """The builder doubles its rate, and closes its job, soon after so many claims. It closes at its deadline too."""
+
+    def is_due(view, count):
+        times = sorted(each.claim.time for each in view.state.attempts.values() if each.was_claimed)
+        return len(times) >= count and view.is_past(times[count - 1] + _BUILDERS_DELAY_S)
 
     def decide(view):
         (job,) = view.state.jobs.values()
-        if job.is_open(view.state.now) and not job.terms.raises and len(view.state.attempts) >= raises_after:
+        if job.is_open(view.state.now) and not job.terms.raises and is_due(view, raises_after):
             yield misuse.doubling(job)
-        if not job.closed and (len(view.state.attempts) >= cancels_after or view.is_past(job.terms.deadline)):
+        if not job.closed and (is_due(view, cancels_after) or view.is_past(job.terms.deadline)):
             yield Call("Market", "close", (job.id,))
         yield from withdrawal(view, is_expecting_more=False)
 
@@ -351,9 +357,9 @@ def self_challenge(world):
 # Those who misuse convictions, appeals and settlement
 
 
-def _partial_solver(world, name, machine=None, decide=solver.decide):
-    """It takes the merges, or the first lane, or both. So its work and the honest solvers' rest on each other."""
-    lanes = world.random.choice([{None}, {None}, {0}, {0, None}])
+def _partial_solver(world, name, machine=None, decide=solver.decide, lanes=None):
+    """It takes only some lanes, or the merges. So its work and the honest solvers' rest on each other."""
+    lanes = lanes or world.random.choice([{None}, {None}, {0}, {0, None}])
     decide = roles.answering(decide, {Replay: _unchecked, Prepare: lambda *_: True})
     decide = roles.taking(decide, lambda _, task: world.plan_builder.places[task.index][1] in lanes)
     return world.hire(name, decide, machine, policy=Policy(skips_leases=world.random.random() < 0.7))
@@ -417,8 +423,18 @@ def early_affirmer(world):
     world.hire("affirmer", _outsider(misuse.affirming), stake=0)
 
 
+def late_confessor(world):
+    """It lies in the last lane, and has a friend convict it once that is merged, while others have rounds in hand."""
+    partner = _partial_solver(world, "liar", _lying_machine(world.random), lanes={world.shape.lanes - 1})
+
+    def is_target(view, attempt, subject):
+        return attempt.solver == partner.owner and not subject.attestation and misuse.is_built_on(view, attempt)
+
+    world.hire("accomplice", _outsider(_challenging(is_target, 1)), stake=0)
+
+
 def stale_keeper(world):
-    """It holds a lane, and builds on a merge that has gone stale, though it had not begun on that one."""
+    """It holds the first lane, and builds on a merge that has gone stale, though it had not begun on that one."""
 
     def decide(view):
         job = view.state.jobs[world.number]
@@ -426,17 +442,24 @@ def stale_keeper(world):
             offer = misuse.stale_offer(view, job, task)
             if offer and (solved := view.replies.get(solve_of(job, offer))):
                 yield calls.solve(job.id, world.plan, offer, view.me, *solved)
-        yield from roles.taking(solver.decide, lambda _, task: task.index == 0)(view)
+        yield from first_task(view)
 
-    _any_liar(world)
+    first_task = roles.answering(roles.taking(solver.decide, lambda _, x: x.index == 0), {Prepare: lambda *_: True})
+    late_confessor(world)
     world.hire("keeper", decide)
 
 
 def queue_jumper(world):
-    """It tries to be paid for its later claims while an earlier one can still fall."""
-    partner = _any_liar(world)
-    _accomplice(world, partner, lambda *_: 0, is_slow=True)
-    world.hire("jumper", _outsider(lambda view: misuse.settling_out_of_order(view, partner.owner)), stake=0)
+    """A friend keeps its first claim in dispute, and it tries to be paid for the later ones meanwhile."""
+    partner = _partial_solver(world, "jumper", lanes=range(world.shape.lanes))
+    holding = _challenging(lambda _, attempt, subject: attempt.solver == partner.owner and not subject.attestation, 1)
+
+    def moves(view):
+        claims = [each for each in view.state.unsettled() if each.solver == partner.owner and each.was_claimed]
+        yield from holding(view) if claims and view.is_past(claims[0].claim.time + world.terms.window_s // 2) else ()
+        yield from misuse.settling_out_of_order(view, partner.owner)
+
+    world.hire("accomplice", _outsider(moves, _nothing), stake=0)
 
 
 def copy_of(call, owner):
@@ -450,5 +473,5 @@ CHEATS = (
     *(carry_hider, self_dropper, late_whale, retired_whale, crowd, staller),
     *(vouching_verifier, thrown_by_challenger, thrown_by_defender, self_challenge),
     *(forfeiter, convicts_itself_first, false_appellant, withholding_appellant, early_affirmer),
-    *(stale_keeper, queue_jumper),
+    *(late_confessor, stale_keeper, queue_jumper),
 )

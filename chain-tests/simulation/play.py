@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from assay.bench.harness.in_process import RATE, STAKE
 from assay.market.job_terms import AuditSettings
+from assay_node.risk_policy import LEAST_STAKE_PER_WORK
 from assay_protocol import calls
 from assay_protocol.claims import ClaimId, Result
 from assay_protocol.contract_records import BASIS_POINTS, Outcome, Status
@@ -29,7 +30,6 @@ SEAT_STAKE = AUDIT_SETTINGS.verifiers * STAKE // 2
 # A short plan has the least stakes, and with no screen only audits find a false update.
 _SHAPE = Shape(lanes=2, rounds=2, steps=4, segments=2, quorum=1, round_s=60)
 _GAS_PER_PRICE = 100 * TASK_GAS
-_WEAK_STAKE_PER_WORK = 2
 
 
 class Score(NamedTuple):
@@ -123,6 +123,10 @@ class Play(World):
         ]
         events = self.chain.events(self.deployment.first_block, state.block.number)
         paid = {each.fields["claim"]: each.fields["reward"] for each in events if each.name == "Settled"}
+        refused = (
+            ClaimId.unpack(x.fields["claim"]) for x in events if x.name == "FeeSettled" and not x.fields["isPaid"]
+        )
+        audited = [each for each in map(state.attempts.get, refused) if each.claim.audit.verifier in honest]
         shortfalls = (
             FUNDS + sum(each.amounts.pay for each in claims if each.solver == owner) - self.network.worth(owner)
             for owner in honest - {self.builder.owner}
@@ -131,10 +135,13 @@ class Play(World):
             "stake, deposits and fines": sum(state.accounts.seized.get(owner, 0) for owner in honest),
             "bonds": sum(bond_for(self.terms, each.amounts.price, each.amounts.stake) for each in disputed),
             "pay": sum(each.amounts.pay - paid.get(each.id.packed, 0) for each in claims),
+            "audit fees": sum(each.amounts.audit_fee for each in audited),
             "balance": sum(max(each, 0) for each in shortfalls),
             "paid twice by the builder": 0 if self.coalition.builder else overpayment(self),
         }
 
 
 def _weakened(plan):
-    return replace(plan, leaves=tuple(replace(x, exposure=_WEAK_STAKE_PER_WORK * x.work) for x in plan.leaves))
+    """With the least stakes that honest nodes accept."""
+    exposure = LEAST_STAKE_PER_WORK * plan.peak.work
+    return replace(plan, leaves=tuple(replace(each, exposure=exposure) for each in plan.leaves))

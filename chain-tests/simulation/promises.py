@@ -8,8 +8,8 @@ from contextlib import suppress
 from assay.training.plans.local_runner import run_plan
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.errors import AssayError
+from assay_node.profitability import CHEAP_SHARE
 from assay_node.risk_policy import MAX_MISSES, is_barred
-from assay_node.task_selection import CHEAP_SHARE
 from assay_protocol import codec
 from assay_protocol.apply_events import apply
 from assay_protocol.chain import Call
@@ -84,10 +84,12 @@ class Verdict:
         self._due, self._misses, self._auditors, self._well_judged = Counter(), Counter(), set(), set()
         self._leased, self._drawn, self._used_seals, self._weighed, self._strict = {}, {}, set(), set(), set()
         self._claims, self._in_hand, self._slashed, self._compensation, self._has_settled = [], [], set(), 0, False
+        self._owed = {}
+        """The verifier of each claim whose fee is neither paid nor refused yet."""
 
     def check(self):
         world = self._world
-        check_books(world)
+        check_books(world, world.state.attempts.values())
         state = Ledger(world.chain).snapshot
         events = world.chain.events(world.deployment.first_block, world.state.block.number)
         for event in events:
@@ -126,7 +128,9 @@ class Verdict:
         match event.name:
             case "Leased" | "Appealed":
                 self._leased[claim] = event
-                self._claims += [claim] if event.name == "Appealed" else []
+                if event.name == "Appealed":
+                    self._claims.append(claim)
+                    self._counts["appeals by honest solvers"] += fields["solver"] in self._honest
             case "Claimed":
                 self._claims.append(claim)
                 self._judge_claim(state, attempt)
@@ -147,22 +151,21 @@ class Verdict:
                 self._judge_conviction(state, attempt, fields["slashed"])
             case "AttesterConvicted":
                 require(fields["verifier"] not in self._honest, "no honest party is slashed", claim)
-            case "Forfeited":
-                self._compensation += fields["deposit"] if attempt.was_claimed else 0
-                if attempt.solver in self._honest:
-                    self._judge_forfeit(attempt, event)
-        if (
-            event.name == "AuditClosed"
-            and fields["paid"] != NOBODY
-            and attempt.claim.audit.stage is AuditStage.ATTESTED
-        ):
-            self._judge_paid_attestation(attempt)
+            case "Forfeited" if attempt.solver in self._honest:
+                self._judge_forfeit(attempt, event)
+            case "AuditClosed" if fields["paid"] != NOBODY:
+                self._owed[claim] = fields["paid"]
+                if attempt.claim.audit.stage is AuditStage.ATTESTED:
+                    self._judge_standing_attestation(attempt)
+            case "FeeSettled":
+                self._judge_fee(state.jobs[claim.job], attempt, fields["isPaid"])
 
     def _judge_claim(self, state, attempt):
         parents, is_honest = [state.attempts[edge.parent] for edge in attempt.edges], attempt.solver in self._honest
         if attempt.form is Form.PACKED:
             self._counts["claims with no lease"] += 1
-            self._counts["claims that kept a stale input"] += any(x.standing is Standing.STALE for x in parents)
+            keeps_stale = any(each.standing is Standing.STALE for each in parents)
+            self._counts[f"claims that kept a stale input, {'honest' if is_honest else 'by cheats'}"] += keeps_stale
         self._counts["claims made after others had settled"] += self._has_settled and attempt.id.attempt == 1
         for parent in (each for each in parents if is_honest and each.id in self._wrong):
             is_cheap = parent.facts.work <= attempt.facts.work * CHEAP_SHARE
@@ -233,7 +236,7 @@ class Verdict:
         for host in (each for each in self._named("solver") if each.policy.skips_leases):
             for task in (each for each in world.plan.tasks if is_retained(job, each, host.owner)):
                 offer = offer_of(job, task, host.owner)
-                if offer and host.decide.begun.get(offer.assignment, math.inf) < now - SHORT_OUTAGE_S:
+                if offer and host.decide.begun.get(offer.assignment, math.inf) < now:
                     self._in_hand.append((host, offer, now))
 
     def _judge_draw(self, job, attempt, fields):
@@ -281,7 +284,18 @@ class Verdict:
         }
         self._counts[f"copies paid, as {_cause(causes, 'a copied challenge gets no bounty', subject)}"] += 1
 
-    def _judge_paid_attestation(self, attempt):
+    def _judge_fee(self, job, attempt, is_paid):
+        verifier, fee = self._owed.pop(attempt.id, None), attempt.amounts.audit_fee
+        require(verifier and not attempt.is_unsettled, "a fee is paid once, when its claim has ended", attempt.id)
+        is_sound = attempt.stands and not job.is_convicted(attempt.solver)
+        require(is_paid == (is_sound or self._compensation >= fee), "a fee is paid if it is covered", attempt.id)
+        self._due[verifier] += fee if is_paid else 0
+        if not is_sound:
+            self._compensation -= fee if is_paid else 0
+            whose = "honest" if verifier in self._honest else "cheats'"
+            self._counts[f"{whose} fees for doomed claims, {'paid' if is_paid else 'unpaid'}"] += 1
+
+    def _judge_standing_attestation(self, attempt):
         audit = attempt.claim.audit
         if self._names[audit.verifier].startswith("lazy") or self._wrong.get(attempt.id) in audit.segments:
             if self._cannot_be_replayed(attempt):
@@ -318,6 +332,7 @@ class Verdict:
     def _check_wound_up(self):
         world = self._world
         require(self._job.closed and not world.state.unsettled(), "every attempt ends", world.state.unsettled()[:1])
+        require(not self._owed, "every fee is paid or refused", *self._owed)
         require(not world.state.seals, "every seal is used", [self._names[owner] for owner, _ in world.state.seals])
         require(world.read(Call("Vault", "pool")) == 0, "the pool empties")
         for owner, name in self._names.items():

@@ -82,7 +82,7 @@ class World:
         if self.terms.draw_period_s:
             self.terms = self.terms._replace(draw_period_s=random.choice([0, 60, *[self.terms.draw_period_s] * 2]))
         self._has_worker_keys = random.random() < 0.4
-        self.cancels_after = random.randint(1, self.terms.tasks) if random.random() < 0.15 else math.inf
+        self.cancels_after = random.randint(1, max(self.terms.tasks - 2, 1)) if random.random() < 0.15 else math.inf
         raises_after = random.randint(1, min(self.cancels_after, self.terms.tasks))
         raises_after = raises_after if random.random() < (0.5 if self.cancels_after < math.inf else 0.1) else math.inf
         self._log(f"{self.terms.draw_period_s=} {self._has_worker_keys=} {self.cancels_after=} {raises_after=}")
@@ -251,7 +251,7 @@ class World:
                 self._log(f"{host.name} restarts")
                 host.start(self, self.swarm, self._folder)
         if events and self.random.random() < 0.03:
-            check_books(self)
+            check_books(self, self.state.active())
 
     def _has_much_at_stake(self, host):
         parties = [party for each in self.state.open_disputes() for party in (each.defender, each.challenger)]
