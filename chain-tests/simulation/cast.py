@@ -30,7 +30,7 @@ LIKE_A_REAL_NODE = Policy(skips_leases=True, speculates=True)
 
 _POLICIES = Policy(), Policy(skips_leases=True), LIKE_A_REAL_NODE
 # So that solvers have begun their next rounds.
-_BUILDERS_DELAY_S = 30
+_DELAY_S = 30
 _WHALE = 10 * STAKE
 
 
@@ -44,7 +44,11 @@ def draw_cast(world):
         world.hire("verifier", verifier.decide, is_honest=True)
     if random.random() < 0.5:
         world.hire("whistleblower", whistleblower.decide, is_honest=True, stake=0)
-    for cheat in random.choices(CHEATS, k=random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4])):
+    cheats, shape = random.choices(CHEATS, k=random.choice([0, 1, 1, 2, 2, 2, 3, 3, 4])), world.shape
+    # Chance alone would seldom make a merge stale while a round is in hand.
+    if shape.tolerant and min(shape.lanes, shape.rounds) > 1 and shape.round_s and random.random() < 0.3:
+        cheats = [random.choice([late_confessor, stale_keeper]), *cheats[:1]]
+    for cheat in cheats:
         cheat(world)
         world.counts[f"cast: {cheat.__name__.replace('_', ' ')}"] += 1
     if not all(host.is_honest for host in world.hosts) and random.random() < 0.25:
@@ -56,7 +60,7 @@ def building(cancels_after=math.inf, raises_after=math.inf):
 
     def is_due(view, count):
         times = sorted(each.claim.time for each in view.state.attempts.values() if each.was_claimed)
-        return len(times) >= count and view.is_past(times[count - 1] + _BUILDERS_DELAY_S)
+        return len(times) >= count and view.is_past(times[count - 1] + _DELAY_S)
 
     def decide(view):
         (job,) = view.state.jobs.values()
@@ -69,12 +73,19 @@ def building(cancels_after=math.inf, raises_after=math.inf):
     return decide
 
 
+def _lane_of(world, task):
+    return world.plan_builder.places[task.index][1]
+
+
 # Liars
 
 
 def _lying_machine(random):
-    step, instruction = random.randrange(1000), random.randrange(1000)
+    """Some of its lies change no result."""
+    return _lying_at(random.randrange(1000), random.randrange(1000))
 
+
+def _lying_at(step, instruction):
     def lie_in(computation):
         at = step % computation.steps
         index = instruction % len(computation.program_at(at).instructions)
@@ -154,13 +165,13 @@ def carry_hider(world):
         method, hidden = ("falsifies the carry", "the carry") if is_first else ("skips", "the inputs")
         return view.replies.get(Produce(request.task_inputs, request.segments, method, hidden))
 
-    lanes = roles.taking(solver.decide, lambda _, task: not task.quorum)
+    lanes = roles.taking(solver.decide, lambda _, task: _lane_of(world, task) is not None)
     world.hire("hider", roles.answering(lanes, {Solve: solve}), policy=world.random.choice(_POLICIES[:2]))
 
 
 def self_dropper(world):
     """It hides a true claim, and reruns it with a restarted carry, to void the work built on it and be paid again."""
-    hidden_task = world.random.choice([each.index for each in world.plan.tasks if not each.quorum])
+    hidden_task = world.random.choice([each.index for each in world.plan.tasks if _lane_of(world, each) is not None])
 
     def solve(view, request):
         job = view.state.jobs[world.number]
@@ -361,7 +372,7 @@ def _partial_solver(world, name, machine=None, decide=solver.decide, lanes=None)
     """It takes only some lanes, or the merges. So its work and the honest solvers' rest on each other."""
     lanes = lanes or world.random.choice([{None}, {None}, {0}, {0, None}])
     decide = roles.answering(decide, {Replay: _unchecked, Prepare: lambda *_: True})
-    decide = roles.taking(decide, lambda _, task: world.plan_builder.places[task.index][1] in lanes)
+    decide = roles.taking(decide, lambda _, task: _lane_of(world, task) in lanes)
     return world.hire(name, decide, machine, policy=Policy(skips_leases=world.random.random() < 0.7))
 
 
@@ -425,10 +436,12 @@ def early_affirmer(world):
 
 def late_confessor(world):
     """It lies in the last lane, and has a friend convict it once that is merged, while others have rounds in hand."""
-    partner = _partial_solver(world, "liar", _lying_machine(world.random), lanes={world.shape.lanes - 1})
+    partner = _partial_solver(world, "liar", _lying_at(-1, -1), lanes={world.shape.lanes - 1})
 
     def is_target(view, attempt, subject):
-        return attempt.solver == partner.owner and not subject.attestation and misuse.is_built_on(view, attempt)
+        merges = (each for each in view.state.unsettled() if any(edge.parent == attempt.id for edge in each.edges))
+        is_merged = any(each.was_claimed and view.is_past(each.claim.time + _DELAY_S) for each in merges)
+        return attempt.solver == partner.owner and not subject.attestation and is_merged
 
     world.hire("accomplice", _outsider(_challenging(is_target, 1)), stake=0)
 

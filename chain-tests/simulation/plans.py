@@ -67,6 +67,8 @@ class Shape(NamedTuple):
     screened: bool = False
     round_s: int = 0
     """How long an honest solver takes over one lane's round."""
+    grouped: bool = False
+    """Whether the last lane is merged apart from the others, and a third task joins the two groups."""
 
 
 def draw_shape(random):
@@ -78,7 +80,7 @@ def draw_shape(random):
         (lanes, rounds), round_s = random.choice(sizes), random.choice([0, 60, 400])
     steps, segments, quorum = random.choice([2, 4, 6, 20]), random.randint(1, 4), random.randint(1, lanes)
     flags = (random.random() < odds for odds in (0.6, 0.7, 0.3))
-    return Shape(lanes, rounds, steps, segments, quorum, *flags, round_s)
+    return Shape(lanes, rounds, steps, segments, quorum, *flags, round_s, lanes > 1 and random.random() < 0.2)
 
 
 def write_plan(shape, redoes):
@@ -86,9 +88,14 @@ def write_plan(shape, redoes):
     plan_builder, lanes = PlanBuilder(), shape.lanes
     zeros, (begin, step, end) = plan_builder.constant(vector(0, 0, 0, 0)), _lane_programs()
     train = _priced(plan_builder.recipe([(begin, 1), (step, shape.steps), (end, 1)], shape.segments), LANE_WORK)
-    merge = _priced(plan_builder.recipe([(_merge_program(lanes), 1)]), 1 if shape.cheap_merge else LANE_WORK)
     screen = plan_builder.program(_screen_program()) if shape.screened else NO_SCREEN
     merges, carries = [], [zeros] * lanes
+
+    def merge(number, weights, updates, quorum):
+        recipe = plan_builder.recipe([(_merge_program(len(updates)), 1)])
+        recipe, quorum = _priced(recipe, 1 if shape.cheap_merge else LANE_WORK), min(quorum, len(updates))
+        return plan_builder.task("merge", recipe, [weights, *updates], place=(number, None), quorum=quorum)[0]
+
     for number in range(min(shape.rounds, _WRITTEN_ROUNDS)):
         updates = []
         for lane in range(lanes):
@@ -98,8 +105,10 @@ def write_plan(shape, redoes):
             update, carry = plan_builder.task("lane", train, inputs, place=(number, lane), screen=screen)
             updates.append(update.optional(zeros.root))
             carries[lane] = carry.carried(zeros.root)
-        inputs = [merges[-1].required() if merges else zeros, *updates]
-        merges += plan_builder.task("merge", merge, inputs, place=(number, None), quorum=shape.quorum)
+        if shape.grouped:
+            updates = [merge(number, zeros, each, shape.quorum).required() for each in (updates[:-1], updates[-1:])]
+        weights = merges[-1].required() if merges else zeros
+        merges.append(merge(number, weights, updates, 0 if shape.grouped else shape.quorum))
     if shape.rounds > _WRITTEN_ROUNDS:
         plan_builder.repeat(range(1, 2), shape.rounds - _WRITTEN_ROUNDS, {})
 

@@ -4,6 +4,7 @@ import tempfile
 import traceback
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,14 +45,14 @@ def fresh_chain(network):
 def simulator():
     """Yields the function that runs a seed."""
     with private_network() as network:
-        yield lambda seed, log=lambda _: None: _run(network, seed, log)
+        yield partial(_run, network)
 
 
-def _run(network, seed, log):
+def _run(network, seed, log=lambda _: None, kind=World):
     counts, failure = Counter(), None
     with fresh_chain(network) as folder:
         try:
-            world = World(network, folder, seed, log)
+            world = kind(network, folder, seed, log)
             counts = world.counts
             world.run()
             Verdict(world).check()

@@ -61,6 +61,7 @@ class World:
         self.swarm, self.hosts, self.counts, self.front_runner = Swarm(), [], Counter(), None
         self._owners, self.undone_challenges, self.chain_stops = {}, set(), []
         self.signatures, self._has_worker_keys = StoppableBeacon(network.signatures), False
+        self.cancels_after = math.inf
         # The beacon's rounds follow the clock, so seeds that began at one time would share their draws.
         self.chain.request("evm_setNextBlockTimestamp", self.block().time + random.randint(BLOCK_S, 10**8))
         self.network.mine()
