@@ -11,11 +11,18 @@ from assay_protocol.plan_rule import Rule
 STAKE_PER_WORK = 40
 # A quarter of a slashed stake funds reruns.
 STAKE_PER_DISPLACED_WORK = 4
+# That quarter also pays the audit fees of the claims that a conviction dooms, and those may be settled first.
+_RESERVED_AUDITS = 2
 
 
 def paid_for(leaves: Sequence[Task]) -> int:
-    """The work that a plan's least stake pays to have done again."""
+    """The work that the compensation from a plan's least stake pays for, audits included."""
     return STAKE_PER_WORK * max(each.work for each in leaves) // STAKE_PER_DISPLACED_WORK
+
+
+def audit_reserve(leaves: Sequence[Task]) -> int:
+    """The part of the compensation that no displaced work may count on."""
+    return _RESERVED_AUDITS * max(each.work for each in leaves)
 
 
 def others_work_after(
@@ -42,8 +49,8 @@ def others_work_after(
 
 
 def redo_tasks(leaves: Sequence[Task], rule: Rule, lane_of: Callable[[int], int | None], lanes: int) -> int:
-    """The most consecutive tasks that a quarter of a stake always pays for, apart from those of any one lane."""
-    budget = paid_for(leaves)
+    """The most consecutive tasks that the compensation always pays for, apart from those of any one lane."""
+    budget = paid_for(leaves) - audit_reserve(leaves)
     most = tasks = len(leaves) + rule.added
     for first in (rule.tasks_of(each)[0] for each in range(len(leaves))):
         total, own = 0, [0] * lanes

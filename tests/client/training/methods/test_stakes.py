@@ -87,12 +87,13 @@ def reopened_by(tasks, convicted):
 
 def check_cover(plan_builder, holder_of):
     tasks, most = list(plan_builder.plan().tasks), 0
+    fees = 2 * plan_builder.plan().peak.work
     for task in (each for each in tasks if holder_of(each.index) is not None):
         others = (x for x in reopened_by(tasks, task.index) if holder_of(x) not in (None, holder_of(task.index)))
         displaced = sum(tasks[each].work for each in others)
-        assert task.exposure // 4 >= displaced
+        assert task.exposure // 4 >= displaced + fees
         most = max(most, displaced)
-    assert STAKE_PER_WORK * max(x.work for x in tasks) < max(x.exposure for x in tasks) < 1.2 * 4 * most
+    assert STAKE_PER_WORK * max(x.work for x in tasks) < max(x.exposure for x in tasks) < 4 * (1.2 * most + fees)
 
 
 def test_where_no_edge_is_tolerant_a_stake_pays_for_the_others_work_in_a_short_job(fine_units):
@@ -124,7 +125,7 @@ def test_a_job_redoes_if_a_few_lanes_would_keep_work_from_spoiled_weights(option
 
 @pytest.mark.parametrize("lanes", [2, 3, MAX_REDONE_LANES])
 @pytest.mark.parametrize("method", ["diloco", "streaming-diloco"])
-def test_a_redo_reaches_as_far_as_a_quarter_of_a_stake_pays_for_the_other_lanes(method, lanes, fine_units):
+def test_a_redo_reaches_as_far_as_a_stake_pays_for_the_other_lanes_and_two_audits(method, lanes, fine_units):
     plan_builder = toy_plan(Toy(SHAPES), method=method, lanes=lanes, rounds=20, steps=6)[0]
     plan, count = plan_builder.plan(), terms_of(plan_builder).redo_tasks
     tasks = [(task.work, lane) for task, (_, lane) in zip(plan.tasks, plan_builder.places, strict=True)]
@@ -133,7 +134,9 @@ def test_a_redo_reaches_as_far_as_a_quarter_of_a_stake_pays_for_the_other_lanes(
         spans = (tasks[first : first + count] for first in range(len(tasks)))
         return max(sum(work for work, lane in span if lane != cheat) for span in spans for cheat in range(lanes))
 
-    assert dearest(count) <= min(each.exposure for each in plan.leaves) // 4 < dearest(count + 1)
+    compensation = min(each.exposure for each in plan.leaves) // 4
+    assert compensation == 10 * plan.peak.work
+    assert dearest(count) <= compensation - 2 * plan.peak.work < dearest(count + 1)
 
 
 def test_a_private_job_does_not_redo(tmp_path):

@@ -19,7 +19,7 @@ from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Spec
 from assay_protocol.plan import NO_SCREEN, Input
 
-# With more lanes a stake pays for less than a round, and one false update does less harm. See docs/measurements.md.
+# With more lanes a stake redoes little of a round, and one false update does less harm. See docs/measurements.md.
 MAX_REDONE_LANES = 15
 
 
@@ -171,8 +171,9 @@ class Timeline:
         elif stages:
             holders = {index: (lanes[index], stage) for index, stage in stages.items()}
         most, paid = work_in_window(plan_builder.demands, plan_builder.hardware), stakes.paid_for(leaves)
+        reserve = stakes.audit_reserve(leaves)
         for index, work in stakes.others_work_after(leaves, plan_builder.rule, holders).items():
-            plan_builder.cover(index, max(min(work, most) - paid, 0))
+            plan_builder.cover(index, max(min(work + reserve, most) - paid, 0))
         keeps_work = any(each.tolerant for leaf in leaves for each in leaf.inputs)
         if can_redo and keeps_work and 1 < training.lanes <= MAX_REDONE_LANES and not plan_builder.is_gated:
             plan_builder.redo_tasks = stakes.redo_tasks(leaves, plan_builder.rule, lanes.__getitem__, training.lanes)
