@@ -56,7 +56,9 @@ def advise(given: ForecastInputs, lanes: int, total_steps: int, gas_in_work: flo
 
     def limits_of(choice: dict[str, Any]) -> dict[str, float]:
         training = TrainingTable(lanes=lanes, rounds=1, **choice)
-        training_s = forecast(given, training).transfer_s / _TRANSFER_SHARE
+        found = forecast(given, training)
+        # A lane that cannot send one carry before it has made the next falls ever further behind with its verifiers.
+        training_s = max(found.time.transfers / _TRANSFER_SHARE, found.serving_s)
         return {
             "these links allow its usual rounds": min(training.steps, total_steps // _LEAST_ROUNDS),
             f"shorter rounds would wait on links of {given.link_mbit:g} Mbit/s": (

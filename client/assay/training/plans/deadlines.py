@@ -47,9 +47,12 @@ def work_in_window(demands: Iterable[Demand], hardware: Hardware) -> int:
 
 
 def segments_for(stages: Stages, hardware: Hardware) -> int:
-    """A checkpoint is worth its hashing and its disk only if fetching it is quicker than replaying its segment."""
     checkpoint_bytes = max(signature_bytes(program.result_signature) for program, _ in stages)
-    bytes_per_second = min(hardware.bytes_per_second, _MOST_CHECKPOINT_BYTES_PER_SECOND)
     seconds = units_of(stages) / hardware.paced.speed
-    affordable = int(seconds * bytes_per_second / checkpoint_bytes)
+    affordable = affordable_segments(seconds, checkpoint_bytes, hardware.bytes_per_second)
     return max(1, min(affordable, sum(steps for _, steps in stages) // LEAST_SEGMENT_STEPS, MAX_SEGMENTS))
+
+
+def affordable_segments(seconds: float, checkpoint_bytes: float, link_bytes_per_second: float) -> int:
+    """A checkpoint is worth its hashing and its disk only if fetching it is quicker than replaying its segment."""
+    return int(seconds * min(link_bytes_per_second, _MOST_CHECKPOINT_BYTES_PER_SECOND) / checkpoint_bytes)

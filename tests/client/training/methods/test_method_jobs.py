@@ -1,6 +1,7 @@
 """The methods as a builder meets them: through job files, with real models, and in `init` and `quote`."""
 
 import json
+import runpy
 
 import numpy as np
 import pytest
@@ -17,10 +18,12 @@ from assay.training.run_job import run_job
 from assay.util.errors import InputError
 from assay_engine.validation import signature_bytes
 from assay_protocol import codec
+from assay_protocol.pricing import units_of
 from assay_protocol.store import BUNDLE
 from helpers.command_line import User
 from helpers.doc_examples import figures
 from helpers.in_process_market import honest
+from helpers.paths import ROOT
 from helpers.tiny_jobs import CONFIG, TEXT, write_job
 from helpers.toy_problem import Toy, toy_plan
 
@@ -115,16 +118,51 @@ def test_the_forecast_misses_the_measured_utilisation_by_the_error_that_the_manu
     assert figures("scale.md", row) == [[round(found, 1)], [round(found - measured, 1)]]
 
 
-def thousand_lanes(lanes=1000):
-    training = TrainingTable(method="sparseloco", top_k=64, lanes=lanes, rounds=1, steps=100)
-    return forecast(ForecastInputs(10**9, step_work=600_000, units_per_second=100_000), training)
-
-
 def test_the_manual_gives_the_forecast_for_a_thousand_lanes():
-    found, (*_, (percent,)) = thousand_lanes(), figures("scale.md", "1B, 1,000 lanes, 10 min, `sparseloco`, top 64")
-    assert found.training_s == 600
-    assert round(100 * found.utilisation, 1) == percent >= 80
-    assert (found.received_bytes, found.stake) == (thousand_lanes(64).received_bytes, thousand_lanes(64).stake)
+    scale = runpy.run_path(str(ROOT / "benchmarks" / "scale.py"))
+    rows = [" ".join(each.split()) for each in scale["forecasts"]().splitlines() if "---" not in each]
+    assert set(rows) <= set((ROOT / "docs" / "scale.md").read_text().splitlines())
+    found, few, longer = (scale["forecast_of"](1, *x, scale["SPARSE"]) for x in [(1000, 10), (64, 10), (1000, 30)])
+    assert found.time.training == 600
+    assert (found.received_bytes, found.stake) == (few.received_bytes, few.stake)
+    assert longer.utilisation >= 0.8
+
+
+@pytest.mark.full
+def test_a_quote_takes_no_more_memory_for_more_rounds(tmp_path):
+    quoting = runpy.run_path(str(ROOT / "benchmarks" / "scale.py"))["quoting"]
+    (few, *_, least_bytes), (many, *_, peak_bytes) = (quoting(tmp_path / f"{x}", 2, x) for x in (10, 10**6))
+    assert (few, many) == (30, 3 * 10**6)
+    assert peak_bytes < 1.2 * least_bytes
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"method": each} for each in ("ddp", "demo", "fedavg", "diloco", "sparseloco")),
+        {"method": "diloco", "optimiser": "sgd", "bits": 4, "lanes": 60},
+        {"method": "sparseloco", "top_k": 64, "lanes": 60},
+    ],
+    ids=str,
+)
+def test_the_forecast_counts_every_output_and_the_merges_work_of_a_real_plan(options):
+    module = Toy([(512, 512)])
+    plan_builder, _, training = toy_plan(module, rounds=1, steps=1, **options)
+    found = forecast(ForecastInputs(sum(each.numel() for each in module.parameters()), 1, units_per_second=1), training)
+    recipes = [plan_builder.recipes[each.recipe] for each in plan_builder.leaves]
+    assert found.seat_bytes == pytest.approx(sum(each.demand.output_bytes for each in recipes), rel=0.02)
+    merges = {each.encoded: units_of(each.stages) for each in recipes[training.lanes :]}
+    assert 0 < sum(merges.values()) < found.time.merging
+
+
+def test_a_round_lasts_as_long_as_a_lane_takes_to_send_its_carry_and_the_advice_allows_for_that():
+    given = ForecastInputs(WHOLE.weights, WHOLE.step_work, 2, WHOLE.units_per_second)
+    carry_s = 8 * WHOLE.weights / (2e6 / 8)
+    short = forecast(given, TrainingTable(method="sparseloco", steps=1))
+    assert sum(short.time) < carry_s < short.seconds
+    advice = advise(given, 2, 20_000)
+    assert advice.method == "sparseloco"
+    assert advice.steps * given.step_work / given.units_per_second > carry_s
 
 
 def test_the_forecast_has_the_tasks_and_the_shards_bytes_of_a_real_plan():
