@@ -62,7 +62,7 @@ def is_clean(market, job):
 def test_nodes_read_each_tasks_stage_from_the_plan_alone(options):
     job = pipeline(**options)
     labelled = [int(each.partition("stage ")[2].split()[0]) for each in job.plan_builder.labels]
-    assert job.plan.pipeline_stages == labelled
+    assert list(job.plan.pipeline_stages) == labelled
 
 
 def test_each_solver_keeps_to_one_stage_and_fetches_no_other(network, tmp_path):

@@ -16,7 +16,7 @@ from assay.training.placement.links import LinkMatrix, links_between
 from assay.util.errors import InputError
 from assay.util.format_version import FORMAT
 from assay.util.spelling import intended
-from assay.util.text_files import read_text
+from assay.util.text_files import read_text, toml_error
 from assay.util.units import parse_size
 from assay.util.validation import Format
 from assay.util.warning_log import warn
@@ -104,7 +104,7 @@ def _parse(text: str, path: Path) -> _File:
     except RecursionError:
         raise InputError(f"{path}: its values nest too deeply. A machines file needs only flat tables") from None
     except ValueError as error:
-        raise InputError(f"{path}: this is not valid TOML: {error}. Correct that line") from None
+        raise toml_error(path, text, error) from None
     if isinstance(machines := tables.get("machines"), list) and not 2 <= len(machines) <= MAX_MACHINES:
         raise InputError(f"{path}: machines: there are {len(machines):,}. List from 2 to {MAX_MACHINES}")
     try:
