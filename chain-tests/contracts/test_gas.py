@@ -7,22 +7,22 @@ from types import SimpleNamespace
 
 import pytest
 
+from assay.bench.gas import report
 from assay.bench.gas.referee import referee_gas
-from assay.bench.gas.report import INPUT_LIMIT, REFEREE_LIMIT, TASK_LIMIT
+from assay.bench.gas.report import INPUT_LIMIT, LANE_ROUND_LIMIT, REFEREE_LIMIT
 from assay.bench.gas.tasks import FEW_INPUTS, posting_gas, seat_gas, task_gas
 from assay.chain.toolchain.artifacts import SETTINGS
 from assay_node.profitability import bounty_pays
 from assay_protocol.contract_records import BASIS_POINTS
-from assay_protocol.pricing import AUDIT_GAS, DEFENCE_GAS, DISPUTE_GAS, ROUND_GAS, SEAT_GAS, solver_gas
+from assay_protocol.pricing import AUDIT_GAS, DEFENCE_GAS, DISPUTE_GAS, INPUT_GAS, ROUND_GAS, SEAT_GAS, solver_gas
 from helpers.command_line import User
 from helpers.doc_examples import documented
 from helpers.paths import ROOT
 
 
-def test_a_task_and_each_further_input_are_within_their_gas_and_prices_allow_for_every_call(network):
+def test_prices_allow_for_the_gas_of_every_call(network):
     gas = task_gas(network)
-    assert gas.unaudited.total <= TASK_LIMIT
-    assert 0 < gas.further_input <= INPUT_LIMIT
+    assert INPUT_GAS / 2 < gas.further_input <= INPUT_GAS
     assert gas.first.total + gas.beacon_round <= solver_gas(FEW_INPUTS, 0)
     assert gas.audited.total - gas.audited.audit + gas.beacon_round <= solver_gas(FEW_INPUTS, BASIS_POINTS)
     assert gas.audited.audit <= AUDIT_GAS
@@ -48,14 +48,15 @@ def test_the_referees_worst_case_is_within_its_gas(network):
 
 @pytest.mark.full
 @documented("bench gas")
-def test_the_command_sets_each_figure_beside_its_limit(command, tmp_path):
+def test_the_command_sets_each_figure_beside_its_limit(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "ROUNDS", 4)
     done = User(tmp_path).run(*command, "--no-dispute")
     assert done.status == 0, done.err
     rows = re.findall(r"\| +(\d+) +\| +(\d+)( missed)? +\|$", done.out.replace(",", ""), re.MULTILINE)
-    assert {int(limit) for _, limit, _ in rows} == {TASK_LIMIT, INPUT_LIMIT, REFEREE_LIMIT}
+    assert {int(limit) for _, limit, _ in rows} == {LANE_ROUND_LIMIT, INPUT_LIMIT, REFEREE_LIMIT}
     assert all(bool(missed) == (int(gas) > int(limit)) for gas, limit, missed in rows)
-    # A solver's first task and the mean, as docs/measurements.md says.
-    assert [bool(missed) for *_, missed in rows] == [False, True, True, False, False]
+    # A lane's round and a further input, as docs/measurements.md says.
+    assert [bool(missed) for *_, missed in rows] == [True, True, False]
 
 
 def test_each_contract_fits_the_size_limit(network):

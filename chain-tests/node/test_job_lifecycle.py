@@ -6,6 +6,7 @@ import pytest
 
 from assay.training.plans.absent_inputs import absences_in
 from assay.training.plans.local_runner import run_plan
+from assay_node.risk_policy import MARGIN_S, OUTAGE_S
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import AuditStage, Outcome, Standing, Status
@@ -186,7 +187,7 @@ def test_nodes_keep_out_of_a_job_that_they_could_not_see_through(network, tmp_pa
 
 
 def test_nodes_keep_out_of_a_job_that_is_too_big_to_defend_in_time(network, tmp_path):
-    market = Marketplace(network, tmp_path, long_task(steps=4_000_000), clock_s=600)
+    market = Marketplace(network, tmp_path, long_task(steps=4_000_000), clock_s=MARGIN_S + OUTAGE_S + 600)
     verifier = market.verifier()
     market.run(verifier)
     assert ["might not be defended" in str(each) for each in verifier.workers.failures.values()] == [True]

@@ -26,6 +26,8 @@ def test_the_ledger_follows_an_eventful_job_forwards_and_backwards(network, tmp_
     market.run(market.solver(decide=MERGER))
     market.run(holder, until=lambda: 3 in market.job.latest)
     merge, packed, lease = (market.job.latest[task] for task in (1, 2, 3))
+    # The stale merge gave the same result, and the holder must not name that one.
+    assert merge.id in [edge.parent for edge in packed.edges]
     holder.send(calls.expire(lease))
     for _ in range(2):
         seat.send(calls.once_unpacked(market.job.latest[2], calls.report(packed.id, seat.address)))

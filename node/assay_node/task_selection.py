@@ -47,7 +47,11 @@ def in_hand(view: View, job: Job, task: Task) -> Offer | None:
     if not view.policy.skips_leases or not is_retained(job, task, view.me):
         return None
     stale = {index: each for index, each in stale_inputs(view.state, job, task).items() if index not in job.redone}
-    offers = (offer_of(job, task, view.me, stale=kept) for kept in ((stale, {}) if stale else ({},)))
+    current = offer_of(job, task, view.me)
+    kept = offer_of(job, task, view.me, stale=stale) if stale else None
+    # A rerun may give the same result, and then no redo could send the work back for having used the stale one.
+    is_same = kept and current and solve_of(job, kept) == solve_of(job, current)
+    offers = [current] if is_same else [kept, current]
     return next((each for each in offers if each and view.replies.was_requested(solve_of(job, each))), None)
 
 

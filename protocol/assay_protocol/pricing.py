@@ -24,10 +24,10 @@ _KEPT_BYTE_SECONDS_PER_UNIT = (2 << 20) * 3600
 _FREE_KEPT_BYTES = 64 << 20
 
 # Gas, rounded up from docs/measurements.md.
-TASK_GAS, INPUT_GAS, AUDIT_GAS, DISPUTE_GAS = 150_000, 10_000, 210_000, 3_000_000
-LEASE_GAS = 220_000
+TASK_GAS, INPUT_GAS, AUDIT_GAS, DISPUTE_GAS = 160_000, 12_500, 220_000, 3_000_000
+LEASE_GAS = 280_000
 """What a lease and its claim cost beyond one call that does both, with a settlement that no batch shares."""
-SEAT_GAS = 400_000
+SEAT_GAS = 420_000
 """To take a seat, report one claim as withheld, and leave."""
 DEFENCE_GAS = 4_000_000
 """What a challenger prepays for, as in contracts/Disputes.sol."""

@@ -52,8 +52,8 @@ def releasable_after(state: Snapshot, attempt: Attempt) -> int | None:
 
 
 def settlement_order(state: Snapshot, job: Job, claims: list[Attempt], spared: Spared) -> list[Due]:
-    """Of a job's claims, in the order that they were made, those that only time keeps from settling. Each comes after all
-    that it waits for."""
+    """Of a job's claims, in the order that they were made, those that only time keeps from settling. Each comes after
+    all that it waits for."""
     times: dict[ClaimId, int] = {}
     for attempt in claims:
         awaited = [maker_of(state, edge).id for edge in attempt.edges if can_fall(state, edge)]

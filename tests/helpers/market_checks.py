@@ -33,9 +33,9 @@ def check_ledger(chain, state):
         _, paused_until, first, end, _ = read("progress", job.id)
         assert (paused_until, range(first, end)) == (job.paused_until, job.redone)
         for solver, collateral in job.collaterals.items():
-            stake, retained, begun, is_convicted, _, _, _, cleared, _ = read("collateralOf", job.id, solver)
+            stake, retained, _, claimed, is_convicted, *_, cleared, _ = read("collateralOf", job.id, solver)
             assert (stake, retained, is_convicted) == (collateral.stake, collateral.retained, collateral.is_convicted)
-            assert is_convicted or list(collateral.uncleared) == list(range(cleared + 1, begun + 1))
+            assert is_convicted or list(collateral.uncleared) == list(range(cleared + 1, claimed + 1))
         placed = [x for x in job.latest.values() if x.stands or (x.status is Status.LEASED and not x.standing)]
         assert job.placed_price == sum(each.amounts.price for each in placed)
         assert job.tasks_left == job.terms.tasks - sum(each.stands for each in placed)

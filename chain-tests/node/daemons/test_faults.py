@@ -1,11 +1,11 @@
-"""The scenarios of `assay bench network`, on a lighter job."""
+"""The scenarios of `assay bench network`, on a lighter job. The long job is the benchmark's own."""
 
 from contextlib import nullcontext
 
 import pytest
 
 from assay.bench.network import report, testbed
-from assay.bench.network.scenarios import SCENARIOS
+from assay.bench.network.scenarios import LONG_JOB, SCENARIOS
 from assay.training.plans.absent_inputs import absences_in
 from assay.training.plans.local_runner import run_plan
 from assay.util.home import home
@@ -37,7 +37,10 @@ def finished_jobs(monkeypatch):
 def test_the_job_finishes_with_one_machines_bits_and_nobody_honest_is_slashed(
     command, work, tmp_path, name, monkeypatch, finished_jobs
 ):
-    monkeypatch.setattr(report, "_job_for_faults", lambda: work)
+    if name == LONG_JOB:
+        work = report._long_job()
+        assert work.plan_builder.rule.repeats > 8
+    monkeypatch.setattr(report, "_long_job" if name == LONG_JOB else "_job_for_faults", lambda: work)
     monkeypatch.setattr(report, "scratch_folder", lambda _: nullcontext(tmp_path))
     reports = results_of(monkeypatch, report, "bench_network")
     done = User(tmp_path, ASSAY_HOME=home()).run(*command, "--scenario", name)
@@ -55,7 +58,7 @@ def test_the_job_finishes_with_one_machines_bits_and_nobody_honest_is_slashed(
     # One machine gets the same bits from the chain's record of absent inputs, as `job run --order` does.
     (job,) = finished_jobs
     absences, ((task, output),) = absences_in(job), work.model.outputs
-    repeated = run_plan(work.plan_builder, honest(), work.model, absences=absences)
+    repeated = run_plan(work.plan_builder, honest(work.backend), work.model, absences=absences)
     assert job.latest[task].claim.result.outputs[output] == repeated.root
     assert result.same_model == (not absences)
     # A solver that goes may take its lane's optimiser state with it. No other input is ever absent.

@@ -10,7 +10,12 @@ from dataclasses import dataclass
 from itertools import islice
 
 from assay.market.announced_nodes import able_solvers, announced_nodes
-from assay.training.methods.cost_forecast import CORE_UNITS_PER_SECOND, HOME_MBIT
+from assay.training.methods.cost_forecast import (
+    CORE_UNITS_PER_SECOND,
+    HOME_MBIT,
+    LOADED_BYTES_PER_SECOND,
+    STORED_BYTES_PER_SECOND,
+)
 from assay.training.plans.plan_builder import Output, PlanBuilder
 from assay_engine.validation import signature_bytes
 from assay_node.profitability import is_cheap
@@ -23,7 +28,6 @@ from assay_protocol.snapshot import Snapshot
 _START_S, _INSTRUCTION_START_S = 8.0, 2e-4
 # Between two tasks, a solver's daemon and its worker each wait for the other, and for the chain.
 _TASK_S = 0.5
-_LOADED_BYTES_PER_SECOND, _STORED_BYTES_PER_SECOND = 500e6, 100e6
 _RECENT_TASKS, _LATE_STEP_S = 1 << 14, 30
 
 TaskSeconds = Callable[[Task, Hardware, Sequence[Output]], float]
@@ -100,7 +104,7 @@ def assumed_hardware(asked: Hardware) -> Hardware:
 
 
 def timetable_of(plan_builder: PlanBuilder, plan: Plan, pool: Sequence[Hardware]) -> Timetable:
-    """It goes by each task's mix of work, and by the bytes that it fetches, loads and stores."""
+    """It goes by each task's mix of work, and by the bytes that it fetches, loads, stores and serves."""
     recipes = plan_builder.recipes
     sizes = {key: [signature_bytes((x,)) for x in each.stages[-1][0].result_signature] for key, each in recipes.items()}
 
@@ -108,9 +112,11 @@ def timetable_of(plan_builder: PlanBuilder, plan: Plan, pool: Sequence[Hardware]
         demand = recipes[task.recipe].demand
         fetched_bytes = sum(sizes[plan.sample[source].recipe][output] for source, output in fetched)
         stored_bytes = demand.disk_bytes - demand.input_bytes + fetched_bytes
-        disk_s = demand.input_bytes / _LOADED_BYTES_PER_SECOND + stored_bytes / _STORED_BYTES_PER_SECOND
+        disk_s = demand.input_bytes / LOADED_BYTES_PER_SECOND + stored_bytes / STORED_BYTES_PER_SECOND
         compute_s = demand.work / hardware.speed_at(demand.products)
-        return _TASK_S + compute_s + disk_s + fetched_bytes / hardware.bytes_per_second
+        running_s = _TASK_S + compute_s + disk_s + fetched_bytes / hardware.bytes_per_second
+        # A solver serves one task's outputs while it runs the next, so the slower of the two sets its pace.
+        return max(running_s, demand.output_bytes / hardware.bytes_per_second)
 
     return timetable(plan, pool, seconds_of)
 
@@ -121,7 +127,7 @@ def start_seconds(plan_builder: PlanBuilder, plan: Plan, hardware: Hardware) -> 
     size_bytes = sum(array.nbytes for bundle in constants for array in bundle)
     programs = {id(program): program for each in plan_builder.recipes.values() for program, _ in each.stages}
     instructions = sum(len(each.instructions) for each in programs.values())
-    fetch_s = size_bytes / hardware.bytes_per_second + size_bytes / _STORED_BYTES_PER_SECOND
+    fetch_s = size_bytes / hardware.bytes_per_second + size_bytes / STORED_BYTES_PER_SECOND
     return _START_S + _INSTRUCTION_START_S * instructions + fetch_s
 
 

@@ -38,7 +38,7 @@ def needs_no_draw(indexer: Indexer, attempt: Attempt) -> bool:
 
 
 def hold_on(indexer: Indexer, job: Job, is_trained: bool) -> str | None:
-    """Returns the job's pause and its first other hold. Ordinary waits are news only once no work is left."""
+    """Returns the job's first hold, and any pause. Ordinary waits are news only once no work is left."""
     state, unsettled = indexer.state, unsettled_in(indexer.state, job)
     claims = [each for each in unsettled if each.status is Status.CLAIMED]
 
@@ -51,7 +51,7 @@ def hold_on(indexer: Indexer, job: Job, is_trained: bool) -> str | None:
             yield from (_wait_of(indexer, each) for each in claims if state.now > each.deadline)
 
     pause = _pause_of(job, state.now) if claims else None
-    return ". ".join(filter(None, (pause, next(filter(None, holds()), None)))) or None
+    return ". ".join(filter(None, (next(filter(None, holds()), None), pause))) or None
 
 
 def note_on(indexer: Indexer, attempt: Attempt) -> str | None:

@@ -12,7 +12,7 @@ from assay.config.job_file import load_job
 from assay.data.sources import check_sources
 from assay.market import job_terms
 from assay.market.announced_nodes import announced_nodes
-from assay.market.job_time import finish_time, timetable
+from assay.market.job_time import finish_time, timetable, timetable_of
 from assay.market.network_view import MarketConditions
 from assay.market.prepared_job import prepare_job
 from assay.market.quote import BUILDER_GAS, quote_for
@@ -84,6 +84,12 @@ def test_the_time_follows_the_speeds_and_the_number_of_the_networks_solvers(prep
     assert training_s < slow.seconds < alone.seconds / 2
     assert slow.seconds - quick.seconds == pytest.approx(training_s / 2, rel=0.05)
     assert (slow.solver_speed, quote_on(prepared).solver_speed) == (2, 400)
+
+
+def test_a_solver_goes_no_faster_than_its_link_can_serve_its_outputs(prepared):
+    plan, plan_builder, slow_link = prepared.plan, prepared.compiled.plan_builder, Hardware(10**6, 0.01)
+    served = sum(plan_builder.recipes[task.recipe].demand.output_bytes for task in plan.tasks)
+    assert timetable_of(plan_builder, plan, [slow_link]).seconds == pytest.approx(served / slow_link.bytes_per_second)
 
 
 @pytest.mark.parametrize("unable", [node(speed=1), node(bandwidth=49), node(stake=1), node(verifies=True)])

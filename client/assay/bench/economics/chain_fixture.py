@@ -92,7 +92,7 @@ def _undone(network: Localnet) -> Iterator[None]:
 
 class ChainFixture:
     def __init__(self, network: Localnet, folder: Path, segments: int, shape: JobShape) -> None:
-        is_private, audit_settings = shape.is_private, AuditSettings(verifiers=VERIFIERS)
+        self.segments, is_private, audit_settings = segments, shape.is_private, AuditSettings(verifiers=VERIFIERS)
         self.network, self.chain, machine = network, network.chain, ExactMachine(ReferenceBackend())
         # Every transaction then pays the same for its gas, so a balance of coin counts gas.
         self.chain.request("anvil_setNextBlockBaseFeePerGas", "0x0")
@@ -173,6 +173,6 @@ class ChainFixture:
         if drawn["verifier"] == attempt.solver:
             return GameEvent.RERUN
         is_own = drawn["verifier"] in self.coalition
-        if drawn["sample"] % 2**false_segments:
+        if drawn["sample"] >> (self.segments - false_segments):
             return GameEvent.OWN_HIT if is_own else GameEvent.HONEST_HIT
         return GameEvent.OWN_MISS if is_own else GameEvent.HONEST_MISS

@@ -97,7 +97,7 @@ def check_branches(network: Localnet, folder: Path, cases: Iterable[Case]) -> It
 
 def frequencies(fixture: ChainFixture, samples: int) -> Iterator[Frequency]:
     """Each trial stops a play just before a chance, and tries it on seeds or secrets that are made from a counter."""
-    setting = MarketSetting.shipped(fixture.market.plan.tasks[0].segments, COLLUDING)
+    setting = MarketSetting.shipped(fixture.segments, COLLUDING)
 
     def trial(
         name: str, path: list[GameEvent], chances: Mapping[GameEvent, float], sampler: Callable[[], _Sample]

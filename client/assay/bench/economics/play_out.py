@@ -75,9 +75,10 @@ class BranchRun:
         # A task that it took by itself would get a draw that nobody had chosen.
         stranger = fixture.reset(fixture.stranger, taking(solver.decide, lambda *_: False))
         self._strangers = [stranger] if E.STRANGER in path else []
-        fixture.cheat.runner.machine = Skipper(
-            self._market.machine, lambda _: range(1, SEGMENT_STEPS * play.false_segments)
-        )
+        # The false segments come last, as an auditor may replay its way to those that it has drawn.
+        steps = SEGMENT_STEPS * fixture.segments
+        skipped = range(max(steps - SEGMENT_STEPS * play.false_segments, 1), steps)
+        fixture.cheat.runner.machine = Skipper(self._market.machine, lambda _: skipped)
         self._task, self._claimant, self._found = 0, fixture.cheat, set[ClaimId]()
         self.false_claims, self.repairs = set[ClaimId](), 0
 

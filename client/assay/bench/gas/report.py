@@ -35,7 +35,7 @@ def bench_gas(with_dispute: bool, say: Say) -> GasReport:
         task, posting = task_gas(network), posting_gas(network, (10, PLAN_TASKS))
         seat, referee, dispute, unmeasured = seat_gas(network), referee_gas(network.chain), None, {}
         say(f"A job of {LANES} lanes and {ROUNDS} rounds")
-        long_job = long_job_gas(network, folder / "job")
+        long_job = long_job_gas(network, folder / "job", LANES, ROUNDS)
         if with_dispute:
             say(f"A dispute on {MODEL}, which takes a few minutes")
             try:
@@ -47,12 +47,9 @@ def bench_gas(with_dispute: bool, say: Say) -> GasReport:
 
 def gas_table(report: GasReport) -> str:
     job, task, worst = report.long_job, report.task, max(report.referee, key=report.referee.__getitem__)
+    whole = f"{job.lanes} lanes and {job.rounds} rounds"
     rows = [
-        (
-            f"All of a job of {LANES} lanes and {ROUNDS} rounds, for each lane and round",
-            job.lane_round,
-            LANE_ROUND_LIMIT,
-        ),
+        (f"All of a job of {whole}, for each lane and round", job.lane_round, LANE_ROUND_LIMIT),
         *(
             (f"Of that, `{name}`", share, None)
             for name, gas in job.by_call.items()

@@ -1,4 +1,4 @@
-"""Measures the gas of a leased task, of a seat and of posting a job. The contracts see only roots, so no task is run."""
+"""Measures the gas of a leased task, a seat and a posting. The contracts see only roots, so no task is run."""
 
 import random
 from collections.abc import Iterator
@@ -93,7 +93,7 @@ class _MeasuredJob:
     def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[LifecycleGas]:
         claimed = [self._claim(task, owner, key) for task in tasks]
         self._submit_rounds(tasks, key)
-        draws = [self._chain.send(key, calls.draw(self._attempt(task))).gas for task in tasks]
+        draws = [self._chain.send(key, calls.draw(self._attempt(x))).gas if self._is_audited else 0 for x in tasks]
         audits = [self._attest(self._attempt(task)) for task in tasks]
         self._network.skip(2 * _PERIOD_S)
         return [
@@ -152,7 +152,7 @@ class TaskGas:
     audit_rate: float
     further_input: int
     beacon_round: int
-    """The most that it took to bring a round to the chain. All the claims of an epoch share that."""
+    """The most that it took to bring a round to the chain. A draw period's claims share that."""
     report: int
 
     @property

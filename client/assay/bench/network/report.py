@@ -2,11 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from assay.bench.faults.disk import NoDiskError
 from assay.bench.markdown import not_measured, table
 from assay.bench.network.jobs import BenchJob, llama
-from assay.bench.network.scenarios import SCENARIOS, UNFETCHABLE_JOBS, UNLEASABLE_JOBS, ScenarioResult, run_scenario
+from assay.bench.network.scenarios import (
+    LONG_JOB,
+    SCENARIOS,
+    UNFETCHABLE_JOBS,
+    UNLEASABLE_JOBS,
+    ScenarioResult,
+    run_scenario,
+)
 from assay.bench.network.soak import Soak, soak
 from assay.bench.network.utilisation import BLOCK_S, MEGABITS, ROUND_TRIP_S, SHAPES, TARGET, Utilisation, utilisation
 from assay.training.run_job import Say
@@ -15,6 +23,7 @@ from assay.util.home import scratch_folder
 
 # Tasks of a few seconds, so that a fault can strike inside one.
 _WIDTH, _STEPS = 64, 256
+_LONG_ROUNDS, _LONG_STEPS = 24, 16
 
 
 @dataclass
@@ -35,10 +44,10 @@ def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: S
     if unknown := [each for each in scenarios if each not in SCENARIOS]:
         raise InputError(f"--scenario: there is no {unknown[0]!r}. Choose from: {'; '.join(SCENARIOS)}")
     report = NetworkReport()
-    if scenarios:
-        job = _job_for_faults()
+    short_job = cache(_job_for_faults)
     for name in scenarios:
         say(f"Scenario: {name}")
+        job = _long_job() if name == LONG_JOB else short_job()
         try:
             with scratch_folder("bench") as folder:
                 report.scenarios.append(run_scenario(name, job, folder))
@@ -55,9 +64,13 @@ def bench_network(scenarios: Sequence[str], task_s: float, soak_s: float, say: S
     return report
 
 
-def _job_for_faults() -> BenchJob:
+def _long_job() -> BenchJob:
+    return _job_for_faults(_LONG_ROUNDS, _LONG_STEPS)
+
+
+def _job_for_faults(rounds: int = 2, steps: int = _STEPS) -> BenchJob:
     with scratch_folder("bench") as folder:
-        compiled = llama(folder, _WIDTH, 1, rounds=2, steps=_STEPS)
+        compiled = llama(folder, _WIDTH, 1, rounds=rounds, steps=steps)
     return BenchJob.of(compiled.plan_builder, compiled.outcome.model)
 
 

@@ -12,12 +12,13 @@ from pathlib import Path
 
 from assay.bench.faults.disk import SmallDisk
 from assay.bench.faults.rpc_proxy import RpcProxy
-from assay.bench.harness.fleet import FleetNode
+from assay.bench.harness.fleet import FleetError, FleetNode
 from assay.bench.harness.in_process import RATE, Marketplace
 from assay.bench.network.jobs import BenchJob
 from assay.bench.network.junk_jobs import JunkJobs
 from assay.bench.network.testbed import Testbed, false_challenger
 from assay.devnet.local_network import localnet
+from assay.market.job_terms import FULL_REPLAY, AuditSettings
 from assay_protocol.claims import Address, ClaimId
 from assay_protocol.contract_records import Status, Turn
 
@@ -25,6 +26,8 @@ from assay_protocol.contract_records import Status, Turn
 _FETCH_PATIENCE_S = "6"
 _OUTAGE_S, _FETCHED_S = 600, 30
 UNFETCHABLE_JOBS, UNLEASABLE_JOBS = 200, 40
+LONG_JOB = "long job"
+"""The one scenario that is given a job of many rounds."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Scenario:
     def __init__(self, testbed: Testbed, job: BenchJob, stack: ExitStack) -> None:
         self.testbed, self.job, self.stack = testbed, job, stack
         self.options = ["--backend", job.backend, "--fetch-patience", _FETCH_PATIENCE_S]
+        self.audit_settings = FULL_REPLAY
         self.market: Marketplace
         self.first_lease_s: float | None = None
 
@@ -68,7 +72,7 @@ class Scenario:
         return added
 
     def post(self) -> None:
-        self.market = self.testbed.post(self.job.plan_builder)
+        self.market = self.testbed.post(self.job.plan_builder, self.audit_settings)
         self.challenger = false_challenger(self.market, lambda claim: claim.solver in self._present())
 
     def challenge(self) -> None:
@@ -253,6 +257,25 @@ def junk_jobs(scenario: Scenario) -> None:
     scenario.first_lease_s = time.monotonic() - started
 
 
+def long_job(scenario: Scenario) -> None:
+    """Half way through many rounds, all unsettled, a solver and the verifier are killed and started again.
+
+    Audits are sampled, as by default. The clock is not skipped until every round is claimed, so no lane may wait.
+    """
+    scenario.audit_settings = AuditSettings(verifiers=1)
+    testbed, solvers = scenario.testbed, scenario.begin(2)
+    market = scenario.market
+    testbed.wait(lambda: len(market.job.latest) >= len(market.plan.tasks) // 2)
+    last = next(each for each in reversed(market.job.latest.values()) if not market.plan.tasks[each.id.task].quorum)
+    victims = next(each for each in solvers if each.address == last.solver), scenario.verifier
+    for each in victims:
+        each.end(signal.SIGKILL)
+    if market.job.is_complete:
+        raise FleetError("the job was over before the fault struck")
+    testbed.start(*victims)
+    testbed.wait(lambda: market.job.is_complete)
+
+
 SCENARIOS: dict[str, Callable[[Scenario], None]] = {
     "solver killed in mid-task": killed_in_a_task,
     "solver killed with no lease": killed_with_no_lease,
@@ -266,6 +289,7 @@ SCENARIOS: dict[str, Callable[[Scenario], None]] = {
     "full disk": full_disk,
     "gossip off": no_gossip,
     "junk jobs": junk_jobs,
+    LONG_JOB: long_job,
 }
 
 

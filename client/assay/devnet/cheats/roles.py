@@ -80,6 +80,16 @@ def once(decide: Decide) -> Decide:
     )
 
 
+def in_one_lane(decide: Decide) -> Decide:
+    """Takes one task, and then only those that carry on from its own."""
+
+    def wants(view: View, task: Task) -> bool:
+        held = {each.id.task for each in view.state.attempts.values() if each.solver == view.me}
+        return not held or task.carrier in held
+
+    return taking(decide, wants)
+
+
 def merging(decide: Decide) -> Decide:
     """Takes only merges, and beats the others to them by leasing before it has fetched anything."""
 

@@ -20,7 +20,9 @@ BEHAVIOURS = {
     "solver": Behaviour(solver.decide, solver.WORKER),
     "verifier": Behaviour(verifier.decide, verifier.WORKER),
     "whistleblower": Behaviour(whistleblower.decide, verifier.WORKER),
-    "flip": Behaviour(solver.decide, (MODULE, "flip"), f"flip bit {FLIPPED_BIT} of one number in one gradient"),
+    "flip": Behaviour(
+        roles.in_one_lane(solver.decide), (MODULE, "flip"), f"flip bit {FLIPPED_BIT} of one number in one gradient"
+    ),
     "skip": Behaviour(roles.once(solver.decide), (MODULE, "skip"), "skip half of a task's steps"),
     "poison": Behaviour(
         roles.once(solver.decide), (MODULE, "scale", "-4"), "turn an update round, and make it 4x larger"

@@ -32,11 +32,23 @@ class Narrator:
         self._is_paused = self._is_redone = False
 
     def tell(self, state: Snapshot, events: Sequence[Event]) -> Iterator[str]:
-        """Claims that settle together are told of together, before all else in their transaction."""
+        """Claims that settle or are forfeited together get one line, before all else in their transaction."""
         for _, group in groupby(events, key=lambda each: each.transaction):
             together = list(group)
             yield from self._of_settlement(state, [each for each in together if each.name == "Settled"])
+            if not any("dispute" in each.fields for each in together):
+                yield from self._of_forfeit(state, [each for each in together if each.name == "Convicted"])
             yield from filter(None, (self._of_event(state, each) for each in together))
+
+    def _of_forfeit(self, state: Snapshot, events: list[Event]) -> Iterator[str]:
+        if not (fallen := [state.attempts[ClaimId.unpack(each.fields["claim"])] for each in events]):
+            return
+        solver, task = self._names[fallen[0].solver], self._label(fallen[0].id)
+        if fallen[0].lost_deposit:
+            yield f"No rerun has matched the withheld claim of {task}, so it counts as false"
+        else:
+            claims = f"{len(fallen)} more of its claims are" if fallen[1:] else f"its claim of {task} is"
+            yield f"{solver} has no collateral left, so {claims} forfeited with no dispute, to be run again"
 
     def _of_settlement(self, state: Snapshot, events: list[Event]) -> Iterator[str]:
         if not events:
@@ -144,10 +156,6 @@ class Narrator:
             case "Convicted" if fields["slashed"]:
                 slashed = tokens(fields["slashed"])
                 return f"{solver} is convicted. It loses its collateral of {slashed}, and all pay that has not settled"
-            case "Convicted" if attempt.lost_deposit:
-                return f"No rerun has matched the withheld claim of {task}, so it counts as false"
-            case "Convicted":
-                return f"{solver} has no collateral left, so its claim of {task} falls too"
         return None
 
     def _of_dispute(self, dispute: Dispute, event: Event) -> str | None:
