@@ -345,8 +345,9 @@ contract DisputesTest is Staged {
         scene.open(stale, VERIFIER, Verdict.Wrong);
         wait(AUDIT_TIME + 1);
         audits.conclude(id);
-        _hasCredit(RIVAL, 2 * FEE);
         _hasStake(RIVAL, STAKED - SEAT, SEAT);
+        scene.settle(id);
+        _hasCredit(RIVAL, 2 * FEE);
     }
 
     function test_Promise8_AnAttestersStakeOutlastsItsJobAndItsSeat() external {

@@ -173,14 +173,12 @@ contract MarketTest is Staged {
 
     function test_Promise8_AClaimIsPaidOnceAfterItsDrawAndItsWindow() external {
         scene.start();
-        (ClaimId id, ClaimId undrawn) = (scene.solve(0, SOLVER), scene.solve(1, RIVAL));
+        ClaimId id = scene.solve(0, SOLVER);
         scene.draw(id, 0);
         wait(WINDOW);
         refuses(MarketState.StillChallengeable.selector);
         scene.settle(id);
         wait(1);
-        refuses(MarketState.StillChallengeable.selector);
-        scene.settle(undrawn);
 
         vm.expectEmit(address(market));
         emit MarketState.Settled(id, time(), PRICE);
@@ -190,6 +188,11 @@ contract MarketTest is Staged {
         scene.settle(id);
         _hasCredit(SOLVER, PRICE);
         eq(scene.settledWork(), WORK);
+
+        ClaimId unseeded = scene.solve(1, RIVAL);
+        wait(WINDOW + 1);
+        refuses(MarketState.StillChallengeable.selector);
+        scene.settle(unseeded);
     }
 
     function test_SettledWorkIsCountedForEachSolverAndJob() external {

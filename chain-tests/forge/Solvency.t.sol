@@ -59,7 +59,7 @@ abstract contract Solvency {
 
         uint256 feats;
         uint256 fresh = vm.snapshotState();
-        for (uint256 run; run < 12 && feats != expected; ++run) {
+        for (uint256 run; run < 32 && feats != expected; ++run) {
             for (uint256 i; i < 300; ++i) {
                 books.step(run);
             }

@@ -163,7 +163,7 @@ def test_an_owner_whose_worker_is_lost_or_stolen_keeps_stake_and_earnings(networ
     assert "no worker's key" in rig.refusal("solve", "--token-price", "1")
     user.report("key", "revoke", stolen.account.address)
     with pytest.raises(RevertError, match="NotWorker"):
-        stolen.send(Call("Directory", "announce", (owner, bytes(32), b"", b"")))
+        stolen.send(Call("Directory", "announce", (owner, bytes(32), b"", b"", (0, 0, 0, False))))
     successor = enrol()
     after = user.report("stake", "show")
     assert after == before | {"gas": after["gas"], "workers": [successor.account.address]}

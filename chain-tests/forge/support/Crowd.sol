@@ -153,7 +153,7 @@ abstract contract Crowd is Staged {
         else if (kind < 90) wait(random % 16 == 0 ? 7 days : random % AUDIT_TIME);
         else if (kind < 100) _manageFunds(random);
         else if (kind < 104) _surpriseAHolder(random);
-        else if (kind < 107) _settleTwo(index);
+        else if (kind < 107) _settleTwo(random);
         else _forfeitAll();
     }
 
@@ -193,6 +193,11 @@ abstract contract Crowd is Staged {
         scene.select(1);
         uint32 task = 3;
         while (task < 12 && !_isFresh(1, task)) task += 3;
+        for (uint32 earlier = task - 3; earlier < task; ++earlier) {
+            if (!_isFresh(1, earlier)) continue;
+            bool isHeld = earlier > 2 && earlier % 3 != 2;
+            _pack(_offer(earlier, isHeld ? _holderOf(earlier) : _unconvicted(1, earlier % 3), false));
+        }
         Scene.Offer memory offer = _offer(task, _holderOf(task), false);
         Feat feat = random % 2 == 0 ? Feat.RoundOnAStaleInput : Feat.RoundAtAnOldRate;
         if (random % 4 == 1 && task > 6) feat = Feat.RoundAfterAClose;
@@ -210,12 +215,18 @@ abstract contract Crowd is Staged {
         _did(feat);
     }
 
-    function _settleTwo(uint256 index) private {
-        ClaimId[] memory ids = _ids(attempts[index == 0 ? 0 : index - 1], attempts[index]);
+    /// @dev Takes the two oldest claims through their audits, as their parents are likeliest to have settled.
+    function _settleTwo(uint256 luck) private {
+        ClaimId[] memory ids = new ClaimId[](2);
+        uint256 next;
         for (uint256 i; i < 2; ++i) {
-            if (_statusOf(ids[i]) != Status.Claimed) return;
-            if (scene.awaitsDraw(ids[i])) scene.publish(ids[i], index);
-            _outlast(ids[i], true);
+            while (next < attempts.length && _statusOf(attempts[next]) != Status.Claimed) ++next;
+            if (next == attempts.length) return;
+            ClaimId id = ids[i] = attempts[next++];
+            if (scene.awaitsDraw(id)) scene.draw(id, luck);
+            if (scene.stage(id) == uint256(Audits.Stage.Drawn)) scene.attest(id, scene.drawn(id), _witnesses(id));
+            _outlast(id, true);
+            if (audits.liveAttestation(id) != 0) audits.conclude(id);
         }
         scene.settleAll(ids);
         _did(Feat.Batch);
@@ -246,8 +257,9 @@ abstract contract Crowd is Staged {
     function _topple(uint256 index, uint256 random) private {
         while (index + 1 < attempts.length && scene.deadline(attempts[index]) < time()) ++index;
         ClaimId id = attempts[index];
-        if (random % 2 == 0) {
-            scene.convict(id);
+        // Drops bring no compensation, so the second job often has none.
+        if (id.jobOf() == 1 && random % 4 != 1) {
+            _convictBesideADispute(index, random >> 8);
         } else {
             scene.drop(id);
             if (_statusOf(id) == Status.Dropped) _did(Feat.Drop);
@@ -257,6 +269,24 @@ abstract contract Crowd is Staged {
             scene.review(attempts[index]);
             if (scene.standing(attempts[index]) != 0) _did(Feat.Demotion);
         }
+    }
+
+    /// @dev If its solver has a later claim, that may be in dispute first. Its forfeit makes the dispute moot.
+    function _convictBesideADispute(uint256 index, uint256 random) private {
+        (ClaimId id, uint256 other) = (attempts[index], attempts.length - 1);
+        while (other > index && !_sharesCollateral(attempts[other], id)) --other;
+        bool isDisputed = other > index && random % 2 == 0;
+        if (isDisputed) _accuse(attempts[other], random);
+        uint256 dispute = disputes.disputeCount();
+        scene.convict(id);
+        if (!isDisputed) return;
+        scene.forfeit(attempts[other]);
+        disputes.finish(dispute);
+        _did(Feat.MootDispute);
+    }
+
+    function _sharesCollateral(ClaimId one, ClaimId other) private view returns (bool) {
+        return one.jobOf() == other.jobOf() && scene.solverOf(one) == scene.solverOf(other);
     }
 
     /// @dev Takes the older attempts most of the way, or few reruns would settle and free a dropped claim.
@@ -296,6 +326,9 @@ abstract contract Crowd is Staged {
             _outlast(id, true);
             audits.redraw(id);
             _did(Feat.Redraw);
+        } else if (status == Status.Dropped && isUsual && _statusOf(market.latest(id.jobOf(), id.taskOf())) == status) {
+            scene.select(id.jobOf());
+            attempts.push(scene.rerunAlike(id, _unconvicted(id.jobOf(), (random >> 8) % 4)));
         } else if (status == Status.Dropped) {
             _outlast(id, isPatient);
             scene.release(id);
@@ -360,9 +393,6 @@ abstract contract Crowd is Staged {
         else scene.pick(id, dispute.challenger, 0);
 
         if (dispute.defender != dispute.payer && dispute.defender.balance > coin) _did(Feat.Repayment);
-        if (wasConvicted && !disputes.hasLost(dispute.claim) && dispute.attestation == 0 && kind == 3) {
-            _did(Feat.MootDispute);
-        }
         if (wasConvicted || !_isConvicted(dispute)) return;
         if (dispute.attestation != 0) _did(Feat.ConvictionOfAnAttester);
         else _did(before == Status.Dropped ? Feat.ConvictionOfADroppedClaim : Feat.Conviction);
@@ -370,7 +400,7 @@ abstract contract Crowd is Staged {
 
     function _report(ClaimId id, uint256 random) private {
         _unpack(id);
-        scene.report(id, _party(random >> 8));
+        scene.report(id, [VERIFIER, RIVAL, _party(random >> 8)][random % 3]);
         _did(_statusOf(id) == Status.Dropped ? Feat.Drop : Feat.Report);
     }
 

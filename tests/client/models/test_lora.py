@@ -27,7 +27,7 @@ def held_out_loss(model, tokens, length):
 
 @pytest.mark.parametrize(("config", "layers", "is_pretrained"), [(CONFIG, 7, False), (GPT2, 4, True)])
 def test_stock_peft_loads_the_export_and_finds_the_reported_loss(tmp_path, config, layers, is_pretrained):
-    job = write_job(tmp_path, config, model=RANK, method="lofi")
+    job = write_job(tmp_path, config, model=RANK, method="lofi", steps=8)
     if is_pretrained:
         base = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
         base.save_pretrained(tmp_path / "model")

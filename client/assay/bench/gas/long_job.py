@@ -30,6 +30,7 @@ from assay_protocol.plan import Task
 LANES, ROUNDS, ROUND_S, SEGMENTS = 8, 100, 600, 8
 
 _FUNDS, _RATE = 10**27, 10**16
+_SETTLING_ROUNDS = 24 * 3600 // ROUND_S
 _CID = Cid("bafkrei" + "q" * 52)
 
 
@@ -74,6 +75,8 @@ class _LongJob:
         self._number = chain.read(Call("Market", "jobCount"))
         self._run()
         while self._job.seats:
+            if self._round > self._rounds + _SETTLING_ROUNDS:
+                raise RuntimeError("the job had not settled a day after its last round")
             self._network.skip(ROUND_S)
             self._round += 1
             self._run()
@@ -122,7 +125,7 @@ class _LongJob:
             if (attempt.claim.audit.stage, attempt.claim.audit.verifier) == (AuditStage.DRAWN, view.me):
                 yield calls.attest(attempt.id, self._roots(len(attempt.claim.audit.segments)))
         yield from upkeep(view, ())
-        if view.me in job.seats and job.closed and not view.state.active():
+        if view.me in job.seats and job.closed and not any(each.id.job == job.id for each in view.state.active()):
             yield Call("Audits", "vacate", (job.id, view.me))
 
     def _node(self, decide: Decide) -> Daemon:
