@@ -8,7 +8,7 @@ Usage: python benchmarks/long_job.py [ROUNDS [SECONDS]]
 import os
 import subprocess
 import sys
-from collections import Counter
+from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 
@@ -24,9 +24,9 @@ from assay_node.processes import supervised
 ROUNDS, ROUND_S, SHAPE, TARGET = 200, 2, (128, 2), 1.5
 
 
-def processor_seconds(devnet: psutil.Process) -> Counter[str]:
+def processor_seconds(devnet: psutil.Process) -> defaultdict[str, float]:
     """The time that the devnet's processes have used, by their kind."""
-    used = Counter[str]()
+    used = defaultdict[str, float](float)
     for process in (devnet, *devnet.children(recursive=True)):
         role = next(
             (x for each in (process, *process.parents()) for x in ("solve", "verify") if x in each.cmdline()), ""
@@ -48,16 +48,15 @@ def main(folder: Path, rounds: int = ROUNDS, round_s: int = ROUND_S) -> int:
         with assay.Client() as client:
             number, before = client.submit(job).job, processor_seconds(psutil.Process(devnet.pid))
             *_, last = client.watch(number, poll_s=10)
-        used = processor_seconds(psutil.Process(devnet.pid)) - before
+        used = {kind: x - before[kind] for kind, x in processor_seconds(psutil.Process(devnet.pid)).items()}
     posted, ended = (datetime.fromisoformat(each or "") for each in (last.posted_at, last.finishes_at))
     training_s, taken_s = rounds * steps * step_s, (ended - posted).total_seconds()
     print(f"{rounds} rounds of {steps} steps are {training_s:.0f} s of training on one idle core for each lane.")
     print(
         f"From posting to the last claim took {taken_s:.0f} s: {taken_s / training_s:.2f}x. The target is {TARGET}x.\n"
     )
-    print(
-        table(("Processes", "Seconds of processor a round"), [(k, f"{s / rounds:.2f}") for k, s in used.most_common()])
-    )
+    rows = [(kind, f"{seconds / rounds:.2f}") for kind, seconds in sorted(used.items())]
+    print(table(("Processes", "Seconds of processor a round"), rows))
     return int(taken_s > TARGET * training_s)
 
 

@@ -25,9 +25,9 @@ def gpu(monkeypatch, tmp_path):
     """Returns a function that installs a simulated one. Torch finds none."""
     monkeypatch.setattr(backends, "_GPU_DRIVERS", (tmp_path,))
     monkeypatch.setattr(backends, "_open_torch_on_gpu", Mock(side_effect=BackendError("torch finds no GPU")))
-    # The self-test and the gauge would take minutes in the simulator.
+    # The self-test and the benchmark would take minutes in the simulator.
     monkeypatch.setattr(backends, "failures", lambda _: [])
-    monkeypatch.setattr(doctor, "SpeedMeter", lambda _: lambda: 1000)
+    monkeypatch.setattr(doctor, "run_benchmark", Mock(return_value=Mock(speed=1000)))
     monkeypatch.setattr(doctor.Doctor, "_ipfs", lambda _: "it is not under test")
     return lambda **options: SimulatedDriver(**options).install(monkeypatch)
 

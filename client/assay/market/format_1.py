@@ -48,7 +48,7 @@ _PARTIES = "builder", "solver", "verifier", "challenger", "complainant"
 _ENDINGS = {Status.LEASED: "expire", Status.CLAIMED: "settle", Status.DROPPED: "release"}
 _TERMS = "plan rate tasks deadline audit_rate audit_segments min_verifiers window_s raises equity gate verifier_stake"
 _TERMS += " referee clock_s audit_time_s keep_s bond guardian"
-_ADDED_FIELDS = {
+_ADDED_FIELDS: dict[str, dict[str, object]] = {
     "Leased": {"facts": 0},
     "Convicted": {"until": 0},
     "Claimed": {"sequence": 0},

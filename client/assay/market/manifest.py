@@ -105,9 +105,9 @@ class Manifest(BaseModel):
     """Each task and output that holds some of the trained weights."""
     homes: Annotated[list[_Count], FailFast(), _at_most(MAX_TENSORS)] = []
     """If there are several, which of them has each tensor."""
-    leaf_spots: Annotated[
-        list[Annotated[TaskPosition, _at_most(4)]], Field(alias="spots"), FailFast(), _at_most(MAX_LEAVES)
-    ]
+    leaf_spots: Annotated[list[Annotated[TaskPosition, _at_most(4)]], FailFast(), _at_most(MAX_LEAVES)] = Field(
+        alias="spots"
+    )
     """The position of each of the plan's leaves, as if nothing repeated. `spots` has those of its tasks."""
     rule: Annotated[tuple[_Task, _Task, _Task], _at_most(3)] = NO_RULE
     """The plan's head, period and repeats."""

@@ -39,7 +39,8 @@ def _false_claim(setting: MarketSetting, false_segments: int) -> tuple[Outcomes,
     checks, stamps = setting.check_chances(), move(E.STAMP, "attest")
     unchecked = by_chance({E.UNCHECKED: checks[E.UNCHECKED]}, {E.UNCHECKED: move(None, tokens=setting.fee)})
     found = by_chance({E.FOUND: checks[E.CHECKED]}, {E.FOUND: _convicts_itself(setting)})
-    hits = {event: x for event, x in setting.draw_chances(false_segments).items() if event in (E.HONEST_HIT, E.OWN_HIT)}
+    chances = setting.draw_chances(false_segments)
+    hits = {each: chances[each] for each in [E.HONEST_HIT, E.OWN_HIT]}
     caught = by_chance(hits, {E.HONEST_HIT: NOTHING, E.OWN_HIT: in_turn(stamps, found)})
     return in_turn(claims, _paid(setting, in_turn(stamps, unchecked), false_segments)), in_turn(claims, caught)
 

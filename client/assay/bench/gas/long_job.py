@@ -22,7 +22,11 @@ from assay_protocol.background_sender import Mined
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, Result
 from assay_protocol.contract_records import AuditStage, Job, Status
-from assay_protocol.ipfs import Cid
+from assay_protocol.ipfs import Cid, Ipfs
+from assay_protocol.store import Store
+from assay_node.task_runner import TaskRunner
+from assay_protocol.computation import ExactMachine
+from assay_engine.reference import ReferenceBackend
 from assay_protocol.ledger import Ledger
 from assay_protocol.market_rules import offer_of, open_tasks
 from assay_protocol.plan import Task
@@ -65,6 +69,8 @@ class _LongJob:
         leaves = (each if each.quorum else replace(each, segments=SEGMENTS) for each in plan.leaves)
         self._plan, self._round = replace(plan, leaves=tuple(leaves)), 0
         self._terms = job_terms.terms_for(network.chain, self._builder, self._plan, _RATE, job_terms.AuditSettings())
+        store = Store(folder / "store", Ipfs(network.ipfs_address))
+        self._workers = InlineWorkers(TaskRunner(store, ExactMachine(ReferenceBackend()), memory_bytes=0))
         self._verifiers = [self._node(self._verify) for _ in range(self._terms.min_verifiers)]
         self._solvers = [self._node(partial(self._solve, lane)) for lane in range(lanes)]
 
@@ -134,7 +140,7 @@ class _LongJob:
         network.stake(owner, _FUNDS)
         network.authorise(owner, key)
         policy, me = Policy(skips_leases=True), Address(owner.address)
-        return Daemon(network.chain, key, decide, InlineWorkers(None), policy, me, signatures=network.signatures)
+        return Daemon(network.chain, key, decide, self._workers, policy, me, signatures=network.signatures)
 
     def _result(self, task: Task) -> Result:
         return Result(self._roots(task.segments - 1), self._roots(task.outputs))

@@ -1,7 +1,7 @@
 """Measures the gas of a leased task, a seat and a posting. The contracts see only roots, so no task is run."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from statistics import fmean
@@ -90,7 +90,7 @@ class _MeasuredJob:
             inputs = tuple(Input(Origin.OUTPUT, Need.OPTIONAL, False, n, 0, self._root()) for n in range(width))
             yield replace(task, index=index, inputs=inputs, quorum=width)
 
-    def _run(self, tasks: tuple[Task, ...], owner: Address, key: LocalAccount) -> list[LifecycleGas]:
+    def _run(self, tasks: Sequence[Task], owner: Address, key: LocalAccount) -> list[LifecycleGas]:
         claimed = [self._claim(task, owner, key) for task in tasks]
         self._submit_rounds(tasks, key)
         draws = [self._chain.send(key, calls.draw(self._attempt(x))).gas if self._is_audited else 0 for x in tasks]
@@ -109,7 +109,7 @@ class _MeasuredJob:
         result = Result(*(tuple(self._root() for _ in range(count)) for count in (SEGMENTS - 1, OUTPUTS)))
         return lease.gas, self._chain.send(key, calls.claim(self._attempt(task).id, result, _CID)).gas
 
-    def _submit_rounds(self, tasks: tuple[Task, ...], key: LocalAccount) -> None:
+    def _submit_rounds(self, tasks: Sequence[Task], key: LocalAccount) -> None:
         schedule = self._chain.deployment.beacon
         rounds = sorted({schedule.round_after(self._attempt(task).claim.time) for task in tasks})
         self._network.skip_past(schedule.time_of(rounds[-1]))

@@ -84,9 +84,9 @@ class Forecast:
 
 
 class _Task(NamedTuple):
-    """One level of a round, which has `count` tasks side by side."""
+    """One level of a round, which has `width` tasks side by side."""
 
-    count: int
+    width: int
     work: float
     input_bytes: float
     fetched_bytes: float
@@ -128,7 +128,7 @@ def forecast(given: ForecastInputs, training: TrainingTable) -> Forecast:
         carry_bytes=carry,
         received_bytes=merges[-1].fetched_bytes,
         merger_bytes=fetched,
-        seat_bytes=sum(each.count * each.output_bytes for each in (lane, *merges)),
+        seat_bytes=sum(each.width * each.output_bytes for each in (lane, *merges)),
         seat_s=_seat_seconds(given, training, lane, merges),
         time=time,
         serving_s=serving_s,
@@ -164,11 +164,11 @@ def _seat_seconds(given: ForecastInputs, training: TrainingTable, lane: _Task, m
     def run_s(work: float, input_bytes: float) -> float:
         return work / given.units_per_second + input_bytes / LOADED_BYTES_PER_SECOND
 
-    storing_s = sum(each.count * each._replace(fetched_bytes=0).storage_s for each in (lane, *merges))
-    merges_s = sum(each.count * run_s(each.work, each.input_bytes) for each in merges)
+    storing_s = sum(each.width * each._replace(fetched_bytes=0).storage_s for each in (lane, *merges))
+    merges_s = sum(each.width * run_s(each.work, each.input_bytes) for each in merges)
     audit_s = DEFAULT_REPLAYED_SHARE / DEFAULT_VERIFIERS * run_s(lane.work, lane.input_bytes)
     screen_s = run_s(_SCREEN_BATCHES * given.step_work / training.accumulation, 4 * given.weights)
-    return storing_s + merges_s + lane.count * (audit_s + screen_s * (training.method not in _EVERY_STEP))
+    return storing_s + merges_s + lane.width * (audit_s + screen_s * (training.method not in _EVERY_STEP))
 
 
 def _claims_gas(layout: MergeLayout) -> float:
