@@ -22,8 +22,9 @@ from assay.util.home import scratch_folder
 from assay_protocol.chain_types import Event
 from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import NOBODY, Edge
-from assay_protocol.plan import Origin, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.store import BUNDLE, Store
+from assay_protocol.task import Origin
 
 LANES, ROUNDS, SOLVERS, REPEATS = 4, 2000, 100, 5
 SMALL = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}

@@ -21,7 +21,7 @@ from assay_engine.backends import open_backend
 from assay_engine.tensor import Bundles
 from assay_node.drift import Step, drift
 from assay_protocol.computation import Computation, ExactMachine, Machine
-from assay_protocol.plan import Origin, Task
+from assay_protocol.task import Origin, Task
 
 ROUNDS, LANES = 4, (3, 8, 16)
 CONFIG = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1}

@@ -29,7 +29,7 @@ from assay_protocol.background_sender import Mined
 from assay_protocol.computation import Computation, ExactMachine, Machine
 from assay_protocol.contract_records import Status
 from assay_protocol.ipfs import Cid, Ipfs
-from assay_protocol.plan import Task
+from assay_protocol.task import Task
 
 LANES, ROUNDS, ROUND_S, STEPS, LEAVERS = 128, 20, 600, 4, 4
 TRAINING = {"method": "sparseloco", "top_k": 64, "steps": STEPS, "batch_size": 1, "outer_momentum": None}

@@ -16,7 +16,7 @@ from assay.util.home import compile_cache, scratch_folder
 from assay_engine.backends import open_backend
 from assay_engine.tensor import Bundles
 from assay_engine.validation import signature_bytes
-from assay_protocol.plan import Task
+from assay_protocol.task import Task
 
 WIDTHS, BLOCKS, BITS = (128, 384, 1024), 2, (32, 8)
 TRAINING = {"method": "swarm", "lanes": 1, "rounds": 1, "steps": 1, "accumulation": 4, "batch_size": 8}

@@ -1,5 +1,7 @@
 """Cheats that hide a carry, or that hold most of a job's seats and drop claims that were served."""
 
+from fractions import Fraction
+
 import pytest
 
 from assay.devnet.cheats import roles
@@ -7,6 +9,7 @@ from assay.training.plans.local_runner import run_plan
 from assay.training.plans.plan_builder import Output
 from assay_node import solver
 from assay_node.replay_requests import Replay
+from assay_node.risk_policy import Policy
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
@@ -50,8 +53,9 @@ def test_a_false_carry_that_is_never_served_is_convicted_and_its_solver_is_paid_
 
 def test_seats_that_drop_a_served_claim_and_copy_it_are_convicted_by_its_solver(network, tmp_path):
     market = posted(network, tmp_path, long_task(), audit_rate=0)
-    seats, worker = [*(market.verifier(decide=LAZY) for _ in range(2)), market.verifier()], market.solver()
-    market.run(*seats, worker)
+    # A spot check by the honest seat would convict the copy as well.
+    seats = [*(market.verifier(decide=LAZY) for _ in range(2)), market.verifier(policy=Policy(spot_checks=Fraction(0)))]
+    market.run(*seats, worker := market.solver())
     served = market.job.latest[0]
     for seat in seats[:2]:
         seat.send(calls.report(served.id, seat.address))

@@ -1,7 +1,7 @@
 """After a conviction, nodes keep the later work if the fault did no harm, and have it redone if it did."""
 
 from assay.devnet.cheats.machines import Poisoner
-from assay.devnet.cheats.roles import challenging_falsely, once
+from assay.devnet.cheats.roles import challenging_falsely, once, taking
 from assay_node import solver as solver_role
 from assay_node.risk_policy import OUTAGE_S
 from assay_protocol import calls
@@ -14,23 +14,29 @@ from helpers.toy_problem import Toy, toy_plan
 HARMFUL, HARMLESS = -4, 1.001
 # Each round has three lanes and then a merge.
 ROUND = 4
+FIRST_LANE = taking(solver_role.decide, lambda _, task: task.index % ROUND == 0)
 
 
 class Spoiled:
-    """A job whose first update is false. It is convicted once `claimed` tasks have been claimed."""
+    """A job whose first update is false. It is convicted once `claimed` tasks have been claimed.
 
-    def __init__(self, network, folder, factor, rounds=3, claimed=None, **terms):
+    Nothing is audited, as a merge costs as much as a lane here, and leaves no compensation for fees.
+    """
+
+    def __init__(self, network, folder, factor, rounds=3, claimed=None, keeps_lane=False, **terms):
         plan_builder, outcome, _ = toy_plan(Toy([(4, 4)]), method="diloco", lanes=3, rounds=rounds, steps=2)
-        self.market, self.model = (market := Marketplace(network, folder, plan_builder, **terms)), outcome.model
+        self.market = market = Marketplace(network, folder, plan_builder, audit_rate=0, **terms)
+        self.model = outcome.model
         self.verifier, self.solver = market.verifier(), market.solver()
-        self.cheat = market.solver(Poisoner(honest(), factor), once(solver_role.decide))
+        self.cheat = market.solver(Poisoner(honest(), factor), FIRST_LANE if keeps_lane else once(solver_role.decide))
         market.run(self.verifier)
         market.run(self.cheat, until=market.has_claim(0))
         market.run(self.solver, until=market.has_claim(ROUND - 1))
-        # The cheat's first refusal of its lane ends before the next merge could go on without that lane.
-        network.skip(market.plan.tasks[ROUND].patience_s + 1)
-        market.run(self.solver, until=market.has_claim((claimed or ROUND * rounds) - 1))
-        market.finish(self.verifier, self.cheat, until=lambda: bool(market.job.convicted))
+        if not keeps_lane:
+            # The cheat's first refusal of its lane ends before the next merge could go on without that lane.
+            network.skip(market.plan.tasks[ROUND].patience_s + 1)
+        market.run(self.cheat, self.solver, until=market.has_claim((claimed or ROUND * rounds) - 1))
+        market.finish(market.whistleblower(), self.cheat, until=lambda: bool(market.job.convicted))
 
     def finish(self):
         self.market.finish(self.verifier, self.solver)
@@ -41,31 +47,34 @@ class Spoiled:
 
     def check_the_cheat_paid_for_every_rerun(self):
         market, attempts = self.market, self.market.state.attempts.values()
-        _, *honest_claims = claims = [each for each in attempts if each.was_claimed]
+        honest_claims = [each for each in attempts if each.was_claimed and each.solver == self.solver.address]
         assert self.solver.net == sum(each.amounts.pay for each in honest_claims)
-        # Here every rerun is audited in full. The stake pays for those audits only as far as it goes.
-        fees, spent = (
-            sum(x.amounts.audit_fee for x in claims),
-            market.escrow - market.network.worth(market.builder.address),
-        )
-        assert spent - fees <= market.terms.rate * market.plan.work
+        assert market.escrow - market.network.worth(market.builder.address) <= market.terms.rate * market.plan.work
 
 
 def test_harm_is_redone_to_the_bits_of_a_clean_run_at_the_cheats_cost(network, tmp_path):
-    job = Spoiled(network, tmp_path, HARMFUL)
+    job = Spoiled(network, tmp_path, HARMFUL, rounds=2)
     job.finish()
 
     assert job.market.is_clean(job.model)
-    assert job.attempts() == [2, 1, 1, 2] + [2] * 2 * ROUND
+    assert job.attempts() == [2, 1, 1, 2] + [2] * ROUND
     job.check_the_cheat_paid_for_every_rerun()
 
 
 def test_the_other_lanes_work_is_kept_after_a_harmless_fault(network, tmp_path):
-    job = Spoiled(network, tmp_path, HARMLESS)
+    job = Spoiled(network, tmp_path, HARMLESS, keeps_lane=True)
     job.finish()
 
     assert not job.market.job.redone
     assert job.attempts() == [2, 1, 1, 2] * 3
+    job.check_the_cheat_paid_for_every_rerun()
+
+
+def test_all_is_redone_if_the_verdict_needs_work_that_waits_for_an_appeal(network, tmp_path):
+    job = Spoiled(network, tmp_path, HARMLESS, rounds=2)
+    job.finish()
+
+    assert job.market.is_clean(job.model)
     job.check_the_cheat_paid_for_every_rerun()
 
 

@@ -28,7 +28,7 @@ from assay_protocol.errors import RevertError, UnavailableError
 from assay_protocol.ipfs import Ipfs
 from assay_protocol.market_rules import offer_of
 from assay_protocol.peer_addresses import Contact
-from assay_protocol.plan import Input, Origin
+from assay_protocol.task import Input, Origin
 from helpers.in_process_market import RATE, STAKE, Marketplace, honest
 from helpers.small_plans import lanes_and_merges, liar, long_task, program
 
@@ -216,7 +216,7 @@ def test_a_job_whose_every_task_fails_does_not_keep_a_solver_from_the_next(netwo
     plan_builder = long_task()
     missing = (Input(Origin.CONSTANT, root=bytes([number]) * 32) for number in range(40))
     # The first task is sound, or the job would not be considered at all.
-    plan_builder.tasks += [replace(plan_builder.tasks[0], index=n, inputs=(x,)) for n, x in enumerate(missing, 1)]
+    plan_builder.leaves += [replace(plan_builder.leaves[0], index=n, inputs=(x,)) for n, x in enumerate(missing, 1)]
     hostile = Marketplace(network, tmp_path / "hostile", plan_builder)
     seat_by_hand(hostile)
     market = Marketplace(network, tmp_path, long_task())

@@ -81,7 +81,7 @@ def test_a_lease_that_is_never_claimed_costs_its_deposit_and_passes_on(network, 
     network.skip(market.plan.tasks[0].duration_s + 600)
     market.finish(verifier, solver)
     assert (market.job.latest[0].solver, market.job.latest[0].status) == (solver.address, Status.SETTLED)
-    assert leaver.net == -market.plan.tasks[0].work * market.terms.rate // 4
+    assert leaver.net == -market.plan.tasks[0].exposure * market.terms.rate // 128
 
 
 def test_a_merge_goes_ahead_on_a_quorum_once_its_patience_is_over(network, tmp_path):

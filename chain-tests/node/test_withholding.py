@@ -185,4 +185,5 @@ def test_a_seat_from_after_the_lease_reports_nothing_and_still_convicts(network,
     market.run(market.verifier(), cheat)
     market.finish(late := market.verifier(), cheat)
     assert (market.job.latest[0].claim.reporters, market.job.latest[0].status) == (set(), Status.CONVICTED)
-    assert (late.net, late.daemon.refused) == (market.job.latest[0].amounts.stake // 4, {})
+    # Before the draw, half of the bounty is burned.
+    assert (late.net, late.daemon.refused) == (market.job.latest[0].amounts.stake // 8, {})

@@ -1,6 +1,9 @@
 """The ledger holds what the contracts do after each kind of event, and again when a reorganisation undoes it."""
 
+import pytest
+
 from assay.devnet.cheats import roles
+from assay.devnet.local_network import localnet
 from assay_node import solver
 from assay_node.risk_policy import Policy
 from assay_protocol import calls
@@ -15,6 +18,13 @@ COVERED = {
     *("CollateralSet", "CollateralFreed", "Leased", "Claimed", "Unpacked", "Expired", "Forfeited", "Cleared"),
     *("Dropped", "Released", "Convicted", "Appealed", "Paused", "Redone", "Demoted", "Settled", "Finished"),
 }
+
+
+@pytest.fixture
+def network(tmp_path):
+    """Not the shared one, as an anvil that has run for long cannot be rolled back this far."""
+    with localnet(tmp_path / "network") as started:
+        yield started
 
 
 def test_the_ledger_follows_an_eventful_job_forwards_and_backwards(network, tmp_path):

@@ -9,8 +9,8 @@ from assay.training.plans.plan_builder import PlanBuilder
 from assay_engine.compiler.graph import Graph
 from assay_engine.tensor import DType
 from assay_protocol.computation import with_presence
-from assay_protocol.plan import NO_SCREEN, SCREEN_KEY
 from assay_protocol.plan_rule import COUNTER_SPECS
+from assay_protocol.task import NO_SCREEN, SCREEN_KEY
 from helpers.small_plans import VECTOR, program, vector
 
 POISON = 1000.0

@@ -17,7 +17,7 @@ from assay_protocol import calls
 from assay_protocol.claims import Subject
 from assay_protocol.contract_records import AuditStage, Outcome, Status, Turn
 from assay_protocol.dispute_position import DisputePosition, Phase
-from assay_protocol.plan import SCREEN_KEY
+from assay_protocol.task import SCREEN_KEY
 from assay_verifier import verifier
 from helpers.in_process_market import Marketplace, honest
 from helpers.small_plans import VECTOR, lanes_and_merges, liar, long_task, program, vector
@@ -29,12 +29,17 @@ def stake_of(market, task=0):
     return market.terms.rate * market.plan.tasks[task].exposure
 
 
+def early_bounty(market):
+    """Before a claim's draw, half of its bounty is burned."""
+    return stake_of(market) // 8
+
+
 def test_a_whistleblower_with_no_stake_convicts_a_claim_that_was_not_audited(network, tmp_path):
     market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
     whistleblower, cheat = market.whistleblower(), market.solver(liar(20, 3))
     market.run(market.verifier(), cheat)
     market.finish(cheat, whistleblower)
-    assert whistleblower.net == stake_of(market) // 4
+    assert whistleblower.net == early_bounty(market)
 
 
 @pytest.mark.parametrize("is_claim_false", [False, True])
@@ -99,7 +104,7 @@ def test_a_copied_challenge_that_is_mined_and_won_first_takes_no_bounty(network,
     market.finish(finder, copier)
 
     assert [each.outcome for each in market.state.disputes.values()] == [Outcome.DEFENDER_WRONG, Outcome.MOOT]
-    assert (finder.net, copier.net) == (stake_of(market) // 4, 0)
+    assert (finder.net, copier.net) == (early_bounty(market), 0)
 
 
 def test_a_finder_that_restarts_with_nothing_still_opens_its_seal(network, tmp_path):
@@ -108,7 +113,7 @@ def test_a_finder_that_restarts_with_nothing_still_opens_its_seal(network, tmp_p
     market.run(market.verifier(), cheat)
     market.run(finder, until=lambda: bool(market.state.seals))
     market.finish(market.whistleblower(account=finder.account, policy=Policy(watched_share=Fraction(0))), cheat)
-    assert finder.net == stake_of(market) // 4
+    assert finder.net == early_bounty(market)
 
 
 def test_a_finder_that_is_outrun_has_its_sealed_bond_back(network, tmp_path):

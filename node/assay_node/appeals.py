@@ -19,8 +19,9 @@ from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import Attempt, Edge, Job, Standing
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import Offer
-from assay_protocol.plan import Need, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.standings import awaits_appeal, can_fall, inherited_standing, needed_by, true_standings
+from assay_protocol.task import Need
 
 
 def appeal(view: View) -> Iterator[Call]:

@@ -11,9 +11,10 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import ClaimId
 from assay_protocol.contract_records import Attempt, Job, Standing, Status
-from assay_protocol.plan import Origin, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.standings import true_standings
+from assay_protocol.task import Origin
 
 
 class Verdict(IntEnum):

@@ -14,10 +14,11 @@ from assay_node.worker_requests import WorkerKind, WorkerRequest
 from assay_protocol.contract_records import Job
 from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
-from assay_protocol.plan import MAX_PLAN_BYTES, Need, Origin, Task, decode_recipe
+from assay_protocol.plan import MAX_PLAN_BYTES
 from assay_protocol.plan_rule import NO_RULE, Rule
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE, MAX_CATALOGUE_BYTES, MAX_PROGRAM_BYTES, PLAN, PROGRAM, Link, Store
+from assay_protocol.task import Need, Origin, Task, decode_recipe
 
 # What a job has for all of its files, beyond the time that their bytes take.
 _SLACK_S = 60

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from assay_node.job_fetch import JobOutline
 from assay_protocol.contract_records import BASIS_POINTS, Job
-from assay_protocol.plan import MAX_LEAVES, Need, Origin
+from assay_protocol.plan import MAX_LEAVES
+from assay_protocol.task import Need, Origin
 
 IDLE_S = 600
 """A job in which nothing has been claimed for this long is idle, as a lease can be held for nothing.

@@ -8,8 +8,9 @@ from assay_protocol.chain import Call
 from assay_protocol.contract_records import Job
 from assay_protocol.lane_access import consent_digest, is_staffed, scope_of, was_merged_without
 from assay_protocol.lanes import DATA_INPUT, MAX_PANEL_SEATS, Lane
-from assay_protocol.plan import Input, Origin, Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.privacy import Scope
+from assay_protocol.task import Input, Origin, Task
 
 
 def is_due_to_me(view: View, job: Job, plan: Plan, lane: Lane, task: Task) -> bool:

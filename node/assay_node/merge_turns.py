@@ -7,7 +7,8 @@ from assay_protocol.claims import Address
 from assay_protocol.contract_records import Job
 from assay_protocol.hardware import Hardware
 from assay_protocol.market_rules import Offer
-from assay_protocol.plan import Need, Plan
+from assay_protocol.plan import Plan
+from assay_protocol.task import Need
 
 LONGEST_TURN_S = 300
 _LEAST_TURN_S = 20

@@ -8,8 +8,9 @@ from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms
 from assay_protocol.hardware import Hardware
 from assay_protocol.market_rules import counted_costs
-from assay_protocol.plan import Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.pricing import AUDIT_GAS, DEFENCE_GAS, DISPUTE_GAS, SEAT_GAS, TASK_GAS, solver_gas
+from assay_protocol.task import Task
 
 ShareValues = Mapping[int | Address | None, int]
 """The operator's value of a share, as an amount with 18 decimals: by job, by builder, or under None for the rest."""

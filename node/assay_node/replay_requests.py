@@ -18,10 +18,10 @@ from assay_protocol.contract_records import Attempt
 from assay_protocol.errors import UnavailableError
 from assay_protocol.hardware import Hardware
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
-from assay_protocol.plan import decode_recipe
 from assay_protocol.pricing import units_of
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
+from assay_protocol.task import decode_recipe
 
 
 @dataclass(frozen=True)

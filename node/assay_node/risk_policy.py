@@ -9,7 +9,8 @@ from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Job, JobTerms
 from assay_protocol.hardware import Hardware
 from assay_protocol.market_rules import bond_for, counted_costs
-from assay_protocol.plan import MAX_PERIOD_S, Plan, Task
+from assay_protocol.plan import MAX_PERIOD_S, Plan
+from assay_protocol.task import Task
 
 _DAY_S = 24 * 3600
 # So a builder must escrow something like the stake that it would tie up.

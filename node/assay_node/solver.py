@@ -30,7 +30,8 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Standing, Status
 from assay_protocol.market_rules import Offer, live_subjects
-from assay_protocol.plan import Need, Plan
+from assay_protocol.plan import Plan
+from assay_protocol.task import Need
 
 WORKER = ("assay_node.worker_main",)
 

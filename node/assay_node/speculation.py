@@ -26,7 +26,8 @@ from assay_protocol.claims import Assignment, ClaimId, Result
 from assay_protocol.contract_records import Attempt, Claim, Job, Standing, Status
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import offer_of
-from assay_protocol.plan import Origin, Plan, Task
+from assay_protocol.plan import Plan
+from assay_protocol.task import Origin, Task
 
 # These bound a pass over a stranger's plan, as dispute moves wait for each pass to end.
 _MAX_LANES, _MAX_PREDICTED = 8, 256

@@ -30,12 +30,12 @@ from assay_protocol.ipfs import Cid
 from assay_protocol.lane_access import data_for
 from assay_protocol.lanes import DATA_INPUT, LaneData
 from assay_protocol.market_rules import sources_of
-from assay_protocol.plan import decode_recipe
 from assay_protocol.plan_rule import counter_bundle, counter_root
 from assay_protocol.pricing import Demand, demand_of
 from assay_protocol.privacy import NoKeyError, Scope
 from assay_protocol.snapshot import Snapshot
 from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE, Store, ValueKind
+from assay_protocol.task import decode_recipe
 
 T = TypeVar("T")
 

@@ -21,8 +21,9 @@ from assay_protocol.market_rules import (
     open_tasks,
     stale_inputs,
 )
-from assay_protocol.plan import Need, Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.privacy import Roles
+from assay_protocol.task import Need, Task
 
 
 def offers_in(view: View, job: Job, plan: Plan) -> Iterator[Offer]:

@@ -24,11 +24,12 @@ from assay_protocol.dispute_position import DisputePosition
 from assay_protocol.errors import InvalidPlanError, UnavailableError
 from assay_protocol.hardware import TRACE_SLACK, Hardware
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import MAX_PERIOD_S, MAX_PLAN_BYTES, Plan, Task, decode_recipe
+from assay_protocol.plan import MAX_PERIOD_S, MAX_PLAN_BYTES, Plan
 from assay_protocol.plan_rule import NO_RULE, Rule
 from assay_protocol.pricing import Demand, demand_of, tracing_seconds
 from assay_protocol.privacy import Scope
 from assay_protocol.store import BUNDLE, PLAN, STATE
+from assay_protocol.task import Task, decode_recipe
 
 A = TypeVar("A")
 

@@ -9,9 +9,10 @@ from assay_protocol.claims import Address, Assignment
 from assay_protocol.contract_records import Attempt, Job, Status
 from assay_protocol.job_keys import Keyholder
 from assay_protocol.lanes import DATA_INPUT, Lane, LaneData
-from assay_protocol.plan import Origin, Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.privacy import Scope
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.task import Origin, Task
 
 
 def data_for(job: Job, task: int, assignment: Assignment) -> LaneData | None:

@@ -18,8 +18,9 @@ from assay_protocol.contract_records import (
     Status,
 )
 from assay_protocol.ipfs import Cid
-from assay_protocol.plan import Input, Need, Origin, Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.task import Input, Need, Origin, Task
 
 
 @dataclass(frozen=True)

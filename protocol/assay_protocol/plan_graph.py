@@ -7,16 +7,13 @@ a few repeats, the sample, has a task like each task of the real one.
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from assay_protocol.plan_rule import Rule
-
-if TYPE_CHECKING:
-    from assay_protocol.plan import Task
+from assay_protocol.task import Task
 
 
 class PlanGraph:
-    def __init__(self, leaves: Sequence["Task"], rule: Rule) -> None:
+    def __init__(self, leaves: Sequence[Task], rule: Rule) -> None:
         self._leaves, self._rule = leaves, rule
         self._reach = max((self._periods_back(each) for each in leaves[rule.head :]), default=0) if rule.added else 0
         # The repeat that stands for all the middle ones. Stages have had time to settle by then.
@@ -25,12 +22,12 @@ class PlanGraph:
         self._left_out = rule.added - self._short.added
         self.sample_tasks = len(leaves) + self._short.added
 
-    def _periods_back(self, leaf: "Task") -> int:
+    def _periods_back(self, leaf: Task) -> int:
         place = min(leaf.index, self._rule.head + self._rule.period)
         return max((-((source - place) // self._rule.period) for source in leaf.parents if source < place), default=0)
 
     @cached_property
-    def sample(self) -> list["Task"]:
+    def sample(self) -> list[Task]:
         short = self._short
         return [
             self._leaves[short.leaf_index(x)].at(short.repeat_of(x), short.period) for x in range(self.sample_tasks)
@@ -131,11 +128,11 @@ class OutputSet(Set[tuple[int, int]]):
         return sum(len(self._graph.tasks_like(each)) for each, _ in self._sampled)
 
 
-class Successors(Mapping[int, "Task"]):
-    def __init__(self, graph: PlanGraph, tasks: Sequence["Task"]) -> None:
+class Successors(Mapping[int, Task]):
+    def __init__(self, graph: PlanGraph, tasks: Sequence[Task]) -> None:
         self._graph, self._tasks, self._keys = graph, tasks, TaskSet(graph, graph.successors.keys())
 
-    def __getitem__(self, index: int) -> "Task":
+    def __getitem__(self, index: int) -> Task:
         like = self._graph.like(index)
         return self._tasks[self._graph.successors[like] + index - like]
 

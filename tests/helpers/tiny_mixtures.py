@@ -10,7 +10,7 @@ from assay.training.compile_job import compile_job
 from assay.training.plans.local_runner import run_plan
 from assay_engine.reference import ReferenceBackend
 from assay_protocol.computation import ExactMachine
-from assay_protocol.plan import Need
+from assay_protocol.task import Need
 from helpers.tiny_jobs import CONFIG, write_job
 
 BACKEND = ReferenceBackend()

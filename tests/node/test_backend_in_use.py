@@ -10,6 +10,7 @@ from assay_engine import backends
 from assay_engine.backends import Choice, choose_backend
 from assay_engine.errors import BackendError
 from assay_engine.sharded import backend as sharded
+from assay_node.benchmark import Benchmark
 from assay_node.service.data_dir import DataDir
 from assay_node.service.status_report import StatusReport
 from assay_node.worker_main import WorkerSettings
@@ -27,7 +28,7 @@ def gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(backends, "_open_torch_on_gpu", Mock(side_effect=BackendError("torch finds no GPU")))
     # The self-test and the benchmark would take minutes in the simulator.
     monkeypatch.setattr(backends, "failures", lambda _: [])
-    monkeypatch.setattr(doctor, "run_benchmark", Mock(return_value=Mock(speed=1000)))
+    monkeypatch.setattr(doctor, "run_benchmark", lambda *_: Benchmark(1000, 1))
     monkeypatch.setattr(doctor.Doctor, "_ipfs", lambda _: "it is not under test")
     return lambda **options: SimulatedDriver(**options).install(monkeypatch)
 

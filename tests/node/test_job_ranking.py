@@ -14,8 +14,9 @@ from assay_node.worker_requests import CheckJob
 from assay_protocol.chain_types import Block
 from assay_protocol.contract_records import NOBODY, Binding, Job, Seat
 from assay_protocol.peer_addresses import Contact
-from assay_protocol.plan import MAX_TASKS, Input, Origin
+from assay_protocol.plan import MAX_LEAVES
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.task import Input, Origin
 from helpers.small_plans import long_task
 
 RATE, NOW, ME = 10**18, 10**6, "0x" + "11" * 20
@@ -119,13 +120,13 @@ def test_a_job_that_failed_its_check_holds_no_place_and_is_checked_again_last(bo
 
 
 def test_huge_plans_neither_take_a_small_jobs_place_nor_delay_its_check(board):
-    huge, good = board.junk(outline=replace(OUTLINE, size_bytes=1 << 28), tasks=MAX_TASKS), board.post()
+    huge, good = board.junk(outline=replace(OUTLINE, size_bytes=1 << 28), tasks=MAX_LEAVES), board.post()
     board.view().open_jobs()
     assert [each for each in board.asked if isinstance(each, CheckJob)] == [*map(CheckJob.of, [good, huge[0]])]
 
 
 def test_small_jobs_do_not_take_a_large_ones_place(board):
-    _, large = board.junk(tasks=SMALL_TASKS), board.post(tasks=MAX_TASKS)
+    _, large = board.junk(tasks=SMALL_TASKS), board.post(tasks=MAX_LEAVES)
     assert large in board.view().shortlist
 
 

@@ -25,6 +25,8 @@ from assay_engine.cuda.stepwise import TracedValue
 from assay_engine.errors import BackendError
 from assay_engine.tensor import DType, Spec
 from assay_node import worker_main, worker_requests
+from assay_node.benchmark import Benchmark
+from assay_node.measurements import Measurements
 from assay_node.replay_requests import IsServed, Rebuild, Replay
 from assay_node.risk_policy import OUTAGE_S
 from assay_node.speed_monitor import TimedMachine
@@ -35,8 +37,8 @@ from assay_protocol.computation import Computation, ExactMachine, segment_ends
 from assay_protocol.dispute_position import _POSITION_ABI, DisputePosition, Phase
 from assay_protocol.errors import InvalidPlanError
 from assay_protocol.evidence import Commitments
-from assay_protocol.plan import SCREEN_KEY
 from assay_protocol.store import PROGRAM, STATE, Store
+from assay_protocol.task import SCREEN_KEY
 from assay_verifier.screen import LooksHarmful
 from helpers.in_process_market import honest
 from helpers.simulated_driver import SimulatedDriver
@@ -199,7 +201,7 @@ def test_the_roots_for_a_disputes_evidence_copy_no_state_out(gpu, monkeypatch):
 
 def test_a_trace_says_when_it_starts_and_stops_so_that_a_hung_one_is_noticed():
     computation, pulses = small_computation(), []
-    trace = TimedMachine(honest(), pulses.append).trace(computation, [], 0)
+    trace = TimedMachine(honest(), pulses.append, Measurements()).trace(computation, [], 0)
     next(trace)
     assert [each.is_computing for each in pulses] == [True]
     list(trace)
@@ -313,9 +315,10 @@ def work(driver, new_runner, tmp_path, monkeypatch):
     """Runs a worker's loop here. Gives each line but the pulses, with the GPU's memory in use as it was sent."""
     driver.install(monkeypatch)
     monkeypatch.setattr(kernel_cache, "_SECONDS_A_LINE", 0)
-    # The self-test would take minutes in the simulator.
+    # The self-test and the benchmark would take minutes in the simulator.
     monkeypatch.setattr(backends, "failures", lambda _: [])
-    monkeypatch.setattr(worker_main, "Ipfs", lambda *_: new_runner().store._blobs)
+    monkeypatch.setattr(worker_main, "run_benchmark", lambda *_: Benchmark(1000, 1))
+    monkeypatch.setattr(worker_main, "TimedIpfs", lambda *_: new_runner().store._blobs)
     folders = {"folder": tmp_path / "worker", "cache": tmp_path / "cache"}
     settings = worker_main.WorkerSettings(**folders, ipfs_address="", memory_bytes=1 << 40, backend="cuda")
 

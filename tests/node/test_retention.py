@@ -16,9 +16,10 @@ from assay_protocol.chain_types import Block
 from assay_protocol.claims import Assignment, ClaimId, Result
 from assay_protocol.contract_records import NOBODY, Attempt, AuditStage, Claim, Job, JobTerms, Status
 from assay_protocol.file_store import FileStore
-from assay_protocol.plan import MAX_TASKS, NO_SCREEN, Input, Need, Origin, Plan, Stage, Task, encode_recipe
+from assay_protocol.plan import MAX_TASKS, Plan
 from assay_protocol.plan_rule import Rule
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.task import NO_SCREEN, Input, Need, Origin, Stage, Task, encode_recipe
 
 ME, OTHER = ("0x" + digit * 40 for digit in "12")
 NOW, REPEATS = 1000, 5_000_000

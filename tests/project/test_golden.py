@@ -27,8 +27,8 @@ from assay_engine.errors import MalformedError
 from assay_engine.tensor import DType
 from assay_protocol import codec
 from assay_protocol.computation import Computation, ExactMachine, segment_ends
-from assay_protocol.plan import Origin, decode_recipe
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
+from assay_protocol.task import Origin, decode_recipe
 from helpers.command_line import User
 from helpers.gpus import GPU_BACKENDS
 from helpers.paths import ROOT

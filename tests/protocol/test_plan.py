@@ -5,7 +5,8 @@ import pytest
 
 from assay_engine.errors import MalformedError
 from assay_protocol.errors import InvalidPlanError
-from assay_protocol.plan import Input, Need, Origin, Plan, Stage, decode_recipe, encode_recipe
+from assay_protocol.plan import Plan
+from assay_protocol.task import Input, Need, Origin, Stage, decode_recipe, encode_recipe
 from helpers.small_plans import lanes_and_merges
 
 PLAN = lanes_and_merges(rounds=2)[0].plan()

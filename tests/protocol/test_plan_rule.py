@@ -5,8 +5,9 @@ import pytest
 
 from assay_engine.merkle import Tree, leaf_hash
 from assay_protocol.errors import InvalidPlanError
-from assay_protocol.plan import COUNTER, NO_SCREEN, Input, Need, Origin, Plan, Stage, Task, encode_recipe, validate_plan
+from assay_protocol.plan import Plan, validate_plan
 from assay_protocol.plan_rule import Rule, counter_root
+from assay_protocol.task import COUNTER, NO_SCREEN, Input, Need, Origin, Stage, Task, encode_recipe
 
 RECIPE = encode_recipe([Stage(bytes(32), 1)])
 

@@ -11,7 +11,7 @@ from assay_node.task_runner import TaskRunner
 from assay_node.worker_requests import ClaimRequest
 from assay_protocol.computation import Computation
 from assay_protocol.errors import InvalidPlanError
-from assay_protocol.plan import SCREEN_KEY
+from assay_protocol.task import SCREEN_KEY
 
 
 @dataclass(frozen=True)

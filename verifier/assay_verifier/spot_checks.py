@@ -12,7 +12,8 @@ from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, Job, Status
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import live_subjects
-from assay_protocol.plan import NO_SCREEN, Plan
+from assay_protocol.plan import Plan
+from assay_protocol.task import NO_SCREEN
 from assay_verifier.screen import LooksHarmful
 
 # A builder whose screen flags honest claims gets this many free replays in one challenge window, and no more.

@@ -12,8 +12,8 @@ from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Status
 from assay_protocol.market_rules import offer_of
-from assay_protocol.plan import Input, Origin
 from assay_protocol.store import BUNDLE
+from assay_protocol.task import Input, Origin
 from helpers.in_process_market import Marketplace
 from helpers.small_plans import VECTOR, lanes_and_merges, program, vector
 

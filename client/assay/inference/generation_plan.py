@@ -18,7 +18,8 @@ from assay_engine.compiler.sampling import settings_for
 from assay_engine.errors import InvalidProgramError, UnsupportedModelError
 from assay_engine.tensor import Bundle, specs_of
 from assay_protocol.errors import InvalidPlanError
-from assay_protocol.plan import Input, Origin, Plan
+from assay_protocol.plan import Plan
+from assay_protocol.task import Input, Origin
 
 MAX_TASKS = 1 << 13
 

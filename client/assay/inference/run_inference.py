@@ -13,7 +13,7 @@ from assay.util.warning_log import engine_warnings
 from assay_engine.backends import open_backend
 from assay_engine.tensor import Bundles
 from assay_protocol.computation import Computation, ExactMachine, Machine
-from assay_protocol.plan import Origin
+from assay_protocol.task import Origin
 
 
 def run_inference(

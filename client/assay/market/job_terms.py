@@ -18,9 +18,10 @@ from assay_protocol.chain import Call, Chain
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTerms
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import counted_costs
-from assay_protocol.plan import Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.privacy import PRIVATE_PREFIX
 from assay_protocol.store import BUNDLE, PLAN, PROGRAM, Store
+from assay_protocol.task import Task
 
 _LEAST_JOB_S = 30 * 24 * 3600
 _AUDIT_SEGMENTS = 16

@@ -21,8 +21,9 @@ from assay_engine.validation import signature_bytes
 from assay_node.profitability import is_cheap
 from assay_protocol.contract_records import Job
 from assay_protocol.hardware import Hardware
-from assay_protocol.plan import Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.task import Task
 
 # All were measured on a devnet. From the post to the first lease, nodes start workers, check the job and take seats.
 _START_S, _INSTRUCTION_START_S = 8.0, 2e-4

@@ -24,8 +24,9 @@ from assay_node import profitability
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, JobTerms
 from assay_protocol.market_rules import counted_costs
-from assay_protocol.plan import Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.pricing import AUDIT_GAS, SEAT_GAS, units_of
+from assay_protocol.task import Task
 
 if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob

@@ -16,8 +16,9 @@ from assay_node.risk_policy import Policy, seat_commitment
 from assay_protocol.contract_records import NOBODY, Job, JobTerms
 from assay_protocol.lane_access import was_merged_without
 from assay_protocol.market_rules import Offer, costs_of, offer_of, open_tasks
-from assay_protocol.plan import Need, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.snapshot import Snapshot
+from assay_protocol.task import Need
 
 _USUAL_WAIT_S, _CONSIDERED_TASKS = 300, 128
 

@@ -25,7 +25,8 @@ from assay_engine.compiler.learner import Learner, Loss
 from assay_engine.compiler.symbolic import FROM_TORCH
 from assay_engine.tensor import Array, Bundle, Bundles, DType, specs_of
 from assay_protocol.computation import ExactMachine
-from assay_protocol.plan import Plan, Task
+from assay_protocol.plan import Plan
+from assay_protocol.task import Task
 
 _MEASURED_BATCHES = 16
 

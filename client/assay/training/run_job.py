@@ -21,7 +21,7 @@ from assay_engine.backends import open_backend
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
 from assay_protocol.computation import ExactMachine
-from assay_protocol.plan import Task
+from assay_protocol.task import Task
 
 Say = Callable[[str], None]
 

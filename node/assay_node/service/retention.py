@@ -16,7 +16,8 @@ from assay_protocol.contract_records import Attempt, AuditStage, Job, Status
 from assay_protocol.keeping import CONTEST_S
 from assay_protocol.lane_access import was_merged_without
 from assay_protocol.market_rules import open_tasks
-from assay_protocol.plan import Plan, decode_recipe
+from assay_protocol.plan import Plan
+from assay_protocol.task import decode_recipe
 
 _UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
 

@@ -27,7 +27,7 @@ from assay.util.validation import Money
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_protocol.computation import ExactMachine
-from assay_protocol.plan import Need, Origin
+from assay_protocol.task import Need, Origin
 from helpers.command_line import User
 from helpers.data_jobs import write_model
 from helpers.tiny_jobs import write_job

@@ -9,8 +9,8 @@ from assay_engine.program import Program
 from assay_node.risk_policy import Policy
 from assay_protocol.computation import Computation
 from assay_protocol.contract_records import BASIS_POINTS
-from assay_protocol.plan import NO_SCREEN, Origin, Task
 from assay_protocol.pricing import demand_of
+from assay_protocol.task import NO_SCREEN, Origin, Task
 
 # A task's work is rounded up to a whole unit, which would overstate a small program many times.
 _REPEATS = 10**6

@@ -12,24 +12,24 @@ from assay.bench.network.jobs import llama
 from assay.devnet.local_network import Localnet
 from assay.market import job_terms
 from assay_engine.merkle import Root
+from assay_engine.reference import ReferenceBackend
 from assay_node.daemon import Daemon
 from assay_node.decision_inputs import Conditions, Decide, View
 from assay_node.permissionless_calls import upkeep
 from assay_node.risk_policy import Policy
+from assay_node.task_runner import TaskRunner
 from assay_node.task_selection import needs_no_lease
 from assay_protocol import calls
 from assay_protocol.background_sender import Mined
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, Result
+from assay_protocol.computation import ExactMachine
 from assay_protocol.contract_records import AuditStage, Job, Status
 from assay_protocol.ipfs import Cid, Ipfs
-from assay_protocol.store import Store
-from assay_node.task_runner import TaskRunner
-from assay_protocol.computation import ExactMachine
-from assay_engine.reference import ReferenceBackend
 from assay_protocol.ledger import Ledger
 from assay_protocol.market_rules import offer_of, open_tasks
-from assay_protocol.plan import Task
+from assay_protocol.store import Store
+from assay_protocol.task import Task
 
 LANES, ROUNDS, ROUND_S, SEGMENTS = 8, 100, 600, 8
 

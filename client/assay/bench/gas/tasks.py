@@ -19,7 +19,8 @@ from assay_protocol.contract_records import BASIS_POINTS, NOBODY, Attempt, JobTe
 from assay_protocol.ipfs import Cid
 from assay_protocol.ledger import Ledger
 from assay_protocol.market_rules import offer_of
-from assay_protocol.plan import MAX_INPUTS, Input, Need, Origin, Plan, Stage, Task, encode_recipe
+from assay_protocol.plan import MAX_INPUTS, Plan
+from assay_protocol.task import Input, Need, Origin, Stage, Task, encode_recipe
 
 PLAN_TASKS, SEGMENTS, OUTPUTS, FEW_INPUTS = 100_000, 8, 3, 4
 

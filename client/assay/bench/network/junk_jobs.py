@@ -17,8 +17,9 @@ from assay_protocol import calls
 from assay_protocol.claims import Address
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.peer_addresses import Contact
-from assay_protocol.plan import Input, Origin, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.store import Store
+from assay_protocol.task import Input, Origin
 
 # The bytes before the digest of a raw block's CID, and of a peer id that is written as a CID.
 _RAW_BLOCK, _PEER_KEY = b"\x01\x55\x12\x20", b"\x01\x72\x12\x20"

@@ -16,7 +16,7 @@ from assay_protocol.claims import Subject
 from assay_protocol.contract_records import Attempt, Job
 from assay_protocol.ipfs import Cid
 from assay_protocol.market_rules import live_subjects
-from assay_protocol.plan import Task
+from assay_protocol.task import Task
 
 A = TypeVar("A")
 Fabricate: TypeAlias = Callable[[View, Any], Any]

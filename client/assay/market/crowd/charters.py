@@ -13,8 +13,9 @@ from assay_engine.errors import AssayError
 from assay_protocol.chain import Chain
 from assay_protocol.claims import Address
 from assay_protocol.contract_records import BASIS_POINTS, NOBODY
-from assay_protocol.plan import Origin, Plan
+from assay_protocol.plan import Plan
 from assay_protocol.store import Store
+from assay_protocol.task import Origin
 
 if TYPE_CHECKING:
     from assay.market.prepared_job import PreparedJob

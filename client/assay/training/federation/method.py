@@ -35,8 +35,8 @@ from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.tensor import Array, Signature, Spec, specs_of
 from assay_protocol.computation import with_presence
-from assay_protocol.plan import Input, Origin
 from assay_protocol.plan_rule import COUNTER_SPECS
+from assay_protocol.task import Input, Origin
 
 # An audit covers this many segments whole. A sample of more would pay a reader for less than it must replay, as no
 # checkpoint is served.

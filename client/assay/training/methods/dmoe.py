@@ -19,7 +19,7 @@ from assay.training.methods.parts.updates import Exchange
 from assay.training.plans.model_shards import ModelShards
 from assay.training.plans.plan_builder import Output, Recipe
 from assay_engine.tensor import Array
-from assay_protocol.plan import Input
+from assay_protocol.task import Input
 
 
 class _Untrained(TrainingSchedule):

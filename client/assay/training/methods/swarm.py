@@ -12,7 +12,7 @@ from assay.training.methods.pipeline.passes import AFFINITY, PADDING, PassProgra
 from assay.training.methods.pipeline.stage_layout import StageLayout, StagePass, lay_out
 from assay.training.plans.model_shards import ModelShards, split
 from assay.training.plans.plan_builder import Output, Recipe
-from assay_protocol.plan import Input
+from assay_protocol.task import Input
 
 
 @dataclass

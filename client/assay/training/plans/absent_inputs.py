@@ -9,7 +9,8 @@ from assay.models.provenance import read_record
 from assay.util.errors import InputError
 from assay.util.validation import first_fault
 from assay_protocol.contract_records import Job
-from assay_protocol.plan import Need, Origin, Plan
+from assay_protocol.plan import Plan
+from assay_protocol.task import Need, Origin
 
 Absences = Mapping[int, Collection[int]]
 """The indices of the missing inputs, for each task that lacked any."""

@@ -13,8 +13,9 @@ from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Bundles
 from assay_protocol.claims import Result
 from assay_protocol.computation import Computation, Machine, segment_ends
-from assay_protocol.plan import Origin, Plan, Task
+from assay_protocol.plan import Plan
 from assay_protocol.pricing import PROCESS_BYTES
+from assay_protocol.task import Origin, Task
 
 
 @dataclass(frozen=True)

@@ -15,21 +15,10 @@ from assay_engine.tensor import Bundle, Spec
 from assay_node.risk_policy import OUTAGE_S
 from assay_protocol.computation import Stages
 from assay_protocol.hardware import Hardware
-from assay_protocol.plan import (
-    COUNTER,
-    NO_DEFAULT,
-    NO_SCREEN,
-    Input,
-    Need,
-    Origin,
-    Plan,
-    Stage,
-    Task,
-    encode_recipe,
-    validate_plan,
-)
+from assay_protocol.plan import Plan, validate_plan
 from assay_protocol.plan_rule import NO_RULE, Computed, Rule, counter_bundle
 from assay_protocol.pricing import Demand, demand_of
+from assay_protocol.task import COUNTER, NO_DEFAULT, NO_SCREEN, Input, Need, Origin, Stage, Task, encode_recipe
 
 T = TypeVar("T")
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from assay_protocol.plan import Task
 from assay_protocol.plan_rule import Rule
+from assay_protocol.task import Task
 
 # Half of a slashed stake is burned. With 8% of all work replayed, and a third of the verifiers in league with the
 # cheat, that must still be more than the work saved: 40 / 2 x 8/100 x 2/3 > 1.

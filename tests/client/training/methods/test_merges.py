@@ -14,7 +14,8 @@ from assay.util.errors import InputError
 from assay_engine.backends import open_backend
 from assay_engine.commitments import bundle_root
 from assay_protocol.computation import Computation, ExactMachine
-from assay_protocol.plan import MAX_INPUTS, Need, Origin, Plan
+from assay_protocol.plan import MAX_INPUTS, Plan
+from assay_protocol.task import Need, Origin
 from helpers.tiny_jobs import write_job
 
 ABSENT = None

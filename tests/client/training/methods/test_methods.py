@@ -12,7 +12,7 @@ from assay.training.plans.local_runner import run_plan
 from assay.util.errors import InputError
 from assay_engine.backends import open_backend
 from assay_protocol.computation import ExactMachine
-from assay_protocol.plan import Need, Origin
+from assay_protocol.task import Need, Origin
 from helpers.published_rules import Run
 from helpers.toy_problem import Toy, loss, toy_plan
 
@@ -36,6 +36,12 @@ def distance(ours, theirs):
     return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs - start())
 
 
+def distance_from_published(**options):
+    plan_builder, outcome, training = toy_plan(**options)
+    expected = getattr(Run(training, outcome.lanes), training.method.replace("-", "_"))()
+    return distance(trained(plan_builder, outcome), flat(expected))
+
+
 def without(plan_builder, labels, readers=lambda label: True):
     """The absences of a run in which these tasks' outputs miss the merges that `readers` picks."""
     gone = {index for index, label in enumerate(plan_builder.labels) if labels(label)}
@@ -47,7 +53,6 @@ def without(plan_builder, labels, readers=lambda label: True):
 
 
 # A sign or a rounding that falls the other way moves a weight by a whole step, so those rules agree less closely.
-# In `demo`, a near tie between two frequencies moves a whole tile.
 @pytest.mark.parametrize(
     ("options", "tolerance"),
     [
@@ -64,8 +69,6 @@ def without(plan_builder, labels, readers=lambda label: True):
         ({"method": "streaming-diloco", "bits": 4, "fragments": 4, "mixing": 0.25}, 3e-3),
         ({"method": "async-diloco"}, 1e-5),
         ({"method": "async-diloco", "speeds": [4, 3, 2.5]}, 1e-5),
-        ({"method": "demo", "rounds": 2}, 0.03),
-        ({"method": "demo", "rounds": 2, "bits": 1, "seed": 1}, 0.03),
         ({"method": "sparseloco", "top_k": 128, "optimiser": "adamw"}, 1e-3),
         (
             {
@@ -81,9 +84,15 @@ def without(plan_builder, labels, readers=lambda label: True):
     ids=str,
 )
 def test_a_method_follows_its_published_rule(options, tolerance):
-    plan_builder, outcome, training = toy_plan(**options)
-    expected = getattr(Run(training, outcome.lanes), training.method.replace("-", "_"))()
-    assert distance(trained(plan_builder, outcome), flat(expected)) < tolerance
+    assert distance_from_published(**options) < tolerance
+
+
+@pytest.mark.parametrize("bits", [32, 1])
+def test_demo_follows_its_published_rule_but_for_near_ties(bits):
+    """A near tie between two frequencies moves a whole tile, and the seed decides how many there are."""
+    distances = [distance_from_published(method="demo", rounds=2, bits=bits, seed=seed) for seed in range(3)]
+    assert min(distances) < 0.015
+    assert max(distances) < 0.1
 
 
 def test_powersgd_follows_its_published_rule():

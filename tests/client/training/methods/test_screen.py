@@ -16,8 +16,8 @@ from assay_engine.encoding import encode_program
 from assay_engine.isa import OperandSource
 from assay_engine.tensor import DType, Spec
 from assay_protocol.computation import ExactMachine
-from assay_protocol.plan import NO_SCREEN, SCREEN_KEY, Origin
 from assay_protocol.pricing import demand_of
+from assay_protocol.task import NO_SCREEN, SCREEN_KEY, Origin
 from helpers.tiny_jobs import CONFIG, write_job
 
 CPU = open_backend("cpu")
@@ -104,7 +104,7 @@ def test_a_screen_has_the_promised_shape_and_reads_no_carry(claim):
     program = claim.program
     assert (program.state, program.inputs[-1]) == ((), (SCREEN_KEY,))
     assert program.result_signature == ((Spec(DType.I8, ()),),)
-    weights, data, published, key = 0, 3, 6, 9
+    weights, data, published, key = 0, 3, 8, 11
     assert bundles_read(program) == {weights, data, FROZEN_INPUT, published, key}
 
 

@@ -9,7 +9,7 @@ from assay.training.compile_job import compile_job
 from assay.training.methods.parts.sync_intervals import MAX_REDONE_LANES
 from assay.training.plans.stakes import STAKE_PER_WORK
 from assay_protocol.hardware import Hardware
-from assay_protocol.plan import Need, Origin
+from assay_protocol.task import Need, Origin
 from helpers.tiny_jobs import CONFIG, write_job
 from helpers.toy_problem import Toy, toy_plan
 

@@ -17,7 +17,7 @@ from assay.training.plans.plan_builder import Output
 from assay.util.errors import InputError
 from assay_engine.commitments import bundle_root
 from assay_engine.validation import signature_bytes
-from assay_protocol.plan import Need, Origin
+from assay_protocol.task import Need, Origin
 from helpers.tiny_jobs import write_job
 from helpers.tiny_mixtures import BACKEND, DIPACO, DMOE, REFERENCE, Trained, is_same, loaded_loss
 

@@ -18,8 +18,8 @@ from assay.training.placement.planner import PipelineLayout
 from assay.training.placement.stage_costs import stages_of
 from assay.training.plans.plan_builder import Output
 from assay_engine.validation import signature_bytes
-from assay_protocol.plan import Origin
 from assay_protocol.pricing import units_of
+from assay_protocol.task import Origin
 from helpers.command_line import User
 from helpers.doc_examples import documented
 from helpers.paths import ROOT

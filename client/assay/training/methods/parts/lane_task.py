@@ -27,8 +27,8 @@ from assay_engine.reference import ReferenceBackend
 from assay_engine.tensor import Array, Bundle, DType, Spec, specs_of
 from assay_engine.validation import cost_of
 from assay_protocol.computation import with_presence
-from assay_protocol.plan import NO_SCREEN, Input
 from assay_protocol.plan_rule import COUNTER_SPECS
+from assay_protocol.task import NO_SCREEN, Input
 
 _INTERPRETED_ELEMENTS = 1 << 26
 # Gradients are clipped to a norm of 1, so no true moment reaches this. A false carry with huge ones would absorb every

@@ -21,7 +21,8 @@ from assay_engine.program import Program
 from assay_engine.tensor import DType, Signature, Spec
 from assay_engine.validation import signature_bytes
 from assay_protocol.computation import with_presence
-from assay_protocol.plan import MAX_INPUTS, MAX_OUTPUTS, Input
+from assay_protocol.plan import MAX_INPUTS, MAX_OUTPUTS
+from assay_protocol.task import Input
 
 Bundles = list[list[Value]]
 

@@ -10,8 +10,8 @@ from assay.training.methods.parts.sync_intervals import MethodContext, SyncInter
 from assay_engine.compiler.graph import Value
 from assay_engine.compiler.reductions import total
 from assay_engine.tensor import Bundle, DType, Signature, specs_of
-from assay_protocol.plan import Input
 from assay_protocol.plan_rule import COUNTER_SPECS
+from assay_protocol.task import Input
 
 
 class MergeTerms:

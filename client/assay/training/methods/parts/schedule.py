@@ -16,8 +16,8 @@ from assay.training.plans.model_shards import ModelShards
 from assay.training.plans.plan_builder import Output, Recipe, RepeatedOutputs
 from assay.training.row_order import first_places
 from assay_engine.tensor import Array
-from assay_protocol.plan import Input
 from assay_protocol.plan_rule import Computed, Rule
+from assay_protocol.task import Input
 
 
 class TrainingSchedule(ABC):

@@ -22,7 +22,7 @@ from assay_engine.errors import UnsupportedModelError
 from assay_engine.program import Program
 from assay_engine.tensor import Signature
 from assay_engine.validation import validate
-from assay_protocol.plan import SCREEN_KEY
+from assay_protocol.task import SCREEN_KEY
 
 MARGIN = 0.01
 """The share by which the loss may rise. A builder's loss has no fixed unit."""

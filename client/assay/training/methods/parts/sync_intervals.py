@@ -17,7 +17,7 @@ from assay.util.errors import InputError
 from assay_engine.commitments import bundle_root
 from assay_engine.merkle import Root
 from assay_engine.tensor import Bundle, Spec
-from assay_protocol.plan import NO_SCREEN, Input
+from assay_protocol.task import NO_SCREEN, Input
 
 # With more lanes a stake redoes little of a round, and one false update does less harm. See docs/measurements.md.
 MAX_REDONE_LANES = 15
