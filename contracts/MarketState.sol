@@ -116,6 +116,8 @@ abstract contract MarketState {
     event Settled(ClaimId indexed claim, uint256 time, uint256 reward);
     /// @dev The pay of a claim that settles unpaid goes to the repair fund, and not back to where it came from.
     event SetAside(ClaimId indexed claim);
+    /// @dev The repair fund gives the escrow this much of a rerun's pay.
+    event Reimbursed(ClaimId indexed claim, uint256 amount);
     event Dropped(ClaimId indexed claim);
     event Released(ClaimId indexed claim);
     /// @param slashed Zero unless it lost a dispute, and was the first of its solver's claims in the job to do so.

@@ -124,10 +124,21 @@ contract Settlement is Faults {
             pay = amounts.pay;
             _collaterals[job][attempt.solver].settledWork += attempt.work;
             _jobs[job].settledWork += attempt.work;
+            if (id.attemptNumber() != 1) _reimburse(id, amounts.pay);
         }
         emit Settled(id, block.timestamp, pay);
         _end(id, attempt, Status.Settled, amounts);
         if (attempt.standing == Standing.Current && !id.isAppeal()) _countResult(job, id.taskOf());
+    }
+
+    /// @dev Reruns that begin together can empty the repair fund with fees that mostly come back. So the fund repays what
+    /// the escrow gave to a rerun's pay meanwhile, or the builder would bear a cheat's cost while the fund was burned.
+    function _reimburse(ClaimId id, uint128 pay) private {
+        Job storage state = _jobs[id.jobOf()];
+        uint128 amount = uint128(Math.min(state.repairs, Math.saturatingSub(pay, _fromRepairs(id))));
+        if (amount == 0 || !_retries[id.jobOf()][id.taskOf()].wasClaimed) return;
+        (state.escrow, state.repairs) = (state.escrow + amount, state.repairs - amount);
+        emit Reimbursed(id, amount);
     }
 
     /// @dev Work that has lost its place is paid only as far as cheats have paid for it. Otherwise a false result that

@@ -125,6 +125,29 @@ contract HealingTest is Staged {
         _jobHolds(ESCROW - PRICE / 2, 0);
     }
 
+    function test_RepairsThatComeLaterRepayWhatARerunTookFromEscrow() external {
+        scene.setWork(0, WORK, 2 * WORK);
+        scene.setWork(1, WORK, 4 * WORK);
+        scene.start();
+        _convictUndrawn(RIVAL);
+        ClaimId rerun = scene.solve(0, SOLVER);
+        ClaimId wrong = scene.solve(1, BUILDER);
+        scene.convict(wrong);
+        audits.conclude(wrong);
+        _jobHolds(ESCROW - PRICE / 2 - FEE, PRICE);
+        scene.ripen(rerun);
+        _jobHolds(ESCROW, PRICE / 2);
+    }
+
+    function test_Attack_BuilderSlashes_ATaskThatWasOnlyLeasedBeforeIsNoRerun() external {
+        scene.setWork(0, WORK, 4 * WORK);
+        scene.start();
+        _convictUndrawn(RIVAL);
+        scene.expire(scene.lease(1, BUILDER), BUILDER);
+        scene.ripen(scene.solve(1, SOLVER));
+        _jobHolds(ESCROW - PRICE, PRICE);
+    }
+
     function test_AClosedJobRefundsOnlyTheEscrowThatARerunHeld() external {
         scene.setWork(0, WORK, 2 * WORK);
         scene.start();

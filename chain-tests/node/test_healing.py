@@ -53,11 +53,11 @@ class Spoiled:
 
 
 def test_harm_is_redone_to_the_bits_of_a_clean_run_at_the_cheats_cost(network, tmp_path):
-    job = Spoiled(network, tmp_path, HARMFUL, rounds=2)
+    job = Spoiled(network, tmp_path, HARMFUL)
     job.finish()
 
     assert job.market.is_clean(job.model)
-    assert job.attempts() == [2, 1, 1, 2] + [2] * ROUND
+    assert job.attempts() == [2, 1, 1, 2] + [2] * 2 * ROUND
     job.check_the_cheat_paid_for_every_rerun()
 
 
@@ -71,7 +71,7 @@ def test_the_other_lanes_work_is_kept_after_a_harmless_fault(network, tmp_path):
 
 
 def test_all_is_redone_if_the_verdict_needs_work_that_waits_for_an_appeal(network, tmp_path):
-    job = Spoiled(network, tmp_path, HARMLESS, rounds=2)
+    job = Spoiled(network, tmp_path, HARMLESS)
     job.finish()
 
     assert job.market.is_clean(job.model)

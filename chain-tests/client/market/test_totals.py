@@ -264,7 +264,7 @@ def test_a_withheld_claim_that_no_rerun_matches_is_shown_as_dropped(posted):
 
 @pytest.mark.full
 def test_the_totals_hold_in_simulated_markets(monkeypatch):
-    def check(world):
+    def check(world, _):
         check_totals(world.chain, Indexer(world.chain))
 
     for module in ("world", "promises"):

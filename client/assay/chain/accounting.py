@@ -150,6 +150,10 @@ class Accounting:
                 _restore(job, totals, self._prices.pop(attempt.id, _NOTHING))
                 _restore(job, totals, _Held(0, fields["slashed"] // 4))
                 solver.slashed += fields["slashed"]
+            case "Reimbursed":
+                own, repairs = self._prices[attempt.id]
+                self._prices[attempt.id] = _Held(own - fields["amount"], repairs + fields["amount"])
+                _restore(job, totals, _Held(fields["amount"], -fields["amount"]))
             case "Settled":
                 self._note_settlement(job, attempt, fields["reward"])
             case "AuditClosed" if fields["paid"] == NOBODY:
