@@ -132,4 +132,6 @@ def _may_resume(view: View, job: Job) -> bool:
 
 
 def _has_ended(view: View, job: Job) -> bool:
-    return job.id not in view.running_jobs or view.is_past(job.terms.deadline + LONGEST_STAY_S)
+    """A fallen claim's audit holds the builder's fee until it is concluded, and only seats may be left to do that."""
+    is_active = any(each.id.job == job.id for each in view.state.active())
+    return not is_active or view.is_past(job.terms.deadline + LONGEST_STAY_S)
