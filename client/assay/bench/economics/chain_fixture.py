@@ -11,6 +11,7 @@ from eth_utils.crypto import keccak
 
 from assay.bench.economics.outcomes import GameEvent
 from assay.bench.economics.play import ONE_TASK, JobShape
+from assay.bench.economics.setting import MarketSetting
 from assay.bench.harness.in_process import Marketplace, Node
 from assay.devnet import beacon
 from assay.devnet.local_network import Localnet
@@ -156,8 +157,11 @@ class ChainFixture:
         self.chain.request("evm_setNextBlockTimestamp", time)
         node.send(claim)
 
-    def draw_event(self, attempt: Attempt, false_segments: int, seed: bytes | None = None) -> GameEvent:
-        """What the contracts would draw now, with the chain's own seed for the claim's round, or with this one."""
+    def draw_event(self, attempt: Attempt, false_segments: int, seed: bytes | None = None) -> GameEvent | None:
+        """What the contracts would draw now, with the chain's own seed for the claim's round, or with this one.
+
+        None if the model grants the coalition better luck: see `MarketSetting.shields_attester`.
+        """
         options: dict[str, object] = {"tracer": "callTracer", "tracerConfig": {"withLog": True}}
         if seed:
             slot = keccak(self.round_of(attempt).to_bytes(32) + bytes(32))
@@ -173,6 +177,8 @@ class ChainFixture:
         if drawn["verifier"] == attempt.solver:
             return GameEvent.RERUN
         is_own = drawn["verifier"] in self.coalition
-        if drawn["sample"] >> (self.segments - false_segments):
+        if hits := drawn["sample"] >> (self.segments - false_segments):
+            if is_own and hits & 1 and MarketSetting.shipped(self.segments, COLLUDING).shields_attester(false_segments):
+                return None
             return GameEvent.OWN_HIT if is_own else GameEvent.HONEST_HIT
         return GameEvent.OWN_MISS if is_own else GameEvent.HONEST_MISS

@@ -29,7 +29,7 @@ GAS_TOLERANCE = 0.1
 
 _DELAY_TOLERANCE_S = 600
 
-_Sample = Callable[[bytes], GameEvent]
+_Sample = Callable[[bytes], GameEvent | None]
 
 
 class Case(NamedTuple):

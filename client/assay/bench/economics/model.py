@@ -76,10 +76,12 @@ def _false_claim(
     caught = _confesses(setting, share=1 / 2) if confesses else lost
     if hides:
         caught = in_turn(_confesses(setting), move(None, tokens=-setting.deposit))
-    checked = in_turn(move(None, "attest"), _confesses(setting, 2) if confesses else in_turn(lost, lost))
+    checked = in_turn(move(E.STAMP, "attest"), _confesses(setting, 2) if confesses else in_turn(lost, lost))
+    if setting.shields_attester(false_segments):
+        checked = in_turn(_attests(setting, E.STAMP), _confesses(setting) if confesses else lost)
     unchecked = in_turn(_attests(setting, E.STAMP), _paid())
     own = [
-        by_chance(setting.check_chances(), {E.CHECKED: in_turn(move(E.STAMP), checked), E.UNCHECKED: unchecked}),
+        by_chance(setting.check_chances(), {E.CHECKED: checked, E.UNCHECKED: unchecked}),
         *([in_turn(_confesses(setting), move(None, "conclude", tokens=setting.fee))] if confesses else []),
     ]
     if is_absent:

@@ -38,7 +38,8 @@ def _false_claim(setting: MarketSetting, false_segments: int) -> tuple[Outcomes,
     claims = move(E.CLAIM, "lease", "claim", work=1 - false_segments / setting.segments)
     checks, stamps = setting.check_chances(), move(E.STAMP, "attest")
     unchecked = by_chance({E.UNCHECKED: checks[E.UNCHECKED]}, {E.UNCHECKED: move(None, tokens=setting.fee)})
-    found = by_chance({E.FOUND: checks[E.CHECKED]}, {E.FOUND: _convicts_itself(setting)})
+    sequel = move(None, tokens=setting.fee) if setting.shields_attester(false_segments) else _convicts_itself(setting)
+    found = by_chance({E.FOUND: checks[E.CHECKED]}, {E.FOUND: sequel})
     chances = setting.draw_chances(false_segments)
     hits = {each: chances[each] for each in [E.HONEST_HIT, E.OWN_HIT]}
     caught = by_chance(hits, {E.HONEST_HIT: NOTHING, E.OWN_HIT: in_turn(stamps, found)})

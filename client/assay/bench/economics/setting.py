@@ -64,6 +64,11 @@ class MarketSetting:
     def has_majority(self) -> bool:
         return self.colluding > 1 / 2
 
+    def shields_attester(self, false_segments: int) -> bool:
+        """Whether a false segment may come before the sample's. A spot check then convicts only the solver, as it has
+        no true state from which to dispute the attestation. The model grants the coalition that luck."""
+        return false_segments > 1 and self.sampled < self.segments
+
     def check_chances(self) -> dict[GameEvent, float]:
         """Whether an honest seat replays a given attestation, if all the job's seats weigh the same."""
         unchecked = float((1 - self.spot_checks) ** ((1 - self.colluding) * self.verifiers))
