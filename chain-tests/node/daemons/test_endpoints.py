@@ -82,7 +82,8 @@ def test_each_action_lands_once_through_held_dropped_and_stolen_nonces_and_rate_
     proxy.drops_transactions = False
     assert_paid_once(testbed, market)
     assert testbed.net(solver) == price(market)
-    mined = [each["call"] for each in solver.events("mined")]
+    # It announces itself again once it has measured its speed.
+    mined = [each["call"] for each in solver.events("mined") if each["call"] != "Directory.announce"]
     assert len(mined) == len(set(mined))
 
 
