@@ -201,7 +201,7 @@ def test_a_screen_judges_an_update_on_its_lanes_own_rows(tmp_path, options):
     else:
         false = [[2 * old - new for old, new in zip(inputs[0], honest[0], strict=True)], *honest[1:]]
     # All other rows become a byte that training has made less likely.
-    (tokens, *rest), own = inputs[3], inputs[2][0].reshape(-1, 1) + np.arange(17)
+    (tokens, *rest), own = inputs[3], inputs[2][-1].reshape(-1, 1) + np.arange(17)
     inputs[3] = [np.where(np.isin(np.arange(len(tokens)), own), tokens, 255), *rest]
     for key, (outputs, is_harmful) in product(range(3), [(honest, 0), (false, 1)]):
         given = [*inputs, [np.ones(len(inputs), np.int8)], *outputs, [np.array([key, 7], np.int32)]]
