@@ -37,6 +37,7 @@ class Search:
         self._fresh_seeds = itertools.count(_FIRST_FRESH_SEED + self._random.getrandbits(31))
         self._best = {}
         """For each way that a play has gone, the best genome and its fitness. So rare kinds of cheat are bred too."""
+        self._profits = []
         self.plays, self.genomes, self.choices_tried = 0, 0, set()
         self.harms = []
         """Each genome by which an honest party lost anything, with its seed and the loss."""
@@ -47,6 +48,7 @@ class Search:
             found = self.score(genome, next(self._seeds))
             fitness = found.profit + found.harm.total()
             self.genomes += 1
+            self._profits.append((found.profit, genome))
             self.choices_tried.update(genome.items())
             if fitness > self._best.get(found.happenings, (-math.inf,))[0]:
                 self._best[found.happenings] = fitness, genome
@@ -54,8 +56,10 @@ class Search:
 
     def finalists(self, count, seeds):
         """Chance wins searches, so the best are sifted on a few new seeds, and only others give their figures."""
-        leaders = [genome for _, genome in sorted(self._best.values(), key=lambda each: -each[0])[: 3 * count]]
-        sifted = sorted(leaders, key=lambda genome: -self.estimate(genome, max(seeds // 6, 2)).mean)
+        # The fittest may owe that to harm alone, so the most profitable are sifted beside them.
+        rankings = (sorted(each, key=lambda each: -each[0]) for each in (self._best.values(), self._profits))
+        leaders = {str(genome): genome for ranking in rankings for _, genome in ranking[: 2 * count]}
+        sifted = sorted(leaders.values(), key=lambda genome: -self.estimate(genome, max(seeds // 6, 2)).mean)
         return sorted((self.estimate(genome, seeds) for genome in sifted[:count]), key=lambda each: -each.mean)
 
     def estimate(self, genome, seeds):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from assay_engine.merkle import Root
 from assay_node.decision_inputs import View
 from assay_node.keeping_requests import HoldFiles, HoldResults, LayoutSource, ProveChunk, ReadLayout, SettledClaim
 from assay_node.permissionless_calls import GRACE_S, bring_round
@@ -165,5 +166,5 @@ def _proof(view: View, job: Job, layout: Layout, number: int) -> Proof | None:
 
 
 def _claims(job: Job, layout: Layout) -> tuple[SettledClaim, ...]:
-    claims = {each.task: job.latest[each.task].claim for each in layout.outputs}
-    return tuple(SettledClaim(task, each.result.outputs, each.catalogue) for task, each in claims.items())
+    attempts = {each.task: job.latest[each.task] for each in layout.outputs}
+    return tuple(SettledClaim(task, tuple(map(Root, x.shown)), x.claim.catalogue) for task, x in attempts.items())

@@ -43,7 +43,8 @@ class LayoutSource(NamedTuple):
 
 class SettledClaim(NamedTuple):
     task: int
-    outputs: tuple[Root, ...]
+    shown: tuple[Root, ...]
+    """As the contracts check it: the roots of its outputs, and then two more words."""
     catalogue: Cid
 
 
@@ -92,7 +93,7 @@ class _ResultsRequest(_LayoutRequest[A]):
 
     def _bundle(self, runner: TaskRunner, kept: KeptOutput) -> Bundle:
         claim = self._claim(kept.task)
-        root = claim.outputs[kept.output]
+        root = claim.shown[kept.output]
         _require_room(runner, root, kept.max_encoded_bytes)
         bundle = runner.store.get_from_any(BUNDLE, root, [*self.keepers, claim.catalogue], kept.max_encoded_bytes)
         if tuple(each.nbytes for each in bundle) != kept.sizes:
@@ -116,7 +117,7 @@ class HoldResults(_ResultsRequest[Cid]):
         # The weights are worth keeping even if their builder left with the rest.
         with suppress(UnavailableError):
             self._fetch_files(runner)
-        return runner.store.publish(self._claim(each.task).outputs[each.output] for each in layout.outputs)
+        return runner.store.publish(self._claim(each.task).shown[each.output] for each in layout.outputs)
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,7 @@ class ProveChunk(_ResultsRequest[Proof]):
             return prove_encrypted(self.seed, bundles, scope.key if scope else None)
         extent = layout.drawn(self.seed)
         kept = next(each for each in layout.outputs if (each.task, each.output) == (extent.task, extent.output))
-        return layout.prove(self.seed, self._bundle(runner, kept), self._claim(kept.task).outputs)
+        return layout.prove(self.seed, self._bundle(runner, kept), self._claim(kept.task).shown)
 
 
 def _require_room(runner: TaskRunner, root: Root, size_bytes: int) -> None:

@@ -97,8 +97,8 @@ class Layout:
         position = int.from_bytes(seed) % self.output_bytes
         return next(each for each in self.extents if position < each.first + each.size)
 
-    def prove(self, seed: bytes, bundle: Bundle, outputs: Sequence[Root]) -> Proof:
-        """`bundle` is the output that holds the drawn tensor, and `outputs` are the roots in that task's claim."""
+    def prove(self, seed: bytes, bundle: Bundle, shown: Sequence[Root]) -> Proof:
+        """`bundle` is the output that holds the drawn tensor, and `shown` is that task's claim, as `Attempt.shown`."""
         extent, leaves = self.drawn(seed), self._leaves()
         index, array = self.extents.index(extent), bundle[extent.tensor]
         return _open(array, extent, seed)._replace(
@@ -108,7 +108,7 @@ class Layout:
             spec=encode_spec(Spec.of(array)),
             tensors=len(bundle),
             tensor_path=tuple(Tree(tensor_roots(bundle)).proof(extent.tensor)),
-            outputs=tuple(outputs),
+            outputs=tuple(shown),
         )
 
     def _leaves(self) -> list[Root]:

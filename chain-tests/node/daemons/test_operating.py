@@ -211,5 +211,6 @@ def test_a_whistleblower_finds_a_false_claim_and_collects_the_bounty(play, tmp_p
     testbed.drive(cheat, lambda: any(each.was_claimed for each in attempts_in(testbed, market)) or seat.step())
     testbed.drive(cheat, lambda: network.chain.read(Call("Token", "balanceOf", (account.address,))) > STAKE)
     assert node.end(signal.SIGINT) == 0
-    assert network.worth(account.address) == STAKE + market.terms.rate * market.plan.tasks[0].exposure // 4
+    # Before a claim's draw, half of its bounty is burned.
+    assert network.worth(account.address) == STAKE + market.terms.rate * market.plan.tasks[0].exposure // 8
     assert account.key.hex() not in node.log.read_text()
