@@ -100,14 +100,14 @@ def test_the_books_follow_a_drop_and_one_report_disputes_nothing(network, client
     check_accounts(client.network_view.indexer, *seats, first, second)
 
 
-def test_a_cheat_is_not_counted_as_paid_for_its_own_void_work(network, client, job, tmp_path):
+def test_a_cheat_is_not_counted_as_paid_for_its_forfeited_work(network, client, job, tmp_path):
     crew = Crew(network, tmp_path, client.submit(job).job)
     crew.run(verifier := crew.verifier())
     crew.run(cheat := crew.solver(flipper(job)), until=crew.has_claim(1))
-    void = crew.job.latest[1].id
+    forfeited = crew.job.latest[1].id
     crew.run(verifier, cheat, until=lambda: bool(crew.job.convicted))
     crew.finish(verifier, worker := crew.solver())
-    assert crew.state.attempts[void].status is Status.SETTLED
+    assert crew.state.attempts[forfeited].status is Status.CONVICTED
     assert check_books(client, network, 1).phase == "finished"
     assert client.network_view.indexer.accounting.accounts[cheat.address].solving == 0
     check_accounts(client.network_view.indexer, verifier, cheat, worker)

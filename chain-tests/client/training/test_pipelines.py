@@ -181,7 +181,7 @@ def test_a_newcomer_takes_a_cheap_update_on_credit_only_if_a_task_follows_that_p
     plan, draft = Plan(tuple(tasks)), SimpleNamespace(terms=terms, latest={})
     first, last = (tasks[job.plan_builder.labels.index(f"round 1, step {each}, stage 2 update")] for each in (1, 2))
     assert [lease_pays(draft, plan, each, NOBODY, Fraction(1)) for each in (first, last)] == [True, False]
-    draft.latest = {0: SimpleNamespace(solver=NOBODY, stands=True)}
+    draft.latest = {0: SimpleNamespace(id=SimpleNamespace(task=0), solver=NOBODY, stands=True)}
     assert not lease_pays(draft, Plan((replace(tasks[0], work=1), *tasks[1:])), first, NOBODY, Fraction(1))
 
 

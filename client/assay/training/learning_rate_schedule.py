@@ -1,25 +1,29 @@
 """Computes the learning rate of each training step. Programs compute it, so that no table has an entry for each."""
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from assay.config.job_file import TrainingTable
 from assay.training.row_order import evaluated
 from assay_engine.compiler.graph import Value
 from assay_engine.tensor import Array, DType
+
+if TYPE_CHECKING:
+    # The check of a GPU runs where pydantic is not installed.
+    from assay.config.job_file import TrainingTable
 
 _FINAL_RATE_SHARE = 0.1
 _MAX_WARMUP_STEPS = 1000
 _COSINE_TERMS = 7
 
 
-def warmup_of(training: TrainingTable) -> int:
+def warmup_of(training: "TrainingTable") -> int:
     usual = min(training.rounds * training.steps // 10, _MAX_WARMUP_STEPS)
     return usual if training.warmup_steps is None else training.warmup_steps
 
 
-def peak_rate(training: TrainingTable) -> Array:
+def peak_rate(training: "TrainingTable") -> Array:
     with np.errstate(over="ignore"):
         return np.array(training.learning_rate, np.float64).astype(np.float32)
 
@@ -35,7 +39,7 @@ def rate_at(steps: Value, peak: Value, warmup: Value, total: Value) -> Value:
     return (steps < warmup).where((steps + 1).to(DType.F32) / warmup.at_least(1).to(DType.F32), decay) * peak
 
 
-def learning_rates(training: TrainingTable, every: int = 1) -> Array:
+def learning_rates(training: "TrainingTable", every: int = 1) -> Array:
     """The rates of a job's steps, or of one step in `every`, as programs compute them."""
     total = training.rounds * training.steps
     terms = [peak_rate(training), np.array(warmup_of(training), np.int64), np.array(total, np.int64)]
