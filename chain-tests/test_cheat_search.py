@@ -61,10 +61,10 @@ def test_skipping_pays_where_stakes_are_weak(private):
     assert Search(private, seed=0, is_weak=True).estimate(SKIPPING, seeds=3).mean > 0.3
 
 
-def test_a_redo_costs_solvers_and_the_builder_only_where_stakes_are_weak(private):
+def test_a_redo_costs_honest_nodes_only_where_stakes_are_weak(private):
     assert not Search(private, seed=0).score(REDOING, seed=0).harm
     harm = Search(private, seed=0, is_weak=True).score(REDOING, seed=0).harm
-    assert {"pay", "audit fees", "paid twice by the builder"} <= set(harm)
+    assert {"pay", "audit fees"} <= set(harm)
 
 
 def test_false_reports_harm_a_solver_only_with_a_majority(private, monkeypatch):
