@@ -89,7 +89,7 @@ def test_a_lie_in_a_repeat_is_convicted_like_any_other(network, tmp_path):
     others = market.solver(decide=roles.taking(solver.decide, lambda _, each: each.index < task))
     market.finish(verifier, others, cheat, until=market.has_claim(task))
     false = market.job.latest[task]
-    market.run(cheat, verifier, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
+    market.run(cheat, verifier, others, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
     market.finish(verifier, market.solver(account=others.account))
 
     (dispute,) = market.state.disputes.values()
