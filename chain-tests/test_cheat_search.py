@@ -65,6 +65,7 @@ def test_a_redo_costs_honest_nodes_only_where_stakes_are_weak(private):
     assert not Search(private, seed=0).score(REDOING, seed=0).harm
     harm = Search(private, seed=0, is_weak=True).score(REDOING, seed=0).harm
     assert {"pay", "audit fees"} <= set(harm)
+    assert "paid twice by the builder" not in harm
 
 
 def test_false_reports_harm_a_solver_only_with_a_majority(private, monkeypatch):

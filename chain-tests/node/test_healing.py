@@ -74,6 +74,7 @@ def test_all_is_redone_if_the_verdict_needs_work_that_waits_for_an_appeal(networ
     job = Spoiled(network, tmp_path, HARMLESS)
     job.finish()
 
+    assert job.market.job.redone
     assert job.market.is_clean(job.model)
     job.check_the_cheat_paid_for_every_rerun()
 

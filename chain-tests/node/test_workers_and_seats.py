@@ -69,7 +69,7 @@ def test_an_unanswered_audit_is_drawn_again_at_the_absentees_cost_and_it_may_com
 
     market.finish(other, worker)
     assert market.job.latest[0].status is Status.SETTLED
-    assert (absentee.net, other.net, worker.net) == (-market.job.latest[0].amounts.deposit, price, price)
+    assert (absentee.net, other.net, worker.net) == (-price * 40 // 128, price, price)
 
 
 def test_after_the_deadline_every_token_is_back_with_no_call_from_the_builder(network, tmp_path):
