@@ -5,6 +5,7 @@ import pytest
 from assay.devnet.cheats import roles
 from assay_node import solver
 from assay_node.replay_requests import IsServed
+from assay_node.risk_policy import OUTAGE_S
 from assay_protocol import calls
 from assay_protocol.contract_records import Outcome, Status
 from assay_protocol.errors import UnavailableError
@@ -124,6 +125,24 @@ def test_a_solver_that_is_back_within_a_quarter_of_the_window_keeps_its_claim(ne
     market.finish(verifier, worker)
     assert attempt.claim.reporters == (set() if is_back else {verifier.address})
     assert attempt.status is (Status.SETTLED if is_back else Status.DROPPED)
+
+
+def test_a_stop_of_the_chain_does_not_let_one_short_outage_fail_every_try(network, tmp_path):
+    market = Marketplace(network, tmp_path, long_task(), audit_rate=0)
+    unserved = set()
+    verifier, worker = market.verifier(blobs=Withholding(market.blobs, unserved.__contains__)), market.solver()
+    market.run(verifier)
+    market.run(worker)
+    attempt = market.job.latest[0]
+    network.skip(OUTAGE_S)
+    unserved.add(attempt.claim.catalogue)
+    market.run(verifier)
+    network.skip(310)
+    market.run(verifier)
+    assert [x for request, x in verifier.workers.replies.items() if isinstance(request, IsServed)] == [False] * 2
+    unserved.clear()
+    market.finish(verifier, worker)
+    assert (attempt.claim.reporters, attempt.status) == (set(), Status.SETTLED)
 
 
 def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):

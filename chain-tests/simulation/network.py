@@ -21,8 +21,9 @@ from assay_protocol.polling import attempts
 BLOCK_S = 2
 GAS_PRICE_WEI = 10**6
 
+# A reverted call takes a place in the history too, and a reorganisation must reach back past a run of those.
 _FLAGS = (
-    "--host 127.0.0.1 --port 0 --accounts 0 --hardfork osaka --enable-tx-gas-limit --threads 1 --prune-history 64"
+    "--host 127.0.0.1 --port 0 --accounts 0 --hardfork osaka --enable-tx-gas-limit --threads 1 --prune-history 256"
     " --timestamp 1700000000 --block-base-fee-per-gas 0 --gas-price 0 --disable-min-priority-fee --auto-impersonate"
 )
 _TIMEOUT_S = 60

@@ -5,7 +5,7 @@ A daemon keeps nothing that it could not read again, so a restart is just one mo
 
 import hmac
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import NamedTuple, Protocol
@@ -80,6 +80,7 @@ class Daemon:
         self._secret = hmac.digest(bytes(account.key), b"assay private choices", "sha256")
         self._stake, self._enrolled_key = cache(self._read_stake), cache(self._read_enrolled_key)
         self._keyholder = Keyholder(account, chain.deployment)
+        self._noted: dict[Hashable, int] = {}
         self.refused: dict[Call, int] = {}
         self.idle: IdleState | None = None
 
@@ -138,8 +139,10 @@ class Daemon:
             token_unit=self._chain.deployment.unit,
             public_key=self._keyholder.public_key,
             seeds=self._seeds,
+            noted_before=self._noted,
         )
         due = [*self._decide(view), *self._enrolment()]
+        self._noted = view.noted
         if state.accounts.notices.get(self._me):
             due = [through_deal(each, self._me) for each in due]
         calls = [call for call in due if call not in self.refused]

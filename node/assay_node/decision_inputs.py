@@ -1,7 +1,7 @@
 """The view that a role decides from: the chain's state, the node's policy, and its workers' replies."""
 
 import hmac
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -107,6 +107,13 @@ class View:
     """Why each open job was skipped."""
     alarms: list[int] = field(default_factory=list)
     """The times at which a decision that was put off would change."""
+    noted_before: Mapping[Hashable, int] = field(default_factory=dict)
+    noted: dict[Hashable, int] = field(default_factory=dict)
+    """What `since` was asked about in the last pass, and in this one, each with its answer."""
+
+    def since(self, *fact: Hashable) -> int:
+        """When this node first noted a fact that it has noted in every pass since. A restart only makes that later."""
+        return self.noted.setdefault(fact, self.noted_before.get(fact, self.state.now))
 
     def is_past(self, time: int) -> bool:
         if self.state.now <= time:

@@ -14,6 +14,8 @@ from assay_protocol.contract_records import Attempt, Status
 
 # A carry is large and is needed only for a replay, so the updates that lanes wait for get the link for this long.
 _BULK_WAITS_S = 15
+# That leaves five minutes between tries in the shortest window that nodes take.
+_TRY_GAPS_IN_WINDOW = 24
 
 
 def check_serving(view: View) -> Iterator[Call]:
@@ -32,9 +34,11 @@ def check_serving(view: View) -> Iterator[Call]:
 
 def _is_served(view: View, attempt: Attempt) -> bool | None:
     """None until a try has succeeded, or all have failed. So a solver's short outage costs it nothing."""
-    window_s = view.state.jobs[attempt.id.job].terms.window_s
+    window_s, not_before = view.state.jobs[attempt.id.job].terms.window_s, 0
     for wait_s in (0 if view.conditions.linked is None else _BULK_WAITS_S, window_s // 8, window_s // 4):
-        is_served = serves(view, attempt, wait_s) if view.is_past(attempt.claim.time + wait_s - 1) else None
-        if is_served is not False:
+        is_due = view.is_past(max(attempt.claim.time + wait_s, not_before) - 1)
+        if (is_served := serves(view, attempt, wait_s) if is_due else None) is not False:
             return is_served
+        # After a stop of the chain or of this node all the tries are due at once, and one outage would fail them all.
+        not_before = view.since("unserved", attempt.id, wait_s) + window_s // _TRY_GAPS_IN_WINDOW
     return False

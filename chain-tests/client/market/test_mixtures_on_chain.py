@@ -51,8 +51,7 @@ def test_a_lie_is_convicted_and_the_download_has_the_root_of_one_machine(
     verifier, cheat, others = crew.verifier(), posted.liar(task), posted.solver(lambda x: labels.index(x) < task)
     crew.finish(verifier, others, cheat, until=crew.has_claim(task))
     false = crew.job.latest[task]
-    # If its claim shares a round of the beacon with an earlier one, it falls to that solver to bring the round.
-    crew.run(cheat, verifier, others, until=lambda: crew.state.attempts[false.id].status is Status.CONVICTED)
+    crew.run(cheat, verifier, until=lambda: crew.state.attempts[false.id].status is Status.CONVICTED)
     crew.finish(verifier, crew.solver(account=others.account))
 
     (dispute,) = crew.state.disputes.values()

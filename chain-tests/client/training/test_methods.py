@@ -56,8 +56,7 @@ def test_a_lie_is_convicted_and_the_network_reaches_the_root_of_one_machine(netw
     others = market.solver(decide=roles.taking(solver.decide, lambda _, each: each.index < task))
     market.finish(verifier, others, cheat, until=market.has_claim(task))
     false = market.job.latest[task]
-    # If its claim shares a round of the beacon with an earlier one, it falls to that solver to bring the round.
-    market.run(cheat, verifier, others, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
+    market.run(cheat, verifier, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
     heir = market.solver(account=others.account)
     market.finish(verifier, heir)
 
@@ -89,7 +88,7 @@ def test_a_lie_in_a_repeat_is_convicted_like_any_other(network, tmp_path):
     others = market.solver(decide=roles.taking(solver.decide, lambda _, each: each.index < task))
     market.finish(verifier, others, cheat, until=market.has_claim(task))
     false = market.job.latest[task]
-    market.run(cheat, verifier, others, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
+    market.run(cheat, verifier, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
     market.finish(verifier, market.solver(account=others.account))
 
     (dispute,) = market.state.disputes.values()

@@ -92,8 +92,7 @@ def test_a_lie_in_a_middle_stage_convicts_that_solver_alone(network, tmp_path):
     # The next stage builds on the lie before anyone has looked at it.
     market.run(first, cheat, last, until=market.has_claim(task + 1))
     false, built = market.job.latest[task], market.job.latest[task + 1]
-    # If its claim shares a round of the beacon with the first stage's, it falls to that solver to bring the round.
-    market.run(cheat, verifier, first, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
+    market.run(cheat, verifier, until=lambda: market.state.attempts[false.id].status is Status.CONVICTED)
     heir = market.solver(policy=Policy(stage=2))
     market.finish(verifier, first, heir, last)
 

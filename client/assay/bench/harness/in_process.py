@@ -16,14 +16,15 @@ from assay_engine.errors import AssayError
 from assay_engine.tensor import Bundle
 from assay_node import solver
 from assay_node.daemon import Daemon
-from assay_node.decision_inputs import Decide
+from assay_node.decision_inputs import Decide, Seeds
+from assay_node.permissionless_calls import GRACE_S
 from assay_node.risk_policy import Policy
 from assay_node.task_runner import TaskRunner
 from assay_node.worker_requests import WorkerRequest
 from assay_protocol.chain import Call, Receipt
 from assay_protocol.claims import Address
 from assay_protocol.computation import Machine
-from assay_protocol.contract_records import Job
+from assay_protocol.contract_records import BASIS_POINTS, AuditStage, Job, Status
 from assay_protocol.ipfs import Blobs
 from assay_protocol.layout import LAYOUT, Layout
 from assay_protocol.ledger import Ledger
@@ -194,10 +195,21 @@ class Marketplace:
                 was_busy |= node.daemon.step()
             if not was_busy:
                 alarm = first_alarm(_alarms(nodes))
-                if alarm is None or alarm > self.state.now + _SEED_WAIT_S:
+                if alarm is None or alarm > self.state.now + self._seed_wait_s(nodes):
                     return
                 self.network.skip_past(alarm, overshoot_s=1)
         raise AssayError("the nodes never came to rest")
+
+    def _seed_wait_s(self, nodes: tuple[Node, ...]) -> int:
+        """Claims that happen to share a second share a round, which may fall to a solver that is not running."""
+        deployment, job, running = self.chain.deployment, self.job, {node.address for node in nodes}
+        seeds = Seeds(deployment.beacon, seating_time_s=deployment.seating_time_s)
+        rounds: dict[bool, set[int]] = {True: set(), False: set()}
+        for each in self.state.active():
+            if each.status is Status.CLAIMED and each.claim.audit.stage is AuditStage.PENDING:
+                rounds[each.solver in running].add(seeds.round_for(job, each.claim.time))
+        is_held_up = self.terms.audit_rate == BASIS_POINTS and rounds[True] & rounds[False]
+        return _SEED_WAIT_S + (GRACE_S if is_held_up else 0)
 
     def finish(self, *nodes: Node, until: Callable[[], bool] = lambda: False) -> None:
         """Runs the nodes, skipping each wait, until the condition holds or nothing is left before the deadline."""
