@@ -1,5 +1,7 @@
 """Withheld data: the reports, the dropped claim and the rerun."""
 
+from collections import Counter
+
 import pytest
 
 from assay.devnet.cheats import roles
@@ -9,6 +11,7 @@ from assay_node.risk_policy import OUTAGE_S
 from assay_protocol import calls
 from assay_protocol.contract_records import Outcome, Status
 from assay_protocol.errors import UnavailableError
+from assay_verifier.availability import check_serving
 from helpers.in_process_market import Marketplace, Withholding, posted
 from helpers.small_plans import lanes_and_merges, liar, long_task
 
@@ -143,6 +146,17 @@ def test_a_stop_of_the_chain_does_not_let_one_short_outage_fail_every_try(networ
     unserved.clear()
     market.finish(verifier, worker)
     assert (attempt.claim.reporters, attempt.status) == (set(), Status.SETTLED)
+
+
+def test_a_seat_reads_what_many_claims_list_only_once(network, tmp_path):
+    market, read = Marketplace(network, tmp_path, lanes_and_merges(rounds=3)[0], audit_rate=0), Counter()
+    verifier = market.verifier(decide=check_serving, blobs=Withholding(market.blobs, lambda cid: read.update([cid])))
+    verifier.send(calls.enlist(market.job, verifier.address))
+    market.run(market.solver())
+    market.run(verifier)
+    assert [x for request, x in verifier.workers.replies.items() if isinstance(request, IsServed)] == [True] * 9
+    catalogues = {each.claim.catalogue for each in market.job.latest.values()}
+    assert {count for cid, count in read.items() if cid not in catalogues} == {1}
 
 
 def test_a_node_whose_own_ipfs_is_down_accuses_nobody(network, tmp_path):

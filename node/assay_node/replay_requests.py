@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from assay_engine.commitments import state_root, tensor_roots
 from assay_engine.merkle import Root
-from assay_engine.tensor import Bundles, is_remote, specs_of
+from assay_engine.tensor import Bundles, is_remote
 from assay_node.task_runner import ReplayInputs, TaskRunner, encoded_bytes
 from assay_node.worker_requests import ClaimRequest, Move, Solve, TaskRequest, WorkerKind
 from assay_protocol.checkpoint_saver import saving
@@ -20,7 +20,7 @@ from assay_protocol.hardware import Hardware
 from assay_protocol.ipfs import LEAST_BYTES_PER_SECOND, Cid
 from assay_protocol.pricing import units_of
 from assay_protocol.snapshot import Snapshot
-from assay_protocol.store import BUNDLE, MAX_PROGRAM_BYTES, PROGRAM, STATE
+from assay_protocol.store import BUNDLE, STATE
 from assay_protocol.task import decode_recipe
 
 
@@ -184,14 +184,15 @@ class IsServed(ClaimRequest[bool]):
 
     def _fetch(self, runner: TaskRunner) -> bool:
         task_inputs, catalogue = self.replay_inputs.task_inputs, self.replay_inputs.catalogue
-        assignment, fetch = task_inputs.assignment, runner.store.fetch
+        assignment = task_inputs.assignment
         stages = decode_recipe(assignment.recipe)
-        programs = [fetch(PROGRAM, stage.program, catalogue, MAX_PROGRAM_BYTES) for stage in stages]
+        programs = [runner.served_program(stage.program, catalogue) for stage in stages]
         # A solver that keeps to one stage has not checked that the others fit. Fetching takes none of a GPU.
         runner.require_fit("it", runner.capacity.demand_of([(each, 1) for each in programs], 1))
         roots = (*self.replay_inputs.result.outputs, *task_inputs.served(assignment.inputs))
         signature = (*programs[-1].result_signature, *task_inputs.served(programs[0].inputs[:-1]))
-        return len(roots) == len(signature) and all(
-            specs_of(fetch(BUNDLE, root, catalogue, encoded_bytes((specs,)))) == specs
-            for root, specs in zip(roots, signature, strict=True)
-        )
+        pairs = zip(roots, signature, strict=True)
+        is_served = len(roots) == len(signature) and all(runner.is_served(*each, catalogue) for each in pairs)
+        with suppress(OSError):
+            runner.store.hold(catalogue)
+        return is_served

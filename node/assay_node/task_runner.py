@@ -15,7 +15,7 @@ from assay_engine.errors import AssayError
 from assay_engine.merkle import Root
 from assay_engine.program import Program
 from assay_engine.sharded.strategy import ranks_bytes
-from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of
+from assay_engine.tensor import Bundle, Bundles, Signature, Spec, signature_of, specs_of
 from assay_engine.validation import signature_bytes
 from assay_node.dispute_values import BoundedProbeMachine
 from assay_node.risk_policy import OUTAGE_S
@@ -41,7 +41,7 @@ T = TypeVar("T")
 
 SPARE_DISK_BYTES = 1 << 26
 """No work is taken that would leave less than this free."""
-_KEPT_PROGRAMS = 64
+_KEPT_PROGRAMS, _KEPT_SHAPES = 64, 256
 # A dispute runs its segment twice over, to narrow it to a step. The third is for that step, and for the moves.
 _DISPUTE_REPLAYS = 3
 
@@ -141,6 +141,7 @@ class TaskRunner:
         # A back end keeps a program's compiled form for as long as the program is kept here.
         self._programs: dict[tuple[Scope | None, Root], Program] = {}
         self._bundles: dict[tuple[Scope | None, Root], Bundle] = {}
+        self._served: dict[Root, tuple[Spec, ...]] = {}
         self.player = lru_cache(maxsize=2)(
             lambda replay_inputs, at: self.within(replay_inputs.task_inputs.scope)._player(replay_inputs, at)
         )
@@ -191,6 +192,21 @@ class TaskRunner:
     def bundle(self, root: Root, specs: tuple[Spec, ...], catalogue: Cid, fallback: Cid | None = None) -> Bundle:
         kept = self._bundles.get(self._name(root))
         return kept or self._get(BUNDLE, root, catalogue, fallback, encoded_bytes((specs,)))
+
+    def served_program(self, root: Root, catalogue: Cid) -> Program:
+        """As `program`, but raises unless this very catalogue yields it."""
+        if not self.store.has_fetched(root, catalogue):
+            return self.store.fetch(PROGRAM, root, catalogue, MAX_PROGRAM_BYTES)
+        return self.program(root, catalogue)
+
+    def is_served(self, root: Root, specs: tuple[Spec, ...], catalogue: Cid) -> bool:
+        """Whether the catalogue yields such a bundle. Every claim lists its job's data again, which is read once."""
+        if root not in self._served or not self.store.has_fetched(root, catalogue):
+            self._served[root] = specs_of(self.store.fetch(BUNDLE, root, catalogue, encoded_bytes((specs,))))
+        found = self._served[root] = self._served.pop(root)
+        if len(self._served) > _KEPT_SHAPES:
+            del self._served[next(iter(self._served))]
+        return found == specs
 
     def lane_data(self, data: LaneData, specs: tuple[Spec, ...]) -> Bundle:
         """A lane's data is never cached under its root, where another task of the job could find it."""

@@ -89,6 +89,13 @@ def _decode_link(fields: object) -> Link:
     raise MalformedError("it lists something other than a CID and a size")
 
 
+def _note(links: dict[Root, Link], root: Root, link: Link) -> None:
+    links.pop(root, None)
+    links[root] = link
+    if len(links) > _REMEMBERED_LINKS:
+        del links[next(iter(links))]
+
+
 def copies_of_each_value(is_kubo_embedded: bool) -> int:
     """A kubo that is not embedded keeps a copy of its own, which may be on the same disk."""
     return 1 if is_kubo_embedded else 2
@@ -131,6 +138,7 @@ class Store:
         self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
         self._catalogue_bytes = 0
         self._published: dict[Root, Link] = {}
+        self._fetched: dict[Root, Link] = {}
         self._executor = helper
         self._uploads: dict[Root, Future[Link]] = {}
 
@@ -198,8 +206,15 @@ class Store:
                 with suppress(UnavailableError):
                     link = Link(self._serve(stored, root.hex()), len(stored))
                     self._remember({root: link} if is_written else {})
+                    _note(self._fetched, root, link)
                 self.hold(catalogue)
         return value
+
+    def has_fetched(self, root: Root, catalogue: Cid) -> bool:
+        """Whether the catalogue lists a file that has been fetched here, found to have this root, and kept."""
+        link = self._fetched.get(root)
+        is_listed = link is not None and link == self._catalogue(catalogue).get(root.hex())
+        return is_listed and self.file_store.touch(root.hex())
 
     def look(self, kind: ValueKind[T], root: Root, catalogue: Cid, max_bytes: int) -> T:
         """As `fetch`, but neither keeps nor serves the value."""
@@ -257,10 +272,7 @@ class Store:
 
     def _remember(self, links: dict[Root, Link]) -> None:
         for root, link in links.items():
-            self._published.pop(root, None)
-            self._published[root] = link
-            if len(self._published) > _REMEMBERED_LINKS:
-                del self._published[next(iter(self._published))]
+            _note(self._published, root, link)
 
     def _forget_unpinned(self, roots: Sequence[Root]) -> None:
         """kubo may have lost a pin since it was made. One request checks them all."""

@@ -26,4 +26,4 @@ def mirror(view: View, job: Job, plan: Plan) -> None:
 
 
 def _awaited(plan: Plan, task: int) -> tuple[int, ...]:
-    return tuple(each for each in range(plan.tasks[task].outputs) if (task, each) not in plan.kept_outputs)
+    return tuple(each for each in range(plan.leaf_of(task).outputs) if (task, each) not in plan.kept_outputs)
