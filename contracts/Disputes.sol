@@ -7,7 +7,17 @@ import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 import {Audits} from "./Audits.sol";
 import {Market} from "./Market.sol";
 import {Seals} from "./Seals.sol";
-import {AFTERMATH, Amounts, Attempt, ClaimId, Status, Terms, assignmentHash, statementHash} from "./Types.sol";
+import {
+    AFTERMATH,
+    Amounts,
+    Attempt,
+    ClaimId,
+    Standing,
+    Status,
+    Terms,
+    assignmentHash,
+    statementHash
+} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {IDisputes} from "./interfaces/IPeers.sol";
 import {IReferee, Statement, Verdict, Witness} from "./interfaces/IReferee.sol";
@@ -161,8 +171,11 @@ contract Disputes is Seals, IDisputes {
     }
 
     /// @notice Returns the bond of a seal whose subject has been convicted or forfeited. Anyone may call it.
+    /// @dev So it does for a void claim that has been released, which a builder can bring about at once by closing.
     function unseal(ClaimId claim, uint8 attestation, address owner, bytes32 salt) external {
-        if (!_isConvicted(claim, attestation)) revert NotConvicted();
+        Attempt memory attempt = market.attemptOf(claim);
+        bool isGone = attestation == 0 && attempt.status == Status.Released && attempt.standing == Standing.Void;
+        if (!isGone && !_isConvicted(claim, attestation)) revert NotConvicted();
         Seal memory unused = _break(owner, digestOf(owner, claim, attestation, salt));
         vault.returnBond(owner, unused.bond, unused.fromStake);
     }

@@ -93,6 +93,11 @@ abstract contract Leases is Inputs {
         Collateral storage collateral = _collaterals[id.jobOf()][attempt.solver];
         if (collateral.isConvicted) revert SolverConvicted();
         if (block.timestamp > attempt.deadline) revert LeaseOver(attempt.deadline);
+        if (attempt.standing != Standing.Current) {
+            // The attempt after it has been reserved from the escrow, as no rerun, so the builder would pay for both.
+            (ClaimId last,) = _latest(id.jobOf(), id.taskOf());
+            if (last.attemptNumber() != id.attemptNumber()) revert TaskTaken(last);
+        }
         if (checkpoints.length + 1 != attempt.segments || outputs.length != attempt.outputs) revert WrongRootCount();
 
         (attempt.status, attempt.claimedAt) = (Status.Claimed, uint32(block.timestamp));
@@ -203,12 +208,15 @@ abstract contract Leases is Inputs {
         uint256 needed = amount;
         if (isRerun) {
             uint128 fromRepairs = _extras[id].fromRepairs = uint128(Math.min(state.repairs, amount));
+            _extras[id].isRerun = true;
             state.repairs -= fromRepairs;
             needed -= fromRepairs;
         }
         uint256 escrow = state.escrow + kept;
         if (needed > escrow) revert NotEnoughEscrow(escrow, needed);
-        uint256 next = bid.task.continues && isOpen && isStaffed ? Math.min(escrow - needed, amount) : 0;
+        // An old rate has a smaller stake, so it lasts only for the round in hand.
+        bool goesOn = bid.task.continues && isOpen && isStaffed && bid.rate == _terms[bid.job].rate;
+        uint256 next = goesOn ? Math.min(escrow - needed, amount) : 0;
         state.escrow = SafeCast.toUint128(escrow - needed - next);
         return SafeCast.toUint96(retained - kept + next);
     }

@@ -179,8 +179,8 @@ abstract contract MarketState {
         _restore(job, escrow, repairs);
     }
 
-    /// @dev Puts tokens back in a job's two funds. Repair funds are never refunded, even after closing, though a
-    /// builder can earn them as anyone can: by solving a rerun.
+    /// @dev Puts tokens back in a job's two funds. Repair funds pay only for reruns, and are burned once the job is
+    /// closed. A builder can earn them as anyone can: by solving a rerun.
     function _restore(uint256 job, uint128 escrow, uint128 repairs) internal {
         Job storage state = _jobs[job];
         if (state.closed) {

@@ -142,7 +142,7 @@ abstract contract Seats {
     }
 
     /// @notice By their index, the weights of the seats that judge whether a claim's data is served, and zero for the
-    /// others. They are those that were active at its lease.
+    /// others. They are those that had enlisted by its lease, less any that had retired by then and has not resumed.
     /// @dev One that has been retired since still counts, or retiring the honest would hand the claim to the rest.
     function jurors(uint256 job, uint32 roster) external view returns (uint256[] memory weights) {
         Seat[] storage taken = seats[job];

@@ -136,7 +136,7 @@ contract Settlement is Faults {
     function _reimburse(ClaimId id, uint128 pay) private {
         Job storage state = _jobs[id.jobOf()];
         uint128 amount = uint128(Math.min(state.repairs, Math.saturatingSub(pay, _fromRepairs(id))));
-        if (amount == 0 || !_retries[id.jobOf()][id.taskOf()].wasClaimed) return;
+        if (amount == 0 || !_extras[id].isRerun) return;
         (state.escrow, state.repairs) = (state.escrow + amount, state.repairs - amount);
         emit Reimbursed(id, amount);
     }

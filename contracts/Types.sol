@@ -335,6 +335,8 @@ struct Extras {
     uint64 skipped;
     /// @dev How often the deposit was doubled.
     uint8 doublings;
+    /// @dev Whether an earlier attempt at its task had been claimed when it began.
+    bool isRerun;
 }
 
 /// @notice What the market remembers of a task whose first attempt has fallen.

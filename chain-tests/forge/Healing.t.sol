@@ -148,6 +148,47 @@ contract HealingTest is Staged {
         _jobHolds(ESCROW - PRICE, PRICE);
     }
 
+    function test_Attack_BuilderSlashes_ALaterRerunDoesNotMakeAFirstClaimOne() external {
+        scene.setWork(0, WORK, 20 * WORK);
+        scene.link(1, 0, Need.Optional, false);
+        scene.start();
+        ClaimId parent = scene.solve(0, RIVAL);
+        scene.expire(scene.lease(1, BUILDER), BUILDER);
+        ClaimId stale = scene.solve(1, SOLVER);
+        scene.convict(parent);
+        scene.review(stale);
+        scene.solve(0, FINDER);
+        scene.lease(1, FINDER);
+        uint256 repairs = market.jobs(1).repairs;
+        holds(repairs > 0);
+        scene.ripen(stale);
+        _hasCredit(SOLVER, PRICE);
+        eq(market.jobs(1).repairs, repairs);
+    }
+
+    function test_Attack_LateClaim_ADisplacedLeaseCannotClaimOnceItsTaskIsTakenAgain() external {
+        ClaimId displaced = _orphan(Need.Optional, false);
+        scene.review(displaced);
+        scene.solve(0, FINDER);
+        ClaimId next = scene.lease(1, FINDER);
+        refuses(Leases.TaskTaken.selector, ClaimId.unwrap(next));
+        scene.claim(displaced);
+    }
+
+    function test_ASealComesBackWhenItsClaimIsReleasedAsVoid() external {
+        ClaimId child = _orphan(Need.Required, true);
+        scene.drop(child);
+        scene.seal(child, 0, FINDER, BOND);
+        wait(WINDOW + 1);
+        scene.affirm(FIRST);
+        audits.conclude(child);
+        scene.close();
+        scene.release(child);
+        _is(child, Status.Released);
+        disputes.unseal(child, 0, FINDER, SALT);
+        _hasStake(FINDER, STAKED, 0);
+    }
+
     function test_AClosedJobRefundsOnlyTheEscrowThatARerunHeld() external {
         scene.setWork(0, WORK, 2 * WORK);
         scene.start();

@@ -209,7 +209,6 @@ contract InputsTest is Staged {
         scene.convict(first);
         scene.review(overtaken);
         ClaimId successor = _leases(FINDER, FIRST, false);
-        scene.claim(overtaken);
 
         wait(DURATION + 1);
         scene.expire(successor, STRANGER);

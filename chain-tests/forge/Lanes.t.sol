@@ -117,6 +117,15 @@ contract LanesTest is Staged {
         eq(market.amountsOf(id).pay, PRICE);
     }
 
+    function test_Attack_DustStake_AnOldRateLastsForOneRoundOnly() external {
+        _firstRound();
+        scene.raise(100 * RATE, 0);
+        _packAt(3, SOLVER, RATE);
+        eq(scene.retained(SOLVER), 0);
+        refuses(Leases.RateChanged.selector, 100 * RATE);
+        _packAt(4, SOLVER, RATE);
+    }
+
     function test_AHolderThatHasTakenANewRateCannotGoBack() external {
         _firstRound();
         scene.raise(2 * RATE, 0);

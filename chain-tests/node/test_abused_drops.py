@@ -13,6 +13,7 @@ from assay_node.risk_policy import Policy
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
+from assay_protocol.claims import Subject
 from assay_protocol.contract_records import AuditStage, Standing, Status
 from assay_verifier import verifier
 from helpers.in_process_market import STAKE, honest, never_serve, posted
@@ -73,6 +74,20 @@ def test_seats_that_drop_a_served_claim_and_copy_it_are_convicted_by_its_solver(
     assert (served.status, copy.status, market.job.is_finished) == (Status.RELEASED, Status.RELEASED, True)
     assert (copier.net, [each.net for each in seats]) == (-copy.amounts.stake - copy.amounts.deposit, [0] * 3)
     assert worker.net == served.amounts.price + copy.amounts.stake // 4 - served.amounts.deposit
+
+
+def test_a_false_claim_that_is_dropped_and_copied_as_its_own_rerun_is_challenged_in_both(network, tmp_path):
+    market = posted(network, tmp_path, long_task(), audit_rate=0)
+    seat = market.verifier(policy=Policy(spot_checks=Fraction(0)))
+    market.run(seat, market.solver(liar(5, 5), roles.once(solver.decide)))
+    false = market.job.latest[0]
+    seat.send(calls.report(false.id, seat.address))
+    market.run(market.solver(liar(5, 5), roles.rubber_stamping(roles.once(solver.decide))))
+    copy = market.job.latest[0]
+    assert (false.status, copy.claim.result, copy.id.attempt) == (Status.DROPPED, false.claim.result, 2)
+
+    market.run(seat)
+    assert {each.subject for each in market.state.open_disputes()} == {Subject(false.id), Subject(copy.id)}
 
 
 def test_a_false_rerun_of_a_self_dropped_merge_is_convicted_and_voids_nothing(network, tmp_path):

@@ -4,8 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from assay.devnet.cheats import roles
+from assay_node import solver
 from assay_node.decision_inputs import Conditions
-from assay_node.risk_policy import Policy
+from assay_node.risk_policy import LEAST_STAKE_PER_WORK, Policy
 from assay_node.worker_requests import Solve
 from assay_protocol import calls
 from assay_protocol.chain import Call
@@ -73,6 +75,21 @@ def test_a_round_in_hand_is_paid_though_the_builder_raises_the_rate_past_its_esc
         market.chain.send(market.builder, Call("Market", "close", (market.number,)))
     market.finish(verifier, solvers[0])
     assert (market.job.latest[3].status, market.job.latest[3].amounts.pay) == (Status.SETTLED, LANE_WORK * RATE)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_nobody_builds_on_a_claim_whose_stake_a_raise_has_made_small(network, tmp_path, waits):
+    market, _ = market_of(network, tmp_path, audit_rate=0)
+    verifier = market.verifier()
+    market.run(verifier, market.solver(decide=roles.once(solver.decide)))
+    factor = market.plan.tasks[0].exposure // (LEAST_STAKE_PER_WORK * market.plan.peak.work) + waits
+    early, funder = market.job.latest[0], network.account(factor * market.escrow)
+    market.chain.send(market.builder, Call("Market", "raise", (market.number, factor * RATE, 0)))
+    vault = market.chain.deployment.address("Vault")
+    market.chain.send(funder, Call("Token", "approve", (vault, factor * market.escrow)))
+    market.chain.send(funder, Call("Market", "fund", (market.number, factor * market.escrow)))
+    market.finish(verifier, market.solver(), until=market.has_claim(1))
+    assert (market.job.latest[1].claim.time > early.deadline) == waits
 
 
 def test_a_round_in_hand_takes_a_raise_that_the_escrow_can_meet(network, tmp_path):

@@ -15,7 +15,7 @@ from assay_node.worker_requests import Move, Open
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.claims import Subject, seal_digest
-from assay_protocol.contract_records import Attempt, AuditStage, Dispute, Status, Turn
+from assay_protocol.contract_records import Attempt, AuditStage, Dispute, Standing, Status, Turn
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import bond_for, live_subjects
 
@@ -62,7 +62,9 @@ def pursue_challenges(view: View) -> Iterator[Call]:
         for subject in (each for attempt in state.active() for each in live_subjects(state, attempt)):
             yield from (_challenge(view, subject, segment) for segment in _sealed_segments(view, subject))
         claims = (x.on_appeal(n) for x in state.convictions for n in range(state.attempts[x].appeals + 1))
-        for subject in filter(state.is_convicted, sorted({*state.convicted, *map(Subject, claims)})):
+        released = (x for x in state.attempts.values() if (x.status, x.standing) == (Status.RELEASED, Standing.VOID))
+        convicted = filter(state.is_convicted, {*state.convicted, *map(Subject, claims)})
+        for subject in sorted({*convicted, *(Subject(each.id) for each in released)}):
             salts = (_salt(view, subject, segment) for segment in _sealed_segments(view, subject))
             yield from (calls.unseal(subject, view.me, salt) for salt in salts)
 

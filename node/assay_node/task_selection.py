@@ -6,7 +6,7 @@ from assay_node.decision_inputs import View
 from assay_node.lane_data import is_due_to_me
 from assay_node.private_job_trust import admission_objection
 from assay_node.profitability import CHEAP_SHARE, NO_VALUE, UNPAID, is_cheap, lease_pays, unit_worth
-from assay_node.risk_policy import is_barred
+from assay_node.risk_policy import LEAST_STAKE_PER_WORK, is_barred
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Subject
@@ -97,6 +97,8 @@ def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
         return "with its shares at --share-value, its price is under the minimum"
     if is_barred(job, view.me, task.index):
         return "this stake has failed in it too often"
+    if _has_understaked_attempt(view, job, plan):
+        return "attempts from before a raise have too little at stake to build on, until their windows end"
     if not view.policy.can_lease(job, task, view.stake()) or not _leaves_enough_to_attest(view, job, task):
         return "a task would lock too much of this stake"
     if not lease_pays(job, plan, task, view.me, view.conditions.gas_price, worth):
@@ -104,6 +106,14 @@ def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
     if linked is not None and not any(seat.is_active and owner in linked for owner, seat in job.seats.items()):
         return "none of its verifiers can be reached"
     return None
+
+
+def _has_understaked_attempt(view: View, job: Job, plan: Plan) -> bool:
+    """A builder could have its friend claim at a rate of next to nothing, and only then raise that."""
+    least = LEAST_STAKE_PER_WORK * plan.peak.work * job.terms.rate
+    attempts = (each for each in (view.state.unsettled() if job.terms.raises else ()) if each.id.job == job.id)
+    weak = (each for each in attempts if each.solver != view.me and each.amounts.stake < least)
+    return any(not view.is_past(each.deadline) or view.state.is_disputed(Subject(each.id)) for each in weak)
 
 
 def _leaves_enough_to_attest(view: View, job: Job, task: Task) -> bool:

@@ -54,23 +54,25 @@ def _check_carry(view: View, plan: Plan, attempt: Attempt) -> Iterator[Call]:
 def _needs_replay(view: View, plan: Plan, attempt: Attempt) -> bool:
     """A claim that is dropped, backdated, appealed or left by a convicted solver may hide a fault. And merges are
     cheap, while one false merge among friends would make all that follows trivial to compute."""
-    job, task = view.state.jobs[attempt.id.job], plan.tasks[attempt.id.task]
+    job, task = view.state.jobs[attempt.id.job], plan.leaf_of(attempt.id.task)
     is_suspect = attempt.status is Status.DROPPED or attempt.id in view.conditions.backdated
     if is_suspect or attempt.id.is_appeal or job.is_convicted(attempt.solver):
         return True
-    is_changed = task.index in job.dropped and not _repeats_dropped(view, attempt)
-    return is_changed or task.work <= plan.peak.work * CHEAP_SHARE
+    is_unchecked_rerun = attempt.id.task in job.dropped and not _repeats_true_claim(view, attempt)
+    return is_unchecked_rerun or task.work <= plan.peak.work * CHEAP_SHARE
 
 
-def _repeats_dropped(view: View, attempt: Attempt) -> bool:
-    """No seat is drawn for a dropped claim's rerun. It needs no replay of its own if it says just what that one did."""
+def _repeats_true_claim(view: View, attempt: Attempt) -> bool:
+    """No seat is drawn for a dropped claim's rerun. It needs no replay of its own if it says just what that one did,
+    and this node has found that one true."""
     earlier = (view.state.attempts[attempt.id._replace(attempt=each)] for each in range(1, attempt.id.attempt))
-    said = ((each.assignment, each.claim.result) for each in earlier if each.status is Status.DROPPED)
-    return (attempt.assignment, attempt.claim.result) in said
+    dropped = (each for each in earlier if each.status is Status.DROPPED and each.assignment == attempt.assignment)
+    found = (view.replies.peek(Replay.whole(view.state, x)) for x in dropped if x.claim.result == attempt.claim.result)
+    return any(each is not None and each.wrong_segment is None for each in found)
 
 
 def _looks_harmful(view: View, plan: Plan, attempt: Attempt) -> bool:
-    task = plan.tasks[attempt.id.task]
+    task = plan.leaf_of(attempt.id.task)
     if task.screen == NO_SCREEN:
         return False
     key, most_work = view.salt("screen", attempt.id.packed), int(task.work * _MAX_SCREEN_SHARE) + 1
