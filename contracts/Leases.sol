@@ -214,7 +214,7 @@ abstract contract Leases is Inputs {
         }
         uint256 escrow = state.escrow + kept;
         if (needed > escrow) revert NotEnoughEscrow(escrow, needed);
-        // An old rate has a smaller stake, so it lasts only for the round in hand.
+        // An old rate has a smaller stake, so nothing more is retained at it.
         bool goesOn = bid.task.continues && isOpen && isStaffed && bid.rate == _terms[bid.job].rate;
         uint256 next = goesOn ? Math.min(escrow - needed, amount) : 0;
         state.escrow = SafeCast.toUint128(escrow - needed - next);

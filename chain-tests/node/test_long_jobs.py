@@ -77,9 +77,10 @@ def test_a_round_in_hand_is_paid_though_the_builder_raises_the_rate_past_its_esc
     assert (market.job.latest[3].status, market.job.latest[3].amounts.pay) == (Status.SETTLED, LANE_WORK * RATE)
 
 
-@pytest.mark.parametrize("waits", [False, True])
-def test_nobody_builds_on_a_claim_whose_stake_a_raise_has_made_small(network, tmp_path, waits):
-    market, _ = market_of(network, tmp_path, audit_rate=0)
+@pytest.mark.parametrize(("waits", "audit_rate"), [(False, 0), (True, 0), (True, 10_000)])
+def test_nobody_builds_on_a_claim_whose_stake_a_raise_has_made_small(network, tmp_path, waits, audit_rate):
+    # A late draw opens the claim to challenge again, long after its own window.
+    market, _ = market_of(network, tmp_path, audit_rate=audit_rate, draw_period_s=65_000 if audit_rate else 0)
     verifier = market.verifier()
     market.run(verifier, market.solver(decide=roles.once(solver.decide)))
     factor = market.plan.tasks[0].exposure // (LEAST_STAKE_PER_WORK * market.plan.peak.work) + waits
