@@ -1,5 +1,6 @@
 """Solvers that claim each round with no lease, and keep a round's work whatever happens while they do it."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -9,11 +10,11 @@ from assay_node import solver
 from assay_node.decision_inputs import Conditions
 from assay_node.risk_policy import LEAST_STAKE_PER_WORK, Policy
 from assay_node.worker_requests import Solve
-from assay_protocol import calls
+from assay_protocol import calls, codec
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Form, Standing, Status
 from helpers.in_process_market import RATE, Marketplace
-from helpers.small_plans import lanes_and_merges, liar
+from helpers.small_plans import lanes_and_merges, liar, long_task
 
 SKIPPING = Policy(skips_leases=True)
 LANE_WORK = 8
@@ -91,6 +92,17 @@ def test_nobody_builds_on_a_claim_whose_stake_a_raise_has_made_small(network, tm
     market.chain.send(funder, Call("Market", "fund", (market.number, factor * market.escrow)))
     market.finish(verifier, market.solver(), until=market.has_claim(1))
     assert (market.job.latest[1].claim.time > early.deadline) == waits
+
+
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_checkpoints_are_served_only_where_an_audit_samples(network, tmp_path, is_sampled):
+    plan_builder = long_task()
+    market = Marketplace(network, tmp_path, plan_builder, audit_segments=plan_builder.tasks[0].segments - is_sampled)
+    market.finish(market.verifier(), market.solver())
+    attempt = market.job.latest[0]
+    listed = json.loads(codec.unpack(market.blobs.cat(attempt.claim.catalogue, 1 << 20)))
+    assert {each.hex() in listed for each in attempt.claim.result.checkpoints} == {is_sampled}
+    assert (attempt.status, attempt.claim.audit.attestation) == (Status.SETTLED, 1)
 
 
 def test_a_round_in_hand_takes_a_raise_that_the_escrow_can_meet(network, tmp_path):

@@ -70,6 +70,8 @@ class TaskInputs:
     """Each side's time in a dispute over it."""
     repeat: int = 0
     """Its counter, which no catalogue need list."""
+    audit_segments: int = 0
+    """How many segments an audit replays."""
 
     @staticmethod
     def of(state: Snapshot, attempt: Attempt) -> "TaskInputs":
@@ -79,8 +81,8 @@ class TaskInputs:
     @staticmethod
     def in_job(job: Job, task: int, assignment: Assignment, parents: list[Attempt]) -> "TaskInputs":
         sources, data = sources_of(job, assignment, parents), data_for(job, task, assignment)
-        repeat = job.terms.rule.repeat_of(task)
-        return TaskInputs(assignment, job.catalogue, sources, None, job.scope, data, job.terms.clock_s, repeat)
+        terms = job.terms.clock_s, job.terms.rule.repeat_of(task), job.terms.audit_segments
+        return TaskInputs(assignment, job.catalogue, sources, None, job.scope, data, *terms)
 
     def served(self, each_input: Sequence[T]) -> list[T]:
         """Given one item for each input, returns the items of the inputs that the solver must serve."""

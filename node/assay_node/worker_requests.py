@@ -267,6 +267,11 @@ class Solve(TaskRequest[tuple[Result, Cid]]):
     def note(self) -> str:
         return f"progress-{self.topic}-{self.segments}"
 
+    @property
+    def _serves_checkpoints(self) -> bool:
+        """Only an audit that samples can use them. One of the whole task makes each for itself."""
+        return self.task_inputs.data is None and self.segments > self.task_inputs.audit_segments
+
     def execute(self, runner: TaskRunner) -> tuple[Result, Cid]:
         store, computation, last = runner.store, runner.load(self.task_inputs), self.segments - 1
         noted = store.file_store.noted(self.note)
@@ -275,7 +280,7 @@ class Solve(TaskRequest[tuple[Result, Cid]]):
         if len(checkpoints) < last or not outputs or any(store.find(BUNDLE, root) is None for root in outputs):
             outputs = self._run(runner, computation, checkpoints)
         # It serves the inputs and programs too, so that nobody else's absence can shield this claim from a replay.
-        given, served = runner.save_inputs(self.task_inputs), [] if self.task_inputs.data else checkpoints
+        given, served = runner.save_inputs(self.task_inputs), checkpoints if self._serves_checkpoints else []
         return Result(tuple(checkpoints), tuple(outputs)), store.publish([*served, *outputs, *given])
 
     def _run(self, runner: TaskRunner, computation: Computation, checkpoints: list[Root]) -> list[Root]:
@@ -295,7 +300,7 @@ class Solve(TaskRequest[tuple[Result, Cid]]):
         def save(state: Bundles) -> None:
             checkpoints.append(store.put(STATE, state))
             store.file_store.note(self.note, checkpoints)
-            if self.task_inputs.data is None:
+            if self._serves_checkpoints:
                 store.offer(checkpoints[-1])
 
         with saving(save) as start_saving:
