@@ -31,8 +31,9 @@ from assay_protocol.contract_records import Status
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.task import Task
 
-LANES, ROUNDS, ROUND_S, STEPS, LEAVERS = 128, 20, 600, 4, 4
-TRAINING = {"method": "sparseloco", "top_k": 64, "steps": STEPS, "batch_size": 1, "outer_momentum": None}
+LANES, ROUNDS, ROUND_S, STEPS, LEAVERS = 128, 20, 600, 8, 4
+# A task must be several times the work of its merges, as in a real job, or nodes would lease those and replay none.
+TRAINING = {"method": "sparseloco", "top_k": 64, "steps": STEPS, "batch_size": 16, "outer_momentum": None}
 POLICY = Policy(speculates=True, skips_leases=True)
 
 
