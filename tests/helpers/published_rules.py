@@ -40,7 +40,7 @@ class Worker:
         for weight, momentum in self.momenta.items():
             momentum.mul_(0.95).add_(weight.grad)
             size = rate * self.training.muon_rate_factor * math.sqrt(weight.shape[0] / weight.shape[1])
-            weight.mul_(1 - 0.1 * rate).sub_(orthogonalised(momentum) * size)
+            weight.mul_(1 - 0.1 * rate).sub_(orthogonalised(0.95 * momentum + weight.grad) * size)
 
     def load(self, weights):
         for own, given in zip(self.weights, weights, strict=True):
@@ -220,10 +220,12 @@ class Run:
         training, errors = self.training, [self.zeros() for _ in self.lanes]
         for step, rate in enumerate(self.rates):
             gradients = self.gradients(step)
+            clips = [min(1 / float(torch.nn.utils.get_total_norm(each)), 1) for each in gradients]
             for index, weight in enumerate(self.server.weights):
                 (down, across), sent = map(dct, sides(weight)), []
                 for lane in self.lanes:
-                    error = errors[lane][index].mul_(training.error_decay).add_(rate * gradients[lane][index])
+                    error = errors[lane][index].mul_(training.error_decay)
+                    error.add_(rate * clips[lane] * gradients[lane][index])
                     spectrum = down @ tiled(error) @ across.T
                     mask = largest(spectrum, min(training.top_k, len(down) * len(across)))
                     error -= untiled(down.T @ (spectrum * mask) @ across, error)

@@ -1,4 +1,4 @@
-"""Muon as MuLoCo (arXiv 2505.23725) has it: orthogonalised momentum for hidden matrices, and AdamW for the rest."""
+"""Muon as MuLoCo (arXiv 2505.23725) has it: orthogonalised Nesterov momentum for hidden matrices, and AdamW."""
 
 import math
 from collections.abc import Sequence
@@ -56,9 +56,11 @@ class Muon:
         momenta = []
         for index, old in zip(self.hidden, state, strict=False):
             rows, columns = old.shape
-            momenta.append(flushed(old * _MOMENTUM + gradients[index] * clip))
+            gradient = gradients[index] * clip
+            momenta.append(flushed(old * _MOMENTUM + gradient))
+            direction = orthogonalised(momenta[-1] * _MOMENTUM + gradient, self.precision)
             size = rate * (self.rate_factor * math.sqrt(rows / columns))
-            new_weights.insert(index, weights[index] * retained - orthogonalised(momenta[-1], self.precision) * size)
+            new_weights.insert(index, weights[index] * retained - direction * size)
         return new_weights, [*momenta, *moments]
 
     def _others(self, items: Sequence[T]) -> list[T]:

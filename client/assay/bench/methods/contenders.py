@@ -7,7 +7,7 @@ from assay.bench.methods.trial import Settings
 from assay.config.method_defaults import UNSPLIT
 from assay.util.errors import InputError
 
-BASELINE, DEFAULTS = "`ddp`", "`sparseloco`, untuned"
+BASELINE, DEFAULTS, SPARSEST = "`ddp`", "`sparseloco`, untuned", "`sparseloco`, sparsest"
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,17 @@ def _outer(other_rate: float) -> list[Settings]:
     return [{"learning_rate": 3e-3}, *({**each, **_GENTLE} for each in _rates(3e-3, other_rate))]
 
 
-# Ways to spend a 10,000th of the baseline's bytes.
-_SPARSE_KEYS = "steps", "top_k", "learning_rate", "muon_rate_factor", "error_decay", "outer_learning_rate"
-_SPARSEST = [
-    dict(zip(_SPARSE_KEYS, each, strict=True))
-    for each in ((20, 18, 3e-3, 4.0, 0.99, 1.0), (125, 190, 3e-3, 4.0, 0.5, 1.4), (200, 340, 3e-3, 2.0, 0.4, 1.6))
-]
+# A 10,000th of the baseline's bytes. These were chosen beforehand, on WikiText-2.
+_SPARSEST = {
+    "steps": 200,
+    "top_k": 340,
+    "learning_rate": 3e-3,
+    "muon_rate_factor": 2.0,
+    "error_decay": 0.4,
+    "outer_learning_rate": 1.3,
+    "warmup_steps": 5,
+    "weight_decay": 0.05,
+}
 
 CONTENDERS = {
     BASELINE: _tried("ddp", *_rates(1e-3, 1.5e-3, 2e-3, 3e-3, 6e-3), seeds=3),
@@ -56,7 +61,7 @@ CONTENDERS = {
     "`sparseloco`, AdamW": _tried("sparseloco", *_RATES, steps=10, top_k=256, optimiser="adamw"),
     "`sparseloco`": _tried("sparseloco", *_LOWER_RATES, seeds=3),
     DEFAULTS: _tried("sparseloco", {}),
-    "`sparseloco`, sparsest": _tried("sparseloco", *_SPARSEST, seeds=3),
+    SPARSEST: _tried("sparseloco", _SPARSEST, seeds=3),
 }
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from statistics import fmean
 
 from assay.bench.markdown import table
-from assay.bench.methods.contenders import BASELINE, DEFAULTS, Contender
+from assay.bench.methods.contenders import BASELINE, DEFAULTS, SPARSEST, Contender
 from assay.bench.methods.trial import Settings, TrialResult, run_trial
 from assay.util.home import home
 
-TARGETS = ((500, 0.02), (10_000, 0.05))
+TARGETS = ((500, 0.02), (10_000, 0.04))
 """How many times fewer bytes than the baseline, and within what share of its loss."""
 _REPEATED, _SEEDS = 3, 3
 
@@ -72,11 +72,10 @@ def bench_methods(
             return [future.result() for future in futures]
 
         rows = _compare(contenders, text, run)
-        # The untuned one is repeated in any case.
+        # Those that the targets rest on are repeated in any case.
         ranked = [row for row in rows if row.gap is not None and row.fewer_bytes > 1.5 and row.name != DEFAULTS]
         ranked.sort(key=lambda row: row.gap or 0)
-        wanted = {BASELINE, DEFAULTS, *(row.name for row in ranked[:_REPEATED])}
-        # A target rests on these two.
+        wanted = {BASELINE, DEFAULTS, SPARSEST, *(row.name for row in ranked[:_REPEATED])}
         seeds = dict.fromkeys((BASELINE, DEFAULTS), _SEEDS if DEFAULTS in contenders else 1)
         again = {row.name: Contender([row.settings], seeds.get(row.name, 1)) for row in rows if row.name in wanted}
         repeated = _compare(again, second, run) if second else []
