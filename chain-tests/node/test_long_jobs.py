@@ -115,15 +115,20 @@ def test_a_round_in_hand_takes_a_raise_that_the_escrow_can_meet(network, tmp_pat
     assert market.job.latest[3].amounts.pay == 2 * LANE_WORK * RATE
 
 
-def test_a_round_in_hand_is_kept_when_another_lane_is_convicted(network, tmp_path):
+@pytest.mark.parametrize("has_carry_settled", [False, True])
+def test_a_round_in_hand_is_kept_when_another_lane_is_convicted(network, tmp_path, has_carry_settled):
     market, _ = market_of(network, tmp_path)
     verifier, honest = market.verifier(), market.solver(policy=SKIPPING)
     cheat = market.solver(liar(0, 0, element=2, bit=22), policy=SKIPPING)
     take_first_lanes(market, verifier, honest, cheat)
     begin(market, honest, 3)
     first_merge, runs = market.job.latest[2], runs_of(honest)
+    if has_carry_settled:
+        market.finish(verifier, until=lambda: market.job.latest[0].claim.audit.attestation == 1)
+        network.skip(600)
 
     market.finish(verifier, until=lambda: market.job.is_convicted(cheat.address))
+    assert market.job.latest[0].status is Status.SETTLED or not has_carry_settled
     market.run(honest, until=market.has_claim(3))
     kept = market.job.latest[3]
     assert first_merge.standing is Standing.STALE

@@ -29,7 +29,7 @@ from assay_node.task_selection import (
 from assay_protocol import calls
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Attempt, AuditStage, Job, Standing, Status
-from assay_protocol.market_rules import Offer, live_subjects
+from assay_protocol.market_rules import Offer, live_subjects, open_tasks
 from assay_protocol.plan import Plan
 from assay_protocol.task import Need
 
@@ -118,15 +118,17 @@ def _in_hand(view: View, mine: list[Attempt]) -> Iterator[tuple[Job, Plan, Offer
 
     After a raise each comes twice. The earlier rate is for when the escrow or the stake cannot meet the new one.
     """
-    for attempt in (each for each in mine if view.policy.skips_leases and each.worker == view.worker):
-        job = view.state.jobs[attempt.id.job]
+    for job in (view.state.jobs[x] for x in sorted({each.id.job for each in mine}) if view.policy.skips_leases):
         collateral = job.collaterals[view.me]
-        plan = view.plan_of(job) if collateral.retained else None
-        task = plan.successors.get(attempt.id.task) if plan else None
-        if plan and task and (offer := in_hand(view, job, task)):
-            if offer.rate != collateral.rate and job.is_open(view.state.now) and would_take(view, job, plan, task):
-                yield job, plan, offer
-            yield job, plan, replace(offer, rate=collateral.rate)
+        if not collateral.retained or (plan := view.plan_of(job)) is None:
+            continue
+        # The lane's last claim may have settled, while another of this node's keeps the pay set aside.
+        for task in map(plan.tasks.__getitem__, open_tasks(job, plan)):
+            carrier = None if task.carrier is None else job.latest.get(task.carrier)
+            if carrier and carrier.worker == view.worker and (offer := in_hand(view, job, task)):
+                if offer.rate != collateral.rate and job.is_open(view.state.now) and would_take(view, job, plan, task):
+                    yield job, plan, offer
+                yield job, plan, replace(offer, rate=collateral.rate)
 
 
 def _take_work(view: View, offers: list[tuple[Job, Plan, Offer]], focus: tuple[int, set[int]] | None) -> Iterator[Call]:
