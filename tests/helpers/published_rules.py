@@ -220,12 +220,10 @@ class Run:
         training, errors = self.training, [self.zeros() for _ in self.lanes]
         for step, rate in enumerate(self.rates):
             gradients = self.gradients(step)
-            clips = [min(1 / float(torch.nn.utils.get_total_norm(each)), 1) for each in gradients]
             for index, weight in enumerate(self.server.weights):
                 (down, across), sent = map(dct, sides(weight)), []
                 for lane in self.lanes:
-                    error = errors[lane][index].mul_(training.error_decay)
-                    error.add_(rate * clips[lane] * gradients[lane][index])
+                    error = errors[lane][index].mul_(training.error_decay).add_(rate * gradients[lane][index])
                     spectrum = down @ tiled(error) @ across.T
                     mask = largest(spectrum, min(training.top_k, len(down) * len(across)))
                     error -= untiled(down.T @ (spectrum * mask) @ across, error)

@@ -16,7 +16,7 @@ from assay.training.methods.parts.sync_intervals import MethodContext, Timeline
 from assay.training.methods.parts.synchronous import synchronous
 from assay.training.methods.parts.tiles import Tiles
 from assay.training.methods.parts.updates import Exchange, LaneInputs
-from assay_engine.compiler.adamw import clip_scale, flushed
+from assay_engine.compiler.adamw import flushed
 from assay_engine.compiler.graph import Value
 from assay_engine.tensor import Spec
 
@@ -29,8 +29,7 @@ class _Momentum(Exchange):
 
     def end(self, given: LaneInputs, weights: Sequence[Value]) -> tuple[Sequence[Value], Sequence[Value]]:
         pairs = zip(given.kept, self._codec.tiles.cut(weights), strict=True)
-        size = given.rate * clip_scale(weights)
-        momenta = [flushed(old * self._decay + gradient * size) for old, gradient in pairs]
+        momenta = [flushed(old * self._decay + gradient * given.rate) for old, gradient in pairs]
         sent = self._codec.encode(momenta)
         return sent.wire, [flags.where(0.0, each) for flags, each in zip(sent.flags, momenta, strict=True)]
 
