@@ -33,7 +33,7 @@ def _outer(other_rate: float) -> list[Settings]:
     return [{"learning_rate": 3e-3}, *({**each, **_GENTLE} for each in _rates(3e-3, other_rate))]
 
 
-# A 10,000th of the baseline's bytes. These were chosen beforehand, on WikiText-2.
+# A 10,000th of the baseline's bytes. docs/comparison.md says on which text each was chosen.
 _SPARSEST = {
     "steps": 200,
     "top_k": 340,
