@@ -28,6 +28,7 @@ from assay_node.risk_policy import Policy
 from assay_protocol.background_sender import Mined
 from assay_protocol.computation import Computation, ExactMachine, Machine
 from assay_protocol.contract_records import Status
+from assay_protocol.errors import UnavailableError
 from assay_protocol.ipfs import Cid, Ipfs
 from assay_protocol.task import Task
 
@@ -38,17 +39,21 @@ POLICY = Policy(speculates=True, skips_leases=True)
 
 
 class CountingIpfs(Ipfs):
-    """Counts the bytes that one node fetches in each round. A file counts once, as a node's own kubo would keep it."""
+    """Lists the files that one node fetches in each round. A file counts once, as a node's own kubo would keep it."""
 
     def __init__(self, address: str, round_now: Callable[[], int]) -> None:
         super().__init__(address, patience_s=1)
-        self.received, self._had, self._round_now = Counter[int](), set[Cid](), round_now
+        self.received = defaultdict[int, dict[Cid, int]](dict)
+        self._had, self._round_now = set[Cid](), round_now
 
     def add(self, data: bytes, name: str | None = None) -> Cid:
         self._had.add(cid := super().add(data, name))
         return cid
 
     def cat(self, cid: Cid, max_bytes: int) -> bytes:
+        if cid == roles.NOWHERE:
+            # The nodes take turns, so their waits for it would add up.
+            raise UnavailableError("nobody serves it")
         self._count(cid, len(data := super().cat(cid, max_bytes)))
         return data
 
@@ -57,7 +62,8 @@ class CountingIpfs(Ipfs):
         return size_bytes
 
     def _count(self, cid: Cid, size_bytes: int) -> None:
-        self.received[self._round_now()] += 0 if cid in self._had else size_bytes
+        if cid not in self._had:
+            self.received[self._round_now()][cid] = size_bytes
         self._had.add(cid)
 
 
@@ -93,9 +99,15 @@ class WideJob:
             print(f"Round {self._round} of {self._rounds}", file=sys.stderr)
         self._drive(nodes, lambda: self.market.job.is_finished and not self.market.state.unsettled())
 
-    def received_bytes(self, nodes: Iterable[Node]) -> list[int]:
-        """What each of these fetched in each round but the first, which also has the weights and the data."""
-        return [self.links[each].received[round_] for each in nodes for round_ in range(1, self._rounds)]
+    def received_bytes(self, nodes: Iterable[Node]) -> tuple[float, float]:
+        """The median bytes of values, and of catalogues, that one of these fetched in a round in which it fetched any.
+
+        The first round is left out, as it also has the weights and the data.
+        """
+        catalogues = {each.claim.catalogue for each in self.market.state.attempts.values() if each.was_claimed}
+        rounds = [x for each in nodes for round_ in range(1, self._rounds) if (x := self.links[each].received[round_])]
+        listed = [sum(files[cid] for cid in files.keys() & catalogues) for files in rounds]
+        return median(sum(files.values()) - its for files, its in zip(rounds, listed, strict=True)), median(listed)
 
     def _drive(self, nodes: list[Node], until: Callable[[], object]) -> None:
         while not until():
@@ -129,13 +141,9 @@ class WideJob:
         round_, lane = self._places[task.index]
         if lane is None or round_ > self._round:
             return lane is None
-        first = task.index - lane
-        others = (self._latest_solver(view, each) for each in range(first, first + self._lanes))
-        return task.index in view.state.jobs[self.market.number].latest or view.me not in others
-
-    def _latest_solver(self, view: View, task: int) -> object:
-        last = view.state.jobs[self.market.number].latest.get(task)
-        return last and last.solver
+        first, latest = task.index - lane, view.state.jobs[self.market.number].latest
+        others = (latest[each].solver for each in range(first, first + self._lanes) if each in latest)
+        return task.index in latest or view.me not in others
 
     def _is_target(self, computation: Computation) -> bool:
         return computation.steps > STEPS and self._round >= self._rounds // 4
@@ -151,10 +159,11 @@ def report(job: WideJob, lanes: int, rounds: int) -> tuple[str, bool]:
     state, training = job.market.state, job.compiled.job.training
     weights = sum(spec.count for spec in job.compiled.lanes.weight_specs)
     expected = forecast(ForecastInputs(weights, ROUND_S / STEPS, units_per_second=1), training)
-    solvers = [each for each in job.received_bytes(job.stayers) if each]
+    lane_bytes, lane_listing_bytes = job.received_bytes(job.stayers)
+    seat_bytes, seat_listing_bytes = job.received_bytes(job.verifiers)
     rows = [
-        ("A lane receives, bytes", expected.received_bytes, median(solvers)),
-        ("A seat receives, bytes", expected.seat_bytes, median(job.received_bytes(job.verifiers))),
+        ("A lane receives, bytes of values", expected.received_bytes, lane_bytes),
+        ("A seat receives, bytes of values", expected.seat_bytes, seat_bytes),
         ("Gas for each lane", expected.gas / lanes, job.gas.total() / lanes / rounds),
     ]
     cells = [(name, f"{model:,.0f}", f"{found:,.0f}", f"{model / found - 1:+.0%}") for name, model, found in rows]
@@ -166,7 +175,8 @@ def report(job: WideJob, lanes: int, rounds: int) -> tuple[str, bool]:
     lines = [
         f"{lanes} lanes of {weights:,} weights, in {expected.layout.groups} groups, for {rounds} rounds.\n",
         table(("In a round", "Forecast", "Measured", "The forecast's error"), cells),
-        "\nGas: " + ", ".join(f"{name} {gas / lanes / rounds:,.0f}" for name, gas in job.gas.most_common()),
+        f"\nCatalogues add {lane_listing_bytes:,.0f} bytes for a lane, and {seat_listing_bytes:,.0f} for a seat.",
+        "Gas: " + ", ".join(f"{name} {gas / lanes / rounds:,.0f}" for name, gas in job.gas.most_common()),
         *(
             f"The solver that {name} made {node.net / price:+.1f} prices. Its attempts: "
             + ", ".join(f"{count} {status.name.lower()}" for status, count in ends[node.address].items())

@@ -37,7 +37,7 @@ contract Audits is Seats {
         /// @dev Bit i is set if segment i is sampled. No failure changes it, so none is a way to sample again.
         uint256 sample;
         bytes32 witnessesHash;
-        /// @dev Bit i is set if seat i has failed this audit.
+        /// @dev Bit i is set if the seat that had place i at the lease has failed this audit.
         uint64 failed;
         /// @dev Whether it is the rerun of a dropped claim, which its own solver must attest, for no fee.
         bool isOwn;
@@ -145,7 +145,7 @@ contract Audits is Seats {
             if (block.timestamp <= audit.deadline || attempt.isDisputed) revert NotOver();
             if (audit.isOwn) return _dropCopy(claim);
             // The deposit counts the work that waits on the claim. Its doublings are for others' failures.
-            _fail(claim, depositFor(market.amountsOf(claim)), attempt.raises);
+            _fail(claim, depositFor(market.amountsOf(claim)), attempt);
         }
         if (_hasEnded(claim.jobOf(), terms)) return _close(claim, address(0));
         _assign(claim, terms, _nextSeat(claim, attempt, terms));
@@ -233,8 +233,8 @@ contract Audits is Seats {
 
     /// @dev Sets aside an attestation that no stake backs.
     function _passOn(ClaimId claim) private {
-        _fail(claim, 0, 0);
         Attempt memory attempt = market.attemptOf(claim);
+        _fail(claim, 0, attempt);
         if (attempt.status != Status.Claimed) {
             _close(claim, address(0));
         } else if (audits[claim].isOwn) {
@@ -278,10 +278,10 @@ contract Audits is Seats {
         return beacon.roundAfter(Math.max(drawTime, seatedAt(job)));
     }
 
-    function _fail(ClaimId claim, uint256 fine, uint8 raises) private {
+    function _fail(ClaimId claim, uint256 fine, Attempt memory attempt) private {
         Audit storage audit = audits[claim];
         ++audit.failures;
-        audit.failed |= _retire(claim.jobOf(), audit.verifier, fine, raises);
+        audit.failed |= _retire(claim.jobOf(), audit.verifier, fine, attempt);
     }
 
     function _close(ClaimId claim, address paid) private {

@@ -3,7 +3,7 @@ pragma solidity 0.8.37;
 
 import {Market} from "./Market.sol";
 import {Seats} from "./Seats.sol";
-import {Attempt, ClaimId, Status} from "./Types.sol";
+import {Attempt, ClaimId, MAX_SEATS, Status} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Branch} from "./libraries/Branch.sol";
 
@@ -16,7 +16,7 @@ contract Availability {
     Market public immutable market;
     Seats public immutable seats;
 
-    /// @notice Bit i is set if seat i has reported the claim.
+    /// @notice Bit i is set if the seat that had place i at the claim's lease has reported it.
     mapping(ClaimId => uint256) public reports;
 
     event Reported(ClaimId indexed claim, address indexed verifier);
@@ -39,9 +39,11 @@ contract Availability {
         if (block.timestamp < seats.seatedAt(claim.jobOf())) revert StillSeating();
         uint256[] memory weights = seats.jurors(claim.jobOf(), attempt.roster);
         uint256 number = seats.seatNumber(claim.jobOf(), owner);
-        if (number == 0 || weights[number - 1] == 0) revert NoSay();
+        if (number == 0) revert NoSay();
+        uint256 place = (number - 1) % MAX_SEATS;
+        if (weights[place] == 0 || seats.indexAt(claim.jobOf(), place, attempt.roster) + 1 != number) revert NoSay();
 
-        uint256 reporters = reports[claim] |= 2 ** (number - 1);
+        uint256 reporters = reports[claim] |= 2 ** place;
         emit Reported(claim, owner);
         (uint256 total, uint256 reported) = (0, 0);
         for (uint256 i; i < weights.length; ++i) {

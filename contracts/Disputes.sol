@@ -354,6 +354,7 @@ contract Disputes is Seals, IDisputes {
         if (dispute.attestation != 0) --openAgainst[dispute.claim.jobOf()][dispute.defender];
 
         if (outcome == Outcome.DefenderRight || outcome == Outcome.ChallengerLate) {
+            vault.keepBond(dispute.challenger, dispute.bond, dispute.fromStake);
             // Half is burned, so a defender who challenges itself to stall a job pays for it.
             vault.reward(dispute.defender, dispute.bond / 2);
             return vault.burn(dispute.bond - dispute.bond / 2);

@@ -16,6 +16,7 @@ import {
     MAX_DOUBLINGS,
     Standing,
     Status,
+    Terms,
     digestOf,
     digestOfShown,
     factsOf,
@@ -128,7 +129,9 @@ abstract contract Faults is Standings {
     function redo(uint256 job) external {
         (uint24 end, Progress storage progress) = (_open(job).reach, _progress[job]);
         if (block.timestamp > progress.pausedUntil) revert NothingToRedo();
-        uint24 first = uint24(Math.saturatingSub(end, _terms[job].redoTasks));
+        Terms storage terms = _terms[job];
+        uint256 paidFor = progress.redoBudget / Math.max(terms.rate, 1);
+        uint24 first = uint24(Math.saturatingSub(end, Math.min(terms.redoTasks, paidFor)));
         (progress.pausedUntil, progress.strictFrom, progress.strictTo) = (0, first, end);
         emit Redone(job, first, end);
     }
@@ -146,12 +149,17 @@ abstract contract Faults is Standings {
         emit CollateralSet(job, attempt.solver, 0, 0);
         Progress storage progress = _progress[job];
         progress.compensation += bounty = stake / 4;
+        progress.hasSlashed = true;
         _convict(id, attempt, stake);
         if (stake == 0) return 0;
 
         if (_terms[job].redoTasks > 0) {
+            // A stake from before a raise pays for less. A small one must not shorten the reach of another's.
+            uint128 budget = _terms[job].redoTasks * stake / uint128(Math.max(attempt.exposure, 1));
+            if (budget > progress.redoBudget || block.timestamp > progress.budgetUntil) progress.redoBudget = budget;
             // An earlier `redo` was paid for by another stake, and must not spread this fall too.
             (progress.pausedUntil, progress.strictTo) = (uint40(block.timestamp + _terms[job].window), 0);
+            progress.budgetUntil = progress.pausedUntil;
             emit Paused(job, progress.pausedUntil);
         }
         vault.seize(attempt.solver, stake);
@@ -205,9 +213,18 @@ abstract contract Faults is Standings {
         else _restoreFee(id, amounts);
     }
 
-    /// @dev Whether it has kept its place, and a stake has backed it throughout.
+    /// @dev Whether a stake has backed it throughout, and it has kept its place or is the only work that its task will
+    /// ever have. The pay for stale work is kept only for a rerun. If it were burned where none can come, a builder could
+    /// withhold a claim of its own, close the job, and leave all later work unpaid. After a proven false result
+    /// that work may have been trivial, and there is compensation for it.
     function _isSound(ClaimId id, Attempt memory attempt) internal view returns (bool) {
-        return attempt.standing == Standing.Current && !_collaterals[id.jobOf()][attempt.solver].isConvicted;
+        Collateral storage collateral = _collaterals[id.jobOf()][attempt.solver];
+        if (attempt.standing == Standing.Current) return !collateral.isConvicted;
+        if (attempt.standing == Standing.Void || collateral.isAtFault || _progress[id.jobOf()].hasSlashed) {
+            return false;
+        }
+        return !_isOpen(id.jobOf()) && !_extras[id].isRerun
+            && id.attemptNumber() == 1 + _retries[id.jobOf()][id.taskOf()].count;
     }
 
     function _restorePay(ClaimId id, Amounts memory amounts) internal {

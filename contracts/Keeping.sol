@@ -119,7 +119,7 @@ contract Keeping is IKeeping {
     function begin(uint256 job, uint128 pay) external {
         if (msg.sender != address(market)) revert NotMarket(msg.sender);
         Terms memory terms = market.termsOf(job);
-        (, uint32 roster) = seats.rosters(job);
+        (, uint32 roster,) = seats.rosters(job);
         bytes32 layoutRoot = address(terms.gate) == address(0) ? terms.layoutRoot : bytes32(0);
         // The pay is at most `terms.keepPay`, which has 96 bits.
         kept[job] = Kept(uint96(pay), uint40(block.timestamp), terms.keep, roster, 0, layoutRoot);

@@ -56,6 +56,12 @@ abstract contract MarketState {
         uint24 strictTo;
         /// @dev How much more may be paid for displaced work and its audits. Only what cheats lose adds to it.
         uint128 compensation;
+        /// @dev Whether a solver has lost a dispute.
+        bool hasSlashed;
+        /// @dev The tasks that the convictions of this pause pay to run again, times the rate at which they do.
+        uint128 redoBudget;
+        /// @dev The end of that pause, whether or not a `redo` has cut it short.
+        uint40 budgetUntil;
     }
 
     struct Binding {

@@ -52,6 +52,7 @@ abstract contract Seals {
     function discard(address owner, bytes32 digest) external {
         Seal memory unused = _break(owner, digest);
         if (block.timestamp <= unused.sealedAt + SEAL_LIFE) revert SealAlive();
+        vault.keepBond(owner, unused.bond, unused.fromStake);
         vault.burn(unused.bond);
     }
 

@@ -3,9 +3,10 @@ pragma solidity 0.8.37;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
+import {Checkpoints} from "@openzeppelin/contracts/utils/structs/Checkpoints.sol";
 
 import {Market} from "./Market.sol";
-import {AFTERMATH, MAX_SEATS, Terms} from "./Types.sol";
+import {AFTERMATH, Attempt, MAX_SEATS, Terms} from "./Types.sol";
 import {Vault} from "./Vault.sol";
 import {Role} from "./interfaces/IGate.sol";
 import {Branch} from "./libraries/Branch.sol";
@@ -14,8 +15,11 @@ import {Race} from "./libraries/Race.sol";
 /// @notice The verifiers who have opted in to each job, and the draw among them by stake.
 /// @dev A seat weighs its owner's whole stake, in every job that it joins. So whoever would outweigh a job's verifiers
 /// must match all that they have staked, and must do so before the lease, as no later seat judges a claim.
+/// A job has `MAX_SEATS` places. A seat's index is its place, plus `MAX_SEATS` for each seat that had the place before.
 abstract contract Seats {
-    /// @notice A verifier's place in one job. It leaves only after notice, so no draw can be dodged.
+    using Checkpoints for Checkpoints.Trace224;
+
+    /// @notice A verifier's part in one job. It leaves only after notice, so no draw can be dodged.
     struct Seat {
         address owner;
         /// @dev What it has locked, less its fines.
@@ -33,9 +37,12 @@ abstract contract Seats {
     }
 
     struct Roster {
+        /// @dev The seats that would judge a lease taken now.
         uint32 active;
         /// @dev How often a seat has been taken or retired. It orders those among the job's leases.
         uint32 changes;
+        /// @dev How many of its places have had a seat.
+        uint8 places;
     }
 
     Vault public immutable vault;
@@ -44,14 +51,18 @@ abstract contract Seats {
     /// drawn or reported until then. Otherwise whoever was first to a job would be the only judge of its own claims.
     uint32 public immutable seatingTime;
 
-    mapping(uint256 job => Seat[]) public seats;
+    mapping(uint256 job => mapping(uint256 index => Seat)) public seats;
     /// @notice One more than the index of an owner's seat, or zero.
     mapping(uint256 job => mapping(address owner => uint256)) public seatNumber;
     mapping(uint256 job => Roster) public rosters;
+    /// @dev The index of each seat that has taken a place over, by its `enlistedAt`.
+    mapping(uint256 job => mapping(uint256 place => Checkpoints.Trace224)) private _successors;
     /// @dev The last deadline of a seat's audits that have more than one audit time.
     mapping(uint256 job => mapping(address owner => uint256)) private _dueAt;
 
     event Enlisted(uint256 indexed job, address indexed verifier, uint256 index, uint256 weight, uint32 enlistedAt);
+    /// @param change The roster's change from which it judges no lease.
+    event Replaced(uint256 indexed job, address indexed verifier, uint32 change);
     event Retired(uint256 indexed job, address indexed verifier, uint256 fine);
     event Resumed(uint256 indexed job, address indexed verifier);
     event Resigned(uint256 indexed job, address indexed verifier, uint256 leavesAt);
@@ -60,6 +71,7 @@ abstract contract Seats {
     error AlreadyEnlisted();
     error NotEnlisted();
     error NotRetired();
+    error PlaceLost();
     error SeatsFull();
     error RateChanged(uint256 rate);
     error JobRunning();
@@ -77,14 +89,12 @@ abstract contract Seats {
         Terms memory terms = _checkEntry(job, owner, rate);
         if (seatNumber[job][owner] != 0) revert AlreadyEnlisted();
         uint256 weight = vault.stakeOf(owner);
-        uint256 index = seats[job].length;
-        if (index < MAX_SEATS) seats[job].push();
-        else index = _evict(job, terms, weight);
-
         Roster storage roster = rosters[job];
+        uint32 enlistedAt = block.timestamp < seatedAt(job) ? 0 : ++roster.changes;
+        uint256 index = roster.places < MAX_SEATS ? roster.places++ : _replace(job, terms, weight, enlistedAt);
+
         ++roster.active;
         uint144 ceiling = SafeCast.toUint144(weight + vault.exited(owner));
-        uint32 enlistedAt = block.timestamp < seatedAt(job) ? 0 : ++roster.changes;
         seats[job][index] = Seat(owner, terms.verifierStake, ceiling, enlistedAt, 0, terms.raises, 0);
         seatNumber[job][owner] = index + 1;
         emit Enlisted(job, owner, index, weight, enlistedAt);
@@ -98,6 +108,7 @@ abstract contract Seats {
         Terms memory terms = _checkEntry(job, owner, rate);
         Seat storage seat = seats[job][_indexOf(job, owner)];
         if (seat.retiredAt == 0) revert NotRetired();
+        if (!_hasPlace(job, owner)) revert PlaceLost();
 
         // A job's least stake never falls, and a seat never holds more.
         uint96 missing = terms.verifierStake - seat.stake;
@@ -121,10 +132,11 @@ abstract contract Seats {
         emit Resigned(job, owner, seat.leavesAt);
     }
 
-    /// @notice Frees a seat's stake once its notice is over, or its job has ended. Anyone may call it.
+    /// @notice Frees a seat's stake once its job has ended, or at its worker's call once its notice is over.
+    /// @dev A seat may be staying for a lease that outlasts its notice, so nobody else can hurry it.
     function vacate(uint256 job, address owner) external {
         Seat storage seat = seats[job][_indexOf(job, owner)];
-        bool hasLeft = seat.leavesAt != 0 && block.timestamp > seat.leavesAt;
+        bool hasLeft = seat.leavesAt != 0 && block.timestamp > seat.leavesAt && vault.worksFor(msg.sender, owner);
         if (!hasLeft && !_hasEnded(job, market.termsOf(job))) revert JobRunning();
         _vacate(job, seat);
     }
@@ -141,28 +153,32 @@ abstract contract Seats {
         return _weightOf(seats[job][index]);
     }
 
-    /// @notice By their index, the weights of the seats that judge whether a claim's data is served, and zero for the
+    /// @notice The index of the seat that had a place at a change of the roster.
+    function indexAt(uint256 job, uint256 place, uint32 roster) public view returns (uint256) {
+        return Math.max(place, _successors[job][place].upperLookupRecent(roster));
+    }
+
+    /// @notice By their place, the weights of the seats that judge whether a claim's data is served, and zero for the
     /// others. They are those that had enlisted by its lease, less any that had retired by then and has not resumed.
-    /// @dev One that has been retired since still counts, or retiring the honest would hand the claim to the rest.
+    /// @dev One that has been retired or replaced since still counts, or removing the honest would hand the claim to the rest.
     function jurors(uint256 job, uint32 roster) external view returns (uint256[] memory weights) {
-        Seat[] storage taken = seats[job];
-        weights = new uint256[](taken.length);
-        for (uint256 i; i < taken.length; ++i) {
-            Seat storage seat = taken[i];
+        weights = new uint256[](rosters[job].places);
+        for (uint256 i; i < weights.length; ++i) {
+            uint256 index = indexAt(job, i, roster);
+            Seat storage seat = seats[job][index];
             bool wasActive = seat.enlistedAt <= roster && (seat.retiredAt == 0 || seat.retiredAt > roster);
-            if (wasActive && seatNumber[job][seat.owner] == i + 1) weights[i] = _weightOf(seat);
+            if (wasActive && seatNumber[job][seat.owner] == index + 1) weights[i] = _weightOf(seat);
         }
     }
 
-    /// @notice Draws by weight among the active seats of `panel` that had enlisted by `roster`.
+    /// @notice Draws by weight among the seats that had the places of `panel` at `roster`, and have not retired.
     /// @dev Each seat's lot depends on that seat alone. So once the seed is known, nothing that a loser does changes
     /// the winner, and a winner can only step aside.
     /// @return drawn The seat's owner, or zero if there is none.
     function drawSeat(uint256 job, uint256 panel, uint32 roster, bytes32 seed) public view returns (address drawn) {
-        Seat[] storage taken = seats[job];
-        uint256 best;
-        for (uint256 i; i < taken.length; ++i) {
-            Seat storage seat = taken[i];
+        (uint256 places, uint256 best) = (rosters[job].places, 0);
+        for (uint256 i; i < places; ++i) {
+            Seat storage seat = seats[job][indexAt(job, i, roster)];
             if ((panel >> i) & 1 == 0 || seat.retiredAt != 0 || seat.enlistedAt > roster) continue;
             uint256 score = Race.score(keccak256(abi.encode(seed, seat.owner)), _weightOf(seat));
             if (score > best) (best, drawn) = (score, seat.owner);
@@ -171,18 +187,18 @@ abstract contract Seats {
 
     /// @dev Takes a seat out of the draws, so that a verifier who has gone holds up few audits and pays few fines.
     /// There is no fine for a claim with more `raises` than the seat agreed to, whose stake it may be unable to match.
-    /// @return The seat as a set of one, or an empty set if the owner has none.
-    function _retire(uint256 job, address owner, uint256 fine, uint8 raises) internal returns (uint64) {
+    /// @return Its place as a set of one, or an empty set if it had none at the claim's lease.
+    function _retire(uint256 job, address owner, uint256 fine, Attempt memory attempt) internal returns (uint64) {
         uint256 number = seatNumber[job][owner];
         if (number == 0) return 0;
         Seat storage seat = seats[job][number - 1];
-        uint96 paid = raises > seat.raises ? 0 : uint96(Math.min(seat.stake, fine));
+        uint96 paid = attempt.raises > seat.raises ? 0 : uint96(Math.min(seat.stake, fine));
         seat.stake -= paid;
         _deactivate(job, seat);
         emit Retired(job, owner, paid);
         vault.seize(owner, paid);
         vault.burn(paid);
-        return uint64(2 ** (number - 1));
+        return seat.enlistedAt > attempt.roster ? 0 : uint64(2 ** ((number - 1) % MAX_SEATS));
     }
 
     /// @dev A full audit may outlast the usual notice, and a seat that left in between would dodge its fine.
@@ -204,17 +220,32 @@ abstract contract Seats {
     }
 
     /// @dev A crowd of small seats must not keep others out, so the lightest gives way to twice its weight. Behind a
-    /// gate there is no crowd, and panels name seats by their index.
-    function _evict(uint256 job, Terms memory terms, uint256 weight) private returns (uint256 lightest) {
-        uint256 least = type(uint256).max;
+    /// gate there is no crowd, and panels name seats by their place.
+    /// It gives way only for later leases, so no stake can buy a claim's judges out. It stays until it resigns.
+    /// @return index The newcomer's.
+    function _replace(uint256 job, Terms memory terms, uint256 weight, uint32 change) private returns (uint256 index) {
+        (uint256 least, uint256 lightest) = (type(uint256).max, 0);
         for (uint256 i; i < MAX_SEATS; ++i) {
-            Seat storage seat = seats[job][i];
-            // A retired seat still judges earlier claims, so only one that has left is there for the taking.
-            uint256 its = seatNumber[job][seat.owner] == i + 1 ? _weightOf(seat) : 0;
-            if (its < least) (least, lightest) = (its, i);
+            uint256 held = indexAt(job, i, type(uint32).max);
+            Seat storage seat = seats[job][held];
+            // A retired seat may resume, so only the place of one that has left is there for the taking.
+            uint256 its = seatNumber[job][seat.owner] == held + 1 ? _weightOf(seat) : 0;
+            if (its < least) (least, lightest) = (its, held);
         }
         if (address(terms.gate) != address(0) || weight < 2 * least) revert SeatsFull();
-        if (seatNumber[job][seats[job][lightest].owner] == lightest + 1) _vacate(job, seats[job][lightest]);
+
+        Seat storage former = seats[job][lightest];
+        if (seatNumber[job][former.owner] == lightest + 1) {
+            if (change == 0) {
+                // Its successor counts as earlier than every lease, so it has nothing to judge.
+                _vacate(job, former);
+            } else {
+                if (former.retiredAt == 0) --rosters[job].active;
+                emit Replaced(job, former.owner, change);
+            }
+        }
+        index = lightest + MAX_SEATS;
+        _successors[job][lightest % MAX_SEATS].push(change, uint224(index));
     }
 
     function _vacate(uint256 job, Seat storage seat) private {
@@ -226,7 +257,7 @@ abstract contract Seats {
 
     function _deactivate(uint256 job, Seat storage seat) private {
         if (seat.retiredAt != 0) return;
-        --rosters[job].active;
+        if (_hasPlace(job, seat.owner)) --rosters[job].active;
         seat.retiredAt = ++rosters[job].changes;
         _tellMarket(job);
     }
@@ -234,6 +265,11 @@ abstract contract Seats {
     /// @dev The market keeps a copy in a slot that every claim reads anyway.
     function _tellMarket(uint256 job) private {
         market.setRoster(job, uint8(rosters[job].active), rosters[job].changes);
+    }
+
+    function _hasPlace(uint256 job, address owner) private view returns (bool) {
+        uint256 index = _indexOf(job, owner);
+        return indexAt(job, index % MAX_SEATS, type(uint32).max) == index;
     }
 
     function _weightOf(Seat storage seat) private view returns (uint256) {

@@ -45,6 +45,8 @@ contract Vault is ReentrancyGuardTransient {
     mapping(address owner => Stake) public stakes;
     /// @notice All the stake that each owner has ever asked back.
     mapping(address owner => uint256) public exited;
+    /// @notice The stake that each owner has in the pool, as bonds that it may get back.
+    mapping(address owner => uint256) public bonded;
     mapping(address account => Purse) private _purses;
     mapping(address owner => mapping(address worker => bool)) private _workers;
     mapping(address owner => address) private _payees;
@@ -142,9 +144,10 @@ contract Vault is ReentrancyGuardTransient {
         if (!worksFor(worker, owner)) revert NotWorker(worker, owner);
     }
 
-    /// @notice An owner's stake, free and locked. What is waiting to exit does not count.
+    /// @notice An owner's stake, free, locked and bonded. What is waiting to exit does not count.
+    /// @dev If bonds did not count, false claims in one job would drain the honest seats' weight in all the others.
     function stakeOf(address owner) external view returns (uint256) {
-        return uint256(stakes[owner].free) + stakes[owner].locked;
+        return uint256(stakes[owner].free) + stakes[owner].locked + bonded[owner];
     }
 
     function covers(address owner, uint256 amount) external view returns (bool) {
@@ -169,14 +172,21 @@ contract Vault is ReentrancyGuardTransient {
     /// @notice A bond comes from the owner's free stake if that `covers` it, so a worker's key need hold no tokens.
     function takeBond(address owner, address payer, uint128 amount, bool fromStake) external onlyProtocol {
         pool += amount;
-        if (fromStake) stakes[owner].free -= amount;
-        else _pull(payer, amount);
+        if (!fromStake) return _pull(payer, amount);
+        stakes[owner].free -= amount;
+        bonded[owner] += amount;
     }
 
     function returnBond(address owner, uint128 amount, bool toStake) external onlyProtocol {
         if (!toStake) return refund(owner, amount);
         pool -= amount;
         stakes[owner].free += amount;
+        bonded[owner] -= amount;
+    }
+
+    /// @notice Leaves a bond in the pool, for the caller to hand out or burn.
+    function keepBond(address owner, uint128 amount, bool fromStake) external onlyProtocol {
+        if (fromStake) bonded[owner] -= amount;
     }
 
     function lock(address owner, uint128 amount) external onlyProtocol {

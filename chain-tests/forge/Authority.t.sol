@@ -23,10 +23,11 @@ contract AuthorityTest is Staged {
     }
 
     function test_Promise11_OnlyThePeerContractsMoveOthersTokens() external {
-        bytes4[9] memory selectors = [
+        bytes4[10] memory selectors = [
             Vault.collect.selector,
             Vault.takeBond.selector,
             Vault.returnBond.selector,
+            Vault.keepBond.selector,
             Vault.lock.selector,
             Vault.unlock.selector,
             Vault.seize.selector,

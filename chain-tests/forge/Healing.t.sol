@@ -445,6 +445,27 @@ contract HealingTest is Staged {
         }
     }
 
+    function test_Attack_CheapRedo_AStakeFromBeforeARaiseReachesOnlyAsFarAsItPays() external {
+        _tolerateFourTimes();
+        scene.raise(2 * RATE, 0);
+        vm.expectEmit(address(market));
+        emit MarketState.Redone(1, 4, 5);
+        market.redo(1);
+    }
+
+    function test_Attack_CheapRedo_ASmallStakeShortensNoReachThatAnotherHasPaidFor() external {
+        scene.setRedoTasks(2);
+        scene.start();
+        ClaimId small = scene.solve(0, BUILDER);
+        scene.raise(2 * RATE, 0);
+        scene.convict(scene.solve(4, RIVAL));
+        market.redo(1);
+        scene.convict(small);
+        vm.expectEmit(address(market));
+        emit MarketState.Redone(1, 3, 5);
+        market.redo(1);
+    }
+
     function test_ATaskThatBeginsAfterARedoToleratesAgain() external {
         _tolerateFourTimes();
         market.redo(1);

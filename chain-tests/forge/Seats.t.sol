@@ -8,6 +8,7 @@ import {Seats} from "../../contracts/Seats.sol";
 import {AFTERMATH, ClaimId, MAX_SEATS, Status} from "../../contracts/Types.sol";
 import {Vault} from "../../contracts/Vault.sol";
 import {IGate} from "../../contracts/interfaces/IGate.sol";
+import {Verdict} from "../../contracts/interfaces/IReferee.sol";
 import {eq, holds, refuses, vm, wait} from "./support/Checks.sol";
 import {Staged} from "./support/Staged.sol";
 import "./support/Values.sol";
@@ -19,7 +20,7 @@ contract SeatsTest is Staged {
     ClaimId private id;
 
     function setUp() external {
-        _deploy(2);
+        _deploy(3);
         scene.setAudits(10_000, 1, 1);
         scene.start();
         id = scene.solve(0, SOLVER);
@@ -53,10 +54,10 @@ contract SeatsTest is Staged {
         scene.resign(VERIFIER);
         wait(4 * AUDIT_TIME + WINDOW);
         refuses(Seats.JobRunning.selector);
-        audits.vacate(1, VERIFIER);
+        scene.leave(VERIFIER);
         audits.redraw(id);
         wait(1);
-        audits.vacate(1, VERIFIER);
+        scene.leave(VERIFIER);
         _hasStake(VERIFIER, STAKED - FINE, 0);
     }
 
@@ -116,6 +117,23 @@ contract SeatsTest is Staged {
         eq(_weight(0), STAKED + SEAT - STAKE);
     }
 
+    function test_Attack_BaitClaims_ABondKeepsItsWeightUntilItIsLost() external {
+        uint256 dispute = scene.challenge(id, VERIFIER, 0);
+        bytes32 digest = scene.seal(id, 0, VERIFIER, 7);
+        eq(_weight(0), STAKED);
+        uint256 bonded = vm.snapshotState();
+        scene.open(dispute, SOLVER, Verdict.Right);
+        wait(disputes.SEAL_LIFE() + 1);
+        disputes.discard(VERIFIER, digest);
+        eq(_weight(0), STAKED - disputes.bondFor(id) - 7);
+
+        vm.revertToState(bonded);
+        scene.convict(id);
+        disputes.finish(dispute);
+        eq(vault.bonded(VERIFIER), 7);
+        eq(_weight(0), STAKED);
+    }
+
     function test_Attack_IdleJob_ASeatResignsAndLeavesAfterItsNotice() external {
         refuses(Vault.NotWorker.selector, address(this), VERIFIER);
         audits.resign(1, VERIFIER);
@@ -125,9 +143,11 @@ contract SeatsTest is Staged {
         scene.resign(VERIFIER);
         wait(2 * AUDIT_TIME);
         refuses(Seats.JobRunning.selector);
-        audits.vacate(1, VERIFIER);
+        scene.leave(VERIFIER);
         wait(1);
+        refuses(Seats.JobRunning.selector);
         audits.vacate(1, VERIFIER);
+        scene.leave(VERIFIER);
         _hasStake(VERIFIER, STAKED, 0);
         eq(audits.jurors(1, 1)[0], 0);
     }
@@ -140,7 +160,7 @@ contract SeatsTest is Staged {
         scene.resume(VERIFIER);
         wait(2 * AUDIT_TIME);
         refuses(Seats.JobRunning.selector);
-        audits.vacate(1, VERIFIER);
+        scene.leave(VERIFIER);
     }
 
     function test_ASeatThatIsAbsentTwiceIsFinedTwiceAndRetiredOnce() external {
@@ -211,9 +231,64 @@ contract SeatsTest is Staged {
         refuses(Seats.SeatsFull.selector);
         scene.enlist(HOLDER);
         scene.enlistWith(HOLDER, 1);
-        eq(audits.seatNumber(1, HOLDER), MAX_SEATS);
+        eq(audits.seatNumber(1, HOLDER), 2 * MAX_SEATS);
+        eq(scene.activeSeats(), MAX_SEATS);
+
+        scene.resign(lightest);
+        refuses(Seats.PlaceLost.selector);
+        scene.resume(lightest);
+        wait(2 * AUDIT_TIME + 1);
+        scene.leave(lightest);
+        eq(scene.activeSeats(), MAX_SEATS);
+        _hasStake(lightest, SEAT, 0);
+    }
+
+    function test_Attack_Eviction_AReplacedSeatStillAuditsAndJudgesTheWorkFromBefore() external {
+        _crowdOut();
+        for (uint256 seed; seed < 8; ++seed) {
+            holds(audits.drawSeat(1, type(uint256).max, scene.attemptOf(id).roster, bytes32(seed)) == VERIFIER);
+        }
+        refuses(Availability.NoSay.selector);
+        scene.report(id, RIVAL);
+        uint256 replaced = vm.snapshotState();
+        scene.report(id, VERIFIER);
+        _is(id, Status.Dropped);
+
+        vm.revertToState(replaced);
+        _retire();
+        _hasBurned(FINE);
+        eq(scene.activeSeats(), MAX_SEATS);
+    }
+
+    function test_AReplacedSeatHasNoSayInLaterWorkAndEachSuccessorHasItsOwnSpan() external {
+        _crowdOut();
+        ClaimId second = scene.solve(1, SOLVER);
+        vm.prank(RIVAL);
+        vault.requestExit(STAKED);
+        scene.enlistWith(FINDER, 4 * STAKED);
+        ClaimId third = scene.solve(2, SOLVER);
+
+        address[3] memory holders = [VERIFIER, RIVAL, FINDER];
+        ClaimId[3] memory claims = [id, second, third];
+        for (uint256 i; i < 3; ++i) {
+            holds(audits.drawSeat(1, 1, scene.attemptOf(claims[i]).roster, 0) == holders[i]);
+            for (uint256 other = 1; other < 3; ++other) {
+                refuses(Availability.NoSay.selector);
+                scene.report(claims[i], holders[(i + other) % 3]);
+            }
+            scene.report(claims[i], holders[i]);
+            eq(availability.reports(claims[i]), 1);
+        }
+    }
+
+    function test_ASeatThatGivesWayInTheSeatingTimeLeavesAtOnce() external {
+        _deploy(2, ".forge/out/Token.sol/Token.json", 10 minutes);
+        scene.start();
+        address lightest = _fill();
+        scene.enlist(RIVAL);
         eq(audits.seatNumber(1, lightest), 0);
         eq(scene.activeSeats(), MAX_SEATS);
+        holds(audits.drawSeat(1, 2 ** (MAX_SEATS - 1), 0, 0) == RIVAL);
         _hasStake(lightest, SEAT, 0);
     }
 
@@ -224,9 +299,9 @@ contract SeatsTest is Staged {
         refuses(Seats.SeatsFull.selector);
         scene.enlist(HOLDER);
         wait(2 * AUDIT_TIME + 1);
-        audits.vacate(1, VERIFIER);
+        scene.leave(VERIFIER);
         scene.enlist(HOLDER);
-        eq(audits.seatNumber(1, HOLDER), 1);
+        eq(audits.seatNumber(1, HOLDER), MAX_SEATS + 1);
         eq(scene.activeSeats(), MAX_SEATS);
         _hasStake(VERIFIER, STAKED, 0);
     }
@@ -257,6 +332,14 @@ contract SeatsTest is Staged {
         for (uint160 i = 1; i < MAX_SEATS; ++i) {
             scene.enlistWith(lightest = address(CROWD + i), uint128(SEAT + MAX_SEATS - 1 - i));
         }
+    }
+
+    /// @dev Fills the job with heavier seats than the first, and has a rival take that one's place.
+    function _crowdOut() private {
+        for (uint160 i = 1; i < MAX_SEATS; ++i) {
+            scene.enlistWith(address(CROWD + i), 2 * STAKED);
+        }
+        scene.enlistWith(RIVAL, STAKED);
     }
 
     function _weight(uint256 seat) private view returns (uint256) {

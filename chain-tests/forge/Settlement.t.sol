@@ -142,6 +142,59 @@ contract SettlementTest is Staged {
         _hasCredit(BUILDER, ESCROW - 4 * PRICE);
     }
 
+    function test_Attack_WithholdAndClose_StaleWorkThatNobodyWillRunAgainIsPaid() external {
+        scene.link(1, 0, Need.Optional, false);
+        scene.link(2, 0, Need.Required, false);
+        scene.start();
+        ClaimId withheld = scene.pack(0, BUILDER);
+        ClaimId[2] memory ids = [scene.pack(1, SOLVER), scene.pack(2, SOLVER)];
+        scene.drop(withheld);
+        audits.conclude(withheld);
+        scene.publish(ids[0], 0);
+        scene.close();
+        wait(WINDOW + 1);
+        scene.release(withheld);
+        scene.affirm(withheld);
+
+        scene.settle(ids[0]);
+        _hasCredit(SOLVER, PRICE);
+        // Void work may have been trivial.
+        scene.settle(ids[1]);
+        _hasCredit(SOLVER, PRICE);
+    }
+
+    function test_InAClosedJobStaleWorkIsNotPaidBesideItsRerun() external {
+        scene.link(1, 0, Need.Optional, false);
+        scene.start();
+        ClaimId withheld = scene.pack(0, BUILDER);
+        ClaimId child = scene.pack(1, SOLVER);
+        scene.drop(withheld);
+        audits.conclude(withheld);
+        scene.publish(child, 0);
+        scene.ripen(scene.solve(0, RIVAL));
+        wait(2 * AUDIT_TIME);
+        scene.release(withheld);
+        scene.review(child);
+
+        uint256 stale = vm.snapshotState();
+        for (uint256 reruns; reruns < 2; ++reruns) {
+            vm.revertToState(stale);
+            if (reruns == 1) scene.lease(1, FINDER);
+            scene.close();
+            scene.settle(child);
+            _hasCredit(SOLVER, reruns == 0 ? PRICE : 0);
+        }
+    }
+
+    function test_Attack_TrivialWork_ClosingTheJobAfterAConvictionPaysNoMoreOfIt() external {
+        ClaimId[4] memory ids = _displaceFour();
+        scene.close();
+        for (uint256 i; i < 4; ++i) {
+            scene.settle(ids[i]);
+        }
+        _hasCredit(SOLVER, BOUNTY);
+    }
+
     function test_Attack_DoomedWork_ATasksPayIsSetAsideOnlyOnce() external {
         scene.setWork(0, 1, 4);
         scene.link(1, 0, Need.Optional, false);

@@ -307,3 +307,12 @@ def test_a_strangers_private_address_is_dialled_only_if_the_operator_allows_it(n
         assert len(Ipfs(kubo.address).peers()) == allows_private
     finally:
         kubo.close()
+
+
+@pytest.mark.parametrize(("excess", "is_taken"), [(0, True), (1, False)])
+def test_a_job_whose_redo_reaches_further_than_a_stake_pays_for_is_declined(network, tmp_path, excess, is_taken):
+    plan_builder, _ = lanes_and_merges(rounds=14)
+    assert {each.work for each in plan_builder.leaves} == {1}
+    market = Marketplace(network, tmp_path, plan_builder, redo_tasks=plan_builder.plan().least_exposure // 2 + excess)
+    market.run(market.verifier())
+    assert bool(market.job.seats) == is_taken

@@ -55,6 +55,8 @@ class Play(World):
 
     def _set_up(self):
         self._write_job(_SHAPE, AUDIT_SETTINGS, redoes=True, adjust=_weakened if self._is_weak else lambda plan: plan)
+        if self._is_weak:
+            self.terms = self.terms._replace(redo_tasks=LEAST_STAKE_PER_WORK // 2)
         self.terms = self.terms._replace(draw_period_s=0)
         for _ in range(AUDIT_SETTINGS.verifiers):
             self.hire("verifier", verifier.decide, is_honest=True)

@@ -84,6 +84,7 @@ class Verdict:
         self._due, self._misses, self._auditors, self._well_judged = Counter(), Counter(), set(), set()
         self._leased, self._drawn, self._used_seals, self._weighed, self._strict = {}, {}, set(), set(), set()
         self._claims, self._in_hand, self._slashed, self._compensation, self._has_settled = [], [], set(), 0, False
+        self._at_fault = set()
         self._owed = {}
         """The verifier of each claim whose fee is neither paid nor refused yet."""
 
@@ -148,7 +149,7 @@ class Verdict:
             case "Demoted":
                 self._counts[f"attempts made {Standing(fields['standing']).name.lower()}"] += 1
             case "Convicted":
-                self._judge_conviction(state, attempt, fields["slashed"])
+                self._judge_conviction(state, attempt, fields["slashed"], self._world.chain.time_of(event))
             case "AttesterConvicted":
                 require(fields["verifier"] not in self._honest, "no honest party is slashed", claim)
             case "Forfeited" if attempt.solver in self._honest:
@@ -158,7 +159,7 @@ class Verdict:
                 if attempt.claim.audit.stage is AuditStage.ATTESTED:
                     self._judge_standing_attestation(attempt)
             case "FeeSettled":
-                self._judge_fee(state.jobs[claim.job], attempt, fields["isPaid"])
+                self._judge_fee(state.jobs[claim.job], attempt, fields["isPaid"], self._world.chain.time_of(event))
 
     def _judge_claim(self, state, attempt):
         parents, is_honest = [state.attempts[edge.parent] for edge in attempt.edges], attempt.solver in self._honest
@@ -183,7 +184,9 @@ class Verdict:
         if reward:
             require(not job.is_convicted(attempt.solver), "a convicted solver is paid for nothing more", claim)
             self._judge_order(state, attempt, now)
-            if attempt.standing is not Standing.CURRENT:
+            if self._is_last_work(job, attempt, now):
+                self._counts["stale claims paid, as nobody could run them again"] += 1
+            elif attempt.standing is not Standing.CURRENT:
                 self._compensation -= attempt.amounts.price
                 self._counts["displaced claims paid"] += 1
         if reward < attempt.amounts.pay and attempt.solver in self._honest:
@@ -193,7 +196,16 @@ class Verdict:
                 "a displacement that cheats' losses did not cover": self._compensation < attempt.amounts.price,
             }
             require(attempt.standing is not Standing.CURRENT, "honest work that stands is paid", claim)
+            is_owed = self._is_last_work(job, attempt, now)
+            require(not is_owed, "stale work that nobody can run again is paid", claim)
             self._excuse(attempt.solver, 0, "pay", claim, causes)
+
+    def _is_last_work(self, job, attempt, now):
+        """Whether it is stale, its task's only work, and by a solver not at fault, in a job with no slashing."""
+        others = (each for each in self._claims if each.task == attempt.id.task and each != attempt.id)
+        is_alone = job.latest[attempt.id.task] is attempt and not any(not each.is_appeal for each in others)
+        is_innocent = attempt.solver not in self._at_fault and not self._slashed
+        return attempt.standing is Standing.STALE and not job.is_open(now) and is_alone and is_innocent
 
     def _judge_order(self, state, attempt, now):
         for earlier in map(state.attempts.get, self._claims[: self._claims.index(attempt.id)]):
@@ -202,7 +214,7 @@ class Verdict:
                 is_open = now <= earlier.deadline or is_drawn or state.is_disputed(Subject(earlier.id))
                 require(not is_open, "no claim is paid while its solver's last can fall", attempt.id, earlier.id)
 
-    def _judge_conviction(self, state, attempt, slashed):
+    def _judge_conviction(self, state, attempt, slashed, now):
         self._compensation += slashed // 4
         if Subject(attempt.id) in state.convicted or state.jobs[attempt.id.job].is_convicted(attempt.solver):
             require(attempt.solver not in self._honest, "no honest party is slashed", attempt.id)
@@ -210,6 +222,8 @@ class Verdict:
             # Its drop has been judged with its deposit.
             require(attempt.status is Status.DROPPED and not slashed, "a conviction has a cause", attempt.id)
             self._counts["dropped claims that no rerun matched"] += 1
+            if attempt.standing is Standing.CURRENT and state.jobs[attempt.id.job].is_open(now):
+                self._at_fault.add(attempt.solver)
             return
         is_first = attempt.solver not in self._slashed
         self._slashed.add(attempt.solver)
@@ -284,10 +298,11 @@ class Verdict:
         }
         self._counts[f"copies paid, as {_cause(causes, 'a copied challenge gets no bounty', subject)}"] += 1
 
-    def _judge_fee(self, job, attempt, is_paid):
+    def _judge_fee(self, job, attempt, is_paid, now):
         verifier, fee = self._owed.pop(attempt.id, None), attempt.amounts.audit_fee
         require(verifier and not attempt.is_unsettled, "a fee is paid once, when its claim has ended", attempt.id)
         is_sound = attempt.stands and not job.is_convicted(attempt.solver)
+        is_sound |= attempt.status is Status.SETTLED and self._is_last_work(job, attempt, now)
         require(is_paid == (is_sound or self._compensation >= fee), "a fee is paid if it is covered", attempt.id)
         self._due[verifier] += fee if is_paid else 0
         if not is_sound:

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 from assay_node.decision_inputs import View
 from assay_node.recovery import get_or_recover
 from assay_node.replay_requests import Pick, Replay
-from assay_node.risk_policy import MARGIN_S, OUTAGE_S
+from assay_node.risk_policy import MARGIN_S, OUTAGE_S, seat_commitment
 from assay_node.task_runner import ReplayInputs
 from assay_node.worker_requests import Move, Open
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.claims import Subject, seal_digest
+from assay_protocol.claims import Address, Subject, seal_digest
 from assay_protocol.contract_records import Attempt, AuditStage, Dispute, Standing, Status, Turn
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import bond_for, live_subjects
@@ -117,7 +117,8 @@ def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Ca
     has_tried = any((each.subject, each.challenger) == (subject, view.me) for each in state.disputes.values())
     if has_tried or subject not in live_subjects(state, attempt):
         return
-    if _sealed_segments(view, subject):
+    bond = bond_for(job.terms, attempt.amounts.price, attempt.amounts.stake)
+    if _sealed_segments(view, subject) or not _can_spare(view, subject, bond):
         return
     # A seal that could not be used, as the chain had stopped, would cost its bond.
     last_second = _last_second(view, subject) - OUTAGE_S
@@ -127,7 +128,30 @@ def seal_or_challenge(view: View, subject: Subject, segment: int) -> Iterator[Ca
         yield _challenge(view, subject, segment)
     elif not is_in_hand:
         digest = seal_digest(view.me, subject, _salt(view, subject, segment))
-        yield calls.seal(view.me, digest, bond_for(job.terms, attempt.amounts.price, attempt.amounts.stake))
+        yield calls.seal(view.me, digest, bond)
+
+
+def _can_spare(view: View, subject: Subject, bond: int) -> bool:
+    """A flood of cheap false claims must not take the stake with which a seat attests and challenges in other jobs.
+
+    So it dips into that only for its first bond in a job, or its first against a stake that is at least as large.
+    """
+    state, attempt = view.state, view.state.attempts[subject.claim]
+    seats = ((each.seats[view.me], view.plan_of(each)) for each in state.jobs.values() if view.me in each.seats)
+    committed = sum(seat_commitment(seat.terms, plan) for seat, plan in seats if plan)
+    if not committed or view.stake() - bond >= committed:
+        return True
+    live = (x for each in state.active() if each.id.job == attempt.id.job for x in live_subjects(state, each))
+    bonded = {_stake_behind(view, each) for each in live if _sealed_segments(view, each)}
+    mine = (each for each in state.open_disputes() if (each.challenger, each.claim.job) == (view.me, attempt.id.job))
+    bonded |= {(each.defender, bool(each.subject.attestation)) for each in mine}
+    return not bonded or (_stake_behind(view, subject) not in bonded and bond <= attempt.amounts.stake)
+
+
+def _stake_behind(view: View, subject: Subject) -> tuple[Address, bool]:
+    """Its defender, and whether as an attester, which has a collateral of its own."""
+    attempt = view.state.attempts[subject.claim]
+    return (attempt.claim.audit.verifier, True) if subject.attestation else (attempt.solver, False)
 
 
 def _by_urgency(view: View) -> list[Dispute]:

@@ -10,7 +10,7 @@ from assay_node.risk_policy import LEAST_STAKE_PER_WORK, is_barred
 from assay_node.task_runner import TaskInputs
 from assay_node.worker_requests import Prepare, Solve
 from assay_protocol.claims import Subject
-from assay_protocol.contract_records import NOBODY, Attempt, Job, Status
+from assay_protocol.contract_records import NOBODY, Attempt, Job
 from assay_protocol.lane_access import can_replay
 from assay_protocol.market_rules import (
     Offer,
@@ -23,8 +23,6 @@ from assay_protocol.market_rules import (
 )
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import Roles
-from assay_protocol.settlement import is_contested
-from assay_protocol.standings import needed_by
 from assay_protocol.task import Need, Task
 
 
@@ -99,8 +97,8 @@ def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
         return "with its shares at --share-value, its price is under the minimum"
     if is_barred(job, view.me, task.index):
         return "this stake has failed in it too often"
-    if _follows_understaked(view, job, plan, task):
-        return "attempts from before a raise have too little at stake to build on, while they can fall"
+    if job.terms.raises and (objection := _objection_after_raise(view, job, plan, task)):
+        return objection
     if not view.policy.can_lease(job, task, view.stake()) or not _leaves_enough_to_attest(view, job, task):
         return "a task would lock too much of this stake"
     if not lease_pays(job, plan, task, view.me, view.conditions.gas_price, worth):
@@ -110,21 +108,18 @@ def _objection(view: View, job: Job, plan: Plan, task: Task) -> str | None:
     return None
 
 
-def _follows_understaked(view: View, job: Job, plan: Plan, task: Task) -> bool:
-    """A builder could have its friend claim at a rate of next to nothing, and only then raise that."""
-    state, least = view.state, LEAST_STAKE_PER_WORK * plan.peak.work * job.terms.rate
-    if not job.terms.raises or (is_retained(job, task, view.me) and job.collaterals[view.me].rate != job.terms.rate):
-        return False
-    unsettled = [each for each in state.unsettled() if each.id.job == job.id]
-    weak = [x for x in unsettled if x.id.task < task.index and x.solver != view.me and x.amounts.stake < least]
-    needed = needed_by(state, unsettled) if any(each.id.is_appeal for each in weak) else {}
-    return any(
-        each.status is not Status.CLAIMED
-        or is_contested(state, each, view.is_spared)
-        or not view.is_past(each.deadline)
-        for each in weak
-        if not each.id.is_appeal or each.id.on_appeal(0) in needed
-    )
+def _objection_after_raise(view: View, job: Job, plan: Plan, task: Task) -> str | None:
+    """A builder could have its friends claim at a rate of next to nothing, and only then raise that.
+
+    Even a fall that is over marks its tasks and its job, so that later work that is displaced goes unpaid.
+    """
+    least = LEAST_STAKE_PER_WORK * plan.peak.work * job.terms.rate
+    if job.least_fallen_stake is not None and job.least_fallen_stake < least:
+        return "a claim from before a raise has fallen, with too little at stake to pay for what that may undo"
+    earlier = (x for x in view.state.unsettled() if x.id.job == job.id and x.id.task < task.index)
+    if any(each.solver != view.me and each.amounts.stake < least for each in earlier):
+        return "attempts from before a raise have too little at stake to build on, until they have settled"
+    return None
 
 
 def _leaves_enough_to_attest(view: View, job: Job, task: Task) -> bool:

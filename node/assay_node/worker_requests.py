@@ -131,12 +131,13 @@ class CheckJob(WorkerRequest[Plan]):
     scope: Scope | None = None
     audit_time_s: int = MAX_PERIOD_S
     rule: Rule = NO_RULE
+    redo_tasks: int = 0
 
     @staticmethod
     def of(job: Job, stage: int | None = None) -> "CheckJob":
         terms = job.terms
         limits = terms.clock_s, stage, job.scope, terms.audit_time_s
-        return CheckJob(terms.plan, terms.tasks, job.catalogue, *limits, terms.rule)
+        return CheckJob(terms.plan, terms.tasks, job.catalogue, *limits, terms.rule, terms.redo_tasks)
 
     def store_scope(self) -> Scope | None:
         return self.scope
@@ -145,6 +146,9 @@ class CheckJob(WorkerRequest[Plan]):
         if not runner.store.file_store.touch(self.plan.hex()):
             runner.require_room(0)
         plan = runner.store.get(PLAN, self.plan, self.catalogue, MAX_PLAN_BYTES).with_rule(self.rule, self.tasks)
+        # A quarter of a stake pays for what is sent back, and of two lanes' tasks half may be the cheat's own.
+        if 2 * plan.most_work_in_run(self.redo_tasks) > plan.least_exposure:
+            raise InvalidPlanError("its redo would send back more work than a cheat's stake pays for")
         demands: dict[tuple[bytes, int, int, int], Demand] = {}
         instructions: dict[Root, int] = {}
         hardware = runner.capacity.hardware()

@@ -138,7 +138,7 @@ def _apply_to_job(state: Snapshot, name: str, fields: Any) -> None:
             job.is_finished = True
         case "Closed":
             job.closed, job.was_cancelled, job.closed_by = True, fields["isEarly"], fields["by"]
-        case "Enlisted" | "Retired" | "Resigned" | "Resumed" | "Vacated":
+        case "Enlisted" | "Replaced" | "Retired" | "Resigned" | "Resumed" | "Vacated":
             _apply_to_seat(job, name, fields)
         case "KeepingBegan":
             seats = {owner: SeatAtFinish(seat.index + 1, seat.weight) for owner, seat in job.seats.items()}
@@ -167,14 +167,18 @@ def _apply_to_seat(job: Job, name: str, fields: Any) -> None:
     if name == "Resumed":
         seat.retired_at, seat.leaves_at, seat.terms = 0, 0, job.terms
         return
-    if seat.is_active:
+    if name == "Replaced":
+        seat.replaced_at = fields["change"]
+        return
+    if not seat.retired_at:
         job.roster += 1
         seat.retired_at = job.roster
     if name == "Retired":
         seat.retirements += 1
     elif name == "Resigned":
         seat.leaves_at = fields["leavesAt"]
-        job.resigned.add(owner)
+        if not seat.replaced_at:
+            job.resigned.add(owner)
     else:
         del job.seats[owner]
 
@@ -223,6 +227,10 @@ def _apply_to_attempt(state: Snapshot, name: str, fields: Any) -> None:
         case _ if attempt.was_claimed:
             _apply_to_audit(attempt.claim.audit, name, fields)
 
+    if name in ("Dropped", "Convicted") and (
+        job.least_fallen_stake is None or attempt.amounts.stake < job.least_fallen_stake
+    ):
+        job.least_fallen_stake = attempt.amounts.stake
     if name in ("Claimed", "Appealed"):
         attempt.claim.order = state.events
         job.collaterals.setdefault(attempt.solver, Collateral()).uncleared[attempt.facts.sequence] = attempt

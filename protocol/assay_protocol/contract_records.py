@@ -1,5 +1,6 @@
 """Jobs, attempts, audits and disputes, as the contracts record them and under the same names."""
 
+import math
 from dataclasses import dataclass, field
 from enum import Enum, IntEnum, auto
 from functools import cached_property
@@ -260,6 +261,8 @@ class Seat:
     enlisted_at: int = 0
     retired_at: int = 0
     """The numbers of the roster's changes that seated it, and that retired it. See contracts/Seats.sol."""
+    replaced_at: int = 0
+    """Unless zero, the change from which a heavier seat has its place."""
     retirements: int = 0
     index: int = 0
     leaves_at: int = 0
@@ -267,11 +270,12 @@ class Seat:
 
     @property
     def is_active(self) -> bool:
-        return not self.retired_at
+        """Whether it would judge a lease that was taken now."""
+        return not (self.retired_at or self.replaced_at)
 
     def judges(self, attempt: Attempt) -> bool:
         """Whether it was active at the lease, and so may report the claim as withheld."""
-        return self.enlisted_at <= attempt.roster and (self.is_active or self.retired_at > attempt.roster)
+        return self.enlisted_at <= attempt.roster < min(self.retired_at or math.inf, self.replaced_at or math.inf)
 
 
 class Binding(NamedTuple):
@@ -333,6 +337,8 @@ class Job:
     convicted_attesters: set[Address] = field(default_factory=set)
     dropped: set[int] = field(default_factory=set)
     """The tasks that have had a claim dropped."""
+    least_fallen_stake: int | None = None
+    """The least stake behind any of its claims that has been dropped or convicted."""
     resigned: set[Address] = field(default_factory=set)
     forfeits: list[tuple[Address, int]] = field(default_factory=list)
     """Each solver who has lost a deposit, with the task."""

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import eth_abi
@@ -109,6 +110,15 @@ class Plan:
     @cached_property
     def peak(self) -> Peak:
         return Peak(*(max(getattr(leaf, name) for leaf in self.leaves) for name in Peak._fields))
+
+    def most_work_in_run(self, count: int) -> int:
+        """The most work of any `count` consecutive tasks."""
+        head, period, repeats = self.rule
+        works = [each.work for each in self.leaves]
+        # Further repeats would add no run that these lack.
+        repeated = works[head : head + period] * min(repeats, count // max(period, 1) + 1)
+        sums = list(accumulate([*works[:head], *repeated, *works[head:]], initial=0))
+        return max(sums[min(first + count, len(sums) - 1)] - sums[first] for first in range(len(sums)))
 
     @cached_property
     def least_exposure(self) -> int:

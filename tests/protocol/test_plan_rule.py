@@ -59,6 +59,8 @@ def test_every_summary_is_that_of_the_unrolled_plan():
         every = range(len(tasks))
         assert list(plan.tasks) == tasks
         assert [plan.leaf_of(x) for x in every] == leaves
+        for count in range(len(tasks) + 2):
+            assert plan.most_work_in_run(count) == max(sum(x.work for x in tasks[at : at + count]) for at in every)
         assert plan.counted == [(each, leaves.count(each)) for each in plan.leaves]
         assert (plan.work, plan.peak, plan.is_pipeline) == (flat.work, flat.peak, flat.is_pipeline)
         assert [plan.children(x) for x in every] == [[y.index for y in tasks if x in y.parents] for x in every]

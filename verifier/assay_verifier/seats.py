@@ -21,6 +21,7 @@ from assay_protocol.contract_records import (
 )
 from assay_protocol.plan import Plan
 from assay_protocol.privacy import Roles
+from assay_protocol.settlement import needs_no_draw
 
 SHORT_OF_STAKE = "a seat and its attestations would lock too much of this stake"
 CONVICTED = "this stake has been convicted in it"
@@ -45,7 +46,7 @@ def enlist(view: View, seated: list[Job]) -> Iterator[Call]:
             is_crowded_out |= not seat and view.policy.can_audit(job, plan, view.stake(), 0)
         elif seat is None and job.is_open(view.state.now) and not seat_pays(job, plan, view.conditions.gas_price):
             view.declined[job.id] = UNPAID
-        elif seat is None and not _has_room(job, view.stake()):
+        elif seat is None and not _has_room(view, job):
             view.declined[job.id] = "all its seats are taken"
         elif seat is None and view.me in job.resigned:
             view.declined[job.id] = "this stake has given up its seat, which earned too little"
@@ -63,11 +64,13 @@ def enlist(view: View, seated: list[Job]) -> Iterator[Call]:
 
 def leave(view: View, seated: list[Job]) -> Iterator[Call]:
     for job in seated:
-        leaves_at = job.seats[view.me].leaves_at
+        seat = job.seats[view.me]
         if not job.closed and view.is_past(job.terms.deadline):
             yield Call("Market", "close", (job.id,))
-        elif (leaves_at and view.is_past(leaves_at)) or (job.closed and _has_ended(view, job)):
+        elif _has_served_notice(view, job) or (job.closed and _has_ended(view, job)):
             yield Call("Audits", "vacate", (job.id, view.me))
+        elif seat.replaced_at and not seat.leaves_at and not _has_work_to_judge(view, job):
+            yield calls.resign(job, view.me)
 
 
 def is_excused(view: View, attempt: Attempt, seated: list[Job]) -> bool:
@@ -119,16 +122,37 @@ def _is_idle(view: View, job: Job, need: int) -> bool:
     return sum(each.amounts.audit_fee for each in recent) * terms.audit_rate < need * _LEAST_YIELD * BASIS_POINTS
 
 
-def _has_room(job: Job, stake: int) -> bool:
+def _has_room(view: View, job: Job) -> bool:
     """In a full job with no gate, the lightest seat gives way to twice its weight."""
-    if len(job.seats) < MAX_SEATS:
-        return True
-    return job.terms.gate == NOBODY and any(2 * seat.weight <= stake for seat in job.seats.values())
+    staked = view.state.accounts.staked
+    weights = [min(seat.weight, staked.get(owner, 0)) for owner, seat in job.seats.items() if not seat.replaced_at]
+    return len(weights) < MAX_SEATS or (job.terms.gate == NOBODY and 2 * min(weights) <= view.stake())
+
+
+def _has_work_to_judge(view: View, job: Job) -> bool:
+    """Whether work that was taken under its seat can still be claimed, drawn, reported or challenged."""
+    judged = (x for x in view.state.unsettled() if x.id.job == job.id and job.seats[view.me].judges(x))
+    return any(
+        not view.is_past(each.deadline) or _awaits_draw(view, each)
+        for each in judged
+        if each.status is not Status.DROPPED
+    )
+
+
+def _awaits_draw(view: View, attempt: Attempt) -> bool:
+    is_undrawn = attempt.status is Status.CLAIMED and attempt.claim.audit.stage is AuditStage.PENDING
+    return is_undrawn and not needs_no_draw(attempt, view.is_spared)
+
+
+def _has_served_notice(view: View, job: Job) -> bool:
+    leaves_at = job.seats[view.me].leaves_at
+    return bool(leaves_at) and view.is_past(leaves_at) and not _has_work_to_judge(view, job)
 
 
 def _may_resume(view: View, job: Job) -> bool:
     seat = job.seats[view.me]
-    return not (seat.is_active or seat.leaves_at) and seat.retirements < MAX_MISSES and view.me not in job.convicted
+    is_out = bool(seat.retired_at) and not (seat.leaves_at or seat.replaced_at)
+    return is_out and seat.retirements < MAX_MISSES and view.me not in job.convicted
 
 
 def _has_ended(view: View, job: Job) -> bool:

@@ -23,12 +23,14 @@ _MAX_SCREEN_SHARE = Fraction(1, 4)
 
 def watch(view: View, job: Job, plan: Plan, claim_share: Fraction, attestation_share: Fraction) -> Iterator[Call]:
     """Checks these shares of a job's claims and attestations, chosen in secret, and any others that look suspect."""
-    state, false_alarms = view.state, 0
+    state, seat, false_alarms = view.state, job.seats.get(view.me), 0
     attempts = [each for each in state.active() if each.id.job == job.id]
     for attempt in attempts:
         for subject in live_subjects(state, attempt):
             if subject.attestation:
                 has_cause = attempt.status is Status.CONVICTED or attempt.claim.audit.is_foreseeable
+                # A solver may have waited for the honest seats to resign, so that its friend was sure to be drawn.
+                has_cause |= seat is not None and bool(seat.leaves_at) and seat.judges(attempt)
                 is_chosen = has_cause or view.is_chosen(attestation_share, attempt.id.packed, subject.attestation)
                 if is_chosen and attempt.claim.audit.verifier != view.me and can_replay(state, attempt):
                     yield from check_attestation(view, attempt, subject)

@@ -67,7 +67,7 @@ contract Books is Crowd {
 
     function checkRosters() external view {
         for (uint256 job = 1; job <= JOBS; ++job) {
-            (uint256 active,) = audits.rosters(job);
+            (uint256 active,,) = audits.rosters(job);
             for (uint256 i; i < PARTIES; ++i) {
                 uint256 number = audits.seatNumber(job, _party(i));
                 if (number == 0) continue;

@@ -110,7 +110,7 @@ abstract contract Deployment {
     }
 
     function activeSeats() external view returns (uint256 active) {
-        (active,) = audits.rosters(job);
+        (active,,) = audits.rosters(job);
     }
 
     function status(ClaimId id) external view returns (uint256) {
@@ -175,9 +175,9 @@ abstract contract Deployment {
         (, amount,,) = vault.stakes(owner);
     }
 
-    /// @notice All that an account has in the vault.
+    /// @notice All that an account has in the vault, apart from open bonds.
     function worth(address owner) external view returns (uint256) {
-        return vault.stakeOf(owner) + vault.credits(owner);
+        return vault.stakeOf(owner) - vault.bonded(owner) + vault.credits(owner);
     }
 
     function _addressAt(uint256 nonce) private view returns (address) {

@@ -367,6 +367,11 @@ contract Scene is Deployment, Planner {
         audits.resume(job, verifier, rate);
     }
 
+    function leave(address verifier) external {
+        vm.prank(verifier);
+        audits.vacate(job, verifier);
+    }
+
     function resign(address verifier) external {
         vm.prank(verifier);
         audits.resign(job, verifier);
@@ -417,7 +422,7 @@ contract Scene is Deployment, Planner {
         unpack(id);
         uint256[] memory weights = audits.jurors(id.jobOf(), attemptOf(id).roster);
         for (uint256 i; i < weights.length && attemptOf(id).status != Status.Dropped; ++i) {
-            (address owner,,,,,,) = audits.seats(id.jobOf(), i);
+            (address owner,,,,,,) = audits.seats(id.jobOf(), audits.indexAt(id.jobOf(), i, attemptOf(id).roster));
             if (weights[i] != 0) report(id, owner);
         }
     }

@@ -29,7 +29,7 @@ def duties_of(state: Snapshot, owner: Address, elsewhere: Container[Address] = (
         is_my_turn = owner == (dispute.defender if dispute.turn is Turn.DEFENDER else dispute.challenger)
         found.append(Duty("dispute", dispute.claim.job, dispute.claim.task, deadline if is_my_turn else None, deadline))
     running = {each.id.job for each in state.unsettled()}
-    for job in (each for each in state.jobs.values() if owner in each.seats and each.seats[owner].is_active):
+    for job in (each for each in state.jobs.values() if owner in each.seats and not each.seats[owner].retired_at):
         if job.id in running or (job.is_open(state.now) and not job.is_complete):
             found.append(Duty("seat", job.id, None, None, job.terms.deadline))
     if running or state.convicted or state.convictions:
