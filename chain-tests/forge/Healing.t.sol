@@ -458,11 +458,11 @@ contract HealingTest is Staged {
         scene.start();
         ClaimId small = scene.solve(0, BUILDER);
         scene.raise(2 * RATE, 0);
-        scene.convict(scene.solve(4, RIVAL));
+        scene.convict(scene.solve(2, RIVAL));
         market.redo(1);
         scene.convict(small);
         vm.expectEmit(address(market));
-        emit MarketState.Redone(1, 3, 5);
+        emit MarketState.Redone(1, 1, 3);
         market.redo(1);
     }
 

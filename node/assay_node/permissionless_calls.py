@@ -11,7 +11,7 @@ from typing import NamedTuple
 from assay_node.decision_inputs import View
 from assay_protocol import calls
 from assay_protocol.chain import Call
-from assay_protocol.claims import Address, Subject
+from assay_protocol.claims import Address, ClaimId, Subject
 from assay_protocol.contract_records import LONGEST_STAY_S, NOBODY, Attempt, AuditStage, Form, Job, Status
 from assay_protocol.lane_access import is_staffed
 from assay_protocol.settlement import Spared, clearings, needs_no_draw, releasable_after, settlement_order
@@ -34,14 +34,15 @@ class UpkeepCall(NamedTuple):
 
 def reviews(state: Snapshot, job: int) -> list[Call]:
     """Returns the calls that would reopen a task of the job."""
-    due = (calls.forfeit, to_forfeit(state, job)), (calls.review, to_review(state, job))
+    due = (calls.forfeit, state.derived(to_forfeit, job)), (calls.review, state.derived(to_review, job))
     return [make(*attempts[:BATCH]) for make, attempts in due if attempts]
 
 
 def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
     """Yields this node's own upkeep calls, and those that others have left undone in `jobs`."""
     owners: dict[int, Address] = {}
-    for job, (call, owner, after, awaits_seed) in upkeep_calls(view.state, view.is_spared):
+    spared = frozenset(each.id for each in view.state.unsettled() if needs_no_draw(each, view.is_spared))
+    for job, (call, owner, after, awaits_seed) in view.state.derived(_list_upkeep, spared):
         if awaits_seed:
             # Many claims share a round, and the solver of the first brings it.
             number = view.seeds.round_for(view.state.jobs[job], awaits_seed.claim.time)
@@ -53,6 +54,10 @@ def upkeep(view: View, jobs: Container[int]) -> Iterator[Call]:
             yield from _once_seeded(view, call, awaits_seed, grace_s)
         elif view.is_past(after + grace_s):
             yield call
+
+
+def _list_upkeep(state: Snapshot, spared: Container[ClaimId]) -> list[tuple[int, UpkeepCall]]:
+    return list(upkeep_calls(state, lambda each: each.id in spared))
 
 
 def _once_seeded(view: View, draw: Call, attempt: Attempt, grace_s: int) -> Iterator[Call]:

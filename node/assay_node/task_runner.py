@@ -8,6 +8,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
+from lru import LRU
+
 from assay_engine.backend_interface import Accelerator
 from assay_engine.commitments import bundle_root, state_root
 from assay_engine.encoding import encode_signature
@@ -141,9 +143,9 @@ class TaskRunner:
         self.store, self.machine, self.memory_bytes, self._lanes = store, machine, memory_bytes, lanes
         self.capacity = capacity or Capacity()
         # A back end keeps a program's compiled form for as long as the program is kept here.
-        self._programs: dict[tuple[Scope | None, Root], Program] = {}
+        self._programs: LRU[tuple[Scope | None, Root], Program] = LRU(_KEPT_PROGRAMS)
         self._bundles: dict[tuple[Scope | None, Root], Bundle] = {}
-        self._served: dict[Root, tuple[Spec, ...]] = {}
+        self._served: LRU[Root, tuple[Spec, ...]] = LRU(_KEPT_SHAPES)
         self.player = lru_cache(maxsize=2)(
             lambda replay_inputs, at: self.within(replay_inputs.task_inputs.scope)._player(replay_inputs, at)
         )
@@ -184,12 +186,9 @@ class TaskRunner:
             raise TooSlowError(f"a segment ran too slowly to be defended in {clock_s:,} s: it may take {needed_s:,} s")
 
     def program(self, root: Root, catalogue: Cid, fallback: Cid | None = None) -> Program:
-        kept, name = self._programs, self._name(root)
-        known = kept.pop(name, None)
-        kept[name] = known or self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
-        if len(kept) > _KEPT_PROGRAMS:
-            del kept[next(iter(kept))]
-        return kept[name]
+        if (name := self._name(root)) not in self._programs:
+            self._programs[name] = self._get(PROGRAM, root, catalogue, fallback, MAX_PROGRAM_BYTES)
+        return self._programs[name]
 
     def bundle(self, root: Root, specs: tuple[Spec, ...], catalogue: Cid, fallback: Cid | None = None) -> Bundle:
         kept = self._bundles.get(self._name(root))
@@ -205,10 +204,7 @@ class TaskRunner:
         """Whether the catalogue yields such a bundle. Every claim lists its job's data again, which is read once."""
         if root not in self._served or not self.store.has_fetched(root, catalogue):
             self._served[root] = specs_of(self.store.fetch(BUNDLE, root, catalogue, encoded_bytes((specs,))))
-        found = self._served[root] = self._served.pop(root)
-        if len(self._served) > _KEPT_SHAPES:
-            del self._served[next(iter(self._served))]
-        return found == specs
+        return self._served[root] == specs
 
     def lane_data(self, data: LaneData, specs: tuple[Spec, ...]) -> Bundle:
         """A lane's data is never cached under its root, where another task of the job could find it."""

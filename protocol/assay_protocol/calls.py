@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import astuple
 
-from eth_utils.crypto import keccak
-
 from assay_engine.merkle import Root
 from assay_protocol.chain import Call
 from assay_protocol.claims import Address, ClaimId, Result, Subject
@@ -173,7 +171,7 @@ def _shown_in_bid(maker: Attempt | None) -> tuple[bytes, ...]:
 def _entry(attempt: Attempt) -> tuple[object, ...]:
     if attempt.form is not Form.PACKED:
         return attempt.id.packed, NOBODY, 0, b"", b"", _edges(attempt)
-    hashes = attempt.statement_hash, keccak(b"".join(attempt.claim.result.outputs))
+    hashes = attempt.statement_hash, attempt.outputs_hash
     return attempt.id.packed, attempt.solver, attempt.facts.packed, *hashes, _edges(attempt)
 
 

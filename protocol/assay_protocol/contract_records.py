@@ -88,6 +88,9 @@ class Status(Enum):
     RELEASED = auto()
 
 
+_UNSETTLED = Status.LEASED, Status.CLAIMED, Status.DROPPED
+
+
 class Standing(IntEnum):
     CURRENT = 0
     STALE = 1
@@ -198,6 +201,10 @@ class Attempt:
         return statement_hash(self.assignment, self.claim.result)
 
     @cached_property
+    def outputs_hash(self) -> bytes:
+        return keccak(b"".join(self.claim.result.outputs))
+
+    @cached_property
     def shown(self) -> tuple[bytes, ...]:
         """Its outputs, its solver and its details, from which the market works out the digest that it has stored."""
         edges = keccak(b"".join(edge.packed.to_bytes(32) for edge in self.edges))[:20]
@@ -226,7 +233,7 @@ class Attempt:
     @property
     def is_unsettled(self) -> bool:
         """Whether its solver's collateral still backs it."""
-        return self.status in (Status.LEASED, Status.CLAIMED, Status.DROPPED)
+        return self.status in _UNSETTLED
 
     @property
     def is_over(self) -> bool:

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -38,6 +38,7 @@ MAX_PLAN_BYTES = 1 << 28
 _FORMAT_1_TASK_ABI = "(uint32,uint48,uint48,uint32,uint32,uint32,uint16,uint8,uint8,bytes32,bytes,uint256[],bytes32[])"
 # The first leaf's sixth field. It is zero in format 1, where it named an earlier task, and never in format 2.
 _FORMAT_MARK = slice(2 + 6 * 32, 2 + 7 * 32)
+_RECENT_TASKS = 4096
 
 
 class Peak(NamedTuple):
@@ -73,10 +74,11 @@ class Plan:
     def root(self) -> Root:
         return self._tree.top
 
-    @property
+    @cached_property
     def tasks(self) -> Sequence[Task]:
         """Each task as it really is. There may be millions, so go through `leaves` or `counted` instead of these."""
-        return Computed(len(self.leaves) + self.rule.added, self._task)
+        # A node asks for the same few in every pass.
+        return Computed(len(self.leaves) + self.rule.added, lru_cache(_RECENT_TASKS)(self._task))
 
     def _task(self, index: int) -> Task:
         repeat = self.rule.repeat_of(index)

@@ -1,12 +1,16 @@
 """The market's state as of one block."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from itertools import islice
+from typing import Any, NamedTuple, TypeVar, cast
 
 from assay_protocol.chain_types import Block
 from assay_protocol.claims import Address, ClaimId, Subject
 from assay_protocol.contract_records import Attempt, Dispute, Job, Status
 from assay_protocol.peer_addresses import Contact
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -34,6 +38,17 @@ class Accounts:
         return min((owner for owner, worker in self.workers if worker == key), default=None)
 
 
+class _Scan(NamedTuple):
+    """What was found among the first `seen` of `attempts`, at one `moment`: a count of events, and a time."""
+
+    attempts: object
+    seen: int
+    moment: tuple[int, int] | None
+    active: list[Attempt]
+    unsettled: list[Attempt]
+    derived: dict[Hashable, Any]
+
+
 @dataclass
 class Snapshot:
     block: Block
@@ -46,8 +61,7 @@ class Snapshot:
     """How many events there have been."""
     convictions: dict[ClaimId, None] = field(default_factory=dict)
     """The attempts that have been convicted or forfeited, in order."""
-    _active: tuple[object, int, list[Attempt]] = field(default=(None, 0, []), compare=False, repr=False)
-    """Which `attempts` were last looked through, how many there were, and those that were not over."""
+    _last_scan: _Scan = field(default=_Scan(None, 0, None, [], [], {}), compare=False, repr=False)
 
     @property
     def now(self) -> int:
@@ -66,16 +80,29 @@ class Snapshot:
 
     def active(self) -> list[Attempt]:
         """The attempts that are not over, in the order that they began. A long job's past costs it nothing."""
-        source, seen, found = self._active
-        seen, found = (seen, found) if source is self.attempts else (0, [])
-        added = list(islice(reversed(self.attempts.values()), len(self.attempts) - seen))
-        found = [each for each in (*found, *reversed(added)) if not each.is_over]
-        self._active = self.attempts, len(self.attempts), found
-        return list(found)
+        return list(self._scan().active)
 
     def unsettled(self) -> list[Attempt]:
         """The attempts that a solver's collateral still backs."""
-        return [each for each in self.active() if each.is_unsettled]
+        return list(self._scan().unsettled)
+
+    def derived(self, function: Callable[..., T], *arguments: Hashable) -> T:
+        """`function(self, *arguments)`, worked out once for each block. The caller must not change it."""
+        known = self._scan().derived
+        if (key := (function, arguments)) not in known:
+            known[key] = function(self, *arguments)
+        return cast("T", known[key])
+
+    def _scan(self) -> _Scan:
+        """A node asks many times in a pass, and makes several passes in a block."""
+        last, count, moment = self._last_scan, len(self.attempts), (self.events, self.now)
+        if last.attempts is self.attempts and (last.seen, last.moment) == (count, moment):
+            return last
+        seen, found = (last.seen, last.active) if last.attempts is self.attempts else (0, [])
+        added = list(islice(reversed(self.attempts.values()), count - seen))
+        active = [each for each in (*found, *reversed(added)) if not each.is_over]
+        self._last_scan = _Scan(self.attempts, count, moment, active, [x for x in active if x.is_unsettled], {})
+        return self._last_scan
 
     def last_appeal(self, claim: ClaimId) -> Attempt:
         """The attempt itself, if it has had no appeal."""

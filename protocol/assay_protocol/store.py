@@ -12,6 +12,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
+from lru import LRU
+
 from assay_engine.commitments import bundle_root, program_root, state_root
 from assay_engine.encoding import bundle_parts, decode_bundles, decode_program, encode_program
 from assay_engine.errors import AssayError, MalformedError
@@ -89,13 +91,6 @@ def _decode_link(fields: object) -> Link:
     raise MalformedError("it lists something other than a CID and a size")
 
 
-def _note(links: dict[Root, Link], root: Root, link: Link) -> None:
-    links.pop(root, None)
-    links[root] = link
-    if len(links) > _REMEMBERED_LINKS:
-        del links[next(iter(links))]
-
-
 def copies_of_each_value(is_kubo_embedded: bool) -> int:
     """A kubo that is not embedded keeps a copy of its own, which may be on the same disk."""
     return 1 if is_kubo_embedded else 2
@@ -137,8 +132,8 @@ class Store:
         )
         self._catalogue = lru_cache(maxsize=catalogues)(self._fetch_catalogue)
         self._catalogue_bytes = 0
-        self._published: dict[Root, Link] = {}
-        self._fetched: dict[Root, Link] = {}
+        self._published: LRU[Root, Link] = LRU(_REMEMBERED_LINKS)
+        self._fetched: LRU[Root, Link] = LRU(_REMEMBERED_LINKS)
         self._executor = helper
         self._uploads: dict[Root, Future[Link]] = {}
 
@@ -173,10 +168,10 @@ class Store:
         """Adds values that were put here to IPFS, and returns their catalogue. What is pinned is not added again."""
         uploads, self._uploads, listed = self._uploads, {}, sorted(set(roots))
         # What has failed is tried again below.
-        self._remember({root: each.result() for root, each in uploads.items() if each.exception() is None})
+        self._published.update({root: each.result() for root, each in uploads.items() if each.exception() is None})
         self._forget_unpinned(listed)
         links = {root: self._link(root) for root in listed}
-        self._remember(links)
+        self._published.update(links)
         listing = {root.hex(): link._asdict() for root, link in links.items()}
         stored = codec.pack(json.dumps(listing, separators=(",", ":")).encode(), self._key)
         self.file_store.write(catalogue := self._cid_of(stored), [stored])
@@ -205,8 +200,9 @@ class Store:
                 # Under the CID of this node's own layout, which is the author's if the author is honest.
                 with suppress(UnavailableError):
                     link = Link(self._serve(stored, root.hex()), len(stored))
-                    self._remember({root: link} if is_written else {})
-                    _note(self._fetched, root, link)
+                    self._fetched[root] = link
+                    if is_written:
+                        self._published[root] = link
                 self.hold(catalogue)
         return value
 
@@ -269,10 +265,6 @@ class Store:
         self._published.pop(root, None)
         self.file_store.write(root.hex(), stored())
         return True
-
-    def _remember(self, links: dict[Root, Link]) -> None:
-        for root, link in links.items():
-            _note(self._published, root, link)
 
     def _forget_unpinned(self, roots: Sequence[Root]) -> None:
         """kubo may have lost a pin since it was made. One request checks them all."""

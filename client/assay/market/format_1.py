@@ -89,6 +89,8 @@ class Format1Indexer(Indexer):
     def take(self, event: Event) -> None:
         fields, number = event.fields, job_of(self.state, event) or 0
         self.events[event.name].append(fields)
+        # Some are applied by hand below, and the snapshot must see that it has changed.
+        self.state.events += 1
         self.parties[number] |= {fields[each] for each in _PARTIES if each in fields}
         match event.name:
             case "Enlisted":
