@@ -144,8 +144,7 @@ contract Audits is Seats {
         if (absentee != address(0)) {
             if (block.timestamp <= audit.deadline || attempt.isDisputed) revert NotOver();
             if (audit.isOwn) return _dropCopy(claim);
-            // The deposit counts the work that waits on the claim. Its doublings are for others' failures.
-            _fail(claim, depositFor(market.amountsOf(claim)), attempt);
+            _fail(claim, _fineFor(claim, attempt.solver, absentee), attempt);
         }
         if (_hasEnded(claim.jobOf(), terms)) return _close(claim, address(0));
         _assign(claim, terms, _nextSeat(claim, attempt, terms));
@@ -276,6 +275,14 @@ contract Audits is Seats {
 
     function _roundAt(uint256 job, uint256 drawTime) private view returns (uint64) {
         return beacon.roundAfter(Math.max(drawTime, seatedAt(job)));
+    }
+
+    /// @dev One challenge answers for all the claims on one stake, or a flood of false ones would cost their verifier a
+    /// bond or a fine each. The deposit counts the work that waits on the claim. Its doublings are for others' failures.
+    function _fineFor(ClaimId claim, address solver, address absentee) private view returns (uint256) {
+        uint256 job = claim.jobOf();
+        if (disputes.openBetween(job, solver, absentee) > 0 || market.collateralOf(job, solver).isConvicted) return 0;
+        return depositFor(market.amountsOf(claim));
     }
 
     function _fail(ClaimId claim, uint256 fine, Attempt memory attempt) private {

@@ -101,6 +101,8 @@ contract Disputes is Seals, IDisputes {
     mapping(address defender => uint256) public backlog;
     /// @inheritdoc IDisputes
     mapping(uint256 job => mapping(address verifier => uint256)) public openAgainst;
+    /// @inheritdoc IDisputes
+    mapping(uint256 job => mapping(address solver => mapping(address challenger => uint256))) public openBetween;
 
     event Challenged(
         uint256 indexed dispute,
@@ -249,6 +251,7 @@ contract Disputes is Seals, IDisputes {
         if (_subjectOf(dispute).heirs.length < MAX_HEIRS) _subjectOf(dispute).heirs.push(uint64(id));
         if (++_subjectOf(dispute).open == 1 && attestation == 0) market.hold(claim, true);
         if (attestation != 0) ++openAgainst[claim.jobOf()][defender];
+        else ++openBetween[claim.jobOf()][defender][challenger];
 
         // A defender answers for its greatest stakes first. So it gains a clock for each time that this stake goes into
         // those already in dispute, up to a cap. Disputes over dust buy no time.
@@ -352,6 +355,7 @@ contract Disputes is Seals, IDisputes {
         emit Ended(id, outcome, finding);
         if (--subject.open == 0 && dispute.attestation == 0) market.hold(dispute.claim, false);
         if (dispute.attestation != 0) --openAgainst[dispute.claim.jobOf()][dispute.defender];
+        else --openBetween[dispute.claim.jobOf()][dispute.defender][dispute.challenger];
 
         if (outcome == Outcome.DefenderRight || outcome == Outcome.ChallengerLate) {
             vault.keepBond(dispute.challenger, dispute.bond, dispute.fromStake);

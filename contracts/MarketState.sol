@@ -58,9 +58,9 @@ abstract contract MarketState {
         uint128 compensation;
         /// @dev Whether a solver has lost a dispute.
         bool hasSlashed;
-        /// @dev The tasks that the convictions of this pause pay to run again, times the rate at which they do.
+        /// @dev The tasks that a convicted stake pays to run again, times the rate at which it does.
         uint128 redoBudget;
-        /// @dev The end of that pause, whether or not a `redo` has cut it short.
+        /// @dev The end of its pause, whether or not a `redo` has cut it short.
         uint40 budgetUntil;
     }
 

@@ -134,6 +134,23 @@ contract SeatsTest is Staged {
         eq(_weight(0), STAKED);
     }
 
+    function test_Attack_BaitClaims_OneChallengeSparesASeatTheFinesForItsSolversOtherClaims() external {
+        (ClaimId other, ClaimId strangers) = (scene.solve(1, SOLVER), scene.solve(2, RIVAL));
+        scene.draw(other, 0);
+        scene.draw(strangers, 0);
+        uint256 dispute = scene.challenge(id, VERIFIER, 0);
+        uint256 challenged = vm.snapshotState();
+        for (uint256 way; way < 3; ++way) {
+            vm.revertToState(challenged);
+            if (way > 0) scene.open(dispute, SOLVER, way == 1 ? Verdict.Wrong : Verdict.Right);
+            uint256 burned = vault.burned();
+            scene.absent(other);
+            eq(vault.burned() - burned, way == 2 ? FINE : 0);
+            audits.redraw(strangers);
+            eq(vault.burned() - burned, way == 2 ? 2 * FINE : FINE);
+        }
+    }
+
     function test_Attack_IdleJob_ASeatResignsAndLeavesAfterItsNotice() external {
         refuses(Vault.NotWorker.selector, address(this), VERIFIER);
         audits.resign(1, VERIFIER);

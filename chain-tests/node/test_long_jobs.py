@@ -13,7 +13,6 @@ from assay_node.worker_requests import Solve
 from assay_protocol import calls, codec
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import Form, Standing, Status
-from assay_protocol.market_rules import offer_of
 from helpers.in_process_market import RATE, Marketplace
 from helpers.small_plans import lanes_and_merges, liar, long_task
 
@@ -95,7 +94,7 @@ def test_nobody_builds_on_a_claim_whose_stake_a_raise_has_made_small(network, tm
     assert (market.job.latest[1].claim.time > early.deadline) == waits
 
 
-def test_a_further_small_raise_does_not_lead_a_lanes_holder_onto_such_a_claim(network, tmp_path):
+def test_no_earlier_task_is_taken_either_until_such_a_claim_has_settled(network, tmp_path):
     market, _ = market_of(network, tmp_path, audit_rate=0)
     verifier, holder = market.verifier(), market.solver(policy=SKIPPING)
     market.run(verifier)
@@ -103,16 +102,9 @@ def test_a_further_small_raise_does_not_lead_a_lanes_holder_onto_such_a_claim(ne
     early, factor = market.job.latest[1], market.plan.least_exposure
     network.fund(market.builder, 2 * factor * market.escrow)
     market.chain.send(market.builder, Call("Market", "raise", (market.number, factor * RATE, factor * market.escrow)))
-    market.run(verifier, holder, until=market.has_claim(0))
-    market.chain.send(market.builder, Call("Market", "raise", (market.number, factor * RATE + 1, 0)))
-    merger = market.solver()
-    offer = offer_of(market.job, market.plan.tasks[2], merger.address)
-    merger.send(calls.lease(market.number, market.plan, offer, merger.address))
-    market.run(merger, until=market.has_claim(2))
-
-    market.finish(verifier, holder, until=market.has_claim(3))
+    market.finish(verifier, holder, until=market.has_claim(0))
     assert early.status is Status.SETTLED
-    assert market.job.latest[3].claim.time >= early.settled_at
+    assert market.job.latest[0].claim.time >= early.settled_at
 
 
 @pytest.mark.parametrize(("excess", "works"), [(0, True), (1, False)])

@@ -25,6 +25,9 @@ interface IDisputes {
     /// @notice How many disputes are open over a verifier's attestations in a job.
     function openAgainst(uint256 job, address verifier) external view returns (uint256);
 
+    /// @notice How many of a solver's claims in a job one challenger is disputing.
+    function openBetween(uint256 job, address solver, address challenger) external view returns (uint256);
+
     /// @notice Whether a claim was convicted in a dispute of its own.
     function hasLost(ClaimId claim) external view returns (bool);
 }

@@ -116,8 +116,9 @@ def _objection_after_raise(view: View, job: Job, plan: Plan, task: Task) -> str 
     least = LEAST_STAKE_PER_WORK * plan.peak.work * job.terms.rate
     if job.least_fallen_stake is not None and job.least_fallen_stake < least:
         return "a claim from before a raise has fallen, with too little at stake to pay for what that may undo"
-    earlier = (x for x in view.state.unsettled() if x.id.job == job.id and x.id.task < task.index)
-    if any(each.solver != view.me and each.amounts.stake < least for each in earlier):
+    others = (each for each in view.state.unsettled() if each.id.job == job.id and each.solver != view.me)
+    # They may be waiting for the rerun of a dropped claim.
+    if task.index not in job.dropped and any(each.amounts.stake < least for each in others):
         return "attempts from before a raise have too little at stake to build on, until they have settled"
     return None
 

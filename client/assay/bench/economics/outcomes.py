@@ -22,7 +22,7 @@ CALL_GAS = {
     "release": 72_000,
     "enlist": 200_000,
     "close": 69_000,
-    "challenge": 447_000,
+    "challenge": 469_000,
     "finish": 265_000,
     "open": 84_000,
     "defence": 1_070_000,
