@@ -154,12 +154,13 @@ abstract contract Faults is Standings {
         if (stake == 0) return 0;
 
         if (_terms[job].redoTasks > 0) {
+            bool hasLapsed = block.timestamp > Math.max(progress.budgetUntil, progress.pausedUntil);
             // An earlier `redo` was paid for by another stake, and must not spread this fall too.
             (progress.pausedUntil, progress.strictTo) = (uint40(block.timestamp + _terms[job].window), 0);
             emit Paused(job, progress.pausedUntil);
             // A stake from before a raise pays for less. A small one neither shortens another's reach nor renews it.
             uint128 budget = _terms[job].redoTasks * stake / uint128(Math.max(attempt.exposure, 1));
-            if (budget >= progress.redoBudget || block.timestamp > progress.budgetUntil) {
+            if (budget >= progress.redoBudget || hasLapsed) {
                 (progress.redoBudget, progress.budgetUntil) = (budget, progress.pausedUntil);
             }
         }

@@ -466,6 +466,26 @@ contract HealingTest is Staged {
         market.redo(1);
     }
 
+    function test_Attack_CheapRedo_AnUnusedReachLastsAsLongAsThePauseAndAUsedOneIsNotRenewed() external {
+        scene.setRedoTasks(2);
+        scene.start();
+        ClaimId[2] memory small = [scene.solve(0, BUILDER), scene.solve(1, SOLVER)];
+        scene.raise(2 * RATE, 0);
+        scene.convict(scene.solve(2, RIVAL));
+        uint256 paused = vm.snapshotState();
+        for (uint256 used; used < 2; ++used) {
+            vm.revertToState(paused);
+            wait(WINDOW);
+            _convictNow(small[0]);
+            if (used == 1) market.redo(1);
+            wait(1);
+            _convictNow(small[1]);
+            vm.expectEmit(address(market));
+            emit MarketState.Redone(1, 1 + used, 3);
+            market.redo(1);
+        }
+    }
+
     function test_ATaskThatBeginsAfterARedoToleratesAgain() external {
         _tolerateFourTimes();
         market.redo(1);
@@ -527,6 +547,12 @@ contract HealingTest is Staged {
         market.redo(1);
         wait(WINDOW);
         scene.convict(parent);
+    }
+
+    /// @dev As the end of a dispute that has outlasted the claim's window.
+    function _convictNow(ClaimId id) private {
+        vm.prank(address(disputes));
+        market.convict(id);
     }
 
     /// @dev Tasks 1 to 5 tolerate task 0, which has just been convicted. All but the last are claimed.

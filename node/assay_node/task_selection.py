@@ -117,8 +117,9 @@ def _objection_after_raise(view: View, job: Job, plan: Plan, task: Task) -> str 
     if job.least_fallen_stake is not None and job.least_fallen_stake < least:
         return "a claim from before a raise has fallen, with too little at stake to pay for what that may undo"
     others = (each for each in view.state.unsettled() if each.id.job == job.id and each.solver != view.me)
-    # They may be waiting for the rerun of a dropped claim.
-    if task.index not in job.dropped and any(each.amounts.stake < least for each in others):
+    # One may be waiting for the rerun of an earlier task.
+    is_rerun = task.index in job.claimed_presence or (task.index in job.latest and job.latest[task.index].was_claimed)
+    if any(each.amounts.stake < least and (each.id.task < task.index or not is_rerun) for each in others):
         return "attempts from before a raise have too little at stake to build on, until they have settled"
     return None
 

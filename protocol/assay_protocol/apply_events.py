@@ -174,7 +174,7 @@ def _apply_to_seat(job: Job, name: str, fields: Any) -> None:
         job.roster += 1
         seat.retired_at = job.roster
     if name == "Retired":
-        seat.retirements += 1
+        seat.retirements += fields["fine"] > 0
     elif name == "Resigned":
         seat.leaves_at = fields["leavesAt"]
         if not seat.replaced_at:

@@ -271,6 +271,7 @@ class Seat:
     replaced_at: int = 0
     """Unless zero, the change from which a heavier seat has its place."""
     retirements: int = 0
+    """How often it has been fined."""
     index: int = 0
     leaves_at: int = 0
     """Once it has resigned, the last second of its notice."""
