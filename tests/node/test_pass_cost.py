@@ -75,7 +75,7 @@ def test_a_pass_reads_as_much_after_many_rounds_as_after_few(plan_builder, role,
     answers = {CheckJob: plan, FetchJob: JobOutline(1, plan.work, plan.tasks[0])}
     replies = Mock(has_failed=lambda _: False, was_requested=lambda _: False)
     replies.get = replies.peek = lambda request: answers.get(type(request))
-    states = [state_after(plan_builder, plan, ROUND * rounds + 2, is_seated) for rounds in (100, 400)]
+    states = [state_after(plan_builder, plan, ROUND * rounds + 2, is_seated) for rounds in (50, 100, 400)]
 
     def counted(name, real):
         def call(*arguments):
@@ -100,8 +100,8 @@ def test_a_pass_reads_as_much_after_many_rounds_as_after_few(plan_builder, role,
         assert (state.jobs[1].is_complete, state.jobs[1].results) == (False, [])
         return dict(reads)
 
-    reads_in_a_pass(states[0])
-    early, late = map(reads_in_a_pass, states)
+    # The first pass fills the plan's caches.
+    _, early, late = map(reads_in_a_pass, states)
     assert early == late
     assert early["attempts"]
 
