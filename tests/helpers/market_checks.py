@@ -30,7 +30,7 @@ def check_ledger(chain, state):
     for job in state.jobs.values():
         unsettled = [each for each in state.unsettled() if each.id.job == job.id]
         assert read("jobs", job.id)[1:3] == (len(unsettled), job.closed)
-        _, paused_until, first, end, _ = read("progress", job.id)
+        _, paused_until, first, end, *_ = read("progress", job.id)
         assert (paused_until, range(first, end)) == (job.paused_until, job.redone)
         for solver, collateral in job.collaterals.items():
             stake, retained, _, claimed, is_convicted, *_, cleared, _ = read("collateralOf", job.id, solver)

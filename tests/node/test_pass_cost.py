@@ -1,6 +1,7 @@
 """A node's pass reads no more of a long job late in it than early, and never all of its plan."""
 
 from collections import Counter
+from dataclasses import replace
 from fractions import Fraction
 from unittest.mock import Mock
 
@@ -75,7 +76,7 @@ def test_a_pass_reads_as_much_after_many_rounds_as_after_few(plan_builder, role,
     answers = {CheckJob: plan, FetchJob: JobOutline(1, plan.work, plan.tasks[0])}
     replies = Mock(has_failed=lambda _: False, was_requested=lambda _: False)
     replies.get = replies.peek = lambda request: answers.get(type(request))
-    states = [state_after(plan_builder, plan, ROUND * rounds + 2, is_seated) for rounds in (50, 100, 400)]
+    states = [state_after(plan_builder, replace(plan), ROUND * rounds + 2, is_seated) for rounds in (50, 100, 400)]
 
     def counted(name, real):
         def call(*arguments):
