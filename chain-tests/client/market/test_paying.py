@@ -18,7 +18,7 @@ from assay_protocol.chain import Call
 from assay_protocol.contract_records import AuditStage
 from assay_protocol.errors import ChainError
 from assay_protocol.ipfs import Ipfs
-from helpers.posted_jobs import FUNDS, Crew, check_books, small_job
+from helpers.posted_jobs import FUNDS, Crew, check_books, flipper, small_job
 from helpers.tiny_jobs import command
 from helpers.waiting import wait_until
 
@@ -166,6 +166,16 @@ def test_a_raise_gets_work_taken_and_pays_each_task_at_the_price_of_its_lease(ne
 
 
 @pytest.mark.full
+def test_a_raise_that_solvers_would_leave_the_job_for_is_refused(network, client, tmp_path):
+    crew = Crew(network, tmp_path, client.submit(job := small_job(tmp_path / "job", price=0.01)).job)
+    crew.run(verifier := crew.verifier(), crew.solver(flipper(job)), until=lambda: bool(crew.job.convicted))
+    with pytest.raises(assay.InputError, match="solvers would leave it"):
+        client.raise_price(1, 1)
+    client.raise_price(1, 0.1)
+    crew.finish(verifier, crew.solver())
+    assert crew.job.is_finished
+
+
 def test_a_verifier_who_cannot_back_a_raised_claim_loses_nothing(network, client, tmp_path):
     crew = Crew(network, tmp_path, client.submit(small_job(tmp_path / "job", lanes=1, rounds=1, price=0.01)).job)
     crew.run(verifier := crew.verifier(stake=200 * TOKEN))

@@ -147,7 +147,8 @@ def test_a_draining_solver_takes_no_work_and_waits_out_its_challenge_window(play
 
 def test_evidence_outlives_a_tight_disk_and_results_their_keeping_period_and_then_both_go(play):
     testbed, solver = begin(play, "--collect-after", "1", "--max-disk", "1.15MB")
-    market = testbed.post(long_task(steps=8, segments=4, width=50_000, chain=20), keep_s=86400)
+    # Checkpoints are served only where an audit samples.
+    market = testbed.post(long_task(steps=8, segments=4, width=50_000, chain=20), keep_s=86400, audit_segments=3)
     claim = wait_for(testbed, market, Status.CLAIMED).claim
     given = {root.hex() for root in (*market.plan_builder.constants, *market.plan_builder.programs)}
     kubo = Ipfs((solver.data_dir.ipfs / "repository" / "api").read_text().strip())

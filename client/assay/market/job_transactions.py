@@ -11,7 +11,7 @@ from assay.market.claim_states import standing_claims
 from assay.util.amounts import round_tokens, show_tokens
 from assay.util.errors import InputError
 from assay_engine.merkle import Root
-from assay_node.risk_policy import Policy, seat_commitment
+from assay_node.risk_policy import LEAST_STAKE_PER_WORK, Policy, seat_commitment
 from assay_protocol.chain import Call
 from assay_protocol.contract_records import MAX_RAISES, NOBODY, Job, Status
 from assay_protocol.errors import RevertError
@@ -136,6 +136,9 @@ def _cannot_raise(job: Job, plan: Plan, rate: int, now: int, has_work_left: bool
         return f"has been raised {MAX_RAISES} times. Submit it anew"
     if rate * plan.peak.exposure >= MAX_STAKE:
         return "could not hold the stakes at that price. Name a lower one"
+    least_work = LEAST_STAKE_PER_WORK * max(plan.peak.work, 1)
+    if job.least_fallen_stake is not None and rate > max(terms.rate, most := job.least_fallen_stake // least_work):
+        return f"has had a claim fall, and solvers would leave it at over {show_tokens(most, symbol)}. Name less"
     return None
 
 
